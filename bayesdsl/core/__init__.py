@@ -1,0 +1,1 @@
+"""Mergeable statistics, the shapes of a Plan's terms, and the scoring kernel."""

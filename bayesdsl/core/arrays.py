@@ -1,0 +1,99 @@
+"""Numbering, finding and adding up keys in NumPy.
+
+Text is identified by its 64-bit Polars hash. Those hashes change between Polars versions, so
+nothing built here is ever stored.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.intp]
+Bools = NDArray[np.bool_]
+Keys = NDArray[np.uint64]
+
+_GOLDEN = 0x9E3779B97F4A7C15
+
+
+def _slots(keys: Keys, bits: int, attempt: int) -> Ints:
+    """Multiplicative hashing, with another odd multiplier for each attempt."""
+    mixed = keys * np.uint64(pow(_GOLDEN, attempt + 1, 1 << 64))
+    mixed >>= np.uint64(64 - bits)
+    return mixed.view(np.intp)
+
+
+def number_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
+    """Number the distinct 64-bit keys from 0: a code for each key, and a position for each code.
+
+    Keys claim slots in a table, and those that find another key in theirs try again. The first
+    table is small enough to stay in the cache, which settles most columns in one round.
+    """
+    keys = keys.view(np.uint64)
+    bits = len(keys).bit_length() + 1
+    bits = bits if attempt else min(bits, 16)
+    slots = _slots(keys, bits, attempt)
+    table = np.full(1 << bits, -1, np.intp)
+    table[slots] = np.arange(len(keys))
+    used = np.flatnonzero(table >= 0)
+    owners = table[used]
+    table[used] = np.arange(len(used))
+    codes = table.take(slots)
+    displaced = np.flatnonzero(keys.take(owners).take(codes) != keys)
+    if not len(displaced):
+        return codes, owners
+    more_codes, more_owners = number_keys(keys[displaced], attempt + 1)
+    codes[displaced] = more_codes + len(owners)
+    return codes, np.concatenate([owners, displaced[more_owners]])
+
+
+def factorize(values: pl.Series) -> tuple[Ints, pl.Series]:
+    """A code for each value, and the distinct values that the codes index. Null is a value."""
+    codes, owners = number_keys(values.hash().to_numpy())
+    return codes, values.gather(owners)
+
+
+def tally(keys: Ints, size: int, *amounts: Floats | None) -> tuple[Ints, list[Floats]]:
+    """Add up positive amounts by key, for keys below `size`. An amount of None counts each key once."""
+    if size <= 4 * len(keys):
+        sums = [np.bincount(keys, amount, size) for amount in amounts]
+        occupied = np.flatnonzero(sums[0])
+        return occupied, [total[occupied].astype(np.float64, copy=False) for total in sums]
+    codes, owners = number_keys(keys)
+    return keys[owners], [np.bincount(codes, amount).astype(np.float64, copy=False) for amount in amounts]
+
+
+class Lexicon:
+    """Finds the positions of strings in a fixed list."""
+
+    def __init__(self, entries: pl.Series) -> None:
+        keys = entries.hash().to_numpy()
+        # An empty slot holds -1, which indexes the spare key at the end.
+        self._keys = np.append(keys, np.uint64(0))
+        self._tables: list[tuple[int, NDArray[np.int32]]] = []
+        waiting = np.arange(len(keys))
+        while len(waiting) or not self._tables:
+            bits = len(waiting).bit_length() + (5 if len(waiting) < 2048 else 1)
+            slots = _slots(keys[waiting], bits, len(self._tables))
+            table = np.full(1 << bits, -1, np.int32)
+            table[slots] = waiting
+            self._tables.append((bits, table))
+            waiting = waiting[table[slots] != waiting]
+
+    def find(self, values: pl.Series) -> Ints:
+        """Each value's position, or -1."""
+        return self._probe(values.hash().to_numpy(), 0)
+
+    def _probe(self, keys: Keys, attempt: int) -> Ints:
+        bits, table = self._tables[attempt]
+        found = table.take(_slots(keys, bits, attempt)).astype(np.intp)
+        (wrong,) = (self._keys.take(found) != keys).nonzero()
+        if len(wrong):
+            wrong = wrong[found[wrong] >= 0]
+            deeper = len(wrong) and attempt + 1 < len(self._tables)
+            found[wrong] = self._probe(keys[wrong], attempt + 1) if deeper else -1
+        return found

@@ -1,0 +1,153 @@
+"""The one scorer: encoded columns to joint log-probabilities, posteriors and decisions.
+
+Results have a row for each class and a column for each input row, so that a class's results are
+contiguous and become a Polars column without a copy.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from bayesdsl.core.arrays import Floats, Ints
+from bayesdsl.core.terms import FARTHEST, Lookup, Normal, Rate, Term, Tokens
+
+Output = Literal["joint", "log_posterior", "posterior"]
+
+# Log-probabilities this close are a tie: adding the same terms in another order moves them as much.
+TIE = 1e-11
+# The expanded square loses digits in proportion to (mean - centre)² / variance.
+_EXPANDABLE = 1e3
+# Numbers in a block of scores; the block and its temporaries then stay in the cache.
+_BLOCK = 1 << 16
+
+
+class Kernel:
+    """Adds weighted terms to an offset for each class, one cache-sized block of rows at a time."""
+
+    def __init__(self, offset: Floats, terms: Sequence[tuple[Term, float]]) -> None:
+        self._offset = offset
+        self._tables: list[tuple[int, Floats]] = []
+        self._texts: list[tuple[int, Floats, float]] = []
+        self._rates: list[tuple[int, Floats, float]] = []
+        normals = []
+        for at, (term, weight) in enumerate(terms):
+            if isinstance(term, Lookup):
+                self._tables.append((at, term.table if weight == 1 else term.table * weight))
+            elif isinstance(term, Tokens):
+                self._texts.append((at, term.table, weight))
+            elif isinstance(term, Rate) and term.informative:
+                self._rates.append((at, term.rate, weight))
+            elif isinstance(term, Normal) and term.informative:
+                normals.append((at, term, weight))
+        self._normals = _Normals(normals) if normals else None
+        self._step = max(64, _BLOCK // max(8, len(offset)))
+
+    def score(self, encoded: Sequence[Any], rows: int, output: Output = "joint") -> Floats:
+        """Score `rows` rows, given what each term encoded. An impossible row has posteriors of NaN."""
+        result = np.empty((len(self._offset), rows))
+        texts = [(encoded[at] @ table) * weight for at, table, weight in self._texts]
+        spare = np.empty((min(rows, self._step), len(self._offset)))
+        for start in range(0, rows, self._step):
+            block = slice(start, min(rows, start + self._step))
+            part = spare[: block.stop - start]
+            total = self._normals.score(encoded, block) if self._normals else np.zeros_like(part)
+            for at, table in self._tables:
+                total += table.take(encoded[at][block], axis=0, out=part, mode="clip")
+            for at, rate, weight in self._rates:
+                total += weight * _poisson(encoded[at][block], rate)
+            for text in texts:
+                total += text[block]
+            joint = np.add(total.T, self._offset[:, None], order="C")
+            if output == "joint":
+                result[:, block] = joint
+            else:
+                _normalise(joint, result[:, block], logarithmic=output == "log_posterior")
+        return result
+
+
+class _Normals:
+    """All normal terms of a Plan, as one matrix product where that is exact enough."""
+
+    def __init__(self, terms: Sequence[tuple[int, Normal, float]]) -> None:
+        self._at = [at for at, _, _ in terms]
+        mean = np.array([term.mean for _, term, _ in terms])
+        variance = np.array([term.variance for _, term, _ in terms])
+        weight = np.array([[weight] for _, _, weight in terms])
+        # Centring on the narrowest class serves the class that has the most digits to lose.
+        self._centre = np.take_along_axis(mean, variance.argmin(axis=1)[:, None], axis=1)
+        self._scale = variance.min(axis=1, keepdims=True) ** -0.5
+        peak = -0.5 * weight * np.log(2 * math.pi * variance)
+        curve = -0.5 * weight * variance.min(axis=1, keepdims=True) / variance
+        middle = (mean - self._centre) * self._scale
+        direct = ((mean - self._centre) ** 2 > _EXPANDABLE * variance).any(axis=1)
+        self._direct = [(f, mean[f], peak[f], curve[f]) for f in np.flatnonzero(direct)]
+        expanded = ~direct[:, None]
+        self._powers = np.concatenate([curve * expanded, -2 * curve * middle * expanded])
+        self._constant = (peak + curve * middle**2) * expanded
+        self._constant_sum = self._constant.sum(axis=0)
+
+    def score(self, encoded: Sequence[Any], block: slice) -> Floats:
+        features, rows = len(self._at), block.stop - block.start
+        powers = np.empty((2 * features, rows))
+        u = np.concatenate([encoded[at][block] for at in self._at], out=powers[features:].reshape(-1))
+        u = u.reshape(features, rows)
+        u -= self._centre
+        u *= self._scale
+        absent = None
+        if not (u.min() >= -FARTHEST and u.max() <= FARTHEST):
+            absent = np.isnan(u)
+            u[absent] = 0.0
+            np.clip(u, -FARTHEST, FARTHEST, out=u)
+        np.multiply(u, u, out=powers[:features])
+        total: Floats = powers.T @ self._powers
+        total += self._constant_sum if absent is None else (~absent).T.astype(np.float64) @ self._constant
+        for f, mean, peak, curve in self._direct:
+            x, reach = encoded[self._at[f]][block], FARTHEST / self._scale[f, 0]
+            z = np.clip(x, self._centre[f, 0] - reach, self._centre[f, 0] + reach)[:, None] - mean
+            z *= self._scale[f, 0]
+            z *= z
+            z *= curve
+            z += peak
+            if absent is not None:
+                z[absent[f]] = 0.0
+            total += z
+        return total
+
+
+def _poisson(counts: Floats, rate: Floats) -> Floats:
+    from scipy.special import gammaln, xlogy
+
+    x = counts[:, None]
+    return np.where(np.isnan(x), 0.0, xlogy(x, rate) - rate - gammaln(x + 1))
+
+
+def _normalise(joint: Floats, out: Floats, *, logarithmic: bool) -> None:
+    with np.errstate(invalid="ignore", under="ignore"):
+        joint -= joint.max(axis=0)
+        joint *= joint < -TIE
+        if logarithmic:
+            np.subtract(joint, np.log(np.exp(joint).sum(axis=0)), out=out)
+        else:
+            np.exp(joint, out=joint)
+            np.divide(joint, joint.sum(axis=0), out=out)
+
+
+def posterior_of(joint: Floats) -> Floats:
+    """Normalise joint log-probabilities that were added up elsewhere."""
+    _normalise(joint.copy(), posterior := np.empty_like(joint), logarithmic=False)
+    return posterior
+
+
+def decide(posterior: Floats, costs: Floats | None) -> Ints:
+    """The most probable or the least costly class of each row: the first on a tie, -1 if impossible."""
+    if costs is None:
+        choice = posterior.argmax(axis=0)
+    else:
+        expected = costs.T @ posterior
+        least = expected.min(axis=0)
+        choice = (expected <= least + TIE * np.abs(least)).argmax(axis=0)
+    return np.where(np.isnan(posterior[0]), -1, choice)

@@ -1,0 +1,22 @@
+"""Every stated limit. docs/limits.md lists them for users."""
+
+SPEC_BYTES = 2_000_000
+SPEC_DEPTH = 20
+SPEC_NODES = 200_000
+FEATURES = 10_000
+CLASSES = 10_000
+# Past this many labels, a target of fractional numbers is taken for a measurement.
+FRACTIONAL_CLASSES = 20
+LEVELS = 10_000_000
+VOCABULARY = 50_000_000
+NGRAM = 8
+BINS = 4_096
+# Levels or words times classes, in one feature's table of likelihoods: 4 GB of floats.
+TABLE_CELLS = 500_000_000
+MODEL_BYTES = 4_000_000_000
+NUMBER = 1e100
+SMOOTHING = 1e12
+FEATURE_WEIGHT = 1e6
+RECORD_CHARACTERS = 64_000_000
+TITLE_LINES = 100
+FOLDS = 1_000
