@@ -1,0 +1,1 @@
+"""YAML to Spec and back, and the JSON Schema."""

@@ -1,0 +1,168 @@
+"""Faults between the parts of a spec, each of which is valid alone."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from bayesdsl import limits
+from bayesdsl.core.readings import Flags, Levels, Numbers, Text
+from bayesdsl.core.spelling import FLAG_WORDS, keys_of
+from bayesdsl.errors import Problem, did_you_mean, listed, quoted
+from bayesdsl.spec.expectation import CLAIMS, Expectation, Within
+from bayesdsl.spec.model import Origin, Path, Spec
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
+
+
+def typed_keys(labels: Sequence[str], label_type: str | None, case_sensitive: bool) -> list[str | None]:
+    """The key by which each label is compared, or None for one that is not of the type."""
+    keys = keys_of(labels, case_sensitive and label_type != "boolean")
+    if label_type == "integer":
+        return [str(int(key)) if _INTEGER.fullmatch(key) else None for key in keys]
+    if label_type == "boolean":
+        return [str(FLAG_WORDS[key]).lower() if key in FLAG_WORDS else None for key in keys]
+    return [key or None for key in keys]
+
+
+def incoherences(spec: Spec, origin: Origin, names: Collection[str]) -> Iterator[Problem]:
+    """Check a spec from which the invalid parts were removed. `names` has its features, valid or not."""
+    yield from _columns(spec, origin)
+    yield from _labels(spec, origin)
+    for name, feature in spec.features.items():
+        for conflict in feature.conflicts(spec.case_sensitive):
+            yield origin.problem(["features", name, conflict.option], conflict.message, conflict.hint)
+    for at, expectation in enumerate(spec.expectations):
+        yield from _expectation(spec, expectation, origin, ["expectations", at], names)
+
+
+def _columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    for name, feature in spec.features.items():
+        if feature.column == spec.target:
+            message = f"the target {quoted(spec.target)} cannot also be a feature"
+            path = ["features", name] if name == spec.target else ["features", name, "column"]
+            yield origin.problem(path, message, "remove this feature", key=name == spec.target)
+    if spec.sample_weight == spec.target:
+        yield origin.problem(["sample_weight"], "the target cannot also be the row weight")
+    if spec.data.separator is not None and spec.data.separator == spec.data.quote:
+        yield origin.problem(["data", "quote"], "'quote' and 'separator' must differ")
+    first: dict[str, int] = {}
+    for at, column in enumerate(spec.data.columns or ()):
+        if column and first.setdefault(column, at) != at:
+            yield origin.problem(["data", "columns", at], f"the column {quoted(column)} is named twice")
+
+
+def _labels(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    def keys(labels: Sequence[str]) -> list[str | None]:
+        return typed_keys(labels, spec.target_type, spec.case_sensitive)
+
+    classes = spec.classes or ()
+    if len(classes) > limits.CLASSES:
+        yield origin.problem(
+            ["classes"], f"{len(classes):,} classes are over the limit of {limits.CLASSES:,}"
+        )
+        return
+    known = set(keys(classes))
+
+    def check(labels: Sequence[str], paths: Sequence[Path], *, key: bool, once: bool) -> Iterator[Problem]:
+        seen: dict[str, str] = {}
+        for label, path, found in zip(labels, paths, keys(labels), strict=True):
+            if found is None:
+                yield origin.problem(
+                    path, f"{quoted(label)} is not a valid {spec.target_type or 'text'} label", key=key
+                )
+            elif classes and found not in known:
+                message = f"{quoted(label)} is not one of 'classes'"
+                yield origin.problem(path, message, did_you_mean(label, classes), key=key)
+            elif once and found in seen:
+                yield origin.problem(
+                    path, f"{quoted(label)} is the same class as {quoted(seen[found])}", key=key
+                )
+            else:
+                seen[found] = label
+
+    def check_keys(labels: Collection[str], *base: str) -> Iterator[Problem]:
+        return check(list(labels), [[*base, label] for label in labels], key=True, once=True)
+
+    yield from check(classes, [["classes", at] for at in range(len(classes))], key=False, once=True)
+    yield from check(
+        list(spec.aliases.values()), [["aliases", a] for a in spec.aliases], key=False, once=False
+    )
+    about = [expectation.label for expectation in spec.expectations]
+    yield from check(
+        about, [["expectations", at, "class"] for at in range(len(about))], key=False, once=False
+    )
+    yield from check_keys(spec.costs or {}, "costs")
+    for actual, row in (spec.costs or {}).items():
+        yield from check_keys(row, "costs", actual)
+    if isinstance(spec.prior, dict):
+        yield from check_keys(spec.prior, "prior")
+        if abs((total := math.fsum(spec.prior.values())) - 1) > 1e-6:
+            yield origin.problem(["prior"], f"the priors sum to {total:.8g}", "they must sum to 1")
+        given = set(keys(list(spec.prior)))
+        if absent := [label for label, key in zip(classes, keys(classes), strict=True) if key not in given]:
+            yield origin.problem(["prior"], f"'prior' leaves out {listed(absent)}", "give every class one")
+    yield from _aliases(spec, origin)
+
+
+def _aliases(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    sources, targets = (keys_of(side, spec.case_sensitive) for side in (spec.aliases, spec.aliases.values()))
+    leads_to = dict(zip(sources, targets, strict=True))
+    for spelling, source, target in zip(spec.aliases, sources, targets, strict=True):
+        if leads_to[source] != target:
+            yield origin.problem(
+                ["aliases", spelling], f"{quoted(spelling)} is an alias of two labels", key=True
+            )
+        elif leads_to.get(target, target) != target:
+            message = f"{quoted(spec.aliases[spelling])} is itself an alias"
+            yield origin.problem(["aliases", spelling], message, "name the final label")
+
+
+def _expectation(
+    spec: Spec, expectation: Expectation, origin: Origin, path: Path, names: Collection[str]
+) -> Iterator[Problem]:
+    if all(getattr(expectation, claim) is None for claim in CLAIMS):
+        yield origin.problem(path, "this expectation claims nothing", f"add one of {', '.join(CLAIMS)}")
+    for name, condition in expectation.given.items():
+        place = [*path, "given", name]
+        if name not in names:
+            yield origin.problem(
+                place, f"{quoted(name)} is not a feature", did_you_mean(name, names), key=True
+            )
+        elif name in spec.features and isinstance(condition, Within):
+            reading = spec.features[name].reading()
+            numeric = isinstance(reading, Numbers) or getattr(reading, "threshold", None) is not None
+            ranged = condition.min is not None or condition.max is not None
+            if condition.contains and not isinstance(reading, Text):
+                yield origin.problem(place, f"'contains' is for text, and {quoted(name)} is not text")
+            elif ranged and not numeric:
+                yield origin.problem(
+                    place, f"{quoted(name)} is not numeric", "list its values instead of a range"
+                )
+            elif not ranged and not condition.contains:
+                yield origin.problem(place, "an empty condition", "give 'min', 'max' or 'contains'")
+            elif _number(condition.min) > _number(condition.max):
+                yield origin.problem(place, "'min' is above 'max'")
+    for claim in ("increases_with", "decreases_with"):
+        if (name := getattr(expectation, claim)) is None:
+            continue
+        if name not in names:
+            yield origin.problem(
+                [*path, claim], f"{quoted(name)} is not a feature", did_you_mean(name, names)
+            )
+        elif name in spec.features:
+            reading, condition = spec.features[name].reading(), expectation.given.get(name, Within())
+            ordered = isinstance(condition, tuple) or (isinstance(reading, Levels) and reading.declared)
+            if not isinstance(condition, Within | tuple):
+                yield origin.problem([*path, claim], f"'given' fixes {quoted(name)}, so it cannot rise")
+            elif not isinstance(reading, Numbers | Flags) and not ordered:
+                hint = "list its values under 'given', lowest first"
+                yield origin.problem([*path, claim], f"{quoted(name)} has no order", hint)
+
+
+def _number(text: str | None) -> float:
+    try:
+        return float(text or "nan")
+    except ValueError:
+        return math.nan

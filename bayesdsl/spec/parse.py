@@ -1,0 +1,146 @@
+"""Text, files and mappings to a Spec, with every fault reported at once."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from bayesdsl import limits
+from bayesdsl.atomic import PathLike
+from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
+from bayesdsl.families import FAMILIES, Feature
+from bayesdsl.spec.coherence import incoherences
+from bayesdsl.spec.messages import translated
+from bayesdsl.spec.model import Origin, Spec
+from bayesdsl.spec.settings import DataSettings
+from bayesdsl.spec.tree import read_tree
+
+SpecLike = Spec | PathLike | Mapping[str, Any]
+Part = TypeVar("Part", bound=BaseModel)
+
+_NICKNAMES = {
+    **dict.fromkeys(("text", "multinomial"), "multinomial-text"),
+    **dict.fromkeys(("normal", "numeric", "number", "continuous"), "gaussian"),
+    **dict.fromkeys(("binary", "boolean", "bool", "flag"), "bernoulli"),
+}
+# Stands in for a faulty target, so that the rest can still be checked.
+_NO_TARGET = "\0"
+
+
+def load_spec(path: PathLike) -> Spec:
+    """Read and validate a YAML spec."""
+    try:
+        with Path(path).expanduser().open(encoding="utf-8") as file:
+            text = file.read(limits.SPEC_BYTES + 1)
+    except OSError as error:
+        if "\n" in str(path):
+            raise SpecError("expected the path of a spec, not its text; pass text to parse_spec") from None
+        raise SpecError(f"cannot read the spec {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SpecError(f"{path} is not UTF-8 text; a spec is a YAML file saved as UTF-8") from None
+    return parse_spec(text, name=os.fspath(path))
+
+
+def parse_spec(text: str, *, name: str = "<spec>") -> Spec:
+    """Validate the text of a spec. `name` is what messages call it."""
+    if len(text.encode(errors="replace")) > limits.SPEC_BYTES:
+        raise SpecError(
+            f"{name}: over the limit of {limits.SPEC_BYTES:,} bytes for a spec; is it a data file?"
+        )
+    tree, problems = read_tree(text, name)
+    return _built(tree.plain(), Origin(tree), problems)
+
+
+def as_spec(spec: SpecLike) -> Spec:
+    """A Spec from whichever form the caller has."""
+    if isinstance(spec, Spec):
+        return spec
+    if isinstance(spec, str | os.PathLike):
+        return load_spec(spec)
+    return _built(spec, Origin(), [])
+
+
+def with_settings(base: DataSettings, changes: Mapping[str, Any]) -> DataSettings:
+    """File settings with some of them overridden, as flags do."""
+    if not changes:
+        return base
+    try:
+        return DataSettings.model_validate(base.model_dump() | dict(changes))
+    except ValidationError as error:
+        found = translated(error, DataSettings, Origin(), ())
+        raise SpecError(*(Problem(p.message.partition(": ")[2], None, p.hint) for p in found)) from None
+
+
+def _built(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
+    if not isinstance(plain, Mapping):
+        raise SpecError(origin.problem((), "a spec is a mapping with the keys 'target' and 'features'"))
+    top = {k: v for k, v in plain.items() if v is not None or k not in ("data", "expectations", "aliases")}
+    declared = top.get("features")
+    names = [str(name) for name in declared] if isinstance(declared, Mapping) else []
+    if len(names) > limits.FEATURES:
+        message = f"{len(names):,} features are over the limit of {limits.FEATURES:,}"
+        raise SpecError(origin.problem(["features"], message))
+    if isinstance(declared, Mapping):
+        found = {
+            str(name): _feature(str(name), options, origin, problems) for name, options in declared.items()
+        }
+        top["features"] = {name: feature for name, feature in found.items() if feature is not None}
+        if not names:
+            problems.append(origin.problem(["features"], "'features' is empty", "declare at least one"))
+    spec = _valid_part(Spec, top, {"target": _NO_TARGET, "features": {}}, origin, (), problems)
+    problems += incoherences(spec, origin, names)
+    if problems:
+        unique = dict.fromkeys(problems)
+        raise SpecError(*sorted(unique, key=lambda p: (p.span.line, p.span.column) if p.span else (0, 0)))
+    spec._origin = origin
+    return spec
+
+
+def _feature(name: str, options: Any, origin: Origin, problems: list[Problem]) -> Feature | None:
+    path = ("features", name)
+    if isinstance(options, Feature):
+        options = options.model_dump()
+    where = path if not isinstance(options, Mapping) else (*path, "distribution")
+    options = dict(options) if isinstance(options, Mapping) else {"distribution": options}
+    distribution, choices = options.get("distribution"), f"choose from {', '.join(FAMILIES)}"
+    if not isinstance(distribution, str):
+        slip = next((key for key in map(str, options) if did_you_mean(key, ["distribution", "type"])), None)
+        if slip and slip != "distribution":
+            hint = "did you mean 'distribution'?"
+            problems.append(origin.problem((*path, slip), f"unknown option {quoted(slip)}", hint, key=True))
+        else:
+            problems.append(
+                origin.problem(where, f"the feature {quoted(name)} needs a distribution", choices)
+            )
+        return None
+    if (spelled := distribution.strip().lower().replace("_", "-")) not in FAMILIES:
+        hint = did_you_mean(_NICKNAMES.get(spelled, spelled), FAMILIES) or choices
+        problems.append(origin.problem(where, f"unknown distribution {quoted(distribution)}", hint))
+        return None
+    options |= {
+        "distribution": spelled,
+        "column": name if options.get("column") is None else options["column"],
+    }
+    return _valid_part(FAMILIES[spelled], options, {"column": name}, origin, path, problems)
+
+
+def _valid_part(
+    model: type[Part],
+    given: Mapping[Any, Any],
+    stand_ins: Mapping[str, Any],
+    origin: Origin,
+    path: tuple[str, ...],
+    problems: list[Problem],
+) -> Part:
+    """Validate, note the faults, and return what is left without the faulty keys."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problems += translated(error, model, origin, path)
+        faulty = {finding["loc"][0] for finding in error.errors() if finding["loc"]}
+        sound = {key: value for key, value in given.items() if isinstance(key, str) and key not in faulty}
+        return model.model_validate({**stand_ins, **sound})

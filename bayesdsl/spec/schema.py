@@ -1,0 +1,43 @@
+"""The JSON Schema of a spec, for completion and hover help in editors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bayesdsl.families import FAMILIES
+from bayesdsl.spec.model import Spec
+
+# To an editor's YAML 1.1 or 1.2 parser these may be strings, though bayesdsl reads them as meant.
+_NUMBER_AS_TEXT = {"type": "string", "pattern": r"^\+?[0-9.]+[eE][+-]?[0-9]+$"}
+_FLAG_AS_TEXT = {"type": "string", "pattern": "^([Yy][Ee][Ss]|[Nn][Oo]|[Oo][Nn]|[Oo][Ff][Ff])$"}
+
+
+def schema() -> dict[str, Any]:
+    """The schema, as plain data."""
+    document = Spec.model_json_schema()
+    definitions = document["$defs"]
+    del definitions["Feature"]
+    for name, family in FAMILIES.items():
+        definitions[name] = family.model_json_schema() | {"required": ["distribution"]}
+        definitions[name]["properties"]["distribution"]["description"] = family.__doc__
+    short = [{"const": name, "description": family.__doc__} for name, family in FAMILIES.items()]
+    long = [{"$ref": f"#/$defs/{name}"} for name in FAMILIES]
+    document["properties"]["features"] |= {
+        "minProperties": 1,
+        "additionalProperties": {"anyOf": short + long},
+    }
+    document["description"] = "A Naive Bayes model, declared for bayesdsl."
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_lenient(document)}
+
+
+def _lenient(part: Any) -> Any:
+    if isinstance(part, list):
+        return [_lenient(item) for item in part]
+    if not isinstance(part, dict):
+        return part
+    part = {key: _lenient(value) for key, value in part.items()}
+    kind = part.get("type")
+    if kind not in ("number", "integer", "boolean"):
+        return part
+    notes = {key: part.pop(key) for key in ("title", "description", "default") if key in part}
+    return {**notes, "anyOf": [part, _FLAG_AS_TEXT if kind == "boolean" else _NUMBER_AS_TEXT]}

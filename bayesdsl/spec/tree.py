@@ -1,0 +1,162 @@
+"""YAML text to a tree of plain text that remembers where everything was written.
+
+No scalar is given a type here, so `NO`, `010` and `12:30` reach validation as they were typed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from bayesdsl import limits
+from bayesdsl.errors import Problem, Span, SpecError, quoted
+
+_PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
+_NULLS = ("", "~", "null")
+
+
+@dataclass(frozen=True)
+class Node:
+    """A value and its place. `size` and `depth` count aliases as if they were written out."""
+
+    value: str | list[Node] | dict[str, Node]
+    span: Span
+    null: bool = False
+    keys: dict[str, Span] = field(default_factory=dict)
+    size: int = 1
+    depth: int = 1
+
+    def plain(self) -> Any:
+        """Dicts, lists and strings. `null` is None as a mapping's value, and a word in a list."""
+        if isinstance(self.value, dict):
+            return {key: None if node.null else node.plain() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.plain() for node in self.value]
+        return self.value
+
+    def locate(self, path: Sequence[str | int], *, key: bool = False) -> Span:
+        """The place of the value at `path`, or of its key; failing that, of the nearest thing above."""
+        node, above = self, self.span
+        for step in path:
+            if isinstance(node.value, dict) and isinstance(step, str) and step in node.value:
+                node, above = node.value[step], node.keys[step]
+            elif isinstance(node.value, list) and isinstance(step, int) and step < len(node.value):
+                node = node.value[step]
+                above = node.span
+            else:
+                return above
+        return above if key or node.value == "" or isinstance(node.value, dict) else node.span
+
+
+def read_tree(text: str, file: str) -> tuple[Node, list[Problem]]:
+    """The tree, and the faults that did not stop the reading."""
+    text = text.removeprefix("\ufeff")
+    reader = _Reader(text, file)
+    try:
+        return reader.document(), reader.problems
+    except yaml.MarkedYAMLError as error:
+        mark = error.problem_mark or error.context_mark
+        span = reader.span(mark, mark)
+        hint = (
+            "indent with spaces, not tabs"
+            if "\t" in span.source
+            else "check indentation, brackets and quotes"
+        )
+        if "escape" in str(error.problem):
+            hint = "put a backslash in single quotes"
+        elif error.context and error.context_mark and error.context_mark.line + 1 != span.line:
+            hint += f", from line {error.context_mark.line + 1} on"
+        raise SpecError(*reader.problems, Problem(f"not valid YAML: {error.problem}", span, hint)) from None
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise SpecError(
+            f"{file}: not valid YAML: {str(error).splitlines()[0]}; save it as UTF-8 text"
+        ) from None
+
+
+class _Reader:
+    def __init__(self, text: str, file: str) -> None:
+        self.problems: list[Problem] = []
+        self._file, self._lines = file, text.splitlines()
+        self._events: Iterator[yaml.Event] = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+        self._anchors: dict[str, Node] = {}
+        self._nodes = 0
+
+    def span(self, start: Any, end: Any) -> Span:
+        source = self._lines[start.line] if start.line < len(self._lines) else ""
+        length = (end.column if end.line == start.line else len(source)) - start.column
+        return Span(self._file, start.line + 1, start.column + 1, length, source)
+
+    def document(self) -> Node:
+        next(self._events)
+        if isinstance(next(self._events), yaml.StreamEndEvent):
+            raise SpecError(f"{self._file}: the spec is empty; it needs 'target' and 'features'")
+        root = self._node(next(self._events), 1)
+        next(self._events)
+        if not isinstance(after := next(self._events), yaml.StreamEndEvent):
+            place = self.span(after.start_mark, after.end_mark)
+            self.problems.append(Problem("a spec is one YAML document", place, "give each its own file"))
+        return root
+
+    def _node(self, event: Any, level: int) -> Node:
+        span = self.span(event.start_mark, event.end_mark)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                hint = "define the anchor first, or quote text that starts with *"
+                raise SpecError(Problem(f"no finished anchor is named {quoted(event.anchor)}", span, hint))
+            node = self._anchors[event.anchor]
+            self._count(node.size, level + node.depth - 1, span)
+            return node
+        self._count(1, level, span)
+        if event.tag is not None and event.tag not in _PLAIN_TAGS:
+            self.problems.append(
+                Problem("a spec has no use for YAML tags", span, "quote text that starts with !")
+            )
+        if isinstance(event, yaml.ScalarEvent):
+            node = Node(event.value, span, null=event.implicit[0] and event.value in _NULLS)
+        else:
+            children, before = [], self._nodes
+            while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
+                children.append(self._node(child, level + 1))
+            span = self.span(event.start_mark, child.end_mark)
+            size, depth = self._nodes - before + 1, 1 + max((c.depth for c in children), default=0)
+            if isinstance(event, yaml.SequenceStartEvent):
+                node = Node(children, span, size=size, depth=depth)
+            else:
+                values, keys = self._mapping(children)
+                node = Node(values, span, keys=keys, size=size, depth=depth)
+        if event.anchor:
+            self._anchors[event.anchor] = node
+        return node
+
+    def _count(self, nodes: int, level: int, span: Span) -> None:
+        self._nodes += nodes
+        if level > limits.SPEC_DEPTH:
+            raise SpecError(Problem(f"nesting is over the limit of {limits.SPEC_DEPTH} levels", span))
+        if self._nodes > limits.SPEC_NODES:
+            limit = f"the limit of {limits.SPEC_NODES:,} values"
+            raise SpecError(Problem(f"with its aliases written out, the spec is over {limit}", span))
+
+    def _mapping(self, children: list[Node]) -> tuple[dict[str, Node], dict[str, Span]]:
+        values: dict[str, Node] = {}
+        keys: dict[str, Span] = {}
+        own: dict[str, Span] = {}
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            name = key.value
+            if not isinstance(name, str):
+                self.problems.append(Problem("a key must be a plain name", key.span, "put it in quotes"))
+            elif name in own:
+                hint = f"it is already on line {own[name].line}"
+                self.problems.append(Problem(f"repeated key {quoted(name)}", key.span, hint))
+            elif name == "<<" and key.span.length == 2:
+                for source in value.value if isinstance(value.value, list) else [value]:
+                    if isinstance(source.value, dict):
+                        values |= {k: node for k, node in source.value.items() if k not in values}
+                        keys = source.keys | keys
+                    else:
+                        self.problems.append(Problem("'<<' merges mappings only", key.span))
+            else:
+                values[name], keys[name], own[name] = value, key.span, key.span
+        return values, keys
