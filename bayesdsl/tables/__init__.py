@@ -1,0 +1,1 @@
+"""Files and frames to checked, typed columns, and results back to files."""

@@ -1,0 +1,142 @@
+"""What is asked of a table, and the batches in which it answers."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.core.arrays import Ints
+from bayesdsl.errors import DataError, did_you_mean, listed, quoted
+
+BATCH_ROWS = 1 << 17
+_TEXT_BYTES = 1 << 22
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes numbers and dates. `commas` means that its decimals were seen to use them."""
+
+    decimal: str | None = None
+    date_order: str | None = None
+    commas: bool = False
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read. With `everything`, the table's other named columns come too, in its order."""
+
+    required: tuple[str, ...]
+    optional: tuple[str, ...] = ()
+    target: str | None = None
+    everything: bool = False
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.required + self.optional))
+
+    def positions(self, header: Sequence[str], source: str, advice: str = "") -> dict[str, int]:
+        """Where each wanted column is: by its exact name, or else ignoring case and spacing."""
+        exact: dict[str, list[int]] = {}
+        for at, name in enumerate(header):
+            exact.setdefault(name, []).append(at)
+        found = {name: exact[name] for name in self.names if name in exact}
+        if len(found) < len(self.names):
+            loose: dict[str, list[int]] = {}
+            for at, name in enumerate(header):
+                if name not in found and (name != self.target or self.target in self.names):
+                    loose.setdefault(name_key(name), []).append(at)
+            found |= {
+                n: loose.pop(name_key(n)) for n in self.names if n not in found and name_key(n) in loose
+            }
+        if absent := [name for name in dict.fromkeys(self.required) if name not in found]:
+            raise DataError(_absence(absent, header, source, advice))
+        if self.everything:
+            taken = {at for places in found.values() for at in places}
+            found |= {name: places for name, places in exact.items() if name and places[0] not in taken}
+            found = dict(sorted(found.items(), key=lambda pair: pair[1]))
+        for name, places in found.items():
+            if len(places) > 1:
+                raise DataError(
+                    f"{source}: columns {places[0] + 1} and {places[1] + 1} are both named {quoted(name)}; rename one"
+                )
+        return {name: places[0] for name, places in found.items()}
+
+
+def name_key(name: str) -> str:
+    """Column names match when these do."""
+    return " ".join(unicodedata.normalize("NFC", name).lstrip("\ufeff").lower().split())
+
+
+def _absence(absent: Sequence[str], header: Sequence[str], source: str, advice: str) -> str:
+    hints = {name: did_you_mean(name, header) for name in absent[:20]}
+    lines = [f"{source}: no column {quoted(name)}; {hint}" for name, hint in hints.items() if hint]
+    if unlike := [name for name in absent if not hints.get(name)]:
+        present = f"its columns are {listed(header, 12)}" if header else "it has no columns"
+        lines.append(f"{source}: no column{'s' * (len(unlike) > 1)} {listed(unlike)}; {present}")
+        lines += [advice] * bool(advice)
+    return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some rows of the wanted columns, and where they came from."""
+
+    # The Series themselves are nameless, because Polars takes a name such as ^a.*$ for a pattern.
+    columns: dict[str, pl.Series]
+    # Positions in the source, from 0, and for a text file or a sheet the line of each.
+    rows: range | Ints
+    source: str = ""
+    lines: Ints | None = None
+    notation: Notation = field(default=Notation())
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def untyped(self) -> bool:
+        """Whether every column is text only because the file has no types."""
+        return self.lines is not None
+
+    def place(self, at: int) -> str:
+        """Where a row of this batch is, for a message."""
+        if self.lines is not None:
+            return f"on line {self.lines[at]} (row {self.rows[at]}, counting from 0)"
+        return f"in row {self.rows[at]} (counting from 0)"
+
+    def slice(self, start: int, stop: int) -> Batch:
+        if start == 0 and stop >= len(self):
+            return self
+        columns = {name: values.slice(start, stop - start) for name, values in self.columns.items()}
+        lines = None if self.lines is None else self.lines[start:stop]
+        return replace(self, columns=columns, rows=self.rows[start:stop], lines=lines)
+
+    def take(self, positions: Ints) -> Batch:
+        rows = np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
+        columns = {name: values.gather(positions) for name, values in self.columns.items()}
+        lines = None if self.lines is None else self.lines[positions]
+        return replace(self, columns=columns, rows=rows[positions], lines=lines)
+
+    def pieces(self, most_rows: int, text_columns: Sequence[str] = ()) -> Iterator[Batch]:
+        """Even slices that bound the rows, and the text to be tokenised. An empty batch is one piece."""
+        count = max(1, -(-len(self) // most_rows))
+        texts = [self.columns[name] for name in text_columns if len(self) > 64]
+        size = sum(text.str.len_bytes().cast(pl.Int64).sum() for text in texts if text.dtype == pl.String)
+        count = max(count, min(len(self), -(-int(size) // _TEXT_BYTES)))
+        for piece in range(count):
+            yield self.slice(len(self) * piece // count, len(self) * (piece + 1) // count)
+
+
+class Part(Protocol):
+    """One file or frame. It can be read again, and always gives at least one batch, even an empty one."""
+
+    @property
+    def name(self) -> str:
+        """What messages call it; '' for a frame."""
+
+    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+        """Batches in order, each with the share of the part read so far, if that is known."""

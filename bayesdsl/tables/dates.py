@@ -1,0 +1,77 @@
+"""Dates and times as people write them, to seconds since 1970 UTC."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.core.arrays import Floats
+from bayesdsl.tables.misfit import UnreadableError
+
+_PARTS = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<day>.*?)(?:(?:^|t|,? +)"
+    r"(?<h>[01]?[0-9]|2[0-3]):(?<m>[0-5][0-9])(?::(?<s>[0-6][0-9](?:[.,][0-9]+)?))? ?(?<half>[ap]m)?"
+    r" ?(?:z|utc|gmt|(?<sign>[+-])(?<zh>[0-9]{2}):?(?<zm>[0-9]{2})?)?)?$"
+)
+_YEAR_FIRST = r"^([0-9]{4})[-/.년年] ?([0-9]{1,2})[-/.월月] ?([0-9]{1,2})[.일日]?$"
+_YEAR_LAST = r"^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{2})$"
+_DAY_NAME = r"^([0-9]{1,2})(?:st|nd|rd|th)?[-/. ]+([a-z]{3})[a-z]*[-/., ]+([0-9]{4}|[0-9]{2})$"
+_NAME_DAY = r"^([a-z]{3})[a-z]*[-/. ]+([0-9]{1,2})(?:st|nd|rd|th)?[-/, ]+([0-9]{4}|[0-9]{2})$"
+
+
+def seconds_of(cells: pl.Series, order: str | None) -> Floats:
+    """Seconds for each trimmed, lower-cased cell, and NaN for one that is no date or time."""
+    parts = cells.str.extract_groups(_PARTS).struct.unnest()
+
+    def number(name: str) -> Floats:
+        return parts[name].str.replace(",", ".").cast(pl.Float64).fill_null(0).to_numpy()
+
+    day = parts["day"]
+    days = _days(day, _YEAR_FIRST, "$3-$2-$1", "%m")
+    for found in (
+        _days(day, _DAY_NAME, "$1-$2-$3", "%b"),
+        _days(day, _NAME_DAY, "$2-$1-$3", "%b"),
+        _numeric(day, order),
+    ):
+        days = np.where(np.isnan(days), found, days)
+    days[((day == "") & parts["h"].is_not_null()).fill_null(False).to_numpy()] = 0
+    half = parts["half"].fill_null("")
+    hours = np.where((half == "").to_numpy(), number("h"), number("h") % 12 + 12 * (half == "pm").to_numpy())
+    zone = np.where((parts["sign"].fill_null("") == "-").to_numpy(), -1, 1) * (
+        60 * number("zh") + number("zm")
+    )
+    return 86400 * days + 3600 * hours + 60 * (number("m") - zone) + number("s")
+
+
+def _days(day: pl.Series, pattern: str, day_month_year: str, month: str) -> Floats:
+    fits = day.str.contains(pattern).fill_null(False)
+    if not fits.any():
+        return np.full(len(day), np.nan)
+    text = day.str.replace(pattern, day_month_year).zip_with(fits, day.clear(len(day)))
+    # Two-digit years run from 1969 to 2068, as in POSIX.
+    text = text.str.replace(r"-(69|[7-9][0-9])$", "-19$1").str.replace(r"-([0-9]{2})$", "-20$1")
+    return (
+        text.str.to_date(f"%d-{month}-%Y", strict=False)
+        .to_physical()
+        .cast(pl.Float64)
+        .to_numpy(writable=True)
+    )
+
+
+def _numeric(day: pl.Series, order: str | None) -> Floats:
+    day_first, month_first = (_days(day, _YEAR_LAST, form, "%m") for form in ("$1-$2-$3", "$2-$1-$3"))
+    if order is not None:
+        return day_first if order == "day-first" else month_first
+    only_day = np.isnan(month_first) & ~np.isnan(day_first)
+    only_month = np.isnan(day_first) & ~np.isnan(month_first)
+    if only_day.any() != only_month.any():
+        return day_first if only_day.any() else month_first
+    advice = "pass --date-order day-first or month-first (data.date_order in a spec)"
+    if only_day.any():
+        rarer = min(only_day, only_month, key=np.count_nonzero)
+        raise UnreadableError(
+            rarer, "but other dates have day and month the other way round", "write them all one way"
+        )
+    if (unclear := ~np.isnan(day_first) & (day_first != month_first)).any():
+        raise UnreadableError(unclear, "which could be day-first or month-first", advice)
+    return day_first

@@ -1,0 +1,137 @@
+"""Finding the header, or the first row of data, among the first rows of a file or sheet."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from bayesdsl import limits
+from bayesdsl.errors import DataError, counted, quoted, warn
+from bayesdsl.tables.batch import Wanted, name_key
+
+Way = TypeVar("Way")
+
+# Stands for "number the columns" where a list of names is expected.
+NUMBERED = ("\0numbered",)
+
+
+@dataclass(frozen=True)
+class Record:
+    """A row's cells, and the lines on which it starts and ends, from 1."""
+
+    line: int
+    last_line: int
+    cells: Sequence[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(1 for cell in self.cells if cell.strip())
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`names` has one entry for each column; `widths` are the numbers of fields that a row may have."""
+
+    names: tuple[str, ...]
+    positions: dict[str, int]
+    first_line: int
+    widths: frozenset[int]
+    headed: bool
+
+    def is_header(self, cells: Sequence[str]) -> bool:
+        keys = [name_key(name) for name in self.names]
+        return self.headed and sum(map(bool, keys)) > 1 and [name_key(c) for c in cells[: len(keys)]] == keys
+
+
+def find_layout(
+    ways: Mapping[Way, Sequence[Record]], wanted: Wanted, columns: Sequence[str] | None, source: str
+) -> tuple[Way, Layout]:
+    """Choose among ways of reading a file (separators, or sheets), and lay the chosen one out."""
+    filled = {way: [record for record in records if record.filled] for way, records in ways.items()}
+    if not any(filled.values()):
+        raise DataError(f"{source} is empty")
+    usual = {way: _usual_width(records) for way, records in filled.items() if records}
+    keys = {name_key(name) for name in (*wanted.names, wanted.target or "", *(columns or ()))} - {""}
+
+    def likeness(candidate: tuple[Way, int]) -> tuple[int, bool, bool, int]:
+        way, at = candidate
+        record = filled[way][at]
+        matches = len(keys & {name_key(cell) for cell in record.cells if len(cell) < 1000})
+        width, regular = usual[way]
+        return matches, record.filled > 1, len(record.cells) == width and regular, -at
+
+    candidates = [(way, at) for way in usual for at in range(min(len(filled[way]), limits.TITLE_LINES + 1))]
+    way, at = max(candidates, key=likeness)
+    matches = likeness((way, at))[0]
+    if columns is not None and (columns == NUMBERED or 2 * matches <= len(set(wanted.required))):
+        return _headless({way: filled[way] for way in usual}, usual, wanted, columns, source)
+    header, below = filled[way][at], filled[way][at + 1 :]
+    names = tuple(cell.strip().lstrip("\ufeff") for cell in header.cells)
+    advice = (
+        f"If line {header.line} is data and not a header, name the columns in order with --columns "
+        "(data.columns in a spec), or number them with `bayesdsl init --no-header`."
+    )
+    positions = wanted.positions(names, source, advice if matches < 2 else "")
+    if any(record.filled >= max(3, header.filled) for record in filled[way][:at]):
+        warn(f"{source}: the header is on line {header.line}, and the rows above it were skipped")
+    return way, Layout(names, positions, header.last_line + 1, _widths(names, below), headed=True)
+
+
+def _usual_width(records: Sequence[Record]) -> tuple[int, bool]:
+    """The commonest number of fields, and whether nearly every row has it."""
+    width, rows = max(Counter(len(r.cells) for r in records).items(), key=lambda pair: pair[::-1])
+    return width, rows >= 0.9 * len(records) if width > 1 else rows == len(records)
+
+
+def _widths(names: Sequence[str], rows: Sequence[Record]) -> frozenset[int]:
+    """Unnamed last columns may be left off, and a separator may end every row."""
+    named = max((at + 1 for at, name in enumerate(names) if name), default=1)
+    widths = set(range(named, len(names) + 1))
+    if rows and all(len(r.cells) > len(names) and not "".join(r.cells[len(names) :]).strip() for r in rows):
+        widths = {len(rows[0].cells)}
+    return frozenset(widths)
+
+
+def _headless(
+    ways: Mapping[Way, Sequence[Record]],
+    usual: Mapping[Way, tuple[int, bool]],
+    wanted: Wanted,
+    columns: Sequence[str],
+    source: str,
+) -> tuple[Way, Layout]:
+    choices = [tuple(columns)]
+    if wanted.target in columns and wanted.target not in wanted.required:
+        choices.append(tuple(name for name in columns if name != wanted.target))
+
+    def fit(way: Way) -> tuple[bool, bool, bool, int]:
+        width, regular = usual[way]
+        return any(width == len(names) for names in choices if names != NUMBERED), width > 1, regular, width
+
+    way = max(ways, key=fit)
+    records, (width, _) = ways[way], usual[way]
+    if columns == NUMBERED:
+        choices = [tuple(f"column_{number + 1}" for number in range(width))]
+    rows = [record for record in records if len(record.cells) == width]
+    used = max(at + 1 for record in rows for at, cell in enumerate(record.cells) if cell.strip())
+    names = next((names for names in choices if used <= len(names) <= width), None)
+    if names is None:
+        raise DataError(
+            f"{source}: line {rows[0].line} has {counted(width, 'field')}, but --columns (data.columns) "
+            f"names {len(columns)}; name every column, in order"
+        )
+
+    def is_title(record: Record) -> bool:
+        if len(record.cells) < width:
+            return 2 * record.filled <= width
+        return len(names) > 2 and record.filled == 1 and any(map(str.isalpha, record.cells[0]))
+
+    first = next((record for record in records if not is_title(record)), rows[0])
+    if first is not records[0]:
+        title = quoted(" ".join(records[0].cells).strip())
+        warn(
+            f"{source}: skipped {title} as a title; the data starts on line {first.line} "
+            f"(--skip-rows {first.line - 1} confirms it)"
+        )
+    return way, Layout(names, wanted.positions(names, source), first.line, frozenset({width}), headed=False)
