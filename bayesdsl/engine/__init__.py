@@ -1,0 +1,1 @@
+"""Specs and tables to Summaries, Plans and scores."""

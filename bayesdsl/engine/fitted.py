@@ -1,0 +1,160 @@
+"""Spec and Summary to Plan: the only place where smoothing, pruning, priors and costs are applied."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesdsl.core.arrays import Floats
+from bayesdsl.core.counts import Counts
+from bayesdsl.core.plan import Factor, Label, Plan
+from bayesdsl.core.summary import Summary, merged
+from bayesdsl.engine.labels import Classes, classes_of
+from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
+from bayesdsl.families.base import Context
+from bayesdsl.spec.model import Spec, problem_at
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """A trained model's state. A compact one has lost what pruning dropped."""
+
+    spec: Spec
+    summary: Summary
+    classes: Classes
+    compact: bool = False
+
+    @cached_property
+    def by_class(self) -> Summary:
+        """The Summary with one label for each class."""
+        codes = self.classes.find(self.spec, self.summary.labels)
+        return self.summary.relabelled(codes, [str(label) for label in self.classes.labels])
+
+    @cached_property
+    def class_weight(self) -> Floats:
+        codes = self.classes.find(self.spec, self.summary.labels)
+        return np.bincount(codes, self.summary.weight, len(self.classes)).astype(np.float64)
+
+    @cached_property
+    def prior(self) -> Floats:
+        declared, weight = self.spec.prior, self.class_weight
+        if isinstance(declared, dict):
+            found = self.classes.find(self.spec, list(declared))
+            self._refuse_omissions(found.tolist(), list(declared))
+            shares = np.bincount(
+                found[found >= 0], np.array(list(declared.values()))[found >= 0], len(weight)
+            )
+            weight = np.where(weight > 0, shares, 0.0)
+            if not weight.any():
+                raise DataError(
+                    str(problem_at(self.spec, ["prior"], "every class in the data has a prior of 0"))
+                )
+        elif declared == "uniform":
+            weight = np.sign(weight)
+        return weight / float(weight.sum())
+
+    @cached_property
+    def costs(self) -> Floats | None:
+        if self.spec.costs is None:
+            return None
+        costs = 1.0 - np.eye(len(self.classes))
+        actuals = self.classes.find(self.spec, list(self.spec.costs))
+        for actual, row in zip(actuals, self.spec.costs.values(), strict=True):
+            for predicted, cost in zip(self.classes.find(self.spec, list(row)), row.values(), strict=True):
+                if actual >= 0 and predicted >= 0:
+                    costs[actual, predicted] = cost
+        return costs
+
+    @cached_property
+    def plan(self) -> Plan:
+        context, statistics = Context(len(self.classes), self.spec.case_sensitive), self.by_class.statistics
+        factors = tuple(
+            Factor(name, feature.input(), feature.weight, feature.estimate(statistics[name], context))
+            for name, feature in self.spec.features.items()
+        )
+        return Plan(self.classes.labels, self.prior, factors, self.costs)
+
+    def compacted(self) -> Fitted:
+        statistics = {n: self.spec.features[n].compacted(s) for n, s in self.summary.statistics.items()}
+        return replace(self, summary=replace(self.summary, statistics=statistics), compact=True)
+
+    def _refuse_omissions(self, found: Sequence[int], declared: Sequence[str]) -> None:
+        given = set(found)
+        omitted = [self.classes.labels[at] for at in np.flatnonzero(self.class_weight) if at not in given]
+        if omitted:
+            spare = [label for label, at in zip(declared, found, strict=True) if at < 0]
+            hint = did_you_mean(spare[0], map(str, omitted)) if spare else ""
+            message = f"the data has the class {listed(omitted)}, which 'prior' leaves out"
+            raise DataError(
+                str(problem_at(self.spec, ["prior"], message, hint or "give every class a prior"))
+            )
+
+
+def fitted_from(
+    spec: Spec, summary: Summary, earlier: Sequence[Label] = (), *, compact: bool = False
+) -> Fitted:
+    """Settle the classes, and refuse now whatever would stop the Plan from being built later."""
+    if not summary.labels:
+        reason = "the table has no rows" if spec.sample_weight is None else "no row has a weight above 0"
+        if summary.unlabelled:
+            reason = f"{quoted(spec.target)} is missing in {counted(summary.unlabelled, 'row')}, and there are no others"
+        raise DataError(f"there is nothing to learn from: {reason}")
+    fitted = Fitted(spec, summary, classes_of(spec, summary, earlier), compact)
+    _ = fitted.prior
+    for name, statistic in summary.statistics.items():
+        if isinstance(statistic, Counts):
+            spec.features[name].check_size(statistic, len(fitted.classes))
+    return fitted
+
+
+def refuse_compact(fitted: Fitted, action: str) -> None:
+    if fitted.compact:
+        raise ModelFileError(
+            f"a compact model cannot {action}: it has lost counts; use one saved without 'compact'"
+        )
+
+
+def updated(fitted: Fitted, more: Summary) -> Fitted:
+    """Add rows. The classes keep their spelling and, where the new labels allow, their type."""
+    total = replace(merged([fitted.summary, more]), text_labels=fitted.classes.kind == "text")
+    return fitted_from(fitted.spec, total, fitted.classes.labels)
+
+
+def combined(models: Sequence[Fitted]) -> Fitted:
+    """One model of all their rows, under the first one's spec."""
+    for model in models:
+        refuse_compact(model, "be merged")
+        refuse_unlike(models[0].spec, model.spec)
+    return fitted_from(models[0].spec, merged([model.summary for model in models]))
+
+
+def refuse_unlike(first: Spec, second: Spec) -> None:
+    """Summaries add up only if the specs count the same things in the same way."""
+    pairs: dict[str, tuple[object, object]] = {
+        repr(key): (getattr(first, key), getattr(second, key))
+        for key in ("target", "target_type", "aliases", "sample_weight", "case_sensitive")
+    }
+    pairs["'classes'"] = (sorted(first.classes or ()), sorted(second.classes or ()))
+    pairs["'data.missing'"] = (sorted(first.data.missing), sorted(second.data.missing))
+    differences = [
+        f"the feature {quoted(name)} is in only one"
+        for name in sorted({*first.features} ^ {*second.features})
+    ]
+    for name, feature in first.features.items():
+        other = second.features.get(name, feature)
+        options = (
+            ("column", "missing", *feature.counting) if type(other) is type(feature) else ("distribution",)
+        )
+        pairs |= {
+            f"{key!r} of {quoted(name)}": (getattr(feature, key), getattr(other, key)) for key in options
+        }
+    differences += [
+        f"{what} is {quoted(one)} in one and {quoted(two)} in the other"
+        for what, (one, two) in pairs.items()
+        if one != two
+    ]
+    if differences:
+        raise SpecError(*(f"cannot merge models that count differently: {text}" for text in differences))

@@ -1,0 +1,1 @@
+"""What a model learned and why it decided, read from its Plan."""

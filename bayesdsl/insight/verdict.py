@@ -1,0 +1,140 @@
+"""One row's decision in an analyst's words: the evidence for the winner against the runner-up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bayesdsl.core.plan import Label
+from bayesdsl.core.terms import Tokens
+from bayesdsl.engine.fitted import Fitted
+from bayesdsl.engine.scoring import open_for_scoring, score, scoring_columns
+from bayesdsl.engine.training import reader_for
+from bayesdsl.errors import DataError, counted
+from bayesdsl.insight.explanation import PRIOR, explanation
+from bayesdsl.insight.reasons import rivals
+from bayesdsl.tables.batch import Batch
+from bayesdsl.tables.columns import Reader
+from bayesdsl.tables.sources import TableLike
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One term's log-odds for the predicted class against the runner-up."""
+
+    feature: str
+    value: str | None
+    status: str
+    log_odds: float
+    words: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`evidence` is sorted by strength. An impossible row has no prediction."""
+
+    row: int
+    prediction: Label | None
+    runner_up: Label | None
+    probabilities: dict[Label, float]
+    evidence: Sequence[Evidence]
+
+    @property
+    def title(self) -> str:
+        if self.prediction is None:
+            return f"Row {self.row}: no class can produce this row; use smoothing above 0"
+        sides = [
+            f"{label} ({percent(self.probabilities[label])})"
+            for label in (self.prediction, self.runner_up)
+            if label is not None
+        ]
+        return f"Row {self.row}: {' rather than '.join(sides)}"
+
+    @property
+    def conclusion(self) -> str:
+        total = sum(piece.log_odds for piece in self.evidence)
+        if not math.isfinite(total):
+            return f"A value that training never saw with it rules out {self.runner_up if total > 0 else self.prediction}."
+        odds = (
+            f"{math.exp(abs(total)):,.{1 if abs(total) < 4 else 0}f}" if abs(total) < 14 else "over a million"
+        )
+        if total < -1e-9:
+            return f"In all {total:+.2f}: {self.runner_up} is {odds} times as likely, but the costs favour {self.prediction}."
+        return f"In all {total:+.2f}: {self.prediction} is {odds} times as likely as {self.runner_up}."
+
+    def strongest(self, top: int) -> list[tuple[str, float]]:
+        """The top pieces of evidence, and the rest as one."""
+        if len(self.evidence) <= top + 1:
+            return [(piece.words, piece.log_odds) for piece in self.evidence]
+        rest = self.evidence[top:]
+        shown = [(piece.words, piece.log_odds) for piece in self.evidence[:top]]
+        return [*shown, (f"{len(rest):,} weaker terms together", sum(piece.log_odds for piece in rest))]
+
+    def to_dict(self) -> dict[str, Any]:
+        probabilities = {str(label): p for label, p in self.probabilities.items()}
+        return vars(self) | {
+            "probabilities": probabilities,
+            "evidence": [vars(piece) for piece in self.evidence],
+        }
+
+
+def percent(p: float) -> str:
+    """A probability that rounding does not turn into a certainty."""
+    return ">99.9%" if 0.9995 <= p <= 1 else "<0.1%" if 0 < p < 0.0005 else f"{p:.1%}"
+
+
+def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdict:
+    """The verdict on a batch of one row, which is called `row`."""
+    scored, labels = score(fitted.plan, reader, batch, "posterior"), fitted.classes.labels
+    (winner,), (runner_up,) = rivals(scored.scores, fitted.costs)
+    probabilities = dict(zip(labels, scored.scores[:, 0].tolist(), strict=True))
+    if winner < 0 or len(labels) < 2:
+        return Verdict(row, None if winner < 0 else labels[winner], None, probabilities, ())
+    terms = explanation(fitted, scored, words=True)
+    amounts = terms["contribution"].to_numpy().reshape(-1, len(labels))
+    with np.errstate(invalid="ignore"):
+        margins = np.nan_to_num(amounts[:, winner] - amounts[:, runner_up], posinf=np.inf, neginf=-np.inf)
+    texts = {factor.name for factor in fitted.plan.active if isinstance(factor.term, Tokens)}
+    evidence = [
+        Evidence(feature, value, status, margin, _worded(feature, value, status, feature in texts))
+        for (feature, value, status), margin in zip(
+            terms.gather_every(len(labels)).select("feature", "value", "status").iter_rows(),
+            margins.tolist(),
+            strict=True,
+        )
+    ]
+    return Verdict(
+        row,
+        labels[winner],
+        labels[runner_up],
+        probabilities,
+        sorted(evidence, key=lambda e: -abs(e.log_odds)),
+    )
+
+
+def _worded(feature: str, value: str | None, status: str, text: bool) -> str:
+    if status == "missing":
+        return f"{feature} is missing"
+    if feature == PRIOR and value is None:
+        return "how common each class is (prior)"
+    value = str(value) if len(str(value)) <= 40 else f"{str(value)[:37]}..."
+    return (f"{feature} has '{value}'" if text else f"{feature} = {value}") + " (unseen in training)" * (
+        status == "unseen"
+    )
+
+
+def verdicts_of(fitted: Fitted, data: TableLike, rows: Sequence[int]) -> list[Verdict]:
+    """Verdicts on some rows of a table, which is read only as far as the last of them."""
+    table, found, start = open_for_scoring(fitted, data), {}, 0
+    for batch in table.batches(scoring_columns(fitted)):
+        for row in {row for row in rows if start <= row < start + len(batch)}:
+            found[row] = verdict_on(
+                fitted, reader_for(fitted.spec, table), batch.slice(row - start, row - start + 1), row
+            )
+        if (start := start + len(batch)) > max(rows):
+            return [found[row] for row in rows]
+    raise DataError(f"there is no row {max(rows)}: {table.name} has {counted(start, 'row')}, counted from 0")

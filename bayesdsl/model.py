@@ -1,0 +1,199 @@
+"""The trained model's public face."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import IO, Any, Literal, overload
+
+import polars as pl
+
+from bayesdsl import modelfile
+from bayesdsl.atomic import PathLike
+from bayesdsl.cluster import Cluster, summarise_on, write_each
+from bayesdsl.core.kernel import Output
+from bayesdsl.core.plan import Label
+from bayesdsl.engine.cautions import warn_about
+from bayesdsl.engine.fitted import Fitted, combined, refuse_compact, updated
+from bayesdsl.engine.scoring import Scored, open_for_scoring, predictions, score_frame, score_table
+from bayesdsl.errors import SpecError
+from bayesdsl.export.appended import Appended
+from bayesdsl.export.sql import to_sql
+from bayesdsl.insight.explanation import explanation
+from bayesdsl.insight.importance import ranking, telling
+from bayesdsl.insight.overview import headline, notebook_html
+from bayesdsl.insight.parameters import parameters, priors
+from bayesdsl.spec.model import Spec
+from bayesdsl.tables.sources import TableLike, as_files
+from bayesdsl.tables.writing import refuse_overwriting, write_csv, write_table
+
+
+class Model:
+    """A trained Naive Bayes model. It never changes: `update` and `merge` return new ones.
+
+    Get one from `compile(spec).fit(table)` or `load_model(path)`. Results come in input order,
+    one row for each input row.
+    """
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+
+    @property
+    def spec(self) -> Spec:
+        """The spec that the model was trained under."""
+        return self._fitted.spec
+
+    @property
+    def classes(self) -> list[Label]:
+        """The sorted labels, in the target's own type."""
+        return list(self._fitted.classes.labels)
+
+    def predict(self, table: TableLike) -> pl.Series:
+        """Each row's most probable class or, with `costs`, the one of least expected cost."""
+        opened = open_for_scoring(self._fitted, table)
+        return pl.concat([*score_table(self._fitted, opened, lambda s: predictions(self._fitted, s.scores))])
+
+    def predict_proba(self, table: TableLike) -> pl.DataFrame:
+        """P(class | row), in a column for each class named `str(label)`."""
+        return self._scores(table, "posterior")
+
+    def predict_log_proba(self, table: TableLike) -> pl.DataFrame:
+        """ln P(class | row), which stays finite where the probability itself rounds to 0."""
+        return self._scores(table, "log_posterior")
+
+    def predict_joint_log_proba(self, table: TableLike) -> pl.DataFrame:
+        """ln P(class) + Σ weight × ln P(value | class), before normalising."""
+        return self._scores(table, "joint")
+
+    def _scores(self, table: TableLike, output: Output) -> pl.DataFrame:
+        names, opened = list(map(str, self._fitted.classes.labels)), open_for_scoring(self._fitted, table)
+        return pl.concat([*score_table(self._fitted, opened, lambda s: score_frame(s.scores, names), output)])
+
+    @overload
+    def annotate(self, frame: pl.LazyFrame, *, prefix: str = ..., reasons: int = ...) -> pl.LazyFrame: ...
+    @overload
+    def annotate(self, frame: TableLike, *, prefix: str = ..., reasons: int = ...) -> pl.DataFrame: ...
+    def annotate(
+        self, frame: TableLike, *, prefix: str = "", reasons: int = 0
+    ) -> pl.DataFrame | pl.LazyFrame:
+        """The frame with `prediction`, `p_<class>` and the top `reasons` appended; lazy if it was lazy.
+
+        `prefix` goes before the name of every new column.
+        """
+        appended = Appended(self._fitted, prefix, reasons)
+        if isinstance(frame, pl.LazyFrame):
+            return appended.lazy(frame)
+        if isinstance(frame, pl.DataFrame):
+            return appended.eager(frame)
+        return pl.concat([*appended.frames(frame, everything=True)], how="diagonal_relaxed")
+
+    def write_predictions(
+        self,
+        table: TableLike,
+        output: PathLike | IO[bytes],
+        *,
+        keep: Sequence[str] = (),
+        prefix: str = "",
+        reasons: int = 0,
+        escape_formulas: bool = False,
+        cluster: Cluster = None,
+    ) -> None:
+        """Stream the `keep` columns and those of `annotate` to a file, or as CSV to a binary stream.
+
+        On a `cluster`, `output` is a folder, which gets one file for each input file.
+        """
+        keep = [keep] if isinstance(keep, str) else keep
+        if cluster is not None:
+            if not isinstance(output, str | os.PathLike):
+                raise SpecError("on a cluster the output must be a folder")
+            options = {"keep": keep, "prefix": prefix, "reasons": reasons, "escape_formulas": escape_formulas}
+            write_each(cluster, partial(self.write_predictions, **options), table, output)
+            return
+        frames = Appended(self._fitted, prefix, reasons).frames(table, keep)
+        if not isinstance(output, str | os.PathLike):
+            write_csv(frames, output, escape_formulas=escape_formulas)
+            return
+        if files := as_files(table):
+            refuse_overwriting(output, files.paths)
+        write_table(frames, output, escape_formulas=escape_formulas)
+
+    def explain(self, table: TableLike, *, words: bool = False) -> pl.DataFrame:
+        """Each term's `contribution` by `row`, `feature`, `value` and `class`, with the value's `status`.
+
+        For a row and class the contributions add up to the joint log-probability. The prior is the
+        feature "(prior)". With `words`, a text gives a term for each of its tokens.
+        """
+
+        def finish(scored: Scored) -> tuple[pl.DataFrame, int]:
+            return explanation(self._fitted, scored, words), len(scored.batch)
+
+        frames, start = [], 0
+        for frame, size in score_table(self._fitted, open_for_scoring(self._fitted, table), finish, "joint"):
+            frames.append(frame.with_columns(pl.col("row") + start))
+            start += size
+        return pl.concat(frames)
+
+    def parameters(self, feature: str | None = None) -> pl.DataFrame:
+        """What was learned about a feature or, without one, each class's count and prior."""
+        return priors(self._fitted) if feature is None else parameters(self._fitted, feature)
+
+    def importance(self, feature: str | None = None, *, top: int = 10) -> pl.DataFrame:
+        """The features, ranked by the bits that each alone gives about the class.
+
+        Given a feature, its `top` most telling levels or words for each class.
+        """
+        return ranking(self._fitted) if feature is None else telling(self._fitted, feature, top)
+
+    def update(self, table: TableLike, *, cluster: Cluster = None) -> Model:
+        """The model that one fit on the earlier rows and these would give."""
+        refuse_compact(self._fitted, "be updated")
+        more = summarise_on(cluster, self.spec, table, self.spec.data.portable())
+        fitted = updated(self._fitted, more)
+        warn_about(fitted, more.unlabelled)
+        return Model(fitted)
+
+    def merge(self, other: Model, *others: Model) -> Model:
+        """The model that one fit on all these models' rows would give, under this one's spec."""
+        models = (self, other, *others)
+        if not all(isinstance(model, Model) for model in models):
+            raise SpecError("merge takes Models; open a stored one with load_model first")
+        fitted = combined([model._fitted for model in models])
+        warn_about(fitted, 0)
+        return Model(fitted)
+
+    def save(self, path: PathLike, *, compact: bool = False) -> None:
+        """Store the model atomically. A compact file drops pruned words, and cannot be updated or merged."""
+        modelfile.save(self._fitted.compacted() if compact else self._fitted, path)
+
+    def to_sql(
+        self,
+        dialect: Literal["duckdb", "postgres", "sqlite"],
+        table: str,
+        *,
+        schema: str | None = None,
+        prefix: str = "",
+    ) -> str:
+        """One SELECT that gives the table's columns and those that `annotate` appends."""
+        return to_sql(self._fitted, dialect, table, schema, prefix)
+
+    def __repr__(self) -> str:
+        return f"<Model for {headline(self._fitted)}>"
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self._fitted)
+
+    def __reduce__(self) -> tuple[Callable[[bytes], Model], tuple[Any, ...]]:
+        # A pickle holds the model file, and so outlives this release's classes and Polars' hashes.
+        modelfile.write(self._fitted, stored := io.BytesIO())
+        return _unpickled, (stored.getvalue(),)
+
+
+def _unpickled(stored: bytes) -> Model:
+    return Model(modelfile.read(io.BytesIO(stored), "the pickled model"))
+
+
+def load_model(path: PathLike) -> Model:
+    """Open a model that `Model.save` or `bayesdsl fit` stored."""
+    return Model(modelfile.load(path))
