@@ -1,0 +1,1 @@
+"""Evaluating a model, inferring and tuning a spec, and diagnosing one."""

@@ -1,0 +1,66 @@
+"""The public data sets, split into training and test frames. BAYESDSL_DATA names their folder."""
+
+import io
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+TABLES = ("adult", "bank_marketing", "spambase", "dry_bean", "house_votes", "titanic")
+TEXTS = ("20newsgroups", "banking77", "sms_spam", "nsmc")
+
+
+def folder() -> Path | None:
+    """Where the data sets are, if that is known."""
+    return Path(os.environ["BAYESDSL_DATA"]) if os.environ.get("BAYESDSL_DATA") else None
+
+
+def _csv(path: str, **options) -> pl.DataFrame:
+    return pl.read_csv(folder() / path, infer_schema_length=None, **options)
+
+
+def _adult(name: str) -> pl.DataFrame:
+    lines = (folder() / "adult" / name).read_text().splitlines()
+    text = "\n".join(line.replace(", ", ",").rstrip(".") for line in lines if "," in line and "?" not in line)
+    return pl.read_csv(io.StringIO(text), has_header=False)
+
+
+def _split(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    held_out = np.random.RandomState(0).rand(len(frame)) < 1 / 3
+    return frame.filter(~held_out), frame.filter(held_out)
+
+
+def load(name: str) -> tuple[pl.DataFrame, pl.DataFrame, str]:
+    """The training rows, the test rows and the target's name."""
+    match name:
+        case "adult":
+            train = _adult("adult.data")
+            return train, _adult("adult.test"), train.columns[-1]
+        case "bank_marketing":
+            return *_split(_csv("bank_marketing/bank.csv", separator=";")), "y"
+        case "spambase":
+            frame = _csv("spambase/spambase.data", has_header=False)
+            return *_split(frame), frame.columns[-1]
+        case "dry_bean":
+            return *_split(pl.read_excel(folder() / "dry_bean/Dry_Bean_Dataset.xlsx")), "Class"
+        case "house_votes":
+            text = (folder() / "house_votes/house-votes-84.data").read_text().strip()
+            frame = pl.read_csv(io.StringIO(text), has_header=False, null_values="?")
+            return *_split(frame), frame.columns[0]
+        case "titanic":
+            return *_split(
+                _csv("titanic/train.csv").drop("PassengerId", "Name", "Ticket", "Cabin")
+            ), "Survived"
+        case "20newsgroups":
+            frame = pl.read_parquet(folder() / "20newsgroups/20newsgroups_bydate.parquet")
+            return *(frame.filter(split=part).select("text", "label") for part in ("train", "test")), "label"
+        case "banking77":
+            return _csv("banking77/train.csv"), _csv("banking77/test.csv"), "category"
+        case "sms_spam":
+            options = {"separator": "\t", "quote_char": None, "new_columns": ["label", "text"]}
+            return *_split(_csv("sms_spam/SMSSpamCollection", has_header=False, **options)), "label"
+        case "nsmc":
+            frame = pl.read_parquet(folder() / "nsmc/nsmc_raw_sample.parquet")
+            return *_split(frame.select(text="review", label="label")), "label"
+    raise ValueError(name)
