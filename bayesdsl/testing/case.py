@@ -1,0 +1,178 @@
+"""A Case: a spec, a table to train on and rows to predict, with the parts that laws are made of."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from random import Random
+from typing import Any
+
+import polars as pl
+from hypothesis import assume
+from hypothesis import strategies as st
+
+from bayesdsl.compiler import compile
+from bayesdsl.errors import BayesDSLWarning, printable
+from bayesdsl.model import Model
+from bayesdsl.spec.model import Spec
+from bayesdsl.spec.parse import SpecLike, as_spec
+from bayesdsl.testing.cells import Cells
+from bayesdsl.testing.reference import Exact, Reference
+from bayesdsl.testing.strategies import Overrides, from_spec, queries_from_spec
+
+
+class Suspended(Exception):
+    """An option of the spec rightly suspends a law. The message says which."""
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Generated tables are odd on purpose, so warnings about them say nothing."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", BayesDSLWarning)
+        yield
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Case:
+    """What a law is given. `seed` drives any shuffling or splitting that the law does."""
+
+    spec: Spec
+    train: pl.DataFrame
+    query: pl.DataFrame
+    seed: int = 0
+
+    @cached_property
+    def model(self) -> Model:
+        """The spec, fitted to `train`."""
+        return self.fit(self.train)
+
+    def fit(self, train: pl.DataFrame, spec: SpecLike | None = None) -> Model:
+        """Another model: of other rows, or of another spec."""
+        with quietly():
+            return compile(self.spec if spec is None else spec).fit(train)
+
+    @cached_property
+    def reference(self) -> Reference:
+        return Reference(self.spec.to_dict(defaults=True), self.train.to_dicts(), self.model.classes)
+
+    @cached_property
+    def exact(self) -> list[Exact]:
+        """For each query row, the reference's `joint` and `posterior` by class, and its `tolerance()`."""
+        return [self.reference.answer(row) for row in self.query.to_dicts()]
+
+    def random(self) -> Random:
+        return Random(self.seed)
+
+    def skip(self, reason: str) -> None:
+        """Report the law as skipped for this spec."""
+        raise Suspended(reason)
+
+    def assert_same(self, posteriors: pl.DataFrame, change: str) -> None:
+        """Assert that posteriors for `query`, after `change`, are the model's own to within rounding."""
+        with quietly():
+            own = self.model.predict_proba(self.query)
+        assert posteriors.columns == own.columns, (
+            f"{change} changed the classes {own.columns} to {posteriors.columns}"
+        )
+        allowed = [[2 * bound for bound in exact.tolerance()] for exact in self.exact]
+        assert_close(posteriors.rows(), own.rows(), allowed, own.columns, f"after {change}, P")
+
+    def __repr__(self) -> str:
+        return f"\n{self.spec.to_yaml()}\ntraining rows:\n{as_lines(self.train)}\nrows to predict:\n{as_lines(self.query)}\n"
+
+
+def assert_close(
+    found: Sequence[Sequence[float | None]],
+    expected: Sequence[Sequence[float | None]],
+    allowed: Sequence[Sequence[float]],
+    classes: Sequence[object],
+    what: str,
+) -> None:
+    assert len(found) == len(expected), f"{len(found)} results for {len(expected)} rows"
+    for row, cells in enumerate(zip(found, expected, allowed, strict=True)):
+        for label, one, other, bound in zip(classes, *cells, strict=True):
+            finite = one is not None and other is not None and math.isfinite(one) and math.isfinite(other)
+            close = finite and abs(one - other) <= bound  # type: ignore[operator]
+            assert one == other or close, f"{what}({label}) of row {row} is {one}, not {other} ± {bound:.1e}"
+
+
+def as_lines(table: pl.DataFrame) -> str:
+    """A small table as aligned text that shows every digit and space."""
+    columns = [[printable(column.name), *(_cell(value) for value in column)] for column in table]
+    widths = [min(40, max(map(len, column))) for column in columns]
+    return "\n".join(
+        "  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)
+    )
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        return repr(value) if len(value) <= 200 else f"{value[:200]!r}..."
+    return "null" if value is None else str(value)
+
+
+def cases(
+    spec: SpecLike | st.SearchStrategy[Spec], *, overrides: Overrides | None = None
+) -> st.SearchStrategy[Case]:
+    """Cases for one spec, or for each spec that a strategy draws."""
+    if isinstance(spec, st.SearchStrategy):
+        return spec.flatmap(lambda drawn: cases(drawn, overrides=overrides))
+    fixed = as_spec(spec)
+    tables = from_spec(fixed, overrides=overrides), queries_from_spec(fixed, overrides=overrides)
+    return st.builds(
+        lambda train, query, seed: _case(fixed, train, query, seed), *tables, st.integers(0, 255)
+    )
+
+
+def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
+    """Cases whose tables are a few rows of a real one."""
+    row, cells = st.integers(0, len(rows) - 1), Cells(spec.to_dict(defaults=True))
+    prior = spec.prior if isinstance(spec.prior, Mapping) else {}
+    barred = {cells.fold(label) for label, share in prior.items() if not share}
+
+    def case(train: list[int], query: list[int], seed: int) -> Case:
+        assume(not barred.issuperset(map(cells.fold, rows[spec.target].gather(train))))
+        return _case(spec, rows[train], rows[query], seed)
+
+    return st.builds(
+        case,
+        st.lists(row, min_size=2, max_size=40),
+        st.lists(row, min_size=1, max_size=4),
+        st.integers(0, 255),
+    )
+
+
+def _case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int) -> Case:
+    """Where an unseen level would be an error, predict a level that training has."""
+    cells = Cells(spec.to_dict(defaults=True))
+    for feature in spec.features.values():
+        if feature.input().refuse_unseen and not getattr(feature, "levels", None):
+            counted = [row for row in train.iter_rows(named=True) if counts(spec, cells, row)]
+            known = (
+                train[feature.column]
+                .clear()
+                .extend(
+                    pl.Series([row[feature.column] for row in counted], dtype=train[feature.column].dtype)
+                )
+            )
+            query = pl.DataFrame(
+                [
+                    known.gather([at % len(known) for at in range(len(query))])
+                    if c.name == feature.column
+                    else c
+                    for c in query
+                ]
+            )
+    return Case(spec, train, query, seed)
+
+
+def counts(spec: Spec, cells: Cells, row: Mapping[str, Any]) -> bool:
+    """Whether training uses a row."""
+    return cells.level(row[spec.target]) is not None and (
+        spec.sample_weight is None or row[spec.sample_weight] > 0
+    )

@@ -1,0 +1,132 @@
+"""How the exact reference reads single cells, in plain Python and apart from the engine."""
+
+from __future__ import annotations
+
+import datetime
+import math
+import re
+import unicodedata
+from collections import Counter
+from decimal import Decimal
+from functools import lru_cache
+from itertools import groupby
+from typing import Any
+
+import polars as pl
+
+# Unicode's White_Space. Python's own idea of a space also takes in four control characters.
+_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_RUN_OF_SPACES = re.compile(f"[{_SPACES}]+")
+_TRUE, _FALSE = ("1", "true", "t", "yes", "y"), ("0", "false", "f", "no", "n")
+
+
+def spelling(cell: Any) -> str:
+    """The cell as trimmed text; '' if it is missing."""
+    if cell is None or cell != cell:
+        return ""
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    text = unicodedata.normalize("NFC", str(cell).strip(_SPACES))
+    whole = re.fullmatch(r"(0|-?[1-9][0-9]*)\.0+", text)
+    return whole[1] if whole else text
+
+
+class Cells:
+    """Reads cells under one spec. Each method gives None for a missing cell."""
+
+    def __init__(self, spec: dict[str, Any]) -> None:
+        self._spec = spec
+        self._markers = {self.fold(marker) for marker in spec["data"]["missing"]}
+        self._aliases = {self.fold(alias): label for alias, label in spec["aliases"].items()}
+
+    def fold(self, cell: Any) -> str:
+        return spelling(cell) if self._spec["case_sensitive"] else spelling(cell).lower()
+
+    def level(self, cell: Any) -> str | None:
+        return key if (key := self.fold(cell)) and key not in self._markers else None
+
+    def label(self, cell: Any, boolean: bool) -> str:
+        """The key of a label, which is taken not to be missing."""
+        key = self.fold(self._aliases.get(self.fold(cell), cell))
+        if boolean:
+            return str(key.lower() in _TRUE)
+        return str(int(key)) if self._spec["target_type"] == "integer" else key
+
+    def number(self, cell: Any) -> float | None:
+        if self.level(cell) is None:
+            return None
+        if isinstance(cell, datetime.date):
+            moment = (
+                cell
+                if isinstance(cell, datetime.datetime)
+                else datetime.datetime.combine(cell, datetime.time())
+            )
+            cell = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
+        number = float(cell)
+        return None if math.isnan(number) or number in map(_as_number, self._markers) else number
+
+    def flag(self, cell: Any, options: dict[str, Any]) -> bool | None:
+        if options["threshold"] is not None:
+            return None if (number := self.number(cell)) is None else number > options["threshold"]
+        if (key := self.level(cell)) is None:
+            return None
+        if options["values"]:
+            return {self.fold(value): bool(at) for at, value in enumerate(options["values"])}.get(key)
+        return True if key.lower() in _TRUE else False if key.lower() in _FALSE else None
+
+    def tokens(self, cell: Any, options: dict[str, Any]) -> Counter[str]:
+        """How often each token counts, before any scaling by length."""
+
+        def prepared(text: str) -> str:
+            text = unicodedata.normalize("NFC", text)
+            return text.lower() if options["lowercase"] else text
+
+        if cell is None or self.fold(cell) in self._markers:
+            return Counter()
+        stop_words = set(map(prepared, options["stop_words"]))
+        words = [word for word in _split(prepared(str(cell)), options) if word and word not in stop_words]
+        glue, (shortest, longest) = "" if options["tokenizer"] == "char" else " ", options["ngrams"]
+        grams = [
+            glue.join(words[at : at + n])
+            for n in range(shortest, longest + 1)
+            for at in range(len(words) - n + 1)
+        ]
+        return Counter(set(grams) if options["binary"] else grams)
+
+
+def scaled(tokens: Counter[str], normalize: str) -> dict[str, Decimal]:
+    length = Decimal(1)
+    if normalize == "l1":
+        length = Decimal(tokens.total())
+    elif normalize == "l2":
+        length = Decimal(sum(count * count for count in tokens.values())).sqrt()
+    return {token: count / length for token, count in tokens.items()}
+
+
+def _as_number(text: str) -> float | None:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _split(text: str, options: dict[str, Any]) -> list[str]:
+    if options["pattern"] is not None:
+        # A pattern means whatever Polars makes of it.
+        return list(pl.Series([text]).str.extract_all(options["pattern"])[0])
+    if options["tokenizer"] == "char":
+        return list(_RUN_OF_SPACES.sub(" ", text).strip(" "))
+    if options["tokenizer"] == "whitespace":
+        return _RUN_OF_SPACES.split(text)
+    return ["".join(run) for in_word, run in groupby(text, _in_word) if in_word]
+
+
+@lru_cache(maxsize=4096)
+def _in_word(character: str) -> bool:
+    category = unicodedata.category(character)
+    if category in ("So", "Cn"):
+        # Python's tables cannot say which symbols are alphabetic, nor know characters newer than they are.
+        return bool(pl.Series([character]).str.contains(r"\w")[0])
+    return category[0] in "LM" or category in ("Nd", "Nl", "Pc") or character in "\u200c\u200d"

@@ -1,0 +1,223 @@
+"""Running laws and expectations under Hypothesis, and saying how each came out."""
+
+from __future__ import annotations
+
+import inspect
+import unittest
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, TypeVar
+
+import hypothesis
+import numpy as np
+import polars as pl
+from hypothesis import strategies as st
+
+from bayesdsl.analysis.sampling import sample_of
+from bayesdsl.compiler import compile, spec_for
+from bayesdsl.core.readings import NO_FLAG, Flags, Measured
+from bayesdsl.engine.fitted import refuse_unlike
+from bayesdsl.errors import BayesDSLError, SpecError, counted
+from bayesdsl.model import Model, load_model
+from bayesdsl.progress import announce, listening
+from bayesdsl.spec.expectation import Expectation
+from bayesdsl.spec.model import Spec
+from bayesdsl.spec.parse import SpecLike, as_spec
+from bayesdsl.tables.sources import Table, TableLike, open_table
+from bayesdsl.testing.case import Case, Suspended, cases, cases_from_rows, quietly
+from bayesdsl.testing.expectations import Claim
+from bayesdsl.testing.laws import LAWS, Law
+from bayesdsl.testing.strategies import Overrides
+
+Example = TypeVar("Example")
+
+EXAMPLES = 25
+# A row costs far less to try than a whole table.
+_ROWS_PER_EXAMPLE = 8
+_SAMPLE_ROWS = 2_000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one law or expectation came out. `detail` has the counterexample, or the reason for a skip."""
+
+    kind: Literal["law", "expectation"]
+    name: str
+    claim: str
+    status: Literal["passed", "failed", "skipped"]
+    detail: str = ""
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def verify(
+    law: Law,
+    spec: SpecLike | st.SearchStrategy[Spec],
+    *,
+    overrides: Overrides | None = None,
+    examples: int = EXAMPLES,
+    seed: int = 0,
+) -> None:
+    """Try one law on generated tables, for use in a test.
+
+    Raises AssertionError with the smallest counterexample, or SkipTest if the spec suspends the law.
+    """
+    outcome = _law(law, [cases(spec, overrides=overrides)], examples, seed)
+    if outcome.status == "failed":
+        raise AssertionError(f"{outcome.name} is broken (seed {seed}): {outcome.detail}")
+    if outcome.status == "skipped":
+        raise unittest.SkipTest(outcome.detail)
+
+
+def check(
+    spec: SpecLike,
+    *,
+    data: TableLike = None,
+    model: Model | str | Any = None,
+    laws: Sequence[Law] = LAWS,
+    laws_only: bool = False,
+    examples: int = EXAMPLES,
+    seed: int = 0,
+) -> list[Outcome]:
+    """Try every law and every expectation of a spec. A pass is a search that found nothing, not a proof.
+
+    With `data`, laws also run on samples of it, and expectations on the model fitted to it. With
+    `model`, expectations run on that model. With neither they fail, unless `laws_only` is set.
+    """
+    return list(outcomes(as_spec(spec), data, model, laws, laws_only, examples, seed))
+
+
+def outcomes(
+    spec: Spec, data: TableLike, model: Any, laws: Sequence[Law], laws_only: bool, examples: int, seed: int
+) -> Iterator[Outcome]:
+    if data is not None and model is not None:
+        raise SpecError("give data or a model to check, not both")
+    sources = [cases(spec)]
+    if data is not None:
+        spec = spec_for(spec, data)
+        table = open_table(data, spec.data)
+        model = compile(spec).fit(table)
+        sources.append(_real_cases(spec, table, seed))
+    elif model is not None:
+        model = model if isinstance(model, Model) else load_model(model)
+        try:
+            refuse_unlike(spec, model.spec)
+        except SpecError as error:
+            reasons = (problem.message.partition(": ")[2] for problem in error.problems)
+            raise SpecError(
+                *(f"the model was not trained under this spec: {reason}" for reason in reasons)
+            ) from None
+    for done, law in enumerate(laws):
+        announce(f"Checking {law.__name__}", done / len(laws))
+        yield _law(law, sources, examples, seed)
+    for number, expectation in enumerate(spec.expectations, 1):
+        status, detail = "skipped", "only the laws were asked for"
+        if not laws_only:
+            status, detail = _expectation(expectation, model, examples, seed)
+        yield Outcome("expectation", f"expectation {number}", str(expectation), status, detail)  # type: ignore[arg-type]
+
+
+def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
+    """Cases from a sample of the table, typed as the reference needs them."""
+    sample = sample_of(spec, table, _SAMPLE_ROWS, seed)
+    plain = spec.to_dict(defaults=True) | {"data": {}, "expectations": []}
+    # Each feature gets a column of its own, because two may read one column in different ways.
+    target = spec.target + " " * (spec.target in spec.features)
+    columns = [sample.classes.series(target).gather(sample.truth)]
+    for name, values in sample.values.items():
+        options, reading = plain["features"][name], spec.features[name].reading()
+        options["column"] = name
+        if isinstance(reading, Flags) and isinstance(values, np.ndarray):
+            options["values"] = options["threshold"] = None
+            values = pl.Series(values == 1).set(pl.Series(values == NO_FLAG), None)
+        columns.append(pl.Series(name, values.numbers if isinstance(values, Measured) else values))
+    if sample.weight is not None:
+        plain["sample_weight"] = "weight of " + max((column.name for column in columns), key=len)
+        columns.append(pl.Series(plain["sample_weight"], sample.weight))
+    return cases_from_rows(as_spec(plain | {"target": target}), pl.DataFrame(columns))
+
+
+def _law(law: Law, sources: Sequence[st.SearchStrategy[Case]], examples: int, seed: int) -> Outcome:
+    claim = (inspect.getdoc(law) or "").partition("\n")[0].rstrip(".").replace("`", "")
+    reasons: list[str] = []
+    tried = 0
+
+    def attempt(case: Case) -> None:
+        nonlocal tried
+        try:
+            law(case)
+            tried += 1
+        except Suspended as reason:
+            reasons.append(str(reason))
+
+    for source in sources:
+        if failure := _search(attempt, source, examples, seed):
+            case, error = failure
+            fault = str(error) if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
+            return Outcome("law", law.__name__, claim, "failed", f"{fault}\n{case!r}".rstrip())
+    if not tried:
+        return Outcome("law", law.__name__, claim, "skipped", reasons[0])
+    return Outcome("law", law.__name__, claim, "passed", counted(tried, "table"))
+
+
+def _expectation(expectation: Expectation, model: Model | None, examples: int, seed: int) -> tuple[str, str]:
+    if model is None:
+        return (
+            "failed",
+            "not tested: it needs a trained model; pass --data or --model, or --laws-only to skip it",
+        )
+    try:
+        with quietly(), listening(None):
+            claim = Claim(model, expectation)
+            if failure := _search(claim.verify, claim.examples(), examples * _ROWS_PER_EXAMPLE, seed):
+                raise failure[1]
+            for rows in filter(claim.is_broken_by, claim.suspects()):
+                claim.verify(claim.simplified(rows))
+    except (AssertionError, BayesDSLError) as error:
+        return "failed", str(error)
+    return "passed", ""
+
+
+def _search(
+    attempt: Callable[[Example], None], source: st.SearchStrategy[Example], examples: int, seed: int
+) -> tuple[Example, Exception] | None:
+    """The smallest example for which `attempt` raises, and what it raises."""
+    if examples < 1:
+        raise SpecError(f"the number of examples must be at least 1, not {examples}")
+    failures: list[tuple[Example, Exception]] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=examples,
+        deadline=None,
+        database=None,
+        derandomize=False,
+        report_multiple_bugs=False,
+        verbosity=hypothesis.Verbosity.quiet,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+    )
+    @hypothesis.given(source)
+    def search(example: Example) -> None:
+        try:
+            attempt(example)
+        except hypothesis.errors.UnsatisfiedAssumption:
+            raise
+        except Exception as error:
+            failures.append((example, error))
+            raise
+
+    try:
+        with quietly(), listening(None):
+            search()
+    except hypothesis.errors.Unsatisfiable:
+        raise SpecError(
+            "no table could be generated for this spec; narrow its columns with overrides"
+        ) from None
+    except Exception:
+        if not failures:
+            raise
+        # Hypothesis runs the smallest example last.
+        return failures[-1]
+    return None

@@ -1,0 +1,326 @@
+"""The laws that every model obeys. Each takes a Case and raises AssertionError if it is broken."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from bayesdsl import limits
+from bayesdsl.errors import DataError
+from bayesdsl.model import Model, load_model
+from bayesdsl.spec.parse import as_spec
+from bayesdsl.testing.case import Case, assert_close
+from bayesdsl.testing.cells import Cells
+from bayesdsl.testing.reference import Exact
+
+Law = Callable[[Case], None]
+
+_SUM = 1e-12
+_WIDE = 60
+
+
+def posteriors_are_normalised(case: Case) -> None:
+    """Posteriors are finite, within [0, 1] and sum to 1."""
+    linear, logs = case.model.predict_proba(case.query), case.model.predict_log_proba(case.query)
+    assert len(linear) == len(case.query), f"{len(linear)} results for {len(case.query)} rows"
+    for at, (row, log_row, exact) in enumerate(zip(linear.rows(), logs.rows(), case.exact, strict=True)):
+        if exact.posterior is None:
+            assert {*row, *log_row} == {None}, f"row {at} is impossible under every class, but has {row}"
+            continue
+        assert all(p is not None and 0 <= p <= 1 for p in row), f"row {at} has the posteriors {row}"
+        assert abs(math.fsum(row) - 1) <= _SUM, f"the posteriors of row {at} sum to {math.fsum(row)}"
+        assert all(abs(math.exp(log) - p) <= _SUM for log, p in zip(log_row, row, strict=True)), (
+            f"row {at} has the posteriors {row} but their logarithms are {log_row}"
+        )
+
+
+def likelihoods_are_normalised(case: Case) -> None:
+    """The priors, and each learned table of likelihoods, sum to 1."""
+    assert abs((total := math.fsum(case.model.parameters()["prior"])) - 1) <= _SUM, (
+        f"the priors sum to {total}"
+    )
+    for name in case.spec.features:
+        if "probability" in (learned := case.model.parameters(name)).columns:
+            for label, total in learned.group_by("class").agg(pl.col("probability").sum()).iter_rows():
+                assert abs(total - 1) <= 1e-9, f"the likelihoods of {name!r} under {label!r} sum to {total}"
+
+
+def log_space_matches_linear_space(case: Case) -> None:
+    """Log-space results agree with the exact linear-space reference."""
+    _assert_exact(case.model, case.query, case.exact)
+
+
+def wide_tables_do_not_underflow(case: Case) -> None:
+    """They still agree with the features repeated until a product of floats would underflow."""
+    plain = case.spec.to_dict(defaults=True) | {"expectations": []}
+    copies, evidence = max(2, _WIDE // len(plain["features"])), 40
+    if any(feature.weight * evidence > limits.FEATURE_WEIGHT for feature in case.spec.features.values()):
+        case.skip("a feature's weight is too near its limit to be multiplied")
+    plain["features"] = {
+        f"{copy} {name}": options | {"weight": options["weight"] * evidence}
+        for copy in range(copies)
+        for name, options in plain["features"].items()
+    }
+    exact = [case.reference.answer(row, copies * evidence) for row in case.query.to_dicts()]
+    _assert_exact(case.fit(case.train, plain), case.query, exact)
+
+
+def _assert_exact(model: Model, query: pl.DataFrame, exact: list[Exact]) -> None:
+    joint, errors = model.predict_joint_log_proba(query).rows(), [row.error for row in exact]
+    assert_close(joint, [row.joint for row in exact], errors, model.classes, "the joint log P")
+    expected = [row.posterior or [None] * len(model.classes) for row in exact]
+    assert_close(
+        model.predict_proba(query).rows(), expected, [row.tolerance() for row in exact], model.classes, "P"
+    )
+
+
+def predict_is_the_best_class(case: Case) -> None:
+    """`predict` gives the most probable class, or with costs the least costly, and the first on a tie."""
+    classes, costs = case.model.classes, case.reference.costs
+    assert classes == sorted(classes), f"the classes {classes} are not sorted"
+    posteriors = case.model.predict_proba(case.query).rows()
+    for at, (chosen, row) in enumerate(zip(case.model.predict(case.query), posteriors, strict=True)):
+        if row[0] is None or case.spec.costs is None:
+            best = None if row[0] is None else classes[row.index(max(row))]
+            assert chosen == best, f"row {at} has the posteriors {row}, but {chosen!r} is predicted"
+            continue
+        expected = [
+            math.fsum(p * cost[choice] for p, cost in zip(row, costs, strict=True))
+            for choice in range(len(row))
+        ]
+        own, margin = (
+            expected[classes.index(chosen)],
+            1e-10 * max(abs(cost) for line in costs for cost in line),
+        )
+        earlier_tie = own != 0 and own in expected[: classes.index(chosen)]
+        assert own <= min(expected) + margin and not earlier_tie, (
+            f"row {at} has the expected costs {expected}, but {chosen!r} is predicted"
+        )
+
+
+def row_order_does_not_matter(case: Case) -> None:
+    """The order of the training rows does not matter."""
+    order = case.random().sample(range(len(case.train)), len(case.train))
+    case.assert_same(case.fit(case.train[order]).predict_proba(case.query), "shuffling the rows")
+
+
+def column_order_does_not_matter(case: Case) -> None:
+    """The order of the columns and of the features does not matter."""
+    plain = case.spec.to_dict()
+    plain["features"] = dict(reversed(plain["features"].items()))
+    train, query = (pl.DataFrame(table.get_columns()[::-1]) for table in (case.train, case.query))
+    case.assert_same(case.fit(train, plain).predict_proba(query), "reversing the columns")
+
+
+def label_names_do_not_matter(case: Case) -> None:
+    """The names of the labels do not matter."""
+    classes, plain = case.model.classes, case.spec.to_dict(defaults=True)
+    cells, boolean = Cells(plain), isinstance(classes[0], bool)
+    names = {cells.label(label, boolean): f"class {len(classes) - at:05}" for at, label in enumerate(classes)}
+
+    def renamed(labels: Mapping[str, Any]) -> dict[str, Any]:
+        return {names.get(cells.label(label, boolean), f"absent {label}"): v for label, v in labels.items()}
+
+    plain |= {"aliases": {}, "target_type": None, "expectations": []}
+    plain["classes"] = plain["classes"] and list(names.values())
+    plain["prior"] = renamed(plain["prior"]) if isinstance(plain["prior"], dict) else plain["prior"]
+    plain["costs"] = None
+    labels = [
+        cells.level(cell) and names.get(cells.label(cell, boolean), "no rows")
+        for cell in case.train[case.spec.target]
+    ]
+    if plain["classes"] and "no rows" in labels:
+        labels = [None if label == "no rows" else label for label in labels]
+    found = case.fit(_with(case.train, case.spec.target, labels, pl.String), plain).predict_proba(case.query)
+    back = [found[new].alias(str(old)) for old, new in zip(classes, names.values(), strict=True)]
+    case.assert_same(pl.DataFrame(back), "renaming the labels")
+
+
+def units_do_not_matter(case: Case) -> None:
+    """The units of a gaussian column do not matter."""
+    features, cells = case.spec.features.values(), Cells(case.spec.to_dict(defaults=True))
+    others = {f.column for f in features if f.distribution != "gaussian"} | {case.spec.sample_weight}
+    if not (columns := sorted({f.column for f in features} - others)):
+        case.skip("no column is read by gaussian features alone")
+    scale, shift = case.random().choice([(2.54, 0), (1.8, 32), (-1000, 1), (1e-6, 0)])
+    tables = [case.train, case.query]
+    for column in columns:
+        numbers = [[cells.number(cell) for cell in table[column]] for table in tables]
+        changed = [[None if x is None else x * scale + shift for x in values] for values in numbers]
+        pairs = [
+            pair
+            for side in zip(numbers, changed, strict=True)
+            for pair in zip(*side, strict=True)
+            if pair[0] is not None
+        ]
+        # Leave a column alone if the new units would pass a limit, hit a marker or round values together.
+        sound = all(
+            abs(new) <= 1e100 and cells.number(new) is not None and not 0 < abs(old) < 1e-100
+            for old, new in pairs
+        )  # type: ignore[arg-type]
+        if sound and len({old for old, _ in pairs}) == len({new for _, new in pairs}):
+            tables = [
+                _with(table, column, values, pl.Float64)
+                for table, values in zip(tables, changed, strict=True)
+            ]
+    other = replace(case, train=tables[0], query=tables[1])
+    allowed = [
+        [2 * (one + two) for one, two in zip(before.tolerance(), after.tolerance(), strict=True)]
+        for before, after in zip(case.exact, other.exact, strict=True)
+    ]
+    found, own = other.model.predict_proba(other.query).rows(), case.model.predict_proba(case.query).rows()
+    assert_close(found, own, allowed, case.model.classes, f"with x as {scale:g}x + {shift:g}, P")
+
+
+def missing_equals_left_out(case: Case) -> None:
+    """A missing cell scores as if the feature were left out."""
+    features = case.spec.features
+    columns = sorted(
+        {f.column for f in features.values()} - {f.column for f in features.values() if f.missing != "skip"}
+    )
+    if not columns:
+        case.skip("every column has 'missing: error' or 'missing: level'")
+    column, plain = case.random().choice(columns), case.spec.to_dict() | {"expectations": []}
+    others = {name: options for name, options in plain["features"].items() if features[name].column != column}
+    # A spec needs a feature, and one of weight 0 is as good as none.
+    plain["features"] = others or {
+        name: options | {"weight": 0} for name, options in plain["features"].items()
+    }
+    blanked = _with(case.query, column, [None] * len(case.query), case.query[column].dtype)
+    fewer = replace(case, spec=as_spec(plain))
+    fewer.assert_same(case.model.predict_proba(blanked), f"blanking {column!r} instead of leaving it out")
+
+
+def weights_equal_copies(case: Case) -> None:
+    """A row weight of k equals k copies of the row."""
+    random, name = case.random(), case.spec.sample_weight
+    copies = [random.randint(1, 3) for _ in range(len(case.train))]
+    copied = replace(case, train=case.train[[at for at, k in enumerate(copies) for _ in range(k)]])
+    weights = (
+        copies if name is None else [k * weight for k, weight in zip(copies, case.train[name], strict=True)]
+    )
+    column = "weight " + "".join(max(case.train.columns, key=len))
+    weighted = pl.DataFrame([*case.train, pl.Series(column, weights, pl.Float64)])
+    plain = case.spec.to_dict() | {"sample_weight": column}
+    if any(Cells(case.spec.to_dict(defaults=True)).number(weight) is None for weight in weights):
+        return  # One of the weights is a declared marker of missing values.
+    copied.assert_same(
+        case.fit(weighted, plain).predict_proba(case.query), f"weighting rows by {copies} instead of copying"
+    )
+
+
+def merged_shards_equal_one_fit(case: Case) -> None:
+    """Shards, merged or added by `update`, equal one fit."""
+    random = case.random()
+    shard = [(at + case.seed) % 3 if case.seed < 3 else random.randrange(3) for at in range(len(case.train))]
+    models, leftovers = [], []
+    for part in (case.train.filter(pl.Series(shard) == number) for number in range(3)):
+        try:
+            models.append((part, case.fit(part)))
+        except DataError:
+            # It has no labelled row, or only classes of prior 0, and cannot be a model alone.
+            leftovers.append(part)
+    merged = reduce(Model.update, leftovers, reduce(Model.merge, [model for _, model in models]))
+    grown = reduce(Model.update, [*(part for part, _ in models[1:]), *leftovers], models[0][1])
+    for model, change in ((merged, "merging"), (grown, "updating with")):
+        found = model.predict_proba(case.query)
+        if leftovers or model is grown:
+            found = _respelled(found, case)
+        case.assert_same(found, f"{change} the shards {shard}")
+
+
+def _respelled(posteriors: pl.DataFrame, case: Case) -> pl.DataFrame:
+    """`update` keeps the first spelling of a class, where one fit takes the commonest."""
+    fold = Cells(case.spec.to_dict(defaults=True)).fold
+    columns = {fold(column.name): column for column in posteriors}
+    labels = [str(label) for label in case.model.classes]
+    same = sorted(columns) == sorted(map(fold, labels))
+    return pl.DataFrame([columns[fold(label)].alias(label) for label in labels]) if same else posteriors
+
+
+def batches_do_not_matter(case: Case) -> None:
+    """A row scores the same alone, in a batch and in a lazy frame."""
+    alone = [case.model.predict_proba(case.query[[at]]) for at in range(len(case.query))]
+    case.assert_same(pl.concat(alone), "scoring each row alone")
+    case.assert_same(case.model.predict_proba(case.query.lazy()), "scoring lazily")
+
+
+def saving_changes_nothing(case: Case) -> None:
+    """Saving and loading change nothing, in full or compact form."""
+    with tempfile.TemporaryDirectory() as folder:
+        for compact in (False, True):
+            case.model.save(path := Path(folder, "model.bayes"), compact=compact)
+            loaded = load_model(path)
+            assert (loaded.spec, loaded.classes) == (case.spec, case.model.classes), (
+                "the spec or the classes changed"
+            )
+            case.assert_same(loaded.predict_proba(case.query), f"saving with compact={compact}")
+
+
+def predicting_changes_nothing(case: Case) -> None:
+    """Predicting changes neither the model nor the table."""
+
+    def state() -> list[pl.DataFrame]:
+        return [
+            pl.DataFrame(case.query.to_dict(as_series=False), case.query.schema),
+            *map(case.model.parameters, [None, *case.spec.features]),
+        ]
+
+    before, first = state(), case.model.predict_proba(case.query)
+    case.model.predict(case.query.reverse())
+    assert case.model.predict_proba(case.query).equals(first), "a second prediction differs from the first"
+    assert all(map(pl.DataFrame.equals, before, state())), "predicting changed the parameters or the table"
+
+
+def contributions_add_up(case: Case) -> None:
+    """The contributions in `explain` add up to the joint log-probability, by feature and by word."""
+    joint, errors = (
+        case.model.predict_joint_log_proba(case.query).rows(),
+        [[2 * e for e in row.error] for row in case.exact],
+    )
+    for words in (False, True):
+        sums = [dict.fromkeys(case.model.classes, 0.0) for _ in joint]
+        for row, label, amount in (
+            case.model.explain(case.query, words=words).select("row", "class", "contribution").rows()
+        ):
+            sums[row][label] += amount
+        assert_close(
+            [list(row.values()) for row in sums],
+            joint,
+            errors,
+            case.model.classes,
+            "the sum of contributions to log P",
+        )
+
+
+def _with(table: pl.DataFrame, name: str, values: list[Any], dtype: Any) -> pl.DataFrame:
+    return pl.DataFrame(
+        [pl.Series(name, values, dtype) if column.name == name else column for column in table]
+    )
+
+
+LAWS: tuple[Law, ...] = (
+    posteriors_are_normalised,
+    likelihoods_are_normalised,
+    log_space_matches_linear_space,
+    wide_tables_do_not_underflow,
+    predict_is_the_best_class,
+    row_order_does_not_matter,
+    column_order_does_not_matter,
+    label_names_do_not_matter,
+    units_do_not_matter,
+    missing_equals_left_out,
+    weights_equal_copies,
+    merged_shards_equal_one_fit,
+    batches_do_not_matter,
+    saving_changes_nothing,
+    predicting_changes_nothing,
+    contributions_add_up,
+)
