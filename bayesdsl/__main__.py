@@ -1,0 +1,3 @@
+from bayesdsl.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""The `bayesdsl` program and its list of commands."""
+
+import io
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from bayesdsl.cli import judging, modelling, predicting, specifying
+from bayesdsl.cli.running import as_command
+from bayesdsl.version import __version__
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+for _command in (
+    *(specifying.init, specifying.validate, specifying.tune),
+    *(modelling.fit, modelling.merge, modelling.show),
+    *(predicting.predict, predicting.explain, predicting.export),
+    *(judging.evaluate, judging.diagnose, judging.report, judging.check),
+    specifying.schema,
+):
+    app.command()(as_command(_command))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"bayesdsl {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Declare a Naive Bayes model in YAML, train it on a table, and test it.
+
+    \b
+    Example:
+      bayesdsl init customers.csv --target churned -o churn.yaml
+      bayesdsl fit churn.yaml customers.csv -o churn.bayes
+      bayesdsl predict churn.bayes new.csv
+    """
+
+
+def main() -> None:
+    """The console script."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected output becomes specs, SQL and JSON, which are UTF-8 whatever the locale.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
+    # Unwinding lets every half-written file be removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    app(prog_name="bayesdsl")

@@ -1,0 +1,113 @@
+"""Commands that make and show models."""
+
+from typing import Annotated
+
+import typer
+
+import bayesdsl
+from bayesdsl.cli.running import AsJson, ClusterAddress, ModelPath, Settings, progress_bar, tell
+
+Compact = Annotated[bool, typer.Option("--compact", help="Drop pruned words. The model cannot then grow.")]
+
+
+def fit(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="SPEC DATA...", help="A spec, then files or globs; - is stdin.")
+    ],
+    settings: Settings,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="MODEL", help="Where to store the model.")
+    ] = None,
+    update: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="Add the rows to this model, in place unless -o is given. SPEC is optional."
+        ),
+    ] = None,
+    compact: Compact = False,
+    cluster: ClusterAddress = None,
+) -> None:
+    """Train a model and store it.
+
+    \b
+    Example:
+      bayesdsl fit churn.yaml customers.csv -o churn.bayes
+      bayesdsl fit churn.yaml 'parts/*.parquet' --cluster local -o churn.bayes
+      bayesdsl fit december.csv --update churn.bayes
+    """
+    from bayesdsl.compiler import grow
+    from bayesdsl.insight.overview import headline
+    from bayesdsl.tables.writing import refuse_overwriting
+
+    has_spec = update is None or paths[0].lower().endswith((".yaml", ".yml"))
+    if not (data := paths[has_spec:]):
+        raise typer.BadParameter("give a spec and at least one data file", param_hint="SPEC DATA...")
+    if (destination := output or update) is None:
+        raise typer.BadParameter("say where to store the model", param_hint="-o MODEL")
+    refuse_overwriting(destination, paths)
+    files = bayesdsl.Files(*data, **settings)
+    with progress_bar():
+        if update is None:
+            model = bayesdsl.compile(paths[0]).fit(files, cluster=cluster)
+        elif has_spec:
+            model = grow(bayesdsl.load_model(update), bayesdsl.load_spec(paths[0]), files, cluster)
+        else:
+            model = bayesdsl.load_model(update).update(files, cluster=cluster)
+    model.save(destination, compact=compact)
+    tell(f"wrote {destination}: {headline(model._fitted)}")
+
+
+def merge(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL MODEL...", help="Models of different rows.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL", help="Where to store the model.")],
+    compact: Compact = False,
+) -> None:
+    """Merge models into the one that all their rows would give.
+
+    \b
+    Example:
+      bayesdsl merge north.bayes south.bayes -o all.bayes
+    """
+    from bayesdsl.insight.overview import headline
+    from bayesdsl.tables.sources import expanded
+    from bayesdsl.tables.writing import refuse_overwriting
+
+    if len(paths := expanded(models)) < 2:
+        raise typer.BadParameter("give at least two models", param_hint="MODEL MODEL...")
+    refuse_overwriting(output, paths)
+    merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths))
+    merged.save(output, compact=compact)
+    tell(f"wrote {output}: {headline(merged._fitted)}")
+
+
+def show(
+    model: ModelPath,
+    feature: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Print this feature's parameters as CSV.")
+    ] = None,
+    spec: Annotated[bool, typer.Option("--spec", help="Print the model's spec.")] = False,
+    top: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Telling levels and words for each class.")
+    ] = 5,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a model learned, most important feature first.
+
+    \b
+    Example:
+      bayesdsl show churn.bayes
+    """
+    from bayesdsl.cli import rendering
+    from bayesdsl.insight.overview import headline, overview
+
+    loaded = bayesdsl.load_model(model)
+    if spec:
+        print(loaded.spec.to_yaml(), end="")
+    elif feature is not None and as_json:
+        rendering.as_json(loaded.parameters(feature).to_dicts())
+    elif feature is not None:
+        rendering.as_csv([loaded.parameters(feature)])
+    elif as_json:
+        rendering.as_json(overview(loaded._fitted, top))
+    else:
+        rendering.model(headline(loaded._fitted), overview(loaded._fitted, top))

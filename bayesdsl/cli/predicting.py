@@ -1,0 +1,133 @@
+"""Commands that put a stored model to work."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+import bayesdsl
+from bayesdsl.atomic import replacing
+from bayesdsl.cli.running import (
+    AsJson,
+    ClusterAddress,
+    DataPaths,
+    ModelPath,
+    Prefix,
+    Settings,
+    progress_bar,
+    tell,
+)
+from bayesdsl.errors import DataError
+
+
+class Dialect(StrEnum):
+    duckdb = "duckdb"
+    postgres = "postgres"
+    sqlite = "sqlite"
+
+
+def predict(
+    model: ModelPath,
+    data: DataPaths,
+    settings: Settings,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv, .parquet, .ndjson or .xlsx file; with --cluster, a folder.",
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column. May be repeated.")
+    ] = None,
+    reasons: Annotated[int, typer.Option(min=0, metavar="K", help="Add each row's top K reasons.")] = 0,
+    prefix: Prefix = "",
+    escape_formulas: Annotated[
+        bool,
+        typer.Option("--escape-formulas", help="In CSV, put ' before text that a spreadsheet would run."),
+    ] = False,
+    cluster: ClusterAddress = None,
+) -> None:
+    """Predict each row's class and probabilities, by default as CSV on stdout.
+
+    \b
+    Example:
+      bayesdsl predict churn.bayes new.csv --keep customer_id -o scored.csv
+    """
+    from bayesdsl.cli.rendering import csv_stream
+    from bayesdsl.tables.writing import refuse_overwriting
+
+    output = None if output == "-" else output
+    if output is not None:
+        refuse_overwriting(output, [model])
+    elif cluster is not None:
+        raise typer.BadParameter("with --cluster, name a folder for the results", param_hint="-o OUT")
+    with csv_stream() as stdout, progress_bar():
+        bayesdsl.load_model(model).write_predictions(
+            bayesdsl.Files(*data, **settings),
+            stdout if output is None else output,
+            keep=keep or (),
+            prefix=prefix,
+            reasons=reasons,
+            escape_formulas=escape_formulas,
+            cluster=cluster,
+        )
+    if output is not None:
+        tell(f"wrote {output}")
+
+
+def explain(
+    model: ModelPath,
+    data: DataPaths,
+    settings: Settings,
+    row: Annotated[
+        list[int] | None,
+        typer.Option(min=0, metavar="N", help="A row, counting from 0. May be repeated. Default: 0."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pieces of evidence to draw.")] = 12,
+    as_json: AsJson = False,
+) -> None:
+    """Draw the evidence for a row's predicted class against the runner-up.
+
+    \b
+    Example:
+      bayesdsl explain churn.bayes new.csv --row 3
+    """
+    from bayesdsl.cli import rendering
+    from bayesdsl.insight.verdict import verdicts_of
+
+    found = verdicts_of(bayesdsl.load_model(model)._fitted, bayesdsl.Files(*data, **settings), row or [0])
+    if as_json:
+        rendering.as_json([verdict.to_dict() for verdict in found])
+    else:
+        rendering.verdicts(found, top)
+
+
+def export(
+    model: ModelPath,
+    dialect: Annotated[Dialect, typer.Option(case_sensitive=False, help="The database.")],
+    table: Annotated[str, typer.Option(metavar="NAME", help="The table or view to score.")],
+    schema: Annotated[str | None, typer.Option(metavar="NAME", help="The schema that holds it.")] = None,
+    prefix: Prefix = "",
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")
+    ] = None,
+) -> None:
+    """Print the model as one SQL query.
+
+    \b
+    Example:
+      bayesdsl export churn.bayes --dialect postgres --table customers
+    """
+    from bayesdsl.tables.writing import refuse_overwriting
+
+    sql = bayesdsl.load_model(model).to_sql(dialect=dialect.value, table=table, schema=schema, prefix=prefix)
+    if output is None:
+        print(sql)
+        return
+    refuse_overwriting(output, [model])
+    with replacing(output, DataError) as scratch:
+        scratch.write_text(sql + "\n", encoding="utf-8")
+    tell(f"wrote {output}")

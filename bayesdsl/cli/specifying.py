@@ -1,0 +1,119 @@
+"""Commands that write and check specs."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bayesdsl
+from bayesdsl.atomic import replacing
+from bayesdsl.cli.running import AsJson, DataPaths, Seed, Settings, SpecPath, progress_bar, tell
+from bayesdsl.errors import SpecError, counted, printable
+
+
+def init(
+    data: DataPaths,
+    target: Annotated[str, typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict.")],
+    settings: Settings,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="SPEC", help="Default: stdout.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite an existing spec.")] = False,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="Name the columns column_1, column_2, ...")
+    ] = False,
+) -> None:
+    """Write a first spec for a table, with a reason for each choice.
+
+    \b
+    Example:
+      bayesdsl init customers.csv --target churned -o churn.yaml
+    """
+    from bayesdsl.tables.writing import refuse_overwriting
+
+    if output is not None:
+        refuse_overwriting(output, data)
+        if Path(output).expanduser().is_file() and not force:
+            raise SpecError(f"{output} already exists; choose another name, or pass --force to overwrite it")
+    with progress_bar():
+        spec = bayesdsl.infer_spec(bayesdsl.Files(*data, **settings), target, header=not no_header)
+    _write(spec.to_yaml(), output)
+    if output is not None:
+        tell(f"wrote {output}: {counted(len(spec.features), 'feature')}")
+
+
+def validate(
+    spec: SpecPath,
+    settings: Settings,
+    data: Annotated[list[str] | None, typer.Argument(metavar="[DATA]...", help="A table to check.")] = None,
+) -> None:
+    """Report every fault in a spec, and every mismatch with a table.
+
+    \b
+    Example:
+      bayesdsl validate churn.yaml customers.csv
+    """
+    with progress_bar():
+        checked = bayesdsl.validate(spec, bayesdsl.Files(*data, **settings) if data else None)
+    fits = f", and {', '.join(data)} fits it" if data else ""
+    print(
+        printable(
+            f"{spec} is valid{fits}: {checked.target!r} from {counted(len(checked.features), 'feature')}"
+        )
+    )
+
+
+def tune(
+    spec: SpecPath,
+    data: DataPaths,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="TUNED", help="Where to write the tuned spec.")
+    ],
+    settings: Settings,
+    seed: Seed = 0,
+    max_rows: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Tune on a sample of this size.")
+    ] = 100_000,
+    as_json: AsJson = False,
+) -> None:
+    """Learn each feature's options and weight, and write them as a spec.
+
+    \b
+    Example:
+      bayesdsl tune churn.yaml customers.csv -o tuned.yaml
+    """
+    from bayesdsl.cli import rendering
+    from bayesdsl.tables.writing import refuse_overwriting
+
+    refuse_overwriting(output, [spec, *data])
+    with progress_bar():
+        tuning = bayesdsl.tune(spec, bayesdsl.Files(*data, **settings), seed=seed, max_rows=max_rows)
+    _write(tuning.spec.to_yaml(), output)
+    if as_json:
+        rendering.as_json(
+            {"improved": tuning.improved, "before": tuning.before.to_dict(), "after": tuning.after.to_dict()}
+        )
+    else:
+        rendering.tuning(tuning)
+    tell(f"wrote {output}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors.
+
+    \b
+    Example:
+      bayesdsl schema > bayesdsl.schema.json
+    """
+    from bayesdsl.spec.schema import schema as spec_schema
+
+    print(json.dumps(spec_schema(), indent=2, ensure_ascii=False))
+
+
+def _write(text: str, output: str | None) -> None:
+    if output is None:
+        print(text, end="")
+        return
+    with replacing(output, SpecError) as scratch:
+        scratch.write_text(text, encoding="utf-8")
