@@ -11,7 +11,7 @@ import polars as pl
 
 from bayesdsl.analysis.sampling import Sample
 from bayesdsl.core.arrays import Floats, Ints
-from bayesdsl.core.kernel import Kernel
+from bayesdsl.core.kernel import term_scores
 from bayesdsl.core.parallel import in_order
 from bayesdsl.core.readings import Text
 from bayesdsl.core.statistic import Rows, Statistic
@@ -54,7 +54,7 @@ class CrossFit:
             if at not in encoded or not isinstance(term, Tokens):
                 # Tuning never prunes, so the words keep their places while only the estimate changes.
                 encoded[at] = term.encode(values[at])
-            terms[:, rows] = Kernel(np.zeros(len(terms)), [(term, 1.0)]).score([encoded[at]], len(rows))
+            terms[:, rows] = term_scores(term, 1.0, encoded[at], len(rows), len(terms))
 
         folds = range(len(statistics))
         list(in_order(score, folds) if isinstance(feature.reading(), Text) else map(score, folds))

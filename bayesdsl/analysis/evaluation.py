@@ -188,7 +188,7 @@ def _on_test(fitted: Fitted, table: Table, observe: Observer) -> Evaluation:
         )
     for caution in _strangers(list(tally.strangers), [str(label) for label in fitted.classes.labels]):
         warn(caution)
-    return tally.evaluation(f"the rows of {table.name}")
+    return tally.evaluation("a test table")
 
 
 def _strangers(labels: list[str], classes: list[str]) -> Iterator[str]:

@@ -63,7 +63,7 @@ def sample_of(spec: Spec, table: Table, most_rows: int, seed: int) -> Sample:
     reader, random = reader_for(spec, table), np.random.default_rng(seed % (1 << 64))
     names = {name: str(at) for at, name in enumerate(spec.features)}
     texts = [names[name] for name, feature in spec.features.items() if isinstance(feature.reading(), Text)]
-    most_rows = min(most_rows, max(2_000, _CELLS // len(names)))
+    most_rows = min(most_rows, max(2_000, _CELLS // max(1, len(names))))
     held, bar, dates, textual, unlabelled = pl.DataFrame(), 1.0, set[str](), False, 0
     totals: dict[str, np.ndarray] = {}
     with reporting_misfits(spec, table):

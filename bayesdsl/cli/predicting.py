@@ -1,5 +1,6 @@
 """Commands that put a stored model to work."""
 
+import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -17,7 +18,7 @@ from bayesdsl.cli.running import (
     progress_bar,
     tell,
 )
-from bayesdsl.errors import DataError
+from bayesdsl.errors import DataError, printable
 
 
 class Dialect(StrEnum):
@@ -125,7 +126,7 @@ def export(
 
     sql = bayesdsl.load_model(model).to_sql(dialect=dialect.value, table=table, schema=schema, prefix=prefix)
     if output is None:
-        print(sql)
+        print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)
         return
     refuse_overwriting(output, [model])
     with replacing(output, DataError) as scratch:

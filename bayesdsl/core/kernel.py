@@ -136,6 +136,11 @@ def _normalise(joint: Floats, out: Floats, *, logarithmic: bool) -> None:
             np.divide(joint, joint.sum(axis=0), out=out)
 
 
+def term_scores(term: Term, weight: float, encoded: Any, rows: int, classes: int) -> Floats:
+    """One term's weighted log-likelihoods, by class and row."""
+    return Kernel(np.zeros(classes), [(term, weight)]).score([encoded], rows)
+
+
 def posterior_of(joint: Floats) -> Floats:
     """Normalise joint log-probabilities that were added up elsewhere."""
     _normalise(joint.copy(), posterior := np.empty_like(joint), logarithmic=False)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.core.arrays import Floats, Ints, tally
-from bayesdsl.core.kernel import Kernel
+from bayesdsl.core.kernel import term_scores
 from bayesdsl.core.plan import Factor
 from bayesdsl.core.readings import Text
 from bayesdsl.core.spelling import as_text, strings, tidy
@@ -21,11 +21,6 @@ from bayesdsl.tables.columns import Values, missing
 PRIOR = "(prior)"
 _STATUSES = ("seen", "missing", "unseen")
 _SEEN, _MISSING, _UNSEEN = range(3)
-
-
-def contributions(factor: Factor, encoded: Any, rows: int, classes: int) -> Floats:
-    """One factor's weighted log-likelihood, by class and row, from the kernel that predicts."""
-    return Kernel(np.zeros(classes), [(factor.term, factor.weight)]).score([encoded], rows)
 
 
 def shown(column: pl.Series, factor: Factor) -> pl.Series:
@@ -53,7 +48,7 @@ def explanation(fitted: Fitted, scored: Scored, words: bool) -> pl.DataFrame:
             )
         else:
             parts.append(
-                (factor.name, everyone, value, status, contributions(factor, encoded, size, classes).T)
+                (factor.name, everyone, value, status, term_scores(term, factor.weight, encoded, size, classes).T)
             )
     names, rows, texts, statuses, amounts = zip(*parts, strict=True)
     row = np.concatenate(rows)

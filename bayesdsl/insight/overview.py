@@ -26,7 +26,7 @@ def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict
     features = [
         row
         | {
-            "size": _size(factor_named(fitted, row["feature"]).term),
+            "size": size_of(factor_named(fitted, row["feature"]).term),
             "by_class": _marks(fitted, row["feature"], top),
         }
         for row in ranking(fitted)[:most_features].to_dicts()
@@ -41,7 +41,7 @@ def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict
     }
 
 
-def _size(term: Term) -> str:
+def size_of(term: Term) -> str:
     if isinstance(term, Tokens):
         return counted(len(term.vocabulary), "token")
     return counted(len(term.levels), "level") if isinstance(term, Lookup) and term.finder else ""

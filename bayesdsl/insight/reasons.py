@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.core.arrays import Floats, Ints
-from bayesdsl.core.kernel import decide
+from bayesdsl.core.kernel import decide, term_scores
 from bayesdsl.core.plan import Factor
 from bayesdsl.core.spelling import strings
 from bayesdsl.core.terms import Tokens
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.scoring import Scored
-from bayesdsl.insight.explanation import contributions, shown
+from bayesdsl.insight.explanation import shown
 from bayesdsl.tables.columns import Values, missing, subset
 
 # A piece of evidence for every row, and how to word it for some of the rows.
@@ -70,7 +70,7 @@ def _candidates(
         if isinstance(factor.term, Tokens):
             yield from _best_words(factor, factor.term, encoded, winner, runner_up, count)
         else:
-            terms = contributions(factor, encoded, len(rows), len(fitted.classes))
+            terms = term_scores(factor.term, factor.weight, encoded, len(rows), len(fitted.classes))
             column = scored.batch.columns[factor.input.column]
             yield terms[winner, rows] - terms[runner_up, rows], partial(_valued, factor, column, values)
 

@@ -120,7 +120,7 @@ def _worded(feature: str, value: str | None, status: str, text: bool) -> str:
     if status == "missing":
         return f"{feature} is missing"
     if feature == PRIOR and value is None:
-        return "how common each class is (prior)"
+        return "base rate (the prior)"
     value = str(value) if len(str(value)) <= 40 else f"{str(value)[:37]}..."
     return (f"{feature} has '{value}'" if text else f"{feature} = {value}") + " (unseen in training)" * (
         status == "unseen"

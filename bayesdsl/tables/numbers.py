@@ -59,13 +59,13 @@ def measured(values: pl.Series, notation: Notation, markers: tuple[str, ...]) ->
         result = Measured(whole + part / per_second, dates=dtype == pl.Datetime)
     else:
         result = _from_text(as_text(values), notation, markers)
-    if numeric := _numeric_markers(markers):
+    if numeric := numeric_markers(markers):
         return replace(result, numbers=np.where(np.isin(result.numbers, numeric), np.nan, result.numbers))
     return result
 
 
 @lru_cache(maxsize=64)
-def _numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
+def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
     return tuple(
         strings(m.strip().replace(",", ".") for m in markers).cast(pl.Float64, strict=False).drop_nulls()
     )

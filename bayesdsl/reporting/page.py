@@ -1,0 +1,150 @@
+"""The report: evaluation, features, mistakes and findings on one self-contained page."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.analysis.diagnosis import Finding, findings, sample_for, table_for
+from bayesdsl.analysis.evaluation import assess, spec_or_model
+from bayesdsl.analysis.metrics import Evaluation, Judged
+from bayesdsl.atomic import PathLike, replacing
+from bayesdsl.core.kernel import decide
+from bayesdsl.core.terms import Tokens
+from bayesdsl.engine.fitted import Fitted
+from bayesdsl.errors import DataError, printable
+from bayesdsl.extras import require
+from bayesdsl.insight.importance import ranking, telling
+from bayesdsl.insight.overview import size_of
+from bayesdsl.insight.verdict import percent, verdict_on
+from bayesdsl.model import Model
+from bayesdsl.progress import announce
+from bayesdsl.reporting import charts
+from bayesdsl.spec.parse import SpecLike
+from bayesdsl.tables.batch import Batch
+from bayesdsl.tables.columns import Reader
+from bayesdsl.tables.sources import Table, TableLike, as_files
+
+_MISTAKES, _FEATURES, _WORDS, _CLASSES = 6, 24, 8, 200
+
+
+@dataclass(frozen=True, eq=False)
+class Report:
+    """`charts` has the Altair charts confusion, calibration, roc and importance; `features` one for each feature."""
+
+    evaluation: Evaluation
+    findings: Sequence[Finding]
+    charts: Mapping[str, Any] = field(repr=False)
+    features: Mapping[str, Any] = field(repr=False)
+    _content: Mapping[str, Any] = field(repr=False)
+
+    @cached_property
+    def html(self) -> str:
+        """The whole page. It loads nothing from anywhere."""
+        jinja2 = require("jinja2", extra="report", purpose="A report")
+        environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_plain)
+        environment.filters |= {"svg": _svg, "percent": percent}
+        template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
+        return str(template.render(e=self.evaluation, findings=self.findings, charts=self.charts, feature_charts=self.features, **self._content))
+
+    def save(self, path: PathLike) -> None:
+        """Write the page, atomically."""
+        with replacing(path, DataError) as scratch:
+            scratch.write_text(self.html, encoding="utf-8")
+
+
+def report(
+    spec: SpecLike | Model,
+    table: TableLike,
+    *,
+    test: TableLike = None,
+    test_size: float | None = None,
+    folds: int | None = None,
+    seed: int = 0,
+) -> Report:
+    """Evaluate a spec or a model as `evaluate` does, and describe it. `save(path)` writes the page."""
+    for module in ("altair", "jinja2", "vl_convert"):
+        require(module, extra="report", purpose="A report")
+    subject, mistakes = spec_or_model(spec), _Mistakes()
+    opened = table_for(subject, table)
+    evaluation, fitted = assess(subject, opened, test, test_size, folds, seed, mistakes.observe)
+    sample, ranked = sample_for(fitted, opened, seed), ranking(fitted)
+    factors = {factor.name: factor for factor in fitted.plan.active}
+    announce("Drawing")
+    overall = {"confusion": charts.confusion(evaluation), "calibration": charts.calibration(evaluation)}
+    overall |= {"roc": charts.roc(evaluation)} if len(evaluation.roc) else {}
+    described = [row | {"size": size_of(factors[row["feature"]].term)} for row in ranked.to_dicts() if row["feature"] in factors]
+    drawn = {row["feature"]: charts.feature(fitted, factors[row["feature"]], sample) for row in described[:_FEATURES]}
+    content = {
+        "spec": fitted.spec,
+        "source": _source(table, opened),
+        "classes": len(fitted.classes),
+        "features": described,
+        "words": {name: _words(fitted, name) for name, factor in factors.items() if isinstance(factor.term, Tokens)},
+        "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted")).sort("rows", descending=True, maintain_order=True).head(10).to_dicts(),
+        "mistakes": mistakes.explained(Reader(opened.settings.missing, fitted.spec.case_sensitive)),
+    }
+    features = {name: chart for name, chart in drawn.items() if chart is not None}
+    return Report(evaluation, findings(fitted, sample, evaluation), overall | {"importance": charts.importance(ranked)}, features, content)
+
+
+def _source(table: TableLike, opened: Table) -> str:
+    """File names without their folders, which mean nothing to the page's readers."""
+    return ", ".join(re.split(r"[/\\]", part.name)[-1] for part in opened.parts[:3]) + ", ..." * (len(opened.parts) > 3) if as_files(table) else ""
+
+
+def _words(fitted: Fitted, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
+    groups = telling(fitted, name, _WORDS).partition_by("class")[:_CLASSES]
+    return [(str(group["class"][0]), group.to_dicts()) for group in groups]
+
+
+class _Mistakes:
+    """Keeps the rows whose true class the model thought least likely."""
+
+    def __init__(self) -> None:
+        self._worst: list[tuple[float, Batch, Fitted, str]] = []
+
+    def observe(self, batch: Batch, judged: Judged, models: Sequence[Fitted]) -> None:
+        choice, labels = decide(judged.posterior, models[0].costs), models[0].classes.labels
+        wrong = np.flatnonzero((choice != judged.truth) & (choice >= 0) & (judged.truth < len(labels)))
+        chance = judged.posterior[judged.truth[wrong], wrong] / (judged.posterior[choice[wrong], wrong] + 1e-300)
+        for at in np.argsort(chance, kind="stable")[:_MISTAKES]:
+            row = wrong[at]
+            self._worst.append((chance[at], batch.take(judged.position[[row]]), models[judged.fold[row]], str(labels[judged.truth[row]])))
+        self._worst = sorted(self._worst, key=lambda mistake: mistake[0])[:_MISTAKES]
+
+    def explained(self, reader: Reader) -> list[dict[str, Any]]:
+        shown = []
+        for _, batch, model, actual in self._worst:
+            # With 'unseen: error' a held-out row may be one that its fold's model refuses.
+            with suppress(DataError):
+                verdict = verdict_on(model, reader, batch, int(batch.rows[0]))
+                pieces = verdict.strongest(6)
+                longest = max([abs(amount) for _, amount in pieces if math.isfinite(amount)] + [1e-9])
+                texts = [batch.columns[f.input.column][0] for f in model.plan.active if isinstance(f.term, Tokens)]
+                text = " · ".join(" ".join(str(text).split()) for text in texts if text)
+                bars = [(words, amount, 50 * min(1, abs(amount) / longest)) for words, amount in pieces]
+                shown.append({"verdict": verdict, "actual": actual, "bars": bars, "text": text[:240] + "…" * (len(text) > 240)})
+        return shown
+
+
+def _plain(value: object) -> object:
+    """Control codes are spelled out. Escaping markup is left to the template."""
+    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
+
+
+def _svg(chart: Any) -> Any:
+    vl_convert = require("vl_convert", extra="report", purpose="A report")
+    markup = require("markupsafe", extra="report", purpose="A report").Markup
+    # Vega escapes the text that it draws. An SVG inside HTML needs no namespaces, and so names no address.
+    svg = vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])
+    return markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg, count=2))

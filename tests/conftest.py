@@ -1,0 +1,32 @@
+import pytest
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from bayesdsl.cli import app
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    """Work in an empty folder, and write text or bytes to a file there."""
+    monkeypatch.chdir(tmp_path)
+
+    def write(name, content):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return name
+
+    return write
+
+
+@pytest.fixture
+def cli(write):
+    """Run a command in that folder, and check its exit code."""
+
+    def run(*arguments, code=0, stdin=None):
+        result = CliRunner().invoke(app, [str(part) for part in arguments], input=stdin, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return run

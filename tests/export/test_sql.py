@@ -1,0 +1,186 @@
+import contextlib
+import datetime
+import os
+import sqlite3
+import uuid
+
+import duckdb
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import HealthCheck, assume, given, settings
+from support import SMS, TITANIC_SPEC, data_file, fitted
+
+import bayesdsl
+from bayesdsl.testing import cases, specs
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+
+TYPES = {pl.Float64: "DOUBLE PRECISION", pl.Int64: "BIGINT", pl.Boolean: "BOOLEAN", pl.Date: "DATE", pl.Datetime: "TIMESTAMP"}
+
+
+def name(text):
+    return '"' + text.replace('"', '""') + '"'
+
+
+class Database:
+    def __init__(self, dialect, connection):
+        self.dialect, self.connection = dialect, connection
+
+    def load(self, table, frame):
+        frame = pl.DataFrame([pl.Series("position", range(len(frame))), *frame])
+        columns = ", ".join(f"{name(c.name)} {TYPES.get(c.dtype.base_type(), 'TEXT')}" for c in frame)
+        self.connection.execute(f"DROP TABLE IF EXISTS {name(table)}")
+        self.connection.execute(f"CREATE TEMPORARY TABLE {name(table)} ({columns})")
+        marks = ", ".join(["%s" if self.dialect == "postgres" else "?"] * frame.width)
+        rows = frame.rows()
+        if self.dialect == "sqlite":
+            rows = [[str(v) if isinstance(v, datetime.date) else v for v in row] for row in rows]
+        cursor = self.connection if self.dialect == "duckdb" else self.connection.cursor()
+        cursor.executemany(f"INSERT INTO {name(table)} VALUES ({marks})", rows)
+
+    def score(self, model, frame, table="new rows", **options):
+        """The names of the query's columns, its predictions and its posteriors."""
+        sql = model.to_sql(dialect=self.dialect, table=table, **options)
+        self.load(table, frame)
+        cursor = self.connection.execute(sql)
+        rows = [row[frame.width + 1 :] for row in sorted(cursor.fetchall(), key=lambda row: row[0])]
+        return [column[0] for column in cursor.description], [row[0] for row in rows], [row[1:] for row in rows]
+
+    def assert_agrees(self, model, frame, **options):
+        _, predictions, posteriors = self.score(model, frame, **options)
+        expected = model.predict_proba(frame).to_numpy()
+        np.testing.assert_allclose(np.array(posteriors, float), expected, rtol=0, atol=1e-9)
+        assert predictions == model.predict(frame).to_list()
+
+
+@pytest.fixture(params=["duckdb", "sqlite", "postgres"])
+def database(request):
+    if request.param == "postgres":
+        if not (address := os.environ.get("BAYESDSL_POSTGRES")):
+            pytest.skip("set BAYESDSL_POSTGRES to a connection string to run this on PostgreSQL")
+        connection = pytest.importorskip("psycopg").connect(address, autocommit=True)
+    else:
+        connection = duckdb.connect() if request.param == "duckdb" else sqlite3.connect(":memory:")
+    with contextlib.closing(connection):
+        yield Database(request.param, connection)
+
+
+def test_titanic_agrees_with_predict_proba(database):
+    features = TITANIC_SPEC["features"] | {"Fare": "binned", "SibSp": "poisson", "Ticket": "categorical"}
+    if database.dialect == "sqlite":
+        del features["Name"]
+    model = fitted(features, data_file("titanic/train.csv"), target="Survived")
+    database.assert_agrees(model, pl.read_csv(data_file("titanic/test.csv")))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"pattern": r"\b\w\w+\b", "ngrams": [1, 2], "min_count": 2, "binary": True, "normalize": "l2"}]
+)
+def test_sms_spam_agrees_with_predict_proba(database, options):
+    frame = pl.read_csv(data_file("sms_spam/SMSSpamCollection"), **SMS)
+    model = fitted({"text": {"distribution": "multinomial-text", **options}}, frame[::2], target="label")
+    if database.dialect == "sqlite":
+        with pytest.raises(bayesdsl.SpecError, match="multinomial-text feature 'text'"):
+            model.to_sql(dialect="sqlite", table="t")
+    else:
+        database.assert_agrees(model, frame[1::2])
+
+
+@settings(max_examples=int(os.environ.get("BAYESDSL_EXAMPLES", 60)), suppress_health_check=list(HealthCheck))
+@given(case=cases(specs()))
+def test_generated_models_agree_within_rounding(database, case):
+    query = case.query
+    if database.dialect == "sqlite":
+        # It matches the spellings that training saw.
+        assume(all(f.distribution != "multinomial-text" for f in case.spec.features.values()))
+        seen = {factor.input.column: getattr(factor.term, "finder", None) for factor in case.model._fitted.plan.factors}
+        for column in query:
+            known = set(getattr(seen[column.name], "seen", ()))
+            assume(all(str(cell).isascii() or cell in known or not known for cell in column))
+    try:
+        _, predictions, posteriors = database.score(case.model, query)
+    except bayesdsl.SpecError as refusal:
+        assert "'pattern'" in str(refusal) or "'case_sensitive'" in str(refusal)
+        return
+    case.assert_same(pl.DataFrame(posteriors, dict.fromkeys(map(str, case.model.classes), pl.Float64), orient="row"), "SQL")
+    for found, own, exact in zip(predictions, case.model.predict(query), case.exact, strict=True):
+        assert found == own or max(exact.tolerance()) > 1e-10
+
+
+def test_quotes_backslashes_and_comment_marks_stay_text(database):
+    nasty = ["it's", 'say "hi"', "back\\slash\\", "a -- b", "x'); DROP TABLE t; --", "line\nbreak", "$1 /* */"]
+    column, levels = "c\"'\\ --", [*nasty, *(f"{text}{n}" for n in range(6) for text in nasty)]
+    for size in (len(nasty), len(levels)):
+        frame = pl.DataFrame({column: levels[:size] * 2, "y\n--": (nasty * 14)[: 2 * size]})
+        model = fitted({column: "categorical"}, frame, target="y\n--")
+        database.assert_agrees(model, frame.select(column), table="t'\"; --")
+
+
+def test_the_result_has_the_tables_columns_and_then_the_appended_ones(database):
+    frame = pl.DataFrame({"x": [1.0, 2.0, 8.0, 9.0], "prediction": [0, 0, 1, 1], "y": [False, False, True, True]})
+    names, predictions, _ = database.score(fitted({"x": "gaussian"}, frame), frame, prefix="nb_")
+    assert names == ["position", "x", "prediction", "y", "nb_prediction", "nb_p_False", "nb_p_True"]
+    assert predictions == [False, False, True, True]
+
+
+def test_far_rows_neither_underflow_nor_overflow(database):
+    model = fitted({"x": "gaussian"}, {"x": [0.0, 1e-60, 5e-60, 9e-60], "y": list("AABB")})
+    database.assert_agrees(model, pl.DataFrame({"x": [1e100, -1e100, 5e-61, 5e-324, 1e-58, None]}))
+
+
+def test_ties_costs_and_impossible_rows_follow_the_rules(database):
+    exact = {"distribution": "categorical", "smoothing": 0}
+    train = {"c": ["a", "b", "t", "t"], "d": ["p", "q", "t", "t"], "y": list("ABAB")}
+    query = pl.DataFrame({"c": ["a", "t", " B ", "new", None], "d": ["q", "t", "Q", "new", None]})
+    assert database.score(fitted({"c": exact, "d": exact}, train), query)[1] == [None, "A", "B", "A", "A"]
+    costly = fitted({"c": exact, "d": exact}, train, costs={"B": {"A": 3}})
+    assert database.score(costly, query)[1] == [None, "B", "B", "B", "B"]
+
+
+def test_timestamps_and_numbers_as_text_are_read(database):
+    when = [datetime.datetime(2024, 1, day, 12, 30, 15) for day in (1, 9, 12, 20)]
+    frame = pl.DataFrame({"when": when, "n": ["1.5", " 2 ", "NA", "4e0"], "y": list("AABB")})
+    database.assert_agrees(fitted({"when": "gaussian", "n": "gaussian"}, frame), frame)
+
+
+@pytest.mark.parametrize(
+    ("feature", "cell"),
+    [
+        ("gaussian", "abc"),
+        ("bernoulli", "maybe"),
+        ("poisson", "1.5"),
+        ({"distribution": "categorical", "unseen": "error"}, "7"),
+        ({"distribution": "categorical", "missing": "error"}, None),
+    ],
+)
+def test_a_value_that_python_refuses_stops_the_query(database, feature, cell):
+    model = fitted({"x": feature}, {"x": ["0", "1"], "y": ["A", "B"]})
+    with pytest.raises(Exception, match="cannot take the value"):
+        database.score(model, pl.DataFrame({"x": ["1", cell]}))
+
+
+def test_many_classes_and_features_fit_in_one_query(database):
+    random = np.random.default_rng(0)
+    wide = pl.DataFrame({f"x{n}": random.normal(size=40) for n in range(120)} | {"y": [0, 1] * 20})
+    database.assert_agrees(fitted(dict.fromkeys(wide.columns[:-1], "gaussian"), wide), wide.head(3))
+    many = pl.DataFrame({"x": random.normal(size=450), "y": list(range(150)) * 3})
+    database.assert_agrees(fitted({"x": "gaussian"}, many), many.head(3))
+
+
+def test_a_large_vocabulary_is_a_joined_table():
+    words = [uuid.UUID(int=n).hex for n in range(500)]
+    sql = fitted({"t": "multinomial-text"}, {"t": words, "y": [0, 1] * 250}).to_sql(dialect="postgres", table="t")
+    assert sql.count("WHEN") < 30
+    assert "JOIN" in sql
+
+
+def test_a_pattern_that_might_match_differently_is_refused_by_name():
+    model = fitted({"t": {"distribution": "multinomial-text", "pattern": "a|ab"}}, {"t": ["ab"], "y": [0]})
+    with pytest.raises(bayesdsl.SpecError, match="'pattern' of 't'"):
+        model.to_sql(dialect="postgres", table="t")
+
+
+def test_the_sqlite_export_says_how_it_matches_spellings():
+    sql = fitted({"c": "categorical"}, {"c": ["a"], "y": [0]}).to_sql(dialect="sqlite", table="t")
+    assert "spellings seen in training" in sql
