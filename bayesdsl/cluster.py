@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import Any, cast
 
 from bayesdsl.atomic import PathLike
 from bayesdsl.core.summary import Summary
@@ -43,11 +44,10 @@ def summarise_on(cluster: Cluster, spec: Spec, data: TableLike, settings: DataSe
             groups = [level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN)]
             level = [client.submit(_merge, shared, group, pure=False) for group in groups]
         _wait(client, leaves, shards, "Counting")
-        summary: Summary
         summary, cautions = level[0].result()
     for caution in cautions:
         warn(caution)
-    return summary
+    return cast("Summary", summary)
 
 
 def write_each(
@@ -77,9 +77,13 @@ def write_each(
                 warn(caution)
 
 
+def _distributed() -> ModuleType:
+    return require("distributed", extra="cluster", purpose="Running on a cluster")
+
+
 @contextmanager
 def _client(cluster: Cluster) -> Iterator[Any]:
-    distributed = require("distributed", extra="cluster", purpose="Running on a cluster")
+    distributed = _distributed()
     with ExitStack() as stack:
         if cluster == "local":
             local = distributed.LocalCluster(
@@ -107,15 +111,14 @@ def _shards(client: Any, data: TableLike) -> list[Files]:
 
 
 def _wait(client: Any, tasks: Sequence[Any], shards: Sequence[Files], doing: str) -> None:
-    from distributed import KilledWorker, as_completed
-
+    distributed = _distributed()
     names: Mapping[str, str] = {task.key: shard.paths[0] for task, shard in zip(tasks, shards, strict=True)}
-    for done, task in enumerate(as_completed(tasks, loop=client.loop), 1):
+    for done, task in enumerate(distributed.as_completed(tasks, loop=client.loop), 1):
         announce(f"{doing} {done:,} of {len(tasks):,} files", done / len(tasks))
         if task.status == "error":
             error = task.exception()
             client.cancel(tasks)
-            if isinstance(error, KilledWorker):
+            if isinstance(error, distributed.KilledWorker):
                 raise DataError(
                     f"{names[task.key]}: every worker that read this file died; give them more memory"
                 )

@@ -22,9 +22,10 @@ from bayesdsl.errors import SpecError
 from bayesdsl.export.appended import Appended
 from bayesdsl.export.sql import to_sql
 from bayesdsl.insight.explanation import explanation
-from bayesdsl.insight.importance import ranking, telling
+from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.overview import headline, notebook_html
 from bayesdsl.insight.parameters import parameters, priors
+from bayesdsl.insight.telling import telling
 from bayesdsl.spec.model import Spec
 from bayesdsl.tables.sources import TableLike, as_files
 from bayesdsl.tables.writing import refuse_overwriting, write_csv, write_table
@@ -108,7 +109,12 @@ class Model:
         if cluster is not None:
             if not isinstance(output, str | os.PathLike):
                 raise SpecError("on a cluster the output must be a folder")
-            options = {"keep": keep, "prefix": prefix, "reasons": reasons, "escape_formulas": escape_formulas}
+            options: dict[str, Any] = {
+                "keep": keep,
+                "prefix": prefix,
+                "reasons": reasons,
+                "escape_formulas": escape_formulas,
+            }
             write_each(cluster, partial(self.write_predictions, **options), table, output)
             return
         frames = Appended(self._fitted, prefix, reasons).frames(table, keep)

@@ -27,7 +27,13 @@ if not TYPE_CHECKING:
 
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted, column_or_1d, validate_data
+from sklearn.utils.validation import (
+    check_array,
+    check_consistent_length,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
 __all__ = ["BayesClassifier"]
 
@@ -51,7 +57,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 features = {} if self.spec is None else as_spec(self.spec).features
             except SpecError:
                 features = {}  # `fit` reports it.
-            parameters |= {f"{name}__{key}": value for name, feature in features.items() for key, value in feature}
+            parameters |= {
+                f"{name}__{key}": value for name, feature in features.items() for key, value in feature
+            }
             parameters |= self.options or {}
         return parameters
 
@@ -103,7 +111,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         y = column_or_1d(frame[declared.target].to_numpy() if y is None and declared else y, warn=True)
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         check_consistent_length(frame, y)
-        weight = np.ones(len(y))
+        weight: Any = np.ones(len(y))
         if sample_weight is not None:
             weight = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
             if weight.shape != y.shape or not weight.any():
@@ -121,7 +129,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _adopt(self, model: Model, labels: NDArray[Any]) -> None:
-        """`classes_` has the labels as `y` spells them, and `_positions` the place there of each of the model's."""
+        """`classes_` has the labels as `y` spells them, and `_positions` the place there of each of
+        the model's.
+        """
         fitted = model._fitted
 
         def found(values: NDArray[Any]) -> NDArray[np.intp]:
@@ -139,11 +149,16 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _spec(self, declared: Spec | None, frame: pl.DataFrame, labels: pl.Series) -> Spec:
         spare = max(frame.columns, key=len) + "_"
         plain = declared.to_dict() if declared else _inferred(frame, labels, spare + "label")
-        plain.setdefault("sample_weight", "sample_weight" if "sample_weight" not in frame.columns else spare + "weight")
+        plain.setdefault(
+            "sample_weight", "sample_weight" if "sample_weight" not in frame.columns else spare + "weight"
+        )
         for key, value in (self.options or {}).items():
             name, _, option = key.rpartition("__")
             if name not in plain["features"]:
-                hint = did_you_mean(name, plain["features"]) or f"its features are {listed(list(plain['features']))}"
+                hint = (
+                    did_you_mean(name, plain["features"])
+                    or f"its features are {listed(list(plain['features']))}"
+                )
                 raise SpecError(f"cannot set {quoted(key)}: the spec has no feature {quoted(name)}; {hint}")
             plain["features"][name][option] = value
         return as_spec(plain)
@@ -174,11 +189,15 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def _column(name: str, values: NDArray[Any]) -> pl.Series:
     if values.dtype != object:
         return pl.Series(name, values)
-    return pl.Series(name, [None if value is None or value != value else str(value) for value in values], pl.String)
+    return pl.Series(
+        name, [None if value is None or value != value else str(value) for value in values], pl.String
+    )
 
 
 def _inferred(frame: pl.DataFrame, labels: pl.Series, target: str) -> dict[str, Any]:
-    """Numeric columns are all kept, as scikit-learn's users expect, and as gaussians, which no row weight changes."""
+    """Numeric columns are all kept, as scikit-learn's users expect, and as gaussians, which no row
+    weight changes.
+    """
     target = target if "label" in frame.columns else "label"
     features: dict[str, Any] = {c.name: {"distribution": "gaussian"} for c in frame if c.dtype.is_numeric()}
     plain: dict[str, Any] = {"target": target, "features": {}}
@@ -191,4 +210,8 @@ def _inferred(frame: pl.DataFrame, labels: pl.Series, target: str) -> dict[str, 
             if not features:
                 raise
     features |= plain["features"]
-    return plain | {"features": {name: features[name] for name in frame.columns if name in features}, "case_sensitive": labels.dtype == pl.String and labels.str.to_lowercase().n_unique() < labels.n_unique()}
+    return plain | {
+        "features": {name: features[name] for name in frame.columns if name in features},
+        "case_sensitive": labels.dtype == pl.String
+        and labels.str.to_lowercase().n_unique() < labels.n_unique(),
+    }

@@ -25,7 +25,9 @@ def cli(write):
     """Run a command in that folder, and check its exit code."""
 
     def run(*arguments, code=0, stdin=None):
-        result = CliRunner().invoke(app, [str(part) for part in arguments], input=stdin, catch_exceptions=False)
+        result = CliRunner().invoke(
+            app, [str(part) for part in arguments], input=stdin, catch_exceptions=False
+        )
         assert result.exit_code == code, result.output
         return result
 

@@ -36,4 +36,6 @@ def fitted(features, table, target="y", **top):
 
 def python(*arguments, **options):
     """Run Python in a process of its own."""
-    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False, **options)
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False, **options
+    )

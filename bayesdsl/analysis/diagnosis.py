@@ -75,8 +75,13 @@ def findings(fitted: Fitted, sample: Sample, evaluation: Evaluation) -> list[Fin
 def _leaks(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     for name in names:
         if accuracy := leak_accuracy(sample.values[name], sample.truth):
-            message = f"{quoted(name)} alone gets {accuracy:.1%} of the labels right, so it may be the label in disguise."
-            yield Finding("leak", (name,), message, "Remove it from 'features' unless it is known before the label is.")
+            message = (
+                f"{quoted(name)} alone gets {accuracy:.1%} of the labels right, "
+                "so it may be the label in disguise."
+            )
+            yield Finding(
+                "leak", (name,), message, "Remove it from 'features' unless it is known before the label is."
+            )
 
 
 def _overconfidence(evaluation: Evaluation) -> Iterator[Finding]:
@@ -84,24 +89,34 @@ def _overconfidence(evaluation: Evaluation) -> Iterator[Finding]:
     claimed, actual = float(confidence @ rows / rows.sum()), float(accuracy @ rows / rows.sum())
     if claimed - actual > max(_OVERCONFIDENT, 2 * math.sqrt(claimed * (1 - claimed) / evaluation.rows)):
         message = f"The model is {claimed:.0%} sure on average, but right {actual:.0%} of the time."
-        yield Finding("overconfident", (), message, "Give features a 'weight' below 1; `bayesdsl tune` finds the weights.")
+        yield Finding(
+            "overconfident",
+            (),
+            message,
+            "Give features a 'weight' below 1; `bayesdsl tune` finds the weights.",
+        )
 
 
 def _repeats(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     """Group each feature with the most important one that it repeats."""
     codes = {name: _few(coded(sample.values[name], 8)) for name in names}
-    ranks = {name: _ranks(v, sample.truth) for name in names if isinstance(v := sample.values[name], Measured)}
+    ranks = {
+        name: _ranks(v, sample.truth) for name in names if isinstance(v := sample.values[name], Measured)
+    }
     groups: dict[str, list[str]] = {name: [name] for name in names}
     for first, second in combinations(names, 2):
         if first in groups and second in groups:
             if first in ranks and second in ranks:
-                alike = len(sample) > 20 and abs(ranks[first] @ ranks[second]) >= _CORRELATED
+                alike = len(sample) > 20 and abs(float(ranks[first] @ ranks[second])) >= _CORRELATED
             else:
                 alike = _explained(codes[first], codes[second], sample.truth) >= _EXPLAINED
             groups[first] += groups.pop(second) if alike else []
     for best, group in groups.items():
         if len(group) > 1 and sum(sample.spec.features[name].weight for name in group) > 1.5:
-            message = f"{listed(group)} repeat each other within a class, so the same evidence is counted {len(group)} times."
+            message = (
+                f"{listed(group)} repeat each other within a class, "
+                "so the same evidence is counted more than once."
+            )
             advice = f"Keep only {quoted(best)}, or give each 'weight: {1 / len(group):.2g}'."
             yield Finding("redundant", tuple(group), message, advice)
 
@@ -148,8 +163,15 @@ def _bad_fits(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
             continue
         bar = max(_BAD_FIT, 1.95 / math.sqrt(len(x)))
         if (gap := _gap(np.log(x) if distribution == "lognormal" else x, truth)) > bar:
-            better = "lognormal" if distribution == "gaussian" and x.min() > 0 and _gap(np.log(x), truth) < bar / 2 else "binned"
-            message = f"{quoted(name)} is far from {distribution}: the fitted curve misplaces up to {gap:.0%} of its values."
+            better = (
+                "lognormal"
+                if distribution == "gaussian" and x.min() > 0 and _gap(np.log(x), truth) < bar / 2
+                else "binned"
+            )
+            message = (
+                f"{quoted(name)} is far from {distribution}: "
+                f"the fitted curve misplaces up to {gap:.0%} of its values."
+            )
             yield Finding("bad fit", (name,), message, f"Declare it '{inline(name)}: {better}'.")
 
 

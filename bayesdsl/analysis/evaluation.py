@@ -5,15 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import polars as pl
 
 from bayesdsl import limits, modelfile
 from bayesdsl.analysis.metrics import Evaluation, Judged, Tally
 from bayesdsl.analysis.splitting import Split, by_fold, dealt, without
-from bayesdsl.core.arrays import Ints
+from bayesdsl.core.arrays import Ints, factorize
 from bayesdsl.core.parallel import in_order
+from bayesdsl.core.plan import Factor
 from bayesdsl.core.spelling import keys_of
+from bayesdsl.core.terms import Lookup
 from bayesdsl.engine.cautions import bare, warn_about
 from bayesdsl.engine.fitted import Fitted, fitted_from
 from bayesdsl.engine.labels import Labelled, check_classes, labelled, unaliased
@@ -24,7 +28,7 @@ from bayesdsl.model import Model
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.batch import Batch, Wanted
-from bayesdsl.tables.columns import subset
+from bayesdsl.tables.columns import Values, subset
 from bayesdsl.tables.sources import Table, TableLike, open_table
 
 DEFAULT_FOLDS = 5
@@ -120,16 +124,12 @@ def _on_folds(spec: Spec, table: Table, split: Split, observe: Observer) -> tupl
 
     def work(piece: tuple[Labelled, Ints]) -> tuple[Batch, Judged]:
         rows, fold = piece
-        values = [reader.read(factor.input, rows.batch) for factor in plans[0].active]
+        encoders = [_encoder(factor, reader.read(factor.input, rows.batch)) for factor in plans[0].active]
         held_out = [np.flatnonzero(fold == number) for number in split.tested]
-        posteriors = [
-            plan.kernel.score(
-                [encode(f, subset(v, at)) for f, v in zip(plan.active, values, strict=True)],
-                len(at),
-                "posterior",
-            )
-            for plan, at in zip(plans, held_out, strict=True)
-        ]
+        posteriors = []
+        for plan, at in zip(plans, held_out, strict=True):
+            encoded = [encoder(factor, at) for encoder, factor in zip(encoders, plan.active, strict=True)]
+            posteriors.append(plan.kernel.score(encoded, len(at), "posterior"))
         order = np.concatenate(held_out)
         truth = whole.classes.find(spec, rows.spellings)[rows.label[order]]
         weight = np.ones(len(order)) if rows.weight is None else rows.weight[order]
@@ -140,6 +140,18 @@ def _on_folds(spec: Spec, table: Table, split: Split, observe: Observer) -> tupl
         tally.add(judged)
         observe(batch, judged, models)
     return tally.evaluation(f"{method}, seed {split.seed}"), whole
+
+
+def _encoder(first: Factor, values: Values) -> Callable[[Factor, Ints], Any]:
+    """Encodes some rows of a column for one fold's factor.
+
+    A few levels are looked up once, not on every row.
+    """
+    if isinstance(first.term, Lookup) and isinstance(values, pl.Series):
+        codes, distinct = factorize(values)
+        if len(distinct) < len(values) // 20:
+            return lambda factor, rows: encode(factor, distinct).take(codes.take(rows))
+    return lambda factor, rows: encode(factor, subset(values, rows))
 
 
 def _on_test(fitted: Fitted, table: Table, observe: Observer) -> Evaluation:
@@ -159,7 +171,7 @@ def _on_test(fitted: Fitted, table: Table, observe: Observer) -> Evaluation:
         rows, size = labelled(spec, reader, scored.batch, declared_only=False), len(scored.batch)
         found, spellings = fitted.classes.find(spec, rows.spellings), unaliased(spec, rows.spellings)
         keys = keys_of(spellings, spec.case_sensitive)
-        strangers = {keys[at]: spellings[at] for at in np.flatnonzero(found < 0)}
+        strangers = {keys[at]: spellings[at] for at in np.flatnonzero(found < 0).tolist()}
         number = {key: at for at, key in enumerate(strangers, len(fitted.classes))}
         found[found < 0] = [number[keys[at]] for at in np.flatnonzero(found < 0)]
         weight = np.ones(size) if rows.weight is None else rows.weight
@@ -184,7 +196,8 @@ def _on_test(fitted: Fitted, table: Table, observe: Observer) -> Evaluation:
         )
     if unlabelled:
         warn(
-            f"left out {counted(sum(unlabelled.values()), 'test row')} without a label in {quoted(spec.target)}"
+            f"left out {counted(sum(unlabelled.values()), 'test row')} "
+            f"without a label in {quoted(spec.target)}"
         )
     for caution in _strangers(list(tally.strangers), [str(label) for label in fitted.classes.labels]):
         warn(caution)
@@ -201,4 +214,7 @@ def _strangers(labels: list[str], classes: list[str]) -> Iterator[str]:
         if slips
         else did_you_mean(labels[0], classes)
     )
-    yield f"the test labels {listed(labels)} were never trained on, and count as mistakes{'; ' * bool(hint)}{hint}"
+    yield (
+        f"the test labels {listed(labels)} were never trained on, "
+        f"and count as mistakes{'; ' * bool(hint)}{hint}"
+    )

@@ -56,7 +56,11 @@ def guess(name: str, profile: Profile, markers: Sequence[str]) -> Guess:
     if len(distinct) == 1:
         return Guess(
             None,
-            f"constant, always {quoted(spelled.filter(keys == distinct[0]).head(1).to_list()[0] if len(present) else distinct[0])}",
+            (
+                "constant, "
+                "always "
+                f"{quoted(spelled.filter(keys == distinct[0]).head(1).to_list()[0] if len(present) else distinct[0])}"
+            ),
         )
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
         return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(real)[:4])}", keys)
@@ -78,6 +82,9 @@ def _as_numbers(
         values = measured(batch.columns[name], batch.notation, (*markers, *words))
     except UnreadableError as error:
         where, fault = error.complaint.where, error.complaint.fault
+        if "--date-order" in error.complaint.advice:
+            caution = f"left out {quoted(name)}: {misfit(batch, name, error.complaint)}"
+            return Guess(None, f"dates {fault}; set data.date_order to use them", caution=caution)
         if not fault.startswith("which is not"):
             raise misfit(batch, name, error.complaint) from None
         if where.sum() > max(1, 0.02 * len(present)) or len(real) <= _FEW_LEVELS:

@@ -19,7 +19,7 @@ from bayesdsl.spec.model import Spec, commented
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.spec.write import Comments, inline
-from bayesdsl.tables.columns import subset
+from bayesdsl.tables.columns import Reader, subset
 from bayesdsl.tables.layout import NUMBERED
 from bayesdsl.tables.sources import TableLike, open_table
 
@@ -91,17 +91,21 @@ def _plain_markers(profile: Profile, declared: tuple[str, ...]) -> list[str]:
 
 
 def _with_leaks(spec: Spec, profile: Profile, guesses: Mapping[str, Guess]) -> dict[str, Guess]:
-    labels = tidy(profile.sample.columns[spec.target]).str.to_lowercase()
+    labels = tidy(Reader((), False).levels(profile.sample, spec.target)).str.to_lowercase()
     rows = np.flatnonzero(~labels.is_in(["", *(marker.lower() for marker in spec.data.missing)]).to_numpy())
     truth, distinct = factorize(labels.gather(rows))
     check_classes(spec, distinct.to_list())
     if len(distinct) > max(20, len(rows) / 2):
         warn(
-            f"the target {quoted(spec.target)} has {len(distinct):,} classes in {len(rows):,} rows; is it the right column?"
+            f"the target {quoted(spec.target)} has {len(distinct):,} "
+            f"classes in {len(rows):,} rows; is it the right column?"
         )
     flagged = dict(guesses)
     for name, found in guesses.items():
         if found.values is not None and (accuracy := leak_accuracy(subset(found.values, rows), truth)):
-            leak = f"gives the label away ({accuracy:.1%} right alone); remove it unless it is known when predicting"
+            leak = (
+                f"gives the label away ({accuracy:.1%} right alone); "
+                "remove it unless it is known when predicting"
+            )
             flagged[name] = replace(found, reason=f"WARNING: {leak}", caution=f"{quoted(name)} {leak}")
     return flagged

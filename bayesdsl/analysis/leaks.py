@@ -28,13 +28,16 @@ def coded(values: Values, bins: int) -> Ints:
 
 
 def leak_accuracy(values: Values, truth: Ints) -> float | None:
-    """The accuracy of guessing each row's label from other rows with a like value, if it is suspiciously high."""
+    """The accuracy of guessing each row's label from other rows with a like value, if it is
+    suspiciously high.
+    """
     rows, classes = len(truth), int(truth.max(initial=0)) + 1
     mistakes = rows - int(np.bincount(truth, minlength=1).max())
     if mistakes < _LEAST_MISTAKES:
         return None
     if isinstance(values, Measured):
-        # Each number is guessed from its neighbour in sorted order; the shuffle keeps table order out of ties.
+        # Each number is guessed from its neighbour in sorted order; the shuffle keeps table order out
+        # of ties.
         shuffled = np.random.default_rng(0).permutation(rows)
         neighbours = truth[shuffled[np.argsort(values.numbers[shuffled], kind="stable")]]
         wrong = max(0, int(np.count_nonzero(np.diff(neighbours))) - (classes - 1))

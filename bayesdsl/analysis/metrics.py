@@ -50,7 +50,10 @@ class Evaluation:
 
     @property
     def spread(self) -> dict[str, float]:
-        """The standard deviation across folds of accuracy, log loss and Brier score; empty for one test set."""
+        """The standard deviation across folds of accuracy, log loss and Brier score.
+
+        Empty for one test set.
+        """
         names = self.folds.columns[2:] if len(self.folds) > 1 else []
         return {name: float(np.std(self.folds[name].to_numpy(), ddof=1)) for name in names}
 
@@ -93,7 +96,10 @@ def check_metric(name: str) -> None:
 
 @dataclass(frozen=True)
 class Judged:
-    """Scored rows and their true classes. Labels that training never saw follow the classes, as `strangers`."""
+    """Scored rows and their true classes.
+
+    Labels that training never saw follow the classes, as `strangers`.
+    """
 
     posterior: Floats
     truth: Ints

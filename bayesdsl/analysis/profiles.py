@@ -1,4 +1,7 @@
-"""One pass over a table without a spec: a sample of its rows, and the rare values that a sample would miss."""
+"""One pass over a table without a spec.
+
+A sample of its rows, and the rare values that a sample would miss.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,10 @@ _WITNESSES = 40
 
 @dataclass(frozen=True)
 class Profile:
-    """`sample` holds evenly spaced rows as text. `witnesses` has, by column, values from anywhere in the table."""
+    """`sample` holds evenly spaced rows as text.
+
+    `witnesses` has, by column, values from anywhere in the table.
+    """
 
     sample: Batch
     witnesses: dict[str, pl.Series]

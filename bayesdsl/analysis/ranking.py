@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesdsl.core.arrays import Floats, Ints
 
-_EXACT_SCORES = 4_000_000
+_EXACT_SCORES = 1_000_000
 # Cells are even in asinh(log-odds), which spans this range for floats and is finest near even odds.
 _LOW, _HIGH = -7.4, 4.4
 
@@ -17,7 +17,7 @@ class Ranking:
     def __init__(self, classes: int) -> None:
         self.classes = [1] if classes == 2 else list(range(classes))
         self._held: list[tuple[Floats, Ints, Floats]] = []
-        self._cells = int(np.clip(_EXACT_SCORES // classes, 256, 16_384))
+        self._cells = int(np.clip(4 * _EXACT_SCORES // classes, 256, 16_384))
         self._histogram: Floats | None = None
         self._scores = 0
 

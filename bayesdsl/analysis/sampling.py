@@ -95,7 +95,7 @@ def sample_of(spec: Spec, table: Table, most_rows: int, seed: int) -> Sample:
     counts, weight = np.array(list(totals.values())).reshape(-1, 2).T
     population = Summary(tuple(totals), counts, weight, {}, textual, unlabelled)
     classes = fitted_from(spec, population).classes
-    spellings, label = np.unique(held["label"].to_numpy(), return_inverse=True)
+    spellings, code = np.unique(held["label"].to_numpy(), return_inverse=True)
     read: dict[str, Values] = {}
     for name, feature in spec.features.items():
         column, reading = held[names[name]].rechunk().alias(""), feature.reading()
@@ -108,7 +108,7 @@ def sample_of(spec: Spec, table: Table, most_rows: int, seed: int) -> Sample:
             else column
         )
     row_weight = held["weight"].to_numpy() if "weight" in held.columns else None
-    return Sample(spec, read, classes, classes.find(spec, spellings.tolist())[label], row_weight, population)
+    return Sample(spec, read, classes, classes.find(spec, spellings.tolist())[code], row_weight, population)
 
 
 def _column(values: Values) -> pl.Series:

@@ -103,7 +103,9 @@ class Search:
         return self._objective.fit(terms, 0.0, Blend(weights, self._objective.log_prior, 0.0), self._held)
 
     def _shape_together(self) -> None:
-        """One shape for all numeric features at once, which few rows can judge better than many small choices."""
+        """One shape for all numeric features at once, which few rows can judge better than many small
+        choices.
+        """
         start = dict(self._features)
         for number, shape in enumerate(_SHAPES):
             announce("Trying shapes for the numbers", number / len(_SHAPES))
@@ -167,7 +169,8 @@ class Search:
             {"binary": True, "normalize": "none"}, (0.03, 0.3)
         )
         feature, text = self._features[name], self._sample.values[name]
-        assert isinstance(text, pl.Series) and isinstance(reading := feature.reading(), Text)
+        reading = feature.reading()
+        assert isinstance(text, pl.Series) and isinstance(reading, Text)
         short = int(text.str.len_chars().cast(pl.Int64).sum()) <= _CHARACTERS
         shapes: list[dict[str, Any]] = [{"ngrams": (1, 2)}]
         if short and reading.tokenizer == "char":

@@ -33,7 +33,10 @@ _MARGIN = 0.01
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """`spec` is the tuned spec or, if `improved` is false, the given one. Both measures are on held-out rows."""
+    """`spec` is the tuned spec or, if `improved` is false, the given one.
+
+    Both measures are on held-out rows.
+    """
 
     spec: Spec
     improved: bool
@@ -54,7 +57,10 @@ def tune(spec: SpecLike, table: TableLike, *, seed: int = 0, max_rows: int = MAX
     if len(sample) > (room := max(1000, _TERMS // (len(sample.classes) * len(given.features)))):
         sample = sample.take(np.sort(np.random.default_rng(seed).permutation(len(sample))[:room]))
     if len(sample) < _LEAST_ROWS or len(np.unique(sample.truth)) < 2:
-        found = f"{counted(len(sample), 'labelled row')} of {counted(len(np.unique(sample.truth)), 'class', 'classes')}"
+        found = (
+            f"{counted(len(sample), 'labelled row')} of "
+            f"{counted(len(np.unique(sample.truth)), 'class', 'classes')}"
+        )
         raise DataError(f"tuning needs at least {_LEAST_ROWS} rows of two classes, and there are {found}")
     # NumPy and SciPy each bring a pool of BLAS threads, and on such small products the two only fight.
     import scipy.optimize  # noqa: F401
@@ -84,7 +90,10 @@ def _tuned(given: Spec, sample: Sample, seed: int) -> Tuning:
     )
     above = [
         f"Tuned on {counted(len(sample), 'row')}, seed {seed}. The prior includes the learned class offsets.",
-        f"Held out: accuracy {before.accuracy:.3f} -> {after.accuracy:.3f}, log loss {before.log_loss:.3f} -> {after.log_loss:.3f}.",
+        (
+            f"Held out: accuracy {before.accuracy:.3f} -> {after.accuracy:.3f}, "
+            f"log loss {before.log_loss:.3f} -> {after.log_loss:.3f}."
+        ),
     ]
     return Tuning(commented(final, Comments(above)), True, before, after)
 

@@ -40,7 +40,10 @@ class Objective:
         held: Sequence[bool] | None = None,
         tolerance: float = 1e-9,
     ) -> Blend:
-        """Blend `terms` (feature, class, row) on top of the `fixed` scores. `held` weights stay as they start."""
+        """Blend `terms` (feature, class, row) on top of the `fixed` scores.
+
+        `held` weights stay as they start.
+        """
         from scipy.optimize import minimize
 
         features, classes, rows = terms.shape

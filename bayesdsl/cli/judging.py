@@ -154,14 +154,7 @@ def check(
 
     if data is not None and model is not None:
         raise typer.BadParameter("choose one of them", param_hint="--data, --model")
-    flags = {"data": data, "model": model, **settings, "examples": examples, "seed": seed}
-    options = [
-        part
-        for name, value in flags.items()
-        if value is not None
-        for item in (value if name == "missing" else [",".join(value) if isinstance(value, list) else value])  # type: ignore[union-attr]
-        for part in (f"--{name.replace('_', '-')}", str(item))
-    ]
+    options = _as_flags({"data": data, "model": model, **settings, "examples": examples, "seed": seed})
     table, results = None if data is None else bayesdsl.Files(data, **settings), []
     for path, spec in [(path, bayesdsl.load_spec(path)) for path in specs]:
         with progress_bar():
@@ -182,3 +175,11 @@ def check(
     if not passed:
         raise typer.Exit(1)
     tell("Nothing failed. A pass is a search that found no counterexample, not a proof.")
+
+
+def _as_flags(options: Settings) -> list[str]:
+    words = []
+    for name, value in options.items():
+        values = value if name == "missing" else [",".join(value) if name == "columns" else value]
+        words += [word for v in values if v is not None for word in (f"--{name.replace('_', '-')}", str(v))]
+    return words

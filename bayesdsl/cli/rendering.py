@@ -71,7 +71,9 @@ def as_json(value: object) -> None:
 
 @contextmanager
 def csv_stream() -> Iterator[IO[bytes]]:
-    """Standard output for CSV: unchanged into a file or a pipe, and with control codes spelled out on a terminal."""
+    """Standard output for CSV: unchanged into a file or a pipe, and with control codes spelled out on
+    a terminal.
+    """
     if not sys.stdout.isatty():
         yield sys.stdout.buffer
         return
@@ -140,7 +142,8 @@ def evaluation(result: Evaluation) -> None:
     if len(per_class) < len(result.per_class):
         _print(
             _text(
-                f"These are the {len(per_class)} weakest of {len(result.per_class):,} classes; --json has them all.",
+                f"These are the {len(per_class)} weakest of "
+                f"{len(result.per_class):,} classes; --json has them all.",
                 "dim",
             )
         )

@@ -42,17 +42,20 @@ _FILE_FLAGS: dict[str, tuple[Any, str, str]] = {
     "quote": (str, "CHAR", "The quote character, or none."),
     "skip_rows": (int, "N", "Lines to ignore at the top."),
     "sheet": (str, "NAME", "The Excel worksheet."),
-    "date_order": (str, "ORDER", "day-first or month-first."),
+    "date_order": (str, "ORDER", "day-first, month-first or year-first."),
 }
 _PATIENCE_SECONDS = 0.7
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
-    """Wrap a function for Typer. One that has a `settings` parameter gets the file flags, gathered into it."""
+    """Wrap a function for Typer.
+
+    One that has a `settings` parameter gets the file flags, gathered into it.
+    """
     parameters = dict(inspect.signature(function).parameters)
     reads_files = parameters.pop("settings", None) is not None
     for name, (kind, metavar, text) in _FILE_FLAGS.items() if reads_files else ():
-        annotation = Annotated[kind | None, typer.Option(metavar=metavar, help=text)]
+        annotation = Annotated[kind | None, typer.Option(metavar=metavar, help=text)]  # type: ignore[valid-type]
         parameters[name] = inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
         )

@@ -20,6 +20,11 @@ Keys = NDArray[np.uint64]
 _GOLDEN = 0x9E3779B97F4A7C15
 
 
+def _hashes(values: pl.Series) -> Keys:
+    # Unlike Series.hash, this does not go through the query engine.
+    return values.to_frame().hash_rows().to_numpy()
+
+
 def _slots(keys: Keys, bits: int, attempt: int) -> Ints:
     """Multiplicative hashing, with another odd multiplier for each attempt."""
     mixed = keys * np.uint64(pow(_GOLDEN, attempt + 1, 1 << 64))
@@ -30,20 +35,23 @@ def _slots(keys: Keys, bits: int, attempt: int) -> Ints:
 def number_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
     """Number the distinct 64-bit keys from 0: a code for each key, and a position for each code.
 
-    Keys claim slots in a table, and those that find another key in theirs try again. The first
-    table is small enough to stay in the cache, which settles most columns in one round.
+    Keys claim slots in a table, and those that find another key in theirs try again. In the first
+    round only a spread of the keys claim, in a table that stays in the cache: that settles most
+    columns, which have few values.
     """
     keys = keys.view(np.uint64)
     bits = len(keys).bit_length() + 1
+    claimants = np.arange(0, len(keys), 1 if attempt else max(1, len(keys) >> 14))
     bits = bits if attempt else min(bits, 16)
     slots = _slots(keys, bits, attempt)
     table = np.full(1 << bits, -1, np.intp)
-    table[slots] = np.arange(len(keys))
+    table[slots if len(claimants) == len(keys) else slots[claimants]] = claimants
     used = np.flatnonzero(table >= 0)
     owners = table[used]
     table[used] = np.arange(len(used))
     codes = table.take(slots)
-    displaced = np.flatnonzero(keys.take(owners).take(codes) != keys)
+    # A key in an unclaimed slot is compared with the last owner, from which it must differ.
+    displaced = np.flatnonzero(keys.take(owners).take(codes, out=slots.view(np.uint64), mode="wrap") != keys)
     if not len(displaced):
         return codes, owners
     more_codes, more_owners = number_keys(keys[displaced], attempt + 1)
@@ -53,8 +61,8 @@ def number_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
 
 def factorize(values: pl.Series) -> tuple[Ints, pl.Series]:
     """A code for each value, and the distinct values that the codes index. Null is a value."""
-    codes, owners = number_keys(values.hash().to_numpy())
-    return codes, values.gather(owners)
+    codes, owners = number_keys(_hashes(values))
+    return codes, values[owners]
 
 
 def tally(keys: Ints, size: int, *amounts: Floats | None) -> tuple[Ints, list[Floats]]:
@@ -71,7 +79,7 @@ class Lexicon:
     """Finds the positions of strings in a fixed list."""
 
     def __init__(self, entries: pl.Series) -> None:
-        keys = entries.hash().to_numpy()
+        keys = _hashes(entries)
         # An empty slot holds -1, which indexes the spare key at the end.
         self._keys = np.append(keys, np.uint64(0))
         self._tables: list[tuple[int, NDArray[np.int32]]] = []
@@ -86,7 +94,7 @@ class Lexicon:
 
     def find(self, values: pl.Series) -> Ints:
         """Each value's position, or -1."""
-        return self._probe(values.hash().to_numpy(), 0)
+        return self._probe(_hashes(values), 0)
 
     def _probe(self, keys: Keys, attempt: int) -> Ints:
         bits, table = self._tables[attempt]

@@ -23,6 +23,7 @@ TIE = 1e-11
 _EXPANDABLE = 1e3
 # Numbers in a block of scores; the block and its temporaries then stay in the cache.
 _BLOCK = 1 << 16
+_PAIRED = 1 << 15
 
 
 class Kernel:
@@ -30,13 +31,13 @@ class Kernel:
 
     def __init__(self, offset: Floats, terms: Sequence[tuple[Term, float]]) -> None:
         self._offset = offset
-        self._tables: list[tuple[int, Floats]] = []
+        tables = []
         self._texts: list[tuple[int, Floats, float]] = []
         self._rates: list[tuple[int, Floats, float]] = []
         normals = []
         for at, (term, weight) in enumerate(terms):
             if isinstance(term, Lookup):
-                self._tables.append((at, term.table if weight == 1 else term.table * weight))
+                tables.append((at, term.table if weight == 1 else term.table * weight))
             elif isinstance(term, Tokens):
                 self._texts.append((at, term.table, weight))
             elif isinstance(term, Rate) and term.informative:
@@ -44,19 +45,21 @@ class Kernel:
             elif isinstance(term, Normal) and term.informative:
                 normals.append((at, term, weight))
         self._normals = _Normals(normals) if normals else None
-        self._step = max(64, _BLOCK // max(8, len(offset)))
+        self._tables = _paired(tables)
+        self._step = max(64, min(_BLOCK // max(8, len(offset)), max(512, _BLOCK // max(1, len(normals)))))
 
     def score(self, encoded: Sequence[Any], rows: int, output: Output = "joint") -> Floats:
         """Score `rows` rows, given what each term encoded. An impossible row has posteriors of NaN."""
         result = np.empty((len(self._offset), rows))
         texts = [(encoded[at] @ table) * weight for at, table, weight in self._texts]
+        looked_up = [_joint_rows(encoded, members) for members, _ in self._tables]
         spare = np.empty((min(rows, self._step), len(self._offset)))
         for start in range(0, rows, self._step):
             block = slice(start, min(rows, start + self._step))
             part = spare[: block.stop - start]
             total = self._normals.score(encoded, block) if self._normals else np.zeros_like(part)
-            for at, table in self._tables:
-                total += table.take(encoded[at][block], axis=0, out=part, mode="clip")
+            for row, (_, table) in zip(looked_up, self._tables, strict=True):
+                total += table.take(row[block], axis=0, out=part, mode="clip")
             for at, rate, weight in self._rates:
                 total += weight * _poisson(encoded[at][block], rate)
             for text in texts:
@@ -67,6 +70,29 @@ class Kernel:
             else:
                 _normalise(joint, result[:, block], logarithmic=output == "log_posterior")
         return result
+
+
+def _paired(tables: Sequence[tuple[int, Floats]]) -> list[tuple[list[tuple[int, int]], Floats]]:
+    """Add small tables up in advance, one row for each combination, so that one lookup serves them all.
+
+    Each result has the position and height of its members.
+    """
+    groups: list[tuple[list[tuple[int, int]], Floats]] = []
+    for at, table in sorted(tables, key=lambda pair: len(pair[1])):
+        if groups and groups[-1][1].size * len(table) <= _PAIRED:
+            members, sums = groups.pop()
+            groups.append(([*members, (at, len(table))], (sums[:, None] + table).reshape(-1, table.shape[1])))
+        else:
+            groups.append(([(at, len(table))], table))
+    return groups
+
+
+def _joint_rows(encoded: Sequence[Any], members: Sequence[tuple[int, int]]) -> Ints:
+    row: Ints = encoded[members[0][0]]
+    for at, height in members[1:]:
+        row = row * height
+        row += encoded[at]
+    return row
 
 
 class _Normals:
@@ -83,7 +109,7 @@ class _Normals:
         peak = -0.5 * weight * np.log(2 * math.pi * variance)
         curve = -0.5 * weight * variance.min(axis=1, keepdims=True) / variance
         middle = (mean - self._centre) * self._scale
-        direct = ((mean - self._centre) ** 2 > _EXPANDABLE * variance).any(axis=1)
+        direct = ((mean - self._centre) ** 2 / variance).max(axis=1) > _EXPANDABLE
         self._direct = [(f, mean[f], peak[f], curve[f]) for f in np.flatnonzero(direct)]
         expanded = ~direct[:, None]
         self._powers = np.concatenate([curve * expanded, -2 * curve * middle * expanded])
@@ -93,8 +119,8 @@ class _Normals:
     def score(self, encoded: Sequence[Any], block: slice) -> Floats:
         features, rows = len(self._at), block.stop - block.start
         powers = np.empty((2 * features, rows))
-        u = np.concatenate([encoded[at][block] for at in self._at], out=powers[features:].reshape(-1))
-        u = u.reshape(features, rows)
+        u = powers[features:]
+        np.concatenate([encoded[at][block] for at in self._at], out=u.reshape(-1))
         u -= self._centre
         u *= self._scale
         absent = None

@@ -48,7 +48,10 @@ def merged(summaries: Sequence[Summary]) -> Summary:
 
 
 def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:
-    """Merge a stream, checking each new total. Parts wait until they outweigh it, which keeps the work linear."""
+    """Merge a stream, checking each new total.
+
+    Parts wait until they outweigh it, which keeps the work linear.
+    """
     held: list[Summary] = []
     waiting = 0
     for summary in summaries:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.labels import unaliased
 from bayesdsl.errors import counted, did_you_mean, listed, quoted, warn
 
+# Slips are looked for only among this many labels or levels.
+_MOST_COMPARED = 500
 _KEEP_APART = "set 'case_sensitive: true' to keep them apart"
 
 
@@ -30,7 +33,9 @@ def warn_about(fitted: Fitted, unlabelled: int) -> None:
 
 def bare(label: str) -> str:
     """A label without the marks that are typed by accident."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", label.lower()).strip(" .,;:!'\"`")
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", unicodedata.normalize("NFKC", label).lower()).strip(
+        " .,;:!'\"`"
+    )
 
 
 def _joined_labels(fitted: Fitted) -> Iterator[str]:
@@ -41,11 +46,13 @@ def _joined_labels(fitted: Fitted) -> Iterator[str]:
     for spelling, at in zip(spellings, fitted.classes.find(fitted.spec, spellings).tolist(), strict=True):
         groups.setdefault(at, set()).add(spelling)
     for at, group in [pair for pair in groups.items() if len(pair[1]) > 1][:5]:
-        yield f"joined the labels {listed(sorted(group))} as {quoted(fitted.classes.labels[at])}; {_KEEP_APART}"
+        yield (
+            f"joined the labels {listed(sorted(group))} as {quoted(fitted.classes.labels[at])}; {_KEEP_APART}"
+        )
 
 
 def _slips(fitted: Fitted) -> Iterator[str]:
-    if fitted.classes.kind != "text" or fitted.spec.classes or len(fitted.classes) > 500:
+    if fitted.classes.kind != "text" or fitted.spec.classes or len(fitted.classes) > _MOST_COMPARED:
         return
     weight = dict(zip(map(str, fitted.classes.labels), fitted.class_weight.tolist(), strict=True))
     ranked, found = sorted(weight, key=lambda label: -weight[label]), 0
@@ -94,7 +101,9 @@ def _features(fitted: Fitted) -> Iterator[str]:
         if isinstance(counts, Counts) and isinstance(reading, Levels):
             yield from _levels(name, counts, reading, fitted.spec.case_sensitive)
         elif isinstance(counts, Counts) and isinstance(reading, Text) and not feature.compacted(counts).size:
-            yield f"the feature {quoted(name)} has no tokens, so it adds nothing; check its column and options"
+            yield (
+                f"the feature {quoted(name)} has no tokens, so it adds nothing; check its column and options"
+            )
 
 
 def _levels(name: str, counts: Counts, reading: Levels, case_sensitive: bool) -> Iterator[str]:
@@ -107,7 +116,20 @@ def _levels(name: str, counts: Counts, reading: Levels, case_sensitive: bool) ->
         groups = frame.group_by("key", maintain_order=True).agg("spelling")["spelling"]
         if len(groups := groups.filter(groups.list.len() > 1)):
             others = f" (and those of {counted(len(groups) - 1, 'more level')})" if len(groups) > 1 else ""
-            yield f"in {quoted(name)}, joined the spellings {listed(groups[0].to_list())}{others}; {_KEEP_APART}"
+            yield (
+                f"in {quoted(name)}, joined the spellings "
+                f"{listed(groups[0].to_list())}{others}; {_KEEP_APART}"
+            )
+    if not reading.declared and len(keys) <= _MOST_COMPARED:
+        usual: dict[str, int] = {}
+        for at in np.argsort(-weight, kind="stable").tolist():
+            like = usual.setdefault(bare(keys[at]), at)
+            if keys[like] != keys[at] and any(map(str.isalpha, keys[at])) and weight[like] >= 3 * weight[at]:
+                yield (
+                    f"in {quoted(name)}, the level {quoted(spelled[at])} "
+                    f"looks like a slip for {quoted(spelled[like])}"
+                )
+                break
     if reading.declared:
         strange = ~keys.is_in(["", *keys_of(reading.declared, case_sensitive)])
         if strange.any():

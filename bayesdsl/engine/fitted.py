@@ -100,7 +100,10 @@ def fitted_from(
     if not summary.labels:
         reason = "the table has no rows" if spec.sample_weight is None else "no row has a weight above 0"
         if summary.unlabelled:
-            reason = f"{quoted(spec.target)} is missing in {counted(summary.unlabelled, 'row')}, and there are no others"
+            reason = (
+                f"{quoted(spec.target)} is missing in {counted(summary.unlabelled, 'row')}, "
+                "and there are no others"
+            )
         raise DataError(f"there is nothing to learn from: {reason}")
     fitted = Fitted(spec, summary, classes_of(spec, summary, earlier), compact)
     _ = fitted.prior

@@ -123,7 +123,8 @@ def check_classes(spec: Spec, spellings: Collection[str]) -> None:
         and not declared
     ):
         raise DataError(
-            f"the target {quoted(spec.target)} looks continuous: it has over {len(numbers) - 1:,} different numbers, "
+            f"the target {quoted(spec.target)} looks continuous: "
+            f"it has over {len(numbers) - 1:,} different numbers, "
             f"such as {listed(numbers.sort().head(3).to_list())}; {advice}, or set 'target_type: text'"
         )
     if len(keys) > limits.CLASSES:
@@ -133,7 +134,9 @@ def check_classes(spec: Spec, spellings: Collection[str]) -> None:
 
 
 def classes_of(spec: Spec, summary: Summary, earlier: Sequence[Label] = ()) -> Classes:
-    """Name the classes as `earlier` did, or else as the spec declares them, or else by the commoner spelling."""
+    """Name the classes as `earlier` did, or else as the spec declares them, or else by the commoner
+    spelling.
+    """
     check_classes(spec, summary.labels)
     spellings, declared = unaliased(spec, summary.labels), keys_of(spec.classes or (), True)
     kind = spec.target_type or _kind([*spellings, *declared], summary.text_labels)

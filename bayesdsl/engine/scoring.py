@@ -99,11 +99,13 @@ def score_table(
     for name, count in oddities.items():
         if name is None:
             warn(
-                f"no class can produce {counted(count, 'row')}, so their results are null; use smoothing above 0"
+                f"no class can produce {counted(count, 'row')}, "
+                "so their results are null; use smoothing above 0"
             )
         elif count >= max(_MANY_UNSEEN, _MANY_UNSEEN_SHARE * rows):
             warn(
-                f"{count:,} of {rows:,} values of {quoted(name)} are unseen in training and add nothing; is it the same column?"
+                f"{count:,} of {rows:,} values of {quoted(name)} are "
+                "unseen in training and add nothing; is it the same column?"
             )
 
 

@@ -1,4 +1,7 @@
-"""What differs between databases: literals, cleaning text, reading numbers, and joining a subquery to a row."""
+"""What differs between databases.
+
+Literals, cleaning text, reading numbers, and joining a subquery to a row.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,23 @@ from collections.abc import Callable, Sequence
 from bayesdsl.core.plan import Label
 from bayesdsl.core.spelling import WHOLE_DECIMAL
 
-_SPACES = (9, 10, 11, 12, 13, 32, 0x85, 0xA0, 0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
+_SPACES = (
+    9,
+    10,
+    11,
+    12,
+    13,
+    32,
+    0x85,
+    0xA0,
+    0x1680,
+    *range(0x2000, 0x200B),
+    0x2028,
+    0x2029,
+    0x202F,
+    0x205F,
+    0x3000,
+)
 _NUMBER = r"^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[+-]?[0-9]+)?$"
 _DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _ZONED = r":[0-9.]+ ?(z|[+-][0-9:]+)$"
@@ -50,7 +69,9 @@ class Dialect:
 
     def string(self, text: str) -> str:
         pieces = re.split(r"([\x00-\x1f\x7f-\x9f])", text)
-        spelled = [f"{self._character}({ord(p)})" if at % 2 else self._quoted(p) for at, p in enumerate(pieces) if p]
+        spelled = [
+            f"{self._character}({ord(p)})" if at % 2 else self._quoted(p) for at, p in enumerate(pieces) if p
+        ]
         return f"({' || '.join(spelled)})" if len(spelled) > 1 else spelled[0] if spelled else "''"
 
     def _quoted(self, text: str) -> str:
@@ -91,19 +112,31 @@ class Dialect:
     def trimmed(self, column: str) -> str:
         """A cell of any type as trimmed text, '' if it is null."""
         spaces = "".join(map(self.code_point, _SPACES))
-        return f"regexp_replace(coalesce(CAST({column} AS TEXT), ''), {self.string(f'^[{spaces}]+|[{spaces}]+$')}, '', 'g')"
+        return (
+            f"regexp_replace(coalesce(CAST({column} AS TEXT), ''), "
+            f"{self.string(f'^[{spaces}]+|[{spaces}]+$')}, '', 'g')"
+        )
 
     def key(self, column: str, case_sensitive: bool) -> str:
         """The key by which a cell is compared as a level."""
-        text = f"regexp_replace({self.composed(self.trimmed(column))}, {self.string(WHOLE_DECIMAL)}, {self.string(chr(92) + '1')})"
-        return f"CASE WHEN {self._is_nan(column)} THEN '' ELSE {text if case_sensitive else self.lower(text)} END"
+        text = (
+            f"regexp_replace({self.composed(self.trimmed(column))}, "
+            f"{self.string(WHOLE_DECIMAL)}, {self.string(chr(92) + '1')})"
+        )
+        return (
+            f"CASE WHEN {self._is_nan(column)} THEN '' ELSE "
+            f"{text if case_sensitive else self.lower(text)} END"
+        )
 
     def numeric_cell(self, column: str) -> str:
         return f"lower(trim(coalesce(CAST({column} AS TEXT), '')))"
 
     def as_number(self, cell: str) -> str:
         """The number that a `numeric_cell` holds, a date's seconds since 1970 UTC, or NULL."""
-        moment = f"CASE WHEN {self.matches(cell, _ZONED)} THEN extract(epoch FROM CAST(upper({cell}) AS TIMESTAMPTZ)) "
+        moment = (
+            f"CASE WHEN {self.matches(cell, _ZONED)} THEN "
+            f"extract(epoch FROM CAST(upper({cell}) AS TIMESTAMPTZ)) "
+        )
         moment += f"ELSE extract(epoch FROM CAST(upper({cell}) AS TIMESTAMP)) END"
         return (
             f"CASE WHEN {self.matches(cell, _NUMBER)} THEN CAST({cell} AS DOUBLE PRECISION) "
@@ -116,8 +149,12 @@ class Dialect:
         return f"error({self.string(message)} || {cell})"
 
     def beside(self, steps: str, names: Sequence[str]) -> tuple[list[str], str]:
-        """Expressions for the named columns of the step `result`, and the join that computes it for each row."""
-        return [f"nb.{name}" for name in names], f"CROSS JOIN LATERAL (\n{steps}\nSELECT * FROM result\n) AS nb"
+        """Expressions for the named columns of the step `result`, and the join that computes it for
+        each row.
+        """
+        return [
+            f"nb.{name}" for name in names
+        ], f"CROSS JOIN LATERAL (\n{steps}\nSELECT * FROM result\n) AS nb"
 
 
 class Postgres(Dialect):
@@ -150,10 +187,16 @@ class Postgres(Dialect):
         return f"{text} ~ {self.string(pattern)}"
 
     def tokens(self, text: str, pattern: str) -> tuple[str, str]:
-        return f"regexp_matches({text} COLLATE \"C\", {self.string(pattern)}, 'g') WITH ORDINALITY AS u(m, n)", "u.m[1]"
+        return (
+            f"regexp_matches({text} COLLATE \"C\", {self.string(pattern)}, 'g') WITH ORDINALITY AS u(m, n)",
+            "u.m[1]",
+        )
 
     def _is_nan(self, column: str) -> str:
-        return f"CAST({column} AS TEXT) = 'NaN' AND CAST(pg_typeof({column}) AS TEXT) IN ('double precision', 'real', 'numeric')"
+        return (
+            f"CAST({column} AS TEXT) = 'NaN' AND CAST(pg_typeof({column}) "
+            "AS TEXT) IN ('double precision', 'real', 'numeric')"
+        )
 
     def failure(self, message: str, cell: str) -> str:
         return f"CAST({self.string(message)} || {cell} AS DOUBLE PRECISION)"
@@ -182,7 +225,10 @@ class Sqlite(Dialect):
 
     def numeric_cell(self, column: str) -> str:
         # A REAL would lose digits on its way through text.
-        return f"CASE WHEN typeof({column}) IN ('integer', 'real') THEN {column} ELSE {super().numeric_cell(column)} END"
+        return (
+            f"CASE WHEN typeof({column}) IN ('integer', "
+            f"'real') THEN {column} ELSE {super().numeric_cell(column)} END"
+        )
 
     def as_number(self, cell: str) -> str:
         moment = f"unixepoch(upper({cell})) + strftime('%f', upper({cell})) - strftime('%S', upper({cell}))"

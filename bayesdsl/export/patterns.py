@@ -10,7 +10,12 @@ import polars as pl
 
 from bayesdsl.export.dialects import Dialect, Postgres
 
-_ATOM = r"\\[pP]\{[^}]*\}|\\[pP][A-Z]|\\x\{\w+\}|\\[wWdDsSnrt]|\\[^\w<>]|\[\^?\]?(?:\\.|\[:\w+:\]|[^\[\]\\])*\]|[^\\\[()|*+?{}^$]"
+# Whatever matches one character: an escaped class or mark, a class in brackets, or a plain character.
+_ATOM = (
+    r"\\[pP]\{[^}]*\}|\\[pP][A-Z]|\\x\{\w+\}|\\[wWdDsSnrt]|\\[^\w<>]"
+    r"|\[\^?\]?(?:\\.|\[:\w+:\]|[^\[\]\\])*\]"
+    r"|[^\\\[()|*+?{}^$]"
+)
 _REPEAT = r"[*+?]|\{\d{1,2}(?:,\d{0,2})?\}"
 _PIECE = re.compile(rf"(?P<atom>{_ATOM})|(?P<other>{_REPEAT}|\(\?:|\((?!\?)|[)|])")
 # A run of word characters that is matched greedily already starts and ends at word boundaries.
@@ -25,7 +30,9 @@ def translated(pattern: str, sql: Dialect) -> str | None:
     if words := _WHOLE_WORDS.fullmatch(pattern):
         pattern = words[1]
     pieces = list(_PIECE.finditer(pattern))
-    if "".join(piece[0] for piece in pieces) != pattern or (isinstance(sql, Postgres) and not _ONE_WAY.fullmatch(pattern)):
+    if "".join(piece[0] for piece in pieces) != pattern or (
+        isinstance(sql, Postgres) and not _ONE_WAY.fullmatch(pattern)
+    ):
         return None
     return "".join(piece["other"] or _spelled(piece["atom"], sql) for piece in pieces)
 

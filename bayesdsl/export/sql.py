@@ -39,14 +39,25 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
     parts = [Writer(sql, fitted.spec, factor, at, source).parts() for at, factor in enumerate(plan.active)]
     steps = [*_scores(sql, plan, parts), *_decision(sql, len(plan.classes), plan.costs)]
     if (widest := max(len(step) for _, step in steps)) > sql.most_columns:
-        raise SpecError(f"{sql.name} allows {sql.most_columns:,} columns in a step, and this model needs {widest:,}")
+        raise SpecError(
+            f"{sql.name} allows {sql.most_columns:,} columns in a step, and this model needs {widest:,}"
+        )
     if (joins := sum(bool(part.join) for part in parts)) > sql.most_joins:
-        raise SpecError(f"{sql.name} allows {sql.most_joins} joins, and this model has {joins} features with many levels")
-    results, beside = sql.beside(_chained(sql, steps), ["choice", *(f"p{c}" for c in range(len(plan.classes)))])
+        raise SpecError(
+            f"{sql.name} allows {sql.most_joins} joins, and this model has {joins} features with many levels"
+        )
+    results, beside = sql.beside(
+        _chained(sql, steps), ["choice", *(f"p{c}" for c in range(len(plan.classes)))]
+    )
     labels = " ".join(f"WHEN {at} THEN {sql.label(label)}" for at, label in enumerate(plan.classes))
     results[0] = f"CASE {results[0]} {labels} END"
-    named = ",\n  ".join(f"{value} AS {identifier(name)}" for value, name in zip(results, appended.names, strict=True))
-    notes = [f"Naive Bayes for {printable(repr(fitted.spec.target))}, exported by bayesdsl for {sql.name}.", *sql.notes]
+    named = ",\n  ".join(
+        f"{value} AS {identifier(name)}" for value, name in zip(results, appended.names, strict=True)
+    )
+    notes = [
+        f"Naive Bayes for {printable(repr(fitted.spec.target))}, exported by bayesdsl for {sql.name}.",
+        *sql.notes,
+    ]
     tables = ",\n".join(text for part in parts for text in part.tables)
     return (
         "".join(f"-- {note}\n" for note in notes)
@@ -58,9 +69,13 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
 def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None:
     for name in (*given, *new):
         if not name or "\0" in name or len(name.encode()) > sql.longest_name:
-            raise SpecError(f"{sql.name} cannot have the name {quoted(name)}: it is empty, too long or holds a NUL")
+            raise SpecError(
+                f"{sql.name} cannot have the name {quoted(name)}: it is empty, too long or holds a NUL"
+            )
     if not sql.case_sensitive_names and len({name.lower() for name in new}) < len(new):
-        raise SpecError(f"{sql.name} cannot name columns for classes that differ only in case ('case_sensitive')")
+        raise SpecError(
+            f"{sql.name} cannot name columns for classes that differ only in case ('case_sensitive')"
+        )
 
 
 def _chained(sql: Dialect, steps: Sequence[Step]) -> str:
@@ -68,7 +83,8 @@ def _chained(sql: Dialect, steps: Sequence[Step]) -> str:
     sources = ["", *(f"\nFROM {name}" for name, _ in steps)]
     selects = ("SELECT\n  " + ",\n  ".join(columns) for _, columns in steps)
     return "WITH " + ",\n".join(
-        f"{name} AS ({select}{source}{sql.fence})" for (name, _), select, source in zip(steps, selects, sources, strict=False)
+        f"{name} AS ({select}{source}{sql.fence})"
+        for (name, _), select, source in zip(steps, selects, sources, strict=False)
     )
 
 
@@ -77,19 +93,29 @@ def _scores(sql: Dialect, plan: Plan, parts: Sequence[Parts]) -> Iterator[Step]:
     yield "cells", [f"{part.cell} AS a{at}" for at, part in enumerate(parts)] or ["1 AS a"]
     yield "readings", ["*", *(f"{part.value} AS v{at}" for at, part in enumerate(parts))]
     checks = [
-        f"CASE WHEN {' OR '.join(part.faulty)} THEN {sql.failure(f'bayesdsl: {factor.name!r} cannot take the value ', f'a{at}')} ELSE 0 END"
+        (
+            f"CASE WHEN {' OR '.join(part.faulty)} THEN "
+            f"{sql.failure(f'bayesdsl: {factor.name!r} cannot take the value ', f'a{at}')} ELSE 0 END"
+        )
         for at, (factor, part) in enumerate(zip(plan.active, parts, strict=True))
         if part.faulty
     ]
     priors = [sql.number(x) for x in np.maximum(plan.log_prior, IMPOSSIBLE)]
-    joints = (total([priors[c], *(checks if c == 0 else ()), *(p.terms[c] for p in parts if p.terms)]) for c in classes)
+    joints = (
+        total([priors[c], *(checks if c == 0 else ()), *(p.terms[c] for p in parts if p.terms)])
+        for c in classes
+    )
     yield "joints", [f"{joint} AS j{c}" for c, joint in enumerate(joints)]
     yield "best", ["*", f"{sql.greatest([f'j{c}' for c in classes])} AS top"]
-    yield "odds", [
-        f"CASE WHEN top < {sql.number(_LEAST_POSSIBLE)} THEN NULL WHEN j{c} - top >= {sql.number(-TIE)} THEN 1 "
-        f"WHEN j{c} - top < {_NEGLIGIBLE} THEN 0 ELSE exp(j{c} - top) END AS e{c}"
-        for c in classes
-    ]
+    yield (
+        "odds",
+        [
+            f"CASE WHEN top < {sql.number(_LEAST_POSSIBLE)} THEN "
+            f"NULL WHEN j{c} - top >= {sql.number(-TIE)} THEN 1 "
+            f"WHEN j{c} - top < {_NEGLIGIBLE} THEN 0 ELSE exp(j{c} - top) END AS e{c}"
+            for c in classes
+        ],
+    )
     yield "summed", ["*", f"{total([sql.number(0), *(f'e{c}' for c in classes)])} AS whole"]
 
 
@@ -99,7 +125,12 @@ def _decision(sql: Dialect, count: int, costs: Floats | None) -> Iterator[Step]:
     if costs is not None:
         # Costs are scaled to at most 1 in size, and negligible ones dropped, so that no product underflows.
         expected = (
-            total([sql.number(0), *(f"{sql.number(cost)} * e{c}" for c, cost in enumerate(column) if abs(cost) > 1e-30)])
+            total(
+                [
+                    sql.number(0),
+                    *(f"{sql.number(cost)} * e{c}" for c, cost in enumerate(column) if abs(cost) > 1e-30),
+                ]
+            )
             for column in (costs / (np.abs(costs).max() or 1)).T
         )
         yield "costs", ["*", *(f"{cost} AS x{c}" for c, cost in enumerate(expected))]

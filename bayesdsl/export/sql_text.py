@@ -1,4 +1,7 @@
-"""The tables that score a text column in SQL. Each different text is tokenised once and joined to the vocabulary."""
+"""The tables that score a text column in SQL.
+
+Each different text is tokenised once and joined to the vocabulary.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +16,15 @@ from bayesdsl.export.patterns import translated
 def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str, classes: int) -> list[str]:
     """Tables that end in `name`(k, c0, c1, ...), from a query of texts `k` and the table `name`_words."""
     if not sql.has_regex:
-        raise SpecError(f"{sql.name} cannot score the multinomial-text feature {quoted(feature)}: it has no regular expressions; use duckdb or postgres")
-    pattern = "." if reading.tokenizer == "char" else translated(reading.pattern or PATTERNS[reading.tokenizer], sql)
+        raise SpecError(
+            f"{sql.name} cannot score the multinomial-text feature {quoted(feature)}: "
+            "it has no regular expressions; use duckdb or postgres"
+        )
+    pattern = (
+        "."
+        if reading.tokenizer == "char"
+        else translated(reading.pattern or PATTERNS[reading.tokenizer], sql)
+    )
     if pattern is None:
         raise SpecError(
             f"{sql.name} cannot reproduce the 'pattern' of {quoted(feature)}; "
@@ -27,16 +37,26 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
     matches, token = sql.tokens(text, pattern)
     dropped = ", ".join(map(sql.string, ["", *prepared(strings(reading.stop_words), reading)]))
     grams = [
-        f"SELECT id, {f' || {sql.string(reading.joiner)} || '.join(['w', *(f'lead(w, {k}) OVER next' for k in range(1, size))])} AS w "
+        "SELECT id, "
+        f"{f' || {sql.string(reading.joiner)} || '.join(['w', *(f'lead(w, {k}) OVER next' for k in range(1, size))])} "
+        "AS w "
         f"FROM {name}_tokens WINDOW next AS (PARTITION BY id ORDER BY n)"
         for size in range(reading.ngrams[0], reading.ngrams[1] + 1)
     ]
-    length = {"none": "1", "l1": "sum(n) OVER (PARTITION BY id)", "l2": "sqrt(sum(n * n) OVER (PARTITION BY id))"}
+    length = {
+        "none": "1",
+        "l1": "sum(n) OVER (PARTITION BY id)",
+        "l2": "sqrt(sum(n * n) OVER (PARTITION BY id))",
+    }
     sums = ", ".join(f"sum(b.amount * v.c{c}) AS c{c}" for c in range(classes))
     return [
         f"{name}_texts AS MATERIALIZED (SELECT row_number() OVER () AS id, k FROM ({texts}) AS d)",
-        f"{name}_tokens AS (SELECT id, u.n, {token} AS w FROM {name}_texts, {matches} WHERE {token} NOT IN ({dropped}))",
-        f"{name}_counts AS (SELECT id, w, CAST({'1' if reading.binary else 'count(*)'} AS DOUBLE PRECISION) AS n "
+        (
+            f"{name}_tokens AS (SELECT id, u.n, {token} AS w FROM {name}_texts, "
+            f"{matches} WHERE {token} NOT IN ({dropped}))"
+        ),
+        f"{name}_counts AS (SELECT id, w, "
+        f"CAST({'1' if reading.binary else 'count(*)'} AS DOUBLE PRECISION) AS n "
         f"FROM ({' UNION ALL '.join(grams)}) AS g WHERE w IS NOT NULL GROUP BY id, w)",
         f"{name}_bags AS (SELECT id, w, n / {length[reading.normalize]} AS amount FROM {name}_counts)",
         f"{name} AS (SELECT d.k, s.* FROM {name}_texts AS d JOIN (SELECT b.id, {sums} "

@@ -8,6 +8,8 @@ from bayesdsl.families.gaussian import Gaussian, Lognormal
 from bayesdsl.families.poisson import Poisson
 from bayesdsl.families.text import MultinomialText
 
+__all__ = ["FAMILIES", "Feature"]
+
 FAMILIES: dict[str, type[Feature]] = {
     "bernoulli": Bernoulli,
     "categorical": Categorical,

@@ -41,7 +41,8 @@ class Categorical(Feature):
 
     def summarise(self, values: pl.Series, rows: Rows) -> Counts:
         codes, distinct = factorize(values)
-        return Counts.of(as_text(distinct).fill_null(""), codes, rows)
+        spelled = as_text(distinct)
+        return Counts.of(spelled.fill_null("") if spelled.has_nulls() else spelled, codes, rows)
 
     def estimate(self, statistic: Counts, context: Context) -> Lookup:
         spelled = tidy(statistic.items)

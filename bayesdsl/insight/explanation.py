@@ -33,7 +33,7 @@ def explanation(fitted: Fitted, scored: Scored, words: bool) -> pl.DataFrame:
     plan, size, classes = fitted.plan, len(scored.batch), len(fitted.classes)
     everyone = np.arange(size)
     prior = np.broadcast_to(plan.log_prior, (size, classes))
-    parts = [(PRIOR, everyone, strings([]).clear(size), np.full(size, _SEEN), prior)]
+    parts: list[tuple[Any, ...]] = [(PRIOR, everyone, strings([]).clear(size), np.full(size, _SEEN), prior)]
     for factor, values, encoded in zip(plan.active, scored.values, scored.encoded, strict=True):
         term, status = factor.term, _status(factor, values, encoded)
         value = shown(scored.batch.columns[factor.input.column], factor).set(
@@ -48,7 +48,13 @@ def explanation(fitted: Fitted, scored: Scored, words: bool) -> pl.DataFrame:
             )
         else:
             parts.append(
-                (factor.name, everyone, value, status, term_scores(term, factor.weight, encoded, size, classes).T)
+                (
+                    factor.name,
+                    everyone,
+                    value,
+                    status,
+                    term_scores(term, factor.weight, encoded, size, classes).T,
+                )
             )
     names, rows, texts, statuses, amounts = zip(*parts, strict=True)
     row = np.concatenate(rows)

@@ -1,4 +1,4 @@
-"""How well each feature separates the classes, and which of its values tell most."""
+"""How well each feature separates the classes."""
 
 from __future__ import annotations
 
@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Floats, Ints
+from bayesdsl.core.arrays import Floats
+from bayesdsl.core.counts import Counts
 from bayesdsl.core.kernel import Kernel
 from bayesdsl.core.plan import Factor
-from bayesdsl.core.terms import Lookup, Normal, Rate, Tokens
+from bayesdsl.core.terms import Lookup, Normal, Tokens
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.errors import SpecError, quoted
-from bayesdsl.insight.parameters import factor_named, levels_of
+from bayesdsl.families.base import Context
 
 # Rows times classes that are scored for one feature, and the longest document that is imagined.
 _BUDGET = 2_000_000
 _LONGEST = 500
+_SET_ASIDE = 0.2
 
 
 def ranking(fitted: Fitted) -> pl.DataFrame:
@@ -38,6 +39,8 @@ def _bits(fitted: Fitted, factor: Factor) -> float:
     plan = fitted.plan
     if factor.weight == 0:
         return 0.0
+    if isinstance(factor.term, Tokens):
+        return _text_bits(fitted, factor)
     encoded, chance = _typical(fitted, factor)
     posterior = Kernel(plan.log_prior, [(factor.term, factor.weight)]).score(
         [encoded], len(chance), "posterior"
@@ -50,14 +53,13 @@ def _bits(fitted: Fitted, factor: Factor) -> float:
 def _typical(fitted: Fitted, factor: Factor) -> tuple[Any, Floats]:
     """Encoded values that stand for the feature, and the chance of each. Missing values take the rest."""
     term, prior = factor.term, fitted.plan.prior
-    rows = np.where(fitted.class_weight > 0, fitted.class_weight, 1.0)
+    rows = _rows(fitted)
     if isinstance(term, Lookup):
         levels = len(term.levels) + term.missing_is_level
         present = term.counts[:levels].sum(axis=0) / rows
         return np.arange(levels), np.exp(term.table[:levels]) @ (prior * present)
-    each = int(np.clip(_BUDGET // len(prior) ** 2, 1, 256))
-    if isinstance(term, Tokens):
-        return _documents(term, rows, each), (prior / each).repeat(each)
+    each = _draws(len(prior))
+    assert not isinstance(term, Tokens)
     from scipy.special import ndtri, pdtrik
 
     quantiles = (np.arange(each) + 0.5) / each
@@ -70,59 +72,58 @@ def _typical(fitted: Fitted, factor: Factor) -> tuple[Any, Floats]:
     return values.ravel(), (prior * term.count / rows / each).repeat(each)
 
 
-def _documents(term: Tokens, rows: Floats, each: int) -> Any:
-    """For each class, documents of its usual length drawn from its counts."""
+def _text_bits(fitted: Fitted, factor: Factor) -> float:
+    """Words would flatter a model that has counted them, so some counts are set aside.
+
+    The rest are estimated as usual, and score documents drawn from those set aside. The result is
+    the log loss that this saves, at the most favourable of a few weights.
+    """
     from scipy.sparse import csr_array
 
-    word, label, count = term.cells
-    order = np.lexsort((term.vocabulary.rank("ordinal").to_numpy()[word], label))
-    word, label, count = word[order], label[order], count[order]
-    mass = np.bincount(label, count, len(rows))
-    per_occurrence = count.sum() / term.frequency.sum() if len(count) else 1.0
-    random = np.random.default_rng(0)
-    sizes = random.poisson(np.minimum(mass / rows / per_occurrence, _LONGEST).repeat(each))
-    owner = np.arange(len(rows)).repeat(each).repeat(sizes)
-    points = (np.cumsum(mass) - mass)[owner] + mass[owner] * random.random(len(owner))
-    drawn = word[np.minimum(np.searchsorted(np.cumsum(count), points), len(word) - 1)]
-    # A word that training met once would be unknown in a new document.
-    amounts = np.where(term.frequency[drawn] > 1, per_occurrence, 0.0)
+    feature, prior, random = fitted.spec.features[factor.name], fitted.prior, np.random.default_rng(0)
+    counts: Counts = feature.compacted(fitted.by_class.statistics[factor.name])
+    if not counts.size:
+        return 0.0
+    order = np.lexsort((counts.items.rank("ordinal").to_numpy()[counts.item], counts.label))
+    word, label, count = counts.item[order], counts.label[order], counts.count[order]
+    occurrences = np.clip(np.round(counts.occurrences[order]), 1, 1e15).astype(np.intp)
+    aside = count * random.binomial(occurrences, _SET_ASIDE) / occurrences
+    unpruned = feature.model_copy(
+        update={"min_count": 1, "max_vocabulary": None, "smoothing": feature.smoothing or 1e-3}
+    )
+    term = unpruned.estimate(
+        Counts(counts.items, word, label, np.maximum(count - aside, 0)), Context(len(prior), False)
+    )
+    each, unit = _draws(len(prior)), count.sum() / occurrences.sum()
+    mass, length = (
+        np.bincount(label, aside, len(prior)),
+        np.bincount(label, count, len(prior)) / unit / _rows(fitted),
+    )
+    sizes = random.poisson(np.minimum(length * (mass > 0), _LONGEST).repeat(each))
+    truth = np.arange(len(prior)).repeat(each)
+    points = (np.cumsum(mass) - mass)[truth.repeat(sizes)] + mass[truth.repeat(sizes)] * random.random(
+        sizes.sum()
+    )
+    drawn = word[np.minimum(np.searchsorted(np.cumsum(aside), points), len(word) - 1)]
+    known = np.bincount(word, count - aside, len(counts.items))[drawn] > 1e-9 * unit
     documents = csr_array(
-        (amounts, drawn, np.append(0, np.cumsum(sizes))), shape=(len(sizes), len(term.vocabulary))
+        (unit * known, drawn, np.append(0, np.cumsum(sizes))), shape=(len(sizes), len(counts.items))
     )
-    documents.eliminate_zeros()
-    return documents
-
-
-def telling(fitted: Fitted, name: str, top: int) -> pl.DataFrame:
-    """For each class, the levels or words that favour it most over all other classes.
-
-    They are ranked by log ratio times the square root of the count, so a rare one needs a far larger ratio.
-    """
-    term = factor_named(fitted, name).term
-    if isinstance(term, Normal | Rate):
-        raise SpecError(
-            f"{quoted(name)} has no levels or words; parameters({name!r}) shows how it differs by class"
+    real = np.flatnonzero(prior[truth] > 0)
+    savings = [0.0]
+    for share in (1, 0.5, 0.25, 0.1, 0.03):
+        logs = Kernel(fitted.plan.log_prior, [(term, factor.weight * share)]).score(
+            [documents], len(truth), "log_posterior"
         )
-    item: Ints
-    if isinstance(term, Lookup):
-        values = levels_of(term)
-        item, label = np.nonzero(term.counts[: len(values)])
-        count = term.counts[item, label]
-    else:
-        values, (item, label, count) = term.vocabulary, term.cells
-        count = count * (term.frequency[item] / np.bincount(item, count)[item])
-    in_class, overall = np.bincount(label, count)[label], np.bincount(item, count)[item]
-    outside = count.sum() - in_class
-    # One occurrence, shared between the two sides by their size, keeps the ratio finite.
-    lift = 1 / max(count.sum(), 1e-300)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = (count / in_class + lift) / ((overall - count) / outside + lift)
-    frame = pl.DataFrame({"at": label, "value": values.gather(item), "count": count, "ratio": ratio})
-    best = (
-        frame.filter(pl.col("ratio").is_finite() & (pl.col("ratio") > 1 + 1e-9))
-        .with_columns(score=pl.col("ratio").log() * pl.col("count").sqrt())
-        .sort("at", "score", "value", descending=[False, True, False])
-        .group_by("at", maintain_order=True)
-        .head(top)
-    )
-    return best.select(fitted.classes.series("class").gather(best["at"]), "value", "count", "ratio")
+        savings.append(
+            float((logs[truth[real], real] - np.log(prior[truth[real]])) @ prior[truth[real]]) / each
+        )
+    return max(savings) / math.log(2)
+
+
+def _rows(fitted: Fitted) -> Floats:
+    return np.where(fitted.class_weight > 0, fitted.class_weight, 1.0)
+
+
+def _draws(classes: int) -> int:
+    return int(np.clip(_BUDGET // classes**2, 1, 256))

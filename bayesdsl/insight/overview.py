@@ -10,14 +10,16 @@ from typing import Any
 from bayesdsl.core.terms import Lookup, Normal, Rate, Term, Tokens
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import counted
-from bayesdsl.insight.importance import ranking, telling
+from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.parameters import factor_named, priors
+from bayesdsl.insight.telling import telling
 
 
 def headline(fitted: Fitted) -> str:
     return (
         f"{fitted.spec.target!r} from {counted(len(fitted.spec.features), 'feature')}: "
-        f"{counted(len(fitted.classes), 'class', 'classes')}, {counted(int(fitted.summary.rows.sum()), 'row')}"
+        f"{counted(len(fitted.classes), 'class', 'classes')}, "
+        f"{counted(int(fitted.summary.rows.sum()), 'row')}"
     )
 
 
@@ -65,7 +67,10 @@ def _bell(term: Normal, at: int) -> str:
     if term.logarithmic:
         return f"median {math.exp(mean):.4g}, spread ×{math.exp(min(spread, 700)):.3g}"
     if term.dates and abs(mean) < 6e10:
-        return f"{datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=mean):%Y-%m-%d} ± {spread / 86400:,.1f} days"
+        return (
+            f"{datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=mean):%Y-%m-%d} "
+            f"± {spread / 86400:,.1f} days"
+        )
     return f"{_figure(mean)} ± {_figure(spread)}"
 
 
@@ -98,4 +103,7 @@ def notebook_html(fitted: Fitted) -> str:
         )
         for f in view["features"]
     )
-    return f"<div><p><b>Naive Bayes</b> for {escape(headline(fitted))}</p><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
+    return (
+        "<div><p><b>Naive Bayes</b> for "
+        f"{escape(headline(fitted))}</p><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
+    )

@@ -40,7 +40,7 @@ def reasons(fitted: Fitted, scored: Scored, count: int) -> list[pl.Series]:
     winner, runner_up = rivals(scored.scores, fitted.plan.costs)
     rows = np.arange(len(winner))
     with np.errstate(invalid="ignore"):
-        candidates = [
+        candidates: list[_Candidate] = [
             (np.zeros(len(rows)), lambda _: strings([])),
             *_candidates(fitted, scored, winner, runner_up, count),
         ]

@@ -58,12 +58,18 @@ class Verdict:
     def conclusion(self) -> str:
         total = sum(piece.log_odds for piece in self.evidence)
         if not math.isfinite(total):
-            return f"A value that training never saw with it rules out {self.runner_up if total > 0 else self.prediction}."
+            return (
+                "A value that training never saw with it rules out "
+                f"{self.runner_up if total > 0 else self.prediction}."
+            )
         odds = (
             f"{math.exp(abs(total)):,.{1 if abs(total) < 4 else 0}f}" if abs(total) < 14 else "over a million"
         )
         if total < -1e-9:
-            return f"In all {total:+.2f}: {self.runner_up} is {odds} times as likely, but the costs favour {self.prediction}."
+            return (
+                f"In all {total:+.2f}: {self.runner_up} is {odds} times as likely, "
+                f"but the costs favour {self.prediction}."
+            )
         return f"In all {total:+.2f}: {self.prediction} is {odds} times as likely as {self.runner_up}."
 
     def strongest(self, top: int) -> list[tuple[str, float]]:

@@ -42,7 +42,13 @@ def _chart(rows: Sequence[Mapping[str, Any]] | pl.DataFrame) -> Chart:
 
 
 def _styled(chart: Chart) -> Chart:
-    text = {"labelColor": _FAINT, "titleColor": _FAINT, "labelFontSize": 11, "titleFontSize": 11, "titleFontWeight": "normal"}
+    text = {
+        "labelColor": _FAINT,
+        "titleColor": _FAINT,
+        "labelFontSize": 11,
+        "titleFontSize": 11,
+        "titleFontWeight": "normal",
+    }
     return (
         chart.configure(font=_FONT, background="white", padding=4)
         .configure_view(stroke=None)
@@ -65,26 +71,49 @@ def _unit_square(marks: Chart, x: str, y: str, x_title: str, y_title: str) -> Ch
     alt = _altair()
     diagonal = _chart([{x: 0, y: 0}, {x: 1, y: 1}]).mark_line(color=_FAINT, strokeDash=[3, 3], strokeWidth=1)
     scale, axis = alt.Scale(domain=[0, 1]), alt.Axis(format="%", tickCount=5)
-    position = alt.X(f"{x}:Q", title=x_title, scale=scale, axis=axis), alt.Y(f"{y}:Q", title=y_title, scale=scale, axis=axis)
+    position = (
+        alt.X(f"{x}:Q", title=x_title, scale=scale, axis=axis),
+        alt.Y(f"{y}:Q", title=y_title, scale=scale, axis=axis),
+    )
     return _styled(alt.layer(diagonal, marks).encode(*position).properties(width=_SIDE, height=_SIDE - 30))
 
 
 def confusion(evaluation: Evaluation) -> Chart:
     """Shaded by the share of each actual class. Many classes are drawn without labels."""
-    alt, cells = _altair(), evaluation.confusion.with_columns(share=pl.col("rows") / pl.col("rows").sum().over("actual"))
+    alt, cells = (
+        _altair(),
+        evaluation.confusion.with_columns(share=pl.col("rows") / pl.col("rows").sum().over("actual")),
+    )
     actual = _names(evaluation.per_class["class"].to_list())
     predicted = list(dict.fromkeys([*actual, *_names(cells["predicted"].to_list())]))
     labelled = len(actual) <= _LABELLED_CLASSES
     upright = len(predicted) * max(map(len, predicted)) < 36
     base = _chart(cells.top_k(20_000, by="share")).encode(
-        alt.X("predicted:N", scale=alt.Scale(domain=predicted), axis=alt.Axis(labels=labelled, ticks=False, labelAngle=0 if upright else -45, labelPadding=5)),
-        alt.Y("actual:N", scale=alt.Scale(domain=actual), axis=alt.Axis(labels=labelled, ticks=False, labelPadding=5)),
+        alt.X(
+            "predicted:N",
+            scale=alt.Scale(domain=predicted),
+            axis=alt.Axis(labels=labelled, ticks=False, labelAngle=0 if upright else -45, labelPadding=5),
+        ),
+        alt.Y(
+            "actual:N",
+            scale=alt.Scale(domain=actual),
+            axis=alt.Axis(labels=labelled, ticks=False, labelPadding=5),
+        ),
     )
-    shades = alt.Scale(domain=[0, 1], range=["#f1f6fb", COLOURS[0]], type="linear" if len(actual) <= 8 else "sqrt", interpolate="rgb")
-    chart = base.mark_rect(stroke="white", strokeWidth=float(labelled)).encode(alt.Color("share:Q", scale=shades, legend=None))
+    shades = alt.Scale(
+        domain=[0, 1],
+        range=["#f1f6fb", COLOURS[0]],
+        type="linear" if len(actual) <= 8 else "sqrt",
+        interpolate="rgb",
+    )
+    chart = base.mark_rect(stroke="white", strokeWidth=float(labelled)).encode(
+        alt.Color("share:Q", scale=shades, legend=None)
+    )
     if len(actual) <= 8:
         ink = alt.condition("datum.share > 0.6", alt.value("white"), alt.value(_INK))
-        chart += base.mark_text(fontSize=13 if len(actual) < 5 else 10).encode(alt.Text("rows:Q", format=",.0f"), color=ink)
+        chart += base.mark_text(fontSize=13 if len(actual) < 5 else 10).encode(
+            alt.Text("rows:Q", format=",.0f"), color=ink
+        )
     side = _SIDE - 30 if labelled else _SIDE + 20
     return _styled(chart.properties(width=side, height=side))
 
@@ -102,18 +131,33 @@ def roc(evaluation: Evaluation) -> Chart:
     if len(labels) <= len(COLOURS):
         lines = base.mark_line().encode(_colour(labels), order="step:Q")
     else:
-        lines = base.mark_line(color=COLOURS[0], opacity=0.3, strokeWidth=1).encode(detail="class:N", order="step:Q")
-    return _unit_square(lines, "false_positive_rate", "true_positive_rate", "false positive rate", "true positive rate")
+        lines = base.mark_line(color=COLOURS[0], opacity=0.3, strokeWidth=1).encode(
+            detail="class:N", order="step:Q"
+        )
+    return _unit_square(
+        lines, "false_positive_rate", "true_positive_rate", "false positive rate", "true positive rate"
+    )
 
 
 def importance(ranking: pl.DataFrame) -> Chart:
     alt, top = _altair(), ranking.head(_MOST_FEATURES)
     base = _chart(top).encode(
         alt.X("importance:Q", title="bits about the class", axis=alt.Axis(tickCount=4)),
-        alt.Y("feature:N", title=None, scale=alt.Scale(domain=_names(top["feature"].to_list())), axis=alt.Axis(ticks=False, labelPadding=5)),
+        alt.Y(
+            "feature:N",
+            title=None,
+            scale=alt.Scale(domain=_names(top["feature"].to_list())),
+            axis=alt.Axis(ticks=False, labelPadding=5),
+        ),
     )
-    figures = base.mark_text(align="left", dx=4, color=_FAINT, fontSize=10).encode(alt.Text("importance:Q", format=".2f"))
-    return _styled((base.mark_bar(color=COLOURS[0], height=13) + figures).properties(width=_WIDE - 90, height=20 * len(top)))
+    figures = base.mark_text(align="left", dx=4, color=_FAINT, fontSize=10).encode(
+        alt.Text("importance:Q", format=".2f")
+    )
+    return _styled(
+        (base.mark_bar(color=COLOURS[0], height=13) + figures).properties(
+            width=_WIDE - 90, height=20 * len(top)
+        )
+    )
 
 
 def feature(fitted: Fitted, factor: Factor, sample: Sample) -> Chart | None:
@@ -137,17 +181,34 @@ def _levels(term: Lookup, rows: Ints, truth: Ints, labels: Mapping[int, str]) ->
     for at, label in labels.items():
         counts = np.bincount(rows[truth == at], minlength=len(levels))[: len(levels)]
         records += [
-            {"class": label, "level": levels[int(row)], "real": counts[row] / max(1, counts.sum()), "fitted": math.exp(term.table[row, at])}
+            {
+                "class": label,
+                "level": levels[int(row)],
+                "real": counts[row] / max(1, counts.sum()),
+                "fitted": math.exp(term.table[row, at]),
+            }
             for row in shown
         ]
     thickness = 11 if len(labels) < 3 else 7
     base = _chart(records).encode(
-        alt.Y("level:N", title=None, scale=alt.Scale(domain=_names(levels.gather(shown).to_list())), axis=alt.Axis(ticks=False, labelPadding=5)),
+        alt.Y(
+            "level:N",
+            title=None,
+            scale=alt.Scale(domain=_names(levels.gather(shown).to_list())),
+            axis=alt.Axis(ticks=False, labelPadding=5),
+        ),
         alt.YOffset("class:N", scale=alt.Scale(domain=_names(list(labels.values())))),
     )
-    bars = base.mark_bar(opacity=0.75).encode(alt.X("real:Q", title="share of the class", axis=alt.Axis(format="%", tickCount=4)), _colour(list(labels.values())))
+    bars = base.mark_bar(opacity=0.75).encode(
+        alt.X("real:Q", title="share of the class", axis=alt.Axis(format="%", tickCount=4)),
+        _colour(list(labels.values())),
+    )
     ticks = base.mark_tick(color=_INK, thickness=1.5, size=thickness, opacity=1).encode(alt.X("fitted:Q"))
-    return _styled((bars + ticks).properties(width=_WIDE - 90, height=max(40, len(shown) * (thickness * len(labels) + 6))))
+    return _styled(
+        (bars + ticks).properties(
+            width=_WIDE - 90, height=max(40, len(shown) * (thickness * len(labels) + 6))
+        )
+    )
 
 
 def _numbers(term: Normal | Rate, values: Measured, truth: Ints, labels: Mapping[int, str]) -> Chart | None:
@@ -155,8 +216,15 @@ def _numbers(term: Normal | Rate, values: Measured, truth: Ints, labels: Mapping
     if not len(present := x[~np.isnan(x)]) or not np.ptp(present):
         return None
     edges = _bin_edges(present)
-    grid = np.linspace(edges[0], edges[-1], 120) if isinstance(term, Normal) else np.unique(np.round((edges[1:] + edges[:-1]) / 2))
-    dates, logarithmic = values.dates and not getattr(term, "logarithmic", False), getattr(term, "logarithmic", False)
+    grid = (
+        np.linspace(edges[0], edges[-1], 120)
+        if isinstance(term, Normal)
+        else np.unique(np.round((edges[1:] + edges[:-1]) / 2))
+    )
+    dates, logarithmic = (
+        values.dates and not getattr(term, "logarithmic", False),
+        getattr(term, "logarithmic", False),
+    )
     unit, records = 1000 if dates else 1, list[dict[str, Any]]()
     for at, label in labels.items():
         own = x[(truth == at) & ~np.isnan(x)]
@@ -164,19 +232,58 @@ def _numbers(term: Normal | Rate, values: Measured, truth: Ints, labels: Mapping
         bars = zip(edges[:-1] * unit, edges[1:] * unit, density, strict=True)
         records += [{"class": label, "x": low, "x2": high, "real": height} for low, high, height in bars]
         curve = np.minimum(_density(term, at, grid), 1.5 * density.max() or np.inf)
-        records += [{"class": label, "x": point * unit, "fitted": height} for point, height in zip(grid, curve, strict=True)]
-    scale = alt.Scale(domain=[edges[0] * unit, edges[-1] * unit], nice=False, zero=False, **({"type": "utc"} if dates else {}))
-    position = alt.X(f"x:{'T' if dates else 'Q'}", title="natural logarithm" if logarithmic else None, scale=scale, axis=alt.Axis(grid=False, tickCount=5))
-    bars = alt.Chart().mark_rect(opacity=0.55).encode(position, alt.X2(field="x2"), alt.Y("real:Q", axis=None), alt.Y2(datum=0), _colour(list(labels.values()), legend=False))
+        records += [
+            {"class": label, "x": point * unit, "fitted": height}
+            for point, height in zip(grid, curve, strict=True)
+        ]
+    scale = alt.Scale(
+        domain=[edges[0] * unit, edges[-1] * unit],
+        nice=False,
+        zero=False,
+        **({"type": "utc"} if dates else {}),
+    )
+    position = alt.X(
+        f"x:{'T' if dates else 'Q'}",
+        title="natural logarithm" if logarithmic else None,
+        scale=scale,
+        axis=alt.Axis(grid=False, tickCount=5),
+    )
+    bars = (
+        alt.Chart()
+        .mark_rect(opacity=0.55)
+        .encode(
+            position,
+            alt.X2(field="x2"),
+            alt.Y("real:Q", axis=None),
+            alt.Y2(datum=0),
+            _colour(list(labels.values()), legend=False),
+        )
+    )
     line = alt.Chart().mark_line(color=_INK, strokeWidth=1.3).encode(position, alt.Y("fitted:Q", axis=None))
     layers = bars.transform_filter("isValid(datum.real)"), line.transform_filter("isValid(datum.fitted)")
-    header = alt.Header(labelOrient="top", labelAnchor="start", labelAngle=0, labelPadding=1, labelColor=_FAINT, labelFontSize=11, labelLimit=_WIDE)
-    panels = alt.layer(*layers, data=_chart(records).data).properties(width=_WIDE, height=max(36, 150 // len(labels)))
-    return _styled(panels.facet(row=alt.Row("class:N", title=None, header=header), spacing=4).resolve_scale(y="independent"))
+    header = alt.Header(
+        labelOrient="top",
+        labelAnchor="start",
+        labelAngle=0,
+        labelPadding=1,
+        labelColor=_FAINT,
+        labelFontSize=11,
+        labelLimit=_WIDE,
+    )
+    panels = alt.layer(*layers, data=_chart(records).data).properties(
+        width=_WIDE, height=max(36, 150 // len(labels))
+    )
+    return _styled(
+        panels.facet(row=alt.Row("class:N", title=None, header=header), spacing=4).resolve_scale(
+            y="independent"
+        )
+    )
 
 
 def _bin_edges(x: Floats) -> Floats:
-    """Up to 30 bars over all but the extremes, each covering equally many whole numbers if the data are whole."""
+    """Up to 30 bars over all but the extremes, each covering equally many whole numbers if the data
+    are whole.
+    """
     low, high = np.quantile(x, [0.002, 0.998], method="nearest")
     low, high = (low, high) if low < high else (x.min(), x.max())
     if (x == np.floor(x)).all() and high - low < 1e6 and abs(high) < 1e12:
@@ -186,4 +293,4 @@ def _bin_edges(x: Floats) -> Floats:
 
 
 def _density(term: Normal | Rate, at: int, grid: Floats) -> Floats:
-    return np.exp(term_scores(term, 1.0, grid, len(grid), len(term.count))[at])
+    return np.exp(term_scores(term, 1.0, grid, len(grid), len(term.count)))[at, :]

@@ -23,8 +23,9 @@ from bayesdsl.core.terms import Tokens
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import DataError, printable
 from bayesdsl.extras import require
-from bayesdsl.insight.importance import ranking, telling
+from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.overview import size_of
+from bayesdsl.insight.telling import telling
 from bayesdsl.insight.verdict import percent, verdict_on
 from bayesdsl.model import Model
 from bayesdsl.progress import announce
@@ -39,7 +40,10 @@ _MISTAKES, _FEATURES, _WORDS, _CLASSES = 6, 24, 8, 200
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """`charts` has the Altair charts confusion, calibration, roc and importance; `features` one for each feature."""
+    """`charts` has the Altair charts confusion, calibration, roc and importance.
+
+    `features` one for each feature.
+    """
 
     evaluation: Evaluation
     findings: Sequence[Finding]
@@ -51,10 +55,26 @@ class Report:
     def html(self) -> str:
         """The whole page. It loads nothing from anywhere."""
         jinja2 = require("jinja2", extra="report", purpose="A report")
-        environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_plain)
+        environment = jinja2.Environment(
+            autoescape=True,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            undefined=jinja2.StrictUndefined,
+            finalize=_plain,
+        )
         environment.filters |= {"svg": _svg, "percent": percent}
-        template = environment.from_string(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
-        return str(template.render(e=self.evaluation, findings=self.findings, charts=self.charts, feature_charts=self.features, **self._content))
+        template = environment.from_string(
+            files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+        )
+        return str(
+            template.render(
+                e=self.evaluation,
+                findings=self.findings,
+                charts=self.charts,
+                feature_charts=self.features,
+                **self._content,
+            )
+        )
 
     def save(self, path: PathLike) -> None:
         """Write the page, atomically."""
@@ -82,24 +102,47 @@ def report(
     announce("Drawing")
     overall = {"confusion": charts.confusion(evaluation), "calibration": charts.calibration(evaluation)}
     overall |= {"roc": charts.roc(evaluation)} if len(evaluation.roc) else {}
-    described = [row | {"size": size_of(factors[row["feature"]].term)} for row in ranked.to_dicts() if row["feature"] in factors]
-    drawn = {row["feature"]: charts.feature(fitted, factors[row["feature"]], sample) for row in described[:_FEATURES]}
+    described = [
+        row | {"size": size_of(factors[row["feature"]].term)}
+        for row in ranked.to_dicts()
+        if row["feature"] in factors
+    ]
+    drawn = {
+        row["feature"]: charts.feature(fitted, factors[row["feature"]], sample)
+        for row in described[:_FEATURES]
+    }
     content = {
         "spec": fitted.spec,
         "source": _source(table, opened),
         "classes": len(fitted.classes),
         "features": described,
-        "words": {name: _words(fitted, name) for name, factor in factors.items() if isinstance(factor.term, Tokens)},
-        "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted")).sort("rows", descending=True, maintain_order=True).head(10).to_dicts(),
+        "words": {
+            name: _words(fitted, name) for name, factor in factors.items() if isinstance(factor.term, Tokens)
+        },
+        "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
+        .sort("rows", descending=True, maintain_order=True)
+        .head(10)
+        .to_dicts(),
         "mistakes": mistakes.explained(Reader(opened.settings.missing, fitted.spec.case_sensitive)),
     }
     features = {name: chart for name, chart in drawn.items() if chart is not None}
-    return Report(evaluation, findings(fitted, sample, evaluation), overall | {"importance": charts.importance(ranked)}, features, content)
+    return Report(
+        evaluation,
+        findings(fitted, sample, evaluation),
+        overall | {"importance": charts.importance(ranked)},
+        features,
+        content,
+    )
 
 
 def _source(table: TableLike, opened: Table) -> str:
     """File names without their folders, which mean nothing to the page's readers."""
-    return ", ".join(re.split(r"[/\\]", part.name)[-1] for part in opened.parts[:3]) + ", ..." * (len(opened.parts) > 3) if as_files(table) else ""
+    return (
+        ", ".join(re.split(r"[/\\]", part.name)[-1] for part in opened.parts[:3])
+        + ", ..." * (len(opened.parts) > 3)
+        if as_files(table)
+        else ""
+    )
 
 
 def _words(fitted: Fitted, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
@@ -116,10 +159,19 @@ class _Mistakes:
     def observe(self, batch: Batch, judged: Judged, models: Sequence[Fitted]) -> None:
         choice, labels = decide(judged.posterior, models[0].costs), models[0].classes.labels
         wrong = np.flatnonzero((choice != judged.truth) & (choice >= 0) & (judged.truth < len(labels)))
-        chance = judged.posterior[judged.truth[wrong], wrong] / (judged.posterior[choice[wrong], wrong] + 1e-300)
+        chance = judged.posterior[judged.truth[wrong], wrong] / (
+            judged.posterior[choice[wrong], wrong] + 1e-300
+        )
         for at in np.argsort(chance, kind="stable")[:_MISTAKES]:
             row = wrong[at]
-            self._worst.append((chance[at], batch.take(judged.position[[row]]), models[judged.fold[row]], str(labels[judged.truth[row]])))
+            self._worst.append(
+                (
+                    chance[at],
+                    batch.take(judged.position[[row]]),
+                    models[judged.fold[row]],
+                    str(labels[judged.truth[row]]),
+                )
+            )
         self._worst = sorted(self._worst, key=lambda mistake: mistake[0])[:_MISTAKES]
 
     def explained(self, reader: Reader) -> list[dict[str, Any]]:
@@ -130,10 +182,19 @@ class _Mistakes:
                 verdict = verdict_on(model, reader, batch, int(batch.rows[0]))
                 pieces = verdict.strongest(6)
                 longest = max([abs(amount) for _, amount in pieces if math.isfinite(amount)] + [1e-9])
-                texts = [batch.columns[f.input.column][0] for f in model.plan.active if isinstance(f.term, Tokens)]
+                texts = [
+                    batch.columns[f.input.column][0] for f in model.plan.active if isinstance(f.term, Tokens)
+                ]
                 text = " · ".join(" ".join(str(text).split()) for text in texts if text)
                 bars = [(words, amount, 50 * min(1, abs(amount) / longest)) for words, amount in pieces]
-                shown.append({"verdict": verdict, "actual": actual, "bars": bars, "text": text[:240] + "…" * (len(text) > 240)})
+                shown.append(
+                    {
+                        "verdict": verdict,
+                        "actual": actual,
+                        "bars": bars,
+                        "text": text[:240] + "…" * (len(text) > 240),
+                    }
+                )
         return shown
 
 

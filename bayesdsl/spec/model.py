@@ -29,7 +29,10 @@ _Prior = Annotated[
 
 @dataclass(frozen=True)
 class Origin:
-    """The text that a spec came from, or the comments that it was made with. Neither counts in comparing specs."""
+    """The text that a spec came from, or the comments that it was made with.
+
+    Neither counts in comparing specs.
+    """
 
     tree: Node | None = field(default=None, compare=False)
     comments: Comments = field(default=Comments(), compare=False)

@@ -60,7 +60,7 @@ class DataSettings(Options):
     """How many lines to ignore at the top of a file."""
     sheet: Word | None = None
     """The worksheet of an Excel file: its name, or its number from 1."""
-    date_order: Literal["day-first", "month-first"] | None = None
+    date_order: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read a date such as 01/02/2024."""
 
     def portable(self) -> DataSettings:

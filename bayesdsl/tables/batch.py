@@ -62,7 +62,8 @@ class Wanted:
         for name, places in found.items():
             if len(places) > 1:
                 raise DataError(
-                    f"{source}: columns {places[0] + 1} and {places[1] + 1} are both named {quoted(name)}; rename one"
+                    f"{source}: columns {places[0] + 1} and {places[1] + 1} "
+                    f"are both named {quoted(name)}; rename one"
                 )
         return {name: places[0] for name, places in found.items()}
 

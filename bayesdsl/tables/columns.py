@@ -116,7 +116,7 @@ class Reader:
             and not self.markers
             and not column.has_nulls()
         ):
-            return column.to_numpy().astype(np.intp)
+            return column.cast(pl.Int64).to_numpy()
         codes, distinct = factorize(column)
         spelled = tidy(distinct).str.replace(r"^([01]),0+$", "$1")
         words = FLAG_WORDS

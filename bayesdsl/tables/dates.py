@@ -15,6 +15,7 @@ _PARTS = (
 )
 _YEAR_FIRST = r"^([0-9]{4})[-/.년年] ?([0-9]{1,2})[-/.월月] ?([0-9]{1,2})[.일日]?$"
 _YEAR_LAST = r"^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{2})$"
+_SHORT_YEAR_FIRST = r"^([0-9]{2})[-/.] ?([0-9]{2})[-/.] ?([0-9]{2})$"
 _DAY_NAME = r"^([0-9]{1,2})(?:st|nd|rd|th)?[-/. ]+([a-z]{3})[a-z]*[-/., ]+([0-9]{4}|[0-9]{2})$"
 _NAME_DAY = r"^([a-z]{3})[a-z]*[-/. ]+([0-9]{1,2})(?:st|nd|rd|th)?[-/, ]+([0-9]{4}|[0-9]{2})$"
 
@@ -40,7 +41,7 @@ def seconds_of(cells: pl.Series, order: str | None) -> Floats:
     zone = np.where((parts["sign"].fill_null("") == "-").to_numpy(), -1, 1) * (
         60 * number("zh") + number("zm")
     )
-    return 86400 * days + 3600 * hours + 60 * (number("m") - zone) + number("s")
+    return np.asarray(86400 * days + 3600 * hours + 60 * (number("m") - zone) + number("s"))
 
 
 def _days(day: pl.Series, pattern: str, day_month_year: str, month: str) -> Floats:
@@ -59,19 +60,22 @@ def _days(day: pl.Series, pattern: str, day_month_year: str, month: str) -> Floa
 
 
 def _numeric(day: pl.Series, order: str | None) -> Floats:
-    day_first, month_first = (_days(day, _YEAR_LAST, form, "%m") for form in ("$1-$2-$3", "$2-$1-$3"))
+    """Dates of three numbers, in the stated order or in the only one that fits them all."""
+    readings = {
+        "day-first": _days(day, _YEAR_LAST, "$1-$2-$3", "%m"),
+        "month-first": _days(day, _YEAR_LAST, "$2-$1-$3", "%m"),
+        "year-first": _days(day, _SHORT_YEAR_FIRST, "$3-$2-$1", "%m"),
+    }
     if order is not None:
-        return day_first if order == "day-first" else month_first
-    only_day = np.isnan(month_first) & ~np.isnan(day_first)
-    only_month = np.isnan(day_first) & ~np.isnan(month_first)
-    if only_day.any() != only_month.any():
-        return day_first if only_day.any() else month_first
-    advice = "pass --date-order day-first or month-first (data.date_order in a spec)"
-    if only_day.any():
-        rarer = min(only_day, only_month, key=np.count_nonzero)
-        raise UnreadableError(
-            rarer, "but other dates have day and month the other way round", "write them all one way"
-        )
-    if (unclear := ~np.isnan(day_first) & (day_first != month_first)).any():
-        raise UnreadableError(unclear, "which could be day-first or month-first", advice)
-    return day_first
+        return readings[order]
+    dated = ~np.isnan(list(readings.values())).all(axis=0)
+    fitting = [name for name, days in readings.items() if not np.isnan(days[dated]).any()]
+    if not fitting:
+        likeliest = min(readings.values(), key=lambda days: np.isnan(days).sum())
+        fault = "but other dates have day and month the other way round"
+        raise UnreadableError(dated & np.isnan(likeliest), fault, "write them all one way")
+    chosen = readings[fitting[0]]
+    if (unclear := dated & np.any([readings[name] != chosen for name in fitting], axis=0)).any():
+        advice = "say which with --date-order (data.date_order in a spec)"
+        raise UnreadableError(unclear, f"which could be {' or '.join(fitting)}", advice)
+    return chosen

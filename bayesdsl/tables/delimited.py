@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
+from bayesdsl.core.arrays import Bools
 from bayesdsl.errors import DataError, counted, quoted, warn
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Notation, Wanted
@@ -58,7 +59,7 @@ class Delimited:
 
     def _text(self, raw: IO[bytes], errors: str) -> io.TextIOWrapper:
         binary = gzip.GzipFile(fileobj=raw) if self.gzipped else raw
-        return io.TextIOWrapper(binary, encoding=self.settings.encoding, errors=errors)  # type: ignore[type-var]
+        return io.TextIOWrapper(binary, encoding=self.settings.encoding, errors=errors)
 
     def _undecodable(self) -> str:
         where = ""
@@ -80,7 +81,7 @@ class Delimited:
     def _read(self, stream: io.TextIOWrapper, wanted: Wanted) -> Iterator[Batch]:
         skipped = sum(1 for _ in islice(stream, self.settings.skip_rows))
         text = self._chunk(stream).removeprefix("\ufeff")
-        if "\0" in text[:200]:
+        if "\0" in text[:200].partition("\n")[0]:
             raise DataError(
                 f"{self.name} is not {self.settings.encoding.upper()} text; if it is text, {_ENCODING_ADVICE}"
             )
@@ -119,11 +120,11 @@ class Delimited:
         if faults:
             raise self._failure(faults)
 
-    def _dropped(self, records: Records, layout: Layout, line: int) -> np.ndarray:
+    def _dropped(self, records: Records, layout: Layout, line: int) -> Bools:
         if len(layout.names) > 1:
             return records.blank
         # With one column, "" is a row with a missing value, and an empty line may have meant one too.
-        empty = np.diff(records.starts) == 1
+        empty: Bools = np.diff(records.starts) == 1
         if (inner := np.flatnonzero(empty[:-1] & ~empty[1:])).size:
             where = f"{self.name}:{line + records.lines[inner[0]]}"
             warn(f'{where}: empty lines were skipped; in a file of one column, write "" for a missing value')
@@ -143,12 +144,16 @@ class Delimited:
             number, text = line + int(records.lines[at]), records.text(at)
             if at in swallowing:
                 yield (
-                    f"{self.name}:{number}: a quote joins lines {number} to {line + records.lines[at + 1] - 1}, "
+                    f"{self.name}:{number}: a quote joins lines "
+                    f"{number} to {line + records.lines[at + 1] - 1}, "
                     "which look like separate rows; if they are, pass --quote none (data.quote in a spec), "
                     "and if not, --quote '\"'"
                 )
             elif layout.is_header(next(dialect.reader(text[:100_000]), [])):
-                yield f"{self.name}:{number}: the header is repeated; delete the line, or pass the parts as separate files"
+                yield (
+                    f"{self.name}:{number}: the header is repeated; "
+                    "delete the line, or pass the parts as separate files"
+                )
             elif uneven[at] and "\n" in text:
                 yield self._stray(number)
             elif uneven[at]:
@@ -157,7 +162,8 @@ class Delimited:
                 if records.fields[at] > expected:
                     advice = f"put quotes around a value that holds {dialect.separator!r}"
                 yield (
-                    f"{self.name}:{number}: {counted(records.fields[at], 'field')} where {expected} are expected, "
+                    f"{self.name}:{number}: "
+                    f"{counted(records.fields[at], 'field')} where {expected} are expected, "
                     f"in {quoted(text)}; {advice}"
                 )
 

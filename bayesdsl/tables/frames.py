@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import polars as pl
 
@@ -87,10 +87,10 @@ def frame_part(data: Any, notation: Notation) -> Eager | Lazy:
 
 def _from_pandas(column: Any) -> pl.Series:
     try:
-        return pl.from_pandas(column.rename(""))  # type: ignore[no-any-return]
+        return cast("pl.Series", pl.from_pandas(column.rename("")))
     except (TypeError, ValueError, OverflowError, NotImplementedError):
         # Arrow has no type for a mixture of objects, and values match by their text anyway.
-        return pl.from_pandas(column.rename("").astype("string"))  # type: ignore[no-any-return]
+        return cast("pl.Series", pl.from_pandas(column.rename("").astype("string")))
 
 
 def _converted(data: Any) -> pl.DataFrame:

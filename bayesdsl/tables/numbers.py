@@ -18,6 +18,7 @@ from bayesdsl.tables.dates import seconds_of
 from bayesdsl.tables.misfit import UnreadableError
 
 _TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
+_WIDE_FORMS = dict(zip("−－＋．，０１２３４５６７８９", "--+.,0123456789", strict=True))
 _ADVICE = "pass --decimal , or --decimal . (data.decimal in a spec)"
 _NOT_A_NUMBER = (
     "correct it, list it in --missing (data.missing in a spec), or declare the feature categorical"
@@ -105,7 +106,7 @@ def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, notation: Not
 
 def _numbers(cells: pl.Series, notation: Notation) -> Floats:
     if cells.str.contains(r"[^0-9.,e+-]").any():
-        cells = cells.str.replace("−", "-").replace({"true": "1", "false": "0"})
+        cells = cells.str.replace_many(_WIDE_FORMS).replace({"true": "1", "false": "0"})
         if cells.str.extract(r"(\p{Sc})").drop_nulls().n_unique() == 1:
             cells = cells.str.replace(r"^([+-]?)\p{Sc}\s?|\s?\p{Sc}$", "$1")
         spaced = cells.str.contains("^" + _grouped(r"\s'’") + "(?:[.,][0-9]*)?$")

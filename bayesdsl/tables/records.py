@@ -10,6 +10,7 @@ import csv
 import io
 import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +25,7 @@ class Dialect:
     separator: str
     quote: str | None
 
-    def reader(self, text: str) -> csv.Reader:
+    def reader(self, text: str) -> Any:
         """A forgiving reader, for the few rows that are looked at one by one."""
         return csv.reader(
             io.StringIO(text),

@@ -29,7 +29,8 @@ from bayesdsl.tables.delimited import Delimited
 from bayesdsl.tables.excel import Workbook
 from bayesdsl.tables.frames import Lazy, frame_part
 
-# A Polars, pandas or Arrow table, a dict of columns, a list of dicts, a path or glob, a list of those, or Files.
+# A Polars, pandas or Arrow table, a dict of columns, a list of dicts, a path or glob, a list of
+# those, or Files.
 TableLike = Any
 
 _PACKED = {b"BZh91AY": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}

@@ -30,7 +30,7 @@ _HARMLESS = r"^\s*[+-]?[0-9.,]*(?:[eE][+-]?[0-9]+)?\s*$"
 def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse an output that is one of the inputs, under whatever name."""
     path = Path(output).expanduser()
-    for given in expanded(list(map(os.fspath, inputs))) if os.path.isfile(path) else ():  # noqa: PTH113
+    for given in expanded([os.fspath(name) for name in inputs]) if path.is_file() else ():
         if (source := Path(given).expanduser()).is_file() and path.samefile(source):
             raise DataError(
                 f"the output {output} is also an input, and would be overwritten; choose another name"
@@ -92,7 +92,8 @@ def _text(frames: Iterable[pl.DataFrame], file: Any, kind: str, escape: bool) ->
         file.write(frame.write_csv(include_header=not at, separator="\t" if kind == "tsv" else ",").encode())
     if found and not escape:
         warn(
-            f"{counted(found, 'text cell')} would open as a formula in a spreadsheet, such as {quoted(example)}; "
+            f"{counted(found, 'text cell')} would open as a "
+            f"formula in a spreadsheet, such as {quoted(example)}; "
             "pass --escape-formulas, or write .xlsx"
         )
 

@@ -83,7 +83,10 @@ class Case:
         assert_close(posteriors.rows(), own.rows(), allowed, own.columns, f"after {change}, P")
 
     def __repr__(self) -> str:
-        return f"\n{self.spec.to_yaml()}\ntraining rows:\n{as_lines(self.train)}\nrows to predict:\n{as_lines(self.query)}\n"
+        return (
+            f"\n{self.spec.to_yaml()}\ntraining rows:\n{as_lines(self.train)}\nrows "
+            f"to predict:\n{as_lines(self.query)}\n"
+        )
 
 
 def assert_close(

@@ -121,7 +121,7 @@ def outcomes(
 def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     """Cases from a sample of the table, typed as the reference needs them."""
     sample = sample_of(spec, table, _SAMPLE_ROWS, seed)
-    plain = spec.to_dict(defaults=True) | {"data": {}, "expectations": []}
+    plain: dict[str, Any] = spec.to_dict(defaults=True) | {"data": {}, "expectations": []}
     # Each feature gets a column of its own, because two may read one column in different ways.
     target = spec.target + " " * (spec.target in spec.features)
     columns = [sample.classes.series(target).gather(sample.truth)]

@@ -17,7 +17,7 @@ from bayesdsl.core.spelling import strings
 from bayesdsl.core.terms import Edges, Lookup, Normal, Rate, Tokens
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
-from bayesdsl.insight.importance import telling
+from bayesdsl.insight.telling import telling
 from bayesdsl.spec.expectation import Within
 from bayesdsl.tables.batch import Batch, Notation
 from bayesdsl.tables.columns import Reader

@@ -60,7 +60,10 @@ class Claim:
         )
 
     def suspects(self) -> list[Rows]:
-        """Examples worth trying first: the rows least and most in the class's favour, and steps between landmarks."""
+        """Examples worth trying first.
+
+        The rows least and most in the class's favour, and steps between landmarks.
+        """
         found: list[Rows] = []
         for row in [{c: d.landmarks[0] for c, d in self._domains.items()}, *self._extremes()]:
             found.append([row] * (1 + len(self._slopes)))

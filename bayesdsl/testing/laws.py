@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -59,7 +59,7 @@ def log_space_matches_linear_space(case: Case) -> None:
 
 def wide_tables_do_not_underflow(case: Case) -> None:
     """They still agree with the features repeated until a product of floats would underflow."""
-    plain = case.spec.to_dict(defaults=True) | {"expectations": []}
+    plain = _without_claims(case)
     copies, evidence = max(2, _WIDE // len(plain["features"])), 40
     if any(feature.weight * evidence > limits.FEATURE_WEIGHT for feature in case.spec.features.values()):
         case.skip("a feature's weight is too near its limit to be multiplied")
@@ -75,7 +75,8 @@ def wide_tables_do_not_underflow(case: Case) -> None:
 def _assert_exact(model: Model, query: pl.DataFrame, exact: list[Exact]) -> None:
     joint, errors = model.predict_joint_log_proba(query).rows(), [row.error for row in exact]
     assert_close(joint, [row.joint for row in exact], errors, model.classes, "the joint log P")
-    expected = [row.posterior or [None] * len(model.classes) for row in exact]
+    nothing: Sequence[float | None] = [None] * len(model.classes)
+    expected = [row.posterior or nothing for row in exact]
     assert_close(
         model.predict_proba(query).rows(), expected, [row.tolerance() for row in exact], model.classes, "P"
     )
@@ -154,17 +155,12 @@ def units_do_not_matter(case: Case) -> None:
     for column in columns:
         numbers = [[cells.number(cell) for cell in table[column]] for table in tables]
         changed = [[None if x is None else x * scale + shift for x in values] for values in numbers]
-        pairs = [
-            pair
-            for side in zip(numbers, changed, strict=True)
-            for pair in zip(*side, strict=True)
-            if pair[0] is not None
-        ]
+        pairs = [(x, x * scale + shift) for values in numbers for x in values if x is not None]
         # Leave a column alone if the new units would pass a limit, hit a marker or round values together.
         sound = all(
             abs(new) <= 1e100 and cells.number(new) is not None and not 0 < abs(old) < 1e-100
             for old, new in pairs
-        )  # type: ignore[arg-type]
+        )
         if sound and len({old for old, _ in pairs}) == len({new for _, new in pairs}):
             tables = [
                 _with(table, column, values, pl.Float64)
@@ -187,7 +183,7 @@ def missing_equals_left_out(case: Case) -> None:
     )
     if not columns:
         case.skip("every column has 'missing: error' or 'missing: level'")
-    column, plain = case.random().choice(columns), case.spec.to_dict() | {"expectations": []}
+    column, plain = case.random().choice(columns), _without_claims(case)
     others = {name: options for name, options in plain["features"].items() if features[name].column != column}
     # A spec needs a feature, and one of weight 0 is as good as none.
     plain["features"] = others or {
@@ -206,7 +202,7 @@ def weights_equal_copies(case: Case) -> None:
     weights = (
         copies if name is None else [k * weight for k, weight in zip(copies, case.train[name], strict=True)]
     )
-    column = "weight " + "".join(max(case.train.columns, key=len))
+    column = "weight " + max(case.train.columns, key=len)
     weighted = pl.DataFrame([*case.train, pl.Series(column, weights, pl.Float64)])
     plain = case.spec.to_dict() | {"sample_weight": column}
     if any(Cells(case.spec.to_dict(defaults=True)).number(weight) is None for weight in weights):
@@ -298,6 +294,10 @@ def contributions_add_up(case: Case) -> None:
             case.model.classes,
             "the sum of contributions to log P",
         )
+
+
+def _without_claims(case: Case) -> dict[str, Any]:
+    return case.spec.to_dict(defaults=True) | {"expectations": []}
 
 
 def _with(table: pl.DataFrame, name: str, values: list[Any], dtype: Any) -> pl.DataFrame:

@@ -183,7 +183,7 @@ def _kinds(features: Sequence[Feature], cells: Cells, training: bool) -> list[_K
     inputs = [feature.input() for feature in features]
     gaps = not any(wanted.refuse_missing for wanted in inputs)
     readings = [wanted.reading for wanted in inputs]
-    domains = {r.domain for r in readings if isinstance(r, Numbers)}
+    domains: set[str] = {r.domain for r in readings if isinstance(r, Numbers)}
     thresholds = [r.threshold for r in readings if isinstance(r, Flags) and r.threshold is not None]
     flags = [r for r in readings if isinstance(r, Flags) and r.threshold is None]
     closed = [

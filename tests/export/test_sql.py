@@ -16,7 +16,13 @@ from bayesdsl.testing import cases, specs
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
-TYPES = {pl.Float64: "DOUBLE PRECISION", pl.Int64: "BIGINT", pl.Boolean: "BOOLEAN", pl.Date: "DATE", pl.Datetime: "TIMESTAMP"}
+TYPES = {
+    pl.Float64: "DOUBLE PRECISION",
+    pl.Int64: "BIGINT",
+    pl.Boolean: "BOOLEAN",
+    pl.Date: "DATE",
+    pl.Datetime: "TIMESTAMP",
+}
 
 
 def name(text):
@@ -45,7 +51,11 @@ class Database:
         self.load(table, frame)
         cursor = self.connection.execute(sql)
         rows = [row[frame.width + 1 :] for row in sorted(cursor.fetchall(), key=lambda row: row[0])]
-        return [column[0] for column in cursor.description], [row[0] for row in rows], [row[1:] for row in rows]
+        return (
+            [column[0] for column in cursor.description],
+            [row[0] for row in rows],
+            [row[1:] for row in rows],
+        )
 
     def assert_agrees(self, model, frame, **options):
         _, predictions, posteriors = self.score(model, frame, **options)
@@ -75,7 +85,8 @@ def test_titanic_agrees_with_predict_proba(database):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"pattern": r"\b\w\w+\b", "ngrams": [1, 2], "min_count": 2, "binary": True, "normalize": "l2"}]
+    "options",
+    [{}, {"pattern": r"\b\w\w+\b", "ngrams": [1, 2], "min_count": 2, "binary": True, "normalize": "l2"}],
 )
 def test_sms_spam_agrees_with_predict_proba(database, options):
     frame = pl.read_csv(data_file("sms_spam/SMSSpamCollection"), **SMS)
@@ -94,7 +105,10 @@ def test_generated_models_agree_within_rounding(database, case):
     if database.dialect == "sqlite":
         # It matches the spellings that training saw.
         assume(all(f.distribution != "multinomial-text" for f in case.spec.features.values()))
-        seen = {factor.input.column: getattr(factor.term, "finder", None) for factor in case.model._fitted.plan.factors}
+        seen = {
+            factor.input.column: getattr(factor.term, "finder", None)
+            for factor in case.model._fitted.plan.factors
+        }
         for column in query:
             known = set(getattr(seen[column.name], "seen", ()))
             assume(all(str(cell).isascii() or cell in known or not known for cell in column))
@@ -103,13 +117,23 @@ def test_generated_models_agree_within_rounding(database, case):
     except bayesdsl.SpecError as refusal:
         assert "'pattern'" in str(refusal) or "'case_sensitive'" in str(refusal)
         return
-    case.assert_same(pl.DataFrame(posteriors, dict.fromkeys(map(str, case.model.classes), pl.Float64), orient="row"), "SQL")
+    case.assert_same(
+        pl.DataFrame(posteriors, dict.fromkeys(map(str, case.model.classes), pl.Float64), orient="row"), "SQL"
+    )
     for found, own, exact in zip(predictions, case.model.predict(query), case.exact, strict=True):
         assert found == own or max(exact.tolerance()) > 1e-10
 
 
 def test_quotes_backslashes_and_comment_marks_stay_text(database):
-    nasty = ["it's", 'say "hi"', "back\\slash\\", "a -- b", "x'); DROP TABLE t; --", "line\nbreak", "$1 /* */"]
+    nasty = [
+        "it's",
+        'say "hi"',
+        "back\\slash\\",
+        "a -- b",
+        "x'); DROP TABLE t; --",
+        "line\nbreak",
+        "$1 /* */",
+    ]
     column, levels = "c\"'\\ --", [*nasty, *(f"{text}{n}" for n in range(6) for text in nasty)]
     for size in (len(nasty), len(levels)):
         frame = pl.DataFrame({column: levels[:size] * 2, "y\n--": (nasty * 14)[: 2 * size]})
@@ -118,7 +142,9 @@ def test_quotes_backslashes_and_comment_marks_stay_text(database):
 
 
 def test_the_result_has_the_tables_columns_and_then_the_appended_ones(database):
-    frame = pl.DataFrame({"x": [1.0, 2.0, 8.0, 9.0], "prediction": [0, 0, 1, 1], "y": [False, False, True, True]})
+    frame = pl.DataFrame(
+        {"x": [1.0, 2.0, 8.0, 9.0], "prediction": [0, 0, 1, 1], "y": [False, False, True, True]}
+    )
     names, predictions, _ = database.score(fitted({"x": "gaussian"}, frame), frame, prefix="nb_")
     assert names == ["position", "x", "prediction", "y", "nb_prediction", "nb_p_False", "nb_p_True"]
     assert predictions == [False, False, True, True]
@@ -170,7 +196,9 @@ def test_many_classes_and_features_fit_in_one_query(database):
 
 def test_a_large_vocabulary_is_a_joined_table():
     words = [uuid.UUID(int=n).hex for n in range(500)]
-    sql = fitted({"t": "multinomial-text"}, {"t": words, "y": [0, 1] * 250}).to_sql(dialect="postgres", table="t")
+    sql = fitted({"t": "multinomial-text"}, {"t": words, "y": [0, 1] * 250}).to_sql(
+        dialect="postgres", table="t"
+    )
     assert sql.count("WHEN") < 30
     assert "JOIN" in sql
 

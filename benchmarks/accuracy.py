@@ -1,0 +1,108 @@
+"""Test accuracy and log loss of `init` and `tune` beside scikit-learn: python benchmarks/accuracy.py."""
+
+import sys
+import time
+import warnings
+
+import numpy as np
+import public_data
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, log_loss
+from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
+
+import bayesdsl
+
+
+def ours(spec, train, test):
+    result = bayesdsl.evaluate(spec, train, test=test)
+    return result.accuracy, result.log_loss
+
+
+def theirs(model, train, test, target, column=None):
+    train, test = train.to_pandas(), test.to_pandas()
+    inputs, new = (frame[column] if column else frame.drop(columns=target) for frame in (train, test))
+    model.fit(inputs, train[target])
+    accuracy = accuracy_score(test[target], model.predict(new))
+    return accuracy, log_loss(test[target], model.predict_proba(new)) if hasattr(
+        model, "predict_proba"
+    ) else np.nan
+
+
+def table_peers(train, test, target, spec):
+    numbers = [name for name, dtype in train.schema.items() if dtype.is_numeric() and name != target]
+    others = [name for name in train.columns if name not in (*numbers, target)]
+    textbook = {
+        "target": target,
+        "features": dict.fromkeys(numbers, "gaussian") | dict.fromkeys(others, "categorical"),
+    }
+    levels = (OneHotEncoder(handle_unknown="ignore", sparse_output=False), others)
+    scaled = make_column_transformer((make_pipeline(SimpleImputer(), StandardScaler()), numbers), levels)
+    raw = make_column_transformer(("passthrough", numbers), levels)
+    return {
+        "textbook": ours(textbook, train, test),
+        "logistic regression": theirs(
+            make_pipeline(scaled, LogisticRegression(max_iter=2000)), train, test, target
+        ),
+        "gradient boosting": theirs(
+            make_pipeline(raw, HistGradientBoostingClassifier(early_stopping=True, random_state=0)),
+            train,
+            test,
+            target,
+        ),
+    }
+
+
+def text_peers(train, test, target, spec):
+    by_character = spec.features["text"].tokenizer == "char"
+    tfidf = TfidfVectorizer(
+        sublinear_tf=True, analyzer="char" if by_character else "word", ngram_range=(1, 2 + by_character)
+    )
+    return {
+        "MultinomialNB defaults": theirs(
+            make_pipeline(CountVectorizer(), MultinomialNB()), train, test, target, "text"
+        ),
+        "tf-idf linear SVM": theirs(
+            make_pipeline(tfidf, LinearSVC(random_state=0)), train, test, target, "text"
+        ),
+    }
+
+
+def cell(accuracy, loss):
+    return f"{accuracy:.4f}" + ("" if np.isnan(loss) else f" / {loss:.3f}")
+
+
+def compare(names, peers):
+    results = []
+    for name in names:
+        train, test, target = public_data.load(name)
+        spec = bayesdsl.infer_spec(train, target)
+        start = time.perf_counter()
+        tuned = bayesdsl.tune(spec, train).spec
+        seconds = time.perf_counter() - start
+        row = {
+            "init": ours(spec, train, test),
+            "init, tune": ours(tuned, train, test),
+            **peers(train, test, target, spec),
+        }
+        if not results:
+            print(f"\n| | {' | '.join(row)} | tuning time |\n|" + "---|" * (len(row) + 2))
+        results.append(list(row.values()))
+        print(
+            f"| {name} | {' | '.join(cell(*pair) for pair in row.values())} | {seconds:.1f} s |", flush=True
+        )
+    print(f"| mean | {' | '.join(cell(*pair) for pair in np.mean(results, axis=0))} | |")
+
+
+if __name__ == "__main__":
+    if public_data.folder() is None:
+        sys.exit("skipped: set BAYESDSL_DATA to the folder of public data sets")
+    warnings.simplefilter("ignore")
+    compare(public_data.TABLES, table_peers)
+    compare(public_data.TEXTS, text_peers)
