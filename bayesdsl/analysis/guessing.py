@@ -54,14 +54,7 @@ def guess(name: str, profile: Profile, markers: Sequence[str]) -> Guess:
     if not len(real) or len(present) < _NEARLY_EMPTY * len(keys):
         return Guess(None, f"nearly empty ({len(present) / len(keys):.1%} filled)" if len(real) else "empty")
     if len(distinct) == 1:
-        return Guess(
-            None,
-            (
-                "constant, "
-                "always "
-                f"{quoted(spelled.filter(keys == distinct[0]).head(1).to_list()[0] if len(present) else distinct[0])}"
-            ),
-        )
+        return Guess(None, f"constant, always {quoted(distinct[0])}")
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
         return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(real)[:4])}", keys)
     if len(real) > 1 and (numeric := _as_numbers(name, profile, real, present, tuple(markers))):

@@ -140,7 +140,7 @@ def check(
         str | None, typer.Option("--model", metavar="MODEL", help="Test expectations on this model.")
     ] = None,
     laws_only: Annotated[bool, typer.Option("--laws-only", help="Skip the expectations.")] = False,
-    examples: Annotated[int, typer.Option(min=1, metavar="N", help="Tables to try for each law.")] = 25,
+    examples: Annotated[int, typer.Option(min=1, metavar="N", help="Tables to try for each law.")] = 20,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
 import polars as pl
@@ -18,7 +18,26 @@ USUAL_MARKERS = (
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "missing"),
     *("?", "-", "--", "–", "—", ".", "\\n"),
 )
+_FEW, _REMEMBERED = 64, 20_000
 WHOLE_DECIMAL = r"^(0|-?[1-9][0-9]*)\.0+$"
+
+
+def _remembering(clean: Callable[[pl.Series], pl.Series]) -> Callable[[pl.Series], pl.Series]:
+    """For a few short values, a call into Polars costs far more than the work, so keep its answers."""
+    known: dict[str | None, str] = {}
+
+    def remembered(text: pl.Series) -> pl.Series:
+        if len(text) > _FEW:
+            return clean(text)
+        values = text.to_list()
+        if None not in (answers := [known.get(value) for value in values]):
+            return strings(answers)
+        cleaned = clean(text)
+        if len(known) < _REMEMBERED:
+            known.update((old, new) for old, new in zip(values, cleaned, strict=True) if len(old or "") < 100)
+        return cleaned
+
+    return remembered
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -48,13 +67,22 @@ def composed(text: pl.Series) -> pl.Series:
 
 def tidy(values: pl.Series) -> pl.Series:
     """The spelling that is shown: trimmed, NFC, `1.0` as `1`, and '' for a missing value."""
-    text = composed(as_text(values).fill_null("").str.strip_chars())
-    return text.str.replace(WHOLE_DECIMAL, "$1")
+    return _tidied(as_text(values))
+
+
+@_remembering
+def _tidied(text: pl.Series) -> pl.Series:
+    return composed(text.fill_null("").str.strip_chars()).str.replace(WHOLE_DECIMAL, "$1")
+
+
+@_remembering
+def _lowered(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase()
 
 
 def fold(tidied: pl.Series, case_sensitive: bool) -> pl.Series:
     """The key by which tidied spellings are compared."""
-    return tidied if case_sensitive else tidied.str.to_lowercase()
+    return tidied if case_sensitive else _lowered(tidied)
 
 
 def keys_of(values: Iterable[str], case_sensitive: bool) -> tuple[str, ...]:

@@ -51,7 +51,7 @@ class Spellings:
         found = level.take(lexicon.find(values))
         (strange,) = (found < 0).nonzero()
         if len(strange):
-            codes, distinct = factorize(values.gather(strange))
+            codes, distinct = factorize(values[strange])
             by_key = self._by_key.find(fold(tidy(distinct), self.case_sensitive))
             found[strange] = np.where(by_key < 0, len(self.keys) + 1, by_key)[codes]
         return found

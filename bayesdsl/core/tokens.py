@@ -44,7 +44,7 @@ def prepared(text: pl.Series, options: Text) -> pl.Series:
 
 def bag_of(text: pl.Series, options: Text) -> Bag:
     """Tokenise, drop stop words, form n-grams, then count and scale as the options say."""
-    document, words = _split(prepared(text.fill_null(""), options), options)
+    document, words = _split(prepared(text.fill_null("") if text.has_nulls() else text, options), options)
     token, tokens = factorize(words)
     if options.stop_words:
         stopped = tokens.is_in(prepared(strings(options.stop_words), options).to_list()).to_numpy()
@@ -69,7 +69,7 @@ def _split(text: pl.Series, options: Text) -> tuple[Ints, pl.Series]:
     second, second_words = _flattened(text[foreign].str.extract_all(pattern))
     document = np.concatenate([plain[first], foreign[second]])
     order = np.argsort(document, kind="stable")
-    return document[order], pl.concat([first_words, second_words.alias("")], rechunk=True).gather(order)
+    return document[order], pl.concat([first_words, second_words.alias("")], rechunk=True)[order]
 
 
 def _split_ascii(text: pl.Series, lengths: pl.Series, table: bytes) -> tuple[Ints, pl.Series]:
@@ -105,7 +105,7 @@ def _ngrams(words: Bag, options: Text) -> Bag:
             starts, head = starts[can_grow], code[can_grow]
             tail = words.token[starts + size - 1]
             code, owners = number_keys(head * len(words.tokens) + tail)
-            spelled = spelled.gather(head[owners]) + options.joiner + words.tokens.gather(tail[owners])
+            spelled = spelled[head[owners]] + options.joiner + words.tokens[tail[owners]]
         if size >= shortest:
             found.append((words.document[starts], code + len(tokens)))
             tokens = pl.concat([tokens, spelled.alias("")], rechunk=True)

@@ -132,9 +132,7 @@ def _oddities(plan: Plan, scored: Scored, output: Output) -> Counter[str | None]
             found[factor.name] = int(np.count_nonzero(encoded == term.unseen_row))
         elif isinstance(term, Tokens) and isinstance(values, pl.Series):
             wordless = np.flatnonzero(np.diff(encoded.indptr) == 0)
-            found[factor.name] = (
-                int((values.gather(wordless).str.strip_chars() != "").sum()) if len(wordless) else 0
-            )
+            found[factor.name] = int((values[wordless].str.strip_chars() != "").sum()) if len(wordless) else 0
     return found
 
 

@@ -36,13 +36,12 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
         text = f"trim(regexp_replace({text}, {spaces}, ' ', 'g'), ' ')"
     matches, token = sql.tokens(text, pattern)
     dropped = ", ".join(map(sql.string, ["", *prepared(strings(reading.stop_words), reading)]))
-    grams = [
-        "SELECT id, "
-        f"{f' || {sql.string(reading.joiner)} || '.join(['w', *(f'lead(w, {k}) OVER next' for k in range(1, size))])} "
-        "AS w "
-        f"FROM {name}_tokens WINDOW next AS (PARTITION BY id ORDER BY n)"
+    runs = [
+        ["w", *(f"lead(w, {ahead}) OVER next" for ahead in range(1, size))]
         for size in range(reading.ngrams[0], reading.ngrams[1] + 1)
     ]
+    glue, window = f" || {sql.string(reading.joiner)} || ", "WINDOW next AS (PARTITION BY id ORDER BY n)"
+    grams = [f"SELECT id, {glue.join(run)} AS w FROM {name}_tokens {window}" for run in runs]
     length = {
         "none": "1",
         "l1": "sum(n) OVER (PARTITION BY id)",

@@ -118,7 +118,7 @@ class Batch:
 
     def take(self, positions: Ints) -> Batch:
         rows = np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
-        columns = {name: values.gather(positions) for name, values in self.columns.items()}
+        columns = {name: values[positions] for name, values in self.columns.items()}
         lines = None if self.lines is None else self.lines[positions]
         return replace(self, columns=columns, rows=rows[positions], lines=lines)
 

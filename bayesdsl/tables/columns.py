@@ -118,19 +118,20 @@ class Reader:
         ):
             return column.cast(pl.Int64).to_numpy()
         codes, distinct = factorize(column)
-        spelled = tidy(distinct).str.replace(r"^([01]),0+$", "$1")
-        words = FLAG_WORDS
+        spelled, exact = tidy(distinct), self.case_sensitive and reading.values is not None
+        words = FLAG_WORDS | {"0,0": False, "1,0": True}
         if reading.values is not None:
-            words = dict(zip(keys_of(reading.values, self.case_sensitive), (False, True), strict=True))
+            words = dict(zip(keys_of(reading.values, exact), (False, True), strict=True))
         meaning = {word: TRUE if value else FALSE for word, value in words.items()}
-        meaning |= dict.fromkeys(keys_of(self.markers, self.case_sensitive), NO_FLAG)
-        keys = fold(spelled, self.case_sensitive and reading.values is not None)
-        found = keys.replace_strict(meaning, default=-1, return_dtype=pl.Int64).to_numpy(writable=True)
-        found[(found < 0) & spelled.str.to_lowercase().is_in(USUAL_MARKERS).to_numpy()] = NO_FLAG
+        meaning |= dict.fromkeys(keys_of(self.markers, exact), NO_FLAG)
+        keys = fold(spelled, exact).to_list()
+        found = np.array(
+            [meaning.get(k, NO_FLAG if k.lower() in USUAL_MARKERS else -1) for k in keys], np.intp
+        )
         if (found < 0).any():
             fault, advice = _not_a_flag(reading, sorted(set(spelled.filter(found != NO_FLAG).head(4))))
             raise UnreadableError(found[codes] < 0, fault, advice)
-        return found[codes]
+        return found.take(codes)
 
 
 def _not_a_flag(reading: Flags, seen: list[str]) -> tuple[str, str]:
@@ -169,4 +170,4 @@ def subset(values: Values, positions: Ints) -> Values:
     """The values at some positions."""
     if isinstance(values, Measured):
         return Measured(values.numbers[positions], values.dates)
-    return values.gather(positions) if isinstance(values, pl.Series) else values[positions]
+    return values[positions]

@@ -57,6 +57,12 @@ class Case:
             return compile(self.spec if spec is None else spec).fit(train)
 
     @cached_property
+    def posteriors(self) -> pl.DataFrame:
+        """The model's posteriors for `query`."""
+        with quietly():
+            return self.model.predict_proba(self.query)
+
+    @cached_property
     def reference(self) -> Reference:
         return Reference(self.spec.to_dict(defaults=True), self.train.to_dicts(), self.model.classes)
 
@@ -74,8 +80,7 @@ class Case:
 
     def assert_same(self, posteriors: pl.DataFrame, change: str) -> None:
         """Assert that posteriors for `query`, after `change`, are the model's own to within rounding."""
-        with quietly():
-            own = self.model.predict_proba(self.query)
+        own = self.posteriors
         assert posteriors.columns == own.columns, (
             f"{change} changed the classes {own.columns} to {posteriors.columns}"
         )

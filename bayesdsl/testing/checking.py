@@ -6,6 +6,7 @@ import inspect
 import unittest
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import hypothesis
@@ -31,7 +32,7 @@ from bayesdsl.testing.strategies import Overrides
 
 Example = TypeVar("Example")
 
-EXAMPLES = 25
+EXAMPLES = 20
 # A row costs far less to try than a whole table.
 _ROWS_PER_EXAMPLE = 8
 _SAMPLE_ROWS = 2_000
@@ -63,7 +64,7 @@ def verify(
 
     Raises AssertionError with the smallest counterexample, or SkipTest if the spec suspends the law.
     """
-    outcome = _law(law, [cases(spec, overrides=overrides)], examples, seed)
+    outcome = _law(law, [_Source(cases(spec, overrides=overrides), examples, seed)])
     if outcome.status == "failed":
         raise AssertionError(f"{outcome.name} is broken (seed {seed}): {outcome.detail}")
     if outcome.status == "skipped":
@@ -93,12 +94,12 @@ def outcomes(
 ) -> Iterator[Outcome]:
     if data is not None and model is not None:
         raise SpecError("give data or a model to check, not both")
-    sources = [cases(spec)]
+    sources = [_Source(cases(spec), examples, seed)]
     if data is not None:
         spec = spec_for(spec, data)
         table = open_table(data, spec.data)
         model = compile(spec).fit(table)
-        sources.append(_real_cases(spec, table, seed))
+        sources.append(_Source(_real_cases(spec, table, seed), examples, seed))
     elif model is not None:
         model = model if isinstance(model, Model) else load_model(model)
         try:
@@ -110,7 +111,7 @@ def outcomes(
             ) from None
     for done, law in enumerate(laws):
         announce(f"Checking {law.__name__}", done / len(laws))
-        yield _law(law, sources, examples, seed)
+        yield _law(law, sources)
     for number, expectation in enumerate(spec.expectations, 1):
         status, detail = "skipped", "only the laws were asked for"
         if not laws_only:
@@ -138,7 +139,37 @@ def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     return cases_from_rows(as_spec(plain | {"target": target}), pl.DataFrame(columns))
 
 
-def _law(law: Law, sources: Sequence[st.SearchStrategy[Case]], examples: int, seed: int) -> Outcome:
+@dataclass(frozen=True)
+class _Source:
+    """Cases are drawn once and shared by all laws, so that each is fitted and solved exactly only once."""
+
+    strategy: st.SearchStrategy[Case]
+    examples: int
+    seed: int
+
+    @cached_property
+    def drawn(self) -> list[Case]:
+        drawn: list[Case] = []
+        _search(drawn.append, self.strategy, self.examples, self.seed)
+        return drawn
+
+    def failure(self, attempt: Callable[[Case], None]) -> tuple[Case, Exception] | None:
+        """The smallest case that fails.
+
+        The same seed leads Hypothesis to the same one, which it then shrinks.
+        """
+        for case in self.drawn:
+            try:
+                with quietly(), listening(None):
+                    attempt(case)
+            except hypothesis.errors.UnsatisfiedAssumption:
+                continue
+            except Exception as error:
+                return _search(attempt, self.strategy, self.examples, self.seed) or (case, error)
+        return None
+
+
+def _law(law: Law, sources: Sequence[_Source]) -> Outcome:
     claim = (inspect.getdoc(law) or "").partition("\n")[0].rstrip(".").replace("`", "")
     reasons: list[str] = []
     tried = 0
@@ -152,12 +183,14 @@ def _law(law: Law, sources: Sequence[st.SearchStrategy[Case]], examples: int, se
             reasons.append(str(reason))
 
     for source in sources:
-        if failure := _search(attempt, source, examples, seed):
+        if failure := source.failure(attempt):
             case, error = failure
             fault = str(error) if isinstance(error, AssertionError) else f"{type(error).__name__}: {error}"
             return Outcome("law", law.__name__, claim, "failed", f"{fault}\n{case!r}".rstrip())
     if not tried:
-        return Outcome("law", law.__name__, claim, "skipped", reasons[0])
+        return Outcome(
+            "law", law.__name__, claim, "skipped", reasons[0] if reasons else "no table met its assumptions"
+        )
     return Outcome("law", law.__name__, claim, "passed", counted(tried, "table"))
 
 

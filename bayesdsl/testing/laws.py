@@ -23,7 +23,7 @@ from bayesdsl.testing.reference import Exact
 Law = Callable[[Case], None]
 
 _SUM = 1e-12
-_WIDE = 60
+_WIDE = 30
 
 
 def posteriors_are_normalised(case: Case) -> None:
@@ -58,9 +58,9 @@ def log_space_matches_linear_space(case: Case) -> None:
 
 
 def wide_tables_do_not_underflow(case: Case) -> None:
-    """They still agree with the features repeated until a product of floats would underflow."""
+    """They agree also when features are repeated until a product of floats would underflow."""
     plain = _without_claims(case)
-    copies, evidence = max(2, _WIDE // len(plain["features"])), 40
+    copies, evidence = max(2, _WIDE // len(plain["features"])), 80
     if any(feature.weight * evidence > limits.FEATURE_WEIGHT for feature in case.spec.features.values()):
         case.skip("a feature's weight is too near its limit to be multiplied")
     plain["features"] = {
@@ -86,7 +86,7 @@ def predict_is_the_best_class(case: Case) -> None:
     """`predict` gives the most probable class, or with costs the least costly, and the first on a tie."""
     classes, costs = case.model.classes, case.reference.costs
     assert classes == sorted(classes), f"the classes {classes} are not sorted"
-    posteriors = case.model.predict_proba(case.query).rows()
+    posteriors = case.posteriors.rows()
     for at, (chosen, row) in enumerate(zip(case.model.predict(case.query), posteriors, strict=True)):
         if row[0] is None or case.spec.costs is None:
             best = None if row[0] is None else classes[row.index(max(row))]
@@ -171,7 +171,7 @@ def units_do_not_matter(case: Case) -> None:
         [2 * (one + two) for one, two in zip(before.tolerance(), after.tolerance(), strict=True)]
         for before, after in zip(case.exact, other.exact, strict=True)
     ]
-    found, own = other.model.predict_proba(other.query).rows(), case.model.predict_proba(case.query).rows()
+    found, own = other.model.predict_proba(other.query).rows(), case.posteriors.rows()
     assert_close(found, own, allowed, case.model.classes, f"with x as {scale:g}x + {shift:g}, P")
 
 
