@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO := build/demo
+
+.PHONY: demo test test-lowest lint bench clean
+
+demo: $(VENV)/.report
+	@mkdir -p $(DEMO)
+	$(BIN)/bayesdsl init examples/penguins.csv --target species -o $(DEMO)/penguins.yaml --force
+	$(BIN)/bayesdsl evaluate $(DEMO)/penguins.yaml examples/penguins.csv
+	$(BIN)/bayesdsl fit $(DEMO)/penguins.yaml examples/penguins.csv -o $(DEMO)/penguins.bayes
+	$(BIN)/bayesdsl predict $(DEMO)/penguins.bayes examples/penguins.csv --keep species -o $(DEMO)/predictions.csv
+	$(BIN)/bayesdsl explain $(DEMO)/penguins.bayes examples/penguins.csv --row 43
+	$(BIN)/bayesdsl report $(DEMO)/penguins.yaml examples/penguins.csv -o $(DEMO)/report.html
+
+test: $(VENV)/.test
+	$(BIN)/pytest -n auto --dist worksteal
+
+# The tests, on the oldest version of each dependency that pyproject.toml allows.
+test-lowest: $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct -e ".[test]"
+	build/lowest/bin/pytest -n auto --dist worksteal
+
+lint: $(VENV)/.test $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.test
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/accuracy.py
+
+clean:
+	rm -rf $(VENV) build
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+# Each of these files records that the extra of its name is installed.
+$(VENV)/.report $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml $(VENV)/pyvenv.cfg
+	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[$*]"
+	@touch $@
