@@ -1,0 +1,52 @@
+import numpy as np
+import polars as pl
+
+import bayesdsl
+
+RANDOM = np.random.default_rng(0)
+Y = RANDOM.integers(0, 2, 2000)
+X, LEVEL = RANDOM.normal(Y), RANDOM.integers(0, 5, 2000) + Y
+TABLE = pl.DataFrame(
+    {"x": X, "twice": 2 * X, "thrice": -3 * X, "z": RANDOM.normal(Y), "level": LEVEL, "renamed": LEVEL + 100}
+    | {
+        "amount": RANDOM.lognormal(Y, 1.5),
+        "spiky": RANDOM.normal(size=2000) * (RANDOM.random(2000) < 0.3),
+        "leak": Y * 7,
+        "y": Y,
+    }
+)
+
+
+def found(gaussian=(), categorical=(), weight=1):
+    features = {name: {"distribution": "gaussian", "weight": weight} for name in gaussian}
+    return bayesdsl.diagnose(
+        {"target": "y", "features": features | dict.fromkeys(categorical, "categorical")}, TABLE
+    )
+
+
+def test_a_sound_model_has_no_findings():
+    assert found(["x", "z"], ["level"]) == []
+
+
+def test_repeats_are_found_with_the_overconfidence_they_cause_and_the_advice_clears_both():
+    overconfident, repeated = found(["x", "twice", "thrice"])
+    assert (overconfident.kind, repeated.kind, set(repeated.features)) == (
+        "overconfident",
+        "redundant",
+        {"x", "twice", "thrice"},
+    )
+    assert "weight: 0.33" in repeated.advice
+    assert found(["x", "twice", "thrice"], weight=0.33) == []
+    assert ("redundant", {"level", "renamed"}) in [
+        (f.kind, set(f.features)) for f in found([], ["level", "renamed"])
+    ]
+
+
+def test_a_bad_fit_names_the_better_distribution():
+    advice = " ".join(finding.advice for finding in found(["amount", "spiky"]) if finding.kind == "bad fit")
+    assert "amount: lognormal" in advice
+    assert "spiky: binned" in advice
+
+
+def test_a_leak_is_found():
+    assert [(finding.kind, finding.features) for finding in found(["x"], ["leak"])] == [("leak", ("leak",))]

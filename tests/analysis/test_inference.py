@@ -1,0 +1,122 @@
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+from support import data_file
+
+import bayesdsl
+from bayesdsl import BayesDSLWarning, DataError
+
+RANDOM = np.random.default_rng(0)
+Y = RANDOM.choice(["stay", "leave"], 300)
+
+
+def drawn(*values):
+    return RANDOM.choice(values, 300)
+
+
+def sentences(*words):
+    return [" ".join(RANDOM.choice(words, 6)) for _ in Y]
+
+
+@pytest.mark.parametrize(
+    ("cells", "line"),
+    [
+        (drawn("Yes", "no", "?"), "x: bernoulli"),
+        (drawn("red", "green"), "x: categorical"),
+        (drawn(1, 2, 3), "x: categorical"),
+        (drawn(*(f"{n:05}" for n in range(995, 1025))), "x: categorical"),
+        (RANDOM.normal(size=300), "x: gaussian"),
+        (drawn(*(f"2024-01-{day:02}" for day in range(1, 29))), "x: gaussian"),
+        (RANDOM.lognormal(0, 2, 300), "x: binned"),
+        (sentences("late", "refund", "thanks", "great"), "x: multinomial-text"),
+        (
+            sentences("영화가", "정말", "좋았다", "별로"),
+            "x: {distribution: multinomial-text, tokenizer: char, ngrams: [1, 3]}",
+        ),
+        (range(300), "# x: left out, an id"),
+        ([f"C{n}" for n in range(300)], "# x: left out, an id"),
+        (["same"] * 300, "# x: left out, constant"),
+        ([1.5, 2.5] + [None] * 298, "# x: left out, nearly empty"),
+        ([[1]] * 300, "# x: left out, its type is List"),
+    ],
+)
+def test_each_kind_of_column_gets_its_line(cells, line):
+    table = pl.DataFrame({"x": cells, "other": drawn("a", "b"), "y": Y})
+    spec = bayesdsl.infer_spec(table, "y")
+    assert f"\n  {line}" in spec.to_yaml()
+    assert bayesdsl.validate(bayesdsl.parse_spec(spec.to_yaml()), table) == spec
+
+
+def test_markers_are_written_unless_they_are_codes():
+    assert bayesdsl.infer_spec({"x": drawn("male", "female", "NA", "none"), "y": Y}, "y").data.missing == (
+        "NA",
+    )
+    assert (
+        bayesdsl.infer_spec(
+            {"x": drawn("DE", "NA", "ZA"), "n": drawn("1.5", "2.5", "NA"), "y": Y}, "y"
+        ).data.missing
+        == ()
+    )
+
+
+def test_a_rare_word_far_down_a_numeric_column_is_noticed():
+    cells = [str(n % 977 / 7) for n in range(200_001)]
+    cells[150_001] = "unknown"
+    with pytest.warns(BayesDSLWarning, match="numeric but for 'unknown'"):
+        spec = bayesdsl.infer_spec(table := {"x": cells, "y": RANDOM.integers(0, 2, len(cells))}, "y")
+    assert bayesdsl.validate(spec, table).data.missing == ("unknown",)
+
+
+@pytest.mark.parametrize("leak", [np.char.add(Y, "!"), (Y == "stay") * 10 + RANDOM.random(300)])
+def test_a_column_that_gives_the_label_away_is_flagged(leak):
+    with pytest.warns(BayesDSLWarning, match="'x' gives the label away"):
+        assert "WARNING" in bayesdsl.infer_spec({"x": leak, "y": Y}, "y").to_yaml()
+
+
+def test_dates_in_an_unclear_order_are_left_out_with_the_option_to_set():
+    with pytest.warns(BayesDSLWarning, match="--date-order"):
+        spec = bayesdsl.infer_spec(
+            {"x": drawn("01/02/2024", "03/04/2024"), "c": drawn("a", "b"), "y": Y}, "y"
+        )
+    assert list(spec.features) == ["c"]
+
+
+def test_a_continuous_target_with_decimal_commas_is_refused(write):
+    with pytest.raises(DataError, match="looks continuous"):
+        bayesdsl.infer_spec(write("t.csv", "c;y\n" + "".join(f"{n % 3};{n},5\n" for n in range(99))), "y")
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "flags", "rows"),
+    [
+        ("iris/iris.csv", "variety", [], 150),
+        ("penguins/penguins.csv", "species", [], 344),
+        ("titanic/train.csv", "Survived", [], 891),
+        ("adult/adult.data", "column_15", ["--no-header"], 32_561),
+        ("adult/adult.test", "column_15", ["--no-header"], 16_281),
+        ("house_votes/house-votes-84.data", "column_1", ["--no-header"], 435),
+        ("bank_marketing/bank.csv", "y", [], 4_521),
+        ("spambase/spambase.data", "column_58", ["--no-header"], 4_601),
+        ("dry_bean/Dry_Bean_Dataset.xlsx", "Class", [], 13_611),
+        ("sms_spam/SMSSpamCollection", "label", ["--columns", "label,text", "--quote", "none"], 5_574),
+        ("sms_spam/spam.csv", "v1", ["--encoding", "latin-1"], 5_572),
+        ("20newsgroups/20newsgroups_bydate.parquet", "label", [], 18_846),
+        ("banking77/train.csv", "category", [], 10_003),
+        ("banking77/test.csv", "category", [], 3_080),
+        ("nsmc/nsmc_raw_sample.parquet", "label", [], 49_366),
+        ("clothing_reviews/reviews.csv", "Recommended IND", [], 1_000),
+        ("korean_traffic/accidents.csv", "주야", ["--encoding", "cp949"], 4_065),
+    ],
+)
+def test_a_public_file_goes_through_init_fit_and_evaluate(cli, name, target, flags, rows):
+    path = data_file(name)
+    if flags:
+        last = max(at for at, flag in enumerate(flags) if flag.startswith("--"))
+        assert flags[last] in cli("init", path, "--target", target, *flags[:last], code=1).stderr
+    cli("init", path, "--target", target, *flags, "-o", "spec.yaml")
+    assert f"{rows:,} rows" in cli("fit", "spec.yaml", path, "-o", "model.bayes").stderr
+    result = json.loads(cli("evaluate", "spec.yaml", path, "--folds", 3, "--json").stdout)
+    assert result["rows"] == rows
+    assert result["accuracy"] > 1 / len(result["per_class"])

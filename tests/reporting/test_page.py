@@ -1,0 +1,113 @@
+import os
+import re
+import shutil
+import subprocess
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from support import PENGUINS, ROOT
+
+import bayesdsl
+
+EVIL = "<script>document.title='owned'</script><img src=x>\x1b[31m{{7*7}}\"'"
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+
+    def handle_data(self, text):
+        self.text += text
+
+
+@pytest.fixture(scope="module")
+def hostile():
+    random = np.random.default_rng(0)
+    y = random.integers(0, 2, 80)
+    noisy = np.where(random.random(80) < 0.8, y, 1 - y)
+    table = {
+        EVIL: np.array([EVIL, "b"])[noisy],
+        "t": np.array([f"{EVIL} x", "y"])[noisy],
+        "n": y + random.normal(size=80),
+    }
+    features = {
+        EVIL: "categorical",
+        "t": {"distribution": "multinomial-text", "tokenizer": "whitespace"},
+        "n": "gaussian",
+    }
+    spec = {"target": EVIL + "!", "description": EVIL, "features": features}
+    return bayesdsl.report(spec, table | {EVIL + "!": np.array([EVIL, "B"])[y]})
+
+
+def test_the_page_has_every_section_and_needs_no_network(cli):
+    cli("report", ROOT / "specs/churn.yaml", ROOT / "examples/customers.csv", "-o", "report.html")
+    with open("report.html", encoding="utf-8") as file:  # noqa: PTH123
+        page = Page(html := file.read())
+    for words in (
+        "Accuracy",
+        "Findings",
+        "Confusion",
+        "Calibration",
+        "ROC",
+        "Importance",
+        "Telling words",
+        "mistakes",
+        "ngrams: [1, 2]",
+    ):
+        assert words in page.text
+    assert page.tags.count("svg") == 7
+    assert not re.search(r"https?:|<script|src=|url\((?!#)", html)
+
+
+def test_users_text_stays_text(hostile):
+    page = Page(hostile.html)
+    assert not {"script", "img"} & set(page.tags)
+    assert "\x1b" not in hostile.html
+    assert "<script>document.title" in page.text
+    assert "{{7*7}}" in page.text
+
+
+def test_charts_are_valid_one_by_one_and_a_trained_model_can_be_reported():
+    features = {
+        "body_mass_g": "poisson",
+        "bill_depth_mm": "lognormal",
+        "bill_length_mm": "binned",
+        "sex": "categorical",
+    }
+    report = bayesdsl.report(
+        bayesdsl.compile({"target": "species", "features": features}).fit(PENGUINS), PENGUINS
+    )
+    assert (set(report.charts), set(report.features)) == (
+        {"confusion", "calibration", "roc", "importance"},
+        set(features),
+    )
+    assert all(chart.to_dict(validate=True) for chart in (*report.charts.values(), *report.features.values()))
+
+
+def test_a_real_browser_shows_the_page_and_runs_nothing(hostile, tmp_path):
+    if not (browser := shutil.which("chromium")):
+        pytest.skip("put chromium on the PATH to open the report in a browser")
+    hostile.save(tmp_path / "report.html")
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+    ]
+    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    address = (tmp_path / "report.html").as_uri()
+    dom = subprocess.run(
+        [browser, *flags, "--dump-dom", address], capture_output=True, text=True, timeout=120, check=True
+    ).stdout
+    page = Page(dom)
+    assert page.tags.count("svg") == 6
+    assert not {"script", "img"} & set(page.tags)
+    assert "Naive Bayes report</title>" in dom

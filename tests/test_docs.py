@@ -1,0 +1,48 @@
+"""Every example and every snippet runs, and the README's output is the real one."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from support import ROOT
+
+import bayesdsl
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture(autouse=True)
+def checkout(write):
+    for name in ("examples", "specs"):
+        Path(name).symlink_to(ROOT / name)
+
+
+@pytest.mark.parametrize("script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name)
+def test_the_example_runs(script, capsys):
+    runpy.run_path(str(script), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed
+    if script.name == "make_customers.py":
+        assert printed == Path("examples/customers.csv").read_text()
+    if script.name == "expectations.py":
+        assert re.findall(r"(?m)^(passed|failed):", printed) == ["passed", "failed"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_the_page_runs_and_its_links_lead_somewhere(page, cli):
+    text, scope = page.read_text(encoding="utf-8"), {}
+    for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
+        if language == "python":
+            exec(block, scope)
+        elif language == "yaml":
+            bayesdsl.parse_spec(block)
+        elif language == "console":
+            for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block):
+                program, *arguments = shlex.split(command)
+                printed = Path(*arguments).read_text() if program == "cat" else cli(*arguments).stdout
+                assert printed.startswith(shown.removesuffix("...\n"))
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
+        assert (path := page.parent / (target or page.name)).exists(), target
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', ' ')}$", path.read_text()), anchor

@@ -1,0 +1,108 @@
+import ast
+import sys
+
+import pytest
+from support import PENGUINS, ROOT, fitted, python
+
+import bayesdsl
+
+LAYERS = [
+    *(
+        {"version", "limits", "errors"},
+        {"atomic", "extras", "progress"},
+        {"core"},
+        {"families"},
+        {"spec"},
+        {"tables"},
+    ),
+    *({"engine"}, {"insight"}, {"export", "modelfile", "cluster"}, {"model"}, {"compiler"}, {"analysis"}),
+    *({"reporting", "sklearn", "testing"}, {"cli"}, {"__init__", "__main__"}),
+]
+LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
+EXTRAS = [
+    "pandas",
+    "pyarrow",
+    "sklearn",
+    "distributed",
+    "altair",
+    "jinja2",
+    "vl_convert",
+    "fastexcel",
+    "xlsxwriter",
+]
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}".split(".") for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+
+
+def test_imports_run_one_way_and_only_testing_uses_hypothesis():
+    for path in (ROOT / "bayesdsl").rglob("*.py"):
+        own = path.relative_to(ROOT / "bayesdsl").parts[0].removesuffix(".py")
+        for package, *rest in imports(path):
+            assert package != "hypothesis" or own == "testing", path
+            assert package != "bayesdsl" or not rest or rest[0] == own or LEVEL[rest[0]] < LEVEL[own], (
+                path,
+                rest,
+            )
+
+
+def test_the_reference_shares_no_code_with_the_engine():
+    own = {"cells", "formulas", "reference"}
+    for name in own:
+        ours = [
+            parts
+            for parts in imports(ROOT / f"bayesdsl/testing/{name}.py")
+            if parts[0] in ("bayesdsl", "numpy")
+        ]
+        assert all(parts[1] == "testing" and parts[2] in own for parts in ours)
+
+
+def test_the_whole_public_surface_loads_and_fits_without_any_extra():
+    program = (
+        "import sys, bayesdsl; [getattr(bayesdsl, name) for name in bayesdsl.__all__]\n"
+        f"bayesdsl.compile('specs/penguins.yaml').fit({str(PENGUINS)!r}).predict({str(PENGUINS)!r})\n"
+        f"print([name for name in {EXTRAS} if name in sys.modules])"
+    )
+    assert python("-c", program, cwd=ROOT).stdout == "[]\n"
+
+
+@pytest.mark.parametrize(
+    ("module", "extra", "use"),
+    [
+        ("fastexcel", "excel", lambda write: fitted({"x": "gaussian"}, write("t.xlsx", b"PK\x03\x04"))),
+        (
+            "xlsxwriter",
+            "excel",
+            lambda _: fitted({"x": "gaussian"}, {"x": [1], "y": [0]}).write_predictions({"x": [1]}, "o.xlsx"),
+        ),
+        (
+            "distributed",
+            "cluster",
+            lambda _: bayesdsl.compile(ROOT / "specs/penguins.yaml").fit(PENGUINS, cluster="local"),
+        ),
+        ("altair", "report", lambda _: bayesdsl.report(ROOT / "specs/penguins.yaml", PENGUINS)),
+    ],
+)
+def test_an_absent_extra_is_named(monkeypatch, write, module, extra, use):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(bayesdsl.MissingExtraError, match=rf"bayesdsl\[{extra}\]"):
+        use(write)
+
+
+def test_the_estimator_names_its_extra():
+    assert (
+        "bayesdsl[sklearn]"
+        in python("-c", "import sys; sys.modules['sklearn'] = None; import bayesdsl.sklearn").stderr
+    )
+
+
+def test_every_public_name_is_in_the_docs():
+    manual = (ROOT / "docs/python.md").read_text() + (ROOT / "docs/testing.md").read_text()
+    members = [name for name in vars(bayesdsl.Model) if not name.startswith("_")]
+    for name in (*bayesdsl.__all__, *bayesdsl.testing.__all__, *members):
+        assert f"`{name}" in manual or name in ("__version__", "Outcome"), name

@@ -1,0 +1,93 @@
+import os
+import unittest
+
+import polars as pl
+import pytest
+from hypothesis import find, given, settings
+from hypothesis import strategies as st
+from support import ROOT
+
+import bayesdsl
+from bayesdsl import testing
+from bayesdsl.families import FAMILIES, Feature
+from bayesdsl.testing import from_spec, queries_from_spec, specs, verify
+from bayesdsl.testing.formulas import FORMULAS
+from bayesdsl.testing.specs import OPTIONS
+
+EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.get("BAYESDSL_SEED", 0))
+CHURN = ROOT / "specs/churn.yaml"
+
+
+@pytest.mark.parametrize("law", testing.LAWS)
+def test_the_law_holds_for_generated_specs(law):
+    verify(law, specs(), examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
+
+
+@pytest.mark.parametrize("distribution", FAMILIES)
+def test_each_distribution_matches_the_reference(distribution):
+    alone = specs(distributions=[distribution], max_features=2)
+    verify(testing.log_space_matches_linear_space, alone, examples=2 * EXAMPLES, seed=SEED)
+
+
+def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
+    for module in ("engine.training", "engine.scoring"):
+        monkeypatch.setattr(f"bayesdsl.{module}.BATCH_ROWS", 2)
+    monkeypatch.setattr("bayesdsl.core.summary._LEAST_WAITING", 0)
+    monkeypatch.setattr("bayesdsl.core.spelling._FEW", 0)
+    for law in (testing.log_space_matches_linear_space, testing.contributions_add_up):
+        verify(law, specs(), examples=EXAMPLES, seed=SEED)
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "specs").glob("*.yaml")), ids=lambda path: path.name)
+def test_every_shipped_spec_passes_check(cli, path):
+    assert "FAIL" not in cli("check", path, "--examples", 8).stdout
+
+
+def test_the_laws_hold_on_samples_of_a_real_table():
+    outcomes = bayesdsl.check(ROOT / "specs/penguins.yaml", data=ROOT / "examples/penguins.csv", examples=4)
+    assert {(outcome.status, outcome.detail) for outcome in outcomes} == {("passed", "8 tables")}
+
+
+@pytest.mark.parametrize(("name", "family"), FAMILIES.items())
+def test_every_distribution_and_option_is_under_the_laws(name, family):
+    assert name in FORMULAS
+    assert set(family.model_fields) - set(Feature.model_fields) <= set(OPTIONS[name])
+
+
+def test_a_suspended_law_is_skipped_with_its_reason():
+    with pytest.raises(unittest.SkipTest, match="gaussian"):
+        verify(testing.units_do_not_matter, ROOT / "specs/bernoulli.yaml")
+
+
+WIDE = {"target": "y", "features": {f"x{n}": list(FAMILIES)[n % 7] for n in range(50)}}
+
+
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+@settings(max_examples=25, suppress_health_check=[])
+@given(from_spec(WIDE), queries_from_spec(WIDE))
+def test_tables_of_fifty_features_are_valid_and_pass_the_health_checks(train, query):
+    assert len(bayesdsl.compile(WIDE).fit(train).predict(query)) == len(query)
+
+
+@pytest.mark.parametrize(
+    "corner",
+    [
+        lambda t: t["monthly_fee"].dtype == pl.Float64 and t["monthly_fee"].is_nan().any(),
+        lambda t: t["monthly_fee"].dtype == pl.Float64 and (t["monthly_fee"].fill_nan(0).abs() > 1e50).any(),
+        lambda t: t["last_ticket"].str.contains(r"\p{Hangul}").any(),
+        lambda t: t["plan"].has_nulls(),
+    ],
+)
+def test_strategies_reach_a_corner_and_shrink_to_one_row(corner):
+    assert len(find(from_spec(CHURN), corner, settings=settings(max_examples=2000))) == 1
+
+
+@settings(max_examples=10)
+@given(from_spec(CHURN, overrides={"monthly_fee": st.integers(18, 90)}))
+def test_an_override_replaces_one_column(table):
+    assert table["monthly_fee"].is_between(18, 90).all()
+
+
+def test_an_override_of_no_column_is_refused():
+    with pytest.raises(bayesdsl.SpecError, match="did you mean 'plan'"):
+        from_spec(CHURN, overrides={"plna": st.none()})
