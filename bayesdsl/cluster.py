@@ -87,7 +87,11 @@ def _client(cluster: Cluster) -> Iterator[Any]:
     with ExitStack() as stack:
         if cluster == "local":
             local = distributed.LocalCluster(
-                threads_per_worker=1, host="127.0.0.1", dashboard_address=None, silence_logs=logging.CRITICAL
+                threads_per_worker=1,
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
             )
             cluster = stack.enter_context(local)
         if not isinstance(cluster, distributed.Client):

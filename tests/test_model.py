@@ -1,6 +1,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -92,7 +93,7 @@ def test_spellings_are_joined_under_the_commoner_one_unless_case_matters():
         model = fitted(C, table)
         assert model.update({"c": ["red"] * 5, "y": ["SPAM"] * 5}).classes == ["Spam"]
     assert (model.classes, model.parameters("c")["level"].to_list()) == (["Spam"], ["red"])
-    assert caught[0].filename == __file__
+    assert {Path(warning.filename).parent for warning in caught} == {ROOT / "tests"}
     assert fitted(C, table, case_sensitive=True).classes == ["Spam", "spam"]
 
 
@@ -106,7 +107,7 @@ def test_a_column_name_is_only_a_name(name, distribution, tmp_path):
     for table in (frame, frame.lazy(), path):
         model = fitted({"f": {"distribution": distribution, "column": name}}, table, "^y$")
         assert model.explain(table, words=True)["status"].to_list().count("missing") == 2
-        assert pl.LazyFrame(model.annotate(table, prefix="^", reasons=1)).collect()["^prediction"][0] == "A"
+        assert model.annotate(table, prefix="^", reasons=1).lazy().collect()["^prediction"][0] == "A"
 
 
 def test_priors_weights_and_costs_change_the_answer():

@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -56,11 +57,9 @@ def test_feature_options_are_parameters_in_a_pipeline_and_a_search():
         BayesClassifier(SPEC).set_params(plna__smoothing=1).fit(X, Y)
 
 
-def test_it_can_be_calibrated():
-    assert (
-        CalibratedClassifierCV(BayesClassifier(SPEC), cv=3).fit(X.to_pandas(), Y).score(X.to_pandas(), Y)
-        > 0.8
-    )
+def test_calibrating_it_lowers_the_log_loss():
+    calibrated = CalibratedClassifierCV(BayesClassifier(SPEC), cv=3).fit(X.to_pandas(), Y)
+    assert log_loss(Y, calibrated.predict_proba(X.to_pandas())) < log_loss(Y, EXPECTED)
 
 
 def test_without_a_spec_it_infers_one():

@@ -21,7 +21,8 @@ from bayesdsl.spec.model import Spec
 from bayesdsl.tables.batch import BATCH_ROWS, Batch
 from bayesdsl.tables.sources import Table
 
-_WINDOW = BATCH_ROWS
+# Changing this would change every seeded split of a larger table.
+_WINDOW = 1 << 17
 
 
 @dataclass(frozen=True)

@@ -112,14 +112,15 @@ class _Normals:
         direct = ((mean - self._centre) ** 2 / variance).max(axis=1) > _EXPANDABLE
         self._direct = [(f, mean[f], peak[f], curve[f]) for f in np.flatnonzero(direct)]
         expanded = ~direct[:, None]
-        self._powers = np.concatenate([curve * expanded, -2 * curve * middle * expanded])
         self._constant = (peak + curve * middle**2) * expanded
-        self._constant_sum = self._constant.sum(axis=0)
+        self._powers = np.vstack(
+            [curve * expanded, -2 * curve * middle * expanded, self._constant.sum(axis=0)]
+        )
 
     def score(self, encoded: Sequence[Any], block: slice) -> Floats:
         features, rows = len(self._at), block.stop - block.start
-        powers = np.empty((2 * features, rows))
-        u = powers[features:]
+        powers = np.empty((2 * features + 1, rows))
+        u = powers[features:-1]
         np.concatenate([encoded[at][block] for at in self._at], out=u.reshape(-1))
         u -= self._centre
         u *= self._scale
@@ -129,8 +130,10 @@ class _Normals:
             u[absent] = 0.0
             np.clip(u, -FARTHEST, FARTHEST, out=u)
         np.multiply(u, u, out=powers[:features])
+        powers[-1] = absent is None
         total: Floats = powers.T @ self._powers
-        total += self._constant_sum if absent is None else (~absent).T.astype(np.float64) @ self._constant
+        if absent is not None:
+            total += (~absent).T.astype(np.float64) @ self._constant
         for f, mean, peak, curve in self._direct:
             x, reach = encoded[self._at[f]][block], FARTHEST / self._scale[f, 0]
             z = np.clip(x, self._centre[f, 0] - reach, self._centre[f, 0] + reach)[:, None] - mean
@@ -154,7 +157,9 @@ def _poisson(counts: Floats, rate: Floats) -> Floats:
 def _normalise(joint: Floats, out: Floats, *, logarithmic: bool) -> None:
     with np.errstate(invalid="ignore", under="ignore"):
         joint -= joint.max(axis=0)
-        joint *= joint < -TIE
+        # Each row's best is now 0; any further score this close to 0 is tied with it.
+        if np.count_nonzero(joint < -TIE) < joint.size - joint.shape[1]:
+            joint[joint >= -TIE] = 0.0
         if logarithmic:
             np.subtract(joint, np.log(np.exp(joint).sum(axis=0)), out=out)
         else:

@@ -69,7 +69,7 @@ class Appended:
                 ]
             )
 
-        wanted = replace(scoring_columns(self.fitted, keep), everything=everything)
+        wanted = replace(scoring_columns(self.fitted), everything=everything, copied=tuple(keep))
         return score_table(self.fitted, open_for_scoring(self.fitted, data), finish, wanted=wanted)
 
     def eager(self, frame: pl.DataFrame) -> pl.DataFrame:

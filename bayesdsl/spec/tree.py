@@ -15,6 +15,7 @@ from bayesdsl import limits
 from bayesdsl.errors import Problem, Span, SpecError, quoted
 
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
+_TOO_DEEP = f"nesting is over the limit of {limits.SPEC_DEPTH} levels"
 _NULLS = ("", "~", "null")
 
 
@@ -60,6 +61,8 @@ def read_tree(text: str, file: str) -> tuple[Node, list[Problem]]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         span = reader.span(mark, mark)
+        if "nesting depth" in str(error.problem):
+            raise SpecError(Problem(_TOO_DEEP, span)) from None
         hint = (
             "indent with spaces, not tabs"
             if "\t" in span.source
@@ -134,7 +137,7 @@ class _Reader:
     def _count(self, nodes: int, level: int, span: Span) -> None:
         self._nodes += nodes
         if level > limits.SPEC_DEPTH:
-            raise SpecError(Problem(f"nesting is over the limit of {limits.SPEC_DEPTH} levels", span))
+            raise SpecError(Problem(_TOO_DEEP, span))
         if self._nodes > limits.SPEC_NODES:
             limit = f"the limit of {limits.SPEC_NODES:,} values"
             raise SpecError(Problem(f"with its aliases written out, the spec is over {limit}", span))

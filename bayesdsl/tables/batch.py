@@ -13,7 +13,9 @@ import polars as pl
 from bayesdsl.core.arrays import Ints
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
 
-BATCH_ROWS = 1 << 17
+# The most rows that are worked on at once, and that are asked of a stream at once.
+BATCH_ROWS = 1 << 18
+STREAM_ROWS = 1 << 17
 _TEXT_BYTES = 1 << 22
 
 
@@ -34,6 +36,8 @@ class Wanted:
     optional: tuple[str, ...] = ()
     target: str | None = None
     everything: bool = False
+    # Columns to pass through. Each is found on its own, so it may be one that a feature reads.
+    copied: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -65,7 +69,8 @@ class Wanted:
                     f"{source}: columns {places[0] + 1} and {places[1] + 1} "
                     f"are both named {quoted(name)}; rename one"
                 )
-        return {name: places[0] for name, places in found.items()}
+        copies = Wanted(self.copied).positions(header, source) if self.copied else {}
+        return copies | {name: places[0] for name, places in found.items()}
 
 
 def name_key(name: str) -> str:

@@ -11,7 +11,7 @@ import polars as pl
 
 from bayesdsl.errors import DataError
 from bayesdsl.extras import require
-from bayesdsl.tables.batch import BATCH_ROWS, Batch, Notation, Wanted
+from bayesdsl.tables.batch import STREAM_ROWS, Batch, Notation, Wanted
 
 _BATCH_CELLS = 1 << 24
 
@@ -62,7 +62,7 @@ class Lazy:
             raise DataError(f"cannot read {source}: {str(error).splitlines()[0]}") from error
 
     def _frames(self, query: pl.LazyFrame, width: int, total: int | None) -> Iterator[pl.DataFrame]:
-        rows = max(1024, min(BATCH_ROWS, _BATCH_CELLS // max(1, width)))
+        rows = max(1024, min(STREAM_ROWS, _BATCH_CELLS // max(1, width)))
         empty = True
         for frame in query.collect_batches(chunk_size=rows):
             empty = False

@@ -103,10 +103,8 @@ def _tables(
     def tables(draw: st.DrawFn) -> pl.DataFrame:
         chosen = {column: draw(choice) for column, choice in choices.items()}
         row = st.tuples(*(kind.cells for kind in chosen.values()))
-        rows = draw(st.lists(row, min_size=1, max_size=most)) + (
-            draw(st.lists(row, max_size=most // 2)) if training else []
-        )
-        columns = dict(zip(chosen, map(list, zip(*rows[:most], strict=True)), strict=True))
+        rows = draw(st.lists(row, min_size=1, max_size=most))
+        columns = dict(zip(chosen, map(list, zip(*rows, strict=True)), strict=True))
         if training:
             _make_trainable(spec, columns, cells, anchors, overrides)
         return pl.DataFrame(

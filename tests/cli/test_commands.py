@@ -43,10 +43,22 @@ def test_version_and_schema(cli):
 
 
 def test_predict_reads_stdin_and_writes_csv_to_stdout(cli, model):
-    result = cli("predict", "m.bayes", "-", "--keep", "SPECIES", "--reasons", 1, stdin=PENGUINS.read_bytes())
+    result = cli(
+        "predict",
+        "m.bayes",
+        "-",
+        "--keep",
+        "SPECIES",
+        "--keep",
+        "Island",
+        "--reasons",
+        1,
+        stdin=PENGUINS.read_bytes(),
+    )
     printed = pl.read_csv(result.stdout.encode())
     assert printed.columns == [
         "SPECIES",
+        "Island",
         "prediction",
         "p_Adelie",
         "p_Chinstrap",
