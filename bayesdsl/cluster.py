@@ -155,9 +155,8 @@ def _summarise_shard(spec: Spec, shard: Files) -> tuple[Summary, list[str]]:
 
 
 def _merge(spec: Spec, parts: Sequence[tuple[Summary, list[str]]]) -> tuple[Summary, list[str]]:
-    return total_of(spec, (summary for summary, _ in parts)), [
-        caution for _, found in parts for caution in found
-    ]
+    total, cautions = _guarded(total_of, spec, [summary for summary, _ in parts])
+    return total, [caution for _, found in parts for caution in found] + cautions
 
 
 def _write_shard(write: Callable[[Files, Path], None], shard: Files, output: Path) -> tuple[None, list[str]]:

@@ -113,5 +113,5 @@ def counted(number: int, noun: str, plural: str = "") -> str:
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A question that offers the nearest choice, or '' if none is near."""
     by_lower = {choice.lower(): choice for choice in choices}
-    near = difflib.get_close_matches(word.lower()[:200], by_lower, n=1)
+    near = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.7)
     return f"did you mean {quoted(by_lower[near[0]])}?" if near else ""

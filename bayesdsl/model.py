@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import IO, Any, Literal, overload
+from typing import IO, Any, overload
 
 import polars as pl
 
@@ -175,13 +175,16 @@ class Model:
 
     def to_sql(
         self,
-        dialect: Literal["duckdb", "postgres", "sqlite"],
+        dialect: str,
         table: str,
         *,
         schema: str | None = None,
         prefix: str = "",
     ) -> str:
-        """One SELECT that gives the table's columns and those that `annotate` appends."""
+        """One SELECT that gives the table's columns and those that `annotate` appends.
+
+        `dialect` is "duckdb", "postgres" or "sqlite".
+        """
         return to_sql(self._fitted, dialect, table, schema, prefix)
 
     def __repr__(self) -> str:

@@ -36,7 +36,7 @@ _OVERCONFIDENT = 0.05
 
 @dataclass(frozen=True)
 class Finding:
-    kind: Literal["leak", "redundant", "bad fit", "overconfident"]
+    kind: Literal["leak", "redundant", "bad_fit", "overconfident"]
     features: tuple[str, ...]
     message: str
     advice: str
@@ -172,7 +172,7 @@ def _bad_fits(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
                 f"{quoted(name)} is far from {distribution}: "
                 f"the fitted curve misplaces up to {gap:.0%} of its values."
             )
-            yield Finding("bad fit", (name,), message, f"Declare it '{inline(name)}: {better}'.")
+            yield Finding("bad_fit", (name,), message, f"Declare it '{inline(name)}: {better}'.")
 
 
 def _gap(x: Floats, truth: Ints) -> float:

@@ -20,10 +20,13 @@ from bayesdsl.tables.misfit import UnreadableError, misfit
 from bayesdsl.tables.numbers import measured
 
 _NEARLY_EMPTY = 0.02
+# One value in at most this share of the rows is a tick mark, and not a constant with gaps.
+_TICKED = 0.8
 _FEW_LEVELS = 10
 # Fewer rows than this say too little to call a column an id, or a shape skewed.
 _ENOUGH_ROWS, _ENOUGH_TO_BIN = 20, 200
 _ID_NAME = re.compile(r"(?i:^|[^a-z])(?i:id|uuid|key|index|idx|row|unnamed)(?i:$|[^a-z])|[a-z]I[Dd]$")
+_NUMBER_NAME = re.compile(r"(?i)(^|[^a-z])(no|nr|num|number|ref|#)\.?$")
 _CODE_NAME = re.compile(r"(?i)(^|[^a-z])(zip|zipcode|postcode|postal|code)($|[^a-z])")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
@@ -53,6 +56,10 @@ def guess(name: str, profile: Profile, markers: Sequence[str]) -> Guess:
     real = distinct.filter(~distinct.is_in(USUAL_MARKERS))
     if not len(real) or len(present) < _NEARLY_EMPTY * len(keys):
         return Guess(None, f"nearly empty ({len(present) / len(keys):.1%} filled)" if len(real) else "empty")
+    if len(distinct) == 1 and len(present) <= _TICKED * len(keys):
+        return Guess(
+            {"distribution": "categorical", "missing": "level"}, f"{quoted(distinct[0])} or blank", keys
+        )
     if len(distinct) == 1:
         return Guess(None, f"constant, always {quoted(distinct[0])}")
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
@@ -100,7 +107,11 @@ def _shaped(name: str, values: Measured, levels: int, text: pl.Series) -> Guess:
         return Guess(None, "empty")
     distinct, counts = np.unique(x, return_counts=True)
     whole = bool((x == np.floor(x)).all()) and not values.dates
-    if whole and len(distinct) == len(x) >= _FEW_LEVELS and (_ID_NAME.search(name) or _counts_up(x)):
+    if (
+        whole
+        and len(distinct) == len(x) >= _FEW_LEVELS
+        and (_ID_NAME.search(name) or _NUMBER_NAME.search(name) or _counts_up(x))
+    ):
         return Guess(None, "an id: every row has its own number")
     if whole and len(distinct) <= len(x) / 3 and (_CODE_NAME.search(name) or _ID_NAME.search(name)):
         return Guess(

@@ -12,9 +12,9 @@ from bayesdsl.analysis.guessing import Guess, guess
 from bayesdsl.analysis.leaks import leak_accuracy
 from bayesdsl.analysis.profiles import Profile, profile_of
 from bayesdsl.core.arrays import factorize
-from bayesdsl.core.spelling import USUAL_MARKERS, tidy
+from bayesdsl.core.spelling import FLAG_WORDS, USUAL_MARKERS, tidy
 from bayesdsl.engine.labels import check_classes
-from bayesdsl.errors import DataError, counted, quoted, warn
+from bayesdsl.errors import DataError, counted, listed, quoted, warn
 from bayesdsl.spec.model import Spec, commented
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.settings import DataSettings
@@ -60,6 +60,10 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
         if found.caution:
             warn(found.caution)
     above = [f"Inferred from {counted(profile.rows, 'row')}. Edit freely; `bayesdsl tune` can refine it."]
+    if found_markers := [marker for marker in spec.data.missing if marker not in settings.missing]:
+        above.append(
+            f"data.missing hides {listed(found_markers)} in every column; remove any that is a real value."
+        )
     beside = {name: guesses[name].reason for name in features}
     below = [
         f"{inline(name)}: left out, {found.reason}" for name, found in guesses.items() if name not in features
@@ -68,7 +72,7 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
 
 
 def _plain_markers(profile: Profile, declared: tuple[str, ...]) -> list[str]:
-    """The markers that occur, unless NA stands among other two-letter codes, as Namibia does."""
+    """The markers that occur, unless NA stands among other short codes, as Namibia or North America do."""
     found: dict[str, str] = {}
     barred = {marker.strip().lower() for marker in declared}
     for name, column in profile.sample.columns.items():
@@ -79,13 +83,9 @@ def _plain_markers(profile: Profile, declared: tuple[str, ...]) -> list[str]:
         found |= {
             value.lower(): value for value in values.filter(keys.is_in(_PLAIN_MARKERS)).sort(descending=True)
         }
-        others = keys.filter(~keys.is_in(USUAL_MARKERS))
-        if (
-            (keys == "na").any()
-            and len(others)
-            and others.str.contains("^[a-z]{2,5}$").all()
-            and others.str.contains("^[a-z]{2}$").sum() > (others == "no").sum()
-        ):
+        others = values.filter(~keys.is_in([*USUAL_MARKERS, *FLAG_WORDS]))
+        codes = others.str.contains("^(?:[A-Za-z]{2}|[A-Z]{3,5})$")
+        if (keys == "na").any() and codes.any() and 2 * codes.sum() >= len(others):
             barred.add("na")
     return sorted(marker for key, marker in found.items() if key not in barred)
 

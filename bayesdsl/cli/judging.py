@@ -121,9 +121,9 @@ def report(
     Example:
       bayesdsl report churn.yaml customers.csv -o report.html
     """
-    from bayesdsl.tables.writing import refuse_overwriting
+    from bayesdsl.tables.writing import refuse_destroying
 
-    refuse_overwriting(output, [spec, *data, *filter(None, [test])])
+    refuse_destroying(output, [spec, *data, *filter(None, [test])], own=[])
     split = _split(test, test_size, folds, settings)
     with progress_bar():
         bayesdsl.report(spec, bayesdsl.Files(*data, **settings), seed=seed, **split).save(output)

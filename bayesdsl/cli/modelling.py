@@ -37,14 +37,14 @@ def fit(
     """
     from bayesdsl.compiler import grow
     from bayesdsl.insight.overview import headline
-    from bayesdsl.tables.writing import refuse_overwriting
+    from bayesdsl.tables.writing import refuse_destroying
 
     has_spec = update is None or paths[0].lower().endswith((".yaml", ".yml"))
     if not (data := paths[has_spec:]):
         raise typer.BadParameter("give a spec and at least one data file", param_hint="SPEC DATA...")
     if (destination := output or update) is None:
         raise typer.BadParameter("say where to store the model", param_hint="-o MODEL")
-    refuse_overwriting(destination, paths)
+    refuse_destroying(destination, paths, own=[".bayes"])
     files = bayesdsl.Files(*data, **settings)
     with progress_bar():
         if update is None:
@@ -70,11 +70,11 @@ def merge(
     """
     from bayesdsl.insight.overview import headline
     from bayesdsl.tables.sources import expanded
-    from bayesdsl.tables.writing import refuse_overwriting
+    from bayesdsl.tables.writing import refuse_destroying
 
     if len(paths := expanded(models)) < 2:
         raise typer.BadParameter("give at least two models", param_hint="MODEL MODEL...")
-    refuse_overwriting(output, paths)
+    refuse_destroying(output, paths, own=[".bayes"])
     merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths))
     merged.save(output, compact=compact)
     tell(f"wrote {output}: {headline(merged._fitted)}")

@@ -1,7 +1,6 @@
 """Commands that put a stored model to work."""
 
 import sys
-from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -19,12 +18,6 @@ from bayesdsl.cli.running import (
     tell,
 )
 from bayesdsl.errors import DataError, printable
-
-
-class Dialect(StrEnum):
-    duckdb = "duckdb"
-    postgres = "postgres"
-    sqlite = "sqlite"
 
 
 def predict(
@@ -108,7 +101,7 @@ def explain(
 
 def export(
     model: ModelPath,
-    dialect: Annotated[Dialect, typer.Option(case_sensitive=False, help="The database.")],
+    dialect: Annotated[str, typer.Option(metavar="NAME", help="duckdb, postgres or sqlite.")],
     table: Annotated[str, typer.Option(metavar="NAME", help="The table or view to score.")],
     schema: Annotated[str | None, typer.Option(metavar="NAME", help="The schema that holds it.")] = None,
     prefix: Prefix = "",
@@ -122,13 +115,15 @@ def export(
     Example:
       bayesdsl export churn.bayes --dialect postgres --table customers
     """
-    from bayesdsl.tables.writing import refuse_overwriting
+    from bayesdsl.tables.writing import refuse_destroying
 
-    sql = bayesdsl.load_model(model).to_sql(dialect=dialect.value, table=table, schema=schema, prefix=prefix)
+    if (dialect := dialect.lower().replace("postgresql", "postgres")) not in ("duckdb", "postgres", "sqlite"):
+        raise typer.BadParameter("choose duckdb, postgres or sqlite", param_hint="--dialect")
+    sql = bayesdsl.load_model(model).to_sql(dialect=dialect, table=table, schema=schema, prefix=prefix)
     if output is None:
         print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)
         return
-    refuse_overwriting(output, [model])
+    refuse_destroying(output, [model], own=[".txt"])
     with replacing(output, DataError) as scratch:
         scratch.write_text(sql + "\n", encoding="utf-8")
     tell(f"wrote {output}")

@@ -196,7 +196,7 @@ def findings(found: Sequence[Finding]) -> None:
     for at, finding in enumerate(found):
         _print(
             *[""] * bool(at),
-            Text.assemble((f"{finding.kind}: ", "bold"), _text(finding.message)),
+            Text.assemble((f"{finding.kind.replace('_', ' ')}: ", "bold"), _text(finding.message)),
             f"  {finding.advice}",
         )
     if not found:

@@ -11,6 +11,8 @@ from bayesdsl.atomic import replacing
 from bayesdsl.cli.running import AsJson, DataPaths, Seed, Settings, SpecPath, progress_bar, tell
 from bayesdsl.errors import SpecError, counted, printable
 
+_SPECS = (".yaml", ".yml")
+
 
 def init(
     data: DataPaths,
@@ -30,10 +32,10 @@ def init(
     Example:
       bayesdsl init customers.csv --target churned -o churn.yaml
     """
-    from bayesdsl.tables.writing import refuse_overwriting
+    from bayesdsl.tables.writing import refuse_destroying
 
     if output is not None:
-        refuse_overwriting(output, data)
+        refuse_destroying(output, data, own=_SPECS)
         if Path(output).expanduser().is_file() and not force:
             raise SpecError(f"{output} already exists; choose another name, or pass --force to overwrite it")
     with progress_bar():
@@ -84,9 +86,9 @@ def tune(
       bayesdsl tune churn.yaml customers.csv -o tuned.yaml
     """
     from bayesdsl.cli import rendering
-    from bayesdsl.tables.writing import refuse_overwriting
+    from bayesdsl.tables.writing import refuse_destroying
 
-    refuse_overwriting(output, [spec, *data])
+    refuse_destroying(output, [spec, *data], own=_SPECS)
     with progress_bar():
         tuning = bayesdsl.tune(spec, bayesdsl.Files(*data, **settings), seed=seed, max_rows=max_rows)
     _write(tuning.spec.to_yaml(), output)

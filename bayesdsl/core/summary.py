@@ -8,7 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdsl.core.arrays import Floats, Ints
+from bayesdsl.core.histogram import NO_VALUE, Histogram
+from bayesdsl.core.moments import Moments
 from bayesdsl.core.statistic import Statistic
+from bayesdsl.errors import quoted, warn
 
 # In cells: what one statistic costs to hold however small it is, and how many may wait to be merged.
 _OVERHEAD = 100
@@ -42,9 +45,21 @@ def merged(summaries: Sequence[Summary]) -> Summary:
     """The Summary of all the rows behind these."""
     if len(summaries) == 1:
         return summaries[0]
+    for name in summaries[0].statistics:
+        parts = [summary.statistics[name] for summary in summaries]
+        if len({getattr(part, "dates", False) for part in parts}) > 1 and any(map(_has_plain_numbers, parts)):
+            warn(f"{quoted(name)} holds dates in some rows and plain numbers in others; write it one way")
     labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
     code = {label: index for index, label in enumerate(labels)}
     return _total([(s, np.array([code[label] for label in s.labels], np.intp)) for s in summaries], labels)
+
+
+def _has_plain_numbers(statistic: Statistic) -> bool:
+    if isinstance(statistic, Moments):
+        return not statistic.dates and statistic.span() is not None
+    return (
+        isinstance(statistic, Histogram) and not statistic.dates and bool((statistic.cell != NO_VALUE).any())
+    )
 
 
 def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:

@@ -15,6 +15,7 @@ from bayesdsl.core.arrays import Floats, Ints
 from bayesdsl.core.kernel import Output, decide
 from bayesdsl.core.parallel import in_order
 from bayesdsl.core.plan import Factor, Plan
+from bayesdsl.core.readings import Measured
 from bayesdsl.core.terms import Lookup, Spellings, Tokens
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.misfits import counting_misfits
@@ -26,6 +27,8 @@ from bayesdsl.tables.misfit import Complaint, misfit
 from bayesdsl.tables.sources import Table, TableLike, open_table
 
 Result = TypeVar("Result")
+# A kind of oddity, and the feature that has it.
+_Oddity = tuple[str, str]
 
 # Rows times classes in one batch of scores.
 _BATCH_SCORES = 1 << 22
@@ -83,21 +86,26 @@ def score_table(
     """`finish` of each scored batch, in order. Warnings about the whole table follow the last."""
     plan, reader, wanted = fitted.plan, reader_for(fitted.spec, table), wanted or scoring_columns(fitted)
 
-    def work(batch: Batch) -> tuple[Result, Counter[str | None], int]:
+    def work(batch: Batch) -> tuple[Result, Counter[_Oddity], int]:
         scored = score(plan, reader, prepare(batch), output)
         return finish(scored), _oddities(plan, scored, output), len(scored.batch)
 
     def checks(batch: Batch) -> Iterator[Callable[[], object]]:
         return (partial(_checked, factor, reader, batch) for factor in plan.active)
 
-    oddities: Counter[str | None] = Counter()
+    oddities: Counter[_Oddity] = Counter()
     rows = 0
     with counting_misfits(lambda: map(prepare, pieces_for(plan, table.batches(wanted, "Checking"))), checks):
         for result, found, size in in_order(work, pieces_for(plan, table.batches(wanted, "Scoring"))):
             oddities, rows = oddities + found, rows + size
             yield result
-    for name, count in oddities.items():
-        if name is None:
+    for (kind, name), count in oddities.items():
+        if kind in ("dates", "plain numbers"):
+            warn(
+                f"{quoted(name)} no longer holds {kind}, as it did in training; "
+                "dates count as seconds since 1970, so these predictions are suspect"
+            )
+        elif kind == "impossible":
             warn(
                 f"no class can produce {counted(count, 'row')}, "
                 "so their results are null; use smoothing above 0"
@@ -121,18 +129,23 @@ def _checked(factor: Factor, reader: Reader, batch: Batch) -> tuple[Values, Any]
     return values, encoded
 
 
-def _oddities(plan: Plan, scored: Scored, output: Output) -> Counter[str | None]:
-    """Unseen values by feature, and impossible rows under None."""
+def _oddities(plan: Plan, scored: Scored, output: Output) -> Counter[_Oddity]:
     scores = scored.scores
     impossible = np.isneginf(scores).all(axis=0) if output == "joint" else np.isnan(scores[0])
-    found: Counter[str | None] = Counter({None: int(np.count_nonzero(impossible))})
+    found: Counter[_Oddity] = Counter({("impossible", ""): int(np.count_nonzero(impossible))})
     for factor, values, encoded in zip(plan.active, scored.values, scored.encoded, strict=True):
         term = factor.term
-        if isinstance(term, Lookup) and isinstance(term.finder, Spellings):
-            found[factor.name] = int(np.count_nonzero(encoded == term.unseen_row))
+        if isinstance(values, Measured):
+            dated = getattr(term.finder if isinstance(term, Lookup) else term, "dates", False)
+            if dated != values.dates and not np.isnan(values.numbers).all():
+                found["dates" if dated else "plain numbers", factor.name] = 1
+        elif isinstance(term, Lookup) and isinstance(term.finder, Spellings):
+            found["unseen", factor.name] = int(np.count_nonzero(encoded == term.unseen_row))
         elif isinstance(term, Tokens) and isinstance(values, pl.Series):
             wordless = np.flatnonzero(np.diff(encoded.indptr) == 0)
-            found[factor.name] = int((values[wordless].str.strip_chars() != "").sum()) if len(wordless) else 0
+            found["unseen", factor.name] = (
+                int((values[wordless].str.strip_chars() != "").sum()) if len(wordless) else 0
+            )
     return found
 
 

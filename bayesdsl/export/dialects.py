@@ -102,9 +102,10 @@ class Dialect:
     def matches(self, text: str, pattern: str) -> str:
         return f"regexp_matches({text}, {self.string(pattern)})"
 
-    def tokens(self, text: str, pattern: str) -> tuple[str, str]:
-        """A FROM item `u` with a row for each match, numbered `u.n`, and the expression for the match."""
-        return f"unnest(regexp_extract_all({text}, {self.string(pattern)})) WITH ORDINALITY AS u(m, n)", "u.m"
+    def tokens(self, table: str, text: str, pattern: str) -> str:
+        """A query of `id`, each match `w` of the pattern in the text of that row, and its position `n`."""
+        lists = f"SELECT id, regexp_extract_all({text}, {self.string(pattern)}) AS m FROM {table}"
+        return f"SELECT id, unnest(m) AS w, generate_subscripts(m, 1) AS n FROM ({lists})"
 
     def _is_nan(self, column: str) -> str:
         return f"typeof({column}) IN ('DOUBLE', 'FLOAT') AND CAST({column} AS TEXT) IN ('nan', '-nan')"
@@ -186,11 +187,9 @@ class Postgres(Dialect):
     def matches(self, text: str, pattern: str) -> str:
         return f"{text} ~ {self.string(pattern)}"
 
-    def tokens(self, text: str, pattern: str) -> tuple[str, str]:
-        return (
-            f"regexp_matches({text} COLLATE \"C\", {self.string(pattern)}, 'g') WITH ORDINALITY AS u(m, n)",
-            "u.m[1]",
-        )
+    def tokens(self, table: str, text: str, pattern: str) -> str:
+        matches = f"regexp_matches({text} COLLATE \"C\", {self.string(pattern)}, 'g')"
+        return f"SELECT id, u.m[1] AS w, u.n FROM {table}, {matches} WITH ORDINALITY AS u(m, n)"
 
     def _is_nan(self, column: str) -> str:
         return (

@@ -34,14 +34,14 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
     if reading.tokenizer == "char":
         spaces = sql.string(str(translated(r"\s+", sql)))
         text = f"trim(regexp_replace({text}, {spaces}, ' ', 'g'), ' ')"
-    matches, token = sql.tokens(text, pattern)
+    tokens = sql.tokens(f"{name}_texts", text, pattern)
     dropped = ", ".join(map(sql.string, ["", *prepared(strings(reading.stop_words), reading)]))
     runs = [
-        ["w", *(f"lead(w, {ahead}) OVER next" for ahead in range(1, size))]
+        ["w", *(f"lead(w, {ahead}) OVER (PARTITION BY id ORDER BY n)" for ahead in range(1, size))]
         for size in range(reading.ngrams[0], reading.ngrams[1] + 1)
     ]
-    glue, window = f" || {sql.string(reading.joiner)} || ", "WINDOW next AS (PARTITION BY id ORDER BY n)"
-    grams = [f"SELECT id, {glue.join(run)} AS w FROM {name}_tokens {window}" for run in runs]
+    glue = f" || {sql.string(reading.joiner)} || "
+    grams = [f"SELECT id, {glue.join(run)} AS w FROM {name}_tokens" for run in runs]
     length = {
         "none": "1",
         "l1": "sum(n) OVER (PARTITION BY id)",
@@ -50,10 +50,7 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
     sums = ", ".join(f"sum(b.amount * v.c{c}) AS c{c}" for c in range(classes))
     return [
         f"{name}_texts AS MATERIALIZED (SELECT row_number() OVER () AS id, k FROM ({texts}) AS d)",
-        (
-            f"{name}_tokens AS (SELECT id, u.n, {token} AS w FROM {name}_texts, "
-            f"{matches} WHERE {token} NOT IN ({dropped}))"
-        ),
+        f"{name}_tokens AS (SELECT * FROM ({tokens}) AS m WHERE w NOT IN ({dropped}))",
         f"{name}_counts AS (SELECT id, w, "
         f"CAST({'1' if reading.binary else 'count(*)'} AS DOUBLE PRECISION) AS n "
         f"FROM ({' UNION ALL '.join(grams)}) AS g WHERE w IS NOT NULL GROUP BY id, w)",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -41,6 +42,10 @@ def load_spec(path: PathLike) -> Spec:
             raise SpecError("expected the path of a spec, not its text; pass text to parse_spec") from None
         raise SpecError(f"cannot read the spec {path}: {error.strerror}") from None
     except UnicodeDecodeError:
+        if zipfile.is_zipfile(Path(path).expanduser()):
+            raise SpecError(
+                f"{path} is not a YAML spec; if it is a model, `bayesdsl show MODEL --spec` prints its spec"
+            ) from None
         raise SpecError(f"{path} is not UTF-8 text; a spec is a YAML file saved as UTF-8") from None
     return parse_spec(text, name=os.fspath(path))
 
@@ -59,6 +64,8 @@ def as_spec(spec: SpecLike) -> Spec:
     """A Spec from whichever form the caller has."""
     if isinstance(spec, Spec):
         return spec
+    if isinstance(own := getattr(spec, "spec", None), Spec):
+        return own
     if isinstance(spec, str | os.PathLike):
         return load_spec(spec)
     return _built(spec, Origin(), [])
@@ -77,7 +84,11 @@ def with_settings(base: DataSettings, changes: Mapping[str, Any]) -> DataSetting
 
 def _built(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
     if not isinstance(plain, Mapping):
-        raise SpecError(origin.problem((), "a spec is a mapping with the keys 'target' and 'features'"))
+        raise SpecError(
+            origin.problem(
+                (), "a spec is a mapping with the keys 'target' and 'features'", "is this data instead?"
+            )
+        )
     top = {k: v for k, v in plain.items() if v is not None or k not in ("data", "expectations", "aliases")}
     declared = top.get("features")
     names = [str(name) for name in declared] if isinstance(declared, Mapping) else []

@@ -16,6 +16,7 @@ from bayesdsl.errors import DataError, did_you_mean, listed, quoted
 # The most rows that are worked on at once, and that are asked of a stream at once.
 BATCH_ROWS = 1 << 18
 STREAM_ROWS = 1 << 17
+_ONE_EACH = "--keep takes one column; repeat it for more."
 _TEXT_BYTES = 1 << 22
 
 
@@ -69,7 +70,7 @@ class Wanted:
                     f"{source}: columns {places[0] + 1} and {places[1] + 1} "
                     f"are both named {quoted(name)}; rename one"
                 )
-        copies = Wanted(self.copied).positions(header, source) if self.copied else {}
+        copies = Wanted(self.copied).positions(header, source, _ONE_EACH) if self.copied else {}
         return copies | {name: places[0] for name, places in found.items()}
 
 
@@ -79,7 +80,7 @@ def name_key(name: str) -> str:
 
 
 def _absence(absent: Sequence[str], header: Sequence[str], source: str, advice: str) -> str:
-    hints = {name: did_you_mean(name, header) for name in absent[:20]}
+    hints = {name: did_you_mean(name, header) for name in absent[:20] if "," not in name}
     lines = [f"{source}: no column {quoted(name)}; {hint}" for name, hint in hints.items() if hint]
     if unlike := [name for name in absent if not hints.get(name)]:
         present = f"its columns are {listed(header, 12)}" if header else "it has no columns"

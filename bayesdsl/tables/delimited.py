@@ -32,7 +32,7 @@ _HEAD = 1 << 20
 _MOST_FAULTS = 10
 _QUOTE_ADVICE = "close the quote, or read quotes as ordinary text with --quote none (data.quote in a spec)"
 _ENCODING_ADVICE = (
-    "name its encoding with --encoding (data.encoding in a spec): "
+    "name its encoding with --encoding (for training, also data.encoding in a spec): "
     "Excel on Windows writes cp1252, cp949 in Korea, and utf-16 for Unicode text"
 )
 

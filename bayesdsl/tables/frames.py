@@ -95,7 +95,8 @@ def _from_pandas(column: Any) -> pl.Series:
 
 def _converted(data: Any) -> pl.DataFrame:
     rows = isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data)
-    if not (rows or isinstance(data, Mapping | pl.Series) or hasattr(data, "__arrow_c_stream__")):
+    arrow = hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2
+    if not (rows or arrow or isinstance(data, Mapping | pl.Series)):
         raise DataError(
             f"cannot read a table from a {type(data).__name__}; pass a Polars, pandas or Arrow table, "
             "a dict of columns, a list of dicts, or a path"

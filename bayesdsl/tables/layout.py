@@ -60,7 +60,8 @@ def find_layout(
         record = filled[way][at]
         matches = len(keys & {name_key(cell) for cell in record.cells if len(cell) < 1000})
         width, regular = usual[way]
-        return matches, record.filled > 1, len(record.cells) == width and regular, -at
+        substantial = record.filled > (1 if matches else max(1, len(record.cells) // 2))
+        return matches, substantial, len(record.cells) == width and regular, -at
 
     candidates = [(way, at) for way in usual for at in range(min(len(filled[way]), limits.TITLE_LINES + 1))]
     way, at = max(candidates, key=likeness)

@@ -105,7 +105,12 @@ def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, notation: Not
 
 
 def _numbers(cells: pl.Series, notation: Notation) -> Floats:
+    percent = cells.str.contains("[^%]%$")
+    # Among plain numbers a percentage could be either of two values, so it must be all or none.
+    if percent.any() and (percent | (cells == "")).all():
+        return _numbers(cells.str.replace(r"\s*%$", ""), notation) / 100
     if cells.str.contains(r"[^0-9.,e+-]").any():
+        cells = cells.str.replace(r"^\((.*)\)$", "-$1")
         cells = cells.str.replace_many(_WIDE_FORMS).replace({"true": "1", "false": "0"})
         if cells.str.extract(r"(\p{Sc})").drop_nulls().n_unique() == 1:
             cells = cells.str.replace(r"^([+-]?)\p{Sc}\s?|\s?\p{Sc}$", "$1")

@@ -6,7 +6,7 @@ import gzip
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any
@@ -35,6 +35,19 @@ def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
             raise DataError(
                 f"the output {output} is also an input, and would be overwritten; choose another name"
             )
+
+
+def refuse_destroying(output: PathLike, inputs: Iterable[PathLike], *, own: Collection[str]) -> None:
+    """Also refuse an existing table, spec or model, going by its extension, unless that is in `own`."""
+    refuse_overwriting(output, inputs)
+    suffix = Path(output).suffix.lower()
+    if (
+        suffix
+        and suffix not in own
+        and suffix in (*_FORMATS, ".gz", ".yaml", ".yml", ".bayes")
+        and Path(output).expanduser().is_file()
+    ):
+        raise DataError(f"{output} exists and is another kind of file than this writes; choose another name")
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formulas: bool = False) -> None:

@@ -144,7 +144,7 @@ def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
     barred = {cells.fold(label) for label, share in prior.items() if not share}
 
     def case(train: list[int], query: list[int], seed: int) -> Case:
-        assume(not barred.issuperset(map(cells.fold, rows[spec.target].gather(train))))
+        assume(not barred.issuperset(map(cells.fold, rows[spec.target][train])))
         return _case(spec, rows[train], rows[query], seed)
 
     return st.builds(
@@ -161,21 +161,8 @@ def _case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int) -> Ca
     for feature in spec.features.values():
         if feature.input().refuse_unseen and not getattr(feature, "levels", None):
             counted = [row for row in train.iter_rows(named=True) if counts(spec, cells, row)]
-            known = (
-                train[feature.column]
-                .clear()
-                .extend(
-                    pl.Series([row[feature.column] for row in counted], dtype=train[feature.column].dtype)
-                )
-            )
-            query = pl.DataFrame(
-                [
-                    known.gather([at % len(known) for at in range(len(query))])
-                    if c.name == feature.column
-                    else c
-                    for c in query
-                ]
-            )
+            cells_seen = [counted[at % len(counted)][feature.column] for at in range(len(query))]
+            query = with_column(query, feature.column, cells_seen, train[feature.column].dtype)
     return Case(spec, train, query, seed)
 
 
@@ -183,4 +170,11 @@ def counts(spec: Spec, cells: Cells, row: Mapping[str, Any]) -> bool:
     """Whether training uses a row."""
     return cells.level(row[spec.target]) is not None and (
         spec.sample_weight is None or row[spec.sample_weight] > 0
+    )
+
+
+def with_column(table: pl.DataFrame, name: str, values: list[Any], dtype: Any) -> pl.DataFrame:
+    """The table with one column's cells replaced, whatever the column is called."""
+    return pl.DataFrame(
+        [pl.Series(name, values, dtype) if column.name == name else column for column in table]
     )

@@ -125,7 +125,7 @@ def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     plain: dict[str, Any] = spec.to_dict(defaults=True) | {"data": {}, "expectations": []}
     # Each feature gets a column of its own, because two may read one column in different ways.
     target = spec.target + " " * (spec.target in spec.features)
-    columns = [sample.classes.series(target).gather(sample.truth)]
+    columns = [sample.classes.series()[sample.truth].alias(target)]
     for name, values in sample.values.items():
         options, reading = plain["features"][name], spec.features[name].reading()
         options["column"] = name

@@ -16,7 +16,7 @@ from bayesdsl import limits
 from bayesdsl.errors import DataError
 from bayesdsl.model import Model, load_model
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.testing.case import Case, assert_close
+from bayesdsl.testing.case import Case, assert_close, with_column
 from bayesdsl.testing.cells import Cells
 from bayesdsl.testing.reference import Exact
 
@@ -139,7 +139,9 @@ def label_names_do_not_matter(case: Case) -> None:
     ]
     if plain["classes"] and "no rows" in labels:
         labels = [None if label == "no rows" else label for label in labels]
-    found = case.fit(_with(case.train, case.spec.target, labels, pl.String), plain).predict_proba(case.query)
+    found = case.fit(with_column(case.train, case.spec.target, labels, pl.String), plain).predict_proba(
+        case.query
+    )
     back = [found[new].alias(str(old)) for old, new in zip(classes, names.values(), strict=True)]
     case.assert_same(pl.DataFrame(back), "renaming the labels")
 
@@ -163,7 +165,7 @@ def units_do_not_matter(case: Case) -> None:
         )
         if sound and len({old for old, _ in pairs}) == len({new for _, new in pairs}):
             tables = [
-                _with(table, column, values, pl.Float64)
+                with_column(table, column, values, pl.Float64)
                 for table, values in zip(tables, changed, strict=True)
             ]
     other = replace(case, train=tables[0], query=tables[1])
@@ -189,7 +191,7 @@ def missing_equals_left_out(case: Case) -> None:
     plain["features"] = others or {
         name: options | {"weight": 0} for name, options in plain["features"].items()
     }
-    blanked = _with(case.query, column, [None] * len(case.query), case.query[column].dtype)
+    blanked = with_column(case.query, column, [None] * len(case.query), case.query[column].dtype)
     fewer = replace(case, spec=as_spec(plain))
     fewer.assert_same(case.model.predict_proba(blanked), f"blanking {column!r} instead of leaving it out")
 
@@ -298,12 +300,6 @@ def contributions_add_up(case: Case) -> None:
 
 def _without_claims(case: Case) -> dict[str, Any]:
     return case.spec.to_dict(defaults=True) | {"expectations": []}
-
-
-def _with(table: pl.DataFrame, name: str, values: list[Any], dtype: Any) -> pl.DataFrame:
-    return pl.DataFrame(
-        [pl.Series(name, values, dtype) if column.name == name else column for column in table]
-    )
 
 
 LAWS: tuple[Law, ...] = (

@@ -43,7 +43,7 @@ def test_repeats_are_found_with_the_overconfidence_they_cause_and_the_advice_cle
 
 
 def test_a_bad_fit_names_the_better_distribution():
-    advice = " ".join(finding.advice for finding in found(["amount", "spiky"]) if finding.kind == "bad fit")
+    advice = " ".join(finding.advice for finding in found(["amount", "spiky"]) if finding.kind == "bad_fit")
     assert "amount: lognormal" in advice
     assert "spiky: binned" in advice
 

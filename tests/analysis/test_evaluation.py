@@ -43,7 +43,7 @@ def test_the_measures_equal_scikit_learns(classes, weighted):
             / w.sum(),
         }
     )
-    expected = metrics.precision_recall_fscore_support(y, chosen, zero_division=0, **weight)
+    expected = metrics.precision_recall_fscore_support(y, chosen, average=None, zero_division=0, **weight)
     np.testing.assert_allclose(result.per_class["precision", "recall", "f1", "rows"].to_numpy().T, expected)
     matrix = metrics.confusion_matrix(y, chosen, **weight)
     assert result.confusion["rows"].to_list() == approx(matrix[matrix > 0].tolist())

@@ -35,6 +35,7 @@ def sentences(*words):
             sentences("영화가", "정말", "좋았다", "별로"),
             "x: {distribution: multinomial-text, tokenizer: char, ngrams: [1, 3]}",
         ),
+        (drawn("x", ""), "x: {distribution: categorical, missing: level}"),
         (range(300), "# x: left out, an id"),
         ([f"C{n}" for n in range(300)], "# x: left out, an id"),
         (["same"] * 300, "# x: left out, constant"),
@@ -120,3 +121,13 @@ def test_a_public_file_goes_through_init_fit_and_evaluate(cli, name, target, fla
     result = json.loads(cli("evaluate", "spec.yaml", path, "--folds", 3, "--json").stdout)
     assert result["rows"] == rows
     assert result["accuracy"] > 1 / len(result["per_class"])
+
+
+def test_north_america_is_a_region_and_a_customer_number_is_an_id():
+    table = {
+        "region": drawn("NA", "EMEA", "APAC", "Zürich"),
+        "Cust No": RANDOM.permutation(9000)[:300] + 10_000,
+        "y": Y,
+    }
+    spec = bayesdsl.infer_spec(table, "y")
+    assert (list(spec.features), spec.data.missing) == (["region"], ())

@@ -181,3 +181,11 @@ def test_progress_shows_on_a_terminal_only(write):
     assert b"Counting 344 rows" in os.read(screen, 1 << 16)
     os.close(screen)
     os.close(terminal)
+
+
+@pytest.mark.parametrize("command", ["fit", "tune", "report"])
+def test_a_table_named_as_the_output_by_mistake_survives(cli, write, command):
+    assert (
+        "another kind of file" in cli(command, SPEC, "-o", write("data.csv", "mine"), PENGUINS, code=1).stderr
+    )
+    assert Path("data.csv").read_text() == "mine"

@@ -269,3 +269,15 @@ def test_the_numbers_of_air_quality_read_correctly():
     assert np.average(learned["mean"], weights=learned["count"]) == pytest.approx(
         column.filter(column != -200).mean()
     )
+
+
+def test_percentages_and_bracketed_negatives_are_numbers(write):
+    assert numbers(write, ["12%", "2,5 %"]) == [0.12, 0.025]
+    assert numbers(write, ["$1,575.09", "($306.04)"]) == [1575.09, -306.04]
+    with pytest.raises(DataError, match="'12%' on line 2"):
+        numbers(write, ["12%", "12"])
+
+
+def test_a_slip_in_the_target_is_matched_against_the_header_and_not_the_title(write):
+    with pytest.raises(DataError, match="did you mean 'paid'"):
+        bayesdsl.infer_spec(write("t.csv", "Exported,today,,,\n" + CLEAN), "payd")
