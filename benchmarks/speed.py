@@ -39,7 +39,7 @@ def best_of_three(work, repeats=1):
 
 
 def shown(seconds):
-    return f"{seconds * 1000:.2f} ms" if seconds < 0.01 else f"{seconds:.2f} s"
+    return f"{seconds * 1000:.2f} ms" if seconds < 0.02 else f"{seconds:.2f} s"
 
 
 def compare(job, step, ours, raw, encoded, repeats=1):
