@@ -22,7 +22,7 @@ TIE = 1e-11
 # The expanded square loses digits in proportion to (mean - centre)² / variance.
 _EXPANDABLE = 1e3
 # Numbers in a block of scores; the block and its temporaries then stay in the cache.
-_BLOCK = 1 << 16
+_BLOCK = 1 << 17
 _PAIRED = 1 << 15
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,14 +12,7 @@ from bayesdsl.core.readings import Text
 from bayesdsl.core.spelling import composed, strings
 
 PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
-
-
-def _spaces_outside(word: bytes) -> bytes:
-    return bytes(byte if re.match(word, bytes([byte])) else 32 for byte in range(256))
-
-
-# For ASCII rows, turning every separator into a space and splitting is twice as fast as a regex.
-_BYTE_TABLES = {"word": _spaces_outside(rb"\w"), "whitespace": _spaces_outside(rb"\S")}
+_NEWLINE = 10
 
 
 @dataclass(frozen=True)
@@ -63,24 +55,30 @@ def _split(text: pl.Series, options: Text) -> tuple[Ints, pl.Series]:
     lengths = text.str.len_bytes()
     ascii_rows = (lengths == text.str.len_chars()).to_numpy()
     if ascii_rows.all():
-        return _split_ascii(text, lengths, _BYTE_TABLES[options.tokenizer])
+        return _split_ascii(text, lengths, options.tokenizer)
     plain, foreign = np.flatnonzero(ascii_rows), np.flatnonzero(~ascii_rows)
-    first, first_words = _split_ascii(text[plain], lengths[plain], _BYTE_TABLES[options.tokenizer])
+    first, first_words = _split_ascii(text[plain], lengths[plain], options.tokenizer)
     second, second_words = _flattened(text[foreign].str.extract_all(pattern))
     document = np.concatenate([plain[first], foreign[second]])
     order = np.argsort(document, kind="stable")
     return document[order], pl.concat([first_words, second_words.alias("")], rechunk=True)[order]
 
 
-def _split_ascii(text: pl.Series, lengths: pl.Series, table: bytes) -> tuple[Ints, pl.Series]:
-    joined = np.frombuffer(text.str.join(" ").cast(pl.Binary).item().translate(table) + b" ", np.uint8)
-    in_word = joined != 32
-    kept = in_word.copy()
-    kept[1:] |= in_word[:-1]
-    ends = np.flatnonzero(kept ^ in_word)
-    boundaries = np.cumsum(lengths.to_numpy().astype(np.intp) + 1)
-    per_document = np.diff(np.searchsorted(ends, boundaries), prepend=0)
-    words = pl.Series([joined[kept].tobytes()]).cast(pl.String).str.split(" ")[0].head(len(ends))
+def _split_ascii(text: pl.Series, lengths: pl.Series, tokenizer: str) -> tuple[Ints, pl.Series]:
+    """Put each token on a line of its own and read the lines, which is several times as fast as a regex."""
+    # The first line keeps Polars from taking the first token for a mark of compression.
+    joined = np.frombuffer(b"_ " + text.str.join(" ").cast(pl.Binary).item() + b" ", np.uint8)
+    # Bytes wrap around below 0, so one comparison tests a range.
+    if tokenizer == "word":
+        in_token = ((joined | 32) - ord("a") < 26) | (joined - ord("0") < 10) | (joined == ord("_"))
+    else:
+        in_token = (joined != ord(" ")) & (joined - ord("\t") >= 5)
+    kept = in_token.copy()
+    kept[1:] |= in_token[:-1]
+    lines = pl.Series((joined - _NEWLINE) * in_token + _NEWLINE).filter(pl.Series(kept)).to_numpy()
+    ends, boundaries = np.flatnonzero(kept ^ in_token), 2 + np.cumsum(lengths.to_numpy().astype(np.intp) + 1)
+    per_document = np.diff(np.searchsorted(ends, boundaries), prepend=1)
+    words = pl.read_lines(lines.tobytes()).to_series().slice(1)
     return np.repeat(np.arange(len(text)), per_document), words.alias("")
 
 

@@ -88,7 +88,7 @@ def frame_part(data: Any, notation: Notation) -> Eager | Lazy:
 def _from_pandas(column: Any) -> pl.Series:
     try:
         return cast("pl.Series", pl.from_pandas(column.rename("")))
-    except (TypeError, ValueError, OverflowError, NotImplementedError):
+    except (TypeError, ValueError, OverflowError, RuntimeError):
         # Arrow has no type for a mixture of objects, and values match by their text anyway.
         return cast("pl.Series", pl.from_pandas(column.rename("").astype("string")))
 

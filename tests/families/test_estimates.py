@@ -157,6 +157,7 @@ def test_missing_and_unseen_values_can_be_levels_or_errors():
     ("options", "text", "tokens"),
     [
         ({}, "I can't_ 42!", ["42", "can", "i", "t_"]),
+        ({"tokenizer": "whitespace"}, "x^ BZh91AY", ["bzh91ay", "x^"]),
         ({}, "हिन्दी भाषा E\u0301", ["é", "भाषा", "हिन्दी"]),
         ({"tokenizer": "whitespace"}, "a,b\u00a0c!\x0bd", ["a,b", "c!", "d"]),
         ({"tokenizer": "char", "ngrams": [2, 2]}, " 좋은\n 영화", [" 영", "영화", "은 ", "좋은"]),
