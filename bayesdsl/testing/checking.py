@@ -35,6 +35,8 @@ Example = TypeVar("Example")
 EXAMPLES = 20
 # A row costs far less to try than a whole table.
 _ROWS_PER_EXAMPLE = 8
+# Cases drawn for each one that is tried.
+_DRAWN = 2
 _SAMPLE_ROWS = 2_000
 
 
@@ -150,8 +152,9 @@ class _Source:
     @cached_property
     def drawn(self) -> list[Case]:
         drawn: list[Case] = []
-        _search(drawn.append, self.strategy, self.examples, self.seed)
-        return drawn
+        _search(drawn.append, self.strategy, _DRAWN * self.examples, self.seed)
+        # Hypothesis favours tables of one row, on which most laws say little; one of those is enough.
+        return [drawn[0], *sorted(drawn[1:], key=lambda case: len(case.train) < 3)][: self.examples]
 
     def failure(self, attempt: Callable[[Case], None]) -> tuple[Case, Exception] | None:
         """The smallest case that fails.
@@ -165,7 +168,7 @@ class _Source:
             except hypothesis.errors.UnsatisfiedAssumption:
                 continue
             except Exception as error:
-                return _search(attempt, self.strategy, self.examples, self.seed) or (case, error)
+                return _search(attempt, self.strategy, _DRAWN * self.examples, self.seed) or (case, error)
         return None
 
 
