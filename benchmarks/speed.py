@@ -1,7 +1,7 @@
 """Time bayesdsl beside scikit-learn: python benchmarks/speed.py [WORD], to run only the jobs with WORD."""
 
 import sys
-import time
+from timeit import timeit
 
 import numpy as np
 import polars as pl
@@ -28,14 +28,9 @@ JOBS = {
 }
 
 
-def best_of_three(work, repeats=1):
-    times = []
-    for _ in range(3):
-        start = time.perf_counter()
-        for _ in range(repeats):
-            work()
-        times.append((time.perf_counter() - start) / repeats)
-    return min(times)
+def best_of_three(rivals, repeats):
+    """The rivals take turns, so that a slow spell of the machine does not fall on one of them alone."""
+    return np.min([[timeit(work, number=repeats) / repeats for work in rivals] for _ in range(3)], axis=0)
 
 
 def shown(seconds):
@@ -43,7 +38,7 @@ def shown(seconds):
 
 
 def compare(job, step, ours, raw, encoded, repeats=1):
-    ours, raw, encoded = (best_of_three(work, repeats) for work in (ours, raw, encoded))
+    ours, raw, encoded = best_of_three((ours, raw, encoded), repeats)
     cells = [
         job,
         step,
