@@ -12,6 +12,7 @@ from support import PENGUINS, ROOT, fitted
 
 import bayesdsl
 from bayesdsl import BayesDSLWarning, DataError, SpecError
+from bayesdsl.core.summary import accumulated
 
 C = {"c": "categorical"}
 CUSTOMERS = pl.read_csv(ROOT / "examples/customers.csv")
@@ -211,6 +212,14 @@ def test_many_batches_equal_one_weighted_batch():
     np.testing.assert_allclose(
         model.predict_proba(copies), np.tile(weighted.predict_proba(CUSTOMERS), (500, 1)), atol=1e-9
     )
+
+
+def test_small_summaries_do_not_pile_up_while_a_long_table_streams():
+    part = fitted({"c": "categorical"}, {"c": ["a", "b"], "y": ["x", "z"]})._fitted.summary
+    totals = [0]
+    accumulated([part] * 1000, lambda total: totals.append(total.rows[0]))
+    assert totals[-1] == 1000
+    assert np.diff(totals).max() < 100
 
 
 def test_many_levels_are_each_counted_and_found():

@@ -16,6 +16,8 @@ from bayesdsl.errors import quoted, warn
 # In cells: what one statistic costs to hold however small it is, and how many may wait to be merged.
 _OVERHEAD = 100
 _LEAST_WAITING = 4_000_000
+# Small summaries are merged sooner, once there are this many.
+_MANY_PARTS = 64
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) 
     for summary in summaries:
         held.append(summary)
         waiting += summary.size + _OVERHEAD * len(summary.statistics)
-        if len(held) > 1 and waiting > max(_LEAST_WAITING, 2 * held[0].size):
+        due = waiting > _LEAST_WAITING or len(held) > _MANY_PARTS
+        if due and len(held) > 1 and waiting > 2 * held[0].size:
             held, waiting = [merged(held)], 0
             check(held[0])
     total = merged(held)
