@@ -46,6 +46,8 @@ _WORDS = (
 )
 _GAPS = (" ", " ", ", ", "\n", "\u00a0", "")
 _NEW = ("new", "새로운")
+# Hypothesis can seldom cut a long row out of the middle of a list, but it can shrink this to False.
+_KEPT = st.sampled_from([False, *[True] * 15])
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,8 @@ def _tables(
     def tables(draw: st.DrawFn) -> pl.DataFrame:
         chosen = {column: draw(choice) for column, choice in choices.items()}
         row = st.tuples(*(kind.cells for kind in chosen.values()))
-        rows = draw(st.lists(row, min_size=1, max_size=most))
+        drawn = draw(st.lists(st.tuples(_KEPT, row), min_size=1, max_size=most))
+        rows = [values for kept, values in drawn if kept] or [drawn[0][1]]
         columns = dict(zip(chosen, map(list, zip(*rows, strict=True)), strict=True))
         if training:
             _make_trainable(spec, columns, cells, anchors, overrides)

@@ -81,8 +81,8 @@ def test_tables_of_fifty_features_are_valid_and_pass_the_health_checks(train, qu
         lambda t: t["plan"].has_nulls(),
     ],
 )
-def test_strategies_reach_a_corner_and_shrink_to_a_few_rows(corner):
-    assert len(find(from_spec(CHURN), corner, settings=settings(max_examples=2000))) <= 3
+def test_strategies_reach_a_corner_and_shrink_to_one_row(corner):
+    assert len(find(from_spec(CHURN), corner, settings=settings(max_examples=2000))) == 1
 
 
 @settings(max_examples=10)
