@@ -14,11 +14,10 @@ from bayesdsl.errors import (
 from bayesdsl.version import __version__
 
 if TYPE_CHECKING:
-    from bayesdsl.analysis.diagnosis import diagnose
-    from bayesdsl.analysis.evaluation import evaluate
-    from bayesdsl.analysis.inference import infer_spec
-    from bayesdsl.analysis.tuning import tune
     from bayesdsl.compiler import Classifier, compile, validate
+    from bayesdsl.diagnosis.findings import diagnose
+    from bayesdsl.evaluation.evaluate import evaluate
+    from bayesdsl.inference.infer import infer_spec
     from bayesdsl.model import Model, load_model
     from bayesdsl.reporting.page import report
     from bayesdsl.spec.model import Spec
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from bayesdsl.spec.schema import schema
     from bayesdsl.tables.sources import Files
     from bayesdsl.testing.checking import check
+    from bayesdsl.tuning.tune import tune
 
 __all__ = [
     "BayesDSLError",
@@ -55,10 +55,10 @@ __all__ = [
 
 # Names load on first use, so that `bayesdsl --help` does not wait for Polars and NumPy.
 _HOMES = {
-    "analysis.diagnosis": ("diagnose",),
-    "analysis.evaluation": ("evaluate",),
-    "analysis.inference": ("infer_spec",),
-    "analysis.tuning": ("tune",),
+    "diagnosis.findings": ("diagnose",),
+    "evaluation.evaluate": ("evaluate",),
+    "inference.infer": ("infer_spec",),
+    "tuning.tune": ("tune",),
     "compiler": ("Classifier", "compile", "validate"),
     "model": ("Model", "load_model"),
     "reporting.page": ("report",),

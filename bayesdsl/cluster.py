@@ -11,13 +11,13 @@ from types import ModuleType
 from typing import Any, cast
 
 from bayesdsl.atomic import PathLike
-from bayesdsl.core.summary import Summary
 from bayesdsl.engine.training import summarise, total_of
 from bayesdsl.errors import BayesDSLError, BayesDSLWarning, DataError, warn
 from bayesdsl.extras import require
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.settings import DataSettings
+from bayesdsl.stats.summary import Summary
 from bayesdsl.tables.sources import Files, TableLike, as_files, expanded, open_table
 from bayesdsl.tables.writing import refuse_overwriting
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from bayesdsl.cluster import Cluster, summarise_on
-from bayesdsl.engine.cautions import warn_about
 from bayesdsl.engine.fitted import fitted_from, refuse_compact, refuse_unlike, updated
+from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.engine.validation import validate_table
 from bayesdsl.model import Model
 from bayesdsl.spec.model import Spec

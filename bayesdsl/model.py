@@ -13,22 +13,22 @@ import polars as pl
 from bayesdsl import modelfile
 from bayesdsl.atomic import PathLike
 from bayesdsl.cluster import Cluster, summarise_on, write_each
-from bayesdsl.core.kernel import Output
-from bayesdsl.core.plan import Label
-from bayesdsl.engine.cautions import warn_about
 from bayesdsl.engine.fitted import Fitted, combined, refuse_compact, updated
 from bayesdsl.engine.scoring import Scored, open_for_scoring, predictions, score_frame, score_table
+from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import SpecError
 from bayesdsl.export.appended import Appended
 from bayesdsl.export.sql import to_sql
 from bayesdsl.insight.explanation import explanation
 from bayesdsl.insight.importance import ranking
+from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.overview import headline, notebook_html
 from bayesdsl.insight.parameters import parameters, priors
-from bayesdsl.insight.telling import telling
 from bayesdsl.spec.model import Spec
 from bayesdsl.tables.sources import TableLike, as_files
 from bayesdsl.tables.writing import refuse_overwriting, write_csv, write_table
+from bayesdsl.terms.kernel import Output
+from bayesdsl.terms.plan import Label
 
 
 class Model:
@@ -150,7 +150,7 @@ class Model:
 
         Given a feature, its `top` most telling levels or words for each class.
         """
-        return ranking(self._fitted) if feature is None else telling(self._fitted, feature, top)
+        return ranking(self._fitted) if feature is None else indicators(self._fitted, feature, top)
 
     def update(self, table: TableLike, *, cluster: Cluster = None) -> Model:
         """The model that one fit on the earlier rows and these would give."""

@@ -14,16 +14,16 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.atomic import PathLike, replacing
-from bayesdsl.core.arrays import Floats, Ints
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.histogram import Histogram
-from bayesdsl.core.moments import Moments
-from bayesdsl.core.statistic import Statistic
-from bayesdsl.core.summary import Summary
 from bayesdsl.engine.fitted import Fitted, fitted_from
 from bayesdsl.errors import BayesDSLError, ModelFileError
 from bayesdsl.spec.parse import as_spec
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.histogram import Histogram
+from bayesdsl.stats.moments import Moments
+from bayesdsl.stats.statistic import Statistic
+from bayesdsl.stats.summary import Summary
 from bayesdsl.version import __version__
 
 FORMAT = "bayesdsl-model"

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bayesdsl.analysis.inference import infer_spec
 from bayesdsl.compiler import compile
-from bayesdsl.core.spelling import as_text
 from bayesdsl.errors import BayesDSLWarning, DataError, SpecError, did_you_mean, listed, quoted
 from bayesdsl.extras import require
+from bayesdsl.inference.infer import infer_spec
+from bayesdsl.inputs.spelling import as_text
 from bayesdsl.model import Model
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec

@@ -12,7 +12,7 @@ from support import PENGUINS, ROOT, fitted
 
 import bayesdsl
 from bayesdsl import BayesDSLWarning, DataError, SpecError
-from bayesdsl.core.summary import accumulated
+from bayesdsl.stats.summary import accumulated
 
 C = {"c": "categorical"}
 CUSTOMERS = pl.read_csv(ROOT / "examples/customers.csv")

@@ -7,16 +7,25 @@ from support import PENGUINS, ROOT, fitted, python
 import bayesdsl
 
 LAYERS = [
-    *(
-        {"version", "limits", "errors"},
-        {"atomic", "extras", "progress"},
-        {"core"},
-        {"families"},
-        {"spec"},
-        {"tables"},
-    ),
-    *({"engine"}, {"insight"}, {"export", "modelfile", "cluster"}, {"model"}, {"compiler"}, {"analysis"}),
-    *({"reporting", "sklearn", "testing"}, {"cli"}, {"__init__", "__main__"}),
+    {"version", "limits", "errors", "reference"},
+    {"atomic", "extras", "progress", "arrays", "parallel"},
+    {"inputs"},
+    {"stats"},
+    {"terms"},
+    {"families"},
+    {"spec", "extend"},
+    {"tables"},
+    {"engine"},
+    {"insight"},
+    {"export", "modelfile", "cluster"},
+    {"model"},
+    {"compiler"},
+    {"evaluation"},
+    {"diagnosis"},
+    {"inference", "tuning", "verify"},
+    {"reporting", "sklearn", "testing"},
+    {"cli"},
+    {"__init__", "__main__"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 EXTRAS = [
@@ -40,11 +49,11 @@ def imports(path):
             yield from (alias.name.split(".") for alias in node.names)
 
 
-def test_imports_run_one_way_and_only_testing_uses_hypothesis():
+def test_imports_run_one_way_and_only_checking_uses_hypothesis():
     for path in (ROOT / "bayesdsl").rglob("*.py"):
         own = path.relative_to(ROOT / "bayesdsl").parts[0].removesuffix(".py")
         for package, *rest in imports(path):
-            assert package != "hypothesis" or own == "testing", path
+            assert package != "hypothesis" or own in ("testing", "verify"), path
             assert package != "bayesdsl" or not rest or rest[0] == own or LEVEL[rest[0]] < LEVEL[own], (
                 path,
                 rest,
@@ -52,14 +61,9 @@ def test_imports_run_one_way_and_only_testing_uses_hypothesis():
 
 
 def test_the_reference_shares_no_code_with_the_engine():
-    own = {"cells", "formulas", "reference"}
-    for name in own:
-        ours = [
-            parts
-            for parts in imports(ROOT / f"bayesdsl/testing/{name}.py")
-            if parts[0] in ("bayesdsl", "numpy")
-        ]
-        assert all(parts[1] == "testing" and parts[2] in own for parts in ours)
+    for path in (ROOT / "bayesdsl/reference").glob("*.py"):
+        ours = [parts for parts in imports(path) if parts[0] in ("bayesdsl", "numpy")]
+        assert all(parts[:2] == ["bayesdsl", "reference"] for parts in ours), path
 
 
 def test_the_whole_public_surface_loads_and_fits_without_any_extra():

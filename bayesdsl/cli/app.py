@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from bayesdsl.cli import judging, modelling, predicting, specifying
+from bayesdsl.cli import evaluating, modelling, predicting, specifying
 from bayesdsl.cli.running import as_command
 from bayesdsl.version import __version__
 
@@ -23,7 +23,7 @@ for _command in (
     *(specifying.init, specifying.validate, specifying.tune),
     *(modelling.fit, modelling.merge, modelling.show),
     *(predicting.predict, predicting.explain, predicting.export),
-    *(judging.evaluate, judging.diagnose, judging.report, judging.check),
+    *(evaluating.evaluate, evaluating.diagnose, evaluating.report, evaluating.check),
     specifying.schema,
 ):
     app.command()(as_command(_command))

@@ -19,11 +19,11 @@ from bayesdsl.errors import counted, printable
 if TYPE_CHECKING:
     import polars as pl
 
-    from bayesdsl.analysis.diagnosis import Finding
-    from bayesdsl.analysis.metrics import Evaluation
-    from bayesdsl.analysis.tuning import Tuning
+    from bayesdsl.diagnosis.findings import Finding
+    from bayesdsl.evaluation.metrics import Evaluation
     from bayesdsl.insight.verdict import Verdict
     from bayesdsl.testing.checking import Outcome
+    from bayesdsl.tuning.tune import Tuning
 
 _MOST_CLASSES, _MATRIX_CLASSES, _BAR = 20, 10, 16
 _STATUS = {"passed": ("ok  ", "green"), "failed": ("FAIL", "bold red"), "skipped": ("skip", "yellow")}

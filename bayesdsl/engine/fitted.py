@@ -8,14 +8,14 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesdsl.core.arrays import Floats
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.plan import Factor, Label, Plan
-from bayesdsl.core.summary import Summary, merged
+from bayesdsl.arrays import Floats
 from bayesdsl.engine.labels import Classes, classes_of
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
 from bayesdsl.families.base import Context
 from bayesdsl.spec.model import Spec, problem_at
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.summary import Summary, merged
+from bayesdsl.terms.plan import Factor, Label, Plan
 
 
 @dataclass(frozen=True, eq=False)

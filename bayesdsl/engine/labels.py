@@ -10,16 +10,16 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.core.arrays import Floats, Ints, factorize
-from bayesdsl.core.plan import Label
-from bayesdsl.core.spelling import keys_of, strings, tidy
-from bayesdsl.core.summary import Summary
+from bayesdsl.arrays import Floats, Ints, factorize
 from bayesdsl.errors import DataError, listed, quoted
+from bayesdsl.inputs.spelling import keys_of, strings, tidy
 from bayesdsl.spec.coherence import typed_keys
 from bayesdsl.spec.model import Spec
+from bayesdsl.stats.summary import Summary
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
-from bayesdsl.tables.misfit import Complaint, misfit
+from bayesdsl.tables.invalid import Complaint, invalid_values
+from bayesdsl.terms.plan import Label
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _DTYPES: dict[str, pl.DataType] = {"text": pl.String(), "integer": pl.Int64(), "boolean": pl.Boolean()}
@@ -106,7 +106,7 @@ def _refuse_strangers(spec: Spec, batch: Batch, spellings: Sequence[str], label:
         advice = "correct it, map it in 'aliases', or change " + (
             "'classes'" if spec.classes else "'target_type'"
         )
-        raise misfit(batch, spec.target, Complaint(strange[label], fault, advice))
+        raise invalid_values(batch, spec.target, Complaint(strange[label], fault, advice))
 
 
 def check_classes(spec: Spec, spellings: Collection[str]) -> None:

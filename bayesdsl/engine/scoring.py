@@ -11,20 +11,20 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Floats, Ints
-from bayesdsl.core.kernel import Output, decide
-from bayesdsl.core.parallel import in_order
-from bayesdsl.core.plan import Factor, Plan
-from bayesdsl.core.readings import Measured
-from bayesdsl.core.terms import Lookup, Spellings, Tokens
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.engine.misfits import counting_misfits
+from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.training import reader_for, text_columns, tokenised
 from bayesdsl.errors import counted, quoted, warn
+from bayesdsl.inputs.readings import Measured
+from bayesdsl.parallel import in_order
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
 from bayesdsl.tables.columns import UNSEEN_ADVICE, Reader, Values
-from bayesdsl.tables.misfit import Complaint, misfit
+from bayesdsl.tables.invalid import Complaint, invalid_values
 from bayesdsl.tables.sources import Table, TableLike, open_table
+from bayesdsl.terms.kernel import Output, decide
+from bayesdsl.terms.plan import Factor, Plan
+from bayesdsl.terms.term import Lookup, Spellings, Tokens
 
 Result = TypeVar("Result")
 # A kind of oddity, and the feature that has it.
@@ -95,7 +95,9 @@ def score_table(
 
     oddities: Counter[_Oddity] = Counter()
     rows = 0
-    with counting_misfits(lambda: map(prepare, pieces_for(plan, table.batches(wanted, "Checking"))), checks):
+    with counting_invalid_values(
+        lambda: map(prepare, pieces_for(plan, table.batches(wanted, "Checking"))), checks
+    ):
         for result, found, size in in_order(work, pieces_for(plan, table.batches(wanted, "Scoring"))):
             oddities, rows = oddities + found, rows + size
             yield result
@@ -125,7 +127,9 @@ def _checked(factor: Factor, reader: Reader, batch: Batch) -> tuple[Values, Any]
         and isinstance(term, Lookup)
         and (unseen := encoded == term.unseen_row).any()
     ):
-        raise misfit(batch, factor.input.column, Complaint(unseen, "which is an unseen level", UNSEEN_ADVICE))
+        raise invalid_values(
+            batch, factor.input.column, Complaint(unseen, "which is an unseen level", UNSEEN_ADVICE)
+        )
     return values, encoded
 
 

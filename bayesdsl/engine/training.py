@@ -11,21 +11,21 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.parallel import in_order
-from bayesdsl.core.plan import Input
-from bayesdsl.core.readings import Reading, Text
-from bayesdsl.core.statistic import Rows, Statistic
-from bayesdsl.core.summary import Summary, accumulated
-from bayesdsl.core.tokens import bag_of
+from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.labels import Labelled, check_classes, labelled
-from bayesdsl.engine.misfits import counting_misfits
 from bayesdsl.errors import DataError, quoted
+from bayesdsl.inputs.readings import Reading, Text
+from bayesdsl.inputs.tokens import bag_of
+from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.statistic import Rows, Statistic
+from bayesdsl.stats.summary import Summary, accumulated
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
 from bayesdsl.tables.columns import Reader, Values
-from bayesdsl.tables.misfit import MisfitError
+from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.tables.sources import Table
+from bayesdsl.terms.plan import Input
 
 
 def reader_for(spec: Spec, table: Table) -> Reader:
@@ -55,7 +55,7 @@ def summarise(spec: Spec, table: Table) -> Summary:
     def work(batch: Batch) -> Summary:
         return summary_of(spec, reader, labelled(spec, reader, batch))
 
-    with reporting_misfits(spec, table):
+    with reporting_invalid_values(spec, table):
         return total_of(spec, _few_classes(spec, in_order(work, training_batches(spec, table))))
 
 
@@ -87,16 +87,16 @@ def training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callab
     """One check for the labels and weights, and one for each feature whose column is in the batch."""
     if spec.target in batch.columns:
         yield partial(labelled, spec, reader, batch)
-        with suppress(MisfitError):
+        with suppress(InvalidValuesError):
             batch = labelled(spec, reader, batch).batch
     for feature in spec.features.values():
         if feature.column in batch.columns:
             yield partial(_read, reader, feature.input(), batch)
 
 
-def reporting_misfits(spec: Spec, table: Table) -> AbstractContextManager[None]:
+def reporting_invalid_values(spec: Spec, table: Table) -> AbstractContextManager[None]:
     checks = partial(training_checks, spec, reader_for(spec, table))
-    return counting_misfits(lambda: training_batches(spec, table, "Checking"), checks)
+    return counting_invalid_values(lambda: training_batches(spec, table, "Checking"), checks)
 
 
 def _read(reader: Reader, wanted: Input, batch: Batch) -> Values:

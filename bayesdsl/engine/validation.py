@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import partial
 
-from bayesdsl.engine.cautions import warn_about
 from bayesdsl.engine.fitted import fitted_from
-from bayesdsl.engine.misfits import misfits_in
+from bayesdsl.engine.invalid import invalid_values_in
 from bayesdsl.engine.training import reader_for, summarise, training_checks, training_columns
+from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import DataError
 from bayesdsl.spec.model import Spec
 from bayesdsl.tables.sources import Table
@@ -31,6 +31,6 @@ def _other_faults(spec: Spec, table: Table) -> list[str]:
     wanted = training_columns(spec)
     batches = table.batches(replace(wanted, required=(), optional=wanted.required), "Checking")
     try:
-        return misfits_in(batches, partial(training_checks, spec, reader_for(spec, table)))
+        return invalid_values_in(batches, partial(training_checks, spec, reader_for(spec, table)))
     except DataError:
         return []

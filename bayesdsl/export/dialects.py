@@ -8,8 +8,8 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 
-from bayesdsl.core.plan import Label
-from bayesdsl.core.spelling import WHOLE_DECIMAL
+from bayesdsl.inputs.spelling import WHOLE_DECIMAL
+from bayesdsl.terms.plan import Label
 
 _SPACES = (
     9,

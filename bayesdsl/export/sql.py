@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from bayesdsl.core.arrays import Floats
-from bayesdsl.core.kernel import TIE
-from bayesdsl.core.plan import Plan
+from bayesdsl.arrays import Floats
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import SpecError, did_you_mean, printable, quoted
 from bayesdsl.export.appended import Appended
 from bayesdsl.export.dialects import DIALECTS, Dialect, identifier, total
 from bayesdsl.export.sql_terms import IMPOSSIBLE, Parts, Writer
+from bayesdsl.terms.kernel import TIE
+from bayesdsl.terms.plan import Plan
 
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
 _NEGLIGIBLE = -600

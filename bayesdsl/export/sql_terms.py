@@ -10,15 +10,15 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bayesdsl import limits
-from bayesdsl.core.arrays import Floats
-from bayesdsl.core.plan import Factor
-from bayesdsl.core.readings import Flags, Text
-from bayesdsl.core.spelling import FLAG_WORDS, USUAL_MARKERS, keys_of, tidy
-from bayesdsl.core.terms import FARTHEST, Edges, Lookup, Normal, Rate, Spellings, Tokens
+from bayesdsl.arrays import Floats
 from bayesdsl.export.dialects import Dialect, Sqlite, identifier
 from bayesdsl.export.sql_text import text_tables
+from bayesdsl.inputs.readings import Flags, Text
+from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, keys_of, tidy
 from bayesdsl.spec.model import Spec
 from bayesdsl.tables.numbers import numeric_markers
+from bayesdsl.terms.plan import Factor
+from bayesdsl.terms.term import FARTHEST, Edges, Lookup, Normal, Rate, Spellings, Tokens
 
 # Stands for ln 0. No possible score comes near it, and many of them add up without overflowing.
 IMPOSSIBLE = -1e290

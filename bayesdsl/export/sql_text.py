@@ -5,12 +5,12 @@ Each different text is tokenised once and joined to the vocabulary.
 
 from __future__ import annotations
 
-from bayesdsl.core.readings import Text
-from bayesdsl.core.spelling import strings
-from bayesdsl.core.tokens import PATTERNS, prepared
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.export.dialects import Dialect
 from bayesdsl.export.patterns import translated
+from bayesdsl.inputs.readings import Text
+from bayesdsl.inputs.spelling import strings
+from bayesdsl.inputs.tokens import PATTERNS, prepared
 
 
 def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str, classes: int) -> list[str]:

@@ -13,12 +13,12 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from bayesdsl import limits
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.plan import Input
-from bayesdsl.core.readings import Reading
-from bayesdsl.core.statistic import Rows, Statistic
-from bayesdsl.core.terms import Term
 from bayesdsl.errors import DataError, did_you_mean, quoted
+from bayesdsl.inputs.readings import Reading
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.statistic import Rows, Statistic
+from bayesdsl.terms.plan import Input
+from bayesdsl.terms.term import Term
 
 
 def _spelled(value: object) -> object:

@@ -7,14 +7,14 @@ from typing import Literal
 
 import numpy as np
 
-from bayesdsl.core.arrays import Ints
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.readings import Flags
-from bayesdsl.core.spelling import keys_of, strings
-from bayesdsl.core.statistic import Rows
-from bayesdsl.core.terms import Lookup
+from bayesdsl.arrays import Ints
 from bayesdsl.families.base import Conflict, Context, Feature, Number, Word
 from bayesdsl.families.counted import smoothed_lookup
+from bayesdsl.inputs.readings import Flags
+from bayesdsl.inputs.spelling import keys_of, strings
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.statistic import Rows
+from bayesdsl.terms.term import Lookup
 
 _ITEMS = ("false", "true", "")
 

@@ -11,15 +11,15 @@ import numpy as np
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl.core.arrays import Floats
-from bayesdsl.core.cuts import mdl_cuts, quantile_cuts
-from bayesdsl.core.histogram import Histogram
-from bayesdsl.core.readings import Measured, Numbers
-from bayesdsl.core.spelling import strings
-from bayesdsl.core.statistic import Rows
-from bayesdsl.core.terms import Edges, Lookup
+from bayesdsl.arrays import Floats
 from bayesdsl.families.base import Conflict, Context, Feature, Number
 from bayesdsl.families.counted import smoothed_lookup
+from bayesdsl.families.cuts import mdl_cuts, quantile_cuts
+from bayesdsl.inputs.readings import Measured, Numbers
+from bayesdsl.inputs.spelling import strings
+from bayesdsl.stats.histogram import Histogram
+from bayesdsl.stats.statistic import Rows
+from bayesdsl.terms.term import Edges, Lookup
 
 
 class Binned(Feature):

@@ -9,16 +9,16 @@ import numpy as np
 import polars as pl
 from pydantic import Field
 
-from bayesdsl.core.arrays import Lexicon, factorize
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.plan import Input
-from bayesdsl.core.readings import Levels
-from bayesdsl.core.spelling import as_text, commonest_spellings, fold, keys_of, repeated, strings, tidy
-from bayesdsl.core.statistic import Rows
-from bayesdsl.core.terms import Lookup, Spellings
+from bayesdsl.arrays import Lexicon, factorize
 from bayesdsl.errors import quoted
 from bayesdsl.families.base import Conflict, Context, Feature, Word
 from bayesdsl.families.counted import smoothed_lookup
+from bayesdsl.inputs.readings import Levels
+from bayesdsl.inputs.spelling import as_text, commonest_spellings, fold, keys_of, repeated, strings, tidy
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.statistic import Rows
+from bayesdsl.terms.plan import Input
+from bayesdsl.terms.term import Lookup, Spellings
 
 
 class Categorical(Feature):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Floats
-from bayesdsl.core.terms import Edges, Lookup, Spellings
+from bayesdsl.arrays import Floats
 from bayesdsl.families.base import Feature
+from bayesdsl.terms.term import Edges, Lookup, Spellings
 
 
 def smoothed_lookup(

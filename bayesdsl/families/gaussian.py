@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from bayesdsl.core.moments import Moments
-from bayesdsl.core.readings import Measured, Numbers
-from bayesdsl.core.statistic import Rows
-from bayesdsl.core.terms import Normal
 from bayesdsl.families.base import Context, Feature, Smoothing
+from bayesdsl.inputs.readings import Measured, Numbers
+from bayesdsl.stats.moments import Moments
+from bayesdsl.stats.statistic import Rows
+from bayesdsl.terms.term import Normal
 
 # A class's variance is at least this share of the feature's.
 _FLOOR = 1e-12

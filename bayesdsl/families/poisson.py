@@ -6,11 +6,11 @@ from typing import Literal
 
 import numpy as np
 
-from bayesdsl.core.moments import Moments
-from bayesdsl.core.readings import Measured, Numbers
-from bayesdsl.core.statistic import Rows
-from bayesdsl.core.terms import Rate
 from bayesdsl.families.base import Context, Feature, Smoothing
+from bayesdsl.inputs.readings import Measured, Numbers
+from bayesdsl.stats.moments import Moments
+from bayesdsl.stats.statistic import Rows
+from bayesdsl.terms.term import Rate
 
 
 class Poisson(Feature):

@@ -10,13 +10,13 @@ import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl.core.arrays import Floats
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.readings import Text
-from bayesdsl.core.statistic import Rows
-from bayesdsl.core.terms import Tokens
-from bayesdsl.core.tokens import Bag
+from bayesdsl.arrays import Floats
 from bayesdsl.families.base import WHOLE, Conflict, Context, Feature, Word
+from bayesdsl.inputs.readings import Text
+from bayesdsl.inputs.tokens import Bag
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.statistic import Rows
+from bayesdsl.terms.term import Tokens
 
 _Size = Annotated[int, Field(ge=1, le=limits.NGRAM)]
 

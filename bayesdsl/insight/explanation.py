@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Floats, Ints, tally
-from bayesdsl.core.kernel import term_scores
-from bayesdsl.core.plan import Factor
-from bayesdsl.core.readings import Text
-from bayesdsl.core.spelling import as_text, strings, tidy
-from bayesdsl.core.terms import Lookup, Tokens
-from bayesdsl.core.tokens import bag_of
+from bayesdsl.arrays import Floats, Ints, tally
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.scoring import Scored
+from bayesdsl.inputs.readings import Text
+from bayesdsl.inputs.spelling import as_text, strings, tidy
+from bayesdsl.inputs.tokens import bag_of
 from bayesdsl.tables.columns import Values, missing
+from bayesdsl.terms.kernel import term_scores
+from bayesdsl.terms.plan import Factor
+from bayesdsl.terms.term import Lookup, Tokens
 
 PRIOR = "(prior)"
 _STATUSES = ("seen", "missing", "unseen")

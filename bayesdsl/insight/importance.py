@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Floats
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.kernel import Kernel
-from bayesdsl.core.plan import Factor
-from bayesdsl.core.terms import Lookup, Normal, Tokens
+from bayesdsl.arrays import Floats
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.families.base import Context
+from bayesdsl.stats.counts import Counts
+from bayesdsl.terms.kernel import Kernel
+from bayesdsl.terms.plan import Factor
+from bayesdsl.terms.term import Lookup, Normal, Tokens
 
 # Rows times classes that are scored for one feature, and the longest document that is imagined.
 _BUDGET = 2_000_000

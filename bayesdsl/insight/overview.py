@@ -7,12 +7,12 @@ import math
 from html import escape
 from typing import Any
 
-from bayesdsl.core.terms import Lookup, Normal, Rate, Term, Tokens
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import counted
 from bayesdsl.insight.importance import ranking
+from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.parameters import factor_named, priors
-from bayesdsl.insight.telling import telling
+from bayesdsl.terms.term import Lookup, Normal, Rate, Term, Tokens
 
 
 def headline(fitted: Fitted) -> str:
@@ -56,7 +56,7 @@ def _marks(fitted: Fitted, name: str, top: int) -> dict[str, str]:
     if isinstance(term, Normal):
         return {label: _bell(term, at) for at, label in enumerate(labels)}
     marks: dict[str, list[str]] = {}
-    for label, value, _, ratio in telling(fitted, name, top).iter_rows():
+    for label, value, _, ratio in indicators(fitted, name, top).iter_rows():
         text = "(missing)" if value is None else value if value == value.strip() else repr(value)
         marks.setdefault(str(label), []).append(f"{text} ×{ratio:,.{0 if ratio >= 10 else 1}f}")
     return {label: ", ".join(texts) for label, texts in marks.items()}

@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Floats
-from bayesdsl.core.plan import Factor
-from bayesdsl.core.spelling import strings
-from bayesdsl.core.terms import Lookup, Normal, Rate, Spellings
+from bayesdsl.arrays import Floats
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
+from bayesdsl.inputs.spelling import strings
+from bayesdsl.terms.plan import Factor
+from bayesdsl.terms.term import Lookup, Normal, Rate, Spellings
 
 
 def factor_named(fitted: Fitted, name: str) -> Factor:

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Floats, Ints
-from bayesdsl.core.kernel import decide, term_scores
-from bayesdsl.core.plan import Factor
-from bayesdsl.core.spelling import strings
-from bayesdsl.core.terms import Tokens
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.scoring import Scored
+from bayesdsl.inputs.spelling import strings
 from bayesdsl.insight.explanation import shown
 from bayesdsl.tables.columns import Values, missing, subset
+from bayesdsl.terms.kernel import decide, term_scores
+from bayesdsl.terms.plan import Factor
+from bayesdsl.terms.term import Tokens
 
 # A piece of evidence for every row, and how to word it for some of the rows.
 _Candidate = tuple[Floats, Callable[[Ints], pl.Series]]

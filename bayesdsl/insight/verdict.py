@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from bayesdsl.core.plan import Label
-from bayesdsl.core.terms import Tokens
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.scoring import open_for_scoring, score, scoring_columns
 from bayesdsl.engine.training import reader_for
@@ -20,6 +18,8 @@ from bayesdsl.insight.reasons import rivals
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import TableLike
+from bayesdsl.terms.plan import Label
+from bayesdsl.terms.term import Tokens
 
 
 @dataclass(frozen=True)

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.analysis.metrics import Evaluation
-from bayesdsl.analysis.sampling import Sample
-from bayesdsl.core.arrays import Floats, Ints
-from bayesdsl.core.kernel import term_scores
-from bayesdsl.core.plan import Factor
-from bayesdsl.core.readings import Measured
-from bayesdsl.core.terms import Lookup, Normal, Rate, Spellings
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
+from bayesdsl.engine.sampling import Sample
 from bayesdsl.errors import printable
+from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.extras import require
+from bayesdsl.inputs.readings import Measured
 from bayesdsl.insight.parameters import levels_of
+from bayesdsl.terms.kernel import term_scores
+from bayesdsl.terms.plan import Factor
+from bayesdsl.terms.term import Lookup, Normal, Rate, Spellings
 
 Chart = Any
 

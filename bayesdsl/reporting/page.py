@@ -14,18 +14,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.analysis.diagnosis import Finding, findings, sample_for, table_for
-from bayesdsl.analysis.evaluation import assess, spec_or_model
-from bayesdsl.analysis.metrics import Evaluation, Judged
 from bayesdsl.atomic import PathLike, replacing
-from bayesdsl.core.kernel import decide
-from bayesdsl.core.terms import Tokens
+from bayesdsl.diagnosis.findings import Finding, findings, sample_for, table_for
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import DataError, printable
+from bayesdsl.evaluation.evaluate import assess, spec_or_model
+from bayesdsl.evaluation.metrics import Evaluation, HeldOut
 from bayesdsl.extras import require
 from bayesdsl.insight.importance import ranking
+from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.overview import size_of
-from bayesdsl.insight.telling import telling
 from bayesdsl.insight.verdict import percent, verdict_on
 from bayesdsl.model import Model
 from bayesdsl.progress import announce
@@ -34,6 +32,8 @@ from bayesdsl.spec.parse import SpecLike
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import Table, TableLike, as_files
+from bayesdsl.terms.kernel import decide
+from bayesdsl.terms.term import Tokens
 
 _MISTAKES, _FEATURES, _WORDS, _CLASSES = 6, 24, 8, 200
 
@@ -146,7 +146,7 @@ def _source(table: TableLike, opened: Table) -> str:
 
 
 def _words(fitted: Fitted, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
-    groups = telling(fitted, name, _WORDS).partition_by("class")[:_CLASSES]
+    groups = indicators(fitted, name, _WORDS).partition_by("class")[:_CLASSES]
     return [(str(group["class"][0]), group.to_dicts()) for group in groups]
 
 
@@ -156,20 +156,20 @@ class _Mistakes:
     def __init__(self) -> None:
         self._worst: list[tuple[float, Batch, Fitted, str]] = []
 
-    def observe(self, batch: Batch, judged: Judged, models: Sequence[Fitted]) -> None:
-        choice, labels = decide(judged.posterior, models[0].costs), models[0].classes.labels
-        wrong = np.flatnonzero((choice != judged.truth) & (choice >= 0) & (judged.truth < len(labels)))
-        chance = judged.posterior[judged.truth[wrong], wrong] / (
-            judged.posterior[choice[wrong], wrong] + 1e-300
+    def observe(self, batch: Batch, held_out: HeldOut, models: Sequence[Fitted]) -> None:
+        choice, labels = decide(held_out.posterior, models[0].costs), models[0].classes.labels
+        wrong = np.flatnonzero((choice != held_out.truth) & (choice >= 0) & (held_out.truth < len(labels)))
+        chance = held_out.posterior[held_out.truth[wrong], wrong] / (
+            held_out.posterior[choice[wrong], wrong] + 1e-300
         )
         for at in np.argsort(chance, kind="stable")[:_MISTAKES]:
             row = wrong[at]
             self._worst.append(
                 (
                     chance[at],
-                    batch.take(judged.position[[row]]),
-                    models[judged.fold[row]],
-                    str(labels[judged.truth[row]]),
+                    batch.take(held_out.position[[row]]),
+                    models[held_out.fold[row]],
+                    str(labels[held_out.truth[row]]),
                 )
             )
         self._worst = sorted(self._worst, key=lambda mistake: mistake[0])[:_MISTAKES]

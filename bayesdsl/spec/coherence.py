@@ -7,9 +7,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 
 from bayesdsl import limits
-from bayesdsl.core.readings import Flags, Levels, Numbers, Text
-from bayesdsl.core.spelling import FLAG_WORDS, keys_of
 from bayesdsl.errors import Problem, did_you_mean, listed, quoted
+from bayesdsl.inputs.readings import Flags, Levels, Numbers, Text
+from bayesdsl.inputs.spelling import FLAG_WORDS, keys_of
 from bayesdsl.spec.expectation import CLAIMS, Expectation, Within
 from bayesdsl.spec.model import Origin, Path, Spec
 

@@ -10,7 +10,7 @@ from typing import Protocol
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Ints
+from bayesdsl.arrays import Ints
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
 
 # The most rows that are worked on at once, and that are asked of a stream at once.

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Floats
-from bayesdsl.tables.misfit import UnreadableError
+from bayesdsl.arrays import Floats
+from bayesdsl.tables.invalid import UnreadableError
 
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<day>.*?)(?:(?:^|t|,? +)"

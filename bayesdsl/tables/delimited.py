@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.core.arrays import Bools
+from bayesdsl.arrays import Bools
 from bayesdsl.errors import DataError, counted, quoted, warn
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Notation, Wanted

@@ -11,9 +11,9 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.core.spelling import as_text
 from bayesdsl.errors import DataError, listed, quoted, warn
 from bayesdsl.extras import require
+from bayesdsl.inputs.spelling import as_text
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Notation, Wanted, name_key
 from bayesdsl.tables.layout import Record, find_layout

@@ -10,12 +10,12 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from bayesdsl.core.arrays import Bools, Floats, factorize
-from bayesdsl.core.readings import Measured
-from bayesdsl.core.spelling import USUAL_MARKERS, as_text, keys_of, strings
+from bayesdsl.arrays import Bools, Floats, factorize
+from bayesdsl.inputs.readings import Measured
+from bayesdsl.inputs.spelling import USUAL_MARKERS, as_text, keys_of, strings
 from bayesdsl.tables.batch import Notation
 from bayesdsl.tables.dates import seconds_of
-from bayesdsl.tables.misfit import UnreadableError
+from bayesdsl.tables.invalid import UnreadableError
 
 _TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
 _WIDE_FORMS = dict(zip("−－＋．，０１２３４５６７８９", "--+.,0123456789", strict=True))

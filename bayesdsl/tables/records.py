@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesdsl.core.arrays import Bools, Ints
+from bayesdsl.arrays import Bools, Ints
 
 _NEWLINE = 10
 

@@ -16,13 +16,14 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from bayesdsl.compiler import compile
-from bayesdsl.errors import BayesDSLWarning, printable
+from bayesdsl.errors import BayesDSLWarning
 from bayesdsl.model import Model
+from bayesdsl.reference.cells import Cells
+from bayesdsl.reference.exact import Exact, Reference
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.testing.cells import Cells
-from bayesdsl.testing.reference import Exact, Reference
 from bayesdsl.testing.strategies import Overrides, from_spec, queries_from_spec
+from bayesdsl.verify.display import as_lines
 
 
 class Suspended(Exception):
@@ -107,21 +108,6 @@ def assert_close(
             finite = one is not None and other is not None and math.isfinite(one) and math.isfinite(other)
             close = finite and abs(one - other) <= bound  # type: ignore[operator]
             assert one == other or close, f"{what}({label}) of row {row} is {one}, not {other} ± {bound:.1e}"
-
-
-def as_lines(table: pl.DataFrame) -> str:
-    """A small table as aligned text that shows every digit and space."""
-    columns = [[printable(column.name), *(_cell(value) for value in column)] for column in table]
-    widths = [min(40, max(map(len, column))) for column in columns]
-    return "\n".join(
-        "  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)
-    )
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        return repr(value) if len(value) <= 200 else f"{value[:200]!r}..."
-    return "null" if value is None else str(value)
 
 
 def cases(

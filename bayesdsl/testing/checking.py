@@ -14,11 +14,11 @@ import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 
-from bayesdsl.analysis.sampling import sample_of
 from bayesdsl.compiler import compile, spec_for
-from bayesdsl.core.readings import NO_FLAG, Flags, Measured
 from bayesdsl.engine.fitted import refuse_unlike
+from bayesdsl.engine.sampling import sample_of
 from bayesdsl.errors import BayesDSLError, SpecError, counted
+from bayesdsl.inputs.readings import NO_FLAG, Flags, Measured
 from bayesdsl.model import Model, load_model
 from bayesdsl.progress import announce, listening
 from bayesdsl.spec.expectation import Expectation
@@ -26,9 +26,9 @@ from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.sources import Table, TableLike, open_table
 from bayesdsl.testing.case import Case, Suspended, cases, cases_from_rows, quietly
-from bayesdsl.testing.expectations import Claim
 from bayesdsl.testing.laws import LAWS, Law
 from bayesdsl.testing.strategies import Overrides
+from bayesdsl.verify.expectations import Claim
 
 Example = TypeVar("Example")
 

@@ -15,10 +15,10 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.errors import DataError
 from bayesdsl.model import Model, load_model
+from bayesdsl.reference.cells import Cells
+from bayesdsl.reference.exact import Exact
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.testing.case import Case, assert_close, with_column
-from bayesdsl.testing.cells import Cells
-from bayesdsl.testing.reference import Exact
 
 Law = Callable[[Case], None]
 

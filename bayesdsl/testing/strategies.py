@@ -12,12 +12,12 @@ import polars as pl
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from bayesdsl.core.readings import Flags, Levels, Numbers, Text
 from bayesdsl.errors import SpecError, did_you_mean, quoted
 from bayesdsl.families import Feature
+from bayesdsl.inputs.readings import Flags, Levels, Numbers, Text
+from bayesdsl.reference.cells import Cells
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.testing.cells import Cells
 
 Overrides = Mapping[str, st.SearchStrategy[Any]]
 

@@ -10,8 +10,8 @@ from support import ROOT
 import bayesdsl
 from bayesdsl import testing
 from bayesdsl.families import FAMILIES, Feature
+from bayesdsl.reference.formulas import FORMULAS
 from bayesdsl.testing import from_spec, queries_from_spec, specs, verify
-from bayesdsl.testing.formulas import FORMULAS
 from bayesdsl.testing.specs import OPTIONS
 
 EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.get("BAYESDSL_SEED", 0))
@@ -35,8 +35,8 @@ def test_each_distribution_matches_the_reference(distribution):
 def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
     for module in ("engine.training", "engine.scoring"):
         monkeypatch.setattr(f"bayesdsl.{module}.BATCH_ROWS", 2)
-    monkeypatch.setattr("bayesdsl.core.summary._LEAST_WAITING", 0)
-    monkeypatch.setattr("bayesdsl.core.spelling._FEW", 0)
+    monkeypatch.setattr("bayesdsl.stats.summary._LEAST_WAITING", 0)
+    monkeypatch.setattr("bayesdsl.inputs.spelling._FEW", 0)
     for law in (testing.log_space_matches_linear_space, testing.contributions_add_up):
         verify(law, specs(), examples=EXAMPLES, seed=SEED)
 

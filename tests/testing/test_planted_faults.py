@@ -7,15 +7,16 @@ import textwrap
 import pytest
 
 from bayesdsl import modelfile, testing
-from bayesdsl.core import kernel, tokens
-from bayesdsl.core.counts import Counts
-from bayesdsl.core.moments import Moments
-from bayesdsl.core.plan import Plan
 from bayesdsl.engine import training
 from bayesdsl.families import counted
 from bayesdsl.families.gaussian import Gaussian
 from bayesdsl.families.poisson import Poisson
+from bayesdsl.inputs import tokens
 from bayesdsl.insight import explanation
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.moments import Moments
+from bayesdsl.terms import kernel
+from bayesdsl.terms.plan import Plan
 
 EXACT = testing.log_space_matches_linear_space
 TEXT = "multinomial-text"

@@ -1,1 +1,0 @@
-"""Evaluating a model, inferring and tuning a spec, and diagnosing one."""

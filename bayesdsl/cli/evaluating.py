@@ -1,0 +1,185 @@
+"""Commands that measure and test."""
+
+import math
+import shlex
+from typing import Annotated, Any
+
+import typer
+
+import bayesdsl
+from bayesdsl.cli.running import AsJson, DataPaths, Seed, Settings, SpecOrModel, progress_bar, tell
+from bayesdsl.errors import SpecError, printable
+
+Test = Annotated[str | None, typer.Option(metavar="FILE", help="Train on DATA and measure on this.")]
+TestSize = Annotated[float | None, typer.Option(metavar="N", help="Hold out this share, or this many rows.")]
+Folds = Annotated[int | None, typer.Option(min=2, metavar="K", help="Stratified folds. The default is 5.")]
+
+
+def _split(
+    test: str | None, test_size: float | None, folds: int | None, settings: Settings
+) -> dict[str, Any]:
+    if sum(way is not None for way in (test, test_size, folds)) > 1:
+        raise typer.BadParameter("choose one of them", param_hint="--test, --test-size, --folds")
+    return {
+        "test": None if test is None else bayesdsl.Files(test, **settings),
+        "test_size": test_size,
+        "folds": folds,
+    }
+
+
+def _bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
+    from bayesdsl.evaluation.metrics import check_metric
+
+    bounds = {}
+    for text in texts or ():
+        name, _, number = text.partition("=")
+        try:
+            check_metric(name := name.strip().lower().replace("-", "_"))
+            bounds[name] = float(number)
+        except SpecError as error:
+            raise typer.BadParameter(str(error), param_hint=flag) from None
+        except ValueError:
+            bounds[name] = math.nan
+        if math.isnan(bounds[name]):
+            raise typer.BadParameter("write MEASURE=NUMBER, as in accuracy=0.9", param_hint=flag)
+    return bounds
+
+
+def evaluate(
+    spec: SpecOrModel,
+    data: DataPaths,
+    settings: Settings,
+    test: Test = None,
+    test_size: TestSize = None,
+    folds: Folds = None,
+    seed: Seed = 0,
+    least: Annotated[
+        list[str] | None, typer.Option("--min", metavar="MEASURE=N", help="Exit 1 below this.")
+    ] = None,
+    most: Annotated[
+        list[str] | None, typer.Option("--max", metavar="MEASURE=N", help="Exit 1 above this.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a spec or a stored model on rows it was not trained on.
+
+    \b
+    Example:
+      bayesdsl evaluate churn.yaml customers.csv --folds 10
+      bayesdsl evaluate churn.bayes december.csv --min accuracy=0.9 --max log_loss=0.3
+    """
+    from bayesdsl.cli import rendering
+
+    lower, upper, split = (
+        _bounds(least, "--min"),
+        _bounds(most, "--max"),
+        _split(test, test_size, folds, settings),
+    )
+    with progress_bar():
+        result = bayesdsl.evaluate(spec, bayesdsl.Files(*data, **settings), seed=seed, **split)
+    if as_json:
+        rendering.as_json(result.to_dict())
+    else:
+        rendering.evaluation(result)
+    if failures := result.failures(min=lower, max=upper):
+        tell("\n".join(f"failed: {failure}" for failure in failures))
+        raise typer.Exit(1)
+
+
+def diagnose(
+    spec: SpecOrModel, data: DataPaths, settings: Settings, seed: Seed = 0, as_json: AsJson = False
+) -> None:
+    """Find what is naive about a model on this data, and what would help.
+
+    \b
+    Example:
+      bayesdsl diagnose churn.yaml customers.csv
+    """
+    from bayesdsl.cli import rendering
+
+    with progress_bar():
+        findings = bayesdsl.diagnose(spec, bayesdsl.Files(*data, **settings), seed=seed)
+    if as_json:
+        rendering.as_json([vars(finding) for finding in findings])
+    else:
+        rendering.findings(findings)
+
+
+def report(
+    spec: SpecOrModel,
+    data: DataPaths,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Where to write the page.")],
+    settings: Settings,
+    test: Test = None,
+    test_size: TestSize = None,
+    folds: Folds = None,
+    seed: Seed = 0,
+) -> None:
+    """Write one self-contained HTML page about a model and its data.
+
+    \b
+    Example:
+      bayesdsl report churn.yaml customers.csv -o report.html
+    """
+    from bayesdsl.tables.writing import refuse_destroying
+
+    refuse_destroying(output, [spec, *data, *filter(None, [test])], own=[])
+    split = _split(test, test_size, folds, settings)
+    with progress_bar():
+        bayesdsl.report(spec, bayesdsl.Files(*data, **settings), seed=seed, **split).save(output)
+    tell(f"wrote {output}")
+
+
+def check(
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="YAML specs.")],
+    settings: Settings,
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also test on this table and its model.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help="Test expectations on this model.")
+    ] = None,
+    laws_only: Annotated[bool, typer.Option("--laws-only", help="Skip the expectations.")] = False,
+    examples: Annotated[int, typer.Option(min=1, metavar="N", help="Tables to try for each law.")] = 20,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Property-test specs: the laws of Naive Bayes, and your own expectations.
+
+    \b
+    Example:
+      bayesdsl check churn.yaml --data customers.csv
+    """
+    from bayesdsl.cli import rendering
+
+    if data is not None and model is not None:
+        raise typer.BadParameter("choose one of them", param_hint="--data, --model")
+    options = _as_flags({"data": data, "model": model, **settings, "examples": examples, "seed": seed})
+    table, results = None if data is None else bayesdsl.Files(data, **settings), []
+    for path, spec in [(path, bayesdsl.load_spec(path)) for path in specs]:
+        with progress_bar():
+            outcomes = bayesdsl.check(
+                spec, data=table, model=model, laws_only=laws_only, examples=examples, seed=seed
+            )
+        passed = all(outcome.status != "failed" for outcome in outcomes)
+        again = shlex.join(["bayesdsl", "check", path, *options, *["--laws-only"] * laws_only])
+        results.append(
+            {"spec": path, "passed": passed, "reproduce": again, "outcomes": [o.to_dict() for o in outcomes]}
+        )
+        if not as_json:
+            rendering.outcomes(path, outcomes)
+            print(end="" if passed else f"Reproduce with: {printable(again)}\n", flush=True)
+    passed = all(result["passed"] for result in results)
+    if as_json:
+        rendering.as_json({"passed": passed, "specs": results})
+    if not passed:
+        raise typer.Exit(1)
+    tell("Nothing failed. A pass is a search that found no counterexample, not a proof.")
+
+
+def _as_flags(options: Settings) -> list[str]:
+    words = []
+    for name, value in options.items():
+        values = value if name == "missing" else [",".join(value) if name == "columns" else value]
+        words += [word for v in values if v is not None for word in (f"--{name.replace('_', '-')}", str(v))]
+    return words

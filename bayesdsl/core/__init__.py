@@ -1,1 +1,0 @@
-"""Mergeable statistics, the shapes of a Plan's terms, and the scoring kernel."""

@@ -1,0 +1,1 @@
+"""Finding what is naive about a model on some data."""

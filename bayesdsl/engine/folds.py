@@ -1,0 +1,115 @@
+"""Stratified folds for a table that may not fit in memory.
+
+Rows are shuffled within fixed windows and dealt to the folds class by class. The result depends on
+the seed and on the order of the rows, but not on the file format.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesdsl.arrays import Ints
+from bayesdsl.engine.labels import Labelled, check_classes, labelled, unaliased
+from bayesdsl.engine.training import reader_for, summary_of, text_columns, total_of, training_columns
+from bayesdsl.inputs.spelling import keys_of
+from bayesdsl.parallel import in_order
+from bayesdsl.spec.model import Spec
+from bayesdsl.stats.summary import Summary
+from bayesdsl.tables.batch import BATCH_ROWS, Batch
+from bayesdsl.tables.sources import Table
+
+# Changing this would change every seeded split of a larger table.
+_WINDOW = 1 << 17
+
+
+@dataclass(frozen=True)
+class Split:
+    """Either `folds` equal folds, or a `share` of the rows in fold 0 and the rest in fold 1."""
+
+    seed: int
+    folds: int = 2
+    share: float | None = None
+
+    @property
+    def tested(self) -> range:
+        return range(self.folds if self.share is None else 1)
+
+    def deal(self, classes: Ints, start: int = 0) -> Ints:
+        """The fold of each row of a window that `start` rows came before."""
+        shuffled = np.random.default_rng([self.seed, start]).permutation(len(classes))
+        order = shuffled[np.argsort(classes[shuffled].astype(np.uint16), kind="stable")]
+        turn, fold = start + np.arange(len(classes) + 1), np.empty(len(classes), np.intp)
+        fold[order] = (
+            turn[:-1] % self.folds if self.share is None else np.diff(np.floor(turn * self.share + 0.5)) == 0
+        )
+        return fold
+
+
+def dealt(
+    spec: Spec, table: Table, split: Split, most_rows: int, doing: str
+) -> Iterator[tuple[Labelled, Ints]]:
+    """The labelled rows in pieces, with the fold of each row."""
+    reader, texts = (
+        reader_for(spec, table),
+        text_columns(feature.input() for feature in spec.features.values()),
+    )
+    start, seen = 0, set[str]()
+    for window in _windows(table.batches(training_columns(spec), doing)):
+        pieces = [
+            labelled(spec, reader, piece) for batch in window for piece in batch.pieces(most_rows, texts)
+        ]
+        seen.update(*(piece.spellings for piece in pieces))
+        check_classes(spec, seen)
+        keys = [keys_of(unaliased(spec, piece.spellings), spec.case_sensitive) for piece in pieces]
+        rank = {key: at for at, key in enumerate(sorted(set().union(*keys)))}
+        classes = [
+            np.array([rank[k] for k in own], np.intp)[piece.label]
+            for piece, own in zip(pieces, keys, strict=True)
+        ]
+        folds = split.deal(np.concatenate(classes), start)
+        start += len(folds)
+        yield from zip(pieces, np.split(folds, np.cumsum([len(c) for c in classes])[:-1]), strict=True)
+
+
+def _windows(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+    window: list[Batch] = []
+    room = _WINDOW
+    for batch in batches:
+        while len(batch) > room:
+            yield [*window, batch.slice(0, room)]
+            window, batch, room = [], batch.slice(room, len(batch)), _WINDOW
+        window.append(batch)
+        if not (room := room - len(batch)):
+            yield window
+            window, room = [], _WINDOW
+    if window:
+        yield window
+
+
+def by_fold(spec: Spec, table: Table, split: Split) -> Summary:
+    """One Summary in which each label is paired with a fold, so that one pass serves every fold."""
+    reader = reader_for(spec, table)
+
+    def work(piece: tuple[Labelled, Ints]) -> Summary:
+        rows, fold = piece
+        pair = rows.label * split.folds + fold
+        occurs = np.bincount(pair) > 0
+        names = tuple(
+            f"{at % split.folds} {rows.spellings[at // split.folds]}" for at in np.flatnonzero(occurs)
+        )
+        return summary_of(spec, reader, replace(rows, label=(np.cumsum(occurs) - 1)[pair], spellings=names))
+
+    return total_of(spec, in_order(work, dealt(spec, table, split, BATCH_ROWS, "Counting")))
+
+
+def without(paired: Summary, fold: int | None) -> Summary:
+    """The ordinary Summary of every fold but one."""
+    pairs: Sequence[list[str]] = [label.split(" ", 1) for label in paired.labels]
+    labels = sorted({label for number, label in pairs if int(number) != fold})
+    code = {label: at for at, label in enumerate(labels)}
+    return paired.relabelled(
+        np.array([code[label] if int(n) != fold else -1 for n, label in pairs], np.intp), labels
+    )

@@ -1,0 +1,1 @@
+"""Measuring a spec or a model on rows that training did not see."""

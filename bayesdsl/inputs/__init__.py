@@ -1,0 +1,1 @@
+"""What a column means: numbers, flags, levels, tokens and their spellings."""

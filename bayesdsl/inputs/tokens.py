@@ -1,0 +1,133 @@
+"""Documents to bags of tokens. Training and prediction both come through `bag_of`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Floats, Ints, factorize, number_keys
+from bayesdsl.inputs.readings import Text
+from bayesdsl.inputs.spelling import composed, strings
+
+PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
+_NEWLINE = 10
+
+
+@dataclass(frozen=True)
+class Bag:
+    """The tokens of `size` documents, as entries in document order. A token may have several entries."""
+
+    size: int
+    tokens: pl.Series
+    document: Ints
+    token: Ints
+    # How often each entry occurs, and what it counts for once scaled by length. None means 1.
+    occurrences: Floats | None = None
+    amount: Floats | None = None
+
+
+def prepared(text: pl.Series, options: Text) -> pl.Series:
+    """Text as the tokenizer sees it."""
+    text = composed(text)
+    return text.str.to_lowercase() if options.lowercase else text
+
+
+def bag_of(text: pl.Series, options: Text) -> Bag:
+    """Tokenise, drop stop words, form n-grams, then count and scale as the options say."""
+    document, words = _split(prepared(text.fill_null("") if text.has_nulls() else text, options), options)
+    token, tokens = factorize(words)
+    if options.stop_words:
+        stopped = tokens.is_in(prepared(strings(options.stop_words), options).to_list()).to_numpy()
+        kept = ~stopped[token]
+        document, token = document[kept], token[kept]
+    bag = Bag(len(text), tokens, document, token)
+    return weighed(_ngrams(bag, options) if options.ngrams != (1, 1) else bag, options)
+
+
+def _split(text: pl.Series, options: Text) -> tuple[Ints, pl.Series]:
+    if options.tokenizer == "char":
+        return _flattened(text.str.replace_all(r"\s+", " ").str.strip_chars().str.split(""))
+    if options.pattern is not None:
+        return _flattened(text.str.extract_all(options.pattern))
+    pattern = PATTERNS[options.tokenizer]
+    lengths = text.str.len_bytes()
+    ascii_rows = (lengths == text.str.len_chars()).to_numpy()
+    if ascii_rows.all():
+        return _split_ascii(text, lengths, options.tokenizer)
+    plain, foreign = np.flatnonzero(ascii_rows), np.flatnonzero(~ascii_rows)
+    first, first_words = _split_ascii(text[plain], lengths[plain], options.tokenizer)
+    second, second_words = _flattened(text[foreign].str.extract_all(pattern))
+    document = np.concatenate([plain[first], foreign[second]])
+    order = np.argsort(document, kind="stable")
+    return document[order], pl.concat([first_words, second_words.alias("")], rechunk=True)[order]
+
+
+def _split_ascii(text: pl.Series, lengths: pl.Series, tokenizer: str) -> tuple[Ints, pl.Series]:
+    """Put each token on a line of its own and read the lines, which is several times as fast as a regex."""
+    # The first line keeps Polars from taking the first token for a mark of compression.
+    joined = np.frombuffer(b"_ " + text.str.join(" ").cast(pl.Binary).item() + b" ", np.uint8)
+    # Bytes wrap around below 0, so one comparison tests a range.
+    if tokenizer == "word":
+        in_token = ((joined | 32) - ord("a") < 26) | (joined - ord("0") < 10) | (joined == ord("_"))
+    else:
+        in_token = (joined != ord(" ")) & (joined - ord("\t") >= 5)
+    kept = in_token.copy()
+    kept[1:] |= in_token[:-1]
+    lines = pl.Series((joined - _NEWLINE) * in_token + _NEWLINE).filter(pl.Series(kept)).to_numpy()
+    ends, boundaries = np.flatnonzero(kept ^ in_token), 2 + np.cumsum(lengths.to_numpy().astype(np.intp) + 1)
+    per_document = np.diff(np.searchsorted(ends, boundaries), prepend=1)
+    words = pl.read_lines(lines.tobytes()).to_series().slice(1)
+    return np.repeat(np.arange(len(text)), per_document), words.alias("")
+
+
+def _flattened(lists: pl.Series) -> tuple[Ints, pl.Series]:
+    document = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
+    words = lists.explode(empty_as_null=False)
+    # A user's pattern may match the empty string.
+    real = words.str.len_bytes() > 0
+    return (document, words) if real.all() else (document[real.to_numpy()], words.filter(real))
+
+
+def _ngrams(words: Bag, options: Text) -> Bag:
+    """Grow n-grams as pairs of codes, and spell out only the distinct ones."""
+    shortest, longest = options.ngrams
+    starts, code, spelled = np.arange(len(words.token)), words.token, words.tokens
+    last_of_document = np.diff(words.document, append=-1) != 0
+    found: list[tuple[Ints, Ints]] = []
+    tokens = strings([])
+    for size in range(1, longest + 1):
+        if size > 1:
+            can_grow = ~last_of_document[starts + size - 2]
+            starts, head = starts[can_grow], code[can_grow]
+            tail = words.token[starts + size - 1]
+            code, owners = number_keys(head * len(words.tokens) + tail)
+            spelled = spelled[head[owners]] + options.joiner + words.tokens[tail[owners]]
+        if size >= shortest:
+            found.append((words.document[starts], code + len(tokens)))
+            tokens = pl.concat([tokens, spelled.alias("")], rechunk=True)
+    document, token = (np.concatenate(column) for column in zip(*found, strict=True))
+    if options.pattern is not None:
+        # Tokens that hold spaces can spell one n-gram in two ways.
+        same, tokens = factorize(tokens)
+        token = same[token]
+    order = np.argsort(document, kind="stable")
+    return Bag(words.size, tokens, document[order], token[order])
+
+
+def weighed(bag: Bag, options: Text) -> Bag:
+    """Apply `binary` and `normalize` to a bag of plain occurrences."""
+    if not options.binary and options.normalize == "none":
+        return bag
+    width = max(1, len(bag.tokens))
+    pairs = np.sort(bag.document * width + bag.token)
+    first = np.flatnonzero(np.diff(pairs, prepend=-1))
+    document, token = np.divmod(pairs[first], width)
+    counts = np.ones(len(first)) if options.binary else np.diff(first, append=len(pairs)).astype(np.float64)
+    amount = counts
+    if options.normalize == "l1":
+        amount = counts / np.bincount(document, counts)[document]
+    elif options.normalize == "l2":
+        amount = counts / np.sqrt(np.bincount(document, counts * counts))[document]
+    return Bag(bag.size, bag.tokens, document, token, counts, amount)

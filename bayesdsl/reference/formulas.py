@@ -1,0 +1,277 @@
+"""Each distribution's likelihood, straight from its definition, in linear space and high precision.
+
+Nothing here comes from the engine. A formula takes the training cells and gives a function from
+one cell to a Likelihood for each class. Beside the value, that holds the slack: how far a correct
+float computation of its logarithm may be off, in units of the rounding of one float.
+"""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from itertools import accumulate
+from typing import Any
+
+from bayesdsl.reference.cells import Cells, scaled
+
+_TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """factor × e^exponent. The exponent is kept apart because e^(-1e200) is beyond even Decimal."""
+
+    factor: Decimal = Decimal(1)
+    exponent: Decimal = Decimal(0)
+    slack: float = 0.0
+
+
+@dataclass(frozen=True)
+class Training:
+    """One feature's options, and a (class, weight, cell) for each training row."""
+
+    options: dict[str, Any]
+    rows: Sequence[tuple[int, Fraction, Any]]
+    classes: int
+    cells: Cells
+
+    @property
+    def smoothing(self) -> Fraction:
+        return Fraction(self.options["smoothing"])
+
+    def numbers(self, read: Callable[[Any], float | None]) -> list[tuple[int, Fraction, Fraction]]:
+        return [(c, w, Fraction(x)) for c, w, cell in self.rows if (x := read(cell)) is not None]
+
+
+Scorer = Callable[[Any], list[Likelihood]]
+
+
+def decimal(number: Fraction) -> Decimal:
+    return Decimal(number.numerator) / number.denominator
+
+
+def _log_size(number: Decimal) -> float:
+    return 2.31 * (abs(number.adjusted()) + 1)
+
+
+def _shares(training: Training, read: Callable[[Any], object], levels: set[object]) -> Scorer:
+    """(count + a) / (n + a × levels). `read` gives a level, or None for a missing cell."""
+    counts: dict[object, list[Fraction]] = defaultdict(lambda: [Fraction(0)] * training.classes)
+    for label, weight, cell in training.rows:
+        counts[read(cell)][label] += weight
+    if training.options["missing"] == "level" and None in counts:
+        levels = levels | {None}
+    totals = [sum(counts[level][c] for level in levels) for c in range(training.classes)]
+
+    def score(cell: Any) -> list[Likelihood]:
+        if (level := read(cell)) not in levels:
+            return [Likelihood()] * training.classes
+        a, results = training.smoothing, []
+        for count, total in zip(counts[level], totals, strict=True):
+            top, bottom = (
+                (count + a, total + a * len(levels)) if total else (Fraction(1), Fraction(len(levels)))
+            )
+            results.append(
+                Likelihood(decimal(top / bottom), slack=_log_size(decimal(top)) + _log_size(decimal(bottom)))
+            )
+        return results
+
+    return score
+
+
+def bernoulli(training: Training) -> Scorer:
+    return _shares(training, lambda cell: training.cells.flag(cell, training.options), {False, True})
+
+
+def categorical(training: Training) -> Scorer:
+    declared, cells = training.options["levels"], training.cells
+    levels: set[object] = (
+        set(map(cells.fold, declared)) if declared else {cells.level(c) for _, _, c in training.rows}
+    )
+    return _shares(training, cells.level, levels - {None})
+
+
+def binned(training: Training) -> Scorer:
+    edges = training.options["edges"] or _learned_edges(training)
+
+    def bin_of(cell: Any) -> int | None:
+        return None if (x := training.cells.number(cell)) is None else bisect_left(edges, x)
+
+    return _shares(training, bin_of, set(range(len(edges) + 1)))
+
+
+def _learned_edges(training: Training) -> list[float]:
+    by_value: dict[float, Counter[int]] = defaultdict(Counter)
+    for label, weight, x in training.numbers(training.cells.number):
+        by_value[float(x)][label] += weight  # type: ignore[assignment]
+    values = sorted(by_value)
+    counts = [by_value[value] for value in values]
+    if bins := training.options["bins"]:
+        reached = list(accumulate(count.total() for count in counts))
+        shares = [Fraction(part, bins) - Fraction(1, 10**10) for part in range(1, bins) if reached]
+        cuts = sorted({bisect_left(reached, share * reached[-1]) + 1 for share in shares} - {len(values)})
+    else:
+        cuts = _description_cuts(counts, training.options["penalty"])
+    halfway = [(values[cut - 1] + values[cut]) / 2 for cut in cuts]
+    return [
+        middle if middle < values[cut] else values[cut - 1] for middle, cut in zip(halfway, cuts, strict=True)
+    ]
+
+
+def _description_cuts(counts: Sequence[Counter[int]], penalty: float) -> list[int]:
+    def entropy(side: Counter[int]) -> float:
+        return -math.fsum(n / side.total() * math.log2(n / side.total()) for n in side.values())
+
+    below = list(accumulate(counts))
+    if len(counts) < 2 or len(whole := below[-1]) < 2:
+        return []
+    rows, sides = float(whole.total()), [(left, whole - left) for left in below[:-1]]
+    remaining = [sum(side.total() * entropy(side) for side in pair) / rows for pair in sides]
+    best = next(at for at, value in enumerate(remaining) if value <= min(remaining) + 1e-10)
+    delta = (
+        math.log2(3 ** len(whole) - 2)
+        - len(whole) * entropy(whole)
+        + sum(len(s) * entropy(s) for s in sides[best])
+    )
+    if (
+        entropy(whole) - remaining[best]
+        <= max(0, penalty * (math.log2(max(rows - 1, 1)) + delta) / rows) + 1e-10
+    ):
+        return []
+    cut = best + 1
+    return [
+        *_description_cuts(counts[:cut], penalty),
+        cut,
+        *(cut + c for c in _description_cuts(counts[cut:], penalty)),
+    ]
+
+
+def _moments(rows: Sequence[tuple[int, Fraction, Fraction]]) -> tuple[Fraction, Fraction]:
+    total = sum(w for _, w, _ in rows)
+    mean = sum((w * x for _, w, x in rows), Fraction(0)) / (total or 1)
+    return mean, sum((w * (x - mean) ** 2 for _, w, x in rows), Fraction(0)) / (total or 1)
+
+
+def gaussian(training: Training, transform: Callable[[float], float] = float) -> Scorer:
+    def read(cell: Any) -> float | None:
+        return None if (x := training.cells.number(cell)) is None else transform(x)
+
+    rows = training.numbers(read)
+    spread, largest = _moments(rows)[1], decimal(max((abs(x) for _, _, x in rows), default=Fraction(0)))
+    own = [_moments([row for row in rows if row[0] == label] or rows) for label in range(training.classes)]
+    bells = [
+        (mean, decimal(max(variance + training.smoothing * spread, spread / 10**12)))
+        for mean, variance in own
+    ]
+
+    def score(cell: Any) -> list[Likelihood]:
+        if (x := read(cell)) is None or spread < 1e-280:
+            return [Likelihood()] * training.classes
+        results = []
+        for mean, variance in bells:
+            z = abs(decimal(Fraction(x) - mean)) / variance.sqrt()
+            # Rounding the inputs moves z by this many roundings, and the variance by as many of itself.
+            shift = (largest + abs(Decimal(x))) / variance.sqrt()
+            wobble = largest / variance.sqrt()
+            slack = (1 + z) * shift + shift**2 / 10**15 + (1 + z * z) * (1 + wobble) + (z + 32) ** 2
+            slack = Decimal("Infinity") if z > 1e120 else slack
+            results.append(
+                Likelihood(1 / (_TAU * variance).sqrt(), -z * z / 2, float(slack) + _log_size(variance))
+            )
+        return results
+
+    return score
+
+
+def lognormal(training: Training) -> Scorer:
+    return gaussian(training, math.log)
+
+
+def poisson(training: Training) -> Scorer:
+    rows = training.numbers(training.cells.number)
+    mean, a = _moments(rows)[0], training.smoothing
+    rates = []
+    for label in range(training.classes):
+        own = [(w, x) for c, w, x in rows if c == label]
+        rates.append(
+            decimal((sum(w * x for w, x in own) + a * mean) / (sum(w for w, _ in own) + a) if own else mean)
+        )
+
+    def score(cell: Any) -> list[Likelihood]:
+        if (x := training.cells.number(cell)) is None or not mean:
+            return [Likelihood()] * training.classes
+        results = []
+        for rate in rates:
+            slack = (x + 1) * (_log_size(rate) + math.log(x + 1)) + float(rate)
+            if x <= 1000 or not rate:
+                results.append(
+                    Likelihood(
+                        (rate ** int(x) if x else Decimal(1)) / math.factorial(min(int(x), 1000)),
+                        -rate,
+                        slack,
+                    )
+                )
+            else:
+                results.append(
+                    Likelihood(Decimal(1), int(x) * rate.ln() - rate - Decimal(math.lgamma(x + 1)), slack)
+                )
+        return results
+
+    return score
+
+
+def multinomial_text(training: Training) -> Scorer:
+    options, a = training.options, decimal(training.smoothing)
+    frequency: dict[str, Fraction] = defaultdict(Fraction)
+    counts: list[dict[str, Decimal]] = [defaultdict(Decimal) for _ in range(training.classes)]
+    for label, weight, cell in training.rows:
+        tokens = training.cells.tokens(cell, options)
+        for token, amount in scaled(tokens, options["normalize"]).items():
+            frequency[token] += weight * tokens[token]
+            counts[label][token] += decimal(weight) * amount
+    rounded = {token: float(f"{float(n):.12g}") for token, n in frequency.items()}
+    common = [
+        token for token in rounded if options["min_count"] == 1 or rounded[token] >= options["min_count"]
+    ]
+    vocabulary = set(sorted(common, key=lambda token: (-rounded[token], token))[: options["max_vocabulary"]])
+    totals = [sum((own[token] for token in vocabulary), Decimal(0)) for own in counts]
+
+    def likelihood(label: int, tokens: dict[str, Decimal]) -> Likelihood:
+        sources = [c for c in range(training.classes) if c != label] if options["complement"] else [label]
+        total, product, slack = sum((totals[c] for c in sources), Decimal(0)), Decimal(1), 0.0
+        for token in vocabulary.intersection(tokens):
+            count = sum((counts[c][token] for c in sources), Decimal(0))
+            top, bottom = (
+                (count + a, total + a * len(vocabulary)) if total else (Decimal(1), Decimal(len(vocabulary)))
+            )
+            product *= (top / bottom) ** (-tokens[token] if options["complement"] else tokens[token])
+            # The complement is found by subtraction, which is exact only to the size of the whole.
+            lost = (
+                float(sum(c[token] for c in counts) / top + sum(totals) / bottom)
+                if options["complement"]
+                else 0
+            )
+            slack += float(tokens[token]) * (_log_size(top) + _log_size(bottom) + _log_size(a) + lost)
+        return Likelihood(product, slack=slack)
+
+    def score(cell: Any) -> list[Likelihood]:
+        tokens = scaled(training.cells.tokens(cell, options), options["normalize"])
+        return [likelihood(label, tokens) for label in range(training.classes)]
+
+    return score
+
+
+FORMULAS: dict[str, Callable[[Training], Scorer]] = {
+    "bernoulli": bernoulli,
+    "categorical": categorical,
+    "gaussian": gaussian,
+    "multinomial-text": multinomial_text,
+    "binned": binned,
+    "poisson": poisson,
+    "lognormal": lognormal,
+}

@@ -1,0 +1,1 @@
+"""Statistics that add up, each with its stored form."""

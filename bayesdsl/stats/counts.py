@@ -1,0 +1,97 @@
+"""How often each level or token occurs with each label, kept sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Bools, Floats, Ints, factorize, tally
+from bayesdsl.stats.statistic import Rows
+
+
+@dataclass(frozen=True)
+class Counts:
+    """One cell for each pair of item and label that occurs. Items are spelled as the data had them."""
+
+    items: pl.Series
+    item: Ints
+    label: Ints
+    count: Floats
+    # The counts before documents were scaled by length, where that makes them differ.
+    unscaled: Floats | None = None
+
+    @classmethod
+    def of(cls, items: pl.Series, item: Ints, rows: Rows) -> Counts:
+        """Count one item for each row."""
+        return cls.added(items, item, rows.label, rows.groups, rows.weight)
+
+    @classmethod
+    def added(
+        cls,
+        items: pl.Series,
+        item: Ints,
+        label: Ints,
+        groups: int,
+        count: Floats | None,
+        unscaled: Floats | None = None,
+    ) -> Counts:
+        """Add up entries in which a pair may recur."""
+        keys = item * groups
+        keys += label
+        amounts = (count,) if unscaled is None else (count, unscaled)
+        cells, sums = tally(keys, len(items) * groups, *amounts)
+        item, label = np.divmod(cells, max(groups, 1))
+        # A gathered Series points into the buffers of the whole batch; a copy lets those go.
+        return cls(items.alias("") + "", item, label, *sums)
+
+    @classmethod
+    def total(cls, parts: Sequence[tuple[Counts, Ints]], groups: int) -> Counts:
+        items = parts[0][0].items
+        item = parts[0][0].item
+        if len(parts) > 1:
+            same, items = factorize(pl.concat([counts.items for counts, _ in parts], rechunk=True))
+            offsets = np.cumsum([0, *(len(counts.items) for counts, _ in parts)])
+            item = same[np.concatenate([c.item + at for (c, _), at in zip(parts, offsets, strict=False)])]
+        label = np.concatenate([codes[counts.label] for counts, codes in parts])
+        amounts = [np.concatenate([counts.count for counts, _ in parts])]
+        if any(counts.unscaled is not None for counts, _ in parts):
+            amounts.append(np.concatenate([counts.occurrences for counts, _ in parts]))
+        if len(label) and label.min() < 0:
+            kept = label >= 0
+            item, label, amounts = item[kept], label[kept], [amount[kept] for amount in amounts]
+        total = cls.added(items, item, label, groups, *amounts)
+        return total.only(total.by_item(total.count) > 0)
+
+    @property
+    def size(self) -> int:
+        return len(self.count)
+
+    @property
+    def occurrences(self) -> Floats:
+        """The weighted count of each cell, not scaled by document length."""
+        return self.count if self.unscaled is None else self.unscaled
+
+    def by_item(self, amounts: Floats) -> Floats:
+        """Add an amount for each cell over the labels."""
+        return np.bincount(self.item, amounts, len(self.items)).astype(np.float64, copy=False)
+
+    def only(self, kept: Bools) -> Counts:
+        """The counts of some of the items."""
+        if kept.all():
+            return self
+        cells = kept[self.item]
+        return Counts(
+            self.items.filter(kept),
+            (np.cumsum(kept) - 1)[self.item[cells]],
+            self.label[cells],
+            self.count[cells],
+            None if self.unscaled is None else self.unscaled[cells],
+        )
+
+    def dense(self, rows: Ints, height: int, groups: int) -> Floats:
+        """The counts as a table with a column for each label, item i being added to row `rows[i]`."""
+        flat = np.bincount(rows[self.item] * groups + self.label, self.count, height * groups)
+        return flat.astype(np.float64, copy=False).reshape(height, groups)

@@ -1,0 +1,97 @@
+"""The Summary: everything that training learns from rows, unsmoothed, in a form that adds up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesdsl.arrays import Floats, Ints
+from bayesdsl.errors import quoted, warn
+from bayesdsl.stats.histogram import NO_VALUE, Histogram
+from bayesdsl.stats.moments import Moments
+from bayesdsl.stats.statistic import Statistic
+
+# In cells: what one statistic costs to hold however small it is, and how many may wait to be merged.
+_OVERHEAD = 100
+_LEAST_WAITING = 4_000_000
+# Small summaries are merged sooner, once there are this many.
+_MANY_PARTS = 64
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Statistics by feature. Their label codes index `labels`, which are spelled as the data had them."""
+
+    labels: tuple[str, ...]
+    rows: Floats
+    weight: Floats
+    statistics: Mapping[str, Statistic]
+    # Whether some labels came from a column whose type is text, so that "1" is not a number.
+    text_labels: bool = False
+    unlabelled: int = 0
+
+    @property
+    def size(self) -> int:
+        return sum(statistic.size for statistic in self.statistics.values())
+
+    def relabelled(self, codes: Ints, labels: Sequence[str]) -> Summary:
+        """Give label i the code `codes[i]` among `labels`; -1 drops it."""
+        if np.array_equal(codes, np.arange(len(labels))) and tuple(labels) == self.labels:
+            return self
+        return _total([(self, codes)], tuple(labels))
+
+
+def merged(summaries: Sequence[Summary]) -> Summary:
+    """The Summary of all the rows behind these."""
+    if len(summaries) == 1:
+        return summaries[0]
+    for name in summaries[0].statistics:
+        parts = [summary.statistics[name] for summary in summaries]
+        if len({getattr(part, "dates", False) for part in parts}) > 1 and any(map(_has_plain_numbers, parts)):
+            warn(f"{quoted(name)} holds dates in some rows and plain numbers in others; write it one way")
+    labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
+    code = {label: index for index, label in enumerate(labels)}
+    return _total([(s, np.array([code[label] for label in s.labels], np.intp)) for s in summaries], labels)
+
+
+def _has_plain_numbers(statistic: Statistic) -> bool:
+    if isinstance(statistic, Moments):
+        return not statistic.dates and statistic.span() is not None
+    return (
+        isinstance(statistic, Histogram) and not statistic.dates and bool((statistic.cell != NO_VALUE).any())
+    )
+
+
+def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:
+    """Merge a stream, checking each new total.
+
+    Parts wait until they outweigh it, which keeps the work linear.
+    """
+    held: list[Summary] = []
+    waiting = 0
+    for summary in summaries:
+        held.append(summary)
+        waiting += summary.size + _OVERHEAD * len(summary.statistics)
+        due = waiting > _LEAST_WAITING or len(held) > _MANY_PARTS
+        if due and len(held) > 1 and waiting > 2 * held[0].size:
+            held, waiting = [merged(held)], 0
+            check(held[0])
+    total = merged(held)
+    check(total)
+    return total
+
+
+def _total(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Summary:
+    rows, weight = np.zeros(len(labels)), np.zeros(len(labels))
+    for summary, codes in parts:
+        kept = codes >= 0
+        np.add.at(rows, codes[kept], summary.rows[kept])
+        np.add.at(weight, codes[kept], summary.weight[kept])
+    statistics = {
+        name: type(first).total([(summary.statistics[name], codes) for summary, codes in parts], len(labels))
+        for name, first in parts[0][0].statistics.items()
+    }
+    text_labels = any(summary.text_labels for summary, _ in parts)
+    return Summary(labels, rows, weight, statistics, text_labels, sum(s.unlabelled for s, _ in parts))

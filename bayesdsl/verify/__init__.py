@@ -1,0 +1,1 @@
+"""Testing a user's expectations about a trained model."""
