@@ -44,9 +44,9 @@ def summarise_on(cluster: Cluster, spec: Spec, data: TableLike, settings: DataSe
             groups = [level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN)]
             level = [client.submit(_merge, shared, group, pure=False) for group in groups]
         _wait(client, leaves, shards, "Counting")
-        summary, cautions = level[0].result()
-    for caution in cautions:
-        warn(caution)
+        summary, messages = level[0].result()
+    for warning in messages:
+        warn(warning)
     return cast("Summary", summary)
 
 
@@ -72,9 +72,9 @@ def write_each(
             for output, shard in outputs.items()
         ]
         _wait(client, tasks, shards, "Scoring")
-        for _, cautions in client.gather(tasks):
-            for caution in cautions:
-                warn(caution)
+        for _, messages in client.gather(tasks):
+            for warning in messages:
+                warn(warning)
 
 
 def _distributed() -> ModuleType:
@@ -155,8 +155,8 @@ def _summarise_shard(spec: Spec, shard: Files) -> tuple[Summary, list[str]]:
 
 
 def _merge(spec: Spec, parts: Sequence[tuple[Summary, list[str]]]) -> tuple[Summary, list[str]]:
-    total, cautions = _guarded(total_of, spec, [summary for summary, _ in parts])
-    return total, [caution for _, found in parts for caution in found] + cautions
+    total, messages = _guarded(total_of, spec, [summary for summary, _ in parts])
+    return total, [warning for _, found in parts for warning in found] + messages
 
 
 def _write_shard(write: Callable[[Files, Path], None], shard: Files, output: Path) -> tuple[None, list[str]]:

@@ -148,7 +148,7 @@ class Model:
     def importance(self, feature: str | None = None, *, top: int = 10) -> pl.DataFrame:
         """The features, ranked by the bits that each alone gives about the class.
 
-        Given a feature, its `top` most telling levels or words for each class.
+        Given a feature, its `top` most informative levels or words for each class.
         """
         return ranking(self._fitted) if feature is None else indicators(self._fitted, feature, top)
 

@@ -24,9 +24,9 @@ def invalid_values_in(batches: Iterable[Batch], checks: Checks) -> list[str]:
                 check()
             except InvalidValuesError as error:
                 in_batch[error.invalid.column, error.invalid.fault] = error.invalid
-        for key, misfit in in_batch.items():
-            found[key] = found[key].plus(misfit) if key in found else misfit
-    lines = [str(misfit) for misfit in found.values()]
+        for key, invalid in in_batch.items():
+            found[key] = found[key].plus(invalid) if key in found else invalid
+    lines = [str(invalid) for invalid in found.values()]
     return lines[:_MOST_SHOWN] + [f"... and {len(lines) - _MOST_SHOWN:,} more"] * (len(lines) > _MOST_SHOWN)
 
 

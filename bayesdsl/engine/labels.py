@@ -13,12 +13,13 @@ from bayesdsl import limits
 from bayesdsl.arrays import Floats, Ints, factorize
 from bayesdsl.errors import DataError, listed, quoted
 from bayesdsl.inputs.spelling import keys_of, strings, tidy
+from bayesdsl.inputs.unreadable import Unreadable
 from bayesdsl.spec.coherence import typed_keys
 from bayesdsl.spec.model import Spec
 from bayesdsl.stats.summary import Summary
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
-from bayesdsl.tables.invalid import Complaint, invalid_values
+from bayesdsl.tables.invalid import invalid_values
 from bayesdsl.terms.plan import Label
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -106,7 +107,7 @@ def _refuse_strangers(spec: Spec, batch: Batch, spellings: Sequence[str], label:
         advice = "correct it, map it in 'aliases', or change " + (
             "'classes'" if spec.classes else "'target_type'"
         )
-        raise invalid_values(batch, spec.target, Complaint(strange[label], fault, advice))
+        raise invalid_values(batch, spec.target, Unreadable(strange[label], fault, advice))
 
 
 def check_classes(spec: Spec, spellings: Collection[str]) -> None:

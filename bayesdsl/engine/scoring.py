@@ -17,10 +17,11 @@ from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.training import reader_for, text_columns, tokenised
 from bayesdsl.errors import counted, quoted, warn
 from bayesdsl.inputs.readings import Measured
+from bayesdsl.inputs.unreadable import Unreadable
 from bayesdsl.parallel import in_order
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
 from bayesdsl.tables.columns import UNSEEN_ADVICE, Reader, Values
-from bayesdsl.tables.invalid import Complaint, invalid_values
+from bayesdsl.tables.invalid import invalid_values
 from bayesdsl.tables.sources import Table, TableLike, open_table
 from bayesdsl.terms.kernel import Output, decide
 from bayesdsl.terms.plan import Factor, Plan
@@ -128,7 +129,7 @@ def _checked(factor: Factor, reader: Reader, batch: Batch) -> tuple[Values, Any]
         and (unseen := encoded == term.unseen_row).any()
     ):
         raise invalid_values(
-            batch, factor.input.column, Complaint(unseen, "which is an unseen level", UNSEEN_ADVICE)
+            batch, factor.input.column, Unreadable(unseen, "which is an unseen level", UNSEEN_ADVICE)
         )
     return values, encoded
 

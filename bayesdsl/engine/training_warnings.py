@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import difflib
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.labels import unaliased
 from bayesdsl.errors import counted, did_you_mean, listed, quoted, warn
 from bayesdsl.inputs.readings import Levels, Text
-from bayesdsl.inputs.spelling import fold, keys_of, tidy
+from bayesdsl.inputs.spelling import bare, fold, keys_of, tidy
 from bayesdsl.stats.counts import Counts
 
 # Slips are looked for only among this many labels or levels.
@@ -24,18 +23,11 @@ _KEEP_APART = "set 'case_sensitive: true' to keep them apart"
 
 
 def warn_about(fitted: Fitted, unlabelled: int) -> None:
-    """Issue every caution about a training run that left out `unlabelled` rows."""
+    """Issue every warning about a training run that left out `unlabelled` rows."""
     if unlabelled:
         warn(f"left out {counted(unlabelled, 'row')} without a label in {quoted(fitted.spec.target)}")
-    for caution in (*_joined_labels(fitted), *_slips(fitted), *_absent_classes(fitted), *_features(fitted)):
-        warn(caution)
-
-
-def bare(label: str) -> str:
-    """A label without the marks that are typed by accident."""
-    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", unicodedata.normalize("NFKC", label).lower()).strip(
-        " .,;:!'\"`"
-    )
+    for warning in (*_joined_labels(fitted), *_slips(fitted), *_absent_classes(fitted), *_features(fitted)):
+        warn(warning)
 
 
 def _joined_labels(fitted: Fitted) -> Iterator[str]:

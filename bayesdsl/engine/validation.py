@@ -27,7 +27,7 @@ def validate_table(spec: Spec, table: Table) -> int:
 
 
 def _other_faults(spec: Spec, table: Table) -> list[str]:
-    """Misfits in the columns that are there, which an absent column would otherwise hide."""
+    """Invalid values in the columns that are there, which an absent column would otherwise hide."""
     wanted = training_columns(spec)
     batches = table.batches(replace(wanted, required=(), optional=wanted.required), "Checking")
     try:

@@ -17,10 +17,10 @@ from bayesdsl.engine.folds import Split, by_fold, dealt, without
 from bayesdsl.engine.labels import Labelled, check_classes, labelled, unaliased
 from bayesdsl.engine.scoring import Scored, batch_rows, encode, open_for_scoring, score_table, scoring_columns
 from bayesdsl.engine.training import reader_for, reporting_invalid_values, summarise
-from bayesdsl.engine.training_warnings import bare, warn_about
+from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import DataError, SpecError, counted, did_you_mean, listed, quoted, warn
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
-from bayesdsl.inputs.spelling import keys_of
+from bayesdsl.inputs.spelling import bare, keys_of
 from bayesdsl.model import Model
 from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec
@@ -201,8 +201,8 @@ def _on_test(fitted: Fitted, table: Table, observe: Observer) -> Evaluation:
             f"left out {counted(sum(unlabelled.values()), 'test row')} "
             f"without a label in {quoted(spec.target)}"
         )
-    for caution in _strangers(list(tally.strangers), [str(label) for label in fitted.classes.labels]):
-        warn(caution)
+    for warning in _strangers(list(tally.strangers), [str(label) for label in fitted.classes.labels]):
+        warn(warning)
     return tally.evaluation("a test table")
 
 

@@ -13,10 +13,10 @@ from bayesdsl import limits
 from bayesdsl.arrays import Floats
 from bayesdsl.export.dialects import Dialect, Sqlite, identifier
 from bayesdsl.export.sql_text import text_tables
+from bayesdsl.inputs.numbers import numeric_markers
 from bayesdsl.inputs.readings import Flags, Text
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, keys_of, tidy
 from bayesdsl.spec.model import Spec
-from bayesdsl.tables.numbers import numeric_markers
 from bayesdsl.terms.plan import Factor
 from bayesdsl.terms.term import FARTHEST, Edges, Lookup, Normal, Rate, Spellings, Tokens
 

@@ -13,11 +13,12 @@ import polars as pl
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import counted, listed, quoted
 from bayesdsl.inference.profiles import Profile
+from bayesdsl.inputs.numbers import measured
 from bayesdsl.inputs.readings import Measured
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, tidy
+from bayesdsl.inputs.unreadable import UnreadableError
 from bayesdsl.tables.columns import Values
-from bayesdsl.tables.invalid import UnreadableError, invalid_values
-from bayesdsl.tables.numbers import measured
+from bayesdsl.tables.invalid import invalid_values
 
 _NEARLY_EMPTY = 0.02
 # One value in at most this share of the rows is a tick mark, and not a constant with gaps.
@@ -41,7 +42,7 @@ class Guess:
     values: Values | None = None
     # Words that stand for missing numbers here, beyond the usual ones.
     markers: Sequence[str] = field(default=())
-    caution: str = ""
+    warning: str = ""
 
 
 def guess(name: str, profile: Profile, markers: Sequence[str]) -> Guess:
@@ -77,28 +78,28 @@ def _as_numbers(
         return None
     if real.str.contains(r"^0[0-9]+$").any():
         return None
-    batch, caution = profile.sample, ""
+    batch, warning = profile.sample, ""
     try:
         values = measured(batch.columns[name], batch.notation, (*markers, *words))
     except UnreadableError as error:
-        where, fault = error.complaint.where, error.complaint.fault
-        if "--date-order" in error.complaint.advice:
-            caution = f"left out {quoted(name)}: {invalid_values(batch, name, error.complaint)}"
-            return Guess(None, f"dates {fault}; set data.date_order to use them", caution=caution)
+        where, fault = error.unreadable.where, error.unreadable.fault
+        if "--date-order" in error.unreadable.advice:
+            warning = f"left out {quoted(name)}: {invalid_values(batch, name, error.unreadable)}"
+            return Guess(None, f"dates {fault}; set data.date_order to use them", warning=warning)
         if not fault.startswith("which is not"):
-            raise invalid_values(batch, name, error.complaint) from None
+            raise invalid_values(batch, name, error.unreadable) from None
         if where.sum() > max(1, 0.02 * len(present)) or len(real) <= _FEW_LEVELS:
             return None
-        caution = str(invalid_values(batch, name, error.complaint))
+        warning = str(invalid_values(batch, name, error.unreadable))
         values = measured(batch.columns[name].set(pl.Series(where), None), batch.notation, (*markers, *words))
     found = _shaped(name, values, len(real), batch.columns[name])
     if len(words) and found.options is not None:
-        caution = (
-            caution
+        warning = (
+            warning
             or f"{quoted(name)} is numeric but for {listed(sorted(words))}, which the spec lists as missing"
         )
-        return replace(found, markers=sorted(words), caution=caution)
-    return replace(found, caution=caution)
+        return replace(found, markers=sorted(words), warning=warning)
+    return replace(found, warning=warning)
 
 
 def _shaped(name: str, values: Measured, levels: int, text: pl.Series) -> Guess:

@@ -57,8 +57,8 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
     spec = as_spec({"target": target, "data": data, "features": features})
     guesses = _with_leaks(spec, profile, guesses)
     for found in guesses.values():
-        if found.caution:
-            warn(found.caution)
+        if found.warning:
+            warn(found.warning)
     above = [f"Inferred from {counted(profile.rows, 'row')}. Edit freely; `bayesdsl tune` can refine it."]
     if found_markers := [marker for marker in spec.data.missing if marker not in settings.missing]:
         above.append(
@@ -107,5 +107,5 @@ def _with_leaks(spec: Spec, profile: Profile, guesses: Mapping[str, Guess]) -> d
                 f"gives the label away ({accuracy:.1%} right alone); "
                 "remove it unless it is known when predicting"
             )
-            flagged[name] = replace(found, reason=f"WARNING: {leak}", caution=f"{quoted(name)} {leak}")
+            flagged[name] = replace(found, reason=f"WARNING: {leak}", warning=f"{quoted(name)} {leak}")
     return flagged

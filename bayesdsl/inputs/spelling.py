@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
@@ -122,3 +124,10 @@ def commonest_spellings(tidied: pl.Series, weight: Floats, case_sensitive: bool)
             .unique("key", keep="first")["spelling"]
         )
     return tidied.filter(tidied != "").alias("")
+
+
+def bare(label: str) -> str:
+    """A label without the marks that are typed by accident."""
+    return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", unicodedata.normalize("NFKC", label).lower()).strip(
+        " .,;:!'\"`"
+    )

@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bayesdsl.errors import Problem, did_you_mean, quoted
-from bayesdsl.families import FAMILIES, Feature
+from bayesdsl.families import FAMILIES
+from bayesdsl.families.base import Feature
 from bayesdsl.spec.expectation import Expectation, Within
 from bayesdsl.spec.model import VERSION, Origin, Path, Spec
 from bayesdsl.spec.settings import DataSettings

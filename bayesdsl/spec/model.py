@@ -9,8 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
 
 from bayesdsl.errors import Problem
-from bayesdsl.families import Feature
-from bayesdsl.families.base import Number, Options, Word
+from bayesdsl.families.base import Feature, Number, Options, Word
 from bayesdsl.spec.expectation import Expectation
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.spec.tree import Node

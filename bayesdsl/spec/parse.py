@@ -13,7 +13,8 @@ from pydantic import BaseModel, ValidationError
 from bayesdsl import limits
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
-from bayesdsl.families import FAMILIES, Feature
+from bayesdsl.families import FAMILIES
+from bayesdsl.families.base import Feature
 from bayesdsl.spec.coherence import incoherences
 from bayesdsl.spec.messages import translated
 from bayesdsl.spec.model import Origin, Spec

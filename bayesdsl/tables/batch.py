@@ -12,21 +12,13 @@ import polars as pl
 
 from bayesdsl.arrays import Ints
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
+from bayesdsl.inputs.notation import Notation
 
 # The most rows that are worked on at once, and that are asked of a stream at once.
 BATCH_ROWS = 1 << 18
 STREAM_ROWS = 1 << 17
 _ONE_EACH = "--keep takes one column; repeat it for more."
 _TEXT_BYTES = 1 << 22
-
-
-@dataclass(frozen=True)
-class Notation:
-    """How a file writes numbers and dates. `commas` means that its decimals were seen to use them."""
-
-    decimal: str | None = None
-    date_order: str | None = None
-    commas: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Floats, Ints, factorize
 from bayesdsl.errors import DataError, listed, quoted
+from bayesdsl.inputs.numbers import measured
 from bayesdsl.inputs.readings import FALSE, NO_FLAG, TRUE, Flags, Levels, Measured, Numbers
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, as_text, fold, keys_of, tidy
+from bayesdsl.inputs.unreadable import Unreadable, UnreadableError
 from bayesdsl.tables.batch import Batch
-from bayesdsl.tables.invalid import Complaint, UnreadableError, invalid_values
-from bayesdsl.tables.numbers import measured
+from bayesdsl.tables.invalid import invalid_values
 from bayesdsl.terms.plan import Input
 
 Values = Measured | Ints | pl.Series
@@ -48,7 +49,7 @@ class Reader:
                     absent, "but the spec says 'missing: error'", "fill it in, or set 'missing: skip'"
                 )
         except UnreadableError as error:
-            raise invalid_values(batch, wanted.column, error.complaint) from None
+            raise invalid_values(batch, wanted.column, error.unreadable) from None
         return values
 
     def levels(self, batch: Batch, name: str) -> pl.Series:
@@ -68,7 +69,7 @@ class Reader:
                     ~valid, "which is not a row weight", "give every row a weight of 0 or more"
                 )
         except UnreadableError as error:
-            raise invalid_values(batch, name, error.complaint) from None
+            raise invalid_values(batch, name, error.unreadable) from None
         return weights
 
     def refuse_undeclared(self, wanted: Input, values: Values, batch: Batch) -> None:
@@ -78,7 +79,7 @@ class Reader:
             known = ["", *keys_of(wanted.reading.declared, self.case_sensitive)]
             if (strange := ~self._among(values, known)).any():
                 raise invalid_values(
-                    batch, wanted.column, Complaint(strange, "which is not in 'levels'", UNSEEN_ADVICE)
+                    batch, wanted.column, Unreadable(strange, "which is not in 'levels'", UNSEEN_ADVICE)
                 )
 
     def _among(self, column: pl.Series, keys: list[str]) -> Bools:

@@ -20,10 +20,11 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Bools
 from bayesdsl.errors import DataError, counted, quoted, warn
+from bayesdsl.inputs.notation import Notation
+from bayesdsl.inputs.numbers import uses_decimal_commas
 from bayesdsl.spec.settings import DataSettings
-from bayesdsl.tables.batch import Batch, Notation, Wanted
+from bayesdsl.tables.batch import Batch, Wanted
 from bayesdsl.tables.layout import Layout, Record, find_layout
-from bayesdsl.tables.numbers import uses_decimal_commas
 from bayesdsl.tables.records import Dialect, Records, StrayQuoteError, measure
 
 _SEPARATORS = ",;\t|"

@@ -13,9 +13,10 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.errors import DataError, listed, quoted, warn
 from bayesdsl.extras import require
+from bayesdsl.inputs.notation import Notation
 from bayesdsl.inputs.spelling import as_text
 from bayesdsl.spec.settings import DataSettings
-from bayesdsl.tables.batch import Batch, Notation, Wanted, name_key
+from bayesdsl.tables.batch import Batch, Wanted, name_key
 from bayesdsl.tables.layout import Record, find_layout
 
 

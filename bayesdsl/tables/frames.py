@@ -11,7 +11,8 @@ import polars as pl
 
 from bayesdsl.errors import DataError
 from bayesdsl.extras import require
-from bayesdsl.tables.batch import STREAM_ROWS, Batch, Notation, Wanted
+from bayesdsl.inputs.notation import Notation
+from bayesdsl.tables.batch import STREAM_ROWS, Batch, Wanted
 
 _BATCH_CELLS = 1 << 24
 

@@ -6,25 +6,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesdsl.arrays import Bools
 from bayesdsl.errors import DataError, quoted
+from bayesdsl.inputs.unreadable import Unreadable
 from bayesdsl.tables.batch import Batch
-
-
-@dataclass(frozen=True)
-class Complaint:
-    """What is wrong with some values of a batch's column, before anyone has said where they are."""
-
-    where: Bools
-    fault: str
-    advice: str
-
-
-class UnreadableError(Exception):
-    """Carries a Complaint to the caller that knows the column."""
-
-    def __init__(self, where: Bools, fault: str, advice: str) -> None:
-        self.complaint = Complaint(where, fault, advice)
 
 
 @dataclass(frozen=True)
@@ -48,20 +32,20 @@ class InvalidValues:
 
 
 class InvalidValuesError(DataError):
-    """A misfit in one batch. Whoever holds the whole table counts the rest."""
+    """Invalid values in one batch. Whoever holds the whole table counts the rest."""
 
-    def __init__(self, misfit: InvalidValues) -> None:
-        super().__init__(misfit)
-        self.invalid = misfit
+    def __init__(self, invalid: InvalidValues) -> None:
+        super().__init__(invalid)
+        self.invalid = invalid
 
 
-def invalid_values(batch: Batch, column: str, complaint: Complaint) -> InvalidValuesError:
-    at = int(np.argmax(complaint.where))
+def invalid_values(batch: Batch, column: str, unreadable: Unreadable) -> InvalidValuesError:
+    at = int(np.argmax(unreadable.where))
     value = batch.columns[column][at]
     shown = "no value" if value is None else quoted(value.strip() if isinstance(value, str) else value)
-    count = int(complaint.where.sum())
+    count = int(unreadable.where.sum())
     return InvalidValuesError(
         InvalidValues(
-            column, batch.source, f"{shown} {batch.place(at)}", complaint.fault, complaint.advice, count
+            column, batch.source, f"{shown} {batch.place(at)}", unreadable.fault, unreadable.advice, count
         )
     )

@@ -21,10 +21,11 @@ import polars as pl
 
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import DataError, did_you_mean
+from bayesdsl.inputs.notation import Notation
 from bayesdsl.progress import announce
 from bayesdsl.spec.parse import with_settings
 from bayesdsl.spec.settings import DataSettings
-from bayesdsl.tables.batch import Batch, Notation, Part, Wanted
+from bayesdsl.tables.batch import Batch, Part, Wanted
 from bayesdsl.tables.delimited import Delimited
 from bayesdsl.tables.excel import Workbook
 from bayesdsl.tables.frames import Lazy, frame_part

@@ -13,7 +13,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from bayesdsl.errors import SpecError, did_you_mean, quoted
-from bayesdsl.families import Feature
+from bayesdsl.families.base import Feature
 from bayesdsl.inputs.readings import Flags, Levels, Numbers, Text
 from bayesdsl.reference.cells import Cells
 from bayesdsl.spec.model import Spec

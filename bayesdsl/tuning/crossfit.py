@@ -11,8 +11,7 @@ import polars as pl
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.sampling import Sample
-from bayesdsl.families import Feature
-from bayesdsl.families.base import Context
+from bayesdsl.families.base import Context, Feature
 from bayesdsl.inputs.readings import Text
 from bayesdsl.inputs.tokens import Bag, bag_of, weighed
 from bayesdsl.parallel import in_order

@@ -11,7 +11,8 @@ import polars as pl
 from bayesdsl.arrays import Floats
 from bayesdsl.engine.folds import Split
 from bayesdsl.engine.sampling import Sample
-from bayesdsl.families import FAMILIES, Feature
+from bayesdsl.families import FAMILIES
+from bayesdsl.families.base import Feature
 from bayesdsl.inputs.readings import Measured, Numbers, Text
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec

@@ -13,14 +13,16 @@ from hypothesis import strategies as st
 
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
+from bayesdsl.inputs.notation import Notation
+from bayesdsl.inputs.numbers import measured
 from bayesdsl.inputs.readings import Flags, Levels, Numbers
 from bayesdsl.inputs.spelling import strings
+from bayesdsl.inputs.unreadable import UnreadableError
 from bayesdsl.insight.indicators import indicators
 from bayesdsl.spec.expectation import Within
-from bayesdsl.tables.batch import Batch, Notation
+from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
-from bayesdsl.tables.invalid import InvalidValuesError, UnreadableError
-from bayesdsl.tables.numbers import measured
+from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.terms.plan import Factor
 from bayesdsl.terms.term import Edges, Lookup, Normal, Rate, Tokens
 
@@ -110,7 +112,7 @@ def _numbers(fitted: Fitted, factor: Factor, within: Within) -> Domain:
     try:
         bounds = measured(strings([within.min, within.max]), Notation(), ()).numbers
     except UnreadableError as error:
-        raise DataError(f"'given' has a bound for {quoted(factor.name)} {error.complaint.fault}") from None
+        raise DataError(f"'given' has a bound for {quoted(factor.name)} {error.unreadable.fault}") from None
     low, high = (float(np.fmin(low, bounds[1])), float(np.fmax(high, bounds[0])))
     low, high = (
         own if math.isnan(bound) else float(bound) for own, bound in zip((low, high), bounds, strict=True)
@@ -142,15 +144,17 @@ def _numbers(fitted: Fitted, factor: Factor, within: Within) -> Domain:
 
 
 def _texts(fitted: Fitted, factor: Factor, term: Tokens, contains: Sequence[str]) -> Domain:
-    """Up to eight of the commonest and the most telling tokens, after whatever the text must contain."""
+    """Up to eight of the commonest and the most informative tokens, after whatever the text must contain."""
     common = term.vocabulary.gather(np.argsort(-term.frequency)[:_MOST_CHOICES]).to_list()
-    tellers = indicators(fitted, factor.name, max(8, _MOST_CHOICES // len(fitted.classes)))
-    words = st.sampled_from(sorted({*common, *tellers["value"]}, key=lambda word: (len(word), word)) or ["a"])
+    informative = indicators(fitted, factor.name, max(8, _MOST_CHOICES // len(fitted.classes)))
+    words = st.sampled_from(
+        sorted({*common, *informative["value"]}, key=lambda word: (len(word), word)) or ["a"]
+    )
     least = int(factor.input.refuse_missing and not contains)
 
     def text(more: Sequence[str]) -> str:
         return " ".join([*contains, *more])
 
-    groups = [group["value"].to_list() for group in tellers.partition_by("class")[:20]]
+    groups = [group["value"].to_list() for group in informative.partition_by("class")[:20]]
     landmarks = [text(["a"] * least), *(text(group[:size]) for size in (1, 8) for group in groups)]
     return Domain(st.lists(words, min_size=least, max_size=8).map(text), landmarks)

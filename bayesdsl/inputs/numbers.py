@@ -11,11 +11,11 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, factorize
+from bayesdsl.inputs.dates import seconds_of
+from bayesdsl.inputs.notation import Notation
 from bayesdsl.inputs.readings import Measured
 from bayesdsl.inputs.spelling import USUAL_MARKERS, as_text, keys_of, strings
-from bayesdsl.tables.batch import Notation
-from bayesdsl.tables.dates import seconds_of
-from bayesdsl.tables.invalid import UnreadableError
+from bayesdsl.inputs.unreadable import UnreadableError
 
 _TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
 _WIDE_FORMS = dict(zip("−－＋．，０１２３４５６７８９", "--+.,0123456789", strict=True))
@@ -83,8 +83,8 @@ def _from_text(text: pl.Series, notation: Notation, markers: tuple[str, ...]) ->
     try:
         result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), notation)
     except UnreadableError as error:
-        complaint = error.complaint
-        raise UnreadableError(complaint.where[codes], complaint.fault, complaint.advice) from None
+        unreadable = error.unreadable
+        raise UnreadableError(unreadable.where[codes], unreadable.fault, unreadable.advice) from None
     return replace(result, numbers=result.numbers[codes])
 
 

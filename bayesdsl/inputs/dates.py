@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Floats
-from bayesdsl.tables.invalid import UnreadableError
+from bayesdsl.inputs.unreadable import UnreadableError
 
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<day>.*?)(?:(?:^|t|,? +)"
