@@ -72,7 +72,7 @@ _HOMES = {
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name in ("testing", "sklearn"):
+        if name in ("extend", "testing", "sklearn"):
             return import_module(f"{__name__}.{name}")
         for home, names in _HOMES.items():
             if name in names:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bayesdsl.cluster import Cluster, summarise_on
-from bayesdsl.engine.fitted import fitted_from, refuse_compact, refuse_unlike, updated
+from bayesdsl.engine.fitted import fitted_from
 from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.engine.validation import validate_table
 from bayesdsl.model import Model
@@ -47,17 +47,6 @@ def validate(spec: SpecLike, table: TableLike = None) -> Spec:
     if table is not None:
         validate_table(checked, open_table(table, checked.data))
     return checked
-
-
-def grow(model: Model, spec: Spec, table: TableLike, cluster: Cluster) -> Model:
-    """Add rows to a model under a spec that counts as the model's does, and whose other options take over."""
-    earlier = model._fitted
-    refuse_compact(earlier, "be updated")
-    refuse_unlike(earlier.spec, spec)
-    more = summarise_on(cluster, spec, table, spec.data)
-    fitted = updated(replace(earlier, spec=spec), more)
-    warn_about(fitted, more.unlabelled)
-    return Model(fitted)
 
 
 def spec_for(spec: Spec, table: TableLike) -> Spec:

@@ -13,11 +13,11 @@ import polars as pl
 from bayesdsl import modelfile
 from bayesdsl.atomic import PathLike
 from bayesdsl.cluster import Cluster, summarise_on, write_each
-from bayesdsl.engine.fitted import Fitted, combined, refuse_compact, updated
+from bayesdsl.engine.appended import Appended
+from bayesdsl.engine.fitted import Fitted, combined, refuse_compact, refuse_unlike, updated
 from bayesdsl.engine.scoring import Scored, open_for_scoring, predictions, score_frame, score_table
 from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import SpecError
-from bayesdsl.export.appended import Appended
 from bayesdsl.export.sql import to_sql
 from bayesdsl.insight.explanation import explanation
 from bayesdsl.insight.importance import ranking
@@ -25,6 +25,7 @@ from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.overview import headline, notebook_html
 from bayesdsl.insight.parameters import parameters, priors
 from bayesdsl.spec.model import Spec
+from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.sources import TableLike, as_files
 from bayesdsl.tables.writing import refuse_overwriting, write_csv, write_table
 from bayesdsl.terms.kernel import Output
@@ -152,11 +153,20 @@ class Model:
         """
         return ranking(self._fitted) if feature is None else indicators(self._fitted, feature, top)
 
-    def update(self, table: TableLike, *, cluster: Cluster = None) -> Model:
-        """The model that one fit on the earlier rows and these would give."""
+    def update(self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None) -> Model:
+        """The model that one fit on the earlier rows and these would give.
+
+        A `spec` must count as the model's own does. Its other options and its `data` take over.
+        """
         refuse_compact(self._fitted, "be updated")
-        more = summarise_on(cluster, self.spec, table, self.spec.data.portable())
-        fitted = updated(self._fitted, more)
+        if spec is None:
+            chosen, settings = self.spec, self.spec.data.portable()
+        else:
+            chosen = as_spec(spec)
+            settings = chosen.data
+            refuse_unlike(self.spec, chosen)
+        more = summarise_on(cluster, chosen, table, settings)
+        fitted = updated(self._fitted, chosen, more)
         warn_about(fitted, more.unlabelled)
         return Model(fitted)
 

@@ -10,24 +10,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.arrays import Floats, Ints
 from bayesdsl.atomic import PathLike, replacing
 from bayesdsl.engine.fitted import Fitted, fitted_from
-from bayesdsl.errors import BayesDSLError, ModelFileError
+from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
+from bayesdsl.families.registry import family_named
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.stats.counts import Counts
-from bayesdsl.stats.histogram import Histogram
-from bayesdsl.stats.moments import Moments
 from bayesdsl.stats.statistic import Statistic
+from bayesdsl.stats.storing import Shelf, checked_amounts, require_sound
 from bayesdsl.stats.summary import Summary
 from bayesdsl.version import __version__
 
 FORMAT = "bayesdsl-model"
-FORMAT_VERSION = 1
+# Version 2 adds distributions, statistics and spec keys. What version 1 holds is read as it stands.
+FORMAT_VERSION = 2
 _MANIFEST = "model.json"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, ArithmeticError),
@@ -78,33 +76,7 @@ def write(fitted: Fitted, file: IO[bytes]) -> None:
 
 
 def _stored(statistic: Statistic, at: int, members: dict[str, bytes]) -> dict[str, Any]:
-    def table(name: str, **columns: Any) -> str:
-        frame = pl.DataFrame({key: values for key, values in columns.items() if values is not None})
-        frame.write_parquet(buffer := io.BytesIO(), statistics=False)
-        members[path := f"features/{at}/{name}.parquet"] = buffer.getvalue()
-        return path
-
-    if isinstance(statistic, Moments):
-        numbers = {key: getattr(statistic, key) for key in ("weight", "mean", "m2", "low", "high")}
-        lists = {key: np.where(statistic.weight > 0, values, 0.0).tolist() for key, values in numbers.items()}
-        return {"kind": "moments", **lists, "dates": statistic.dates}
-    if isinstance(statistic, Histogram):
-        cells = table("cells", cell=statistic.cell, label=statistic.label, count=statistic.count)
-        return {
-            "kind": "histogram",
-            "cells": cells,
-            "dropped_bits": statistic.dropped_bits,
-            "dates": statistic.dates,
-        }
-    assert isinstance(statistic, Counts)
-    cells = table(
-        "cells",
-        item=statistic.item,
-        label=statistic.label,
-        count=statistic.count,
-        unscaled=statistic.unscaled,
-    )
-    return {"kind": "counts", "items": table("items", item=statistic.items), "cells": cells}
+    return {"kind": statistic.kind, **statistic.stored(Shelf(members, f"features/{at}"))}
 
 
 def load(path: PathLike) -> Fitted:
@@ -144,7 +116,8 @@ def read(file: IO[bytes], name: str) -> Fitted:
                     f"{name} has format version {manifest['format_version']}, which is newer than this "
                     f"bayesdsl reads ({FORMAT_VERSION}); upgrade bayesdsl"
                 )
-            return _restored(manifest, archive)
+            _require_distributions(manifest["spec"], name)
+            return _restored(manifest, {member: archive.read(member) for member in archive.namelist()})
     except ModelFileError:
         raise
     except _DAMAGE as error:
@@ -154,51 +127,31 @@ def read(file: IO[bytes], name: str) -> Fitted:
         ) from error
 
 
-def _restored(manifest: Mapping[str, Any], archive: zipfile.ZipFile) -> Fitted:
+def _require_distributions(spec: Mapping[str, Any], name: str) -> None:
+    for distribution in dict.fromkeys(options["distribution"] for options in spec["features"].values()):
+        try:
+            family = family_named(distribution)
+        except SpecError as error:
+            raise ModelFileError(f"{name}: {error}") from error
+        if family is None:
+            raise ModelFileError(
+                f"{name} uses the distribution {quoted(distribution)}, which is not installed; "
+                "install the package that provides it"
+            )
+
+
+def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
     spec, labels = as_spec(dict(manifest["spec"])), tuple(manifest["labels"])
-    _require(manifest["format_version"] == FORMAT_VERSION and all(isinstance(label, str) for label in labels))
+    require_sound(manifest["format_version"] in range(1, FORMAT_VERSION + 1))
+    require_sound(all(isinstance(label, str) for label in labels))
     statistics = {}
-    for (name, feature), stored in zip(spec.features.items(), manifest["statistics"], strict=True):
-        statistics[name] = _statistic(stored, len(labels), archive)
-        _require(isinstance(statistics[name], feature.statistic))
-    rows, weight = (_amounts(manifest[key], len(labels)) for key in ("rows", "weight"))
-    _require(bool(weight.all()))
+    for at, (name, stored) in enumerate(zip(spec.features, manifest["statistics"], strict=True)):
+        statistic = spec.features[name].statistic
+        require_sound(stored["kind"] == statistic.kind)
+        statistics[name] = statistic.restored(stored, len(labels), Shelf(members, f"features/{at}"))
+    rows, weight = (checked_amounts(manifest[key], len(labels)) for key in ("rows", "weight"))
+    require_sound(bool(weight.all()))
     summary = Summary(labels, rows, weight, statistics, bool(manifest["text_labels"]))
     fitted = fitted_from(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
-    _require(list(fitted.classes.labels) == manifest["classes"])
+    require_sound(list(fitted.classes.labels) == manifest["classes"])
     return fitted
-
-
-def _statistic(stored: Mapping[str, Any], labels: int, archive: zipfile.ZipFile) -> Statistic:
-    if stored["kind"] == "moments":
-        weight, m2 = (_amounts(stored[key], labels) for key in ("weight", "m2"))
-        mean, low, high = (_amounts(stored[key], labels, -np.inf) for key in ("mean", "low", "high"))
-        low, high = np.where(weight > 0, low, np.inf), np.where(weight > 0, high, -np.inf)
-        return Moments(weight, mean, m2, low, high, bool(stored["dates"]))
-    cells = pl.read_parquet(archive.read(stored["cells"]))
-    label, count = _codes(cells["label"], labels), _amounts(cells["count"], len(cells))
-    if stored["kind"] == "histogram":
-        _require(stored["dropped_bits"] in range(64))
-        cell = cells["cell"].to_numpy().astype(np.intp, casting="safe")
-        return Histogram(cell, label, count, stored["dropped_bits"], bool(stored["dates"]))
-    items = pl.read_parquet(archive.read(stored["items"]))["item"].alias("").rechunk()
-    _require(stored["kind"] == "counts" and items.dtype == pl.String and not items.has_nulls())
-    unscaled = _amounts(cells["unscaled"], len(cells)) if "unscaled" in cells.columns else None
-    return Counts(items, _codes(cells["item"], len(items)), label, count, unscaled)
-
-
-def _amounts(values: Any, size: int, least: float = 0.0) -> Floats:
-    amounts = np.asarray(values, np.float64)
-    _require(amounts.shape == (size,) and bool((np.isfinite(amounts) & (amounts >= least)).all()))
-    return amounts
-
-
-def _codes(values: pl.Series, size: int) -> Ints:
-    codes = values.to_numpy().astype(np.intp, casting="safe")
-    _require(bool(((codes >= 0) & (codes < size)).all()))
-    return codes
-
-
-def _require(sound: bool) -> None:
-    if not sound:
-        raise ValueError("its numbers do not fit together")

@@ -3,6 +3,7 @@ from hypothesis import settings
 from typer.testing import CliRunner
 
 from bayesdsl.cli import app
+from bayesdsl.families import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -32,3 +33,10 @@ def cli(write):
         return result
 
     return run
+
+
+@pytest.fixture
+def register(monkeypatch):
+    """Register a distribution for one test."""
+    monkeypatch.setattr(registry, "_known", dict(registry._known))
+    return registry.register

@@ -44,7 +44,7 @@ def test_a_truncated_file_is_refused_wherever_it_ends(tmp_path):
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        (lambda m: m.update(format_version=2, spec=None), "newer"),
+        (lambda m: m.update(format_version=99, spec=None), "newer"),
         (lambda m: m.update(format="other"), "not a bayesdsl model"),
         (lambda m: m.update(weight=[-1, 1]), "damaged"),
         (lambda m: m.update(labels=["no"], rows=[1], weight=[1]), "damaged"),

@@ -162,7 +162,8 @@ def check(
                 spec, data=table, model=model, laws_only=laws_only, examples=examples, seed=seed
             )
         passed = all(outcome.status != "failed" for outcome in outcomes)
-        again = shlex.join(["bayesdsl", "check", path, *options, *["--laws-only"] * laws_only])
+        flags = [*options, "--laws-only"] if laws_only else options
+        again = shlex.join(["bayesdsl", "check", path, *flags])
         results.append(
             {"spec": path, "passed": passed, "reproduce": again, "outcomes": [o.to_dict() for o in outcomes]}
         )

@@ -35,7 +35,6 @@ def fit(
       bayesdsl fit churn.yaml 'parts/*.parquet' --cluster local -o churn.bayes
       bayesdsl fit december.csv --update churn.bayes
     """
-    from bayesdsl.compiler import grow
     from bayesdsl.insight.overview import headline
     from bayesdsl.tables.writing import refuse_destroying
 
@@ -49,10 +48,9 @@ def fit(
     with progress_bar():
         if update is None:
             model = bayesdsl.compile(paths[0]).fit(files, cluster=cluster)
-        elif has_spec:
-            model = grow(bayesdsl.load_model(update), bayesdsl.load_spec(paths[0]), files, cluster)
         else:
-            model = bayesdsl.load_model(update).update(files, cluster=cluster)
+            spec = paths[0] if has_spec else None
+            model = bayesdsl.load_model(update).update(files, spec=spec, cluster=cluster)
     model.save(destination, compact=compact)
     tell(f"wrote {destination}: {headline(model._fitted)}")
 

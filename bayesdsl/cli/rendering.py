@@ -92,7 +92,7 @@ def model(headline: str, view: Mapping[str, Any]) -> None:
     classes = sorted(view["classes"], key=lambda c: -c["count"])[:_MOST_CLASSES]
     shown = [c for c in view["classes"] if c in classes]
     _print(
-        _text(headline + " (compact)" * view["compact"], "bold"),
+        _text(f"{headline} (compact)" if view["compact"] else headline, "bold"),
         *filter(None, [view["description"].strip()]),
         "",
     )
@@ -179,13 +179,17 @@ def tuning(result: Tuning) -> None:
 
 def verdicts(found: Sequence[Verdict], top: int) -> None:
     for at, verdict in enumerate(found):
-        _print(*[""] * bool(at), _text(verdict.title, "bold"))
+        if at:
+            _print("")
+        _print(_text(verdict.title, "bold"))
         if not (pieces := verdict.strongest(top)):
             continue
         longest = max([abs(amount) for _, amount in pieces if math.isfinite(amount)] + [1e-9])
         rows = []
         for words, amount in pieces:
-            bar = "█" * round(_BAR * min(1, abs(amount) / longest)) or "▏" * bool(amount)
+            bar = "█" * round(_BAR * min(1, abs(amount) / longest))
+            if amount and not bar:
+                bar = "▏"
             sides = ("", Text(bar, "green")) if amount > 0 else (Text(bar, "red"), "")
             rows.append((words, f"{amount:+.2f}" if amount else "0", *sides))
         header = ["evidence", "log-odds", f"for {verdict.runner_up}", f"for {verdict.prediction}"]
@@ -194,8 +198,9 @@ def verdicts(found: Sequence[Verdict], top: int) -> None:
 
 def findings(found: Sequence[Finding]) -> None:
     for at, finding in enumerate(found):
+        if at:
+            _print("")
         _print(
-            *[""] * bool(at),
             Text.assemble((f"{finding.kind.replace('_', ' ')}: ", "bold"), _text(finding.message)),
             f"  {finding.advice}",
         )

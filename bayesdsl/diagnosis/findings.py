@@ -5,22 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, islice
 from typing import Literal
 
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
-from bayesdsl.diagnosis.leaks import coded, leak_accuracy
+from bayesdsl.diagnosis.leaks import leak_accuracy
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.sampling import Sample, sample_of
 from bayesdsl.errors import listed, quoted
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
 from bayesdsl.evaluation.metrics import Evaluation
-from bayesdsl.inputs.readings import Measured, Text
 from bayesdsl.insight.importance import ranking
 from bayesdsl.model import Model
-from bayesdsl.spec.model import Spec
+from bayesdsl.spec.model import Spec, tolerant
 from bayesdsl.spec.parse import SpecLike
 from bayesdsl.spec.write import inline
 from bayesdsl.tables.sources import Table, TableLike, open_table
@@ -29,8 +28,6 @@ _SAMPLE_ROWS = 20_000
 _MOST_COMPARED = 60
 # Within a class: a rank correlation, and a share of one feature's entropy that another explains.
 _CORRELATED, _EXPLAINED = 0.8, 0.6
-# The greatest gap between the fitted and the real cumulative distribution.
-_BAD_FIT = 0.12
 _OVERCONFIDENT = 0.05
 
 
@@ -46,6 +43,8 @@ def diagnose(spec: SpecLike | Model, table: TableLike, *, seed: int = 0) -> list
     """Look for leaks, features that repeat each other, badly fitting gaussians and overconfidence."""
     subject = spec_or_model(spec)
     opened = table_for(subject, table)
+    if isinstance(subject, Spec):
+        subject = tolerant(subject)
     evaluation, fitted = assess(subject, opened, seed=seed)
     return findings(fitted, sample_for(fitted, opened, seed), evaluation)
 
@@ -62,12 +61,11 @@ def sample_for(fitted: Fitted, table: Table, seed: int) -> Sample:
 
 
 def findings(fitted: Fitted, sample: Sample, evaluation: Evaluation) -> list[Finding]:
-    ranked = [name for name in ranking(fitted)["feature"] if name in sample.values]
-    names = [name for name in ranked if not isinstance(fitted.spec.features[name].reading(), Text)]
+    names = [name for name in ranking(fitted)["feature"] if name in sample.values]
     return [
         *_leaks(sample, names),
         *_overconfidence(evaluation),
-        *_repeats(sample, names[:_MOST_COMPARED]),
+        *_repeats(sample, names),
         *_bad_fits(sample, names),
     ]
 
@@ -99,9 +97,11 @@ def _overconfidence(evaluation: Evaluation) -> Iterator[Finding]:
 
 def _repeats(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     """Group each feature with the most important one that it repeats."""
-    codes = {name: _few(coded(sample.values[name], 8)) for name in names}
+    grouped = ((name, sample.values[name].grouped(8)) for name in names)
+    codes = dict(islice(((name, _few(own)) for name, own in grouped if own is not None), _MOST_COMPARED))
+    names = list(codes)
     ranks = {
-        name: _ranks(v, sample.truth) for name in names if isinstance(v := sample.values[name], Measured)
+        name: _ranks(x, sample.truth) for name in names if (x := sample.values[name].as_numbers()) is not None
     }
     groups: dict[str, list[str]] = {name: [name] for name in names}
     for first, second in combinations(names, 2):
@@ -110,7 +110,8 @@ def _repeats(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
                 alike = len(sample) > 20 and abs(float(ranks[first] @ ranks[second])) >= _CORRELATED
             else:
                 alike = _explained(codes[first], codes[second], sample.truth) >= _EXPLAINED
-            groups[first] += groups.pop(second) if alike else []
+            if alike:
+                groups[first] += groups.pop(second)
     for best, group in groups.items():
         if len(group) > 1 and sum(sample.spec.features[name].weight for name in group) > 1.5:
             message = (
@@ -126,10 +127,10 @@ def _few(codes: Ints, most: int = 24) -> Ints:
     return np.minimum(np.argsort(np.argsort(-np.bincount(codes), kind="stable")), most)[codes]
 
 
-def _ranks(values: Measured, truth: Ints) -> Floats:
+def _ranks(x: Floats, truth: Ints) -> Floats:
     """Ranks, centred within each class and of unit length; 0 for a missing value."""
-    present = ~np.isnan(values.numbers)
-    _, code, counts = np.unique(values.numbers[present], return_inverse=True, return_counts=True)
+    present = ~np.isnan(x)
+    _, code, counts = np.unique(x[present], return_inverse=True, return_counts=True)
     rank, label, centred = (np.cumsum(counts) - counts / 2)[code], truth[present], np.zeros(len(truth))
     centred[present] = rank - (np.bincount(label, rank) / np.maximum(np.bincount(label), 1))[label]
     return centred / (float(np.linalg.norm(centred)) or 1.0)
@@ -154,33 +155,10 @@ def _explained(first: Ints, second: Ints, truth: Ints) -> float:
 
 def _bad_fits(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     for name in names:
-        values, distribution = sample.values[name], sample.spec.features[name].distribution
-        if distribution not in ("gaussian", "lognormal") or not isinstance(values, Measured):
-            continue
-        present = ~np.isnan(values.numbers)
-        x, truth = values.numbers[present], sample.truth[present]
-        if len(x) < 30 or not np.ptp(x):
-            continue
-        bar = max(_BAD_FIT, 1.95 / math.sqrt(len(x)))
-        if (gap := _gap(np.log(x) if distribution == "lognormal" else x, truth)) > bar:
-            better = (
-                "lognormal"
-                if distribution == "gaussian" and x.min() > 0 and _gap(np.log(x), truth) < bar / 2
-                else "binned"
-            )
+        feature = sample.spec.features[name]
+        if (poor := feature.poor_fit(sample.values[name], sample.truth)) is not None:
             message = (
-                f"{quoted(name)} is far from {distribution}: "
-                f"the fitted curve misplaces up to {gap:.0%} of its values."
+                f"{quoted(name)} is far from {feature.distribution}: "
+                f"the fitted curve misplaces up to {poor.gap:.0%} of its values."
             )
-            yield Finding("bad_fit", (name,), message, f"Declare it '{inline(name)}: {better}'.")
-
-
-def _gap(x: Floats, truth: Ints) -> float:
-    """The Kolmogorov-Smirnov distance of the standardised residuals from a normal curve."""
-    from scipy.special import ndtr
-
-    sizes = np.maximum(np.bincount(truth), 1)
-    residual = x - (np.bincount(truth, x) / sizes)[truth]
-    spread = np.sqrt(np.bincount(truth, residual**2) / sizes)[truth]
-    expected = ndtr(np.sort(residual / np.where(spread > 0, spread, 1)))
-    return float(np.abs(expected - (np.arange(len(x)) + 0.5) / len(x)).max())
+            yield Finding("bad_fit", (name,), message, f"Declare it '{inline(name)}: {poor.better}'.")

@@ -13,7 +13,6 @@ from bayesdsl.engine.labels import Classes, classes_of
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
 from bayesdsl.families.base import Context
 from bayesdsl.spec.model import Spec, problem_at
-from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.summary import Summary, merged
 from bayesdsl.terms.plan import Factor, Label, Plan
 
@@ -72,10 +71,24 @@ class Fitted:
     def plan(self) -> Plan:
         context, statistics = Context(len(self.classes), self.spec.case_sensitive), self.by_class.statistics
         factors = tuple(
-            Factor(name, feature.input(), feature.weight, feature.estimate(statistics[name], context))
+            Factor(
+                name,
+                feature.distribution,
+                feature.inputs(),
+                feature.weight,
+                feature.estimate(statistics[name], context),
+            )
             for name, feature in self.spec.features.items()
         )
         return Plan(self.classes.labels, self.prior, factors, self.costs)
+
+    def factor(self, name: str) -> Factor:
+        for factor in self.plan.factors:
+            if factor.name == name:
+                return factor
+        names = list(self.spec.features)
+        hint = did_you_mean(str(name), names) or f"its features are {listed(names)}"
+        raise SpecError(f"the model has no feature {quoted(name)}; {hint}")
 
     def compacted(self) -> Fitted:
         statistics = {n: self.spec.features[n].compacted(s) for n, s in self.summary.statistics.items()}
@@ -107,10 +120,13 @@ def fitted_from(
         raise DataError(f"there is nothing to learn from: {reason}")
     fitted = Fitted(spec, summary, classes_of(spec, summary, earlier), compact)
     _ = fitted.prior
-    for name, statistic in summary.statistics.items():
-        if isinstance(statistic, Counts):
-            spec.features[name].check_size(statistic, len(fitted.classes))
+    refuse_oversized(spec, summary, len(fitted.classes))
     return fitted
+
+
+def refuse_oversized(spec: Spec, summary: Summary, classes: int = 1) -> None:
+    for name, statistic in summary.statistics.items():
+        spec.features[name].refuse_oversized(name, statistic, classes)
 
 
 def refuse_compact(fitted: Fitted, action: str) -> None:
@@ -120,10 +136,10 @@ def refuse_compact(fitted: Fitted, action: str) -> None:
         )
 
 
-def updated(fitted: Fitted, more: Summary) -> Fitted:
+def updated(fitted: Fitted, spec: Spec, more: Summary) -> Fitted:
     """Add rows. The classes keep their spelling and, where the new labels allow, their type."""
     total = replace(merged([fitted.summary, more]), text_labels=fitted.classes.kind == "text")
-    return fitted_from(fitted.spec, total, fitted.classes.labels)
+    return fitted_from(spec, total, fitted.classes.labels)
 
 
 def combined(models: Sequence[Fitted]) -> Fitted:
@@ -148,9 +164,9 @@ def refuse_unlike(first: Spec, second: Spec) -> None:
     ]
     for name, feature in first.features.items():
         other = second.features.get(name, feature)
-        options = (
-            ("column", "missing", *feature.counting) if type(other) is type(feature) else ("distribution",)
-        )
+        options: tuple[str, ...] = ("distribution",)
+        if other.distribution == feature.distribution:
+            options = ("column", "missing", *feature.counting)
         pairs |= {
             f"{key!r} of {quoted(name)}": (getattr(feature, key), getattr(other, key)) for key in options
         }

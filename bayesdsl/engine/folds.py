@@ -8,15 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from bayesdsl.arrays import Ints
 from bayesdsl.engine.labels import Labelled, check_classes, labelled, unaliased
-from bayesdsl.engine.training import reader_for, summary_of, text_columns, total_of, training_columns
+from bayesdsl.engine.training import reader_for, summary_of, total_of, training_columns
 from bayesdsl.inputs.spelling import keys_of
+from bayesdsl.inputs.values import text_columns
 from bayesdsl.parallel import in_order
-from bayesdsl.spec.model import Spec
+from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.stats.summary import Summary
 from bayesdsl.tables.batch import BATCH_ROWS, Batch
 from bayesdsl.tables.sources import Table
@@ -52,10 +54,7 @@ def dealt(
     spec: Spec, table: Table, split: Split, most_rows: int, doing: str
 ) -> Iterator[tuple[Labelled, Ints]]:
     """The labelled rows in pieces, with the fold of each row."""
-    reader, texts = (
-        reader_for(spec, table),
-        text_columns(feature.input() for feature in spec.features.values()),
-    )
+    reader, texts = reader_for(spec, table), text_columns(inputs_of(spec))
     start, seen = 0, set[str]()
     for window in _windows(table.batches(training_columns(spec), doing)):
         pieces = [
@@ -89,27 +88,54 @@ def _windows(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
         yield window
 
 
+@dataclass(frozen=True)
+class Pairs:
+    """Labels that are each paired with a fold, so that one pass counts for every fold.
+
+    A Summary carries a pair as the name "fold label".
+    """
+
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, label: Ints, spellings: Sequence[str], fold: Ints, folds: int) -> tuple[Ints, Pairs]:
+        """A code for each row, and the pairs that the codes index."""
+        pair = label * folds + fold
+        occurs = np.bincount(pair) > 0
+        names = tuple(f"{at % folds} {spellings[at // folds]}" for at in np.flatnonzero(occurs).tolist())
+        return (np.cumsum(occurs) - 1)[pair], cls(names)
+
+    @cached_property
+    def folds(self) -> list[int]:
+        return [int(name.partition(" ")[0]) for name in self.names]
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return [name.partition(" ")[2] for name in self.names]
+
+    def leaving_out(self, fold: int | None, labels: Sequence[str]) -> Ints:
+        """For `Statistic.total`: each pair's place among `labels`, or -1 if it is in that fold."""
+        place = {label: at for at, label in enumerate(labels)}
+        codes = [
+            -1 if own == fold else place[label] for own, label in zip(self.folds, self.labels, strict=True)
+        ]
+        return np.array(codes, np.intp)
+
+
 def by_fold(spec: Spec, table: Table, split: Split) -> Summary:
-    """One Summary in which each label is paired with a fold, so that one pass serves every fold."""
+    """One Summary whose labels are `Pairs`."""
     reader = reader_for(spec, table)
 
     def work(piece: tuple[Labelled, Ints]) -> Summary:
         rows, fold = piece
-        pair = rows.label * split.folds + fold
-        occurs = np.bincount(pair) > 0
-        names = tuple(
-            f"{at % split.folds} {rows.spellings[at // split.folds]}" for at in np.flatnonzero(occurs)
-        )
-        return summary_of(spec, reader, replace(rows, label=(np.cumsum(occurs) - 1)[pair], spellings=names))
+        code, pairs = Pairs.of(rows.label, rows.spellings, fold, split.folds)
+        return summary_of(spec, reader, replace(rows, label=code, spellings=pairs.names))
 
     return total_of(spec, in_order(work, dealt(spec, table, split, BATCH_ROWS, "Counting")))
 
 
 def without(paired: Summary, fold: int | None) -> Summary:
     """The ordinary Summary of every fold but one."""
-    pairs: Sequence[list[str]] = [label.split(" ", 1) for label in paired.labels]
-    labels = sorted({label for number, label in pairs if int(number) != fold})
-    code = {label: at for at, label in enumerate(labels)}
-    return paired.relabelled(
-        np.array([code[label] if int(n) != fold else -1 for n, label in pairs], np.intp), labels
-    )
+    pairs = Pairs(paired.labels)
+    labels = sorted({label for own, label in zip(pairs.folds, pairs.labels, strict=True) if own != fold})
+    return paired.relabelled(pairs.leaving_out(fold, labels), labels)

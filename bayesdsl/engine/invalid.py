@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import TypeVar
 
 from bayesdsl.errors import DataError
-from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.invalid import InvalidValues, InvalidValuesError
 
 _MOST_SHOWN = 50
 
-Checks = Callable[[Batch], Iterable[Callable[[], object]]]
+Piece = TypeVar("Piece")
+Checks = Callable[[Piece], Iterable[Callable[[], object]]]
 
 
-def invalid_values_in(batches: Iterable[Batch], checks: Checks) -> list[str]:
+def invalid_values_in(batches: Iterable[Piece], checks: Checks[Piece]) -> list[str]:
     """Run every check on every batch, and add up what they raise by column and fault."""
     found: dict[tuple[str, str], InvalidValues] = {}
     for batch in batches:
@@ -27,11 +28,13 @@ def invalid_values_in(batches: Iterable[Batch], checks: Checks) -> list[str]:
         for key, invalid in in_batch.items():
             found[key] = found[key].plus(invalid) if key in found else invalid
     lines = [str(invalid) for invalid in found.values()]
-    return lines[:_MOST_SHOWN] + [f"... and {len(lines) - _MOST_SHOWN:,} more"] * (len(lines) > _MOST_SHOWN)
+    if len(lines) > _MOST_SHOWN:
+        return [*lines[:_MOST_SHOWN], f"... and {len(lines) - _MOST_SHOWN:,} more"]
+    return lines
 
 
 @contextmanager
-def counting_invalid_values(batches: Callable[[], Iterable[Batch]], checks: Checks) -> Iterator[None]:
+def counting_invalid_values(batches: Callable[[], Iterable[Piece]], checks: Checks[Piece]) -> Iterator[None]:
     """Turn the first InvalidValuesError of the block into a DataError about the whole table."""
     try:
         yield

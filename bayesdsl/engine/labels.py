@@ -71,7 +71,7 @@ def unaliased(spec: Spec, spellings: Sequence[str]) -> Sequence[str]:
 
 def labelled(spec: Spec, reader: Reader, batch: Batch, *, declared_only: bool = True) -> Labelled:
     """Read the target and the row weights. A weight column that was not asked for gives equal weights."""
-    column = reader.levels(batch, spec.target)
+    column = reader.labels(batch, spec.target)
     codes, distinct = factorize(column)
     tidied = tidy(distinct)
     if len(tidied) > 2 * limits.CLASSES:

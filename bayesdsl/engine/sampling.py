@@ -7,16 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Floats, Ints
+from bayesdsl.arrays import Floats, Ints, factorize
 from bayesdsl.engine.fitted import Fitted, fitted_from
 from bayesdsl.engine.labels import Classes, check_classes, labelled
-from bayesdsl.engine.training import reader_for, reporting_invalid_values, training_batches
+from bayesdsl.engine.training import reader_for, reporting_invalid_values, summary_of, training_batches
 from bayesdsl.errors import SpecError
-from bayesdsl.inputs.readings import Flags, Measured, Numbers, Text
-from bayesdsl.inputs.spelling import as_text, strings
-from bayesdsl.spec.model import Spec
-from bayesdsl.stats.summary import Summary
-from bayesdsl.tables.columns import Values, subset
+from bayesdsl.inputs.spelling import strings
+from bayesdsl.inputs.values import Values
+from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.stats.summary import Summary, merged
 from bayesdsl.tables.sources import Table
 
 _TEXT_BYTES = 40_000_000
@@ -43,7 +42,7 @@ class Sample:
         return np.ones(len(self)) if self.weight is None else self.weight
 
     def take(self, rows: Ints) -> Sample:
-        values = {name: subset(column, rows) for name, column in self.values.items()}
+        values = {name: column.take(rows) for name, column in self.values.items()}
         return replace(
             self,
             values=values,
@@ -56,62 +55,61 @@ class Sample:
         return Fitted(spec, self.population, self.classes)
 
 
+@dataclass(frozen=True)
+class _Held:
+    """Rows that are still in the running, each with its random key."""
+
+    key: Floats
+    label: pl.Series
+    weight: Floats
+    values: dict[str, Values]
+
+    def plus(self, more: _Held) -> _Held:
+        return _Held(
+            np.concatenate([self.key, more.key]),
+            pl.concat([self.label, more.label]),
+            np.concatenate([self.weight, more.weight]),
+            {name: own.joined([own, more.values[name]]) for name, own in self.values.items()},
+        )
+
+    def take(self, rows: Ints) -> _Held:
+        values = {name: own.take(rows) for name, own in self.values.items()}
+        return _Held(self.key[rows], self.label.gather(rows), self.weight[rows], values)
+
+
 def sample_of(spec: Spec, table: Table, most_rows: int, seed: int) -> Sample:
     """Give each row a random key and keep the least, so that every row has the same chance."""
     if most_rows < 1:
         raise SpecError(f"the sample needs at least one row, not {most_rows}")
     reader, random = reader_for(spec, table), np.random.default_rng(seed % (1 << 64))
-    names = {name: str(at) for at, name in enumerate(spec.features)}
-    texts = [names[name] for name, feature in spec.features.items() if isinstance(feature.reading(), Text)]
-    most_rows = min(most_rows, max(2_000, _CELLS // max(1, len(names))))
-    held, bar, dates, textual, unlabelled = pl.DataFrame(), 1.0, set[str](), False, 0
-    totals: dict[str, np.ndarray] = {}
+    most_rows = min(most_rows, max(2_000, _CELLS // max(1, len(inputs_of(spec)))))
+    labels_alone = spec.model_copy(update={"features": {}})
+    held: _Held | None = None
+    summaries: list[Summary] = []
+    bar = 1.0
     with reporting_invalid_values(spec, table):
         for batch in training_batches(spec, table, "Sampling"):
             rows = labelled(spec, reader, batch)
-            textual, unlabelled = textual or rows.text_labels, unlabelled + rows.unlabelled
-            for label, *sums in zip(
-                rows.spellings, np.bincount(rows.label), np.bincount(rows.label, rows.weight), strict=True
-            ):
-                totals[label] = totals.get(label, 0.0) + np.array(sums, np.float64)
-            check_classes(spec, totals)
-            keys = random.random(len(rows.batch))
-            chosen = np.flatnonzero(keys < bar)
-            columns = {
-                "key": pl.Series(keys[chosen]),
-                "label": strings(rows.spellings).gather(rows.label[chosen]),
-            }
-            if rows.weight is not None:
-                columns["weight"] = pl.Series(rows.weight[chosen])
-            for name, feature in spec.features.items():
-                values = subset(reader.read(feature.input(), rows.batch), chosen)
-                dates |= {name} if isinstance(values, Measured) and values.dates else set()
-                columns[names[name]] = _column(values)
-            held = pl.concat([held, pl.DataFrame(columns)]) if held.width else pl.DataFrame(columns)
-            size = sum(int(held[text].str.len_bytes().cast(pl.Int64).sum()) for text in texts)
-            if (room := min(most_rows, len(held) * _TEXT_BYTES // max(size, 1))) < len(held):
-                bar = float(held["key"].sort()[room])
-                held = held.filter(pl.col("key") < bar).rechunk()
-    counts, weight = np.array(list(totals.values())).reshape(-1, 2).T
-    population = Summary(tuple(totals), counts, weight, {}, textual, unlabelled)
-    classes = fitted_from(spec, population).classes
-    spellings, code = np.unique(held["label"].to_numpy(), return_inverse=True)
-    read: dict[str, Values] = {}
-    for name, feature in spec.features.items():
-        column, reading = held[names[name]].rechunk().alias(""), feature.reading()
-        numbers = isinstance(reading, Numbers)
-        read[name] = (
-            Measured(column.to_numpy(), name in dates)
-            if numbers
-            else column.to_numpy()
-            if isinstance(reading, Flags)
-            else column
-        )
-    row_weight = held["weight"].to_numpy() if "weight" in held.columns else None
-    return Sample(spec, read, classes, classes.find(spec, spellings.tolist())[code], row_weight, population)
-
-
-def _column(values: Values) -> pl.Series:
-    if isinstance(values, pl.Series):
-        return as_text(values) + ""
-    return pl.Series(values.numbers if isinstance(values, Measured) else values)
+            summaries = [merged([*summaries, summary_of(labels_alone, reader, rows)])]
+            check_classes(spec, summaries[0].labels)
+            more = _Held(
+                random.random(len(rows.batch)),
+                strings(rows.spellings).gather(rows.label),
+                np.ones(len(rows.batch)) if rows.weight is None else rows.weight,
+                {
+                    name: reader.values(feature.inputs(), rows.batch)
+                    for name, feature in spec.features.items()
+                },
+            )
+            held = (held or more.take(np.arange(0))).plus(more.take(np.flatnonzero(more.key < bar)))
+            text = sum(values.text_bytes() for values in held.values.values())
+            if (room := min(most_rows, len(held.key) * _TEXT_BYTES // max(text, 1))) < len(held.key):
+                bar = float(np.partition(held.key, room)[room])
+                held = held.take(np.flatnonzero(held.key < bar))
+    assert held is not None, "a table gives at least one batch"
+    classes = fitted_from(spec, summaries[0]).classes
+    code, spellings = factorize(held.label)
+    weight = None if spec.sample_weight is None else held.weight
+    return Sample(
+        spec, held.values, classes, classes.find(spec, spellings.to_list())[code], weight, summaries[0]
+    )

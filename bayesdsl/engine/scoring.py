@@ -1,12 +1,11 @@
-"""Plan and table to scores, one batch at a time."""
+"""The one scoring driver: plans and a table to scores, one batch at a time."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -14,37 +13,49 @@ import polars as pl
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.invalid import counting_invalid_values
-from bayesdsl.engine.training import reader_for, text_columns, tokenised
-from bayesdsl.errors import counted, quoted, warn
-from bayesdsl.inputs.readings import Measured
+from bayesdsl.engine.scoring_warnings import Noticed
+from bayesdsl.engine.training import reader_for
+from bayesdsl.errors import warn
 from bayesdsl.inputs.unreadable import Unreadable
+from bayesdsl.inputs.values import Values, text_columns
 from bayesdsl.parallel import in_order
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
-from bayesdsl.tables.columns import UNSEEN_ADVICE, Reader, Values
+from bayesdsl.tables.columns import UNSEEN_ADVICE, Reader
 from bayesdsl.tables.invalid import invalid_values
 from bayesdsl.tables.sources import Table, TableLike, open_table
 from bayesdsl.terms.kernel import Output, decide
 from bayesdsl.terms.plan import Factor, Plan
-from bayesdsl.terms.term import Lookup, Spellings, Tokens
 
 Result = TypeVar("Result")
-# A kind of oddity, and the feature that has it.
-_Oddity = tuple[str, str]
 
 # Rows times classes in one batch of scores.
 _BATCH_SCORES = 1 << 22
-# A column is worth a warning when this many of its values, and this share, were never seen.
-_MANY_UNSEEN, _MANY_UNSEEN_SHARE = 5, 0.25
+
+
+@dataclass(frozen=True)
+class Job:
+    """A batch to score. With `shares`, each plan scores only the rows that its share lists."""
+
+    batch: Batch
+    shares: Sequence[Ints] | None = None
+
+
+AnyJob = TypeVar("AnyJob", bound=Job)
 
 
 @dataclass(frozen=True)
 class Scored:
-    """A batch, what each active factor read and encoded from it, and its scores by class and row."""
+    """What one plan's active factors read and encoded from a batch, and the scores by class and row."""
 
     batch: Batch
     values: Sequence[Values]
     encoded: Sequence[Any]
     scores: Floats
+
+    def in_words(self, factor: Factor, rows: Ints | None = None) -> pl.Series:
+        """A factor's values for a reader, in all rows of the batch or in some."""
+        cells = [self.batch.columns[wanted.column] for wanted in factor.inputs]
+        return factor.term.in_words(cells if rows is None else [column.gather(rows) for column in cells])
 
 
 def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
@@ -52,7 +63,7 @@ def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
 
 
 def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:
-    return Wanted((*(factor.input.column for factor in fitted.plan.active), *also), target=fitted.spec.target)
+    return Wanted((*(wanted.column for wanted in fitted.plan.inputs), *also), target=fitted.spec.target)
 
 
 def batch_rows(classes: int) -> int:
@@ -60,20 +71,53 @@ def batch_rows(classes: int) -> int:
 
 
 def pieces_for(plan: Plan, batches: Iterable[Batch]) -> Iterator[Batch]:
-    texts = text_columns(factor.input for factor in plan.active)
+    texts = text_columns(plan.inputs)
     for batch in batches:
         yield from batch.pieces(batch_rows(len(plan.classes)), texts)
 
 
-def encode(factor: Factor, values: Values) -> Any:
-    return factor.term.encode(tokenised(values, factor.input.reading))
+def score(plans: Sequence[Plan], reader: Reader, job: Job, output: Output) -> list[Scored]:
+    """Read a batch once, then encode and score it with each of the plans, which are all of one spec."""
+    by_factor = [_encoded(alike, reader, job) for alike in zip(*(plan.active for plan in plans), strict=True)]
+    results = []
+    for at, plan in enumerate(plans):
+        values, encoded = [own[at].values for own in by_factor], [own[at].encoded for own in by_factor]
+        rows = len(job.batch) if job.shares is None else len(job.shares[at])
+        results.append(Scored(job.batch, values, encoded, plan.kernel.score(encoded, rows, output)))
+    return results
 
 
-def score(plan: Plan, reader: Reader, batch: Batch, output: Output) -> Scored:
-    """Read, encode and score one batch."""
-    read = [_checked(factor, reader, batch) for factor in plan.active]
-    values, encoded = [pair[0] for pair in read], [pair[1] for pair in read]
-    return Scored(batch, values, encoded, plan.kernel.score(encoded, len(batch), output))
+def score_jobs(
+    plans: Sequence[Plan],
+    reader: Reader,
+    jobs: Callable[[str], Iterable[AnyJob]],
+    finish: Callable[[AnyJob, list[Scored]], Result],
+    output: Output = "posterior",
+) -> Iterator[Result]:
+    """`finish` of each job, in order. Warnings about the whole table follow the last.
+
+    `jobs` is told what is being done. It is called again if there are invalid values to count.
+    """
+
+    def work(job: AnyJob) -> tuple[Result, list[Noticed]]:
+        results = score(plans, reader, job, output)
+        noticed = [
+            Noticed.of(plan, own.values, own.encoded, own.scores)
+            for plan, own in zip(plans, results, strict=True)
+        ]
+        return finish(job, results), noticed
+
+    def checks(job: AnyJob) -> Iterator[Callable[[], object]]:
+        for alike in zip(*(plan.active for plan in plans), strict=True):
+            yield partial(_encoded, alike, reader, job)
+
+    total = Noticed()
+    with counting_invalid_values(lambda: jobs("Checking"), checks):
+        for result, noticed in in_order(work, jobs("Scoring")):
+            total = sum(noticed, total)
+            yield result
+    for message in total.warnings():
+        warn(message)
 
 
 def score_table(
@@ -82,76 +126,41 @@ def score_table(
     finish: Callable[[Scored], Result],
     output: Output = "posterior",
     wanted: Wanted | None = None,
-    prepare: Callable[[Batch], Batch] = lambda batch: batch,
 ) -> Iterator[Result]:
-    """`finish` of each scored batch, in order. Warnings about the whole table follow the last."""
-    plan, reader, wanted = fitted.plan, reader_for(fitted.spec, table), wanted or scoring_columns(fitted)
+    """`score_jobs` for one model and every row of a table."""
 
-    def work(batch: Batch) -> tuple[Result, Counter[_Oddity], int]:
-        scored = score(plan, reader, prepare(batch), output)
-        return finish(scored), _oddities(plan, scored, output), len(scored.batch)
+    def jobs(doing: str) -> Iterator[Job]:
+        return map(Job, pieces_for(fitted.plan, table.batches(wanted or scoring_columns(fitted), doing)))
 
-    def checks(batch: Batch) -> Iterator[Callable[[], object]]:
-        return (partial(_checked, factor, reader, batch) for factor in plan.active)
-
-    oddities: Counter[_Oddity] = Counter()
-    rows = 0
-    with counting_invalid_values(
-        lambda: map(prepare, pieces_for(plan, table.batches(wanted, "Checking"))), checks
-    ):
-        for result, found, size in in_order(work, pieces_for(plan, table.batches(wanted, "Scoring"))):
-            oddities, rows = oddities + found, rows + size
-            yield result
-    for (kind, name), count in oddities.items():
-        if kind in ("dates", "plain numbers"):
-            warn(
-                f"{quoted(name)} no longer holds {kind}, as it did in training; "
-                "dates count as seconds since 1970, so these predictions are suspect"
-            )
-        elif kind == "impossible":
-            warn(
-                f"no class can produce {counted(count, 'row')}, "
-                "so their results are null; use smoothing above 0"
-            )
-        elif count >= max(_MANY_UNSEEN, _MANY_UNSEEN_SHARE * rows):
-            warn(
-                f"{count:,} of {rows:,} values of {quoted(name)} are "
-                "unseen in training and add nothing; is it the same column?"
-            )
+    reader = reader_for(fitted.spec, table)
+    return score_jobs([fitted.plan], reader, jobs, lambda _, results: finish(results[0]), output)
 
 
-def _checked(factor: Factor, reader: Reader, batch: Batch) -> tuple[Values, Any]:
-    values = reader.read(factor.input, batch)
-    encoded, term = encode(factor, values), factor.term
-    if (
-        factor.input.refuse_unseen
-        and isinstance(term, Lookup)
-        and (unseen := encoded == term.unseen_row).any()
-    ):
-        raise invalid_values(
-            batch, factor.input.column, Unreadable(unseen, "which is an unseen level", UNSEEN_ADVICE)
-        )
-    return values, encoded
+class _Encoded(NamedTuple):
+    values: Values
+    encoded: Any
 
 
-def _oddities(plan: Plan, scored: Scored, output: Output) -> Counter[_Oddity]:
-    scores = scored.scores
-    impossible = np.isneginf(scores).all(axis=0) if output == "joint" else np.isnan(scores[0])
-    found: Counter[_Oddity] = Counter({("impossible", ""): int(np.count_nonzero(impossible))})
-    for factor, values, encoded in zip(plan.active, scored.values, scored.encoded, strict=True):
-        term = factor.term
-        if isinstance(values, Measured):
-            dated = getattr(term.finder if isinstance(term, Lookup) else term, "dates", False)
-            if dated != values.dates and not np.isnan(values.numbers).all():
-                found["dates" if dated else "plain numbers", factor.name] = 1
-        elif isinstance(term, Lookup) and isinstance(term.finder, Spellings):
-            found["unseen", factor.name] = int(np.count_nonzero(encoded == term.unseen_row))
-        elif isinstance(term, Tokens) and isinstance(values, pl.Series):
-            wordless = np.flatnonzero(np.diff(encoded.indptr) == 0)
-            found["unseen", factor.name] = (
-                int((values[wordless].str.strip_chars() != "").sum()) if len(wordless) else 0
-            )
-    return found
+def _encoded(alike: Sequence[Factor], reader: Reader, job: Job) -> list[_Encoded]:
+    """One feature's values, as the factor of each plan encodes its share of them."""
+    inputs = alike[0].inputs
+    values = reader.values(inputs, job.batch)
+    if job.shares is None:
+        parts = [values]
+    else:
+        if len(job.shares) > 1:
+            values = values.shared([wanted.reading for wanted in inputs])
+        parts = [values.take(rows) for rows in job.shares]
+    results = [_Encoded(part, factor.term.encode(part)) for factor, part in zip(alike, parts, strict=True)]
+    if inputs[0].refuse_unseen:
+        unseen = np.zeros(len(job.batch), bool)
+        for at, (factor, result) in enumerate(zip(alike, results, strict=True)):
+            if (found := factor.term.unseen(*result)) is not None:
+                unseen[slice(None) if job.shares is None else job.shares[at]] = found
+        if unseen.any():
+            fault = Unreadable(unseen, "which is an unseen level", UNSEEN_ADVICE)
+            raise invalid_values(job.batch, inputs[0].column, fault)
+    return results
 
 
 def score_frame(scores: Floats, names: Sequence[str]) -> pl.DataFrame:

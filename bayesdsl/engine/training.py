@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import Any
 
 import numpy as np
-import polars as pl
 
-from bayesdsl import limits
+from bayesdsl.engine.fitted import refuse_oversized
 from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.labels import Labelled, check_classes, labelled
-from bayesdsl.errors import DataError, quoted
-from bayesdsl.inputs.readings import Reading, Text
-from bayesdsl.inputs.tokens import bag_of
+from bayesdsl.inputs.values import gathered, text_columns
 from bayesdsl.parallel import in_order
-from bayesdsl.spec.model import Spec
-from bayesdsl.stats.counts import Counts
-from bayesdsl.stats.statistic import Rows, Statistic
+from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.stats.statistic import Rows
 from bayesdsl.stats.summary import Summary, accumulated
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
-from bayesdsl.tables.columns import Reader, Values
+from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.tables.sources import Table
-from bayesdsl.terms.plan import Input
 
 
 def reader_for(spec: Spec, table: Table) -> Reader:
@@ -34,16 +28,12 @@ def reader_for(spec: Spec, table: Table) -> Reader:
 
 def training_columns(spec: Spec) -> Wanted:
     weights = () if spec.sample_weight is None else (spec.sample_weight,)
-    columns = (feature.column for feature in spec.features.values())
+    columns = (wanted.column for wanted in inputs_of(spec))
     return Wanted((spec.target, *columns, *weights), target=spec.target)
 
 
-def text_columns(inputs: Iterable[Input]) -> list[str]:
-    return [wanted.column for wanted in inputs if isinstance(wanted.reading, Text)]
-
-
 def training_batches(spec: Spec, table: Table, doing: str = "Counting") -> Iterator[Batch]:
-    texts = text_columns(feature.input() for feature in spec.features.values())
+    texts = text_columns(inputs_of(spec))
     for batch in table.batches(training_columns(spec), doing):
         yield from batch.pieces(BATCH_ROWS, texts)
 
@@ -61,26 +51,19 @@ def summarise(spec: Spec, table: Table) -> Summary:
 
 def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:
     """Merge a stream of summaries, and stop as soon as it outgrows a limit."""
-    return accumulated(summaries, lambda summary: _check_sizes(spec, summary.statistics))
+    return accumulated(summaries, partial(refuse_oversized, spec))
 
 
 def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
     """The Summary of one batch."""
     coded = Rows(rows.label, len(rows.spellings), rows.weight)
-    statistics = {
-        name: feature.summarise(
-            tokenised(_read(reader, feature.input(), rows.batch), feature.reading()), coded
-        )
-        for name, feature in spec.features.items()
-    }
+    statistics = {}
+    for name, feature in spec.features.items():
+        values = gathered([reader.read_for_training(wanted, rows.batch) for wanted in feature.inputs()])
+        statistics[name] = feature.summarise(values, coded)
     sizes = coded.sizes.astype(np.float64)
     weight = sizes if rows.weight is None else np.bincount(rows.label, rows.weight).astype(np.float64)
     return Summary(rows.spellings, sizes, weight, statistics, rows.text_labels, rows.unlabelled)
-
-
-def tokenised(values: Values, reading: Reading) -> Any:
-    """Text as a Bag, and anything else as it is."""
-    return bag_of(values, reading) if isinstance(reading, Text) and isinstance(values, pl.Series) else values
 
 
 def training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callable[[], object]]:
@@ -89,20 +72,14 @@ def training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callab
         yield partial(labelled, spec, reader, batch)
         with suppress(InvalidValuesError):
             batch = labelled(spec, reader, batch).batch
-    for feature in spec.features.values():
-        if feature.column in batch.columns:
-            yield partial(_read, reader, feature.input(), batch)
+    for wanted in inputs_of(spec):
+        if wanted.column in batch.columns:
+            yield partial(reader.read_for_training, wanted, batch)
 
 
 def reporting_invalid_values(spec: Spec, table: Table) -> AbstractContextManager[None]:
     checks = partial(training_checks, spec, reader_for(spec, table))
     return counting_invalid_values(lambda: training_batches(spec, table, "Checking"), checks)
-
-
-def _read(reader: Reader, wanted: Input, batch: Batch) -> Values:
-    values = reader.read(wanted, batch)
-    reader.refuse_undeclared(wanted, values, batch)
-    return values
 
 
 def _few_classes(spec: Spec, summaries: Iterable[Summary]) -> Iterator[Summary]:
@@ -112,15 +89,3 @@ def _few_classes(spec: Spec, summaries: Iterable[Summary]) -> Iterator[Summary]:
             seen.update(summary.labels)
             check_classes(spec, seen)
         yield summary
-
-
-def _check_sizes(spec: Spec, statistics: Mapping[str, Statistic]) -> None:
-    for name, statistic in statistics.items():
-        if isinstance(statistic, Counts) and len(statistic.items) > min(limits.LEVELS, limits.VOCABULARY):
-            text = isinstance(spec.features[name].reading(), Text)
-            most, noun = (limits.VOCABULARY, "tokens") if text else (limits.LEVELS, "levels")
-            if len(statistic.items) > most:
-                advice = "use shorter n-grams" if text else "if it is an id, leave it out"
-                raise DataError(
-                    f"the feature {quoted(name)} is over the limit of {most:,} different {noun}; {advice}"
-                )

@@ -3,33 +3,36 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from bayesdsl import limits, modelfile
-from bayesdsl.arrays import Ints, factorize
+from bayesdsl.arrays import Ints
 from bayesdsl.engine.fitted import Fitted, fitted_from
-from bayesdsl.engine.folds import Split, by_fold, dealt, without
+from bayesdsl.engine.folds import Pairs, Split, by_fold, dealt, without
 from bayesdsl.engine.labels import Labelled, check_classes, labelled, unaliased
-from bayesdsl.engine.scoring import Scored, batch_rows, encode, open_for_scoring, score_table, scoring_columns
+from bayesdsl.engine.scoring import (
+    Job,
+    Scored,
+    batch_rows,
+    open_for_scoring,
+    pieces_for,
+    score_jobs,
+    scoring_columns,
+)
 from bayesdsl.engine.training import reader_for, reporting_invalid_values, summarise
 from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import DataError, SpecError, counted, did_you_mean, listed, quoted, warn
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
 from bayesdsl.inputs.spelling import bare, keys_of
 from bayesdsl.model import Model
-from bayesdsl.parallel import in_order
-from bayesdsl.spec.model import Spec
+from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.batch import Batch, Wanted
-from bayesdsl.tables.columns import Values, subset
+from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import Table, TableLike, open_table
-from bayesdsl.terms.plan import Factor
-from bayesdsl.terms.term import Lookup
 
 DEFAULT_FOLDS = 5
 
@@ -103,7 +106,7 @@ def _split(spec: Spec, table: Table, test_size: float | None, folds: int | None,
         )
     if test_size >= 1:
         weights, reader = (spec.sample_weight,) if spec.sample_weight else (), reader_for(spec, table)
-        wanted = Wanted((spec.target, *weights), tuple(f.column for f in spec.features.values()), spec.target)
+        wanted = Wanted((spec.target, *weights), tuple(w.column for w in inputs_of(spec)), spec.target)
         rows = sum(len(labelled(spec, reader, batch).batch) for batch in table.batches(wanted))
         test_size = min(1.0, test_size / max(rows, 1))
     return Split(seed, share=test_size)
@@ -116,91 +119,81 @@ def _on_folds(spec: Spec, table: Table, split: Split, observe: Observer) -> tupl
     method = (
         f"{split.folds} stratified folds" if split.share is None else f"a stratified {split.share:.0%} split"
     )
-    if len({label.split(" ")[0] for label in paired.labels}) < split.folds:
+    if len(set(Pairs(paired.labels).folds)) < split.folds:
         rows = counted(int(paired.rows.sum()), "labelled row")
         raise DataError(f"{rows} cannot make {method}; use fewer folds, or another test size")
     models = [Fitted(spec, without(paired, fold), whole.classes) for fold in split.tested]
-    plans, reader = [model.plan for model in models], reader_for(spec, table)
 
-    def work(piece: tuple[Labelled, Ints]) -> tuple[Batch, HeldOut]:
-        rows, fold = piece
-        encoders = [_encoder(factor, reader.read(factor.input, rows.batch)) for factor in plans[0].active]
-        by_fold_rows = [np.flatnonzero(fold == number) for number in split.tested]
-        posteriors = []
-        for plan, at in zip(plans, by_fold_rows, strict=True):
-            encoded = [encoder(factor, at) for encoder, factor in zip(encoders, plan.active, strict=True)]
-            posteriors.append(plan.kernel.score(encoded, len(at), "posterior"))
-        order = np.concatenate(by_fold_rows)
-        truth = whole.classes.find(spec, rows.spellings)[rows.label[order]]
-        weight = np.ones(len(order)) if rows.weight is None else rows.weight[order]
-        return rows.batch, HeldOut(np.concatenate(posteriors, axis=1), truth, weight, fold[order], order)
+    def jobs(doing: str) -> Iterator[_Test]:
+        for rows, fold in dealt(spec, table, split, batch_rows(len(whole.classes)), doing):
+            yield _Test(rows.batch, [np.flatnonzero(fold == number) for number in split.tested], rows=rows)
 
-    tally = Tally(whole.classes, whole.costs, len(split.tested))
-    for batch, held_out in in_order(
-        work, dealt(spec, table, split, batch_rows(len(whole.classes)), "Scoring")
-    ):
-        tally.add(held_out)
-        observe(batch, held_out, models)
+    tally = _tallied(models, reader_for(spec, table), jobs, observe)
     return tally.evaluation(f"{method}, seed {split.seed}"), whole
 
 
-def _encoder(first: Factor, values: Values) -> Callable[[Factor, Ints], Any]:
-    """Encodes some rows of a column for one fold's factor.
+@dataclass(frozen=True, kw_only=True)
+class _Test(Job):
+    rows: Labelled
 
-    A few levels are looked up once, not on every row.
-    """
-    if isinstance(first.term, Lookup) and isinstance(values, pl.Series):
-        codes, distinct = factorize(values)
-        if len(distinct) < len(values) // 20:
-            return lambda factor, rows: encode(factor, distinct).take(codes.take(rows))
-    return lambda factor, rows: encode(factor, subset(values, rows))
+
+def _tallied(
+    models: Sequence[Fitted], reader: Reader, jobs: Callable[[str], Iterable[_Test]], observe: Observer
+) -> Tally:
+    """Score labelled rows, each with the model of its fold, and add up how they came out."""
+    first = models[0]
+
+    def finish(job: _Test, results: list[Scored]) -> tuple[Batch, HeldOut]:
+        shares = [np.arange(len(job.batch))] if job.shares is None else job.shares
+        position = np.concatenate(shares)
+        truth, strangers = _numbered(first, job.rows.spellings)
+        return job.batch, HeldOut(
+            np.concatenate([scored.scores for scored in results], axis=1),
+            truth[job.rows.label[position]],
+            np.ones(len(position)) if job.rows.weight is None else job.rows.weight[position],
+            np.arange(len(shares)).repeat([len(share) for share in shares]),
+            position,
+            strangers,
+        )
+
+    tally = Tally(first.classes, first.costs, len(models))
+    for batch, held_out in score_jobs([model.plan for model in models], reader, jobs, finish):
+        check_classes(first.spec, {*tally.strangers, *held_out.strangers})
+        tally.add(held_out)
+        observe(batch, held_out, models)
+    return tally
+
+
+def _numbered(fitted: Fitted, labels: Sequence[str]) -> tuple[Ints, list[str]]:
+    """The class of each label. Labels that are no class are numbered after the classes, and listed."""
+    found, spellings = fitted.classes.find(fitted.spec, labels), unaliased(fitted.spec, labels)
+    keys, unknown = keys_of(spellings, fitted.spec.case_sensitive), np.flatnonzero(found < 0).tolist()
+    strangers = {keys[at]: spellings[at] for at in unknown}
+    number = {key: at for at, key in enumerate(strangers, len(fitted.classes))}
+    found[unknown] = [number[keys[at]] for at in unknown]
+    return found, list(strangers.values())
 
 
 def _on_test(fitted: Fitted, table: Table, observe: Observer) -> Evaluation:
     spec, reader = fitted.spec, reader_for(fitted.spec, table)
-    wanted = replace(
-        scoring_columns(fitted, [spec.target]), optional=(spec.sample_weight,) if spec.sample_weight else ()
-    )
-    unlabelled: dict[tuple[str, int], int] = {}
+    weights = (spec.sample_weight,) if spec.sample_weight else ()
+    wanted = replace(scoring_columns(fitted, [spec.target]), optional=weights)
+    unlabelled = 0
 
-    def labelled_rows(batch: Batch) -> Batch:
-        rows = labelled(spec, reader, batch, declared_only=False)
-        if rows.unlabelled:
-            unlabelled[batch.source, int(batch.rows[0])] = rows.unlabelled
-        return rows.batch
+    def jobs(doing: str) -> Iterator[_Test]:
+        nonlocal unlabelled
+        for batch in pieces_for(fitted.plan, table.batches(wanted, doing)):
+            rows = labelled(spec, reader, batch, declared_only=False)
+            unlabelled += rows.unlabelled
+            yield _Test(rows.batch, rows=rows)
 
-    def finish(scored: Scored) -> tuple[Batch, HeldOut]:
-        rows, size = labelled(spec, reader, scored.batch, declared_only=False), len(scored.batch)
-        found, spellings = fitted.classes.find(spec, rows.spellings), unaliased(spec, rows.spellings)
-        keys = keys_of(spellings, spec.case_sensitive)
-        strangers = {keys[at]: spellings[at] for at in np.flatnonzero(found < 0).tolist()}
-        number = {key: at for at, key in enumerate(strangers, len(fitted.classes))}
-        found[found < 0] = [number[keys[at]] for at in np.flatnonzero(found < 0)]
-        weight = np.ones(size) if rows.weight is None else rows.weight
-        held_out = HeldOut(
-            scored.scores,
-            found[rows.label],
-            weight,
-            np.zeros(size, np.intp),
-            np.arange(size),
-            [*strangers.values()],
-        )
-        return scored.batch, held_out
-
-    tally = Tally(fitted.classes, fitted.costs, 1)
-    for batch, held_out in score_table(fitted, table, finish, wanted=wanted, prepare=labelled_rows):
-        check_classes(spec, {*tally.strangers, *held_out.strangers})
-        tally.add(held_out)
-        observe(batch, held_out, [fitted])
+    tally = _tallied([fitted], reader, jobs, observe)
     if not tally.rows:
         raise DataError(
             f"there is nothing to measure: no row of {table.name} has a label in {quoted(spec.target)}"
         )
     if unlabelled:
-        warn(
-            f"left out {counted(sum(unlabelled.values()), 'test row')} "
-            f"without a label in {quoted(spec.target)}"
-        )
+        warn(f"left out {counted(unlabelled, 'test row')} without a label in {quoted(spec.target)}")
     for warning in _strangers(list(tally.strangers), [str(label) for label in fitted.classes.labels]):
         warn(warning)
     return tally.evaluation("a test table")
@@ -216,7 +209,5 @@ def _strangers(labels: list[str], classes: list[str]) -> Iterator[str]:
         if slips
         else did_you_mean(labels[0], classes)
     )
-    yield (
-        f"the test labels {listed(labels)} were never trained on, "
-        f"and count as mistakes{'; ' * bool(hint)}{hint}"
-    )
+    message = f"the test labels {listed(labels)} were never trained on, and count as mistakes"
+    yield f"{message}; {hint}" if hint else message

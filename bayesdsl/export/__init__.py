@@ -1,1 +1,1 @@
-"""A Plan at work elsewhere: appended to frames, written to files, or spelled as SQL."""
+"""A Plan, spelled as SQL."""

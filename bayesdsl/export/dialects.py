@@ -58,6 +58,9 @@ class Dialect:
     most_columns, most_joins, longest_name = 100_000, 500, 1 << 20
     case_sensitive_names = False
     has_regex = True
+    folds_unicode = True
+    # Whether its regular expressions take the longest match, where Polars takes the first.
+    longest_match = False
     fence = ""
     _extremes = ("greatest", "least")
     _character = "chr"
@@ -163,6 +166,7 @@ class Postgres(Dialect):
     notes = ("It needs PostgreSQL 13 or later with ICU, and a UTF-8 database.",)
     most_columns, longest_name = 1_500, 63
     case_sensitive_names = True
+    longest_match = True
     fence = " OFFSET 0"
 
     def number(self, value: float) -> str:
@@ -209,6 +213,7 @@ class Sqlite(Dialect):
     )
     most_columns, most_joins = 1_900, 60
     has_regex = False
+    folds_unicode = False
     fence = " LIMIT -1 OFFSET 0"
     _extremes = ("max", "min")
     _character = "char"

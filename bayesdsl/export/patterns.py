@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from bayesdsl.export.dialects import Dialect, Postgres
+from bayesdsl.export.dialects import Dialect
 
 # Whatever matches one character: an escaped class or mark, a class in brackets, or a plain character.
 _ATOM = (
@@ -31,14 +31,15 @@ def translated(pattern: str, sql: Dialect) -> str | None:
         pattern = words[1]
     pieces = list(_PIECE.finditer(pattern))
     if "".join(piece[0] for piece in pieces) != pattern or (
-        isinstance(sql, Postgres) and not _ONE_WAY.fullmatch(pattern)
+        sql.longest_match and not _ONE_WAY.fullmatch(pattern)
     ):
         return None
     return "".join(piece["other"] or _spelled(piece["atom"], sql) for piece in pieces)
 
 
 def _spelled(atom: str, sql: Dialect) -> str:
-    ranges = (sql.code_point(low) + f"-{sql.code_point(high)}" * (high > low) for low, high in _ranges(atom))
+    point = sql.code_point
+    ranges = (f"{point(low)}-{point(high)}" if high > low else point(low) for low, high in _ranges(atom))
     return f"[{''.join(ranges)}]"
 
 

@@ -8,24 +8,30 @@ the result.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from bayesdsl.arrays import Floats
+from bayesdsl.engine.appended import Appended
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import SpecError, did_you_mean, printable, quoted
-from bayesdsl.export.appended import Appended
 from bayesdsl.export.dialects import DIALECTS, Dialect, identifier, total
-from bayesdsl.export.sql_terms import IMPOSSIBLE, Parts, Writer
+from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE, Writer
 from bayesdsl.terms.kernel import TIE
 from bayesdsl.terms.plan import Plan
 
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
 _NEGLIGIBLE = -600
-# Any score below this has an impossible term in it.
-_LEAST_POSSIBLE = -1e275
 
-Step = tuple[str, Sequence[str]]
+
+@dataclass(frozen=True)
+class Step:
+    """A query of one row that reads the step before it. With `carries`, it passes that one's columns on."""
+
+    name: str
+    columns: Sequence[str]
+    carries: bool = False
 
 
 def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix: str) -> str:
@@ -33,18 +39,25 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
         hint = did_you_mean(str(dialect), DIALECTS) or f"choose from {', '.join(DIALECTS)}"
         raise SpecError(f"unknown dialect {quoted(dialect)}; {hint}")
     sql, plan, appended = DIALECTS[dialect], fitted.plan, Appended(fitted, prefix)
-    appended.refuse_clash(columns := [factor.input.column for factor in plan.active])
+    appended.refuse_clash(columns := [wanted.column for wanted in plan.inputs])
     _check_names(sql, [table, *filter(None, [schema]), *columns], appended.names)
     source = ".".join(identifier(name) for name in (schema, table) if name)
-    parts = [Writer(sql, fitted.spec, factor, at, source).parts() for at, factor in enumerate(plan.active)]
-    steps = [*_scores(sql, plan, parts), *_decision(sql, len(plan.classes), plan.costs)]
-    if (widest := max(len(step) for _, step in steps)) > sql.most_columns:
+    writers = [Writer(sql, fitted.spec, factor, at, source) for at, factor in enumerate(plan.active)]
+    terms = [writer.terms() for writer in writers]
+    steps = [
+        *_readings(sql, plan, writers),
+        *_posteriors(sql, plan, terms),
+        *_decision(sql, len(plan.classes), plan.costs),
+    ]
+    joins = [join for writer in writers for join in writer.joins]
+    if (widest := _widest(steps)) > sql.most_columns:
         raise SpecError(
             f"{sql.name} allows {sql.most_columns:,} columns in a step, and this model needs {widest:,}"
         )
-    if (joins := sum(bool(part.join) for part in parts)) > sql.most_joins:
+    if len(joins) > sql.most_joins:
         raise SpecError(
-            f"{sql.name} allows {sql.most_joins} joins, and this model has {joins} features with many levels"
+            f"{sql.name} allows {sql.most_joins} joins, "
+            f"and this model has {len(joins)} features with many levels"
         )
     results, beside = sql.beside(
         _chained(sql, steps), ["choice", *(f"p{c}" for c in range(len(plan.classes)))]
@@ -58,12 +71,10 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
         f"Naive Bayes for {printable(repr(fitted.spec.target))}, exported by bayesdsl for {sql.name}.",
         *sql.notes,
     ]
-    tables = ",\n".join(text for part in parts for text in part.tables)
-    return (
-        "".join(f"-- {note}\n" for note in notes)
-        + f"WITH\n{tables}\n" * bool(tables)
-        + f"SELECT\n  t.*,\n  {named}\nFROM {source} AS t\n{''.join(part.join for part in parts)}{beside}"
-    )
+    head = "".join(f"-- {note}\n" for note in notes)
+    if tables := [table for writer in writers for table in writer.tables]:
+        head += "WITH\n" + ",\n".join(tables) + "\n"
+    return f"{head}SELECT\n  t.*,\n  {named}\nFROM {source} AS t\n{''.join(joins)}{beside}"
 
 
 def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None:
@@ -78,45 +89,56 @@ def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None
         )
 
 
+def _widest(steps: Sequence[Step]) -> int:
+    widths = [0]
+    for step in steps:
+        widths.append(len(step.columns) + (widths[-1] if step.carries else 0))
+    return max(widths)
+
+
 def _chained(sql: Dialect, steps: Sequence[Step]) -> str:
     # The fence keeps a planner from pasting one step's expressions into every use of them.
-    sources = ["", *(f"\nFROM {name}" for name, _ in steps)]
-    selects = ("SELECT\n  " + ",\n  ".join(columns) for _, columns in steps)
-    return "WITH " + ",\n".join(
-        f"{name} AS ({select}{source}{sql.fence})"
-        for (name, _), select, source in zip(steps, selects, sources, strict=False)
-    )
+    queries, source = [], ""
+    for step in steps:
+        columns = ",\n  ".join(["*", *step.columns] if step.carries else step.columns)
+        queries.append(f"{step.name} AS (SELECT\n  {columns}{source}{sql.fence})")
+        source = f"\nFROM {step.name}"
+    return "WITH " + ",\n".join(queries)
 
 
-def _scores(sql: Dialect, plan: Plan, parts: Sequence[Parts]) -> Iterator[Step]:
+def _readings(sql: Dialect, plan: Plan, writers: Sequence[Writer]) -> Iterator[Step]:
+    """Cells, their values, `stop` (which is 0 or stops the query), and the terms' own steps."""
+    columns = [column for writer in writers for column in writer.columns.values()]
+    yield Step("cells", [f"{column.cell} AS a{column.tag}" for column in columns] or ["1 AS a"])
+    yield Step("readings", [f"{column.value} AS v{column.tag}" for column in columns], carries=True)
+    checks = ["0"]
+    for factor, writer in zip(plan.active, writers, strict=True):
+        for column in writer.columns.values():
+            if column.faulty:
+                failure = sql.failure(f"bayesdsl: {factor.name!r} cannot take the value ", f"a{column.tag}")
+                checks.append(f"CASE WHEN {' OR '.join(column.faulty)} THEN {failure} ELSE 0 END")
+    yield Step("checked", [*(f"v{column.tag}" for column in columns), f"{total(checks)} AS stop"])
+    for depth in range(max((len(writer.steps) for writer in writers), default=0)):
+        steps = [writer.steps[depth] for writer in writers if depth < len(writer.steps)]
+        named = [f"{expression} AS {name}" for step in steps for name, expression in step.items()]
+        yield Step(f"step_{depth}", named, carries=True)
+
+
+def _posteriors(sql: Dialect, plan: Plan, terms: Sequence[Sequence[str]]) -> Iterator[Step]:
     classes = range(len(plan.classes))
-    yield "cells", [f"{part.cell} AS a{at}" for at, part in enumerate(parts)] or ["1 AS a"]
-    yield "readings", ["*", *(f"{part.value} AS v{at}" for at, part in enumerate(parts))]
-    checks = [
-        (
-            f"CASE WHEN {' OR '.join(part.faulty)} THEN "
-            f"{sql.failure(f'bayesdsl: {factor.name!r} cannot take the value ', f'a{at}')} ELSE 0 END"
-        )
-        for at, (factor, part) in enumerate(zip(plan.active, parts, strict=True))
-        if part.faulty
-    ]
     priors = [sql.number(x) for x in np.maximum(plan.log_prior, IMPOSSIBLE)]
-    joints = (
-        total([priors[c], *(checks if c == 0 else ()), *(p.terms[c] for p in parts if p.terms)])
+    yield Step(
+        "joints", [f"{total([priors[c], 'stop', *(own[c] for own in terms)])} AS j{c}" for c in classes]
+    )
+    yield Step("best", [f"{sql.greatest([f'j{c}' for c in classes])} AS top"], carries=True)
+    odds = [
+        f"CASE WHEN top < {sql.number(LEAST_POSSIBLE)} THEN NULL "
+        f"WHEN j{c} - top >= {sql.number(-TIE)} THEN 1 "
+        f"WHEN j{c} - top < {_NEGLIGIBLE} THEN 0 ELSE exp(j{c} - top) END AS e{c}"
         for c in classes
-    )
-    yield "joints", [f"{joint} AS j{c}" for c, joint in enumerate(joints)]
-    yield "best", ["*", f"{sql.greatest([f'j{c}' for c in classes])} AS top"]
-    yield (
-        "odds",
-        [
-            f"CASE WHEN top < {sql.number(_LEAST_POSSIBLE)} THEN "
-            f"NULL WHEN j{c} - top >= {sql.number(-TIE)} THEN 1 "
-            f"WHEN j{c} - top < {_NEGLIGIBLE} THEN 0 ELSE exp(j{c} - top) END AS e{c}"
-            for c in classes
-        ],
-    )
-    yield "summed", ["*", f"{total([sql.number(0), *(f'e{c}' for c in classes)])} AS whole"]
+    ]
+    yield Step("odds", odds)
+    yield Step("summed", [f"{total([sql.number(0), *(f'e{c}' for c in classes)])} AS whole"], carries=True)
 
 
 def _decision(sql: Dialect, count: int, costs: Floats | None) -> Iterator[Step]:
@@ -133,8 +155,8 @@ def _decision(sql: Dialect, count: int, costs: Floats | None) -> Iterator[Step]:
             )
             for column in (costs / (np.abs(costs).max() or 1)).T
         )
-        yield "costs", ["*", *(f"{cost} AS x{c}" for c, cost in enumerate(expected))]
-        yield "cheapest", ["*", f"{sql.least([f'x{c}' for c in classes])} AS low"]
+        yield Step("costs", [f"{cost} AS x{c}" for c, cost in enumerate(expected)], carries=True)
+        yield Step("cheapest", [f"{sql.least([f'x{c}' for c in classes])} AS low"], carries=True)
         cheapest = (f"WHEN x{c} <= low + {sql.number(TIE)} * abs(low) THEN {c}" for c in classes)
         choice = " ".join(["WHEN whole IS NULL THEN NULL", *cheapest])
-    yield "result", [f"CASE {choice} END AS choice", *(f"e{c} / whole AS p{c}" for c in classes)]
+    yield Step("result", [f"CASE {choice} END AS choice", *(f"e{c} / whole AS p{c}" for c in classes)])

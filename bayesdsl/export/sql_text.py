@@ -8,8 +8,8 @@ from __future__ import annotations
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.export.dialects import Dialect
 from bayesdsl.export.patterns import translated
-from bayesdsl.inputs.readings import Text
 from bayesdsl.inputs.spelling import strings
+from bayesdsl.inputs.text import Text
 from bayesdsl.inputs.tokens import PATTERNS, prepared
 
 
@@ -20,27 +20,28 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
             f"{sql.name} cannot score the multinomial-text feature {quoted(feature)}: "
             "it has no regular expressions; use duckdb or postgres"
         )
+    cutting = reading.tokenising
     pattern = (
         "."
-        if reading.tokenizer == "char"
-        else translated(reading.pattern or PATTERNS[reading.tokenizer], sql)
+        if cutting.tokenizer == "char"
+        else translated(cutting.pattern or PATTERNS[cutting.tokenizer], sql)
     )
     if pattern is None:
         raise SpecError(
             f"{sql.name} cannot reproduce the 'pattern' of {quoted(feature)}; "
             r"use a built-in tokenizer or a simpler pattern, such as [a-z]+ or \b\w\w+\b"
         )
-    text = sql.lower(sql.composed("k")) if reading.lowercase else sql.composed("k")
-    if reading.tokenizer == "char":
+    text = sql.lower(sql.composed("k")) if cutting.lowercase else sql.composed("k")
+    if cutting.tokenizer == "char":
         spaces = sql.string(str(translated(r"\s+", sql)))
         text = f"trim(regexp_replace({text}, {spaces}, ' ', 'g'), ' ')"
     tokens = sql.tokens(f"{name}_texts", text, pattern)
-    dropped = ", ".join(map(sql.string, ["", *prepared(strings(reading.stop_words), reading)]))
+    dropped = ", ".join(map(sql.string, ["", *prepared(strings(cutting.stop_words), cutting)]))
     runs = [
         ["w", *(f"lead(w, {ahead}) OVER (PARTITION BY id ORDER BY n)" for ahead in range(1, size))]
-        for size in range(reading.ngrams[0], reading.ngrams[1] + 1)
+        for size in range(cutting.ngrams[0], cutting.ngrams[1] + 1)
     ]
-    glue = f" || {sql.string(reading.joiner)} || "
+    glue = f" || {sql.string(cutting.joiner)} || "
     grams = [f"SELECT id, {glue.join(run)} AS w FROM {name}_tokens" for run in runs]
     length = {
         "none": "1",

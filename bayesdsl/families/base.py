@@ -2,57 +2,28 @@
 
 from __future__ import annotations
 
-import datetime
-import re
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal
+from functools import partial
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import Field
 
 from bayesdsl import limits
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.errors import DataError, did_you_mean, quoted
-from bayesdsl.inputs.readings import Reading
-from bayesdsl.stats.counts import Counts
+from bayesdsl.families.options import Options, Smoothing, Word, Words
+from bayesdsl.inputs.measured import Numbers
+from bayesdsl.inputs.values import Input, Reading, Values
+from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.statistic import Rows, Statistic
-from bayesdsl.terms.plan import Input
+from bayesdsl.stats.sums import Sums
 from bayesdsl.terms.term import Term
 
-
-def _spelled(value: object) -> object:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float | datetime.date) else value
-
-
-def _whole(value: object) -> object:
-    if isinstance(value, str) and re.fullmatch(r"[0-9.]+[eE]\+?[0-9]{1,2}", value):
-        return float(value)
-    return value
-
-
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str | int | float) else value
-
-
-# A name, level or label. It is kept as text, whatever it looks like.
-Word = Annotated[str, BeforeValidator(_spelled), WithJsonSchema({"type": ["string", "number", "boolean"]})]
-# A list of words, where a lone word may stand for a list of one.
-Words = Annotated[
-    tuple[Word, ...],
-    BeforeValidator(_listed),
-    WithJsonSchema(
-        {"type": ["array", "string", "number"], "items": {"type": ["string", "number", "boolean", "null"]}}
-    ),
-]
-# Lets an integer be written as 1e5.
-WHOLE = BeforeValidator(_whole)
-Number = Annotated[float, Field(ge=-limits.NUMBER, le=limits.NUMBER)]
-Smoothing = Annotated[float, Field(ge=0, le=limits.SMOOTHING)]
+# Other values for some options, and a way to propose a few such sets given the best feature so far.
+Changes = Mapping[str, Any]
+Round = Callable[[Any, Any], Iterable[Changes]]
 
 
 @dataclass(frozen=True)
@@ -72,19 +43,37 @@ class Context:
     case_sensitive: bool
 
 
-class Options(BaseModel):
-    """A frozen part of a spec. Attribute docstrings are the hover help in editors."""
+@dataclass(frozen=True)
+class PoorFit:
+    """A distribution misplaces up to `gap` of the values, and `better` would suit them."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    gap: float
+    better: str
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """A term estimated from part of a statistic, and rows of the classes `truth` made from the rest."""
+
+    term: Term
+    encoded: Any
+    truth: Ints
 
 
 class Feature(Options):
-    """One declared feature. A subclass is a distribution: what it reads, counts and estimates."""
+    """One declared feature. A subclass is a distribution: what it reads, counts and estimates.
+
+    Only `summarise` and `estimate` must be written. The defaults read one column of numbers.
+    """
 
     # The type that `summarise` returns.
-    statistic: ClassVar[type[Statistic]]
+    statistic: ClassVar[type[Statistic]] = Sums
     # The options that change what training counts. Models merge only if these agree.
     counting: ClassVar[tuple[str, ...]] = ()
+    # For the laws: values to try for each of its own options, simplest first.
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {}
+    # For `tune`: values worth trying for some options.
+    tunable: ClassVar[Mapping[str, Sequence[Any]]] = {}
 
     distribution: str
     smoothing: Smoothing = 1.0
@@ -93,14 +82,34 @@ class Feature(Options):
     """The column to read. The default is the feature's name."""
     weight: Annotated[float, Field(ge=0, le=limits.FEATURE_WEIGHT)] = 1.0
     """Multiplies the feature's log-likelihood. 0 removes the feature."""
-    missing: Literal["skip", "error", "level"] = "skip"
-    """A missing value adds nothing (skip), is refused (error) or counts as a level of its own (level)."""
+    missing: Literal["skip", "error"] = "skip"
+    """A missing value adds nothing (skip) or is refused (error)."""
     pin: Words = ()
     """Options that tuning leaves alone."""
 
-    @abstractmethod
+    # Reading.
+
     def reading(self) -> Reading:
-        """How the column becomes values."""
+        """How a column becomes values."""
+        return Numbers()
+
+    def column_names(self) -> Sequence[str]:
+        """The columns that it reads. With more than one, its values are `Several`."""
+        return (self.column,)
+
+    def inputs(self) -> tuple[Input, ...]:
+        reading = self.reading()
+        return tuple(Input(column, reading, self.missing == "error") for column in self.column_names())
+
+    def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
+        """Faults among options that are each valid."""
+        options = [name for name in type(self).model_fields if name != "pin"]
+        for name in self.pin:
+            if name not in options:
+                message = f"cannot pin {quoted(name)}: a {self.distribution} feature has no such option"
+                yield Conflict("pin", message, did_you_mean(name, options))
+
+    # Learning.
 
     @abstractmethod
     def summarise(self, values: Any, rows: Rows) -> Statistic:
@@ -114,23 +123,62 @@ class Feature(Options):
         """The least of the statistic that gives the same estimate."""
         return statistic
 
-    def input(self) -> Input:
-        return Input(self.column, self.reading(), self.missing == "error")
+    def refuse_oversized(self, name: str, statistic: Any, classes: int) -> None:
+        """Raise DataError if the statistic, or its term for so many classes, is past a limit."""
 
-    def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
-        """Faults among options that are each valid."""
-        options = [name for name in type(self).model_fields if name != "pin"]
-        for name in self.pin:
-            if name not in options:
-                message = f"cannot pin {quoted(name)}: a {self.distribution} feature has no such option"
-                yield Conflict("pin", message, did_you_mean(name, options))
+    def warnings(self, name: str, statistic: Any, case_sensitive: bool) -> Iterable[str]:
+        """What the user should hear about the training values."""
+        return ()
 
-    def check_size(self, statistic: Counts, classes: int) -> None:
-        """Refuse a table of likelihoods that would not fit in memory."""
-        if len(statistic.items) * classes <= limits.TABLE_CELLS:
-            return
-        if (rows := len(self.compacted(statistic).items)) * classes > limits.TABLE_CELLS:
-            raise DataError(
-                f"column {quoted(self.column)} needs {rows:,} × {classes:,} likelihoods, over the limit of "
-                f"{limits.TABLE_CELLS:,}; leave it out or, for text, set 'min_count' or 'max_vocabulary'"
-            )
+    # Checking.
+
+    def reference(self, training: Training) -> Formula | None:
+        """The likelihood in plain Python, written apart from the term. Laws that need one skip without."""
+        return None
+
+    def unit_free(self) -> bool:
+        """Whether posteriors stay the same when x becomes a x + b."""
+        return False
+
+    def tolerant(self) -> Self:
+        """The feature that skips whatever this one refuses only because training never saw it."""
+        return self
+
+    def plain(self) -> Self:
+        """The feature that does the same with the `columns` of the Values that this one reads."""
+        return self
+
+    # Advising.
+
+    def rehearsal(self, statistic: Any, class_weight: Floats, draws: int) -> Rehearsal | None:
+        """For a term whose own `typical` values would flatter it: `draws` fair rows for each class."""
+        return None
+
+    def poor_fit(self, values: Any, truth: Ints) -> PoorFit | None:
+        """Whether real values, of the classes `truth`, are plainly of another shape."""
+        return None
+
+    def reshapable(self) -> bool:
+        """Whether `tune` may give the column another distribution over numbers."""
+        return False
+
+    def suits(self, values: Any) -> bool:
+        """Whether `tune` may choose this distribution for such values."""
+        return True
+
+    def tuning_rounds(self) -> Sequence[Round]:
+        """Each round is given the best feature so far and the values, and proposes changes."""
+        return [partial(_each_value, option, values) for option, values in self.tunable.items()]
+
+
+def _each_value(option: str, choices: Sequence[Any], feature: Feature, values: Values) -> list[Changes]:
+    return [{option: choice} for choice in choices]
+
+
+def refuse_large_table(feature: Feature, rows: int, classes: int) -> None:
+    """Refuse a table of likelihoods that would not fit in memory."""
+    if rows * classes > limits.TABLE_CELLS:
+        raise DataError(
+            f"column {quoted(feature.column)} needs {rows:,} × {classes:,} likelihoods, over the limit of "
+            f"{limits.TABLE_CELLS:,}; leave it out or, for text, set 'min_count' or 'max_vocabulary'"
+        )

@@ -2,28 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from bayesdsl.arrays import Ints
-from bayesdsl.families.base import Conflict, Context, Feature, Number, Word
-from bayesdsl.families.counted import smoothed_lookup
-from bayesdsl.inputs.readings import Flags
+from bayesdsl.families.base import Conflict, Context
+from bayesdsl.families.counted import Counted
+from bayesdsl.families.options import Number, Word
+from bayesdsl.inputs.flags import Flagged, Flags
 from bayesdsl.inputs.spelling import keys_of, strings
+from bayesdsl.reference import formulas
+from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Rows
-from bayesdsl.terms.term import Lookup
+from bayesdsl.terms.finders import Truths
+from bayesdsl.terms.lookup import Lookup
 
 _ITEMS = ("false", "true", "")
 
 
-class Bernoulli(Feature):
+class Bernoulli(Counted):
     """A flag: P(true) = (true + a) / (n + 2a)."""
 
     statistic = Counts
     counting = ("values", "threshold")
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {
+        **Counted.examples,
+        "values": [["off", "on"], ["아니오", "it's"]],
+        "threshold": [0, 2.5],
+    }
 
     distribution: Literal["bernoulli"] = "bernoulli"
     values: tuple[Word, Word] | None = None
@@ -34,15 +42,22 @@ class Bernoulli(Feature):
     def reading(self) -> Flags:
         return Flags(self.values, self.threshold)
 
-    def summarise(self, values: Ints, rows: Rows) -> Counts:
-        return Counts.of(strings(_ITEMS), values, rows)
+    def summarise(self, values: Flagged, rows: Rows) -> Counts:
+        return Counts.of(strings(_ITEMS), values.codes, rows)
 
     def estimate(self, statistic: Counts, context: Context) -> Lookup:
         rows = np.array([_ITEMS.index(item) for item in statistic.items], np.intp)
         levels = self.values or _ITEMS[:2]
         if self.threshold is not None:
             levels = (f"≤ {self.threshold:.15g}", f"> {self.threshold:.15g}")
-        return smoothed_lookup(self, strings(levels), statistic.dense(rows, 3, context.classes), None)
+        counts = statistic.dense(rows, len(_ITEMS), context.classes)
+        return self.smoothed(strings(levels), counts, Truths(self.reading()))
+
+    def reference(self, training: Training) -> Formula:
+        return formulas.bernoulli(training)
+
+    def plain(self) -> Bernoulli:
+        return self.model_copy(update={"values": None, "threshold": None})
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)

@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
-from bayesdsl.families.base import Conflict, Context, Feature, Number
-from bayesdsl.families.counted import smoothed_lookup
+from bayesdsl.families.base import Conflict, Context
+from bayesdsl.families.counted import Counted
 from bayesdsl.families.cuts import mdl_cuts, quantile_cuts
-from bayesdsl.inputs.readings import Measured, Numbers
+from bayesdsl.families.options import Number
+from bayesdsl.inputs.measured import Measured, Numbers
 from bayesdsl.inputs.spelling import strings
+from bayesdsl.reference import formulas
+from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.histogram import Histogram
 from bayesdsl.stats.statistic import Rows
-from bayesdsl.terms.term import Edges, Lookup
+from bayesdsl.terms.finders import Edges
+from bayesdsl.terms.lookup import Lookup
 
 
-class Binned(Feature):
+class Binned(Counted):
     """A number or a date, as a categorical over bins. By default the classes decide where to cut."""
 
     statistic = Histogram
     counting = ("edges",)
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {
+        **Counted.examples,
+        "edges": [[2], [-1, 0, 4.5]],
+        "bins": [2, 5],
+        "penalty": [0, 0.3],
+    }
 
     distribution: Literal["binned"] = "binned"
     edges: Annotated[tuple[Number, ...], Field(min_length=1, max_length=limits.BINS - 1)] | None = None
@@ -37,13 +47,13 @@ class Binned(Feature):
     """Scales the cost of a supervised cut. 1 is minimum description length; less gives more bins."""
 
     def reading(self) -> Numbers:
-        return Numbers()
+        return Numbers(thresholds=self.edges or ())
 
     def summarise(self, values: Measured, rows: Rows) -> Histogram:
         if self.edges is not None:
             # One value stands for each bin, so that the histogram never has to coarsen.
             stand_ins = np.array([*self.edges, np.nextafter(self.edges[-1], np.inf), np.nan])
-            values = Measured(stand_ins[Edges(stand_ins[:-2], None, False).rows(values)], values.dates)
+            values = Measured(stand_ins[Edges(stand_ins[:-2]).rows(values)], values.dates)
         return Histogram.of(values, rows)
 
     def estimate(self, statistic: Histogram, context: Context) -> Lookup:
@@ -61,12 +71,22 @@ class Binned(Feature):
         finder = Edges(edges, span, statistic.dates)
         binned = np.zeros((len(edges) + 2, context.classes))
         np.add.at(binned, finder.rows(Measured(np.append(greatest, np.nan))), counts)
-        return smoothed_lookup(self, strings(_names(edges, statistic.dates)), binned, finder)
+        return self.smoothed(strings(_names(edges, statistic.dates)), binned, finder)
+
+    def reference(self, training: Training) -> Formula:
+        return formulas.binned(training)
+
+    def reshapable(self) -> bool:
+        return self.edges is None
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)
-        ways = [name for name in ("edges", "bins") if getattr(self, name) is not None]
-        ways += ["penalty"] * (self.penalty != 1)
+        chosen = {
+            "edges": self.edges is not None,
+            "bins": self.bins is not None,
+            "penalty": self.penalty != 1,
+        }
+        ways = [name for name, is_set in chosen.items() if is_set]
         if len(ways) > 1:
             yield Conflict(
                 ways[1], f"{ways[0]!r} and {ways[1]!r} are different ways to cut", "keep one of them"

@@ -2,30 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Annotated, Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import polars as pl
 from pydantic import Field
 
-from bayesdsl.arrays import Lexicon, factorize
-from bayesdsl.errors import quoted
-from bayesdsl.families.base import Conflict, Context, Feature, Word
-from bayesdsl.families.counted import smoothed_lookup
-from bayesdsl.inputs.readings import Levels
+from bayesdsl import limits
+from bayesdsl.arrays import Lexicon
+from bayesdsl.errors import DataError, quoted
+from bayesdsl.families.base import Conflict, Context, refuse_large_table
+from bayesdsl.families.counted import Counted
+from bayesdsl.families.level_warnings import level_warnings
+from bayesdsl.families.options import Word
+from bayesdsl.inputs.levels import Levels, Spelled
 from bayesdsl.inputs.spelling import as_text, commonest_spellings, fold, keys_of, repeated, strings, tidy
+from bayesdsl.inputs.values import Input
+from bayesdsl.reference import formulas
+from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Rows
-from bayesdsl.terms.plan import Input
-from bayesdsl.terms.term import Lookup, Spellings
+from bayesdsl.terms.finders import Spellings
+from bayesdsl.terms.lookup import Lookup
+from bayesdsl.terms.outputs import KnownLevels
 
 
-class Categorical(Feature):
+class Categorical(Counted):
     """One of several levels: P(level) = (count + a) / (n + a × levels)."""
 
     statistic = Counts
     counting = ("levels",)
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {
+        **Counted.examples,
+        "levels": [["a", "b", "never"], ["1", "서울"]],
+        "unseen": ["error"],
+    }
 
     distribution: Literal["categorical"] = "categorical"
     levels: Annotated[tuple[Word, ...], Field(min_length=1)] | None = None
@@ -36,11 +48,11 @@ class Categorical(Feature):
     def reading(self) -> Levels:
         return Levels(self.levels)
 
-    def input(self) -> Input:
-        return Input(self.column, self.reading(), self.missing == "error", self.unseen == "error")
+    def inputs(self) -> tuple[Input, ...]:
+        return (Input(self.column, self.reading(), self.missing == "error", self.unseen == "error"),)
 
-    def summarise(self, values: pl.Series, rows: Rows) -> Counts:
-        codes, distinct = factorize(values)
+    def summarise(self, values: Spelled, rows: Rows) -> Counts:
+        codes, distinct = values.factorized()
         spelled = as_text(distinct)
         return Counts.of(spelled.fill_null("") if spelled.has_nulls() else spelled, codes, rows)
 
@@ -55,8 +67,27 @@ class Categorical(Feature):
         level = Lexicon(pl.concat([keys, strings([""])])).find(fold(spelled, context.case_sensitive))
         level = np.where(level < 0, len(levels) + 1, level)
         counts = statistic.dense(level, len(levels) + 2, context.classes)[:-1]
-        finder = Spellings(keys, statistic.items, level, context.case_sensitive)
-        return smoothed_lookup(self, levels, counts, finder)
+        known = KnownLevels(levels, keys, statistic.items, level)
+        return self.smoothed(
+            levels, counts, Spellings(known, context.case_sensitive, self.levels is not None)
+        )
+
+    def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
+        if len(statistic.items) > limits.LEVELS:
+            raise DataError(
+                f"the feature {quoted(name)} is over the limit of {limits.LEVELS:,} different levels; "
+                "if it is an id, leave it out"
+            )
+        refuse_large_table(self, len(statistic.items), classes)
+
+    def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
+        return level_warnings(name, statistic, self.levels, case_sensitive)
+
+    def reference(self, training: Training) -> Formula:
+        return formulas.categorical(training)
+
+    def tolerant(self) -> Categorical:
+        return self.model_copy(update={"unseen": "skip"})
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)

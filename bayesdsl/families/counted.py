@@ -1,25 +1,43 @@
-"""The estimate that bernoulli, categorical and binned share: smoothed shares of counted levels."""
+"""What bernoulli, categorical and binned share: smoothed shares of counted levels."""
 
 from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Floats
-from bayesdsl.families.base import Feature
-from bayesdsl.terms.term import Edges, Lookup, Spellings
+from bayesdsl.families.base import Changes, Feature, Round
+from bayesdsl.inputs.values import Values
+from bayesdsl.terms.finders import Finder
+from bayesdsl.terms.lookup import Lookup
 
 
-def smoothed_lookup(
-    feature: Feature, levels: pl.Series, counts: Floats, finder: Spellings | Edges | None
-) -> Lookup:
-    """(count + a) / (n + a × levels), from counts with a row for each level and a last for missing values."""
-    missing_is_level = feature.missing == "level" and bool(counts[-1].any())
-    scored = counts if missing_is_level else counts[:-1]
-    totals = scored.sum(axis=0)
-    # Any smoothing above 0 gives a class without values uniform shares.
-    smoothing = np.where(totals > 0, feature.smoothing, 1.0)
-    table = np.zeros((len(levels) + 2, counts.shape[1]))
-    with np.errstate(divide="ignore"):
-        table[: len(scored)] = np.log(scored + smoothing) - np.log(totals + smoothing * len(scored))
-    return Lookup(levels, counts, table, finder, missing_is_level)
+class Counted(Feature):
+    """A distribution over levels, of which a missing value may be one."""
+
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {"missing": ["level", "error"]}
+    tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.2, 1.0, 5.0, 25.0]}
+
+    missing: Literal["skip", "error", "level"] = "skip"  # type: ignore[assignment]
+    """A missing value adds nothing (skip), is refused (error) or counts as a level of its own (level)."""
+
+    def smoothed(self, levels: pl.Series, counts: Floats, finder: Finder) -> Lookup:
+        """(count + a) / (n + a × levels), from a row of counts for each level and one for missing values."""
+        missing_is_level = self.missing == "level" and bool(counts[-1].any())
+        scored = counts if missing_is_level else counts[:-1]
+        totals = scored.sum(axis=0)
+        # Any smoothing above 0 gives a class without values uniform shares.
+        smoothing = np.where(totals > 0, self.smoothing, 1.0)
+        table = np.zeros((len(levels) + 2, counts.shape[1]))
+        with np.errstate(divide="ignore"):
+            table[: len(scored)] = np.log(scored + smoothing) - np.log(totals + smoothing * len(scored))
+        return Lookup(levels, counts, table, finder, missing_is_level)
+
+    def tuning_rounds(self) -> Sequence[Round]:
+        return [Counted._count_gaps, *super().tuning_rounds()]
+
+    def _count_gaps(self, values: Values) -> list[Changes]:
+        return [{"missing": "level"}] if self.missing == "skip" and values.missing().any() else []

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from bayesdsl.families.base import Context, Feature, Smoothing
-from bayesdsl.inputs.readings import Measured, Numbers
+from bayesdsl.families.base import Context, Feature
+from bayesdsl.families.options import Smoothing
+from bayesdsl.inputs.measured import Measured, Numbers
+from bayesdsl.reference import formulas
+from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.moments import Moments
 from bayesdsl.stats.statistic import Rows
-from bayesdsl.terms.term import Rate
+from bayesdsl.terms.rate import Rate
 
 
 class Poisson(Feature):
     """A count: rate = (sum + a × the mean over all classes) / (n + a)."""
 
     statistic = Moments
+    tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.2, 1.0, 5.0, 25.0]}
 
     distribution: Literal["poisson"] = "poisson"
     smoothing: Smoothing = 1.0
     """How many rows at the overall mean are added to each class. 0 is maximum likelihood."""
-    missing: Literal["skip", "error"] = "skip"
-    """A missing value adds nothing (skip) or is refused (error)."""
 
     def reading(self) -> Numbers:
-        return Numbers("count")
+        return Numbers("count", self.distribution)
 
     def summarise(self, values: Measured, rows: Rows) -> Moments:
         return Moments.of(values, rows)
@@ -34,4 +37,10 @@ class Poisson(Feature):
         mean, _ = statistic.pooled()
         smoothing = np.where(statistic.weight > 0, self.smoothing, 1.0)
         rate = (statistic.weight * statistic.mean + smoothing * mean) / (statistic.weight + smoothing)
-        return Rate(statistic.weight, rate, statistic.span())
+        return Rate(statistic.observed(), rate)
+
+    def reference(self, training: Training) -> Formula:
+        return formulas.poisson(training)
+
+    def reshapable(self) -> bool:
+        return True

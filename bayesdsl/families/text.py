@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import Annotated, Literal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import polars as pl
@@ -11,21 +12,42 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
-from bayesdsl.families.base import WHOLE, Conflict, Context, Feature, Word
-from bayesdsl.inputs.readings import Text
-from bayesdsl.inputs.tokens import Bag
+from bayesdsl.errors import DataError, quoted
+from bayesdsl.families.base import Changes, Conflict, Context, Feature, Rehearsal, Round, refuse_large_table
+from bayesdsl.families.options import WHOLE, Word
+from bayesdsl.families.rehearsing import set_aside
+from bayesdsl.inputs.text import Documents, Text
+from bayesdsl.inputs.tokens import Tokenising
+from bayesdsl.reference import formulas
+from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Rows
-from bayesdsl.terms.term import Tokens
+from bayesdsl.terms.tokens import Tokens
 
 _Size = Annotated[int, Field(ge=1, le=limits.NGRAM)]
+# Stands in for a smoothing of 0 where a word that was set aside would otherwise rule a class out.
+_LEAST_SMOOTHING = 1e-3
+# Tuning tries character n-grams only up to this many characters of text, as there are several for each.
+_CHARACTERS = 4_000_000
 
 
 class MultinomialText(Feature):
     """Text: P(token) = (count + a) / (tokens + a × vocabulary)."""
 
     statistic = Counts
-    counting = (*("tokenizer", "pattern", "lowercase", "ngrams", "stop_words", "binary", "normalize"),)
+    counting = ("tokenizer", "pattern", "lowercase", "ngrams", "stop_words", "binary", "normalize")
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "tokenizer": ["whitespace", "char"],
+        "pattern": [r"\b\w\w+\b", r"[a-z]*", r"\w \w|\w"],
+        "lowercase": [False],
+        "ngrams": [[1, 2], [2, 3]],
+        "stop_words": [["the", "A"]],
+        "min_count": [2],
+        "max_vocabulary": [1, 3],
+        "binary": [True],
+        "normalize": ["l1", "l2"],
+        "complement": [True],
+    }
 
     distribution: Literal["multinomial-text"] = "multinomial-text"
     missing: Literal["skip", "error"] = "skip"
@@ -52,16 +74,17 @@ class MultinomialText(Feature):
     """Score a class by how badly the text fits all the other classes (Rennie et al., 2003)."""
 
     def reading(self) -> Text:
-        return Text(**{option: getattr(self, option) for option in self.counting})
+        tokenising = Tokenising(self.tokenizer, self.pattern, self.lowercase, self.ngrams, self.stop_words)
+        return Text(tokenising, self.binary, self.normalize)
 
-    def summarise(self, values: Bag, rows: Rows) -> Counts:
-        amount, unscaled = values.amount, values.occurrences if self.normalize != "none" else None
+    def summarise(self, values: Documents, rows: Rows) -> Counts:
+        bag = values.bag
+        amount, unscaled = bag.amount, None if self.normalize == "none" else bag.occurrences
         if rows.weight is not None:
-            weight = rows.weight[values.document]
+            weight = rows.weight[bag.document]
             amount = weight if amount is None else amount * weight
             unscaled = None if unscaled is None else unscaled * weight
-        label = rows.label[values.document]
-        counts = Counts.added(values.tokens, values.token, label, rows.groups, amount, unscaled)
+        counts = Counts.added(bag.tokens, bag.token, rows.label[bag.document], rows.groups, amount, unscaled)
         return counts.only(counts.by_item(counts.count) > 0) if self.stop_words else counts
 
     def compacted(self, statistic: Counts) -> Counts:
@@ -80,13 +103,66 @@ class MultinomialText(Feature):
         return statistic.only(kept)
 
     def estimate(self, statistic: Counts, context: Context) -> Tokens:
-        counts = self.compacted(statistic)
+        return self._term(self.compacted(statistic), context.classes, self.smoothing)
+
+    def _term(self, counts: Counts, classes: int, smoothing: float) -> Tokens:
+        formula = _complement if self.complement else _multinomial
         with np.errstate(divide="ignore", invalid="ignore"):
-            table = (_complement if self.complement else _multinomial)(
-                counts, context.classes, self.smoothing
+            return Tokens(self.reading(), counts, formula(counts, classes, smoothing), self.complement)
+
+    def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
+        if len(statistic.items) > limits.VOCABULARY:
+            raise DataError(
+                f"the feature {quoted(name)} is over the limit of {limits.VOCABULARY:,} different tokens; "
+                "use shorter n-grams"
             )
-        cells = (counts.item, counts.label, counts.count)
-        return Tokens(counts.items, counts.by_item(counts.occurrences), cells, table, self.complement)
+        if len(statistic.items) * classes > limits.TABLE_CELLS:
+            refuse_large_table(self, len(self.compacted(statistic).items), classes)
+
+    def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
+        if not self.compacted(statistic).size:
+            advice = "check its column and options"
+            yield f"the feature {quoted(name)} has no tokens, so it adds nothing; {advice}"
+
+    def reference(self, training: Training) -> Formula:
+        return formulas.multinomial_text(training)
+
+    def rehearsal(self, statistic: Counts, class_weight: Floats, draws: int) -> Rehearsal | None:
+        counts = self.compacted(statistic)
+        if not counts.size:
+            return None
+        kept, documents, truth = set_aside(counts, class_weight, draws)
+        term = self._term(kept, len(class_weight), self.smoothing or _LEAST_SMOOTHING)
+        return Rehearsal(term, documents, truth)
+
+    def tuning_rounds(self) -> Sequence[Round]:
+        text = MultinomialText
+        return [text._weighings, text._token_shapes, text._complements, text._smoothings]
+
+    def _near(self, *steps: float) -> list[dict[str, Any]]:
+        return [{"smoothing": float(f"{(self.smoothing or 0.01) * step:.2g}")} for step in steps]
+
+    def _weighings(self, values: Documents) -> Iterator[Changes]:
+        for normalize, smoothings in (("l2", (0.001, 0.01, 0.1)), ("none", (0.03, 0.3))):
+            for complement, smoothing in product((False, True), smoothings):
+                changes = {"binary": True, "normalize": normalize, "smoothing": smoothing}
+                yield {k: v for k, v in changes.items() if k not in self.pin} | {"complement": complement}
+
+    def _token_shapes(self, values: Documents) -> list[Changes]:
+        short = int(values.text.str.len_chars().cast(pl.Int64).sum()) <= _CHARACTERS
+        shapes: list[dict[str, Any]] = [{"ngrams": (1, 2)}]
+        if short and self.tokenizer == "char":
+            shapes += [{"ngrams": (1, 3)}, {"ngrams": (1, 4)}]
+        elif short and not self.stop_words:
+            shapes += [{"tokenizer": "char", "ngrams": (2, 5)}]
+        return [shape | step for shape in shapes for step in ({}, *self._near(0.3))]
+
+    def _complements(self, values: Documents) -> list[Changes]:
+        flipped = {"complement": not self.complement}
+        return [*self._near(0.3, 3), flipped, *(flipped | step for step in self._near(0.1, 10))]
+
+    def _smoothings(self, values: Documents) -> Sequence[Changes]:
+        return self._near(0.3, 0.5, 2, 3)
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)

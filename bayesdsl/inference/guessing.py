@@ -13,11 +13,12 @@ import polars as pl
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import counted, listed, quoted
 from bayesdsl.inference.profiles import Profile
-from bayesdsl.inputs.numbers import measured
-from bayesdsl.inputs.readings import Measured
+from bayesdsl.inputs.levels import Spelled
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.numbers import numbers_in
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, tidy
-from bayesdsl.inputs.unreadable import UnreadableError
-from bayesdsl.tables.columns import Values
+from bayesdsl.inputs.unreadable import Cause, UnreadableError
+from bayesdsl.inputs.values import Values
 from bayesdsl.tables.invalid import invalid_values
 
 _NEARLY_EMPTY = 0.02
@@ -59,12 +60,14 @@ def guess(name: str, profile: Profile, markers: Sequence[str]) -> Guess:
         return Guess(None, f"nearly empty ({len(present) / len(keys):.1%} filled)" if len(real) else "empty")
     if len(distinct) == 1 and len(present) <= _TICKED * len(keys):
         return Guess(
-            {"distribution": "categorical", "missing": "level"}, f"{quoted(distinct[0])} or blank", keys
+            {"distribution": "categorical", "missing": "level"},
+            f"{quoted(distinct[0])} or blank",
+            Spelled(keys),
         )
     if len(distinct) == 1:
         return Guess(None, f"constant, always {quoted(distinct[0])}")
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
-        return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(real)[:4])}", keys)
+        return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(real)[:4])}", Spelled(keys))
     if len(real) > 1 and (numeric := _as_numbers(name, profile, real, present, tuple(markers))):
         return numeric
     return _as_words(spelled, keys, present)
@@ -80,19 +83,20 @@ def _as_numbers(
         return None
     batch, warning = profile.sample, ""
     try:
-        values = measured(batch.columns[name], batch.notation, (*markers, *words))
+        values = Measured(*numbers_in(batch.columns[name], batch.notation, (*markers, *words)))
     except UnreadableError as error:
         where, fault = error.unreadable.where, error.unreadable.fault
-        if "--date-order" in error.unreadable.advice:
+        if error.unreadable.cause is Cause.DATE_ORDER:
             warning = f"left out {quoted(name)}: {invalid_values(batch, name, error.unreadable)}"
             return Guess(None, f"dates {fault}; set data.date_order to use them", warning=warning)
-        if not fault.startswith("which is not"):
+        if error.unreadable.cause is not Cause.STRAY:
             raise invalid_values(batch, name, error.unreadable) from None
         if where.sum() > max(1, 0.02 * len(present)) or len(real) <= _FEW_LEVELS:
             return None
         warning = str(invalid_values(batch, name, error.unreadable))
-        values = measured(batch.columns[name].set(pl.Series(where), None), batch.notation, (*markers, *words))
-    found = _shaped(name, values, len(real), batch.columns[name])
+        cleaned = batch.columns[name].set(pl.Series(where), None)
+        values = Measured(*numbers_in(cleaned, batch.notation, (*markers, *words)))
+    found = _shaped(name, values, len(real), Spelled(batch.columns[name]))
     if len(words) and found.options is not None:
         warning = (
             warning
@@ -102,7 +106,7 @@ def _as_numbers(
     return replace(found, warning=warning)
 
 
-def _shaped(name: str, values: Measured, levels: int, text: pl.Series) -> Guess:
+def _shaped(name: str, values: Measured, levels: int, text: Spelled) -> Guess:
     x = values.numbers[~np.isnan(values.numbers)]
     if not len(x):
         return Guess(None, "empty")
@@ -169,8 +173,6 @@ def _as_words(spelled: pl.Series, keys: pl.Series, present: pl.Series) -> Guess:
     counts = spelled.filter(keys.is_in(present.unique().implode())).alias("level").value_counts()
     common = counts.sort("count", "level", descending=[True, False])["level"].head(3)
     examples = ", ".join(level if len(level) < 20 else level[:17] + "..." for level in common)
-    return Guess(
-        {"distribution": "categorical"},
-        f"{counted(levels, 'level')}: {examples}{', ...' * (levels > 3)}",
-        keys,
-    )
+    if levels > len(common):
+        examples += ", ..."
+    return Guess({"distribution": "categorical"}, f"{counted(levels, 'level')}: {examples}", Spelled(keys))

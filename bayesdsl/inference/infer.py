@@ -19,7 +19,7 @@ from bayesdsl.spec.model import Spec, commented
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.spec.write import Comments, inline
-from bayesdsl.tables.columns import Reader, subset
+from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.layout import NUMBERED
 from bayesdsl.tables.sources import TableLike, open_table
 
@@ -91,7 +91,7 @@ def _plain_markers(profile: Profile, declared: tuple[str, ...]) -> list[str]:
 
 
 def _with_leaks(spec: Spec, profile: Profile, guesses: Mapping[str, Guess]) -> dict[str, Guess]:
-    labels = tidy(Reader((), False).levels(profile.sample, spec.target)).str.to_lowercase()
+    labels = tidy(Reader((), False).labels(profile.sample, spec.target)).str.to_lowercase()
     rows = np.flatnonzero(~labels.is_in(["", *(marker.lower() for marker in spec.data.missing)]).to_numpy())
     truth, distinct = factorize(labels.gather(rows))
     check_classes(spec, distinct.to_list())
@@ -102,7 +102,7 @@ def _with_leaks(spec: Spec, profile: Profile, guesses: Mapping[str, Guess]) -> d
         )
     flagged = dict(guesses)
     for name, found in guesses.items():
-        if found.values is not None and (accuracy := leak_accuracy(subset(found.values, rows), truth)):
+        if found.values is not None and (accuracy := leak_accuracy(found.values.take(rows), truth)):
             leak = (
                 f"gives the label away ({accuracy:.1%} right alone); "
                 "remove it unless it is known when predicting"

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Floats
-from bayesdsl.inputs.unreadable import UnreadableError
+from bayesdsl.inputs.unreadable import Cause, UnreadableError
 
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<day>.*?)(?:(?:^|t|,? +)"
@@ -77,5 +77,5 @@ def _numeric(day: pl.Series, order: str | None) -> Floats:
     chosen = readings[fitting[0]]
     if (unclear := dated & np.any([readings[name] != chosen for name in fitting], axis=0)).any():
         advice = "say which with --date-order (data.date_order in a spec)"
-        raise UnreadableError(unclear, f"which could be {' or '.join(fitting)}", advice)
+        raise UnreadableError(unclear, f"which could be {' or '.join(fitting)}", advice, Cause.DATE_ORDER)
     return chosen

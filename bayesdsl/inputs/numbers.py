@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,9 +13,8 @@ import polars as pl
 from bayesdsl.arrays import Bools, Floats, factorize
 from bayesdsl.inputs.dates import seconds_of
 from bayesdsl.inputs.notation import Notation
-from bayesdsl.inputs.readings import Measured
 from bayesdsl.inputs.spelling import USUAL_MARKERS, as_text, keys_of, strings
-from bayesdsl.inputs.unreadable import UnreadableError
+from bayesdsl.inputs.unreadable import Cause, UnreadableError
 
 _TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
 _WIDE_FORMS = dict(zip("−－＋．，０１２３４５６７８９", "--+.,0123456789", strict=True))
@@ -23,6 +22,13 @@ _ADVICE = "pass --decimal , or --decimal . (data.decimal in a spec)"
 _NOT_A_NUMBER = (
     "correct it, list it in --missing (data.missing in a spec), or declare the feature categorical"
 )
+
+
+class Parsed(NamedTuple):
+    """Numbers, with NaN for missing ones, and whether they were written as dates."""
+
+    numbers: Floats
+    dates: bool = False
 
 
 def _grouped(mark: str) -> str:
@@ -45,23 +51,23 @@ def uses_decimal_commas(rows: Sequence[Sequence[str]]) -> bool:
     return (False, True) in seen and (True, False) not in seen
 
 
-def measured(values: pl.Series, notation: Notation, markers: tuple[str, ...]) -> Measured:
-    """Numbers, with NaN for missing ones. Raises UnreadableError for anything else."""
+def numbers_in(values: pl.Series, notation: Notation, markers: tuple[str, ...]) -> Parsed:
+    """Raises UnreadableError for a cell that is neither a number, a date nor missing."""
     dtype = values.dtype
     if dtype == pl.Float64:
-        result = Measured(values.to_numpy())
+        result = Parsed(values.to_numpy())
     elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
-        result = Measured(values.cast(pl.Float64).to_numpy())
+        result = Parsed(values.cast(pl.Float64).to_numpy())
     elif dtype == pl.Date:
-        result = Measured(values.to_physical().cast(pl.Float64).to_numpy() * 86400, dates=True)
+        result = Parsed(values.to_physical().cast(pl.Float64).to_numpy() * 86400, dates=True)
     elif dtype.is_temporal():
-        ticks, per_second = values.to_physical(), _TICKS[getattr(dtype, "time_unit", "ns")]
+        ticks, per_second = values.to_physical(), _TICKS["ns" if dtype == pl.Time else dtype.time_unit]  # type: ignore[attr-defined]
         whole, part = ((n.cast(pl.Float64).to_numpy()) for n in (ticks // per_second, ticks % per_second))
-        result = Measured(whole + part / per_second, dates=dtype == pl.Datetime)
+        result = Parsed(whole + part / per_second, dates=dtype == pl.Datetime)
     else:
         result = _from_text(as_text(values), notation, markers)
     if numeric := numeric_markers(markers):
-        return replace(result, numbers=np.where(np.isin(result.numbers, numeric), np.nan, result.numbers))
+        return result._replace(numbers=np.where(np.isin(result.numbers, numeric), np.nan, result.numbers))
     return result
 
 
@@ -72,36 +78,36 @@ def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
     )
 
 
-def _from_text(text: pl.Series, notation: Notation, markers: tuple[str, ...]) -> Measured:
+def _from_text(text: pl.Series, notation: Notation, markers: tuple[str, ...]) -> Parsed:
     if notation.decimal == "." or not (notation.decimal or notation.commas):
         plain = text.cast(pl.Float64, strict=False)
         if plain.null_count() == text.null_count():
-            return Measured(plain.to_numpy())
+            return Parsed(plain.to_numpy())
     codes, distinct = factorize(text)
     cells = distinct.fill_null("").str.strip_chars().str.to_lowercase()
     blank = cells.is_in([*USUAL_MARKERS, *keys_of(markers, False)])
     try:
         result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), notation)
     except UnreadableError as error:
-        unreadable = error.unreadable
-        raise UnreadableError(unreadable.where[codes], unreadable.fault, unreadable.advice) from None
-    return replace(result, numbers=result.numbers[codes])
+        found = error.unreadable
+        raise UnreadableError(found.where[codes], found.fault, found.advice, found.cause) from None
+    return result._replace(numbers=result.numbers[codes])
 
 
-def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, notation: Notation) -> Measured:
+def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, notation: Notation) -> Parsed:
     numbers = _numbers(cells, notation)
     unread = np.isnan(numbers) & ~blank
     if not unread.any():
-        return Measured(numbers)
+        return Parsed(numbers)
     seconds = seconds_of(cells, notation.date_order)
     undated = np.isnan(seconds) & ~blank
     if not undated.any():
-        return Measured(seconds, dates=not cells.filter(~blank).str.contains("^[0-9]+:").all())
+        return Parsed(seconds, dates=not cells.filter(~blank).str.contains("^[0-9]+:").all())
     if frequency[undated].sum() < frequency[unread].sum():
         raise UnreadableError(
-            undated, "which is not a date", "write it as 2024-12-31, or list it in --missing"
+            undated, "which is not a date", "write it as 2024-12-31, or list it in --missing", Cause.STRAY
         )
-    raise UnreadableError(unread, "which is not a number", _NOT_A_NUMBER)
+    raise UnreadableError(unread, "which is not a number", _NOT_A_NUMBER, Cause.STRAY)
 
 
 def _numbers(cells: pl.Series, notation: Notation) -> Floats:

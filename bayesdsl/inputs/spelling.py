@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import polars as pl
 
-from bayesdsl.arrays import Floats, factorize
+from bayesdsl.arrays import Bools, Floats, factorize
 
 FLAG_WORDS = {
     **dict.fromkeys(("0", "false", "no", "n", "f"), False),
@@ -131,3 +131,13 @@ def bare(label: str) -> str:
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", unicodedata.normalize("NFKC", label).lower()).strip(
         " .,;:!'\"`"
     )
+
+
+def blank(cells: pl.Series) -> Bools:
+    """Which cells are null, NaN, empty or only spaces."""
+    return (as_text(cells).fill_null("").str.strip_chars() == "").to_numpy()
+
+
+def copied(parts: Sequence[pl.Series]) -> pl.Series:
+    """Strings joined into one Series. A gathered Series points into its whole batch; a copy lets that go."""
+    return pl.concat([part.alias("") for part in parts], rechunk=True) + ""

@@ -3,16 +3,32 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Floats, Ints, factorize, number_keys
-from bayesdsl.inputs.readings import Text
 from bayesdsl.inputs.spelling import composed, strings
 
 PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
 _NEWLINE = 10
+
+
+@dataclass(frozen=True)
+class Tokenising:
+    """How text is cut into tokens."""
+
+    tokenizer: Literal["word", "whitespace", "char"] = "word"
+    pattern: str | None = None
+    lowercase: bool = True
+    ngrams: tuple[int, int] = (1, 1)
+    stop_words: tuple[str, ...] = ()
+
+    @property
+    def joiner(self) -> str:
+        """What stands between the parts of an n-gram."""
+        return "" if self.tokenizer == "char" else " "
 
 
 @dataclass(frozen=True)
@@ -27,15 +43,23 @@ class Bag:
     occurrences: Floats | None = None
     amount: Floats | None = None
 
+    def take(self, documents: Ints) -> Bag:
+        """The plain occurrences in some of the documents, which are given in ascending order."""
+        position = np.full(self.size, -1)
+        position[documents] = np.arange(len(documents))
+        kept = np.flatnonzero(position[self.document] >= 0)
+        used, token = np.unique(self.token[kept], return_inverse=True)
+        return Bag(len(documents), self.tokens.gather(used), position[self.document[kept]], token)
 
-def prepared(text: pl.Series, options: Text) -> pl.Series:
+
+def prepared(text: pl.Series, options: Tokenising) -> pl.Series:
     """Text as the tokenizer sees it."""
     text = composed(text)
     return text.str.to_lowercase() if options.lowercase else text
 
 
-def bag_of(text: pl.Series, options: Text) -> Bag:
-    """Tokenise, drop stop words, form n-grams, then count and scale as the options say."""
+def bag_of(text: pl.Series, options: Tokenising) -> Bag:
+    """Tokenise, drop stop words, and form n-grams."""
     document, words = _split(prepared(text.fill_null("") if text.has_nulls() else text, options), options)
     token, tokens = factorize(words)
     if options.stop_words:
@@ -43,10 +67,10 @@ def bag_of(text: pl.Series, options: Text) -> Bag:
         kept = ~stopped[token]
         document, token = document[kept], token[kept]
     bag = Bag(len(text), tokens, document, token)
-    return weighed(_ngrams(bag, options) if options.ngrams != (1, 1) else bag, options)
+    return bag if options.ngrams == (1, 1) else _ngrams(bag, options)
 
 
-def _split(text: pl.Series, options: Text) -> tuple[Ints, pl.Series]:
+def _split(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series]:
     if options.tokenizer == "char":
         return _flattened(text.str.replace_all(r"\s+", " ").str.strip_chars().str.split(""))
     if options.pattern is not None:
@@ -90,7 +114,7 @@ def _flattened(lists: pl.Series) -> tuple[Ints, pl.Series]:
     return (document, words) if real.all() else (document[real.to_numpy()], words.filter(real))
 
 
-def _ngrams(words: Bag, options: Text) -> Bag:
+def _ngrams(words: Bag, options: Tokenising) -> Bag:
     """Grow n-grams as pairs of codes, and spell out only the distinct ones."""
     shortest, longest = options.ngrams
     starts, code, spelled = np.arange(len(words.token)), words.token, words.tokens
@@ -116,18 +140,18 @@ def _ngrams(words: Bag, options: Text) -> Bag:
     return Bag(words.size, tokens, document[order], token[order])
 
 
-def weighed(bag: Bag, options: Text) -> Bag:
+def weighed(bag: Bag, binary: bool, normalize: str) -> Bag:
     """Apply `binary` and `normalize` to a bag of plain occurrences."""
-    if not options.binary and options.normalize == "none":
+    if not binary and normalize == "none":
         return bag
     width = max(1, len(bag.tokens))
     pairs = np.sort(bag.document * width + bag.token)
     first = np.flatnonzero(np.diff(pairs, prepend=-1))
     document, token = np.divmod(pairs[first], width)
-    counts = np.ones(len(first)) if options.binary else np.diff(first, append=len(pairs)).astype(np.float64)
+    counts = np.ones(len(first)) if binary else np.diff(first, append=len(pairs)).astype(np.float64)
     amount = counts
-    if options.normalize == "l1":
+    if normalize == "l1":
         amount = counts / np.bincount(document, counts)[document]
-    elif options.normalize == "l2":
+    elif normalize == "l2":
         amount = counts / np.sqrt(np.bincount(document, counts * counts))[document]
     return Bag(bag.size, bag.tokens, document, token, counts, amount)

@@ -5,11 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Ints
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.errors import SpecError, quoted
-from bayesdsl.insight.parameters import factor_named, levels_of
-from bayesdsl.terms.term import Lookup, Normal, Rate
+from bayesdsl.errors import SpecError
 
 
 def indicators(fitted: Fitted, name: str, top: int) -> pl.DataFrame:
@@ -17,19 +14,12 @@ def indicators(fitted: Fitted, name: str, top: int) -> pl.DataFrame:
 
     They are ranked by log ratio times the square root of the count, so a rare one needs a far larger ratio.
     """
-    term = factor_named(fitted, name).term
-    if isinstance(term, Normal | Rate):
+    factor = fitted.factor(name)
+    if (items := factor.term.items()) is None:
         raise SpecError(
-            f"{quoted(name)} has no levels or words; parameters({name!r}) shows how it differs by class"
+            f"{factor} has no levels or words; parameters({name!r}) shows how it differs by class"
         )
-    item: Ints
-    if isinstance(term, Lookup):
-        values = levels_of(term)
-        item, label = np.nonzero(term.counts[: len(values)])
-        count = term.counts[item, label]
-    else:
-        values, (item, label, count) = term.vocabulary, term.cells
-        count = count * (term.frequency[item] / np.bincount(item, count)[item])
+    values, item, label, count = items.names, items.item, items.label, items.count
     in_class, overall = np.bincount(label, count)[label], np.bincount(item, count)[item]
     outside = count.sum() - in_class
     # One occurrence, shared between the two sides by their size, keeps the ratio finite.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
-import math
 from html import escape
 from typing import Any
 
@@ -11,8 +9,7 @@ from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import counted
 from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
-from bayesdsl.insight.parameters import factor_named, priors
-from bayesdsl.terms.term import Lookup, Normal, Rate, Term, Tokens
+from bayesdsl.insight.parameters import priors
 
 
 def headline(fitted: Fitted) -> str:
@@ -28,7 +25,7 @@ def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict
     features = [
         row
         | {
-            "size": size_of(factor_named(fitted, row["feature"]).term),
+            "size": fitted.factor(row["feature"]).term.size(),
             "by_class": _marks(fitted, row["feature"], top),
         }
         for row in ranking(fitted)[:most_features].to_dicts()
@@ -43,39 +40,15 @@ def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict
     }
 
 
-def size_of(term: Term) -> str:
-    if isinstance(term, Tokens):
-        return counted(len(term.vocabulary), "token")
-    return counted(len(term.levels), "level") if isinstance(term, Lookup) and term.finder else ""
-
-
 def _marks(fitted: Fitted, name: str, top: int) -> dict[str, str]:
-    term, labels = factor_named(fitted, name).term, map(str, fitted.classes.labels)
-    if isinstance(term, Rate):
-        return {label: f"rate {rate:.4g}" for label, rate in zip(labels, term.rate, strict=True)}
-    if isinstance(term, Normal):
-        return {label: _bell(term, at) for at, label in enumerate(labels)}
+    term = fitted.factor(name).term
+    if term.items() is None:
+        return {str(label): term.describe(at) for at, label in enumerate(fitted.classes.labels)}
     marks: dict[str, list[str]] = {}
     for label, value, _, ratio in indicators(fitted, name, top).iter_rows():
         text = "(missing)" if value is None else value if value == value.strip() else repr(value)
         marks.setdefault(str(label), []).append(f"{text} ×{ratio:,.{0 if ratio >= 10 else 1}f}")
     return {label: ", ".join(texts) for label, texts in marks.items()}
-
-
-def _bell(term: Normal, at: int) -> str:
-    mean, spread = term.mean[at], math.sqrt(term.variance[at])
-    if term.logarithmic:
-        return f"median {math.exp(mean):.4g}, spread ×{math.exp(min(spread, 700)):.3g}"
-    if term.dates and abs(mean) < 6e10:
-        return (
-            f"{datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=mean):%Y-%m-%d} "
-            f"± {spread / 86400:,.1f} days"
-        )
-    return f"{_figure(mean)} ± {_figure(spread)}"
-
-
-def _figure(number: float) -> str:
-    return f"{number:,.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:.4g}"
 
 
 def notebook_html(fitted: Fitted) -> str:

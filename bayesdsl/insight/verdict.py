@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.engine.scoring import open_for_scoring, score, scoring_columns
+from bayesdsl.engine.reasons import rivals
+from bayesdsl.engine.scoring import Job, open_for_scoring, score, scoring_columns
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, counted
 from bayesdsl.insight.explanation import PRIOR, explanation
-from bayesdsl.insight.reasons import rivals
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import TableLike
 from bayesdsl.terms.plan import Label
-from bayesdsl.terms.term import Tokens
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def percent(p: float) -> str:
 
 def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdict:
     """The verdict on a batch of one row, which is called `row`."""
-    scored, labels = score(fitted.plan, reader, batch, "posterior"), fitted.classes.labels
+    (scored,), labels = score([fitted.plan], reader, Job(batch), "posterior"), fitted.classes.labels
     (winner,), (runner_up,) = rivals(scored.scores, fitted.costs)
     probabilities = dict(zip(labels, scored.scores[:, 0].tolist(), strict=True))
     if winner < 0 or len(labels) < 2:
@@ -104,9 +103,9 @@ def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdic
     amounts = terms["contribution"].to_numpy().reshape(-1, len(labels))
     with np.errstate(invalid="ignore"):
         margins = np.nan_to_num(amounts[:, winner] - amounts[:, runner_up], posinf=np.inf, neginf=-np.inf)
-    texts = {factor.name for factor in fitted.plan.active if isinstance(factor.term, Tokens)}
+    phrasings = {factor.name: factor.term.phrasing for factor in fitted.plan.active}
     evidence = [
-        Evidence(feature, value, status, margin, _worded(feature, value, status, feature in texts))
+        Evidence(feature, value, status, margin, _worded(feature, value, status, phrasings))
         for (feature, value, status), margin in zip(
             terms.gather_every(len(labels)).select("feature", "value", "status").iter_rows(),
             margins.tolist(),
@@ -122,15 +121,15 @@ def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdic
     )
 
 
-def _worded(feature: str, value: str | None, status: str, text: bool) -> str:
+def _worded(feature: str, value: str | None, status: str, phrasings: Mapping[str, tuple[str, str]]) -> str:
     if status == "missing":
         return f"{feature} is missing"
     if feature == PRIOR and value is None:
         return "base rate (the prior)"
     value = str(value) if len(str(value)) <= 40 else f"{str(value)[:37]}..."
-    return (f"{feature} has '{value}'" if text else f"{feature} = {value}") + " (unseen in training)" * (
-        status == "unseen"
-    )
+    before, after = phrasings[feature]
+    phrase = f"{feature}{before}{value}{after}"
+    return f"{phrase} (unseen in training)" if status == "unseen" else phrase
 
 
 def verdicts_of(fitted: Fitted, data: TableLike, rows: Sequence[int]) -> list[Verdict]:

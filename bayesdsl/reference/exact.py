@@ -8,14 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, Protocol
 
 from bayesdsl.reference.cells import Cells
-from bayesdsl.reference.formulas import FORMULAS, Likelihood, Training, decimal
+from bayesdsl.reference.likelihood import ROUNDING, Formula, Likelihood, Training, decimal
 
 _CONTEXT = decimals.Context(prec=60, Emin=decimals.MIN_EMIN, Emax=decimals.MAX_EMAX)
-# One float's rounding, times a margin for the few dozen operations that a term passes through.
-ROUNDING = 64 * 2.0**-52
 # Scores this close are declared a tie, which may move each of them as far.
 _TIES = 2e-11
 
@@ -49,10 +47,39 @@ class Exact:
         return 1 / (1 + sum(math.exp(min(gap, 700)) for gap in gaps))
 
 
+class NoFormulaError(Exception):
+    """A distribution, which the message names, has no reference formula."""
+
+
+class Definition(Protocol):
+    """What the reference asks of a feature."""
+
+    def column_names(self) -> Sequence[str]: ...
+
+    def reference(self, training: Training) -> Formula | None: ...
+
+
+@dataclass(frozen=True)
+class _Learned:
+    columns: Sequence[str]
+    weight: float
+    formula: Formula
+
+
+def _cell(row: Row, columns: Sequence[str]) -> Any:
+    return row[columns[0]] if len(columns) == 1 else tuple(row[column] for column in columns)
+
+
 class Reference:
     """Learns from rows as plain dicts, under a spec as plain data with every default written out."""
 
-    def __init__(self, spec: dict[str, Any], rows: Sequence[Row], classes: Sequence[object]) -> None:
+    def __init__(
+        self,
+        spec: dict[str, Any],
+        definitions: Mapping[str, Definition],
+        rows: Sequence[Row],
+        classes: Sequence[object],
+    ) -> None:
         cells, boolean = Cells(spec), isinstance(classes[0], bool)
         position = {cells.label(label, boolean): at for at, label in enumerate(classes)}
         labelled = [
@@ -73,37 +100,33 @@ class Reference:
                 for key, share in zip(position, shares, strict=True)
             ]
         self._prior = [share / sum(shares) for share in shares]
-        costs = {
-            (cells.label(actual, boolean), cells.label(predicted, boolean)): cost
-            for actual, row in (spec["costs"] or {}).items()
-            for predicted, cost in row.items()
-        }
-        self.costs = [
-            [costs.get((actual, chosen), float(actual != chosen)) for chosen in position]
-            for actual in position
-        ]
         self._features = []
         with decimals.localcontext(_CONTEXT):
-            for options in spec["features"].values():
-                training = Training(
-                    options, [(c, w, row[options["column"]]) for c, w, row in labelled], len(classes), cells
-                )
-                if options["weight"]:
-                    self._features.append((options, FORMULAS[options["distribution"]](training)))
+            for name, options in spec["features"].items():
+                if not options["weight"]:
+                    continue
+                columns = definitions[name].column_names()
+                own = [(label, weight, _cell(row, columns)) for label, weight, row in labelled]
+                formula = definitions[name].reference(Training(options, own, len(classes), cells))
+                if formula is None:
+                    raise NoFormulaError(
+                        f"the distribution {options['distribution']!r} has no reference formula"
+                    )
+                self._features.append(_Learned(columns, options["weight"], formula))
 
     def answer(self, row: Row, repeats: int = 1) -> Exact:
         """The answer for one row, as if every feature were declared `repeats` times."""
         with decimals.localcontext(_CONTEXT):
             products = [Likelihood(decimal(prior), slack=1.0) for prior in self._prior]
-            for options, score in self._features:
-                weight = Decimal(options["weight"]) * repeats
+            for feature in self._features:
+                weight = Decimal(feature.weight) * repeats
                 products = [
                     Likelihood(
                         p.factor * f.factor**weight,
                         p.exponent + f.exponent * weight,
                         p.slack + f.slack * float(weight),
                     )
-                    for p, f in zip(products, score(row[options["column"]]), strict=True)
+                    for p, f in zip(products, feature.formula(_cell(row, feature.columns)), strict=True)
                 ]
             joint = [float(p.factor.ln() + p.exponent) if p.factor else -math.inf for p in products]
             error = [
@@ -115,3 +138,15 @@ class Reference:
             largest = max(p.exponent for p in products if p.factor)
             linear = [p.factor * (p.exponent - largest).exp() if p.factor else Decimal(0) for p in products]
             return Exact(joint, [float(value / sum(linear)) for value in linear], error)
+
+
+def cost_table(spec: dict[str, Any], classes: Sequence[object]) -> list[list[float]]:
+    """The cost of each choice, by actual class and then by chosen class."""
+    cells, boolean = Cells(spec), isinstance(classes[0], bool)
+    costs = {
+        (cells.label(actual, boolean), cells.label(chosen, boolean)): cost
+        for actual, row in (spec["costs"] or {}).items()
+        for chosen, cost in row.items()
+    }
+    keys = [cells.label(label, boolean) for label in classes]
+    return [[costs.get((actual, chosen), float(actual != chosen)) for chosen in keys] for actual in keys]

@@ -1,8 +1,7 @@
 """Each distribution's likelihood, straight from its definition, in linear space and high precision.
 
 Nothing here comes from the engine. A formula takes the training cells and gives a function from
-one cell to a Likelihood for each class. Beside the value, that holds the slack: how far a correct
-float computation of its logarithm may be off, in units of the rounding of one float.
+one cell to a Likelihood for each class.
 """
 
 from __future__ import annotations
@@ -11,55 +10,22 @@ import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from itertools import accumulate
 from typing import Any
 
-from bayesdsl.reference.cells import Cells, scaled
+from bayesdsl.reference.cells import scaled
+from bayesdsl.reference.likelihood import Formula, Likelihood, Training, decimal
 
 _TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
-
-
-@dataclass(frozen=True)
-class Likelihood:
-    """factor × e^exponent. The exponent is kept apart because e^(-1e200) is beyond even Decimal."""
-
-    factor: Decimal = Decimal(1)
-    exponent: Decimal = Decimal(0)
-    slack: float = 0.0
-
-
-@dataclass(frozen=True)
-class Training:
-    """One feature's options, and a (class, weight, cell) for each training row."""
-
-    options: dict[str, Any]
-    rows: Sequence[tuple[int, Fraction, Any]]
-    classes: int
-    cells: Cells
-
-    @property
-    def smoothing(self) -> Fraction:
-        return Fraction(self.options["smoothing"])
-
-    def numbers(self, read: Callable[[Any], float | None]) -> list[tuple[int, Fraction, Fraction]]:
-        return [(c, w, Fraction(x)) for c, w, cell in self.rows if (x := read(cell)) is not None]
-
-
-Scorer = Callable[[Any], list[Likelihood]]
-
-
-def decimal(number: Fraction) -> Decimal:
-    return Decimal(number.numerator) / number.denominator
 
 
 def _log_size(number: Decimal) -> float:
     return 2.31 * (abs(number.adjusted()) + 1)
 
 
-def _shares(training: Training, read: Callable[[Any], object], levels: set[object]) -> Scorer:
+def _shares(training: Training, read: Callable[[Any], object], levels: set[object]) -> Formula:
     """(count + a) / (n + a × levels). `read` gives a level, or None for a missing cell."""
     counts: dict[object, list[Fraction]] = defaultdict(lambda: [Fraction(0)] * training.classes)
     for label, weight, cell in training.rows:
@@ -84,11 +50,11 @@ def _shares(training: Training, read: Callable[[Any], object], levels: set[objec
     return score
 
 
-def bernoulli(training: Training) -> Scorer:
+def bernoulli(training: Training) -> Formula:
     return _shares(training, lambda cell: training.cells.flag(cell, training.options), {False, True})
 
 
-def categorical(training: Training) -> Scorer:
+def categorical(training: Training) -> Formula:
     declared, cells = training.options["levels"], training.cells
     levels: set[object] = (
         set(map(cells.fold, declared)) if declared else {cells.level(c) for _, _, c in training.rows}
@@ -96,7 +62,7 @@ def categorical(training: Training) -> Scorer:
     return _shares(training, cells.level, levels - {None})
 
 
-def binned(training: Training) -> Scorer:
+def binned(training: Training) -> Formula:
     edges = training.options["edges"] or _learned_edges(training)
 
     def bin_of(cell: Any) -> int | None:
@@ -107,7 +73,7 @@ def binned(training: Training) -> Scorer:
 
 def _learned_edges(training: Training) -> list[float]:
     by_value: dict[float, Counter[int]] = defaultdict(Counter)
-    for label, weight, x in training.numbers(training.cells.number):
+    for label, weight, x in training.numbers():
         by_value[float(x)][label] += weight  # type: ignore[assignment]
     values = sorted(by_value)
     counts = [by_value[value] for value in values]
@@ -157,7 +123,7 @@ def _moments(rows: Sequence[tuple[int, Fraction, Fraction]]) -> tuple[Fraction, 
     return mean, sum((w * (x - mean) ** 2 for _, w, x in rows), Fraction(0)) / (total or 1)
 
 
-def gaussian(training: Training, transform: Callable[[float], float] = float) -> Scorer:
+def gaussian(training: Training, transform: Callable[[float], float] = float) -> Formula:
     def read(cell: Any) -> float | None:
         return None if (x := training.cells.number(cell)) is None else transform(x)
 
@@ -188,12 +154,12 @@ def gaussian(training: Training, transform: Callable[[float], float] = float) ->
     return score
 
 
-def lognormal(training: Training) -> Scorer:
+def lognormal(training: Training) -> Formula:
     return gaussian(training, math.log)
 
 
-def poisson(training: Training) -> Scorer:
-    rows = training.numbers(training.cells.number)
+def poisson(training: Training) -> Formula:
+    rows = training.numbers()
     mean, a = _moments(rows)[0], training.smoothing
     rates = []
     for label in range(training.classes):
@@ -225,7 +191,7 @@ def poisson(training: Training) -> Scorer:
     return score
 
 
-def multinomial_text(training: Training) -> Scorer:
+def multinomial_text(training: Training) -> Formula:
     options, a = training.options, decimal(training.smoothing)
     frequency: dict[str, Fraction] = defaultdict(Fraction)
     counts: list[dict[str, Decimal]] = [defaultdict(Decimal) for _ in range(training.classes)]
@@ -264,14 +230,3 @@ def multinomial_text(training: Training) -> Scorer:
         return [likelihood(label, tokens) for label in range(training.classes)]
 
     return score
-
-
-FORMULAS: dict[str, Callable[[Training], Scorer]] = {
-    "bernoulli": bernoulli,
-    "categorical": categorical,
-    "gaussian": gaussian,
-    "multinomial-text": multinomial_text,
-    "binned": binned,
-    "poisson": poisson,
-    "lognormal": lognormal,
-}

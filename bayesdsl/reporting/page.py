@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.resources import files
@@ -21,21 +20,23 @@ from bayesdsl.errors import DataError, printable
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut
 from bayesdsl.extras import require
+from bayesdsl.inputs.values import text_columns
 from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
-from bayesdsl.insight.overview import size_of
 from bayesdsl.insight.verdict import percent, verdict_on
 from bayesdsl.model import Model
 from bayesdsl.progress import announce
 from bayesdsl.reporting import charts
+from bayesdsl.reporting.canvas import feature_chart
 from bayesdsl.spec.parse import SpecLike
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import Table, TableLike, as_files
 from bayesdsl.terms.kernel import decide
-from bayesdsl.terms.term import Tokens
 
 _MISTAKES, _FEATURES, _WORDS, _CLASSES = 6, 24, 8, 200
+# The characters of a mistaken row's text that are shown.
+_QUOTED = 240
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,12 +104,12 @@ def report(
     overall = {"confusion": charts.confusion(evaluation), "calibration": charts.calibration(evaluation)}
     overall |= {"roc": charts.roc(evaluation)} if len(evaluation.roc) else {}
     described = [
-        row | {"size": size_of(factors[row["feature"]].term)}
+        row | {"size": factors[row["feature"]].term.size()}
         for row in ranked.to_dicts()
         if row["feature"] in factors
     ]
     drawn = {
-        row["feature"]: charts.feature(fitted, factors[row["feature"]], sample)
+        row["feature"]: feature_chart(fitted, factors[row["feature"]], sample)
         for row in described[:_FEATURES]
     }
     content = {
@@ -117,7 +118,7 @@ def report(
         "classes": len(fitted.classes),
         "features": described,
         "words": {
-            name: _words(fitted, name) for name, factor in factors.items() if isinstance(factor.term, Tokens)
+            name: _words(fitted, name) for name, factor in factors.items() if text_columns(factor.inputs)
         },
         "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
         .sort("rows", descending=True, maintain_order=True)
@@ -137,12 +138,10 @@ def report(
 
 def _source(table: TableLike, opened: Table) -> str:
     """File names without their folders, which mean nothing to the page's readers."""
-    return (
-        ", ".join(re.split(r"[/\\]", part.name)[-1] for part in opened.parts[:3])
-        + ", ..." * (len(opened.parts) > 3)
-        if as_files(table)
-        else ""
-    )
+    if not as_files(table):
+        return ""
+    names = [re.split(r"[/\\]", part.name)[-1] for part in opened.parts]
+    return ", ".join(names if len(names) <= 3 else [*names[:3], "..."])
 
 
 def _words(fitted: Fitted, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
@@ -177,24 +176,15 @@ class _Mistakes:
     def explained(self, reader: Reader) -> list[dict[str, Any]]:
         shown = []
         for _, batch, model, actual in self._worst:
-            # With 'unseen: error' a held-out row may be one that its fold's model refuses.
-            with suppress(DataError):
-                verdict = verdict_on(model, reader, batch, int(batch.rows[0]))
-                pieces = verdict.strongest(6)
-                longest = max([abs(amount) for _, amount in pieces if math.isfinite(amount)] + [1e-9])
-                texts = [
-                    batch.columns[f.input.column][0] for f in model.plan.active if isinstance(f.term, Tokens)
-                ]
-                text = " · ".join(" ".join(str(text).split()) for text in texts if text)
-                bars = [(words, amount, 50 * min(1, abs(amount) / longest)) for words, amount in pieces]
-                shown.append(
-                    {
-                        "verdict": verdict,
-                        "actual": actual,
-                        "bars": bars,
-                        "text": text[:240] + "…" * (len(text) > 240),
-                    }
-                )
+            verdict = verdict_on(model, reader, batch, int(batch.rows[0]))
+            pieces = verdict.strongest(6)
+            longest = max([abs(amount) for _, amount in pieces if math.isfinite(amount)] + [1e-9])
+            texts = [batch.columns[column][0] for column in dict.fromkeys(text_columns(model.plan.inputs))]
+            text = " · ".join(" ".join(str(text).split()) for text in texts if text)
+            if len(text) > _QUOTED:
+                text = text[:_QUOTED] + "…"
+            bars = [(words, amount, 50 * min(1, abs(amount) / longest)) for words, amount in pieces]
+            shown.append({"verdict": verdict, "actual": actual, "bars": bars, "text": text})
         return shown
 
 

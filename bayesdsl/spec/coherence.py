@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterator, Sequence
 
 from bayesdsl import limits
 from bayesdsl.errors import Problem, did_you_mean, listed, quoted
-from bayesdsl.inputs.readings import Flags, Levels, Numbers, Text
 from bayesdsl.inputs.spelling import FLAG_WORDS, keys_of
 from bayesdsl.spec.expectation import CLAIMS, Expectation, Within
 from bayesdsl.spec.model import Origin, Path, Spec
@@ -39,7 +38,7 @@ def incoherences(spec: Spec, origin: Origin, names: Collection[str]) -> Iterator
 
 def _columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
     for name, feature in spec.features.items():
-        if feature.column == spec.target:
+        if spec.target in feature.column_names():
             message = f"the target {quoted(spec.target)} cannot also be a feature"
             path = ["features", name] if name == spec.target else ["features", name, "column"]
             yield origin.problem(path, message, "remove this feature", key=name == spec.target)
@@ -131,12 +130,11 @@ def _expectation(
                 place, f"{quoted(name)} is not a feature", did_you_mean(name, names), key=True
             )
         elif name in spec.features and isinstance(condition, Within):
-            reading = spec.features[name].reading()
-            numeric = isinstance(reading, Numbers) or getattr(reading, "threshold", None) is not None
+            kind = spec.features[name].reading().accepts.kind
             ranged = condition.min is not None or condition.max is not None
-            if condition.contains and not isinstance(reading, Text):
+            if condition.contains and kind != "text":
                 yield origin.problem(place, f"'contains' is for text, and {quoted(name)} is not text")
-            elif ranged and not numeric:
+            elif ranged and kind != "numbers":
                 yield origin.problem(
                     place, f"{quoted(name)} is not numeric", "list its values instead of a range"
                 )
@@ -152,11 +150,11 @@ def _expectation(
                 [*path, claim], f"{quoted(name)} is not a feature", did_you_mean(name, names)
             )
         elif name in spec.features:
-            reading, condition = spec.features[name].reading(), expectation.given.get(name, Within())
-            ordered = isinstance(condition, tuple) or (isinstance(reading, Levels) and reading.declared)
+            accepts, condition = spec.features[name].reading().accepts, expectation.given.get(name, Within())
+            ordered = accepts.kind in ("numbers", "flags") or accepts.declared or isinstance(condition, tuple)
             if not isinstance(condition, Within | tuple):
                 yield origin.problem([*path, claim], f"'given' fixes {quoted(name)}, so it cannot rise")
-            elif not isinstance(reading, Numbers | Flags) and not ordered:
+            elif not ordered:
                 hint = "list its values under 'given', lowest first"
                 yield origin.problem([*path, claim], f"{quoted(name)} has no order", hint)
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Discriminator, Field, Tag
 
-from bayesdsl.families.base import Options, Word, Words
+from bayesdsl.families.options import Options, Word, Words
 
 CLAIMS = ("at_least", "at_most", "predicted", "increases_with", "decreases_with")
 

@@ -9,8 +9,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bayesdsl.errors import Problem, did_you_mean, quoted
-from bayesdsl.families import FAMILIES
 from bayesdsl.families.base import Feature
+from bayesdsl.families.registry import loaded_families, name_of
 from bayesdsl.spec.expectation import Expectation, Within
 from bayesdsl.spec.model import VERSION, Origin, Path, Spec
 from bayesdsl.spec.settings import DataSettings
@@ -85,11 +85,10 @@ def _unknown(key: str, owner: type[BaseModel]) -> tuple[str, str]:
         elif owner is Spec and key in Feature.model_fields:
             hint = "it is set for each feature"
         return f"unknown key {quoted(key)}", hint or f"the keys here are {', '.join(known)}"
-    if others := [name for name, family in FAMILIES.items() if key in family.model_fields]:
+    if others := [name for name, family in loaded_families().items() if key in family.model_fields]:
         hint = f"it is an option of {' and '.join(others)} features"
-    distribution = owner.model_fields["distribution"].default
     return (
-        f"unknown option {quoted(key)} for a {distribution} feature",
+        f"unknown option {quoted(key)} for a {name_of(owner)} feature",
         hint or f"it takes {', '.join(known[1:])}",
     )
 

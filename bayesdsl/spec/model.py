@@ -9,7 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
 
 from bayesdsl.errors import Problem
-from bayesdsl.families.base import Feature, Number, Options, Word
+from bayesdsl.families.base import Feature
+from bayesdsl.families.options import Number, Options, Word
+from bayesdsl.inputs.values import Input
 from bayesdsl.spec.expectation import Expectation
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.spec.tree import Node
@@ -94,6 +96,17 @@ class Spec(Options):
 
     def __str__(self) -> str:
         return self.to_yaml()
+
+
+def inputs_of(spec: Spec) -> list[Input]:
+    """What all the features read."""
+    return [wanted for feature in spec.features.values() for wanted in feature.inputs()]
+
+
+def tolerant(spec: Spec) -> Spec:
+    """The spec with unseen values skipped, for work that holds rows out only to learn about the model."""
+    features = {name: feature.tolerant() for name, feature in spec.features.items()}
+    return spec.model_copy(update={"features": features})
 
 
 def problem_at(spec: Spec, path: Path, message: str, hint: str = "", *, key: bool = False) -> Problem:

@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 from bayesdsl import limits
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
-from bayesdsl.families import FAMILIES
 from bayesdsl.families.base import Feature
+from bayesdsl.families.registry import distribution_names, family_named
 from bayesdsl.spec.coherence import incoherences
 from bayesdsl.spec.messages import translated
 from bayesdsl.spec.model import Origin, Spec
@@ -118,7 +118,7 @@ def _feature(name: str, options: Any, origin: Origin, problems: list[Problem]) -
         options = options.model_dump()
     where = path if not isinstance(options, Mapping) else (*path, "distribution")
     options = dict(options) if isinstance(options, Mapping) else {"distribution": options}
-    distribution, choices = options.get("distribution"), f"choose from {', '.join(FAMILIES)}"
+    distribution = options.get("distribution")
     if not isinstance(distribution, str):
         slip = next((key for key in map(str, options) if did_you_mean(key, ["distribution", "type"])), None)
         if slip and slip != "distribution":
@@ -126,18 +126,32 @@ def _feature(name: str, options: Any, origin: Origin, problems: list[Problem]) -
             problems.append(origin.problem((*path, slip), f"unknown option {quoted(slip)}", hint, key=True))
         else:
             problems.append(
-                origin.problem(where, f"the feature {quoted(name)} needs a distribution", choices)
+                origin.problem(where, f"the feature {quoted(name)} needs a distribution", _choices())
             )
         return None
-    if (spelled := distribution.strip().lower().replace("_", "-")) not in FAMILIES:
-        hint = did_you_mean(_NICKNAMES.get(spelled, spelled), FAMILIES) or choices
+    spelled = distribution.strip().lower().replace("_", "-")
+    try:
+        family = family_named(spelled)
+    except SpecError as error:
+        problems.append(origin.problem(where, str(error)))
+        return None
+    if family is None:
+        hint = did_you_mean(_NICKNAMES.get(spelled, spelled), distribution_names())
+        hint = hint or f"{_choices()}, or install the package that provides it"
         problems.append(origin.problem(where, f"unknown distribution {quoted(distribution)}", hint))
         return None
-    options |= {
-        "distribution": spelled,
-        "column": name if options.get("column") is None else options["column"],
-    }
-    return _valid_part(FAMILIES[spelled], options, {"column": name}, origin, path, problems)
+    options["distribution"] = spelled
+    if options.get("column") is None:
+        options["column"] = name
+    try:
+        return _valid_part(family, options, {"column": name}, origin, path, problems)
+    except ValidationError:
+        # An option without a default is absent or faulty, which has been noted.
+        return None
+
+
+def _choices() -> str:
+    return f"choose from {', '.join(distribution_names())}"
 
 
 def _valid_part(

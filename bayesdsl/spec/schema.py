@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bayesdsl.families import FAMILIES
+from bayesdsl.families.registry import distribution_names, family_named
 from bayesdsl.spec.model import Spec
 
 # To an editor's YAML 1.1 or 1.2 parser these may be strings, though bayesdsl reads them as meant.
@@ -17,11 +17,14 @@ def schema() -> dict[str, Any]:
     document = Spec.model_json_schema()
     definitions = document["$defs"]
     del definitions["Feature"]
-    for name, family in FAMILIES.items():
-        definitions[name] = family.model_json_schema() | {"required": ["distribution"]}
+    families = {name: family for name in distribution_names() if (family := family_named(name))}
+    for name, family in families.items():
+        own = family.model_json_schema()
+        definitions |= own.pop("$defs", {})
+        definitions[name] = own | {"required": ["distribution", *own.get("required", ())]}
         definitions[name]["properties"]["distribution"]["description"] = family.__doc__
-    short = [{"const": name, "description": family.__doc__} for name, family in FAMILIES.items()]
-    long = [{"$ref": f"#/$defs/{name}"} for name in FAMILIES]
+    short = [{"const": name, "description": family.__doc__} for name, family in families.items()]
+    long = [{"$ref": f"#/$defs/{name}"} for name in families]
     document["properties"]["features"] |= {
         "minProperties": 1,
         "additionalProperties": {"anyOf": short + long},

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from bayesdsl.errors import quoted
-from bayesdsl.families.base import Options, Word, Words
+from bayesdsl.families.options import Options, Word, Words
 
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
 

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, Ints, factorize, tally
-from bayesdsl.stats.statistic import Rows
+from bayesdsl.inputs.spelling import copied
+from bayesdsl.stats.statistic import Rows, Statistic
+from bayesdsl.stats.storing import Shelf, checked_amounts, checked_codes, require_sound
 
 
 @dataclass(frozen=True)
-class Counts:
+class Counts(Statistic):
     """One cell for each pair of item and label that occurs. Items are spelled as the data had them."""
+
+    kind = "counts"
 
     items: pl.Series
     item: Ints
@@ -44,8 +49,7 @@ class Counts:
         amounts = (count,) if unscaled is None else (count, unscaled)
         cells, sums = tally(keys, len(items) * groups, *amounts)
         item, label = np.divmod(cells, max(groups, 1))
-        # A gathered Series points into the buffers of the whole batch; a copy lets those go.
-        return cls(items.alias("") + "", item, label, *sums)
+        return cls(copied([items]), item, label, *sums)
 
     @classmethod
     def total(cls, parts: Sequence[tuple[Counts, Ints]], groups: int) -> Counts:
@@ -68,6 +72,22 @@ class Counts:
     @property
     def size(self) -> int:
         return len(self.count)
+
+    def stored(self, shelf: Shelf) -> dict[str, Any]:
+        cells = shelf.put("cells", item=self.item, label=self.label, count=self.count, unscaled=self.unscaled)
+        return {"items": shelf.put("items", item=self.items), "cells": cells}
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Counts:
+        cells, items = shelf.get(stored["cells"]), shelf.get(stored["items"])["item"].alias("").rechunk()
+        require_sound(items.dtype == pl.String and not items.has_nulls())
+        return cls(
+            items,
+            checked_codes(cells["item"], len(items)),
+            checked_codes(cells["label"], labels),
+            checked_amounts(cells["count"], len(cells)),
+            checked_amounts(cells["unscaled"], len(cells)) if "unscaled" in cells.columns else None,
+        )
 
     @property
     def occurrences(self) -> Floats:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
-from bayesdsl.inputs.readings import Measured
-from bayesdsl.stats.statistic import Rows
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.stats.statistic import Observed, Rows, Statistic
+from bayesdsl.stats.storing import Shelf, checked_amounts
 
 
 @dataclass(frozen=True)
-class Moments:
+class Moments(Statistic):
     """A label without values has weight, mean and m2 of 0 and the range (inf, -inf)."""
+
+    kind = "moments"
 
     weight: Floats
     mean: Floats
@@ -67,6 +71,33 @@ class Moments:
     @property
     def size(self) -> int:
         return len(self.weight)
+
+    @property
+    def written_as(self) -> Literal["dates", "numbers"] | None:
+        if self.dates:
+            return "dates"
+        return "numbers" if self.weight.any() else None
+
+    def stored(self, shelf: Shelf) -> dict[str, Any]:
+        numbers = {
+            "weight": self.weight,
+            "mean": self.mean,
+            "m2": self.m2,
+            "low": self.low,
+            "high": self.high,
+        }
+        lists = {key: np.where(self.weight > 0, values, 0.0).tolist() for key, values in numbers.items()}
+        return {**lists, "dates": self.dates}
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Moments:
+        weight, m2 = (checked_amounts(stored[key], labels) for key in ("weight", "m2"))
+        mean, low, high = (checked_amounts(stored[key], labels, -np.inf) for key in ("mean", "low", "high"))
+        low, high = np.where(weight > 0, low, np.inf), np.where(weight > 0, high, -np.inf)
+        return cls(weight, mean, m2, low, high, bool(stored["dates"]))
+
+    def observed(self) -> Observed:
+        return Observed(self.weight, self.span(), self.dates)
 
     def pooled(self) -> tuple[float, float]:
         """The mean and variance over all labels."""

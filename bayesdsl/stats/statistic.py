@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.stats.storing import Shelf
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,23 @@ class Rows:
         return np.cumsum(self.sizes) - self.sizes
 
 
-class Statistic(Protocol):
+@dataclass(frozen=True)
+class Observed:
+    """What training saw of one column: the weight of its values by class, and their range if numeric."""
+
+    count: Floats
+    span: tuple[float, float] | None = None
+    dates: bool = False
+
+
+class Statistic(ABC):
     """Unsmoothed numbers about one feature, kept apart for each of a Summary's labels."""
 
+    # What a model file calls this statistic.
+    kind: ClassVar[str]
+
     @classmethod
+    @abstractmethod
     def total(cls, parts: Sequence[tuple[Self, Ints]], groups: int) -> Self:
         """Add statistics up. Each comes with the new code of each of its labels, or -1 to drop one.
 
@@ -46,5 +61,20 @@ class Statistic(Protocol):
         """
 
     @property
+    @abstractmethod
     def size(self) -> int:
-        """How many numbers are held."""
+        """About how many numbers are held."""
+
+    @abstractmethod
+    def stored(self, shelf: Shelf) -> dict[str, Any]:
+        """The statistic as JSON data. Anything large goes on the shelf, as a table."""
+
+    @classmethod
+    @abstractmethod
+    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Self:
+        """The inverse of `stored`. Raises ValueError if the numbers do not fit together."""
+
+    @property
+    def written_as(self) -> Literal["dates", "numbers"] | None:
+        """How the values behind it were written, if they were numeric and there were any."""
+        return None

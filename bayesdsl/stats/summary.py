@@ -9,8 +9,6 @@ import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.errors import quoted, warn
-from bayesdsl.stats.histogram import NO_VALUE, Histogram
-from bayesdsl.stats.moments import Moments
 from bayesdsl.stats.statistic import Statistic
 
 # In cells: what one statistic costs to hold however small it is, and how many may wait to be merged.
@@ -48,20 +46,11 @@ def merged(summaries: Sequence[Summary]) -> Summary:
     if len(summaries) == 1:
         return summaries[0]
     for name in summaries[0].statistics:
-        parts = [summary.statistics[name] for summary in summaries]
-        if len({getattr(part, "dates", False) for part in parts}) > 1 and any(map(_has_plain_numbers, parts)):
+        if {summary.statistics[name].written_as for summary in summaries} >= {"dates", "numbers"}:
             warn(f"{quoted(name)} holds dates in some rows and plain numbers in others; write it one way")
     labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
     code = {label: index for index, label in enumerate(labels)}
     return _total([(s, np.array([code[label] for label in s.labels], np.intp)) for s in summaries], labels)
-
-
-def _has_plain_numbers(statistic: Statistic) -> bool:
-    if isinstance(statistic, Moments):
-        return not statistic.dates and statistic.span() is not None
-    return (
-        isinstance(statistic, Histogram) and not statistic.dates and bool((statistic.cell != NO_VALUE).any())
-    )
 
 
 def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:
@@ -90,7 +79,7 @@ def _total(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Su
         np.add.at(rows, codes[kept], summary.rows[kept])
         np.add.at(weight, codes[kept], summary.weight[kept])
     statistics = {
-        name: type(first).total([(summary.statistics[name], codes) for summary, codes in parts], len(labels))
+        name: first.total([(summary.statistics[name], codes) for summary, codes in parts], len(labels))
         for name, first in parts[0][0].statistics.items()
     }
     text_labels = any(summary.text_labels for summary, _ in parts)

@@ -76,8 +76,10 @@ def _absence(absent: Sequence[str], header: Sequence[str], source: str, advice: 
     lines = [f"{source}: no column {quoted(name)}; {hint}" for name, hint in hints.items() if hint]
     if unlike := [name for name in absent if not hints.get(name)]:
         present = f"its columns are {listed(header, 12)}" if header else "it has no columns"
-        lines.append(f"{source}: no column{'s' * (len(unlike) > 1)} {listed(unlike)}; {present}")
-        lines += [advice] * bool(advice)
+        noun = "column" if len(unlike) == 1 else "columns"
+        lines.append(f"{source}: no {noun} {listed(unlike)}; {present}")
+        if advice:
+            lines.append(advice)
     return "\n".join(lines)
 
 

@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bayesdsl.arrays import Floats
-from bayesdsl.inputs.readings import Reading
+from bayesdsl.errors import quoted
+from bayesdsl.inputs.values import Input
+from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.kernel import Kernel
+from bayesdsl.terms.scorer import Weighted
 from bayesdsl.terms.term import Term
 
 Label = str | int | bool
-
-
-@dataclass(frozen=True)
-class Input:
-    """A column, how a feature reads it, and which of its values are errors."""
-
-    column: str
-    reading: Reading
-    refuse_missing: bool = False
-    refuse_unseen: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,9 +25,24 @@ class Factor:
     """One feature's part in the score."""
 
     name: str
-    input: Input
+    distribution: str
+    inputs: tuple[Input, ...]
     weight: float
     term: Term
+
+    def __str__(self) -> str:
+        return f"the {self.distribution} feature {quoted(self.name)}"
+
+    @cached_property
+    def observed(self) -> Sequence[Observed]:
+        return self.term.observed()
+
+    def weighted(self, at: int = 0) -> Weighted:
+        return Weighted(at, self.term, self.weight, str(self))
+
+    def scores(self, encoded: Any, rows: int, classes: int) -> Floats:
+        """Its weighted log-likelihoods, by class and row."""
+        return Kernel(np.zeros(classes), [self.weighted()]).score([encoded], rows)
 
 
 @dataclass(frozen=True)
@@ -50,10 +60,15 @@ class Plan:
         return tuple(factor for factor in self.factors if factor.weight > 0)
 
     @cached_property
+    def inputs(self) -> tuple[Input, ...]:
+        """What the active factors read."""
+        return tuple(wanted for factor in self.active for wanted in factor.inputs)
+
+    @cached_property
     def log_prior(self) -> Floats:
         with np.errstate(divide="ignore"):
             return np.log(self.prior)
 
     @cached_property
     def kernel(self) -> Kernel:
-        return Kernel(self.log_prior, [(factor.term, factor.weight) for factor in self.active])
+        return Kernel(self.log_prior, [factor.weighted(at) for at, factor in enumerate(self.active)])

@@ -1,161 +1,162 @@
-"""The four shapes that a feature's log-likelihood takes in a Plan.
-
-`encode` turns what a feature reads into what the kernel scores. Tables hold natural logarithms,
-with a column for each class, and do not yet include the feature's weight.
-"""
+"""The contract of a term: one feature's log-likelihood, and all that can be asked of it."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import reduce
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Floats, Ints, Lexicon, factorize
-from bayesdsl.inputs.readings import Measured
-from bayesdsl.inputs.spelling import as_text, fold, strings, tidy
-from bayesdsl.inputs.tokens import Bag
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+from bayesdsl.arrays import Bools, Floats, Ints
+from bayesdsl.inputs.spelling import tidy
+from bayesdsl.stats.statistic import Observed
+from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.scorer import OneByOne, Scorer, Weighted
 
 # A number is brought in to this many standard deviations, so that its square stays finite.
 FARTHEST = 1e130
+# With less variance a feature counts as constant, since a small share of it would leave the range of floats.
+LEAST_VARIANCE = 1e-280
 
 
 @dataclass(frozen=True)
-class Spellings:
-    """Finds levels. `keys` has one entry for each level; `seen[i]` is a spelling of level `level[i]`."""
+class Typical:
+    """Encoded values that stand for a feature, and the chance that a row has each."""
 
-    keys: pl.Series
-    seen: pl.Series
-    level: Ints
-    case_sensitive: bool
-
-    @cached_property
-    def _exact(self) -> tuple[Lexicon, Ints]:
-        missing = len(self.keys)
-        return Lexicon(pl.concat([self.seen, strings([None])])), np.append(self.level, [missing, -1])
-
-    @cached_property
-    def _by_key(self) -> Lexicon:
-        return Lexicon(pl.concat([self.keys, strings([""])]))
-
-    def rows(self, values: pl.Series) -> Ints:
-        if values.dtype != pl.String:
-            codes, distinct = factorize(values)
-            return self.rows(as_text(distinct)).take(codes)
-        lexicon, level = self._exact
-        found = level.take(lexicon.find(values))
-        (strange,) = (found < 0).nonzero()
-        if len(strange):
-            codes, distinct = factorize(values[strange])
-            by_key = self._by_key.find(fold(tidy(distinct), self.case_sensitive))
-            found[strange] = np.where(by_key < 0, len(self.keys) + 1, by_key)[codes]
-        return found
+    encoded: Any
+    chance: Floats
 
 
 @dataclass(frozen=True)
-class Edges:
-    """Finds bins, which are closed on the right. `span` is the range that training saw."""
+class Items:
+    """How often training saw each level or word with each class, as entries for the pairs that occur."""
 
-    edges: Floats
-    span: tuple[float, float] | None
-    dates: bool
-
-    def rows(self, values: Measured) -> Ints:
-        # NaN sorts after infinity, and so lands on the row for missing values.
-        return np.searchsorted(np.append(self.edges, np.inf), values.numbers)
+    names: pl.Series
+    item: Ints
+    label: Ints
+    count: Floats
 
 
 @dataclass(frozen=True)
-class Lookup:
-    """A row of `table` for each of `levels`, then one for missing values and one for unseen ones.
+class Pieces:
+    """A term taken apart, as a text is into its words. Pieces are sorted by row and then by name.
 
-    `counts` has the same rows. Flags need no `finder`: they are read as row numbers.
+    Piece i adds `amount[i]` times row `entry[i]` of `table`, or nothing if that entry is -1.
     """
 
-    levels: pl.Series
-    counts: Floats
+    row: Ints
+    names: pl.Series
+    entry: Ints
+    amount: Floats
     table: Floats
-    finder: Spellings | Edges | None
-    missing_is_level: bool
 
-    @property
-    def missing_row(self) -> int:
-        return len(self.levels)
+    def log_likelihoods(self) -> Floats:
+        known = self.entry >= 0
+        logs = np.zeros((len(known), self.table.shape[1]))
+        logs[known] = self.table[self.entry[known]] * self.amount[known, None]
+        return logs
 
-    @property
-    def unseen_row(self) -> int:
-        return len(self.levels) + 1
-
-    def encode(self, values: pl.Series | Measured | Ints) -> Ints:
-        return values if self.finder is None else self.finder.rows(values)  # type: ignore[arg-type,return-value]
-
-
-@dataclass(frozen=True)
-class Normal:
-    """A normal density for each class, over the number or its logarithm. Variance 0 adds nothing."""
-
-    count: Floats
-    mean: Floats
-    variance: Floats
-    logarithmic: bool
-    span: tuple[float, float] | None
-    dates: bool
-
-    @cached_property
-    def informative(self) -> bool:
-        return bool(self.variance[0] > 0)
-
-    def encode(self, values: Measured) -> Floats:
-        return np.log(values.numbers) if self.logarithmic else values.numbers
+    def margins(self, one: Ints, other: Ints) -> Floats:
+        """Each piece's log-odds for one class against another; both are given by row."""
+        known = self.entry >= 0
+        entry, row, margins = self.entry[known], self.row[known], np.zeros(len(known))
+        margins[known] = self.amount[known] * (self.table[entry, one[row]] - self.table[entry, other[row]])
+        return margins
 
 
-@dataclass(frozen=True)
-class Rate:
-    """A Poisson distribution for each class. If every rate is 0, it adds nothing."""
+class Term(ABC):
+    """The numbers that score one feature. Logarithms are natural, and leave out the feature's weight."""
 
-    count: Floats
-    rate: Floats
-    span: tuple[float, float] | None
+    # What stands around a value after the feature's name, as in "plan = basic".
+    phrasing: ClassVar[tuple[str, str]] = (" = ", "")
 
-    @cached_property
-    def informative(self) -> bool:
-        return bool(self.rate.any())
+    # Scoring.
 
-    def encode(self, values: Measured) -> Floats:
-        return values.numbers
+    @abstractmethod
+    def encode(self, values: Any) -> Any:
+        """Whatever `log_likelihoods` needs to know about the feature's Values."""
+
+    @abstractmethod
+    def log_likelihoods(self, encoded: Any) -> Floats:
+        """ln P(value | class), as rows by classes. A row that gives no evidence has zeros."""
+
+    @classmethod
+    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+        """A scorer for all the terms of this shape in a model. Override it only for speed."""
+        return OneByOne(members, classes)
+
+    def encodes_like(self, other: Self) -> bool:
+        """Whether what another term of this shape encoded also serves this one."""
+        return False
+
+    def unseen(self, values: Any, encoded: Any) -> Bools | None:
+        """Which rows hold only what training never saw; None if the term knows every value."""
+        return None
+
+    # Describing.
+
+    @abstractmethod
+    def parameters(self) -> Mapping[str, Any]:
+        """Columns with a row for each class or, if there is a column `class`, for the class it numbers."""
+
+    @abstractmethod
+    def observed(self) -> Sequence[Observed]:
+        """What training saw of each of the feature's columns."""
+
+    @abstractmethod
+    def typical(self, share: Floats, draws: int) -> Typical:
+        """About `draws` values for each class. A class's `share` is its prior over its training weight."""
+
+    def describe(self, at: int) -> str:
+        """One class's distribution in a few words. A term with `items` is described by those instead."""
+        columns = self.parameters().items()
+        return ", ".join(f"{name} {figure(values[at])}" for name, values in columns if name != "count")
+
+    def size(self) -> str:
+        """How large the term is, in words, if its size depends on the data."""
+        return ""
+
+    def items(self) -> Items | None:
+        """The counts of its levels or words, if it has any."""
+        return None
+
+    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
+        """Each row's value for a reader, given the feature's columns as the table has them."""
+        return reduce(lambda before, more: before + ", " + more, map(tidy, cells))
+
+    def pieces(self, values: Any) -> Pieces | None:
+        """The parts of each row's log-likelihood, if it is a sum over parts."""
+        return None
+
+    def landmarks(self, at: int, most: int) -> Sequence[Any]:
+        """About `most` values of a column at which the term is likeliest to be extreme or to jump."""
+        return ()
+
+    def draw(self, canvas: Canvas, values: Any) -> None:  # noqa: B027
+        """Draw the term over real values. Drawing nothing is allowed."""
+
+    def sql(self, writer: SqlWriter) -> Sequence[str] | None:
+        """For each class, the log-likelihood as SQL, up to an amount that all share. None refuses."""
+        return None
 
 
-@dataclass(frozen=True)
-class Tokens:
-    """A row of `table` for each word of the vocabulary, added as often as the word counts.
-
-    `cells` gives the word, the class and the count of each pair that training saw. With
-    `complement`, the table holds -log θ of the other classes.
-    """
-
-    vocabulary: pl.Series
-    frequency: Floats
-    cells: tuple[Ints, Ints, Floats]
-    table: Floats
-    complement: bool
-
-    @cached_property
-    def lexicon(self) -> Lexicon:
-        return Lexicon(self.vocabulary)
-
-    def encode(self, values: Bag) -> csr_array[np.float64]:
-        from scipy.sparse import csr_array
-
-        word = self.lexicon.find(values.tokens).take(values.token)
-        known = word >= 0
-        starts = np.searchsorted(values.document[known], np.arange(values.size + 1))
-        amount = np.ones(starts[-1]) if values.amount is None else values.amount[known]
-        return csr_array((amount, word[known], starts), shape=(values.size, len(self.vocabulary)))
+def figure(number: float) -> str:
+    """A number with the digits that a reader wants."""
+    return f"{number:,.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:.4g}"
 
 
-Term = Lookup | Normal | Rate | Tokens
+def by_class_and_item(
+    noun: str, items: pl.Series, order: Ints, counts: Floats, logs: Floats
+) -> dict[str, Any]:
+    """The `parameters` of a table of log-likelihoods, with its items in the given order."""
+    classes = logs.shape[1]
+    return {
+        "class": np.arange(classes).repeat(len(order)),
+        noun: items.gather(np.tile(order, classes)),
+        "count": counts[order].T.ravel(),
+        "probability": np.exp(logs[order].T.ravel()),
+    }

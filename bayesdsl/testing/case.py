@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
-from typing import Any
+from typing import Any, NoReturn
 
 import polars as pl
 from hypothesis import assume
@@ -19,15 +19,17 @@ from bayesdsl.compiler import compile
 from bayesdsl.errors import BayesDSLWarning
 from bayesdsl.model import Model
 from bayesdsl.reference.cells import Cells
-from bayesdsl.reference.exact import Exact, Reference
-from bayesdsl.spec.model import Spec
+from bayesdsl.reference.exact import Exact, NoFormulaError, Reference
+from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.strategies import Overrides, from_spec, queries_from_spec
 from bayesdsl.verify.display import as_lines
 
+_USUAL_ROUNDING = 1e-7
+
 
 class Suspended(Exception):
-    """An option of the spec rightly suspends a law. The message says which."""
+    """A law has nothing to compare in this case. The message says why."""
 
 
 @contextmanager
@@ -65,18 +67,30 @@ class Case:
 
     @cached_property
     def reference(self) -> Reference:
-        return Reference(self.spec.to_dict(defaults=True), self.train.to_dicts(), self.model.classes)
+        plain, rows = self.spec.to_dict(defaults=True), self.train.to_dicts()
+        try:
+            return Reference(plain, self.spec.features, rows, self.model.classes)
+        except NoFormulaError as error:
+            raise Suspended(str(error)) from None
 
     @cached_property
     def exact(self) -> list[Exact]:
         """For each query row, the reference's `joint` and `posterior` by class, and its `tolerance()`."""
         return [self.reference.answer(row) for row in self.query.to_dicts()]
 
+    @cached_property
+    def tolerances(self) -> list[list[float]]:
+        """How far rounding may move each posterior. Without a reference formula, a fixed allowance."""
+        try:
+            return [exact.tolerance() for exact in self.exact]
+        except Suspended:
+            return [[_USUAL_ROUNDING] * len(self.model.classes)] * len(self.query)
+
     def random(self) -> Random:
         return Random(self.seed)
 
-    def skip(self, reason: str) -> None:
-        """Report the law as skipped for this spec."""
+    def skip(self, reason: str) -> NoReturn:
+        """Say that the law compared nothing. If it says so of every case, it is reported as skipped."""
         raise Suspended(reason)
 
     def assert_same(self, posteriors: pl.DataFrame, change: str) -> None:
@@ -85,7 +99,7 @@ class Case:
         assert posteriors.columns == own.columns, (
             f"{change} changed the classes {own.columns} to {posteriors.columns}"
         )
-        allowed = [[2 * bound for bound in exact.tolerance()] for exact in self.exact]
+        allowed = [[2 * bound for bound in row] for row in self.tolerances]
         assert_close(posteriors.rows(), own.rows(), allowed, own.columns, f"after {change}, P")
 
     def __repr__(self) -> str:
@@ -144,11 +158,11 @@ def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
 def _case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int) -> Case:
     """Where an unseen level would be an error, predict a level that training has."""
     cells = Cells(spec.to_dict(defaults=True))
-    for feature in spec.features.values():
-        if feature.input().refuse_unseen and not getattr(feature, "levels", None):
+    for wanted in inputs_of(spec):
+        if wanted.refuse_unseen and not wanted.accepts.declared:
             counted = [row for row in train.iter_rows(named=True) if counts(spec, cells, row)]
-            cells_seen = [counted[at % len(counted)][feature.column] for at in range(len(query))]
-            query = with_column(query, feature.column, cells_seen, train[feature.column].dtype)
+            cells_seen = [counted[at % len(counted)][wanted.column] for at in range(len(query))]
+            query = with_column(query, wanted.column, cells_seen, train[wanted.column].dtype)
     return Case(spec, train, query, seed)
 
 

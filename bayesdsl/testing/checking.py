@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any, Literal, TypeVar
 
 import hypothesis
-import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 
@@ -18,7 +17,6 @@ from bayesdsl.compiler import compile, spec_for
 from bayesdsl.engine.fitted import refuse_unlike
 from bayesdsl.engine.sampling import sample_of
 from bayesdsl.errors import BayesDSLError, SpecError, counted
-from bayesdsl.inputs.readings import NO_FLAG, Flags, Measured
 from bayesdsl.model import Model, load_model
 from bayesdsl.progress import announce, listening
 from bayesdsl.spec.expectation import Expectation
@@ -126,15 +124,15 @@ def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     sample = sample_of(spec, table, _SAMPLE_ROWS, seed)
     plain: dict[str, Any] = spec.to_dict(defaults=True) | {"data": {}, "expectations": []}
     # Each feature gets a column of its own, because two may read one column in different ways.
-    target = spec.target + " " * (spec.target in spec.features)
+    target = f"{spec.target} " if spec.target in spec.features else spec.target
     columns = [sample.classes.series()[sample.truth].alias(target)]
     for name, values in sample.values.items():
-        options, reading = plain["features"][name], spec.features[name].reading()
-        options["column"] = name
-        if isinstance(reading, Flags) and isinstance(values, np.ndarray):
-            options["values"] = options["threshold"] = None
-            values = pl.Series(values == 1).set(pl.Series(values == NO_FLAG), None)
-        columns.append(pl.Series(name, values.numbers if isinstance(values, Measured) else values))
+        feature = spec.features[name].plain()
+        if len(own := values.columns()) == 1:
+            feature = feature.model_copy(update={"column": name})
+        plain["features"][name] = feature.model_dump(mode="json")
+        taken = {column.name for column in columns}
+        columns += [c.alias(n) for c, n in zip(own, feature.column_names(), strict=True) if n not in taken]
     if sample.weight is not None:
         plain["sample_weight"] = "weight of " + max((column.name for column in columns), key=len)
         columns.append(pl.Series(plain["sample_weight"], sample.weight))

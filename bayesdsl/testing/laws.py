@@ -16,9 +16,9 @@ from bayesdsl import limits
 from bayesdsl.errors import DataError
 from bayesdsl.model import Model, load_model
 from bayesdsl.reference.cells import Cells
-from bayesdsl.reference.exact import Exact
+from bayesdsl.reference.exact import Exact, cost_table
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.testing.case import Case, assert_close, with_column
+from bayesdsl.testing.case import Case, Suspended, assert_close, with_column
 
 Law = Callable[[Case], None]
 
@@ -30,8 +30,11 @@ def posteriors_are_normalised(case: Case) -> None:
     """Posteriors are finite, within [0, 1] and sum to 1."""
     linear, logs = case.model.predict_proba(case.query), case.model.predict_log_proba(case.query)
     assert len(linear) == len(case.query), f"{len(linear)} results for {len(case.query)} rows"
-    for at, (row, log_row, exact) in enumerate(zip(linear.rows(), logs.rows(), case.exact, strict=True)):
-        if exact.posterior is None:
+    joint = case.model.predict_joint_log_proba(case.query)
+    for at, (row, log_row, joint_row) in enumerate(
+        zip(linear.rows(), logs.rows(), joint.rows(), strict=True)
+    ):
+        if set(joint_row) == {-math.inf}:
             assert {*row, *log_row} == {None}, f"row {at} is impossible under every class, but has {row}"
             continue
         assert all(p is not None and 0 <= p <= 1 for p in row), f"row {at} has the posteriors {row}"
@@ -84,7 +87,7 @@ def _assert_exact(model: Model, query: pl.DataFrame, exact: list[Exact]) -> None
 
 def predict_is_the_best_class(case: Case) -> None:
     """`predict` gives the most probable class, or with costs the least costly, and the first on a tie."""
-    classes, costs = case.model.classes, case.reference.costs
+    classes, costs = case.model.classes, cost_table(case.spec.to_dict(defaults=True), case.model.classes)
     assert classes == sorted(classes), f"the classes {classes} are not sorted"
     posteriors = case.posteriors.rows()
     for at, (chosen, row) in enumerate(zip(case.model.predict(case.query), posteriors, strict=True)):
@@ -109,6 +112,10 @@ def predict_is_the_best_class(case: Case) -> None:
 def row_order_does_not_matter(case: Case) -> None:
     """The order of the training rows does not matter."""
     order = case.random().sample(range(len(case.train)), len(case.train))
+    if order == sorted(order):
+        order.reverse()
+    if len(order) < 2:
+        case.skip("one row has no order")
     case.assert_same(case.fit(case.train[order]).predict_proba(case.query), "shuffling the rows")
 
 
@@ -147,46 +154,55 @@ def label_names_do_not_matter(case: Case) -> None:
 
 
 def units_do_not_matter(case: Case) -> None:
-    """The units of a gaussian column do not matter."""
+    """The units of a column do not matter to a distribution that has none, such as a gaussian."""
     features, cells = case.spec.features.values(), Cells(case.spec.to_dict(defaults=True))
-    others = {f.column for f in features if f.distribution != "gaussian"} | {case.spec.sample_weight}
-    if not (columns := sorted({f.column for f in features} - others)):
-        case.skip("no column is read by gaussian features alone")
+    scored = {column for feature in features if feature.weight for column in feature.column_names()}
+    bound = {column for feature in features if not feature.unit_free() for column in feature.column_names()}
+    if not (columns := sorted(scored - bound - {case.spec.sample_weight})):
+        case.skip("no column is read only by features that are free of units, such as gaussians")
     scale, shift = case.random().choice([(2.54, 0), (1.8, 32), (-1000, 1), (1e-6, 0)])
-    tables = [case.train, case.query]
+    other = case
     for column in columns:
-        numbers = [[cells.number(cell) for cell in table[column]] for table in tables]
-        changed = [[None if x is None else x * scale + shift for x in values] for values in numbers]
-        pairs = [(x, x * scale + shift) for values in numbers for x in values if x is not None]
-        # Leave a column alone if the new units would pass a limit, hit a marker or round values together.
-        sound = all(
-            abs(new) <= 1e100 and cells.number(new) is not None and not 0 < abs(old) < 1e-100
-            for old, new in pairs
-        )
-        if sound and len({old for old, _ in pairs}) == len({new for _, new in pairs}):
-            tables = [
-                with_column(table, column, values, pl.Float64)
-                for table, values in zip(tables, changed, strict=True)
-            ]
-    other = replace(case, train=tables[0], query=tables[1])
+        train, query = ([cells.number(cell) for cell in table[column]] for table in (case.train, case.query))
+        new = {x: x * scale + shift for x in (*train, *query) if x is not None}
+        evidence = len(set(train) - {None}) > 1 and set(query) != {None}
+        if evidence and _survives(new, cells):
+            other = replace(
+                other,
+                train=with_column(other.train, column, [new.get(x) for x in train], pl.Float64),  # type: ignore[arg-type]
+                query=with_column(other.query, column, [new.get(x) for x in query], pl.Float64),  # type: ignore[arg-type]
+            )
+    if other is case:
+        case.skip("no column had values that count as evidence and could change their units")
     allowed = [
-        [2 * (one + two) for one, two in zip(before.tolerance(), after.tolerance(), strict=True)]
-        for before, after in zip(case.exact, other.exact, strict=True)
+        [2 * (one + two) for one, two in zip(before, after, strict=True)]
+        for before, after in zip(case.tolerances, other.tolerances, strict=True)
     ]
     found, own = other.model.predict_proba(other.query).rows(), case.posteriors.rows()
     assert_close(found, own, allowed, case.model.classes, f"with x as {scale:g}x + {shift:g}, P")
 
 
+def _survives(converted: Mapping[float, float], cells: Cells) -> bool:
+    """Whether new units pass no limit, hit no marker and round no two values together."""
+    return len(set(converted.values())) == len(converted) and all(
+        abs(new) <= limits.NUMBER and cells.number(new) is not None and not 0 < abs(old) < 1 / limits.NUMBER
+        for old, new in converted.items()
+    )
+
+
 def missing_equals_left_out(case: Case) -> None:
     """A missing cell scores as if the feature were left out."""
     features = case.spec.features
-    columns = sorted(
-        {f.column for f in features.values()} - {f.column for f in features.values() if f.missing != "skip"}
-    )
-    if not columns:
-        case.skip("every column has 'missing: error' or 'missing: level'")
+    # Blanking one column of several leaves the others as evidence, so only features of one column count.
+    simple = {name for name, f in features.items() if f.missing == "skip" and len(f.inputs()) == 1}
+    scored = {features[name].column for name in simple if features[name].weight}
+    bound = {wanted.column for name in features.keys() - simple for wanted in features[name].inputs()}
+    if not (columns := sorted(scored - bound)):
+        case.skip("no column is scored only by features that skip a missing value")
     column, plain = case.random().choice(columns), _without_claims(case)
-    others = {name: options for name, options in plain["features"].items() if features[name].column != column}
+    others = {
+        name: own for name, own in plain["features"].items() if column not in features[name].column_names()
+    }
     # A spec needs a feature, and one of weight 0 is as good as none.
     plain["features"] = others or {
         name: options | {"weight": 0} for name, options in plain["features"].items()
@@ -200,6 +216,8 @@ def weights_equal_copies(case: Case) -> None:
     """A row weight of k equals k copies of the row."""
     random, name = case.random(), case.spec.sample_weight
     copies = [random.randint(1, 3) for _ in range(len(case.train))]
+    if set(copies) == {1}:
+        copies[0] = 2
     copied = replace(case, train=case.train[[at for at, k in enumerate(copies) for _ in range(k)]])
     weights = (
         copies if name is None else [k * weight for k, weight in zip(copies, case.train[name], strict=True)]
@@ -208,7 +226,7 @@ def weights_equal_copies(case: Case) -> None:
     weighted = pl.DataFrame([*case.train, pl.Series(column, weights, pl.Float64)])
     plain = case.spec.to_dict() | {"sample_weight": column}
     if any(Cells(case.spec.to_dict(defaults=True)).number(weight) is None for weight in weights):
-        return  # One of the weights is a declared marker of missing values.
+        case.skip("the weights to try are declared as markers of missing values")
     copied.assert_same(
         case.fit(weighted, plain).predict_proba(case.query), f"weighting rows by {copies} instead of copying"
     )
@@ -218,6 +236,8 @@ def merged_shards_equal_one_fit(case: Case) -> None:
     """Shards, merged or added by `update`, equal one fit."""
     random = case.random()
     shard = [(at + case.seed) % 3 if case.seed < 3 else random.randrange(3) for at in range(len(case.train))]
+    if len(set(shard)) < 2:
+        case.skip("the rows make only one shard")
     models, leftovers = [], []
     for part in (case.train.filter(pl.Series(shard) == number) for number in range(3)):
         try:
@@ -245,6 +265,8 @@ def _respelled(posteriors: pl.DataFrame, case: Case) -> pl.DataFrame:
 
 def batches_do_not_matter(case: Case) -> None:
     """A row scores the same alone, in a batch and in a lazy frame."""
+    if len(case.query) < 2:
+        case.skip("one row is always alone")
     alone = [case.model.predict_proba(case.query[[at]]) for at in range(len(case.query))]
     case.assert_same(pl.concat(alone), "scoring each row alone")
     case.assert_same(case.model.predict_proba(case.query.lazy()), "scoring lazily")
@@ -279,10 +301,11 @@ def predicting_changes_nothing(case: Case) -> None:
 
 def contributions_add_up(case: Case) -> None:
     """The contributions in `explain` add up to the joint log-probability, by feature and by word."""
-    joint, errors = (
-        case.model.predict_joint_log_proba(case.query).rows(),
-        [[2 * e for e in row.error] for row in case.exact],
-    )
+    joint = case.model.predict_joint_log_proba(case.query).rows()
+    try:
+        errors = [[2 * error for error in row.error] for row in case.exact]
+    except Suspended:
+        errors = [[1e-9 * (1 + abs(score)) for score in row] for row in joint]
     for words in (False, True):
         sums = [dict.fromkeys(case.model.classes, 0.0) for _ in joint]
         for row, label, amount in (

@@ -6,18 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from bayesdsl.arrays import Floats
 from bayesdsl.engine.folds import Split
 from bayesdsl.engine.sampling import Sample
-from bayesdsl.families import FAMILIES
 from bayesdsl.families.base import Feature
-from bayesdsl.inputs.readings import Measured, Numbers, Text
+from bayesdsl.families.registry import loaded_families
+from bayesdsl.inputs.values import text_columns
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.tables.columns import Values, missing
 from bayesdsl.tuning.crossfit import CrossFit
 from bayesdsl.tuning.weighting import Blend, Objective
 
@@ -33,11 +31,7 @@ _SHAPES: tuple[dict[str, Any], ...] = (
     {"distribution": "binned", "bins": 10},
     {"distribution": "gaussian"},
 )
-# A value this many standard deviations from the mean marks a long tail.
-_LONG_TAIL = 6.0
 _SHARED = ("column", "weight", "missing", "pin")
-# Character n-grams are tried only up to this many characters of text, as there are several for each.
-_CHARACTERS = 4_000_000
 
 
 def changed(feature: Feature, changes: Mapping[str, Any]) -> Feature | None:
@@ -45,15 +39,16 @@ def changed(feature: Feature, changes: Mapping[str, Any]) -> Feature | None:
     own = feature.model_dump()
     if "distribution" in changes:
         kept = {key: own[key] for key in (*_SHARED, *feature.pin) if key != "distribution"}
-        if own.get("edges") is not None or (
-            changes["distribution"] != feature.distribution and {"distribution", "smoothing"} & {*feature.pin}
-        ):
+        pinned = changes["distribution"] != feature.distribution and {"distribution", "smoothing"} & {
+            *feature.pin
+        }
+        if pinned or not feature.reshapable():
             return None
         options = {**kept, **changes}
     else:
         options = own | dict(changes)
     try:
-        candidate = FAMILIES[options["distribution"]].model_validate(options)
+        candidate = loaded_families()[options["distribution"]].model_validate(options)
     except ValueError:
         return None
     unpinned = all(getattr(candidate, key) == getattr(feature, key) for key in feature.pin)
@@ -66,16 +61,15 @@ class Search:
     def __init__(self, spec: Spec, sample: Sample, seed: int) -> None:
         self._spec, self._sample = spec, sample
         self._features = {name: feature for name, feature in spec.features.items() if feature.weight > 0}
-        texts = any(isinstance(feature.reading(), Text) for feature in self._features.values())
+        texts = any(text_columns(feature.inputs()) for feature in self._features.values())
         split = Split(seed, min(len(sample), _TEXT_FOLDS if texts else _FOLDS))
         self._cross = CrossFit(sample, split.deal(sample.truth), split.tested)
         prior = sample.labels_only(spec).prior
         weight = target_weights(spec, sample)
         self._objective = Objective(sample.truth, weight / weight.mean(), np.log(np.maximum(prior, 1e-100)))
-        self._tailed = {name for name in self._features if _has_long_tail(sample.values[name])}
-        for name in self._tailed:
-            if self._features[name].distribution == "gaussian":
-                self._features[name] = changed(self._features[name], _SHAPES[0]) or self._features[name]
+        for name, feature in self._features.items():
+            if not feature.suits(sample.values[name]):
+                self._features[name] = changed(feature, _SHAPES[0]) or feature
         self._held = ["weight" in feature.pin for feature in self._features.values()]
         self._terms = np.stack([self._terms_of(name, feature) for name, feature in self._features.items()])
         self._blend = self._blended(self._terms)
@@ -85,10 +79,8 @@ class Search:
         self._shape_together()
         for at, name in enumerate(list(self._features)):
             announce(f"Tuning {name}", at / len(self._features))
-            if not isinstance(self._features[name].reading(), Text):
+            if tokens or not text_columns(self._features[name].inputs()):
                 self._improve(at, name, self._rounds(name))
-            elif tokens:
-                self._improve(at, name, self._text_rounds(name))
         self._blend = self._blended(self._terms)
         return self._as_spec()
 
@@ -141,47 +133,13 @@ class Search:
         self._blend = Blend(weights, best.offsets, best.loss)
 
     def _shapes(self, name: str) -> list[dict[str, Any]]:
-        """A gaussian's evidence grows without bound, so with a long tail one new row can undo any gain."""
-        numeric = isinstance(self._features[name].reading(), Numbers)
-        return [
-            s for s in _SHAPES if numeric and not (s["distribution"] == "gaussian" and name in self._tailed)
-        ]
+        feature, values = self._features[name], self._sample.values[name]
+        return [shape for shape in _SHAPES if (other := changed(feature, shape)) and other.suits(values)]
 
     def _rounds(self, name: str) -> Iterator[Iterable[Mapping[str, Any]]]:
         yield self._shapes(name)
-        if self._features[name].missing == "skip" and missing(self._sample.values[name]).any():
-            yield [{"missing": "level"}]
-        bell = self._features[name].distribution in ("gaussian", "lognormal")
-        yield [{"smoothing": value} for value in ((0.01, 0.1) if bell else (0.2, 1.0, 5.0, 25.0))]
-
-    def _text_rounds(self, name: str) -> Iterator[Iterable[Mapping[str, Any]]]:
-        def near(steps: Iterable[float]) -> list[dict[str, Any]]:
-            smoothing = getattr(self._features[name], "smoothing", 1.0) or 0.01
-            return [{"smoothing": float(f"{smoothing * step:.2g}")} for step in steps]
-
-        def variants(base: Mapping[str, Any], values: Iterable[float]) -> list[dict[str, Any]]:
-            free = {key: value for key, value in base.items() if key not in self._features[name].pin}
-            smoothings = (
-                [{}] if "smoothing" in self._features[name].pin else [{"smoothing": v} for v in values]
-            )
-            return [free | {"complement": flag} | s for flag in (False, True) for s in smoothings]
-
-        yield variants({"binary": True, "normalize": "l2"}, (0.001, 0.01, 0.1)) + variants(
-            {"binary": True, "normalize": "none"}, (0.03, 0.3)
-        )
-        feature, text = self._features[name], self._sample.values[name]
-        reading = feature.reading()
-        assert isinstance(text, pl.Series) and isinstance(reading, Text)
-        short = int(text.str.len_chars().cast(pl.Int64).sum()) <= _CHARACTERS
-        shapes: list[dict[str, Any]] = [{"ngrams": (1, 2)}]
-        if short and reading.tokenizer == "char":
-            shapes += [{"ngrams": (1, 3)}, {"ngrams": (1, 4)}]
-        elif short and not reading.stop_words:
-            shapes += [{"tokenizer": "char", "ngrams": (2, 5)}]
-        yield [shape | step for shape in shapes for step in ({}, *near([0.3]))]
-        flipped = {"complement": not getattr(self._features[name], "complement", False)}
-        yield [*near([0.3, 3]), flipped, *(flipped | step for step in near([0.1, 10]))]
-        yield near([0.3, 0.5, 2, 3])
+        for propose in self._features[name].tuning_rounds():
+            yield propose(self._features[name], self._sample.values[name])
 
     def _as_spec(self) -> Spec:
         plain = self._spec.to_dict()
@@ -201,12 +159,6 @@ class Search:
         prior = [float(f"{share:.4g}") for share in shares / shares.sum()]
         prior[int(shares.argmax())] = round(1 - sum(prior) + prior[int(shares.argmax())], 8)
         return as_spec(plain | {"prior": dict(zip(self._sample.classes.labels, prior, strict=True))})
-
-
-def _has_long_tail(values: Values) -> bool:
-    if not isinstance(values, Measured) or not len(x := values.numbers[~np.isnan(values.numbers)]):
-        return False
-    return bool(np.abs(x - x.mean()).max() > _LONG_TAIL * x.std())
 
 
 def target_weights(spec: Spec, sample: Sample) -> Floats:

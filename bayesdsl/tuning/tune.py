@@ -13,7 +13,7 @@ from bayesdsl.engine.folds import Split
 from bayesdsl.engine.sampling import Sample, sample_of
 from bayesdsl.errors import DataError, SpecError, counted
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
-from bayesdsl.inputs.readings import Text
+from bayesdsl.inputs.values import text_columns
 from bayesdsl.spec.model import Spec, commented
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.spec.write import Comments
@@ -83,7 +83,7 @@ def _tuned(given: Spec, sample: Sample, seed: int) -> Tuning:
     texts = {
         name: trial.features[name].model_copy(update={"weight": feature.weight})
         for name, feature in given.features.items()
-        if isinstance(feature.reading(), Text)
+        if text_columns(feature.inputs())
     }
     final = Search(given.model_copy(update={"features": given.features | texts}), sample, seed).run(
         tokens=False

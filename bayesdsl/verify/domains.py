@@ -14,8 +14,7 @@ from hypothesis import strategies as st
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
 from bayesdsl.inputs.notation import Notation
-from bayesdsl.inputs.numbers import measured
-from bayesdsl.inputs.readings import Flags, Levels, Numbers
+from bayesdsl.inputs.numbers import numbers_in
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.unreadable import UnreadableError
 from bayesdsl.insight.indicators import indicators
@@ -24,11 +23,11 @@ from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.terms.plan import Factor
-from bayesdsl.terms.term import Edges, Lookup, Normal, Rate, Tokens
 
 Condition = str | tuple[str, ...] | Within | None
 
 _MOST_CHOICES = 300
+_MOST_COMPARED = 5_000
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -41,28 +40,22 @@ class Domain:
     ordered: Sequence[Any] | None = None
 
 
-def domain_of(fitted: Fitted, factor: Factor, condition: Condition, *, gaps: bool) -> Domain:
-    term, reading = factor.term, factor.input.reading
+def domain_of(fitted: Fitted, factor: Factor, at: int, condition: Condition, *, gaps: bool) -> Domain:
+    """The domain of a factor's `at`-th column."""
+    wanted = factor.inputs[at]
     if condition is None:
         return _choices([None])
     if not isinstance(condition, Within):
-        values = [condition] if isinstance(condition, str) else list(condition)
-        read = _read(fitted, factor, values)
-        return _choices(read, ordered=None if isinstance(reading, Numbers) else read)
-    if isinstance(term, Tokens):
-        return _texts(fitted, factor, term, condition.contains)
-    if isinstance(reading, Numbers) or (isinstance(reading, Flags) and reading.threshold is not None):
-        domain = _numbers(fitted, factor, condition)
+        return _listed(fitted, factor, at, [condition] if isinstance(condition, str) else list(condition))
+    if wanted.accepts.kind == "text":
+        return _texts(fitted, factor, at, condition.contains)
+    if wanted.accepts.kind == "numbers":
+        domain = _numbers(factor, at, condition)
     else:
-        assert isinstance(term, Lookup)
-        levels = term.levels.to_list()
-        if isinstance(reading, Levels) and not reading.declared:
-            favour = term.table[: len(levels)] - term.table[: len(levels)].max(axis=1, keepdims=True)
-            common = np.argsort(-term.counts[:-1].sum(axis=1))[:_MOST_CHOICES]
-            levels = sorted({levels[at] for at in (*common, *(favour.argmin(axis=0) if levels else ()))})
+        levels = factor.term.landmarks(at, _MOST_CHOICES)
         domain = _choices(levels or [None], ordered=levels)
-    seen = term.counts[:-1].sum() if isinstance(term, Lookup) else term.count.sum()
-    if gaps and not factor.input.refuse_missing and seen < fitted.class_weight.sum() * (1 - 1e-9):
+    always_present = factor.observed[at].count.sum() >= fitted.class_weight.sum() * (1 - 1e-9)
+    if gaps and not wanted.refuse_missing and not always_present:
         return Domain(domain.values | st.none(), [*domain.landmarks, None], domain.ordered)
     return domain
 
@@ -71,53 +64,41 @@ def _choices(values: Sequence[Any], ordered: Sequence[Any] | None = None) -> Dom
     return Domain(st.sampled_from(values), values, ordered)
 
 
-def _read(fitted: Fitted, factor: Factor, values: Sequence[str]) -> list[Any]:
+def _listed(fitted: Fitted, factor: Factor, at: int, written: Sequence[str]) -> Domain:
     """Written values, checked as a table's would be. A level that training never saw is surely a slip."""
-    column, term = factor.input.column, factor.term
+    wanted = factor.inputs[at]
+    batch = Batch({wanted.column: strings(written)}, range(len(written)))
     try:
-        read = Reader((), fitted.spec.case_sensitive).read(
-            factor.input, Batch({column: strings(values)}, range(len(values)))
-        )
+        values = Reader((), fitted.spec.case_sensitive).read(wanted, batch)
     except InvalidValuesError as error:
         raise DataError(f"'given' has a value for {quoted(factor.name)} {error.invalid.fault}") from None
-    if isinstance(factor.input.reading, Numbers):
-        return [_shown(x, getattr(read, "dates", False)) for x in getattr(read, "numbers", ())]
-    if isinstance(term, Lookup) and (unseen := np.flatnonzero(term.encode(read) == term.unseen_row)).size:
-        hint = (
-            did_you_mean(values[unseen[0]], term.levels.head(5000))
-            or f"it saw {listed(term.levels.head(100).to_list())}"
-        )
-        raise DataError(f"training never saw {quoted(values[unseen[0]])} in {quoted(factor.name)}; {hint}")
-    return list(values)
+    if (numbers := values.as_numbers()) is not None:
+        return _choices([_shown(x, values.dates) for x in numbers])
+    if wanted.accepts.kind == "levels" and len(factor.inputs) == 1:
+        unseen = factor.term.unseen(values, factor.term.encode(values))
+        if unseen is not None and unseen.any():
+            slip, levels = written[int(unseen.argmax())], factor.term.landmarks(at, _MOST_COMPARED)
+            hint = did_you_mean(slip, levels) or f"it saw {listed(levels)}"
+            raise DataError(f"training never saw {quoted(slip)} in {quoted(factor.name)}; {hint}")
+    return _choices(written, ordered=written)
 
 
 def _shown(number: float, dates: bool) -> Any:
     return _EPOCH + datetime.timedelta(seconds=number) if dates else float(number)
 
 
-def _numbers(fitted: Fitted, factor: Factor, within: Within) -> Domain:
-    term, reading = factor.term, factor.input.reading
-    source = term.finder if isinstance(term, Lookup) else term
-    if isinstance(source, Edges | Normal | Rate):
-        low, high = source.span or (1.0, 1.0)
-        marks = (
-            [x for e in source.edges[:_MOST_CHOICES] for x in (e, math.nextafter(e, math.inf))]
-            if isinstance(source, Edges)
-            else []
-        )
-    else:
-        middle = getattr(reading, "threshold", 0.0)
-        low, high, marks = middle - 1 - abs(middle), middle + 1 + abs(middle), [middle]
-    dates = getattr(source, "dates", False)
+def _numbers(factor: Factor, at: int, within: Within) -> Domain:
+    training, marks = factor.observed[at], factor.term.landmarks(at, _MOST_CHOICES)
+    (low, high), dates = training.span or (1.0, 1.0), training.dates
     try:
-        bounds = measured(strings([within.min, within.max]), Notation(), ()).numbers
+        bounds = numbers_in(strings([within.min, within.max]), Notation(), ()).numbers
     except UnreadableError as error:
         raise DataError(f"'given' has a bound for {quoted(factor.name)} {error.unreadable.fault}") from None
     low, high = (float(np.fmin(low, bounds[1])), float(np.fmax(high, bounds[0])))
     low, high = (
         own if math.isnan(bound) else float(bound) for own, bound in zip((low, high), bounds, strict=True)
     )
-    domain = getattr(reading, "domain", "any")
+    domain = factor.inputs[at].accepts.domain
     if domain != "any":
         low, high = (
             (math.ceil(max(low, 0)), math.floor(high))
@@ -143,14 +124,14 @@ def _numbers(fitted: Fitted, factor: Factor, within: Within) -> Domain:
     )
 
 
-def _texts(fitted: Fitted, factor: Factor, term: Tokens, contains: Sequence[str]) -> Domain:
+def _texts(fitted: Fitted, factor: Factor, at: int, contains: Sequence[str]) -> Domain:
     """Up to eight of the commonest and the most informative tokens, after whatever the text must contain."""
-    common = term.vocabulary.gather(np.argsort(-term.frequency)[:_MOST_CHOICES]).to_list()
+    common = factor.term.landmarks(at, _MOST_CHOICES)
     informative = indicators(fitted, factor.name, max(8, _MOST_CHOICES // len(fitted.classes)))
     words = st.sampled_from(
         sorted({*common, *informative["value"]}, key=lambda word: (len(word), word)) or ["a"]
     )
-    least = int(factor.input.refuse_missing and not contains)
+    least = int(factor.inputs[at].refuse_missing and not contains)
 
     def text(more: Sequence[str]) -> str:
         return " ".join([*contains, *more])

@@ -11,7 +11,6 @@ import polars as pl
 from hypothesis import strategies as st
 
 from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
-from bayesdsl.inputs.readings import Levels, Text
 from bayesdsl.model import Model
 from bayesdsl.spec.expectation import Expectation, Within
 from bayesdsl.verify.display import as_lines
@@ -38,16 +37,17 @@ class Claim:
         named = [*expectation.given, *(name for name, _ in slopes if name is not None)]
         if absent := [name for name in named if name not in factors]:
             raise SpecError(f"the model has no feature {listed(absent)}")
-        self._slopes = [(factors[name].input.column, sign) for name, sign in slopes if name is not None]
+        self._slopes = [(factors[name].inputs[0].column, sign) for name, sign in slopes if name is not None]
         self._domains: dict[str, Domain] = {}
         # Of several features on one column, the named one decides its values, or else the most particular.
-        rest = sorted(fitted.plan.active, key=lambda factor: isinstance(factor.input.reading, Text | Levels))
+        rest = sorted(
+            fitted.plan.active, key=lambda factor: factor.inputs[0].accepts.kind in ("text", "levels")
+        )
         for factor in (*(factors[name] for name in named), *rest):
-            if factor.input.column not in self._domains:
-                condition = expectation.given.get(factor.name, Within())
-                self._domains[factor.input.column] = domain_of(
-                    fitted, factor, condition, gaps=factor.name not in named
-                )
+            condition, gaps = expectation.given.get(factor.name, Within()), factor.name not in named
+            for at, wanted in enumerate(factor.inputs):
+                if wanted.column not in self._domains:
+                    self._domains[wanted.column] = domain_of(fitted, factor, at, condition, gaps=gaps)
 
     def examples(self) -> st.SearchStrategy[Rows]:
         """One row, then for each slope the same row with another value of that feature."""

@@ -129,3 +129,14 @@ def test_adult_test_scores_as_shipped_given_aliases():
     result = bayesdsl.evaluate(spec, data_file("adult/adult.data"), test=data_file("adult/adult.test"))
     assert (result.rows, len(result.per_class)) == (16_281, 2)
     assert result.accuracy > result.baseline
+
+
+def test_unseen_error_acts_the_same_under_folds_and_a_test_table():
+    table = {"c": ["a", "b"] * 20 + ["rare"], "y": ["A", "B"] * 20 + ["A"]}
+    spec = {"target": "y", "features": {"c": {"distribution": "categorical", "unseen": "error"}}}
+    refusal = r"'rare' in row 40 .*unseen level \(1 such value\)"
+    with pytest.raises(bayesdsl.DataError, match=refusal):
+        bayesdsl.evaluate(spec, table, folds=4)
+    with pytest.raises(bayesdsl.DataError, match=refusal):
+        bayesdsl.evaluate(spec, {name: cells[:40] for name, cells in table.items()}, test=table)
+    assert [finding.kind for finding in bayesdsl.diagnose(spec, table)] == []

@@ -12,7 +12,9 @@ from hypothesis import HealthCheck, assume, given, settings
 from support import SMS, TITANIC_SPEC, data_file, fitted
 
 import bayesdsl
+from bayesdsl.reference.cells import Cells
 from bayesdsl.testing import cases, specs
+from bayesdsl.testing.case import counts
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -106,12 +108,11 @@ def test_generated_models_agree_within_rounding(database, case):
     if database.dialect == "sqlite":
         # It matches the spellings that training saw.
         assume(all(f.distribution != "multinomial-text" for f in case.spec.features.values()))
-        seen = {
-            factor.input.column: getattr(factor.term, "finder", None)
-            for factor in case.model._fitted.plan.factors
-        }
+        cells = Cells(case.spec.to_dict(defaults=True))
+        counted = [row for row in case.train.to_dicts() if counts(case.spec, cells, row)]
+        levels = {f.column for f in case.spec.features.values() if f.distribution == "categorical"}
         for column in query:
-            known = set(getattr(seen[column.name], "seen", ()))
+            known = {str(row[column.name]) for row in counted} if column.name in levels else set()
             assume(all(str(cell).isascii() or cell in known or not known for cell in column))
     try:
         _, predictions, posteriors = database.score(case.model, query)

@@ -90,28 +90,28 @@ def test_a_continuous_target_with_decimal_commas_is_refused(write):
 
 
 @pytest.mark.parametrize(
-    ("name", "target", "flags", "rows"),
+    ("name", "target", "flags", "rows", "accuracy"),
     [
-        ("iris/iris.csv", "variety", [], 150),
-        ("penguins/penguins.csv", "species", [], 344),
-        ("titanic/train.csv", "Survived", [], 891),
-        ("adult/adult.data", "column_15", ["--no-header"], 32_561),
-        ("adult/adult.test", "column_15", ["--no-header"], 16_281),
-        ("house_votes/house-votes-84.data", "column_1", ["--no-header"], 435),
-        ("bank_marketing/bank.csv", "y", [], 4_521),
-        ("spambase/spambase.data", "column_58", ["--no-header"], 4_601),
-        ("dry_bean/Dry_Bean_Dataset.xlsx", "Class", [], 13_611),
-        ("sms_spam/SMSSpamCollection", "label", ["--columns", "label,text", "--quote", "none"], 5_574),
-        ("sms_spam/spam.csv", "v1", ["--encoding", "latin-1"], 5_572),
-        ("20newsgroups/20newsgroups_bydate.parquet", "label", [], 18_846),
-        ("banking77/train.csv", "category", [], 10_003),
-        ("banking77/test.csv", "category", [], 3_080),
-        ("nsmc/nsmc_raw_sample.parquet", "label", [], 49_366),
-        ("clothing_reviews/reviews.csv", "Recommended IND", [], 1_000),
-        ("korean_traffic/accidents.csv", "주야", ["--encoding", "cp949"], 4_065),
+        ("iris/iris.csv", "variety", [], 150, 0.947),
+        ("penguins/penguins.csv", "species", [], 344, 0.974),
+        ("titanic/train.csv", "Survived", [], 891, 0.789),
+        ("adult/adult.data", "column_15", ["--no-header"], 32_561, 0.840),
+        ("adult/adult.test", "column_15", ["--no-header"], 16_281, 0.835),
+        ("house_votes/house-votes-84.data", "column_1", ["--no-header"], 435, 0.903),
+        ("bank_marketing/bank.csv", "y", [], 4_521, 0.877),
+        ("spambase/spambase.data", "column_58", ["--no-header"], 4_601, 0.902),
+        ("dry_bean/Dry_Bean_Dataset.xlsx", "Class", [], 13_611, 0.898),
+        ("sms_spam/SMSSpamCollection", "label", ["--columns", "label,text", "--quote", "none"], 5_574, 0.986),
+        ("sms_spam/spam.csv", "v1", ["--encoding", "latin-1"], 5_572, 0.987),
+        ("20newsgroups/20newsgroups_bydate.parquet", "label", [], 18_846, 0.982),
+        ("banking77/train.csv", "category", [], 10_003, 0.772),
+        ("banking77/test.csv", "category", [], 3_080, 0.709),
+        ("nsmc/nsmc_raw_sample.parquet", "label", [], 49_366, 0.945),
+        ("clothing_reviews/reviews.csv", "Recommended IND", [], 1_000, 0.880),
+        ("korean_traffic/accidents.csv", "주야", ["--encoding", "cp949"], 4_065, 0.623),
     ],
 )
-def test_a_public_file_goes_through_init_fit_and_evaluate(cli, name, target, flags, rows):
+def test_a_public_file_goes_through_init_fit_and_evaluate(cli, name, target, flags, rows, accuracy):
     path = data_file(name)
     if flags:
         last = max(at for at, flag in enumerate(flags) if flag.startswith("--"))
@@ -120,7 +120,7 @@ def test_a_public_file_goes_through_init_fit_and_evaluate(cli, name, target, fla
     assert f"{rows:,} rows" in cli("fit", "spec.yaml", path, "-o", "model.bayes").stderr
     result = json.loads(cli("evaluate", "spec.yaml", path, "--folds", 3, "--json").stdout)
     assert result["rows"] == rows
-    assert result["accuracy"] > 1 / len(result["per_class"])
+    assert result["accuracy"] >= accuracy - 0.005
 
 
 def test_north_america_is_a_region_and_a_customer_number_is_an_id():

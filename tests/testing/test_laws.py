@@ -9,10 +9,9 @@ from support import ROOT
 
 import bayesdsl
 from bayesdsl import testing
-from bayesdsl.families import FAMILIES, Feature
-from bayesdsl.reference.formulas import FORMULAS
+from bayesdsl.families.base import Feature
+from bayesdsl.families.registry import BUILT_IN, family_named
 from bayesdsl.testing import from_spec, queries_from_spec, specs, verify
-from bayesdsl.testing.specs import OPTIONS
 
 EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.get("BAYESDSL_SEED", 0))
 CHURN = ROOT / "specs/churn.yaml"
@@ -26,10 +25,13 @@ def test_the_law_holds_for_generated_specs(law):
     verify(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
 
 
-@pytest.mark.parametrize("distribution", FAMILIES)
+@pytest.mark.parametrize("distribution", BUILT_IN)
 def test_each_distribution_matches_the_reference(distribution):
     alone = specs(distributions=[distribution], max_features=2)
-    verify(testing.log_space_matches_linear_space, alone, examples=2 * EXAMPLES, seed=SEED)
+    try:
+        verify(testing.log_space_matches_linear_space, alone, examples=2 * EXAMPLES, seed=SEED)
+    except unittest.SkipTest as reason:
+        pytest.fail(str(reason))
 
 
 def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
@@ -48,13 +50,33 @@ def test_every_shipped_spec_passes_check(cli, path):
 
 def test_the_laws_hold_on_samples_of_a_real_table():
     outcomes = bayesdsl.check(ROOT / "specs/penguins.yaml", data=ROOT / "examples/penguins.csv", examples=4)
-    assert {(outcome.status, outcome.detail) for outcome in outcomes} == {("passed", "8 tables")}
+    assert {outcome.status for outcome in outcomes} == {"passed"}
+    assert outcomes[0].detail == "8 tables"
 
 
-@pytest.mark.parametrize(("name", "family"), FAMILIES.items())
-def test_every_distribution_and_option_is_under_the_laws(name, family):
-    assert name in FORMULAS
-    assert set(family.model_fields) - set(Feature.model_fields) <= set(OPTIONS[name])
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_option_has_examples_for_the_laws(name):
+    family = family_named(name)
+    assert set(family.model_fields) - set(Feature.model_fields) <= set(family.examples)
+
+
+def only(feature, **top):
+    return {"target": "y", "features": {"x": feature}, **top}
+
+
+@pytest.mark.parametrize(
+    ("law", "spec", "overrides", "reason"),
+    [
+        (testing.units_do_not_matter, only("gaussian"), {"x": st.just(5.0)}, "could change their units"),
+        (testing.units_do_not_matter, only("gaussian"), {"x": st.none()}, "could change their units"),
+        (testing.units_do_not_matter, only({"distribution": "gaussian", "weight": 0}), {}, "free of units"),
+        (testing.weights_equal_copies, only("gaussian", data={"missing": [1, 2, 3]}), {}, "markers"),
+        (testing.missing_equals_left_out, only({"distribution": "poisson", "weight": 0}), {}, "scored"),
+    ],
+)
+def test_a_law_that_compared_nothing_is_skipped(law, spec, overrides, reason):
+    with pytest.raises(unittest.SkipTest, match=reason):
+        verify(law, spec, overrides=overrides)
 
 
 def test_a_suspended_law_is_skipped_with_its_reason():
@@ -62,7 +84,7 @@ def test_a_suspended_law_is_skipped_with_its_reason():
         verify(testing.units_do_not_matter, ROOT / "specs/bernoulli.yaml")
 
 
-WIDE = {"target": "y", "features": {f"x{n}": list(FAMILIES)[n % 7] for n in range(50)}}
+WIDE = {"target": "y", "features": {f"x{n}": BUILT_IN[n % len(BUILT_IN)] for n in range(50)}}
 
 
 @pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")

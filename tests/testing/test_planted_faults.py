@@ -1,147 +1,202 @@
-"""The laws can fail: each fault here is planted in the engine's own source, and a law must find it."""
+"""The laws can fail. Each fault here is a faulty distribution or term, and a law must find it."""
 
-import inspect
 import re
-import textwrap
+from dataclasses import dataclass, replace
+from typing import Literal
 
+import numpy as np
 import pytest
+from pydantic import create_model
 
-from bayesdsl import modelfile, testing
-from bayesdsl.engine import training
-from bayesdsl.families import counted
+from bayesdsl import testing
+from bayesdsl.engine import scoring
+from bayesdsl.families.bernoulli import Bernoulli
+from bayesdsl.families.categorical import Categorical
 from bayesdsl.families.gaussian import Gaussian
 from bayesdsl.families.poisson import Poisson
-from bayesdsl.inputs import tokens
-from bayesdsl.insight import explanation
+from bayesdsl.families.text import MultinomialText
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.moments import Moments
 from bayesdsl.terms import kernel
-from bayesdsl.terms.plan import Plan
+from bayesdsl.terms.lookup import Lookup
+from bayesdsl.terms.scorer import OneByOne
+from bayesdsl.terms.tokens import Tokens
 
 EXACT = testing.log_space_matches_linear_space
-TEXT = "multinomial-text"
 
-# name: (function, its source, the faulty source, a feature that meets the fault, the law that sees it)
+
+def recast(value, shape):
+    """The same fields in a faulty subclass."""
+    return shape(*(getattr(value, name) for name in value.__match_args__))
+
+
+class PriorAddedTwice(Categorical):
+    def estimate(self, statistic, context):
+        term = super().estimate(statistic, context)
+        return replace(term, table=term.table + np.log1p(term.counts.sum(axis=0)))
+
+
+class WrongDenominator(Categorical):
+    def smoothed(self, levels, counts, finder):
+        term = super().smoothed(levels, counts, finder)
+        term.table[:-2] = np.log((counts[:-1] + 1) / (counts[:-1].sum(axis=0) + 1))
+        return term
+
+
+class FalseIgnored(Bernoulli):
+    def estimate(self, statistic, context):
+        term = super().estimate(statistic, context)
+        term.table[0] = 0
+        return term
+
+
+class SampleVariance(Gaussian):
+    def estimate(self, statistic, context):
+        m2 = statistic.m2 * statistic.weight / np.maximum(statistic.weight - 1, 1)
+        return super().estimate(replace(statistic, m2=m2), context)
+
+
+class AbsoluteSmoothing(Gaussian):
+    def estimate(self, statistic, context):
+        term = super().estimate(statistic, context)
+        return replace(term, variance=term.variance + 1e-3)
+
+
+class NullAsLevel(Categorical):
+    def estimate(self, statistic, context):
+        return Categorical(missing="level").estimate(statistic, context)
+
+
+class FirstWordsOnly(Counts):
+    @classmethod
+    def total(cls, parts, groups):
+        total = Counts.total(parts, groups)
+        return recast(total.only(total.items.is_in(parts[0][0].items.to_list()).to_numpy()), cls)
+
+
+class MergeDropsWords(MultinomialText):
+    statistic = FirstWordsOnly
+
+    def summarise(self, values, rows):
+        return recast(super().summarise(values, rows), FirstWordsOnly)
+
+
+class NoGapBetweenMeans(Moments):
+    @classmethod
+    def total(cls, parts, groups):
+        m2 = sum(np.bincount(codes, part.m2, groups) for part, codes in parts)
+        return replace(super().total(parts, groups), m2=m2)
+
+
+class MergeForgetsTheGap(Gaussian):
+    statistic = NoGapBetweenMeans
+
+    def summarise(self, values, rows):
+        return NoGapBetweenMeans.of(values, rows)
+
+
+class Rounded(Moments):
+    def stored(self, shelf):
+        return super().stored(shelf) | {"mean": self.mean.round(1).tolist()}
+
+
+class SavingRounds(Gaussian):
+    statistic = Rounded
+
+    def summarise(self, values, rows):
+        return Rounded.of(values, rows)
+
+
+class RowWeightsIgnored(Categorical):
+    def summarise(self, values, rows):
+        return super().summarise(values, replace(rows, weight=None))
+
+
+class LaterRowsCountMore(Categorical):
+    def summarise(self, values, rows):
+        return super().summarise(values, replace(rows, weight=np.arange(1.0, len(rows.label) + 1)))
+
+
+class RateSmoothedTowardZero(Poisson):
+    def estimate(self, statistic, context):
+        rate = statistic.weight * statistic.mean / (statistic.weight + 1)
+        return replace(super().estimate(statistic, context), rate=rate)
+
+
+@dataclass(frozen=True)
+class Multiplied(Lookup):
+    """Raises its probabilities to a high power in linear space, where they underflow."""
+
+    @classmethod
+    def fused(cls, members, classes):
+        with np.errstate(divide="ignore"):
+            table = np.log(np.prod([np.exp(m.weight * m.term.table) for m in members], axis=0))
+        return OneByOne([replace(members[0], term=replace(members[0].term, table=table), weight=1)], classes)
+
+
+@dataclass(frozen=True)
+class NeighboursRow(Lookup):
+    def encode(self, values):
+        return np.roll(super().encode(values), 1)
+
+
+@dataclass(frozen=True)
+class WordsCountOnce(Tokens):
+    def pieces(self, values):
+        pieces = super().pieces(values)
+        return replace(pieces, amount=np.ones(len(pieces.amount)))
+
+
+def with_term(family, shape):
+    class Faulty(family):
+        def estimate(self, statistic, context):
+            return recast(super().estimate(statistic, context), shape)
+
+    return Faulty
+
+
 FAULTS = {
-    "the prior added twice": (Plan.kernel.func, "self.log_prior", "2 * self.log_prior", "categorical", EXACT),
-    "a wrong smoothing denominator": (
-        counted.smoothed_lookup,
-        "smoothing * len(scored)",
-        "smoothing",
-        "categorical",
-        testing.likelihoods_are_normalised,
-    ),
-    "false ignored by bernoulli": (
-        counted.smoothed_lookup,
-        "    return Lookup",
-        "    table[0] = 0\n    return Lookup",
-        "bernoulli",
-        EXACT,
-    ),
-    "n - 1 variance": (
-        Gaussian.estimate,
-        "statistic.m2, statistic.weight",
-        "statistic.m2, np.maximum(statistic.weight - 1, 1)",
-        "gaussian",
-        EXACT,
-    ),
-    "variance smoothing in absolute units": (
-        Gaussian.estimate,
-        "self.smoothing * spread",
-        "1e-3",
-        "gaussian",
-        testing.units_do_not_matter,
-    ),
-    "a null scored as a level": (
-        counted.smoothed_lookup,
-        'feature.missing == "level"',
-        "True",
-        "categorical",
-        testing.missing_equals_left_out,
-    ),
-    "a merge that drops words": (
-        Counts.total,
-        "return total.only(total.by_item(total.count) > 0)",
-        "return total.only(total.items.is_in(parts[0][0].items.to_list()).to_numpy())",
-        TEXT,
-        testing.merged_shards_equal_one_fit,
-    ),
-    "a merge that forgets the gap between means": (
-        Moments.total,
-        "m2 + each * (distance - offset[label]) ** 2",
-        "m2",
-        "gaussian",
-        testing.merged_shards_equal_one_fit,
-    ),
-    "row weights ignored": (
-        training.summary_of,
-        "len(rows.spellings), rows.weight)",
-        "len(rows.spellings))",
-        "categorical",
-        testing.weights_equal_copies,
-    ),
-    "exponentials without a shift": (
-        kernel._normalise,
-        "joint -= joint.max(axis=0)",
-        "pass",
-        TEXT,
-        testing.wide_tables_do_not_underflow,
-    ),
-    "posteriors left unnormalised": (
-        kernel._normalise,
-        "joint, joint.sum(axis=0), out",
-        "joint, 1, out",
-        "bernoulli",
-        testing.posteriors_are_normalised,
-    ),
-    "a tie given to the last class": (
-        kernel.decide,
-        "posterior.argmax(axis=0)",
-        "len(posterior) - 1 - posterior[::-1].argmax(axis=0)",
-        "bernoulli",
-        testing.predict_is_the_best_class,
-    ),
-    "n-grams across documents": (
-        tokens._ngrams,
-        "np.diff(words.document, append=-1) != 0",
-        "starts == len(starts) - 1",
-        {"distribution": TEXT, "ngrams": [1, 2]},
-        testing.batches_do_not_matter,
-    ),
-    "moments rounded on saving": (
-        modelfile._stored,
-        "values, 0.0).tolist()",
-        "values, 0.0).round(1).tolist()",
-        "gaussian",
-        testing.saving_changes_nothing,
-    ),
-    "a rate smoothed toward zero": (Poisson.estimate, "smoothing * mean", "0", "poisson", EXACT),
-    "an explanation without its prior": (
-        explanation.explanation,
-        "plan.log_prior",
-        "0 * plan.prior",
-        "categorical",
+    "the prior added twice": (PriorAddedTwice, EXACT),
+    "a wrong smoothing denominator": (WrongDenominator, testing.likelihoods_are_normalised),
+    "false ignored by bernoulli": (FalseIgnored, EXACT),
+    "n - 1 variance": (SampleVariance, EXACT),
+    "variance smoothing in absolute units": (AbsoluteSmoothing, testing.units_do_not_matter),
+    "a null scored as a level": (NullAsLevel, testing.missing_equals_left_out),
+    "a merge that drops words": (MergeDropsWords, testing.merged_shards_equal_one_fit),
+    "a merge that forgets the gap between means": (MergeForgetsTheGap, testing.merged_shards_equal_one_fit),
+    "moments rounded on saving": (SavingRounds, testing.saving_changes_nothing),
+    "row weights ignored": (RowWeightsIgnored, testing.weights_equal_copies),
+    "later rows count more": (LaterRowsCountMore, testing.row_order_does_not_matter),
+    "a rate smoothed toward zero": (RateSmoothedTowardZero, EXACT),
+    "a product in linear space": (with_term(Categorical, Multiplied), testing.wide_tables_do_not_underflow),
+    "a value from the next row": (with_term(Categorical, NeighboursRow), testing.batches_do_not_matter),
+    "repeated words explained once": (
+        with_term(MultinomialText, WordsCountOnce),
         testing.contributions_add_up,
     ),
 }
 
 
-def plant(monkeypatch, function, sound, faulty):
-    function = inspect.unwrap(getattr(function, "__func__", function))
-    source = re.sub(r"(?m)^@.*\n", "", textwrap.dedent(inspect.getsource(function)))
-    assert source.count(sound) == 1, "the engine has changed; plant this fault again"
-    scope = {}
-    exec("from __future__ import annotations\n" + source.replace(sound, faulty), function.__globals__, scope)
-    monkeypatch.setattr(function, "__code__", scope[function.__name__].__code__)
-
-
-@pytest.mark.parametrize(("function", "sound", "faulty", "feature", "law"), FAULTS.values(), ids=FAULTS)
-def test_a_law_finds_the_fault_with_a_small_counterexample(
-    monkeypatch, function, sound, faulty, feature, law
-):
-    plant(monkeypatch, function, sound, faulty)
+def assert_found(law, distribution):
     with pytest.raises(AssertionError, match=law.__name__) as caught:
-        testing.verify(law, {"target": "y", "features": {"x": feature}}, examples=200)
+        testing.verify(law, {"target": "y", "features": {"x": distribution}}, examples=200)
     message = str(caught.value)
     assert not re.search(r"\w+Error: ", message), "the fault should be a wrong answer, not a crash"
     assert len(message.partition("training rows:")[2].splitlines()) <= 12
+
+
+@pytest.mark.parametrize(("family", "law"), FAULTS.values(), ids=FAULTS)
+def test_a_law_finds_a_faulty_distribution_with_a_small_counterexample(register, family, law):
+    register(create_model("Faulty", __base__=family, distribution=(Literal["faulty"], "faulty")))
+    assert_found(law, "faulty")
+
+
+# No distribution can reach the last two steps, so these faults take their place.
+def test_a_law_finds_posteriors_left_unnormalised(monkeypatch):
+    monkeypatch.setattr(kernel, "_normalise", lambda joint, out, logarithmic: np.exp(joint, out=out))
+    assert_found(testing.posteriors_are_normalised, "bernoulli")
+
+
+def test_a_law_finds_a_tie_given_to_the_last_class(monkeypatch):
+    monkeypatch.setattr(scoring, "decide", lambda p, costs: len(p) - 1 - p[::-1].argmax(axis=0))
+    assert_found(testing.predict_is_the_best_class, "bernoulli")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from bayesdsl.engine.fitted import Fitted
+from bayesdsl.engine.reasons import reason_names, reasons
 from bayesdsl.engine.scoring import (
     Scored,
     open_for_scoring,
@@ -17,7 +18,6 @@ from bayesdsl.engine.scoring import (
     scoring_columns,
 )
 from bayesdsl.errors import DataError, SpecError, listed
-from bayesdsl.insight.reasons import reason_names, reasons
 from bayesdsl.tables.sources import TableLike
 
 MOST_REASONS = 100

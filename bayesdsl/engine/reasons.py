@@ -1,0 +1,110 @@
+"""Each row's strongest evidence for its predicted class against the runner-up, as columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Floats, Ints
+from bayesdsl.engine.fitted import Fitted
+from bayesdsl.engine.scoring import Scored
+from bayesdsl.inputs.spelling import strings
+from bayesdsl.inputs.values import Values
+from bayesdsl.terms.kernel import decide
+from bayesdsl.terms.plan import Factor
+from bayesdsl.terms.term import Pieces
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A piece of evidence for every row, and how to word it for some of the rows."""
+
+    margin: Floats
+    worded: Callable[[Ints], pl.Series]
+
+
+def rivals(posterior: Floats, costs: Floats | None) -> tuple[Ints, Ints]:
+    """The predicted class of each row (-1 if none), and the most probable of the others."""
+    winner = decide(posterior, costs)
+    others = np.nan_to_num(posterior)
+    others[winner, np.arange(len(winner))] = -1
+    return winner, others.argmax(axis=0)
+
+
+def reason_names(count: int) -> list[str]:
+    return [f"{noun}_{rank + 1}" for rank in range(count) for noun in ("reason", "evidence")]
+
+
+def reasons(fitted: Fitted, scored: Scored, count: int) -> list[pl.Series]:
+    """A reason and its evidence in log-odds, `count` times over; null where there are no more."""
+    winner, runner_up = rivals(scored.scores, fitted.plan.costs)
+    rows = np.arange(len(winner))
+    with np.errstate(invalid="ignore"):
+        no_reason = _Candidate(np.zeros(len(rows)), lambda _: strings([]))
+        candidates = [no_reason, *_candidates(fitted, scored, winner, runner_up, count)]
+    margins = np.stack([candidate.margin for candidate in candidates], axis=1)
+    margins[~(margins > 0) | (winner < 0)[:, None]] = 0
+    columns = []
+    for _ in range(count):
+        best = margins.argmax(axis=1)
+        evidence, margins[rows, best] = margins[rows, best], 0
+        groups = {int(at): np.flatnonzero(best == at) for at in np.flatnonzero(np.bincount(best)) if at}
+        worded = [
+            strings([None]),
+            *(candidates[at].worded(chosen).alias("") for at, chosen in groups.items()),
+        ]
+        position = np.zeros(len(rows), np.intp)
+        chosen_rows = np.concatenate([rows[:0], *groups.values()])
+        position[chosen_rows] = np.arange(len(chosen_rows)) + 1
+        columns += [
+            pl.concat(worded).gather(position),
+            pl.Series(np.where(best > 0, evidence, np.nan), nan_to_null=True),
+        ]
+    return columns
+
+
+def _candidates(
+    fitted: Fitted, scored: Scored, winner: Ints, runner_up: Ints, count: int
+) -> Iterator[_Candidate]:
+    rows = np.arange(len(winner))
+    for factor, values, encoded in zip(fitted.plan.active, scored.values, scored.encoded, strict=True):
+        if (pieces := factor.term.pieces(values)) is not None:
+            yield from _best_pieces(factor, pieces, winner, runner_up, count)
+        else:
+            terms = factor.scores(encoded, len(rows), len(fitted.classes))
+            margin = terms[winner, rows] - terms[runner_up, rows]
+            yield _Candidate(margin, partial(_valued, factor, scored, values))
+
+
+def _valued(factor: Factor, scored: Scored, values: Values, rows: Ints) -> pl.Series:
+    worded = _phrase(factor, scored.in_words(factor, rows))
+    return worded.set(pl.Series(values.take(rows).missing()), f"{factor.name} is missing")
+
+
+def _best_pieces(
+    factor: Factor, pieces: Pieces, winner: Ints, runner_up: Ints, count: int
+) -> Iterator[_Candidate]:
+    """The strongest piece of each row, then the next, and so on. The first by name wins a tie."""
+    margin = factor.weight * pieces.margins(winner, runner_up)
+    margin[~(margin > 0)] = 0
+    starts = np.flatnonzero(np.diff(pieces.row, prepend=-1))
+    for _ in range(count):
+        strongest, chosen = np.zeros(len(winner)), np.zeros(len(winner), np.intp)
+        strongest[pieces.row[starts]] = np.maximum.reduceat(margin, starts)
+        tied = np.flatnonzero(margin == strongest[pieces.row])
+        first = tied[np.diff(pieces.row[tied], prepend=-1) != 0]
+        chosen[pieces.row[first]], margin[first] = first, 0
+        yield _Candidate(strongest, partial(_named, factor, pieces.names, chosen))
+
+
+def _named(factor: Factor, names: pl.Series, chosen: Ints, rows: Ints) -> pl.Series:
+    return _phrase(factor, names.gather(chosen[rows]))
+
+
+def _phrase(factor: Factor, value: pl.Series) -> pl.Series:
+    before, after = factor.term.phrasing
+    return factor.name + before + value + after

@@ -1,0 +1,71 @@
+"""What scoring saw that is no error, but that the user would want to know."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bayesdsl.arrays import Floats
+from bayesdsl.errors import counted, quoted
+from bayesdsl.inputs.values import Values
+from bayesdsl.terms.plan import Plan
+
+# A column is worth a warning when this many of its values, and this share, were never seen.
+_MANY_UNSEEN, _MANY_UNSEEN_SHARE = 5, 0.25
+
+
+@dataclass(frozen=True)
+class Noticed:
+    """Counts over some scored rows, which add up over batches."""
+
+    rows: int = 0
+    impossible: int = 0
+    unseen: Counter[str] = field(default_factory=Counter)
+    # For each feature that changed between dates and plain numbers: what it held in training.
+    retyped: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], scores: Floats) -> Noticed:
+        unseen: Counter[str] = Counter()
+        retyped = {}
+        for factor, read, own in zip(plan.active, values, encoded, strict=True):
+            if (found := factor.term.unseen(read, own)) is not None:
+                unseen[factor.name] = int(np.count_nonzero(found))
+            for part, training in zip(read.parts(), factor.observed, strict=True):
+                if part.dates != training.dates and not part.missing().all():
+                    retyped[factor.name] = "dates" if training.dates else "plain numbers"
+        # An impossible row has posteriors of NaN, or joint scores that are all ln 0.
+        doubtful = scores[:, ~np.isfinite(scores[0])]
+        return cls(
+            scores.shape[1], int(np.count_nonzero(~np.isfinite(doubtful).any(axis=0))), unseen, retyped
+        )
+
+    def __add__(self, other: Noticed) -> Noticed:
+        return Noticed(
+            self.rows + other.rows,
+            self.impossible + other.impossible,
+            self.unseen + other.unseen,
+            self.retyped | other.retyped,
+        )
+
+    def warnings(self) -> Iterator[str]:
+        if self.impossible:
+            yield (
+                f"no class can produce {counted(self.impossible, 'row')}, "
+                "so their results are null; use smoothing above 0"
+            )
+        for name, held in self.retyped.items():
+            yield (
+                f"{quoted(name)} no longer holds {held}, as it did in training; "
+                "dates count as seconds since 1970, so these predictions are suspect"
+            )
+        for name, count in self.unseen.items():
+            if count >= max(_MANY_UNSEEN, _MANY_UNSEEN_SHARE * self.rows):
+                yield (
+                    f"{count:,} of {self.rows:,} values of {quoted(name)} are "
+                    "unseen in training and add nothing; is it the same column?"
+                )

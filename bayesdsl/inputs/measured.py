@@ -1,0 +1,82 @@
+"""A column of numbers or dates."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import polars as pl
+
+from bayesdsl import limits
+from bayesdsl.arrays import Bools, Floats, Ints
+from bayesdsl.inputs.numbers import numbers_in
+from bayesdsl.inputs.unreadable import UnreadableError
+from bayesdsl.inputs.values import Accepted, Conventions, Domain, Reading, Values
+
+_OTHER_DISTRIBUTION = "use binned or gaussian"
+
+
+@dataclass(frozen=True)
+class Measured(Values):
+    """Numbers, with NaN where one is missing. Dates are seconds since 1970 UTC."""
+
+    numbers: Floats
+    dates: bool = False
+
+    def missing(self) -> Bools:
+        return np.isnan(self.numbers)
+
+    def take(self, rows: Ints) -> Measured:
+        return Measured(self.numbers[rows], self.dates)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Measured]) -> Measured:
+        return cls(np.concatenate([part.numbers for part in parts]), any(part.dates for part in parts))
+
+    def columns(self) -> list[pl.Series]:
+        return [pl.Series(self.numbers)]
+
+    def as_numbers(self) -> Floats:
+        return self.numbers
+
+    def present(self) -> Floats:
+        """The numbers that are not missing."""
+        return self.numbers[~self.missing()]
+
+    def grouped(self, bins: int) -> Ints:
+        """At most `bins` bins of equal size, and one for missing values."""
+        edges = np.unique(self.present())
+        if len(edges) > bins:
+            edges = np.unique(np.quantile(self.present(), np.arange(1, bins + 1) / bins, method="lower"))
+        return np.searchsorted(edges, self.numbers)
+
+
+@dataclass(frozen=True)
+class Numbers(Reading):
+    """Reads `Measured` values. `needed_by` is the distribution to name when one is outside the `domain`."""
+
+    domain: Domain = "any"
+    needed_by: str = field(default="the feature", compare=False)
+    # Numbers at which the feature's likelihood jumps, which generated tables should come near.
+    thresholds: tuple[float, ...] = field(default=(), compare=False)
+
+    @property
+    def accepts(self) -> Accepted:
+        return Accepted("numbers", self.domain, thresholds=self.thresholds)
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+        values = Measured(*numbers_in(column, conventions.notation, conventions.markers))
+        x = values.numbers
+        if not len(x):
+            return values
+        low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+        if low < -limits.NUMBER or high > limits.NUMBER:
+            advice = "rescale the column, or list the value in --missing (data.missing in a spec)"
+            raise UnreadableError(np.abs(x) > limits.NUMBER, f"which is beyond ±{limits.NUMBER:g}", advice)
+        if self.domain == "positive" and low <= 0:
+            raise UnreadableError(x <= 0, f"but {self.needed_by} needs numbers above 0", _OTHER_DISTRIBUTION)
+        if self.domain == "count" and (wrong := (x < 0) | (np.floor(x) < x)).any():
+            fault = f"but {self.needed_by} needs whole numbers from 0"
+            raise UnreadableError(wrong, fault, _OTHER_DISTRIBUTION)
+        return values

@@ -1,0 +1,70 @@
+"""A column of free text."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, cast
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Bools, Ints
+from bayesdsl.inputs.spelling import as_text, blank, copied
+from bayesdsl.inputs.tokens import Bag, Tokenising, bag_of, weighed
+from bayesdsl.inputs.values import Accepted, Conventions, Reading, Values
+
+
+@dataclass(frozen=True)
+class Text(Reading):
+    """Reads `Documents`."""
+
+    tokenising: Tokenising = field(default=Tokenising())
+    binary: bool = False
+    normalize: Literal["none", "l1", "l2"] = "none"
+
+    @property
+    def accepts(self) -> Accepted:
+        return Accepted("text", words=self.tokenising.stop_words)
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Documents:
+        return Documents(as_text(conventions.unmarked(column)), self)
+
+
+@dataclass(frozen=True)
+class Documents(Values):
+    """A text for each row. It is tokenised when `bag` is first asked for, unless `tokens` has them."""
+
+    text: pl.Series
+    reading: Text
+    tokens: Bag | None = None
+
+    @cached_property
+    def bag(self) -> Bag:
+        tokens = self.tokens or bag_of(self.text, self.reading.tokenising)
+        return weighed(tokens, self.reading.binary, self.reading.normalize)
+
+    def missing(self) -> Bools:
+        return blank(self.text)
+
+    def take(self, rows: Ints) -> Documents:
+        ascending = bool((np.diff(rows) > 0).all())
+        tokens = self.tokens.take(rows) if self.tokens and ascending else None
+        return Documents(self.text[rows], self.reading, tokens)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Documents]) -> Documents:
+        return cls(copied([part.text for part in parts]), parts[0].reading)
+
+    def columns(self) -> list[pl.Series]:
+        return [self.text]
+
+    def text_bytes(self) -> int:
+        return int(self.text.str.len_bytes().cast(pl.Int64).sum())
+
+    def shared(self, readings: Sequence[Reading]) -> Documents:
+        reading = cast("Text", readings[0])
+        if self.tokens and reading.tokenising == self.reading.tokenising:
+            return Documents(self.text, reading, self.tokens)
+        return Documents(self.text, reading, bag_of(self.text, reading.tokenising))

@@ -1,0 +1,164 @@
+"""What a feature reads from a batch of rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Bools, Floats, Ints, factorize
+from bayesdsl.inputs.notation import Notation
+from bayesdsl.inputs.spelling import fold, keys_of, tidy
+
+
+class Values(ABC):
+    """One value for each row, read and checked."""
+
+    # Whether these are dates, as seconds since 1970 UTC.
+    dates: bool = False
+
+    @abstractmethod
+    def missing(self) -> Bools:
+        """Which rows have no value."""
+
+    @abstractmethod
+    def take(self, rows: Ints) -> Self:
+        """The values of some rows."""
+
+    @classmethod
+    @abstractmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The rows of several parts, in a copy that keeps no larger batch alive."""
+
+    @abstractmethod
+    def columns(self) -> list[pl.Series]:
+        """The values as plain typed columns, one for each column that was read."""
+
+    def parts(self) -> Sequence[Values]:
+        """The values of each column that was read."""
+        return (self,)
+
+    def as_numbers(self) -> Floats | None:
+        """The numbers, with NaN for missing ones, if these are numbers."""
+        return None
+
+    def grouped(self, bins: int) -> Ints | None:
+        """A small integer for each row that like values share; None if values have no such groups."""
+        return None
+
+    def text_bytes(self) -> int:
+        """The size of any free text, which takes far more memory than other values."""
+        return 0
+
+    def shared(self, readings: Sequence[Reading]) -> Self:
+        """The same values under these readings, with the work done that several subsets would repeat."""
+        return self
+
+
+@dataclass(frozen=True)
+class Several(Values):
+    """The values of several columns. A row is missing when all of them are."""
+
+    each: tuple[Values, ...]
+
+    def missing(self) -> Bools:
+        return np.asarray(np.all([part.missing() for part in self.each], axis=0))
+
+    def take(self, rows: Ints) -> Several:
+        return Several(tuple(part.take(rows) for part in self.each))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Several]) -> Several:
+        by_column = zip(*(part.each for part in parts), strict=True)
+        return cls(tuple(column[0].joined(column) for column in by_column))
+
+    def columns(self) -> list[pl.Series]:
+        return [column for part in self.each for column in part.columns()]
+
+    def parts(self) -> Sequence[Values]:
+        return self.each
+
+    def text_bytes(self) -> int:
+        return sum(part.text_bytes() for part in self.each)
+
+
+def gathered(parts: Sequence[Values]) -> Values:
+    """A feature's values, given those of each of its columns."""
+    return parts[0] if len(parts) == 1 else Several(tuple(parts))
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How the cells of a column are written."""
+
+    markers: tuple[str, ...] = ()
+    case_sensitive: bool = False
+    notation: Notation = field(default=Notation())
+
+    def among(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
+        """Which cells are one of these values, however they are spelled."""
+        codes, distinct = factorize(column)
+        keys = list(keys_of(spellings, self.case_sensitive))
+        return fold(tidy(distinct), self.case_sensitive).is_in(keys).to_numpy()[codes]
+
+    def unmarked(self, column: pl.Series) -> pl.Series:
+        """The column with null in place of every marker of a missing value."""
+        if not self.markers:
+            return column
+        marked = self.among(column, self.markers)
+        if not marked.any():
+            return column
+        return column.zip_with(pl.Series(~marked), column.clear(len(column)))
+
+
+class Reading(ABC):
+    """A way to turn a column into Values."""
+
+    @abstractmethod
+    def read(self, column: pl.Series, conventions: Conventions) -> Values:
+        """Raises UnreadableError for cells that do not fit."""
+
+    @property
+    @abstractmethod
+    def accepts(self) -> Accepted:
+        """The cells that it takes."""
+
+
+Domain = Literal["any", "positive", "count"]
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """The cells that a reading takes, for whoever must make some up or check a claim about them."""
+
+    kind: Literal["numbers", "flags", "levels", "text"]
+    domain: Domain = "any"
+    # The values that the spec lists, in its order.
+    declared: tuple[str, ...] = ()
+    # Cells that the reading treats specially: a threshold, or stop words.
+    thresholds: tuple[float, ...] = ()
+    words: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column, how a feature reads it, and which of its values are errors."""
+
+    column: str
+    reading: Reading
+    refuse_missing: bool = False
+    refuse_unseen: bool = False
+
+    @cached_property
+    def accepts(self) -> Accepted:
+        return self.reading.accepts
+
+
+def text_columns(inputs: Iterable[Input]) -> list[str]:
+    """The columns that are tokenised."""
+    return [wanted.column for wanted in inputs if wanted.accepts.kind == "text"]

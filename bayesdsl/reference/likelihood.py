@@ -1,0 +1,63 @@
+"""What a reference formula is given, and what it gives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any
+
+from bayesdsl.reference.cells import Cells
+
+# One float's rounding, times a margin for the few dozen operations that a term passes through.
+ROUNDING = 64 * 2.0**-52
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """factor × e^exponent. The exponent is kept apart because e^(-1e200) is beyond even Decimal.
+
+    `slack` is how far a correct float computation of its logarithm may be off, in units of ROUNDING.
+    """
+
+    factor: Decimal = Decimal(1)
+    exponent: Decimal = Decimal(0)
+    slack: float = 0.0
+
+    @classmethod
+    def from_log(cls, logarithm: float, *, error: float = 1e-9) -> Likelihood:
+        """From a log-likelihood in plain floats, which the engine's may miss by `error`."""
+        if logarithm == -math.inf:
+            return cls(Decimal(0))
+        return cls(exponent=Decimal(logarithm), slack=error / ROUNDING)
+
+
+@dataclass(frozen=True)
+class Training:
+    """One feature's options, and a (class, weight, cell) for each training row."""
+
+    options: dict[str, Any]
+    rows: Sequence[tuple[int, Fraction, Any]]
+    classes: int
+    cells: Cells
+
+    @property
+    def smoothing(self) -> Fraction:
+        return Fraction(self.options["smoothing"])
+
+    def numbers(
+        self, read: Callable[[Any], float | None] | None = None
+    ) -> list[tuple[int, Fraction, Fraction]]:
+        """The class, weight and number of each row that has one."""
+        read = read or self.cells.number
+        return [(c, w, Fraction(x)) for c, w, cell in self.rows if (x := read(cell)) is not None]
+
+
+# From a cell, or a tuple of the cells of several columns, to a Likelihood for each class.
+Formula = Callable[[Any], list[Likelihood]]
+
+
+def decimal(number: Fraction) -> Decimal:
+    return Decimal(number.numerator) / number.denominator

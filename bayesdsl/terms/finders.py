@@ -1,0 +1,146 @@
+"""Finding each value's row in a table of levels: after the levels come missing, then unseen values."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Floats, Ints, Lexicon, factorize
+from bayesdsl.errors import counted
+from bayesdsl.inputs.flags import Flagged, Flags
+from bayesdsl.inputs.levels import Spelled
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.spelling import as_text, fold, strings, tidy
+from bayesdsl.stats.statistic import Observed
+from bayesdsl.terms.outputs import KnownLevels, SqlWriter
+
+
+class Finder(ABC):
+    # Whether the levels have an order of their own, and whether there can be unseen ones.
+    ordered: ClassVar[bool] = True
+    open_ended: ClassVar[bool] = False
+
+    @abstractmethod
+    def rows(self, values: Any) -> Ints: ...
+
+    @abstractmethod
+    def row_sql(self, writer: SqlWriter, at: int) -> str:
+        """The row for the feature's `at`-th column, as SQL."""
+
+    @abstractmethod
+    def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+        """Cells that reach the rows of the table. Of very many levels, `rows` are the ones that matter."""
+
+    def observed(self, count: Floats) -> Observed:
+        return Observed(count)
+
+    def size(self, levels: int) -> str:
+        return counted(levels, "level")
+
+
+@dataclass(frozen=True)
+class Truths(Finder):
+    """Finds flags, whose codes are row numbers already."""
+
+    reading: Flags
+
+    def rows(self, values: Flagged) -> Ints:
+        return values.codes
+
+    def row_sql(self, writer: SqlWriter, at: int) -> str:
+        if self.reading.threshold is None:
+            return writer.read_flag(self.reading.values, at)
+        return _bin_sql(writer, at, [self.reading.threshold])
+
+    def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+        return levels.to_list() if self.reading.threshold is None else [self.reading.threshold]
+
+    def observed(self, count: Floats) -> Observed:
+        if (threshold := self.reading.threshold) is None:
+            return Observed(count)
+        # Training kept only the side of each number, so a range about the threshold stands in.
+        return Observed(count, (threshold - 1 - abs(threshold), threshold + 1 + abs(threshold)))
+
+    def size(self, levels: int) -> str:
+        return ""
+
+
+@dataclass(frozen=True)
+class Spellings(Finder):
+    """Finds levels, however they are spelled."""
+
+    ordered = False
+    open_ended = True
+
+    known: KnownLevels
+    case_sensitive: bool
+    declared: bool = False
+
+    @cached_property
+    def _exact(self) -> tuple[Lexicon, Ints]:
+        missing = len(self.known.keys)
+        spellings = pl.concat([self.known.seen, strings([None])])
+        return Lexicon(spellings), np.append(self.known.level, [missing, -1])
+
+    @cached_property
+    def _by_key(self) -> Lexicon:
+        return Lexicon(pl.concat([self.known.keys, strings([""])]))
+
+    def rows(self, values: Spelled) -> Ints:
+        if values.codes is None and values.distinct.dtype == pl.String:
+            return self._rows(values.distinct)
+        codes, distinct = values.factorized()
+        return self._rows(as_text(distinct)).take(codes)
+
+    def _rows(self, cells: pl.Series) -> Ints:
+        """Cells spelled as in training are found at once; only the others are tidied."""
+        lexicon, level = self._exact
+        found = level.take(lexicon.find(cells))
+        (strange,) = (found < 0).nonzero()
+        if len(strange):
+            codes, distinct = factorize(cells[strange])
+            by_key = self._by_key.find(fold(tidy(distinct), self.case_sensitive))
+            found[strange] = np.where(by_key < 0, len(self.known.keys) + 1, by_key)[codes]
+        return found
+
+    def row_sql(self, writer: SqlWriter, at: int) -> str:
+        return writer.read_level(self.known, at)
+
+    def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+        return levels.to_list() if self.declared else sorted(set(levels.gather(rows)))
+
+
+@dataclass(frozen=True)
+class Edges(Finder):
+    """Finds bins, which are closed on the right. `span` is the range that training saw."""
+
+    edges: Floats
+    span: tuple[float, float] | None = None
+    dates: bool = False
+
+    def rows(self, values: Measured) -> Ints:
+        # NaN sorts after infinity, and so lands on the row for missing values.
+        return np.searchsorted(np.append(self.edges, np.inf), values.numbers)
+
+    def row_sql(self, writer: SqlWriter, at: int) -> str:
+        return _bin_sql(writer, at, self.edges.tolist())
+
+    def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+        return [x for edge in self.edges[:most].tolist() for x in (edge, math.nextafter(edge, math.inf))]
+
+    def observed(self, count: Floats) -> Observed:
+        return Observed(count, self.span, self.dates)
+
+
+def _bin_sql(writer: SqlWriter, at: int, edges: Sequence[float]) -> str:
+    x = writer.read_number(at)
+    below = " ".join(f"WHEN {x} <= {writer.number(edge)} THEN {row}" for row, edge in enumerate(edges))
+    (row,) = writer.step([f"CASE WHEN {x} IS NULL THEN {len(edges) + 1} {below} ELSE {len(edges)} END"])
+    return row

@@ -1,0 +1,142 @@
+"""A table of log-likelihoods, with a row for each level."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Bools, Floats, Ints
+from bayesdsl.inputs.spelling import strings
+from bayesdsl.inputs.values import Values
+from bayesdsl.stats.statistic import Observed
+from bayesdsl.terms.finders import Finder
+from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.scorer import Scorer, Weighted
+from bayesdsl.terms.term import Items, Term, Typical, by_class_and_item
+
+# Tables are added up in advance while the result has at most this many numbers.
+_COMBINED = 1 << 15
+_MOST_DRAWN = 10
+
+
+@dataclass(frozen=True)
+class Lookup(Term):
+    """A row of `table` for each of `levels`, then one for missing values and one for unseen ones.
+
+    `counts` has the same rows, but for the last.
+    """
+
+    levels: pl.Series
+    counts: Floats
+    table: Floats
+    finder: Finder
+    missing_is_level: bool
+
+    @property
+    def unseen_row(self) -> int:
+        return len(self.levels) + 1
+
+    @property
+    def scored_levels(self) -> pl.Series:
+        """The levels that share the probability. The level of missing values, if there is one, is null."""
+        return pl.concat([self.levels, strings([None])]) if self.missing_is_level else self.levels
+
+    def encode(self, values: Values) -> Ints:
+        return self.finder.rows(values)
+
+    def log_likelihoods(self, encoded: Ints) -> Floats:
+        return self.table.take(encoded, axis=0)
+
+    @classmethod
+    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+        return _Tables(members)
+
+    def unseen(self, values: Values, encoded: Ints) -> Bools | None:
+        return np.asarray(encoded == self.unseen_row) if self.finder.open_ended else None
+
+    def parameters(self) -> Mapping[str, Any]:
+        levels = self.scored_levels
+        order = np.arange(len(levels)) if self.finder.ordered else levels.arg_sort(nulls_last=True).to_numpy()
+        return by_class_and_item("level", levels, order, self.counts, self.table)
+
+    def observed(self) -> Sequence[Observed]:
+        return (self.finder.observed(self.counts[:-1].sum(axis=0)),)
+
+    def size(self) -> str:
+        return self.finder.size(len(self.levels))
+
+    def items(self) -> Items:
+        levels = self.scored_levels
+        item, label = np.nonzero(self.counts[: len(levels)])
+        return Items(levels, item, label, self.counts[item, label])
+
+    def typical(self, share: Floats, draws: int) -> Typical:
+        levels = len(self.scored_levels)
+        present = self.counts[:levels].sum(axis=0)
+        return Typical(np.arange(levels), np.exp(self.table[:levels]) @ (share * present))
+
+    def landmarks(self, at: int, most: int) -> Sequence[Any]:
+        """The commonest levels, and the one that tells most against each class."""
+        if not len(self.levels):
+            return ()
+        table = self.table[: len(self.levels)]
+        with np.errstate(invalid="ignore"):
+            against = (table - table.max(axis=1, keepdims=True)).argmin(axis=0)
+        commonest = np.argsort(-self.counts[:-1].sum(axis=1))[:most]
+        return self.finder.landmarks(self.levels, np.concatenate([commonest, against]), most)
+
+    def draw(self, canvas: Canvas, values: Values) -> None:
+        levels = self.scored_levels
+        shown = np.argsort(-self.counts[: len(levels)].sum(axis=1), kind="stable")[:_MOST_DRAWN]
+        canvas.bars(levels, np.sort(shown) if self.finder.ordered else shown, self.encode(values), self.table)
+
+    def sql(self, writer: SqlWriter) -> Sequence[str]:
+        return writer.by_row(self.finder.row_sql(writer, 0), self.table)
+
+
+@dataclass(frozen=True)
+class _Combined:
+    """The sum of some tables, with a row for each combination of their rows."""
+
+    at: tuple[int, ...]
+    heights: tuple[int, ...]
+    table: Floats
+
+    def plus(self, at: int, table: Floats) -> _Combined:
+        sums = (self.table[:, None] + table).reshape(-1, table.shape[1])
+        return _Combined((*self.at, at), (*self.heights, len(table)), sums)
+
+    def rows(self, encoded: Sequence[Ints]) -> Ints:
+        row = encoded[self.at[0]]
+        for at, height in zip(self.at[1:], self.heights[1:], strict=True):
+            row = row * height
+            row += encoded[at]
+        return row
+
+
+class _Tables(Scorer):
+    """All the lookups of a model. Small tables are added up in advance, so that one lookup serves them."""
+
+    def __init__(self, members: Sequence[Weighted]) -> None:
+        self._groups: list[_Combined] = []
+        for member in sorted(members, key=lambda member: len(member.term.table)):
+            table = member.term.table if member.weight == 1 else member.term.table * member.weight
+            if self._groups and self._groups[-1].table.size * len(table) <= _COMBINED:
+                self._groups[-1] = self._groups[-1].plus(member.at, table)
+            else:
+                self._groups.append(_Combined((member.at,), (len(table),), table))
+
+    def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
+        (first, *others), (first_rows, *other_rows) = self._groups, [g.rows(encoded) for g in self._groups]
+        # Every block is written into the same two arrays, which saves asking the system for memory.
+        totals, parts = np.empty((2, blocks[0].stop, first.table.shape[1]))
+        for block in blocks:
+            total, part = totals[: block.stop - block.start], parts[: block.stop - block.start]
+            first.table.take(first_rows[block], axis=0, out=total, mode="clip")
+            for group, rows in zip(others, other_rows, strict=True):
+                total += group.table.take(rows[block], axis=0, out=part, mode="clip")
+            yield total

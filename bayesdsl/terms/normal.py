@@ -1,0 +1,162 @@
+"""A normal density for each class."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bayesdsl import limits
+from bayesdsl.arrays import Floats
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.terms.density import Density
+from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.scorer import BLOCK, Scorer, Weighted
+from bayesdsl.terms.term import FARTHEST, figure
+
+# The expanded square loses digits in proportion to (mean - centre)² / variance.
+_EXPANDABLE = 1e3
+# Seconds since 1970 that still make a date with a four-digit year.
+_LAST_DATE = 6e10
+
+
+@dataclass(frozen=True)
+class Normal(Density):
+    """Over the number or its logarithm. Variance 0 adds nothing."""
+
+    mean: Floats
+    variance: Floats
+    logarithmic: bool = False
+
+    @cached_property
+    def informative(self) -> bool:
+        return bool(self.variance[0] > 0)
+
+    @cached_property
+    def reach(self) -> tuple[float, float]:
+        """The range into which a number is brought."""
+        narrowest = self.variance.argmin()
+        distance = FARTHEST * math.sqrt(self.variance[narrowest])
+        return self.mean[narrowest] - distance, self.mean[narrowest] + distance
+
+    def encode(self, values: Measured) -> Floats:
+        return np.log(values.numbers) if self.logarithmic else values.numbers
+
+    def log_density(self, x: Floats) -> Floats:
+        """-ln(2π variance) / 2 - (x - mean)² / (2 variance)."""
+        z = np.clip(x, *self.reach) - self.mean
+        z /= np.sqrt(self.variance)
+        z *= z
+        z += np.log(2 * math.pi * self.variance)
+        z *= -0.5
+        return np.asarray(z)
+
+    @classmethod
+    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+        return _Normals([member for member in members if member.term.informative], classes)
+
+    def parameters(self) -> Mapping[str, Any]:
+        return {"count": self.training.count, "mean": self.mean, "variance": self.variance}
+
+    def describe(self, at: int) -> str:
+        mean, spread = self.mean[at], math.sqrt(self.variance[at])
+        if self.logarithmic:
+            return f"median {math.exp(mean):.4g}, spread ×{math.exp(min(spread, 700)):.3g}"
+        if self.training.dates and abs(mean) < _LAST_DATE:
+            day = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=mean)
+            return f"{day:%Y-%m-%d} ± {spread / 86400:,.1f} days"
+        return f"{figure(mean)} ± {figure(spread)}"
+
+    def quantiles(self, shares: Floats) -> Floats:
+        from scipy.special import ndtri
+
+        return np.asarray(self.mean[:, None] + np.sqrt(self.variance)[:, None] * ndtri(shares))
+
+    def draw(self, canvas: Canvas, values: Measured) -> None:
+        if self.informative and self.logarithmic:
+            canvas.curve(Measured(self.encode(values)), self.log_likelihoods, title="natural logarithm")
+        else:
+            super().draw(canvas, values)
+
+    def log_density_sql(self, writer: SqlWriter, x: str) -> Sequence[str]:
+        number, (low, high) = writer.number, self.reach
+        if self.logarithmic:
+            x = f"ln({writer.greatest(x, number(5e-324))})"
+        if high - low < 8 * limits.NUMBER:
+            x = writer.least(writer.greatest(x, number(low)), number(high))
+        densities = []
+        for mean, variance in zip(self.mean.tolist(), self.variance.tolist(), strict=True):
+            scale = 1 / math.sqrt(2 * variance)
+            # Below this distance the square would underflow, and could not change the sum.
+            distance = writer.greatest(f"abs({x} - {number(mean)})", number(1e-100 / scale))
+            peak = -0.5 * math.log(2 * math.pi * variance)
+            densities.append(f"{number(peak)} - power({distance} * {number(scale)}, 2)")
+        return densities
+
+
+class _Normals(Scorer):
+    """All the normal terms of a model as one matrix product.
+
+    With u = (x - centre) × scale, and m the class's mean on that scale, a weighted term is
+
+        p + q (u - m)²  =  q u² - 2 q m u + (p + q m²)
+
+    where p = -weight × ln(2π variance) / 2 and q = -weight / (2 variance scale²). That is linear in
+    u², u and 1. A term whose classes lie so far apart that the expansion would lose digits is scored
+    by its own formula.
+    """
+
+    def __init__(self, members: Sequence[Weighted], classes: int) -> None:
+        mean = np.array([member.term.mean for member in members]).reshape(-1, classes)
+        variance = np.array([member.term.variance for member in members]).reshape(-1, classes)
+        # Centring on the narrowest class serves the class that has the most digits to lose.
+        centre = np.take_along_axis(mean, variance.argmin(axis=1)[:, None], axis=1)
+        expandable = ((mean - centre) ** 2 / variance).max(axis=1) <= _EXPANDABLE
+        self._direct = [members[at] for at in np.flatnonzero(~expandable).tolist()]
+        self._at = [members[at].at for at in np.flatnonzero(expandable).tolist()]
+        self.most_rows = max(512, BLOCK // max(1, len(members)))
+
+        weight = np.array([member.weight for member in members])[expandable, None]
+        mean, variance, self._centre = mean[expandable], variance[expandable], centre[expandable]
+        least = variance.min(axis=1, keepdims=True)
+        self._scale = least**-0.5
+        p = -0.5 * weight * np.log(2 * math.pi * variance)
+        q = -0.5 * weight * least / variance
+        m = (mean - self._centre) * self._scale
+        self._constants = p + q * m**2
+        self._coefficients = np.vstack([q, -2 * q * m, self._constants.sum(axis=0)])
+
+    def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
+        for block in blocks:
+            total = self._expanded(encoded, block)
+            for member in self._direct:
+                logs = member.term.log_likelihoods(encoded[member.at][block])
+                total += logs if member.weight == 1 else member.weight * logs
+            yield total
+
+    def _expanded(self, encoded: Sequence[Any], block: slice) -> Floats:
+        features, rows = len(self._at), block.stop - block.start
+        if not features:
+            return np.zeros((rows, self._coefficients.shape[1]))
+        powers = np.empty((2 * features + 1, rows))
+        u = powers[features:-1]
+        np.concatenate([encoded[at][block] for at in self._at], out=u.reshape(-1))
+        u -= self._centre
+        u *= self._scale
+        absent = None
+        if not (u.min() >= -FARTHEST and u.max() <= FARTHEST):
+            absent = np.isnan(u)
+            u[absent] = 0.0
+            np.clip(u, -FARTHEST, FARTHEST, out=u)
+        np.multiply(u, u, out=powers[:features])
+        # With missing values, each row gets only the constants of the features that it has.
+        powers[-1] = 1.0 if absent is None else 0.0
+        total: Floats = powers.T @ self._coefficients
+        if absent is not None:
+            total += (~absent).T.astype(np.float64) @ self._constants
+        return total

@@ -1,0 +1,78 @@
+"""What a term writes to when it is exported as SQL or drawn in a report."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from bayesdsl.arrays import Floats, Ints
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.text import Text
+
+
+class SqlWriter(Protocol):
+    """Builds one feature's share of a query. Every string is an SQL expression.
+
+    `at` counts the feature's columns. A row with a cell that Python would refuse stops the query.
+    """
+
+    def number(self, value: float) -> str:
+        """A finite number."""
+
+    def logarithm(self, value: float) -> str:
+        """A log-likelihood, which may be ln 0."""
+
+    def greatest(self, *parts: str) -> str: ...
+
+    def least(self, *parts: str) -> str: ...
+
+    def read_number(self, at: int = 0) -> str:
+        """The number in a column, NULL where it is missing."""
+
+    def read_flag(self, values: tuple[str, str] | None, at: int = 0) -> str:
+        """0 for false, 1 for true and 2 for a missing flag."""
+
+    def read_level(self, levels: KnownLevels, at: int = 0) -> str:
+        """The position of a level; after the last come missing values, then unseen ones."""
+
+    def step(self, expressions: Sequence[str]) -> list[str]:
+        """Names for values that are computed once, after those of earlier steps."""
+
+    def table(self, **columns: Sequence[float]) -> str:
+        """The name of a table of constants, for use in a subquery."""
+
+    def by_row(self, row: str, table: Floats) -> list[str]:
+        """For each class, the log-likelihood in that row of the table."""
+
+    def by_token(self, reading: Text, vocabulary: pl.Series, table: Floats) -> list[str]:
+        """For each class, the sum of the table's rows over the tokens of the feature's text."""
+
+
+@dataclass(frozen=True)
+class KnownLevels:
+    """`keys` has one entry for each of `levels`; `seen[i]` is a spelling of level `level[i]`."""
+
+    levels: pl.Series
+    keys: pl.Series
+    seen: pl.Series
+    level: Ints
+
+
+class Canvas(Protocol):
+    """Draws a fitted distribution over the real values, by class."""
+
+    def bars(self, levels: pl.Series, shown: Ints, rows: Ints, table: Floats) -> None:
+        """The `shown` levels. `rows` has the level of each real value, and `table` the log-likelihoods."""
+
+    def curve(
+        self,
+        values: Measured,
+        log_density: Callable[[Floats], Floats],
+        *,
+        title: str | None = None,
+        whole: bool = False,
+    ) -> None:
+        """A histogram under a density, which with `whole` exists only at whole numbers."""

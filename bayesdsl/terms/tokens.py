@@ -1,0 +1,140 @@
+"""A table of log-likelihoods, with a row for each word, added as often as the word counts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Bools, Floats, Lexicon, tally
+from bayesdsl.errors import counted
+from bayesdsl.inputs.spelling import as_text, blank
+from bayesdsl.inputs.text import Documents, Text
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.statistic import Observed
+from bayesdsl.terms.outputs import SqlWriter
+from bayesdsl.terms.scorer import Scorer, Weighted
+from bayesdsl.terms.term import Items, Pieces, Term, Typical, by_class_and_item
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Tokens(Term):
+    """`counts` is what training saw of the vocabulary. With `complement`, the table holds -ln θ of the
+    other classes.
+    """
+
+    phrasing = (" has '", "'")
+
+    reading: Text
+    counts: Counts
+    table: Floats
+    complement: bool
+
+    @property
+    def vocabulary(self) -> pl.Series:
+        return self.counts.items
+
+    @cached_property
+    def lexicon(self) -> Lexicon:
+        return Lexicon(self.vocabulary)
+
+    @cached_property
+    def frequency(self) -> Floats:
+        return self.counts.by_item(self.counts.occurrences)
+
+    def encode(self, values: Documents) -> csr_array[np.float64]:
+        """How much each word of the vocabulary counts in each document."""
+        from scipy.sparse import csr_array
+
+        bag = values.bag
+        word = self.lexicon.find(bag.tokens).take(bag.token)
+        known = word >= 0
+        starts = np.searchsorted(bag.document[known], np.arange(bag.size + 1))
+        amount = np.ones(starts[-1]) if bag.amount is None else bag.amount[known]
+        return csr_array((amount, word[known], starts), shape=(bag.size, len(self.vocabulary)))
+
+    def log_likelihoods(self, encoded: csr_array[np.float64]) -> Floats:
+        return np.asarray(encoded @ self.table)
+
+    @classmethod
+    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+        return _Products(members)
+
+    def encodes_like(self, other: Tokens) -> bool:
+        return self.vocabulary is other.vocabulary
+
+    def unseen(self, values: Documents, encoded: csr_array[np.float64]) -> Bools:
+        unseen = np.diff(encoded.indptr) == 0
+        if unseen.any():
+            unseen[unseen] = ~blank(values.text.filter(unseen))
+        return np.asarray(unseen)
+
+    def parameters(self) -> Mapping[str, Any]:
+        counts = np.zeros_like(self.table)
+        counts[self.counts.item, self.counts.label] = self.counts.count
+        logs = -self.table if self.complement else self.table
+        return by_class_and_item(
+            "token", self.vocabulary, self.vocabulary.arg_sort().to_numpy(), counts, logs
+        )
+
+    def observed(self) -> Sequence[Observed]:
+        tokens = np.bincount(self.counts.label, self.counts.occurrences, self.table.shape[1])
+        return (Observed(tokens.astype(np.float64)),)
+
+    def typical(self, share: Floats, draws: int) -> Typical:
+        """Documents of one word."""
+        from scipy.sparse import eye_array
+
+        chance = self.counts.by_item(self.counts.count * share[self.counts.label])
+        return Typical(eye_array(len(chance), format="csr"), chance / (chance.sum() or 1.0))
+
+    def size(self) -> str:
+        return counted(len(self.vocabulary), "token")
+
+    def items(self) -> Items:
+        item, count = self.counts.item, self.counts.count
+        # Counts that were scaled by document length are brought back to the size of occurrences.
+        count = count * (self.frequency[item] / self.counts.by_item(count)[item])
+        return Items(self.vocabulary, item, self.counts.label, count)
+
+    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
+        return as_text(cells[0])
+
+    def pieces(self, values: Documents) -> Pieces:
+        """Each different token of each document."""
+        bag = values.bag
+        width = max(1, len(bag.tokens))
+        rank = bag.tokens.rank("ordinal").to_numpy().astype(np.intp) - 1
+        pairs, (amount,) = tally(bag.document * width + rank[bag.token], bag.size * width, bag.amount)
+        order = np.argsort(pairs)
+        document, token = np.divmod(pairs[order], width)
+        tokens = bag.tokens.sort()
+        return Pieces(
+            document, tokens.gather(token), self.lexicon.find(tokens)[token], amount[order], self.table
+        )
+
+    def landmarks(self, at: int, most: int) -> Sequence[Any]:
+        return self.vocabulary.gather(np.argsort(-self.frequency)[:most]).to_list()
+
+    def sql(self, writer: SqlWriter) -> Sequence[str]:
+        return writer.by_token(self.reading, self.vocabulary, self.table)
+
+
+class _Products(Scorer):
+    """One sparse product for each text. Its scores are never large enough to need `relative`."""
+
+    def __init__(self, members: Sequence[Weighted]) -> None:
+        self._members = members
+
+    def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
+        products = [member.term.log_likelihoods(encoded[member.at]) for member in self._members]
+        for block in blocks:
+            parts = (m.weight * product[block] for m, product in zip(self._members, products, strict=True))
+            yield reduce(np.add, parts)

@@ -1,0 +1,144 @@
+"""The ways in which a generated column may be typed and filled."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+from hypothesis import strategies as st
+
+from bayesdsl.inputs.values import Input
+from bayesdsl.reference.cells import Cells
+
+_LEVELS = ("a", "b", "c", "A", " b ", "1", "1.0", "01", "NA", "é", "e\u0301", "서울", "it's", '"q\\', "--")
+_WORDS = (
+    "a",
+    "b",
+    "c",
+    "the",
+    "A",
+    "x1",
+    "_",
+    "it's",
+    "42",
+    "É",
+    "e\u0301",
+    "좋은",
+    "영화",
+    "हिन्दी",
+    "中文",
+    "🙂",
+    "\\",
+    "--",
+)
+_GAPS = (" ", " ", ", ", "\n", "\u00a0", "")
+_NEW = ("new", "새로운")
+
+
+@dataclass(frozen=True)
+class Filling:
+    """One way in which a column may be typed and filled."""
+
+    dtype: Any
+    cells: st.SearchStrategy[Any]
+
+
+def present(values: Sequence[Any], cells: Cells) -> st.SearchStrategy[Any]:
+    return st.sampled_from([value for value in values if cells.level(value) is not None] or list(values))
+
+
+def fillings_for(inputs: Sequence[Input], cells: Cells, training: bool) -> list[Filling]:
+    """Ways to fill a column that satisfy every feature that reads it."""
+    gaps = not any(wanted.refuse_missing for wanted in inputs)
+    numbers, flags, levels_read, texts = (
+        [wanted.accepts for wanted in inputs if wanted.accepts.kind == kind]
+        for kind in ("numbers", "flags", "levels", "text")
+    )
+    domains: set[str] = {accepts.domain for accepts in numbers}
+    closed = [
+        wanted.accepts.declared for wanted in inputs if wanted.refuse_unseen and wanted.accepts.declared
+    ]
+    if closed or (flags and (flags[0].declared or len(inputs) > 1)):
+        digits = ("1",) if "positive" in domains else ("0", "1")
+        values = closed[0] if closed else flags[0].declared or digits
+        kinds = [Filling(pl.String, present(values, cells))]
+    elif flags:
+        kinds = [Filling(pl.Boolean, st.booleans()), Filling(pl.Int64, st.sampled_from([0, 1]))]
+        kinds.append(
+            Filling(pl.String, present(["no", "yes", "N", "y", "FALSE", " True ", "t", "0", "1.0"], cells))
+        )
+    elif numbers:
+        marks = [mark for accepts in numbers for mark in accepts.thresholds[:8]]
+        kinds = _numbers(domains, marks, as_text=bool(levels_read or texts))
+    elif levels_read:
+        declared = levels_read[0].declared
+        fresh = [] if training or any(wanted.refuse_unseen for wanted in inputs) else _NEW
+        levels = [*declared[:12], "other"] if declared else _LEVELS
+        kinds = [
+            Filling(dtype, present([*some, *fresh], cells))
+            for dtype, some in ((pl.String, levels[:3]), (pl.String, levels), (pl.Categorical, levels))
+        ]
+        if not declared and len(inputs) == 1:
+            kinds.append(Filling(pl.Int64, st.integers(0, 3)))
+    else:
+        kinds = _texts([word for accepts in texts for word in accepts.words[:3]], training)
+    if not gaps:
+        read = cells.number if numbers else cells.level
+        return [Filling(kind.dtype, kind.cells.filter(lambda cell: read(cell) is not None)) for kind in kinds]
+    return [*kinds, *(Filling(kind.dtype, kind.cells | _blanks(kind.dtype)) for kind in kinds)]
+
+
+def _blanks(dtype: Any) -> st.SearchStrategy[Any]:
+    return st.sampled_from(
+        [None, math.nan] if dtype == pl.Float64 else [None, ""] if dtype == pl.String else [None]
+    )
+
+
+def _numbers(domains: set[str], marks: Sequence[float], *, as_text: bool) -> list[Filling]:
+    least = 1 if "positive" in domains else 0
+    small = Filling(pl.Int64, st.integers(least, 9))
+    if "count" in domains or as_text:
+        return [
+            small,
+            Filling(pl.Int64, st.integers(least, 1)),
+            Filling(pl.Int64, st.integers(least, 10**12)),
+        ]
+    extremes = [1e100, 1e-100, 1e-300, 5e-324, 1e15, 0.1]
+    signed = [] if least else [0.0, -0.0, -1e100, -1.0]
+    near = [
+        x
+        for mark in marks
+        for x in (mark, math.nextafter(mark, 0), mark + 1, mark - 1)
+        if abs(x) <= 1e100 and (x > 0 or not least)
+    ]
+    return [
+        small,
+        Filling(
+            pl.Float64, st.integers(least or -400, 400).map(lambda n: n / 4) | st.sampled_from(near or [1.0])
+        ),
+        Filling(pl.Float64, st.floats(1e-3 if least else -1e3, 1e3)),
+        Filling(pl.Float64, st.just(5.0)),
+        Filling(pl.Float64, st.integers(0, 1000).map(lambda n: 1.7e9 + n)),
+        Filling(pl.Float64, st.integers(1, 9).map(lambda n: n * 1e-30)),
+        Filling(
+            pl.Float64,
+            st.sampled_from([1.0, *extremes, *signed]) | st.floats(1e-100 if least else -1e100, 1e100),
+        ),
+        Filling(pl.Date, st.dates(datetime.date(2000, 1, 1), datetime.date(2030, 1, 1))),
+    ]
+
+
+def _texts(stop_words: Sequence[str], training: bool) -> list[Filling]:
+    fresh = () if training else _NEW
+    plain = st.lists(st.sampled_from([*_WORDS[:4], *stop_words, *fresh[:1]]), max_size=6).map(" ".join)
+    piece = st.sampled_from([word + gap for gap in _GAPS for word in (*_WORDS, *stop_words, *fresh)])
+    mixed = st.lists(piece, max_size=6).map("".join)
+    return [
+        Filling(pl.String, plain),
+        Filling(pl.String, plain | mixed),
+        Filling(pl.String, plain | plain.map(lambda t: f"{t} " * 40)),
+    ]
