@@ -31,8 +31,8 @@ def test_the_example_runs(script, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-def test_the_page_runs_and_its_links_lead_somewhere(page, cli):
-    text, scope = page.read_text(encoding="utf-8"), {}
+def test_the_page_runs_and_its_links_lead_somewhere(page, cli, register):
+    text, scope = page.read_text(encoding="utf-8"), {"__name__": __name__}
     for language, block in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", text):
         if language == "python":
             exec(block, scope)

@@ -106,7 +106,7 @@ def test_the_estimator_names_its_extra():
 
 
 def test_every_public_name_is_in_the_docs():
-    manual = (ROOT / "docs/python.md").read_text() + (ROOT / "docs/testing.md").read_text()
+    manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("python", "testing", "extending"))
     members = [name for name in vars(bayesdsl.Model) if not name.startswith("_")]
-    for name in (*bayesdsl.__all__, *bayesdsl.testing.__all__, *members):
+    for name in (*bayesdsl.__all__, *bayesdsl.testing.__all__, *bayesdsl.extend.__all__, *members):
         assert f"`{name}" in manual or name in ("__version__", "Outcome"), name
