@@ -18,7 +18,7 @@ from typing import Any
 from bayesdsl.reference.cells import scaled
 from bayesdsl.reference.likelihood import Formula, Likelihood, Training, decimal
 
-_TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
+TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
 
 
 def _log_size(number: Decimal) -> float:
@@ -117,7 +117,7 @@ def _description_cuts(counts: Sequence[Counter[int]], penalty: float) -> list[in
     ]
 
 
-def _moments(rows: Sequence[tuple[int, Fraction, Fraction]]) -> tuple[Fraction, Fraction]:
+def moments(rows: Sequence[tuple[int, Fraction, Fraction]]) -> tuple[Fraction, Fraction]:
     total = sum(w for _, w, _ in rows)
     mean = sum((w * x for _, w, x in rows), Fraction(0)) / (total or 1)
     return mean, sum((w * (x - mean) ** 2 for _, w, x in rows), Fraction(0)) / (total or 1)
@@ -128,8 +128,8 @@ def gaussian(training: Training, transform: Callable[[float], float] = float) ->
         return None if (x := training.cells.number(cell)) is None else transform(x)
 
     rows = training.numbers(read)
-    spread, largest = _moments(rows)[1], decimal(max((abs(x) for _, _, x in rows), default=Fraction(0)))
-    own = [_moments([row for row in rows if row[0] == label] or rows) for label in range(training.classes)]
+    spread, largest = moments(rows)[1], decimal(max((abs(x) for _, _, x in rows), default=Fraction(0)))
+    own = [moments([row for row in rows if row[0] == label] or rows) for label in range(training.classes)]
     bells = [
         (mean, decimal(max(variance + training.smoothing * spread, spread / 10**12)))
         for mean, variance in own
@@ -147,7 +147,7 @@ def gaussian(training: Training, transform: Callable[[float], float] = float) ->
             slack = (1 + z) * shift + shift**2 / 10**15 + (1 + z * z) * (1 + wobble) + (z + 32) ** 2
             slack = Decimal("Infinity") if z > 1e120 else slack
             results.append(
-                Likelihood(1 / (_TAU * variance).sqrt(), -z * z / 2, float(slack) + _log_size(variance))
+                Likelihood(1 / (TAU * variance).sqrt(), -z * z / 2, float(slack) + _log_size(variance))
             )
         return results
 
@@ -160,7 +160,7 @@ def lognormal(training: Training) -> Formula:
 
 def poisson(training: Training) -> Formula:
     rows = training.numbers()
-    mean, a = _moments(rows)[0], training.smoothing
+    mean, a = moments(rows)[0], training.smoothing
     rates = []
     for label in range(training.classes):
         own = [(w, x) for c, w, x in rows if c == label]

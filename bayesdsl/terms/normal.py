@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import datetime
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,12 +16,10 @@ from bayesdsl.inputs.measured import Measured
 from bayesdsl.terms.density import Density
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.scorer import BLOCK, Scorer, Weighted
-from bayesdsl.terms.term import FARTHEST, figure
+from bayesdsl.terms.term import FARTHEST, day, figure
 
 # The expanded square loses digits in proportion to (mean - centre)² / variance.
 _EXPANDABLE = 1e3
-# Seconds since 1970 that still make a date with a four-digit year.
-_LAST_DATE = 6e10
 
 
 @dataclass(frozen=True)
@@ -67,9 +64,8 @@ class Normal(Density):
         mean, spread = self.mean[at], math.sqrt(self.variance[at])
         if self.logarithmic:
             return f"median {math.exp(mean):.4g}, spread ×{math.exp(min(spread, 700)):.3g}"
-        if self.training.dates and abs(mean) < _LAST_DATE:
-            day = datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=mean)
-            return f"{day:%Y-%m-%d} ± {spread / 86400:,.1f} days"
+        if self.training.dates:
+            return f"{day(mean)} ± {spread / 86400:,.1f} days"
         return f"{figure(mean)} ± {figure(spread)}"
 
     def quantiles(self, shares: Floats) -> Floats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from bayesdsl.terms.scorer import OneByOne, Scorer, Weighted
 FARTHEST = 1e130
 # With less variance a feature counts as constant, since a small share of it would leave the range of floats.
 LEAST_VARIANCE = 1e-280
+# Seconds since 1970 that still make a date with a four-digit year.
+_LAST_DATE = 6e10
 
 
 @dataclass(frozen=True)
@@ -147,6 +150,13 @@ class Term(ABC):
 def figure(number: float) -> str:
     """A number with the digits that a reader wants."""
     return f"{number:,.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:.4g}"
+
+
+def day(seconds: float) -> str:
+    """Seconds since 1970 as a date, if they make one."""
+    if abs(seconds) >= _LAST_DATE:
+        return figure(seconds)
+    return f"{datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds):%Y-%m-%d}"
 
 
 def by_class_and_item(
