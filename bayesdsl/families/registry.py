@@ -14,6 +14,7 @@ from bayesdsl.families.bernoulli import Bernoulli
 from bayesdsl.families.binned import Binned
 from bayesdsl.families.categorical import Categorical
 from bayesdsl.families.gaussian import Gaussian, Lognormal
+from bayesdsl.families.kernel_density import KernelDensity
 from bayesdsl.families.poisson import Poisson
 from bayesdsl.families.text import MultinomialText
 
@@ -34,6 +35,7 @@ _OURS: tuple[type[Feature], ...] = (
     Binned,
     Poisson,
     Lognormal,
+    KernelDensity,
 )
 BUILT_IN = tuple(map(name_of, _OURS))
 

@@ -20,7 +20,9 @@ CHURN = ROOT / "specs/churn.yaml"
 @pytest.mark.parametrize("law", testing.LAWS)
 def test_the_law_holds_for_generated_specs(law):
     drawn = (
-        specs(distributions=["gaussian", "categorical"]) if law is testing.units_do_not_matter else specs()
+        specs(distributions=["gaussian", "kernel-density", "categorical"])
+        if law is testing.units_do_not_matter
+        else specs()
     )
     verify(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
 
