@@ -6,6 +6,7 @@ nothing built here is ever stored.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,10 +26,16 @@ def _hashes(values: pl.Series) -> Keys:
     return values.to_frame().hash_rows().to_numpy()
 
 
+@lru_cache(maxsize=1024)
+def _mixer(bits: int, attempt: int) -> tuple[np.uint64, np.uint64]:
+    return np.uint64(pow(_GOLDEN, attempt + 1, 1 << 64)), np.uint64(64 - bits)
+
+
 def _slots(keys: Keys, bits: int, attempt: int) -> Ints:
     """Multiplicative hashing, with another odd multiplier for each attempt."""
-    mixed = keys * np.uint64(pow(_GOLDEN, attempt + 1, 1 << 64))
-    mixed >>= np.uint64(64 - bits)
+    multiplier, shift = _mixer(bits, attempt)
+    mixed = keys * multiplier
+    mixed >>= shift
     return mixed.view(np.intp)
 
 

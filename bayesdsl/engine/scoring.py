@@ -34,7 +34,7 @@ _BATCH_SCORES = 1 << 22
 
 @dataclass(frozen=True)
 class Job:
-    """A batch to score. With `shares`, each plan scores only the rows that its share lists."""
+    """A batch to score. Several plans need `shares`, which list the rows that each of them scores."""
 
     batch: Batch
     shares: Sequence[Ints] | None = None
@@ -146,12 +146,12 @@ def _encoded(alike: Sequence[Factor], reader: Reader, job: Job) -> list[_Encoded
     inputs = alike[0].inputs
     values = reader.values(inputs, job.batch)
     if job.shares is None:
-        parts = [values]
+        results = [_Encoded(values, alike[0].term.encode(values))]
     else:
         if len(job.shares) > 1:
             values = values.shared([wanted.reading for wanted in inputs])
-        parts = [values.take(rows) for rows in job.shares]
-    results = [_Encoded(part, factor.term.encode(part)) for factor, part in zip(alike, parts, strict=True)]
+        parts = zip(alike, map(values.take, job.shares), strict=True)
+        results = [_Encoded(part, factor.term.encode(part)) for factor, part in parts]
     if inputs[0].refuse_unseen:
         unseen = np.zeros(len(job.batch), bool)
         for at, (factor, result) in enumerate(zip(alike, results, strict=True)):

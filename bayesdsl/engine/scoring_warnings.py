@@ -12,7 +12,7 @@ import numpy as np
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import counted, quoted
 from bayesdsl.inputs.values import Values
-from bayesdsl.terms.plan import Plan
+from bayesdsl.terms.plan import Factor, Plan
 
 # A column is worth a warning when this many of its values, and this share, were never seen.
 _MANY_UNSEEN, _MANY_UNSEEN_SHARE = 5, 0.25
@@ -33,16 +33,12 @@ class Noticed:
         unseen: Counter[str] = Counter()
         retyped = {}
         for factor, read, own in zip(plan.active, values, encoded, strict=True):
-            if (found := factor.term.unseen(read, own)) is not None:
-                unseen[factor.name] = int(np.count_nonzero(found))
-            for part, training in zip(read.parts(), factor.observed, strict=True):
-                if part.dates != training.dates and not part.missing().all():
-                    retyped[factor.name] = "dates" if training.dates else "plain numbers"
-        # An impossible row has posteriors of NaN, or joint scores that are all ln 0.
-        doubtful = scores[:, ~np.isfinite(scores[0])]
-        return cls(
-            scores.shape[1], int(np.count_nonzero(~np.isfinite(doubtful).any(axis=0))), unseen, retyped
-        )
+            found = factor.term.unseen(read, own)
+            if found is not None and (count := np.count_nonzero(found)):
+                unseen[factor.name] = int(count)
+            if read.dates or factor.reads_dates or len(factor.inputs) > 1:
+                retyped |= _retyped(factor, read)
+        return cls(scores.shape[1], _impossible(scores), unseen, retyped)
 
     def __add__(self, other: Noticed) -> Noticed:
         return Noticed(
@@ -69,3 +65,18 @@ class Noticed:
                     f"{count:,} of {self.rows:,} values of {quoted(name)} are "
                     "unseen in training and add nothing; is it the same column?"
                 )
+
+
+def _retyped(factor: Factor, values: Values) -> dict[str, str]:
+    for part, training in zip(values.parts(), factor.observed, strict=True):
+        if part.dates != training.dates and not part.missing().all():
+            return {factor.name: "dates" if training.dates else "plain numbers"}
+    return {}
+
+
+def _impossible(scores: Floats) -> int:
+    """An impossible row has posteriors of NaN, or joint scores that are all ln 0."""
+    possible = np.isfinite(scores[0])
+    if possible.all():
+        return 0
+    return int(np.count_nonzero(~np.isfinite(scores[:, ~possible]).any(axis=0)))

@@ -70,7 +70,7 @@ class Numbers(Reading):
         x = values.numbers
         if not len(x):
             return values
-        low, high = np.fmin.reduce(x), np.fmax.reduce(x)
+        low, high = (x[0], x[0]) if len(x) == 1 else (np.fmin.reduce(x), np.fmax.reduce(x))
         if low < -limits.NUMBER or high > limits.NUMBER:
             advice = "rescale the column, or list the value in --missing (data.missing in a spec)"
             raise UnreadableError(np.abs(x) > limits.NUMBER, f"which is beyond ±{limits.NUMBER:g}", advice)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, cast
 
 import numpy as np
@@ -39,11 +38,15 @@ class Documents(Values):
     text: pl.Series
     reading: Text
     tokens: Bag | None = None
+    # Before Python 3.12, `cached_property` would let only one thread at a time tokenise.
+    _bag: list[Bag] = field(default_factory=list, init=False, repr=False, compare=False)
 
-    @cached_property
+    @property
     def bag(self) -> Bag:
-        tokens = self.tokens or bag_of(self.text, self.reading.tokenising)
-        return weighed(tokens, self.reading.binary, self.reading.normalize)
+        if not self._bag:
+            tokens = self.tokens or bag_of(self.text, self.reading.tokenising)
+            self._bag.append(weighed(tokens, self.reading.binary, self.reading.normalize))
+        return self._bag[0]
 
     def missing(self) -> Bools:
         return blank(self.text)

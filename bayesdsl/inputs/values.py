@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -92,13 +92,12 @@ def gathered(parts: Sequence[Values]) -> Values:
     return parts[0] if len(parts) == 1 else Several(tuple(parts))
 
 
-@dataclass(frozen=True)
-class Conventions:
+class Conventions(NamedTuple):
     """How the cells of a column are written."""
 
     markers: tuple[str, ...] = ()
     case_sensitive: bool = False
-    notation: Notation = field(default=Notation())
+    notation: Notation = Notation()
 
     def among(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
         """Which cells are one of these values, however they are spelled."""

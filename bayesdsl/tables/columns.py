@@ -17,6 +17,7 @@ from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.invalid import invalid_values
 
 UNSEEN_ADVICE = "correct it, list it in 'levels', or set 'unseen: skip'"
+_NOT_SCALAR = frozenset({pl.List, pl.Array, pl.Struct, pl.Object, pl.Binary})
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Reader:
 
     def values(self, inputs: Sequence[Input], batch: Batch) -> Values:
         """What a feature with these inputs reads."""
+        if len(inputs) == 1:
+            return self.read(inputs[0], batch)
         return gathered([self.read(wanted, batch) for wanted in inputs])
 
     def read(self, wanted: Input, batch: Batch) -> Values:
@@ -75,9 +78,10 @@ def scalars(batch: Batch, name: str) -> pl.Series:
     """The column, if its type holds one value in each cell."""
     column = batch.columns[name]
     dtype = column.dtype
-    if dtype.is_nested() or dtype == pl.Object or dtype == pl.Binary:
+    kind = dtype.base_type()
+    if kind in _NOT_SCALAR:
         source = f"{batch.source}: " if batch.source else ""
         raise DataError(
             f"{source}column {quoted(name)} has the type {dtype}; convert it to text, numbers or flags"
         )
-    return column.cast(pl.String) if dtype == pl.Null else column
+    return column.cast(pl.String) if kind is pl.Null else column

@@ -172,10 +172,10 @@ class Delimited:
         return f"{self.name}:{line}: a stray quote would swallow the text after it; {_QUOTE_ADVICE}"
 
     def _failure(self, faults: list[str]) -> DataError:
-        more = ["... and more. If most lines are wrong, set --separator or --skip-rows."] * (
-            len(faults) > _MOST_FAULTS
-        )
-        return DataError("\n".join(faults[:_MOST_FAULTS] + more))
+        lines = faults[:_MOST_FAULTS]
+        if len(faults) > _MOST_FAULTS:
+            lines.append("... and more. If most lines are wrong, set --separator or --skip-rows.")
+        return DataError("\n".join(lines))
 
 
 def _first_records(head: str, dialect: Dialect, skipped: int) -> list[Record]:

@@ -94,7 +94,7 @@ class Spellings(Finder):
         return Lexicon(pl.concat([self.known.keys, strings([""])]))
 
     def rows(self, values: Spelled) -> Ints:
-        if values.codes is None and values.distinct.dtype == pl.String:
+        if values.codes is None and values.distinct.dtype.base_type() is pl.String:
             return self._rows(values.distinct)
         codes, distinct = values.factorized()
         return self._rows(as_text(distinct)).take(codes)

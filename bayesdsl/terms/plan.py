@@ -37,6 +37,10 @@ class Factor:
     def observed(self) -> Sequence[Observed]:
         return self.term.observed()
 
+    @cached_property
+    def reads_dates(self) -> bool:
+        return any(column.dates for column in self.observed)
+
     def weighted(self, at: int = 0) -> Weighted:
         return Weighted(at, self.term, self.weight, str(self))
 
