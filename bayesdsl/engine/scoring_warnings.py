@@ -31,7 +31,7 @@ class Noticed:
     @classmethod
     def of(cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], scores: Floats) -> Noticed:
         unseen: Counter[str] = Counter()
-        retyped = {}
+        retyped: dict[str, str] = {}
         for factor, read, own in zip(plan.active, values, encoded, strict=True):
             found = factor.term.unseen(read, own)
             if found is not None and (count := np.count_nonzero(found)):
