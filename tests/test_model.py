@@ -279,3 +279,18 @@ def test_dates_and_plain_numbers_in_one_feature_are_pointed_out(distribution):
     with pytest.warns(BayesDSLWarning, match="dates in some rows and plain numbers in others"):
         model.update(serials)
     assert len(model.update({"x": [None], "y": [0]}).predict({"x": [None]})) == 1
+
+
+def test_a_features_own_markers_are_missing_for_it_alone():
+    table = {"x": [1, 3, -200, 5], "z": [-200, 0, 0, 8], "c": ["n/k", "u", "u", "v"], "y": list("AAAB")}
+    features = {
+        "x": {"distribution": "gaussian", "missing_values": [-200]},
+        "z": "gaussian",
+        "c": {"distribution": "categorical", "missing_values": "N/K"},
+    }
+    model = fitted(features, table)
+    assert model.parameters("x")["mean"].to_list() == [2, 5]
+    assert model.parameters("z")["mean"].to_list() == pytest.approx([-200 / 3, 8])
+    assert set(model.parameters("c")["level"]) == {"u", "v"}
+    with pytest.raises(bayesdsl.SpecError, match="'missing_values' of 'x'"):
+        model.merge(fitted(features | {"x": "gaussian"}, table))

@@ -166,7 +166,7 @@ def refuse_unlike(first: Spec, second: Spec) -> None:
         other = second.features.get(name, feature)
         options: tuple[str, ...] = ("distribution",)
         if other.distribution == feature.distribution:
-            options = ("column", "missing", *feature.counting)
+            options = ("column", "missing", "missing_values", *feature.counting)
         pairs |= {
             f"{key!r} of {quoted(name)}": (getattr(feature, key), getattr(other, key)) for key in options
         }

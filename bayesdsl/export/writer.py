@@ -111,9 +111,9 @@ class Writer:
 
     def read_number(self, at: int = 0) -> str:
         sql, wanted, (a, v) = self._sql, self._factor.inputs[at], self._names(at)
-        blank = self._among(a, [*USUAL_MARKERS, "-nan", *self._spelled(self._spec.data.missing, False)])
+        blank = self._among(a, [*USUAL_MARKERS, "-nan", *self._spelled(self._markers(at), False)])
         value = sql.as_number(a)
-        if markers := numeric_markers(self._spec.data.missing):
+        if markers := numeric_markers(self._markers(at)):
             finite = ", ".join(sql.number(marker) for marker in markers if math.isfinite(marker)) or "NULL"
             blank = f"({blank} OR coalesce({value} IN ({finite}), FALSE))"
         outside = {"any": [], "positive": [f"{v} <= 0"], "count": [f"{v} < 0", f"{v} <> floor({v})"]}
@@ -130,7 +130,7 @@ class Writer:
         rows = {word: TRUE if truth else FALSE for word, truth in FLAG_WORDS.items()}
         if values is not None:
             rows = dict(zip(self._spelled(values, exact), (FALSE, TRUE), strict=True))
-        rows |= dict.fromkeys(self._spelled(self._spec.data.missing, exact), NO_FLAG)
+        rows |= dict.fromkeys(self._spelled(self._markers(at), exact), NO_FLAG)
         usual = f"CASE WHEN {self._among(f'lower({a})', USUAL_MARKERS)} THEN {NO_FLAG} END"
         faulty = [f"{v} IS NULL"]
         if self._factor.inputs[at].refuse_missing:
@@ -143,7 +143,7 @@ class Writer:
         rows = {key: row for row, key in enumerate(levels.keys)}
         if not self._sql.folds_unicode:
             rows |= _as_spelled(levels, rows, exact)
-        rows |= dict.fromkeys(self._spelled(["", *self._spec.data.missing], exact), missing)
+        rows |= dict.fromkeys(self._spelled(["", *self._markers(at)], exact), missing)
         refused = {missing: wanted.refuse_missing, unseen: wanted.refuse_unseen}
         faulty = [f"{v} = {row}" for row, refuse in refused.items() if refuse]
         key = self._sql.key(self._column(at), exact)
@@ -167,7 +167,7 @@ class Writer:
         sql, name, classes = self._sql, f"bayesdsl_{self._number}", table.shape[1]
         text, key = f"CAST({self._column(0)} AS TEXT)", sql.key(self._column(0), self._spec.case_sensitive)
         texts = f"SELECT DISTINCT {text} AS k FROM {self._source} AS t"
-        if self._spec.data.missing:
+        if self._markers(0):
             texts += f" WHERE NOT {self._blank(key)}"
         scoring = text_tables(sql, self._factor.name, reading, name, texts, classes)
         # The empty word keeps the table from having no rows.
@@ -181,6 +181,9 @@ class Writer:
 
     def _column(self, at: int) -> str:
         return f"t.{identifier(self._factor.inputs[at].column)}"
+
+    def _markers(self, at: int) -> tuple[str, ...]:
+        return self._spec.data.missing + self._factor.inputs[at].markers
 
     def _names(self, at: int) -> tuple[str, str]:
         return f"a{self._number}_{at}", f"v{self._number}_{at}"
@@ -200,7 +203,7 @@ class Writer:
         return f"{value} IN ({', '.join(spelled)})"
 
     def _blank(self, key: str) -> str:
-        return self._among(key, self._spelled(["", *self._spec.data.missing], self._spec.case_sensitive))
+        return self._among(key, self._spelled(["", *self._markers(0)], self._spec.case_sensitive))
 
     def _cases(self, cell: str, rows: Mapping[str, int], otherwise: object) -> str:
         sql = self._sql

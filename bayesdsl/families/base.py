@@ -84,6 +84,8 @@ class Feature(Options):
     """Multiplies the feature's log-likelihood. 0 removes the feature."""
     missing: Literal["skip", "error"] = "skip"
     """A missing value adds nothing (skip) or is refused (error)."""
+    missing_values: Words = ()
+    """Values that mean "missing" for this feature alone, beside those of data.missing."""
     pin: Words = ()
     """Options that tuning leaves alone."""
 
@@ -98,8 +100,10 @@ class Feature(Options):
         return (self.column,)
 
     def inputs(self) -> tuple[Input, ...]:
-        reading = self.reading()
-        return tuple(Input(column, reading, self.missing == "error") for column in self.column_names())
+        reading, required = self.reading(), self.missing == "error"
+        return tuple(
+            Input(name, reading, required, markers=self.missing_values) for name in self.column_names()
+        )
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         """Faults among options that are each valid."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -49,7 +50,7 @@ class Categorical(Counted):
         return Levels(self.levels)
 
     def inputs(self) -> tuple[Input, ...]:
-        return (Input(self.column, self.reading(), self.missing == "error", self.unseen == "error"),)
+        return tuple(replace(wanted, refuse_unseen=self.unseen == "error") for wanted in super().inputs())
 
     def summarise(self, values: Spelled, rows: Rows) -> Counts:
         codes, distinct = values.factorized()

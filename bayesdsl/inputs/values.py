@@ -152,6 +152,8 @@ class Input:
     reading: Reading
     refuse_missing: bool = False
     refuse_unseen: bool = False
+    # What means "missing" to this feature, beside the table's own markers.
+    markers: tuple[str, ...] = ()
 
     @cached_property
     def accepts(self) -> Accepted:

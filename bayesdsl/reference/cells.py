@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
 from itertools import groupby
@@ -40,6 +41,10 @@ class Cells:
         self._spec = spec
         self._markers = {self.fold(marker) for marker in spec["data"]["missing"]}
         self._aliases = {self.fold(alias): label for alias, label in spec["aliases"].items()}
+
+    def also_missing(self, markers: Iterable[str]) -> Cells:
+        """The same, with more markers of missing values."""
+        return Cells(self._spec | {"data": {"missing": [*self._spec["data"]["missing"], *markers]}})
 
     def fold(self, cell: Any) -> str:
         return spelling(cell) if self._spec["case_sensitive"] else spelling(cell).lower()

@@ -107,7 +107,8 @@ class Reference:
                     continue
                 columns = definitions[name].column_names()
                 own = [(label, weight, _cell(row, columns)) for label, weight, row in labelled]
-                formula = definitions[name].reference(Training(options, own, len(classes), cells))
+                training = Training(options, own, len(classes), cells.also_missing(options["missing_values"]))
+                formula = definitions[name].reference(training)
                 if formula is None:
                     raise NoFormulaError(
                         f"the distribution {options['distribution']!r} has no reference formula"

@@ -35,7 +35,9 @@ class Reader:
 
     def read(self, wanted: Input, batch: Batch) -> Values:
         try:
-            values = wanted.reading.read(scalars(batch, wanted.column), self._conventions(batch))
+            values = wanted.reading.read(
+                scalars(batch, wanted.column), self._conventions(batch, wanted.markers)
+            )
         except UnreadableError as error:
             raise invalid_values(batch, wanted.column, error.unreadable) from None
         if wanted.refuse_missing and (absent := values.missing()).any():
@@ -70,8 +72,8 @@ class Reader:
             raise invalid_values(batch, name, error.unreadable) from None
         return weights
 
-    def _conventions(self, batch: Batch) -> Conventions:
-        return Conventions(self.markers, self.case_sensitive, batch.notation)
+    def _conventions(self, batch: Batch, markers: tuple[str, ...] = ()) -> Conventions:
+        return Conventions(self.markers + markers, self.case_sensitive, batch.notation)
 
 
 def scalars(batch: Batch, name: str) -> pl.Series:

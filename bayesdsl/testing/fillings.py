@@ -54,6 +54,8 @@ def present(values: Sequence[Any], cells: Cells) -> st.SearchStrategy[Any]:
 def fillings_for(inputs: Sequence[Input], cells: Cells, training: bool) -> list[Filling]:
     """Ways to fill a column that satisfy every feature that reads it."""
     gaps = not any(wanted.refuse_missing for wanted in inputs)
+    if not gaps:
+        cells = cells.also_missing(marker for wanted in inputs for marker in wanted.markers)
     numbers, flags, levels_read, texts = (
         [wanted.accepts for wanted in inputs if wanted.accepts.kind == kind]
         for kind in ("numbers", "flags", "levels", "text")

@@ -157,7 +157,8 @@ def units_do_not_matter(case: Case) -> None:
     """The units of a column do not matter to a distribution that has none, such as a gaussian."""
     features, cells = case.spec.features.values(), Cells(case.spec.to_dict(defaults=True))
     scored = {column for feature in features if feature.weight for column in feature.column_names()}
-    bound = {column for feature in features if not feature.unit_free() for column in feature.column_names()}
+    with_units = [feature for feature in features if feature.missing_values or not feature.unit_free()]
+    bound = {column for feature in with_units for column in feature.column_names()}
     if not (columns := sorted(scored - bound - {case.spec.sample_weight})):
         case.skip("no column is read only by features that are free of units, such as gaussians")
     scale, shift = case.random().choice([(2.54, 0), (1.8, 32), (-1000, 1), (1e-6, 0)])

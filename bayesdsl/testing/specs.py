@@ -17,6 +17,7 @@ _SHARED: dict[str, list[Any]] = {
     "smoothing": [0, 0.5, 1e-6, 100],
     "weight": [0.5, 0, 3],
     "missing": ["error"],
+    "missing_values": [["2", "c"]],
 }
 _TOP: dict[str, list[Any]] = {
     "prior": ["uniform", {"A": 0.25, "B": 0.75, "C": 0}],

@@ -31,7 +31,7 @@ _SHAPES: tuple[dict[str, Any], ...] = (
     {"distribution": "binned", "bins": 10},
     {"distribution": "gaussian"},
 )
-_SHARED = ("column", "weight", "missing", "pin")
+_SHARED = ("column", "weight", "missing", "missing_values", "pin")
 
 
 def changed(feature: Feature, changes: Mapping[str, Any]) -> Feature | None:
