@@ -6,6 +6,7 @@ import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -14,6 +15,7 @@ from bayesdsl.atomic import PathLike
 from bayesdsl.engine.training import summarise, total_of
 from bayesdsl.errors import BayesDSLError, BayesDSLWarning, DataError, warn
 from bayesdsl.extras import require
+from bayesdsl.inputs.notation import Habit
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.settings import DataSettings
@@ -28,18 +30,26 @@ _FAN_IN = 8
 _CONNECT_SECONDS = 10
 
 
-def summarise_on(cluster: Cluster, spec: Spec, data: TableLike, settings: DataSettings) -> Summary:
+def summarise_on(
+    cluster: Cluster,
+    spec: Spec,
+    data: TableLike,
+    settings: DataSettings,
+    trained: frozenset[Habit] = frozenset(),
+) -> Summary:
     """Summarise each file on a worker and merge in a tree; without a cluster, summarise here.
 
     A task depends on its file alone, and its result enters the tree once. So Dask can run it
     again after losing a worker, and no shard is lost or counted twice.
     """
     if cluster is None:
-        return summarise(spec, open_table(data, settings))
+        return summarise(spec, replace(open_table(data, settings), trained=trained))
     with _client(cluster) as client:
         shards = _shards(client, data)
         shared = client.submit(_same, spec.model_copy(update={"data": settings}), pure=False)
-        level = leaves = [client.submit(_summarise_shard, shared, shard, pure=False) for shard in shards]
+        level = leaves = [
+            client.submit(_summarise_shard, shared, shard, trained, pure=False) for shard in shards
+        ]
         while len(level) > 1:
             groups = [level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN)]
             level = [client.submit(_merge, shared, group, pure=False) for group in groups]
@@ -149,9 +159,9 @@ def _naming(shard: Files) -> Iterator[None]:
         raise error if shard.paths[0] in str(error) else DataError(f"{shard.paths[0]}: {error}") from None
 
 
-def _summarise_shard(spec: Spec, shard: Files) -> tuple[Summary, list[str]]:
+def _summarise_shard(spec: Spec, shard: Files, trained: frozenset[Habit]) -> tuple[Summary, list[str]]:
     with _naming(shard):
-        return _guarded(summarise, spec, open_table(shard, spec.data))
+        return _guarded(summarise, spec, replace(open_table(shard, spec.data), trained=trained))
 
 
 def _merge(spec: Spec, parts: Sequence[tuple[Summary, list[str]]]) -> tuple[Summary, list[str]]:

@@ -165,7 +165,7 @@ class Model:
             chosen = as_spec(spec)
             settings = chosen.data
             refuse_unlike(self.spec, chosen)
-        more = summarise_on(cluster, chosen, table, settings)
+        more = summarise_on(cluster, chosen, table, settings, self._fitted.summary.habits)
         fitted = updated(self._fitted, chosen, more)
         warn_about(fitted, more.unlabelled)
         return Model(fitted)

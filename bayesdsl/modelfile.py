@@ -17,6 +17,8 @@ from bayesdsl.atomic import PathLike, replacing
 from bayesdsl.engine.fitted import Fitted, fitted_from
 from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
 from bayesdsl.families.registry import family_named
+from bayesdsl.inputs.notation import Aspect, Habit, Notation, Style
+from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.stats.statistic import Statistic
 from bayesdsl.stats.storing import Shelf, checked_amounts, require_sound
@@ -58,6 +60,7 @@ def write(fitted: Fitted, file: IO[bytes]) -> None:
         "rows": summary.rows.tolist(),
         "weight": summary.weight.tolist(),
         "text_labels": summary.text_labels,
+        "habits": sorted(summary.habits),
         "statistics": [
             _stored(summary.statistics[name], at, members) for at, name in enumerate(fitted.spec.features)
         ],
@@ -151,7 +154,19 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
         statistics[name] = statistic.restored(stored, len(labels), Shelf(members, f"features/{at}"))
     rows, weight = (checked_amounts(manifest[key], len(labels)) for key in ("rows", "weight"))
     require_sound(bool(weight.all()))
-    summary = Summary(labels, rows, weight, statistics, bool(manifest["text_labels"]))
+    summary = Summary(
+        labels, rows, weight, statistics, bool(manifest["text_labels"]), habits=_habits(manifest, spec)
+    )
     fitted = fitted_from(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
     require_sound(list(fitted.classes.labels) == manifest["classes"])
     return fitted
+
+
+def _habits(manifest: Mapping[str, Any], spec: Spec) -> frozenset[Habit]:
+    """Version 1 remembers only the decimal mark and the date order that were declared."""
+    if manifest["format_version"] > 1:
+        return frozenset(
+            Habit(str(column), Aspect(aspect), str(way)) for column, aspect, way in manifest["habits"]
+        )
+    declared = Style(Notation(spec.data.decimal, spec.data.date_order))
+    return frozenset(habit for wanted in inputs_of(spec) for habit in declared.habits(wanted.column))

@@ -14,6 +14,7 @@ from bayesdsl.arrays import Floats, Ints
 from bayesdsl.diagnosis.leaks import leak_accuracy
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.sampling import Sample, sample_of
+from bayesdsl.engine.scoring import open_for_scoring
 from bayesdsl.errors import listed, quoted
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
 from bayesdsl.evaluation.metrics import Evaluation
@@ -50,7 +51,7 @@ def diagnose(spec: SpecLike | Model, table: TableLike, *, seed: int = 0) -> list
 
 
 def table_for(subject: Spec | Fitted, table: TableLike) -> Table:
-    return open_table(table, subject.data if isinstance(subject, Spec) else subject.spec.data.portable())
+    return open_table(table, subject.data) if isinstance(subject, Spec) else open_for_scoring(subject, table)
 
 
 def sample_for(fitted: Fitted, table: Table, seed: int) -> Sample:

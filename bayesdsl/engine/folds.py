@@ -131,7 +131,8 @@ def by_fold(spec: Spec, table: Table, split: Split) -> Summary:
         code, pairs = Pairs.of(rows.label, rows.spellings, fold, split.folds)
         return summary_of(spec, reader, replace(rows, label=code, spellings=pairs.names))
 
-    return total_of(spec, in_order(work, dealt(spec, table, split, BATCH_ROWS, "Counting")))
+    total = total_of(spec, in_order(work, dealt(spec, table, split, BATCH_ROWS, "Counting")))
+    return replace(total, habits=reader.styles.habits())
 
 
 def without(paired: Summary, fold: int | None) -> Summary:

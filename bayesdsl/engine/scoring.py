@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -59,7 +59,7 @@ class Scored:
 
 
 def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
-    return open_table(data, fitted.spec.data.portable())
+    return replace(open_table(data, fitted.spec.data.portable()), trained=fitted.summary.habits)
 
 
 def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -20,10 +21,18 @@ from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.tables.sources import Table
+from bayesdsl.tables.styles import Styles
 
 
 def reader_for(spec: Spec, table: Table) -> Reader:
-    return Reader(table.settings.missing, spec.case_sensitive)
+    def numeric() -> dict[str, tuple[str, ...]]:
+        columns = {} if spec.sample_weight is None else {spec.sample_weight: table.settings.missing}
+        for wanted in inputs_of(spec):
+            if wanted.accepts.kind == "numbers":
+                columns[wanted.column] = columns.get(wanted.column, table.settings.missing) + wanted.markers
+        return columns
+
+    return Reader(table.settings.missing, spec.case_sensitive, Styles(numeric, table.trained))
 
 
 def training_columns(spec: Spec) -> Wanted:
@@ -46,7 +55,8 @@ def summarise(spec: Spec, table: Table) -> Summary:
         return summary_of(spec, reader, labelled(spec, reader, batch))
 
     with reporting_invalid_values(spec, table):
-        return total_of(spec, _few_classes(spec, in_order(work, training_batches(spec, table))))
+        total = total_of(spec, _few_classes(spec, in_order(work, training_batches(spec, table))))
+    return replace(total, habits=reader.styles.habits())
 
 
 def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:

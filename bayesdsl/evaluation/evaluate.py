@@ -89,7 +89,7 @@ def assess(
         tested, summary = open_table(test, subject.data), summarise(subject, table)
         fitted = fitted_from(subject, summary)
         warn_about(fitted, summary.unlabelled)
-        return _on_test(fitted, tested, observe), fitted
+        return _on_test(fitted, replace(tested, trained=summary.habits), observe), fitted
     with reporting_invalid_values(subject, table):
         return _on_folds(subject, table, _split(subject, table, test_size, folds, seed), observe)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -15,16 +15,17 @@ from bayesdsl.errors import counted, listed, quoted
 from bayesdsl.inference.profiles import Profile
 from bayesdsl.inputs.levels import Spelled
 from bayesdsl.inputs.measured import Measured
-from bayesdsl.inputs.numbers import numbers_in
-from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, tidy
+from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, repeated, tidy
 from bayesdsl.inputs.unreadable import Cause, UnreadableError
 from bayesdsl.inputs.values import Values
-from bayesdsl.tables.invalid import invalid_values
 
 _NEARLY_EMPTY = 0.02
 # One value in at most this share of the rows is a tick mark, and not a constant with gaps.
 _TICKED = 0.8
+_STRAY_SHARE = 0.02
 _FEW_LEVELS = 10
+# A longer list of levels would bury the rest of a spec.
+_LISTED_LEVELS = 50
 # Fewer rows than this say too little to call a column an id, or a shape skewed.
 _ENOUGH_ROWS, _ENOUGH_TO_BIN = 20, 200
 _ID_NAME = re.compile(r"(?i:^|[^a-z])(?i:id|uuid|key|index|idx|row|unnamed)(?i:$|[^a-z])|[a-z]I[Dd]$")
@@ -41,8 +42,6 @@ class Guess:
     reason: str
     # The sample as the feature would read it, where that could give the label away.
     values: Values | None = None
-    # Words that stand for missing numbers here, beyond the usual ones.
-    markers: Sequence[str] = field(default=())
     warning: str = ""
 
 
@@ -66,11 +65,22 @@ def guess(name: str, profile: Profile, markers: Sequence[str]) -> Guess:
         )
     if len(distinct) == 1:
         return Guess(None, f"constant, always {quoted(distinct[0])}")
+    if (dtype := profile.dtypes[name]) == pl.Enum:
+        return _as_declared(cast("pl.Enum", dtype).categories.to_list(), blanks, keys)
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
         return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(real)[:4])}", Spelled(keys))
     if len(real) > 1 and (numeric := _as_numbers(name, profile, real, present, tuple(markers))):
         return numeric
     return _as_words(spelled, keys, present)
+
+
+def _as_declared(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series) -> Guess:
+    """A column whose type lists its levels."""
+    levels = [level for level in declared if level.strip().lower() not in blanks]
+    options: dict[str, Any] = {"distribution": "categorical"}
+    if len(levels) <= _LISTED_LEVELS and not repeated(levels, False):
+        options["levels"] = levels
+    return Guess(options, f"{counted(len(levels), 'level')}, declared by the table", Spelled(keys))
 
 
 def _as_numbers(
@@ -81,29 +91,30 @@ def _as_numbers(
         return None
     if real.str.contains(r"^0[0-9]+$").any():
         return None
-    batch, warning = profile.sample, ""
-    try:
-        values = Measured(*numbers_in(batch.columns[name], batch.notation, (*markers, *words)))
-    except UnreadableError as error:
-        where, fault = error.unreadable.where, error.unreadable.fault
-        if error.unreadable.cause is Cause.DATE_ORDER:
-            warning = f"left out {quoted(name)}: {invalid_values(batch, name, error.unreadable)}"
-            return Guess(None, f"dates {fault}; set data.date_order to use them", warning=warning)
-        if error.unreadable.cause is not Cause.STRAY:
-            raise invalid_values(batch, name, error.unreadable) from None
-        if where.sum() > max(1, 0.02 * len(present)) or len(real) <= _FEW_LEVELS:
+    markers, warning = (*markers, *words), ""
+    strays = np.zeros(len(profile.sample), bool)
+    while True:
+        try:
+            values = profile.numbers(name, markers, strays)
+            break
+        except UnreadableError as error:
+            found, invalid = error.unreadable, profile.invalid(name, error.unreadable)
+        if found.cause is Cause.DATE_ORDER:
+            reason = f"dates {found.fault}; set data.date_order to use them"
+            return Guess(None, reason, warning=f"left out {quoted(name)}: {invalid}")
+        if found.cause is not Cause.STRAY:
+            raise invalid
+        strays, warning = strays | found.where, warning or str(invalid)
+        if strays.sum() > max(1, _STRAY_SHARE * len(present)) or len(real) <= _FEW_LEVELS:
             return None
-        warning = str(invalid_values(batch, name, error.unreadable))
-        cleaned = batch.columns[name].set(pl.Series(where), None)
-        values = Measured(*numbers_in(cleaned, batch.notation, (*markers, *words)))
-    found = _shaped(name, values, len(real), Spelled(batch.columns[name]))
-    if len(words) and found.options is not None:
-        warning = (
-            warning
-            or f"{quoted(name)} is numeric but for {listed(sorted(words))}, which the spec lists as missing"
+    shaped = _shaped(name, values, len(real), Spelled(profile.sample.columns[name]))
+    if len(words) and shaped.options is not None:
+        listing = (
+            f"{quoted(name)} is numeric but for {listed(sorted(words))}, which the spec lists as missing"
         )
-        return replace(found, markers=sorted(words), warning=warning)
-    return replace(found, warning=warning)
+        options = shaped.options | {"missing_values": sorted(words)}
+        return replace(shaped, options=options, warning=warning or listing)
+    return replace(shaped, warning=warning)
 
 
 def _shaped(name: str, values: Measured, levels: int, text: Spelled) -> Guess:
@@ -136,7 +147,7 @@ def _shaped(name: str, values: Measured, levels: int, text: Spelled) -> Guess:
         and len(distinct) > 1
         and distinct[1] > x.min() / 2
     ):
-        kind += f" (if {x.min():g} means missing, list it in data.missing)"
+        kind += f" (if {x.min():g} means missing, list it in missing_values)"
     if len(x) >= _ENOUGH_TO_BIN and counts.max() > 0.4 * len(x):
         return Guess(
             {"distribution": "binned"}, f"{kind}, {counts.max() / len(x):.0%} of them the same", values

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -40,8 +41,12 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
         )
     if not profile.rows:
         raise DataError(f"{opened.name} has no rows to look at")
-    markers = [*settings.missing, *_plain_markers(profile, settings.missing)]
-    guesses = {name: guess(name, profile, markers) for name in profile.dtypes if name != target}
+    markers, own_markers = _markers(profile, target, settings.missing)
+    guesses = {
+        name: _with_markers(guess(name, profile, [*markers, *own_markers[name]]), own_markers[name])
+        for name in profile.dtypes
+        if name != target
+    }
     features = {name: found.options for name, found in guesses.items() if found.options is not None}
     if not features:
         reasons = "; ".join(f"{quoted(name)} is {found.reason}" for name, found in list(guesses.items())[:10])
@@ -49,9 +54,7 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
             f"{opened.name} has no column to learn from: {reasons or 'the target is the only one'}"
         )
     data = settings.model_dump(exclude_defaults=True)
-    data["missing"] = list(
-        dict.fromkeys([*markers, *(m for found in guesses.values() for m in found.markers)])
-    )
+    data["missing"] = markers
     if settings.columns == NUMBERED:
         data["columns"] = list(profile.dtypes)
     spec = as_spec({"target": target, "data": data, "features": features})
@@ -71,23 +74,41 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
     return commented(spec, Comments(above, beside, below))
 
 
-def _plain_markers(profile: Profile, declared: tuple[str, ...]) -> list[str]:
-    """The markers that occur, unless NA stands among other short codes, as Namibia or North America do."""
-    found: dict[str, str] = {}
-    barred = {marker.strip().lower() for marker in declared}
+def _markers(
+    profile: Profile, target: str, declared: Sequence[str]
+) -> tuple[list[str], dict[str, list[str]]]:
+    """The markers for the whole table, and for each column those that no other column has."""
+    taken = {marker.strip().lower() for marker in declared}
+    found: dict[str, dict[str, str]] = {name: {} for name in profile.dtypes}
+    # NA may stand among other short codes, as Namibia or North America do.
+    real_somewhere = set()
     for name, column in profile.sample.columns.items():
-        values = tidy(
-            pl.concat([column.filter(column.str.len_bytes() < 100).unique(), profile.witnesses[name]])
-        )
+        short = column.filter(column.str.len_bytes() < 100).unique()
+        values = tidy(pl.concat([short, profile.witnesses[name]]))
         keys = values.str.to_lowercase()
-        found |= {
-            value.lower(): value for value in values.filter(keys.is_in(_PLAIN_MARKERS)).sort(descending=True)
-        }
+        spellings = values.filter(keys.is_in(_PLAIN_MARKERS)).sort(descending=True)
+        found[name] = {value.lower(): value for value in spellings if value.lower() not in taken}
         others = values.filter(~keys.is_in([*USUAL_MARKERS, *FLAG_WORDS]))
         codes = others.str.contains("^(?:[A-Za-z]{2}|[A-Z]{3,5})$")
-        if (keys == "na").any() and codes.any() and 2 * codes.sum() >= len(others):
-            barred.add("na")
-    return sorted(marker for key, marker in found.items() if key not in barred)
+        if codes.any() and 2 * codes.sum() >= len(others) and "na" in found[name]:
+            del found[name]["na"]
+            real_somewhere.add("na")
+    columns_with = Counter(key for own in found.values() for key in own)
+    shared = {
+        key: spelling
+        for own in found.values()
+        for key, spelling in own.items()
+        if key not in real_somewhere and (columns_with[key] > 1 or key in found[target])
+    }
+    alone = {name: sorted(own[key] for key in own if key not in shared) for name, own in found.items()}
+    return [*declared, *sorted(shared.values())], alone
+
+
+def _with_markers(found: Guess, markers: Sequence[str]) -> Guess:
+    if found.options is None or not markers:
+        return found
+    every = [*markers, *found.options.get("missing_values", ())]
+    return replace(found, options=found.options | {"missing_values": every})
 
 
 def _with_leaks(spec: Spec, profile: Profile, guesses: Mapping[str, Guess]) -> dict[str, Guess]:

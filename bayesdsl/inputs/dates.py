@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Bools, Floats
+from bayesdsl.inputs.notation import Aspect, Style
 from bayesdsl.inputs.unreadable import Cause, UnreadableError
 
 _PARTS = (
@@ -20,7 +21,7 @@ _DAY_NAME = r"^([0-9]{1,2})(?:st|nd|rd|th)?[-/. ]+([a-z]{3})[a-z]*[-/., ]+([0-9]
 _NAME_DAY = r"^([a-z]{3})[a-z]*[-/. ]+([0-9]{1,2})(?:st|nd|rd|th)?[-/, ]+([0-9]{4}|[0-9]{2})$"
 
 
-def seconds_of(cells: pl.Series, order: str | None) -> Floats:
+def seconds_of(cells: pl.Series, style: Style) -> Floats:
     """Seconds for each trimmed, lower-cased cell, and NaN for one that is no date or time."""
     parts = cells.str.extract_groups(_PARTS).struct.unnest()
 
@@ -32,7 +33,7 @@ def seconds_of(cells: pl.Series, order: str | None) -> Floats:
     for found in (
         _days(day, _DAY_NAME, "$1-$2-$3", "%b"),
         _days(day, _NAME_DAY, "$2-$1-$3", "%b"),
-        _numeric(day, order),
+        _numeric(day, style),
     ):
         days = np.where(np.isnan(days), found, days)
     days[((day == "") & parts["h"].is_not_null()).fill_null(False).to_numpy()] = 0
@@ -59,23 +60,33 @@ def _days(day: pl.Series, pattern: str, day_month_year: str, month: str) -> Floa
     )
 
 
-def _numeric(day: pl.Series, order: str | None) -> Floats:
-    """Dates of three numbers, in the stated order or in the only one that fits them all."""
+def _numeric(day: pl.Series, style: Style) -> Floats:
+    """Dates of three numbers, in the stated order or in the only one that fits the whole column."""
     readings = {
         "day-first": _days(day, _YEAR_LAST, "$1-$2-$3", "%m"),
         "month-first": _days(day, _YEAR_LAST, "$2-$1-$3", "%m"),
         "year-first": _days(day, _SHORT_YEAR_FIRST, "$3-$2-$1", "%m"),
     }
-    if order is not None:
-        return readings[order]
+    if style.notation.date_order is not None:
+        return readings[style.notation.date_order]
     dated = ~np.isnan(list(readings.values())).all(axis=0)
-    fitting = [name for name, days in readings.items() if not np.isnan(days[dated]).any()]
-    if not fitting:
-        likeliest = min(readings.values(), key=lambda days: np.isnan(days).sum())
-        fault = "but other dates have day and month the other way round"
-        raise UnreadableError(dated & np.isnan(likeliest), fault, "write them all one way")
-    chosen = readings[fitting[0]]
-    if (unclear := dated & np.any([readings[name] != chosen for name in fitting], axis=0)).any():
-        advice = "say which with --date-order (data.date_order in a spec)"
-        raise UnreadableError(unclear, f"which could be {' or '.join(fitting)}", advice, Cause.DATE_ORDER)
-    return chosen
+    if not dated.any():
+        return readings["day-first"]
+    fits = {order: ~dated | ~np.isnan(days) for order, days in readings.items()}
+    style.agree(Aspect.DATE_ORDER, fits, "but other dates have day and month the other way round")
+
+    def fitting() -> list[str]:
+        return sorted(style.fitting(Aspect.DATE_ORDER) or ())
+
+    def unclear() -> Bools:
+        days = np.array([readings[order] for order in fitting()])
+        return np.asarray(dated & (days != days[0]).any(axis=0))
+
+    if unclear().any():
+        style.read_on()
+    if not unclear().any():
+        return readings[fitting()[0]]
+    if order := style.hints(Aspect.DATE_ORDER).settle(fitting()):
+        return readings[order]
+    advice = "say which with --date-order (data.date_order in a spec)"
+    raise UnreadableError(unclear(), f"which could be {' or '.join(fitting())}", advice, Cause.DATE_ORDER)

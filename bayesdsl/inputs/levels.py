@@ -68,7 +68,6 @@ class Levels(Reading):
 
     def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
         notation = conventions.notation
-        decimal_commas = notation.decimal == "," or (notation.commas and not notation.decimal)
-        if decimal_commas and column.dtype == pl.String:
+        if (notation.decimal or notation.shown) == "," and column.dtype == pl.String:
             column = column.str.replace(r"^\s*(-?[0-9]+),([0-9]+)\s*$", "$1.$2")
         return Spelled(conventions.unmarked(column))

@@ -66,7 +66,7 @@ class Numbers(Reading):
         return Accepted("numbers", self.domain, thresholds=self.thresholds)
 
     def read(self, column: pl.Series, conventions: Conventions) -> Measured:
-        values = Measured(*numbers_in(column, conventions.notation, conventions.markers))
+        values = Measured(*numbers_in(column, conventions.style, conventions.markers))
         x = values.numbers
         if not len(x):
             return values

@@ -1,14 +1,122 @@
-"""How a file writes its numbers and dates."""
+"""How a file writes its numbers and dates, and what its cells have shown of that so far."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import threading
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdsl.arrays import Bools
+from bayesdsl.inputs.unreadable import UnreadableError
+
+# The mark that was taken for a column whose cells, such as 1.200, could have had either.
+ASSUMED_POINT = "assumed point"
 
 
-@dataclass(frozen=True)
-class Notation:
-    """How a file writes numbers and dates. `commas` means that its decimals were seen to use them."""
+class Aspect(StrEnum):
+    """Something that all the cells of a column in one file must agree on."""
+
+    DECIMAL = "decimal"
+    DATE_ORDER = "date_order"
+    CURRENCY = "currency"
+    # Plain numbers, percentages or dates.
+    KIND = "kind"
+
+
+class Notation(NamedTuple):
+    """What was declared about a file, and the decimal mark that its first rows plainly use, if any."""
 
     decimal: str | None = None
     date_order: str | None = None
-    commas: bool = False
+    shown: str | None = None
+
+
+class Habit(NamedTuple):
+    """A way in which some file wrote a column. The column "" stands for the file as a whole."""
+
+    column: str
+    aspect: Aspect
+    way: str
+
+
+def ways_among(habits: Iterable[Habit], column: str, aspect: Aspect) -> set[str]:
+    """How these files wrote a column or, if none of them showed that, how they wrote the others."""
+    shown = [habit for habit in habits if habit.aspect == aspect and habit.way != ASSUMED_POINT]
+    return {habit.way for habit in shown if habit.column == column} or {habit.way for habit in shown}
+
+
+class Hints(NamedTuple):
+    """The ways that are used around a column which does not show its own, nearest first."""
+
+    file: Collection[str] = ()
+    other_files: Collection[str] = ()
+    training: Collection[str] = ()
+
+    def settle(self, fitting: Collection[str]) -> str | None:
+        """The way of the nearest that agree among themselves, if it fits the column."""
+        for ways in self:
+            if len(ways) == 1:
+                return next((way for way in ways if way in fitting), None)
+        return None
+
+
+class Style:
+    """The ways that fit all the cells of one column that have been read. Threads may share one.
+
+    This one knows only the cells that it is shown. `tables/styles.py` has one that can read on.
+    """
+
+    def __init__(self, notation: Notation) -> None:
+        self.notation = notation
+        self._lock = threading.Lock()
+        declared = {Aspect.DECIMAL: notation.decimal, Aspect.DATE_ORDER: notation.date_order}
+        self._fitting = {aspect: frozenset([way]) for aspect, way in declared.items() if way}
+        self.assumes_point = False
+        # Whether a cell such as 950, and one such as 1.200, has been read.
+        self.has_bare = self.has_padded = False
+
+    def fitting(self, aspect: Aspect) -> frozenset[str] | None:
+        """None if no cell has had anything to show."""
+        return self._fitting.get(aspect)
+
+    def known(self, aspect: Aspect) -> str | None:
+        """The one way that fits, if there is only one."""
+        ways = self._fitting.get(aspect, ())
+        return next(iter(ways)) if len(ways) == 1 else None
+
+    def narrow(self, aspect: Aspect, ways: Iterable[str]) -> bool:
+        """Keep only these ways. If that would leave none, change nothing and return False."""
+        with self._lock:
+            left = frozenset(ways)
+            left &= self._fitting.get(aspect, left)
+            if left:
+                self._fitting[aspect] = left
+            return bool(left)
+
+    def agree(self, aspect: Aspect, fits: Mapping[str, Bools], fault: str) -> None:
+        """Narrow to the ways that fit every cell. Failing that, refuse the fewest cells that would do."""
+        if not self.narrow(aspect, (way for way, cells in fits.items() if cells.all())):
+            allowed = sorted(self.fitting(aspect) or fits)
+            likeliest = max((fits[way] for way in allowed), key=np.count_nonzero)
+            raise UnreadableError(~likeliest, fault, "write them all one way")
+
+    def read_on(self) -> None:
+        """Take in the rest of the column, because the cells in hand are unclear."""
+
+    def hints(self, aspect: Aspect) -> Hints:
+        if aspect == Aspect.DECIMAL and self.notation.shown:
+            return Hints(file={self.notation.shown})
+        return Hints()
+
+    def habits(self, column: str) -> Iterator[Habit]:
+        """What is worth remembering for later files."""
+        for aspect in (Aspect.DECIMAL, Aspect.DATE_ORDER):
+            if way := self.known(aspect):
+                yield Habit(column, aspect, way)
+        if self.notation.shown and not self.notation.decimal:
+            yield Habit("", Aspect.DECIMAL, self.notation.shown)
+        if self.assumes_point:
+            yield Habit(column, Aspect.DECIMAL, ASSUMED_POINT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, factorize
 from bayesdsl.inputs.dates import seconds_of
-from bayesdsl.inputs.notation import Notation
+from bayesdsl.inputs.notation import Aspect, Notation, Style
 from bayesdsl.inputs.spelling import USUAL_MARKERS, as_text, keys_of, strings
 from bayesdsl.inputs.unreadable import Cause, UnreadableError
 
@@ -42,16 +43,37 @@ def _written_with(decimal: str, group: str) -> str:
 _WITH_POINT, _WITH_COMMA = _written_with(".", ","), _written_with(",", ".")
 
 
-def uses_decimal_commas(rows: Sequence[Sequence[str]]) -> bool:
-    """Whether some column of these rows is plainly numbers with decimal commas, and none with points."""
-    point, comma, seen = re.compile(_WITH_POINT), re.compile(_WITH_COMMA), set()
+# A point that cannot be grouping thousands, in a cell that is known to be a plain number.
+_PLAIN_POINT = r"^[+-]?(?:0|[0-9]{4,})?\.|\.(?:[0-9]{0,2}|[0-9]{4,})$"
+# So many first cells are searched for one before the slower, full reading is needed.
+_GLANCE = 256
+
+
+def mark_shown(rows: Sequence[Sequence[str]]) -> str | None:
+    """The decimal mark that some columns of these rows plainly use, if none uses the other."""
+    point, comma, marks = re.compile(_WITH_POINT), re.compile(_WITH_COMMA), set()
     for column in zip(*(row for row in rows if len(row) == len(rows[0])), strict=True):
         cells = {cell.strip().lower() for cell in column}.difference(USUAL_MARKERS)
-        seen.add((all(map(point.match, cells)), all(map(comma.match, cells))))
-    return (False, True) in seen and (True, False) not in seen
+        cells = {_without_unit(cell[:100]) for cell in cells}
+        by_point, by_comma = all(map(point.match, cells)), all(map(comma.match, cells))
+        if by_point != by_comma:
+            marks.add("." if by_point else ",")
+    return marks.pop() if len(marks) == 1 else None
 
 
-def numbers_in(values: pl.Series, notation: Notation, markers: tuple[str, ...]) -> Parsed:
+def _without_unit(cell: str) -> str:
+    return "".join(c for c in cell if unicodedata.category(c) not in ("Sc", "Zs")).removesuffix("%")
+
+
+def without_marks(numbers: pl.Series) -> pl.Series:
+    """Plain numbers spelled so that they read the same under either mark: 1.25 as 125e-2."""
+    parts = numbers.str.extract_groups(r"^(?<whole>-?[0-9]+)\.(?<part>[0-9]+)(?:[eE](?<power>[+-]?[0-9]+))?$")
+    whole, part, power = parts.struct.unnest()
+    exponent = power.cast(pl.Int64).fill_null(0) - part.str.len_bytes().cast(pl.Int64)
+    return (whole + part + "e" + exponent.cast(pl.String)).zip_with(part.is_not_null(), numbers)
+
+
+def numbers_in(values: pl.Series, style: Style | None, markers: tuple[str, ...]) -> Parsed:
     """Raises UnreadableError for a cell that is neither a number, a date nor missing."""
     dtype = values.dtype
     if dtype == pl.Float64:
@@ -65,7 +87,7 @@ def numbers_in(values: pl.Series, notation: Notation, markers: tuple[str, ...]) 
         whole, part = ((n.cast(pl.Float64).to_numpy()) for n in (ticks // per_second, ticks % per_second))
         result = Parsed(whole + part / per_second, dates=dtype == pl.Datetime)
     else:
-        result = _from_text(as_text(values), notation, markers)
+        result = _from_text(as_text(values), style or Style(Notation()), markers)
     if numeric := numeric_markers(markers):
         return result._replace(numbers=np.where(np.isin(result.numbers, numeric), np.nan, result.numbers))
     return result
@@ -78,30 +100,54 @@ def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
     )
 
 
-def _from_text(text: pl.Series, notation: Notation, markers: tuple[str, ...]) -> Parsed:
-    if notation.decimal == "." or not (notation.decimal or notation.commas):
-        plain = text.cast(pl.Float64, strict=False)
-        if plain.null_count() == text.null_count():
-            return Parsed(plain.to_numpy())
+def _from_text(text: pl.Series, style: Style, markers: tuple[str, ...]) -> Parsed:
+    if (plain := _plain(text, style)) is not None:
+        return Parsed(plain)
     codes, distinct = factorize(text)
     cells = distinct.fill_null("").str.strip_chars().str.to_lowercase()
     blank = cells.is_in([*USUAL_MARKERS, *keys_of(markers, False)])
     try:
-        result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), notation)
+        result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), style)
     except UnreadableError as error:
         found = error.unreadable
         raise UnreadableError(found.where[codes], found.fault, found.advice, found.cause) from None
     return result._replace(numbers=result.numbers[codes])
 
 
-def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, notation: Notation) -> Parsed:
-    numbers = _numbers(cells, notation)
+def _plain(text: pl.Series, style: Style) -> Floats | None:
+    """The quick way, for cells that are all plain numbers and whose mark is not in doubt."""
+    mark, gaps = style.known(Aspect.DECIMAL), text.null_count()
+    if gaps == len(text):
+        return np.full(len(text), np.nan)
+    if mark != "." and not style.assumes_point:
+        whole = text.cast(pl.Int64, strict=False)
+        if whole.null_count() == gaps:
+            numbers = whole.cast(pl.Float64).to_numpy()
+            style.has_bare = style.has_bare or bool((np.abs(numbers) >= 10).any())
+            return numbers if style.narrow(Aspect.KIND, ["plain numbers"]) else None
+        if mark == "," or not text.head(_GLANCE).str.contains(_PLAIN_POINT).any():
+            return None
+    plain = text.cast(pl.Float64, strict=False)
+    if plain.null_count() > gaps or not (style.assumes_point or style.narrow(Aspect.DECIMAL, ["."])):
+        return None
+    return plain.to_numpy() if style.narrow(Aspect.KIND, ["plain numbers"]) else None
+
+
+def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, style: Style) -> Parsed:
+    percent = cells.str.contains("[^%]%$")
+    # Among plain numbers a percentage could be either of two values, so it must be all or none.
+    percentages = percent.any() and (percent | (cells == "")).all()
+    numbers = (
+        _numbers(cells.str.replace(r"\s*%$", ""), style) / 100 if percentages else _numbers(cells, style)
+    )
     unread = np.isnan(numbers) & ~blank
     if not unread.any():
+        _require_one(style, Aspect.KIND, "percentages" if percentages else "plain numbers", ~blank)
         return Parsed(numbers)
-    seconds = seconds_of(cells, notation.date_order)
+    seconds = seconds_of(cells, style)
     undated = np.isnan(seconds) & ~blank
     if not undated.any():
+        _require_one(style, Aspect.KIND, "dates", ~blank)
         return Parsed(seconds, dates=not cells.filter(~blank).str.contains("^[0-9]+:").all())
     if frequency[undated].sum() < frequency[unread].sum():
         raise UnreadableError(
@@ -110,20 +156,23 @@ def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, notation: Not
     raise UnreadableError(unread, "which is not a number", _NOT_A_NUMBER, Cause.STRAY)
 
 
-def _numbers(cells: pl.Series, notation: Notation) -> Floats:
-    percent = cells.str.contains("[^%]%$")
-    # Among plain numbers a percentage could be either of two values, so it must be all or none.
-    if percent.any() and (percent | (cells == "")).all():
-        return _numbers(cells.str.replace(r"\s*%$", ""), notation) / 100
+def _require_one(style: Style, aspect: Aspect, way: str, where: Bools) -> None:
+    if where.any() and not style.narrow(aspect, [way]):
+        raise UnreadableError(where, f"but other rows have {style.known(aspect)}", "write them all one way")
+
+
+def _numbers(cells: pl.Series, style: Style) -> Floats:
     if cells.str.contains(r"[^0-9.,e+-]").any():
         cells = cells.str.replace(r"^\((.*)\)$", "-$1")
         cells = cells.str.replace_many(_WIDE_FORMS).replace({"true": "1", "false": "0"})
-        if cells.str.extract(r"(\p{Sc})").drop_nulls().n_unique() == 1:
+        signs = cells.str.extract(r"(\p{Sc})")
+        if len(currencies := signs.drop_nulls().unique()) == 1:
+            _require_one(style, Aspect.CURRENCY, currencies[0], signs.is_not_null().to_numpy())
             cells = cells.str.replace(r"^([+-]?)\p{Sc}\s?|\s?\p{Sc}$", "$1")
         spaced = cells.str.contains("^" + _grouped(r"\s'’") + "(?:[.,][0-9]*)?$")
         cells = cells.str.replace_all(r"[\s'’]", "").zip_with(spaced, cells)
     point, comma = (cells.str.contains(pattern) for pattern in (_WITH_POINT, _WITH_COMMA))
-    if (notation.decimal or _decimal_mark(cells, point.to_numpy(), comma.to_numpy(), notation.commas)) == ",":
+    if (style.notation.decimal or _decimal_mark(cells, point.to_numpy(), comma.to_numpy(), style)) == ",":
         cells = (
             cells.str.replace_all(".", "", literal=True)
             .str.replace(",", ".")
@@ -135,20 +184,31 @@ def _numbers(cells: pl.Series, notation: Notation) -> Floats:
     return cells.cast(pl.Float64, strict=False).to_numpy()
 
 
-def _decimal_mark(cells: pl.Series, point: Bools, comma: Bools, commas_elsewhere: bool) -> str:
-    """The mark that the column itself shows, or else the one that the rest of its file does."""
-    has_comma, has_point = (cells.str.contains(mark, literal=True).to_numpy() for mark in ",.")
-    only_point, only_comma, either = point & ~comma, comma & ~point, point & comma
-    if only_comma.any():
-        if only_point.any():
-            rarer = min(only_comma, only_point, key=np.count_nonzero)
-            raise UnreadableError(
-                rarer, "but other values use the other decimal mark", "write them all one way"
-            )
-        return ","
-    if (only_point & has_comma).any():
+def _decimal_mark(cells: pl.Series, point: Bools, comma: Bools, style: Style) -> str:
+    """The mark that the whole column shows, or else the one that is used around it.
+
+    `point` and `comma` say which cells are numbers under each mark.
+    """
+    fits = {".": point | ~comma, ",": comma | ~point}
+    style.agree(Aspect.DECIMAL, fits, "but other values use the other decimal mark")
+    if mark := style.known(Aspect.DECIMAL):
+        return mark
+    style.has_bare = style.has_bare or cells.str.contains(r"^[+-]?[0-9]{2,}$").any()
+    style.has_padded = style.has_padded or cells.str.contains(r"^[+-]?[0-9]+\.[0-9]{2}0$").any()
+    has_point, has_comma = (point & comma & cells.str.contains(m, literal=True).to_numpy() for m in ".,")
+    if not (unclear := has_point | has_comma).any():
         return "."
-    commas_elsewhere = commas_elsewhere and not only_point.any()
-    if (unclear := either & (has_point if commas_elsewhere else has_comma)).any():
+    style.read_on()
+    if mark := style.known(Aspect.DECIMAL):
+        return mark
+    hints = style.hints(Aspect.DECIMAL)
+    if "," in hints.file and has_point.any():
+        # Files with decimal commas often have a column, such as a latitude, that a program wrote with points.
+        mark = hints._replace(file=()).settle([","])
+    elif (mark := hints.settle([".", ","])) is None and not has_comma.any():
+        # No program writes both 950 and 1.200 with a decimal point.
+        doubted = (style.has_bare and style.has_padded) or "," in hints.other_files
+        mark, style.assumes_point = None if doubted else ".", not doubted
+    if mark is None:
         raise UnreadableError(unclear, "which could have a decimal mark or a thousands separator", _ADVICE)
-    return "," if commas_elsewhere else "."
+    return mark

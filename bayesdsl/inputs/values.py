@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, Ints, factorize
-from bayesdsl.inputs.notation import Notation
+from bayesdsl.inputs.notation import Notation, Style
 from bayesdsl.inputs.spelling import fold, keys_of, tidy
 
 
@@ -98,6 +98,8 @@ class Conventions(NamedTuple):
     markers: tuple[str, ...] = ()
     case_sensitive: bool = False
     notation: Notation = Notation()
+    # For numbers that are written as text.
+    style: Style | None = None
 
     def among(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
         """Which cells are one of these values, however they are spelled."""

@@ -16,6 +16,7 @@ import polars as pl
 from bayesdsl.atomic import PathLike, replacing
 from bayesdsl.diagnosis.findings import Finding, findings, sample_for, table_for
 from bayesdsl.engine.fitted import Fitted
+from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, printable
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut
@@ -124,7 +125,7 @@ def report(
         .sort("rows", descending=True, maintain_order=True)
         .head(10)
         .to_dicts(),
-        "mistakes": mistakes.explained(Reader(opened.settings.missing, fitted.spec.case_sensitive)),
+        "mistakes": mistakes.explained(reader_for(fitted.spec, opened)),
     }
     features = {name: chart for name, chart in drawn.items() if chart is not None}
     return Report(

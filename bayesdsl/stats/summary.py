@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.errors import quoted, warn
+from bayesdsl.inputs.notation import Habit
 from bayesdsl.stats.statistic import Statistic
 
 # In cells: what one statistic costs to hold however small it is, and how many may wait to be merged.
@@ -29,6 +30,8 @@ class Summary:
     # Whether some labels came from a column whose type is text, so that "1" is not a number.
     text_labels: bool = False
     unlabelled: int = 0
+    # How the files wrote their numbers and dates.
+    habits: frozenset[Habit] = frozenset()
 
     @property
     def size(self) -> int:
@@ -83,4 +86,6 @@ def _total(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Su
         for name, first in parts[0][0].statistics.items()
     }
     text_labels = any(summary.text_labels for summary, _ in parts)
-    return Summary(labels, rows, weight, statistics, text_labels, sum(s.unlabelled for s, _ in parts))
+    unlabelled = sum(summary.unlabelled for summary, _ in parts)
+    habits = frozenset(habit for summary, _ in parts for habit in summary.habits)
+    return Summary(labels, rows, weight, statistics, text_labels, unlabelled, habits)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Ints
+from bayesdsl.arrays import Bools, Ints
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
 from bayesdsl.inputs.notation import Notation
 
@@ -83,6 +83,14 @@ def _absence(absent: Sequence[str], header: Sequence[str], source: str, advice: 
     return "\n".join(lines)
 
 
+class Provenance(NamedTuple):
+    """A batch is from `parts[at]`, which was asked for `wanted`. That is enough to read any of them again."""
+
+    parts: Sequence[Part]
+    at: int
+    wanted: Wanted
+
+
 @dataclass(frozen=True)
 class Batch:
     """Some rows of the wanted columns, and where they came from."""
@@ -94,6 +102,9 @@ class Batch:
     source: str = ""
     lines: Ints | None = None
     notation: Notation = field(default=Notation())
+    # In a column of text, the cells that the file holds as numbers, which have a point whatever its mark.
+    typed: Mapping[str, Bools] = field(default_factory=dict)
+    provenance: Provenance | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -114,13 +125,15 @@ class Batch:
             return self
         columns = {name: values.slice(start, stop - start) for name, values in self.columns.items()}
         lines = None if self.lines is None else self.lines[start:stop]
-        return replace(self, columns=columns, rows=self.rows[start:stop], lines=lines)
+        typed = {name: cells[start:stop] for name, cells in self.typed.items()}
+        return replace(self, columns=columns, rows=self.rows[start:stop], lines=lines, typed=typed)
 
     def take(self, positions: Ints) -> Batch:
         rows = np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
         columns = {name: values[positions] for name, values in self.columns.items()}
         lines = None if self.lines is None else self.lines[positions]
-        return replace(self, columns=columns, rows=rows[positions], lines=lines)
+        typed = {name: cells[positions] for name, cells in self.typed.items()}
+        return replace(self, columns=columns, rows=rows[positions], lines=lines, typed=typed)
 
     def pieces(self, most_rows: int, text_columns: Sequence[str] = ()) -> Iterator[Batch]:
         """Even slices that bound the rows, and the text to be tokenised. An empty batch is one piece."""

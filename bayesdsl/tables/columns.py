@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import cast
 
 import polars as pl
 
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.inputs.levels import Levels
-from bayesdsl.inputs.measured import Numbers
+from bayesdsl.inputs.measured import Measured, Numbers
 from bayesdsl.inputs.unreadable import Unreadable, UnreadableError
 from bayesdsl.inputs.values import Conventions, Input, Values, gathered
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.invalid import invalid_values
+from bayesdsl.tables.styles import TEXT_TYPES, Styles, numeric_cells
 
 UNSEEN_ADVICE = "correct it, list it in 'levels', or set 'unseen: skip'"
 _NOT_SCALAR = frozenset({pl.List, pl.Array, pl.Struct, pl.Object, pl.Binary})
@@ -26,6 +28,7 @@ class Reader:
 
     markers: tuple[str, ...]
     case_sensitive: bool
+    styles: Styles = field(default_factory=Styles)
 
     def values(self, inputs: Sequence[Input], batch: Batch) -> Values:
         """What a feature with these inputs reads."""
@@ -34,10 +37,12 @@ class Reader:
         return gathered([self.read(wanted, batch) for wanted in inputs])
 
     def read(self, wanted: Input, batch: Batch) -> Values:
+        cells, style = scalars(batch, wanted.column), None
+        if wanted.accepts.kind == "numbers" and cells.dtype in TEXT_TYPES:
+            cells, style = numeric_cells(batch, wanted.column, cells), self.styles.of(batch, wanted.column)
+        conventions = Conventions(self.markers + wanted.markers, self.case_sensitive, batch.notation, style)
         try:
-            values = wanted.reading.read(
-                scalars(batch, wanted.column), self._conventions(batch, wanted.markers)
-            )
+            values = wanted.reading.read(cells, conventions)
         except UnreadableError as error:
             raise invalid_values(batch, wanted.column, error.unreadable) from None
         if wanted.refuse_missing and (absent := values.missing()).any():
@@ -62,18 +67,14 @@ class Reader:
         return Levels().read(scalars(batch, name), self._conventions(batch)).cells
 
     def weights(self, batch: Batch, name: str) -> Floats:
-        try:
-            weights = Numbers().read(scalars(batch, name), self._conventions(batch)).numbers
-            if not (valid := weights >= 0).all():
-                raise UnreadableError(
-                    ~valid, "which is not a row weight", "give every row a weight of 0 or more"
-                )
-        except UnreadableError as error:
-            raise invalid_values(batch, name, error.unreadable) from None
+        weights = cast("Measured", self.read(Input(name, Numbers()), batch)).numbers
+        if not (valid := weights >= 0).all():
+            fault = Unreadable(~valid, "which is not a row weight", "give every row a weight of 0 or more")
+            raise invalid_values(batch, name, fault)
         return weights
 
-    def _conventions(self, batch: Batch, markers: tuple[str, ...] = ()) -> Conventions:
-        return Conventions(self.markers + markers, self.case_sensitive, batch.notation)
+    def _conventions(self, batch: Batch) -> Conventions:
+        return Conventions(self.markers, self.case_sensitive, batch.notation)
 
 
 def scalars(batch: Batch, name: str) -> pl.Series:

@@ -21,7 +21,7 @@ from bayesdsl import limits
 from bayesdsl.arrays import Bools
 from bayesdsl.errors import DataError, counted, quoted, warn
 from bayesdsl.inputs.notation import Notation
-from bayesdsl.inputs.numbers import uses_decimal_commas
+from bayesdsl.inputs.numbers import mark_shown
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Wanted
 from bayesdsl.tables.layout import Layout, Record, find_layout
@@ -90,8 +90,8 @@ class Delimited:
         dialects = [Dialect(mark, quote) for mark in self.settings.separator or _SEPARATORS]
         ways = {dialect: _first_records(text[:_HEAD], dialect, skipped) for dialect in dialects}
         dialect, layout = find_layout(ways, wanted, self.settings.columns, self.name)
-        commas = uses_decimal_commas([r.cells for r in ways[dialect] if r.line >= layout.first_line])
-        notation = Notation(self.settings.decimal, self.settings.date_order, commas)
+        shown = mark_shown([r.cells for r in ways[dialect] if r.line >= layout.first_line])
+        notation = Notation(self.settings.decimal, self.settings.date_order, shown)
         text = text.split("\n", layout.first_line - 1 - skipped)[-1]
         line, row = layout.first_line, 0
         faults: list[str] = []

@@ -12,7 +12,7 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -21,11 +21,11 @@ import polars as pl
 
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import DataError, did_you_mean
-from bayesdsl.inputs.notation import Notation
+from bayesdsl.inputs.notation import Habit, Notation
 from bayesdsl.progress import announce
 from bayesdsl.spec.parse import with_settings
 from bayesdsl.spec.settings import DataSettings
-from bayesdsl.tables.batch import Batch, Part, Wanted
+from bayesdsl.tables.batch import Batch, Part, Provenance, Wanted
 from bayesdsl.tables.delimited import Delimited
 from bayesdsl.tables.excel import Workbook
 from bayesdsl.tables.frames import Lazy, frame_part
@@ -60,6 +60,8 @@ class Table:
 
     parts: Sequence[Part]
     settings: DataSettings
+    # How a model's training files were written, which settles what these leave unclear.
+    trained: frozenset[Habit] = frozenset()
 
     @property
     def name(self) -> str:
@@ -74,7 +76,7 @@ class Table:
                     announce(
                         f"{doing} {rows:,} rows", None if share is None else (at + share) / len(self.parts)
                     )
-                    yield batch
+                    yield replace(batch, provenance=Provenance(self.parts, at, wanted))
             except OSError as error:
                 raise DataError(
                     f"cannot read {part.name or 'the table'}: {error.strerror or error}"

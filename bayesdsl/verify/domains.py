@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
-from bayesdsl.inputs.notation import Notation
 from bayesdsl.inputs.numbers import numbers_in
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.unreadable import UnreadableError
@@ -91,7 +90,7 @@ def _numbers(factor: Factor, at: int, within: Within) -> Domain:
     training, marks = factor.observed[at], factor.term.landmarks(at, _MOST_CHOICES)
     (low, high), dates = training.span or (1.0, 1.0), training.dates
     try:
-        bounds = numbers_in(strings([within.min, within.max]), Notation(), ()).numbers
+        bounds = numbers_in(strings([within.min, within.max]), None, ()).numbers
     except UnreadableError as error:
         raise DataError(f"'given' has a bound for {quoted(factor.name)} {error.unreadable.fault}") from None
     low, high = (float(np.fmin(low, bounds[1])), float(np.fmax(high, bounds[0])))

@@ -23,7 +23,11 @@ def sentences(*words):
 @pytest.mark.parametrize(
     ("cells", "line"),
     [
-        (drawn("Yes", "no", "?"), "x: bernoulli"),
+        (drawn("Yes", "no", "?"), "x: {distribution: bernoulli, missing_values: ['?']}"),
+        (
+            pl.Series(drawn("hi", "lo"), dtype=pl.Enum(["lo", "mid", "hi"])),
+            "x: {distribution: categorical, levels: [lo, mid, hi]}",
+        ),
         (drawn("red", "green"), "x: categorical"),
         (drawn(1, 2, 3), "x: categorical"),
         (drawn(*(f"{n:05}" for n in range(995, 1025))), "x: categorical"),
@@ -50,16 +54,20 @@ def test_each_kind_of_column_gets_its_line(cells, line):
     assert bayesdsl.validate(bayesdsl.parse_spec(spec.to_yaml()), table) == spec
 
 
-def test_markers_are_written_unless_they_are_codes():
-    assert bayesdsl.infer_spec({"x": drawn("male", "female", "NA", "none"), "y": Y}, "y").data.missing == (
-        "NA",
-    )
-    assert (
-        bayesdsl.infer_spec(
-            {"x": drawn("DE", "NA", "ZA"), "n": drawn("1.5", "2.5", "NA"), "y": Y}, "y"
-        ).data.missing
-        == ()
-    )
+def markers_of(**columns):
+    spec = bayesdsl.infer_spec({**columns, "y": Y}, "y")
+    return spec.data.missing, {name: feature.missing_values for name, feature in spec.features.items()}
+
+
+def test_a_marker_of_one_column_is_written_for_that_feature_and_one_of_several_for_the_table():
+    sex, fee = drawn("male", "female", "NA", "none"), drawn("1.5", "2.5", "NA", "?")
+    assert markers_of(sex=sex) == ((), {"sex": ("NA",)})
+    assert markers_of(sex=sex, fee=fee) == (("NA",), {"sex": (), "fee": ("?",)})
+
+
+def test_na_among_country_codes_is_no_marker():
+    found = markers_of(country=drawn("DE", "NA", "ZA"), fee=drawn("1.5", "2.5", "NA"))
+    assert found == ((), {"country": (), "fee": ("NA",)})
 
 
 def test_a_rare_word_far_down_a_numeric_column_is_noticed():
@@ -67,7 +75,8 @@ def test_a_rare_word_far_down_a_numeric_column_is_noticed():
     cells[150_001] = "unknown"
     with pytest.warns(BayesDSLWarning, match="numeric but for 'unknown'"):
         spec = bayesdsl.infer_spec(table := {"x": cells, "y": RANDOM.integers(0, 2, len(cells))}, "y")
-    assert bayesdsl.validate(spec, table).data.missing == ("unknown",)
+    assert bayesdsl.validate(spec, table).features["x"].missing_values == ("unknown",)
+    assert spec.data.missing == ()
 
 
 @pytest.mark.parametrize("leak", [np.char.add(Y, "!"), (Y == "stay") * 10 + RANDOM.random(300)])
