@@ -3,6 +3,7 @@
 SPEC_BYTES = 2_000_000
 SPEC_DEPTH = 20
 SPEC_NODES = 200_000
+SPEC_CHARACTERS = 10_000_000
 FEATURES = 10_000
 CLASSES = 10_000
 # Past this many labels, a target of fractional numbers is taken for a measurement.
@@ -10,6 +11,8 @@ FRACTIONAL_CLASSES = 20
 LEVELS = 10_000_000
 VOCABULARY = 50_000_000
 NGRAM = 8
+# Tokens times the longest n-gram, in one cell.
+CELL_TOKENS = 5_000_000
 BINS = 4_096
 # Levels or words times classes, in one feature's table of likelihoods: 4 GB of floats.
 TABLE_CELLS = 500_000_000

@@ -6,19 +6,32 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.labels import unaliased
 from bayesdsl.errors import counted, did_you_mean, listed, quoted, warn
 from bayesdsl.families.level_warnings import KEEP_APART, MOST_COMPARED
-from bayesdsl.inputs.spelling import bare
+from bayesdsl.inputs.notation import ASSUMED_POINT, Habit
+from bayesdsl.inputs.spelling import bare, flag_twins
+
+# Numbers and signs tell labels such as HER2+ and HER2- apart on purpose.
+_MEANT = re.compile(r"\d+|[+<>=≤≥#*]|[-−](?!\w)|^[-−]")
+_TOTAL = re.compile(
+    r"(?i)(.*\W)?((sub|grand)?-?tota(ls?|le|al|ux)|sum|somme|suma|soma|\w*summe|(ins)?gesamt(ergebnis)?|overall"
+    r"|average|mean|итого|всего|합계|총계|소계|合計|合计|总计|小計|小计)(\W.*)?"
+)
+# Several files, or subtotals, give several such rows, but few beside the commonest class.
+_TOTALS_SHARE = 0.2
 
 
 def warn_about(fitted: Fitted, unlabelled: int) -> None:
     """Issue every warning about a training run that left out `unlabelled` rows."""
     if unlabelled:
         warn(f"left out {counted(unlabelled, 'row')} without a label in {quoted(fitted.spec.target)}")
-    for warning in (*_joined_labels(fitted), *_slips(fitted), *_absent_classes(fitted), *_features(fitted)):
-        warn(warning)
+    for find in (_joined_labels, _slips, _totals, _flag_labels, _absent_classes, _features, _assumed_points):
+        for warning in find(fitted):
+            warn(warning)
 
 
 def _joined_labels(fitted: Fitted) -> Iterator[str]:
@@ -56,9 +69,41 @@ def _typed_for(label: str, commoner: Sequence[str]) -> list[str]:
         other for other in commoner if abs(len(other) - len(label)) < 2 and other.lower() != label.lower()
     ]
     near = difflib.get_close_matches(label, alike, n=1, cutoff=0.75)
-    return [
-        other for other in near if re.findall(r"\d+", other) == re.findall(r"\d+", label) and len(other) > 2
-    ]
+    return [other for other in near if _MEANT.findall(other) == _MEANT.findall(label) and len(other) > 2]
+
+
+def _totals(fitted: Fitted) -> Iterator[str]:
+    """A row of totals has a word such as Total for its label or, where labels are numbers, their sum."""
+    if fitted.spec.classes or len(fitted.classes) < 3:
+        return
+    labels, found = fitted.classes.labels, fitted.classes.find(fitted.spec, fitted.summary.labels)
+    rows = np.bincount(found, fitted.summary.rows, len(labels))
+    for at in np.flatnonzero((rows == 1) | (rows <= _TOTALS_SHARE * rows.max())).tolist():
+        suspect = bool(_TOTAL.fullmatch(str(labels[at])))
+        if fitted.classes.kind == "integer" and at == len(labels) - 1:
+            others = np.array(labels[:at], float)
+            suspect = rows[at] == 1 and labels[at] == others @ rows[:at] > others.max() + 1
+        if suspect:
+            yield (
+                f"the label {quoted(labels[at])} has {counted(int(rows[at]), 'row')} and looks like a total; "
+                "if it is, delete it from the table, and if not, list every class in 'classes'"
+            )
+
+
+def _flag_labels(fitted: Fitted) -> Iterator[str]:
+    if pair := flag_twins(fitted.classes.keys):
+        yield f"the labels {listed(pair)} are different classes; to join them, set 'target_type: boolean'"
+
+
+def _assumed_points(fitted: Fitted) -> Iterator[str]:
+    """Files that were read apart, as by `update`, `merge` or a cluster, could not settle each other."""
+    habits = fitted.summary.habits
+    for column, aspect, way in sorted(habits):
+        if way == ASSUMED_POINT and Habit(column, aspect, ",") in habits:
+            yield (
+                f"values of {quoted(column)} such as 1.200 were read with a decimal point in some files, "
+                "but others have decimal commas; if the point groups thousands, fit again with --decimal ,"
+            )
 
 
 def _absent_classes(fitted: Fitted) -> Iterator[str]:

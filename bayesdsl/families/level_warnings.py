@@ -9,7 +9,7 @@ import polars as pl
 
 from bayesdsl.arrays import factorize
 from bayesdsl.errors import counted, listed, quoted
-from bayesdsl.inputs.spelling import bare, fold, keys_of, tidy
+from bayesdsl.inputs.spelling import bare, flag_twins, fold, keys_of, tidy
 from bayesdsl.stats.counts import Counts
 
 # Slips are looked for only among this many labels or levels.
@@ -33,6 +33,8 @@ def level_warnings(
                 f"in {quoted(name)}, joined the spellings {listed(groups[0].to_list())}{others}; {KEEP_APART}"
             )
     if not declared and len(keys) <= MOST_COMPARED:
+        if pair := flag_twins(keys):
+            yield f"in {quoted(name)}, {listed(pair)} are two levels; to join them, declare it bernoulli"
         usual: dict[str, int] = {}
         for at in np.argsort(-weight, kind="stable").tolist():
             like = usual.setdefault(bare(keys[at]), at)

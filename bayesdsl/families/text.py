@@ -12,7 +12,7 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
-from bayesdsl.errors import DataError, quoted
+from bayesdsl.errors import DataError, listed, quoted
 from bayesdsl.families.base import Changes, Conflict, Context, Feature, Rehearsal, Round, refuse_large_table
 from bayesdsl.families.options import WHOLE, Word
 from bayesdsl.families.rehearsing import set_aside
@@ -123,6 +123,9 @@ class MultinomialText(Feature):
         if not self.compacted(statistic).size:
             advice = "check its column and options"
             yield f"the feature {quoted(name)} has no tokens, so it adds nothing; {advice}"
+        if self.stop_words and (idle := self.reading().tokenising.never_matched()):
+            advice = "list the parts that it cuts them into, or change 'tokenizer' or 'pattern'"
+            yield f"in {quoted(name)}, the tokenizer never gives the stop words {listed(idle)}; {advice}"
 
     def reference(self, training: Training) -> Formula:
         return formulas.multinomial_text(training)

@@ -126,6 +126,12 @@ def commonest_spellings(tidied: pl.Series, weight: Floats, case_sensitive: bool)
     return tidied.filter(tidied != "").alias("")
 
 
+def flag_twins(keys: Iterable[str]) -> tuple[str, str] | None:
+    """A boolean and the number for it, such as true and 1, if both are among these keys."""
+    present = {key.lower() for key in keys}
+    return next((pair for pair in (("true", "1"), ("false", "0")) if present.issuperset(pair)), None)
+
+
 def bare(label: str) -> str:
     """A label without the marks that are typed by accident."""
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", unicodedata.normalize("NFKC", label).lower()).strip(

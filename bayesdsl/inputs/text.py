@@ -9,9 +9,11 @@ from typing import Literal, cast
 import numpy as np
 import polars as pl
 
+from bayesdsl import limits
 from bayesdsl.arrays import Bools, Ints
 from bayesdsl.inputs.spelling import as_text, blank, copied
-from bayesdsl.inputs.tokens import Bag, Tokenising, bag_of, weighed
+from bayesdsl.inputs.tokens import Bag, Tokenising, bag_of, overlong, weighed
+from bayesdsl.inputs.unreadable import UnreadableError
 from bayesdsl.inputs.values import Accepted, Conventions, Reading, Values
 
 
@@ -25,10 +27,14 @@ class Text(Reading):
 
     @property
     def accepts(self) -> Accepted:
-        return Accepted("text", words=self.tokenising.stop_words)
+        return Accepted("text", words=self.tokenising.stop_words, cost=self.tokenising.cost)
 
     def read(self, column: pl.Series, conventions: Conventions) -> Documents:
-        return Documents(as_text(conventions.unmarked(column)), self)
+        text = as_text(conventions.unmarked(column))
+        if (where := overlong(text, self.tokenising)) is not None:
+            fault = f"which is over the limit of {limits.CELL_TOKENS:,} tokens and n-grams in a cell"
+            raise UnreadableError(where, fault, "shorten it, or use words or shorter n-grams")
+        return Documents(text, self)
 
 
 @dataclass(frozen=True)

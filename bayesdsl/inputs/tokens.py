@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Floats, Ints, factorize, number_keys
+from bayesdsl import limits
+from bayesdsl.arrays import Bools, Floats, Ints, factorize, number_keys
 from bayesdsl.inputs.spelling import composed, strings
 
 PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
@@ -30,6 +31,19 @@ class Tokenising:
         """What stands between the parts of an n-gram."""
         return "" if self.tokenizer == "char" else " "
 
+    @property
+    def cost(self) -> int:
+        """The memory that a byte of text takes to tokenise, if plain words take 1."""
+        return self.ngrams[1] * (2 if self.tokenizer == "char" else 1)
+
+    def never_matched(self) -> list[str]:
+        """The stop words that are no token, and so drop nothing."""
+        words = strings(self.stop_words)
+        bag = bag_of(words, replace(self, stop_words=(), ngrams=(1, 1)))
+        whole = bag.tokens.gather(bag.token) == prepared(words, self).gather(bag.document)
+        matched = set(bag.document[whole.to_numpy()].tolist())
+        return [word for at, word in enumerate(self.stop_words) if at not in matched and word.strip()]
+
 
 @dataclass(frozen=True)
 class Bag:
@@ -50,6 +64,15 @@ class Bag:
         kept = np.flatnonzero(position[self.document] >= 0)
         used, token = np.unique(self.token[kept], return_inverse=True)
         return Bag(len(documents), self.tokens.gather(used), position[self.document[kept]], token)
+
+
+def overlong(text: pl.Series, options: Tokenising) -> Bools | None:
+    """Which cells have too many tokens, if any has."""
+    most = limits.CELL_TOKENS // options.ngrams[1]
+    if text.estimated_size() <= most or not (text.str.len_bytes() > most).any():
+        return None
+    tokens = text.str.count_matches(options.pattern or PATTERNS[options.tokenizer])
+    return (tokens > most).fill_null(False).to_numpy() if (tokens > most).any() else None
 
 
 def prepared(text: pl.Series, options: Tokenising) -> pl.Series:

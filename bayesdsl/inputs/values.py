@@ -144,6 +144,8 @@ class Accepted:
     # Cells that the reading treats specially: a threshold, or stop words.
     thresholds: tuple[float, ...] = ()
     words: tuple[str, ...] = ()
+    # For text: the memory that a byte takes to tokenise, if plain words take 1.
+    cost: int = 0
 
 
 @dataclass(frozen=True)
@@ -162,6 +164,10 @@ class Input:
         return self.reading.accepts
 
 
-def text_columns(inputs: Iterable[Input]) -> list[str]:
-    """The columns that are tokenised."""
-    return [wanted.column for wanted in inputs if wanted.accepts.kind == "text"]
+def text_columns(inputs: Iterable[Input]) -> dict[str, int]:
+    """The columns that are tokenised, each with the cost of all its readings."""
+    costs: dict[str, int] = {}
+    for wanted in inputs:
+        if wanted.accepts.cost:
+            costs[wanted.column] = costs.get(wanted.column, 0) + wanted.accepts.cost
+    return costs

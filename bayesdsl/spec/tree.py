@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from bayesdsl import limits
-from bayesdsl.errors import Problem, Span, SpecError, quoted
+from bayesdsl.errors import Problem, Span, SpecError, quoted, warn
 
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
 _TOO_DEEP = f"nesting is over the limit of {limits.SPEC_DEPTH} levels"
@@ -21,13 +21,14 @@ _NULLS = ("", "~", "null")
 
 @dataclass(frozen=True)
 class Node:
-    """A value and its place. `size` and `depth` count aliases as if they were written out."""
+    """A value and its place. `size`, `characters` and `depth` count aliases as if they were written out."""
 
     value: str | list[Node] | dict[str, Node]
     span: Span
     null: bool = False
     keys: dict[str, Span] = field(default_factory=dict)
     size: int = 1
+    characters: int = 0
     depth: int = 1
 
     def plain(self) -> Any:
@@ -85,7 +86,7 @@ class _Reader:
         self._file, self._lines = file, text.splitlines()
         self._events: Iterator[yaml.Event] = yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         self._anchors: dict[str, Node] = {}
-        self._nodes = 0
+        self._nodes = self._characters = 0
 
     def span(self, start: Any, end: Any) -> Span:
         source = self._lines[start.line] if start.line < len(self._lines) else ""
@@ -110,36 +111,39 @@ class _Reader:
                 hint = "define the anchor first, or quote text that starts with *"
                 raise SpecError(Problem(f"no finished anchor is named {quoted(event.anchor)}", span, hint))
             node = self._anchors[event.anchor]
-            self._count(node.size, level + node.depth - 1, span)
+            self._count(node.size, node.characters, level + node.depth - 1, span)
             return node
-        self._count(1, level, span)
+        characters = len(event.value) if isinstance(event, yaml.ScalarEvent) else 0
+        self._count(1, characters, level, span)
         if event.tag is not None and event.tag not in _PLAIN_TAGS:
             self.problems.append(
                 Problem("a spec has no use for YAML tags", span, "quote text that starts with !")
             )
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(event.value, span, null=event.implicit[0] and event.value in _NULLS)
+            node = Node(event.value, span, event.implicit[0] and event.value in _NULLS, characters=characters)
         else:
             children, before = [], self._nodes
             while not isinstance(child := next(self._events), yaml.CollectionEndEvent):
                 children.append(self._node(child, level + 1))
             span = self.span(event.start_mark, child.end_mark)
             size, depth = self._nodes - before + 1, 1 + max((c.depth for c in children), default=0)
+            characters = sum(child.characters for child in children)
             if isinstance(event, yaml.SequenceStartEvent):
-                node = Node(children, span, size=size, depth=depth)
+                node = Node(children, span, size=size, characters=characters, depth=depth)
             else:
                 values, keys = self._mapping(children)
-                node = Node(values, span, keys=keys, size=size, depth=depth)
+                node = Node(values, span, keys=keys, size=size, characters=characters, depth=depth)
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
 
-    def _count(self, nodes: int, level: int, span: Span) -> None:
+    def _count(self, nodes: int, characters: int, level: int, span: Span) -> None:
         self._nodes += nodes
+        self._characters += characters
         if level > limits.SPEC_DEPTH:
             raise SpecError(Problem(_TOO_DEEP, span))
-        if self._nodes > limits.SPEC_NODES:
-            limit = f"the limit of {limits.SPEC_NODES:,} values"
+        if self._nodes > limits.SPEC_NODES or self._characters > limits.SPEC_CHARACTERS:
+            limit = f"the limit of {limits.SPEC_NODES:,} values or {limits.SPEC_CHARACTERS:,} characters"
             raise SpecError(Problem(f"with its aliases written out, the spec is over {limit}", span))
 
     def _mapping(self, children: list[Node]) -> tuple[dict[str, Node], dict[str, Span]]:
@@ -162,4 +166,13 @@ class _Reader:
                         self.problems.append(Problem("'<<' merges mappings only", key.span))
             else:
                 values[name], keys[name], own[name] = value, key.span, key.span
+                _warn_of_other_null(name, value)
         return values, keys
+
+
+def _warn_of_other_null(key: str, node: Node) -> None:
+    """Other YAML readers take these for null. As a marker of missing values, the text is what is meant."""
+    unquoted = node.span.length == node.characters
+    if node.value in ("Null", "NULL") and unquoted and key not in ("missing", "missing_values"):
+        hint = "write null for no value, or put the text in quotes"
+        warn(str(Problem(f"{node.value} is read as text", node.span, hint)))

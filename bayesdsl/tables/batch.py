@@ -5,6 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -135,14 +136,23 @@ class Batch:
         typed = {name: cells[positions] for name, cells in self.typed.items()}
         return replace(self, columns=columns, rows=rows[positions], lines=lines, typed=typed)
 
-    def pieces(self, most_rows: int, text_columns: Sequence[str] = ()) -> Iterator[Batch]:
+    def pieces(self, most_rows: int, text_costs: Mapping[str, int] | None = None) -> Iterator[Batch]:
         """Even slices that bound the rows, and the text to be tokenised. An empty batch is one piece."""
         count = max(1, -(-len(self) // most_rows))
-        texts = [self.columns[name] for name in text_columns if len(self) > 64]
-        size = sum(text.str.len_bytes().cast(pl.Int64).sum() for text in texts if text.dtype == pl.String)
-        count = max(count, min(len(self), -(-int(size) // _TEXT_BYTES)))
         for piece in range(count):
-            yield self.slice(len(self) * piece // count, len(self) * (piece + 1) // count)
+            rows = self.slice(len(self) * piece // count, len(self) * (piece + 1) // count)
+            yield from rows._by_text(text_costs) if text_costs and len(rows) > 1 else [rows]
+
+    def _by_text(self, costs: Mapping[str, int]) -> Iterator[Batch]:
+        size = np.zeros(len(self))
+        for name, cost in costs.items():
+            if (text := self.columns[name]).dtype in (pl.String, pl.Categorical, pl.Enum):
+                size += float(cost) * text.cast(pl.String).str.len_bytes().fill_null(0).to_numpy()
+        reached = np.cumsum(size)
+        count = int(reached[-1] // _TEXT_BYTES) + 1
+        cuts = np.searchsorted(reached, reached[-1] * np.arange(1, count) / count)
+        for start, stop in pairwise(sorted({0, *cuts.tolist(), len(self)})):
+            yield self.slice(start, stop)
 
 
 class Part(Protocol):
