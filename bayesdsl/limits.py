@@ -23,3 +23,5 @@ FEATURE_WEIGHT = 1e6
 RECORD_CHARACTERS = 64_000_000
 TITLE_LINES = 100
 FOLDS = 1_000
+# Writing a workbook takes some seconds for each million cells.
+WRITTEN_SHEET_CELLS = 25_000_000

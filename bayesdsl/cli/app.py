@@ -1,14 +1,12 @@
 """The `bayesdsl` program and its list of commands."""
 
-import io
-import signal
-import sys
 from typing import Annotated
 
 import typer
 
 from bayesdsl.cli import evaluating, modelling, predicting, specifying
-from bayesdsl.cli.running import as_command
+from bayesdsl.cli.process import prepare_streams, unwind_on_signals
+from bayesdsl.cli.running import as_command, exit_codes
 from bayesdsl.version import __version__
 
 app = typer.Typer(
@@ -53,10 +51,8 @@ def _program(
 
 def main() -> None:
     """The console script."""
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # Redirected output becomes specs, SQL and JSON, which are UTF-8 whatever the locale.
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="backslashreplace")
-    # Unwinding lets every half-written file be removed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    app(prog_name="bayesdsl")
+    prepare_streams()
+    unwind_on_signals()
+    # Help and the version are printed outside any command.
+    with exit_codes():
+        app(prog_name="bayesdsl")

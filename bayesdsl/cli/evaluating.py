@@ -121,9 +121,9 @@ def report(
     Example:
       bayesdsl report churn.yaml customers.csv -o report.html
     """
-    from bayesdsl.tables.writing import refuse_destroying
+    from bayesdsl.cli.outputs import PAGES, refuse_destroying
 
-    refuse_destroying(output, [spec, *data, *filter(None, [test])], own=[])
+    refuse_destroying(output, [spec, *data, *filter(None, [test])], own=PAGES)
     split = _split(test, test_size, folds, settings)
     with progress_bar():
         bayesdsl.report(spec, bayesdsl.Files(*data, **settings), seed=seed, **split).save(output)

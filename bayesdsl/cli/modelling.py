@@ -1,11 +1,14 @@
 """Commands that make and show models."""
 
+from contextlib import AbstractContextManager
 from typing import Annotated
 
 import typer
 
 import bayesdsl
+from bayesdsl.atomic import locked
 from bayesdsl.cli.running import AsJson, ClusterAddress, ModelPath, Settings, progress_bar, tell
+from bayesdsl.errors import ModelFileError
 
 Compact = Annotated[bool, typer.Option("--compact", help="Drop pruned words. The model cannot then grow.")]
 
@@ -35,23 +38,23 @@ def fit(
       bayesdsl fit churn.yaml 'parts/*.parquet' --cluster local -o churn.bayes
       bayesdsl fit december.csv --update churn.bayes
     """
+    from bayesdsl.cli.outputs import MODELS, refuse_destroying
     from bayesdsl.insight.overview import headline
-    from bayesdsl.tables.writing import refuse_destroying
 
     has_spec = update is None or paths[0].lower().endswith((".yaml", ".yml"))
     if not (data := paths[has_spec:]):
         raise typer.BadParameter("give a spec and at least one data file", param_hint="SPEC DATA...")
     if (destination := output or update) is None:
         raise typer.BadParameter("say where to store the model", param_hint="-o MODEL")
-    refuse_destroying(destination, paths, own=[".bayes"])
+    refuse_destroying(destination, paths, own=MODELS)
     files = bayesdsl.Files(*data, **settings)
-    with progress_bar():
+    with _sole_writer(destination), progress_bar():
         if update is None:
             model = bayesdsl.compile(paths[0]).fit(files, cluster=cluster)
         else:
             spec = paths[0] if has_spec else None
             model = bayesdsl.load_model(update).update(files, spec=spec, cluster=cluster)
-    model.save(destination, compact=compact)
+        model.save(destination, compact=compact)
     tell(f"wrote {destination}: {headline(model._fitted)}")
 
 
@@ -66,16 +69,22 @@ def merge(
     Example:
       bayesdsl merge north.bayes south.bayes -o all.bayes
     """
+    from bayesdsl.cli.outputs import MODELS, refuse_destroying
     from bayesdsl.insight.overview import headline
     from bayesdsl.tables.sources import expanded
-    from bayesdsl.tables.writing import refuse_destroying
 
     if len(paths := expanded(models)) < 2:
         raise typer.BadParameter("give at least two models", param_hint="MODEL MODEL...")
-    refuse_destroying(output, paths, own=[".bayes"])
-    merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths))
-    merged.save(output, compact=compact)
+    refuse_destroying(output, paths, own=MODELS)
+    with _sole_writer(output):
+        merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths))
+        merged.save(output, compact=compact)
     tell(f"wrote {output}: {headline(merged._fitted)}")
+
+
+def _sole_writer(model: str) -> AbstractContextManager[None]:
+    """Runs take turns, or the later of two updates would store a model without the other's rows."""
+    return locked(model, ModelFileError, lambda: tell(f"waiting for another run to finish with {model}"))
 
 
 def show(

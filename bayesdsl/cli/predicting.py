@@ -50,14 +50,14 @@ def predict(
     Example:
       bayesdsl predict churn.bayes new.csv --keep customer_id -o scored.csv
     """
+    from bayesdsl.cli.outputs import TABLES, refuse_destroying
     from bayesdsl.cli.rendering import csv_stream
-    from bayesdsl.tables.writing import refuse_overwriting
 
     output = None if output == "-" else output
-    if output is not None:
-        refuse_overwriting(output, [model])
-    elif cluster is not None:
+    if output is None and cluster is not None:
         raise typer.BadParameter("with --cluster, name a folder for the results", param_hint="-o OUT")
+    if output is not None and cluster is None:
+        refuse_destroying(output, [model, *data], own=TABLES)
     with csv_stream() as stdout, progress_bar():
         bayesdsl.load_model(model).write_predictions(
             bayesdsl.Files(*data, **settings),
@@ -115,7 +115,7 @@ def export(
     Example:
       bayesdsl export churn.bayes --dialect postgres --table customers
     """
-    from bayesdsl.tables.writing import refuse_destroying
+    from bayesdsl.cli.outputs import QUERIES, refuse_destroying
 
     if (dialect := dialect.lower().replace("postgresql", "postgres")) not in ("duckdb", "postgres", "sqlite"):
         raise typer.BadParameter("choose duckdb, postgres or sqlite", param_hint="--dialect")
@@ -123,7 +123,7 @@ def export(
     if output is None:
         print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)
         return
-    refuse_destroying(output, [model], own=[".txt"])
+    refuse_destroying(output, [model], own=QUERIES)
     with replacing(output, DataError) as scratch:
         scratch.write_text(sql + "\n", encoding="utf-8")
     tell(f"wrote {output}")

@@ -8,7 +8,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
@@ -67,9 +67,8 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
             if "columns" in settings:
                 settings["columns"] = [name.strip() for name in settings["columns"].split(",")]
             arguments["settings"] = settings
-        with _exit_codes(), _plain_warnings():
+        with exit_codes(), _plain_warnings():
             function(**arguments)
-            sys.stdout.flush()
 
     command.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
     command.__annotations__ = {name: parameter.annotation for name, parameter in parameters.items()}
@@ -77,29 +76,40 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
 
 def tell(message: str) -> None:
-    """A message for the user, on stderr."""
-    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    """A message for the user, on stderr. The work goes on if nobody is there to read it."""
+    try:
+        print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def _discard(stream: TextIO) -> None:
+    # Python flushes the stream once more as it exits, and would complain again.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager
-def _exit_codes() -> Iterator[None]:
+def exit_codes() -> Iterator[None]:
+    """Turn each failure into a message and an exit code."""
     try:
-        yield
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
     except BayesDSLError as error:
         tell(str(error))
-        raise typer.Exit(1) from None
+        sys.exit(1)
     except MemoryError:
         tell("out of memory; use fewer n-grams, set min_count, or leave out a column with very many levels")
-        raise typer.Exit(1) from None
+        sys.exit(1)
     except KeyboardInterrupt:
-        raise typer.Exit(130) from None
+        sys.exit(130)
     except OSError as error:
-        # Python flushes stdout once more as it exits, and would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard(sys.stdout)
         if isinstance(error, BrokenPipeError):
-            raise typer.Exit(141) from None
+            sys.exit(141)
         tell(f"cannot finish: {error}")
-        raise typer.Exit(1) from None
+        sys.exit(1)
 
 
 @contextmanager

@@ -1,17 +1,14 @@
 """Commands that write and check specs."""
 
 import json
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import bayesdsl
-from bayesdsl.atomic import replacing
+from bayesdsl.atomic import replacing, would_replace
 from bayesdsl.cli.running import AsJson, DataPaths, Seed, Settings, SpecPath, progress_bar, tell
 from bayesdsl.errors import SpecError, counted, printable
-
-_SPECS = (".yaml", ".yml")
 
 
 def init(
@@ -32,11 +29,11 @@ def init(
     Example:
       bayesdsl init customers.csv --target churned -o churn.yaml
     """
-    from bayesdsl.tables.writing import refuse_destroying
+    from bayesdsl.cli.outputs import SPECS, refuse_destroying
 
     if output is not None:
-        refuse_destroying(output, data, own=_SPECS)
-        if Path(output).expanduser().is_file() and not force:
+        refuse_destroying(output, data, own=SPECS)
+        if would_replace(output) and not force:
             raise SpecError(f"{output} already exists; choose another name, or pass --force to overwrite it")
     with progress_bar():
         spec = bayesdsl.infer_spec(bayesdsl.Files(*data, **settings), target, header=not no_header)
@@ -86,9 +83,9 @@ def tune(
       bayesdsl tune churn.yaml customers.csv -o tuned.yaml
     """
     from bayesdsl.cli import rendering
-    from bayesdsl.tables.writing import refuse_destroying
+    from bayesdsl.cli.outputs import SPECS, refuse_destroying
 
-    refuse_destroying(output, [spec, *data], own=_SPECS)
+    refuse_destroying(output, [spec, *data], own=SPECS)
     with progress_bar():
         tuning = bayesdsl.tune(spec, bayesdsl.Files(*data, **settings), seed=seed, max_rows=max_rows)
     _write(tuning.spec.to_yaml(), output)

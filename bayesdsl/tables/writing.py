@@ -5,155 +5,146 @@ from __future__ import annotations
 import gzip
 import os
 import shutil
+import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from bayesdsl.atomic import PathLike, replacing
 from bayesdsl.errors import DataError, counted, quoted, warn
-from bayesdsl.extras import require
+from bayesdsl.tables.as_text import as_text, fits_json, json_objects
+from bayesdsl.tables.sheet_writing import write_workbook
 from bayesdsl.tables.sources import expanded
+from bayesdsl.tables.spool import spooled
 
-_FORMATS = {
+FORMATS = {
     **{".csv": "csv", ".txt": "csv", "": "csv", ".tsv": "tsv", ".ndjson": "ndjson", ".jsonl": "ndjson"},
     **{".parquet": "parquet", ".arrow": "ipc", ".ipc": "ipc", ".feather": "ipc", ".xlsx": "xlsx"},
 }
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_575, 16_384, 32_767
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _HARMLESS = r"^\s*[+-]?[0-9.,]*(?:[eE][+-]?[0-9]+)?\s*$"
+# Polars holds several row groups at once, so a wide table needs short ones.
+_GROUP_CELLS, _GROUP_ROWS = 1 << 22, 1 << 18
 
 
 def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse an output that is one of the inputs, under whatever name."""
-    path = Path(output).expanduser()
-    for given in expanded([os.fspath(name) for name in inputs]) if path.is_file() else ():
-        if (source := Path(given).expanduser()).is_file() and path.samefile(source):
-            raise DataError(
-                f"the output {output} is also an input, and would be overwritten; choose another name"
-            )
+    path, patterns = Path(output).expanduser(), [os.fspath(given) for given in inputs]
+    if path.is_file() and any(_reads(name, path) for name in expanded(patterns)):
+        raise DataError(
+            f"the output {output} is also an input, and would be overwritten; choose another name"
+        )
 
 
-def refuse_destroying(output: PathLike, inputs: Iterable[PathLike], *, own: Collection[str]) -> None:
-    """Also refuse an existing table, spec or model, going by its extension, unless that is in `own`."""
-    refuse_overwriting(output, inputs)
-    suffix = Path(output).suffix.lower()
-    if (
-        suffix
-        and suffix not in own
-        and suffix in (*_FORMATS, ".gz", ".yaml", ".yml", ".bayes")
-        and Path(output).expanduser().is_file()
-    ):
-        raise DataError(f"{output} exists and is another kind of file than this writes; choose another name")
+def _reads(name: str, file: Path) -> bool:
+    """Whether reading this input reads that file."""
+    if name == "-":
+        try:
+            return sys.stdin is not None and os.path.samestat(os.fstat(sys.stdin.fileno()), file.stat())
+        except (OSError, ValueError):
+            # Standard input is closed, or is no file of the system's.
+            return False
+    source = Path(name).expanduser()
+    return file.resolve().is_relative_to(source.resolve()) if source.is_dir() else file.samefile(source)
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formulas: bool = False) -> None:
     """Write at least one frame, in the format that the path's extension names."""
     name = os.fspath(path).lower()
-    kind, zipped = _FORMATS.get(Path(name.removesuffix(".gz")).suffix), name.endswith(".gz")
+    kind, zipped = FORMATS.get(Path(name.removesuffix(".gz")).suffix), name.endswith(".gz")
     if kind is None or (zipped and kind in ("parquet", "ipc", "xlsx")):
-        known = ", ".join(suffix for suffix in _FORMATS if suffix)
+        known = ", ".join(suffix for suffix in FORMATS if suffix)
         raise DataError(f"cannot tell what to write to {path}; end the name in one of {known}")
-    with replacing(path, DataError) as scratch:
-        try:
-            if kind == "xlsx":
-                _workbook(frames, scratch)
-            elif kind in ("parquet", "ipc"):
-                _columnar(frames, scratch, kind)
-            else:
-                with gzip.open(scratch, "wb") if zipped else scratch.open("wb") as file:
-                    _text(frames, file, kind, escape_formulas)
-        except pl.exceptions.PolarsError as error:
-            raise DataError(f"cannot write {path}: {str(error).splitlines()[0]}") from error
+    with replacing(path, DataError) as scratch, _explained(os.fspath(path)):
+        if kind == "xlsx":
+            write_workbook(frames, scratch)
+        elif kind in ("parquet", "ipc"):
+            _columnar(frames, scratch, kind)
+        else:
+            texts = (
+                map(_json_lines, frames) if kind == "ndjson" else _delimited(frames, kind, escape_formulas)
+            )
+            with gzip.open(scratch, "wb") if zipped else scratch.open("wb") as file:
+                file.writelines(map(str.encode, texts))
 
 
 def write_csv(frames: Iterable[pl.DataFrame], stream: IO[bytes], *, escape_formulas: bool = False) -> None:
     """Write CSV to a stream, but only once all of it is known to be good."""
     with tempfile.SpooledTemporaryFile(1 << 24) as spool:
-        try:
-            _text(frames, spool, "csv", escape_formulas)
-        except pl.exceptions.PolarsError as error:
-            raise DataError(
-                f"cannot write CSV: {str(error).splitlines()[0]}; write Parquet instead"
-            ) from error
+        with _explained("CSV"):
+            for text in _delimited(frames, "csv", escape_formulas):
+                spool.write(text.encode())
         spool.seek(0)
         shutil.copyfileobj(spool, stream)
     stream.flush()
 
 
-def _text(frames: Iterable[pl.DataFrame], file: Any, kind: str, escape: bool) -> None:
-    found, example = 0, ""
+@contextmanager
+def _explained(output: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise DataError(f"cannot write {output}: {str(error).splitlines()[0]}") from error
+
+
+def _json_lines(frame: pl.DataFrame) -> str:
+    if frame.is_empty():
+        return ""
+    if all(map(fits_json, frame)):
+        return frame.write_ndjson()
+    return "\n".join(json_objects(frame.get_columns(), len(frame))) + "\n"
+
+
+def _delimited(frames: Iterable[pl.DataFrame], kind: str, escape: bool) -> Iterator[str]:
+    separator, formulas = "\t" if kind == "tsv" else ",", _Formulas(escape)
     for at, frame in enumerate(frames):
-        if kind == "ndjson":
-            file.write(frame.write_ndjson().encode())
-            continue
-        header, *columns = pl.Series(frame.columns), *(cells.alias("") for cells in frame)
-        for place, cells in enumerate([header.head(0 if at else len(header)), *columns]):
-            if cells.dtype in (pl.String, pl.Categorical, pl.Enum) and (risky := _formulas(cells)).any():
-                found, example = found + int(risky.sum()), example or cells.filter(risky)[0]
-                if escape:
-                    safe = ("'" + cells.cast(pl.String)).zip_with(risky, cells.cast(pl.String))
-                    header, columns = (
-                        (header, [*columns[: place - 1], safe, *columns[place:]])
-                        if place
-                        else (safe, columns)
-                    )
-        frame = pl.DataFrame([cells.alias(name) for name, cells in zip(header, columns, strict=True)])
-        file.write(frame.write_csv(include_header=not at, separator="\t" if kind == "tsv" else ",").encode())
-    if found and not escape:
+        if at == 0:
+            header = pl.DataFrame([pl.Series([name]) for name in formulas.checked(pl.Series(frame.columns))])
+            yield header.write_csv(include_header=False, separator=separator)
+        fields = pl.DataFrame([_field(formulas.checked(cells)) for cells in frame])
+        yield fields.write_csv(include_header=False, separator=separator)
+    if formulas.found and not escape:
         warn(
-            f"{counted(found, 'text cell')} would open as a "
-            f"formula in a spreadsheet, such as {quoted(example)}; "
+            f"{counted(formulas.found, 'text cell')} would open as a "
+            f"formula in a spreadsheet, such as {quoted(formulas.example)}; "
             "pass --escape-formulas, or write .xlsx"
         )
 
 
-def _formulas(cells: pl.Series) -> pl.Series:
-    text = cells.cast(pl.String)
-    return (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
+def _field(cells: pl.Series) -> pl.Series:
+    return cells if cells.dtype.is_numeric() else as_text(cells)
+
+
+class _Formulas:
+    """Counts the text cells that a spreadsheet would run, and escapes them if asked."""
+
+    def __init__(self, escape: bool) -> None:
+        self._escape = escape
+        self.found, self.example = 0, ""
+
+    def checked(self, cells: pl.Series) -> pl.Series:
+        if cells.dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Object):
+            return cells
+        text = as_text(cells.alias(""))
+        risky = (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
+        if not risky.any():
+            return cells
+        self.found += int(risky.sum())
+        self.example = self.example or text.filter(risky)[0]
+        return ("'" + text).zip_with(risky, text).alias(cells.name) if self._escape else cells
 
 
 def _columnar(frames: Iterable[pl.DataFrame], scratch: Path, kind: str) -> None:
-    # Polars cannot append to these formats, but it can stream finished pieces into one file.
-    with tempfile.TemporaryDirectory(prefix=".bayesdsl-", dir=scratch.parent) as folder:
-        pieces = []
-        for at, frame in enumerate(frames):
-            frame.write_ipc(piece := Path(folder, str(at)), compression="lz4")
-            pieces.append(pl.scan_ipc(piece, glob=False))
-        whole = pl.concat(pieces, how="vertical_relaxed", parallel=False)
-        (whole.sink_parquet if kind == "parquet" else whole.sink_ipc)(scratch)
-
-
-def _workbook(frames: Iterable[pl.DataFrame], scratch: Path) -> None:
-    xlsxwriter = require("xlsxwriter", extra="excel", purpose="Writing an Excel file")
-    options = {"constant_memory": True, "nan_inf_to_errors": True, "remove_timezone": True}
-    with xlsxwriter.Workbook(str(scratch), options | {"default_date_format": "yyyy-mm-dd hh:mm:ss"}) as book:
-        sheet = book.add_worksheet()
-        sheet.freeze_panes(1, 0)
-        for row, cells in enumerate(_sheet_rows(iter(frames))):
-            for column, value in enumerate(cells):
-                # Excel would round an integer of more than 15 digits.
-                if isinstance(value, str | list | dict | bytes) or (
-                    isinstance(value, int) and abs(value) >= 10**15
-                ):
-                    if len(str(value)) > _CELL_CHARACTERS:
-                        raise DataError(
-                            f"a text is over Excel's {_CELL_CHARACTERS:,} characters; write CSV or Parquet"
-                        )
-                    sheet.write_string(row, column, str(value))
-                elif value is not None:
-                    sheet.write(row, column, value)
-
-
-def _sheet_rows(frames: Iterator[pl.DataFrame]) -> Iterator[Iterable[Any]]:
-    held, rows = [], 0
-    for frame in frames:
-        held.append(frame)
-        if (rows := rows + len(frame)) > _SHEET_ROWS or frame.width > _SHEET_COLUMNS:
-            raise DataError(
-                f"a worksheet holds {_SHEET_ROWS:,} rows of {_SHEET_COLUMNS:,} columns; write CSV or Parquet"
-            )
-    return chain([held[0].columns], *(frame.iter_rows() for frame in held))
+    with spooled(frames, scratch) as spool, scratch.open("wb") as file:
+        schema = next(spool.uniform_frames()).schema
+        whole = register_io_source(lambda *_: spool.uniform_frames(), schema=schema)
+        rows = min(_GROUP_ROWS, _GROUP_CELLS // len(schema))
+        if kind == "parquet":
+            whole.sink_parquet(file, row_group_size=rows)
+        else:
+            whole.sink_ipc(file, record_batch_size=rows)

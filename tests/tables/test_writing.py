@@ -2,10 +2,12 @@ from pathlib import Path
 
 import openpyxl
 import polars as pl
+import pyarrow.parquet
 import pytest
 from support import fitted
 
 from bayesdsl import BayesDSLWarning, DataError
+from bayesdsl.progress import listening
 
 TABLE = pl.DataFrame({"id": ["007", "=1+1", "-5", "http://x"], "x": [1.0, 2, 8, 9], "y": list("AABB")})
 MODEL = fitted({"x": "gaussian"}, TABLE)
@@ -70,3 +72,46 @@ def test_a_bad_output_path_is_refused(write, output, words):
     with pytest.raises(DataError, match=words):
         MODEL.write_predictions("in*.csv", output)
     assert Path("in.csv").read_text() == "x\n1\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("o.csv", pl.read_csv), ("o.parquet", pl.read_parquet), ("o.xlsx", pl.read_excel)]
+)
+def test_no_rows_give_a_header(write, name, read):
+    MODEL.write_predictions(TABLE.clear(), name, keep=["id"])
+    assert read(name).columns == ["id", "prediction", "p_A", "p_B"]
+
+
+def test_a_wide_table_is_written_in_short_row_groups(write, monkeypatch):
+    monkeypatch.setattr("bayesdsl.tables.writing._GROUP_CELLS", 6)
+    MODEL.write_predictions(TABLE, "o.parquet")
+    assert pyarrow.parquet.read_metadata("o.parquet").num_row_groups == 2
+
+
+def test_a_workbook_of_too_many_cells_is_refused(write, monkeypatch):
+    monkeypatch.setattr("bayesdsl.limits.WRITTEN_SHEET_CELLS", 11)
+    with pytest.raises(DataError, match="limit of 11 cells"):
+        MODEL.write_predictions(TABLE, "o.xlsx")
+
+
+@pytest.mark.parametrize("name", ["o.csv", "o.parquet", "o.xlsx"])
+def test_nothing_is_more_readable_than_the_file_being_replaced(write, monkeypatch, name):
+    Path(write(name, "private")).chmod(0o640)
+    monkeypatch.setattr("bayesdsl.engine.scoring.BATCH_ROWS", 1)
+    modes = {}
+
+    def look(*_):
+        modes.update({path: path.stat().st_mode for path in Path().rglob(".*") if path.name != name})
+
+    with listening(look):
+        MODEL.write_predictions(TABLE, name)
+    assert modes
+    assert not any(mode & 0o077 for mode in modes.values())
+    assert Path(name).stat().st_mode & 0o777 == 0o640
+
+
+def test_a_read_only_file_is_not_replaced(write):
+    Path(write("o.csv", "mine")).chmod(0o444)
+    with pytest.raises(DataError, match="read-only"):
+        MODEL.write_predictions(TABLE, "o.csv")
+    assert Path("o.csv").read_text() == "mine"

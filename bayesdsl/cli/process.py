@@ -1,0 +1,50 @@
+"""The standard streams and the signals of the `bayesdsl` process."""
+
+import codecs
+import io
+import os
+import signal
+import sys
+from types import FrameType
+
+# What our own drawings become on a terminal that lacks the characters.
+_STAND_INS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."}
+_STOP_SIGNALS = [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]
+
+
+def prepare_streams() -> None:
+    """Make any text printable, on streams that may be closed or may lack Unicode."""
+    # Each closed descriptor is filled in turn, or the next file opened would take its place.
+    # Results for a closed stdout then fail as on any unwritable file, and messages are dropped.
+    if sys.stdin is None:
+        os.open(os.devnull, os.O_WRONLY)
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    codecs.register_error("bayesdsl", _stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected output becomes specs, SQL and JSON, which are UTF-8 whatever the locale.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="bayesdsl")
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end].translate(str.maketrans(_STAND_INS))
+    return lacking.encode("ascii", "backslashreplace").decode(), error.end
+
+
+def unwind_on_signals() -> None:
+    """Stop by an exception, which lets every half-written file be removed."""
+    for number in _STOP_SIGNALS:
+        # Under nohup a hang-up is meant to be ignored.
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
+
+
+def _stop(number: int, _: FrameType | None) -> None:
+    # A closing terminal sends its signal twice, and the second must not cut the tidying short.
+    for repeated in _STOP_SIGNALS:
+        signal.signal(repeated, lambda *_: None)
+    sys.exit(128 + number)
