@@ -25,3 +25,15 @@ TITLE_LINES = 100
 FOLDS = 1_000
 # Writing a workbook takes some seconds for each million cells.
 WRITTEN_SHEET_CELLS = 25_000_000
+# Every fold has a model of its own. Past FEW_FOLDS, they may hold this many numbers between them.
+FEW_FOLDS = 10
+FOLD_NUMBERS = 60_000_000
+# `parameters` and `explain` repeat each row for every class. Past FEW_CLASSES, they give this many rows.
+FEW_CLASSES = 20
+RESULT_ROWS = 10_000_000
+# The laws are solved in exact arithmetic, so they are tried on no more of a spec or a cell than this.
+LAW_FEATURES = 24
+LAW_CLASSES = 30
+LAW_LIST = 100
+LAW_CHARACTERS = 500
+EXPECTATION_FEATURES = 200

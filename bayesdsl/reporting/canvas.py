@@ -14,7 +14,19 @@ from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.sampling import Sample
 from bayesdsl.inputs.measured import Measured
-from bayesdsl.reporting.charts import FAINT, INK, WIDE, Chart, altair, chart_of, colour_of, names_of, styled
+from bayesdsl.reporting.charts import (
+    FAINT,
+    INK,
+    WIDE,
+    Chart,
+    altair,
+    chart_of,
+    colour_of,
+    cut_to,
+    names_axis,
+    names_of,
+    styled,
+)
 from bayesdsl.terms.plan import Factor
 
 _CLASSES_DRAWN = 5
@@ -88,7 +100,7 @@ def _bars(canvas: _Canvas, levels: pl.Series, shown: Ints, rows: Ints, table: Fl
             "level:N",
             title=None,
             scale=alt.Scale(domain=names_of(levels.gather(shown).to_list())),
-            axis=alt.Axis(ticks=False, labelPadding=5),
+            axis=names_axis(),
         ),
         alt.YOffset("class:N", scale=alt.Scale(domain=names_of(list(labels.values())))),
     )
@@ -147,7 +159,7 @@ def _curves(canvas: _Canvas, values: Measured, edges: Floats, fitted: _Curves) -
         labelPadding=1,
         labelColor=FAINT,
         labelFontSize=11,
-        labelLimit=WIDE,
+        **cut_to(54),
     )
     panels = alt.layer(*layers, data=chart_of(records).data).properties(
         width=WIDE, height=max(36, 150 // len(labels))

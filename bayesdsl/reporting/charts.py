@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import polars as pl
 from bayesdsl.errors import printable
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.extras import require
+from bayesdsl.insight.sizes import shortened
 
 Chart = Any
 
@@ -19,15 +21,48 @@ _FONT = "Liberation Sans, Helvetica, Arial, sans-serif"
 _SIDE, WIDE = 270, 300
 _LABELLED_CLASSES = 20
 _MOST_FEATURES = 20
+_LONGEST_NAME = 100
+# Vega keeps names as keys of JavaScript objects, which have these already, and parses "if" as a keyword.
+_RESERVED = {
+    *("constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable", "toLocaleString"),
+    *("toString", "valueOf", "__proto__", "__defineGetter__", "__defineSetter__"),
+    *("__lookupGetter__", "__lookupSetter__", "if"),
+}
+_INVISIBLE = "\u200b"
+# XML forbids these, and the renderer aborts the process on them.
+_NOT_XML = str.maketrans({"\ufffe": r"\ufffe", "\uffff": r"\uffff"})
 
 
 def altair() -> Any:
     return require("altair", extra="report", purpose="A report")
 
 
+def _drawn(name: str) -> str:
+    """A name in a form that Vega can draw. Long ones stay distinct through a checksum."""
+    if len(name) > _LONGEST_NAME:
+        name = f"{shortened(name, _LONGEST_NAME)} {zlib.crc32(name.encode()):08x}"
+    if name.rstrip(_INVISIBLE) in _RESERVED:
+        return name + _INVISIBLE
+    return printable(name).translate(_NOT_XML)
+
+
+def cut_to(characters: int) -> dict[str, Any]:
+    """Options that cut labels short, a wide character counting as two.
+
+    Vega's own limit can split an emoji in half, which the renderer refuses.
+    """
+    head = f"^((?:[ -\u2e7f]{{1,2}}|.){{0,{characters // 2}}}).*"
+    cut = f"replace(datum.label, regexp('{head}', 'u'), '$1')"
+    return {"labelLimit": 0, "labelExpr": f"{cut} + ({cut} === datum.label ? '' : '…')"}
+
+
+def names_axis(**options: Any) -> Any:
+    return altair().Axis(ticks=False, labelPadding=5, **cut_to(24), **options)
+
+
 def chart_of(rows: Sequence[Mapping[str, Any]] | pl.DataFrame) -> Chart:
-    records = rows.to_dicts() if isinstance(rows, pl.DataFrame) else rows
-    values = [{key: printable(v) if isinstance(v, str) else v for key, v in row.items()} for row in records]
+    records = rows.iter_rows(named=True, buffer_size=16) if isinstance(rows, pl.DataFrame) else rows
+    values = [{key: _drawn(v) if isinstance(v, str) else v for key, v in row.items()} for row in records]
     return altair().Chart({"values": values})
 
 
@@ -42,19 +77,19 @@ def styled(chart: Chart) -> Chart:
     return (
         chart.configure(font=_FONT, background="white", padding=4)
         .configure_view(stroke=None)
-        .configure_axis(gridColor=_RULE, domainColor=_RULE, tickColor=_RULE, labelLimit=130, **text)
-        .configure_legend(orient="top", title=None, columns=3, labelLimit=95, **text)
+        .configure_axis(gridColor=_RULE, domainColor=_RULE, tickColor=_RULE, **text)
+        .configure_legend(orient="top", title=None, columns=3, **text)
     )
 
 
 def names_of(labels: Sequence[object]) -> list[str]:
-    return [printable(str(label)) for label in labels]
+    return [_drawn(str(label)) for label in labels]
 
 
 def colour_of(labels: Sequence[object], *, legend: bool = True) -> Any:
     alt = altair()
     colour = alt.Color("class:N", scale=alt.Scale(domain=names_of(labels), range=list(COLOURS)))
-    return colour if legend else colour.legend(None)
+    return colour.legend(alt.Legend(**cut_to(16)) if legend else None)
 
 
 def _unit_square(marks: Chart, x: str, y: str, x_title: str, y_title: str) -> Chart:
@@ -75,19 +110,21 @@ def confusion(evaluation: Evaluation) -> Chart:
         evaluation.confusion.with_columns(share=pl.col("rows") / pl.col("rows").sum().over("actual")),
     )
     actual = names_of(evaluation.per_class["class"].to_list())
-    predicted = list(dict.fromkeys([*actual, *names_of(cells["predicted"].to_list())]))
+    predicted = list(
+        dict.fromkeys([*actual, *names_of(cells["predicted"].unique(maintain_order=True).to_list())])
+    )
     labelled = len(actual) <= _LABELLED_CLASSES
     upright = len(predicted) * max(map(len, predicted)) < 36
     base = chart_of(cells.top_k(20_000, by="share")).encode(
         alt.X(
             "predicted:N",
             scale=alt.Scale(domain=predicted),
-            axis=alt.Axis(labels=labelled, ticks=False, labelAngle=0 if upright else -45, labelPadding=5),
+            axis=names_axis(labels=labelled, labelAngle=0 if upright else -45),
         ),
         alt.Y(
             "actual:N",
             scale=alt.Scale(domain=actual),
-            axis=alt.Axis(labels=labelled, ticks=False, labelPadding=5),
+            axis=names_axis(labels=labelled),
         ),
     )
     shades = alt.Scale(
@@ -137,7 +174,7 @@ def importance(ranking: pl.DataFrame) -> Chart:
             "feature:N",
             title=None,
             scale=alt.Scale(domain=names_of(top["feature"].to_list())),
-            axis=alt.Axis(ticks=False, labelPadding=5),
+            axis=names_axis(),
         ),
     )
     figures = base.mark_text(align="left", dx=4, color=FAINT, fontSize=10).encode(

@@ -24,6 +24,7 @@ from bayesdsl.extras import require
 from bayesdsl.inputs.values import text_columns
 from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
+from bayesdsl.insight.sizes import shortened
 from bayesdsl.insight.verdict import percent, verdict_on
 from bayesdsl.model import Model
 from bayesdsl.progress import announce
@@ -64,7 +65,11 @@ class Report:
             undefined=jinja2.StrictUndefined,
             finalize=_plain,
         )
-        environment.filters |= {"svg": _svg, "percent": percent}
+        environment.filters |= {
+            "svg": _svg,
+            "percent": percent,
+            "shortened": lambda name: shortened(str(name)),
+        }
         template = environment.from_string(
             files(__package__).joinpath("page.html").read_text(encoding="utf-8")
         )
@@ -113,14 +118,13 @@ def report(
         row["feature"]: feature_chart(fitted, factors[row["feature"]], sample)
         for row in described[:_FEATURES]
     }
+    texts = [row["feature"] for row in described if text_columns(factors[row["feature"]].inputs)]
     content = {
         "spec": fitted.spec,
         "source": _source(table, opened),
         "classes": len(fitted.classes),
         "features": described,
-        "words": {
-            name: _words(fitted, name) for name, factor in factors.items() if text_columns(factor.inputs)
-        },
+        "words": {name: _words(fitted, name) for name in texts[:_FEATURES]},
         "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
         .sort("rows", descending=True, maintain_order=True)
         .head(10)

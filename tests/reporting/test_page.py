@@ -111,3 +111,18 @@ def test_a_real_browser_shows_the_page_and_runs_nothing(hostile, tmp_path):
     assert page.tags.count("svg") == 6
     assert not {"script", "img"} & set(page.tags)
     assert "Naive Bayes report</title>" in dom
+
+
+def test_every_name_is_drawn():
+    names = ["constructor", "__proto__", "if", "toString", "a.b[0]", "q\"'\\", "\uffff", "a" + "😀" * 40]
+    names += ["long " * 500 + "a", "long " * 500 + "b"]
+    for some in (names[:5], names[5:]):
+        table = dict.fromkeys(some, some * 6) | {"n": np.arange(30) % 7, "y": some * 6}
+        features = dict.fromkeys(some, "categorical") | {"n": "gaussian"}
+        html = bayesdsl.report({"target": "y", "features": features}, table).html
+        confusion, _, roc, importance, *drawn = re.findall("<svg.*?</svg>", html, re.DOTALL)
+        assert confusion.count('"rect mark"') == 5
+        assert roc.count('"line mark"') == 5 + 1
+        assert importance.count('"bar"') == 6
+        assert [chart.count('"bar"') for chart in drawn] == [25] * 5 + [0]
+        assert drawn[-1].count('"line mark"') == 5

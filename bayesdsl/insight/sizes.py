@@ -1,0 +1,22 @@
+"""Bounds on what is built to describe a model."""
+
+from __future__ import annotations
+
+from bayesdsl import limits
+from bayesdsl.errors import DataError
+
+# Characters of a name or a value that a reader is shown.
+LONGEST_SHOWN = 200
+
+
+def shortened(text: str, longest: int = LONGEST_SHOWN) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
+
+
+def refuse_long_result(what: str, per_class: int, classes: int, advice: str) -> None:
+    """With few classes a result is in proportion to the data, so it has no limit."""
+    if classes > limits.FEW_CLASSES and per_class * classes > limits.RESULT_ROWS:
+        raise DataError(
+            f"{what} would take {per_class:,} rows for each of {classes:,} classes, "
+            f"over the limit of {limits.RESULT_ROWS:,} in all; {advice}"
+        )
