@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bayesdsl.errors import counted, printable
+from bayesdsl.insight.sizes import shortened
 
 if TYPE_CHECKING:
     import polars as pl
@@ -26,11 +27,18 @@ if TYPE_CHECKING:
     from bayesdsl.tuning.tune import Tuning
 
 _MOST_CLASSES, _MATRIX_CLASSES, _BAR = 20, 10, 16
+# Features past this many are listed without their classes.
+_DETAILED_FEATURES = 200
 _STATUS = {"passed": ("ok  ", "green"), "failed": ("FAIL", "bold red"), "skipped": ("skip", "yellow")}
 
 
 def _text(value: object, style: str = "") -> Text:
     return value if isinstance(value, Text) else Text(printable(str(value)), style)
+
+
+def _cell(value: object) -> Text:
+    """Plain text is cut short, since laying out a long cell is slow."""
+    return value if isinstance(value, Text) else _text(shortened(str(value)))
 
 
 def _print(*parts: RenderableType) -> None:
@@ -46,9 +54,9 @@ def _table(header: Sequence[object], rows: Iterable[Sequence[object]], sides: st
     table = Table(box=None, pad_edge=False, show_header=any(header), header_style="dim")
     for at, name in enumerate(header):
         right = sides[min(at, len(sides) - 1)] == "r"
-        table.add_column(_text(name), justify="right" if right else "left", overflow="fold", no_wrap=right)
+        table.add_column(_cell(name), justify="right" if right else "left", overflow="fold", no_wrap=right)
     for row in rows:
-        table.add_row(*map(_text, row))
+        table.add_row(*map(_cell, row))
     return table
 
 
@@ -60,13 +68,18 @@ def as_json(value: object) -> None:
     """Strict JSON, which has no infinity: an impossible score is null."""
 
     def finite(part: Any) -> Any:
-        if isinstance(part, Mapping):
+        if isinstance(part, dict):
             return {key: finite(item) for key, item in part.items()}
         if isinstance(part, list | tuple):
             return [finite(item) for item in part]
         return None if isinstance(part, float) and not math.isfinite(part) else part
 
-    print(json.dumps(finite(value), indent=2, ensure_ascii=sys.stdout.isatty()))
+    # Any other mapping is lazy, and is filled only while it is written.
+    encoder = json.JSONEncoder(
+        indent=2, ensure_ascii=sys.stdout.isatty(), default=lambda lazy: finite(dict(lazy))
+    )
+    sys.stdout.writelines(encoder.iterencode(finite(value)))
+    print()
 
 
 @contextmanager
@@ -109,14 +122,22 @@ def model(headline: str, view: Mapping[str, Any]) -> None:
                 f"... and {counted(hidden, 'smaller class', 'smaller classes')}; --json has them all", "dim"
             )
         )
-    for feature in view["features"]:
-        weight = "" if feature["weight"] == 1 else f"weight {feature['weight']:g}"
-        notes = ", ".join(filter(None, [feature["distribution"], feature["size"], weight]))
-        title = Text.assemble(
-            _text(feature["feature"], "bold"), f"  {feature['importance']:.3f} bits  ", (notes, "dim")
-        )
-        marks = [("", c["class"], mark) for c in shown if (mark := feature["by_class"].get(str(c["class"])))]
-        _print("", title, *([_table(["", "", ""], marks, "l")] if marks else []))
+    detailed, others = view["features"][:_DETAILED_FEATURES], view["features"][_DETAILED_FEATURES:]
+    for feature in detailed:
+        marks = [
+            ("", c["class"], _text(mark)) for c in shown if (mark := feature["by_class"].get(str(c["class"])))
+        ]
+        _print("", _title(feature), *([_table(["", "", ""], marks, "l")] if marks else []))
+    if others:
+        note = f"... and {counted(len(others), 'weaker feature')}; --json describes them by class"
+        _print("", _text(note, "dim"), *map(_title, others))
+
+
+def _title(feature: Mapping[str, Any]) -> Text:
+    weight = "" if feature["weight"] == 1 else f"weight {feature['weight']:g}"
+    notes = ", ".join(filter(None, [feature["distribution"], feature["size"], weight]))
+    name = _text(shortened(feature["feature"]), "bold")
+    return Text.assemble(name, f"  {feature['importance']:.3f} bits  ", (notes, "dim"))
 
 
 def evaluation(result: Evaluation) -> None:

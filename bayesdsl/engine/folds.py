@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
+from bayesdsl import limits
 from bayesdsl.arrays import Ints
 from bayesdsl.engine.labels import Labelled, check_classes, labelled, unaliased
 from bayesdsl.engine.training import reader_for, summary_of, total_of, training_columns
+from bayesdsl.errors import DataError
 from bayesdsl.inputs.spelling import keys_of
 from bayesdsl.inputs.values import text_columns
 from bayesdsl.parallel import in_order
@@ -25,6 +28,8 @@ from bayesdsl.tables.sources import Table
 
 # Changing this would change every seeded split of a larger table.
 _WINDOW = 1 << 17
+# Roughly what a fold's model costs: for a count, for its share of a table of likelihoods, and for a feature.
+_NUMBERS_PER_COUNT, _MOST_CELLS_PER_COUNT, _NUMBERS_PER_FEATURE = 12, 32, 2_000
 
 
 @dataclass(frozen=True)
@@ -135,8 +140,24 @@ def by_fold(spec: Spec, table: Table, split: Split) -> Summary:
     return replace(total, habits=reader.styles.habits())
 
 
-def without(paired: Summary, fold: int | None) -> Summary:
-    """The ordinary Summary of every fold but one."""
+def leaving_out_each(paired: Summary, folds: Iterable[int | None]) -> Iterator[Summary]:
+    """For each of `folds`, the ordinary Summary of all the others. None leaves nothing out."""
     pairs = Pairs(paired.labels)
-    labels = sorted({label for own, label in zip(pairs.folds, pairs.labels, strict=True) if own != fold})
-    return paired.relabelled(pairs.leaving_out(fold, labels), labels)
+    labels = sorted(set(pairs.labels))
+    label, own = pairs.leaving_out(None, labels), np.array(pairs.folds, np.intp)
+    for fold in folds:
+        kept = np.ones(len(own), bool) if fold is None else own != fold
+        occurs = np.bincount(label[kept], minlength=len(labels)) > 0
+        codes = np.where(kept, (np.cumsum(occurs) - 1)[label], -1)
+        yield paired.relabelled(codes, list(compress(labels, occurs)))
+
+
+def refuse_many_folds(paired: Summary, whole: Summary, folds: int) -> None:
+    """Refuse before the model of any fold is built, since all of them are held at once."""
+    per_count = _NUMBERS_PER_COUNT + min(len(whole.labels), _MOST_CELLS_PER_COUNT)
+    each = whole.size * per_count + len(whole.statistics) * _NUMBERS_PER_FEATURE + paired.size // 4
+    if folds > (most := max(limits.FEW_FOLDS, limits.FOLD_NUMBERS // max(each, 1))):
+        raise DataError(
+            f"the models of {folds:,} folds would hold about {folds * each:,} numbers, over the limit of "
+            f"{limits.FOLD_NUMBERS:,}; use at most {most:,} folds"
+        )

@@ -93,6 +93,8 @@ def _best_pieces(
     margin[~(margin > 0)] = 0
     starts = np.flatnonzero(np.diff(pieces.row, prepend=-1))
     for _ in range(count):
+        if not margin.any():
+            return
         strongest, chosen = np.zeros(len(winner)), np.zeros(len(winner), np.intp)
         strongest[pieces.row[starts]] = np.maximum.reduceat(margin, starts)
         tied = np.flatnonzero(margin == strongest[pieces.row])

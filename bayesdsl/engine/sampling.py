@@ -103,7 +103,7 @@ def sample_of(spec: Spec, table: Table, most_rows: int, seed: int) -> Sample:
             )
             held = (held or more.take(np.arange(0))).plus(more.take(np.flatnonzero(more.key < bar)))
             text = sum(values.text_bytes() for values in held.values.values())
-            if (room := min(most_rows, len(held.key) * _TEXT_BYTES // max(text, 1))) < len(held.key):
+            if (room := min(most_rows, max(1, len(held.key) * _TEXT_BYTES // max(text, 1)))) < len(held.key):
                 bar = float(np.partition(held.key, room)[room])
                 held = held.take(np.flatnonzero(held.key < bar))
     assert held is not None, "a table gives at least one batch"

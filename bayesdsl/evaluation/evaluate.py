@@ -11,7 +11,7 @@ import numpy as np
 from bayesdsl import limits, modelfile
 from bayesdsl.arrays import Ints
 from bayesdsl.engine.fitted import Fitted, fitted_from
-from bayesdsl.engine.folds import Pairs, Split, by_fold, dealt, without
+from bayesdsl.engine.folds import Pairs, Split, by_fold, dealt, leaving_out_each, refuse_many_folds
 from bayesdsl.engine.labels import Labelled, check_classes, labelled, unaliased
 from bayesdsl.engine.scoring import (
     Job,
@@ -114,7 +114,8 @@ def _split(spec: Spec, table: Table, test_size: float | None, folds: int | None,
 
 def _on_folds(spec: Spec, table: Table, split: Split, observe: Observer) -> tuple[Evaluation, Fitted]:
     paired = by_fold(spec, table, split)
-    whole = fitted_from(spec, without(paired, None))
+    summaries = leaving_out_each(paired, [None, *split.tested])
+    whole = fitted_from(spec, next(summaries))
     warn_about(whole, paired.unlabelled)
     method = (
         f"{split.folds} stratified folds" if split.share is None else f"a stratified {split.share:.0%} split"
@@ -122,7 +123,8 @@ def _on_folds(spec: Spec, table: Table, split: Split, observe: Observer) -> tupl
     if len(set(Pairs(paired.labels).folds)) < split.folds:
         rows = counted(int(paired.rows.sum()), "labelled row")
         raise DataError(f"{rows} cannot make {method}; use fewer folds, or another test size")
-    models = [Fitted(spec, without(paired, fold), whole.classes) for fold in split.tested]
+    refuse_many_folds(paired, whole.summary, split.folds)
+    models = [Fitted(spec, summary, whole.classes) for summary in summaries]
 
     def jobs(doing: str) -> Iterator[_Test]:
         for rows, fold in dealt(spec, table, split, batch_rows(len(whole.classes)), doing):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Floats, Ints
+from bayesdsl.arrays import Bools, Floats, Ints, tally
 from bayesdsl.engine.labels import Classes
 from bayesdsl.errors import SpecError, did_you_mean, quoted
 from bayesdsl.evaluation.roc import Ranking
@@ -115,9 +115,11 @@ class Tally:
 
     def __init__(self, classes: Classes, costs: Floats | None, folds: int) -> None:
         self._classes, self._costs = classes, costs
-        # Rows are actual classes; the last column is for rows without a prediction.
-        self._confusion = np.zeros((len(classes), len(classes) + 1))
-        self.strangers: dict[str, Floats] = {}
+        # The weight of each pair of actual and predicted class that occurs, as most never do. A pair's
+        # key is actual × (classes + 1) + predicted, where the last is for rows without a prediction.
+        self._pairs, self._weights = np.empty(0, np.intp), np.empty(0)
+        # The labels that training never saw, numbered after the classes.
+        self.strangers: dict[str, int] = {}
         self._by_fold = np.zeros((5, folds))
         self._by_confidence = np.zeros((3, _CONFIDENCE_BINS))
         self._ranking = Ranking(len(classes))
@@ -131,13 +133,7 @@ class Tally:
         choice = decide(held_out.posterior, self._costs)
         posterior = np.nan_to_num(held_out.posterior) if (choice < 0).any() else held_out.posterior
         known = truth < width
-        np.add.at(self._confusion, (truth[known], choice[known]), weight[known])
-        for at, label in enumerate(held_out.strangers, width):
-            np.add.at(
-                self.strangers.setdefault(label, np.zeros(width + 1)),
-                choice[truth == at],
-                weight[truth == at],
-            )
+        self._count_pairs(held_out, choice)
         p_true = np.where(known, posterior[np.minimum(truth, width - 1), np.arange(len(truth))], 0.0)
         squares = np.einsum("ij,ij->j", posterior, posterior) - 2 * p_true + 1
         loss = -np.log(np.maximum(p_true, _LEAST_PROBABILITY))
@@ -157,17 +153,26 @@ class Tally:
         ]
         self._ranking.add(posterior, truth, weight)
 
+    def _count_pairs(self, held_out: HeldOut, choice: Ints) -> None:
+        width = len(self._classes)
+        strangers = [
+            self.strangers.setdefault(label, width + len(self.strangers)) for label in held_out.strangers
+        ]
+        actual = np.append(np.arange(width), np.array(strangers, np.intp))[held_out.truth]
+        keys = np.append(self._pairs, actual * (width + 1) + np.where(choice < 0, width, choice))
+        size = (width + len(self.strangers)) * (width + 1)
+        self._pairs, (self._weights,) = tally(keys, size, np.append(self._weights, held_out.weight))
+
     def evaluation(self, method: str) -> Evaluation:
         names, width = [str(label) for label in self._classes.labels], len(self._classes)
-        confusion = (
-            np.vstack([self._confusion, *self.strangers.values()]) if self.strangers else self._confusion
-        )
-        labels, spare = [*names, *self.strangers], np.zeros(len(self.strangers))
-        actual, total = confusion.sum(axis=1), confusion.sum()
-        right, predicted = (
-            np.append(self._confusion.diagonal(), spare),
-            np.append(confusion.sum(axis=0)[:width], spare),
-        )
+        labels, order = [*names, *self.strangers], np.argsort(self._pairs)
+        (row, column), rows = np.divmod(self._pairs[order], width + 1), self._weights[order]
+
+        def by_label(label: Ints, counted: Bools) -> Floats:
+            return np.bincount(label[counted], rows[counted], len(labels)).astype(np.float64)
+
+        actual, total = by_label(row, rows > 0), rows.sum()
+        right, predicted = by_label(row, (row == column) & (row < width)), by_label(column, column < width)
         recall, f1 = _share(right, actual), _share(2 * right, actual + predicted)
         curves = self._ranking.curves()
         areas = {at: float(np.trapezoid(hits, alarms)) for at, (alarms, hits) in curves.items()}
@@ -175,7 +180,6 @@ class Tally:
         weight, confident, correct = self._by_confidence[:, self._by_confidence[0] > 0]
         used = self._by_fold[1] > 0
         sums = dict(zip(("accuracy", "log_loss", "brier"), self._by_fold[2:], strict=True))
-        row, column = np.nonzero(confusion)
         return Evaluation(
             method=method,
             rows=self.rows,
@@ -188,7 +192,7 @@ class Tally:
             roc_auc=float(np.mean(list(areas.values()))) if areas else None,
             roc_auc_exact=self._ranking.exact,
             calibration_error=float(np.abs(confident - correct).sum() / total),
-            expected_cost=self._cost(confusion),
+            expected_cost=self._cost(row, column, rows),
             per_class=pl.DataFrame(
                 {
                     "class": labels,
@@ -202,7 +206,7 @@ class Tally:
                 {
                     "actual": pl.Series(labels).gather(row),
                     "predicted": pl.Series([*names, NO_PREDICTION]).gather(column),
-                    "rows": confusion[row, column],
+                    "rows": rows,
                 }
             ),
             folds=pl.DataFrame(
@@ -215,13 +219,14 @@ class Tally:
             roc=_thinned(curves, names),
         )
 
-    def _cost(self, confusion: Floats) -> float | None:
+    def _cost(self, actual: Ints, predicted: Ints, rows: Floats) -> float | None:
         if self._costs is None:
             return None
         # A label that training never saw, or a row without a prediction, costs as much as the worst mistake.
-        costs = np.full(confusion.shape, self._costs.max())
-        costs[: len(self._costs), : len(self._costs)] = self._costs
-        return float((confusion * costs).sum() / confusion.sum())
+        costs = np.full(len(rows), self._costs.max())
+        known = np.maximum(actual, predicted) < len(self._costs)
+        costs[known] = self._costs[actual[known], predicted[known]]
+        return float(rows @ costs / rows.sum())
 
 
 def _share(part: Floats, whole: Floats) -> Floats:

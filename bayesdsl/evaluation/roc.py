@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from bayesdsl.arrays import Floats, Ints
+from bayesdsl.arrays import Bools, Floats, Ints
 
 _EXACT_SCORES = 1_000_000
 # Cells are even in asinh(log-odds), which spans this range for floats and is finest near even odds.
 _LOW, _HIGH = -7.4, 4.4
+# Scores that are counted at once.
+_BLOCK = 1 << 16
 
 
 class Ranking:
@@ -34,13 +36,23 @@ class Ranking:
             self._histogram = np.zeros((len(self.classes), 2 * self._cells))
         while self._held:
             scores, truth, weight = self._held.pop()
-            for at, (label, p) in enumerate(zip(self.classes, scores, strict=True)):
-                with np.errstate(divide="ignore"):
-                    position = np.arcsinh(np.log(p / (1 - p)).astype(np.float32))
-                cell = (
-                    (np.clip(position, _LOW, _HIGH) - _LOW) * ((self._cells - 1) / (_HIGH - _LOW))
-                ).astype(np.intp)
-                self._histogram[at] += np.bincount(2 * cell + (truth == label), weight, 2 * self._cells)
+            step = max(1, _BLOCK // max(len(truth), 2 * self._cells))
+            for start in range(0, len(self.classes), step):
+                some = slice(start, start + step)
+                self._histogram[some] += self._counted(
+                    scores[some], np.equal.outer(self.classes[some], truth), weight
+                )
+
+    def _counted(self, p: Floats, positive: Bools, weight: Floats) -> Floats:
+        """The histograms of some classes, given their probabilities by class and row."""
+        with np.errstate(divide="ignore"):
+            position = np.arcsinh(np.log(p / (1 - p)).astype(np.float32))
+        cell = ((np.clip(position, _LOW, _HIGH) - _LOW) * ((self._cells - 1) / (_HIGH - _LOW))).astype(
+            np.intp
+        )
+        cell += self._cells * np.arange(len(p))[:, None]
+        counts = np.bincount((2 * cell + positive).ravel(), np.tile(weight, len(p)), 2 * self._cells * len(p))
+        return counts.astype(np.float64, copy=False).reshape(len(p), -1)
 
     def curves(self) -> dict[int, tuple[Floats, Floats]]:
         """False and true positive rates as the threshold falls, for each class with rows on both sides."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +12,9 @@ from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.scoring import Scored
 from bayesdsl.inputs.spelling import strings
+from bayesdsl.insight.sizes import refuse_long_result
 from bayesdsl.terms.plan import Plan
+from bayesdsl.terms.term import Pieces
 
 PRIOR = "(prior)"
 _STATUSES = ("seen", "missing", "unseen")
@@ -32,39 +34,68 @@ class _Terms:
 
 def explanation(fitted: Fitted, scored: Scored, words: bool) -> pl.DataFrame:
     """A row for each input row, term and class. `row` counts from the start of this batch."""
-    parts, classes = list(_terms(fitted.plan, scored, words)), len(fitted.classes)
-    row = np.concatenate([part.row for part in parts])
-    order = np.argsort(row, kind="stable")
-    each = order.repeat(classes)
-    owner = np.arange(len(parts)).repeat([len(part.row) for part in parts])
+    classes = len(fitted.classes)
+    terms, amounts = terms_for(fitted.plan, scored, words, np.arange(classes))
+    each = np.arange(len(terms), dtype=np.uint32).repeat(classes)
     return pl.DataFrame(
         {
-            "row": row[each],
-            "feature": strings(part.feature for part in parts).gather(owner[each]),
-            "value": pl.concat([part.value.alias("") for part in parts]).gather(each),
-            "class": fitted.classes.series().gather(np.tile(np.arange(classes), len(row))),
-            "contribution": np.concatenate([part.amounts for part in parts])[order].ravel(),
-            "status": strings(_STATUSES).gather(np.concatenate([part.status for part in parts])[each]),
+            **{name: terms[name].gather(each) for name in ("row", "feature", "value")},
+            "class": fitted.classes.series().gather(np.tile(np.arange(classes, dtype=np.uint32), len(terms))),
+            "contribution": amounts.ravel(),
+            "status": terms["status"].gather(each),
         }
     )
 
 
-def _terms(plan: Plan, scored: Scored, words: bool) -> Iterator[_Terms]:
-    size, classes = len(scored.batch), len(plan.classes)
-    everyone = np.arange(size)
-    prior = np.broadcast_to(plan.log_prior, (size, classes))
+def terms_for(plan: Plan, scored: Scored, words: bool, classes: Ints) -> tuple[pl.DataFrame, Floats]:
+    """The row, feature, value and status of each term, and its contribution to each of some classes."""
+    parts = list(_terms(plan, scored, words, classes))
+    row = np.concatenate([part.row for part in parts])
+    order = np.argsort(row, kind="stable")
+    owner = np.arange(len(parts)).repeat([len(part.row) for part in parts])
+    terms = {
+        "row": row[order],
+        "feature": strings(part.feature for part in parts).gather(owner[order]),
+        "value": pl.concat([part.value.alias("") for part in parts]).gather(order),
+        "status": strings(_STATUSES).gather(np.concatenate([part.status for part in parts])[order]),
+    }
+    return pl.DataFrame(terms), np.concatenate([part.amounts for part in parts])[order]
+
+
+def _terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_Terms]:
+    size, everyone = len(scored.batch), np.arange(len(scored.batch))
+    split = [
+        factor.term.pieces(values) if words else None
+        for factor, values in zip(plan.active, scored.values, strict=True)
+    ]
+    _refuse_too_many(scored, split, len(classes))
+    prior = np.broadcast_to(plan.log_prior[classes], (size, len(classes)))
     yield _Terms(PRIOR, everyone, strings([]).clear(size), np.full(size, _SEEN), prior)
-    for factor, values, encoded in zip(plan.active, scored.values, scored.encoded, strict=True):
+    for factor, values, encoded, pieces in zip(
+        plan.active, scored.values, scored.encoded, split, strict=True
+    ):
         status = np.full(size, _SEEN)
         if (unseen := factor.term.unseen(values, encoded)) is not None:
             status[unseen] = _UNSEEN
         status[values.missing()] = _MISSING
         value = scored.in_words(factor).set(pl.Series(status == _MISSING), None)
-        pieces = factor.term.pieces(values) if words else None
         if pieces is None:
-            yield _Terms(factor.name, everyone, value, status, factor.scores(encoded, size, classes).T)
+            scores = factor.scores(encoded, size, len(plan.classes))
+            yield _Terms(factor.name, everyone, value, status, scores[classes].T)
             continue
-        known = np.where(pieces.entry >= 0, _SEEN, _UNSEEN)
-        yield _Terms(factor.name, pieces.row, pieces.names, known, factor.weight * pieces.log_likelihoods())
+        known = pieces.entry >= 0
+        amounts = np.zeros((len(known), len(classes)))
+        amounts[known] = pieces.table[pieces.entry[known, None], classes] * pieces.amount[known, None]
+        amounts *= factor.weight
+        yield _Terms(factor.name, pieces.row, pieces.names, np.where(known, _SEEN, _UNSEEN), amounts)
         empty = np.setdiff1d(everyone, pieces.row)
-        yield _Terms(factor.name, empty, value[empty], status[empty], np.zeros((len(empty), classes)))
+        yield _Terms(factor.name, empty, value[empty], status[empty], np.zeros((len(empty), len(classes))))
+
+
+def _refuse_too_many(scored: Scored, split: Sequence[Pieces | None], classes: int) -> None:
+    """The earlier rows of the table count too, as if each had as many terms as one of this batch."""
+    if size := len(scored.batch):
+        terms = size + sum(size if pieces is None else len(pieces.row) for pieces in split)
+        rows = int(scored.batch.rows[-1]) + 1
+        advice = "explain fewer rows at a time, or ask annotate for reasons"
+        refuse_long_result("the explanation", terms * rows // size, classes, advice)

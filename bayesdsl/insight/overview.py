@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from html import escape
 from typing import Any
 
@@ -10,6 +13,8 @@ from bayesdsl.errors import counted
 from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.parameters import priors
+from bayesdsl.insight.sizes import shortened
+from bayesdsl.terms.plan import Factor
 
 
 def headline(fitted: Fitted) -> str:
@@ -22,11 +27,13 @@ def headline(fitted: Fitted) -> str:
 
 def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict[str, Any]:
     """Classes, and features by importance with what marks each class out."""
+    factors = {factor.name: factor for factor in fitted.plan.factors}
+    classes = {str(label): at for at, label in enumerate(fitted.classes.labels)}
     features = [
         row
         | {
-            "size": fitted.factor(row["feature"]).term.size(),
-            "by_class": _marks(fitted, row["feature"], top),
+            "size": factors[row["feature"]].term.size(),
+            "by_class": _Marks(fitted, factors[row["feature"]], classes, top),
         }
         for row in ranking(fitted)[:most_features].to_dicts()
     ]
@@ -40,15 +47,39 @@ def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict
     }
 
 
-def _marks(fitted: Fitted, name: str, top: int) -> dict[str, str]:
-    term = fitted.factor(name).term
-    if term.items() is None:
-        return {str(label): term.describe(at) for at, label in enumerate(fitted.classes.labels)}
-    marks: dict[str, list[str]] = {}
-    for label, value, _, ratio in indicators(fitted, name, top).iter_rows():
-        text = "(missing)" if value is None else value if value == value.strip() else repr(value)
-        marks.setdefault(str(label), []).append(f"{text} ×{ratio:,.{0 if ratio >= 10 else 1}f}")
-    return {label: ", ".join(texts) for label, texts in marks.items()}
+@dataclass(frozen=True, eq=False)
+class _Marks(Mapping[str, str]):
+    """What marks each class out in one feature. It is worded on demand, as few of many are shown."""
+
+    fitted: Fitted
+    factor: Factor
+    classes: Mapping[str, int]
+    top: int
+
+    @cached_property
+    def _telling(self) -> dict[str, str] | None:
+        if self.factor.term.items() is None:
+            return None
+        marks: dict[str, list[str]] = {}
+        for label, value, _, ratio in indicators(self.fitted, self.factor.name, self.top).iter_rows(
+            buffer_size=64
+        ):
+            text = "(missing)" if value is None else value if value == value.strip() else repr(value)
+            marks.setdefault(str(label), []).append(
+                f"{shortened(text)} ×{ratio:,.{0 if ratio >= 10 else 1}f}"
+            )
+        return {label: ", ".join(texts) for label, texts in marks.items()}
+
+    def __getitem__(self, label: str) -> str:
+        if self._telling is None:
+            return self.factor.term.describe(self.classes[label])
+        return self._telling[label]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.classes if self._telling is None else self._telling)
+
+    def __len__(self) -> int:
+        return len(self.classes if self._telling is None else self._telling)
 
 
 def notebook_html(fitted: Fitted) -> str:
@@ -64,12 +95,16 @@ def notebook_html(fitted: Fitted) -> str:
         )
 
     head = row(
-        "th", "feature", "distribution", "bits", *(f"{c['class']} ({c['prior']:.0%})" for c in classes)
+        "th",
+        "feature",
+        "distribution",
+        "bits",
+        *(f"{shortened(str(c['class']))} ({c['prior']:.0%})" for c in classes),
     )
     body = "".join(
         row(
             "td",
-            f["feature"],
+            shortened(f["feature"]),
             f["distribution"],
             f"{f['importance']:.3f}",
             *(f["by_class"].get(str(c["class"]), "") for c in classes),

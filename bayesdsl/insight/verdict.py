@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from bayesdsl.arrays import factorize
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.reasons import rivals
 from bayesdsl.engine.scoring import Job, open_for_scoring, score, scoring_columns
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, counted
-from bayesdsl.insight.explanation import PRIOR, explanation
+from bayesdsl.insight.explanation import PRIOR, terms_for
+from bayesdsl.insight.sizes import shortened
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import TableLike
@@ -47,7 +49,7 @@ class Verdict:
         if self.prediction is None:
             return f"Row {self.row}: no class can produce this row; use smoothing above 0"
         sides = [
-            f"{label} ({percent(self.probabilities[label])})"
+            f"{shortened(str(label))} ({percent(self.probabilities[label])})"
             for label in (self.prediction, self.runner_up)
             if label is not None
         ]
@@ -99,15 +101,18 @@ def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdic
     probabilities = dict(zip(labels, scored.scores[:, 0].tolist(), strict=True))
     if winner < 0 or len(labels) < 2:
         return Verdict(row, None if winner < 0 else labels[winner], None, probabilities, ())
-    terms = explanation(fitted, scored, words=True)
-    amounts = terms["contribution"].to_numpy().reshape(-1, len(labels))
+    terms, amounts = terms_for(fitted.plan, scored, True, np.array([winner, runner_up]))
     with np.errstate(invalid="ignore"):
-        margins = np.nan_to_num(amounts[:, winner] - amounts[:, runner_up], posinf=np.inf, neginf=-np.inf)
+        margins = np.nan_to_num(amounts[:, 0] - amounts[:, 1], posinf=np.inf, neginf=-np.inf)
     phrasings = {factor.name: factor.term.phrasing for factor in fitted.plan.active}
+    # The words of a text share one copy of its name, which may be long.
+    code, names = factorize(terms["feature"])
+    features = names.to_list()
     evidence = [
-        Evidence(feature, value, status, margin, _worded(feature, value, status, phrasings))
-        for (feature, value, status), margin in zip(
-            terms.gather_every(len(labels)).select("feature", "value", "status").iter_rows(),
+        Evidence(features[at], value, status, margin, _worded(features[at], value, status, phrasings))
+        for at, (value, status), margin in zip(
+            code.tolist(),
+            terms.select("value", "status").iter_rows(),
             margins.tolist(),
             strict=True,
         )
@@ -123,12 +128,11 @@ def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdic
 
 def _worded(feature: str, value: str | None, status: str, phrasings: Mapping[str, tuple[str, str]]) -> str:
     if status == "missing":
-        return f"{feature} is missing"
+        return f"{shortened(feature)} is missing"
     if feature == PRIOR and value is None:
         return "base rate (the prior)"
-    value = str(value) if len(str(value)) <= 40 else f"{str(value)[:37]}..."
     before, after = phrasings[feature]
-    phrase = f"{feature}{before}{value}{after}"
+    phrase = f"{shortened(feature)}{before}{shortened(str(value), 40)}{after}"
     return f"{phrase} (unseen in training)" if status == "unseen" else phrase
 
 

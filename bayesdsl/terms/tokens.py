@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from operator import iadd
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -134,7 +135,13 @@ class _Products(Scorer):
         self._members = members
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        products = [member.term.log_likelihoods(encoded[member.at]) for member in self._members]
+        total = reduce(iadd, (self._product(member, encoded[member.at]) for member in self._members))
         for block in blocks:
-            parts = (m.weight * product[block] for m, product in zip(self._members, products, strict=True))
-            yield reduce(np.add, parts)
+            yield total[block]
+
+    @staticmethod
+    def _product(member: Weighted, encoded: csr_array[np.float64]) -> Floats:
+        product: Floats = member.term.log_likelihoods(encoded)
+        if member.weight != 1:
+            product *= member.weight
+        return product

@@ -13,6 +13,7 @@ import hypothesis
 import polars as pl
 from hypothesis import strategies as st
 
+from bayesdsl import limits
 from bayesdsl.compiler import compile, spec_for
 from bayesdsl.engine.fitted import refuse_unlike
 from bayesdsl.engine.sampling import sample_of
@@ -25,6 +26,7 @@ from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.sources import Table, TableLike, open_table
 from bayesdsl.testing.case import Case, Suspended, cases, cases_from_rows, quietly
 from bayesdsl.testing.laws import LAWS, Law
+from bayesdsl.testing.narrowing import with_few_features, with_short_cells, with_short_lists
 from bayesdsl.testing.strategies import Overrides
 from bayesdsl.verify.expectations import Claim
 
@@ -36,6 +38,8 @@ _ROWS_PER_EXAMPLE = 8
 # Cases drawn for each one that is tried.
 _DRAWN = 2
 _SAMPLE_ROWS = 2_000
+# Hypothesis takes minutes to shrink a row of more features, which is then simplified cell by cell.
+_MOST_SHRUNK = 24
 
 
 @dataclass(frozen=True)
@@ -94,12 +98,10 @@ def outcomes(
 ) -> Iterator[Outcome]:
     if data is not None and model is not None:
         raise SpecError("give data or a model to check, not both")
-    sources = [_Source(cases(spec), examples, seed)]
     if data is not None:
         spec = spec_for(spec, data)
         table = open_table(data, spec.data)
         model = compile(spec).fit(table)
-        sources.append(_Source(_real_cases(spec, table, seed), examples, seed))
     elif model is not None:
         model = model if isinstance(model, Model) else load_model(model)
         try:
@@ -109,6 +111,12 @@ def outcomes(
             raise SpecError(
                 *(f"the model was not trained under this spec: {reason}" for reason in reasons)
             ) from None
+    sources = []
+    if laws:
+        narrow = with_few_features(spec, seed)
+        sources.append(_Source(cases(with_short_lists(narrow)), examples, seed))
+        if data is not None:
+            sources.append(_Source(_real_cases(narrow, table, seed), examples, seed))
     for done, law in enumerate(laws):
         announce(f"Checking {law.__name__}", done / len(laws))
         yield _law(law, sources)
@@ -136,7 +144,9 @@ def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     if sample.weight is not None:
         plain["sample_weight"] = "weight of " + max((column.name for column in columns), key=len)
         columns.append(pl.Series(plain["sample_weight"], sample.weight))
-    return cases_from_rows(as_spec(plain | {"target": target}), pl.DataFrame(columns))
+    with quietly():
+        typed = with_short_lists(as_spec(plain | {"target": target}))
+    return cases_from_rows(typed, with_short_cells(typed, pl.DataFrame(columns)))
 
 
 @dataclass(frozen=True)
@@ -201,12 +211,24 @@ def _expectation(expectation: Expectation, model: Model | None, examples: int, s
             "failed",
             "not tested: it needs a trained model; pass --data or --model, or --laws-only to skip it",
         )
+    if (features := len(model._fitted.plan.active)) > limits.EXPECTATION_FEATURES:
+        return (
+            "failed",
+            f"not tested: the model has {features:,} features, over the limit of "
+            f"{limits.EXPECTATION_FEATURES} for expectations; pass --laws-only to skip it",
+        )
     try:
         with quietly(), listening(None):
             claim = Claim(model, expectation)
-            if failure := _search(claim.verify, claim.examples(), examples * _ROWS_PER_EXAMPLE, seed):
-                raise failure[1]
-            for rows in filter(claim.is_broken_by, claim.suspects()):
+            shrink = features <= _MOST_SHRUNK
+            if failure := _search(
+                claim.verify, claim.examples(), examples * _ROWS_PER_EXAMPLE, seed, shrink=shrink
+            ):
+                rows, error = failure
+                if not shrink:
+                    claim.verify(claim.simplified(rows))
+                raise error
+            for rows in claim.broken_among(claim.suspects()):
                 claim.verify(claim.simplified(rows))
     except (AssertionError, BayesDSLError) as error:
         return "failed", str(error)
@@ -214,7 +236,12 @@ def _expectation(expectation: Expectation, model: Model | None, examples: int, s
 
 
 def _search(
-    attempt: Callable[[Example], None], source: st.SearchStrategy[Example], examples: int, seed: int
+    attempt: Callable[[Example], None],
+    source: st.SearchStrategy[Example],
+    examples: int,
+    seed: int,
+    *,
+    shrink: bool = True,
 ) -> tuple[Example, Exception] | None:
     """The smallest example for which `attempt` raises, and what it raises."""
     if examples < 1:
@@ -230,7 +257,9 @@ def _search(
         report_multiple_bugs=False,
         verbosity=hypothesis.Verbosity.quiet,
         suppress_health_check=list(hypothesis.HealthCheck),
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink]
+        if shrink
+        else [hypothesis.Phase.generate],
     )
     @hypothesis.given(source)
     def search(example: Example) -> None:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from hypothesis import strategies as st
 
+from bayesdsl.arrays import Floats
+from bayesdsl.engine.scoring import open_for_scoring, score_table
 from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
 from bayesdsl.model import Model
 from bayesdsl.spec.expectation import Expectation, Within
+from bayesdsl.terms.kernel import Output, decide
 from bayesdsl.verify.display import as_lines
 from bayesdsl.verify.domains import Domain, domain_of
 
@@ -20,6 +23,13 @@ Rows = Sequence[Mapping[str, Any]]
 
 # A probability may miss its bound by this much through rounding alone.
 _ROUNDING = 1e-9
+
+
+class _Answer(NamedTuple):
+    """A row's probability of the claim's class, NaN if it is impossible, and the class that is predicted."""
+
+    chance: float
+    chosen: int
 
 
 class Claim:
@@ -84,10 +94,10 @@ class Claim:
         rivals = [at for at in range(len(self._model.classes)) if at != self._class][:20]
         rows: list[dict[str, Any]] = [{} for _ in range(2 * len(rivals))]
         for column, domain in self._domains.items():
-            table = self._table([base | {column: value} for value in domain.landmarks])
-            joint = self._model.predict_joint_log_proba(table).to_numpy()
+            varied = [base | {column: value} for value in domain.landmarks]
+            joint = self._scored(varied, "joint", lambda scores: scores[[self._class, *rivals]]).T
             with np.errstate(invalid="ignore"):
-                margins = np.nan_to_num(joint[:, [self._class]] - joint[:, rivals])
+                margins = np.nan_to_num(joint[:, :1] - joint[:, 1:])
             for row, best in zip(rows, [*margins.argmin(axis=0), *margins.argmax(axis=0)], strict=True):
                 row[column] = domain.landmarks[best]
         return rows
@@ -97,35 +107,53 @@ class Claim:
             [pl.Series(name, [row[name] for row in rows], strict=False) for name in self._domains]
         )
 
+    def _scored(self, rows: Rows, output: Output, kept: Callable[[Floats], Floats]) -> Floats:
+        """What is `kept` of the scores, with a column for each row. All classes' would be too many."""
+        fitted = self._model._fitted
+        table = open_for_scoring(fitted, self._table(rows))
+        return np.hstack([*score_table(fitted, table, lambda scored: kept(scored.scores), output)])
+
+    def _answers(self, rows: Rows) -> list[_Answer]:
+        costs = self._model._fitted.costs
+        scored = self._scored(rows, "posterior", lambda p: np.array([p[self._class], decide(p, costs)]))
+        return [_Answer(chance, int(chosen)) for chance, chosen in scored.T.tolist()]
+
     def verify(self, rows: Rows) -> None:
         """Raise AssertionError, showing the rows, if they break the claim."""
-        claim, label = self._expectation, self._model.classes[self._class]
-        table = self._table(rows)
-        chances = self._model.predict_proba(table).to_series(self._class).to_list()
+        self._verify(rows, self._answers(rows))
+
+    def broken_among(self, examples: Sequence[Rows]) -> Iterator[Rows]:
+        """The examples that break the claim. All are scored at once."""
+        answers = iter(self._answers([row for rows in examples for row in rows]))
+        for rows in examples:
+            try:
+                self._verify(rows, [next(answers) for _ in rows])
+            except AssertionError:
+                yield rows
+
+    def _verify(self, rows: Rows, answers: Sequence[_Answer]) -> None:
+        claim, labels = self._expectation, self._model._fitted.classes.labels
+        label, chances = labels[self._class], [answer.chance for answer in answers]
 
         def broken(reason: str, *shown: int) -> AssertionError:
-            chance = pl.Series(
-                f"P({label})", [None if chances[at] is None else float(f"{chances[at]:.9g}") for at in shown]
-            )
-            return AssertionError(f"{reason}\n{as_lines(pl.DataFrame([*table[list(shown)], chance]))}")
+            chance = pl.Series(f"P({label})", [float(f"{chances[at]:.9g}") for at in shown])
+            table = self._table([rows[at] for at in shown])
+            return AssertionError(f"{reason}\n{as_lines(pl.DataFrame([*table, chance]))}")
 
-        if chances[0] is None:
+        if np.isnan(chances[0]):
             return  # No class can produce this row, so the claim is not about it.
         if claim.at_least is not None and chances[0] < claim.at_least - _ROUNDING:
             raise broken(f"P({label}) is below {claim.at_least:g} for this row", 0)
         if claim.at_most is not None and chances[0] > claim.at_most + _ROUNDING:
             raise broken(f"P({label}) is above {claim.at_most:g} for this row", 0)
-        if (
-            claim.predicted is not None
-            and ((chosen := self._model.predict(table)[0]) == label) != claim.predicted
-        ):
-            raise broken(f"{chosen} is predicted for this row", 0)
+        if claim.predicted is not None and (answers[0].chosen == self._class) != claim.predicted:
+            raise broken(f"{labels[answers[0].chosen]} is predicted for this row", 0)
         for at, (column, sign) in enumerate(self._slopes, 1):
             order = self._domains[column].ordered
             low, high = sorted(
                 (0, at), key=lambda n: order.index(rows[n][column]) if order else rows[n][column]
             )
-            if chances[at] is not None and sign * (chances[high] - chances[low]) < -_ROUNDING:
+            if sign * (chances[high] - chances[low]) < -_ROUNDING:
                 raise broken(
                     f"P({label}) {'falls' if sign > 0 else 'rises'} as {column} rises between these rows",
                     low,
@@ -143,8 +171,4 @@ class Claim:
         return rows
 
     def is_broken_by(self, rows: Rows) -> bool:
-        try:
-            self.verify(rows)
-        except AssertionError:
-            return True
-        return False
+        return any(self.broken_among([rows]))
