@@ -37,3 +37,8 @@ LAW_CLASSES = 30
 LAW_LIST = 100
 LAW_CHARACTERS = 500
 EXPECTATION_FEATURES = 200
+# A workbook is read whole. Cells count from A1 to the last row and column in use on each sheet.
+WORKBOOK_CELLS = 10_000_000
+WORKBOOK_BYTES = 500_000_000
+WORKBOOK_TEXT_BYTES = 200_000_000
+MERGED_RANGES = 1_000_000

@@ -6,18 +6,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from bayesdsl import limits
+from bayesdsl.arrays import Ints
 from bayesdsl.errors import DataError, listed, quoted, warn
 from bayesdsl.extras import require
 from bayesdsl.inputs.notation import Notation
-from bayesdsl.inputs.spelling import as_text
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Wanted, name_key
-from bayesdsl.tables.layout import Record, find_layout
+from bayesdsl.tables.layout import Layout, Record, find_layout
+from bayesdsl.tables.sheets import Sheet, sheet_of, with_seconds
+from bayesdsl.tables.xlsx import Merge, Outline, Package, too_many_cells, unreadable
 
 
 @dataclass(frozen=True)
@@ -27,49 +30,67 @@ class Workbook:
     settings: DataSettings
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
-        skipped = self.settings.skip_rows
-        ways = {
-            sheet: [
-                Record(line, line, [cell or "" for cell in row])
-                for line, row in enumerate(
-                    grid.slice(skipped, 2 * limits.TITLE_LINES).iter_rows(), skipped + 1
-                )
-            ]
-            for sheet, grid in self._sheets.items()
-        }
-        sheet, layout = find_layout(ways, wanted, self.settings.columns, self.name)
-        if alike := [s for s in ways if s != sheet and any(layout.is_header(r.cells) for r in ways[s])]:
-            warn(f"{self.name}: read the sheet {quoted(sheet)} and not {listed(alike)}; choose with --sheet")
-        grid = self._sheets[sheet].slice(layout.first_line - 1)
-        filled = grid.select(pl.any_horizontal(pl.all().str.strip_chars().fill_null("") != "")).to_series()
-        grid, lines = grid.filter(filled), np.flatnonzero(filled.to_numpy()) + layout.first_line
+        sheet, layout = self._table(wanted)
+        rows, merges = self._rows(sheet, layout), _merges_in_data(sheet, layout)
+        columns, typed = {}, {}
+        for name, at in layout.positions.items():
+            cells = sheet.unmerged(at, merges)[rows]
+            # A column that is only passed on keeps its durations as the sheet shows them.
+            if name in wanted.names or wanted.target in wanted.required:
+                cells = with_seconds(cells)
+            columns[name] = cells["text"].alias("")
+            if cells["number"].any():
+                typed[name] = cells["number"].to_numpy()
+        notation = Notation(self.settings.decimal, self.settings.date_order)
+        yield Batch(columns, range(len(rows)), self.name, rows + 1, notation, typed), 1.0
+
+    def _table(self, wanted: Wanted) -> tuple[Sheet, Layout]:
+        """The sheet that has the wanted columns, and where they are."""
+        ways = {name: _first_rows(sheet, self.settings) for name, sheet in self._sheets.items()}
+        name, layout = find_layout(ways, wanted, self.settings.columns, self.name)
+        if alike := [s for s in ways if s != name and any(layout.is_header(r.cells) for r in ways[s])]:
+            warn(f"{self.name}: read the sheet {quoted(name)} and not {listed(alike)}; choose with --sheet")
+        return self._sheets[name], layout
+
+    def _rows(self, sheet: Sheet, layout: Layout) -> Ints:
+        """The rows of data, from 0. One that has nothing but the lower part of merged cells is blank."""
+        text = sheet.text()
+        filled = np.zeros(len(text), bool)
+        for column in text:
+            if column.null_count() < len(column):
+                filled |= (column.str.strip_chars().fill_null("") != "").to_numpy()
+        filled[: layout.first_line - 1] = False
         for at in list(layout.positions.values())[:1]:
-            for row in (grid.to_series(at).str.strip_chars() == layout.names[at]).arg_true().head(1000):
-                if layout.is_header([cell or "" for cell in grid.row(row)]):
-                    raise DataError(f"{self.name}:{lines[row]}: the header is repeated; delete that row")
-        columns = {name: grid.to_series(at) for name, at in layout.positions.items()}
-        notation = Notation(None, self.settings.date_order)
-        yield Batch(columns, range(len(grid)), self.name, lines, notation), 1.0
+            named = (text.to_series(at).str.strip_chars() == layout.names[at]) & pl.Series(filled)
+            for row in named.arg_true().head(1000):
+                if layout.is_header([cell or "" for cell in text.row(row)]):
+                    raise DataError(f"{self.name}:{row + 1}: the header is repeated; delete that row")
+        return np.flatnonzero(filled)
 
     @cached_property
-    def _sheets(self) -> dict[str, pl.DataFrame]:
+    def _sheets(self) -> dict[str, Sheet]:
         fastexcel = require("fastexcel", extra="excel", purpose="Reading an Excel file")
+        package = Package(self.path, self.name)
         try:
             book = fastexcel.read_excel(self.path.read_bytes())
-            return {
-                sheet: _cells(
-                    *(
-                        book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=kind).to_polars()
-                        for kind in ("string", "float")
-                    )
-                )
-                for sheet in self._chosen(book.sheet_names)
-            }
+            outlines = {name: package.outline(name) for name in self._chosen(book.sheet_names)}
+            return {name: self._sheet(book, name, outline) for name, outline in outlines.items()}
         except fastexcel.FastExcelError as error:
-            reason = str(error).splitlines()[0]
-            raise DataError(
-                f"{self.name} is not a readable workbook ({reason}); save it again, or unzip it"
-            ) from None
+            raise unreadable(self.name, error) from None
+
+    def _sheet(self, book: Any, name: str, outline: Outline) -> Sheet:
+        def opened(kind: str) -> Any:
+            return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind)
+
+        sheet = opened("string")
+        first_column = min((column.absolute_index for column in sheet.selected_columns), default=0)
+        # Only an xlsx file has been measured by now.
+        if sheet.height * sheet.width > limits.WORKBOOK_CELLS:
+            raise too_many_cells(self.name, name, sheet.height, first_column + sheet.width)
+        text = sheet.to_polars()
+        # Let fastexcel's copy of the cells go before it makes another.
+        del sheet
+        return sheet_of(text, lambda kind: opened(kind).to_polars(), first_column, outline)
 
     def _chosen(self, sheets: list[str]) -> list[str]:
         sheet = self.settings.sheet
@@ -81,13 +102,24 @@ class Workbook:
         raise DataError(f"{self.name} has no sheet {quoted(sheet)}; its sheets are {listed(sheets)}")
 
 
-def _cells(text: pl.DataFrame, numbers: pl.DataFrame) -> pl.DataFrame:
-    """fastexcel rounds a number to nine places when it makes text of it, so restore those it changed."""
-    columns = []
-    for cells, exact in zip(text, numbers, strict=True):
-        rounded = (cells.cast(pl.Float64, strict=False) != exact).fill_null(False)
-        cells = as_text(exact).zip_with(rounded, cells) if rounded.any() else cells
-        columns.append(
-            cells.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1").str.replace(r"^1899-12-31 ", "")
-        )
-    return pl.DataFrame(columns)
+def _first_rows(sheet: Sheet, settings: DataSettings) -> list[Record]:
+    """The rows among which to look for the header. A name that is merged downwards is on its last row."""
+    skipped = settings.skip_rows
+    head = sheet.text().slice(skipped, 2 * limits.TITLE_LINES)
+    rows = [[cell or "" for cell in row] for row in head.iter_rows()]
+    for merge in sheet.merges:
+        top, bottom = merge.top - skipped, merge.bottom - skipped
+        if 0 <= top < bottom < len(rows):
+            rows[bottom][merge.left] = rows[top][merge.left]
+            # Without a header, the top row may be the first of the data.
+            if settings.columns is None:
+                rows[top][merge.left] = ""
+    return [Record(line, line, row) for line, row in enumerate(rows, skipped + 1)]
+
+
+def _merges_in_data(sheet: Sheet, layout: Layout) -> list[Merge]:
+    """All but the headings that run across the whole table, which are no column's value."""
+    named = [at for at, name in enumerate(layout.names) if name]
+    if len(named) < 2:
+        return sheet.merges
+    return [merge for merge in sheet.merges if merge.left > named[0] or merge.right < named[-1]]

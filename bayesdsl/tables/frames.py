@@ -5,14 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from functools import cache
+from itertools import chain
+from typing import Any
 
 import polars as pl
 
-from bayesdsl.errors import DataError
+from bayesdsl.errors import DataError, counted, quoted
 from bayesdsl.extras import require
 from bayesdsl.inputs.notation import Notation
-from bayesdsl.tables.batch import STREAM_ROWS, Batch, Wanted
+from bayesdsl.tables.batch import STREAM_ROWS, Batch, Wanted, name_key
+from bayesdsl.tables.nesting import places
+from bayesdsl.tables.objects import UNCONVERTIBLE, Column, column_of, is_nested, is_single
 
 _BATCH_CELLS = 1 << 24
 
@@ -22,16 +26,60 @@ class Eager:
     """Columns in memory. Only the wanted ones are converted."""
 
     header: list[str]
-    column: Callable[[int], pl.Series]
+    column: Callable[[int], Column]
     height: int
     notation: Notation
     name: str = ""
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
-        columns = {
-            name: self.column(at).alias("") for name, at in wanted.positions(self.header, "the table").items()
-        }
-        yield Batch(columns, range(self.height), notation=self.notation), None
+        converted = cache(self._converted)
+        columns, typed = {}, {}
+        found = places(wanted, self.header, lambda at: converted(at).cells.dtype, "the table")
+        for name, place in found.items():
+            cells, numbers = converted(place.column)
+            columns[name] = place.within(cells)
+            if numbers is not None:
+                typed[name] = numbers
+            if name in wanted.names:
+                _refuse_mixture(name, columns[name])
+        yield Batch(columns, range(self.height), notation=self.notation, typed=typed), None
+
+    def _converted(self, at: int) -> Column:
+        try:
+            return self.column(at)
+        except UNCONVERTIBLE as error:
+            reason = str(error).partition("\n")[0]
+            raise DataError(f"cannot read the column {quoted(self.header[at])}: {reason}") from error
+
+
+@dataclass(frozen=True)
+class Keyed:
+    """A dict, which is one record unless a column that is read holds many values."""
+
+    values: Mapping[Any, Any]
+    notation: Notation
+    name: str = ""
+
+    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+        header, values = list(map(str, self.values)), list(self.values.values())
+        lengths = {at: len(value) for at, value in enumerate(values) if not is_single(value)}
+        read = {name_key(name) for name in wanted.names}
+        if len(lengths) < len(values) and not any(name_key(header[at]) in read for at in lengths):
+            lengths, height = {}, 1
+        else:
+            height = next(iter(lengths.values()), 0)
+        for at, length in lengths.items():
+            if length != height:
+                raise DataError(
+                    f"cannot make a table of this dict: {quoted(header[min(lengths)])} has "
+                    f"{counted(height, 'value')} and {quoted(header[at])} has {length:,}; "
+                    "give every column the same number, or pass one record as a list of one dict"
+                )
+
+        def column(at: int) -> Column:
+            return column_of(values[at] if at in lengths else [values[at]] * height)
+
+        return Eager(header, column, height, self.notation).batches(wanted)
 
 
 @dataclass(frozen=True)
@@ -48,12 +96,16 @@ class Lazy:
         source = self.name or "the table"
         try:
             query = self.scan()
-            header = query.collect_schema().names()
-            positions = wanted.positions(header, source)
-            read = sorted(set(positions.values())) or [0][: len(header)]
+            schema = query.collect_schema()
+            header, dtypes = schema.names(), schema.dtypes()
+            found = places(wanted, header, dtypes.__getitem__, source)
+            read = sorted({place.column for place in found.values()}) or [0][: len(header)]
             start, total = 0, query.select(pl.len()).collect().item() if self.seekable else None
             for frame in self._frames(query.select(pl.selectors.by_index(read)), len(read), total):
-                columns = {name: frame.get_column(header[at]).alias("") for name, at in positions.items()}
+                columns = {
+                    name: place.within(frame.get_column(header[place.column]))
+                    for name, place in found.items()
+                }
                 rows, start = range(start, start + len(frame)), start + len(frame)
                 yield (
                     Batch(columns, rows, self.name, notation=self.notation),
@@ -72,7 +124,7 @@ class Lazy:
             yield pl.DataFrame(schema=query.collect_schema())
 
 
-def frame_part(data: Any, notation: Notation) -> Eager | Lazy:
+def frame_part(data: Any, notation: Notation) -> Eager | Keyed | Lazy:
     """Wrap whichever kind of table the caller has in memory."""
     if isinstance(data, pl.LazyFrame):
         return Lazy(lambda: data, notation)
@@ -80,31 +132,43 @@ def frame_part(data: Any, notation: Notation) -> Eager | Lazy:
     if pandas is not None and isinstance(data, pandas.DataFrame):
         require("pyarrow", extra="pandas", purpose="Reading a pandas frame")
         return Eager(
-            list(map(str, data.columns)), lambda at: _from_pandas(data.iloc[:, at]), len(data), notation
+            list(map(str, data.columns)), lambda at: column_of(data.iloc[:, at]), len(data), notation
         )
-    frame = data if isinstance(data, pl.DataFrame) else _converted(data)
-    return Eager(frame.columns, frame.to_series, len(frame), notation)
+    if isinstance(data, Mapping):
+        # A table may be read twice, and an iterator only once.
+        return Keyed({key: list(v) if isinstance(v, Iterator) else v for key, v in data.items()}, notation)
+    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        keys = list(dict.fromkeys(chain.from_iterable(data)))
+        return Eager(
+            list(map(str, keys)),
+            lambda at: column_of([row.get(keys[at]) for row in data]),
+            len(data),
+            notation,
+        )
+    frame = data if isinstance(data, pl.DataFrame) else _from_arrow(data)
+    return Eager(frame.columns, lambda at: Column(frame.to_series(at)), len(frame), notation)
 
 
-def _from_pandas(column: Any) -> pl.Series:
-    try:
-        return cast("pl.Series", pl.from_pandas(column.rename("")))
-    except (TypeError, ValueError, OverflowError, RuntimeError):
-        # Arrow has no type for a mixture of objects, and values match by their text anyway.
-        return cast("pl.Series", pl.from_pandas(column.rename("").astype("string")))
-
-
-def _converted(data: Any) -> pl.DataFrame:
-    rows = isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data)
+def _from_arrow(data: Any) -> pl.DataFrame:
     arrow = hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2
-    if not (rows or arrow or isinstance(data, Mapping | pl.Series)):
+    if not (arrow or isinstance(data, pl.Series)):
         raise DataError(
             f"cannot read a table from a {type(data).__name__}; pass a Polars, pandas or Arrow table, "
             "a dict of columns, a list of dicts, or a path"
         )
     try:
-        return pl.DataFrame(data, strict=False, infer_schema_length=None)
-    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+        return pl.DataFrame(data)
+    except UNCONVERTIBLE as error:
         raise DataError(
             f"cannot make a table of this {type(data).__name__}: {str(error).splitlines()[0]}"
         ) from error
+
+
+def _refuse_mixture(name: str, cells: pl.Series) -> None:
+    if cells.dtype == pl.Object:
+        for row, value in enumerate(cells):
+            if is_nested(value):
+                raise DataError(
+                    f"column {quoted(name)} has the {type(value).__name__} {quoted(str(value))} in row {row} "
+                    "(counting from 0); give every row a single value"
+                )

@@ -1,0 +1,169 @@
+"""Columns of Python objects, and pandas columns, as Polars columns that keep each cell's meaning."""
+
+from __future__ import annotations
+
+import datetime as dt
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Number
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Bools
+from bayesdsl.extras import require
+from bayesdsl.inputs.spelling import as_text, strings
+
+_LISTS = (list, tuple, set, frozenset, np.ndarray, pl.Series)
+UNCONVERTIBLE = (pl.exceptions.PolarsError, TypeError, ValueError, OverflowError, RuntimeError)
+_PLAIN = ({str}, {int}, {float}, {bool}, {int, float})
+
+
+class Column(NamedTuple):
+    """Where numbers stood among text, all `cells` are text and `typed` marks the numbers."""
+
+    cells: pl.Series
+    typed: Bools | None = None
+
+
+def is_single(value: Any) -> bool:
+    """Whether this is one cell, where a dict might also hold a whole column."""
+    if isinstance(value, np.ndarray):
+        return value.ndim == 0
+    return isinstance(value, str | bytes | Mapping | set | frozenset) or not isinstance(value, Iterable)
+
+
+def is_nested(value: Any) -> bool:
+    return isinstance(value, (*_LISTS, Mapping))
+
+
+def column_of(values: Any) -> Column:
+    """A list, an array, or a column of any frame library."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
+        return _from_pandas(pandas, pandas.Series(values))
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        return Column(pl.Series(values))
+    if isinstance(values, pl.Series):
+        return Column(values)
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        return Column(pl.Series(values))
+    return _from_objects(values if isinstance(values, list) else list(values))
+
+
+def _from_pandas(pandas: Any, column: Any) -> Column:
+    require("pyarrow", extra="pandas", purpose="Reading a pandas frame")
+    dtype = column.dtype
+    if isinstance(dtype, pandas.CategoricalDtype) and dtype.categories.inferred_type != "string":
+        levels = _from_pandas(pandas, pandas.Series(dtype.categories)).cells
+        codes = pl.Series(column.cat.codes.to_numpy())
+        return Column(levels.gather(codes.set(codes < 0, None)))
+    if isinstance(dtype, pandas.IntervalDtype | pandas.PeriodDtype):
+        codes, distinct = pandas.factorize(column)
+        return Column(strings([*map(str, distinct), None]).gather(codes))
+    if not pandas.api.types.is_object_dtype(dtype):
+        try:
+            return Column(cast("pl.Series", pl.from_pandas(column.rename(""))))
+        except UNCONVERTIBLE:
+            # Arrow has no type for it, as for sparse and complex numbers.
+            pass
+    return _from_objects(column.tolist())
+
+
+def _from_objects(values: list[Any]) -> Column:
+    kinds = _kinds(values)
+    if kinds not in _PLAIN:
+        values = _without_gaps(values)
+        kinds = _kinds(values)
+    if any(issubclass(kind, (*_LISTS, Mapping)) for kind in kinds):
+        return Column(_nested(values, kinds))
+    if (cells := _of_one_type(values, kinds)) is not None:
+        return Column(cells)
+    # No type holds them all, and values match by their text anyway.
+    text = pl.Series([None], dtype=pl.String).new_from_index(0, len(values))
+    for kind in kinds:
+        rows = [row for row, value in enumerate(values) if type(value) is kind]
+        own = [values[row] for row in rows]
+        alike = None if kind is bytes else _of_one_type(own, {kind})
+        text.scatter(rows, strings(map(str, own)) if alike is None else as_text(alike))
+    return Column(text, np.array([isinstance(value, Number) for value in values], bool))
+
+
+def _kinds(values: Sequence[Any]) -> set[type]:
+    return set(map(type, values)) - {type(None)}
+
+
+def _without_gaps(values: Sequence[Any]) -> list[Any]:
+    """None for NaN, NaT and pandas' NA, and Python's own values for NumPy's."""
+    pandas = sys.modules.get("pandas")
+    gaps = {type(pandas.NA), type(pandas.NaT)} if pandas else set()
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.datetime64 | np.timedelta64):
+            # In nanoseconds, item() would give a bare integer.
+            return value.astype(f"{value.dtype.char}8[us]").item()
+        if isinstance(value, np.floating):
+            # By its shortest spelling, so that a 32-bit 0.1 stays 0.1.
+            value = float(str(value))
+        elif isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
+            value = value.item()
+        return None if type(value) in gaps or (isinstance(value, Number) and value != value) else value
+
+    return [value if type(value) is str else plain(value) for value in values]
+
+
+def _of_one_type(values: list[Any], kinds: set[type]) -> pl.Series | None:
+    """None if Polars has no one type for these values."""
+    if kinds <= {bool, int, float} and len(kinds) > 1:
+        return pl.Series(values, dtype=pl.Float64 if float in kinds else None, strict=False)
+    if len(kinds) > 1 and not any(
+        all(issubclass(kind, base) for kind in kinds) for base in (dt.datetime, dt.timedelta)
+    ):
+        return None
+    try:
+        cells = pl.Series(values)
+    except UNCONVERTIBLE:
+        return None
+    return None if cells.dtype == pl.Object else cells
+
+
+def _nested(values: list[Any], kinds: set[type]) -> pl.Series:
+    """A Struct or a List column, or an Object column for a mixture of those and single values."""
+    if all(issubclass(kind, Mapping) for kind in kinds):
+        return _struct(values)
+    if all(issubclass(kind, _LISTS) for kind in kinds):
+        return _lists(values)
+    return pl.Series(values, dtype=pl.Object)
+
+
+def _struct(records: list[Any]) -> pl.Series:
+    fields = {}
+    for key in dict.fromkeys(key for record in records if record for key in record):
+        values = [record.get(key) if record else None for record in records]
+        fields[str(key)] = _inner(values)
+    if not fields:
+        return pl.Series(records, dtype=pl.Object)
+    return _with_nulls(pl.DataFrame(fields).to_struct(), records)
+
+
+def _lists(values: list[Any]) -> pl.Series:
+    items = _inner([item for value in values if value is not None for item in value])
+    lengths = np.array([0 if value is None else len(value) for value in values])
+    bounds = pl.DataFrame({"start": lengths.cumsum() - lengths, "length": lengths})
+    lists = bounds.select(pl.lit(items).implode().list.slice("start", "length")).to_series()
+    return _with_nulls(lists, values)
+
+
+def _inner(values: list[Any]) -> pl.Series:
+    """Polars cannot nest an Object column. As lists, a mixture is still refused wherever it is read."""
+    cells = _from_objects(values).cells
+    if cells.dtype != pl.Object:
+        return cells
+    return pl.Series([None if value is None else [str(value)] for value in cells], dtype=pl.List(pl.String))
+
+
+def _with_nulls(cells: pl.Series, values: Sequence[Any]) -> pl.Series:
+    return cells.gather(
+        pl.Series([None if v is None else row for row, v in enumerate(values)], dtype=pl.Int64)
+    )
