@@ -9,6 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from bayesdsl.tables.batch import Wanted, name_key
+from bayesdsl.tables.objects import without_extension
 
 
 class Place(NamedTuple):
@@ -20,7 +21,7 @@ class Place(NamedTuple):
     def within(self, cells: pl.Series) -> pl.Series:
         for field in self.fields:
             cells = cells.struct.unnest().to_series(field)
-        return cells.alias("")
+        return without_extension(cells).alias("")
 
 
 def places(

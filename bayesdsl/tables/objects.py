@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime as dt
+import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Number
@@ -17,7 +18,7 @@ from bayesdsl.inputs.spelling import as_text, strings
 
 _LISTS = (list, tuple, set, frozenset, np.ndarray, pl.Series)
 UNCONVERTIBLE = (pl.exceptions.PolarsError, TypeError, ValueError, OverflowError, RuntimeError)
-_PLAIN = ({str}, {int}, {float}, {bool}, {int, float})
+_PLAIN = ({str}, {int}, {float}, {bool})
 
 
 class Column(NamedTuple):
@@ -44,12 +45,33 @@ def column_of(values: Any) -> Column:
     if pandas and isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
         return _from_pandas(pandas, pandas.Series(values))
     if isinstance(values, np.ndarray) and values.dtype != object:
-        return Column(pl.Series(values))
+        # Polars takes only some of NumPy's units of time.
+        in_time = values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] not in ("D", "ns")
+        return Column(pl.Series(values.astype(f"{values.dtype.char}8[us]") if in_time else values))
     if isinstance(values, pl.Series):
         return Column(values)
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         return Column(pl.Series(values))
     return _from_objects(values if isinstance(values, list) else list(values))
+
+
+def without_extension(cells: pl.Series) -> pl.Series:
+    """An Arrow extension type as plain cells. pandas writes its intervals and periods as such types."""
+    dtype = cells.dtype
+    if not isinstance(dtype, pl.Extension):
+        return cells
+    stored = cells.ext.storage()
+    if dtype.ext_name() not in ("pandas.interval", "pandas.period"):
+        return stored
+    pandas = require("pandas", extra="pandas", purpose="Reading pandas' intervals and periods")
+    details, distinct = json.loads(dtype.ext_metadata() or "{}"), stored.drop_nulls().unique()
+    if dtype.ext_name() == "pandas.period":
+        values = [pandas.Period(ordinal=ordinal, freq=details["freq"]) for ordinal in distinct]
+    else:
+        ends = distinct.struct.unnest().iter_rows()
+        values = [None if None in pair else pandas.Interval(*pair, details["closed"]) for pair in ends]
+    names = pl.DataFrame({"stored": distinct, "name": strings(None if v is None else str(v) for v in values)})
+    return stored.to_frame("stored").join(names, "stored", "left", maintain_order="left")["name"]
 
 
 def _from_pandas(pandas: Any, column: Any) -> Column:
@@ -110,7 +132,7 @@ def _without_gaps(values: Sequence[Any]) -> list[Any]:
             value = value.item()
         return None if type(value) in gaps or (isinstance(value, Number) and value != value) else value
 
-    return [value if type(value) is str else plain(value) for value in values]
+    return [value if type(value) in (str, int) else plain(value) for value in values]
 
 
 def _of_one_type(values: list[Any], kinds: set[type]) -> pl.Series | None:

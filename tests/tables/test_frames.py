@@ -41,10 +41,10 @@ def test_nan_among_strings_is_missing_and_the_word_is_not(form, gap):
 
 @FORMS
 def test_a_mixture_of_types_loses_no_value(form):
-    cells = [1, "one", 2.5, True, dt.date(2020, 1, 2), 10**40]
+    cells = [7, "seven", 2.5, True, dt.date(2020, 1, 2), 10**40]
     assert levels(form({"x": cells, "y": list("aaabbb")})) == {
-        "1",
-        "one",
+        "7",
+        "seven",
         "2.5",
         "true",
         "2020-01-02",
@@ -89,6 +89,20 @@ def test_unused_lists_pass_through(form):
 @pytest.mark.parametrize("form", [dict, pd.DataFrame])
 def test_intervals_and_periods_are_levels_as_pandas_prints_them(form, cells, names):
     assert levels(form({"x": cells, "y": list("abb")})) == names
+
+
+def test_intervals_and_periods_are_the_same_through_arrow_and_parquet(write):
+    months = pd.PeriodIndex(["2021-01", None, "2021-03"], freq="M")
+    bands = pd.arrays.IntervalArray.from_tuples([(0.5, 1), None, (1, 2)])
+    frame = pd.DataFrame({"x": months, "band": bands, "y": list("abb")})
+    frame.to_parquet("t.parquet")
+    for table in (frame, pa.table(frame), "t.parquet"):
+        assert levels(table) == {"2021-01", "2021-03"}
+        assert levels(table, "band") == {"(0.5, 1.0]", "(1.0, 2.0]"}
+
+
+def test_a_long_id_keeps_its_digits_beside_nan():
+    assert levels({"x": [2**60 + 1, NAN], "y": ["a", "b"]}) == {str(2**60 + 1)}
 
 
 @pytest.mark.parametrize("extra", [[], ["p"], ["p", "q"], np.arange(4), {"k": [1, 2]}])

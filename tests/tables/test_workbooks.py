@@ -80,7 +80,7 @@ def test_kept_times_are_spelled_as_the_sheet_shows_them(mac):
 
 
 def test_init_takes_durations_for_numbers():
-    table = saved([["x", "y"], *([dt.timedelta(minutes=row**2 + 900), "ab"[row % 2]] for row in range(40))])
+    table = saved([["x", "y"], *([dt.timedelta(minutes=row**3 % 4001), "ab"[row % 2]] for row in range(40))])
     assert bayesdsl.infer_spec(table, "y").to_dict()["features"] == {"x": {"distribution": "gaussian"}}
 
 
