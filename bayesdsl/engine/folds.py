@@ -152,10 +152,12 @@ def leaving_out_each(paired: Summary, folds: Iterable[int | None]) -> Iterator[S
         yield paired.relabelled(codes, list(compress(labels, occurs)))
 
 
-def refuse_many_folds(paired: Summary, whole: Summary, folds: int) -> None:
+def refuse_many_folds(spec: Spec, paired: Summary, whole: Summary, folds: int) -> None:
     """Refuse before the model of any fold is built, since all of them are held at once."""
     per_count = _NUMBERS_PER_COUNT + min(len(whole.labels), _MOST_CELLS_PER_COUNT)
     each = whole.size * per_count + len(whole.statistics) * _NUMBERS_PER_FEATURE + paired.size // 4
+    if spec.costs is not None:
+        each += len(whole.labels) ** 2
     if folds > (most := max(limits.FEW_FOLDS, limits.FOLD_NUMBERS // max(each, 1))):
         raise DataError(
             f"the models of {folds:,} folds would hold about {folds * each:,} numbers, over the limit of "

@@ -123,7 +123,7 @@ def _on_folds(spec: Spec, table: Table, split: Split, observe: Observer) -> tupl
     if len(set(Pairs(paired.labels).folds)) < split.folds:
         rows = counted(int(paired.rows.sum()), "labelled row")
         raise DataError(f"{rows} cannot make {method}; use fewer folds, or another test size")
-    refuse_many_folds(paired, whole.summary, split.folds)
+    refuse_many_folds(spec, paired, whole.summary, split.folds)
     models = [Fitted(spec, summary, whole.classes) for summary in summaries]
 
     def jobs(doing: str) -> Iterator[_Test]:
