@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import glob
 import logging
-import warnings
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 from bayesdsl.atomic import PathLike
+from bayesdsl.engine.shards import Habits, Shown, read_alone, read_among, unsettled
 from bayesdsl.engine.training import summarise, total_of
-from bayesdsl.errors import BayesDSLError, BayesDSLWarning, DataError, warn
+from bayesdsl.errors import BayesDSLError, DataError, collected_warnings, warn
 from bayesdsl.extras import require
-from bayesdsl.inputs.notation import Habit
+from bayesdsl.parallel import refuse_broken_fork
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.settings import DataSettings
@@ -30,34 +33,54 @@ _FAN_IN = 8
 _CONNECT_SECONDS = 10
 
 
+class _Counted(NamedTuple):
+    """What a worker made of some files, with the warnings for the user, who cannot see a worker's."""
+
+    # None for a file that waits for the others to settle how it is read.
+    summary: Summary | None
+    warnings: list[str]
+    shown: Shown | None = None
+
+
 def summarise_on(
     cluster: Cluster,
     spec: Spec,
     data: TableLike,
     settings: DataSettings,
-    trained: frozenset[Habit] = frozenset(),
+    trained: Habits = frozenset(),
 ) -> Summary:
     """Summarise each file on a worker and merge in a tree; without a cluster, summarise here.
 
-    A task depends on its file alone, and its result enters the tree once. So Dask can run it
+    A task changes nothing, and its result enters the tree once. So Dask can run it
     again after losing a worker, and no shard is lost or counted twice.
     """
+    refuse_broken_fork()
     if cluster is None:
         return summarise(spec, replace(open_table(data, settings), trained=trained))
     with _client(cluster) as client:
         shards = _shards(client, data)
         shared = client.submit(_same, spec.model_copy(update={"data": settings}), pure=False)
-        level = leaves = [
-            client.submit(_summarise_shard, shared, shard, trained, pure=False) for shard in shards
-        ]
+        level = _count_each(client, shared, shards, trained)
         while len(level) > 1:
             groups = [level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN)]
             level = [client.submit(_merge, shared, group, pure=False) for group in groups]
-        _wait(client, leaves, shards, "Counting")
-        summary, messages = level[0].result()
-    for warning in messages:
+        total = level[0].result()
+    for warning in total.warnings:
         warn(warning)
-    return cast("Summary", summary)
+    return cast("Summary", total.summary)
+
+
+def _count_each(client: Any, spec: Any, shards: Sequence[Files], trained: Habits) -> list[Any]:
+    """A finished task for each file."""
+    tasks = [client.submit(_count_alone, spec, shard, pure=False) for shard in shards]
+    _wait(client, tasks, shards, "Counting")
+    shown = client.gather(client.map(attrgetter("shown"), tasks, pure=False))
+    again = {
+        at: client.submit(_count_among, spec, shards[at], others, trained, pure=False)
+        for at, others in unsettled(shown, trained)
+    }
+    _wait(client, list(again.values()), [shards[at] for at in again], "Recounting")
+    return [again.get(at, task) for at, task in enumerate(tasks)]
 
 
 def write_each(
@@ -82,7 +105,7 @@ def write_each(
             for output, shard in outputs.items()
         ]
         _wait(client, tasks, shards, "Scoring")
-        for _, messages in client.gather(tasks):
+        for messages in client.gather(tasks):
             for warning in messages:
                 warn(warning)
 
@@ -120,8 +143,24 @@ def _shards(client: Any, data: TableLike) -> list[Files]:
     files = as_files(data)
     if files is None or "-" in files.paths:
         raise DataError("a cluster reads files: pass paths or a glob that every worker can see")
-    patterns = [path if "://" in path else str(Path(path).expanduser().absolute()) for path in files.paths]
-    return [Files(name, **files.settings) for name in client.submit(expanded, patterns, pure=False).result()]
+    paths = [os.path.expanduser(path) for path in files.paths]  # noqa: PTH111
+    names = client.submit(_files_under, Path.cwd(), paths, pure=False).result()
+    return [Files(name, **files.settings) for name in names]
+
+
+def _files_under(folder: Path, paths: Sequence[str]) -> list[str]:
+    """The files that a worker finds. The caller's working folder is a name, even with [ or * in it."""
+    escaped = Path(glob.escape(str(folder)))
+    patterns = []
+    for path in paths:
+        if "://" in path:
+            patterns.append(path)
+        else:
+            patterns.append(str(folder / path if os.path.exists(folder / path) else escaped / path))  # noqa: PTH110
+    try:
+        return expanded(patterns)
+    except DataError as error:
+        raise DataError(str(error).replace(str(escaped), str(folder))) from None
 
 
 def _wait(client: Any, tasks: Sequence[Any], shards: Sequence[Files], doing: str) -> None:
@@ -144,13 +183,6 @@ def _same(value: Any) -> Any:
     return value
 
 
-def _guarded(work: Callable[..., Any], *arguments: Any) -> tuple[Any, list[str]]:
-    """The result of the work, and the warnings for the user, who cannot see a worker's."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", BayesDSLWarning)
-        return work(*arguments), [str(w.message) for w in caught if w.category is BayesDSLWarning]
-
-
 @contextmanager
 def _naming(shard: Files) -> Iterator[None]:
     try:
@@ -159,20 +191,28 @@ def _naming(shard: Files) -> Iterator[None]:
         raise error if shard.paths[0] in str(error) else DataError(f"{shard.paths[0]}: {error}") from None
 
 
-def _summarise_shard(spec: Spec, shard: Files, trained: frozenset[Habit]) -> tuple[Summary, list[str]]:
-    with _naming(shard):
-        return _guarded(summarise, spec, replace(open_table(shard, spec.data), trained=trained))
+def _count_alone(spec: Spec, shard: Files) -> _Counted:
+    with _naming(shard), collected_warnings() as messages:
+        summary, shown = read_alone(spec, open_table(shard, spec.data))
+    return _Counted(summary, messages, shown)
 
 
-def _merge(spec: Spec, parts: Sequence[tuple[Summary, list[str]]]) -> tuple[Summary, list[str]]:
-    total, messages = _guarded(total_of, spec, [summary for summary, _ in parts])
-    return total, [warning for _, found in parts for warning in found] + messages
+def _count_among(spec: Spec, shard: Files, others: Habits, trained: Habits) -> _Counted:
+    with _naming(shard), collected_warnings() as messages:
+        return _Counted(read_among(spec, open_table(shard, spec.data), others, trained), messages)
 
 
-def _write_shard(write: Callable[[Files, Path], None], shard: Files, output: Path) -> tuple[None, list[str]]:
+def _merge(spec: Spec, parts: Sequence[_Counted]) -> _Counted:
+    with collected_warnings() as messages:
+        total = total_of(spec, [cast("Summary", part.summary) for part in parts])
+    return _Counted(total, [warning for part in parts for warning in part.warnings] + messages)
+
+
+def _write_shard(write: Callable[[Files, Path], None], shard: Files, output: Path) -> list[str]:
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DataError(f"cannot make the folder {output.parent}: {error.strerror}") from None
-    with _naming(shard):
-        return _guarded(write, shard, output)
+    with _naming(shard), collected_warnings() as messages:
+        write(shard, output)
+    return messages

@@ -6,12 +6,16 @@ import difflib
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from types import FrameType
 
 # Control characters, and the marks that reorder or break a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 @dataclass(frozen=True)
@@ -81,11 +85,28 @@ class BayesDSLWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn, naming the first caller outside this package as the source."""
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "bayesdsl":
         level, frame = level + 1, frame.f_back
     warnings.warn(message, BayesDSLWarning, stacklevel=level)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gather the block's warnings in a list, instead of issuing them.
+
+    `warnings.catch_warnings` would also take those of other threads, and can leave their filters changed.
+    """
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
 
 
 def printable(text: str) -> str:

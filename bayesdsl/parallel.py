@@ -2,21 +2,32 @@
 
 from __future__ import annotations
 
+import multiprocessing
+import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from functools import cache, lru_cache
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 import polars as pl
 from threadpoolctl import ThreadpoolController
 
+from bayesdsl.errors import BayesDSLError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 # Each thread holds a batch, and past this many the interpreter lock is the limit anyway.
 _MOST_THREADS = 8
+# Polars answers a trivial query in milliseconds, or never.
+_PROBE_SECONDS = 4
+_IMPORTED_IN = os.getpid()
 
 
 class _SingleThreadedBlas:
@@ -26,25 +37,58 @@ class _SingleThreadedBlas:
     """
 
     def __init__(self) -> None:
-        self._lock, self._users = threading.Lock(), 0
-        self._controller: Any = None
-        self._limit: Any = None
+        # Re-entrant, because the garbage collector may close an abandoned `in_order` at any point.
+        self._lock, self._users = threading.RLock(), 0
+        self._limit = ExitStack()
 
-    def hold(self) -> None:
+    def __enter__(self) -> None:
         with self._lock:
             if not self._users:
-                self._controller = self._controller or ThreadpoolController()
-                self._limit = self._controller.limit(limits=1, user_api="blas")
+                self._limit.enter_context(_blas_limit())
             self._users += 1
 
-    def release(self) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._lock:
             self._users -= 1
             if not self._users:
-                self._limit.restore_original_limits()
+                self._limit.close()
 
 
-_BLAS = _SingleThreadedBlas()
+single_threaded_blas = _SingleThreadedBlas()
+
+
+@contextmanager
+def _blas_limit() -> Iterator[None]:
+    """A limit that any thread may end.
+
+    threadpoolctl lets only the thread that limited OpenBLAS restore it, so one is kept for the purpose.
+    """
+    libraries, limited, ended = _libraries(len(sys.modules)), threading.Event(), threading.Event()
+
+    def keep() -> None:
+        try:
+            with libraries.limit(limits=1, user_api="blas"):
+                limited.set()
+                ended.wait()
+        finally:
+            limited.set()
+
+    keeper = threading.Thread(target=keep, daemon=True)
+    keeper.start()
+    try:
+        limited.wait()
+        yield
+    finally:
+        ended.set()
+        # A daemon thread no longer runs once Python is exiting.
+        if not sys.is_finalizing():
+            keeper.join()
+
+
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> Any:
+    """Finding the loaded libraries is slow, and only an import, such as SciPy's, brings another."""
+    return ThreadpoolController()
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -56,15 +100,39 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
         return
     threads = min(pl.thread_pool_size(), _MOST_THREADS)
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(threads)
-    _BLAS.hold()
-    try:
-        for item in chain(first, rest):
-            pending.append(pool.submit(work, item))
-            if len(pending) > threads + 1:
+    with single_threaded_blas:
+        pool = ThreadPoolExecutor(threads)
+        try:
+            for item in chain(first, rest):
+                # The caller's context says where warnings go.
+                pending.append(pool.submit(copy_context().run, work, item))
+                if len(pending) > threads + 1:
+                    yield pending.popleft().result()
+            while pending:
                 yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        _BLAS.release()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+def refuse_broken_fork() -> None:
+    """Raise in a process that was forked after Polars had started its threads.
+
+    A fork copies none of them, so Polars would wait for ever. One made before that works as usual.
+    """
+    if not _polars_answers(os.getpid()):
+        raise BayesDSLError(
+            "this process was forked after Polars had started its threads, so Polars would hang here; "
+            "start workers with spawn, as in multiprocessing.get_context('spawn'), or use threads"
+        )
+
+
+@cache
+def _polars_answers(process: int) -> bool:
+    forking = multiprocessing.get_start_method(allow_none=True) in ("fork", "forkserver")
+    if process == _IMPORTED_IN and not (forking and multiprocessing.parent_process()):
+        return True
+    # Polars does not say whether its threads have started, so give them a task that can be abandoned.
+    probe = threading.Thread(target=lambda: pl.DataFrame({"n": [1, 2]}).group_by("n").len(), daemon=True)
+    probe.start()
+    probe.join(_PROBE_SECONDS)
+    return not probe.is_alive()

@@ -1,6 +1,7 @@
 import logging
 import os
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -49,9 +50,9 @@ def test_workers_give_the_one_process_fit(client, shards):
 
 def test_a_worker_killed_midway_loses_no_shard_and_counts_none_twice(client, shards, tmp_path):
     def arm(marker):
-        from bayesdsl import cluster
+        from bayesdsl.engine import shards
 
-        summarise, seen = cluster.summarise, []
+        summarise, seen = shards.summarise, []
 
         def dying(*arguments):
             seen.append(summarise(*arguments))
@@ -60,7 +61,7 @@ def test_a_worker_killed_midway_loses_no_shard_and_counts_none_twice(client, sha
                 os.kill(os.getpid(), signal.SIGKILL)
             return seen[-1]
 
-        cluster.summarise = dying
+        shards.summarise = dying
 
     client.run(arm, tmp_path / "killed")
     assert_equals_one_fit(CLASSIFIER.fit(shards, cluster=client))
@@ -88,3 +89,78 @@ def test_the_command_starts_local_workers(shards, write):
     result = python("-m", "bayesdsl", "fit", "s.yaml", Path(shards).name, "--cluster", "local", "-o", "m")
     assert (result.returncode, len(result.stderr.splitlines())) == (0, 1), result.stderr
     assert_equals_one_fit(bayesdsl.load_model("m"))
+
+
+NUMBER = bayesdsl.compile({"target": "y", "features": {"x": "gaussian"}})
+
+
+def file_for_each(write, *cells):
+    """Each cell is the one row of a file, and of a class, of its own."""
+    return [write(f"{at}.csv", f"x;y\n{cell};class {at}\n") for at, cell in enumerate(cells)]
+
+
+def means(model):
+    return model.parameters("x")["mean"].to_list()
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.200", "2,5"], [1200, 2.5]),
+        (["1.200", "2.5"], [1.2, 2.5]),
+        (["1,200", "2.5"], [1200, 2.5]),
+        (["1.234", "5.678"], [1.234, 5.678]),
+        (["1,5", "2.5"], [1.5, 2.5]),
+        (["02/01/1970", "13/01/1970"], [86_400, 12 * 86_400]),
+        (["02/01/1970", "01/13/1970"], [31 * 86_400, 12 * 86_400]),
+    ],
+)
+def test_an_unclear_file_is_settled_by_the_others_as_in_one_process(client, write, cells, expected):
+    files = file_for_each(write, *cells)
+    assert means(NUMBER.fit(files, cluster=client)) == means(NUMBER.fit(files)) == expected
+
+
+@pytest.mark.parametrize("cells", [["1.200", "2,5", "2.5"], ["1,200", "7"], ["02/01/1970", "1970-01-05"]])
+def test_a_file_that_the_others_do_not_settle_is_refused(client, write, cells):
+    for cluster in (None, client):
+        with pytest.raises(bayesdsl.DataError, match=r"0\.csv: column 'x' .* which could"):
+            NUMBER.fit(file_for_each(write, *cells), cluster=cluster)
+
+
+def test_two_files_can_each_settle_a_column_of_the_other(client, write):
+    files = [write("a.csv", "x;d;y\n1,200;13/01/1970;A\n"), write("b.csv", "x;d;y\n2,5;02/01/1970;B\n")]
+    classifier = bayesdsl.compile({"target": "y", "features": {"x": "gaussian", "d": "gaussian"}})
+    model = classifier.fit(files, cluster=client)
+    assert means(model) == [1.2, 2.5]
+    assert model.parameters("d").equals(classifier.fit(files).parameters("d"))
+
+
+@pytest.mark.parametrize(("beside", "expected"), [("2.5", 1.2), ("7", 1200)])
+def test_in_an_update_the_other_files_come_before_the_training_files(client, write, beside, expected):
+    model = NUMBER.fit(write("first.csv", "x;y\n3,5;old\n"))
+    assert means(model.update(file_for_each(write, "1.200", beside), cluster=client))[0] == expected
+
+
+@pytest.mark.parametrize("path", ["*.csv", "0.csv", "."])
+def test_the_working_folder_is_not_taken_for_a_glob(client, write, tmp_path, monkeypatch, path):
+    for folder, number in (("run[1]", 5), ("run1", 9)):
+        (tmp_path / folder).mkdir()
+        write(f"{folder}/0.csv", f"x,y\n{number},A\n")
+    write("run1/elsewhere.csv", "x,y\n9,A\n")
+    monkeypatch.chdir(tmp_path / "run[1]")
+    assert means(NUMBER.fit(path, cluster=client)) == [5]
+    with pytest.raises(bayesdsl.DataError, match=r"run\[1\].elsewhere\.csv"):
+        NUMBER.fit("elsewhere.csv", cluster=client)
+
+
+def test_threads_of_one_worker_each_report_their_own_warnings(write):
+    files = [write(f"{at:02}.csv", "made,by,hand\nx,y\n1,A\n2,B\n") for at in range(24)]
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.CRITICAL}
+    with (
+        LocalCluster(n_workers=1, threads_per_worker=6, **options) as cluster,
+        warnings.catch_warnings(record=True) as caught,
+    ):
+        warnings.simplefilter("always")
+        NUMBER.fit(files, cluster=cluster.scheduler_address)
+    ours = [str(warning.message) for warning in caught if warning.category is bayesdsl.BayesDSLWarning]
+    assert [Path(message.partition(": ")[0]).name for message in ours] == files

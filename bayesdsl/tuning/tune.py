@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from bayesdsl.arrays import Ints
 from bayesdsl.compiler import spec_for
@@ -14,6 +13,7 @@ from bayesdsl.engine.sampling import Sample, sample_of
 from bayesdsl.errors import DataError, SpecError, counted
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
 from bayesdsl.inputs.values import text_columns
+from bayesdsl.parallel import single_threaded_blas
 from bayesdsl.spec.model import Spec, commented
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.spec.write import Comments
@@ -65,7 +65,7 @@ def tune(spec: SpecLike, table: TableLike, *, seed: int = 0, max_rows: int = MAX
     # NumPy and SciPy each bring a pool of BLAS threads, and on such small products the two only fight.
     import scipy.optimize  # noqa: F401
 
-    with threadpool_limits(1, "blas"):
+    with single_threaded_blas:
         return _tuned(given, sample, seed)
 
 
