@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
-import warnings
+import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from bayesdsl.compiler import compile
-from bayesdsl.errors import BayesDSLWarning, DataError, SpecError, did_you_mean, listed, quoted
+from bayesdsl.engine.fitted import Fitted, refuse_unlike
+from bayesdsl.engine.renumbering import renumbered
+from bayesdsl.errors import DataError, SpecError, did_you_mean, listed, quoted, warn
 from bayesdsl.extras import require
-from bayesdsl.inference.infer import infer_spec
+from bayesdsl.inference.growing import first_spec, recounted, revised_spec
 from bayesdsl.inputs.spelling import as_text
 from bayesdsl.model import Model
-from bayesdsl.spec.model import Spec
+from bayesdsl.parallel import refuse_broken_fork
+from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.spec.settings import DataSettings
-from bayesdsl.tables.batch import Wanted
+from bayesdsl.tables.batch import Wanted, name_key
 from bayesdsl.tables.sources import open_table
 
 if not TYPE_CHECKING:
@@ -38,12 +42,25 @@ from sklearn.utils.validation import (
 __all__ = ["BayesClassifier"]
 
 
+class _Learned(NamedTuple):
+    """What the next batch must know of the earlier ones, besides the model."""
+
+    # The `spec` parameter, the Spec that was read from it or inferred, and that with `options` applied.
+    given: SpecLike | None
+    base: Spec
+    spec: Spec
+    inferred: bool
+    # The labels of `y` and `classes` so far, and the names that an array's columns take.
+    labels: NDArray[Any]
+    columns: list[str]
+
+
 class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """Naive Bayes as a spec declares it, over pandas or Polars frames, or over arrays.
 
     `spec` is a path, a mapping or a Spec; without one, `fit` infers it. A parameter such as
-    `text__smoothing` sets one option of one feature. An array's columns are named x0, x1 and so on.
-    After fitting, `model_` is the bayesdsl Model.
+    `text__smoothing` sets one option of one feature. An array's columns are named x0, x1 and so on,
+    or else come in the spec's order. After fitting, `model_` is the bayesdsl Model.
     """
 
     def __init__(self, spec: SpecLike | None = None, *, options: Mapping[str, Any] | None = None) -> None:
@@ -72,11 +89,12 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Train from nothing. Without `y`, the labels are in the spec's target column of `X`."""
-        return self._learn(X, y, sample_weight, None, first=True)
+        return self._learn(X, y, sample_weight, None, None, more_to_come=False)
 
     def partial_fit(self, X: Any, y: Any = None, classes: Any = None, sample_weight: Any = None) -> Self:
         """Add rows. `classes` may name those that later batches bring, but need not."""
-        return self._learn(X, y, sample_weight, classes, first=not hasattr(self, "model_"))
+        earlier = self._learned if hasattr(self, "model_") else None
+        return self._learn(X, y, sample_weight, classes, earlier, more_to_come=True)
 
     def predict(self, X: Any) -> NDArray[Any]:
         frame = self._checked(X)
@@ -103,56 +121,101 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
 
-    def _learn(self, X: Any, y: Any, sample_weight: Any, classes: Any, *, first: bool) -> Self:
-        frame = self._frame(X, reset=first)
-        declared = None if self.spec is None else as_spec(self.spec)
-        if y is None and (declared is None or declared.target not in frame.columns):
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
-        y = column_or_1d(frame[declared.target].to_numpy() if y is None and declared else y, warn=True)
-        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
-        check_consistent_length(frame, y)
-        weight: Any = np.ones(len(y))
-        if sample_weight is not None:
-            weight = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
-            if weight.shape != y.shape or not weight.any():
-                raise ValueError(f"sample_weight needs the shape {y.shape} and a weight that is not zero")
-        elif declared and declared.sample_weight:
-            wanted = Wanted((declared.sample_weight,))
-            weight = frame.to_series(wanted.positions(frame.columns, "X")[declared.sample_weight])
+    def _learn(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        classes: Any,
+        earlier: _Learned | None,
+        *,
+        more_to_come: bool,
+    ) -> Self:
+        refuse_broken_fork()
+        declared = self._declared(earlier)
+        frame = self._frame(X, earlier, declared)
+        y = self._labels(frame, y, declared)
         labels = pl.Series(y.tolist() if y.dtype == object else y)
-        spec = self._spec(declared, frame, labels) if first else self.model_.spec
-        added = [labels.alias(spec.target), pl.Series(weight).alias(str(spec.sample_weight))]
-        table = pl.DataFrame([*(c for c in frame if c.name not in (spec.target, spec.sample_weight)), *added])
-        model = compile(spec).fit(table) if first else self.model_.update(table)
-        known = [y, *([] if first else [self.classes_]), *([] if classes is None else [np.asarray(classes)])]
-        self._adopt(model, np.unique(np.concatenate(known)))
+        weight = _weights(frame, sample_weight, declared)
+        if earlier is None and sample_weight is not None and not (weight != 0).any():
+            raise ValueError("sample_weight needs a weight that is not zero")
+        so_far = None
+        if earlier is None:
+            base = declared or first_spec(frame, labels, more_to_come=more_to_come)
+        else:
+            base, so_far = self._continued(earlier, declared, frame, labels)
+        known = [
+            y,
+            *([earlier.labels] if earlier else []),
+            *([] if classes is None else [np.asarray(classes)]),
+        ]
+        seen, spec = np.unique(np.concatenate(known)), self._with_options(base)
+        numbered = renumbered(spec, seen.tolist()) if seen.dtype.kind in "iu" else None
+        model = _trained(numbered or spec, so_far, frame, labels, weight)
+        # Tools that number the classes expect no others, but costs may choose one that has no rows.
+        self._adopt(model, seen, every_class=numbered is None or spec.costs is not None)
+        inferred = declared is None and (earlier is None or earlier.inferred)
+        columns = earlier.columns if earlier else frame.columns
+        self._learned = _Learned(self.spec, base, spec, inferred, seen, columns)
         return self
 
-    def _adopt(self, model: Model, labels: NDArray[Any]) -> None:
+    def _declared(self, earlier: _Learned | None) -> Spec | None:
+        if earlier and isinstance(self.spec, str | os.PathLike) and self.spec == earlier.given:
+            # The file may since have been edited, or left behind on another machine.
+            return earlier.base
+        if self.spec is None:
+            return earlier.base if earlier and not earlier.inferred else None
+        return as_spec(self.spec)
+
+    def _labels(self, frame: pl.DataFrame, y: Any, declared: Spec | None) -> NDArray[Any]:
+        if y is None:
+            if declared is None or declared.target not in frame.columns:
+                raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            y = frame[declared.target].to_numpy()
+        y = column_or_1d(y, warn=True)
+        check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
+        check_consistent_length(frame, y)
+        return np.asarray(y)
+
+    def _continued(
+        self, earlier: _Learned, declared: Spec | None, frame: pl.DataFrame, labels: pl.Series
+    ) -> tuple[Spec, Fitted]:
+        """The spec for one more batch, and the earlier rows as that spec counts them."""
+        fitted = self.model_._fitted
+        try:
+            refuse_unlike(earlier.spec, self._with_options(declared or earlier.base))
+        except SpecError as error:
+            raise SpecError(*error.problems, "undo the change, or start again with fit") from None
+        if declared:
+            return declared, fitted
+        base = revised_spec(earlier.base, fitted.summary, frame, labels)
+        summary = recounted(fitted.summary, earlier.base, base, self._with_options(base))
+        return base, replace(fitted, summary=summary)
+
+    def _adopt(self, model: Model, labels: NDArray[Any], *, every_class: bool) -> None:
         """`classes_` has the labels as `y` spells them, and `_positions` the place there of each of
-        the model's.
+        the model's, or -1.
         """
         fitted = model._fitted
 
         def found(values: NDArray[Any]) -> NDArray[np.intp]:
             return fitted.classes.find(fitted.spec, as_text(pl.Series(values.tolist())).to_list())
 
-        if unused := sorted(set(range(len(model.classes))) - set(found(labels).tolist())):
+        unused = sorted(set(range(len(model.classes))) - set(found(labels).tolist()))
+        if unused and every_class:
             labels = np.unique(np.concatenate([labels, np.array([model.classes[at] for at in unused])]))
         code, own = found(labels), set(model.classes)
         # Where the spec joins several labels into one class, the one that the model shows stands for it.
         ranked = sorted(range(len(labels)), key=lambda at: labels[at] in own)
         place = {int(code[at]): at for at in ranked}
         self.model_, self.classes_ = model, labels
-        self._positions = np.array([place[at] for at in range(len(model.classes))])
+        self._positions = np.array([place.get(at, -1) for at in range(len(model.classes))])
 
-    def _spec(self, declared: Spec | None, frame: pl.DataFrame, labels: pl.Series) -> Spec:
-        spare = max(frame.columns, key=len) + "_"
-        plain = declared.to_dict() if declared else _inferred(frame, labels, spare + "label")
-        plain.setdefault(
-            "sample_weight", "sample_weight" if "sample_weight" not in frame.columns else spare + "weight"
-        )
-        for key, value in (self.options or {}).items():
+    def _with_options(self, base: Spec) -> Spec:
+        if not self.options:
+            return base
+        plain = base.to_dict()
+        for key, value in self.options.items():
             name, _, option = key.rpartition("__")
             if name not in plain["features"]:
                 hint = (
@@ -165,24 +228,27 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _checked(self, X: Any) -> pl.DataFrame:
         check_is_fitted(self, "model_")
-        return self._frame(X, reset=False)
+        refuse_broken_fork()
+        return self._frame(X, self._learned)
 
-    def _frame(self, X: Any, *, reset: bool) -> pl.DataFrame:
+    def _frame(self, X: Any, earlier: _Learned | None, declared: Spec | None = None) -> pl.DataFrame:
+        reset = earlier is None
         X = X.collect() if isinstance(X, pl.LazyFrame) else X
         named = hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
         if named and len(X.columns):
             # A spec finds its columns by name, so their order and any others do not matter.
-            if reset or self.spec is None:
+            if earlier is None or earlier.inferred:
                 validate_data(self, X, reset=reset, skip_check_array=True)
             (batch,) = open_table(X, DataSettings()).batches(Wanted((), everything=True))
             return pl.DataFrame(batch.columns)
         array = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(array.shape[1])])
+        names = earlier.columns if earlier else _array_columns(array.shape[1], declared)
         return pl.DataFrame([_column(name, values) for name, values in zip(names, array.T, strict=True)])
 
     def _by_class(self, scores: pl.DataFrame, absent: float) -> NDArray[np.float64]:
         result = np.full((len(scores), len(self.classes_)), absent)
-        result[:, self._positions] = scores.to_numpy()
+        shown = self._positions >= 0
+        result[:, self._positions[shown]] = scores.to_numpy()[:, shown]
         return result
 
 
@@ -194,24 +260,42 @@ def _column(name: str, values: NDArray[Any]) -> pl.Series:
     )
 
 
-def _inferred(frame: pl.DataFrame, labels: pl.Series, target: str) -> dict[str, Any]:
-    """Numeric columns are all kept, as scikit-learn's users expect, and as gaussians, which no row
-    weight changes.
-    """
-    target = target if "label" in frame.columns else "label"
-    features: dict[str, Any] = {c.name: {"distribution": "gaussian"} for c in frame if c.dtype.is_numeric()}
-    plain: dict[str, Any] = {"target": target, "features": {}}
-    if others := [column for column in frame if column.name not in features]:
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", BayesDSLWarning)
-                plain = infer_spec(pl.DataFrame([*others, labels.alias(target)]), target).to_dict()
-        except DataError:
-            if not features:
-                raise
-    features |= plain["features"]
-    return plain | {
-        "features": {name: features[name] for name in frame.columns if name in features},
-        "case_sensitive": labels.dtype == pl.String
-        and labels.str.to_lowercase().n_unique() < labels.n_unique(),
-    }
+def _array_columns(width: int, declared: Spec | None) -> list[str]:
+    numbered = [f"x{at}" for at in range(width)]
+    own = list(dict.fromkeys(wanted.column for wanted in inputs_of(declared))) if declared else []
+    if len(own) != width or set(map(name_key, own)) & set(numbered):
+        return numbered
+    if width > 1:
+        warn(f"X has no column names, so its columns were taken in the spec's order: {listed(own)}")
+    return own
+
+
+def _weights(frame: pl.DataFrame, sample_weight: Any, declared: Spec | None) -> pl.Series:
+    if sample_weight is None and declared and declared.sample_weight:
+        wanted = Wanted((declared.sample_weight,))
+        return frame.to_series(wanted.positions(frame.columns, "X")[declared.sample_weight])
+    weight = np.asarray(1.0 if sample_weight is None else sample_weight)
+    if not weight.ndim:
+        weight = np.full(len(frame), weight)
+    weight = check_array(weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weight.shape != (len(frame),):
+        raise ValueError(f"sample_weight needs one number, or the shape {(len(frame),)}, not {weight.shape}")
+    return pl.Series(weight)
+
+
+def _trained(
+    spec: Spec, so_far: Fitted | None, frame: pl.DataFrame, labels: pl.Series, weight: pl.Series
+) -> Model:
+    """Train with a column for the weights, which the resulting model does not ask of later tables."""
+    name = "sample_weight"
+    while name in (spec.target, *frame.columns):
+        name += "_"
+    name = spec.sample_weight or name
+    weighted = spec.model_copy(update={"sample_weight": name})
+    features = [column for column in frame if column.name not in (spec.target, name)]
+    table = pl.DataFrame([*features, labels.alias(spec.target), weight.alias(name)])
+    if so_far is None:
+        model = compile(weighted).fit(table)
+    else:
+        model = Model(replace(so_far, spec=weighted)).update(table)
+    return Model(replace(model._fitted, spec=spec))

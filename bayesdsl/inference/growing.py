@@ -1,0 +1,115 @@
+"""A spec for rows that arrive in batches, of which the first may say little about a column.
+
+A column that `init` would leave out is undecided: a categorical feature of weight 0, which is counted
+and not scored. Its counts stand in for the earlier rows once a later batch shows what it is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.engine.training import summarise
+from bayesdsl.errors import DataError, collected_warnings
+from bayesdsl.inference.infer import infer_spec
+from bayesdsl.inputs.spelling import as_text, blank, strings
+from bayesdsl.spec.model import Spec
+from bayesdsl.spec.parse import as_spec
+from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.summary import Summary
+from bayesdsl.tables.sources import open_table
+
+_UNDECIDED = {"distribution": "categorical", "weight": 0}
+# A column that is still left out with more values than this is an id. The first is for rows that
+# are not known to have more to follow.
+_FEW_VALUES, _MANY_VALUES = 9, 1000
+# The earlier rows are scaled down to about this many when a column is looked at again.
+_RECALLED_ROWS = 10_000
+
+
+def first_spec(frame: pl.DataFrame, labels: pl.Series, *, more_to_come: bool) -> Spec:
+    """A spec for the first batch, with a feature for each column that is or may become useful."""
+    target = max(frame.columns, key=len) + "_label" if "label" in frame.columns else "label"
+    plain = _chosen(frame.get_columns(), labels.alias(target))
+    most, features = _MANY_VALUES if more_to_come else _FEW_VALUES, {}
+    for column in frame:
+        if column.name in plain["features"]:
+            features[column.name] = plain["features"][column.name]
+        elif _is_scalar(column) and column.n_unique() <= most:
+            features[column.name] = _UNDECIDED
+    if not features:
+        # This raises, with the reason for each column.
+        return infer_spec(pl.DataFrame([*frame, labels.alias(target)]), target)
+    return as_spec(plain | {"features": features, "case_sensitive": _differ_by_case(labels)})
+
+
+def revised_spec(spec: Spec, summary: Summary, frame: pl.DataFrame, labels: pl.Series) -> Spec:
+    """The spec with each undecided column chosen, if the earlier rows and this batch together allow."""
+    plain = spec.to_dict()
+    for name in [name for name, feature in spec.features.items() if not feature.weight]:
+        earlier = _earlier_rows(summary, name)
+        share = earlier["weight"] / earlier["weight"].sum() * min(summary.rows.sum(), _RECALLED_ROWS)
+        earlier = earlier[np.repeat(np.arange(len(earlier)), share.ceil().cast(pl.Int64).to_numpy())]
+        if blank(earlier["value"]).all():
+            column = pl.concat([frame[name].clear(len(earlier)), frame[name]])
+        else:
+            column = pl.concat([earlier["value"].alias(name), as_text(frame[name])])
+        target = pl.concat([earlier["label"], as_text(labels).alias("label")]).alias(spec.target)
+        if options := _chosen([column], target)["features"].get(name):
+            plain["features"][name] = options
+        elif column.n_unique() > _MANY_VALUES and len(plain["features"]) > 1:
+            del plain["features"][name]
+    every_label = pl.concat([strings(summary.labels), as_text(labels).alias("")])
+    return as_spec(plain | {"case_sensitive": _differ_by_case(every_label)})
+
+
+def recounted(summary: Summary, before: Spec, after: Spec, counting: Spec) -> Summary:
+    """The Summary of the earlier rows once `before` was revised to `after`. `counting` has the options."""
+    statistics = {name: summary.statistics[name] for name in after.features}
+    for name, feature in after.features.items():
+        if feature != before.features[name]:
+            alone = {name: counting.features[name].model_copy(update={"column": "value"})}
+            spec = counting.model_copy(
+                update={"target": "label", "sample_weight": "weight", "features": alone}
+            )
+            earlier = open_table(_earlier_rows(summary, name), spec.data)
+            statistics[name] = summarise(spec, earlier).statistics[name]
+    return replace(summary, statistics=statistics)
+
+
+def _earlier_rows(summary: Summary, name: str) -> pl.DataFrame:
+    """One weighted row for each label and value that an undecided column has had."""
+    counts = cast("Counts", summary.statistics[name])
+    label, value = strings(summary.labels).gather(counts.label), counts.items.gather(counts.item)
+    return pl.DataFrame({"label": label, "value": value.replace("", None), "weight": counts.count})
+
+
+def _chosen(columns: Sequence[pl.Series], labels: pl.Series) -> dict[str, Any]:
+    """Numeric columns are all kept, as scikit-learn's users expect, and as gaussians, which no row
+    weight changes. pandas gives an empty column of any kind a numeric type, so that shows nothing.
+    """
+    numeric = {c.name: "gaussian" for c in columns if c.dtype.is_numeric() and not _is_empty(c)}
+    plain: dict[str, Any] = {"target": labels.name, "features": {}}
+    if others := [column for column in columns if not column.dtype.is_numeric()]:
+        try:
+            with collected_warnings():
+                plain = infer_spec(pl.DataFrame([*others, labels]), labels.name).to_dict()
+        except DataError:
+            pass  # None of them is of use yet.
+    return plain | {"features": numeric | plain["features"]}
+
+
+def _is_empty(numbers: pl.Series) -> bool:
+    return not len(numbers.drop_nulls().drop_nans())
+
+
+def _is_scalar(column: pl.Series) -> bool:
+    return not column.dtype.is_nested() and column.dtype not in (pl.Object, pl.Binary)
+
+
+def _differ_by_case(labels: pl.Series) -> bool:
+    return labels.dtype == pl.String and labels.str.to_lowercase().n_unique() < labels.n_unique()

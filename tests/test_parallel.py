@@ -1,0 +1,88 @@
+"""Work in threads and in forked processes."""
+
+import multiprocessing
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import scipy.optimize  # noqa: F401
+from support import PENGUINS, ROOT, python
+from threadpoolctl import threadpool_info
+
+import bayesdsl
+from bayesdsl.errors import collected_warnings, warn
+from bayesdsl.parallel import in_order
+from bayesdsl.tuning.search import Search
+
+
+def blas_threads():
+    return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+
+def test_a_tune_that_outlasts_other_work_gives_blas_its_threads_back(monkeypatch):
+    searching, alone, during = threading.Event(), threading.Event(), []
+
+    def run(*_, **__):
+        searching.set()
+        assert alone.wait(60)
+        during.append(blas_threads())
+        return spec
+
+    spec = bayesdsl.load_spec(ROOT / "specs/penguins.yaml")
+    monkeypatch.setattr(Search, "run", run)
+    with ThreadPoolExecutor(1) as pool:
+        before, other_work = blas_threads(), in_order(abs, range(3))
+        next(other_work)
+        tuning = pool.submit(bayesdsl.tune, spec, PENGUINS)
+        assert searching.wait(60)
+        other_work.close()
+        alone.set()
+        tuning.result()
+        assert (during, blas_threads()) == ([{1}], before)
+
+
+def test_warnings_from_batches_go_to_the_thread_that_asked_for_them():
+    together = threading.Barrier(2, timeout=60)
+
+    def collect(name):
+        with collected_warnings() as messages:
+            together.wait()
+            list(in_order(warn, [name] * 3))
+            together.wait()
+        return messages
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(collect, "ab")) == [["a"] * 3, ["b"] * 3]
+
+
+FORKING = """
+import multiprocessing, sys
+import polars as pl
+
+def work():
+    import bayesdsl.parallel
+    from bayesdsl.sklearn import BayesClassifier
+
+    bayesdsl.parallel._PROBE_SECONDS = float(sys.argv[1])
+    try:
+        return BayesClassifier().fit([[1.0], [5.0]], ["A", "B"]).predict([[5.0]])[0]
+    except bayesdsl.BayesDSLError as error:
+        return str(error)
+
+{before}
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.apply_async(work).get(120))
+"""
+needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+
+
+@needs_fork
+@pytest.mark.parametrize("before", ["import bayesdsl.sklearn", ""])
+def test_a_worker_forked_after_polars_has_run_advises_spawn(before):
+    program = FORKING.format(before=before + "\npl.DataFrame({'n': [1, 2]}).group_by('n').len()")
+    assert "start workers with spawn" in python("-c", program, 0.2).stdout
+
+
+@needs_fork
+def test_a_worker_forked_before_polars_has_run_works():
+    assert python("-c", FORKING.format(before="import bayesdsl.sklearn"), 60).stdout == "B\n"
