@@ -21,6 +21,9 @@ NUMBER = 1e100
 SMOOTHING = 1e12
 FEATURE_WEIGHT = 1e6
 RECORD_CHARACTERS = 64_000_000
+# What a zip, or a gzip of anything but text, may write to the scratch folder.
+UNPACKED_BYTES = 2_000_000_000
+PACKING_LAYERS = 3
 TITLE_LINES = 100
 FOLDS = 1_000
 # Writing a workbook takes some seconds for each million cells.

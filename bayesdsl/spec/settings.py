@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from bayesdsl.errors import quoted
 from bayesdsl.families.options import Options, Word, Words
 
+# The separator of aligned columns: any run of spaces and tabs.
+WHITESPACE = "whitespace"
 _NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
 
 
@@ -18,8 +20,12 @@ def _named(value: object) -> object:
 
 
 def _separator(value: str) -> str:
+    if value.lower() == WHITESPACE:
+        return WHITESPACE
     if len(value) != 1 or not value.isascii() or value in '\r\n"':
-        raise ValueError("'separator' must be one ASCII character, or tab, comma, semicolon, pipe or space")
+        raise ValueError(
+            "'separator' must be one ASCII character, or tab, comma, semicolon, pipe, space or whitespace"
+        )
     return value
 
 
@@ -45,7 +51,7 @@ class DataSettings(Options):
     """How files are read. Whatever is left out is worked out from the file."""
 
     separator: Annotated[str, BeforeValidator(_named), AfterValidator(_separator)] | None = None
-    """The character between fields, or tab, comma, semicolon, pipe or space."""
+    """The character between fields, or tab, comma, semicolon, pipe, space, or whitespace if aligned."""
     columns: Annotated[tuple[Word, ...], Field(min_length=1)] | None = None
     """The column names, in order, for a file without a header."""
     missing: Words = ()

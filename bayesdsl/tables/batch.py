@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Bools, Ints
-from bayesdsl.errors import DataError, did_you_mean, listed, quoted
+from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
 from bayesdsl.inputs.notation import Notation
 
 # The most rows that are worked on at once, and that are asked of a stream at once.
@@ -37,6 +37,15 @@ class Wanted:
     def names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.required + self.optional))
 
+    @property
+    def inferring(self) -> bool:
+        """Whether the other columns are only candidates for a first spec, so that one may be left out."""
+        return self.everything and self.target in self.names
+
+    def keeps(self, name: str) -> bool:
+        """Whether a column goes on to the output."""
+        return name in self.copied or (self.everything and not self.inferring)
+
     def positions(self, header: Sequence[str], source: str, advice: str = "") -> dict[str, int]:
         """Where each wanted column is: by its exact name, or else ignoring case and spacing."""
         exact: dict[str, list[int]] = {}
@@ -59,12 +68,12 @@ class Wanted:
             found = dict(sorted(found.items(), key=lambda pair: pair[1]))
         for name, places in found.items():
             if len(places) > 1:
-                raise DataError(
-                    f"{source}: columns {places[0] + 1} and {places[1] + 1} "
-                    f"are both named {quoted(name)}; rename one"
-                )
+                clash = f"{source}: columns {places[0] + 1} and {places[1] + 1} are both named {quoted(name)}"
+                if name in self.names or not self.inferring:
+                    raise DataError(f"{clash}; rename one")
+                warn(f"{clash}, and were left out; rename one to use them")
         copies = Wanted(self.copied).positions(header, source, _ONE_EACH) if self.copied else {}
-        return copies | {name: places[0] for name, places in found.items()}
+        return copies | {name: places[0] for name, places in found.items() if len(places) == 1}
 
 
 def name_key(name: str) -> str:

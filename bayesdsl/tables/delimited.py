@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import csv
-import gzip
-import io
 import re
-import zlib
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
-from typing import IO
 
 import numpy as np
 import polars as pl
@@ -24,75 +17,67 @@ from bayesdsl.inputs.notation import Notation
 from bayesdsl.inputs.numbers import mark_shown
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Wanted
-from bayesdsl.tables.layout import Layout, Record, find_layout
-from bayesdsl.tables.records import Dialect, Records, StrayQuoteError, measure
+from bayesdsl.tables.dialects import aligned_dialects, ways_to_read
+from bayesdsl.tables.layout import SINGLE_QUOTE_ADVICE, Layout, find_layout
+from bayesdsl.tables.orange import OrangeHeader, orange_header
+from bayesdsl.tables.records import Dialect, Records, StrayQuoteError, after_lines, measure
+from bayesdsl.tables.textfile import ENCODING_ADVICE, OpenText, TextFile, with_plain_line_ends
 
-_SEPARATORS = ",;\t|"
 _CHUNK = 1 << 23
-_HEAD = 1 << 20
 _MOST_FAULTS = 10
 _QUOTE_ADVICE = "close the quote, or read quotes as ordinary text with --quote none (data.quote in a spec)"
-_ENCODING_ADVICE = (
-    "name its encoding with --encoding (for training, also data.encoding in a spec): "
-    "Excel on Windows writes cp1252, cp949 in Korea, and utf-16 for Unicode text"
-)
+
+
+@dataclass(frozen=True)
+class _Start:
+    """What the top of a file shows, and the text from its first row of data."""
+
+    dialect: Dialect
+    layout: Layout
+    notation: Notation
+    orange: OrangeHeader | None
+    text: str
 
 
 @dataclass(frozen=True)
 class Delimited:
-    path: Path
-    name: str
+    file: TextFile
     settings: DataSettings
-    gzipped: bool
+
+    @property
+    def name(self) -> str:
+        return self.file.name
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
-        size = max(1, self.path.stat().st_size)
-        try:
-            with self.path.open("rb") as raw, self._text(raw, "strict") as stream:
-                for batch in self._read(stream, wanted):
-                    yield batch, raw.tell() / size
-        except UnicodeError:
-            raise DataError(self._undecodable()) from None
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise DataError(
-                f"{self.name} is a damaged or unfinished gzip file ({error}); get it again"
-            ) from None
+        with self.file.opened() as stream:
+            start = self._start(stream, wanted)
+            batches = self._read(stream, start, wanted)
+            if start.orange:
+                batches = start.orange.applied(batches, wanted, lambda: self._again(wanted))
+            for batch in batches:
+                yield batch, stream.share()
 
-    def _text(self, raw: IO[bytes], errors: str) -> io.TextIOWrapper:
-        binary = gzip.GzipFile(fileobj=raw) if self.gzipped else raw
-        return io.TextIOWrapper(binary, encoding=self.settings.encoding, errors=errors)
+    def _again(self, wanted: Wanted) -> Iterator[Batch]:
+        with self.file.opened() as stream:
+            yield from self._read(stream, self._start(stream, wanted), wanted)
 
-    def _undecodable(self) -> str:
-        where = ""
-        with suppress(UnicodeError), self.path.open("rb") as raw, self._text(raw, "replace") as stream:
-            where = next((f":{at}" for at, line in enumerate(stream, 1) if "\ufffd" in line), "")
-        return (
-            f"{self.name}{where}: the text is not valid {self.settings.encoding.upper()}; {_ENCODING_ADVICE}"
-        )
-
-    def _chunk(self, stream: io.TextIOWrapper) -> str:
-        text = stream.read(_CHUNK)
-        text += (end := stream.readline(limits.RECORD_CHARACTERS))
-        if len(end) == limits.RECORD_CHARACTERS:
-            raise DataError(
-                f"{self.name}: a line is over the limit of {limits.RECORD_CHARACTERS:,} characters"
-            )
-        return text if not text or text.endswith("\n") else text + "\n"
-
-    def _read(self, stream: io.TextIOWrapper, wanted: Wanted) -> Iterator[Batch]:
-        skipped = sum(1 for _ in islice(stream, self.settings.skip_rows))
-        text = self._chunk(stream).removeprefix("\ufeff")
+    def _start(self, stream: OpenText, wanted: Wanted) -> _Start:
+        skipped = sum(1 for _ in islice(iter(stream.line, ""), self.settings.skip_rows))
+        text = stream.chunk(_CHUNK).removeprefix("\ufeff")
         if "\0" in text[:200].partition("\n")[0]:
             raise DataError(
-                f"{self.name} is not {self.settings.encoding.upper()} text; if it is text, {_ENCODING_ADVICE}"
+                f"{self.name} is not {self.settings.encoding.upper()} text; if it is text, {ENCODING_ADVICE}"
             )
-        quote = None if self.settings.quote == "none" else self.settings.quote or '"'
-        dialects = [Dialect(mark, quote) for mark in self.settings.separator or _SEPARATORS]
-        ways = {dialect: _first_records(text[:_HEAD], dialect, skipped) for dialect in dialects}
+        ways = ways_to_read(text, skipped, self.settings, wanted)
         dialect, layout = find_layout(ways, wanted, self.settings.columns, self.name)
+        if orange := orange_header(ways[dialect], layout, tabbed=dialect.separator == "\t"):
+            layout = replace(layout, first_line=orange.first_line)
         shown = mark_shown([r.cells for r in ways[dialect] if r.line >= layout.first_line])
         notation = Notation(self.settings.decimal, self.settings.date_order, shown)
-        text = text.split("\n", layout.first_line - 1 - skipped)[-1]
+        return _Start(dialect, layout, notation, orange, after_lines(text, layout.first_line - 1 - skipped))
+
+    def _read(self, stream: OpenText, start: _Start, wanted: Wanted) -> Iterator[Batch]:
+        dialect, layout, text = start.dialect, start.layout, start.text
         line, row = layout.first_line, 0
         faults: list[str] = []
         while True:
@@ -100,7 +85,7 @@ class Delimited:
                 records = measure(text, dialect)
             except StrayQuoteError as stray:
                 raise self._failure([*faults, self._stray(line + stray.line)]) from None
-            columns = _parsed(records, dialect, layout)
+            columns = _parsed(records, dialect, layout, wanted)
             faults += islice(self._faults(records, columns, dialect, layout, line), _MOST_FAULTS + 1)
             if len(faults) > _MOST_FAULTS:
                 break
@@ -108,10 +93,12 @@ class Delimited:
                 batch = Batch(columns, range(len(records.fields)), self.name, records.lines[:-1] + line)
                 kept = np.flatnonzero(~self._dropped(records, layout, line))
                 batch = batch if len(kept) == len(batch) else batch.take(kept)
-                yield Batch(batch.columns, range(row, row + len(kept)), self.name, batch.lines, notation)
+                yield Batch(
+                    batch.columns, range(row, row + len(kept)), self.name, batch.lines, start.notation
+                )
                 row += len(kept)
             line += int(records.lines[-1])
-            more = self._chunk(stream)
+            more = stream.chunk(_CHUNK)
             if records.rest and (not more or len(records.rest) > limits.RECORD_CHARACTERS):
                 faults.append(self._stray(line))
                 break
@@ -140,17 +127,20 @@ class Delimited:
             name, values = next(iter(columns.items()))
             header = f"(?i)^[\\s\ufeff]*{pl.escape_regex(layout.names[layout.positions[name]])}\\s*$"
             suspects.update(values.str.contains(header).arg_true().head(1000))
-        swallowing = set() if self.settings.quote else _swallowing(records, dialect)
-        for at in sorted(suspects | swallowing):
+        swallowing = None if self.settings.quote else _swallowing(records, dialect)
+        if swallowing is not None:
+            first, last = line + records.lines[swallowing], line + records.lines[swallowing + 1] - 1
+            doubt = (
+                f"{self.name}:{first}: a quote joins lines {first} to {last}, which look like separate rows; "
+                "if they are, pass --quote none (data.quote in a spec), and if not, --quote '\"'"
+            )
+            if records.valid:
+                warn(doubt)
+            else:
+                yield doubt
+        for at in sorted(suspects):
             number, text = line + int(records.lines[at]), records.text(at)
-            if at in swallowing:
-                yield (
-                    f"{self.name}:{number}: a quote joins lines "
-                    f"{number} to {line + records.lines[at + 1] - 1}, "
-                    "which look like separate rows; if they are, pass --quote none (data.quote in a spec), "
-                    "and if not, --quote '\"'"
-                )
-            elif layout.is_header(next(dialect.reader(text[:100_000]), [])):
+            if layout.is_header(dialect.cells(text)):
                 yield (
                     f"{self.name}:{number}: the header is repeated; "
                     "delete the line, or pass the parts as separate files"
@@ -158,14 +148,10 @@ class Delimited:
             elif uneven[at] and "\n" in text:
                 yield self._stray(number)
             elif uneven[at]:
-                expected = max(layout.widths)
-                advice = "add the missing separator or delete the line"
-                if records.fields[at] > expected:
-                    advice = f"put quotes around a value that holds {dialect.separator!r}"
+                fields = int(records.fields[at])
                 yield (
-                    f"{self.name}:{number}: "
-                    f"{counted(records.fields[at], 'field')} where {expected} are expected, "
-                    f"in {quoted(text)}; {advice}"
+                    f"{self.name}:{number}: {counted(fields, 'field')} where {max(layout.widths)} "
+                    f"are expected, in {quoted(text)}; {_uneven_advice(text, fields, dialect, layout)}"
                 )
 
     def _stray(self, line: int) -> str:
@@ -178,22 +164,29 @@ class Delimited:
         return DataError("\n".join(lines))
 
 
-def _first_records(head: str, dialect: Dialect, skipped: int) -> list[Record]:
-    records, reader, done = [], dialect.reader(head), skipped
-    # The csv module stops at a very long field; the rows before it are enough.
-    with suppress(csv.Error):
-        for cells in islice(reader, 2 * limits.TITLE_LINES + 100):
-            records.append(Record(done + 1, done := skipped + reader.line_num, cells))
-    return records
+def _uneven_advice(record: str, fields: int, dialect: Dialect, layout: Layout) -> str:
+    """A flag is offered only if it gives this record the right number of fields."""
+    if len(replace(dialect, quote="'").cells(record)) in layout.widths:
+        return SINGLE_QUOTE_ADVICE
+    if dialect.separator in " \t" and any(
+        len(aligned.cells(aligned.closed_up(record))) in layout.widths
+        for aligned in aligned_dialects(dialect.quote)
+    ):
+        return "if the columns are aligned, pass --separator whitespace (data.separator in a spec)"
+    if fields > max(layout.widths):
+        return f"put quotes around a value that holds {'a space' if dialect.gap else repr(dialect.separator)}"
+    if dialect.gap:
+        return 'in aligned columns, write "" for a missing value'
+    return "add the missing separator or delete the line"
 
 
-def _parsed(records: Records, dialect: Dialect, layout: Layout) -> dict[str, pl.Series]:
+def _parsed(records: Records, dialect: Dialect, layout: Layout, wanted: Wanted) -> dict[str, pl.Series]:
     schema = {str(at): pl.String for at in range(len(layout.names))}
     if not layout.positions:
         return {}
     # A leading line keeps Polars from taking the first bytes for a compression mark or a BOM.
     frame = pl.read_csv(
-        b"-\n" + records.data,
+        b"-\n" + records.verbatim,
         has_header=False,
         schema=schema,
         columns=sorted(set(layout.positions.values())),
@@ -203,23 +196,44 @@ def _parsed(records: Records, dialect: Dialect, layout: Layout) -> dict[str, pl.
         missing_columns="insert",
         extra_columns="ignore",
     ).slice(1)
-    return {name: frame[str(at)] for name, at in layout.positions.items()}
+    columns = {name: frame[str(at)] for name, at in layout.positions.items()}
+    if records.verbatim is records.data:
+        return columns
+    return {
+        name: cells if wanted.keeps(name) else with_plain_line_ends(cells) for name, cells in columns.items()
+    }
 
 
-def _swallowing(records: Records, dialect: Dialect) -> set[int]:
-    """Records of several lines, each of which would pass for a row of its own."""
+def _swallowing(records: Records, dialect: Dialect) -> int | None:
+    """The first record of several lines, each of which would pass for a row of its own."""
     suspects = np.flatnonzero((np.diff(records.lines) > 1) & (records.fields > 1))
     if not len(suspects):
-        return set()
+        return None
 
-    def shapes(cells: list[str]) -> set[tuple[int, str]]:
-        return {(at, re.sub(r"[0-9]+", "0", cell.strip())) for at, cell in enumerate(cells) if cell.strip()}
+    def shape(cell: str) -> str:
+        return re.sub(r"[-+]?[0-9][0-9.]*", "0", cell.strip()[:100])
 
-    single = np.flatnonzero(np.diff(records.lines) == 1)[:500]
-    usual = set().union(*(shapes(next(dialect.reader(records.text(at)[:100_000]), [])) for at in single))
-    found = set()
+    usual: dict[int, set[str]] = {}
+    for at in np.flatnonzero(np.diff(records.lines) == 1)[:500]:
+        for column, cell in enumerate(dialect.cells(records.text(at))):
+            if cell.strip():
+                usual.setdefault(column, set()).add(shape(cell))
+
+    def passes(line: str, fields: int) -> bool:
+        cells = line.split(dialect.separator)
+        return len(cells) == fields and any(shape(cell) in usual.get(at, ()) for at, cell in enumerate(cells))
+
     for at in suspects.tolist():
-        rows = [line.split(dialect.separator) for line in records.text(at).split("\n")]
-        if all(len(cells) == records.fields[at] and shapes(cells) & usual for cells in rows):
-            found.add(at)
-    return found
+        text = records.text(at)
+        if all(passes(line, records.fields[at]) for line in text.split("\n")) and not _is_prose(
+            text, dialect
+        ):
+            return int(at)
+    return None
+
+
+def _is_prose(record: str, dialect: Dialect) -> bool:
+    """Whether the separators within the quotes, unlike the others, are followed by a space."""
+    pieces, spaced = record.split(str(dialect.quote)), dialect.separator + " "
+    inside, outside = "".join(pieces[1::2]), "".join(pieces[::2])
+    return inside.count(spaced) == inside.count(dialect.separator) > 0 and spaced not in outside

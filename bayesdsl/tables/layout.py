@@ -15,6 +15,7 @@ Way = TypeVar("Way")
 
 # Stands for "number the columns" where a list of names is expected.
 NUMBERED = ("\0numbered",)
+SINGLE_QUOTE_ADVICE = 'if values are in single quotes, pass --quote "\'" (data.quote in a spec)'
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Record:
     line: int
     last_line: int
     cells: Sequence[str]
+    starts_quoted: bool = False
 
     @property
     def filled(self) -> int:
@@ -72,12 +74,38 @@ def find_layout(
     names = tuple(cell.strip().lstrip("\ufeff") for cell in header.cells)
     advice = (
         f"If line {header.line} is data and not a header, name the columns in order with --columns "
-        "(data.columns in a spec), or number them with `bayesdsl init --no-header`."
+        "(data.columns in a spec), or number them with `bayesdsl init --no-header`.\n"
+        "If the header is further down, pass --skip-rows; if a text file is split wrongly, --separator."
     )
+    if len(names[0]) > 1 and names[0][0] == names[0][-1] == "'":
+        advice, matches = SINGLE_QUOTE_ADVICE.capitalize() + ".", 0
+    if _has_row_names(header, below, source):
+        names = ("", *names)
     positions = wanted.positions(names, source, advice if matches < 2 else "")
     if any(record.filled >= max(3, header.filled) for record in filled[way][:at]):
         warn(f"{source}: the header is on line {header.line}, and the rows above it were skipped")
     return way, Layout(names, positions, header.last_line + 1, _widths(names, below), headed=True)
+
+
+def _has_row_names(header: Record, rows: Sequence[Record], source: str) -> bool:
+    """R gives each row a different name, in a first field that the header leaves out."""
+    width = len(header.cells) + 1
+    if not rows or any(len(row.cells) != width for row in rows):
+        return False
+    names = [row.cells[0].strip() for row in rows]
+    if not all(names) or len(set(names)) < len(names) or not any(row.cells[-1].strip() for row in rows):
+        return False
+    if all(record.starts_quoted for record in (header, *rows)):
+        return True
+    # With one name above them, the two fields are more likely one value with a separator in it.
+    if width == 2 or len(rows) == 1:
+        return False
+    if names != [str(number + 1) for number in range(len(rows))]:
+        warn(
+            f"{source}: the header is one field short, so the first field of each row, such as "
+            f"{quoted(names[0])}, was taken for a row name; if it is not, add the missing heading"
+        )
+    return True
 
 
 def _usual_width(records: Sequence[Record]) -> tuple[int, bool]:

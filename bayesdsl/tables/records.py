@@ -6,34 +6,72 @@ Polars parses it.
 
 from __future__ import annotations
 
-import csv
-import io
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesdsl.arrays import Bools, Ints
 
-_NEWLINE = 10
+_NEWLINE, _RETURN = 10, 13
+
+
+class Row(NamedTuple):
+    text: str
+    cells: list[str]
 
 
 @dataclass(frozen=True)
 class Dialect:
+    """In aligned text, `gap` is the pattern of what lies between fields, and stands for the separator."""
+
     separator: str
     quote: str | None
+    gap: str | None = None
 
-    def reader(self, text: str) -> Any:
-        """A forgiving reader, for the few rows that are looked at one by one."""
-        return csv.reader(
-            io.StringIO(text),
-            delimiter=self.separator,
-            quotechar=self.quote,
-            quoting=csv.QUOTE_MINIMAL if self.quote else csv.QUOTE_NONE,
-            skipinitialspace=self.separator != " ",
-        )
+    def closed_up(self, text: str) -> str:
+        """Aligned text with one separator for each gap, and none at the ends of a line."""
+        if self.gap is None:
+            return text
+        if self.quote is None or self.quote not in text:
+            trimmed = "\n".join([line.strip(" \t") for line in text.split("\n")])
+            return re.sub(self.gap, self.separator, trimmed)
+        q = re.escape(self.quote)
+        pieces = rf"(?m)((?<!\S){q}(?:[^{q}]++|{q}{q})*+{q}(?!\S))|^[ \t]++|(?<![ \t])[ \t]++$|({self.gap})"
+        return re.sub(pieces, lambda found: self.separator if found[2] else found[1] or "", text)
+
+    def rows(self, text: str) -> Iterator[Row]:
+        """A forgiving reader of closed-up text, for the few rows that are looked at one by one.
+
+        The csv module would do, but its limit on a field's length can be lifted only for a whole process.
+        """
+        start = 0
+        while start < len(text):
+            end = text.find("\n", start)
+            end = len(text) if end < 0 else end
+            if self.quote and self.quote in text[start:end]:
+                cells, end = self._quoted_cells(text, start, self.quote)
+            else:
+                cells = text[start:end].split(self.separator) if end > start else []
+            yield Row(text[start:end], cells)
+            start = end + 1
+
+    def cells(self, record: str) -> list[str]:
+        return next((row.cells for row in self.rows(record)), [])
+
+    def _quoted_cells(self, text: str, start: int, quote: str) -> tuple[list[str], int]:
+        q, pad = re.escape(quote), "" if self.separator == " " else " *+"
+        field = re.compile(rf"(?:{pad}{q}((?:[^{q}]++|{q}{q})*+){q}?)?([^{re.escape(self.separator)}\n]*+)")
+        cells = []
+        while found := field.match(text, start):
+            cells.append((found[1] or "").replace(2 * quote, quote) + found[2])
+            start = found.end() + 1
+            if not text.startswith(self.separator, found.end()):
+                break
+        return cells, start - 1
 
 
 class StrayQuoteError(Exception):
@@ -47,36 +85,76 @@ class StrayQuoteError(Exception):
 class Records:
     """The whole records of a chunk, with regular quoting. `rest` is an unfinished one at its end."""
 
+    # Every line ends in \n here; `verbatim` has the file's own line ends within quotes.
     data: bytes
+    verbatim: bytes
     starts: Ints
     # The line of each record within the chunk, from 0, and then the number of lines.
     lines: Ints
     fields: Ints
     blank: Bools
     rest: str
+    # Whether the quoting was regular as the file has it.
+    valid: bool
 
     def text(self, at: int) -> str:
         return self.data[self.starts[at] : self.starts[at + 1] - 1].decode()
 
 
-def measure(text: str, dialect: Dialect) -> Records:
-    """Measure text that ends with a newline."""
-    data, rest = text.encode(), ""
+def measure(raw: str, dialect: Dialect) -> Records:
+    """Measure text that stops at the end of a line."""
+    text = dialect.closed_up(with_newlines(raw))
+    data = text.encode()
     quotes = _positions(data, dialect.quote)
-    if not _regular(data, quotes, dialect):
-        text, rest = _requoted(text, dialect)
-        data = text.encode()
+    if not (valid := _regular(data, quotes, dialect)):
+        data = _requoted(text, dialect).encode()
         quotes = _positions(data, dialect.quote)
     newlines, separators = _positions(data, "\n"), _positions(data, dialect.separator)
     closing = np.arange(len(newlines))
     if len(quotes):
         closing = closing[np.searchsorted(quotes, newlines) % 2 == 0]
         separators = separators[np.searchsorted(quotes, separators) % 2 == 0]
-    starts = np.concatenate([[0], newlines[closing] + 1])
-    data, rest = data[: starts[-1]], data[starts[-1] :].decode() + rest
+    starts, lines = np.concatenate([[0], newlines[closing] + 1]), np.concatenate([[0], closing + 1])
+    data = verbatim = data[: starts[-1]]
+    if "\r" in raw and lines[-1] > len(closing):
+        inner = np.setdiff1d(np.arange(lines[-1]), closing, assume_unique=True)
+        verbatim = _with_line_ends(data, newlines[inner], inner, raw)
     fields = np.diff(np.searchsorted(separators, starts)) + 1
     blank = _blank(np.frombuffer(data, np.uint8), starts, dialect)
-    return Records(data, starts, np.concatenate([[0], closing + 1]), fields, blank, rest)
+    rest = after_lines(raw, int(lines[-1])) if lines[-1] < len(newlines) or not valid else ""
+    return Records(data, verbatim, starts, lines, fields, blank, rest, valid)
+
+
+def with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def after_lines(text: str, count: int) -> str:
+    """What follows the first `count` lines."""
+    if not count:
+        return text
+    data = text.encode()
+    ends = _line_ends(data)
+    return data[ends[count - 1] + 1 :].decode() if count < len(ends) else ""
+
+
+def _line_ends(data: bytes) -> Ints:
+    """The last byte of each line."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == _NEWLINE
+    if b"\r" in data:
+        ends |= (codes == _RETURN) & ~np.append(ends[1:], False)
+    return np.flatnonzero(ends)
+
+
+def _with_line_ends(data: bytes, newlines: Ints, lines: Ints, raw: str) -> bytes:
+    """Put back, at these newlines of `data`, what ends these lines of `raw`."""
+    original = np.frombuffer(b" " + raw.encode(), np.uint8)
+    ends = _line_ends(original.tobytes())[lines]
+    restored = np.frombuffer(data, np.uint8).copy()
+    restored[newlines] = original[ends]
+    paired = (original[ends] == _NEWLINE) & (original[ends - 1] == _RETURN)
+    return np.insert(restored, newlines[paired], _RETURN).tobytes()
 
 
 def _positions(data: bytes, mark: str | None) -> Ints:
@@ -95,8 +173,11 @@ def _regular(data: bytes, quotes: Ints, dialect: Dialect) -> bool:
     )
 
 
-def _requoted(text: str, dialect: Dialect) -> tuple[str, str]:
-    """Drop spaces around quoted fields, and quote the fields in which a quote is plain text."""
+def _requoted(text: str, dialect: Dialect) -> str:
+    """Drop spaces around quoted fields, and quote the fields in which a quote is plain text.
+
+    It stops at a field whose quote is still open at the end.
+    """
     quote = str(dialect.quote)
     q, ends = re.escape(quote), re.escape(dialect.separator) + r"\n"
     pad, inside = "" if dialect.separator == " " else " *", f"(?:[^{q}]++|{q}{q})*+"
@@ -108,12 +189,12 @@ def _requoted(text: str, dialect: Dialect) -> tuple[str, str]:
     for found in field.finditer(text):
         pieces.append(text[done : found.start()])
         if found["open"] is not None:
-            return "".join(pieces), found["open"]
+            return "".join(pieces)
         plain, done = found["plain"], found.end()
         if plain and plain.lstrip().startswith(quote) and plain.count(quote) == 1:
             raise StrayQuoteError(text.count("\n", 0, found.start()))
         pieces.append(found["closed"] or quote + plain.replace(quote, 2 * quote) + quote)
-    return "".join([*pieces, text[done:]]), ""
+    return "".join([*pieces, text[done:]])
 
 
 def _blank(data: NDArray[np.uint8], starts: Ints, dialect: Dialect) -> Bools:

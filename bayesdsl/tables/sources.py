@@ -3,21 +3,12 @@
 from __future__ import annotations
 
 import glob
-import gzip
 import os
 import re
-import shutil
-import sys
-import tempfile
-import weakref
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import IO, Any
-
-import polars as pl
+from typing import Any
 
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import DataError, did_you_mean
@@ -26,15 +17,15 @@ from bayesdsl.progress import announce
 from bayesdsl.spec.parse import with_settings
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Part, Provenance, Wanted
-from bayesdsl.tables.delimited import Delimited
-from bayesdsl.tables.excel import Workbook
-from bayesdsl.tables.frames import Lazy, frame_part
+from bayesdsl.tables.documents import DocumentFolder, holds_documents
+from bayesdsl.tables.folders import files_below, tables_among
+from bayesdsl.tables.formats import open_file
+from bayesdsl.tables.frames import frame_part
+from bayesdsl.tables.partitions import with_partitions
 
 # A Polars, pandas or Arrow table, a dict of columns, a list of dicts, a path or glob, a list of
 # those, or Files.
 TableLike = Any
-
-_PACKED = {b"BZh91AY": "bzip2", b"\xfd7zXZ": "xz", b"\x28\xb5\x2f\xfd": "zstd"}
 
 
 class Files:
@@ -91,7 +82,12 @@ def open_table(data: TableLike, settings: DataSettings) -> Table:
     if files is None:
         return Table([frame_part(data, Notation(settings.decimal, settings.date_order))], settings)
     settings = with_settings(settings, files.settings)
-    return Table([_file(name, settings) for name in expanded(files.paths)], settings)
+    names = table_names(files.paths, settings)
+    parts = [
+        DocumentFolder(name, settings) if name != "-" and Path(name).is_dir() else open_file(name, settings)
+        for name in names
+    ]
+    return Table(with_partitions(parts), settings)
 
 
 def as_files(data: TableLike) -> Files | None:
@@ -103,8 +99,24 @@ def as_files(data: TableLike) -> Files | None:
     return data if isinstance(data, Files) else None
 
 
+def table_names(patterns: Sequence[str], settings: DataSettings) -> list[str]:
+    """What can each be opened on its own: a file, or a whole folder of documents."""
+    names: list[str] = []
+    for pattern in patterns:
+        found, path = expanded([pattern]), Path(pattern).expanduser()
+        if pattern == "-" or not path.is_dir():
+            names += found
+        elif holds_documents(path, found, settings):
+            names.append(str(path))
+        else:
+            names += tables_among(path, found)
+    if not names:
+        raise DataError("no files were given")
+    return names
+
+
 def expanded(patterns: Sequence[str]) -> list[str]:
-    """The files behind paths, globs and folders, in order."""
+    """The files behind paths, globs and folders with their subfolders, in order."""
     names: list[str] = []
     for pattern in patterns:
         path = Path(pattern).expanduser()
@@ -114,7 +126,7 @@ def expanded(patterns: Sequence[str]) -> list[str]:
             )
         try:
             if path.is_dir():
-                found = sorted(str(p) for p in path.iterdir() if p.is_file() and p.name[0] not in "._")
+                found = files_below(path)
             elif pattern == "-" or path.exists():
                 found = [pattern]
             else:
@@ -131,67 +143,3 @@ def expanded(patterns: Sequence[str]) -> list[str]:
     if not names:
         raise DataError("no files were given")
     return names
-
-
-def _file(name: str, settings: DataSettings) -> Part:
-    path, name = Path(name).expanduser(), "<stdin>" if name == "-" else name
-    try:
-        if name == "<stdin>":
-            return _copied(sys.stdin.buffer, name, settings)
-        if not path.is_file():
-            with path.open("rb") as pipe:
-                return _copied(pipe, name, settings)
-        return _by_content(path, name, settings)
-    except (OSError, EOFError, zlib.error) as error:
-        raise DataError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
-
-
-def _copied(stream: IO[bytes] | gzip.GzipFile, name: str, settings: DataSettings) -> Part:
-    """A stream can be read only once, so it is kept in a file for as long as the part lives."""
-    descriptor, copy = tempfile.mkstemp(prefix="bayesdsl-")
-    try:
-        with os.fdopen(descriptor, "wb") as file:
-            shutil.copyfileobj(stream, file)
-        part = _by_content(Path(copy), name, settings)
-    except BaseException:
-        Path(copy).unlink()
-        raise
-    weakref.finalize(part, Path(copy).unlink, missing_ok=True)
-    return part
-
-
-def _by_content(path: Path, name: str, settings: DataSettings) -> Part:
-    with path.open("rb") as file:
-        start = file.read(64)
-    if gzipped := start.startswith(b"\x1f\x8b"):
-        with gzip.open(path) as file:
-            start = file.read(64)
-    notation, part = Notation(settings.decimal, settings.date_order), None
-    for mark, packer in _PACKED.items():
-        if start.startswith(mark):
-            raise DataError(f"{name} is packed with {packer}; unpack it, or pack it with gzip")
-    if start.startswith(b"PAR1") and not start[:8].isalnum():
-        part = Lazy(partial(pl.scan_parquet, path, glob=False), notation, name, seekable=True)
-    elif start.startswith(b"ARROW1\0"):
-        part = Lazy(partial(pl.scan_ipc, path, glob=False), notation, name, seekable=True)
-    elif start.startswith(b"\xff\xff\xff\xff"):
-        part = Lazy(lambda: pl.read_ipc_stream(path.read_bytes()).lazy(), notation, name)
-    elif json := re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', start):
-        part = Lazy(partial(_json, path, bool(json[1]), bool(json[2])), notation, name)
-    elif start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return Workbook(path, name, settings) if not gzipped else _unpacked(path, name, settings)
-    if part is None:
-        return Delimited(path, name, settings, gzipped)
-    return _unpacked(path, name, settings) if gzipped else part
-
-
-def _unpacked(path: Path, name: str, settings: DataSettings) -> Part:
-    with gzip.open(path) as file:
-        return _copied(file, name, settings)
-
-
-def _json(path: Path, marked: bool, array: bool) -> pl.LazyFrame:
-    if array:
-        return pl.read_json(path.read_bytes(), infer_schema_length=None).lazy()
-    source = path.read_bytes()[3:] if marked else Path(glob.escape(str(path)))
-    return pl.scan_ndjson(source, infer_schema_length=None)

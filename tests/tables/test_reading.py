@@ -134,7 +134,7 @@ def test_a_model_does_not_force_its_training_format_on_new_files(write):
         (BODY, "not a header.*--columns", {"columns": HEADER.split(",")}),
         (CLEAN.replace(",late,", ',"late,'), r"t\.csv:3: .*quote.*--quote none", {"quote": "none"}),
         (
-            CLEAN.replace(",late,", ',"late,').replace("again", 'again"'),
+            CLEAN.replace(",late,", ',"late,').replace("again", 'again"').replace(",ok", ',ok"'),
             "lines 3 to 4.*--quote none",
             {"quote": "none"},
         ),
