@@ -25,6 +25,7 @@ from bayesdsl.tables.textfile import OpenText, TextFile
 
 _BATCH_CELLS = 1 << 19
 _BATCH_CHARACTERS = 1 << 23
+_QUOTED = r""""(?:\\.|[^"\\])*+"|'(?:\\.|[^'\\])*+'"""
 _DECLARATION = re.compile(
     r"""(?ix) @attribute \s+ (?P<name> '(?:\\.|[^'\\])*' | "(?:\\.|[^"\\])*" | [^\s{]+ ) \s*
     (?: (?P<levels> \{.*\} )
@@ -152,7 +153,7 @@ class _Lines:
         for line in iter(self.text.line, ""):
             self.number, self.characters = self.number + 1, self.characters + len(line)
             self.last = line.lstrip("\ufeff").strip()
-            yield self.last if self.in_data else self._declared(self.last)
+            yield _with_commas(self.last) if self.in_data else self._declared(self.last)
 
     def fault(self, error: Exception) -> str:
         shown = quoted(self.last)
@@ -186,6 +187,15 @@ class _Lines:
         pattern = _unquoted(found["pattern"] or _ISO_PATTERN)
         self.attributes.append(_Attribute(_unquoted(found["name"]), str(kind), pattern))
         return f"@attribute a{len(self.attributes)} {found['levels'] or 'string'}"
+
+
+def _with_commas(row: str) -> str:
+    """Weka also allows a comment after the values, and spaces or tabs between them."""
+    if "%" in row:
+        row = re.sub(rf"({_QUOTED})|(?<=\s)%.*", r"\1", row).rstrip()
+    if row.startswith(("%", "{")) or "," in re.sub(_QUOTED, "", row):
+        return row
+    return ",".join(re.findall(rf"{_QUOTED}|\S+", row))
 
 
 def _unquoted(word: str) -> str:

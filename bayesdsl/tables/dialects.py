@@ -19,6 +19,7 @@ _GAPS = (r"(?<! ) *+\t[ \t]*+", r"(?:\t| [ \t])[ \t]*+", r"[ \t]++")
 _RECORDS = 2 * limits.TITLE_LINES + 100
 # No more records are looked at past this many characters, once there are a few.
 _HEAD, _FEW = 1 << 20, 3
+_NUMBER = r"[-+]?[0-9.,]*[0-9]\.?"
 _NEARLY_ALL = 0.9
 
 Ways = dict[Dialect, list[Record]]
@@ -37,7 +38,8 @@ def ways_to_read(text: str, skipped: int, settings: DataSettings, wanted: Wanted
     if settings.separator not in (None, WHITESPACE, " "):
         return plain
     filled = [[record for record in records if record.filled] for records in plain.values()]
-    if any(_even_rows(records) == len(records) > 0 for records in filled):
+    padded = _is_padded(plain.get(Dialect("\t", quote), []))
+    if not padded and any(_even_rows(records) == len(records) > 0 for records in filled):
         return plain
     looked_at = max(
         (record.last_line - skipped for records in filled for record in records), default=_RECORDS
@@ -48,12 +50,12 @@ def ways_to_read(text: str, skipped: int, settings: DataSettings, wanted: Wanted
         return _most_even(aligned)
     # Words between commas are not columns, even if each row happens to have as many.
     if any(dialect.separator in ",;|" and _is_even(records) for dialect, records in plain.items()):
-        aligned = {dialect: records for dialect, records in aligned.items() if _has_numbers(records)}
+        aligned = {dialect: records for dialect, records in aligned.items() if has_numbers(records)}
     if settings.columns not in (None, NUMBERED) and len(wanted.required) == 1:
-        aligned = {
-            d: records for d, records in aligned.items() if d.gap != _GAPS[-1] or _has_numbers(records)
-        }
+        aligned = {d: records for d, records in aligned.items() if d.gap != _GAPS[-1] or has_numbers(records)}
     best = max(map(_even_rows, plain.values()))
+    if padded:
+        return plain | {d: records for d, records in aligned.items() if _even_rows(records) >= best}
     better = {
         d: records for d, records in aligned.items() if _is_even(records) and _even_rows(records) > best
     }
@@ -94,10 +96,16 @@ def _is_even(records: Sequence[Record]) -> bool:
     return even > 1 and even >= min(_NEARLY_ALL * filled, filled - 1)
 
 
-def _has_numbers(records: Sequence[Record]) -> bool:
+def _is_padded(records: Sequence[Record]) -> bool:
+    """Whether every tab-separated row, below what may be a header, starts with several aligned numbers."""
+    rows = [record.cells for record in records if record.filled][1:]
+    aligned = rf" *{_NUMBER}(?: {_NUMBER})*  +\S"
+    return bool(rows) and all(len(cells) > 1 and re.match(aligned, cells[0][:100]) for cells in rows)
+
+
+def has_numbers(records: Sequence[Record]) -> bool:
     """Whether some column, below what may be a header, is all numbers."""
     rows = [record.cells for record in records if record.filled][1:]
     return any(
-        all(re.fullmatch(r"[-+]?[0-9.,]*[0-9]\.?", cell[:100]) for cell in column)
-        for column in zip(*rows, strict=False)
+        all(re.fullmatch(_NUMBER, cell[:100]) for cell in column) for column in zip(*rows, strict=False)
     )

@@ -16,7 +16,7 @@ from bayesdsl.inputs.notation import Notation
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.arff import is_arff
 from bayesdsl.tables.batch import STREAM_ROWS, Batch, Wanted, name_key
-from bayesdsl.tables.dialects import SEPARATORS, aligned_dialects, first_records
+from bayesdsl.tables.dialects import SEPARATORS, aligned_dialects, first_records, has_numbers
 from bayesdsl.tables.folders import files_below, is_note
 from bayesdsl.tables.jsonfile import is_json
 from bayesdsl.tables.partitions import is_partitioned
@@ -70,7 +70,11 @@ def _sorted_out(folder: Path, files: Sequence[str]) -> tuple[list[Path], list[st
 def _share_a_header(heads: Sequence[str], dialect: Dialect) -> bool:
     headers = set()
     for head in heads:
-        rows = [record.cells for record in first_records(head, dialect) if record.filled]
+        records = first_records(head, dialect)
+        # Any words have spaces between them.
+        if dialect.gap and not has_numbers(records):
+            return False
+        rows = [record.cells for record in records if record.filled]
         # The last row may be cut short.
         rows = rows[:-1] if len(head) > _HEAD_CHARACTERS // 2 and len(rows) > 2 else rows
         if len(rows) < 2 or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):

@@ -42,6 +42,7 @@ _SIGNATURES = (
     (rb"version \S+git-lfs\S+\noid ", "a Git LFS pointer", "get the file itself with `git lfs pull`"),
 )
 _NUMBER = r"[-+]?[0-9.]++(?:[eE][-+]?[0-9]+)?"
+_TIME_OF_DAY = re.compile("[0-2]?[0-9]:[0-5][0-9]")
 _LIBSVM_ROW = re.compile(
     rf"\s*{_NUMBER}(?:,{_NUMBER})*+(?:\s+qid:[0-9]+)?(?P<pairs>(?:\s+(?:0|[1-9][0-9]*):{_NUMBER})*+)\s*(?:#.*)?"
 )
@@ -58,8 +59,8 @@ def refuse_libsvm(head: str, name: str) -> None:
     """Refuse text whose rows are a label and `index:value` pairs, which would pass for aligned columns."""
     lines = head.split("\n", 100)[:-1] or [head.rpartition(" ")[0]]
     rows = [_LIBSVM_ROW.fullmatch(line) for line in lines if line.strip() and not line.startswith("#")]
-    # A single pair in each row may be a time of day.
-    if all(rows) and any(row["pairs"].count(":") > 1 for row in rows if row):
+    pairs = [pair for row in rows if row for pair in row["pairs"].split()]
+    if all(rows) and not all(map(_TIME_OF_DAY.fullmatch, pairs)):
         raise DataError(
             f"{name} is in the libsvm (svmlight) format, which bayesdsl does not read; "
             "load it with sklearn.datasets.load_svmlight_file, and save it as CSV or Parquet"

@@ -77,6 +77,9 @@ def find_layout(
         "(data.columns in a spec), or number them with `bayesdsl init --no-header`.\n"
         "If the header is further down, pass --skip-rows; if a text file is split wrongly, --separator."
     )
+    last_line = header.last_line
+    if below and _is_rule(below[0]):
+        last_line, below = below[0].last_line, below[1:]
     if len(names[0]) > 1 and names[0][0] == names[0][-1] == "'":
         advice, matches = SINGLE_QUOTE_ADVICE.capitalize() + ".", 0
     if _has_row_names(header, below, source):
@@ -84,7 +87,13 @@ def find_layout(
     positions = wanted.positions(names, source, advice if matches < 2 else "")
     if any(record.filled >= max(3, header.filled) for record in filled[way][:at]):
         warn(f"{source}: the header is on line {header.line}, and the rows above it were skipped")
-    return way, Layout(names, positions, header.last_line + 1, _widths(names, below), headed=True)
+    return way, Layout(names, positions, last_line + 1, _widths(names, below), headed=True)
+
+
+def _is_rule(record: Record) -> bool:
+    """Whether a row only underlines the header, as database shells and Markdown do."""
+    text = " ".join(record.cells)
+    return len(record.cells) > 1 and not text.strip("-=+:| ") and ("---" in text or "===" in text)
 
 
 def _has_row_names(header: Record, rows: Sequence[Record], source: str) -> bool:

@@ -18,6 +18,8 @@ SAME = {
     "tabs": "x\t\tkind\ty\n1.5\t\toak\t\ta\n30.25\tred elm\ta\n8\t\t\toak\tb\n",
     "both": 'x kind\ty\r\n1.5\toak\ta\r\n30.25 "red elm"\ta\r\n8 oak\tb\r\n',
     "decimal commas": "x      kind     y\n1,5    oak      a\n30,25  red elm  a\n8,0    oak      b\n",
+    "underlined": "x  kind  y\n---  -------  -\n1.5  oak  a\n30.25  red elm  a\n8  oak  b\n",
+    "one tab": 'x      kind\ty\n1.5    oak\ta\n30.25  "red elm"\ta\n8      oak\tb\n',
     "R": '"x" "kind" "y"\n"p" 1.5 "oak" "a"\n"q" 30.25 "red elm" "a"\n"r" 8 "oak" "b"\n',
     "R with semicolons": '"x";"kind";"y"\n"7";1,5;"oak";"a"\n"2";30,25;"red elm";"a"\n"4";8;"oak";"b"\n',
     "R unquoted": "x\tkind\ty\n1\t1.5\toak\ta\n2\t30.25\tred elm\ta\n3\t8\toak\tb\n",

@@ -41,6 +41,11 @@ def test_documents_without_classes_are_predicted(tree):
     assert fitted(TEXT, "posts", "label").predict("new").to_list() == ["dogs", "cats"]
 
 
+def test_documents_may_open_with_the_same_words(tree):
+    tree({"d/cats/1.txt": "Dear friend\nsoft paws\n", "d/dogs/1.txt": "Dear friend\nloud bark\n"})
+    assert fitted(TEXT, "d", "label").classes == ["cats", "dogs"]
+
+
 def test_no_document_is_overwritten_or_skipped_without_a_word(tree):
     tree(POSTS | {"posts/README": "about"})
     with pytest.warns(BayesDSLWarning, match="skipped 'README'"):

@@ -62,6 +62,11 @@ def test_arff_keeps_its_declared_types_in_dense_and_sparse_rows(write, pack):
     ]
 
 
+def test_arff_rows_may_have_spaces_between_values_and_a_comment_after_them(write):
+    head = "@relation r\n@attribute x real\n@attribute y {'5 %, a', b}\n@data\n"
+    assert means(write("t.arff", head + "1\t'5 %, a'\n3,'5 %, a' % it's odd\n8 b\n")) == [2, 8]
+
+
 def test_init_lists_the_levels_that_arff_declares(write):
     assert bayesdsl.infer_spec(write("t.arff", ARFF), "y").features["grade"].levels == ("3", "1", "2")
 
@@ -159,6 +164,7 @@ def test_what_is_not_read_is_named(write):
         "t.db": "an SQLite database",
         write("t.pkl", pickle.dumps([1])): "a Python pickle",
         write("page.csv", "<!DOCTYPE html>\n<p>x,y</p>"): "an HTML page",
+        write("one.txt", "+1 1:0.5\n-1 2:3\n"): "in the libsvm",
         write("t.txt", "# sparse\n1 qid:3 2:1e-3 7:4\n0\n"): "in the libsvm",
     }
     for name, kind in kinds.items():
