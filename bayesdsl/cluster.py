@@ -21,9 +21,10 @@ from bayesdsl.extras import require
 from bayesdsl.parallel import refuse_broken_fork
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec
+from bayesdsl.spec.parse import with_settings
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.stats.summary import Summary
-from bayesdsl.tables.sources import Files, TableLike, as_files, expanded, open_table
+from bayesdsl.tables.sources import Files, TableLike, as_files, open_table, table_names
 from bayesdsl.tables.writing import refuse_overwriting
 
 # A Dask Client, a scheduler's address, or "local".
@@ -58,7 +59,7 @@ def summarise_on(
     if cluster is None:
         return summarise(spec, replace(open_table(data, settings), trained=trained))
     with _client(cluster) as client:
-        shards = _shards(client, data)
+        shards = _shards(client, data, settings)
         shared = client.submit(_same, spec.model_copy(update={"data": settings}), pure=False)
         level = _count_each(client, shared, shards, trained)
         while len(level) > 1:
@@ -88,7 +89,7 @@ def write_each(
 ) -> None:
     """Run `write(input, output)` for each file, with the output in `folder` under the input's name."""
     with _client(cluster) as client:
-        shards = _shards(client, data)
+        shards = _shards(client, data, DataSettings())
         outputs: dict[Path, Files] = {}
         for shard in shards:
             source = Path(shard.paths[0].removesuffix(".gz"))
@@ -139,16 +140,17 @@ def _client(cluster: Cluster) -> Iterator[Any]:
         yield cluster
 
 
-def _shards(client: Any, data: TableLike) -> list[Files]:
+def _shards(client: Any, data: TableLike, settings: DataSettings) -> list[Files]:
     files = as_files(data)
     if files is None or "-" in files.paths:
         raise DataError("a cluster reads files: pass paths or a glob that every worker can see")
     paths = [os.path.expanduser(path) for path in files.paths]  # noqa: PTH111
-    names = client.submit(_files_under, Path.cwd(), paths, pure=False).result()
+    settings = with_settings(settings, files.settings)
+    names = client.submit(_files_under, Path.cwd(), paths, settings, pure=False).result()
     return [Files(name, **files.settings) for name in names]
 
 
-def _files_under(folder: Path, paths: Sequence[str]) -> list[str]:
+def _files_under(folder: Path, paths: Sequence[str], settings: DataSettings) -> list[str]:
     """The files that a worker finds. The caller's working folder is a name, even with [ or * in it."""
     escaped = Path(glob.escape(str(folder)))
     patterns = []
@@ -158,7 +160,7 @@ def _files_under(folder: Path, paths: Sequence[str]) -> list[str]:
         else:
             patterns.append(str(folder / path if os.path.exists(folder / path) else escaped / path))  # noqa: PTH110
     try:
-        return expanded(patterns)
+        return table_names(patterns, settings)
     except DataError as error:
         raise DataError(str(error).replace(str(escaped), str(folder))) from None
 

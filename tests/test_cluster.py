@@ -164,3 +164,16 @@ def test_threads_of_one_worker_each_report_their_own_warnings(write):
         NUMBER.fit(files, cluster=cluster.scheduler_address)
     ours = [str(warning.message) for warning in caught if warning.category is bayesdsl.BayesDSLWarning]
     assert [Path(message.partition(": ")[0]).name for message in ours] == files
+
+
+def test_folders_of_documents_and_of_partitions_are_read_as_in_one_process(client, write, tmp_path):
+    for label, text in (("ham", "see you soon"), ("spam", "win a prize")):
+        for folder in (f"mail/{label}", f"parts/label={label}"):
+            (tmp_path / folder).mkdir(parents=True)
+        write(f"mail/{label}/1.txt", text)
+        pl.DataFrame({"text": [text]}).write_parquet(f"parts/label={label}/0.parquet")
+    write("parts/_SUCCESS", "")
+    classifier = bayesdsl.compile({"target": "label", "features": {"text": "multinomial-text"}})
+    for folder in ("mail", "parts"):
+        model = classifier.fit(folder, cluster=client)
+        assert model.predict({"text": ["soon", "prize"]}).to_list() == ["ham", "spam"]
