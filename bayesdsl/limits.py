@@ -5,6 +5,10 @@ SPEC_DEPTH = 20
 SPEC_NODES = 200_000
 SPEC_CHARACTERS = 10_000_000
 FEATURES = 10_000
+# Of one derived column. Nesting and parts count the earlier derived columns that it reads.
+EXPRESSION_CHARACTERS = 2_000
+EXPRESSION_DEPTH = 60
+EXPRESSION_PARTS = 500
 CLASSES = 10_000
 # Past this many labels, a target of fractional numbers is taken for a measurement.
 FRACTIONAL_CLASSES = 20

@@ -18,6 +18,7 @@ from bayesdsl.engine.fitted import Fitted, fitted_from
 from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
 from bayesdsl.families.registry import family_named
 from bayesdsl.inputs.notation import Aspect, Habit, Notation, Style
+from bayesdsl.inputs.values import sources_of
 from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.stats.statistic import Statistic
@@ -169,4 +170,6 @@ def _habits(manifest: Mapping[str, Any], spec: Spec) -> frozenset[Habit]:
             Habit(str(column), Aspect(aspect), str(way)) for column, aspect, way in manifest["habits"]
         )
     declared = Style(Notation(spec.data.decimal, spec.data.date_order))
-    return frozenset(habit for wanted in inputs_of(spec) for habit in declared.habits(wanted.column))
+    return frozenset(
+        habit for wanted in sources_of(inputs_of(spec)) for habit in declared.habits(wanted.column)
+    )

@@ -12,7 +12,7 @@ from bayesdsl.arrays import Floats
 from bayesdsl.engine.labels import Classes, classes_of
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
 from bayesdsl.families.base import Context
-from bayesdsl.spec.model import Spec, problem_at
+from bayesdsl.spec.model import Spec, derivations_read, linked, problem_at
 from bayesdsl.stats.summary import Summary, merged
 from bayesdsl.terms.plan import Factor, Label, Plan
 
@@ -74,11 +74,11 @@ class Fitted:
             Factor(
                 name,
                 feature.distribution,
-                feature.inputs(),
+                inputs,
                 feature.weight,
                 feature.estimate(statistics[name], context),
             )
-            for name, feature in self.spec.features.items()
+            for name, (feature, inputs) in linked(self.spec).items()
         )
         return Plan(self.classes.labels, self.prior, factors, self.costs)
 
@@ -158,6 +158,7 @@ def refuse_unlike(first: Spec, second: Spec) -> None:
     }
     pairs["'classes'"] = (sorted(first.classes or ()), sorted(second.classes or ()))
     pairs["'data.missing'"] = (sorted(first.data.missing), sorted(second.data.missing))
+    pairs["'derived'"] = (derivations_read(first), derivations_read(second))
     differences = [
         f"the feature {quoted(name)} is in only one"
         for name in sorted({*first.features} ^ {*second.features})

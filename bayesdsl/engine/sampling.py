@@ -14,7 +14,7 @@ from bayesdsl.engine.training import reader_for, reporting_invalid_values, summa
 from bayesdsl.errors import SpecError
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.values import Values
-from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.spec.model import Spec, inputs_of, linked
 from bayesdsl.stats.summary import Summary, merged
 from bayesdsl.tables.sources import Table
 
@@ -96,10 +96,7 @@ def sample_of(spec: Spec, table: Table, most_rows: int, seed: int) -> Sample:
                 random.random(len(rows.batch)),
                 strings(rows.spellings).gather(rows.label),
                 np.ones(len(rows.batch)) if rows.weight is None else rows.weight,
-                {
-                    name: reader.values(feature.inputs(), rows.batch)
-                    for name, feature in spec.features.items()
-                },
+                {name: reader.values(link.inputs, rows.batch) for name, link in linked(spec).items()},
             )
             held = (held or more.take(np.arange(0))).plus(more.take(np.flatnonzero(more.key < bar)))
             text = sum(values.text_bytes() for values in held.values.values())

@@ -17,7 +17,7 @@ from bayesdsl.engine.scoring_warnings import Noticed
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import warn
 from bayesdsl.inputs.unreadable import Unreadable
-from bayesdsl.inputs.values import Values, text_columns
+from bayesdsl.inputs.values import Input, Values, text_columns
 from bayesdsl.parallel import in_order
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
 from bayesdsl.tables.columns import UNSEEN_ADVICE, Reader
@@ -30,6 +30,7 @@ Result = TypeVar("Result")
 
 # Rows times classes in one batch of scores.
 _BATCH_SCORES = 1 << 22
+_DIGITS_SHOWN = 7
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,14 @@ class Scored:
 
     def in_words(self, factor: Factor, rows: Ints | None = None) -> pl.Series:
         """A factor's values for a reader, in all rows of the batch or in some."""
-        cells = [self.batch.columns[wanted.column] for wanted in factor.inputs]
+        cells = [self._cells(wanted) for wanted in factor.inputs]
         return factor.term.in_words(cells if rows is None else [column.gather(rows) for column in cells])
+
+    def _cells(self, wanted: Input) -> pl.Series:
+        cells = self.batch.holding(wanted).columns[wanted.column]
+        if wanted.derivation is None:
+            return cells
+        return cells.zip_with(cells == cells.floor(), cells.round_sig_figs(_DIGITS_SHOWN))
 
 
 def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
@@ -63,7 +70,7 @@ def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
 
 
 def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:
-    return Wanted((*(wanted.column for wanted in fitted.plan.inputs), *also), target=fitted.spec.target)
+    return Wanted((*(wanted.column for wanted in fitted.plan.sources), *also), target=fitted.spec.target)
 
 
 def batch_rows(classes: int) -> int:
@@ -159,7 +166,7 @@ def _encoded(alike: Sequence[Factor], reader: Reader, job: Job) -> list[_Encoded
                 unseen[slice(None) if job.shares is None else job.shares[at]] = found
         if unseen.any():
             fault = Unreadable(unseen, "which is an unseen level", UNSEEN_ADVICE)
-            raise invalid_values(job.batch, inputs[0].column, fault)
+            raise invalid_values(job.batch.holding(inputs[0]), inputs[0].column, fault)
     return results
 
 

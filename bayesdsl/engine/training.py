@@ -12,22 +12,27 @@ import numpy as np
 from bayesdsl.engine.fitted import refuse_oversized
 from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.labels import Labelled, check_classes, labelled
-from bayesdsl.inputs.values import gathered, text_columns
+from bayesdsl.errors import DataError, SpecError
+from bayesdsl.inputs.values import gathered, sources_of, text_columns
 from bayesdsl.parallel import in_order
-from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.spec.model import Spec, inputs_of, linked, unknown_names
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.stats.summary import Summary, accumulated
-from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
+from bayesdsl.tables.batch import BATCH_ROWS, AbsentColumnsError, Batch, Wanted
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.tables.sources import Table
 from bayesdsl.tables.styles import Styles
 
 
+class UnknownNameError(SpecError, DataError):
+    """A derived column reads a name that the table lacks. Either of them may be at fault."""
+
+
 def reader_for(spec: Spec, table: Table) -> Reader:
     def numeric() -> dict[str, tuple[str, ...]]:
         columns = {} if spec.sample_weight is None else {spec.sample_weight: table.settings.missing}
-        for wanted in inputs_of(spec):
+        for wanted in sources_of(inputs_of(spec)):
             if wanted.accepts.kind == "numbers":
                 columns[wanted.column] = columns.get(wanted.column, table.settings.missing) + wanted.markers
         return columns
@@ -37,14 +42,19 @@ def reader_for(spec: Spec, table: Table) -> Reader:
 
 def training_columns(spec: Spec) -> Wanted:
     weights = () if spec.sample_weight is None else (spec.sample_weight,)
-    columns = (wanted.column for wanted in inputs_of(spec))
+    columns = (wanted.column for wanted in sources_of(inputs_of(spec)))
     return Wanted((spec.target, *columns, *weights), target=spec.target)
 
 
 def training_batches(spec: Spec, table: Table, doing: str = "Counting") -> Iterator[Batch]:
     texts = text_columns(inputs_of(spec))
-    for batch in table.batches(training_columns(spec), doing):
-        yield from batch.pieces(BATCH_ROWS, texts)
+    try:
+        for batch in table.batches(training_columns(spec), doing):
+            yield from batch.pieces(BATCH_ROWS, texts)
+    except AbsentColumnsError as error:
+        if problems := list(unknown_names(spec, error.columns)):
+            raise UnknownNameError(*problems, str(error)) from None
+        raise
 
 
 def summarise(spec: Spec, table: Table) -> Summary:
@@ -68,8 +78,8 @@ def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
     """The Summary of one batch."""
     coded = Rows(rows.label, len(rows.spellings), rows.weight)
     statistics = {}
-    for name, feature in spec.features.items():
-        values = gathered([reader.read_for_training(wanted, rows.batch) for wanted in feature.inputs()])
+    for name, (feature, inputs) in linked(spec).items():
+        values = gathered([reader.read_for_training(wanted, rows.batch) for wanted in inputs])
         statistics[name] = feature.summarise(values, coded)
     sizes = coded.sizes.astype(np.float64)
     weight = sizes if rows.weight is None else np.bincount(rows.label, rows.weight).astype(np.float64)
@@ -83,7 +93,7 @@ def training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callab
         with suppress(InvalidValuesError):
             batch = labelled(spec, reader, batch).batch
     for wanted in inputs_of(spec):
-        if wanted.column in batch.columns:
+        if all(source.column in batch.columns for source in sources_of([wanted])):
             yield partial(reader.read_for_training, wanted, batch)
 
 

@@ -27,6 +27,7 @@ from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import DataError, SpecError, counted, did_you_mean, listed, quoted, warn
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
 from bayesdsl.inputs.spelling import bare, keys_of
+from bayesdsl.inputs.values import sources_of
 from bayesdsl.model import Model
 from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.spec.parse import SpecLike, as_spec
@@ -106,7 +107,9 @@ def _split(spec: Spec, table: Table, test_size: float | None, folds: int | None,
         )
     if test_size >= 1:
         weights, reader = (spec.sample_weight,) if spec.sample_weight else (), reader_for(spec, table)
-        wanted = Wanted((spec.target, *weights), tuple(w.column for w in inputs_of(spec)), spec.target)
+        wanted = Wanted(
+            (spec.target, *weights), tuple(w.column for w in sources_of(inputs_of(spec))), spec.target
+        )
         rows = sum(len(labelled(spec, reader, batch).batch) for batch in table.batches(wanted))
         test_size = min(1.0, test_size / max(rows, 1))
     return Split(seed, share=test_size)

@@ -89,6 +89,13 @@ class Feature(Options):
     pin: Words = ()
     """Options that tuning leaves alone."""
 
+    @classmethod
+    def least(cls) -> dict[str, Any]:
+        """An example of each option that has no default."""
+        return {
+            name: cls.examples[name][0] for name, field in cls.model_fields.items() if field.is_required()
+        }
+
     # Reading.
 
     def reading(self) -> Reading:

@@ -11,6 +11,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Floats, Ints
 from bayesdsl.inputs.numbers import numbers_in
+from bayesdsl.inputs.spelling import as_text
 from bayesdsl.inputs.unreadable import UnreadableError
 from bayesdsl.inputs.values import Accepted, Conventions, Domain, Reading, Values
 
@@ -79,4 +80,28 @@ class Numbers(Reading):
         if self.domain == "count" and (wrong := (x < 0) | (np.floor(x) < x)).any():
             fault = f"but {self.needed_by} needs whole numbers from 0"
             raise UnreadableError(wrong, fault, _OTHER_DISTRIBUTION)
+        return values
+
+
+@dataclass(frozen=True)
+class Times(Reading):
+    """Reads dates and times as `Measured` seconds. Unless they must be `dated`, times of day will do."""
+
+    needed_by: str = field(compare=False)
+    dated: bool = True
+
+    @property
+    def accepts(self) -> Accepted:
+        return Accepted("numbers", "time")
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+        values = Measured(*numbers_in(column, conventions.style, conventions.markers))
+        if values.dates or (not self.dated and column.dtype == pl.Time):
+            return values
+        wrong = ~values.missing()
+        if not self.dated:
+            wrong &= ~as_text(column).str.contains(":", literal=True).fill_null(False).to_numpy()
+        if wrong.any():
+            fault = f"but {self.needed_by} needs {'dates' if self.dated else 'dates or times'}"
+            raise UnreadableError(wrong, fault, "write them as 2024-12-31 18:30, or name another column")
         return values

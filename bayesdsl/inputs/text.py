@@ -11,6 +11,7 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Ints
+from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.spelling import as_text, blank, copied
 from bayesdsl.inputs.tokens import Bag, Tokenising, bag_of, overlong, weighed
 from bayesdsl.inputs.unreadable import UnreadableError
@@ -35,6 +36,19 @@ class Text(Reading):
             fault = f"which is over the limit of {limits.CELL_TOKENS:,} tokens and n-grams in a cell"
             raise UnreadableError(where, fault, "shorten it, or use words or shorter n-grams")
         return Documents(text, self)
+
+
+@dataclass(frozen=True)
+class Characters(Reading):
+    """Reads how many characters a text has once it is trimmed. An empty text is missing."""
+
+    @property
+    def accepts(self) -> Accepted:
+        return Accepted("text")
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+        length = as_text(conventions.unmarked(column)).str.strip_chars().str.len_chars()
+        return Measured(length.replace(0, None).cast(pl.Float64).to_numpy())
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -130,7 +130,7 @@ class Reading(ABC):
         """The cells that it takes."""
 
 
-Domain = Literal["any", "positive", "count"]
+Domain = Literal["any", "positive", "count", "time"]
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,26 @@ class Accepted:
     cost: int = 0
 
 
+class Derivation(ABC):
+    """How a column is computed from those of a table. `inputs/expressions.py` has the kinds."""
+
+    @abstractmethod
+    def sources(self) -> Iterator[Input]:
+        """What it reads of the table. Each gives numbers."""
+
+    @abstractmethod
+    def computed(self, columns: Mapping[Input, pl.Series], rows: int) -> pl.Series:
+        """The column, given the numbers of each source."""
+
+    @abstractmethod
+    def sql(self, writer: Any) -> str:
+        """The same in SQL, through an `ExpressionWriter`."""
+
+    @abstractmethod
+    def plain(self) -> tuple[Any, ...]:
+        """The same as nested tuples, for the exact reference."""
+
+
 @dataclass(frozen=True)
 class Input:
     """A column, how a feature reads it, and which of its values are errors."""
@@ -158,16 +178,27 @@ class Input:
     refuse_unseen: bool = False
     # What means "missing" to this feature, beside the table's own markers.
     markers: tuple[str, ...] = ()
+    # Set where the column is not the table's own.
+    derivation: Derivation | None = None
 
     @cached_property
     def accepts(self) -> Accepted:
         return self.reading.accepts
 
 
+def sources_of(inputs: Iterable[Input]) -> Iterator[Input]:
+    """What must be read of the table: each input itself, or what it is derived from."""
+    for wanted in inputs:
+        if wanted.derivation is None:
+            yield wanted
+        else:
+            yield from wanted.derivation.sources()
+
+
 def text_columns(inputs: Iterable[Input]) -> dict[str, int]:
     """The columns that are tokenised, each with the cost of all its readings."""
     costs: dict[str, int] = {}
     for wanted in inputs:
-        if wanted.accepts.cost:
+        if wanted.accepts.cost and wanted.derivation is None:
             costs[wanted.column] = costs.get(wanted.column, 0) + wanted.accepts.cost
     return costs

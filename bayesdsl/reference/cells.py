@@ -34,6 +34,10 @@ def spelling(cell: Any) -> str:
     return whole[1] if whole else text
 
 
+def trimmed(cell: Any) -> str:
+    return cell.strip(_SPACES) if isinstance(cell, str) else spelling(cell)
+
+
 class Cells:
     """Reads cells under one spec. Each method gives None for a missing cell."""
 

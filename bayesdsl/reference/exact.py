@@ -8,9 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 from typing import Any, Protocol
 
 from bayesdsl.reference.cells import Cells
+from bayesdsl.reference.derived import Expression, with_derived
 from bayesdsl.reference.likelihood import ROUNDING, Formula, Likelihood, Training, decimal
 
 _CONTEXT = decimals.Context(prec=60, Emin=decimals.MIN_EMIN, Emax=decimals.MAX_EMAX)
@@ -79,11 +81,13 @@ class Reference:
         definitions: Mapping[str, Definition],
         rows: Sequence[Row],
         classes: Sequence[object],
+        derived: Mapping[str, Expression],
     ) -> None:
         cells, boolean = Cells(spec), isinstance(classes[0], bool)
+        self._completed = partial(with_derived, derived=derived, cells=cells)
         position = {cells.label(label, boolean): at for at, label in enumerate(classes)}
         labelled = [
-            (position[cells.label(row[spec["target"]], boolean)], weight, row)
+            (position[cells.label(row[spec["target"]], boolean)], weight, self._completed(row))
             for row in rows
             if cells.level(row[spec["target"]]) is not None
             and (weight := Fraction(row[spec["sample_weight"]]) if spec["sample_weight"] else Fraction(1))
@@ -117,6 +121,7 @@ class Reference:
 
     def answer(self, row: Row, repeats: int = 1) -> Exact:
         """The answer for one row, as if every feature were declared `repeats` times."""
+        row = self._completed(row)
         with decimals.localcontext(_CONTEXT):
             products = [Likelihood(decimal(prior), slack=1.0) for prior in self._prior]
             for feature in self._features:

@@ -8,7 +8,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from bayesdsl import limits
 from bayesdsl.errors import Problem, did_you_mean, listed, quoted
+from bayesdsl.inputs.expressions import Constant
 from bayesdsl.inputs.spelling import FLAG_WORDS, keys_of
+from bayesdsl.spec.derived import ExpressionError, Parsed, parsed
 from bayesdsl.spec.expectation import CLAIMS, Expectation, Within
 from bayesdsl.spec.model import Origin, Path, Spec
 
@@ -28,6 +30,7 @@ def typed_keys(labels: Sequence[str], label_type: str | None, case_sensitive: bo
 def incoherences(spec: Spec, origin: Origin, names: Collection[str]) -> Iterator[Problem]:
     """Check a spec from which the invalid parts were removed. `names` has its features, valid or not."""
     yield from _columns(spec, origin)
+    yield from _derived(spec, origin)
     yield from _labels(spec, origin)
     for name, feature in spec.features.items():
         for conflict in feature.conflicts(spec.case_sensitive):
@@ -50,6 +53,19 @@ def _columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
     for at, column in enumerate(spec.data.columns or ()):
         if column and first.setdefault(column, at) != at:
             yield origin.problem(["data", "columns", at], f"the column {quoted(column)} is named twice")
+
+
+def _derived(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    done: dict[str, Parsed] = {}
+    for name, text in spec.derived.items():
+        if name in (spec.target, spec.sample_weight):
+            message = f"{quoted(name)} is the target or the row weight, which the table must have"
+            yield origin.problem(["derived", name], message, "give the new column another name", key=True)
+        try:
+            done[name] = parsed(name, text, done, spec.derived, spec.target)
+        except ExpressionError as error:
+            yield origin.problem_within(["derived", name], text, error)
+            done[name] = Parsed(Constant(0.0))
 
 
 def _labels(spec: Spec, origin: Origin) -> Iterator[Problem]:

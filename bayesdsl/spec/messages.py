@@ -32,6 +32,8 @@ _SHAPES = {
     "stop_words": "list the words, such as [a, an, the]",
     "costs": "write {actual: {predicted: cost}}",
     "aliases": "write {spelling: label}",
+    "derived": "write one 'name: expression' on each line",
+    "defaults": "write {distribution: {option: value}}",
     "features": "write one 'column: distribution' on each line",
 }
 # What other Naive Bayes libraries call our keys.

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
 
-from bayesdsl.errors import Problem
+from bayesdsl.errors import Problem, quoted
 from bayesdsl.families.base import Feature
 from bayesdsl.families.options import Number, Options, Word
 from bayesdsl.inputs.values import Input
+from bayesdsl.spec.defaults import without_defaults
+from bayesdsl.spec.derived import ExpressionError, derivations, unknown_name
 from bayesdsl.spec.expectation import Expectation
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.spec.tree import Node
@@ -44,6 +46,32 @@ class Origin:
             return Problem(message, self.tree.locate(path, key=key), hint)
         return Problem(f"{'.'.join(map(str, path))}: {message}" if path else message, None, hint)
 
+    def problem_within(self, path: Path, text: str, error: ExpressionError) -> Problem:
+        """A fault in a part of the `text` at `path`."""
+        problem = self.problem(path, f"in {quoted(path[-1])}, {error.message}", error.hint)
+        span = problem.span
+        if span is None or (found := span.source.find(text, span.column - 1)) < 0:
+            return problem
+        return replace(
+            problem, span=replace(span, column=found + error.start + 1, length=error.stop - error.start)
+        )
+
+
+class Linked(NamedTuple):
+    """A feature as the engine runs it, and its inputs, which know how any derived column is computed."""
+
+    feature: Feature
+    inputs: tuple[Input, ...]
+
+
+@dataclass(frozen=True)
+class _Links:
+    """What `linked` last found, and from which parts, since a copy of a spec may have others."""
+
+    features: object = field(default=None, compare=False)
+    derived: object = field(default=None, compare=False)
+    found: Mapping[str, Linked] = field(default_factory=dict, compare=False)
+
 
 class Spec(Options):
     """A Naive Bayes model, declared. Get one from `load_spec`, `parse_spec` or `infer_spec`."""
@@ -70,18 +98,25 @@ class Spec(Options):
     """Tell levels and labels apart by their letter case."""
     data: DataSettings = DataSettings()
     """How files are read."""
+    derived: dict[Word, Word] = Field(default_factory=dict)
+    """New columns, as {name: expression}, which features read like any other."""
+    defaults: dict[Word, dict[Word, Any]] = Field(default_factory=dict)
+    """Options by distribution, for the features that do not set them."""
     features: dict[Word, SerializeAsAny[Feature]]
     """Each feature's distribution, alone or with its options."""
     expectations: tuple[Expectation, ...] = ()
     """Claims about the trained model, which `bayesdsl check` tries to break."""
 
     _origin: Origin = PrivateAttr(default=Origin())
+    _links: _Links = PrivateAttr(default=_Links())
 
     def to_dict(self, *, defaults: bool = False) -> dict[str, Any]:
         """Plain data that `compile` accepts. With `defaults`, every option is written out."""
         plain = self.model_dump(mode="json", by_alias=True, exclude_defaults=not defaults)
         for name, feature in self.features.items():
             options = {"distribution": feature.distribution} | plain["features"][name]
+            if not defaults and feature.distribution in self.defaults:
+                options = without_defaults(feature, self.defaults[feature.distribution])
             if not defaults and options.get("column") == name:
                 del options["column"]
             plain["features"][name] = options
@@ -98,9 +133,32 @@ class Spec(Options):
         return self.to_yaml()
 
 
+def linked(spec: Spec) -> Mapping[str, Linked]:
+    """Each feature, joined to the parts of the spec that it names."""
+    links = spec._links
+    if links.features is not spec.features or links.derived is not spec.derived:
+        derived = derivations(spec.derived, spec.target)
+
+        def link(feature: Feature) -> Linked:
+            inputs = [
+                replace(wanted, derivation=derived[wanted.column]) if wanted.column in derived else wanted
+                for wanted in feature.inputs()
+            ]
+            return Linked(feature, tuple(inputs))
+
+        found = {name: link(feature) for name, feature in spec.features.items()}
+        spec._links = links = _Links(spec.features, spec.derived, found)
+    return links.found
+
+
 def inputs_of(spec: Spec) -> list[Input]:
-    """What all the features read."""
-    return [wanted for feature in spec.features.values() for wanted in feature.inputs()]
+    """What all the features read, derived columns included."""
+    return [wanted for link in linked(spec).values() for wanted in link.inputs]
+
+
+def derivations_read(spec: Spec) -> dict[str, tuple[Any, ...]]:
+    """The derived columns that features read, as plain data."""
+    return {own.column: own.derivation.plain() for own in inputs_of(spec) if own.derivation is not None}
 
 
 def tolerant(spec: Spec) -> Spec:
@@ -112,6 +170,13 @@ def tolerant(spec: Spec) -> Spec:
 def problem_at(spec: Spec, path: Path, message: str, hint: str = "", *, key: bool = False) -> Problem:
     """A fault that only data could show, pointing at the spec's own text."""
     return spec._origin.problem(path, message, hint, key=key)
+
+
+def unknown_names(spec: Spec, columns: Collection[str]) -> Iterator[Problem]:
+    """The places at which derived columns read these, which a table does not have."""
+    for name, text in spec.derived.items():
+        if error := unknown_name(text, columns):
+            yield spec._origin.problem_within(["derived", name], text, error)
 
 
 def commented(spec: Spec, comments: Comments) -> Spec:

@@ -14,8 +14,9 @@ from bayesdsl import limits
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
 from bayesdsl.families.base import Feature
-from bayesdsl.families.registry import distribution_names, family_named
+from bayesdsl.families.registry import distribution_names, family_named, name_of
 from bayesdsl.spec.coherence import incoherences
+from bayesdsl.spec.defaults import OWN_OPTIONS, with_defaults
 from bayesdsl.spec.messages import translated
 from bayesdsl.spec.model import Origin, Spec
 from bayesdsl.spec.settings import DataSettings
@@ -31,6 +32,7 @@ _NICKNAMES = {
 }
 # Stands in for a faulty target, so that the rest can still be checked.
 _NO_TARGET = "\0"
+_MAY_BE_EMPTY = ("data", "expectations", "aliases", "derived", "defaults")
 
 
 def load_spec(path: PathLike) -> Spec:
@@ -90,17 +92,24 @@ def _built(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
                 (), "a spec is a mapping with the keys 'target' and 'features'", "is this data instead?"
             )
         )
-    top = {k: v for k, v in plain.items() if v is not None or k not in ("data", "expectations", "aliases")}
+    top = {k: v for k, v in plain.items() if v is not None or k not in _MAY_BE_EMPTY}
     declared = top.get("features")
     names = [str(name) for name in declared] if isinstance(declared, Mapping) else []
     if len(names) > limits.FEATURES:
         message = f"{len(names):,} features are over the limit of {limits.FEATURES:,}"
         raise SpecError(origin.problem(["features"], message))
+    defaults: dict[str, dict[str, Any]] = {}
+    if isinstance(top.get("defaults"), Mapping):
+        top["defaults"] = defaults = _defaults(top["defaults"], origin, problems)
     if isinstance(declared, Mapping):
         found = {
             str(name): _feature(str(name), options, origin, problems) for name, options in declared.items()
         }
-        top["features"] = {name: feature for name, feature in found.items() if feature is not None}
+        top["features"] = {
+            name: with_defaults(feature, defaults.get(feature.distribution, {}))
+            for name, feature in found.items()
+            if feature is not None
+        }
         if not names:
             problems.append(origin.problem(["features"], "'features' is empty", "declare at least one"))
     spec = _valid_part(Spec, top, {"target": _NO_TARGET, "features": {}}, origin, (), problems)
@@ -129,18 +138,9 @@ def _feature(name: str, options: Any, origin: Origin, problems: list[Problem]) -
                 origin.problem(where, f"the feature {quoted(name)} needs a distribution", _choices())
             )
         return None
-    spelled = distribution.strip().lower().replace("_", "-")
-    try:
-        family = family_named(spelled)
-    except SpecError as error:
-        problems.append(origin.problem(where, str(error)))
+    if (family := _family(distribution, origin, where, problems)) is None:
         return None
-    if family is None:
-        hint = did_you_mean(_NICKNAMES.get(spelled, spelled), distribution_names())
-        hint = hint or f"{_choices()}, or install the package that provides it"
-        problems.append(origin.problem(where, f"unknown distribution {quoted(distribution)}", hint))
-        return None
-    options["distribution"] = spelled
+    options["distribution"] = name_of(family)
     if options.get("column") is None:
         options["column"] = name
     try:
@@ -148,6 +148,46 @@ def _feature(name: str, options: Any, origin: Origin, problems: list[Problem]) -
     except ValidationError:
         # An option without a default is absent or faulty, which has been noted.
         return None
+
+
+def _family(
+    distribution: str, origin: Origin, where: tuple[str, ...], problems: list[Problem], *, key: bool = False
+) -> type[Feature] | None:
+    spelled = distribution.strip().lower().replace("_", "-")
+    try:
+        family = family_named(spelled)
+    except SpecError as error:
+        problems.append(origin.problem(where, str(error), key=key))
+        return None
+    if family is None:
+        hint = did_you_mean(_NICKNAMES.get(spelled, spelled), distribution_names())
+        hint = hint or f"{_choices()}, or install the package that provides it"
+        problems.append(origin.problem(where, f"unknown distribution {quoted(distribution)}", hint, key=key))
+    return family
+
+
+def _defaults(given: Mapping[Any, Any], origin: Origin, problems: list[Problem]) -> dict[str, dict[str, Any]]:
+    """The sound options for each distribution, as plain values of their proper types."""
+    defaults = {}
+    for name, options in given.items():
+        path = ("defaults", str(name))
+        if (family := _family(str(name), origin, path, problems, key=True)) is None:
+            continue
+        if not isinstance(options, Mapping):
+            message = f"the defaults for {quoted(name)} must be a mapping"
+            problems.append(origin.problem(path, message, "write {option: value}"))
+            continue
+        for option in set(options).intersection(OWN_OPTIONS):
+            problems.append(origin.problem((*path, option), f"{option!r} is set for each feature", key=True))
+        shared = {option: value for option, value in options.items() if option not in OWN_OPTIONS}
+        example = _valid_part(family, family.least() | shared, family.least(), origin, path, problems)
+        for conflict in example.conflicts(False):
+            if conflict.option in shared:
+                problems.append(origin.problem((*path, conflict.option), conflict.message, conflict.hint))
+        defaults[name_of(family)] = example.model_dump(
+            mode="json", include=example.model_fields_set & {*shared}
+        )
+    return defaults
 
 
 def _choices() -> str:

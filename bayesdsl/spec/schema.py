@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from bayesdsl.families.registry import distribution_names, family_named
+from bayesdsl.spec.defaults import OWN_OPTIONS
 from bayesdsl.spec.model import Spec
 
 # To an editor's YAML 1.1 or 1.2 parser these may be strings, though bayesdsl reads them as meant.
@@ -29,8 +30,17 @@ def schema() -> dict[str, Any]:
         "minProperties": 1,
         "additionalProperties": {"anyOf": short + long},
     }
+    document["properties"]["defaults"] |= {
+        "properties": {name: _defaults_for(definitions[name]) for name in families},
+        "additionalProperties": False,
+    }
     document["description"] = "A Naive Bayes model, declared for bayesdsl."
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_lenient(document)}
+
+
+def _defaults_for(family: dict[str, Any]) -> dict[str, Any]:
+    shared = {name: option for name, option in family["properties"].items() if name not in OWN_OPTIONS}
+    return {"type": "object", "properties": shared, "additionalProperties": False}
 
 
 def _lenient(part: Any) -> Any:

@@ -39,8 +39,8 @@ def yaml_text(plain: Mapping[str, Any], comments: Comments) -> str:
             for expectation in value:
                 first, *rest = _entries(expectation, 4)
                 lines += [f"  - {first.lstrip()}", *rest]
-        elif key == "data":
-            lines += ["data:", *_entries(value, 2)]
+        elif key in ("data", "derived", "defaults"):
+            lines += [f"{key}:", *_entries(value, 2)]
         else:
             lines += _entries({key: value}, 0)
     return "\n".join(lines) + "\n"

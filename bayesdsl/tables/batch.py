@@ -14,12 +14,19 @@ import polars as pl
 from bayesdsl.arrays import Bools, Ints
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
 from bayesdsl.inputs.notation import Notation
+from bayesdsl.inputs.values import Input
 
 # The most rows that are worked on at once, and that are asked of a stream at once.
 BATCH_ROWS = 1 << 18
 STREAM_ROWS = 1 << 17
 _ONE_EACH = "--keep takes one column; repeat it for more."
 _TEXT_BYTES = 1 << 22
+
+
+class AbsentColumnsError(DataError):
+    def __init__(self, message: str, columns: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.columns = columns
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,7 @@ class Wanted:
                 n: loose.pop(name_key(n)) for n in self.names if n not in found and name_key(n) in loose
             }
         if absent := [name for name in dict.fromkeys(self.required) if name not in found]:
-            raise DataError(_absence(absent, header, source, advice))
+            raise AbsentColumnsError(_absence(absent, header, source, advice), absent)
         if self.everything:
             taken = {at for places in found.values() for at in places}
             found |= {name: places for name, places in exact.items() if name and places[0] not in taken}
@@ -115,6 +122,8 @@ class Batch:
     # In a column of text, the cells that the file holds as numbers, which have a point whatever its mark.
     typed: Mapping[str, Bools] = field(default_factory=dict)
     provenance: Provenance | None = None
+    # Each derived column that was computed. It is a batch apart, since the table may have one so named.
+    derived: dict[str, Batch] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -123,6 +132,10 @@ class Batch:
     def untyped(self) -> bool:
         """Whether every column is text only because the file has no types."""
         return self.lines is not None
+
+    def holding(self, wanted: Input) -> Batch:
+        """This batch, or that of a derived column which has been read."""
+        return self if wanted.derivation is None else self.derived[wanted.column]
 
     def place(self, at: int) -> str:
         """Where a row of this batch is, for a message."""

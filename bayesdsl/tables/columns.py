@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import polars as pl
@@ -13,7 +13,7 @@ from bayesdsl.errors import DataError, quoted
 from bayesdsl.inputs.levels import Levels
 from bayesdsl.inputs.measured import Measured, Numbers
 from bayesdsl.inputs.unreadable import Unreadable, UnreadableError
-from bayesdsl.inputs.values import Conventions, Input, Values, gathered
+from bayesdsl.inputs.values import Conventions, Derivation, Input, Values, gathered
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.invalid import invalid_values
 from bayesdsl.tables.styles import TEXT_TYPES, Styles, numeric_cells
@@ -37,6 +37,8 @@ class Reader:
         return gathered([self.read(wanted, batch) for wanted in inputs])
 
     def read(self, wanted: Input, batch: Batch) -> Values:
+        if wanted.derivation is not None:
+            batch = self._derived(wanted.column, wanted.derivation, batch)
         cells, style = scalars(batch, wanted.column), None
         if wanted.accepts.kind == "numbers" and cells.dtype in TEXT_TYPES:
             cells, style = numeric_cells(batch, wanted.column, cells), self.styles.of(batch, wanted.column)
@@ -59,7 +61,7 @@ class Reader:
             known = self._conventions(batch).among(values.columns()[0], ["", *wanted.accepts.declared])
             if not known.all():
                 fault = Unreadable(~known, "which is not in 'levels'", UNSEEN_ADVICE)
-                raise invalid_values(batch, wanted.column, fault)
+                raise invalid_values(batch.holding(wanted), wanted.column, fault)
         return values
 
     def labels(self, batch: Batch, name: str) -> pl.Series:
@@ -72,6 +74,17 @@ class Reader:
             fault = Unreadable(~valid, "which is not a row weight", "give every row a weight of 0 or more")
             raise invalid_values(batch, name, fault)
         return weights
+
+    def _derived(self, name: str, derivation: Derivation, batch: Batch) -> Batch:
+        if name not in batch.derived:
+            sources = {
+                source: pl.Series(self.read(source, batch).as_numbers(), nan_to_null=True)
+                for source in dict.fromkeys(derivation.sources())
+            }
+            batch.derived[name] = replace(
+                batch, columns={name: derivation.computed(sources, len(batch))}, typed={}
+            )
+        return batch.derived[name]
 
     def _conventions(self, batch: Batch) -> Conventions:
         return Conventions(self.markers, self.case_sensitive, batch.notation)

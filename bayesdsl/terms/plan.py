@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import quoted
-from bayesdsl.inputs.values import Input
+from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.kernel import Kernel
 from bayesdsl.terms.scorer import Weighted
@@ -67,6 +67,11 @@ class Plan:
     def inputs(self) -> tuple[Input, ...]:
         """What the active factors read."""
         return tuple(wanted for factor in self.active for wanted in factor.inputs)
+
+    @cached_property
+    def sources(self) -> tuple[Input, ...]:
+        """What they need of a table."""
+        return tuple(sources_of(self.inputs))
 
     @cached_property
     def log_prior(self) -> Floats:

@@ -17,10 +17,11 @@ from hypothesis import strategies as st
 
 from bayesdsl.compiler import compile
 from bayesdsl.errors import BayesDSLWarning
+from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.model import Model
 from bayesdsl.reference.cells import Cells
 from bayesdsl.reference.exact import Exact, NoFormulaError, Reference
-from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.spec.model import Spec, derivations_read, inputs_of
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.strategies import Overrides, from_spec, queries_from_spec
 from bayesdsl.verify.display import as_lines
@@ -69,7 +70,7 @@ class Case:
     def reference(self) -> Reference:
         plain, rows = self.spec.to_dict(defaults=True), self.train.to_dicts()
         try:
-            return Reference(plain, self.spec.features, rows, self.model.classes)
+            return Reference(plain, self.spec.features, rows, self.model.classes, derivations_read(self.spec))
         except NoFormulaError as error:
             raise Suspended(str(error)) from None
 
@@ -161,9 +162,15 @@ def _case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int) -> Ca
     for wanted in inputs_of(spec):
         if wanted.refuse_unseen and not wanted.accepts.declared:
             counted = [row for row in train.iter_rows(named=True) if counts(spec, cells, row)]
-            cells_seen = [counted[at % len(counted)][wanted.column] for at in range(len(query))]
-            query = with_column(query, wanted.column, cells_seen, train[wanted.column].dtype)
+            for column in _columns_behind(spec, wanted):
+                cells_seen = [counted[at % len(counted)][column] for at in range(len(query))]
+                query = with_column(query, column, cells_seen, train[column].dtype)
     return Case(spec, train, query, seed)
+
+
+def _columns_behind(spec: Spec, wanted: Input) -> list[str]:
+    """An input's column or, with derived ones about, all columns: a new mixture could be invalid."""
+    return [source.column for source in sources_of(inputs_of(spec) if spec.derived else [wanted])]
 
 
 def counts(spec: Spec, cells: Cells, row: Mapping[str, Any]) -> bool:

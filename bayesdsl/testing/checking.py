@@ -130,7 +130,7 @@ def outcomes(
 def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     """Cases from a sample of the table, typed as the reference needs them."""
     sample = sample_of(spec, table, _SAMPLE_ROWS, seed)
-    plain: dict[str, Any] = spec.to_dict(defaults=True) | {"data": {}, "expectations": []}
+    plain: dict[str, Any] = spec.to_dict(defaults=True) | {"data": {}, "derived": {}, "expectations": []}
     # Each feature gets a column of its own, because two may read one column in different ways.
     target = f"{spec.target} " if spec.target in spec.features else spec.target
     columns = [sample.classes.series()[sample.truth].alias(target)]

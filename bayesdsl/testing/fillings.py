@@ -64,7 +64,9 @@ def fillings_for(inputs: Sequence[Input], cells: Cells, training: bool) -> list[
     closed = [
         wanted.accepts.declared for wanted in inputs if wanted.refuse_unseen and wanted.accepts.declared
     ]
-    if closed or (flags and (flags[0].declared or len(inputs) > 1)):
+    if "time" in domains:
+        kinds = _times()
+    elif closed or (flags and (flags[0].declared or len(inputs) > 1)):
         digits = ("1",) if "positive" in domains else ("0", "1")
         values = closed[0] if closed else flags[0].declared or digits
         kinds = [Filling(pl.String, present(values, cells))]
@@ -132,6 +134,12 @@ def _numbers(domains: set[str], marks: Sequence[float], *, as_text: bool) -> lis
         ),
         Filling(pl.Date, st.dates(datetime.date(2000, 1, 1), datetime.date(2030, 1, 1))),
     ]
+
+
+def _times() -> list[Filling]:
+    first, last = datetime.datetime(1960, 1, 1), datetime.datetime(2037, 1, 1)
+    moments = st.datetimes(first, last).map(lambda moment: moment.replace(microsecond=0, fold=0))
+    return [Filling(pl.Datetime, moments), Filling(pl.Date, st.dates(first.date(), last.date()))]
 
 
 def _texts(stop_words: Sequence[str], training: bool) -> list[Filling]:

@@ -14,9 +14,11 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.errors import DataError
+from bayesdsl.inputs.values import sources_of
 from bayesdsl.model import Model, load_model
 from bayesdsl.reference.cells import Cells
 from bayesdsl.reference.exact import Exact, cost_table
+from bayesdsl.spec.model import inputs_of
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.testing.case import Case, Suspended, assert_close, with_column
 
@@ -159,7 +161,7 @@ def units_do_not_matter(case: Case) -> None:
     scored = {column for feature in features if feature.weight for column in feature.column_names()}
     with_units = [feature for feature in features if feature.missing_values or not feature.unit_free()]
     bound = {column for feature in with_units for column in feature.column_names()}
-    if not (columns := sorted(scored - bound - {case.spec.sample_weight})):
+    if not (columns := sorted(scored - bound - _in_derivations(case) - {case.spec.sample_weight})):
         case.skip("no column is read only by features that are free of units, such as gaussians")
     scale, shift = case.random().choice([(2.54, 0), (1.8, 32), (-1000, 1), (1e-6, 0)])
     other = case
@@ -198,7 +200,7 @@ def missing_equals_left_out(case: Case) -> None:
     simple = {name for name, f in features.items() if f.missing == "skip" and len(f.inputs()) == 1}
     scored = {features[name].column for name in simple if features[name].weight}
     bound = {wanted.column for name in features.keys() - simple for wanted in features[name].inputs()}
-    if not (columns := sorted(scored - bound)):
+    if not (columns := sorted(scored - bound - _in_derivations(case))):
         case.skip("no column is scored only by features that skip a missing value")
     column, plain = case.random().choice(columns), _without_claims(case)
     others = {
@@ -320,6 +322,12 @@ def contributions_add_up(case: Case) -> None:
             case.model.classes,
             "the sum of contributions to log P",
         )
+
+
+def _in_derivations(case: Case) -> set[str]:
+    """The derived columns, and those that they read."""
+    derived = [wanted for wanted in inputs_of(case.spec) if wanted.derivation is not None]
+    return {wanted.column for wanted in (*derived, *sources_of(derived))}
 
 
 def _without_claims(case: Case) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.families.registry import BUILT_IN, family_named
-from bayesdsl.spec.model import Spec
+from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.spec.parse import as_spec
 
 _NAMES = ("x", "z", "w", "len", "^a.*$", "*", "label", "두 단어", "it's", 'say "so"', "back\\slash", "a--b")
@@ -27,7 +27,18 @@ _TOP: dict[str, list[Any]] = {
     "case_sensitive": [True],
     "aliases": [{"A.": "A"}],
     "data": [{"missing": ["NA", "3"]}],
+    "defaults": [{"categorical": {"smoothing": 0.25}, "binned": {"bins": 3, "missing": "level"}}],
 }
+# Between them these use every operator and function.
+_EXPRESSIONS = (
+    "p / `q r`",
+    "ln(abs(p - 2) * 0.5) + null_if(`q r`, 1)",
+    "hour(at)",
+    "weekday(at) * 100 + day(at, 'Asia/Seoul')",
+    "year(at) - month(at)",
+    "-days(at - p)",
+    "length(note)",
+)
 
 
 def _some(options: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[dict[str, Any]]:
@@ -42,8 +53,7 @@ def _features(draw: st.DrawFn, distributions: Sequence[str]) -> dict[str, Any]:
     family = family_named(distribution)
     if family is None:
         raise SpecError(f"unknown distribution {quoted(distribution)}")
-    required = [name for name, field in family.model_fields.items() if field.is_required()]
-    options = {"distribution": distribution} | {name: family.examples[name][0] for name in required}
+    options = {"distribution": distribution} | family.least()
     for name, value in draw(_some({**_SHARED, **family.examples})).items():
         if not any(family.model_validate(options | {name: value}).conflicts(False)):
             options[name] = value
@@ -54,6 +64,13 @@ def specs(*, distributions: Sequence[str] = BUILT_IN, max_features: int = 4) -> 
     """Valid specs that between them use every option, under awkward column names."""
     names = st.sampled_from([*_NAMES, *(f"x{number}" for number in range(max_features))])
     features = st.dictionaries(names, _features(distributions), min_size=1, max_size=max_features)
-    return st.builds(
-        lambda top, declared: as_spec({"target": "y", **top, "features": declared}), _some(_TOP), features
-    )
+    return st.builds(_spec, _some(_TOP), features, st.none() | st.sampled_from(_EXPRESSIONS))
+
+
+def _spec(top: dict[str, Any], features: dict[str, Any], expression: str | None) -> Spec:
+    plain = {"target": "y", **top, "features": features}
+    first = inputs_of(as_spec(plain))[0]
+    takes_any_number = first.accepts.kind in ("numbers", "levels") and first.accepts.domain == "any"
+    if expression and takes_any_number and not first.refuse_unseen:
+        plain["derived"] = {first.column: expression}
+    return as_spec(plain)

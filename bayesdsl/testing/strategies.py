@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import polars as pl
@@ -10,10 +10,13 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from bayesdsl.errors import SpecError, did_you_mean, quoted
-from bayesdsl.inputs.values import Input
+from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.reference.cells import Cells
-from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.spec.model import Spec, inputs_of, linked
 from bayesdsl.spec.parse import SpecLike, as_spec
+from bayesdsl.tables.batch import Batch
+from bayesdsl.tables.columns import Reader
+from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.testing.fillings import Filling, fillings_for, present
 
 Overrides = Mapping[str, st.SearchStrategy[Any]]
@@ -43,7 +46,7 @@ def _tables(
 ) -> st.SearchStrategy[pl.DataFrame]:
     cells = Cells(spec.to_dict(defaults=True))
     readers: dict[str, list[Input]] = {}
-    for wanted in inputs_of(spec):
+    for wanted in sources_of(inputs_of(spec)):
         readers.setdefault(wanted.column, []).append(wanted)
     kinds = {column: fillings_for(inputs, cells, training) for column, inputs in readers.items()}
     if spec.sample_weight is not None and (training or spec.sample_weight in kinds):
@@ -54,6 +57,10 @@ def _tables(
             )
         ]
     known = {spec.target, spec.sample_weight or spec.target, *kinds, *spec.features}
+    for name in set(overrides).intersection(spec.derived):
+        raise SpecError(
+            f"cannot override {quoted(name)}, which is derived; override the columns that it reads"
+        )
     for name in set(overrides) - known:
         raise SpecError(
             f"cannot override {quoted(name)}: the spec has no such column; {did_you_mean(name, known)}"
@@ -62,7 +69,9 @@ def _tables(
     if training:
         kinds[spec.target] = _labels(spec, cells)
     for name, strategy in overrides.items():
-        own = [name] if name in kinds or name not in spec.features else spec.features[name].column_names()
+        own = [name]
+        if name in spec.features and name not in kinds:
+            own = [source.column for source in sources_of(linked(spec)[name].inputs)]
         kinds |= {column: [Filling(None, strategy)] for column in own if column in kinds}
     most = max(1, min(max_rows, max(3, _CELLS // len(kinds)) if training else _CELLS // 4 // len(kinds)))
     choices = {column: st.sampled_from(options) for column, options in kinds.items()}
@@ -73,6 +82,8 @@ def _tables(
         row = st.tuples(*(kind.cells for kind in chosen.values()))
         drawn = draw(st.lists(st.tuples(_KEPT, row), min_size=1, max_size=most))
         rows = [values for kept, values in drawn if kept] or [drawn[0][1]]
+        if spec.derived:
+            assume(rows := [own for own in rows if _derivable(spec, chosen, own)])
         columns = dict(zip(chosen, map(list, zip(*rows, strict=True)), strict=True))
         if training:
             _make_trainable(spec, columns, cells, anchors, overrides)
@@ -81,6 +92,22 @@ def _tables(
         )
 
     return tables()
+
+
+def _derivable(spec: Spec, fillings: Mapping[str, Filling], row: Sequence[Any]) -> bool:
+    """Whether the features accept what is derived from a row, as a lognormal does only above 0."""
+    columns = {
+        name: pl.Series([cell], dtype=filling.dtype, strict=False)
+        for (name, filling), cell in zip(fillings.items(), row, strict=True)
+    }
+    reader, batch = Reader(spec.data.missing, spec.case_sensitive), Batch(columns, range(1))
+    try:
+        for wanted in inputs_of(spec):
+            if wanted.derivation is not None:
+                reader.read_for_training(wanted, batch)
+    except InvalidValuesError:
+        return False
+    return True
 
 
 def _declared_labels(spec: Spec) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -36,7 +37,9 @@ class Claim:
     """One expectation about one model, ready to be searched."""
 
     def __init__(self, model: Model, expectation: Expectation) -> None:
-        self._model, self._expectation, fitted = model, expectation, model._fitted
+        # The search sets each derived column directly, as if the table had it.
+        fitted = replace(model._fitted, spec=model.spec.model_copy(update={"derived": {}}))
+        self._model, self._expectation = Model(fitted), expectation
         self._class = int(fitted.classes.find(fitted.spec, [expectation.label])[0])
         if self._class < 0:
             names = [str(label) for label in model.classes]

@@ -1,0 +1,195 @@
+"""The expression of a derived column. Each kind of node has its meaning in Polars and in SQL."""
+
+from __future__ import annotations
+
+import operator
+from abc import ABC
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.inputs.measured import Numbers, Times
+from bayesdsl.inputs.text import Characters
+from bayesdsl.inputs.values import Derivation, Input
+
+TIME_PARTS = ("hour", "weekday", "day", "month", "year")
+OF_A_NUMBER = ("days", "ln", "abs")
+DAY = 86_400.0
+
+_OPERATORS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": lambda left, right: left / _unless(right, right == 0),
+}
+
+# The numbers that were read for each input, null where one is missing.
+Columns = Mapping[Input, pl.Series]
+
+
+def _unless(x: pl.Series, missing: pl.Series) -> pl.Series:
+    return x.set(missing.fill_null(False), None) if missing.any() else x
+
+
+class ExpressionWriter(Protocol):
+    """What an expression needs of an SQL dialect. Every string is an expression whose type is double."""
+
+    def number(self, value: float) -> str: ...
+
+    def read(self, source: Input) -> str:
+        """A column as its reading gives it: a number, seconds since 1970, or a count of characters."""
+
+    def time_part(self, part: str, seconds: str, zone: str | None) -> str: ...
+
+    def named(self, expression: str) -> str:
+        """A name for a value that is needed twice."""
+
+
+class Node(Derivation, ABC):
+    """A part of an expression. Its value is a number, or missing."""
+
+    def operands(self) -> tuple[Node, ...]:
+        return ()
+
+    def sources(self) -> Iterator[Input]:
+        for operand in self.operands():
+            yield from operand.sources()
+
+
+@dataclass(frozen=True)
+class Constant(Node):
+    value: float
+
+    def computed(self, columns: Columns, rows: int) -> pl.Series:
+        # Polars would multiply by the reciprocal of a lone divisor, and 49 / 49 would not be 1.
+        return pl.Series(np.full(rows, self.value))
+
+    def sql(self, writer: ExpressionWriter) -> str:
+        return writer.number(self.value)
+
+    def plain(self) -> tuple[Any, ...]:
+        return ("number", self.value)
+
+
+@dataclass(frozen=True)
+class Column(Node):
+    """A table's column as numbers, in which dates and durations are seconds."""
+
+    name: str
+
+    @property
+    def source(self) -> Input:
+        return Input(self.name, Numbers())
+
+    def sources(self) -> Iterator[Input]:
+        yield self.source
+
+    def computed(self, columns: Columns, rows: int) -> pl.Series:
+        return columns[self.source]
+
+    def sql(self, writer: ExpressionWriter) -> str:
+        return writer.read(self.source)
+
+    def plain(self) -> tuple[Any, ...]:
+        return ("column", self.name)
+
+
+@dataclass(frozen=True)
+class Length(Column):
+    @property
+    def source(self) -> Input:
+        return Input(self.name, Characters())
+
+    def plain(self) -> tuple[Any, ...]:
+        return ("length", self.name)
+
+
+@dataclass(frozen=True)
+class TimePart(Column):
+    part: str
+    zone: str | None = None
+
+    @property
+    def source(self) -> Input:
+        return Input(self.name, Times(needed_by=f"{self.part}()", dated=self.part != "hour"))
+
+    def computed(self, columns: Columns, rows: int) -> pl.Series:
+        seconds = columns[self.source].floor().cast(pl.Int64)
+        moment = (seconds * 1000).cast(pl.Datetime("ms", "UTC" if self.zone else None))
+        local = (moment.dt.convert_time_zone(self.zone) if self.zone else moment).dt
+        parts = (local.hour, local.weekday, local.day, local.month, local.year)
+        return parts[TIME_PARTS.index(self.part)]().cast(pl.Float64)
+
+    def sql(self, writer: ExpressionWriter) -> str:
+        return writer.time_part(self.part, writer.read(self.source), self.zone)
+
+    def plain(self) -> tuple[Any, ...]:
+        return (self.part, self.name, self.zone)
+
+
+@dataclass(frozen=True)
+class Arithmetic(Node):
+    symbol: str
+    left: Node
+    right: Node
+
+    def operands(self) -> tuple[Node, ...]:
+        return self.left, self.right
+
+    def computed(self, columns: Columns, rows: int) -> pl.Series:
+        left, right = self.left.computed(columns, rows), self.right.computed(columns, rows)
+        return _OPERATORS[self.symbol](left, right)
+
+    def sql(self, writer: ExpressionWriter) -> str:
+        left, right = self.left.sql(writer), self.right.sql(writer)
+        return f"({left} / NULLIF({right}, 0))" if self.symbol == "/" else f"({left} {self.symbol} {right})"
+
+    def plain(self) -> tuple[Any, ...]:
+        return (self.symbol, self.left.plain(), self.right.plain())
+
+
+@dataclass(frozen=True)
+class Applied(Node):
+    """`ln` or `abs` of a number."""
+
+    function: str
+    operand: Node
+
+    def operands(self) -> tuple[Node, ...]:
+        return (self.operand,)
+
+    def computed(self, columns: Columns, rows: int) -> pl.Series:
+        x = self.operand.computed(columns, rows)
+        return x.abs() if self.function == "abs" else _unless(x, x <= 0).log()
+
+    def sql(self, writer: ExpressionWriter) -> str:
+        x = self.operand.sql(writer)
+        if self.function == "abs":
+            return f"abs({x})"
+        x = writer.named(x)
+        return f"ln(CASE WHEN {x} > 0 THEN {x} END)"
+
+    def plain(self) -> tuple[Any, ...]:
+        return (self.function, self.operand.plain())
+
+
+@dataclass(frozen=True)
+class NullIf(Node):
+    operand: Node
+    marker: Node
+
+    def operands(self) -> tuple[Node, ...]:
+        return self.operand, self.marker
+
+    def computed(self, columns: Columns, rows: int) -> pl.Series:
+        x = self.operand.computed(columns, rows)
+        return _unless(x, x == self.marker.computed(columns, rows))
+
+    def sql(self, writer: ExpressionWriter) -> str:
+        return f"NULLIF({self.operand.sql(writer)}, {self.marker.sql(writer)})"
+
+    def plain(self) -> tuple[Any, ...]:
+        return ("null_if", self.operand.plain(), self.marker.plain())
