@@ -11,7 +11,6 @@ import numpy as np
 from bayesdsl.arrays import Floats
 from bayesdsl.engine.labels import Classes, classes_of
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
-from bayesdsl.families.base import Context
 from bayesdsl.spec.model import Spec, derivations_read, linked, problem_at
 from bayesdsl.stats.summary import Summary, merged
 from bayesdsl.terms.plan import Factor, Label, Plan
@@ -69,7 +68,7 @@ class Fitted:
 
     @cached_property
     def plan(self) -> Plan:
-        context, statistics = Context(len(self.classes), self.spec.case_sensitive), self.by_class.statistics
+        context, statistics = self.classes.context(self.spec), self.by_class.statistics
         factors = tuple(
             Factor(
                 name,

@@ -12,6 +12,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Floats, Ints, factorize
 from bayesdsl.errors import DataError, listed, quoted
+from bayesdsl.families.base import Context
 from bayesdsl.inputs.spelling import keys_of, strings, tidy
 from bayesdsl.inputs.unreadable import Unreadable
 from bayesdsl.spec.coherence import typed_keys
@@ -45,6 +46,9 @@ class Classes:
         position: dict[str | None, int] = {key: at for at, key in enumerate(self.keys)}
         keys = typed_keys(unaliased(spec, spellings), self.kind, spec.case_sensitive)
         return np.array([position.get(key, -1) for key in keys], np.intp)
+
+    def context(self, spec: Spec) -> Context:
+        return Context(len(self), spec.case_sensitive, lambda label: int(self.find(spec, [label])[0]))
 
 
 @dataclass(frozen=True)

@@ -112,6 +112,9 @@ def _absent_classes(fitted: Fitted) -> Iterator[str]:
         "prior": list(spec.prior) if isinstance(spec.prior, dict) else [],
         "costs": list(dict.fromkeys(label for a, row in (spec.costs or {}).items() for label in (a, *row))),
     }
+    for feature in spec.features.values():
+        for option, own in feature.named_classes().items():
+            named[option] = list(dict.fromkeys([*named.get(option, ()), *own]))
     for key, labels in named.items():
         if absent := [
             label for label, at in zip(labels, fitted.classes.find(spec, labels), strict=True) if at < 0

@@ -41,6 +41,8 @@ class Context:
 
     classes: int
     case_sensitive: bool
+    # The number of the class that a label names, or -1.
+    place: Callable[[str], int] = lambda label: -1
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,18 @@ class Feature(Options):
             if name not in options:
                 message = f"cannot pin {quoted(name)}: a {self.distribution} feature has no such option"
                 yield Conflict("pin", message, did_you_mean(name, options))
+
+    def named_classes(self) -> Mapping[str, Sequence[str]]:
+        """The labels that each of its options names."""
+        return {}
+
+    def with_classes(self, renamed: Callable[[str], str]) -> Self:
+        """The same feature, with those labels renamed."""
+        return self
+
+    def monotone_in(self) -> str | None:
+        """The option, if any, by which it promises that a probability only ever moves one way."""
+        return None
 
     # Learning.
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,8 +15,8 @@ from bayesdsl import limits
 from bayesdsl.arrays import Floats
 from bayesdsl.families.base import Conflict, Context
 from bayesdsl.families.counted import Counted
-from bayesdsl.families.cuts import mdl_cuts, quantile_cuts
-from bayesdsl.families.options import Number
+from bayesdsl.families.cuts import mdl_cuts, monotone_cuts, quantile_cuts
+from bayesdsl.families.options import Number, Word
 from bayesdsl.inputs.measured import Measured, Numbers
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.reference import formulas
@@ -36,6 +37,8 @@ class Binned(Counted):
         "edges": [[2], [-1, 0, 4.5]],
         "bins": [2, 5],
         "penalty": [0, 0.3],
+        "raises": ["A"],
+        "lowers": ["A", "B"],
     }
 
     distribution: Literal["binned"] = "binned"
@@ -45,6 +48,10 @@ class Binned(Counted):
     """Cut at quantiles, into at most this many bins of equal weight."""
     penalty: Annotated[float, Field(ge=0, le=1e6)] = 1.0
     """Scales the cost of a supervised cut. 1 is minimum description length; less gives more bins."""
+    raises: Word | None = None
+    """A class whose probability never falls as the value rises. Bins are joined until that holds."""
+    lowers: Word | None = None
+    """A class whose probability never rises as the value rises."""
 
     def reading(self) -> Numbers:
         return Numbers(thresholds=self.edges or ())
@@ -71,7 +78,24 @@ class Binned(Counted):
         finder = Edges(edges, span, statistic.dates)
         binned = np.zeros((len(edges) + 2, context.classes))
         np.add.at(binned, finder.rows(Measured(np.append(greatest, np.nan))), counts)
-        return self.smoothed(strings(_names(edges, statistic.dates)), binned, finder)
+        label = self.lowers if self.raises is None else self.raises
+        if label is not None and (chosen := context.place(label)) >= 0:
+            cuts = monotone_cuts(binned, self.smoothing, chosen, rising=self.raises is not None)
+            finder = replace(finder, edges=edges[np.array(cuts, np.intp) - 1])
+            binned = np.add.reduceat(binned, [0, *cuts, len(binned) - 1])
+        return self.smoothed(strings(_names(finder.edges, statistic.dates)), binned, finder)
+
+    def monotone_in(self) -> str | None:
+        return next(iter(self.named_classes()), None)
+
+    def named_classes(self) -> Mapping[str, Sequence[str]]:
+        options = {"raises": self.raises, "lowers": self.lowers}
+        return {option: [label] for option, label in options.items() if label is not None}
+
+    def with_classes(self, renamed: Callable[[str], str]) -> Binned:
+        return self.model_copy(
+            update={option: renamed(own[0]) for option, own in self.named_classes().items()}
+        )
 
     def reference(self, training: Training) -> Formula:
         return formulas.binned(training)
@@ -91,6 +115,8 @@ class Binned(Counted):
             yield Conflict(
                 ways[1], f"{ways[0]!r} and {ways[1]!r} are different ways to cut", "keep one of them"
             )
+        if self.raises is not None and self.lowers is not None:
+            yield Conflict("lowers", "'raises' and 'lowers' cannot both be set", "keep one of them")
         if any(low >= high for low, high in pairwise(self.edges or ())):
             yield Conflict("edges", "'edges' must rise strictly", "sort them, and remove repeats")
 

@@ -1,6 +1,6 @@
 """Where to cut a numeric feature into bins, given counts by ascending value and class.
 
-Both methods return positions: a cut at i lies between rows i - 1 and i of the counts.
+All methods return positions: a cut at i lies between rows i - 1 and i of the counts.
 """
 
 from __future__ import annotations
@@ -36,6 +36,35 @@ def mdl_cuts(counts: Floats, penalty: float) -> list[int]:
             cuts.append(start + cut)
             pending += [(start, start + cut), (start + cut, stop)]
     return sorted(cuts)
+
+
+def monotone_cuts(counts: Floats, smoothing: float, chosen: int, *, rising: bool) -> list[int]:
+    """The cuts that remain when neighbouring bins are joined until the chosen class moves one way.
+
+    From the left, the first two bins whose likelihood ratio against any rival goes the wrong way are
+    joined. The last row of `counts` is for missing values. A class's total cancels from the ratios of two
+    bins, so joining changes only the comparisons with the neighbours.
+    """
+    rivals = counts.sum(axis=0) > 0
+    # A class without values has uniform shares, whatever the smoothing.
+    added = np.where(counts[:-1].any(axis=0), smoothing, 1.0)
+
+    def wrong_way(lower: Floats, upper: Floats) -> bool:
+        less, more = (lower + added, upper + added) if rising else (upper + added, lower + added)
+        # A bin that no class can produce has no ratio, and would hide a fall across it.
+        if not (less[rivals].any() and more[rivals].any()):
+            return True
+        return bool((more[chosen] * less < less[chosen] * more * (1 - _EQUAL))[rivals].any())
+
+    starts: list[int] = []
+    bins: list[Floats] = []
+    for start, own in enumerate(counts[:-1]):
+        starts.append(start)
+        bins.append(own)
+        while rivals[chosen] and len(bins) > 1 and wrong_way(bins[-2], bins[-1]):
+            starts.pop()
+            bins[-2:] = [bins[-2] + bins[-1]]
+    return starts[1:]
 
 
 def _worthwhile_cut(counts: Floats, penalty: float) -> int | None:

@@ -63,6 +63,15 @@ class Cells:
             return str(key.lower() in _TRUE)
         return str(int(key)) if self._spec["target_type"] == "integer" else key
 
+    def named_label(self, label: str, example: object) -> str:
+        """The key of a label that a spec names, or '' if it cannot be of the same type as the example."""
+        if isinstance(example, bool):
+            return self.label(label, True) if self.fold(label).lower() in _TRUE + _FALSE else ""
+        try:
+            return self.label(label, False)
+        except ValueError:
+            return ""
+
     def number(self, cell: Any) -> float | None:
         if self.level(cell) is None:
             return None

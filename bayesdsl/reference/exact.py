@@ -86,6 +86,10 @@ class Reference:
         cells, boolean = Cells(spec), isinstance(classes[0], bool)
         self._completed = partial(with_derived, derived=derived, cells=cells)
         position = {cells.label(label, boolean): at for at, label in enumerate(classes)}
+
+        def place(label: str) -> int | None:
+            return position.get(cells.named_label(label, classes[0]))
+
         labelled = [
             (position[cells.label(row[spec["target"]], boolean)], weight, self._completed(row))
             for row in rows
@@ -111,7 +115,8 @@ class Reference:
                     continue
                 columns = definitions[name].column_names()
                 own = [(label, weight, _cell(row, columns)) for label, weight, row in labelled]
-                training = Training(options, own, len(classes), cells.also_missing(options["missing_values"]))
+                marked = cells.also_missing(options["missing_values"])
+                training = Training(options, own, len(classes), marked, place)
                 formula = definitions[name].reference(training)
                 if formula is None:
                     raise NoFormulaError(

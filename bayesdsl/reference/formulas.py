@@ -63,12 +63,40 @@ def categorical(training: Training) -> Formula:
 
 
 def binned(training: Training) -> Formula:
-    edges = training.options["edges"] or _learned_edges(training)
+    edges = _monotone_edges(training, list(training.options["edges"] or _learned_edges(training)))
 
     def bin_of(cell: Any) -> int | None:
         return None if (x := training.cells.number(cell)) is None else bisect_left(edges, x)
 
     return _shares(training, bin_of, set(range(len(edges) + 1)))
+
+
+def _monotone_edges(training: Training, edges: list[float]) -> list[float]:
+    """Remove the first edge across which a likelihood ratio goes the wrong way, and start again."""
+    raises, lowers = training.options["raises"], training.options["lowers"]
+    chosen = (
+        None if raises is None and lowers is None else training.place(lowers if raises is None else raises)
+    )
+    present = {label for label, _, _ in training.rows}
+    if chosen is None or chosen not in present:
+        return edges
+    while True:
+        counts = {label: [Fraction(0)] * (len(edges) + 1) for label in present}
+        for label, weight, x in training.numbers():
+            counts[label][bisect_left(edges, x)] += weight
+        shares = {
+            label: [n + training.smoothing if any(own) else Fraction(1) for n in own]
+            for label, own in counts.items()
+        }
+        for at in range(len(edges)):
+            less, more = (at + 1, at) if raises is None else (at, at + 1)
+            own, nearly = shares[chosen], 1 - Fraction(1, 10**10)
+            empty = not all(any(rival[side] for rival in shares.values()) for side in (less, more))
+            if empty or any(own[more] * r[less] < own[less] * r[more] * nearly for r in shares.values()):
+                del edges[at]
+                break
+        else:
+            return edges
 
 
 def _learned_edges(training: Training) -> list[float]:

@@ -42,6 +42,8 @@ class Training:
     rows: Sequence[tuple[int, Fraction, Any]]
     classes: int
     cells: Cells
+    # The number of the class that a label names, or None.
+    place: Callable[[str], int | None] = lambda label: None
 
     @property
     def smoothing(self) -> Fraction:

@@ -87,6 +87,10 @@ class Case:
         except Suspended:
             return [[_USUAL_ROUNDING] * len(self.model.classes)] * len(self.query)
 
+    def without_claims(self) -> dict[str, Any]:
+        """The spec as plain data whose features may be renamed or removed."""
+        return self.spec.to_dict(defaults=True) | {"expectations": []}
+
     def random(self) -> Random:
         return Random(self.seed)
 

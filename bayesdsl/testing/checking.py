@@ -25,7 +25,7 @@ from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.sources import Table, TableLike, open_table
 from bayesdsl.testing.case import Case, Suspended, cases, cases_from_rows, quietly
-from bayesdsl.testing.laws import LAWS, Law
+from bayesdsl.testing.laws import LAWS, Law, monotone_features_move_one_way
 from bayesdsl.testing.narrowing import with_few_features, with_short_cells, with_short_lists
 from bayesdsl.testing.strategies import Overrides
 from bayesdsl.verify.expectations import Claim
@@ -117,6 +117,8 @@ def outcomes(
         sources.append(_Source(cases(with_short_lists(narrow)), examples, seed))
         if data is not None:
             sources.append(_Source(_real_cases(narrow, table, seed), examples, seed))
+    if laws is LAWS and not any(feature.monotone_in() for feature in spec.features.values()):
+        laws = [law for law in LAWS if law is not monotone_features_move_one_way]
     for done, law in enumerate(laws):
         announce(f"Checking {law.__name__}", done / len(laws))
         yield _law(law, sources)

@@ -10,16 +10,19 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.errors import DataError
+from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.values import sources_of
 from bayesdsl.model import Model, load_model
 from bayesdsl.reference.cells import Cells
 from bayesdsl.reference.exact import Exact, cost_table
 from bayesdsl.spec.model import inputs_of
 from bayesdsl.spec.parse import as_spec
+from bayesdsl.terms.kernel import posterior_of
 from bayesdsl.testing.case import Case, Suspended, assert_close, with_column
 
 Law = Callable[[Case], None]
@@ -64,10 +67,13 @@ def log_space_matches_linear_space(case: Case) -> None:
 
 def wide_tables_do_not_underflow(case: Case) -> None:
     """They agree also when features are repeated until a product of floats would underflow."""
-    plain = _without_claims(case)
+    plain = case.without_claims()
     copies, evidence = max(2, _WIDE // len(plain["features"])), 80
     if any(feature.weight * evidence > limits.FEATURE_WEIGHT for feature in case.spec.features.values()):
         case.skip("a feature's weight is too near its limit to be multiplied")
+    if any(feature.monotone_in() for feature in case.spec.features.values()):
+        # A monotone feature must be alone on its column, so its weight does all the repeating.
+        copies = 1
     plain["features"] = {
         f"{copy} {name}": options | {"weight": options["weight"] * evidence}
         for copy in range(copies)
@@ -135,13 +141,17 @@ def label_names_do_not_matter(case: Case) -> None:
     cells, boolean = Cells(plain), isinstance(classes[0], bool)
     names = {cells.label(label, boolean): f"class {len(classes) - at:05}" for at, label in enumerate(classes)}
 
+    def new_name(label: str) -> str:
+        return names.get(cells.named_label(label, classes[0]), f"absent {label}")
+
     def renamed(labels: Mapping[str, Any]) -> dict[str, Any]:
-        return {names.get(cells.label(label, boolean), f"absent {label}"): v for label, v in labels.items()}
+        return {new_name(label): value for label, value in labels.items()}
 
     plain |= {"aliases": {}, "target_type": None, "expectations": []}
     plain["classes"] = plain["classes"] and list(names.values())
     plain["prior"] = renamed(plain["prior"]) if isinstance(plain["prior"], dict) else plain["prior"]
-    plain["costs"] = None
+    plain["costs"], plain["defaults"] = None, {}
+    plain["features"] = {name: own.with_classes(new_name) for name, own in case.spec.features.items()}
     labels = [
         cells.level(cell) and names.get(cells.label(cell, boolean), "no rows")
         for cell in case.train[case.spec.target]
@@ -202,7 +212,7 @@ def missing_equals_left_out(case: Case) -> None:
     bound = {wanted.column for name in features.keys() - simple for wanted in features[name].inputs()}
     if not (columns := sorted(scored - bound - _in_derivations(case))):
         case.skip("no column is scored only by features that skip a missing value")
-    column, plain = case.random().choice(columns), _without_claims(case)
+    column, plain = case.random().choice(columns), case.without_claims()
     others = {
         name: own for name, own in plain["features"].items() if column not in features[name].column_names()
     }
@@ -287,6 +297,12 @@ def saving_changes_nothing(case: Case) -> None:
             case.assert_same(loaded.predict_proba(case.query), f"saving with compact={compact}")
 
 
+def _in_derivations(case: Case) -> set[str]:
+    """The derived columns, and those that they read."""
+    derived = [wanted for wanted in inputs_of(case.spec) if wanted.derivation is not None]
+    return {wanted.column for wanted in (*derived, *sources_of(derived))}
+
+
 def predicting_changes_nothing(case: Case) -> None:
     """Predicting changes neither the model nor the table."""
 
@@ -324,14 +340,33 @@ def contributions_add_up(case: Case) -> None:
         )
 
 
-def _in_derivations(case: Case) -> set[str]:
-    """The derived columns, and those that they read."""
-    derived = [wanted for wanted in inputs_of(case.spec) if wanted.derivation is not None]
-    return {wanted.column for wanted in (*derived, *sources_of(derived))}
-
-
-def _without_claims(case: Case) -> dict[str, Any]:
-    return case.spec.to_dict(defaults=True) | {"expectations": []}
+def monotone_features_move_one_way(case: Case) -> None:
+    """Under `raises` or `lowers`, the class's probability moves one way as the feature's value rises."""
+    compared = False
+    for name, feature in case.spec.features.items():
+        if (option := feature.monotone_in()) is None or not feature.weight:
+            continue
+        (label,), model = feature.named_classes()[option], case.model._fitted
+        if (chosen := int(model.classes.find(case.spec, [label])[0])) < 0:
+            continue
+        # Each bin is reached, with every other feature held at what a query row gives it.
+        factor, sign = model.factor(name), 1 if option == "raises" else -1
+        values = Measured(np.array([0.0, *factor.term.landmarks(0, limits.BINS)], float))
+        terms = factor.scores(
+            factor.term.encode(values.take(values.numbers.argsort())), len(values.numbers), len(model.classes)
+        )
+        others = case.model.explain(case.query).filter(pl.col("feature") != name)
+        for rest in (
+            others.group_by("row", "class", maintain_order=True)
+            .agg(pl.sum("contribution"))
+            .partition_by("row")
+        ):
+            chances = posterior_of(terms + rest["contribution"].to_numpy()[:, None])[chosen]
+            steps = sign * np.diff(chances[~np.isnan(chances)])
+            assert (steps >= -1e-9).all(), f"over the bins of {name!r}, P({label}) is {chances.tolist()}"
+            compared = compared or bool(len(steps))
+    if not compared:
+        case.skip("no feature has 'raises' or 'lowers' for a class with rows, and more than one bin")
 
 
 LAWS: tuple[Law, ...] = (
@@ -351,4 +386,5 @@ LAWS: tuple[Law, ...] = (
     saving_changes_nothing,
     predicting_changes_nothing,
     contributions_add_up,
+    monotone_features_move_one_way,
 )

@@ -10,7 +10,7 @@ import numpy as np
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.folds import Pairs
 from bayesdsl.engine.sampling import Sample
-from bayesdsl.families.base import Context, Feature
+from bayesdsl.families.base import Feature
 from bayesdsl.inputs.values import Values, text_columns
 from bayesdsl.parallel import in_order
 from bayesdsl.stats.statistic import Rows, Statistic
@@ -37,7 +37,7 @@ class CrossFit:
     """For each fold in `tested`, the terms that the other folds give its rows."""
 
     def __init__(self, sample: Sample, fold: Ints, tested: range) -> None:
-        self._sample, self._context = sample, Context(len(sample.classes), sample.spec.case_sensitive)
+        self._sample, self._context = sample, sample.classes.context(sample.spec)
         classes = [str(at) for at in range(len(sample.classes))]
         code, pairs = Pairs.of(sample.truth, classes, fold, int(fold.max()) + 1)
         self._rows = Rows(code, len(pairs.names), sample.weight)

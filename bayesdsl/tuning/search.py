@@ -31,14 +31,18 @@ _SHAPES: tuple[dict[str, Any], ...] = (
     {"distribution": "binned", "bins": 10},
     {"distribution": "gaussian"},
 )
-_SHARED = ("column", "weight", "missing", "missing_values", "pin")
+_SHARED = ("column", "weight", "missing", "missing_values", "pin", "raises", "lowers")
 
 
 def changed(feature: Feature, changes: Mapping[str, Any]) -> Feature | None:
     """The feature with these options, or None if a pin or another option forbids them."""
     own = feature.model_dump()
     if "distribution" in changes:
-        kept = {key: own[key] for key in (*_SHARED, *feature.pin) if key != "distribution"}
+        kept = {
+            key: own[key]
+            for key in (*_SHARED, *feature.pin)
+            if key != "distribution" and own.get(key) is not None
+        }
         pinned = changes["distribution"] != feature.distribution and {"distribution", "smoothing"} & {
             *feature.pin
         }

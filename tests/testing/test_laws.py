@@ -19,11 +19,13 @@ CHURN = ROOT / "specs/churn.yaml"
 
 @pytest.mark.parametrize("law", testing.LAWS)
 def test_the_law_holds_for_generated_specs(law):
-    drawn = (
-        specs(distributions=["gaussian", "kernel-density", "categorical"])
-        if law is testing.units_do_not_matter
-        else specs()
-    )
+    drawn = specs()
+    if law is testing.units_do_not_matter:
+        drawn = specs(distributions=["gaussian", "kernel-density", "categorical"])
+    if law is testing.monotone_features_move_one_way:
+        drawn = specs(distributions=["binned"]).filter(
+            lambda s: "raises" in s.to_yaml() or "lowers" in s.to_yaml()
+        )
     verify(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
 
 
