@@ -20,10 +20,14 @@ CELL_TOKENS = 5_000_000
 BINS = 4_096
 # Levels or words times classes, in one feature's table of likelihoods: 4 GB of floats.
 TABLE_CELLS = 500_000_000
+PARENTS = 3
+# Combinations of a feature's levels with its parents', times classes.
+COMBINATIONS = 20_000_000
 MODEL_BYTES = 4_000_000_000
 NUMBER = 1e100
 SMOOTHING = 1e12
 FEATURE_WEIGHT = 1e6
+OFFSET = 1e6
 RECORD_CHARACTERS = 64_000_000
 # What a zip, or a gzip of anything but text, may write to the scratch folder.
 UNPACKED_BYTES = 2_000_000_000

@@ -19,7 +19,7 @@ from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
 from bayesdsl.families.registry import family_named
 from bayesdsl.inputs.notation import Aspect, Habit, Notation, Style
 from bayesdsl.inputs.values import sources_of
-from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.spec.model import Spec, inputs_of, linked
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.stats.statistic import Statistic
 from bayesdsl.stats.storing import Shelf, checked_amounts, require_sound
@@ -150,7 +150,7 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
     require_sound(all(isinstance(label, str) for label in labels))
     statistics = {}
     for at, (name, stored) in enumerate(zip(spec.features, manifest["statistics"], strict=True)):
-        statistic = spec.features[name].statistic
+        statistic = linked(spec)[name].feature.statistic
         require_sound(stored["kind"] == statistic.kind)
         statistics[name] = statistic.restored(stored, len(labels), Shelf(members, f"features/{at}"))
     rows, weight = (checked_amounts(manifest[key], len(labels)) for key in ("rows", "weight"))

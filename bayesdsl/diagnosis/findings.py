@@ -20,7 +20,7 @@ from bayesdsl.evaluation.evaluate import assess, spec_or_model
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.insight.importance import ranking
 from bayesdsl.model import Model
-from bayesdsl.spec.model import Spec, tolerant
+from bayesdsl.spec.model import Spec, linked, tolerant, with_parents
 from bayesdsl.spec.parse import SpecLike
 from bayesdsl.spec.write import inline
 from bayesdsl.tables.sources import Table, TableLike, open_table
@@ -56,7 +56,7 @@ def table_for(subject: Spec | Fitted, table: TableLike) -> Table:
 
 def sample_for(fitted: Fitted, table: Table, seed: int) -> Sample:
     """Rows of the features that score, whatever labels they have."""
-    features = {factor.name: fitted.spec.features[factor.name] for factor in fitted.plan.active}
+    features = with_parents(fitted.spec, (factor.name for factor in fitted.plan.active))
     relaxed = {"features": features, "classes": None, "prior": "empirical", "sample_weight": None}
     return sample_of(fitted.spec.model_copy(update=relaxed), table, _SAMPLE_ROWS, seed)
 
@@ -156,7 +156,7 @@ def _explained(first: Ints, second: Ints, truth: Ints) -> float:
 
 def _bad_fits(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     for name in names:
-        feature = sample.spec.features[name]
+        feature = linked(sample.spec)[name].feature
         if (poor := feature.poor_fit(sample.values[name], sample.truth)) is not None:
             message = (
                 f"{quoted(name)} is far from {feature.distribution}: "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -76,10 +76,19 @@ class Fitted:
                 inputs,
                 feature.weight,
                 feature.estimate(statistics[name], context),
+                self._offsets(feature.offsets),
             )
             for name, (feature, inputs) in linked(self.spec).items()
         )
         return Plan(self.classes.labels, self.prior, factors, self.costs)
+
+    def _offsets(self, declared: Mapping[str, float] | None) -> Floats | None:
+        if not declared:
+            return None
+        found = self.classes.find(self.spec, list(declared))
+        offsets = np.zeros(len(self.classes))
+        offsets[found[found >= 0]] = np.array(list(declared.values()))[found >= 0]
+        return offsets
 
     def factor(self, name: str) -> Factor:
         for factor in self.plan.factors:
@@ -90,7 +99,10 @@ class Fitted:
         raise SpecError(f"the model has no feature {quoted(name)}; {hint}")
 
     def compacted(self) -> Fitted:
-        statistics = {n: self.spec.features[n].compacted(s) for n, s in self.summary.statistics.items()}
+        links = linked(self.spec)
+        statistics = {
+            name: links[name].feature.compacted(own) for name, own in self.summary.statistics.items()
+        }
         return replace(self, summary=replace(self.summary, statistics=statistics), compact=True)
 
     def _refuse_omissions(self, found: Sequence[int], declared: Sequence[str]) -> None:
@@ -125,7 +137,7 @@ def fitted_from(
 
 def refuse_oversized(spec: Spec, summary: Summary, classes: int = 1) -> None:
     for name, statistic in summary.statistics.items():
-        spec.features[name].refuse_oversized(name, statistic, classes)
+        linked(spec)[name].feature.refuse_oversized(name, statistic, classes)
 
 
 def refuse_compact(fitted: Fitted, action: str) -> None:
@@ -166,6 +178,7 @@ def refuse_unlike(first: Spec, second: Spec) -> None:
         other = second.features.get(name, feature)
         options: tuple[str, ...] = ("distribution",)
         if other.distribution == feature.distribution:
+            pairs[f"'parents' of {quoted(name)}"] = (feature.parent_names(), other.parent_names())
             options = ("column", "missing", "missing_values", *feature.counting)
         pairs |= {
             f"{key!r} of {quoted(name)}": (getattr(feature, key), getattr(other, key)) for key in options

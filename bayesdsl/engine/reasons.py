@@ -82,14 +82,14 @@ def _candidates(
 
 def _valued(factor: Factor, scored: Scored, values: Values, rows: Ints) -> pl.Series:
     worded = _phrase(factor, scored.in_words(factor, rows))
-    return worded.set(pl.Series(values.take(rows).missing()), f"{factor.name} is missing")
+    return worded.set(pl.Series(factor.term.missing(values.take(rows))), f"{factor.subject} is missing")
 
 
 def _best_pieces(
     factor: Factor, pieces: Pieces, winner: Ints, runner_up: Ints, count: int
 ) -> Iterator[_Candidate]:
     """The strongest piece of each row, then the next, and so on. The first by name wins a tie."""
-    margin = factor.weight * pieces.margins(winner, runner_up)
+    margin = factor.piece_margins(pieces, winner, runner_up)
     margin[~(margin > 0)] = 0
     starts = np.flatnonzero(np.diff(pieces.row, prepend=-1))
     for _ in range(count):
@@ -109,4 +109,4 @@ def _named(factor: Factor, names: pl.Series, chosen: Ints, rows: Ints) -> pl.Ser
 
 def _phrase(factor: Factor, value: pl.Series) -> pl.Series:
     before, after = factor.term.phrasing
-    return factor.name + before + value + after
+    return factor.subject + before + value + after

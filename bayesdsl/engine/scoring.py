@@ -159,14 +159,16 @@ def _encoded(alike: Sequence[Factor], reader: Reader, job: Job) -> list[_Encoded
             values = values.shared([wanted.reading for wanted in inputs])
         parts = zip(alike, map(values.take, job.shares), strict=True)
         results = [_Encoded(part, factor.term.encode(part)) for factor, part in parts]
-    if inputs[0].refuse_unseen:
+    for column, wanted in enumerate(inputs):
+        if not wanted.refuse_unseen:
+            continue
         unseen = np.zeros(len(job.batch), bool)
         for at, (factor, result) in enumerate(zip(alike, results, strict=True)):
-            if (found := factor.term.unseen(*result)) is not None:
+            if (found := factor.term.unseen_in(column, *result)) is not None:
                 unseen[slice(None) if job.shares is None else job.shares[at]] = found
         if unseen.any():
             fault = Unreadable(unseen, "which is an unseen level", UNSEEN_ADVICE)
-            raise invalid_values(job.batch.holding(inputs[0]), inputs[0].column, fault)
+            raise invalid_values(job.batch.holding(wanted), wanted.column, fault)
     return results
 
 

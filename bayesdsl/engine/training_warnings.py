@@ -14,6 +14,7 @@ from bayesdsl.errors import counted, did_you_mean, listed, quoted, warn
 from bayesdsl.families.level_warnings import KEEP_APART, MOST_COMPARED
 from bayesdsl.inputs.notation import ASSUMED_POINT, Habit
 from bayesdsl.inputs.spelling import bare, flag_twins
+from bayesdsl.spec.model import linked
 
 # Numbers and signs tell labels such as HER2+ and HER2- apart on purpose.
 _MEANT = re.compile(r"\d+|[+<>=≤≥#*]|[-−](?!\w)|^[-−]")
@@ -127,5 +128,5 @@ def _absent_classes(fitted: Fitted) -> Iterator[str]:
 
 
 def _features(fitted: Fitted) -> Iterator[str]:
-    for name, feature in fitted.spec.features.items():
+    for name, (feature, _) in linked(fitted.spec).items():
         yield from feature.warnings(name, fitted.summary.statistics[name], fitted.spec.case_sensitive)

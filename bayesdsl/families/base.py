@@ -88,6 +88,8 @@ class Feature(Options):
     """A missing value adds nothing (skip) or is refused (error)."""
     missing_values: Words = ()
     """Values that mean "missing" for this feature alone, beside those of data.missing."""
+    offsets: dict[Word, Annotated[float, Field(ge=-limits.OFFSET, le=limits.OFFSET)]] | None = None
+    """{class: number}, added to the scores of the rows in which this feature has evidence."""
     pin: Words = ()
     """Options that tuning leaves alone."""
 
@@ -124,11 +126,20 @@ class Feature(Options):
 
     def named_classes(self) -> Mapping[str, Sequence[str]]:
         """The labels that each of its options names."""
-        return {}
+        return {"offsets": list(self.offsets)} if self.offsets else {}
 
     def with_classes(self, renamed: Callable[[str], str]) -> Self:
         """The same feature, with those labels renamed."""
-        return self
+        offsets = self.offsets and {renamed(label): offset for label, offset in self.offsets.items()}
+        return self.model_copy(update={"offsets": offsets})
+
+    def parent_names(self) -> Sequence[str]:
+        """The features on which it depends."""
+        return ()
+
+    def unfit_for_parents(self) -> str | None:
+        """Why it can neither have parents nor be one, if it cannot."""
+        return f"it is {self.distribution}"
 
     def monotone_in(self) -> str | None:
         """The option, if any, by which it promises that a probability only ever moves one way."""

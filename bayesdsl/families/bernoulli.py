@@ -12,9 +12,8 @@ from bayesdsl.families.counted import Counted
 from bayesdsl.families.options import Number, Word
 from bayesdsl.inputs.flags import Flagged, Flags
 from bayesdsl.inputs.spelling import keys_of, strings
-from bayesdsl.reference import formulas
-from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.joint import Itemised
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.finders import Truths
 from bayesdsl.terms.lookup import Lookup
@@ -45,6 +44,15 @@ class Bernoulli(Counted):
     def summarise(self, values: Flagged, rows: Rows) -> Counts:
         return Counts.of(strings(_ITEMS), values.codes, rows)
 
+    def itemised(self, values: Flagged) -> Itemised:
+        return Itemised(values.codes, strings(_ITEMS))
+
+    def values_of(self, column: Itemised) -> Flagged:
+        return Flagged(np.array([_ITEMS.index(item) for item in column.items], np.intp)[column.code])
+
+    def most_levels(self, column: Itemised) -> int:
+        return 2
+
     def estimate(self, statistic: Counts, context: Context) -> Lookup:
         rows = np.array([_ITEMS.index(item) for item in statistic.items], np.intp)
         levels = self.values or _ITEMS[:2]
@@ -52,9 +60,6 @@ class Bernoulli(Counted):
             levels = (f"≤ {self.threshold:.15g}", f"> {self.threshold:.15g}")
         counts = statistic.dense(rows, len(_ITEMS), context.classes)
         return self.smoothed(strings(levels), counts, Truths(self.reading()))
-
-    def reference(self, training: Training) -> Formula:
-        return formulas.bernoulli(training)
 
     def plain(self) -> Bernoulli:
         return self.model_copy(update={"values": None, "threshold": None})

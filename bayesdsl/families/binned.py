@@ -9,19 +9,19 @@ from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.families.base import Conflict, Context
 from bayesdsl.families.counted import Counted
 from bayesdsl.families.cuts import mdl_cuts, monotone_cuts, quantile_cuts
 from bayesdsl.families.options import Number, Word
 from bayesdsl.inputs.measured import Measured, Numbers
 from bayesdsl.inputs.spelling import strings
-from bayesdsl.reference import formulas
-from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.histogram import Histogram
+from bayesdsl.stats.joint import Itemised
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.finders import Edges
 from bayesdsl.terms.lookup import Lookup
@@ -59,9 +59,30 @@ class Binned(Counted):
     def summarise(self, values: Measured, rows: Rows) -> Histogram:
         if self.edges is not None:
             # One value stands for each bin, so that the histogram never has to coarsen.
-            stand_ins = np.array([*self.edges, np.nextafter(self.edges[-1], np.inf), np.nan])
-            values = Measured(stand_ins[Edges(stand_ins[:-2]).rows(values)], values.dates)
+            values = Measured(self._stand_ins()[self._bins(values)], values.dates)
         return Histogram.of(values, rows)
+
+    def _stand_ins(self) -> Floats:
+        edges = self.edges or (0.0,)
+        return np.array([*edges, np.nextafter(edges[-1], np.inf), np.nan])
+
+    def _bins(self, values: Measured) -> Ints:
+        return Edges(np.array(self.edges)).rows(values)
+
+    def itemised(self, values: Measured) -> Itemised:
+        """The items are the numbers of the declared bins, and one more for missing values."""
+        return Itemised(self._bins(values), strings(map(str, range(len(self._stand_ins())))), values.dates)
+
+    def values_of(self, column: Itemised) -> Measured:
+        return Measured(self._stand_ins()[column.items.cast(pl.Int64).to_numpy()][column.code], column.dates)
+
+    def most_levels(self, column: Itemised) -> int:
+        return len(self.edges or ()) + 1
+
+    def unfit_for_parents(self) -> str | None:
+        if option := self.monotone_in():
+            return f"it has {option!r}"
+        return "it is binned without declared 'edges'" if self.edges is None else None
 
     def estimate(self, statistic: Histogram, context: Context) -> Lookup:
         least, greatest, counts = statistic.table(context.classes)
@@ -85,20 +106,22 @@ class Binned(Counted):
             binned = np.add.reduceat(binned, [0, *cuts, len(binned) - 1])
         return self.smoothed(strings(_names(finder.edges, statistic.dates)), binned, finder)
 
+    def _directions(self) -> dict[str, str]:
+        options = {"raises": self.raises, "lowers": self.lowers}
+        return {option: label for option, label in options.items() if label is not None}
+
     def monotone_in(self) -> str | None:
-        return next(iter(self.named_classes()), None)
+        return next(iter(self._directions()), None)
 
     def named_classes(self) -> Mapping[str, Sequence[str]]:
-        options = {"raises": self.raises, "lowers": self.lowers}
-        return {option: [label] for option, label in options.items() if label is not None}
+        return {
+            **super().named_classes(),
+            **{option: [label] for option, label in self._directions().items()},
+        }
 
     def with_classes(self, renamed: Callable[[str], str]) -> Binned:
-        return self.model_copy(
-            update={option: renamed(own[0]) for option, own in self.named_classes().items()}
-        )
-
-    def reference(self, training: Training) -> Formula:
-        return formulas.binned(training)
+        directions = {option: renamed(label) for option, label in self._directions().items()}
+        return super().with_classes(renamed).model_copy(update=directions)
 
     def reshapable(self) -> bool:
         return self.edges is None

@@ -20,9 +20,8 @@ from bayesdsl.families.options import Word
 from bayesdsl.inputs.levels import Levels, Spelled
 from bayesdsl.inputs.spelling import as_text, commonest_spellings, fold, keys_of, repeated, strings, tidy
 from bayesdsl.inputs.values import Input
-from bayesdsl.reference import formulas
-from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.joint import Itemised
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.finders import Spellings
 from bayesdsl.terms.lookup import Lookup
@@ -53,9 +52,19 @@ class Categorical(Counted):
         return tuple(replace(wanted, refuse_unseen=self.unseen == "error") for wanted in super().inputs())
 
     def summarise(self, values: Spelled, rows: Rows) -> Counts:
+        column = self.itemised(values)
+        return Counts.of(column.items, column.code, rows)
+
+    def itemised(self, values: Spelled) -> Itemised:
         codes, distinct = values.factorized()
         spelled = as_text(distinct)
-        return Counts.of(spelled.fill_null("") if spelled.has_nulls() else spelled, codes, rows)
+        return Itemised(codes, spelled.fill_null("") if spelled.has_nulls() else spelled)
+
+    def values_of(self, column: Itemised) -> Spelled:
+        return Spelled(column.items, column.code)
+
+    def most_levels(self, column: Itemised) -> int:
+        return len(self.levels or column.items)
 
     def estimate(self, statistic: Counts, context: Context) -> Lookup:
         spelled = tidy(statistic.items)
@@ -83,9 +92,6 @@ class Categorical(Counted):
 
     def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
         return level_warnings(name, statistic, self.levels, case_sensitive)
-
-    def reference(self, training: Training) -> Formula:
-        return formulas.categorical(training)
 
     def tolerant(self) -> Categorical:
         return self.model_copy(update={"unseen": "skip"})

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import polars as pl
+from pydantic import Field
 
+from bayesdsl import limits
 from bayesdsl.arrays import Floats
-from bayesdsl.families.base import Changes, Feature, Round
+from bayesdsl.families.base import Changes, Context, Feature, Round
+from bayesdsl.families.options import Smoothing, Words
 from bayesdsl.inputs.values import Values
+from bayesdsl.reference import formulas
+from bayesdsl.reference.likelihood import Formula, Training
+from bayesdsl.stats.joint import Itemised
 from bayesdsl.terms.finders import Finder
 from bayesdsl.terms.lookup import Lookup
 
@@ -18,11 +25,43 @@ from bayesdsl.terms.lookup import Lookup
 class Counted(Feature):
     """A distribution over levels, of which a missing value may be one."""
 
-    examples: ClassVar[Mapping[str, Sequence[Any]]] = {"missing": ["level", "error"]}
+    # Parents are other features, so `specs` chooses them itself.
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "missing": ["level", "error"],
+        "backoff": [0, 0.5],
+        "parents": [],
+    }
     tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.2, 1.0, 5.0, 25.0]}
 
     missing: Literal["skip", "error", "level"] = "skip"  # type: ignore[assignment]
     """A missing value adds nothing (skip), is refused (error) or counts as a level of its own (level)."""
+    parents: Annotated[Words, Field(max_length=limits.PARENTS)] = ()
+    """Up to three other features on which this one depends, within each class."""
+    backoff: Smoothing = 5.0
+    """With parents: how many rows' worth of the estimate without the last parent is mixed in."""
+
+    @abstractmethod
+    def estimate(self, statistic: Any, context: Context) -> Lookup: ...
+
+    @abstractmethod
+    def itemised(self, values: Any) -> Itemised:
+        """The values as items that add up across tables, to be counted with those of other features."""
+
+    @abstractmethod
+    def values_of(self, column: Itemised) -> Values:
+        """Values that count as those behind the items did."""
+
+    def reference(self, training: Training) -> Formula:
+        return formulas.counted(training)
+
+    def most_levels(self, column: Itemised) -> int:
+        return len(column.items)
+
+    def parent_names(self) -> Sequence[str]:
+        return self.parents
+
+    def unfit_for_parents(self) -> str | None:
+        return None
 
     def smoothed(self, levels: pl.Series, counts: Floats, finder: Finder) -> Lookup:
         """(count + a) / (n + a × levels), from a row of counts for each level and one for missing values."""

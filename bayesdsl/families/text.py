@@ -22,7 +22,7 @@ from bayesdsl.reference import formulas
 from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Rows
-from bayesdsl.terms.tokens import Tokens
+from bayesdsl.terms.tokens import Amounts, Tokens
 
 _Size = Annotated[int, Field(ge=1, le=limits.NGRAM)]
 # Stands in for a smoothing of 0 where a word that was set aside would otherwise rule a class out.
@@ -136,7 +136,7 @@ class MultinomialText(Feature):
             return None
         kept, documents, truth = set_aside(counts, class_weight, draws)
         term = self._term(kept, len(class_weight), self.smoothing or _LEAST_SMOOTHING)
-        return Rehearsal(term, documents, truth)
+        return Rehearsal(term, Amounts.all_known(documents), truth)
 
     def tuning_rounds(self) -> Sequence[Round]:
         text = MultinomialText

@@ -83,6 +83,9 @@ class Several(Values):
     def parts(self) -> Sequence[Values]:
         return self.each
 
+    def shared(self, readings: Sequence[Reading]) -> Several:
+        return Several(tuple(part.shared([own]) for part, own in zip(self.each, readings, strict=True)))
+
     def text_bytes(self) -> int:
         return sum(part.text_bytes() for part in self.each)
 

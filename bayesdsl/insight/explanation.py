@@ -77,17 +77,14 @@ def _terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_
         status = np.full(size, _SEEN)
         if (unseen := factor.term.unseen(values, encoded)) is not None:
             status[unseen] = _UNSEEN
-        status[values.missing()] = _MISSING
+        status[factor.term.missing(values)] = _MISSING
         value = scored.in_words(factor).set(pl.Series(status == _MISSING), None)
         if pieces is None:
             scores = factor.scores(encoded, size, len(plan.classes))
             yield _Terms(factor.name, everyone, value, status, scores[classes].T)
             continue
-        known = pieces.entry >= 0
-        amounts = np.zeros((len(known), len(classes)))
-        amounts[known] = pieces.table[pieces.entry[known, None], classes] * pieces.amount[known, None]
-        amounts *= factor.weight
-        yield _Terms(factor.name, pieces.row, pieces.names, np.where(known, _SEEN, _UNSEEN), amounts)
+        known = np.where(pieces.entry >= 0, _SEEN, _UNSEEN)
+        yield _Terms(factor.name, pieces.row, pieces.names, known, factor.piece_scores(pieces, classes))
         empty = np.setdiff1d(everyone, pieces.row)
         yield _Terms(factor.name, empty, value[empty], status[empty], np.zeros((len(empty), len(classes))))
 

@@ -12,6 +12,7 @@ import polars as pl
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.families.base import Rehearsal
+from bayesdsl.spec.model import linked
 from bayesdsl.terms.kernel import Kernel
 from bayesdsl.terms.plan import Factor, Plan
 from bayesdsl.terms.scorer import Weighted
@@ -39,7 +40,7 @@ def ranking(fitted: Fitted) -> pl.DataFrame:
 def _bits(fitted: Fitted, factor: Factor) -> float:
     if factor.weight == 0:
         return 0.0
-    plan, feature = fitted.plan, fitted.spec.features[factor.name]
+    plan, feature = fitted.plan, linked(fitted.spec)[factor.name].feature
     classes, budget = len(plan.classes), min(_PER_FEATURE, _IN_ALL // len(plan.active))
     draws = int(np.clip(min(_AT_ONCE, budget) // classes**2, 1, 256))
     most_rows = max(_LEAST_ROWS, budget // classes)
@@ -82,7 +83,7 @@ def _blocks(typical: Typical, classes: int, most_rows: int) -> Iterator[_Block]:
 
 def _divergence(plan: Plan, factor: Factor, block: _Block) -> float:
     """The expected divergence of the posterior from the prior. At weight 1 that is mutual information."""
-    kernel = Kernel(plan.log_prior, [factor.weighted()])
+    kernel = Kernel(plan.log_prior, [Weighted(0, factor.term, factor.weight)])
     posterior = kernel.score([block.encoded], len(block.rows), "posterior")
     with np.errstate(divide="ignore", invalid="ignore"):
         surprise = np.where(posterior > 0, posterior * (np.log(posterior) - plan.log_prior[:, None]), 0.0)

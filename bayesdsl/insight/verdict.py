@@ -20,7 +20,7 @@ from bayesdsl.insight.sizes import shortened
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import TableLike
-from bayesdsl.terms.plan import Label
+from bayesdsl.terms.plan import Factor, Label
 
 
 @dataclass(frozen=True)
@@ -104,12 +104,12 @@ def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdic
     terms, amounts = terms_for(fitted.plan, scored, True, np.array([winner, runner_up]))
     with np.errstate(invalid="ignore"):
         margins = np.nan_to_num(amounts[:, 0] - amounts[:, 1], posinf=np.inf, neginf=-np.inf)
-    phrasings = {factor.name: factor.term.phrasing for factor in fitted.plan.active}
+    factors = {factor.name: factor for factor in fitted.plan.active}
     # The words of a text share one copy of its name, which may be long.
     code, names = factorize(terms["feature"])
     features = names.to_list()
     evidence = [
-        Evidence(features[at], value, status, margin, _worded(features[at], value, status, phrasings))
+        Evidence(features[at], value, status, margin, _worded(features[at], value, status, factors))
         for at, (value, status), margin in zip(
             code.tolist(),
             terms.select("value", "status").iter_rows(),
@@ -126,13 +126,16 @@ def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdic
     )
 
 
-def _worded(feature: str, value: str | None, status: str, phrasings: Mapping[str, tuple[str, str]]) -> str:
-    if status == "missing":
-        return f"{shortened(feature)} is missing"
-    if feature == PRIOR and value is None:
+def _worded(feature: str, value: str | None, status: str, factors: Mapping[str, Factor]) -> str:
+    if feature == PRIOR and value is None and status != "missing":
         return "base rate (the prior)"
-    before, after = phrasings[feature]
-    phrase = f"{shortened(feature)}{before}{shortened(str(value), 40)}{after}"
+    factor = factors[feature]
+    if status == "missing":
+        return f"{shortened(factor.subject)} is missing"
+    before, after = factor.term.phrasing
+    phrase = (
+        f"{shortened(factor.subject)}{before}{shortened(str(value), 40 * min(4, len(factor.inputs)))}{after}"
+    )
     return f"{phrase} (unseen in training)" if status == "unseen" else phrase
 
 

@@ -41,14 +41,14 @@ def trimmed(cell: Any) -> str:
 class Cells:
     """Reads cells under one spec. Each method gives None for a missing cell."""
 
-    def __init__(self, spec: dict[str, Any]) -> None:
+    def __init__(self, spec: dict[str, Any], markers: Iterable[str] = ()) -> None:
         self._spec = spec
-        self._markers = {self.fold(marker) for marker in spec["data"]["missing"]}
+        self._markers = {self.fold(marker) for marker in (*spec["data"]["missing"], *markers)}
         self._aliases = {self.fold(alias): label for alias, label in spec["aliases"].items()}
 
     def also_missing(self, markers: Iterable[str]) -> Cells:
-        """The same, with more markers of missing values."""
-        return Cells(self._spec | {"data": {"missing": [*self._spec["data"]["missing"], *markers]}})
+        """The same, with a feature's own markers of missing values beside the table's."""
+        return Cells(self._spec, markers)
 
     def fold(self, cell: Any) -> str:
         return spelling(cell) if self._spec["case_sensitive"] else spelling(cell).lower()

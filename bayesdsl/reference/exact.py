@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import decimal as decimals
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -66,6 +66,16 @@ class _Learned:
     columns: Sequence[str]
     weight: float
     formula: Formula
+    offsets: Sequence[Decimal]
+
+    def weighted(self, row: Row, repeats: int) -> Iterator[Likelihood]:
+        """Each class's likelihood to the power of the weight, times e to the power of its offset."""
+        likelihoods, weight = self.formula(_cell(row, self.columns)), Decimal(self.weight) * repeats
+        any_evidence = Decimal(any(own != Likelihood() for own in likelihoods))
+        for own, offset in zip(likelihoods, self.offsets, strict=True):
+            added = offset * repeats * (any_evidence if own.evidence is None else own.evidence)
+            slack = own.slack * float(weight) + abs(float(added))
+            yield Likelihood(own.factor**weight, own.exponent * weight + added, slack)
 
 
 def _cell(row: Row, columns: Sequence[str]) -> Any:
@@ -122,7 +132,11 @@ class Reference:
                     raise NoFormulaError(
                         f"the distribution {options['distribution']!r} has no reference formula"
                     )
-                self._features.append(_Learned(columns, options["weight"], formula))
+                given = {
+                    place(label): Decimal(offset) for label, offset in (options["offsets"] or {}).items()
+                }
+                offsets = [given.get(at, Decimal(0)) for at in range(len(classes))]
+                self._features.append(_Learned(columns, options["weight"], formula, offsets))
 
     def answer(self, row: Row, repeats: int = 1) -> Exact:
         """The answer for one row, as if every feature were declared `repeats` times."""
@@ -130,14 +144,9 @@ class Reference:
         with decimals.localcontext(_CONTEXT):
             products = [Likelihood(decimal(prior), slack=1.0) for prior in self._prior]
             for feature in self._features:
-                weight = Decimal(feature.weight) * repeats
                 products = [
-                    Likelihood(
-                        p.factor * f.factor**weight,
-                        p.exponent + f.exponent * weight,
-                        p.slack + f.slack * float(weight),
-                    )
-                    for p, f in zip(products, feature.formula(_cell(row, feature.columns)), strict=True)
+                    Likelihood(p.factor * f.factor, p.exponent + f.exponent, p.slack + f.slack)
+                    for p, f in zip(products, feature.weighted(row, repeats), strict=True)
                 ]
             joint = [float(p.factor.ln() + p.exponent) if p.factor else -math.inf for p in products]
             error = [

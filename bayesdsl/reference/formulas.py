@@ -25,50 +25,64 @@ def _log_size(number: Decimal) -> float:
     return 2.31 * (abs(number.adjusted()) + 1)
 
 
-def _shares(training: Training, read: Callable[[Any], object], levels: set[object]) -> Formula:
+class Shares:
     """(count + a) / (n + a × levels). `read` gives a level, or None for a missing cell."""
-    counts: dict[object, list[Fraction]] = defaultdict(lambda: [Fraction(0)] * training.classes)
-    for label, weight, cell in training.rows:
-        counts[read(cell)][label] += weight
-    if training.options["missing"] == "level" and None in counts:
-        levels = levels | {None}
-    totals = [sum(counts[level][c] for level in levels) for c in range(training.classes)]
 
-    def score(cell: Any) -> list[Likelihood]:
-        if (level := read(cell)) not in levels:
-            return [Likelihood()] * training.classes
-        a, results = training.smoothing, []
-        for count, total in zip(counts[level], totals, strict=True):
-            top, bottom = (
-                (count + a, total + a * len(levels)) if total else (Fraction(1), Fraction(len(levels)))
-            )
-            results.append(
-                Likelihood(decimal(top / bottom), slack=_log_size(decimal(top)) + _log_size(decimal(bottom)))
-            )
-        return results
+    def __init__(self, training: Training, read: Callable[[Any], object], levels: set[object]) -> None:
+        self._training, self.read = training, read
+        self._counts: dict[object, list[Fraction]] = defaultdict(lambda: [Fraction(0)] * training.classes)
+        for label, weight, cell in training.rows:
+            self._counts[read(cell)][label] += weight
+        counts_gaps = training.options["missing"] == "level" and None in self._counts
+        self.levels = levels | {None} if counts_gaps else levels
+        self._totals = [sum(self._counts[level][c] for level in self.levels) for c in range(training.classes)]
 
-    return score
+    def _ratio(self, level: object, label: int) -> tuple[Fraction, Fraction]:
+        if not (total := self._totals[label]):
+            return Fraction(1), Fraction(len(self.levels))
+        a = self._training.smoothing
+        return self._counts[level][label] + a, total + a * len(self.levels)
+
+    def share(self, level: object, label: int) -> Fraction:
+        top, bottom = self._ratio(level, label)
+        return top / bottom
+
+    def score(self, cell: Any) -> list[Likelihood]:
+        if (level := self.read(cell)) not in self.levels:
+            return [Likelihood()] * self._training.classes
+        return [
+            Likelihood(decimal(top / bottom), slack=_log_size(decimal(top)) + _log_size(decimal(bottom)))
+            for top, bottom in (self._ratio(level, label) for label in range(self._training.classes))
+        ]
 
 
-def bernoulli(training: Training) -> Formula:
-    return _shares(training, lambda cell: training.cells.flag(cell, training.options), {False, True})
+def shares_of(training: Training) -> Shares:
+    """Those of a bernoulli, categorical or binned feature."""
+    options = training.options
+    if "threshold" in options:
+        return Shares(training, lambda cell: training.cells.flag(cell, options), {False, True})
+    return _bins(training) if "edges" in options else _levels(training)
 
 
-def categorical(training: Training) -> Formula:
+def counted(training: Training) -> Formula:
+    return shares_of(training).score
+
+
+def _levels(training: Training) -> Shares:
     declared, cells = training.options["levels"], training.cells
     levels: set[object] = (
         set(map(cells.fold, declared)) if declared else {cells.level(c) for _, _, c in training.rows}
     )
-    return _shares(training, cells.level, levels - {None})
+    return Shares(training, cells.level, levels - {None})
 
 
-def binned(training: Training) -> Formula:
+def _bins(training: Training) -> Shares:
     edges = _monotone_edges(training, list(training.options["edges"] or _learned_edges(training)))
 
     def bin_of(cell: Any) -> int | None:
         return None if (x := training.cells.number(cell)) is None else bisect_left(edges, x)
 
-    return _shares(training, bin_of, set(range(len(edges) + 1)))
+    return Shares(training, bin_of, set(range(len(edges) + 1)))
 
 
 def _monotone_edges(training: Training, edges: list[float]) -> list[float]:
@@ -251,7 +265,10 @@ def multinomial_text(training: Training) -> Formula:
                 else 0
             )
             slack += float(tokens[token]) * (_log_size(top) + _log_size(bottom) + _log_size(a) + lost)
-        return Likelihood(product, slack=slack)
+        known = sum(tokens[token] for token in vocabulary.intersection(tokens))
+        return Likelihood(
+            product, slack=slack, evidence=known / sum(tokens.values()) if known else Decimal(0)
+        )
 
     def score(cell: Any) -> list[Likelihood]:
         tokens = scaled(training.cells.tokens(cell, options), options["normalize"])

@@ -20,11 +20,13 @@ class Likelihood:
     """factor × e^exponent. The exponent is kept apart because e^(-1e200) is beyond even Decimal.
 
     `slack` is how far a correct float computation of its logarithm may be off, in units of ROUNDING.
+    `evidence` is the share of the feature's offsets that the row gets, if not simply all or none.
     """
 
     factor: Decimal = Decimal(1)
     exponent: Decimal = Decimal(0)
     slack: float = 0.0
+    evidence: Decimal | None = None
 
     @classmethod
     def from_log(cls, logarithm: float, *, error: float = 1e-9) -> Likelihood:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from bayesdsl import limits
 from bayesdsl.errors import Problem, did_you_mean, listed, quoted
-from bayesdsl.inputs.expressions import Constant
 from bayesdsl.inputs.spelling import FLAG_WORDS, keys_of
-from bayesdsl.spec.derived import ExpressionError, Parsed, derivations, parsed
 from bayesdsl.spec.expectation import CLAIMS, Expectation, Within
+from bayesdsl.spec.links import faulty_links
 from bayesdsl.spec.model import Origin, Path, Spec
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
@@ -31,8 +29,7 @@ def typed_keys(labels: Sequence[str], label_type: str | None, case_sensitive: bo
 def incoherences(spec: Spec, origin: Origin, names: Collection[str]) -> Iterator[Problem]:
     """Check a spec from which the invalid parts were removed. `names` has its features, valid or not."""
     yield from _columns(spec, origin)
-    faulty_derived = list(_derived(spec, origin))
-    yield from faulty_derived or _monotone(spec, origin)
+    yield from faulty_links(spec, origin, names)
     yield from _labels(spec, origin)
     for name, feature in spec.features.items():
         for conflict in feature.conflicts(spec.case_sensitive):
@@ -55,40 +52,6 @@ def _columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
     for at, column in enumerate(spec.data.columns or ()):
         if column and first.setdefault(column, at) != at:
             yield origin.problem(["data", "columns", at], f"the column {quoted(column)} is named twice")
-
-
-def _derived(spec: Spec, origin: Origin) -> Iterator[Problem]:
-    done: dict[str, Parsed] = {}
-    for name, text in spec.derived.items():
-        if name in (spec.target, spec.sample_weight):
-            message = f"{quoted(name)} is the target or the row weight, which the table must have"
-            yield origin.problem(["derived", name], message, "give the new column another name", key=True)
-        try:
-            done[name] = parsed(name, text, done, spec.derived, spec.target)
-        except ExpressionError as error:
-            yield origin.problem_within(["derived", name], text, error)
-            done[name] = Parsed(Constant(0.0))
-
-
-def _monotone(spec: Spec, origin: Origin) -> Iterator[Problem]:
-    """A probability is sure to move one way with a column only if no other term moves with it."""
-    promised = {
-        name: own.monotone_in() for name, own in spec.features.items() if own.monotone_in() and own.weight
-    }
-    if not promised:
-        return
-    readers: dict[str, list[str]] = defaultdict(list)
-    derived = derivations(spec.derived, spec.target)
-    for name, feature in spec.features.items():
-        for column in feature.column_names() if feature.weight else ():
-            sources = derived[column].sources() if column in derived else ()
-            for read in {column, *(source.column for source in sources)}:
-                readers[read].append(name)
-    for name, option in promised.items():
-        if others := [other for other in readers[spec.features[name].column] if other != name]:
-            message = f"{option!r} cannot hold while {quoted(others[0])} also reads this column"
-            hint = "remove that feature, or give it weight 0"
-            yield origin.problem(["features", name, str(option)], message, hint, key=True)
 
 
 def _labels(spec: Spec, origin: Origin) -> Iterator[Problem]:

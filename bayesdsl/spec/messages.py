@@ -34,6 +34,8 @@ _SHAPES = {
     "aliases": "write {spelling: label}",
     "derived": "write one 'name: expression' on each line",
     "defaults": "write {distribution: {option: value}}",
+    "offsets": "write {class: number}",
+    "parents": "list at most three features",
     "features": "write one 'column: distribution' on each line",
 }
 # What other Naive Bayes libraries call our keys.

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, cast
 
 from pydantic import Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
 
 from bayesdsl.errors import Problem, quoted
 from bayesdsl.families.base import Feature
+from bayesdsl.families.conditional import Conditional
+from bayesdsl.families.counted import Counted
 from bayesdsl.families.options import Number, Options, Word
 from bayesdsl.inputs.values import Input
 from bayesdsl.spec.defaults import without_defaults
@@ -140,6 +142,9 @@ def linked(spec: Spec) -> Mapping[str, Linked]:
         derived = derivations(spec.derived, spec.target)
 
         def link(feature: Feature) -> Linked:
+            if names := feature.parent_names():
+                members = cast("list[Counted]", [feature, *(spec.features[name] for name in names)])
+                feature = Conditional.of(members[0], members[1:])
             inputs = [
                 replace(wanted, derivation=derived[wanted.column]) if wanted.column in derived else wanted
                 for wanted in feature.inputs()
@@ -159,6 +164,16 @@ def inputs_of(spec: Spec) -> list[Input]:
 def derivations_read(spec: Spec) -> dict[str, tuple[Any, ...]]:
     """The derived columns that features read, as plain data."""
     return {own.column: own.derivation.plain() for own in inputs_of(spec) if own.derivation is not None}
+
+
+def with_parents(spec: Spec, names: Iterable[str]) -> dict[str, Feature]:
+    """These features, and all on which they depend."""
+    needed, waiting = set(), list(names)
+    while waiting:
+        if (name := waiting.pop()) not in needed:
+            needed.add(name)
+            waiting += spec.features[name].parent_names()
+    return {name: feature for name, feature in spec.features.items() if name in needed}
 
 
 def tolerant(spec: Spec) -> Spec:

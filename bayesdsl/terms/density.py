@@ -45,6 +45,12 @@ class Density(Term):
             logs[present] = self.log_density(encoded[present, None])
         return logs
 
+    def evidence(self, encoded: Floats) -> Floats:
+        return (~np.isnan(encoded) & self.informative).astype(np.float64)
+
+    def evidence_sql(self, writer: SqlWriter) -> str:
+        return f"CASE WHEN {writer.read_number()} IS NULL THEN 0 ELSE {int(self.informative)} END"
+
     def observed(self) -> Sequence[Observed]:
         return (self.training,)
 

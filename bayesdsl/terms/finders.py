@@ -26,6 +26,8 @@ class Finder(ABC):
     # Whether the levels have an order of their own, and whether there can be unseen ones.
     ordered: ClassVar[bool] = True
     open_ended: ClassVar[bool] = False
+    # Whether a level is a range of numbers.
+    ranges: ClassVar[bool] = False
 
     @abstractmethod
     def rows(self, values: Any) -> Ints: ...
@@ -120,6 +122,8 @@ class Spellings(Finder):
 @dataclass(frozen=True)
 class Edges(Finder):
     """Finds bins, which are closed on the right. `span` is the range that training saw."""
+
+    ranges = True
 
     edges: Floats
     span: tuple[float, float] | None = None

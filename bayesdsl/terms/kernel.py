@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
-from bayesdsl.terms.scorer import BLOCK, Weighted
+from bayesdsl.terms.scorer import BLOCK, Offsets, Weighted
 from bayesdsl.terms.term import Term
 
 Output = Literal["joint", "log_posterior", "posterior"]
@@ -31,6 +31,8 @@ class Kernel:
         for member in members:
             by_shape[type(member.term)].append(member)
         self._scorers = [shape.fused(alike, len(offset)) for shape, alike in by_shape.items()]
+        if shifted := [member for member in members if member.offsets is not None]:
+            self._scorers.append(Offsets(shifted))
         most_rows = [BLOCK // max(8, len(offset)), *(scorer.most_rows for scorer in self._scorers)]
         self._step = max(64, min(most_rows))
 

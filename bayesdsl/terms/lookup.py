@@ -55,6 +55,12 @@ class Lookup(Term):
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
         return _Tables(members)
 
+    def evidence(self, encoded: Ints) -> Floats:
+        return (encoded < len(self.levels) + self.missing_is_level).astype(np.float64)
+
+    def evidence_sql(self, writer: SqlWriter) -> str:
+        return f"CASE WHEN {self.finder.row_sql(writer, 0)} < {len(self.scored_levels)} THEN 1 ELSE 0 END"
+
     def unseen(self, values: Values, encoded: Ints) -> Bools | None:
         return np.asarray(encoded == self.unseen_row) if self.finder.open_ended else None
 

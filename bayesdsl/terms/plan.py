@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.errors import quoted
 from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.kernel import Kernel
 from bayesdsl.terms.scorer import Weighted
-from bayesdsl.terms.term import Term
+from bayesdsl.terms.term import Pieces, Term
 
 Label = str | int | bool
 
@@ -29,6 +29,7 @@ class Factor:
     inputs: tuple[Input, ...]
     weight: float
     term: Term
+    offsets: Floats | None = None
 
     def __str__(self) -> str:
         return f"the {self.distribution} feature {quoted(self.name)}"
@@ -42,11 +43,27 @@ class Factor:
         return any(column.dates for column in self.observed)
 
     def weighted(self, at: int = 0) -> Weighted:
-        return Weighted(at, self.term, self.weight, str(self))
+        return Weighted(at, self.term, self.weight, str(self), self.offsets)
 
     def scores(self, encoded: Any, rows: int, classes: int) -> Floats:
-        """Its weighted log-likelihoods, by class and row."""
+        """Its weighted log-likelihoods and its offsets, by class and row."""
         return Kernel(np.zeros(classes), [self.weighted()]).score([encoded], rows)
+
+    def piece_scores(self, pieces: Pieces, classes: Ints) -> Floats:
+        """The same for each piece and for some classes, as pieces by classes."""
+        scores = self.weight * pieces.log_likelihoods(classes)
+        return scores if self.offsets is None else scores + pieces.evidence[:, None] * self.offsets[classes]
+
+    def piece_margins(self, pieces: Pieces, one: Ints, other: Ints) -> Floats:
+        """Each piece's part in the log-odds of one class against another; both are given by row."""
+        margins = self.weight * pieces.margins(one, other)
+        if self.offsets is None:
+            return margins
+        return margins + pieces.evidence * (self.offsets[one] - self.offsets[other])[pieces.row]
+
+    @cached_property
+    def subject(self) -> str:
+        return self.term.subject(self.name)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ class Weighted:
     weight: float
     # What a message calls it.
     name: str = "a term"
+    # By class. They are added, without the weight, where the term has evidence.
+    offsets: Floats | None = None
 
 
 class Scorer(ABC):
@@ -39,6 +41,19 @@ class Scorer(ABC):
 
         With `relative`, any amount that all classes of a row share may be left out.
         """
+
+
+class Offsets(Scorer):
+    """The offsets of some terms, times the evidence that each row gives them."""
+
+    def __init__(self, members: Sequence[Weighted]) -> None:
+        self._members = members
+        self._offsets = np.array([member.offsets for member in members])
+
+    def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
+        evidence = np.column_stack([member.term.evidence(encoded[member.at]) for member in self._members])
+        for block in blocks:
+            yield evidence[block] @ self._offsets
 
 
 class OneByOne(Scorer):

@@ -14,6 +14,7 @@ import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, Ints
 from bayesdsl.inputs.spelling import tidy
+from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.scorer import OneByOne, Scorer, Weighted
@@ -56,11 +57,13 @@ class Pieces:
     entry: Ints
     amount: Floats
     table: Floats
+    # Each piece's share of the feature's offsets.
+    evidence: Floats
 
-    def log_likelihoods(self) -> Floats:
+    def log_likelihoods(self, classes: Ints) -> Floats:
         known = self.entry >= 0
-        logs = np.zeros((len(known), self.table.shape[1]))
-        logs[known] = self.table[self.entry[known]] * self.amount[known, None]
+        logs = np.zeros((len(known), len(classes)))
+        logs[known] = self.table[self.entry[known, None], classes] * self.amount[known, None]
         return logs
 
     def margins(self, one: Ints, other: Ints) -> Floats:
@@ -100,6 +103,18 @@ class Term(ABC):
         """Which rows hold only what training never saw; None if the term knows every value."""
         return None
 
+    def unseen_in(self, at: int, values: Any, encoded: Any) -> Bools | None:
+        """The same for one of its columns."""
+        return self.unseen(values, encoded)
+
+    def missing(self, values: Values) -> Bools:
+        """Which rows have no value for it to score."""
+        return values.missing()
+
+    def evidence(self, encoded: Any) -> Floats:
+        """The share of its `offsets` that each row gets: 1 where it has evidence, and 0 where it has none."""
+        return np.asarray(self.log_likelihoods(encoded).any(axis=1), np.float64)
+
     # Describing.
 
     @abstractmethod
@@ -127,6 +142,10 @@ class Term(ABC):
         """The counts of its levels or words, if it has any."""
         return None
 
+    def subject(self, name: str) -> str:
+        """What a phrase about the feature `name` starts with."""
+        return name
+
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         """Each row's value for a reader, given the feature's columns as the table has them."""
         return reduce(lambda before, more: before + ", " + more, map(tidy, cells))
@@ -144,6 +163,10 @@ class Term(ABC):
 
     def sql(self, writer: SqlWriter) -> Sequence[str] | None:
         """For each class, the log-likelihood as SQL, up to an amount that all share. None refuses."""
+        return None
+
+    def evidence_sql(self, writer: SqlWriter) -> str | None:
+        """`evidence` as SQL. None refuses to export a feature with offsets."""
         return None
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Bools, Floats, Lexicon, tally
+from bayesdsl.arrays import Bools, Floats, Ints, Lexicon, tally
 from bayesdsl.errors import counted
 from bayesdsl.inputs.spelling import as_text, blank
 from bayesdsl.inputs.text import Documents, Text
@@ -23,6 +23,21 @@ from bayesdsl.terms.term import Items, Pieces, Term, Typical, by_class_and_item
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Amounts:
+    """How much each word of a vocabulary counts in each document, and what share of it is known."""
+
+    matrix: csr_array[np.float64]
+    known: Floats
+
+    @classmethod
+    def all_known(cls, matrix: csr_array[np.float64]) -> Amounts:
+        return cls(matrix, np.ones(matrix.shape[0]))
+
+    def __getitem__(self, rows: Ints) -> Amounts:
+        return Amounts(self.matrix[rows], self.known[rows])
 
 
 @dataclass(frozen=True)
@@ -50,8 +65,7 @@ class Tokens(Term):
     def frequency(self) -> Floats:
         return self.counts.by_item(self.counts.occurrences)
 
-    def encode(self, values: Documents) -> csr_array[np.float64]:
-        """How much each word of the vocabulary counts in each document."""
+    def encode(self, values: Documents) -> Amounts:
         from scipy.sparse import csr_array
 
         bag = values.bag
@@ -59,10 +73,19 @@ class Tokens(Term):
         known = word >= 0
         starts = np.searchsorted(bag.document[known], np.arange(bag.size + 1))
         amount = np.ones(starts[-1]) if bag.amount is None else bag.amount[known]
-        return csr_array((amount, word[known], starts), shape=(bag.size, len(self.vocabulary)))
+        matrix: Any = csr_array((amount, word[known], starts), shape=(bag.size, len(self.vocabulary)))
+        unknown = np.flatnonzero(~known)
+        lost = np.bincount(
+            bag.document[unknown], None if bag.amount is None else bag.amount[unknown], bag.size
+        )
+        kept = np.diff(starts) if bag.amount is None else matrix.sum(axis=1)
+        return Amounts(matrix, kept / np.where(kept > 0, kept + lost, 1))
 
-    def log_likelihoods(self, encoded: csr_array[np.float64]) -> Floats:
-        return np.asarray(encoded @ self.table)
+    def evidence(self, encoded: Amounts) -> Floats:
+        return encoded.known
+
+    def log_likelihoods(self, encoded: Amounts) -> Floats:
+        return np.asarray(encoded.matrix @ self.table)
 
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
@@ -71,8 +94,8 @@ class Tokens(Term):
     def encodes_like(self, other: Tokens) -> bool:
         return self.vocabulary is other.vocabulary
 
-    def unseen(self, values: Documents, encoded: csr_array[np.float64]) -> Bools:
-        unseen = np.diff(encoded.indptr) == 0
+    def unseen(self, values: Documents, encoded: Amounts) -> Bools:
+        unseen = encoded.known == 0
         if unseen.any():
             unseen[unseen] = ~blank(values.text.filter(unseen))
         return np.asarray(unseen)
@@ -94,7 +117,9 @@ class Tokens(Term):
         from scipy.sparse import eye_array
 
         chance = self.counts.by_item(self.counts.count * share[self.counts.label])
-        return Typical(eye_array(len(chance), format="csr"), chance / (chance.sum() or 1.0))
+        return Typical(
+            Amounts.all_known(eye_array(len(chance), format="csr")), chance / (chance.sum() or 1.0)
+        )
 
     def size(self) -> str:
         return counted(len(self.vocabulary), "token")
@@ -117,9 +142,9 @@ class Tokens(Term):
         order = np.argsort(pairs)
         document, token = np.divmod(pairs[order], width)
         tokens = bag.tokens.sort()
-        return Pieces(
-            document, tokens.gather(token), self.lexicon.find(tokens)[token], amount[order], self.table
-        )
+        entry, amount = self.lexicon.find(tokens)[token], amount[order]
+        evidence = (entry >= 0) * amount / np.bincount(document, amount)[document]
+        return Pieces(document, tokens.gather(token), entry, amount, self.table, evidence)
 
     def landmarks(self, at: int, most: int) -> Sequence[Any]:
         return self.vocabulary.gather(np.argsort(-self.frequency)[:most]).to_list()
@@ -140,7 +165,7 @@ class _Products(Scorer):
             yield total[block]
 
     @staticmethod
-    def _product(member: Weighted, encoded: csr_array[np.float64]) -> Floats:
+    def _product(member: Weighted, encoded: Amounts) -> Floats:
         product: Floats = member.term.log_likelihoods(encoded)
         if member.weight != 1:
             product *= member.weight

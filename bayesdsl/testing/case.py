@@ -21,7 +21,7 @@ from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.model import Model
 from bayesdsl.reference.cells import Cells
 from bayesdsl.reference.exact import Exact, NoFormulaError, Reference
-from bayesdsl.spec.model import Spec, derivations_read, inputs_of
+from bayesdsl.spec.model import Spec, derivations_read, inputs_of, linked
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.strategies import Overrides, from_spec, queries_from_spec
 from bayesdsl.verify.display import as_lines
@@ -69,8 +69,9 @@ class Case:
     @cached_property
     def reference(self) -> Reference:
         plain, rows = self.spec.to_dict(defaults=True), self.train.to_dicts()
+        features = {name: link.feature for name, link in linked(self.spec).items()}
         try:
-            return Reference(plain, self.spec.features, rows, self.model.classes, derivations_read(self.spec))
+            return Reference(plain, features, rows, self.model.classes, derivations_read(self.spec))
         except NoFormulaError as error:
             raise Suspended(str(error)) from None
 

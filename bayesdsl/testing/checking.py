@@ -138,7 +138,8 @@ def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     columns = [sample.classes.series()[sample.truth].alias(target)]
     for name, values in sample.values.items():
         feature = spec.features[name].plain()
-        if len(own := values.columns()) == 1:
+        # Parents are features themselves, and bring their own columns.
+        if len(own := values.columns()[: len(feature.column_names())]) == 1:
             feature = feature.model_copy(update={"column": name})
         plain["features"][name] = feature.model_dump(mode="json")
         taken = {column.name for column in columns}

@@ -16,7 +16,7 @@ from bayesdsl.errors import DataError
 from bayesdsl.inputs.values import sources_of
 from bayesdsl.model import Model, load_model
 from bayesdsl.reference.cells import Cells
-from bayesdsl.spec.model import inputs_of
+from bayesdsl.spec.model import inputs_of, linked
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.testing.case import Case, assert_close, with_column
 
@@ -109,7 +109,7 @@ def _survives(converted: Mapping[float, float], cells: Cells) -> bool:
 
 def missing_equals_left_out(case: Case) -> None:
     """A missing cell scores as if the feature were left out."""
-    features = case.spec.features
+    features = {name: link.feature for name, link in linked(case.spec).items()}
     # Blanking one column of several leaves the others as evidence, so only features of one column count.
     simple = {name for name, f in features.items() if f.missing == "skip" and len(f.inputs()) == 1}
     scored = {features[name].column for name in simple if features[name].weight}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -57,7 +58,8 @@ def likelihoods_are_normalised(case: Case) -> None:
     )
     for name in case.spec.features:
         if "probability" in (learned := case.model.parameters(name)).columns:
-            for label, total in learned.group_by("class").agg(pl.col("probability").sum()).iter_rows():
+            each = learned.group_by(pl.selectors.by_name("class", "given", require_all=False))
+            for label, *_, total in each.agg(pl.col("probability").sum()).iter_rows():
                 assert abs(total - 1) <= 1e-9, f"the likelihoods of {name!r} under {label!r} sum to {total}"
 
 
@@ -70,18 +72,27 @@ def wide_tables_do_not_underflow(case: Case) -> None:
     """They agree also when features are repeated until a product of floats would underflow."""
     plain = case.without_claims()
     copies, evidence = max(2, _WIDE // len(plain["features"])), 80
-    if any(feature.weight * evidence > limits.FEATURE_WEIGHT for feature in case.spec.features.values()):
-        case.skip("a feature's weight is too near its limit to be multiplied")
+    sizes = [(own.weight, *map(abs, (own.offsets or {}).values())) for own in case.spec.features.values()]
+    if max(map(max, sizes)) * evidence > min(limits.FEATURE_WEIGHT, limits.OFFSET):
+        case.skip("a feature's weight or offset is too near its limit to be multiplied")
     if any(feature.monotone_in() for feature in case.spec.features.values()):
         # A monotone feature must be alone on its column, so its weight does all the repeating.
         copies = 1
     plain["features"] = {
-        f"{copy} {name}": options | {"weight": options["weight"] * evidence}
+        f"{copy} {name}": _copied(options, copy, evidence)
         for copy in range(copies)
         for name, options in plain["features"].items()
     }
     exact = [case.reference.answer(row, copies * evidence) for row in case.query.to_dicts()]
     _assert_exact(case.fit(case.train, plain), case.query, exact)
+
+
+def _copied(options: dict[str, Any], copy: int, times: int) -> dict[str, Any]:
+    offsets = {label: offset * times for label, offset in (options["offsets"] or {}).items()}
+    copied = options | {"weight": options["weight"] * times, "offsets": offsets}
+    if options.get("parents"):
+        copied["parents"] = [f"{copy} {parent}" for parent in options["parents"]]
+    return copied
 
 
 def _assert_exact(model: Model, query: pl.DataFrame, exact: list[Exact]) -> None:

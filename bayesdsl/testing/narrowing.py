@@ -9,7 +9,7 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.errors import listed, warn
-from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.spec.model import Spec, inputs_of, with_parents
 from bayesdsl.spec.parse import as_spec
 
 
@@ -21,7 +21,7 @@ def with_few_features(spec: Spec, seed: int) -> Spec:
         "another seed chooses others"
     )
     chosen = Random(seed).sample(list(spec.features), limits.LAW_FEATURES)
-    features = {name: feature for name, feature in spec.features.items() if name in chosen}
+    features = with_parents(spec, chosen)
     return spec.model_copy(update={"features": features, "expectations": ()})
 
 
@@ -36,6 +36,10 @@ def with_short_lists(spec: Spec) -> Spec:
         if long := [
             key for key, own in options.items() if isinstance(own, list) and len(own) > limits.LAW_LIST
         ]:
+            if "edges" in long:
+                # A feature with parents, or one that is a parent, must keep some.
+                options["edges"], long = options["edges"][: limits.LAW_LIST], [*set(long) - {"edges"}]
+                dropped.append(f"{name}.edges")
             plain["features"][name] = {key: own for key, own in options.items() if key not in long}
             dropped += [f"{name}.{key}" for key in long]
     if not dropped:

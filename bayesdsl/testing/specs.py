@@ -7,6 +7,7 @@ from typing import Any
 
 from hypothesis import strategies as st
 
+from bayesdsl import limits
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.families.registry import BUILT_IN, family_named
 from bayesdsl.spec.model import Spec, inputs_of
@@ -18,6 +19,7 @@ _SHARED: dict[str, list[Any]] = {
     "weight": [0.5, 0, 3],
     "missing": ["error"],
     "missing_values": [["2", "c"]],
+    "offsets": [{"A": 0.5, "B": -2}],
 }
 _TOP: dict[str, list[Any]] = {
     "prior": ["uniform", {"A": 0.25, "B": 0.75, "C": 0}],
@@ -64,11 +66,15 @@ def specs(*, distributions: Sequence[str] = BUILT_IN, max_features: int = 4) -> 
     """Valid specs that between them use every option, under awkward column names."""
     names = st.sampled_from([*_NAMES, *(f"x{number}" for number in range(max_features))])
     features = st.dictionaries(names, _features(distributions), min_size=1, max_size=max_features)
-    return st.builds(_spec, _some(_TOP), features, st.none() | st.sampled_from(_EXPRESSIONS))
+    return st.builds(_spec, _some(_TOP), features, st.none() | st.sampled_from(_EXPRESSIONS), st.booleans())
 
 
-def _spec(top: dict[str, Any], features: dict[str, Any], expression: str | None) -> Spec:
+def _spec(top: dict[str, Any], features: dict[str, Any], expression: str | None, linked: bool) -> Spec:
     plain = {"target": "y", **top, "features": features}
+    if linked:
+        fit = [name for name, own in as_spec(plain).features.items() if not own.unfit_for_parents()]
+        parents = {name: {"parents": fit[:at][-limits.PARENTS :]} for at, name in enumerate(fit)}
+        plain["features"] = {name: options | parents.get(name, {}) for name, options in features.items()}
     first = inputs_of(as_spec(plain))[0]
     takes_any_number = first.accepts.kind in ("numbers", "levels") and first.accepts.domain == "any"
     if expression and takes_any_number and not first.refuse_unseen:

@@ -1,0 +1,92 @@
+"""A counted feature whose levels depend on the class and on the levels of its parents."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from bayesdsl import limits
+from bayesdsl.errors import DataError, quoted
+from bayesdsl.families.base import Context, Feature
+from bayesdsl.families.counted import Counted
+from bayesdsl.inputs.values import Input, Several
+from bayesdsl.reference.conditional import conditional
+from bayesdsl.reference.likelihood import Formula, Training
+from bayesdsl.stats.joint import Joint
+from bayesdsl.stats.statistic import Rows
+from bayesdsl.terms.conditioned import Conditioned
+
+
+class Conditional(Feature):
+    """What the engine runs for a feature with `parents`. `members` has that feature, and then them."""
+
+    statistic = Joint
+
+    members: tuple[Counted, ...]
+
+    @classmethod
+    def of(cls, feature: Counted, parents: Sequence[Counted]) -> Conditional:
+        shared = feature.model_dump(include=set(Feature.model_fields))
+        return cls.model_construct(**shared, members=(feature, *parents))
+
+    def column_names(self) -> Sequence[str]:
+        return [member.column for member in self.members]
+
+    def inputs(self) -> tuple[Input, ...]:
+        return tuple(wanted for member in self.members for wanted in member.inputs())
+
+    def summarise(self, values: Several, rows: Rows) -> Joint:
+        columns = [member.itemised(own) for member, own in zip(self.members, values.each, strict=True)]
+        return Joint.added(columns, rows.label, rows.groups, rows.weight)
+
+    def estimate(self, statistic: Joint, context: Context) -> Conditioned:
+        """For each parent in turn, with m the backoff and P₀ the estimate without parents:
+
+        Pⱼ(x | p₁..pⱼ, c) = (count(x, p₁..pⱼ, c) + m Pⱼ₋₁) / (count(p₁..pⱼ, c) + m)
+        """
+        cells = Rows(statistic.label, context.classes, statistic.count)
+        values = [member.values_of(own) for member, own in zip(self.members, statistic.columns, strict=True)]
+        lookups = [
+            member.estimate(member.summarise(own, cells), context)
+            for member, own in zip(self.members, values, strict=True)
+        ]
+        shape = [*(len(lookup.table) for lookup in lookups), context.classes]
+        rows = [lookup.encode(own) for lookup, own in zip(lookups, values, strict=True)]
+        counts = np.zeros(shape)
+        np.add.at(counts, (*rows, statistic.label), statistic.count)
+
+        backoff, levels = self.members[0].backoff, len(lookups[0].scored_levels)
+        logs, counted = lookups[0].table[:levels], counts[:levels].copy()
+        for depth, parent in enumerate(lookups[1:], 1):
+            # A missing or unseen parent counts nothing from here on, which ends the chain.
+            np.moveaxis(counted, depth, 0)[len(parent.scored_levels) :] = 0
+            here = counted.sum(axis=tuple(range(depth + 1, len(lookups))))
+            total, before = here.sum(axis=0), logs[..., None, :]
+            with np.errstate(divide="ignore", invalid="ignore"):
+                mixed = np.logaddexp(np.log(here), np.log(backoff) + before) - np.log(total + backoff)
+            logs = np.where(total > 0, mixed, before)
+        table = np.zeros(shape)
+        table[:levels] = logs
+        flat = (-1, context.classes)
+        return Conditioned(lookups, self.column_names(), counts.reshape(flat), table.reshape(flat))
+
+    def refuse_oversized(self, name: str, statistic: Joint, classes: int) -> None:
+        sizes = [member.most_levels(own) for member, own in zip(self.members, statistic.columns, strict=True)]
+        if math.prod(size + 2 for size in sizes) * classes > limits.COMBINATIONS:
+            levels = " × ".join(f"{size:,}" for size in sizes)
+            raise DataError(
+                f"the feature {quoted(name)} and its parents have {levels} "
+                f"levels, which for all classes is over the limit of {limits.COMBINATIONS:,} "
+                "combinations; give it fewer parents, or parents with fewer levels"
+            )
+
+    def warnings(self, name: str, statistic: Joint, case_sensitive: bool) -> Iterable[str]:
+        feature, groups = self.members[0], int(statistic.label.max(initial=0)) + 1
+        cells = Rows(statistic.label, groups, statistic.count)
+        alone = feature.summarise(feature.values_of(statistic.columns[0]), cells)
+        return feature.warnings(name, alone, case_sensitive)
+
+    def reference(self, training: Training) -> Formula:
+        return conditional(training, [member.model_dump(mode="json") for member in self.members])
