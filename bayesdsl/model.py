@@ -24,6 +24,7 @@ from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.overview import headline, notebook_html
 from bayesdsl.insight.parameters import parameters, priors
+from bayesdsl.parallel import refuse_broken_fork
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.sources import TableLike, as_files
@@ -40,7 +41,14 @@ class Model:
     """
 
     def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
+        self._state: Fitted | bytes = fitted
+
+    @property
+    def _fitted(self) -> Fitted:
+        refuse_broken_fork()
+        if isinstance(self._state, bytes):
+            self._state = modelfile.read(io.BytesIO(self._state), "the pickled model")
+        return self._state
 
     @property
     def spec(self) -> Spec:
@@ -210,9 +218,13 @@ class Model:
 
 
 def _unpickled(stored: bytes) -> Model:
-    return Model(modelfile.read(io.BytesIO(stored), "the pickled model"))
+    # It is read on first use, because a pool waits for ever for a task that fails while being unpickled.
+    model = Model.__new__(Model)
+    model._state = stored
+    return model
 
 
 def load_model(path: PathLike) -> Model:
     """Open a model that `Model.save` or `bayesdsl fit` stored."""
+    refuse_broken_fork()
     return Model(modelfile.load(path))

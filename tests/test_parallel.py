@@ -86,3 +86,29 @@ def test_a_worker_forked_after_polars_has_run_advises_spawn(before):
 @needs_fork
 def test_a_worker_forked_before_polars_has_run_works():
     assert python("-c", FORKING.format(before="import bayesdsl.sklearn"), 60).stdout == "B\n"
+
+
+@needs_fork
+def test_whatever_is_sent_to_such_a_worker_advises_spawn(tmp_path):
+    program = """
+import multiprocessing, sys
+import bayesdsl, bayesdsl.parallel
+
+bayesdsl.parallel._PROBE_SECONDS = 0.2
+spec, table = {"target": "y", "classes": ["A"], "features": {"x": "categorical"}}, {"x": ["u"], "y": ["A"]}
+model = bayesdsl.compile(spec).fit(table)
+model.save(sys.argv[1])
+calls = [
+    (model.predict, [table]),
+    (bayesdsl.load_model, [sys.argv[1]]),
+    (bayesdsl.compile, [spec | {"classes": ["B"]}]),
+    (bayesdsl.infer_spec, [table, "y"]),
+]
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    for call in calls:
+        try:
+            pool.apply_async(*call).get(60)
+        except bayesdsl.BayesDSLError as error:
+            print(error)
+"""
+    assert python("-c", program, tmp_path / "m.bayes").stdout.count("start workers with spawn") == 4

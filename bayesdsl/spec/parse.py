@@ -14,7 +14,12 @@ from bayesdsl import limits
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
 from bayesdsl.families.base import Feature
+<<<<<<< ours
 from bayesdsl.families.registry import distribution_names, family_named, name_of
+=======
+from bayesdsl.families.registry import distribution_names, family_named
+from bayesdsl.parallel import refuse_broken_fork
+>>>>>>> theirs
 from bayesdsl.spec.coherence import incoherences
 from bayesdsl.spec.defaults import OWN_OPTIONS, with_defaults
 from bayesdsl.spec.messages import translated
@@ -86,6 +91,7 @@ def with_settings(base: DataSettings, changes: Mapping[str, Any]) -> DataSetting
 
 
 def _built(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
+    refuse_broken_fork()
     if not isinstance(plain, Mapping):
         raise SpecError(
             origin.problem(

@@ -13,6 +13,7 @@ from typing import Any
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import DataError, did_you_mean
 from bayesdsl.inputs.notation import Habit, Notation
+from bayesdsl.parallel import refuse_broken_fork
 from bayesdsl.progress import announce
 from bayesdsl.spec.parse import with_settings
 from bayesdsl.spec.settings import DataSettings
@@ -76,6 +77,7 @@ class Table:
 
 def open_table(data: TableLike, settings: DataSettings) -> Table:
     """Open a table without reading its rows."""
+    refuse_broken_fork()
     if isinstance(data, Table):
         return data
     files = as_files(data)
