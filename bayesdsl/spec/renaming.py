@@ -16,7 +16,9 @@ def with_classes_renamed(spec: Spec, rename: Rename) -> dict[str, Any]:
     def keys(by_class: Mapping[str, Any]) -> dict[str, Any]:
         return {rename(label): value for label, value in by_class.items()}
 
-    plain = spec.to_dict()
+    # What the defaults gave is written into the features, so that no class is named twice.
+    features = {name: feature.with_classes(rename) for name, feature in spec.features.items()}
+    plain = spec.model_copy(update={"features": features, "defaults": {}}).to_dict()
     plain["aliases"] = {spelling: rename(label) for spelling, label in spec.aliases.items()}
     if spec.classes:
         plain["classes"] = [rename(label) for label in spec.classes]

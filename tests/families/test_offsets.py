@@ -1,7 +1,12 @@
 import math
 
+import numpy as np
+import pandas as pd
 import pytest
+from sklearn.model_selection import cross_val_predict
 from support import fitted
+
+from bayesdsl.sklearn import BayesClassifier
 
 TABLE = {"c": ["u", "v"], "x": [1.0, 2.0], "t": ["red fox", "red hen"], "y": ["A", "B"]}
 
@@ -31,3 +36,12 @@ def added(name, distribution, cell):
 )
 def test_offsets_count_only_as_far_as_there_is_evidence(name, distribution, cell, expected):
     assert added(name, distribution, cell) == pytest.approx(expected)
+
+
+def test_offsets_and_raises_survive_labels_that_scikit_learn_renumbers():
+    x = {"distribution": "binned", "edges": [1, 2], "raises": "B", "offsets": {"A": 1.5}}
+    table = pd.DataFrame({"x": [1, 2, 3, 3, 2, 1, 1, 3] * 3})
+    y, folds = np.array(list("ABBAAABB") * 3), [(np.arange(24), np.arange(24))]
+    estimator = BayesClassifier({"target": "y", "features": {"x": x}})
+    renumbered = cross_val_predict(estimator, table, y, cv=folds, method="predict_proba")
+    assert renumbered == pytest.approx(estimator.fit(table, y).predict_proba(table))
