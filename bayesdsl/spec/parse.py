@@ -14,12 +14,8 @@ from bayesdsl import limits
 from bayesdsl.atomic import PathLike
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
 from bayesdsl.families.base import Feature
-<<<<<<< ours
 from bayesdsl.families.registry import distribution_names, family_named, name_of
-=======
-from bayesdsl.families.registry import distribution_names, family_named
 from bayesdsl.parallel import refuse_broken_fork
->>>>>>> theirs
 from bayesdsl.spec.coherence import incoherences
 from bayesdsl.spec.defaults import OWN_OPTIONS, with_defaults
 from bayesdsl.spec.messages import translated
