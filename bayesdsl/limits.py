@@ -53,3 +53,5 @@ WORKBOOK_CELLS = 10_000_000
 WORKBOOK_BYTES = 500_000_000
 WORKBOOK_TEXT_BYTES = 200_000_000
 MERGED_RANGES = 1_000_000
+# Numbers, levels and words in an exported query: about 100 MB of text.
+SQL_CONSTANTS = 3_000_000

@@ -8,7 +8,7 @@ from functools import lru_cache
 import numpy as np
 import polars as pl
 
-from bayesdsl.export.dialects import Dialect
+from bayesdsl.export.dialect import Dialect
 
 # Whatever matches one character: an escaped class or mark, a class in brackets, or a plain character.
 _ATOM = (

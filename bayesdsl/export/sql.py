@@ -16,11 +16,15 @@ from bayesdsl.arrays import Floats
 from bayesdsl.engine.appended import Appended
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import SpecError, did_you_mean, printable, quoted
-from bayesdsl.export.dialects import DIALECTS, Dialect, identifier, total
+from bayesdsl.export.budget import Budget
+from bayesdsl.export.dialect import Dialect, identifier, total
+from bayesdsl.export.postgres import Postgres
+from bayesdsl.export.sqlite import Sqlite
 from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE, Writer
 from bayesdsl.terms.kernel import TIE
 from bayesdsl.terms.plan import Plan
 
+DIALECTS = {"duckdb": Dialect(), "postgres": Postgres(), "sqlite": Sqlite()}
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
 _NEGLIGIBLE = -600
 
@@ -42,7 +46,10 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
     appended.refuse_clash(columns := [wanted.column for wanted in plan.inputs])
     _check_names(sql, [table, *filter(None, [schema]), *columns], appended.names)
     source = ".".join(identifier(name) for name in (schema, table) if name)
-    writers = [Writer(sql, fitted.spec, factor, at, source) for at, factor in enumerate(plan.active)]
+    budget = Budget()
+    if plan.costs is not None:
+        budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
+    writers = [Writer(sql, fitted.spec, factor, at, source, budget) for at, factor in enumerate(plan.active)]
     terms = [writer.terms() for writer in writers]
     steps = [
         *_readings(sql, plan, writers),
@@ -71,10 +78,12 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
         f"Naive Bayes for {printable(repr(fitted.spec.target))}, exported by bayesdsl for {sql.name}.",
         *sql.notes,
     ]
-    head = "".join(f"-- {note}\n" for note in notes)
+    parts = [f"-- {note}\n" for note in notes]
+    # The tables may be most of the query, so they are copied only once.
     if tables := [table for writer in writers for table in writer.tables]:
-        head += "WITH\n" + ",\n".join(tables) + "\n"
-    return f"{head}SELECT\n  t.*,\n  {named}\nFROM {source} AS t\n{''.join(joins)}{beside}"
+        parts += ["WITH\n", *(part for table in tables for part in (table, ",\n"))]
+        parts[-1] = "\n"
+    return "".join([*parts, f"SELECT\n  t.*,\n  {named}\nFROM {source} AS t\n", *joins, beside])
 
 
 def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None:
@@ -109,15 +118,20 @@ def _chained(sql: Dialect, steps: Sequence[Step]) -> str:
 def _readings(sql: Dialect, plan: Plan, writers: Sequence[Writer]) -> Iterator[Step]:
     """Cells, their values, `stop` (which is 0 or stops the query), and the terms' own steps."""
     columns = [column for writer in writers for column in writer.columns.values()]
-    yield Step("cells", [f"{column.cell} AS a{column.tag}" for column in columns] or ["1 AS a"])
-    yield Step("readings", [f"{column.value} AS v{column.tag}" for column in columns], carries=True)
-    checks = ["0"]
+    cells = [f"{column.cell} AS a{column.tag}" for column in columns]
+    typed = [f"{column.typed} AS n{column.tag}" for column in columns if column.typed]
+    settings = sql.check_settings([column.source for column in columns])
+    yield Step("cells", [*cells, *typed, f"{settings} AS settings"])
+    values = [f"{column.value} AS v{column.tag}" for column in columns]
+    yield Step("readings", [*(f"a{column.tag}" for column in columns), *values, "settings"])
+    checks = ["settings"]
     for factor, writer in zip(plan.active, writers, strict=True):
         for column in writer.columns.values():
             if column.faulty:
                 failure = sql.failure(f"bayesdsl: {factor.name!r} cannot take the value ", f"a{column.tag}")
                 checks.append(f"CASE WHEN {' OR '.join(column.faulty)} THEN {failure} ELSE 0 END")
-    yield Step("checked", [*(f"v{column.tag}" for column in columns), f"{total(checks)} AS stop"])
+    unmarked = [f"{c.unmarked} AS v{c.tag}" if c.unmarked else f"v{c.tag}" for c in columns]
+    yield Step("checked", [*unmarked, f"{total(checks)} AS stop"])
     for depth in range(max((len(writer.steps) for writer in writers), default=0)):
         steps = [writer.steps[depth] for writer in writers if depth < len(writer.steps)]
         named = [f"{expression} AS {name}" for step in steps for name, expression in step.items()]

@@ -6,7 +6,7 @@ Each different text is tokenised once and joined to the vocabulary.
 from __future__ import annotations
 
 from bayesdsl.errors import SpecError, quoted
-from bayesdsl.export.dialects import Dialect
+from bayesdsl.export.dialect import Dialect
 from bayesdsl.export.patterns import translated
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.text import Text

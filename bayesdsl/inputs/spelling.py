@@ -42,6 +42,11 @@ def _remembering(clean: Callable[[pl.Series], pl.Series]) -> Callable[[pl.Series
     return remembered
 
 
+def is_local(dtype: pl.DataType) -> bool:
+    """Whether these are timestamps in a zone other than UTC."""
+    return isinstance(dtype, pl.Datetime) and dtype.time_zone not in (None, "UTC")
+
+
 def as_text(values: pl.Series) -> pl.Series:
     """Values of any scalar type as the text that a file would hold. NaN becomes null."""
     dtype = values.dtype
@@ -52,6 +57,9 @@ def as_text(values: pl.Series) -> pl.Series:
         whole = values.cast(pl.Int64, strict=False)
         exact = (whole.is_not_null() & (values == values.floor())).fill_null(False)
         return whole.cast(pl.String).zip_with(exact, values.cast(pl.String))
+    if is_local(dtype):
+        # A database keeps the instant and not the zone, so the clock alone would not find this value there.
+        return values.dt.convert_time_zone("UTC").dt.to_string("%F %T%.f+00:00")
     if dtype == pl.Datetime:
         return values.dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
     if dtype == pl.Duration:

@@ -29,6 +29,8 @@ def spelling(cell: Any) -> str:
         return str(cell).lower()
     if isinstance(cell, float) and cell.is_integer():
         return str(int(cell))
+    if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
+        return str(cell.astimezone(datetime.UTC))
     text = unicodedata.normalize("NFC", str(cell).strip(_SPACES))
     whole = re.fullmatch(r"(0|-?[1-9][0-9]*)\.0+", text)
     return whole[1] if whole else text

@@ -17,6 +17,7 @@ from typing import Any
 
 from bayesdsl.reference.cells import scaled
 from bayesdsl.reference.likelihood import Formula, Likelihood, Training, decimal
+from bayesdsl.reference.synonyms import synonym
 
 TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
 
@@ -70,10 +71,18 @@ def counted(training: Training) -> Formula:
 
 def _levels(training: Training) -> Shares:
     declared, cells = training.options["levels"], training.cells
-    levels: set[object] = (
-        set(map(cells.fold, declared)) if declared else {cells.level(c) for _, _, c in training.rows}
-    )
-    return Shares(training, cells.level, levels - {None})
+    keys = map(cells.fold, declared) if declared else (cells.level(c) for _, _, c in training.rows)
+    levels = {key for key in keys if key is not None}
+
+    def level_or_synonym(cell: Any) -> str | None:
+        if (key := cells.level(cell)) is None or key in levels:
+            return key
+        return synonym(cell, key, levels) or key
+
+    shares = Shares(training, cells.level, set(levels))
+    # Training counts only a level's own spellings; scoring takes its synonyms too.
+    shares.read = level_or_synonym
+    return shares
 
 
 def _bins(training: Training) -> Shares:

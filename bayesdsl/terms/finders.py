@@ -17,7 +17,7 @@ from bayesdsl.errors import counted
 from bayesdsl.inputs.flags import Flagged, Flags
 from bayesdsl.inputs.levels import Spelled
 from bayesdsl.inputs.measured import Measured
-from bayesdsl.inputs.spelling import as_text, fold, strings, tidy
+from bayesdsl.inputs.spelling import as_text, fold, is_local, strings, tidy
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import KnownLevels, SqlWriter
 
@@ -89,7 +89,9 @@ class Spellings(Finder):
     def _exact(self) -> tuple[Lexicon, Ints]:
         missing = len(self.known.keys)
         spellings = pl.concat([self.known.seen, strings([None])])
-        return Lexicon(spellings), np.append(self.known.level, [missing, -1])
+        # A spelling that is outside the declared levels may yet be a synonym of one.
+        level = np.where(self.known.level > missing, -1, self.known.level)
+        return Lexicon(spellings), np.append(level, [missing, -1])
 
     @cached_property
     def _by_key(self) -> Lexicon:
@@ -97,19 +99,31 @@ class Spellings(Finder):
 
     def rows(self, values: Spelled) -> Ints:
         if values.codes is None and values.distinct.dtype.base_type() is pl.String:
-            return self._rows(values.distinct)
+            return self._rows(values.distinct, numeric=False)
         codes, distinct = values.factorized()
-        return self._rows(as_text(distinct)).take(codes)
+        found = self._rows(as_text(distinct), numeric=distinct.dtype.is_numeric())
+        if is_local(distinct.dtype) and not self.known.synonyms.zoned:
+            # Levels without a zone may be what the local clock showed, so that is tried before UTC.
+            by_clock = self._rows(as_text(distinct.dt.replace_time_zone(None)), numeric=False)
+            found = np.where(by_clock > len(self.known.keys), found, by_clock)
+        return found.take(codes)
 
-    def _rows(self, cells: pl.Series) -> Ints:
-        """Cells spelled as in training are found at once; only the others are tidied."""
+    def _rows(self, cells: pl.Series, *, numeric: bool) -> Ints:
+        """Cells spelled as a level was in training are found at once; only the others are tidied."""
         lexicon, level = self._exact
         found = level.take(lexicon.find(cells))
         (strange,) = (found < 0).nonzero()
         if len(strange):
             codes, distinct = factorize(cells[strange])
-            by_key = self._by_key.find(fold(tidy(distinct), self.case_sensitive))
-            found[strange] = np.where(by_key < 0, len(self.known.keys) + 1, by_key)[codes]
+            keys = fold(tidy(distinct), self.case_sensitive)
+            by_key = self._by_key.find(keys)
+            (unknown,) = (by_key < 0).nonzero()
+            by_key[unknown] = len(self.known.keys) + 1
+            if len(unknown) and self.known.synonyms:
+                for at, key in zip(unknown, keys[unknown], strict=True):
+                    if (row := self.known.synonyms.row(key, numeric=numeric)) is not None:
+                        by_key[at] = row
+            found[strange] = by_key[codes]
         return found
 
     def row_sql(self, writer: SqlWriter, at: int) -> str:
@@ -145,6 +159,6 @@ class Edges(Finder):
 
 def _bin_sql(writer: SqlWriter, at: int, edges: Sequence[float]) -> str:
     x = writer.read_number(at)
-    below = " ".join(f"WHEN {x} <= {writer.number(edge)} THEN {row}" for row, edge in enumerate(edges))
+    below = " ".join(f"WHEN {x} <= {writer.edge(edge)} THEN {row}" for row, edge in enumerate(edges))
     (row,) = writer.step([f"CASE WHEN {x} IS NULL THEN {len(edges) + 1} {below} ELSE {len(edges)} END"])
     return row

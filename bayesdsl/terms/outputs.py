@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import polars as pl
@@ -11,6 +12,7 @@ import polars as pl
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.text import Text
+from bayesdsl.terms.synonyms import Synonyms
 
 
 class SqlWriter(Protocol):
@@ -21,6 +23,9 @@ class SqlWriter(Protocol):
 
     def number(self, value: float) -> str:
         """A finite number."""
+
+    def edge(self, value: float) -> str:
+        """A finite number that cells are compared with, so that its last bit matters."""
 
     def logarithm(self, value: float) -> str:
         """A log-likelihood, which may be ln 0."""
@@ -59,6 +64,10 @@ class KnownLevels:
     keys: pl.Series
     seen: pl.Series
     level: Ints
+
+    @cached_property
+    def synonyms(self) -> Synonyms:
+        return Synonyms.of(self.keys)
 
 
 class Canvas(Protocol):

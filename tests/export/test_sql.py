@@ -1,10 +1,7 @@
-import contextlib
 import datetime
 import os
-import sqlite3
 import uuid
 
-import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -66,17 +63,9 @@ class Database:
         assert predictions == model.predict(frame).to_list()
 
 
-@pytest.fixture(params=["duckdb", "sqlite", "postgres"])
-def database(request):
-    if request.param == "postgres":
-        if not (address := os.environ.get("BAYESDSL_POSTGRES")):
-            pytest.skip("set BAYESDSL_POSTGRES to a connection string to run this on PostgreSQL")
-        # Tables of one name come and go with other types, which a prepared statement would not survive.
-        connection = pytest.importorskip("psycopg").connect(address, autocommit=True, prepare_threshold=None)
-    else:
-        connection = duckdb.connect() if request.param == "duckdb" else sqlite3.connect(":memory:")
-    with contextlib.closing(connection):
-        yield Database(request.param, connection)
+@pytest.fixture
+def database(engine):
+    return Database(*engine)
 
 
 def test_titanic_agrees_with_predict_proba(database):
@@ -214,3 +203,10 @@ def test_a_pattern_that_might_match_differently_is_refused_by_name():
 def test_the_sqlite_export_says_how_it_matches_spellings():
     sql = fitted({"c": "categorical"}, {"c": ["a"], "y": [0]}).to_sql(dialect="sqlite", table="t")
     assert "spellings seen in training" in sql
+
+
+@pytest.mark.parametrize("feature", ["categorical", "multinomial-text"])
+def test_a_huge_table_of_likelihoods_is_refused_under_the_stated_limit(feature):
+    model = fitted({"x": feature}, {"x": [f"v{n}" for n in range(4000)], "y": list(range(800)) * 5})
+    with pytest.raises(bayesdsl.SpecError, match=r"'x'.* limit of 3,000,000 constants"):
+        model.to_sql(dialect="duckdb", table="t")

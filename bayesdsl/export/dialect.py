@@ -1,0 +1,271 @@
+"""What differs between databases, as DuckDB does it.
+
+Literals, cleaning text, reading numbers, and joining a subquery to a row.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+from bayesdsl.inputs.spelling import WHOLE_DECIMAL
+from bayesdsl.terms.plan import Label
+from bayesdsl.terms.synonyms import MOMENT, TIME
+
+SPACES = (
+    9,
+    10,
+    11,
+    12,
+    13,
+    32,
+    0x85,
+    0xA0,
+    0x1680,
+    *range(0x2000, 0x200B),
+    0x2028,
+    0x2029,
+    0x202F,
+    0x205F,
+    0x3000,
+)
+_NUMBER = r"^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[+-]?[0-9]+)?$"
+_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_TIME = r"^[0-9]{2}:[0-9]{2}(:[0-9.]+)?$"
+_IN_THREES = "([.]([0-9]{3})+)[0-9]*$"
+_ZONED = r":[0-9.]+ ?([zZ]|[+-][0-9:]+)$"
+# A whole float is spelled as an integer if 64 bits can hold it.
+INTEGER_RANGE = f"{2**63}e0"
+# Expressions are nested in groups of this size, since databases limit both depth and arguments.
+GROUP = 50
+
+
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def _nested(parts: Sequence[str], combine: Callable[[Sequence[str]], str]) -> str:
+    while len(parts) > 1:
+        groups = [parts[at : at + GROUP] for at in range(0, len(parts), GROUP)]
+        parts = [combine(group) if len(group) > 1 else group[0] for group in groups]
+    return parts[0]
+
+
+def total(parts: Sequence[str]) -> str:
+    return _nested(parts, lambda group: "(" + "\n    + ".join(group) + ")")
+
+
+class Dialect:
+    """DuckDB, and what the others share with it.
+
+    A query does not know its table, so an expression of a `column` must compile for one of any type.
+    """
+
+    name = "DuckDB"
+    notes: tuple[str, ...] = ()
+    most_columns, most_joins, longest_name = 100_000, 500, 1 << 20
+    case_sensitive_names = False
+    has_regex = True
+    folds_unicode = True
+    # Whether it has types for booleans, decimals, dates and times.
+    has_types = True
+    # Whether its regular expressions take the longest match, where Polars takes the first.
+    longest_match = False
+    fence = ""
+    _extremes = ("greatest", "least")
+    _character = "chr"
+
+    def number(self, value: float) -> str:
+        # Without an exponent DuckDB reads a DECIMAL.
+        text = repr(float(value))
+        return text if "e" in text else f"{text}e0"
+
+    def string(self, text: str) -> str:
+        pieces = re.split(r"([\x00-\x1f\x7f-\x9f])", text)
+        spelled = [
+            f"{self._character}({ord(p)})" if at % 2 else self._quoted(p) for at, p in enumerate(pieces) if p
+        ]
+        return f"({' || '.join(spelled)})" if len(spelled) > 1 else spelled[0] if spelled else "''"
+
+    def _quoted(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def can_hold(self, text: str) -> bool:
+        return True
+
+    def label(self, label: Label) -> str:
+        return self.string(label) if isinstance(label, str) else str(label).upper()
+
+    def greatest(self, parts: Sequence[str]) -> str:
+        return _nested(parts, lambda group: f"{self._extremes[0]}({', '.join(group)})")
+
+    def least(self, parts: Sequence[str]) -> str:
+        return _nested(parts, lambda group: f"{self._extremes[1]}({', '.join(group)})")
+
+    def code_point(self, number: int) -> str:
+        """One character in a regular expression."""
+        return f"\\x{{{number:x}}}"
+
+    def composed(self, text: str) -> str:
+        return f"nfc_normalize({text})"
+
+    def lower(self, text: str) -> str:
+        return f"lower({text})"
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"regexp_matches({text}, {self.string(pattern)})"
+
+    def tokens(self, table: str, text: str, pattern: str) -> str:
+        """A query of `id`, each match `w` of the pattern in the text of that row, and its position `n`."""
+        lists = f"SELECT id, regexp_extract_all({text}, {self.string(pattern)}) AS m FROM {table}"
+        return f"SELECT id, unnest(m) AS w, generate_subscripts(m, 1) AS n FROM ({lists})"
+
+    def exactly(self, value: float) -> str:
+        """A number that cells are compared with, so that its last bit matters. It may be infinite."""
+        return self.number(value) if math.isfinite(value) else f"CAST('{value}' AS DOUBLE PRECISION)"
+
+    def let(self, name: str, value: str, body: str) -> str:
+        """`body`, in which `name` stands for a value that is computed once."""
+        return f"list_transform([{value}], lambda {name}: {body})[1]"
+
+    def is_float(self, column: str) -> str:
+        return f"typeof({column}) IN ('DOUBLE', 'FLOAT')"
+
+    def is_nan(self, column: str) -> str:
+        return f"{self.is_float(column)} AND isnan({self._double(column)})"
+
+    def is_decimal(self, column: str) -> str:
+        return f"typeof({column}) LIKE 'DECIMAL%'"
+
+    def is_interval(self, column: str) -> str:
+        return f"typeof({column}) = 'INTERVAL'"
+
+    def _is_real(self, column: str) -> str:
+        return f"typeof({column}) = 'FLOAT'"
+
+    def _double(self, column: str) -> str:
+        """A float of either width, with every bit."""
+        return f"TRY_CAST({column} AS DOUBLE)"
+
+    def check_settings(self, columns: Sequence[str]) -> str:
+        """0, or a failure if a setting keeps the query from reading one of these columns."""
+        return "0"
+
+    def text(self, column: str) -> str:
+        """A cell of any type as text that compares by its characters, whatever the column's collation."""
+        return f'(CAST({column} AS TEXT) COLLATE "C")'
+
+    def temporal_text(self, column: str) -> str:
+        """`text`, with dates and times as Python spells them. A moment with a zone is given in UTC."""
+        utc = f"CAST(make_timestamp(epoch_us(TRY_CAST({column} AS TIMESTAMPTZ))) AS TEXT)"
+        return (
+            f"CASE WHEN typeof({column}) = 'TIMESTAMP WITH TIME ZONE' THEN {self._stamp(utc)} "
+            f"WHEN typeof({column}) LIKE 'TIMESTAMP%' THEN {self._stamp(self.text(column))} "
+            f"WHEN typeof({column}) IN ('TIME', 'TIME_NS') THEN left({self.text(column)}, 8) "
+            f"ELSE {self.text(column)} END"
+        )
+
+    def _stamp(self, text: str) -> str:
+        """Python writes a second's digits in threes, and leaves out midnight."""
+        text = self._replaced(self._replaced(text, "([.][0-9]+)$", r"\100"), _IN_THREES, r"\1")
+        return self._replaced(text, " 00:00:00$", "")
+
+    def decimal_text(self, column: str, text: str) -> str:
+        """A cell's `text`, with a decimal as Python spells it."""
+        # A type without whole digits is written as .5.
+        padded = self._replaced(self.text(column), "^(-?)[.]", r"\10.")
+        return f"CASE WHEN {self.is_decimal(column)} THEN {padded} ELSE {text} END"
+
+    def _replaced(self, text: str, pattern: str, replacement: str) -> str:
+        return f"regexp_replace({text}, {self.string(pattern)}, {self.string(replacement)})"
+
+    def key(self, text: str, case_sensitive: bool) -> str:
+        """The key by which text is compared as a level; '' if it is null."""
+        spaces = "".join(map(self.code_point, SPACES))
+        ends = self.string(f"^[{spaces}]+|[{spaces}]+$")
+        trimmed = f"regexp_replace(coalesce({text}, ''), {ends}, '', 'g')"
+        tidied = self._replaced(self.composed(trimmed), WHOLE_DECIMAL, r"\1")
+        return tidied if case_sensitive else self.lower(tidied)
+
+    def float_key(self, column: str, *, fractions: bool) -> str:
+        """A whole float as an integer. Any other is its `float_literal`, or without `fractions` no level."""
+        other = f"' ' || {self.text(column)}"
+        if fractions:
+            other = (
+                f"CASE WHEN {self._is_real(column)} THEN ' real ' ELSE ' double ' END || {self.digits('x')}"
+            )
+        whole = f"x = floor(x) AND x >= -{INTEGER_RANGE} AND x < {INTEGER_RANGE}"
+        key = f"CASE WHEN {whole} THEN CAST(CAST(x AS BIGINT) AS TEXT) ELSE {other} END"
+        return self.let("x", self._double(column), f"CASE WHEN x IS NULL THEN '' ELSE {key} END")
+
+    def digits(self, number: str) -> str:
+        """Text that tells a double from every other."""
+        return f"printf('%.16e', {number})"
+
+    def float_literal(self, kind: str, value: float) -> str:
+        return self.string(f" {kind} {value:.16e}")
+
+    def microseconds(self, column: str) -> str:
+        """The length of an interval, as an integer."""
+        return f"epoch_us(TRY_CAST({column} AS INTERVAL))"
+
+    def is_time(self, key: str) -> str:
+        return self.matches(key, TIME)
+
+    def is_moment(self, key: str) -> str:
+        return f"{self.matches(key, MOMENT)} AND TRY_CAST(left({key}, 10) AS DATE) IS NOT NULL"
+
+    def moment(self, key: str) -> str:
+        """What `moment_of` makes of a key."""
+        whole = self._epoch(self._replaced(key, "[.][0-9]+", ""))
+        fraction = f"rtrim({self._replaced(key, '^[^.]*[.]?([0-9]*).*$', chr(92) + '1')}, '0')"
+        return f"CAST({whole} AS BIGINT) || '.' || {fraction}"
+
+    def typed_number(self, column: str) -> str:
+        """The number in a cell that would not survive being written as text; otherwise NULL."""
+        # Ticks go through text so that they are rounded only once.
+        ticks = (
+            f"CASE WHEN typeof({column}) = 'TIMESTAMP_NS' "
+            f"THEN epoch_ns(TRY_CAST({column} AS TIMESTAMP_NS)) || 'e-9' "
+            f"WHEN typeof({column}) = 'TIMESTAMP WITH TIME ZONE' "
+            f"THEN epoch_us(TRY_CAST({column} AS TIMESTAMPTZ)) || 'e-6' "
+            f"WHEN typeof({column}) SIMILAR TO 'DATE|TIMESTAMP.*' "
+            f"THEN epoch_us(TRY_CAST({column} AS TIMESTAMP)) || 'e-6' "
+            f"WHEN {self.is_interval(column)} THEN {self.microseconds(column)} || 'e-6' END"
+        )
+        floats = f"nullif({self._double(column)}, 'nan')"
+        return f"CASE WHEN {self.is_float(column)} THEN {floats} ELSE CAST({ticks} AS DOUBLE) END"
+
+    def numeric_cell(self, column: str) -> str:
+        return f"lower(trim(coalesce({self.text(column)}, '')))"
+
+    def as_number(self, cell: str) -> str:
+        """The number that a `numeric_cell` spells, or NULL."""
+        seconds = (
+            f"WHEN {self.matches(cell, _DATE)} THEN {self._epoch(cell)} "
+            f"WHEN {self.matches(cell, _TIME)} THEN extract(epoch FROM CAST({cell} AS TIME))"
+        )
+        return (
+            f"CASE WHEN {self.matches(cell, _NUMBER)} THEN CAST({cell} AS DOUBLE PRECISION) {seconds} "
+            f"WHEN {cell} = 'true' THEN 1 WHEN {cell} = 'false' THEN 0 END"
+        )
+
+    def _epoch(self, text: str) -> str:
+        return (
+            f"CASE WHEN {self.matches(text, _ZONED)} "
+            f"THEN extract(epoch FROM CAST(upper({text}) AS TIMESTAMPTZ)) "
+            f"ELSE extract(epoch FROM CAST(upper({text}) AS TIMESTAMP)) END"
+        )
+
+    def failure(self, message: str, cell: str) -> str:
+        """A numeric expression that stops the query with a message that ends in the cell."""
+        return f"error({self.string(message)} || {cell})"
+
+    def beside(self, steps: str, names: Sequence[str]) -> tuple[list[str], str]:
+        """Expressions for the named columns of the step `result`, and the join that computes it for
+        each row.
+        """
+        return [
+            f"nb.{name}" for name in names
+        ], f"CROSS JOIN LATERAL (\n{steps}\nSELECT * FROM result\n) AS nb"

@@ -1,0 +1,129 @@
+"""Where PostgreSQL differs from DuckDB."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+
+from bayesdsl.export.dialect import Dialect
+from bayesdsl.terms.synonyms import MOMENT
+
+# A cast that fails stops the query, so a pattern must tell 30 February from a date.
+_FOURS = "(0[48]|[2468][048]|[13579][26])"
+_IN_THE_CALENDAR = (
+    "^(?!0000)(....-((0[1-9]|1[0-2])-(0[1-9]|1.|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    f"|(..{_FOURS}|{_FOURS}00)-02-29)"
+)
+
+
+def _is(column: str, *types: str) -> str:
+    # coalesce gives the type beneath a domain.
+    return f"pg_typeof(coalesce({column}, NULL)) = ANY ('{{{','.join(types)}}}'::regtype[])"
+
+
+def _iso(value: str) -> str:
+    """A date or timestamp as text. JSON has one form for them, whatever DateStyle is."""
+    return f"(to_jsonb({value}) #>> '{{}}')"
+
+
+class Postgres(Dialect):
+    name = "PostgreSQL"
+    notes = ("It needs PostgreSQL 13 or later with ICU, and a UTF-8 database.",)
+    most_columns, longest_name = 1_501, 63
+    case_sensitive_names = True
+    longest_match = True
+    fence = " OFFSET 0"
+
+    def number(self, value: float) -> str:
+        return f"{float(value)!r}::float8"
+
+    def _quoted(self, text: str) -> str:
+        # An E string means the same whatever standard_conforming_strings is.
+        return "E" + super()._quoted(text.replace("\\", "\\\\")) if "\\" in text else super()._quoted(text)
+
+    def can_hold(self, text: str) -> bool:
+        return "\0" not in text
+
+    def code_point(self, number: int) -> str:
+        return f"\\u{number:04x}" if number <= 0xFFFF else f"\\U{number:08x}"
+
+    def composed(self, text: str) -> str:
+        return f"normalize({text}, NFC)"
+
+    def lower(self, text: str) -> str:
+        return f'(lower({text} COLLATE "und-x-icu") COLLATE "C")'
+
+    def matches(self, text: str, pattern: str) -> str:
+        return f"{text} ~ {self.string(pattern)}"
+
+    def tokens(self, table: str, text: str, pattern: str) -> str:
+        matches = f"regexp_matches({text} COLLATE \"C\", {self.string(pattern)}, 'g')"
+        return f"SELECT id, u.m[1] AS w, u.n FROM {table}, {matches} WITH ORDINALITY AS u(m, n)"
+
+    def let(self, name: str, value: str, body: str) -> str:
+        return f"(SELECT {body} FROM (SELECT {value} AS {name}{self.fence}) AS bound)"
+
+    def is_float(self, column: str) -> str:
+        return _is(column, "float8", "float4")
+
+    def is_nan(self, column: str) -> str:
+        return f"{self.text(column)} = 'NaN' AND {_is(column, 'float8', 'float4', 'numeric')}"
+
+    def is_decimal(self, column: str) -> str:
+        return _is(column, "numeric")
+
+    def is_interval(self, column: str) -> str:
+        return _is(column, "interval")
+
+    def _is_real(self, column: str) -> str:
+        return _is(column, "float4")
+
+    def _double(self, column: str) -> str:
+        # Text is the one type to which every other can be cast.
+        return (
+            f"CASE WHEN {self._is_real(column)} THEN {column}::text::float4 ELSE {column}::text::float8 END"
+        )
+
+    def check_settings(self, columns: Sequence[str]) -> str:
+        setting = "current_setting('extra_float_digits')"
+        floats = " OR ".join(["FALSE", *map(self.is_float, columns)])
+        advice = "bayesdsl: floats would be read rounded; run SET extra_float_digits = 1, since it is "
+        return f"CASE WHEN {setting}::int < 1 AND ({floats}) THEN {self.failure(advice, setting)} ELSE 0 END"
+
+    def temporal_text(self, column: str) -> str:
+        utc = _iso(f"{_iso(column)}::timestamptz AT TIME ZONE 'UTC'")
+        zoned, plain = (f"replace({text}, 'T', ' ')" for text in (utc, _iso(column)))
+        return (
+            f"CASE WHEN {_is(column, 'timestamptz')} THEN {self._stamp(zoned)} "
+            f"WHEN {_is(column, 'timestamp', 'date')} THEN {self._stamp(plain)} "
+            f"WHEN {_is(column, 'time')} THEN left({self.text(column)}, 8) "
+            f"ELSE {self.text(column)} END"
+        )
+
+    def decimal_text(self, column: str, text: str) -> str:
+        return text
+
+    def digits(self, number: str) -> str:
+        return f"encode(float8send({number}), 'hex')"
+
+    def float_literal(self, kind: str, value: float) -> str:
+        return self.string(f" {kind} {struct.pack('>d', value).hex()}")
+
+    def microseconds(self, column: str) -> str:
+        return f"(extract(epoch FROM {column}::text::interval) * 1000000)::bigint"
+
+    def is_moment(self, key: str) -> str:
+        return f"{self.matches(key, MOMENT)} AND {self.matches(key, _IN_THE_CALENDAR)}"
+
+    def typed_number(self, column: str) -> str:
+        return (
+            f"CASE WHEN {self._is_real(column)} THEN nullif({column}::text::float4::float8, 'NaN') "
+            f"WHEN {_is(column, 'timestamptz')} "
+            f"THEN extract(epoch FROM {_iso(column)}::timestamptz) "
+            f"WHEN {_is(column, 'timestamp', 'date')} "
+            f"THEN extract(epoch FROM {_iso(column)}::timestamp) "
+            f"WHEN {self.is_interval(column)} THEN extract(epoch FROM {column}::text::interval) END"
+        )
+
+    def failure(self, message: str, cell: str) -> str:
+        return f"CAST({self.string(message)} || {cell} AS DOUBLE PRECISION)"

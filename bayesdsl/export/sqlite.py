@@ -1,0 +1,123 @@
+"""Where SQLite differs from DuckDB. It holds booleans as integers, and dates and times as text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from bayesdsl.export.dialect import GROUP, SPACES, Dialect
+
+_FLOAT_BITS, _LEAST_EXPONENT = 53, -1074
+_CLOCK = "[0-2][0-9]:[0-5][0-9]:[0-5][0-9]"
+
+
+def _has_fraction(timestamp: str) -> str:
+    return f"substr({timestamp}, 20, 1) = '.'"
+
+
+def _zone(timestamp: str) -> str:
+    """What follows the fraction of a second."""
+    return f"ltrim(substr({timestamp}, 21), '0123456789')"
+
+
+class Sqlite(Dialect):
+    name = "SQLite"
+    notes = (
+        "SQLite matches the spellings seen in training, up to ASCII case and trimming.",
+        "It needs SQLite 3.38 or later, with the math functions.",
+    )
+    most_columns, most_joins = 1_901, 60
+    has_regex = False
+    folds_unicode = False
+    has_types = False
+    fence = " LIMIT -1 OFFSET 0"
+    _extremes = ("max", "min")
+    _character = "char"
+
+    def exactly(self, value: float) -> str:
+        # SQLite can misread the last bit of a decimal literal, but not of an integer or a power of two.
+        if math.isinf(value):
+            return "9e999" if value > 0 else "-9e999"
+        if value.is_integer() and abs(value) < 2**_FLOAT_BITS:
+            return self.number(value)
+        exponent = max(math.frexp(value)[1] - _FLOAT_BITS, _LEAST_EXPONENT)
+        return f"({int(math.ldexp(value, -exponent))} * pow(2, {exponent}))"
+
+    def let(self, name: str, value: str, body: str) -> str:
+        return f"(SELECT {body} FROM (SELECT {value} AS {name}{self.fence}))"
+
+    def is_float(self, column: str) -> str:
+        return f"typeof({column}) = 'real'"
+
+    def is_nan(self, column: str) -> str:
+        return "FALSE"
+
+    def is_interval(self, column: str) -> str:
+        return "FALSE"
+
+    def text(self, column: str) -> str:
+        return f"CAST({column} AS TEXT)"
+
+    def temporal_text(self, column: str) -> str:
+        return self.text(column)
+
+    def decimal_text(self, column: str, text: str) -> str:
+        return text
+
+    def key(self, text: str, case_sensitive: bool) -> str:
+        trimmed = f"trim(coalesce({text}, ''), char({', '.join(map(str, SPACES))}))"
+        whole = "CAST(CAST(c AS INTEGER) AS TEXT)"
+        zeros = f"c GLOB '*.*0' AND rtrim(c, '0') = {whole} || '.'"
+        key = f"CASE WHEN {zeros} THEN {whole} ELSE {'c' if case_sensitive else self.lower('c')} END"
+        return self.let("c", trimmed, key)
+
+    def float_key(self, column: str, *, fractions: bool) -> str:
+        # A key may have any type here, so a fraction is its own.
+        whole = f"CAST({column} AS INTEGER)"
+        return f"CASE WHEN {column} = {whole} THEN CAST({whole} AS TEXT) ELSE {column} END"
+
+    def float_literal(self, kind: str, value: float) -> str:
+        return self.exactly(value)
+
+    def is_time(self, key: str) -> str:
+        fraction = f"substr({key}, 9) GLOB '.?*' AND substr({key}, 10) NOT GLOB '*[^0-9]*'"
+        return f"{key} GLOB '{_CLOCK}*' AND {fraction}"
+
+    def is_moment(self, key: str) -> str:
+        day = f"substr({key}, 1, 10)"
+        shaped = f"(length({key}) = 10 OR substr({key}, 11) GLOB '[ tT]{_CLOCK}*')"
+        return f"date({day}, '+0 days') = {day} AND {shaped} AND unixepoch(upper({key})) IS NOT NULL"
+
+    def moment(self, key: str) -> str:
+        digits = f"substr({key}, 21, length({key}) - 20 - length({_zone(key)}))"
+        fraction = f"CASE WHEN {_has_fraction(key)} THEN rtrim({digits}, '0') ELSE '' END"
+        return f"{self._epoch(key)} || '.' || {fraction}"
+
+    def _epoch(self, text: str) -> str:
+        """Whole seconds. SQLite would round a fraction to milliseconds, at times up to the next second."""
+        whole = f"CASE WHEN {_has_fraction(text)} THEN substr({text}, 1, 19) || {_zone(text)} ELSE {text} END"
+        return f"unixepoch(upper({whole}))"
+
+    def typed_number(self, column: str) -> str:
+        return f"CASE WHEN typeof({column}) IN ('integer', 'real') THEN CAST({column} AS REAL) END"
+
+    def as_number(self, cell: str) -> str:
+        fraction = f"CASE WHEN {_has_fraction(cell)} THEN CAST(substr({cell}, 20) AS REAL) ELSE 0.0 END"
+        clock = f"unixepoch('1970-01-01 ' || substr({cell}, 1, 8)) + CAST(substr({cell}, 9) AS REAL)"
+        return (
+            f"CASE WHEN CAST({cell} AS REAL) = {cell} THEN CAST({cell} AS REAL) "
+            f"WHEN {cell} GLOB '[0-9][0-9][0-9][0-9]-*' THEN {self._epoch(cell)} + {fraction} "
+            f"WHEN {cell} GLOB '[0-9][0-9]:*' AND {cell} NOT GLOB '*[^0-9:.]*' THEN {clock} "
+            f"WHEN {cell} = 'true' THEN 1.0 WHEN {cell} = 'false' THEN 0.0 END"
+        )
+
+    def failure(self, message: str, cell: str) -> str:
+        # SQLite can raise an error only by making one, and it quotes a bad JSON path in full.
+        return f"json_extract('{{}}', {self.string(message)} || {cell})"
+
+    def beside(self, steps: str, names: Sequence[str]) -> tuple[list[str], str]:
+        # There is no LATERAL, but the argument of a table-valued function may refer to the row.
+        groups = (f"json_array({', '.join(names[at : at + GROUP])})" for at in range(0, len(names), GROUP))
+        packed = f"json_array(json_array({', '.join(groups)}))"
+        values = [f"json_extract(nb.value, '$[{at // GROUP}][{at % GROUP}]')" for at in range(len(names))]
+        return values, f"CROSS JOIN json_each((\n{steps}\nSELECT {packed} FROM result\n)) AS nb"

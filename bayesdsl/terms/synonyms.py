@@ -1,0 +1,77 @@
+"""Other ways to write a level, for a cell that is spelled like none of the levels.
+
+A value's spelling depends on the type that holds it: true or 1, 1.50 or 1.5, a date or its midnight.
+"""
+
+from __future__ import annotations
+
+import datetime
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+_CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
+_ZONE = "([zZ]|[+-](0[0-9]|1[0-4]):[0-5][0-9])"
+TIME = rf"^{_CLOCK}(\.[0-9]+)?$"
+MOMENT = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([ tT]{_CLOCK}(\.[0-9]+)?{_ZONE}?)?$"
+FRACTIONAL = r"^-?((0|[1-9][0-9]*)(\.[0-9]*[1-9][0-9]*|(\.[0-9]+)?e[+-][0-9]+)|inf)$"
+_TRUTHS = {"true": "1", "false": "0", "1": "true", "0": "false"}
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+
+def moment_of(key: str) -> str | None:
+    """An ISO date or timestamp as its whole seconds since 1970 UTC, a point, and the rest of its digits."""
+    if not re.match(MOMENT, key):
+        return None
+    try:
+        moment = datetime.datetime.fromisoformat(re.sub(r"\.[0-9]+", "", key.upper()))
+    except ValueError:
+        return None
+    since = moment.replace(tzinfo=moment.tzinfo or datetime.UTC) - _EPOCH
+    fraction = re.search(r"\.[0-9]*[1-9]", key)
+    return f"{since // datetime.timedelta(seconds=1)}{fraction[0] if fraction else '.'}"
+
+
+@dataclass(frozen=True)
+class Synonyms:
+    """The row of each level, by what it means. Of levels that mean the same, the first in sorted order."""
+
+    truths: Mapping[str, int] = field(default_factory=dict)
+    moments: Mapping[str, int] = field(default_factory=dict)
+    # Levels that are times of day hold whole seconds.
+    times: Mapping[str, int] = field(default_factory=dict)
+    numbers: Mapping[float, int] = field(default_factory=dict)
+    # Whether any level names its zone.
+    zoned: bool = False
+
+    @classmethod
+    def of(cls, keys: pl.Series) -> Synonyms:
+        def matching(pattern: str) -> list[tuple[str, int]]:
+            rows = keys.str.contains(pattern).arg_true()
+            return sorted(zip(keys.gather(rows), rows, strict=True), reverse=True)
+
+        truths = dict(matching(f"^({'|'.join(_TRUTHS)})$"))
+        return cls(
+            truths={_TRUTHS[key]: row for key, row in truths.items() if _TRUTHS[key] not in truths},
+            moments={moment: row for key, row in matching(MOMENT) if (moment := moment_of(key))},
+            times=dict(matching(f"^{_CLOCK}$")),
+            numbers={float(key): row for key, row in matching(FRACTIONAL)},
+            zoned=bool((keys.str.contains(MOMENT) & keys.str.contains(f":.*{_ZONE}$")).any()),
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.truths or self.moments or self.times or self.numbers)
+
+    def row(self, key: str, *, numeric: bool) -> int | None:
+        """`numeric` says that the cell is typed as a number. As text, 1.1 and 1.10 may be two codes."""
+        if key in self.truths:
+            return self.truths[key]
+        if numeric:
+            return self.numbers.get(float(key)) if re.match(FRACTIONAL, key) else None
+        if self.times and re.match(TIME, key):
+            return self.times.get(key.partition(".")[0])
+        if self.moments and (moment := moment_of(key)):
+            return self.moments.get(moment)
+        return None
