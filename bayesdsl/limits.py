@@ -36,6 +36,8 @@ TITLE_LINES = 100
 FOLDS = 1_000
 # Writing a workbook takes some seconds for each million cells.
 WRITTEN_SHEET_CELLS = 25_000_000
+# Writing Parquet holds a row group, and an index of every column of every group. This bounds both.
+PARQUET_ROWS_BY_COLUMNS_SQUARED = 1_100_000_000_000
 # Every fold has a model of its own. Past FEW_FOLDS, they may hold this many numbers between them.
 FEW_FOLDS = 10
 FOLD_NUMBERS = 60_000_000

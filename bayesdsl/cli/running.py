@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from bayesdsl.errors import BayesDSLError, BayesDSLWarning, printable
+from bayesdsl.errors import BayesDSLError, BayesDSLWarning, printable, quoted
 from bayesdsl.progress import listening
 
 if TYPE_CHECKING:
@@ -101,6 +101,11 @@ def exit_codes() -> Iterator[None]:
         sys.exit(1)
     except MemoryError:
         tell("out of memory; use fewer n-grams, set min_count, or leave out a column with very many levels")
+        sys.exit(1)
+    except UnicodeEncodeError as error:
+        # Python keeps the bytes of an argument that it cannot decode, which no file can then hold as text.
+        around = error.object[max(0, error.start - 20) : error.end + 20]
+        tell(f"cannot write {quoted(around)} as text; give arguments in UTF-8, and set PYTHONUTF8=1")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)

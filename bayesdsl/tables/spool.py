@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from bayesdsl.tables.as_text import as_text
 
@@ -20,15 +21,20 @@ class Spool:
 
     folder: Path
     pieces: list[Path]
+    rows: int
     # For each column, the types that it has in one piece or another.
     types: dict[str, set[pl.DataType]]
 
     def frames(self) -> Iterator[pl.DataFrame]:
         return map(_read, self.pieces)
 
-    def uniform_frames(self) -> Iterator[pl.DataFrame]:
-        """The batches, with one type for each column even where the input files differ."""
+    def query(self) -> pl.LazyFrame:
+        """The batches for a sink to stream, with one type for each column even where input files differ."""
         common = {name: self._common_type(name) for name, types in self.types.items() if len(types) > 1}
+        schema = next(self._frames_as(common)).schema
+        return register_io_source(lambda *_: self._frames_as(common), schema=schema)
+
+    def _frames_as(self, common: dict[str, pl.DataType]) -> Iterator[pl.DataFrame]:
         for frame in self.frames():
             for name, dtype in common.items():
                 cells = frame.get_column(name)
@@ -56,7 +62,7 @@ class Spool:
 def spooled(frames: Iterable[pl.DataFrame], near: Path) -> Iterator[Spool]:
     """Hold the frames beside `near`, since the system's temporary folder is often in memory."""
     with tempfile.TemporaryDirectory(prefix=".bayesdsl-", dir=near.parent) as folder:
-        pieces, types = [], dict[str, set[pl.DataType]]()
+        pieces, rows, types = [], 0, dict[str, set[pl.DataType]]()
         for frame in frames:
             if pl.Object in frame.dtypes:
                 frame = pl.DataFrame(
@@ -68,7 +74,8 @@ def spooled(frames: Iterable[pl.DataFrame], near: Path) -> Iterator[Spool]:
             with os.fdopen(descriptor, "wb") as file:
                 frame.write_ipc_stream(file, compression="lz4")
             pieces.append(Path(piece))
-        yield Spool(Path(folder), pieces, types)
+            rows += len(frame)
+        yield Spool(Path(folder), pieces, rows, types)
 
 
 def _read(piece: Path) -> pl.DataFrame:

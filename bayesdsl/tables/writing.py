@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import IO
 
 import polars as pl
-from polars.io.plugins import register_io_source
 
+from bayesdsl import limits
 from bayesdsl.atomic import PathLike, replacing
 from bayesdsl.errors import DataError, counted, quoted, warn
 from bayesdsl.tables.as_text import as_text, fits_json, json_objects
@@ -30,6 +30,8 @@ _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
 _HARMLESS = r"^\s*[+-]?[0-9.,]*(?:[eE][+-]?[0-9]+)?\s*$"
 # Polars holds several row groups at once, so a wide table needs short ones.
 _GROUP_CELLS, _GROUP_ROWS = 1 << 22, 1 << 18
+# It also holds 4 kB for each column of each Parquet row group until the end. Past this many, groups grow.
+_MOST_CHUNKS = 80_000
 
 
 def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
@@ -63,8 +65,10 @@ def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formul
     with replacing(path, DataError) as scratch, _explained(os.fspath(path)):
         if kind == "xlsx":
             write_workbook(frames, scratch)
-        elif kind in ("parquet", "ipc"):
-            _columnar(frames, scratch, kind)
+        elif kind == "parquet":
+            _parquet(frames, scratch)
+        elif kind == "ipc":
+            _arrow(frames, scratch)
         else:
             texts = (
                 map(_json_lines, frames) if kind == "ndjson" else _delimited(frames, kind, escape_formulas)
@@ -139,12 +143,29 @@ class _Formulas:
         return ("'" + text).zip_with(risky, text).alias(cells.name) if self._escape else cells
 
 
-def _columnar(frames: Iterable[pl.DataFrame], scratch: Path, kind: str) -> None:
+def _parquet(frames: Iterable[pl.DataFrame], scratch: Path) -> None:
+    with spooled(_within_parquet_limit(frames), scratch) as spool, scratch.open("wb") as file:
+        width = len(spool.types)
+        rows = max(_group_rows(width), spool.rows * width // _MOST_CHUNKS)
+        spool.query().sink_parquet(file, row_group_size=rows)
+
+
+def _within_parquet_limit(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    rows = 0
+    for frame in frames:
+        rows += len(frame)
+        if rows > (most := limits.PARQUET_ROWS_BY_COLUMNS_SQUARED // frame.width**2):
+            raise DataError(
+                f"a Parquet file of {frame.width:,} columns is over the limit of {most:,} rows; "
+                "write .arrow or .csv, or predict fewer rows at a time"
+            )
+        yield frame
+
+
+def _arrow(frames: Iterable[pl.DataFrame], scratch: Path) -> None:
     with spooled(frames, scratch) as spool, scratch.open("wb") as file:
-        schema = next(spool.uniform_frames()).schema
-        whole = register_io_source(lambda *_: spool.uniform_frames(), schema=schema)
-        rows = min(_GROUP_ROWS, _GROUP_CELLS // len(schema))
-        if kind == "parquet":
-            whole.sink_parquet(file, row_group_size=rows)
-        else:
-            whole.sink_ipc(file, record_batch_size=rows)
+        spool.query().sink_ipc(file, record_batch_size=_group_rows(len(spool.types)))
+
+
+def _group_rows(width: int) -> int:
+    return min(_GROUP_ROWS, _GROUP_CELLS // width)

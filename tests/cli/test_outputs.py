@@ -161,3 +161,13 @@ def test_a_terminal_without_unicode_gets_stand_ins(encoding):
     os.close(screen)
     assert b"\\u0141" in shown
     assert b"####" in shown
+
+
+def test_an_argument_that_the_locale_cannot_read_gets_advice_that_works():
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0"}
+    arguments = [*WRITERS["predict"], "--prefix", "é".encode(), "-o", "o.csv"]
+    refused = run(*arguments, env=ascii_only | {"PYTHONUTF8": "0"})
+    assert (refused.returncode, refused.stderr.count("\n")) == (1, 1)
+    assert "PYTHONUTF8=1" in refused.stderr
+    run(*arguments, env=ascii_only | {"PYTHONUTF8": "1"})
+    assert Path("o.csv").read_text(encoding="utf-8").startswith("éprediction")

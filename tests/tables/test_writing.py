@@ -88,6 +88,14 @@ def test_a_wide_table_is_written_in_short_row_groups(write, monkeypatch):
     assert pyarrow.parquet.read_metadata("o.parquet").num_row_groups == 2
 
 
+def test_parquet_past_its_limit_is_refused_and_arrow_is_not(write, monkeypatch):
+    monkeypatch.setattr("bayesdsl.limits.PARQUET_ROWS_BY_COLUMNS_SQUARED", 27)
+    with pytest.raises(DataError, match=r"3 columns is over the limit of 3 rows; write \.arrow"):
+        MODEL.write_predictions(TABLE, "o.parquet")
+    MODEL.write_predictions(TABLE, "o.arrow")
+    assert [len(pl.read_ipc(path)) for path in Path().iterdir()] == [4]
+
+
 def test_a_workbook_of_too_many_cells_is_refused(write, monkeypatch):
     monkeypatch.setattr("bayesdsl.limits.WRITTEN_SHEET_CELLS", 11)
     with pytest.raises(DataError, match="limit of 11 cells"):
