@@ -20,6 +20,9 @@ CELL_TOKENS = 5_000_000
 BINS = 4_096
 # Levels or words times classes, in one feature's table of likelihoods: 4 GB of floats.
 TABLE_CELLS = 500_000_000
+# Columns of one multivariate gaussian, and their square times the classes.
+GROUP_COLUMNS = 500
+COVARIANCES = 20_000_000
 PARENTS = 3
 # Combinations of a feature's levels with its parents', times classes.
 COMBINATIONS = 20_000_000

@@ -15,6 +15,7 @@ from bayesdsl.families.binned import Binned
 from bayesdsl.families.categorical import Categorical
 from bayesdsl.families.gaussian import Gaussian, Lognormal
 from bayesdsl.families.kernel_density import KernelDensity
+from bayesdsl.families.multivariate import MultivariateGaussian
 from bayesdsl.families.poisson import Poisson
 from bayesdsl.families.text import MultinomialText
 
@@ -36,6 +37,7 @@ _OURS: tuple[type[Feature], ...] = (
     Poisson,
     Lognormal,
     KernelDensity,
+    MultivariateGaussian,
 )
 BUILT_IN = tuple(map(name_of, _OURS))
 

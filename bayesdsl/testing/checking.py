@@ -139,7 +139,10 @@ def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     for name, values in sample.values.items():
         feature = spec.features[name].plain()
         # Parents are features themselves, and bring their own columns.
-        if len(own := values.columns()[: len(feature.column_names())]) == 1:
+        if (
+            len(own := values.columns()[: len(feature.column_names())]) == 1
+            and feature.column_names()[0] == feature.column
+        ):
             feature = feature.model_copy(update={"column": name})
         plain["features"][name] = feature.model_dump(mode="json")
         taken = {column.name for column in columns}

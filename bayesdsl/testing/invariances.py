@@ -112,7 +112,7 @@ def missing_equals_left_out(case: Case) -> None:
     features = {name: link.feature for name, link in linked(case.spec).items()}
     # Blanking one column of several leaves the others as evidence, so only features of one column count.
     simple = {name for name, f in features.items() if f.missing == "skip" and len(f.inputs()) == 1}
-    scored = {features[name].column for name in simple if features[name].weight}
+    scored = {features[name].column_names()[0] for name in simple if features[name].weight}
     bound = {wanted.column for name in features.keys() - simple for wanted in features[name].inputs()}
     if not (columns := sorted(scored - bound - _in_derivations(case))):
         case.skip("no column is scored only by features that skip a missing value")

@@ -1,0 +1,163 @@
+"""A normal or Student's t density over several columns, for each class."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Bools, Floats, Ints
+from bayesdsl.errors import counted
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.spelling import strings, tidy
+from bayesdsl.inputs.values import Values
+from bayesdsl.stats.statistic import Observed
+from bayesdsl.terms.outputs import Canvas
+from bayesdsl.terms.term import FARTHEST, Term, Typical, figure
+
+# No direction has less variance than this, where each column's overall variance is 1.
+LEAST_SPREAD = 1e-12
+_COLUMNS_DESCRIBED = 3
+
+
+class Whitening(NamedTuple):
+    """For each class, `matrix` W has WᵀW = Σ⁻¹, and `peak` is the log-density at the mean."""
+
+    matrix: Floats
+    peak: Floats
+
+
+@dataclass(frozen=True)
+class Elliptical(Term):
+    """`used` numbers the columns that vary, and `scale` has their overall standard deviations.
+
+    `mean` is by class and used column. So is `shape`, the matrix Σ, in units of `scale`.
+    """
+
+    names: Sequence[str]
+    training: Sequence[Observed]
+    used: Ints
+    scale: Floats
+    mean: Floats
+    shape: Floats
+    freedom: float | None
+    marginalize: bool
+
+    def encode(self, values: Values) -> Floats:
+        """Rows by used columns. A row that is not scored is missing throughout."""
+        parts = values.parts()
+        x = np.empty((len(values.parts()[0].missing()), len(self.used)), order="F")
+        for at, column in enumerate(self.used):
+            x[:, at] = parts[column].as_numbers()
+        if not self.marginalize:
+            x[np.isnan(x).any(axis=1)] = np.nan
+        return x
+
+    def evidence(self, encoded: Floats) -> Floats:
+        return np.asarray((~np.isnan(encoded)).any(axis=1), np.float64)
+
+    def missing(self, values: Values) -> Bools:
+        return self.evidence(self.encode(values)) == 0 if len(self.used) else values.missing()
+
+    def log_likelihoods(self, encoded: Floats) -> Floats:
+        present, logs = ~np.isnan(encoded), np.zeros((len(encoded), len(self.mean)))
+        complete = present.all(axis=1)
+        if len(self.used):
+            logs[complete] = self._log_density(encoded[complete], np.arange(len(self.used)), self.whole)
+        # Leaving columns out of such a density gives one of the same kind, with the rest of its matrix.
+        partial = np.flatnonzero(~complete & present.any(axis=1))
+        patterns, pattern, sizes = np.unique(
+            present[partial], axis=0, return_inverse=True, return_counts=True
+        )
+        groups = np.split(partial[np.argsort(pattern.ravel(), kind="stable")], np.cumsum(sizes))
+        for rows, columns in zip(groups, map(np.flatnonzero, patterns), strict=False):
+            logs[rows] = self._log_density(encoded[rows][:, columns], columns, self._whitening(columns))
+        return logs
+
+    @cached_property
+    def whole(self) -> Whitening:
+        return self._whitening(np.arange(len(self.used)))
+
+    def _whitening(self, columns: Ints) -> Whitening:
+        spreads, axes = np.linalg.eigh(self.shape[:, columns[:, None], columns])
+        spreads, d, v = np.maximum(spreads, LEAST_SPREAD / 2), len(columns), self.freedom
+        constant = -d / 2 * math.log(2 * math.pi)
+        if v is not None:
+            constant = math.lgamma((v + d) / 2) - math.lgamma(v / 2) - d / 2 * math.log(v * math.pi)
+        peak = constant - np.log(spreads).sum(axis=1) / 2 - np.log(self.scale[columns]).sum()
+        return Whitening(axes.transpose(0, 2, 1) / np.sqrt(spreads)[:, :, None], peak)
+
+    def _log_density(self, x: Floats, columns: Ints, whitening: Whitening) -> Floats:
+        """With q = |W (x - mean) / scale|²: peak - q / 2, or for a t, peak - (v + d) / 2 × ln(1 + q / v)."""
+        q, scale = np.empty((len(self.mean), len(x))), self.scale[columns]
+        centre = self.mean[0, columns]
+        x = np.clip(x, centre - FARTHEST * scale, centre + FARTHEST * scale)
+        for label, matrix in enumerate(whitening.matrix):
+            z = (x - self.mean[label, columns]) @ (matrix / scale).T
+            np.einsum("ij,ij->i", z, z, out=q[label])
+        if self.freedom is None:
+            return np.asarray(whitening.peak - q.T / 2)
+        return np.asarray(whitening.peak - (self.freedom + len(columns)) / 2 * np.log1p(q.T / self.freedom))
+
+    def _spread(self) -> Floats:
+        return np.asarray(np.sqrt(np.einsum("kii->ki", self.shape)) * self.scale)
+
+    def _by_separation(self) -> Ints:
+        """The used columns, those whose classes lie furthest apart first."""
+        return np.argsort(-(self.mean / self.scale).std(axis=0), kind="stable")
+
+    def parameters(self) -> Mapping[str, Any]:
+        """A row for each class and column. `covariance` is that row of the class's matrix."""
+        classes, width = self.mean.shape
+        matrix = (self.shape * np.outer(self.scale, self.scale)).reshape(classes * width, width)
+        return {
+            "class": np.arange(classes).repeat(width),
+            "column": strings([self.names[at] for at in self.used] * classes),
+            "count": self.training[0].count.repeat(width),
+            "mean": self.mean.ravel(),
+            "variance": self._spread().ravel() ** 2,
+            "covariance": pl.Series(matrix.tolist(), dtype=pl.List(pl.Float64)),
+        }
+
+    def observed(self) -> Sequence[Observed]:
+        return self.training
+
+    def size(self) -> str:
+        return counted(len(self.used), "column")
+
+    def describe(self, at: int) -> str:
+        spread = self._spread()[at]
+        parts = [
+            f"{self.names[self.used[column]]} {figure(self.mean[at, column])} ± {figure(spread[column])}"
+            for column in self._by_separation()[:_COLUMNS_DESCRIBED]
+        ]
+        if len(self.used) > _COLUMNS_DESCRIBED:
+            parts.append("...")
+        return ", ".join(parts) or "no evidence"
+
+    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
+        parts = (
+            f"{name} " + tidy(own).replace("", "missing") for name, own in zip(self.names, cells, strict=True)
+        )
+        return reduce(lambda before, more: before + ", " + more, parts)
+
+    def typical(self, share: Floats, draws: int) -> Typical:
+        spreads, axes = np.linalg.eigh(self.shape)
+        normal = np.random.default_rng(0).standard_normal((draws, len(self.used)))
+        steps = normal @ (axes * np.sqrt(np.maximum(spreads, 0))[:, None, :]).transpose(0, 2, 1)
+        x = (self.mean[:, None, :] + steps * self.scale).reshape(len(self.mean) * draws, len(self.used))
+        return Typical(x, (share * self.training[0].count / draws).repeat(draws))
+
+    def draw(self, canvas: Canvas, values: Values) -> None:
+        """The column that separates the classes best, on its own."""
+        if not len(self.used):
+            return
+        column = self._by_separation()[:1]
+        whitening, at = self._whitening(column), int(self.used[column[0]])
+        own = cast("Measured", values.parts()[at])
+        canvas.curve(own, lambda x: self._log_density(x[:, None], column, whitening), title=self.names[at])
