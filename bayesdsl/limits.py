@@ -18,7 +18,7 @@ NGRAM = 8
 # Tokens times the longest n-gram, in one cell.
 CELL_TOKENS = 5_000_000
 BINS = 4_096
-# Levels or words times classes, in one feature's table of likelihoods: 4 GB of floats.
+# Levels or words times classes, in one feature's table of likelihoods.
 TABLE_CELLS = 500_000_000
 # Columns of one multivariate gaussian, and their square times the classes.
 GROUP_COLUMNS = 500
@@ -47,6 +47,10 @@ FOLD_NUMBERS = 60_000_000
 # `parameters` and `explain` repeat each row for every class. Past FEW_CLASSES, they give this many rows.
 FEW_CLASSES = 20
 RESULT_ROWS = 10_000_000
+# `show --feature` holds only a few of them at a time.
+PRINTED_ROWS = 50_000_000
+# Costs are a square table of the classes.
+COSTED_CLASSES = 2_000
 # The laws are solved in exact arithmetic, so they are tried on no more of a spec or a cell than this.
 LAW_FEATURES = 24
 LAW_CLASSES = 30

@@ -6,10 +6,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from polars.testing import assert_frame_equal
 from support import fitted
 
 import bayesdsl
 from bayesdsl import limits
+from bayesdsl.terms import sparse
 from bayesdsl.testing import posteriors_are_normalised
 
 
@@ -135,3 +137,61 @@ def test_an_expectation_of_a_wide_model_is_searched_or_refused(width, detail):
     (outcome,) = bayesdsl.check(spec, data=table, laws=[])
     assert outcome.status == "failed"
     assert detail in outcome.detail
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        {"distribution": "categorical", "weight": 0.5},
+        {"distribution": "categorical", "missing": "level", "smoothing": 0},
+        {"distribution": "binned", "bins": 300},
+        {"distribution": "multinomial-text", "weight": 2},
+        {"distribution": "multinomial-text", "smoothing": 0},
+        {"distribution": "multinomial-text", "complement": True},
+    ],
+)
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_a_sparse_table_gives_what_a_whole_one_does(feature, monkeypatch):
+    random = np.random.default_rng(0)
+    x = [str(number) for number in random.integers(0, 400, 500)]
+    if feature["distribution"] == "multinomial-text":
+        x = [f"{one} {one} {two}" for one, two in zip(x, reversed(x), strict=True)]
+    table, query = {"x": [None, *x[1:]], "y": np.arange(500) % 150}, {"x": [*x[:20], None, "999"]}
+
+    def results():
+        model = fitted({"x": feature}, table)
+        return [
+            model.predict_joint_log_proba(query),
+            model.annotate(query, reasons=2).select("reason_1", "evidence_2"),
+            model.explain(query, words=True),
+            model.parameters("x"),
+            model.importance(),
+            model.importance("x"),
+        ]
+
+    found = results()
+    monkeypatch.setattr(sparse, "CELLS_PER_PAIR", 1_000)
+    for one, other in zip(found, results(), strict=True):
+        assert_frame_equal(one, other)
+
+
+@pytest.mark.parametrize("feature", ["categorical", "multinomial-text", "binned"])
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_many_values_by_many_classes_are_never_held_whole(feature):
+    model = fitted({"x": feature}, {"x": np.arange(20_000), "y": np.arange(20_000) // 10})
+    predicted, megabytes = traced(lambda: model.predict({"x": [15]}))
+    assert len(predicted) == 1
+    assert megabytes < 30
+
+
+def test_show_prints_parameters_in_pieces(cli):
+    model = fitted({"x": "categorical"}, apart(400))
+    model.save("m.bayes")
+    rows = json.loads(cli("show", "m.bayes", "--feature", "x", "--json").stdout)
+    assert rows == model.parameters("x").to_dicts()
+    assert len(rows) == 400 * 800
+
+
+def test_costs_among_too_many_classes_are_refused():
+    with pytest.raises(bayesdsl.DataError, match="over the limit of 2,000 for 'costs'"):
+        fitted({"x": "gaussian"}, apart(2_001), costs={"0": {"1": 5}})

@@ -106,14 +106,15 @@ def show(
     """
     from bayesdsl.cli import rendering
     from bayesdsl.insight.overview import headline, overview
+    from bayesdsl.insight.parameters import parameter_frames
 
     loaded = bayesdsl.load_model(model)
     if spec:
         print(loaded.spec.to_yaml(), end="")
     elif feature is not None and as_json:
-        rendering.as_json(loaded.parameters(feature).to_dicts())
+        rendering.as_json_rows(parameter_frames(loaded._fitted, feature))
     elif feature is not None:
-        rendering.as_csv([loaded.parameters(feature)])
+        rendering.as_csv(parameter_frames(loaded._fitted, feature))
     elif as_json:
         rendering.as_json(overview(loaded._fitted, top))
     else:

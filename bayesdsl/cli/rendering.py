@@ -82,6 +82,18 @@ def as_json(value: object) -> None:
     print()
 
 
+def as_json_rows(frames: Iterable[pl.DataFrame]) -> None:
+    """One JSON array of the frames' rows, with a line for each."""
+    before = "["
+    for frame in frames:
+        if rows := frame.write_ndjson().split("\n")[:-1]:
+            if sys.stdout.isatty():
+                rows = [json.dumps(json.loads(row)) for row in rows]
+            print(before, ",\n".join(rows), sep="\n", end="")
+            before = ","
+    print("[]" if before == "[" else "\n]")
+
+
 @contextmanager
 def csv_stream() -> Iterator[IO[bytes]]:
     """Standard output for CSV: unchanged into a file or a pipe, and with control codes spelled out on

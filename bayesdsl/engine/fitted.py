@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesdsl import limits
 from bayesdsl.arrays import Floats
 from bayesdsl.engine.labels import Classes, classes_of
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
@@ -131,6 +132,11 @@ def fitted_from(
         raise DataError(f"there is nothing to learn from: {reason}")
     fitted = Fitted(spec, summary, classes_of(spec, summary, earlier), compact)
     _ = fitted.prior
+    if spec.costs is not None and len(fitted.classes) > limits.COSTED_CLASSES:
+        message = (
+            f"{len(fitted.classes):,} classes are over the limit of {limits.COSTED_CLASSES:,} for 'costs'"
+        )
+        raise DataError(str(problem_at(spec, ["costs"], message, "remove 'costs', or group the classes")))
     refuse_oversized(spec, summary, len(fitted.classes))
     return fitted
 

@@ -25,11 +25,12 @@ from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.stats.summary import Summary
 from bayesdsl.tables.batch import BATCH_ROWS, Batch
 from bayesdsl.tables.sources import Table
+from bayesdsl.terms.sparse import CELLS_PER_PAIR
 
 # Changing this would change every seeded split of a larger table.
 _WINDOW = 1 << 17
-# Roughly what a fold's model costs: for a count, for its share of a table of likelihoods, and for a feature.
-_NUMBERS_PER_COUNT, _MOST_CELLS_PER_COUNT, _NUMBERS_PER_FEATURE = 12, 32, 2_000
+# Roughly what a fold's model costs: for a count, beside its share of a table, and for a feature.
+_NUMBERS_PER_COUNT, _NUMBERS_PER_FEATURE = 12, 2_000
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def leaving_out_each(paired: Summary, folds: Iterable[int | None]) -> Iterator[S
 
 def refuse_many_folds(spec: Spec, paired: Summary, whole: Summary, folds: int) -> None:
     """Refuse before the model of any fold is built, since all of them are held at once."""
-    per_count = _NUMBERS_PER_COUNT + min(len(whole.labels), _MOST_CELLS_PER_COUNT)
+    per_count = _NUMBERS_PER_COUNT + min(len(whole.labels), CELLS_PER_PAIR)
     each = whole.size * per_count + len(whole.statistics) * _NUMBERS_PER_FEATURE + paired.size // 4
     if spec.costs is not None:
         each += len(whole.labels) ** 2

@@ -25,6 +25,7 @@ from bayesdsl.stats.joint import Itemised
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.finders import Edges
 from bayesdsl.terms.lookup import Lookup
+from bayesdsl.terms.sparse import Entries, counts_table, entries_of
 
 
 class Binned(Counted):
@@ -85,22 +86,25 @@ class Binned(Counted):
         return "it is binned without declared 'edges'" if self.edges is None else None
 
     def estimate(self, statistic: Histogram, context: Context) -> Lookup:
-        least, greatest, counts = statistic.table(context.classes)
+        least, greatest, row = statistic.occupied()
+        entries = Entries(row, statistic.label, statistic.count)
         if self.edges is not None:
             edges = np.array(self.edges)
             reach = (edges[-1] - edges[0]) / len(edges) or abs(edges[0]) or 1.0
             span = (float(edges[0] - reach), float(edges[-1] + reach))
         else:
-            cuts = quantile_cuts(counts[:-1], self.bins) if self.bins else mdl_cuts(counts[:-1], self.penalty)
+            counts = entries_of(counts_table(len(least), context.classes, entries), len(least))
+            cuts = quantile_cuts(counts, self.bins) if self.bins else mdl_cuts(counts, self.penalty)
             below, above = greatest[np.array(cuts, np.intp) - 1], least[cuts]
             halfway = (below + above) / 2
             edges = np.where(halfway < above, halfway, below)
             span = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
         finder = Edges(edges, span, statistic.dates)
-        binned = np.zeros((len(edges) + 2, context.classes))
-        np.add.at(binned, finder.rows(Measured(np.append(greatest, np.nan))), counts)
+        bins = finder.rows(Measured(np.append(greatest, np.nan)))
+        binned = counts_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
         label = self.lowers if self.raises is None else self.raises
         if label is not None and (chosen := context.place(label)) >= 0:
+            binned = binned.take(np.arange(len(binned)), axis=0)
             cuts = monotone_cuts(binned, self.smoothing, chosen, rising=self.raises is not None)
             finder = replace(finder, edges=edges[np.array(cuts, np.intp) - 1])
             binned = np.add.reduceat(binned, [0, *cuts, len(binned) - 1])

@@ -26,6 +26,7 @@ from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.finders import Spellings
 from bayesdsl.terms.lookup import Lookup
 from bayesdsl.terms.outputs import KnownLevels
+from bayesdsl.terms.sparse import Entries, counts_table
 
 
 class Categorical(Counted):
@@ -76,7 +77,8 @@ class Categorical(Counted):
         keys = fold(levels, context.case_sensitive)
         level = Lexicon(pl.concat([keys, strings([""])])).find(fold(spelled, context.case_sensitive))
         level = np.where(level < 0, len(levels) + 1, level)
-        counts = statistic.dense(level, len(levels) + 2, context.classes)[:-1]
+        entries = Entries(level[statistic.item], statistic.label, statistic.count)
+        counts = counts_table(len(levels) + 1, context.classes, entries)
         known = KnownLevels(levels, keys, statistic.items, level)
         return self.smoothed(
             levels, counts, Spellings(known, context.case_sensitive, self.levels is not None)

@@ -58,7 +58,7 @@ class Conditional(Feature):
         np.add.at(counts, (*rows, statistic.label), statistic.count)
 
         backoff, levels = self.members[0].backoff, len(lookups[0].scored_levels)
-        logs, counted = lookups[0].table[:levels], counts[:levels].copy()
+        logs, counted = lookups[0].table.take(np.arange(levels), axis=0), counts[:levels].copy()
         for depth, parent in enumerate(lookups[1:], 1):
             # A missing or unseen parent counts nothing from here on, which ends the chain.
             np.moveaxis(counted, depth, 0)[len(parent.scored_levels) :] = 0

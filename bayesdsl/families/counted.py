@@ -11,7 +11,6 @@ import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl.arrays import Floats
 from bayesdsl.families.base import Changes, Context, Feature, Round
 from bayesdsl.families.options import Smoothing, Words
 from bayesdsl.inputs.values import Values
@@ -20,6 +19,7 @@ from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.joint import Itemised
 from bayesdsl.terms.finders import Finder
 from bayesdsl.terms.lookup import Lookup
+from bayesdsl.terms.sparse import Table, entries_of, table_of
 
 
 class Counted(Feature):
@@ -63,16 +63,20 @@ class Counted(Feature):
     def unfit_for_parents(self) -> str | None:
         return None
 
-    def smoothed(self, levels: pl.Series, counts: Floats, finder: Finder) -> Lookup:
+    def smoothed(self, levels: pl.Series, counts: Table, finder: Finder) -> Lookup:
         """(count + a) / (n + a × levels), from a row of counts for each level and one for missing values."""
-        missing_is_level = self.missing == "level" and bool(counts[-1].any())
-        scored = counts if missing_is_level else counts[:-1]
-        totals = scored.sum(axis=0)
+        classes = counts.shape[1]
+        entries = entries_of(counts, len(levels) + int(self.missing == "level"))
+        missing_is_level = bool((entries.row == len(levels)).any())
+        scored = len(levels) + int(missing_is_level)
+        totals = np.bincount(entries.label, entries.value, classes)
         # Any smoothing above 0 gives a class without values uniform shares.
         smoothing = np.where(totals > 0, self.smoothing, 1.0)
-        table = np.zeros((len(levels) + 2, counts.shape[1]))
         with np.errstate(divide="ignore"):
-            table[: len(scored)] = np.log(scored + smoothing) - np.log(totals + smoothing * len(scored))
+            denominator = np.log(totals + smoothing * scored)
+            uncounted = np.log(smoothing) - denominator
+        logs = np.log(entries.value + self.smoothing) - denominator[entries.label]
+        table = table_of(len(levels) + 2, np.zeros(scored), uncounted, entries._replace(value=logs))
         return Lookup(levels, counts, table, finder, missing_is_level)
 
     def tuning_rounds(self) -> Sequence[Round]:

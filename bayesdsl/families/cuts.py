@@ -1,4 +1,4 @@
-"""Where to cut a numeric feature into bins, given counts by ascending value and class.
+"""Where to cut a numeric feature into bins, given counts by class in rows of ascending value.
 
 All methods return positions: a cut at i lies between rows i - 1 and i of the counts.
 """
@@ -9,32 +9,34 @@ import math
 
 import numpy as np
 
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Floats, Ints
+from bayesdsl.terms.sparse import Entries
 
 # Scores this close, relative to the rows they cover, are equal: rounding must not choose a cut.
 _EQUAL = 1e-10
 
 
-def quantile_cuts(counts: Floats, bins: int) -> list[int]:
+def quantile_cuts(counts: Entries, bins: int) -> list[int]:
     """Cut after the first value at which each 1/bins of the weight is reached."""
-    reached = np.cumsum(counts.sum(axis=1))
+    reached = np.cumsum(np.bincount(counts.row, counts.value))
     if not len(reached):
         return []
     wanted = reached[-1] * (np.arange(1, bins) / bins - _EQUAL)
     return [int(cut) for cut in np.unique(np.searchsorted(reached, wanted) + 1) if cut < len(reached)]
 
 
-def mdl_cuts(counts: Floats, penalty: float) -> list[int]:
+def mdl_cuts(counts: Entries, penalty: float) -> list[int]:
     """Split at the least class entropy while the gain pays for describing the cut.
 
     This is the rule of Fayyad and Irani (1993), with the cost of a cut multiplied by `penalty`.
     """
-    cuts, pending = [], [(0, len(counts))]
+    cuts, pending = [], [counts]
     while pending:
-        start, stop = pending.pop()
-        if stop - start > 1 and (cut := _worthwhile_cut(counts[start:stop], penalty)):
-            cuts.append(start + cut)
-            pending += [(start, start + cut), (start + cut, stop)]
+        part = pending.pop()
+        if (at := _worthwhile_cut(part, penalty)) is not None:
+            cuts.append(int(part.row[at]))
+            for side in (slice(at), slice(at, None)):
+                pending.append(Entries(part.row[side], part.label[side], part.value[side]))
     return sorted(cuts)
 
 
@@ -67,31 +69,48 @@ def monotone_cuts(counts: Floats, smoothing: float, chosen: int, *, rising: bool
     return starts[1:]
 
 
-def _worthwhile_cut(counts: Floats, penalty: float) -> int | None:
-    counts = counts[:, counts.any(axis=0)]
-    if counts.shape[1] < 2:
+def _worthwhile_cut(counts: Entries, penalty: float) -> int | None:
+    """The first entry above the best cut."""
+    starts = np.flatnonzero(np.diff(counts.row)) + 1
+    label, count, whole = counts.label, counts.value, _by_class(counts.label, counts.value)
+    if not len(starts) or (classes := int(np.count_nonzero(whole))) < 2:
         return None
-    below, above = np.cumsum(counts, axis=0), np.cumsum(counts[::-1], axis=0)[::-1]
-    bits_below, bits_above = _bits(below), _bits(above)
-    remaining, rows = bits_below[:-1] + bits_above[1:], float(below[-1].sum())
-    best = int(np.argmax(remaining <= remaining.min() + _EQUAL * rows))
+    below, above = _running_bits(label, count), _running_bits(label[::-1], count[::-1])[::-1]
+    remaining, rows = below[starts - 1] + above[starts], float(whole.sum())
+    best = int(starts[np.argmax(remaining <= remaining.min() + _EQUAL * rows)])
+    sides = [_by_class(label[side], count[side]) for side in (slice(best), slice(best, None))]
 
-    def classes_times_entropy(side: Floats, bits: float) -> float:
-        return float(np.count_nonzero(side) * bits / side.sum())
+    def classes_times_entropy(side: Floats) -> float:
+        return float(np.count_nonzero(side) * _bits(side) / side.sum())
 
     cost = (
         math.log2(max(rows - 1, 1))
-        + math.log2(3 ** counts.shape[1] - 2)
-        - classes_times_entropy(below[-1], bits_below[-1])
-        + classes_times_entropy(below[best], bits_below[best])
-        + classes_times_entropy(above[best + 1], bits_above[best + 1])
+        + math.log2(3**classes - 2)
+        - classes_times_entropy(whole)
+        + sum(map(classes_times_entropy, sides))
     )
-    gain = bits_below[-1] - remaining[best]
-    return best + 1 if gain > max(penalty * cost, 0) + _EQUAL * rows else None
+    gain = _bits(whole) - sum(map(_bits, sides))
+    return best if gain > max(penalty * cost, 0) + _EQUAL * rows else None
 
 
-def _bits(counts: Floats) -> Floats:
-    """For each row of class counts, its total times its entropy."""
-    totals = counts.sum(axis=1)
-    logs = np.log2(np.where(counts > 0, counts, 1))
-    return np.asarray(totals * np.log2(totals) - np.einsum("ij,ij->i", counts, logs))
+def _by_class(label: Ints, count: Floats) -> Floats:
+    return np.bincount(label, count).astype(np.float64, copy=False)
+
+
+def _bits(counts: Floats) -> float:
+    """The total of some class counts times their entropy."""
+    return float(_n_log_n(counts.sum()) - _n_log_n(counts).sum())
+
+
+def _running_bits(label: Ints, count: Floats) -> Floats:
+    """`_bits` of the entries up to and including each. An entry changes the count of one class only."""
+    order = np.argsort(label.astype(np.uint16), kind="stable")
+    totals = _by_class(label, count)
+    after = np.cumsum(count[order]) - (np.cumsum(totals) - totals)[label[order]]
+    change = np.empty(len(count))
+    change[order] = _n_log_n(after) - _n_log_n(after - count[order])
+    return _n_log_n(np.cumsum(count)) - np.cumsum(change)
+
+
+def _n_log_n(counts: Floats) -> Floats:
+    return np.asarray(counts * np.log2(np.where(counts > 0, counts, 1)))

@@ -180,11 +180,14 @@ class Mixtures(Density):
             rows.append(bells.centre[np.searchsorted(reached, shares * reached[-1])])
         return np.array(rows)
 
+    @cached_property
+    def _quartiles(self) -> Floats:
+        return self.quantiles(np.array([0.25, 0.5, 0.75]))
+
     def describe(self, at: int) -> str:
         if not self.informative:
             return "no evidence"
-        quartiles = self.quantiles(np.array([0.25, 0.5, 0.75]))[at]
-        low, middle, high = (day(x) if self.training.dates else figure(x) for x in quartiles)
+        low, middle, high = (day(x) if self.training.dates else figure(x) for x in self._quartiles[at])
         return f"median {middle}, half in {low} to {high}"
 
     def log_density_sql(self, writer: SqlWriter, x: str) -> Sequence[str]:

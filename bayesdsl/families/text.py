@@ -22,6 +22,7 @@ from bayesdsl.reference import formulas
 from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Rows
+from bayesdsl.terms.sparse import Entries, Table, table_of
 from bayesdsl.terms.tokens import Amounts, Tokens
 
 _Size = Annotated[int, Field(ge=1, le=limits.NGRAM)]
@@ -190,21 +191,20 @@ class MultinomialText(Feature):
             )
 
 
-# Most cells of either table have a count of 0, so they are filled first and the rest written over.
-def _multinomial(counts: Counts, classes: int, smoothing: float) -> Floats:
-    totals = np.bincount(counts.label, counts.count, classes)
+def _multinomial(counts: Counts, classes: int, smoothing: float) -> Table:
+    totals, words = np.bincount(counts.label, counts.count, classes), len(counts.items)
     each = np.where(totals > 0, smoothing, 1.0)
-    denominator = np.log(totals + each * len(counts.items))
-    table = np.empty((len(counts.items), classes))
-    table[:] = np.log(each) - denominator
-    table[counts.item, counts.label] = np.log(counts.count + smoothing) - denominator[counts.label]
-    return table
+    denominator = np.log(totals + each * words)
+    logs = np.log(counts.count + smoothing) - denominator[counts.label]
+    return table_of(
+        words, np.zeros(words), np.log(each) - denominator, Entries(counts.item, counts.label, logs)
+    )
 
 
-def _complement(counts: Counts, classes: int, smoothing: float) -> Floats:
+def _complement(counts: Counts, classes: int, smoothing: float) -> Table:
     totals, overall = np.bincount(counts.label, counts.count, classes), counts.by_item(counts.count)
     denominator = np.log(totals.sum() - totals + smoothing * len(counts.items))
-    table: Floats = denominator - np.log(overall + smoothing)[:, None]
     elsewhere = overall[counts.item] - counts.count
-    table[counts.item, counts.label] = denominator[counts.label] - np.log(elsewhere + smoothing)
-    return table
+    logs = denominator[counts.label] - np.log(elsewhere + smoothing)
+    entries = Entries(counts.item, counts.label, logs)
+    return table_of(len(counts.items), -np.log(overall + smoothing), denominator, entries)

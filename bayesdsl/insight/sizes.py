@@ -13,10 +13,12 @@ def shortened(text: str, longest: int = LONGEST_SHOWN) -> str:
     return text if len(text) <= longest else f"{text[: longest - 3]}..."
 
 
-def refuse_long_result(what: str, per_class: int, classes: int, advice: str) -> None:
+def refuse_long_result(
+    what: str, per_class: int, classes: int, advice: str, limit: int = limits.RESULT_ROWS
+) -> None:
     """With few classes a result is in proportion to the data, so it has no limit."""
-    if classes > limits.FEW_CLASSES and per_class * classes > limits.RESULT_ROWS:
+    if classes > limits.FEW_CLASSES and per_class * classes > limit:
         raise DataError(
             f"{what} would take {per_class:,} rows for each of {classes:,} classes, "
-            f"over the limit of {limits.RESULT_ROWS:,} in all; {advice}"
+            f"over the limit of {limit:,} in all; {advice}"
         )

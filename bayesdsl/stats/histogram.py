@@ -76,13 +76,12 @@ class Histogram(Statistic):
             bool(stored["dates"]),
         )
 
-    def table(self, groups: int) -> tuple[Floats, Floats, Floats]:
-        """The least and greatest number of each occupied cell, ascending, and their counts by label.
+    def occupied(self) -> tuple[Floats, Floats, Ints]:
+        """The least and greatest number of each occupied cell, ascending, and each entry's place among them.
 
-        The counts have one more row, the last, for missing values.
+        Missing values come after the last.
         """
         cells, row = np.unique(np.append(self.cell, NO_VALUE), return_inverse=True)
-        flat = np.bincount(row[:-1] * groups + self.label, self.count, len(cells) * groups)
         top = cells[:-1] << self.dropped_bits
         bottom = top - ((1 << self.dropped_bits) - 1)
-        return numbers_of(bottom), numbers_of(top), flat.astype(np.float64).reshape(len(cells), groups)
+        return numbers_of(bottom), numbers_of(top), row[:-1]

@@ -72,7 +72,14 @@ class Conditioned(Term):
         given, levels = np.flatnonzero(cells.any(axis=(0, 2))), len(self.lookups[0].scored_levels)
         rows = (given[:, None] + cells.shape[1] * np.arange(levels)).ravel()
         names, conditions = self._worded(rows)
-        columns = by_class_and_item("level", names, np.arange(len(rows)), self.counts[rows], self.table[rows])
+        columns = by_class_and_item(
+            "level",
+            names,
+            np.arange(len(rows)),
+            self.counts[rows],
+            self.table[rows],
+            np.arange(self.counts.shape[1]),
+        )
         return {
             "class": columns.pop("class"),
             "given": conditions.gather(np.tile(np.arange(len(rows)), self.counts.shape[1])),

@@ -16,7 +16,8 @@ from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.finders import Finder
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.scorer import Scorer, Weighted
-from bayesdsl.terms.term import Items, Term, Typical, by_class_and_item
+from bayesdsl.terms.sparse import Table, blocks_of, entries_of, for_query
+from bayesdsl.terms.term import Items, Term, Typical, by_class_and_item, class_blocks
 
 # Tables are added up in advance while the result has at most this many numbers.
 _COMBINED = 1 << 15
@@ -31,8 +32,8 @@ class Lookup(Term):
     """
 
     levels: pl.Series
-    counts: Floats
-    table: Floats
+    counts: Table
+    table: Table
     finder: Finder
     missing_is_level: bool
 
@@ -65,43 +66,70 @@ class Lookup(Term):
         return np.asarray(encoded == self.unseen_row) if self.finder.open_ended else None
 
     def parameters(self) -> Mapping[str, Any]:
+        return next(self._parameters([np.arange(self.table.shape[1])]))
+
+    def parameter_blocks(self) -> Iterator[Mapping[str, Any]]:
+        return self._parameters(class_blocks(self.table))
+
+    def _parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
         levels = self.scored_levels
         order = np.arange(len(levels)) if self.finder.ordered else levels.arg_sort(nulls_last=True).to_numpy()
-        return by_class_and_item("level", levels, order, self.counts, self.table)
+        for classes in blocks:
+            yield by_class_and_item("level", levels, order.astype(np.intp), self.counts, self.table, classes)
 
     def observed(self) -> Sequence[Observed]:
-        return (self.finder.observed(self.counts[:-1].sum(axis=0)),)
+        return (self.finder.observed(self._by_class(len(self.levels))),)
 
     def size(self) -> str:
         return self.finder.size(len(self.levels))
 
     def items(self) -> Items:
         levels = self.scored_levels
-        item, label = np.nonzero(self.counts[: len(levels)])
-        return Items(levels, item, label, self.counts[item, label])
+        return Items(levels, *entries_of(self.counts, len(levels)))
 
     def typical(self, share: Floats, draws: int) -> Typical:
-        levels = len(self.scored_levels)
-        present = self.counts[:levels].sum(axis=0)
-        return Typical(np.arange(levels), np.exp(self.table[:levels]) @ (share * present))
+        rows = np.arange(len(self.scored_levels))
+        present, chance = share * self._by_class(len(rows)), np.empty(len(rows))
+        for place, logs in blocks_of(self.table, rows):
+            chance[place] = np.exp(logs) @ present
+        return Typical(rows, chance)
 
     def landmarks(self, at: int, most: int) -> Sequence[Any]:
         """The commonest levels, and the one that tells most against each class."""
         if not len(self.levels):
             return ()
-        table = self.table[: len(self.levels)]
-        with np.errstate(invalid="ignore"):
-            against = (table - table.max(axis=1, keepdims=True)).argmin(axis=0)
-        commonest = np.argsort(-self.counts[:-1].sum(axis=1))[:most]
+        least, against = np.full(self.table.shape[1], np.inf), np.zeros(self.table.shape[1], np.intp)
+        for place, logs in blocks_of(self.table, np.arange(len(self.levels))):
+            with np.errstate(invalid="ignore"):
+                logs -= logs.max(axis=1, keepdims=True)
+            own = np.fmin.reduce(logs, axis=0)
+            lower = own < least
+            against[lower] = place.start + (logs[:, lower] == own[lower]).argmax(axis=0)
+            least[lower] = own[lower]
+        commonest = np.argsort(-self._by_level(len(self.levels)))[:most]
         return self.finder.landmarks(self.levels, np.concatenate([commonest, against]), most)
 
     def draw(self, canvas: Canvas, values: Values) -> None:
         levels = self.scored_levels
-        shown = np.argsort(-self.counts[: len(levels)].sum(axis=1), kind="stable")[:_MOST_DRAWN]
-        canvas.bars(levels, np.sort(shown) if self.finder.ordered else shown, self.encode(values), self.table)
+        shown = np.argsort(-self._by_level(len(levels)), kind="stable")[:_MOST_DRAWN]
+        shown = np.sort(shown) if self.finder.ordered else shown
+        # Only the rows that are shown are filled in, and all the other levels become one that is not.
+        rows, place = self.encode(values), np.full(len(self.table), len(shown) + 1)
+        place[: len(levels)] = len(shown)
+        place[shown] = np.arange(len(shown))
+        names = pl.concat([levels.gather(shown), strings([""])])
+        canvas.bars(names, np.arange(len(shown)), place[rows], self.table.take(shown, axis=0))
 
     def sql(self, writer: SqlWriter) -> Sequence[str]:
-        return writer.by_row(self.finder.row_sql(writer, 0), self.table)
+        return writer.by_row(self.finder.row_sql(writer, 0), for_query(self.table))
+
+    def _by_class(self, rows: int) -> Floats:
+        entries = entries_of(self.counts, rows)
+        return np.bincount(entries.label, entries.value, self.table.shape[1]).astype(np.float64)
+
+    def _by_level(self, rows: int) -> Floats:
+        entries = entries_of(self.counts, rows)
+        return np.bincount(entries.row, entries.value, rows).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -110,10 +138,11 @@ class _Combined:
 
     at: tuple[int, ...]
     heights: tuple[int, ...]
-    table: Floats
+    table: Table
 
-    def plus(self, at: int, table: Floats) -> _Combined:
-        sums = (self.table[:, None] + table).reshape(-1, table.shape[1])
+    def plus(self, at: int, table: Table) -> _Combined:
+        own, more = (part.take(np.arange(len(part)), axis=0) for part in (self.table, table))
+        sums = (own[:, None] + more).reshape(-1, table.shape[1])
         return _Combined((*self.at, at), (*self.heights, len(table)), sums)
 
     def rows(self, encoded: Sequence[Ints]) -> Ints:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar, Self
@@ -18,6 +18,7 @@ from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.scorer import OneByOne, Scorer, Weighted
+from bayesdsl.terms.sparse import Table
 
 # A number is brought in to this many standard deviations, so that its square stays finite.
 FARTHEST = 1e130
@@ -25,11 +26,15 @@ FARTHEST = 1e130
 LEAST_VARIANCE = 1e-280
 # Seconds since 1970 that still make a date with a four-digit year.
 _LAST_DATE = 6e10
+_PARAMETER_ROWS = 200_000
 
 
 @dataclass(frozen=True)
 class Typical:
-    """Encoded values that stand for a feature, and the chance that a row has each."""
+    """Encoded values that stand for a feature, and the chance that a row has each.
+
+    With very many classes, `encoded` is indexed by an array of rows.
+    """
 
     encoded: Any
     chance: Floats
@@ -56,7 +61,7 @@ class Pieces:
     names: pl.Series
     entry: Ints
     amount: Floats
-    table: Floats
+    table: Table
     # Each piece's share of the feature's offsets.
     evidence: Floats
 
@@ -129,6 +134,10 @@ class Term(ABC):
     def typical(self, share: Floats, draws: int) -> Typical:
         """About `draws` values for each class. A class's `share` is its prior over its training weight."""
 
+    def parameter_blocks(self) -> Iterator[Mapping[str, Any]]:
+        """The `parameters` in pieces. Override it only if they can be very many."""
+        yield self.parameters()
+
     def describe(self, at: int) -> str:
         """One class's distribution in a few words. A term with `items` is described by those instead."""
         columns = self.parameters().items()
@@ -183,13 +192,20 @@ def day(seconds: float) -> str:
 
 
 def by_class_and_item(
-    noun: str, items: pl.Series, order: Ints, counts: Floats, logs: Floats
+    noun: str, items: pl.Series, order: Ints, counts: Table, logs: Table, classes: Ints
 ) -> dict[str, Any]:
-    """The `parameters` of a table of log-likelihoods, with its items in the given order."""
-    classes = logs.shape[1]
+    """The `parameters` of a table of log-likelihoods for some classes, with its items in the given order."""
+    item, label = np.tile(order, len(classes)), classes.repeat(len(order))
     return {
-        "class": np.arange(classes).repeat(len(order)),
-        noun: items.gather(np.tile(order, classes)),
-        "count": counts[order].T.ravel(),
-        "probability": np.exp(logs[order].T.ravel()),
+        "class": label,
+        noun: items.gather(item),
+        "count": counts[item, label],
+        "probability": np.exp(logs[item, label]),
     }
+
+
+def class_blocks(table: Table) -> list[Ints]:
+    """The classes, in runs whose parameters are few enough to hold."""
+    items, classes = table.shape
+    step = max(1, _PARAMETER_ROWS // max(items, 1))
+    return np.split(np.arange(classes), range(step, classes, step))

@@ -19,7 +19,8 @@ from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import SqlWriter
 from bayesdsl.terms.scorer import Scorer, Weighted
-from bayesdsl.terms.term import Items, Pieces, Term, Typical, by_class_and_item
+from bayesdsl.terms.sparse import Entries, Table, counts_table, for_query, product
+from bayesdsl.terms.term import Items, Pieces, Term, Typical, by_class_and_item, class_blocks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -50,7 +51,7 @@ class Tokens(Term):
 
     reading: Text
     counts: Counts
-    table: Floats
+    table: Table
     complement: bool
 
     @property
@@ -85,7 +86,7 @@ class Tokens(Term):
         return encoded.known
 
     def log_likelihoods(self, encoded: Amounts) -> Floats:
-        return np.asarray(encoded.matrix @ self.table)
+        return product(encoded.matrix, self.table)
 
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
@@ -101,12 +102,18 @@ class Tokens(Term):
         return np.asarray(unseen)
 
     def parameters(self) -> Mapping[str, Any]:
-        counts = np.zeros_like(self.table)
-        counts[self.counts.item, self.counts.label] = self.counts.count
-        logs = -self.table if self.complement else self.table
-        return by_class_and_item(
-            "token", self.vocabulary, self.vocabulary.arg_sort().to_numpy(), counts, logs
-        )
+        return next(self._parameters([np.arange(self.table.shape[1])]))
+
+    def parameter_blocks(self) -> Iterator[Mapping[str, Any]]:
+        return self._parameters(class_blocks(self.table))
+
+    def _parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
+        entries = Entries(self.counts.item, self.counts.label, self.counts.count)
+        counts = counts_table(len(self.table), self.table.shape[1], entries)
+        logs = self.table * -1.0 if self.complement else self.table
+        order = self.vocabulary.arg_sort().to_numpy().astype(np.intp)
+        for classes in blocks:
+            yield by_class_and_item("token", self.vocabulary, order, counts, logs, classes)
 
     def observed(self) -> Sequence[Observed]:
         tokens = np.bincount(self.counts.label, self.counts.occurrences, self.table.shape[1])
@@ -150,7 +157,7 @@ class Tokens(Term):
         return self.vocabulary.gather(np.argsort(-self.frequency)[:most]).to_list()
 
     def sql(self, writer: SqlWriter) -> Sequence[str]:
-        return writer.by_token(self.reading, self.vocabulary, self.table)
+        return writer.by_token(self.reading, self.vocabulary, for_query(self.table))
 
 
 class _Products(Scorer):
@@ -166,7 +173,7 @@ class _Products(Scorer):
 
     @staticmethod
     def _product(member: Weighted, encoded: Amounts) -> Floats:
-        product: Floats = member.term.log_likelihoods(encoded)
+        logs: Floats = member.term.log_likelihoods(encoded)
         if member.weight != 1:
-            product *= member.weight
-        return product
+            logs *= member.weight
+        return logs
