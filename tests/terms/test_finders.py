@@ -19,7 +19,7 @@ def posterior(train, cell, feature="categorical", **top):
     model = fitted({"x": feature}, train, **top)
     found = model.predict_proba({"x": [cell]})["B"][0]
     rows = pl.DataFrame(train).to_dicts()
-    reference = Reference(model.spec.to_dict(defaults=True), model.spec.features, rows, model.classes)
+    reference = Reference(model.spec.to_dict(defaults=True), model.spec.features, rows, model.classes, {})
     assert found == pytest.approx(reference.answer({"x": cell}).posterior[1])
     return found
 
