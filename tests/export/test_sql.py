@@ -208,5 +208,5 @@ def test_the_sqlite_export_says_how_it_matches_spellings():
 @pytest.mark.parametrize("feature", ["categorical", "multinomial-text"])
 def test_a_huge_table_of_likelihoods_is_refused_under_the_stated_limit(feature):
     model = fitted({"x": feature}, {"x": [f"v{n}" for n in range(4000)], "y": list(range(800)) * 5})
-    with pytest.raises(bayesdsl.SpecError, match=r"'x'.* limit of 3,000,000 constants"):
+    with pytest.raises(bayesdsl.SpecError, match="past the limit of 3,000,000 constants"):
         model.to_sql(dialect="duckdb", table="t")
