@@ -85,7 +85,23 @@ class Writer:
                 f"{self._factor} cannot be exported: its distribution has no SQL; "
                 "give it weight 0 or another distribution"
             )
+        terms = self._with_offsets(self._weighted(terms))
         self.tables += [self._keyed_table(keyed) for keyed in self._keyed.values()]
+        return terms
+
+    def _with_offsets(self, terms: Sequence[str]) -> Sequence[str]:
+        if self._factor.offsets is None:
+            return terms
+        evidence = self._factor.term.evidence_sql(self)
+        if evidence is None:
+            raise SpecError(
+                f"{self._factor} cannot be exported: its distribution has no SQL for 'offsets'; remove them"
+            )
+        (share,) = self.step([evidence])
+        offsets = map(self.number, self._factor.offsets.tolist())
+        return [f"{term} + {offset} * {share}" for term, offset in zip(terms, offsets, strict=True)]
+
+    def _weighted(self, terms: Sequence[str]) -> Sequence[str]:
         if self._factor.weight == 1:
             return terms
         weight = self.number(self._factor.weight)
@@ -169,6 +185,8 @@ class Writer:
 
     def read_level(self, levels: KnownLevels, at: int = 0) -> str:
         wanted, exact, (a, v) = self._factor.inputs[at], self._spec.case_sensitive, self._names(at)
+        if at in self.columns:
+            return v
         missing, unseen = len(levels.keys), len(levels.keys) + 1
         self._spend(len(levels.keys))
         rows = {key: row for row, key in enumerate(levels.keys)}
