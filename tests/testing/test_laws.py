@@ -88,7 +88,11 @@ def test_a_suspended_law_is_skipped_with_its_reason():
         verify(testing.units_do_not_matter, ROOT / "specs/bernoulli.yaml")
 
 
-WIDE = {"target": "y", "features": {f"x{n}": BUILT_IN[n % len(BUILT_IN)] for n in range(50)}}
+def least(distribution):
+    return {"distribution": distribution, **family_named(distribution).least()}
+
+
+WIDE = {"target": "y", "features": {f"x{n}": least(BUILT_IN[n % len(BUILT_IN)]) for n in range(50)}}
 
 
 @pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
