@@ -64,3 +64,5 @@ WORKBOOK_TEXT_BYTES = 200_000_000
 MERGED_RANGES = 1_000_000
 # Numbers, levels and words in an exported query: about 100 MB of text.
 SQL_CONSTANTS = 3_000_000
+# Likelihoods of features with parents, which are packed in arrays: about 200 MB more.
+SQL_COMBINATIONS = 10_000_000

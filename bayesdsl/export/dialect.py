@@ -1,35 +1,25 @@
 """What differs between databases, as DuckDB does it.
 
-Literals, cleaning text, reading numbers, and joining a subquery to a row.
+Literals, cleaning text, reading numbers, and chaining the steps of a row.
 """
 
 from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
+import polars as pl
+
+from bayesdsl.arrays import Floats, Ints
+from bayesdsl.export.steps import Step
 from bayesdsl.inputs.spelling import WHOLE_DECIMAL
 from bayesdsl.terms.plan import Label
 from bayesdsl.terms.synonyms import MOMENT, TIME
 
-SPACES = (
-    9,
-    10,
-    11,
-    12,
-    13,
-    32,
-    0x85,
-    0xA0,
-    0x1680,
-    *range(0x2000, 0x200B),
-    0x2028,
-    0x2029,
-    0x202F,
-    0x205F,
-    0x3000,
-)
+_WIDE_SPACES = (0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
+SPACES = (*range(9, 14), 32, 0x85, 0xA0, *_WIDE_SPACES)
 _NUMBER = r"^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[+-]?[0-9]+)?$"
 _DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
 _TIME = r"^[0-9]{2}:[0-9]{2}(:[0-9.]+)?$"
@@ -39,6 +29,20 @@ _ZONED = r":[0-9.]+ ?([zZ]|[+-][0-9:]+)$"
 INTEGER_RANGE = f"{2**63}e0"
 # Expressions are nested in groups of this size, since databases limit both depth and arguments.
 GROUP = 50
+# Past this many choices, a CASE gives way to a join, an array or a search.
+MOST_CASES = 32
+
+# Takes the columns and rows of a table of constants, and gives its name.
+NewTable = Callable[[Sequence[str], Iterable[Iterable[str]]], str]
+
+
+class Chain(NamedTuple):
+    """After the `tables`, SELECT `own_columns`, `results` FROM `source` gives each row with its results."""
+
+    tables: Sequence[str]
+    own_columns: str
+    results: Sequence[str]
+    source: str
 
 
 def identifier(name: str) -> str:
@@ -54,6 +58,11 @@ def _nested(parts: Sequence[str], combine: Callable[[Sequence[str]], str]) -> st
 
 def total(parts: Sequence[str]) -> str:
     return _nested(parts, lambda group: "(" + "\n    + ".join(group) + ")")
+
+
+def digits_of(values: Floats | Ints) -> pl.Series:
+    """The shortest text that gives each number back."""
+    return pl.Series(values).cast(pl.String)
 
 
 class Dialect:
@@ -72,7 +81,9 @@ class Dialect:
     has_types = True
     # Whether its regular expressions take the longest match, where Polars takes the first.
     longest_match = False
-    fence = ""
+    has_zones = True
+    # Whether every step can read the table's row and what is joined to it, or only the first.
+    steps_see_the_row = False
     _extremes = ("greatest", "least")
     _character = "chr"
 
@@ -180,11 +191,17 @@ class Dialect:
     def _replaced(self, text: str, pattern: str, replacement: str) -> str:
         return f"regexp_replace({text}, {self.string(pattern)}, {self.string(replacement)})"
 
+    def trimmed(self, text: str) -> str:
+        spaces = "".join(map(self.code_point, SPACES))
+        return f"regexp_replace({text}, {self.string(f'^[{spaces}]+|[{spaces}]+$')}, '', 'g')"
+
+    def float_text(self, column: str) -> str:
+        """A float as text, perhaps after a space, and as an integer if it is whole."""
+        return f"CAST({self.float_key(column, fractions=False)} AS TEXT)"
+
     def key(self, text: str, case_sensitive: bool) -> str:
         """The key by which text is compared as a level; '' if it is null."""
-        spaces = "".join(map(self.code_point, SPACES))
-        ends = self.string(f"^[{spaces}]+|[{spaces}]+$")
-        trimmed = f"regexp_replace(coalesce({text}, ''), {ends}, '', 'g')"
+        trimmed = self.trimmed(f"coalesce({text}, '')")
         tidied = self._replaced(self.composed(trimmed), WHOLE_DECIMAL, r"\1")
         return tidied if case_sensitive else self.lower(tidied)
 
@@ -230,7 +247,7 @@ class Dialect:
             f"THEN epoch_ns(TRY_CAST({column} AS TIMESTAMP_NS)) || 'e-9' "
             f"WHEN typeof({column}) = 'TIMESTAMP WITH TIME ZONE' "
             f"THEN epoch_us(TRY_CAST({column} AS TIMESTAMPTZ)) || 'e-6' "
-            f"WHEN typeof({column}) SIMILAR TO 'DATE|TIMESTAMP.*' "
+            f"WHEN {self.is_dated(column)} "
             f"THEN epoch_us(TRY_CAST({column} AS TIMESTAMP)) || 'e-6' "
             f"WHEN {self.is_interval(column)} THEN {self.microseconds(column)} || 'e-6' END"
         )
@@ -238,13 +255,26 @@ class Dialect:
         return f"CASE WHEN {self.is_float(column)} THEN {floats} ELSE CAST({ticks} AS DOUBLE) END"
 
     def numeric_cell(self, column: str) -> str:
+        """The text of a cell in which `typed_number` may find no number."""
+        return f"CASE WHEN {self.is_float(column)} THEN '' ELSE {self._lowered(column)} END"
+
+    def _lowered(self, column: str) -> str:
         return f"lower(trim(coalesce({self.text(column)}, '')))"
+
+    def is_dated(self, column: str) -> str:
+        return f"typeof({column}) SIMILAR TO 'DATE|TIMESTAMP.*'"
+
+    def spells_date(self, cell: str) -> str:
+        return self.matches(cell, _DATE)
+
+    def spells_time(self, cell: str) -> str:
+        return self.matches(cell, _TIME)
 
     def as_number(self, cell: str) -> str:
         """The number that a `numeric_cell` spells, or NULL."""
         seconds = (
-            f"WHEN {self.matches(cell, _DATE)} THEN {self._epoch(cell)} "
-            f"WHEN {self.matches(cell, _TIME)} THEN extract(epoch FROM CAST({cell} AS TIME))"
+            f"WHEN {self.spells_date(cell)} THEN {self._epoch(cell)} "
+            f"WHEN {self.spells_time(cell)} THEN extract(epoch FROM CAST({cell} AS TIME))"
         )
         return (
             f"CASE WHEN {self.matches(cell, _NUMBER)} THEN CAST({cell} AS DOUBLE PRECISION) {seconds} "
@@ -262,10 +292,41 @@ class Dialect:
         """A numeric expression that stops the query with a message that ends in the cell."""
         return f"error({self.string(message)} || {cell})"
 
-    def beside(self, steps: str, names: Sequence[str]) -> tuple[list[str], str]:
-        """Expressions for the named columns of the step `result`, and the join that computes it for
-        each row.
-        """
-        return [
-            f"nb.{name}" for name in names
-        ], f"CROSS JOIN LATERAL (\n{steps}\nSELECT * FROM result\n) AS nb"
+    def time_part(self, part: str, seconds: str, zone: str | None) -> str:
+        """A part of the moment that is a whole number of seconds after 1970, in a zone or else in UTC."""
+        return f"extract({'isodow' if part == 'weekday' else part} FROM {self._clock(seconds, zone)})"
+
+    def _clock(self, seconds: str, zone: str | None) -> str:
+        utc = f"make_timestamp(CAST({seconds} AS BIGINT) * 1000000)"
+        return utc if zone is None else f"timezone({self.string(zone)}, timezone('UTC', {utc}))"
+
+    def arithmetic(self, symbol: str, left: str, right: str) -> str:
+        """An operation on two names, as floats do it, except that dividing by 0 gives NULL."""
+        return f"{left} / nullif({right}, 0)" if symbol == "/" else f"{left} {symbol} {right}"
+
+    def without_nan(self, number: str) -> str:
+        return f"nullif({number}, {self.exactly(math.nan)})"
+
+    def element(self, values: Floats | Ints, at: str) -> str:
+        """The number at a position, counting from 0."""
+        return f"{self._array(values)}[{at} + 1]"
+
+    def _array(self, values: Floats | Ints) -> str:
+        # One string is parsed far faster than a list of literals.
+        return f"CAST('[{digits_of(values).str.join(',').item()}]' AS DOUBLE[])"
+
+    def squared_length(self, matrix: Floats, vector: Sequence[str], new_table: NewTable) -> str:
+        """|matrix × vector|², where no element is NULL."""
+        squares = [f"power(list_dot_product(vector, {self._array(row)}), 2)" for row in matrix]
+        return self.let("vector", f"[{', '.join(vector)}]", total(squares))
+
+    def chained(self, steps: Sequence[Step], results: Sequence[str], rows: str) -> Chain:
+        # A lateral join would group by every column that is read, so the steps carry the row along instead.
+        tables, carried = [], "t.*"
+        for at, step in enumerate(steps):
+            if at:
+                carried = f"* EXCLUDE ({', '.join(step.dropped)})" if step.dropped else "*"
+            columns = ",\n  ".join([carried, *step.computed])
+            tables.append(f"bayesdsl_step_{at} AS (SELECT\n  {columns}\nFROM {rows})")
+            rows = f"bayesdsl_step_{at}"
+        return Chain(tables, f"* EXCLUDE ({', '.join(dict.fromkeys(results))})", results, rows)

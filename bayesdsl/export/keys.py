@@ -15,7 +15,7 @@ from typing import NamedTuple
 import polars as pl
 
 from bayesdsl.export.dialect import Dialect
-from bayesdsl.inputs.spelling import as_text
+from bayesdsl.inputs.spelling import as_text, strings
 from bayesdsl.terms.synonyms import FRACTIONAL, TIME, Synonyms, moment_of
 
 # Anything that some engine or setting might write for a number, or for a date or time.
@@ -60,6 +60,17 @@ def keys_for(
     if any(_DURATION.match(key.lower()) or _TEMPORAL.search(key) for key in rows):
         typed[sql.is_interval(column)] = f"coalesce(' duration ' || {sql.microseconds(column)}, '')"
     return Keys(_first_of(typed, key), literals)
+
+
+def rows_of_numbers(rows: Mapping[str, int], synonyms: Synonyms) -> dict[float, int]:
+    """The row that Python finds for each double that has one, given the row of each spelling."""
+    rows = {**synonyms.truths, **rows}
+    near = strings(rows).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
+    found = {}
+    for value, key in zip(near, as_text(near), strict=True):
+        if (row := rows.get(key, synonyms.row(key, numeric=True))) is not None:
+            found[value] = row
+    return found
 
 
 def _first_of(branches: Mapping[str, str], otherwise: str) -> str:

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 
-from bayesdsl.export.dialect import Dialect
+from bayesdsl.arrays import Floats, Ints
+from bayesdsl.export.by_row import RowByRow
+from bayesdsl.export.dialect import Chain, digits_of
+from bayesdsl.export.steps import Step
 from bayesdsl.terms.synonyms import MOMENT
 
 # A cast that fails stops the query, so a pattern must tell 30 February from a date.
@@ -14,6 +18,10 @@ _IN_THE_CALENDAR = (
     "^(?!0000)(....-((0[1-9]|1[0-2])-(0[1-9]|1.|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
     f"|(..{_FOURS}|{_FOURS}00)-02-29)"
 )
+# A product whose logarithm is outside these rounds to 0 or to infinity, which PostgreSQL takes for an error.
+_UNDERFLOW, _OVERFLOW = -745.1332191, 709.78271289
+# PostgreSQL would read these zones as abbreviations, which have no summer time.
+_ZONES = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}
 
 
 def _is(column: str, *types: str) -> str:
@@ -26,7 +34,7 @@ def _iso(value: str) -> str:
     return f"(to_jsonb({value}) #>> '{{}}')"
 
 
-class Postgres(Dialect):
+class Postgres(RowByRow):
     name = "PostgreSQL"
     notes = ("It needs PostgreSQL 13 or later with ICU, and a UTF-8 database.",)
     most_columns, longest_name = 1_501, 63
@@ -59,9 +67,6 @@ class Postgres(Dialect):
     def tokens(self, table: str, text: str, pattern: str) -> str:
         matches = f"regexp_matches({text} COLLATE \"C\", {self.string(pattern)}, 'g')"
         return f"SELECT id, u.m[1] AS w, u.n FROM {table}, {matches} WITH ORDINALITY AS u(m, n)"
-
-    def let(self, name: str, value: str, body: str) -> str:
-        return f"(SELECT {body} FROM (SELECT {value} AS {name}{self.fence}) AS bound)"
 
     def is_float(self, column: str) -> str:
         return _is(column, "float8", "float4")
@@ -124,6 +129,34 @@ class Postgres(Dialect):
             f"THEN extract(epoch FROM {_iso(column)}::timestamp) "
             f"WHEN {self.is_interval(column)} THEN extract(epoch FROM {column}::text::interval) END"
         )
+
+    def numeric_cell(self, column: str) -> str:
+        return self._lowered(column)
+
+    def is_dated(self, column: str) -> str:
+        return _is(column, "timestamptz", "timestamp", "date")
+
+    def _clock(self, seconds: str, zone: str | None) -> str:
+        zone = zone or "UTC"
+        return f"to_timestamp({seconds}) AT TIME ZONE {self.string(_ZONES.get(zone, zone))}"
+
+    def arithmetic(self, symbol: str, left: str, right: str) -> str:
+        plain = super().arithmetic(symbol, left, right)
+        if symbol in "+-":
+            return plain
+        size = f"ln(abs(nullif({left}, 0))) {'+' if symbol == '*' else '-'} ln(abs(nullif({right}, 0)))"
+        infinite = f"sign({left}) * sign({right}) * {self.exactly(math.inf)}"
+        return (
+            f"CASE WHEN {size} < {_UNDERFLOW} THEN 0 "
+            f"WHEN {self.without_nan(size)} > {_OVERFLOW} THEN {infinite} ELSE {plain} END"
+        )
+
+    def element(self, values: Floats | Ints, at: str) -> str:
+        return f"('{{{digits_of(values).str.join(',').item()}}}'::float8[])[{at} + 1]"
+
+    def chained(self, steps: Sequence[Step], results: Sequence[str], rows: str) -> Chain:
+        source = f"{rows}CROSS JOIN LATERAL {self._of_one_row(steps, '*')} AS nb"
+        return Chain([], "t.*", [f"nb.{name}" for name in results], source)
 
     def failure(self, message: str, cell: str) -> str:
         return f"CAST({self.string(message)} || {cell} AS DOUBLE PRECISION)"

@@ -1,14 +1,12 @@
 """A Plan as one SELECT.
 
 Each row goes through a short chain of steps: cells to values, values to joint scores, scores to
-posteriors. The chain is joined laterally, so the table needs no key and no helper column reaches
-the result.
+posteriors. The table needs no key, and no helper column reaches the result.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,9 +14,10 @@ from bayesdsl.arrays import Floats
 from bayesdsl.engine.appended import Appended
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import SpecError, did_you_mean, printable, quoted
-from bayesdsl.export.budget import Budget
+from bayesdsl.export.columns import Columns, column_of
 from bayesdsl.export.dialect import Dialect, identifier, total
 from bayesdsl.export.postgres import Postgres
+from bayesdsl.export.query import Query
 from bayesdsl.export.sqlite import Sqlite
 from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE, Writer
 from bayesdsl.terms.kernel import TIE
@@ -29,50 +28,34 @@ DIALECTS = {"duckdb": Dialect(), "postgres": Postgres(), "sqlite": Sqlite()}
 _NEGLIGIBLE = -600
 
 
-@dataclass(frozen=True)
-class Step:
-    """A query of one row that reads the step before it. With `carries`, it passes that one's columns on."""
-
-    name: str
-    columns: Sequence[str]
-    carries: bool = False
-
-
 def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix: str) -> str:
     if dialect not in DIALECTS:
         hint = did_you_mean(str(dialect), DIALECTS) or f"choose from {', '.join(DIALECTS)}"
         raise SpecError(f"unknown dialect {quoted(dialect)}; {hint}")
     sql, plan, appended = DIALECTS[dialect], fitted.plan, Appended(fitted, prefix)
-    appended.refuse_clash(columns := [wanted.column for wanted in plan.inputs])
+    appended.refuse_clash(columns := [wanted.column for wanted in plan.sources])
     _check_names(sql, [table, *filter(None, [schema]), *columns], appended.names)
-    source = ".".join(identifier(name) for name in (schema, table) if name)
-    budget = Budget()
+    query = Query(sql, ".".join(identifier(name) for name in (schema, table) if name))
     if plan.costs is not None:
-        budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
-    writers = [Writer(sql, fitted.spec, factor, at, source, budget) for at, factor in enumerate(plan.active)]
-    terms = [writer.terms() for writer in writers]
-    steps = [
-        *_readings(sql, plan, writers),
-        *_posteriors(sql, plan, terms),
-        *_decision(sql, len(plan.classes), plan.costs),
-    ]
-    joins = [join for writer in writers for join in writer.joins]
-    if (widest := _widest(steps)) > sql.most_columns:
+        query.budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
+    odds, whole = _odds(query, _joints(query, Columns(query, fitted.spec), plan))
+    labels = " ".join(f"WHEN {at} THEN {sql.label(label)}" for at, label in enumerate(plan.classes))
+    results = [_choice(query, odds, whole, plan.costs), *(f"{own} / {whole}" for own in odds)]
+    results = [query.steps.named(result) for result in results]
+    steps = query.steps.leading_to(results)
+    if (widest := max(len(step.kept) + len(step.computed) for step in steps)) > sql.most_columns:
         raise SpecError(
             f"{sql.name} allows {sql.most_columns:,} columns in a step, and this model needs {widest:,}"
         )
-    if len(joins) > sql.most_joins:
+    if len(query.joins) > sql.most_joins:
         raise SpecError(
             f"{sql.name} allows {sql.most_joins} joins, "
-            f"and this model has {len(joins)} features with many levels"
+            f"and this model has {len(query.joins)} columns with many levels"
         )
-    results, beside = sql.beside(
-        _chained(sql, steps), ["choice", *(f"p{c}" for c in range(len(plan.classes)))]
-    )
-    labels = " ".join(f"WHEN {at} THEN {sql.label(label)}" for at, label in enumerate(plan.classes))
-    results[0] = f"CASE {results[0]} {labels} END"
+    chain = sql.chained(steps, results, "".join([f"{query.source} AS t\n", *query.joins]))
+    values = [f"CASE {chain.results[0]} {labels} END", *chain.results[1:]]
     named = ",\n  ".join(
-        f"{value} AS {identifier(name)}" for value, name in zip(results, appended.names, strict=True)
+        f"{value} AS {identifier(name)}" for value, name in zip(values, appended.names, strict=True)
     )
     notes = [
         f"Naive Bayes for {printable(repr(fitted.spec.target))}, exported by bayesdsl for {sql.name}.",
@@ -80,10 +63,10 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
     ]
     parts = [f"-- {note}\n" for note in notes]
     # The tables may be most of the query, so they are copied only once.
-    if tables := [table for writer in writers for table in writer.tables]:
+    if tables := [*query.tables, *chain.tables]:
         parts += ["WITH\n", *(part for table in tables for part in (table, ",\n"))]
         parts[-1] = "\n"
-    return "".join([*parts, f"SELECT\n  t.*,\n  {named}\nFROM {source} AS t\n", *joins, beside])
+    return "".join([*parts, f"SELECT\n  {chain.own_columns},\n  {named}\nFROM ", chain.source])
 
 
 def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None:
@@ -98,79 +81,44 @@ def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None
         )
 
 
-def _widest(steps: Sequence[Step]) -> int:
-    widths = [0]
-    for step in steps:
-        widths.append(len(step.columns) + (widths[-1] if step.carries else 0))
-    return max(widths)
+def _joints(query: Query, columns: Columns, plan: Plan) -> list[str]:
+    sql, named = query.sql, query.steps.named
+    terms = [Writer(query, columns, factor, at).terms() for at, factor in enumerate(plan.active)]
+    settings = named(sql.check_settings(list(dict.fromkeys(map(column_of, plan.sources)))))
+    # This is 0. Adding it keeps a planner from leaving out a check whose value no term reads.
+    checks = (f"{sql.number(0)} * coalesce({name}, 0)" for name in dict.fromkeys(query.checked))
+    stop = named(total([settings, *checks]))
+    priors = map(sql.number, np.maximum(plan.log_prior, IMPOSSIBLE))
+    return [named(total([prior, stop, *(own[c] for own in terms)])) for c, prior in enumerate(priors)]
 
 
-def _chained(sql: Dialect, steps: Sequence[Step]) -> str:
-    # The fence keeps a planner from pasting one step's expressions into every use of them.
-    queries, source = [], ""
-    for step in steps:
-        columns = ",\n  ".join(["*", *step.columns] if step.carries else step.columns)
-        queries.append(f"{step.name} AS (SELECT\n  {columns}{source}{sql.fence})")
-        source = f"\nFROM {step.name}"
-    return "WITH " + ",\n".join(queries)
-
-
-def _readings(sql: Dialect, plan: Plan, writers: Sequence[Writer]) -> Iterator[Step]:
-    """Cells, their values, `stop` (which is 0 or stops the query), and the terms' own steps."""
-    columns = [column for writer in writers for column in writer.columns.values()]
-    cells = [f"{column.cell} AS a{column.tag}" for column in columns]
-    typed = [f"{column.typed} AS n{column.tag}" for column in columns if column.typed]
-    settings = sql.check_settings([column.source for column in columns])
-    yield Step("cells", [*cells, *typed, f"{settings} AS settings"])
-    values = [f"{column.value} AS v{column.tag}" for column in columns]
-    yield Step("readings", [*(f"a{column.tag}" for column in columns), *values, "settings"])
-    checks = ["settings"]
-    for factor, writer in zip(plan.active, writers, strict=True):
-        for column in writer.columns.values():
-            if column.faulty:
-                failure = sql.failure(f"bayesdsl: {factor.name!r} cannot take the value ", f"a{column.tag}")
-                checks.append(f"CASE WHEN {' OR '.join(column.faulty)} THEN {failure} ELSE 0 END")
-    unmarked = [f"{c.unmarked} AS v{c.tag}" if c.unmarked else f"v{c.tag}" for c in columns]
-    yield Step("checked", [*unmarked, f"{total(checks)} AS stop"])
-    for depth in range(max((len(writer.steps) for writer in writers), default=0)):
-        steps = [writer.steps[depth] for writer in writers if depth < len(writer.steps)]
-        named = [f"{expression} AS {name}" for step in steps for name, expression in step.items()]
-        yield Step(f"step_{depth}", named, carries=True)
-
-
-def _posteriors(sql: Dialect, plan: Plan, terms: Sequence[Sequence[str]]) -> Iterator[Step]:
-    classes = range(len(plan.classes))
-    priors = [sql.number(x) for x in np.maximum(plan.log_prior, IMPOSSIBLE)]
-    yield Step(
-        "joints", [f"{total([priors[c], 'stop', *(own[c] for own in terms)])} AS j{c}" for c in classes]
-    )
-    yield Step("best", [f"{sql.greatest([f'j{c}' for c in classes])} AS top"], carries=True)
+def _odds(query: Query, joints: Sequence[str]) -> tuple[list[str], str]:
+    """Each class's odds against the best, and their sum. All are NULL if no class is possible."""
+    sql, named = query.sql, query.steps.named
+    top = named(sql.greatest(joints))
     odds = [
-        f"CASE WHEN top < {sql.number(LEAST_POSSIBLE)} THEN NULL "
-        f"WHEN j{c} - top >= {sql.number(-TIE)} THEN 1 "
-        f"WHEN j{c} - top < {_NEGLIGIBLE} THEN 0 ELSE exp(j{c} - top) END AS e{c}"
-        for c in classes
-    ]
-    yield Step("odds", odds)
-    yield Step("summed", [f"{total([sql.number(0), *(f'e{c}' for c in classes)])} AS whole"], carries=True)
-
-
-def _decision(sql: Dialect, count: int, costs: Floats | None) -> Iterator[Step]:
-    classes = range(count)
-    choice = " ".join(f"WHEN e{c} = 1 THEN {c}" for c in classes)
-    if costs is not None:
-        # Costs are scaled to at most 1 in size, and negligible ones dropped, so that no product underflows.
-        expected = (
-            total(
-                [
-                    sql.number(0),
-                    *(f"{sql.number(cost)} * e{c}" for c, cost in enumerate(column) if abs(cost) > 1e-30),
-                ]
-            )
-            for column in (costs / (np.abs(costs).max() or 1)).T
+        named(
+            f"CASE WHEN {top} < {sql.number(LEAST_POSSIBLE)} THEN NULL "
+            f"WHEN {joint} - {top} >= {sql.number(-TIE)} THEN 1 "
+            f"WHEN {joint} - {top} < {_NEGLIGIBLE} THEN 0 ELSE exp({joint} - {top}) END"
         )
-        yield Step("costs", [f"{cost} AS x{c}" for c, cost in enumerate(expected)], carries=True)
-        yield Step("cheapest", [f"{sql.least([f'x{c}' for c in classes])} AS low"], carries=True)
-        cheapest = (f"WHEN x{c} <= low + {sql.number(TIE)} * abs(low) THEN {c}" for c in classes)
-        choice = " ".join(["WHEN whole IS NULL THEN NULL", *cheapest])
-    yield Step("result", [f"CASE {choice} END AS choice", *(f"e{c} / whole AS p{c}" for c in classes)])
+        for joint in joints
+    ]
+    return odds, named(total([sql.number(0), *odds]))
+
+
+def _choice(query: Query, odds: Sequence[str], whole: str, costs: Floats | None) -> str:
+    """The number of the predicted class."""
+    sql, named = query.sql, query.steps.named
+    if costs is None:
+        return f"CASE {' '.join(f'WHEN {own} = 1 THEN {c}' for c, own in enumerate(odds))} END"
+    expected = []
+    # Costs are scaled to at most 1 in size, and negligible ones dropped, so that no product underflows.
+    for column in (costs / (np.abs(costs).max() or 1)).T:
+        products = (f"{sql.number(cost)} * {odds[c]}" for c, cost in enumerate(column) if abs(cost) > 1e-30)
+        expected.append(named(total([sql.number(0), *products])))
+    low = named(sql.least(expected))
+    cheapest = (
+        f"WHEN {x} <= {low} + {sql.number(TIE)} * abs({low}) THEN {c}" for c, x in enumerate(expected)
+    )
+    return f"CASE WHEN {whole} IS NULL THEN NULL {' '.join(cheapest)} END"

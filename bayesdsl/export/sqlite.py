@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from bayesdsl.export.dialect import GROUP, SPACES, Dialect
+from bayesdsl.arrays import Floats, Ints
+from bayesdsl.export.by_row import RowByRow
+from bayesdsl.export.dialect import GROUP, MOST_CASES, SPACES, Chain, digits_of
+from bayesdsl.export.steps import Step
 
 _FLOAT_BITS, _LEAST_EXPONENT = 53, -1074
 _CLOCK = "[0-2][0-9]:[0-5][0-9]:[0-5][0-9]"
+_TIME_FORMATS = {"hour": "%H", "weekday": "%w", "day": "%d", "month": "%m", "year": "%Y"}
 
 
 def _has_fraction(timestamp: str) -> str:
@@ -20,7 +24,7 @@ def _zone(timestamp: str) -> str:
     return f"ltrim(substr({timestamp}, 21), '0123456789')"
 
 
-class Sqlite(Dialect):
+class Sqlite(RowByRow):
     name = "SQLite"
     notes = (
         "SQLite matches the spellings seen in training, up to ASCII case and trimming.",
@@ -30,6 +34,7 @@ class Sqlite(Dialect):
     has_regex = False
     folds_unicode = False
     has_types = False
+    has_zones = False
     fence = " LIMIT -1 OFFSET 0"
     _extremes = ("max", "min")
     _character = "char"
@@ -42,9 +47,6 @@ class Sqlite(Dialect):
             return self.number(value)
         exponent = max(math.frexp(value)[1] - _FLOAT_BITS, _LEAST_EXPONENT)
         return f"({int(math.ldexp(value, -exponent))} * pow(2, {exponent}))"
-
-    def let(self, name: str, value: str, body: str) -> str:
-        return f"(SELECT {body} FROM (SELECT {value} AS {name}{self.fence}))"
 
     def is_float(self, column: str) -> str:
         return f"typeof({column}) = 'real'"
@@ -64,8 +66,11 @@ class Sqlite(Dialect):
     def decimal_text(self, column: str, text: str) -> str:
         return text
 
+    def trimmed(self, text: str) -> str:
+        return f"trim({text}, char({', '.join(map(str, SPACES))}))"
+
     def key(self, text: str, case_sensitive: bool) -> str:
-        trimmed = f"trim(coalesce({text}, ''), char({', '.join(map(str, SPACES))}))"
+        trimmed = self.trimmed(f"coalesce({text}, '')")
         whole = "CAST(CAST(c AS INTEGER) AS TEXT)"
         zeros = f"c GLOB '*.*0' AND rtrim(c, '0') = {whole} || '.'"
         key = f"CASE WHEN {zeros} THEN {whole} ELSE {'c' if case_sensitive else self.lower('c')} END"
@@ -101,13 +106,22 @@ class Sqlite(Dialect):
     def typed_number(self, column: str) -> str:
         return f"CASE WHEN typeof({column}) IN ('integer', 'real') THEN CAST({column} AS REAL) END"
 
+    def is_dated(self, column: str) -> str:
+        return "FALSE"
+
+    def spells_date(self, cell: str) -> str:
+        return f"{cell} GLOB '[0-9][0-9][0-9][0-9]-*'"
+
+    def spells_time(self, cell: str) -> str:
+        return f"{cell} GLOB '[0-9][0-9]:*' AND {cell} NOT GLOB '*[^0-9:.]*'"
+
     def as_number(self, cell: str) -> str:
         fraction = f"CASE WHEN {_has_fraction(cell)} THEN CAST(substr({cell}, 20) AS REAL) ELSE 0.0 END"
         clock = f"unixepoch('1970-01-01 ' || substr({cell}, 1, 8)) + CAST(substr({cell}, 9) AS REAL)"
         return (
             f"CASE WHEN CAST({cell} AS REAL) = {cell} THEN CAST({cell} AS REAL) "
-            f"WHEN {cell} GLOB '[0-9][0-9][0-9][0-9]-*' THEN {self._epoch(cell)} + {fraction} "
-            f"WHEN {cell} GLOB '[0-9][0-9]:*' AND {cell} NOT GLOB '*[^0-9:.]*' THEN {clock} "
+            f"WHEN {self.spells_date(cell)} THEN {self._epoch(cell)} + {fraction} "
+            f"WHEN {self.spells_time(cell)} THEN {clock} "
             f"WHEN {cell} = 'true' THEN 1.0 WHEN {cell} = 'false' THEN 0.0 END"
         )
 
@@ -115,9 +129,31 @@ class Sqlite(Dialect):
         # SQLite can raise an error only by making one, and it quotes a bad JSON path in full.
         return f"json_extract('{{}}', {self.string(message)} || {cell})"
 
-    def beside(self, steps: str, names: Sequence[str]) -> tuple[list[str], str]:
+    def time_part(self, part: str, seconds: str, zone: str | None) -> str:
+        found = f"strftime('{_TIME_FORMATS[part]}', {seconds}, 'unixepoch')"
+        # SQLite's Sunday is 0.
+        return f"({found} + 6) % 7 + 1" if part == "weekday" else found
+
+    def without_nan(self, number: str) -> str:
+        return number
+
+    def element(self, values: Floats | Ints, at: str) -> str:
+        digits = digits_of(values)
+        if len(digits) <= MOST_CASES:
+            return f"CASE {at} {' '.join(f'WHEN {row} THEN {own}' for row, own in enumerate(digits))} END"
+        # There are no arrays, but a slice of a blob is found at once, where one of text is searched for.
+        width = digits.str.len_bytes().to_numpy().max()
+        packed = digits.str.pad_end(int(width)).str.join("").item()
+        size = f"{width} * length(CAST(' ' AS BLOB))"  # A database in UTF-16 has two bytes for a digit.
+        return f"CAST(substr(CAST('{packed}' AS BLOB), {at} * ({size}) + 1, {size}) AS REAL)"
+
+    def chained(self, steps: Sequence[Step], results: Sequence[str], rows: str) -> Chain:
         # There is no LATERAL, but the argument of a table-valued function may refer to the row.
-        groups = (f"json_array({', '.join(names[at : at + GROUP])})" for at in range(0, len(names), GROUP))
+        groups = (
+            f"json_array({', '.join(results[at : at + GROUP])})" for at in range(0, len(results), GROUP)
+        )
         packed = f"json_array(json_array({', '.join(groups)}))"
-        values = [f"json_extract(nb.value, '$[{at // GROUP}][{at % GROUP}]')" for at in range(len(names))]
-        return values, f"CROSS JOIN json_each((\n{steps}\nSELECT {packed} FROM result\n)) AS nb"
+        values = [f"json_extract(nb.value, '$[{at // GROUP}][{at % GROUP}]')" for at in range(len(results))]
+        return Chain(
+            [], "t.*", values, f"{rows}CROSS JOIN json_each({self._of_one_row(steps, packed)}) AS nb"
+        )

@@ -35,17 +35,21 @@ def _unless(x: pl.Series, missing: pl.Series) -> pl.Series:
 
 
 class ExpressionWriter(Protocol):
-    """What an expression needs of an SQL dialect. Every string is an expression whose type is double."""
+    """What an expression needs of a query. Every string is the name of a double, which may be NULL."""
 
     def number(self, value: float) -> str: ...
 
     def read(self, source: Input) -> str:
-        """A column as its reading gives it: a number, seconds since 1970, or a count of characters."""
+        """A column as numbers."""
 
-    def time_part(self, part: str, seconds: str, zone: str | None) -> str: ...
+    def length(self, source: Input) -> str: ...
+
+    def time_part(self, part: str, source: Input, zone: str | None, *, dated: bool) -> str: ...
+
+    def arithmetic(self, symbol: str, left: str, right: str) -> str: ...
 
     def named(self, expression: str) -> str:
-        """A name for a value that is needed twice."""
+        """A name for an expression of other names."""
 
 
 class Node(Derivation, ABC):
@@ -103,6 +107,9 @@ class Length(Column):
     def source(self) -> Input:
         return Input(self.name, Characters())
 
+    def sql(self, writer: ExpressionWriter) -> str:
+        return writer.length(self.source)
+
     def plain(self) -> tuple[Any, ...]:
         return ("length", self.name)
 
@@ -113,8 +120,13 @@ class TimePart(Column):
     zone: str | None = None
 
     @property
+    def dated(self) -> bool:
+        """Whether a time of day will not do."""
+        return self.part != "hour"
+
+    @property
     def source(self) -> Input:
-        return Input(self.name, Times(needed_by=f"{self.part}()", dated=self.part != "hour"))
+        return Input(self.name, Times(needed_by=f"{self.part}()", dated=self.dated))
 
     def computed(self, columns: Columns, rows: int) -> pl.Series:
         seconds = columns[self.source].floor().cast(pl.Int64)
@@ -124,7 +136,7 @@ class TimePart(Column):
         return parts[TIME_PARTS.index(self.part)]().cast(pl.Float64)
 
     def sql(self, writer: ExpressionWriter) -> str:
-        return writer.time_part(self.part, writer.read(self.source), self.zone)
+        return writer.time_part(self.part, self.source, self.zone, dated=self.dated)
 
     def plain(self) -> tuple[Any, ...]:
         return (self.part, self.name, self.zone)
@@ -144,8 +156,7 @@ class Arithmetic(Node):
         return _OPERATORS[self.symbol](left, right)
 
     def sql(self, writer: ExpressionWriter) -> str:
-        left, right = self.left.sql(writer), self.right.sql(writer)
-        return f"({left} / NULLIF({right}, 0))" if self.symbol == "/" else f"({left} {self.symbol} {right})"
+        return writer.arithmetic(self.symbol, self.left.sql(writer), self.right.sql(writer))
 
     def plain(self) -> tuple[Any, ...]:
         return (self.symbol, self.left.plain(), self.right.plain())
@@ -167,10 +178,7 @@ class Applied(Node):
 
     def sql(self, writer: ExpressionWriter) -> str:
         x = self.operand.sql(writer)
-        if self.function == "abs":
-            return f"abs({x})"
-        x = writer.named(x)
-        return f"ln(CASE WHEN {x} > 0 THEN {x} END)"
+        return writer.named(f"abs({x})" if self.function == "abs" else f"ln(CASE WHEN {x} > 0 THEN {x} END)")
 
     def plain(self) -> tuple[Any, ...]:
         return (self.function, self.operand.plain())
@@ -189,7 +197,7 @@ class NullIf(Node):
         return _unless(x, x == self.marker.computed(columns, rows))
 
     def sql(self, writer: ExpressionWriter) -> str:
-        return f"NULLIF({self.operand.sql(writer)}, {self.marker.sql(writer)})"
+        return writer.named(f"nullif({self.operand.sql(writer)}, {self.marker.sql(writer)})")
 
     def plain(self) -> tuple[Any, ...]:
         return ("null_if", self.operand.plain(), self.marker.plain())

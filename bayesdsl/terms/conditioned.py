@@ -138,7 +138,7 @@ class Conditioned(Term):
         row = self.lookups[0].finder.row_sql(writer, 0)
         for at, lookup in enumerate(self.lookups[1:], 1):
             row = f"({row}) * {len(lookup.table)} + {lookup.finder.row_sql(writer, at)}"
-        return writer.by_row(writer.step([row])[0], self.table)
+        return writer.by_combination(writer.step([row])[0], self.table)
 
     def evidence_sql(self, writer: SqlWriter) -> str:
         return self.lookups[0].evidence_sql(writer)

@@ -17,12 +17,16 @@ from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.spelling import strings, tidy
 from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Observed
-from bayesdsl.terms.outputs import Canvas
+from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.term import FARTHEST, Term, Typical, figure
 
 # No direction has less variance than this, where each column's overall variance is 1.
 LEAST_SPREAD = 1e-12
 _COLUMNS_DESCRIBED = 3
+# In SQL, less than this in units of `scale` is 0. It cannot change a score, and its square might underflow.
+_NEGLIGIBLE = 1e-50
+# Below this, three terms of a series are closer to ln(1 + x) than the logarithm of the rounded sum is.
+_SERIES_BELOW = 1e-4
 
 
 class Whitening(NamedTuple):
@@ -161,3 +165,46 @@ class Elliptical(Term):
         whitening, at = self._whitening(column), int(self.used[column[0]])
         own = cast("Measured", values.parts()[at])
         canvas.curve(own, lambda x: self._log_density(x[:, None], column, whitening), title=self.names[at])
+
+    def sql(self, writer: SqlWriter) -> Sequence[str]:
+        cells = [writer.read_number(at) for at in range(len(self.names))]
+        if not len(self.used):
+            return ["0"] * len(self.mean)
+        (complete,) = writer.step([self.evidence_sql(writer)])
+        if self.marginalize and len(self.used) > 1:
+            any_present = writer.greatest(*self._present_sql(writer))
+            advice = "fill in its cells, set 'partial: skip', or score with predict"
+            writer.stop_where(f"{complete} < {any_present}", "only some columns", advice)
+        x = writer.step([self._bounded_sql(writer, cells[column], at) for at, column in enumerate(self.used)])
+        means = np.where(np.abs(self.mean) < _NEGLIGIBLE * self.scale, 0.0, self.mean)
+        matrices = np.where(np.abs(self.whole.matrix) < _NEGLIGIBLE, 0.0, self.whole.matrix) / self.scale
+        logs = []
+        for mean, matrix, peak in zip(means, matrices, self.whole.peak, strict=True):
+            centred = [f"{own} - {writer.edge(centre)}" for own, centre in zip(x, mean.tolist(), strict=True)]
+            fall = self._fall_sql(writer, writer.squared_length(matrix, centred))
+            logs += writer.step([f"{writer.number(peak)} - {fall}"])
+        # Taking away what every class shares keeps a far row from rounding the other terms away.
+        (best,) = writer.step([writer.greatest(*logs)])
+        return [f"{complete} * ({log} - {best})" for log in logs]
+
+    def evidence_sql(self, writer: SqlWriter) -> str:
+        return writer.least(*self._present_sql(writer)) if len(self.used) else "0"
+
+    def _present_sql(self, writer: SqlWriter) -> list[str]:
+        return [f"CASE WHEN {writer.read_number(at)} IS NULL THEN 0 ELSE 1 END" for at in self.used.tolist()]
+
+    def _bounded_sql(self, writer: SqlWriter, x: str, at: int) -> str:
+        """A used column, with 0 in place of a missing value."""
+        number, centre, scale = writer.number, self.mean[0, at], self.scale[at]
+        low, high = number(centre - FARTHEST * scale), number(centre + FARTHEST * scale)
+        bounded = writer.least(writer.greatest(x, low), high)
+        return f"CASE WHEN abs({x}) >= {number(_NEGLIGIBLE * scale)} THEN {bounded} ELSE 0 END"
+
+    def _fall_sql(self, writer: SqlWriter, q: str) -> str:
+        """How far the log-density is below its peak."""
+        if self.freedom is None:
+            return f"{q} / 2"
+        (r,) = writer.step([f"{q} / {writer.number(self.freedom)}"])
+        series = f"{r} * (1 - {r} * ({writer.number(0.5)} - {r} / 3))"
+        log1p = f"CASE WHEN {r} < {writer.number(_SERIES_BELOW)} THEN {series} ELSE ln(1 + {r}) END"
+        return f"{writer.number((self.freedom + len(self.used)) / 2)} * {log1p}"

@@ -44,13 +44,25 @@ class SqlWriter(Protocol):
         """The position of a level; after the last come missing values, then unseen ones."""
 
     def step(self, expressions: Sequence[str]) -> list[str]:
-        """Names for values that are computed once, after those of earlier steps."""
+        """Names for values that are computed once for each row. They may read the names of earlier ones."""
 
     def table(self, **columns: Sequence[float]) -> str:
         """The name of a table of constants, for use in a subquery."""
 
     def by_row(self, row: str, table: Floats) -> list[str]:
         """For each class, the log-likelihood in that row of the table."""
+
+    def by_combination(self, row: str, table: Floats) -> list[str]:
+        """The same for a large table in which many rows are alike."""
+
+    def squared_length(self, matrix: Floats, vector: Sequence[str]) -> str:
+        """|matrix × vector|². No element of the vector may be NULL."""
+
+    def stop_where(self, condition: str, rows: str, advice: str) -> None:
+        """Stop the query on rows that Python scores and SQL cannot, and warn of it now.
+
+        `rows` goes between "a row with" and "of" the feature.
+        """
 
     def by_token(self, reading: Text, vocabulary: pl.Series, table: Floats) -> list[str]:
         """For each class, the sum of the table's rows over the tokens of the feature's text."""

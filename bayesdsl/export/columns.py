@@ -1,0 +1,239 @@
+"""How a query reads a column, the table's or a derived one, as numbers, flags or levels.
+
+A cell that would raise a DataError in Python stops the query.
+"""
+
+from __future__ import annotations
+
+import math
+import string
+from collections.abc import Mapping, Sequence
+
+from bayesdsl import limits
+from bayesdsl.errors import SpecError, quoted
+from bayesdsl.export.dialect import MOST_CASES, identifier
+from bayesdsl.export.keys import Keys, keys_for, rows_of_numbers
+from bayesdsl.export.query import Query
+from bayesdsl.inputs.flags import FALSE, NO_FLAG, TRUE
+from bayesdsl.inputs.numbers import numeric_markers
+from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, keys_of, strings, tidy
+from bayesdsl.inputs.values import Input
+from bayesdsl.spec.model import Spec
+from bayesdsl.terms.outputs import KnownLevels
+from bayesdsl.terms.synonyms import Synonyms
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+
+
+def column_of(wanted: Input) -> str:
+    return f"t.{identifier(wanted.column)}"
+
+
+class Columns:
+    """Each method gives the name of a value. Features that read a column alike get the same name."""
+
+    def __init__(self, query: Query, spec: Spec) -> None:
+        self._query, self._spec, self._sql, self._named = query, spec, query.sql, query.steps.named
+        self._joined: dict[tuple[object, ...], str] = {}
+
+    def number(self, wanted: Input) -> str:
+        sql = self._sql
+        if wanted.derivation is None:
+            cell = self._numeric_cell(wanted)
+            blank = self._among(cell, [*USUAL_MARKERS, "-nan", *self._spelled(self.markers(wanted), False)])
+            typed = self._named(sql.typed_number(column_of(wanted)))
+            x = self._named(f"coalesce({typed}, CASE WHEN {blank} THEN NULL ELSE {sql.as_number(cell)} END)")
+            faulty = [f"{x} IS NULL AND NOT {blank}"]
+            shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT), '')"
+        else:
+            x, faulty = self._derived(wanted), []
+            shown = _as_text(x)
+        if markers := [marker for marker in numeric_markers(self.markers(wanted)) if not math.isnan(marker)]:
+            x = f"CASE WHEN {x} IN ({', '.join(map(sql.exactly, markers))}) THEN NULL ELSE {x} END"
+        if wanted.refuse_missing:
+            faulty.append(f"{x} IS NULL")
+        outside = {"positive": [f"{x} <= 0"], "count": [f"{x} < 0", f"{x} <> floor({x})"]}
+        faulty += [f"abs({x}) > {sql.exactly(limits.NUMBER)}", *outside.get(wanted.accepts.domain, [])]
+        return self._checked(wanted, faulty, shown, x)
+
+    def seconds(self, wanted: Input, *, dated: bool) -> str:
+        """The `number` of a date or timestamp or, unless it must be `dated`, of a time of day."""
+        sql, column, cell, x = self._sql, column_of(wanted), self._numeric_cell(wanted), self.number(wanted)
+        fits = [self._named(sql.is_dated(column)), sql.spells_date(cell)]
+        if not dated:
+            fits.append(f"{sql.spells_time(cell)} AND NOT {self._named(sql.is_interval(column))}")
+        shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT))"
+        return self._checked(wanted, [f"{x} IS NOT NULL AND NOT ({' OR '.join(fits)})"], shown, x)
+
+    def length(self, wanted: Input) -> str:
+        sql, column = self._sql, column_of(wanted)
+        text = sql.decimal_text(column, sql.temporal_text(column))
+        text = f"CASE WHEN {sql.is_float(column)} THEN {sql.float_text(column)} ELSE {text} END"
+        blanks = self.blanks(wanted)
+        return self._named(
+            f"CASE WHEN {blanks.cell} IN ({', '.join(blanks.rows)}) THEN NULL "
+            f"ELSE CAST(length({sql.trimmed(text)}) AS DOUBLE PRECISION) END"
+        )
+
+    def flag(self, wanted: Input, values: tuple[str, str] | None) -> str:
+        exact = self._spec.case_sensitive and values is not None
+        rows = {word: TRUE if truth else FALSE for word, truth in FLAG_WORDS.items()}
+        if values is not None:
+            rows = dict(zip(self._spelled(values, exact), (FALSE, TRUE), strict=True))
+        synonyms = Synonyms()
+        if values is not None and not self._sql.has_types and wanted.derivation is None:
+            # The values are in the order of their rows, FALSE and TRUE.
+            synonyms = Synonyms.of(strings(rows))
+        rows |= dict.fromkeys(self._spelled(self.markers(wanted), exact), NO_FLAG)
+        if wanted.derivation is None:
+            keys = keys_for(self._sql, column_of(wanted), rows, synonyms, exact)
+            cell = self._named(keys.cell)
+            usual = f"CASE WHEN {self._among(f'lower({cell})', USUAL_MARKERS)} THEN {NO_FLAG} END"
+            row = self._named(_cases(cell, keys.rows, usual))
+        else:
+            row, cell = self._derived_row(wanted, rows_of_numbers(rows, synonyms), NO_FLAG, "NULL")
+        faulty = [f"{row} IS NULL"]
+        if wanted.refuse_missing:
+            faulty.append(f"{row} = {NO_FLAG}")
+        return self._checked(wanted, faulty, cell, row)
+
+    def level(self, wanted: Input, levels: KnownLevels) -> str:
+        exact, missing, unseen = self._spec.case_sensitive, len(levels.keys), len(levels.keys) + 1
+        rows = {key: row for row, key in enumerate(levels.keys)}
+        if not self._sql.folds_unicode:
+            rows |= _as_spelled(levels, exact)
+        rows |= dict.fromkeys(self._spelled(["", *self.markers(wanted)], exact), missing)
+        if wanted.derivation is None:
+            keys = keys_for(self._sql, column_of(wanted), rows, levels.synonyms, exact)
+            if len(rows) <= MOST_CASES:
+                cell = self._named(keys.cell)
+                row = self._named(_cases(cell, keys.rows, unseen))
+            else:
+                # The join finds the level, so the cell is needed only for a message.
+                cell = self._named(f"coalesce({self._sql.text(column_of(wanted))}, '')")
+                row = self._named(f"coalesce({self._table_of(keys)}.n, {unseen})")
+        else:
+            row, cell = self._derived_row(wanted, rows_of_numbers(rows, levels.synonyms), missing, unseen)
+        refused = {missing: wanted.refuse_missing, unseen: wanted.refuse_unseen}
+        return self._checked(wanted, [f"{row} = {at}" for at, refuse in refused.items() if refuse], cell, row)
+
+    def blanks(self, wanted: Input) -> Keys:
+        """The key of a table's cell, and the keys that mean that it is missing."""
+        rows = dict.fromkeys(self._spelled(["", *self.markers(wanted)], self._spec.case_sensitive), 0)
+        return keys_for(self._sql, column_of(wanted), rows, Synonyms(), self._spec.case_sensitive)
+
+    def refuse_blank(self, wanted: Input) -> None:
+        blanks = self.blanks(wanted)
+        cell = self._named(blanks.cell)
+        self._checked(wanted, [f"{cell} IN ({', '.join(blanks.rows)})"], cell, "0")
+
+    def markers(self, wanted: Input) -> tuple[str, ...]:
+        return self._spec.data.missing + wanted.markers
+
+    def _numeric_cell(self, wanted: Input) -> str:
+        return self._named(self._sql.numeric_cell(column_of(wanted)))
+
+    def _checked(self, wanted: Input, faulty: Sequence[str], cell: str, value: str) -> str:
+        return self._query.unless(faulty, f"{wanted.column!r} cannot take the value ", cell, value)
+
+    def _derived(self, wanted: Input) -> str:
+        assert wanted.derivation is not None
+        x = wanted.derivation.sql(_Expressions(self, self._query, wanted.column))
+        return self._named(self._sql.without_nan(x))
+
+    def _derived_row(
+        self, wanted: Input, rows: Mapping[float, int], missing: int, otherwise: int | str
+    ) -> tuple[str, str]:
+        """The row of a derived number, and that number as text."""
+        x = self._derived(wanted)
+        found = _searched(x, [(self._sql.exactly(value), rows[value]) for value in sorted(rows)])
+        row = f"CASE WHEN {x} IS NULL THEN {missing} ELSE coalesce({found}, {otherwise}) END"
+        return self._named(row), _as_text(x)
+
+    def _table_of(self, keys: Keys) -> str:
+        """A table that is joined to each row, and has the row `n` of its key."""
+        content = (keys.cell, *keys.rows.items())
+        if content not in self._joined:
+            name = self._query.table(["k", "n"], ([key, str(row)] for key, row in keys.rows.items()))
+            self._query.joins.append(f"LEFT JOIN {name} ON {name}.k = {keys.cell}\n")
+            self._joined[content] = name
+        return self._joined[content]
+
+    def _spelled(self, values: Sequence[str], case_sensitive: bool) -> Sequence[str]:
+        """The keys that the database will make of these spellings."""
+        if not self._sql.folds_unicode and not case_sensitive:
+            return [key.translate(_ASCII_LOWER) for key in keys_of(values, True)]
+        return keys_of(values, case_sensitive)
+
+    def _among(self, value: str, keys: Sequence[str]) -> str:
+        spelled = (self._sql.string(key) for key in dict.fromkeys(keys) if self._sql.can_hold(key))
+        return f"{value} IN ({', '.join(spelled)})"
+
+
+class _Expressions:
+    """The ExpressionWriter of the derived column `name`."""
+
+    def __init__(self, columns: Columns, query: Query, name: str) -> None:
+        self._columns, self._sql, self._named, self._name = columns, query.sql, query.steps.named, name
+
+    def number(self, value: float) -> str:
+        # With a name, a constant is not worked out, and refused, in a branch that no row takes.
+        return self._named(self._sql.exactly(value))
+
+    def read(self, source: Input) -> str:
+        return self._columns.number(source)
+
+    def length(self, source: Input) -> str:
+        return self._columns.length(source)
+
+    def time_part(self, part: str, source: Input, zone: str | None, *, dated: bool) -> str:
+        if zone is not None and not self._sql.has_zones:
+            raise SpecError(
+                f"{self._sql.name} cannot compute the derived column {quoted(self._name)}: it has no time "
+                f"zones, such as {quoted(zone)}; leave the zone out, or use duckdb or postgres"
+            )
+        seconds = self._columns.seconds(source, dated=dated)
+        return self._named(
+            f"CAST({self._sql.time_part(part, f'floor({seconds})', zone)} AS DOUBLE PRECISION)"
+        )
+
+    def arithmetic(self, symbol: str, left: str, right: str) -> str:
+        return self._named(self._sql.arithmetic(symbol, left, right))
+
+    def named(self, expression: str) -> str:
+        return self._named(expression)
+
+
+def _as_text(number: str) -> str:
+    return f"coalesce(CAST({number} AS TEXT), '')"
+
+
+def _cases(cell: str, rows: Mapping[str, int], otherwise: object) -> str:
+    return (
+        f"CASE {cell} {' '.join(f'WHEN {key} THEN {row}' for key, row in rows.items())} ELSE {otherwise} END"
+    )
+
+
+def _searched(x: str, rows: Sequence[tuple[str, int]]) -> str:
+    """The row of the number that equals `x`, or NULL. The numbers ascend."""
+    if not rows:
+        return "CAST(NULL AS INTEGER)"
+    if len(rows) <= MOST_CASES:
+        return _cases(x, dict(rows), "NULL")
+    size = max(MOST_CASES, math.ceil(len(rows) / MOST_CASES))
+    runs = (rows[at : at + size] for at in range(0, len(rows), size))
+    return f"CASE {' '.join(f'WHEN {x} <= {run[-1][0]} THEN {_searched(x, run)}' for run in runs)} END"
+
+
+def _as_spelled(levels: KnownLevels, exact: bool) -> dict[str, int]:
+    """More keys for a database that folds only ASCII letters."""
+    more = {}
+    for spellings, own in (
+        (levels.levels, range(len(levels.levels))),
+        (tidy(levels.seen), levels.level),
+        (levels.seen.str.strip_chars(), levels.level),
+    ):
+        for spelling, row in zip(spellings, own, strict=True):
+            if row <= len(levels.keys):
+                more[spelling if exact else spelling.translate(_ASCII_LOWER)] = int(row)
+    return more

@@ -1,0 +1,62 @@
+"""Named values, each computed once for a row, and their arrangement in a chain of SELECTs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+# Quoted text and quoted names are matched only to be passed over.
+_MENTION = re.compile(r"""'[^']*'|"[^"]*"|\b(_nb[0-9]+)\b""")
+
+
+class _Value(NamedTuple):
+    expression: str
+    reads: Sequence[str]
+    depth: int
+
+
+@dataclass
+class Step:
+    """One SELECT. Of the values of the step before, it passes some on and drops the others."""
+
+    computed: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    dropped: list[str] = field(default_factory=list)
+
+
+class Steps:
+    """An expression may read either the table's row or earlier names, but not both."""
+
+    def __init__(self) -> None:
+        self._names: dict[str, str] = {}
+        self._values: dict[str, _Value] = {}
+
+    def named(self, expression: str) -> str:
+        """Equal expressions share a name, which is how features share the reading of a column."""
+        if expression in self._values:
+            return expression
+        if expression not in self._names:
+            reads = [name for name in dict.fromkeys(_MENTION.findall(expression)) if name]
+            depth = 1 + max((self._values[name].depth for name in reads), default=-1)
+            self._names[expression] = name = f"_nb{len(self._values)}"
+            self._values[name] = _Value(expression, reads, depth)
+        return self._names[expression]
+
+    def leading_to(self, results: Sequence[str]) -> list[Step]:
+        """Steps of which the last holds just these names. A value is carried only while it is needed."""
+        steps = [Step() for _ in range(1 + max(self._values[name].depth for name in results))]
+        last_read = dict.fromkeys(results, len(steps))
+        for name, value in reversed(self._values.items()):
+            if name in last_read:
+                for read in value.reads:
+                    last_read[read] = max(last_read.get(read, 0), value.depth)
+        for name, value in self._values.items():
+            if name in last_read:
+                steps[value.depth].computed.append(f"{value.expression} AS {name}")
+                for step in steps[value.depth + 1 : last_read[name]]:
+                    step.kept.append(name)
+                if last_read[name] < len(steps):
+                    steps[last_read[name]].dropped.append(name)
+        return steps

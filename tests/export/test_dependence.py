@@ -1,0 +1,101 @@
+"""Features with parents, and multivariate gaussians."""
+
+import warnings
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import special, stats
+from support import fitted
+
+import bayesdsl
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+
+
+def measurements(rows, columns, classes):
+    random = np.random.default_rng(0)
+    y = np.arange(rows) % classes
+    x = random.normal(size=(rows, columns)) + random.normal(size=(rows, 1)) + y[:, None] / classes
+    return pl.DataFrame({f"x{at}": own for at, own in enumerate(x.T)} | {"y": y})
+
+
+def group(frame, **options):
+    return {"g": {"distribution": "multivariate-gaussian", "columns": frame.columns[:-1], **options}}
+
+
+def test_a_parent_gives_the_known_answer(database):
+    train = {"p": list("uuvvuuvv"), "c": list("aabbbbaa"), "y": list("AAAABBBB")}
+    features = {
+        "p": {"distribution": "categorical", "weight": 0},
+        "c": {"distribution": "categorical", "parents": ["p"], "backoff": 2},
+    }
+    query = pl.DataFrame({"p": ["u", "v", None, "new", "u"], "c": ["a", "a", "a", "a", "new"]})
+    posteriors = database.score(fitted(features, train), query)[2]
+    assert [row[0] for row in posteriors] == pytest.approx([0.75, 0.25, 0.5, 0.5, 0.5])
+
+
+def test_many_features_with_parents_read_each_column_once(database):
+    frame = measurements(600, 9, 3).with_columns(x0=(pl.col("x0") * 12).round().cast(pl.String))
+    binned = {"distribution": "binned", "edges": [-1, 0, 1]}
+    features = {"x0": "categorical"} | dict.fromkeys(frame.columns[1:-1], binned)
+    for at in range(70):
+        child = 1 + at % 8
+        parents = ["x0", f"x{1 + (child + at // 8 % 7) % 8}"]
+        features[f"f{at}"] = binned | {"column": f"x{child}", "parents": parents, "weight": 0.1}
+    model = fitted(features, frame[:580])
+    database.assert_agrees(model, frame[580:])
+    alone = fitted({"x0": "categorical", "x1": binned}, frame[:580])
+    for column in ('t."x0"', 't."x1"'):
+        assert len({own.to_sql(database.dialect, "rows").count(column) for own in (model, alone)}) == 1
+
+
+def test_too_many_combinations_are_refused_under_the_stated_limit(monkeypatch):
+    monkeypatch.setattr(bayesdsl.limits, "SQL_COMBINATIONS", 20)
+    features = {"p": "categorical", "c": {"distribution": "categorical", "parents": ["p"]}}
+    model = fitted(features, {"p": list("uvw"), "c": list("abc"), "y": list("ABA")})
+    with pytest.raises(bayesdsl.SpecError, match=r"'c'.* limit of 20 likelihoods"):
+        model.to_sql("duckdb", "t")
+
+
+@pytest.mark.parametrize("freedom", [None, 4])
+def test_a_multivariate_gaussian_agrees_with_scipy(database, freedom):
+    frame = measurements(90, 3, 3)
+    model = fitted(group(frame, smoothing=0, degrees_of_freedom=freedom, partial="skip"), frame)
+    logs = []
+    for own in frame.partition_by("y", include_key=False):
+        moments = own.to_numpy().mean(axis=0), np.cov(own.to_numpy().T, bias=True)
+        density = (
+            stats.multivariate_t(*moments, df=freedom) if freedom else stats.multivariate_normal(*moments)
+        )
+        logs.append(density.logpdf(frame.drop("y").to_numpy()))
+    np.testing.assert_allclose(database.score(model, frame)[2], special.softmax(logs, axis=0).T, atol=1e-10)
+
+
+@pytest.mark.parametrize("freedom", [None, 3, 1e6])
+def test_partial_far_and_tiny_rows_agree_when_partial_ones_are_skipped(database, freedom):
+    frame = measurements(60, 3, 2).with_columns(x2=1.0)
+    options = {"degrees_of_freedom": freedom, "partial": "skip", "weight": 0.5, "offsets": {"1": 0.4}}
+    query = {
+        "x0": [0.3, None, None, 1e100, 5e-324],
+        "x1": [0.1, 1, None, -1e100, 0],
+        "x2": [None, 1, 1, 2, 1],
+    }
+    database.assert_agrees(fitted(group(frame, **options), frame), pl.DataFrame(query, strict=False))
+
+
+def test_a_row_that_needs_marginalising_stops_the_query_and_export_warns(database):
+    frame = measurements(60, 2, 2)
+    model = fitted(group(frame), frame)
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="stop on a row with only some columns of 'g'"):
+        database.assert_agrees(model, pl.DataFrame({"x0": [0.5, None], "x1": [1.0, None]}))
+    with pytest.raises(Exception, match="cannot score a row with only some columns"):
+        database.score(model, pl.DataFrame({"x0": [0.5, 0.5], "x1": [1.0, None]}))
+    with warnings.catch_warnings(action="error"):
+        fitted(group(frame, partial="skip"), frame).to_sql(database.dialect, "t")
+
+
+def test_a_group_of_sixty_columns_fits_in_one_query(database):
+    frame = measurements(1040, 60, 26)
+    model = fitted(group(frame, pooling=0.9, degrees_of_freedom=10, partial="skip"), frame)
+    database.assert_agrees(model, frame.head(3))
