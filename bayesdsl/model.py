@@ -14,8 +14,8 @@ from bayesdsl import modelfile
 from bayesdsl.atomic import PathLike
 from bayesdsl.cluster import Cluster, summarise_on, write_each
 from bayesdsl.engine.appended import Appended
-from bayesdsl.engine.fitted import Fitted, combined, refuse_compact, refuse_unlike, updated
-from bayesdsl.engine.scoring import Scored, open_for_scoring, predictions, score_frame, score_table
+from bayesdsl.engine.fitted import Fitted, combined, continuing, refuse_compact, refuse_unlike, updated
+from bayesdsl.engine.scoring import open_for_scoring, predictions, score_frame, score_table
 from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import SpecError
 from bayesdsl.export.sql import to_sql
@@ -140,15 +140,7 @@ class Model:
         For a row and class the contributions add up to the joint log-probability. The prior is the
         feature "(prior)". With `words`, a text gives a term for each of its tokens.
         """
-
-        def finish(scored: Scored) -> tuple[pl.DataFrame, int]:
-            return explanation(self._fitted, scored, words), len(scored.batch)
-
-        frames, start = [], 0
-        for frame, size in score_table(self._fitted, open_for_scoring(self._fitted, table), finish, "joint"):
-            frames.append(frame.with_columns(pl.col("row") + start))
-            start += size
-        return pl.concat(frames)
+        return explanation(self._fitted, table, words)
 
     def parameters(self, feature: str | None = None) -> pl.DataFrame:
         """What was learned about a feature or, without one, each class's count and prior."""
@@ -173,7 +165,9 @@ class Model:
             chosen = as_spec(spec)
             settings = chosen.data
             refuse_unlike(self.spec, chosen)
-        more = summarise_on(cluster, chosen, table, settings, self._fitted.summary.habits)
+        more = summarise_on(
+            cluster, continuing(self._fitted, chosen), table, settings, self._fitted.summary.habits
+        )
         fitted = updated(self._fitted, chosen, more)
         warn_about(fitted, more.unlabelled)
         return Model(fitted)

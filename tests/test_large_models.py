@@ -63,6 +63,13 @@ def test_results_that_repeat_for_every_class_have_a_limit():
     assert len(model.explain({"x": table["x"][:3]})) == 3 * 2 * 2_000
 
 
+def test_the_limit_on_an_explanation_counts_the_rows_of_all_files(write):
+    model = fitted({"x": "gaussian"}, apart(2_000))
+    files = [write(f"{at}.csv", "x\n" + "1\n" * 900) for at in range(3)]
+    with pytest.raises(bayesdsl.DataError, match="5,400 rows for each of 2,000 classes"):
+        model.explain(files)
+
+
 def test_a_long_text_is_explained_for_two_classes_only(cli, write):
     table = {"x": [f"w{at}" for at in range(500)], "y": range(500)}
     fitted({"x": "multinomial-text"}, table).save("m.bayes")

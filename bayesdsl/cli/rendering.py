@@ -6,6 +6,7 @@ import io
 import json
 import math
 import sys
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _MOST_CLASSES, _MATRIX_CLASSES, _BAR = 20, 10, 16
 # Features past this many are listed without their classes.
 _DETAILED_FEATURES = 200
+_HELD_BYTES = 1 << 20
 _STATUS = {"passed": ("ok  ", "green"), "failed": ("FAIL", "bold red"), "skipped": ("skip", "yellow")}
 
 
@@ -102,8 +104,13 @@ def csv_stream() -> Iterator[IO[bytes]]:
     if not sys.stdout.isatty():
         yield sys.stdout.buffer
         return
-    yield (held := io.BytesIO())
-    print("\n".join(map(printable, held.getvalue().decode().split("\n"))), end="")
+    # It waits on disk until the block ends, because a progress bar may be drawing on the same terminal.
+    with tempfile.SpooledTemporaryFile(_HELD_BYTES) as held:
+        yield held
+        held.seek(0)
+        with io.TextIOWrapper(held, encoding="utf-8", newline="\n") as lines:
+            for line in lines:
+                print(printable(line.removesuffix("\n")))
 
 
 def as_csv(frames: Iterable[pl.DataFrame]) -> None:

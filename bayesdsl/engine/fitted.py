@@ -153,6 +153,13 @@ def refuse_compact(fitted: Fitted, action: str) -> None:
         )
 
 
+def continuing(fitted: Fitted, spec: Spec) -> Spec:
+    """The spec under which to count more rows for this model."""
+    statistics = fitted.summary.statistics
+    features = {name: link.feature.continuing(statistics[name]) for name, link in linked(spec).items()}
+    return spec.model_copy(update={"features": features})
+
+
 def updated(fitted: Fitted, spec: Spec, more: Summary) -> Fitted:
     """Add rows. The classes keep their spelling and, where the new labels allow, their type."""
     total = replace(merged([fitted.summary, more]), text_labels=fitted.classes.kind == "text")

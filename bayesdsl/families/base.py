@@ -155,6 +155,10 @@ class Feature(Options):
     def estimate(self, statistic: Any, context: Context) -> Term:
         """The term that scores, from a statistic whose labels are the model's classes."""
 
+    def continuing(self, statistic: Any) -> Feature:
+        """The declared feature that reads more rows in the way that those behind the statistic were read."""
+        return self
+
     def compacted(self, statistic: Any) -> Any:
         """The least of the statistic that gives the same estimate."""
         return statistic

@@ -15,7 +15,7 @@ from bayesdsl.inputs.values import Input, Several
 from bayesdsl.reference.conditional import conditional
 from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.joint import Joint
-from bayesdsl.stats.statistic import Rows
+from bayesdsl.stats.statistic import Rows, Statistic
 from bayesdsl.terms.conditioned import Conditioned
 
 
@@ -83,10 +83,15 @@ class Conditional(Feature):
             )
 
     def warnings(self, name: str, statistic: Joint, case_sensitive: bool) -> Iterable[str]:
+        return self.members[0].warnings(name, self._without_parents(statistic), case_sensitive)
+
+    def continuing(self, statistic: Joint) -> Feature:
+        return self.members[0].continuing(self._without_parents(statistic))
+
+    def _without_parents(self, statistic: Joint) -> Statistic:
         feature, groups = self.members[0], int(statistic.label.max(initial=0)) + 1
         cells = Rows(statistic.label, groups, statistic.count)
-        alone = feature.summarise(feature.values_of(statistic.columns[0]), cells)
-        return feature.warnings(name, alone, case_sensitive)
+        return feature.summarise(feature.values_of(statistic.columns[0]), cells)
 
     def reference(self, training: Training) -> Formula:
         return conditional(training, [member.model_dump(mode="json") for member in self.members])

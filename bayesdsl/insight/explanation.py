@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,11 @@ import polars as pl
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.engine.scoring import Scored
+from bayesdsl.engine.scoring import Scored, open_for_scoring, score_table
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.insight.sizes import refuse_long_result
+from bayesdsl.tables.sources import TableLike
 from bayesdsl.terms.plan import Plan
-from bayesdsl.terms.term import Pieces
 
 PRIOR = "(prior)"
 _STATUSES = ("seen", "missing", "unseen")
@@ -32,10 +32,24 @@ class _Terms:
     amounts: Floats
 
 
-def explanation(fitted: Fitted, scored: Scored, words: bool) -> pl.DataFrame:
-    """A row for each input row, term and class. `row` counts from the start of this batch."""
+def explanation(fitted: Fitted, data: TableLike, words: bool) -> pl.DataFrame:
+    """A row for each input row, term and class."""
+    classes = np.arange(len(fitted.classes))
+
+    def finish(scored: Scored) -> tuple[pl.DataFrame, Floats, int]:
+        return *terms_for(fitted.plan, scored, words, classes), len(scored.batch)
+
+    # The terms are repeated for each class only once all of them are known to be within the limit.
+    batches, rows, total = [], 0, 0
+    for terms, amounts, size in score_table(fitted, open_for_scoring(fitted, data), finish, "joint"):
+        batches.append((terms.with_columns(pl.col("row") + rows), amounts))
+        rows, total = rows + size, total + len(terms)
+        _refuse_too_many(total, len(classes))
+    return pl.concat([_by_class(fitted, terms, amounts) for terms, amounts in batches])
+
+
+def _by_class(fitted: Fitted, terms: pl.DataFrame, amounts: Floats) -> pl.DataFrame:
     classes = len(fitted.classes)
-    terms, amounts = terms_for(fitted.plan, scored, words, np.arange(classes))
     each = np.arange(len(terms), dtype=np.uint32).repeat(classes)
     return pl.DataFrame(
         {
@@ -68,7 +82,9 @@ def _terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_
         factor.term.pieces(values) if words else None
         for factor, values in zip(plan.active, scored.values, strict=True)
     ]
-    _refuse_too_many(scored, split, len(classes))
+    _refuse_too_many(
+        size + sum(size if pieces is None else len(pieces.row) for pieces in split), len(classes)
+    )
     prior = np.broadcast_to(plan.log_prior[classes], (size, len(classes)))
     yield _Terms(PRIOR, everyone, strings([]).clear(size), np.full(size, _SEEN), prior)
     for factor, values, encoded, pieces in zip(
@@ -89,10 +105,6 @@ def _terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_
         yield _Terms(factor.name, empty, value[empty], status[empty], np.zeros((len(empty), len(classes))))
 
 
-def _refuse_too_many(scored: Scored, split: Sequence[Pieces | None], classes: int) -> None:
-    """The earlier rows of the table count too, as if each had as many terms as one of this batch."""
-    if size := len(scored.batch):
-        terms = size + sum(size if pieces is None else len(pieces.row) for pieces in split)
-        rows = int(scored.batch.rows[-1]) + 1
-        advice = "explain fewer rows at a time, or ask annotate for reasons"
-        refuse_long_result("the explanation", terms * rows // size, classes, advice)
+def _refuse_too_many(terms: int, classes: int) -> None:
+    advice = "explain fewer rows at a time, or ask annotate for reasons"
+    refuse_long_result("the explanation", terms, classes, advice)

@@ -171,3 +171,14 @@ def test_an_argument_that_the_locale_cannot_read_gets_advice_that_works():
     assert "PYTHONUTF8=1" in refused.stderr
     run(*arguments, env=ascii_only | {"PYTHONUTF8": "1"})
     assert Path("o.csv").read_text(encoding="utf-8").startswith("éprediction")
+
+
+def test_csv_on_a_terminal_has_its_control_codes_spelled_out(write):
+    write("odd.csv", "x,note\n1,é\x1b[2J\n")
+    screen, terminal = pty.openpty()
+    result = run("predict", "m.bayes", "odd.csv", "--keep", "note", stdout=terminal)
+    os.close(terminal)
+    assert result.returncode == 0, result.stderr
+    shown = os.read(screen, 1 << 16).decode().splitlines()
+    os.close(screen)
+    assert [line.split(",")[0] for line in shown] == ["note", "é\\x1b[2J"]
