@@ -32,6 +32,7 @@ Cluster = Any
 
 _FAN_IN = 8
 _CONNECT_SECONDS = 10
+_KEPT_SUFFIXES = (".parquet", ".ndjson", ".arrow", ".xlsx")
 
 
 class _Counted(NamedTuple):
@@ -90,16 +91,16 @@ def write_each(
     """Run `write(input, output)` for each file, with the output in `folder` under the input's name."""
     with _client(cluster) as client:
         shards = _shards(client, data, DataSettings())
+        sources = [shard.paths[0] for shard in shards]
+        inputs = {Path(source).resolve(): source for source in sources}
         outputs: dict[Path, Files] = {}
-        for shard in shards:
-            source = Path(shard.paths[0].removesuffix(".gz"))
-            suffix = source.suffix if source.suffix in (".parquet", ".ndjson", ".arrow", ".xlsx") else ".csv"
-            output = Path(folder).expanduser().absolute() / (source.stem + suffix)
+        for shard, name in zip(shards, _output_names(sources), strict=True):
+            output = Path(folder).expanduser().absolute() / name
             if (other := outputs.setdefault(output, shard)) is not shard:
                 raise DataError(
                     f"{other.paths[0]} and {shard.paths[0]} would both be written to {output}; rename one"
                 )
-            refuse_overwriting(output, shard.paths)
+            refuse_overwriting(output, [inputs.get(output.resolve(), shard.paths[0])])
         shared = client.submit(_same, write, pure=False)
         tasks = [
             client.submit(_write_shard, shared, shard, output, pure=False)
@@ -109,6 +110,16 @@ def write_each(
         for messages in client.gather(tasks):
             for warning in messages:
                 warn(warning)
+
+
+def _output_names(sources: Sequence[str]) -> list[Path]:
+    """Each file's own name or, if any two are alike, its path from the folder that holds them all."""
+    paths = [Path(os.path.normpath(source.removesuffix(".gz"))) for source in sources]
+    paths = [path if path.suffix in _KEPT_SUFFIXES else path.with_suffix(".csv") for path in paths]
+    if len({path.name for path in paths}) == len(paths):
+        return [Path(path.name) for path in paths]
+    root = os.path.commonpath([path.parent for path in paths])
+    return [path.relative_to(root) for path in paths]
 
 
 def _distributed() -> ModuleType:

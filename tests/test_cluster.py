@@ -84,6 +84,25 @@ def test_prediction_writes_one_output_for_each_input(client, shards, tmp_path):
         model.write_predictions(shards, tmp_path, cluster=client)
 
 
+def test_partitions_of_one_name_keep_their_folders(client, tmp_path):
+    for (plan,), rows in CUSTOMERS.drop_nulls("plan").group_by("plan"):
+        (folder := tmp_path / "in" / f"plan={plan}").mkdir(parents=True)
+        rows.drop("plan").write_parquet(folder / "part-0.parquet")
+    model = CLASSIFIER.fit(CUSTOMERS)
+    model.write_predictions(tmp_path / "in", tmp_path / "out", cluster=client)
+    for folder in (tmp_path / "in").iterdir():
+        written = pl.read_parquet(tmp_path / "out" / folder.name / "part-0.parquet")
+        assert written["prediction"].equals(model.predict(folder))
+
+
+def test_one_input_is_never_replaced_by_the_output_for_another(client, tmp_path):
+    (tmp_path / "more").mkdir()
+    for folder in (tmp_path, tmp_path / "more"):
+        CUSTOMERS.write_parquet(folder / "part-0.parquet")
+    with pytest.raises(bayesdsl.DataError, match="also an input"):
+        CLASSIFIER.fit(CUSTOMERS).write_predictions(tmp_path, tmp_path / "more", cluster=client)
+
+
 def test_the_command_starts_local_workers(shards, write):
     write("s.yaml", CLASSIFIER.spec.to_yaml())
     result = python("-m", "bayesdsl", "fit", "s.yaml", Path(shards).name, "--cluster", "local", "-o", "m")
