@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from bayesdsl.compiler import compile
-from bayesdsl.errors import BayesDSLWarning
+from bayesdsl.errors import collected_warnings
 from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.model import Model
 from bayesdsl.reference.cells import Cells
@@ -36,8 +35,7 @@ class Suspended(Exception):
 @contextmanager
 def quietly() -> Iterator[None]:
     """Generated tables are odd on purpose, so warnings about them say nothing."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", BayesDSLWarning)
+    with collected_warnings():
         yield
 
 
