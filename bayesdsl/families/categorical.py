@@ -15,9 +15,10 @@ from bayesdsl.arrays import Lexicon
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.families.base import Conflict, Context, refuse_large_table
 from bayesdsl.families.counted import Counted
+from bayesdsl.families.declared_levels import DeclaredLevels
 from bayesdsl.families.level_warnings import level_warnings
 from bayesdsl.families.options import Word
-from bayesdsl.inputs.levels import Levels, Spelled
+from bayesdsl.inputs.levels import ClockLevels, Levels, Spelled
 from bayesdsl.inputs.spelling import as_text, commonest_spellings, fold, keys_of, repeated, strings, tidy
 from bayesdsl.inputs.values import Input
 from bayesdsl.stats.counts import Counts
@@ -27,6 +28,7 @@ from bayesdsl.terms.finders import Spellings
 from bayesdsl.terms.lookup import Lookup
 from bayesdsl.terms.outputs import KnownLevels
 from bayesdsl.terms.sparse import Entries, counts_table
+from bayesdsl.terms.synonyms import MOMENT, any_zoned
 
 
 class Categorical(Counted):
@@ -47,7 +49,17 @@ class Categorical(Counted):
     """An unseen level adds nothing (skip) or is refused (error)."""
 
     def reading(self) -> Levels:
-        return Levels(self.levels)
+        return Levels() if self.levels is None else DeclaredLevels(self.levels)
+
+    def continuing(self, statistic: Counts) -> Categorical:
+        """Timestamps that were counted without a zone go on being read by the local clock."""
+        if (
+            self.levels is None
+            and statistic.items.str.contains(MOMENT).any()
+            and not any_zoned(statistic.items)
+        ):
+            return _ByClock.model_construct(**dict(self))
+        return self
 
     def inputs(self) -> tuple[Input, ...]:
         return tuple(replace(wanted, refuse_unseen=self.unseen == "error") for wanted in super().inputs())
@@ -104,3 +116,8 @@ class Categorical(Counted):
             yield Conflict("levels", f"the level {quoted(level)} is listed twice", "remove one")
         if "" in keys_of(self.levels or (), case_sensitive):
             yield Conflict("levels", "an empty level is a missing value", "use 'missing: level' to count it")
+
+
+class _ByClock(Categorical):
+    def reading(self) -> Levels:
+        return ClockLevels()

@@ -11,7 +11,7 @@ import polars as pl
 from bayesdsl.arrays import Bools, Ints, factorize
 from bayesdsl.errors import listed, quoted
 from bayesdsl.inputs.measured import Numbers
-from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, fold, keys_of, tidy
+from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, fold, is_local, keys_of, local_clock, tidy
 from bayesdsl.inputs.unreadable import UnreadableError
 from bayesdsl.inputs.values import Accepted, Conventions, Reading, Values
 
@@ -65,6 +65,9 @@ class Flags(Reading):
         codes, distinct = factorize(column)
         spelled = tidy(distinct)
         found = self._meanings(spelled, conventions)
+        if is_local(distinct.dtype):
+            by_clock = self._meanings(tidy(local_clock(distinct)), conventions)
+            found = np.where(by_clock == _NOT_A_FLAG, found, by_clock)
         if (found == _NOT_A_FLAG).any():
             seen = sorted(set(spelled.filter(found != NO_FLAG).head(4)))
             raise self._refusal(found[codes] == _NOT_A_FLAG, seen)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from bayesdsl.arrays import Bools, Ints, factorize
-from bayesdsl.inputs.spelling import as_text, blank, copied
+from bayesdsl.inputs.spelling import as_text, blank, copied, local_clock
 from bayesdsl.inputs.values import Accepted, Conventions, Reading, Values
 
 # With this many rows for each different cell, looking up the different cells saves time.
@@ -71,3 +71,11 @@ class Levels(Reading):
         if (notation.decimal or notation.shown) == "," and column.dtype == pl.String:
             column = column.str.replace(r"^\s*(-?[0-9]+),([0-9]+)\s*$", "$1.$2")
         return Spelled(conventions.unmarked(column))
+
+
+@dataclass(frozen=True)
+class ClockLevels(Levels):
+    """Reads a timestamp in a zone as what its clock showed, and not as an instant."""
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
+        return Spelled(local_clock(super().read(column, conventions).cells))

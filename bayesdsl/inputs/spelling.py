@@ -19,6 +19,8 @@ FLAG_WORDS = {
 USUAL_MARKERS = (
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "missing"),
     *("?", "-", "--", "–", "—", ".", "\\n"),
+    # A spreadsheet's errors, which are missing in a workbook too.
+    *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
 )
 _FEW, _REMEMBERED = 64, 20_000
 WHOLE_DECIMAL = r"^(0|-?[1-9][0-9]*)\.0+$"
@@ -45,6 +47,11 @@ def _remembering(clean: Callable[[pl.Series], pl.Series]) -> Callable[[pl.Series
 def is_local(dtype: pl.DataType) -> bool:
     """Whether these are timestamps in a zone other than UTC."""
     return isinstance(dtype, pl.Datetime) and dtype.time_zone not in (None, "UTC")
+
+
+def local_clock(values: pl.Series) -> pl.Series:
+    """Timestamps as the clock of their own zone showed them. Other values stay as they are."""
+    return values.dt.replace_time_zone(None) if is_local(values.dtype) else values
 
 
 def as_text(values: pl.Series) -> pl.Series:

@@ -13,7 +13,7 @@ import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, Ints, factorize
 from bayesdsl.inputs.notation import Notation, Style
-from bayesdsl.inputs.spelling import fold, keys_of, tidy
+from bayesdsl.inputs.spelling import fold, is_local, keys_of, local_clock, tidy
 
 
 class Values(ABC):
@@ -108,7 +108,10 @@ class Conventions(NamedTuple):
         """Which cells are one of these values, however they are spelled."""
         codes, distinct = factorize(column)
         keys = list(keys_of(spellings, self.case_sensitive))
-        return fold(tidy(distinct), self.case_sensitive).is_in(keys).to_numpy()[codes]
+        found = fold(tidy(distinct), self.case_sensitive).is_in(keys)
+        if is_local(distinct.dtype):
+            found |= fold(tidy(local_clock(distinct)), self.case_sensitive).is_in(keys)
+        return found.to_numpy()[codes]
 
     def unmarked(self, column: pl.Series) -> pl.Series:
         """The column with null in place of every marker of a missing value."""

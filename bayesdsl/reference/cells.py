@@ -36,6 +36,13 @@ def spelling(cell: Any) -> str:
     return whole[1] if whole else text
 
 
+def local_clock(cell: Any) -> Any:
+    """A timestamp without its zone; at midnight, its date."""
+    if not isinstance(cell, datetime.datetime) or cell.tzinfo is None:
+        return cell
+    return cell.date() if cell.time() == datetime.time() else cell.replace(tzinfo=None)
+
+
 def trimmed(cell: Any) -> str:
     return cell.strip(_SPACES) if isinstance(cell, str) else spelling(cell)
 
@@ -56,7 +63,8 @@ class Cells:
         return spelling(cell) if self._spec["case_sensitive"] else spelling(cell).lower()
 
     def level(self, cell: Any) -> str | None:
-        return key if (key := self.fold(cell)) and key not in self._markers else None
+        key = self.fold(cell)
+        return key if key and self._markers.isdisjoint({key, self.fold(local_clock(cell))}) else None
 
     def label(self, cell: Any, boolean: bool) -> str:
         """The key of a label, which is taken not to be missing."""
@@ -93,7 +101,8 @@ class Cells:
         if (key := self.level(cell)) is None:
             return None
         if options["values"]:
-            return {self.fold(value): bool(at) for at, value in enumerate(options["values"])}.get(key)
+            meaning = {self.fold(value): bool(at) for at, value in enumerate(options["values"])}
+            return meaning.get(self.fold(local_clock(cell)), meaning.get(key))
         return True if key.lower() in _TRUE else False if key.lower() in _FALSE else None
 
     def tokens(self, cell: Any, options: dict[str, Any]) -> Counter[str]:

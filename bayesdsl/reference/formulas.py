@@ -15,9 +15,9 @@ from fractions import Fraction
 from itertools import accumulate
 from typing import Any
 
-from bayesdsl.reference.cells import scaled
+from bayesdsl.reference.cells import local_clock, scaled
 from bayesdsl.reference.likelihood import Formula, Likelihood, Training, decimal
-from bayesdsl.reference.synonyms import synonym
+from bayesdsl.reference.synonyms import names_zone, synonym
 
 TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
 
@@ -73,16 +73,18 @@ def _levels(training: Training) -> Shares:
     declared, cells = training.options["levels"], training.cells
     keys = map(cells.fold, declared) if declared else (cells.level(c) for _, _, c in training.rows)
     levels = {key for key in keys if key is not None}
+    by_clock = bool(declared) and not any(map(names_zone, levels))
 
     def level_or_synonym(cell: Any) -> str | None:
-        if (key := cells.level(cell)) is None or key in levels:
+        if (key := cells.level(cell)) is None:
+            return None
+        if by_clock:
+            key = cells.fold(local_clock(cell))
+        if key in levels:
             return key
         return synonym(cell, key, levels) or key
 
-    shares = Shares(training, cells.level, set(levels))
-    # Training counts only a level's own spellings; scoring takes its synonyms too.
-    shares.read = level_or_synonym
-    return shares
+    return Shares(training, level_or_synonym, set(levels))
 
 
 def _bins(training: Training) -> Shares:

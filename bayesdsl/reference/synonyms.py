@@ -21,6 +21,10 @@ def synonym(cell: Any, key: str, levels: Iterable[str]) -> str | None:
     return min((level for level in levels if _same(cell, key, level)), default=None)
 
 
+def names_zone(level: str) -> bool:
+    return bool((found := _MOMENT.fullmatch(level)) and found[4])
+
+
 def _same(cell: Any, key: str, level: str) -> bool:
     if {key, level} in _TRUTHS:
         return True

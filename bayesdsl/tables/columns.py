@@ -10,7 +10,7 @@ import polars as pl
 
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import DataError, quoted
-from bayesdsl.inputs.levels import Levels
+from bayesdsl.inputs.levels import ClockLevels
 from bayesdsl.inputs.measured import Measured, Numbers
 from bayesdsl.inputs.unreadable import Unreadable, UnreadableError
 from bayesdsl.inputs.values import Conventions, Derivation, Input, Values, gathered
@@ -66,7 +66,7 @@ class Reader:
 
     def labels(self, batch: Batch, name: str) -> pl.Series:
         """A column of labels, with its markers made null."""
-        return Levels().read(scalars(batch, name), self._conventions(batch)).cells
+        return ClockLevels().read(scalars(batch, name), self._conventions(batch)).cells
 
     def weights(self, batch: Batch, name: str) -> Floats:
         weights = cast("Measured", self.read(Input(name, Numbers()), batch)).numbers

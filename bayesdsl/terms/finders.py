@@ -17,7 +17,7 @@ from bayesdsl.errors import counted
 from bayesdsl.inputs.flags import Flagged, Flags
 from bayesdsl.inputs.levels import Spelled
 from bayesdsl.inputs.measured import Measured
-from bayesdsl.inputs.spelling import as_text, fold, is_local, strings, tidy
+from bayesdsl.inputs.spelling import as_text, fold, is_local, local_clock, strings, tidy
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import KnownLevels, SqlWriter
 
@@ -104,7 +104,7 @@ class Spellings(Finder):
         found = self._rows(as_text(distinct), numeric=distinct.dtype.is_numeric())
         if is_local(distinct.dtype) and not self.known.synonyms.zoned:
             # Levels without a zone may be what the local clock showed, so that is tried before UTC.
-            by_clock = self._rows(as_text(distinct.dt.replace_time_zone(None)), numeric=False)
+            by_clock = self._rows(as_text(local_clock(distinct)), numeric=False)
             found = np.where(by_clock > len(self.known.keys), found, by_clock)
         return found.take(codes)
 

@@ -34,6 +34,10 @@ def moment_of(key: str) -> str | None:
     return f"{since // datetime.timedelta(seconds=1)}{fraction[0] if fraction else '.'}"
 
 
+def any_zoned(keys: pl.Series) -> bool:
+    return bool((keys.str.contains(MOMENT) & keys.str.contains(f":.*{_ZONE}$")).any())
+
+
 @dataclass(frozen=True)
 class Synonyms:
     """The row of each level, by what it means. Of levels that mean the same, the first in sorted order."""
@@ -58,7 +62,7 @@ class Synonyms:
             moments={moment: row for key, row in matching(MOMENT) if (moment := moment_of(key))},
             times=dict(matching(f"^{_CLOCK}$")),
             numbers={float(key): row for key, row in matching(FRACTIONAL)},
-            zoned=bool((keys.str.contains(MOMENT) & keys.str.contains(f":.*{_ZONE}$")).any()),
+            zoned=any_zoned(keys),
         )
 
     def __bool__(self) -> bool:

@@ -4,8 +4,10 @@ from zoneinfo import ZoneInfo
 
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 from support import fitted
 
+import bayesdsl
 from bayesdsl.reference.exact import Reference
 
 SEOUL = ZoneInfo("Asia/Seoul")
@@ -88,3 +90,68 @@ def test_levels_without_a_zone_match_the_clock_of_a_column_that_has_one():
     model = fitted({"x": "categorical"}, two_levels("2023-05-06", "2024-01-01"))
     cells = pl.Series("x", [NEW_YEAR]).dt.replace_time_zone("Asia/Seoul")
     assert model.predict_proba(cells.to_frame())["B"][0] == pytest.approx(MATCHED)
+
+
+@pytest.mark.parametrize(
+    ("levels", "other", "level"),
+    [
+        ([True, False], 0, 1),
+        ([0, 1], "TRUE", "false"),
+        (["2.25", "1.50"], 2.25, 1.5),
+        (["2023-05-06T00:00:00", "2024-01-01T00:00:00"], datetime.datetime(2023, 5, 6), NEW_YEAR),
+    ],
+)
+@pytest.mark.parametrize("unseen", ["skip", "error"])
+def test_training_counts_the_synonyms_of_declared_levels(levels, other, level, unseen):
+    feature = {"distribution": "categorical", "levels": levels, "unseen": unseen}
+    assert posterior(two_levels(other, level), level, feature) == pytest.approx(MATCHED)
+
+
+def test_text_that_only_looks_like_a_declared_level_is_skipped_in_training():
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="skipped 2 values outside 'levels': '1.1'"):
+        fitted({"x": {"distribution": "categorical", "levels": ["2.25", "1.10"]}}, two_levels("2.25", "1.1"))
+
+
+def in_seoul(*hours):
+    clocks = [NEW_YEAR.replace(hour=hour) for hour in hours]
+    return pl.Series("x", clocks).dt.replace_time_zone("Asia/Seoul").to_frame()
+
+
+SHIFTS = in_seoul(0, 0, 0, 9, 9).with_columns(y=pl.Series(list("AAABB")))
+CLOCKS = ["2024-01-01", "2024-01-01 09:00:00"]
+
+
+@pytest.mark.parametrize(
+    "feature",
+    [
+        {"distribution": "categorical", "levels": CLOCKS},
+        {"distribution": "categorical", "levels": ["2024-01-01T00:00:00+09:00", "2024-01-01T00:00:00Z"]},
+        {"distribution": "bernoulli", "values": CLOCKS},
+    ],
+)
+def test_a_spec_may_name_zoned_timestamps_by_their_clock_or_their_instant(feature):
+    model = fitted({"x": feature}, SHIFTS)
+    assert model.predict_proba(in_seoul(9))["B"][0] == pytest.approx(MATCHED)
+    exact = Reference(
+        model.spec.to_dict(defaults=True), model.spec.features, SHIFTS.to_dicts(), ["A", "B"], {}
+    )
+    assert exact.answer(in_seoul(9).row(0, named=True)).posterior[1] == pytest.approx(MATCHED)
+
+
+def test_a_marker_may_name_a_zoned_timestamp_by_its_clock():
+    model = fitted({"x": "categorical"}, SHIFTS, data={"missing": CLOCKS[1:]})
+    assert model.explain(in_seoul(9))["status"][-1] == "missing"
+
+
+@pytest.mark.parametrize("parents", [[], ["z"]])
+def test_levels_counted_by_the_clock_are_updated_by_it(parents):
+    features = {"x": {"distribution": "categorical", "parents": parents}, "z": "categorical"}
+    zoned = SHIFTS.with_columns(z=pl.lit("z"))
+    by_clock = zoned.with_columns(pl.col("x").dt.replace_time_zone(None))
+    updated, whole = fitted(features, by_clock).update(zoned), fitted(features, pl.concat([by_clock] * 2))
+    assert updated.spec == whole.spec
+    assert_frame_equal(updated.predict_proba(zoned), whole.predict_proba(by_clock))
+
+
+def test_zoned_timestamps_as_labels_keep_their_clock():
+    assert fitted({"y": "categorical"}, SHIFTS, target="x").classes == CLOCKS
