@@ -37,8 +37,6 @@ UNPACKED_BYTES = 2_000_000_000
 PACKING_LAYERS = 3
 TITLE_LINES = 100
 FOLDS = 1_000
-# Writing a workbook takes some seconds for each million cells.
-WRITTEN_SHEET_CELLS = 25_000_000
 # Writing Parquet holds a row group, and an index of every column of every group. This bounds both.
 PARQUET_ROWS_BY_COLUMNS_SQUARED = 1_100_000_000_000
 # Every fold has a model of its own. Past FEW_FOLDS, they may hold this many numbers between them.
@@ -58,6 +56,7 @@ LAW_LIST = 100
 LAW_CHARACTERS = 500
 EXPECTATION_FEATURES = 200
 # A workbook is read whole. Cells count from A1 to the last row and column in use on each sheet.
+# None is written that could not be read back.
 WORKBOOK_CELLS = 10_000_000
 WORKBOOK_BYTES = 500_000_000
 WORKBOOK_TEXT_BYTES = 200_000_000

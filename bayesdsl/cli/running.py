@@ -34,7 +34,7 @@ ClusterAddress = Annotated[
 
 # name: (type, placeholder, help). Each is a key of a spec's `data` section.
 _FILE_FLAGS: dict[str, tuple[Any, str, str]] = {
-    "separator": (str, "CHAR", "The character between fields, or tab."),
+    "separator": (str, "CHAR", "The character between fields, tab, or whitespace for aligned columns."),
     "columns": (str, "A,B,...", "The column names of a file without a header."),
     "missing": (list[str], "TEXT", "A value that means missing. May be repeated."),
     "encoding": (str, "NAME", "The text encoding, if it is not UTF-8."),

@@ -13,14 +13,14 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.arrays import Ints
-from bayesdsl.errors import DataError, listed, quoted, warn
+from bayesdsl.errors import DataError, counted, listed, quoted, warn
 from bayesdsl.extras import require
 from bayesdsl.inputs.notation import Notation
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Wanted, name_key
 from bayesdsl.tables.layout import Layout, Record, find_layout
 from bayesdsl.tables.sheets import Sheet, sheet_of, with_seconds
-from bayesdsl.tables.xlsx import Merge, Outline, Package, too_many_cells, unreadable
+from bayesdsl.tables.xlsx import Merge, Outline, Package, cell_name, too_many_cells, unreadable
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Workbook:
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
         sheet, layout = self._table(wanted)
         rows, merges = self._rows(sheet, layout), _merges_in_data(sheet, layout)
+        self._warn_of_uncalculated(sheet, layout)
         columns, typed = {}, {}
         for name, at in layout.positions.items():
             cells = sheet.unmerged(at, merges)[rows]
@@ -43,6 +44,16 @@ class Workbook:
                 typed[name] = cells["number"].to_numpy()
         notation = Notation(self.settings.decimal, self.settings.date_order)
         yield Batch(columns, range(len(rows)), self.name, rows + 1, notation, typed), 1.0
+
+    def _warn_of_uncalculated(self, sheet: Sheet, layout: Layout) -> None:
+        for name, at in layout.positions.items():
+            column = sheet.first_column + at
+            if rows := [row for row in sheet.uncalculated.get(column, ()) if row >= layout.first_line - 1]:
+                warn(
+                    f"{self.name}: column {quoted(name)} has {counted(len(rows), 'formula')} with no saved "
+                    f"result, read as missing, starting at {cell_name(rows[0], column)}; "
+                    "open the workbook in a spreadsheet program and save it"
+                )
 
     def _table(self, wanted: Wanted) -> tuple[Sheet, Layout]:
         """The sheet that has the wanted columns, and where they are."""
@@ -84,7 +95,7 @@ class Workbook:
 
         sheet = opened("string")
         first_column = min((column.absolute_index for column in sheet.selected_columns), default=0)
-        # Only an xlsx file has been measured by now.
+        # An xls file has not been measured by now.
         if sheet.height * sheet.width > limits.WORKBOOK_CELLS:
             raise too_many_cells(self.name, name, sheet.height, first_column + sheet.width)
         text = sheet.to_polars()

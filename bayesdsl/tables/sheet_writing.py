@@ -58,9 +58,9 @@ def _within_limits(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         rows += len(frame)
         if rows > _ROWS or frame.width > _COLUMNS:
             raise DataError(f"a worksheet holds {_ROWS:,} rows of {_COLUMNS:,} columns; write CSV or Parquet")
-        if rows * frame.width > limits.WRITTEN_SHEET_CELLS:
+        if (rows + 1) * frame.width > limits.WORKBOOK_CELLS:
             raise DataError(
-                f"the workbook would be over the limit of {limits.WRITTEN_SHEET_CELLS:,} cells; "
+                f"the workbook would be over the limit of {limits.WORKBOOK_CELLS:,} cells; "
                 "write CSV or Parquet"
             )
         yield frame

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -31,6 +31,10 @@ class Sheet:
 
     cells: list[pl.DataFrame]
     merges: list[Merge]
+    # The sheet's own number for the first of `cells`, from 0.
+    first_column: int
+    # By the sheet's own column, the rows of formulas that have no result.
+    uncalculated: Mapping[int, Sequence[int]]
 
     def text(self) -> pl.DataFrame:
         return pl.DataFrame({str(at): column["text"] for at, column in enumerate(self.cells)})
@@ -80,7 +84,7 @@ def sheet_of(
         for m in outline.merges
         if 0 <= m.top < len(texts) and 0 <= m.left - first_column < texts.width
     ]
-    return Sheet(columns, merges)
+    return Sheet(columns, merges, first_column, outline.uncalculated)
 
 
 def _plain(text: pl.Series) -> pl.DataFrame:

@@ -7,6 +7,7 @@ It also says nothing of merged cells, and gives a duration as a date.
 from __future__ import annotations
 
 import re
+import struct
 import zipfile
 import zlib
 from array import array
@@ -21,6 +22,7 @@ from xml.parsers import expat
 
 from bayesdsl import limits
 from bayesdsl.errors import DataError, quoted
+from bayesdsl.tables.extents import measure_ods, measure_xlsb
 
 Attributes = dict[str, str]
 
@@ -30,6 +32,7 @@ _TIME_FORMATS = {"18": "h:mm", "19": "h:mm:ss", "20": "h:mm", "21": "h:mm:ss", "
 _TIME_FORMATS["46"] = "[h]:mm:ss"
 _ELAPSED = re.compile(r"\[(h+|m+|s+)\]")
 _LITERALS = re.compile(r'"[^"]*"|[\\_*].')
+_XLSB_SHEET = re.compile(r"xl/worksheets/(?!binaryindex)([^/]+)\.bin")
 _AS_CSV = "save the table as CSV, or choose a smaller sheet with --sheet"
 
 
@@ -51,14 +54,21 @@ class Outline:
     elapsed: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     # Such as h:mm.
     clock: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
+    # Formulas that were saved without a result, as programs other than spreadsheets write them.
+    uncalculated: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
 
 
-def too_many_cells(source: str, sheet: str, rows: int, columns: int) -> DataError:
+def too_many_cells(source: str, sheet: str, rows: int, columns: int, advice: str = _AS_CSV) -> DataError:
     return DataError(
         f"{source}: the sheet {quoted(sheet)} reaches row {rows:,} and column {_letters(columns)}, which "
         f"passes the limit of {limits.WORKBOOK_CELLS:,} cells in a workbook, empty ones included; "
-        f"delete any stray cells outside the table, {_AS_CSV}"
+        f"delete any stray cells outside the table, {advice}"
     )
+
+
+def cell_name(row: int, column: int) -> str:
+    """Such as B7, from a position that counts from 0."""
+    return f"{_letters(column + 1)}{row + 1}"
 
 
 def unreadable(source: str, error: BaseException) -> DataError:
@@ -84,6 +94,30 @@ class Package:
                 "save the table as CSV"
             )
         self._lengths = self._string_lengths()
+        if zipped:
+            self._refuse_large_ods_or_xlsb()
+
+    def _refuse_large_ods_or_xlsb(self) -> None:
+        """All their sheets count, since an ods file is loaded whole."""
+        extents: dict[str, tuple[int, int]] = {}
+        cells = 0
+
+        def reach(sheet: str, rows: int, columns: int) -> None:
+            nonlocal cells
+            height, width = extents.get(sheet, (0, 0))
+            if rows > height or columns > width:
+                extents[sheet] = rows, columns = max(rows, height), max(columns, width)
+                cells += rows * columns - height * width
+                if cells > limits.WORKBOOK_CELLS:
+                    raise too_many_cells(self._source, sheet, rows, columns, "or save the table as CSV")
+
+        with self._opened() as archive:
+            for name, member in self._members.items():
+                if name == "content.xml":
+                    with archive.open(member) as content:
+                        measure_ods(content, reach)
+                elif binary := _XLSB_SHEET.fullmatch(name):
+                    measure_xlsb(binary[1], archive.read(member), reach)
 
     def outline(self, sheet: str) -> Outline:
         """Refuses the sheet if, with those before it, it passes a limit."""
@@ -95,24 +129,36 @@ class Package:
         row = column = -1
         height = width = 0
         cell: Attributes = {}
-        shared = False
+        shared = formula = awaited = False
 
         def start(tag: str, attributes: Attributes) -> None:
-            nonlocal row, column, height, width, cell, shared
-            tag, shared = _local(tag), False
+            nonlocal row, column, height, width, cell, shared, formula, awaited
+            tag, shared, awaited = _local(tag), False, False
             if tag == "c":
-                cell, column = attributes, column + 1
+                cell, column, formula = attributes, column + 1, False
                 if "r" in cell:
                     row, column = _position(cell["r"])
+            elif tag == "f" and cell:
+                outline.uncalculated[column].append(row)
+                formula = True
             elif tag in ("v", "is"):
                 # A cell that has only a style takes no room.
                 shared = cell.get("t") == "s"
+                # Only a formula that gives text can have an empty result.
+                if formula and cell.get("t") in ("str", "inlineStr"):
+                    outline.uncalculated[column].pop()
+                else:
+                    awaited = formula
+                formula = False
                 if cell.get("s") in rows_by_style:
                     rows_by_style[cell["s"]][column].append(row)
                 if row >= height or column >= width:
                     height, width = max(height, row + 1), max(width, column + 1)
                     if self._cells + height * width > limits.WORKBOOK_CELLS:
                         raise too_many_cells(self._source, sheet, height, width)
+            elif tag == "extLst":
+                # Formulas in here belong to validations and formats.
+                cell = {}
             elif tag == "row":
                 row, column = int(attributes.get("r", row + 2)) - 1, -1
             elif tag == "mergeCell":
@@ -125,6 +171,10 @@ class Package:
                     )
 
         def text(characters: str) -> None:
+            nonlocal awaited
+            if awaited and characters.strip():
+                outline.uncalculated[column].pop()
+                awaited = False
             # The file holds a shared string once, but it is copied for every cell that uses it.
             self._characters += lengths[int(characters)] if shared and characters.strip() else 0
             if self._characters > limits.WORKBOOK_TEXT_BYTES:
@@ -214,7 +264,7 @@ class Package:
             raise
         except (zipfile.BadZipFile, zlib.error, expat.ExpatError, EOFError, RuntimeError) as error:
             raise unreadable(self._source, error) from None
-        except (LookupError, ValueError):
+        except (LookupError, ValueError, struct.error):
             raise unreadable(self._source, ValueError("a part of it is malformed")) from None
 
 

@@ -1,4 +1,5 @@
 import datetime as dt
+import struct
 import zipfile
 from pathlib import Path
 
@@ -159,3 +160,68 @@ def test_a_damaged_sheet_is_refused(damage):
             damaged.writestr(name, whole.read(name).replace(*damage))
     with pytest.raises(DataError, match="not a readable workbook"):
         means("bad.xlsx")
+
+
+def test_the_largest_workbook_that_is_written_can_be_read(monkeypatch):
+    monkeypatch.setattr(limits, "WORKBOOK_CELLS", 12)
+    model = fitted({"x": "gaussian"}, {"x": [1, 2], "y": ["a", "b"]})
+    model.write_predictions({"x": [1, 2]}, "out.xlsx", keep=["x"])
+    assert model.predict("out.xlsx").to_list() == ["a", "b"]
+    with pytest.raises(DataError, match="limit of 12 cells"):
+        model.write_predictions({"x": [1, 2, 3]}, "out.xlsx", keep=["x"])
+
+
+def test_formulas_without_a_saved_result_are_reported_in_the_columns_that_are_read():
+    book = column([1, "=1+1", 3, "=2+2"], cells={"E1": "other", "E2": "=5"})
+    with pytest.warns(BayesDSLWarning, match="'x' has 2 formulas with no saved result.* at B3") as heard:
+        means(book)
+    assert len(heard) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_formulas_are_read_as_their_saved_results():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_column("B1", ["y", "a", "a", "a"])
+        sheet.write("A1", "x")
+        for row, (formula, result) in enumerate([("=1+1", 2), ("=1/0", "#DIV/0!"), ('=" "', " ")], 1):
+            sheet.write_formula(row, 0, formula, None, result)
+    assert means("t.xlsx") == [2]
+
+
+@pytest.mark.parametrize("error", ["#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"])
+def test_an_error_among_numbers_is_missing_in_a_workbook_and_in_its_csv(write, error):
+    text = write("t.csv", f"x,y\n2,a\n{error},a\n")
+    assert means(text) == means(saved([["x", "y"], [2, "a"], [error, "a"]])) == [2]
+
+
+def ods(last_row):
+    def row(*texts):
+        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+        return f"<table:table-row>{''.join(map(cell.format, texts))}</table:table-row>"
+
+    with zipfile.ZipFile("t.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        table = f'<table:table table:name="data">{row("x", "y")}{row(2, "a")}{last_row}</table:table>'
+        archive.writestr("content.xml", f"<office:document-content>{table}</office:document-content>")
+    return "t.ods"
+
+
+def test_repeated_cells_of_an_ods_sheet_count_towards_the_limit_unless_they_are_empty():
+    block = (
+        '<table:table-row table:number-rows-repeated="1000000">'
+        '<table:table-cell table:number-columns-repeated="1000" {}/></table:table-row>'
+    )
+    assert means(ods(block.format(""))) == [2]
+    with pytest.raises(DataError, match="'data' reaches row 1,000,002 and column ALL"):
+        means(ods(block.format('office:value-type="float" office:value="1"')))
+
+
+def test_an_xlsb_sheet_with_one_far_cell_is_refused_before_it_is_loaded():
+    row, number = struct.pack("<BBI", 0, 4, 999_999), struct.pack("<BBIId", 5, 16, 999, 0, 1.0)
+    with zipfile.ZipFile("t.xlsb", "w") as archive:
+        archive.writestr("[Content_Types].xml", "<Types/>")
+        archive.writestr("xl/worksheets/sheet1.bin", b"\x81\x01\x00" + row + number)
+    with pytest.raises(DataError, match="reaches row 1,000,000 and column ALL"):
+        means("t.xlsb")

@@ -97,7 +97,7 @@ def test_parquet_past_its_limit_is_refused_and_arrow_is_not(write, monkeypatch):
 
 
 def test_a_workbook_of_too_many_cells_is_refused(write, monkeypatch):
-    monkeypatch.setattr("bayesdsl.limits.WRITTEN_SHEET_CELLS", 11)
+    monkeypatch.setattr("bayesdsl.limits.WORKBOOK_CELLS", 11)
     with pytest.raises(DataError, match="limit of 11 cells"):
         MODEL.write_predictions(TABLE, "o.xlsx")
 
