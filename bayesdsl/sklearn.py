@@ -13,22 +13,25 @@ from numpy.typing import NDArray
 
 from bayesdsl.compiler import compile
 from bayesdsl.engine.fitted import Fitted, refuse_unlike
+from bayesdsl.engine.matrices import array_columns, array_frame, counting_every_column
 from bayesdsl.engine.renumbering import renumbered
-from bayesdsl.errors import DataError, SpecError, did_you_mean, listed, quoted, warn
+from bayesdsl.engine.sparse_rows import SparseRows
+from bayesdsl.errors import DataError, SpecError, did_you_mean, listed, quoted
 from bayesdsl.extras import require
 from bayesdsl.inference.growing import first_spec, recounted, revised_spec
 from bayesdsl.inputs.spelling import as_text
 from bayesdsl.model import Model
 from bayesdsl.parallel import refuse_broken_fork
-from bayesdsl.spec.model import Spec, inputs_of
+from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.spec.settings import DataSettings
-from bayesdsl.tables.batch import Wanted, name_key
-from bayesdsl.tables.sources import open_table
+from bayesdsl.tables.batch import Wanted
+from bayesdsl.tables.sources import TableLike, open_table
 
 if not TYPE_CHECKING:
     require("sklearn", extra="sklearn", purpose="BayesClassifier")
 
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -55,8 +58,18 @@ class _Learned(NamedTuple):
     columns: list[str]
 
 
+class _Given(NamedTuple):
+    """`X`, with names for its columns. Of a `sparse` one, `frame` has little but the row numbers."""
+
+    frame: pl.DataFrame
+    columns: list[str]
+    sparse: SparseRows | None = None
+    # Whether it came as an array or a matrix of numbers.
+    numeric: bool = False
+
+
 class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Naive Bayes as a spec declares it, over pandas or Polars frames, or over arrays.
+    """Naive Bayes as a spec declares it, over pandas or Polars frames, arrays or sparse matrices.
 
     `spec` is a path, a mapping or a Spec; without one, `fit` infers it. A parameter such as
     `text__smoothing` sets one option of one feature. An array's columns are named x0, x1 and so on,
@@ -97,28 +110,28 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._learn(X, y, sample_weight, classes, earlier, more_to_come=True)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        frame = self._checked(X)
-        chosen = self.model_.predict(frame)
+        model, table = self._checked(X)
+        chosen = model.predict(table)
         if chosen.has_nulls():
             raise DataError(f"no class can produce row {chosen.is_null().arg_max()}; use smoothing above 0")
         position = dict(zip(self.model_.classes, self._positions.tolist(), strict=True))
         return np.asarray(self.classes_[chosen.replace_strict(position, return_dtype=pl.Int64).to_numpy()])
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        frame = self._checked(X)
-        return self._by_class(self.model_.predict_proba(frame), 0.0)
+        model, table = self._checked(X)
+        return self._by_class(model.predict_proba(table), 0.0)
 
     def predict_log_proba(self, X: Any) -> NDArray[np.float64]:
-        frame = self._checked(X)
-        return self._by_class(self.model_.predict_log_proba(frame), -np.inf)
+        model, table = self._checked(X)
+        return self._by_class(model.predict_log_proba(table), -np.inf)
 
     def predict_joint_log_proba(self, X: Any) -> NDArray[np.float64]:
-        frame = self._checked(X)
-        return self._by_class(self.model_.predict_joint_log_proba(frame), -np.inf)
+        model, table = self._checked(X)
+        return self._by_class(model.predict_joint_log_proba(table), -np.inf)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
 
     def _learn(
@@ -133,7 +146,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ) -> Self:
         refuse_broken_fork()
         declared = self._declared(earlier)
-        frame = self._frame(X, earlier, declared)
+        frame, columns, sparse, numeric = self._given(X, earlier, declared)
+        if declared and numeric:
+            declared = counting_every_column(declared, columns)
         y = self._labels(frame, y, declared)
         labels = pl.Series(y.tolist() if y.dtype == object else y)
         weight = _weights(frame, sample_weight, declared)
@@ -142,6 +157,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         so_far = None
         if earlier is None:
             base = declared or first_spec(frame, labels, more_to_come=more_to_come)
+            if sparse and not declared:
+                counts = {"distribution": "multinomial", "columns": columns}
+                base = as_spec(base.to_dict() | {"features": {"counts": counts}})
         else:
             base, so_far = self._continued(earlier, declared, frame, labels)
         known = [
@@ -151,11 +169,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ]
         seen, spec = np.unique(np.concatenate(known)), self._with_options(base)
         numbered = renumbered(spec, seen.tolist()) if seen.dtype.kind in "iu" else None
-        model = _trained(numbered or spec, so_far, frame, labels, weight)
+        model = _trained(numbered or spec, so_far, frame, sparse, labels, weight)
         # Tools that number the classes expect no others, but costs may choose one that has no rows.
         self._adopt(model, seen, every_class=numbered is None or spec.costs is not None)
         inferred = declared is None and (earlier is None or earlier.inferred)
-        columns = earlier.columns if earlier else frame.columns
+        columns = earlier.columns if earlier else columns
         self._learned = _Learned(self.spec, base, spec, inferred, seen, columns)
         return self
 
@@ -226,12 +244,17 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             plain["features"][name][option] = value
         return as_spec(plain)
 
-    def _checked(self, X: Any) -> pl.DataFrame:
+    def _checked(self, X: Any) -> tuple[Model, TableLike]:
+        """What scores `X`, and `X` as it takes it."""
         check_is_fitted(self, "model_")
         refuse_broken_fork()
-        return self._frame(X, self._learned)
+        given = self._given(X, self._learned)
+        if given.sparse is None:
+            return self.model_, given.frame
+        spec, table = given.sparse.opened(self.model_.spec, given.frame, training=False)
+        return Model(replace(self.model_._fitted, spec=spec)), table
 
-    def _frame(self, X: Any, earlier: _Learned | None, declared: Spec | None = None) -> pl.DataFrame:
+    def _given(self, X: Any, earlier: _Learned | None, declared: Spec | None = None) -> _Given:
         reset = earlier is None
         X = X.collect() if isinstance(X, pl.LazyFrame) else X
         named = hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
@@ -240,34 +263,25 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             if earlier is None or earlier.inferred:
                 validate_data(self, X, reset=reset, skip_check_array=True)
             (batch,) = open_table(X, DataSettings()).batches(Wanted((), everything=True))
-            return pl.DataFrame(batch.columns)
-        array = validate_data(self, X, reset=reset, dtype=None, ensure_all_finite="allow-nan")
-        names = earlier.columns if earlier else _array_columns(array.shape[1], declared)
-        return pl.DataFrame([_column(name, values) for name, values in zip(names, array.T, strict=True)])
+            return _Given(pl.DataFrame(batch.columns), list(batch.columns))
+        array = validate_data(
+            self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite="allow-nan"
+        )
+        names = earlier.columns if earlier else array_columns(array.shape[1], declared)
+        if not issparse(array):
+            return _Given(array_frame(array, names), names, numeric=array.dtype.kind in "biuf")
+        # Training looks at these itself: labels, weights, and columns that still await a distribution.
+        own = [declared.target, declared.sample_weight or ""] if declared else []
+        if earlier and earlier.inferred:
+            own += [name for name, feature in earlier.base.features.items() if not feature.weight]
+        sparse = SparseRows.of(array, names)
+        return _Given(sparse.frame(own), names, sparse, numeric=True)
 
     def _by_class(self, scores: pl.DataFrame, absent: float) -> NDArray[np.float64]:
         result = np.full((len(scores), len(self.classes_)), absent)
         shown = self._positions >= 0
         result[:, self._positions[shown]] = scores.to_numpy()[:, shown]
         return result
-
-
-def _column(name: str, values: NDArray[Any]) -> pl.Series:
-    if values.dtype != object:
-        return pl.Series(name, values)
-    return pl.Series(
-        name, [None if value is None or value != value else str(value) for value in values], pl.String
-    )
-
-
-def _array_columns(width: int, declared: Spec | None) -> list[str]:
-    numbered = [f"x{at}" for at in range(width)]
-    own = list(dict.fromkeys(wanted.column for wanted in inputs_of(declared))) if declared else []
-    if len(own) != width or set(map(name_key, own)) & set(numbered):
-        return numbered
-    if width > 1:
-        warn(f"X has no column names, so its columns were taken in the spec's order: {listed(own)}")
-    return own
 
 
 def _weights(frame: pl.DataFrame, sample_weight: Any, declared: Spec | None) -> pl.Series:
@@ -284,7 +298,12 @@ def _weights(frame: pl.DataFrame, sample_weight: Any, declared: Spec | None) -> 
 
 
 def _trained(
-    spec: Spec, so_far: Fitted | None, frame: pl.DataFrame, labels: pl.Series, weight: pl.Series
+    spec: Spec,
+    so_far: Fitted | None,
+    frame: pl.DataFrame,
+    sparse: SparseRows | None,
+    labels: pl.Series,
+    weight: pl.Series,
 ) -> Model:
     """Train with a column for the weights, which the resulting model does not ask of later tables."""
     name = "sample_weight"
@@ -293,7 +312,9 @@ def _trained(
     name = spec.sample_weight or name
     weighted = spec.model_copy(update={"sample_weight": name})
     features = [column for column in frame if column.name not in (spec.target, name)]
-    table = pl.DataFrame([*features, labels.alias(spec.target), weight.alias(name)])
+    table: TableLike = pl.DataFrame([*features, labels.alias(spec.target), weight.alias(name)])
+    if sparse is not None:
+        weighted, table = sparse.opened(weighted, table, training=True)
     if so_far is None:
         model = compile(weighted).fit(table)
     else:

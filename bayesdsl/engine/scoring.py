@@ -19,7 +19,7 @@ from bayesdsl.errors import warn
 from bayesdsl.inputs.unreadable import Unreadable
 from bayesdsl.inputs.values import Input, Values, text_columns
 from bayesdsl.parallel import in_order
-from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
+from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted, lists_among
 from bayesdsl.tables.columns import UNSEEN_ADVICE, Reader
 from bayesdsl.tables.invalid import invalid_values
 from bayesdsl.tables.sources import Table, TableLike, open_table
@@ -70,7 +70,9 @@ def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
 
 
 def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:
-    return Wanted((*(wanted.column for wanted in fitted.plan.sources), *also), target=fitted.spec.target)
+    sources = fitted.plan.sources
+    columns = (*(wanted.column for wanted in sources), *also)
+    return Wanted(columns, target=fitted.spec.target, lists=lists_among(sources))
 
 
 def batch_rows(classes: int) -> int:

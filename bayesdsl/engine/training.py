@@ -18,7 +18,7 @@ from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec, inputs_of, linked, unknown_names
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.stats.summary import Summary, accumulated
-from bayesdsl.tables.batch import BATCH_ROWS, AbsentColumnsError, Batch, Wanted
+from bayesdsl.tables.batch import BATCH_ROWS, AbsentColumnsError, Batch, Wanted, lists_among
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.tables.sources import Table
@@ -43,7 +43,7 @@ def reader_for(spec: Spec, table: Table) -> Reader:
 def training_columns(spec: Spec) -> Wanted:
     weights = () if spec.sample_weight is None else (spec.sample_weight,)
     columns = (wanted.column for wanted in sources_of(inputs_of(spec)))
-    return Wanted((spec.target, *columns, *weights), target=spec.target)
+    return Wanted((spec.target, *columns, *weights), target=spec.target, lists=lists_among(inputs_of(spec)))
 
 
 def training_batches(spec: Spec, table: Table, doing: str = "Counting") -> Iterator[Batch]:

@@ -52,7 +52,11 @@ class Columns:
             x = f"CASE WHEN {x} IN ({', '.join(map(sql.exactly, markers))}) THEN NULL ELSE {x} END"
         if wanted.refuse_missing:
             faulty.append(f"{x} IS NULL")
-        outside = {"positive": [f"{x} <= 0"], "count": [f"{x} < 0", f"{x} <> floor({x})"]}
+        outside = {
+            "positive": [f"{x} <= 0"],
+            "amount": [f"{x} < 0"],
+            "count": [f"{x} < 0", f"{x} <> floor({x})"],
+        }
         faulty += [f"abs({x}) > {sql.exactly(limits.NUMBER)}", *outside.get(wanted.accepts.domain, [])]
         return self._checked(wanted, faulty, shown, x)
 
@@ -99,10 +103,7 @@ class Columns:
 
     def level(self, wanted: Input, levels: KnownLevels) -> str:
         exact, missing, unseen = self._spec.case_sensitive, len(levels.keys), len(levels.keys) + 1
-        rows = {key: row for row, key in enumerate(levels.keys)}
-        if not self._sql.folds_unicode:
-            rows |= _as_spelled(levels, exact)
-        rows |= dict.fromkeys(self._spelled(["", *self.markers(wanted)], exact), missing)
+        rows = self._level_rows(wanted, levels)
         if wanted.derivation is None:
             keys = keys_for(self._sql, column_of(wanted), rows, levels.synonyms, exact)
             if len(rows) <= MOST_CASES:
@@ -117,6 +118,11 @@ class Columns:
         refused = {missing: wanted.refuse_missing, unseen: wanted.refuse_unseen}
         return self._checked(wanted, [f"{row} = {at}" for at, refuse in refused.items() if refuse], cell, row)
 
+    def element_keys(self, wanted: Input, levels: KnownLevels, element: str) -> Keys:
+        """The key of an element of a list, and the row of each key."""
+        rows = self._level_rows(wanted, levels)
+        return keys_for(self._sql, element, rows, levels.synonyms, self._spec.case_sensitive)
+
     def blanks(self, wanted: Input) -> Keys:
         """The key of a table's cell, and the keys that mean that it is missing."""
         rows = dict.fromkeys(self._spelled(["", *self.markers(wanted)], self._spec.case_sensitive), 0)
@@ -127,8 +133,21 @@ class Columns:
         cell = self._named(blanks.cell)
         self._checked(wanted, [f"{cell} IN ({', '.join(blanks.rows)})"], cell, "0")
 
+    def refuse(self, wanted: Input, condition: str) -> None:
+        """Stop the query on a row of the table for which a condition holds."""
+        cell = self._named(f"coalesce({self._sql.text(column_of(wanted))}, '')")
+        self._checked(wanted, [self._named(condition)], cell, "0")
+
     def markers(self, wanted: Input) -> tuple[str, ...]:
         return self._spec.data.missing + wanted.markers
+
+    def _level_rows(self, wanted: Input, levels: KnownLevels) -> dict[str, int]:
+        """The row after the last level's is for missing values."""
+        exact = self._spec.case_sensitive
+        rows = {key: row for row, key in enumerate(levels.keys)}
+        if not self._sql.folds_unicode:
+            rows |= _as_spelled(levels, exact)
+        return rows | dict.fromkeys(self._spelled(["", *self.markers(wanted)], exact), len(levels.keys))
 
     def _numeric_cell(self, wanted: Input) -> str:
         return self._named(self._sql.numeric_cell(column_of(wanted)))

@@ -76,6 +76,7 @@ class Dialect:
     most_columns, most_joins, longest_name = 100_000, 500, 1 << 20
     case_sensitive_names = False
     has_regex = True
+    has_lists = True
     folds_unicode = True
     # Whether it has types for booleans, decimals, dates and times.
     has_types = True
@@ -131,6 +132,14 @@ class Dialect:
         """A query of `id`, each match `w` of the pattern in the text of that row, and its position `n`."""
         lists = f"SELECT id, regexp_extract_all({text}, {self.string(pattern)}) AS m FROM {table}"
         return f"SELECT id, unnest(m) AS w, generate_subscripts(m, 1) AS n FROM ({lists})"
+
+    def split(self, name: str, table: str, separator: str) -> str:
+        """The table `name` of `id` and each `element` between separators in the text `k` of that row."""
+        elements = f"unnest(string_to_array(k, {self.string(separator)}))"
+        return f"{name} AS (SELECT id, {elements} AS element FROM {table})"
+
+    def is_list(self, column: str) -> str:
+        return f"typeof({column}) LIKE '%]'"
 
     def exactly(self, value: float) -> str:
         """A number that cells are compared with, so that its last bit matters. It may be infinite."""

@@ -68,6 +68,9 @@ class Postgres(RowByRow):
         matches = f"regexp_matches({text} COLLATE \"C\", {self.string(pattern)}, 'g')"
         return f"SELECT id, u.m[1] AS w, u.n FROM {table}, {matches} WITH ORDINALITY AS u(m, n)"
 
+    def is_list(self, column: str) -> str:
+        return f"right(pg_typeof(coalesce({column}, NULL))::text, 1) = ']'"
+
     def is_float(self, column: str) -> str:
         return _is(column, "float8", "float4")
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.export.dialect import Dialect
 from bayesdsl.export.patterns import translated
+from bayesdsl.export.sql_lists import numbered
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.text import Text
 from bayesdsl.inputs.tokens import PATTERNS, prepared
 
 
-def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str, classes: int) -> list[str]:
-    """Tables that end in `name`(k, c0, c1, ...), from a query of texts `k` and the table `name`_words."""
+def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str) -> list[str]:
+    """Tables that end in `name`_bags(id, w, amount), from a query of texts `k`."""
     if not sql.has_regex:
         raise SpecError(
             f"{sql.name} cannot score the multinomial-text feature {quoted(feature)}: "
@@ -48,14 +49,11 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
         "l1": "sum(n) OVER (PARTITION BY id)",
         "l2": "sqrt(sum(n * n) OVER (PARTITION BY id))",
     }
-    sums = ", ".join(f"sum(b.amount * v.c{c}) AS c{c}" for c in range(classes))
     return [
-        f"{name}_texts AS MATERIALIZED (SELECT row_number() OVER () AS id, k FROM ({texts}) AS d)",
+        numbered(name, texts),
         f"{name}_tokens AS (SELECT * FROM ({tokens}) AS m WHERE w NOT IN ({dropped}))",
         f"{name}_counts AS (SELECT id, w, "
         f"CAST({'1' if reading.binary else 'count(*)'} AS DOUBLE PRECISION) AS n "
         f"FROM ({' UNION ALL '.join(grams)}) AS g WHERE w IS NOT NULL GROUP BY id, w)",
         f"{name}_bags AS (SELECT id, w, n / {length[reading.normalize]} AS amount FROM {name}_counts)",
-        f"{name} AS (SELECT d.k, s.* FROM {name}_texts AS d JOIN (SELECT b.id, {sums} "
-        f"FROM {name}_bags AS b JOIN {name}_words AS v ON v.k = b.w GROUP BY b.id) AS s ON s.id = d.id)",
     ]

@@ -32,6 +32,7 @@ class Sqlite(RowByRow):
     )
     most_columns, most_joins = 1_901, 60
     has_regex = False
+    has_lists = False
     folds_unicode = False
     has_types = False
     has_zones = False
@@ -47,6 +48,16 @@ class Sqlite(RowByRow):
             return self.number(value)
         exponent = max(math.frexp(value)[1] - _FLOAT_BITS, _LEAST_EXPONENT)
         return f"({int(math.ldexp(value, -exponent))} * pow(2, {exponent}))"
+
+    def split(self, name: str, table: str, separator: str) -> str:
+        # Each step takes one element off the front. A seed row has none, which counts as missing.
+        at = f"instr(rest, {self.string(separator)})"
+        first = f"CASE WHEN {at} > 0 THEN substr(rest, 1, {at} - 1) ELSE rest END"
+        others = f"CASE WHEN {at} > 0 THEN substr(rest, {at} + {len(separator)}) END"
+        return (
+            f"{name}(id, element, rest) AS (SELECT id, NULL, k FROM {table} "
+            f"UNION ALL SELECT id, {first}, {others} FROM {name} WHERE rest IS NOT NULL)"
+        )
 
     def is_float(self, column: str) -> str:
         return f"typeof({column}) = 'real'"

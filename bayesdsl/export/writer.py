@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
 
 import numpy as np
@@ -11,7 +11,9 @@ import polars as pl
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import SpecError, quoted, warn
 from bayesdsl.export.columns import Columns, column_of
+from bayesdsl.export.dialect import total
 from bayesdsl.export.query import Query
+from bayesdsl.export.sql_lists import ELEMENT, element_bags, listed_tables, scored_bags, separated_tables
 from bayesdsl.export.sql_text import text_tables
 from bayesdsl.inputs.text import Text
 from bayesdsl.terms.outputs import KnownLevels
@@ -28,7 +30,7 @@ class Writer:
 
     def __init__(self, query: Query, columns: Columns, factor: Factor, number: int) -> None:
         self._query, self._sql, self._columns = query, query.sql, columns
-        self._factor, self._number = factor, number
+        self._factor, self._bags = factor, f"bayesdsl_{number}"
         self._may_be_impossible = False
         self._levels: dict[int, str] = {}
 
@@ -82,6 +84,9 @@ class Writer:
     def least(self, *parts: str) -> str:
         return self._sql.least(parts)
 
+    def total(self, parts: Sequence[str]) -> str:
+        return total(parts)
+
     def step(self, expressions: Sequence[str]) -> list[str]:
         return [self._query.steps.named(expression) for expression in expressions]
 
@@ -128,32 +133,60 @@ class Writer:
         return self._elements(distinct, table[first])
 
     def by_token(self, reading: Text, vocabulary: pl.Series, table: Floats) -> list[str]:
-        sql, query, wanted = self._sql, self._query, self._factor.inputs[0]
-        name, classes = f"bayesdsl_{self._number}", table.shape[1]
-        if wanted.derivation is not None:
-            raise SpecError(f"{self._factor} cannot be exported: it reads a derived number as text")
+        sql = self._sql
         self._spend(len(vocabulary) + table.size)
-        text = sql.text(column_of(wanted))
-        texts = f"SELECT DISTINCT {text} AS k FROM {query.source} AS t"
-        if self._columns.markers(wanted):
-            blanks = self._columns.blanks(wanted)
-            texts += f" WHERE NOT {blanks.cell} IN ({', '.join(blanks.rows)})"
-        scoring = text_tables(sql, self._factor.name, reading, name, texts, classes)
-        # The empty word keeps the table from having no rows.
-        words = chain(
-            [("", np.zeros(classes))], ((vocabulary[at], table[at]) for at in vocabulary.arg_sort())
+        bags = text_tables(sql, self._factor.name, reading, self._bags, self._texts())
+        words = (
+            (sql.string(vocabulary[at]), at) for at in vocabulary.arg_sort() if sql.can_hold(vocabulary[at])
         )
-        rows = (
-            [sql.string(word), *map(self._logarithm, logs.tolist())]
-            for word, logs in words
-            if sql.can_hold(word)
-        )
-        query.table(["k", *(f"c{c}" for c in range(classes))], rows, f"{name}_words")
-        query.tables += scoring
-        query.joins.append(f"LEFT JOIN {name} ON {name}.k = {text}\n")
+        return self._by_bag(bags, words, table)
+
+    def by_element(self, levels: KnownLevels, table: Floats) -> list[str]:
+        sql, wanted, column = self._sql, self._factor.inputs[0], self._bagged_column()
+        self._spend(len(levels.keys) + table.size)
+        if (separator := wanted.accepts.separator) is None:
+            bags = listed_tables(sql, self._factor.name, self._bags, column, self._query.source)
+            if wanted.refuse_missing:
+                self._columns.refuse(wanted, f"{column} IS NULL")
+        else:
+            bags = separated_tables(sql, self._bags, self._texts(), separator)
+            if sql.has_lists:
+                # As text, a list would be split in the wrong places.
+                self._columns.refuse(wanted, sql.is_list(column))
+        keys = self._columns.element_keys(wanted, levels, ELEMENT)
+        blank = f"IN ({', '.join(key for key, row in keys.rows.items() if row == len(table))})"
+        known = ((key, row) for key, row in keys.rows.items() if row < len(table))
+        return self._by_bag([*bags, element_bags(self._bags, keys.cell, blank)], known, table)
+
+    def known_share(self) -> str:
+        return self._query.joined(f"coalesce({self._bags}.known, 0)")
+
+    def _bagged_column(self) -> str:
+        if self._factor.inputs[0].derivation is not None:
+            raise SpecError(f"{self._factor} cannot be exported: it reads a derived number as text")
+        return column_of(self._factor.inputs[0])
+
+    def _texts(self) -> str:
+        """A query of the feature's different texts `k`."""
+        wanted = self._factor.inputs[0]
+        texts = f"SELECT DISTINCT {self._sql.text(self._bagged_column())} AS k FROM {self._query.source} AS t"
         if wanted.refuse_missing:
             self._columns.refuse_blank(wanted)
-        return [query.joined(f"coalesce({name}.c{c}, 0)") for c in range(classes)]
+        if not self._columns.markers(wanted):
+            return texts
+        blanks = self._columns.blanks(wanted)
+        return f"{texts} WHERE NOT {blanks.cell} IN ({', '.join(blanks.rows)})"
+
+    def _by_bag(self, bags: Sequence[str], known: Iterable[tuple[str, int]], table: Floats) -> list[str]:
+        """`known` has the literal of each token or element, and its row of the table."""
+        query, name, scores = self._query, self._bags, [f"c{c}" for c in range(table.shape[1])]
+        # The empty word keeps the table from having no rows.
+        words = chain([("''", np.zeros(len(scores)))], ((key, table[row]) for key, row in known))
+        rows = ([key, *map(self._logarithm, logs.tolist())] for key, logs in words)
+        query.table(["k", *scores], rows, f"{name}_words")
+        query.tables += [*bags, scored_bags(name, len(scores))]
+        query.joins.append(f"LEFT JOIN {name} ON {name}.k = {self._sql.text(self._bagged_column())}\n")
+        return [query.joined(f"coalesce({name}.{score}, 0)") for score in scores]
 
     def _spend(self, constants: int) -> None:
         self._query.budget.spend(constants, self._factor)

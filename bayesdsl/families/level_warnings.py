@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import factorize
+from bayesdsl.arrays import Floats, factorize
 from bayesdsl.errors import counted, listed, quoted
 from bayesdsl.inputs.spelling import bare, flag_twins, fold, keys_of, tidy
 from bayesdsl.stats.counts import Counts
@@ -17,12 +17,12 @@ MOST_COMPARED = 500
 KEEP_APART = "set 'case_sensitive: true' to keep them apart"
 
 
-def level_warnings(
-    name: str, counts: Counts, declared: Sequence[str] | None, case_sensitive: bool
-) -> Iterator[str]:
+def joined_spellings(name: str, counts: Counts, case_sensitive: bool) -> Iterator[str]:
     spelled = tidy(counts.items)
-    keys = fold(spelled, case_sensitive)
-    weight = counts.by_item(counts.count)
+    return _joined(name, spelled, fold(spelled, case_sensitive), counts.by_item(counts.count))
+
+
+def _joined(name: str, spelled: pl.Series, keys: pl.Series, weight: Floats) -> Iterator[str]:
     if len(factorize(keys)[1]) < len(keys):
         frame = pl.DataFrame({"key": keys, "spelling": spelled, "weight": weight})
         frame = frame.group_by("key", "spelling").sum().sort("weight", "spelling", descending=[True, False])
@@ -32,6 +32,15 @@ def level_warnings(
             yield (
                 f"in {quoted(name)}, joined the spellings {listed(groups[0].to_list())}{others}; {KEEP_APART}"
             )
+
+
+def level_warnings(
+    name: str, counts: Counts, declared: Sequence[str] | None, case_sensitive: bool
+) -> Iterator[str]:
+    spelled = tidy(counts.items)
+    keys = fold(spelled, case_sensitive)
+    weight = counts.by_item(counts.count)
+    yield from _joined(name, spelled, keys, weight)
     if not declared and len(keys) <= MOST_COMPARED:
         if pair := flag_twins(keys):
             yield f"in {quoted(name)}, {listed(pair)} are two levels; to join them, declare it bernoulli"

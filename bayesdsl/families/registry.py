@@ -15,6 +15,7 @@ from bayesdsl.families.binned import Binned
 from bayesdsl.families.categorical import Categorical
 from bayesdsl.families.gaussian import Gaussian, Lognormal
 from bayesdsl.families.kernel_density import KernelDensity
+from bayesdsl.families.multinomial import Multinomial
 from bayesdsl.families.multivariate import MultivariateGaussian
 from bayesdsl.families.poisson import Poisson
 from bayesdsl.families.text import MultinomialText
@@ -33,6 +34,7 @@ _OURS: tuple[type[Feature], ...] = (
     Categorical,
     Gaussian,
     MultinomialText,
+    Multinomial,
     Binned,
     Poisson,
     Lognormal,

@@ -12,6 +12,8 @@ from bayesdsl.stats.counts import Counts
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+# Stands in for a smoothing of 0 where a word that was set aside would otherwise rule a class out.
+LEAST_SMOOTHING = 1e-3
 _SET_ASIDE = 0.2
 _LONGEST = 500
 

@@ -15,7 +15,7 @@ from bayesdsl.arrays import Floats
 from bayesdsl.errors import DataError, listed, quoted
 from bayesdsl.families.base import Changes, Conflict, Context, Feature, Rehearsal, Round, refuse_large_table
 from bayesdsl.families.options import WHOLE, Word
-from bayesdsl.families.rehearsing import set_aside
+from bayesdsl.families.rehearsing import LEAST_SMOOTHING, set_aside
 from bayesdsl.inputs.text import Documents, Text
 from bayesdsl.inputs.tokens import Tokenising
 from bayesdsl.reference import formulas
@@ -23,11 +23,9 @@ from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.sparse import Entries, Table, table_of
-from bayesdsl.terms.tokens import Amounts, Tokens
+from bayesdsl.terms.tokens import Amounts, Tokens, smoothed_logs
 
 _Size = Annotated[int, Field(ge=1, le=limits.NGRAM)]
-# Stands in for a smoothing of 0 where a word that was set aside would otherwise rule a class out.
-_LEAST_SMOOTHING = 1e-3
 # Tuning tries character n-grams only up to this many characters of text, as there are several for each.
 _CHARACTERS = 4_000_000
 
@@ -107,9 +105,9 @@ class MultinomialText(Feature):
         return self._term(self.compacted(statistic), context.classes, self.smoothing)
 
     def _term(self, counts: Counts, classes: int, smoothing: float) -> Tokens:
-        formula = _complement if self.complement else _multinomial
+        formula = _complement if self.complement else smoothed_logs
         with np.errstate(divide="ignore", invalid="ignore"):
-            return Tokens(self.reading(), counts, formula(counts, classes, smoothing), self.complement)
+            return Tokens(counts, formula(counts, classes, smoothing), self.reading(), self.complement)
 
     def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
         if len(statistic.items) > limits.VOCABULARY:
@@ -136,7 +134,7 @@ class MultinomialText(Feature):
         if not counts.size:
             return None
         kept, documents, truth = set_aside(counts, class_weight, draws)
-        term = self._term(kept, len(class_weight), self.smoothing or _LEAST_SMOOTHING)
+        term = self._term(kept, len(class_weight), self.smoothing or LEAST_SMOOTHING)
         return Rehearsal(term, Amounts.all_known(documents), truth)
 
     def tuning_rounds(self) -> Sequence[Round]:
@@ -189,16 +187,6 @@ class MultinomialText(Feature):
             yield Conflict(
                 "pattern", "'pattern' does not compile as a Rust regex", reason.removeprefix("error: ")
             )
-
-
-def _multinomial(counts: Counts, classes: int, smoothing: float) -> Table:
-    totals, words = np.bincount(counts.label, counts.count, classes), len(counts.items)
-    each = np.where(totals > 0, smoothing, 1.0)
-    denominator = np.log(totals + each * words)
-    logs = np.log(counts.count + smoothing) - denominator[counts.label]
-    return table_of(
-        words, np.zeros(words), np.log(each) - denominator, Entries(counts.item, counts.label, logs)
-    )
 
 
 def _complement(counts: Counts, classes: int, smoothing: float) -> Table:

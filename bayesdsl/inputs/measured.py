@@ -80,6 +80,9 @@ class Numbers(Reading):
         if self.domain == "count" and (wrong := (x < 0) | (np.floor(x) < x)).any():
             fault = f"but {self.needed_by} needs whole numbers from 0"
             raise UnreadableError(wrong, fault, _OTHER_DISTRIBUTION)
+        if self.domain == "amount" and (wrong := ~values.missing() if values.dates else x < 0).any():
+            fault = f"but {self.needed_by} needs counts of 0 or more"
+            raise UnreadableError(wrong, fault, "correct it, or give this column another distribution")
         return values
 
 

@@ -136,14 +136,15 @@ class Reading(ABC):
         """The cells that it takes."""
 
 
-Domain = Literal["any", "positive", "count", "time"]
+# A count is whole and an amount need not be. Neither is below 0.
+Domain = Literal["any", "positive", "count", "amount", "time"]
 
 
 @dataclass(frozen=True)
 class Accepted:
     """The cells that a reading takes, for whoever must make some up or check a claim about them."""
 
-    kind: Literal["numbers", "flags", "levels", "text"]
+    kind: Literal["numbers", "flags", "levels", "text", "lists"]
     domain: Domain = "any"
     # The values that the spec lists, in its order.
     declared: tuple[str, ...] = ()
@@ -152,6 +153,8 @@ class Accepted:
     words: tuple[str, ...] = ()
     # For text: the memory that a byte takes to tokenise, if plain words take 1.
     cost: int = 0
+    # For lists: what splits a cell of text into one.
+    separator: str | None = None
 
 
 class Derivation(ABC):

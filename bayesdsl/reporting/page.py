@@ -118,13 +118,14 @@ def report(
         row["feature"]: feature_chart(fitted, factors[row["feature"]], sample)
         for row in described[:_FEATURES]
     }
-    texts = [row["feature"] for row in described if text_columns(factors[row["feature"]].inputs)]
+    nouns = {row["feature"]: noun for row in described if (noun := factors[row["feature"]].term.piece_noun())}
     content = {
         "spec": fitted.spec,
         "source": _source(table, opened),
         "classes": len(fitted.classes),
         "features": described,
-        "words": {name: _words(fitted, name) for name in texts[:_FEATURES]},
+        "words": {name: _words(fitted, name) for name in list(nouns)[:_FEATURES]},
+        "nouns": nouns,
         "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
         .sort("rows", descending=True, maintain_order=True)
         .head(10)

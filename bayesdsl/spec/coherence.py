@@ -135,10 +135,18 @@ def _expectation(
                 place, f"{quoted(name)} is not a feature", did_you_mean(name, names), key=True
             )
         elif name in spec.features and isinstance(condition, Within):
-            kind = spec.features[name].reading().accepts.kind
+            accepts, columns = spec.features[name].reading().accepts, spec.features[name].column_names()
+            kind, counts = accepts.kind, accepts.domain == "amount"
             ranged = condition.min is not None or condition.max is not None
-            if condition.contains and kind != "text":
-                yield origin.problem(place, f"'contains' is for text, and {quoted(name)} is not text")
+            if condition.contains and counts:
+                for column in condition.contains:
+                    if column not in columns:
+                        message = f"{quoted(column)} is not among the columns of {quoted(name)}"
+                        yield origin.problem(place, message, did_you_mean(column, columns))
+            elif condition.contains and kind not in ("text", "lists"):
+                yield origin.problem(
+                    place, f"'contains' is for text and lists, and {quoted(name)} is not text"
+                )
             elif ranged and kind != "numbers":
                 yield origin.problem(
                     place, f"{quoted(name)} is not numeric", "list its values instead of a range"
@@ -159,6 +167,10 @@ def _expectation(
             ordered = accepts.kind in ("numbers", "flags") or accepts.declared or isinstance(condition, tuple)
             if not isinstance(condition, Within | tuple):
                 yield origin.problem([*path, claim], f"'given' fixes {quoted(name)}, so it cannot rise")
+            elif len(spec.features[name].column_names()) > 1:
+                yield origin.problem(
+                    [*path, claim], f"{quoted(name)} reads several columns, so it has no order"
+                )
             elif not ordered:
                 hint = "list its values under 'given', lowest first"
                 yield origin.problem([*path, claim], f"{quoted(name)} has no order", hint)

@@ -27,7 +27,8 @@ SpecLike = Spec | PathLike | Mapping[str, Any]
 Part = TypeVar("Part", bound=BaseModel)
 
 _NICKNAMES = {
-    **dict.fromkeys(("text", "multinomial"), "multinomial-text"),
+    "text": "multinomial-text",
+    **dict.fromkeys(("list", "tags", "counts"), "multinomial"),
     **dict.fromkeys(("normal", "numeric", "number", "continuous"), "gaussian"),
     **dict.fromkeys(("binary", "boolean", "bool", "flag"), "bernoulli"),
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple, Protocol
@@ -39,6 +39,8 @@ class Wanted:
     everything: bool = False
     # Columns to pass through. Each is found on its own, so it may be one that a feature reads.
     copied: tuple[str, ...] = ()
+    # The columns that are read as lists, each with any separator that splits a cell of text.
+    lists: Mapping[str, str | None] = field(default_factory=dict)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -81,6 +83,11 @@ class Wanted:
                 warn(f"{clash}, and were left out; rename one to use them")
         copies = Wanted(self.copied).positions(header, source, _ONE_EACH) if self.copied else {}
         return copies | {name: places[0] for name, places in found.items() if len(places) == 1}
+
+
+def lists_among(inputs: Iterable[Input]) -> dict[str, str | None]:
+    """`Wanted.lists` for these inputs."""
+    return {own.column: own.accepts.separator for own in inputs if own.accepts.kind == "lists"}
 
 
 def name_key(name: str) -> str:

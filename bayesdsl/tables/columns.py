@@ -39,7 +39,10 @@ class Reader:
     def read(self, wanted: Input, batch: Batch) -> Values:
         if wanted.derivation is not None:
             batch = self._derived(wanted.column, wanted.derivation, batch)
-        cells, style = scalars(batch, wanted.column), None
+        cells = (
+            batch.columns[wanted.column] if wanted.accepts.kind == "lists" else scalars(batch, wanted.column)
+        )
+        style = None
         if wanted.accepts.kind == "numbers" and cells.dtype in TEXT_TYPES:
             cells, style = numeric_cells(batch, wanted.column, cells), self.styles.of(batch, wanted.column)
         conventions = Conventions(self.markers + wanted.markers, self.case_sensitive, batch.notation, style)
@@ -97,7 +100,8 @@ def scalars(batch: Batch, name: str) -> pl.Series:
     kind = dtype.base_type()
     if kind in _NOT_SCALAR:
         source = f"{batch.source}: " if batch.source else ""
-        raise DataError(
-            f"{source}column {quoted(name)} has the type {dtype}; convert it to text, numbers or flags"
-        )
+        advice = "convert it to text, numbers or flags"
+        if kind in (pl.List, pl.Array):
+            advice += ", or read it with a multinomial feature"
+        raise DataError(f"{source}column {quoted(name)} has the type {dtype}; {advice}")
     return column.cast(pl.String) if kind is pl.Null else column

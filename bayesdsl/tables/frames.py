@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from bayesdsl.errors import DataError, counted, quoted
 from bayesdsl.extras import require
 from bayesdsl.inputs.notation import Notation
+from bayesdsl.inputs.spelling import blank
 from bayesdsl.tables.batch import STREAM_ROWS, Batch, Wanted, name_key
 from bayesdsl.tables.nesting import places
 from bayesdsl.tables.objects import UNCONVERTIBLE, Column, column_of, is_nested, is_single
@@ -41,7 +43,7 @@ class Eager:
             if numbers is not None:
                 typed[name] = numbers
             if name in wanted.names:
-                _refuse_mixture(name, columns[name])
+                _refuse_mixture(name, columns[name], "a list" if name in wanted.lists else "a single value")
         yield Batch(columns, range(self.height), notation=self.notation, typed=typed), None
 
     def _converted(self, at: int) -> Column:
@@ -54,7 +56,7 @@ class Eager:
 
 @dataclass(frozen=True)
 class Keyed:
-    """A dict, which is one record unless a column that is read holds many values."""
+    """A dict, which is one record unless a column that is read holds many cells."""
 
     values: Mapping[Any, Any]
     notation: Notation
@@ -64,7 +66,8 @@ class Keyed:
         header, values = list(map(str, self.values)), list(self.values.values())
         lengths = {at: len(value) for at, value in enumerate(values) if not is_single(value)}
         read = {name_key(name) for name in wanted.names}
-        if len(lengths) < len(values) and not any(name_key(header[at]) in read for at in lengths):
+        many = [(name_key(header[at]), values[at]) for at in lengths if name_key(header[at]) in read]
+        if _is_record(many, wanted, any_single=len(lengths) < len(values)):
             lengths, height = {}, 1
         else:
             height = next(iter(lengths.values()), 0)
@@ -80,6 +83,23 @@ class Keyed:
             return column_of(values[at] if at in lengths else [values[at]] * height)
 
         return Eager(header, column, height, self.notation).batches(wanted)
+
+
+def _is_record(many: Sequence[tuple[str, Any]], wanted: Wanted, *, any_single: bool) -> bool:
+    """Whether a dict is one row. `many` has its entries that are read and hold several values."""
+    separators = {name_key(name): separator for name, separator in wanted.lists.items()}
+    if not all(key in separators and _is_flat_list(value) for key, value in many):
+        return False
+    # With nothing beside it, a flat list is a column wherever its values could be cells.
+    return any_single or any(separators[key] is None and _has_value(value) for key, value in many)
+
+
+def _is_flat_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray) and not any(map(is_nested, value))
+
+
+def _has_value(values: Any) -> bool:
+    return not blank(column_of(values).cells).all()
 
 
 @dataclass(frozen=True)
@@ -164,11 +184,11 @@ def _from_arrow(data: Any) -> pl.DataFrame:
         ) from error
 
 
-def _refuse_mixture(name: str, cells: pl.Series) -> None:
+def _refuse_mixture(name: str, cells: pl.Series, expected: str) -> None:
     if cells.dtype == pl.Object:
         for row, value in enumerate(cells):
             if is_nested(value):
                 raise DataError(
                     f"column {quoted(name)} has the {type(value).__name__} {quoted(str(value))} in row {row} "
-                    "(counting from 0); give every row a single value"
+                    f"(counting from 0); give every row {expected}"
                 )

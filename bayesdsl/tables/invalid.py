@@ -41,7 +41,7 @@ class InvalidValuesError(DataError):
 
 def invalid_values(batch: Batch, column: str, unreadable: Unreadable) -> InvalidValuesError:
     at = int(np.argmax(unreadable.where))
-    value = batch.columns[column][at]
+    value = batch.columns[column].slice(at, 1).to_list()[0]
     shown = "no value" if value is None else quoted(value.strip() if isinstance(value, str) else value)
     count = int(unreadable.where.sum())
     return InvalidValuesError(

@@ -34,6 +34,9 @@ class SqlWriter(Protocol):
 
     def least(self, *parts: str) -> str: ...
 
+    def total(self, parts: Sequence[str]) -> str:
+        """A sum of any number of parts, within the database's limit on depth."""
+
     def read_number(self, at: int = 0) -> str:
         """The number in a column, NULL where it is missing."""
 
@@ -66,6 +69,12 @@ class SqlWriter(Protocol):
 
     def by_token(self, reading: Text, vocabulary: pl.Series, table: Floats) -> list[str]:
         """For each class, the sum of the table's rows over the tokens of the feature's text."""
+
+    def by_element(self, levels: KnownLevels, table: Floats) -> list[str]:
+        """The same over the elements of the feature's list."""
+
+    def known_share(self) -> str:
+        """The share of those tokens or elements that the table has a row for."""
 
 
 @dataclass(frozen=True)

@@ -163,6 +163,10 @@ class Term(ABC):
         """The parts of each row's log-likelihood, if it is a sum over parts."""
         return None
 
+    def piece_noun(self) -> str | None:
+        """What a reader calls one of its `pieces`, if it has any."""
+        return None
+
     def landmarks(self, at: int, most: int) -> Sequence[Any]:
         """About `most` values of a column at which the term is likeliest to be extreme or to jump."""
         return ()

@@ -1,12 +1,13 @@
-"""A table of log-likelihoods, with a row for each word, added as often as the word counts."""
+"""A table of log-likelihoods, with a row for each word or element, added as often as that counts."""
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import iadd
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -15,11 +16,12 @@ from bayesdsl.arrays import Bools, Floats, Ints, Lexicon, tally
 from bayesdsl.errors import counted
 from bayesdsl.inputs.spelling import as_text, blank
 from bayesdsl.inputs.text import Documents, Text
+from bayesdsl.inputs.tokens import Bag
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import SqlWriter
 from bayesdsl.terms.scorer import Scorer, Weighted
-from bayesdsl.terms.sparse import Entries, Table, counts_table, for_query, product
+from bayesdsl.terms.sparse import Entries, Table, counts_table, for_query, product, table_of
 from bayesdsl.terms.term import Items, Pieces, Term, Typical, by_class_and_item, class_blocks
 
 if TYPE_CHECKING:
@@ -42,17 +44,17 @@ class Amounts:
 
 
 @dataclass(frozen=True)
-class Tokens(Term):
-    """`counts` is what training saw of the vocabulary. With `complement`, the table holds -ln θ of the
-    other classes.
-    """
+class Occurrences(Term):
+    """What text, lists and columns of counts share. `counts` is what training saw of the vocabulary."""
 
-    phrasing = (" has '", "'")
+    noun: ClassVar[str]
 
-    reading: Text
     counts: Counts
     table: Table
-    complement: bool
+
+    @abstractmethod
+    def bag_of(self, values: Any) -> Bag:
+        """What each row holds, with known items spelled as in the vocabulary."""
 
     @property
     def vocabulary(self) -> pl.Series:
@@ -66,10 +68,10 @@ class Tokens(Term):
     def frequency(self) -> Floats:
         return self.counts.by_item(self.counts.occurrences)
 
-    def encode(self, values: Documents) -> Amounts:
+    def encode(self, values: Any) -> Amounts:
         from scipy.sparse import csr_array
 
-        bag = values.bag
+        bag = self.bag_of(values)
         word = self.lexicon.find(bag.tokens).take(bag.token)
         known = word >= 0
         starts = np.searchsorted(bag.document[known], np.arange(bag.size + 1))
@@ -92,14 +94,8 @@ class Tokens(Term):
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
         return _Products(members)
 
-    def encodes_like(self, other: Tokens) -> bool:
+    def encodes_like(self, other: Occurrences) -> bool:
         return self.vocabulary is other.vocabulary
-
-    def unseen(self, values: Documents, encoded: Amounts) -> Bools:
-        unseen = encoded.known == 0
-        if unseen.any():
-            unseen[unseen] = ~blank(values.text.filter(unseen))
-        return np.asarray(unseen)
 
     def parameters(self) -> Mapping[str, Any]:
         return next(self._parameters([np.arange(self.table.shape[1])]))
@@ -110,10 +106,13 @@ class Tokens(Term):
     def _parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
         entries = Entries(self.counts.item, self.counts.label, self.counts.count)
         counts = counts_table(len(self.table), self.table.shape[1], entries)
-        logs = self.table * -1.0 if self.complement else self.table
+        logs = self._log_shares()
         order = self.vocabulary.arg_sort().to_numpy().astype(np.intp)
         for classes in blocks:
-            yield by_class_and_item("token", self.vocabulary, order, counts, logs, classes)
+            yield by_class_and_item(self.noun, self.vocabulary, order, counts, logs, classes)
+
+    def _log_shares(self) -> Table:
+        return self.table
 
     def observed(self) -> Sequence[Observed]:
         tokens = np.bincount(self.counts.label, self.counts.occurrences, self.table.shape[1])
@@ -129,7 +128,7 @@ class Tokens(Term):
         )
 
     def size(self) -> str:
-        return counted(len(self.vocabulary), "token")
+        return counted(len(self.vocabulary), self.noun)
 
     def items(self) -> Items:
         item, count = self.counts.item, self.counts.count
@@ -137,12 +136,12 @@ class Tokens(Term):
         count = count * (self.frequency[item] / self.counts.by_item(count)[item])
         return Items(self.vocabulary, item, self.counts.label, count)
 
-    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
-        return as_text(cells[0])
+    def piece_noun(self) -> str:
+        return self.noun
 
-    def pieces(self, values: Documents) -> Pieces:
+    def pieces(self, values: Any) -> Pieces:
         """Each different token of each document."""
-        bag = values.bag
+        bag = self.bag_of(values)
         width = max(1, len(bag.tokens))
         rank = bag.tokens.rank("ordinal").to_numpy().astype(np.intp) - 1
         pairs, (amount,) = tally(bag.document * width + rank[bag.token], bag.size * width, bag.amount)
@@ -156,8 +155,51 @@ class Tokens(Term):
     def landmarks(self, at: int, most: int) -> Sequence[Any]:
         return self.vocabulary.gather(np.argsort(-self.frequency)[:most]).to_list()
 
+    def evidence_sql(self, writer: SqlWriter) -> str:
+        return writer.known_share()
+
+
+@dataclass(frozen=True)
+class Tokens(Occurrences):
+    """With `complement`, the table holds -ln θ of the other classes."""
+
+    phrasing = (" has '", "'")
+    noun = "token"
+
+    reading: Text
+    complement: bool
+
+    def bag_of(self, values: Documents) -> Bag:
+        return values.bag
+
+    def unseen(self, values: Documents, encoded: Amounts) -> Bools:
+        unseen = encoded.known == 0
+        if unseen.any():
+            unseen[unseen] = ~blank(values.text.filter(unseen))
+        return np.asarray(unseen)
+
+    def _log_shares(self) -> Table:
+        return self.table * -1.0 if self.complement else self.table
+
+    def piece_noun(self) -> str:
+        return "word"
+
+    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
+        return as_text(cells[0])
+
     def sql(self, writer: SqlWriter) -> Sequence[str]:
         return writer.by_token(self.reading, self.vocabulary, for_query(self.table))
+
+
+def smoothed_logs(counts: Counts, classes: int, smoothing: float) -> Table:
+    """ln (count + a) / (the class's total + a × vocabulary), by item and class."""
+    totals, words = np.bincount(counts.label, counts.count, classes), len(counts.items)
+    each = np.where(totals > 0, smoothing, 1.0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        denominator = np.log(totals + each * words)
+        logs = np.log(counts.count + smoothing) - denominator[counts.label]
+        absent = np.log(each) - denominator
+    return table_of(words, np.zeros(words), absent, Entries(counts.item, counts.label, logs))
 
 
 class _Products(Scorer):

@@ -217,7 +217,11 @@ def _expectation(expectation: Expectation, model: Model | None, examples: int, s
             "failed",
             "not tested: it needs a trained model; pass --data or --model, or --laws-only to skip it",
         )
-    if (features := len(model._fitted.plan.active)) > limits.EXPECTATION_FEATURES:
+    plan = model._fitted.plan
+    # Each column of a group is searched as a feature is.
+    if (
+        features := max(len(plan.active), len({wanted.column for wanted in plan.inputs}))
+    ) > limits.EXPECTATION_FEATURES:
         return (
             "failed",
             f"not tested: the model has {features:,} features, over the limit of "

@@ -56,9 +56,9 @@ def fillings_for(inputs: Sequence[Input], cells: Cells, training: bool) -> list[
     gaps = not any(wanted.refuse_missing for wanted in inputs)
     if not gaps:
         cells = cells.also_missing(marker for wanted in inputs for marker in wanted.markers)
-    numbers, flags, levels_read, texts = (
+    numbers, flags, levels_read, texts, lists = (
         [wanted.accepts for wanted in inputs if wanted.accepts.kind == kind]
-        for kind in ("numbers", "flags", "levels", "text")
+        for kind in ("numbers", "flags", "levels", "text", "lists")
     )
     domains: set[str] = {accepts.domain for accepts in numbers}
     closed = [
@@ -66,6 +66,8 @@ def fillings_for(inputs: Sequence[Input], cells: Cells, training: bool) -> list[
     ]
     if "time" in domains:
         kinds = _times()
+    elif len(lists) == len(inputs):
+        kinds = _lists({accepts.separator for accepts in lists}, training)
     elif closed or (flags and (flags[0].declared or len(inputs) > 1)):
         digits = ("1",) if "positive" in domains else ("0", "1")
         values = closed[0] if closed else flags[0].declared or digits
@@ -77,7 +79,7 @@ def fillings_for(inputs: Sequence[Input], cells: Cells, training: bool) -> list[
         )
     elif numbers:
         marks = [mark for accepts in numbers for mark in accepts.thresholds[:8]]
-        kinds = _numbers(domains, marks, as_text=bool(levels_read or texts))
+        kinds = _numbers(domains, marks, as_text=bool(levels_read or texts or lists))
     elif levels_read:
         declared = levels_read[0].declared
         fresh = [] if training or any(wanted.refuse_unseen for wanted in inputs) else _NEW
@@ -111,6 +113,9 @@ def _numbers(domains: set[str], marks: Sequence[float], *, as_text: bool) -> lis
             Filling(pl.Int64, st.integers(least, 1)),
             Filling(pl.Int64, st.integers(least, 10**12)),
         ]
+    if "amount" in domains:
+        fractions = st.sampled_from([float(least), 0.1, 2.5, 1e-9, 1e15, 1e100])
+        return [small, Filling(pl.Int64, st.just(least)), Filling(pl.Float64, fractions)]
     extremes = [1e100, 1e-100, 1e-300, 5e-324, 1e15, 0.1]
     signed = [] if least else [0.0, -0.0, -1e100, -1.0]
     near = [
@@ -133,6 +138,24 @@ def _numbers(domains: set[str], marks: Sequence[float], *, as_text: bool) -> lis
             st.sampled_from([1.0, *extremes, *signed]) | st.floats(1e-100 if least else -1e100, 1e100),
         ),
         Filling(pl.Date, st.dates(datetime.date(2000, 1, 1), datetime.date(2030, 1, 1))),
+    ]
+
+
+def _lists(separators: set[str | None], training: bool) -> list[Filling]:
+    fresh = () if training else _NEW
+    few, many = (
+        st.lists(st.sampled_from([*some, *fresh]), max_size=5) for some in (_LEVELS[:3], (*_LEVELS, "", None))
+    )
+    if None in separators:
+        return [
+            Filling(pl.List(pl.String), few),
+            Filling(pl.List(pl.String), many),
+            Filling(pl.List(pl.Int64), st.lists(st.integers(0, 3), max_size=5)),
+        ]
+    separator = min(map(str, separators))
+    return [
+        Filling(pl.String, cells.map(lambda own: separator.join(element or "" for element in own)))
+        for cells in (few, many)
     ]
 
 

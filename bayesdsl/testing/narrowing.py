@@ -33,6 +33,11 @@ def with_short_lists(spec: Spec) -> Spec:
         dropped += [key for key in ("classes", "prior", "costs", "aliases") if plain.pop(key, None)]
     for name, feature in spec.features.items():
         options = feature.model_dump(mode="json")
+        if len(feature.column_names()) > limits.LAW_FEATURES:
+            options["columns"] = plain["features"][name]["columns"] = options["columns"][
+                : limits.LAW_FEATURES
+            ]
+            dropped.append(f"most of {name}.columns")
         if long := [
             key for key, own in options.items() if isinstance(own, list) and len(own) > limits.LAW_LIST
         ]:
@@ -49,16 +54,18 @@ def with_short_lists(spec: Spec) -> Spec:
 
 
 def with_short_cells(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
-    """Text is cut, unless it must match a declared value."""
+    """Text and lists are cut, unless it must match a declared value."""
     free = {wanted.column for wanted in inputs_of(spec) if not wanted.accepts.declared}
     if not _declared(spec):
         free.add(spec.target)
-    return pl.DataFrame(
-        [_cut(cells) if cells.name in free and cells.dtype == pl.String else cells for cells in rows]
-    )
+    return pl.DataFrame([_cut(cells) if cells.name in free else cells for cells in rows])
 
 
 def _cut(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.List:
+        return cells.alias("").list.head(limits.LAW_LIST).alias(cells.name)
+    if cells.dtype != pl.String:
+        return cells
     text = cells.alias("")
     short = text.str.strip_chars_start().str.head(limits.LAW_CHARACTERS)
     return short.zip_with(text.str.len_chars() > limits.LAW_CHARACTERS, text).alias(cells.name)

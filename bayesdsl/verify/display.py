@@ -21,4 +21,6 @@ def as_lines(table: pl.DataFrame) -> str:
 def _cell(value: Any) -> str:
     if isinstance(value, str):
         return repr(value) if len(value) <= 200 else f"{value[:200]!r}..."
+    if isinstance(value, pl.Series):
+        return f"[{', '.join(map(_cell, value))}]"
     return "null" if value is None else str(value)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import datetime
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import polars as pl
 from hypothesis import strategies as st
 
 from bayesdsl.engine.fitted import Fitted
@@ -16,6 +17,7 @@ from bayesdsl.errors import DataError, did_you_mean, listed, quoted
 from bayesdsl.inputs.numbers import numbers_in
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.unreadable import UnreadableError
+from bayesdsl.inputs.values import Values
 from bayesdsl.insight.indicators import indicators
 from bayesdsl.spec.expectation import Within
 from bayesdsl.tables.batch import Batch
@@ -44,11 +46,15 @@ def domain_of(fitted: Fitted, factor: Factor, at: int, condition: Condition, *, 
     wanted = factor.inputs[at]
     if condition is None:
         return _choices([None])
+    if wanted.accepts.kind == "lists":
+        return _lists(fitted, factor, condition)
     if not isinstance(condition, Within):
         return _listed(fitted, factor, at, [condition] if isinstance(condition, str) else list(condition))
     if wanted.accepts.kind == "text":
-        return _texts(fitted, factor, at, condition.contains)
+        return _bags(fitted, factor, at, condition.contains, " ".join)
     if wanted.accepts.kind == "numbers":
+        if wanted.column in condition.contains:
+            condition = Within(min="1")
         domain = _numbers(factor, at, condition)
     else:
         levels = factor.term.landmarks(at, _MOST_CHOICES)
@@ -74,11 +80,7 @@ def _listed(fitted: Fitted, factor: Factor, at: int, written: Sequence[str]) -> 
     if (numbers := values.as_numbers()) is not None:
         return _choices([_shown(x, values.dates) for x in numbers])
     if wanted.accepts.kind == "levels" and len(factor.inputs) == 1:
-        unseen = factor.term.unseen(values, factor.term.encode(values))
-        if unseen is not None and unseen.any():
-            slip, levels = written[int(unseen.argmax())], factor.term.landmarks(at, _MOST_COMPARED)
-            hint = did_you_mean(slip, levels) or f"it saw {listed(levels)}"
-            raise DataError(f"training never saw {quoted(slip)} in {quoted(factor.name)}; {hint}")
+        _refuse_unseen(factor, at, values, written)
     return _choices(written, ordered=written)
 
 
@@ -98,7 +100,9 @@ def _numbers(factor: Factor, at: int, within: Within) -> Domain:
         own if math.isnan(bound) else float(bound) for own, bound in zip((low, high), bounds, strict=True)
     )
     domain = factor.inputs[at].accepts.domain
-    if domain != "any":
+    if domain == "amount":
+        low = max(low, 0.0)
+    elif domain != "any":
         low, high = (
             (math.ceil(max(low, 0)), math.floor(high))
             if domain == "count"
@@ -123,8 +127,41 @@ def _numbers(factor: Factor, at: int, within: Within) -> Domain:
     )
 
 
-def _texts(fitted: Fitted, factor: Factor, at: int, contains: Sequence[str]) -> Domain:
-    """Up to eight of the commonest and the most informative tokens, after whatever the text must contain."""
+def _lists(fitted: Fitted, factor: Factor, condition: str | tuple[str, ...] | Within) -> Domain:
+    """A written value is a cell: one element, or as many as the feature's separator makes of it."""
+    separator = factor.inputs[0].accepts.separator
+    if isinstance(condition, Within):
+        _refuse_unseen_elements(factor, fitted, condition.contains)
+        return _bags(fitted, factor, 0, condition.contains, list if separator is None else separator.join)
+    written = [condition] if isinstance(condition, str) else list(condition)
+    if separator is not None:
+        _refuse_unseen_elements(factor, fitted, [own for cell in written for own in cell.split(separator)])
+        return _choices(written, ordered=written)
+    _refuse_unseen_elements(factor, fitted, written)
+    cells = [[element] for element in written]
+    return _choices(cells, ordered=cells)
+
+
+def _refuse_unseen_elements(factor: Factor, fitted: Fitted, elements: Sequence[str]) -> None:
+    wanted, cells = factor.inputs[0], pl.Series([[own] for own in elements], dtype=pl.List(pl.String))
+    values = Reader((), fitted.spec.case_sensitive).read(
+        wanted, Batch({wanted.column: cells}, range(len(cells)))
+    )
+    _refuse_unseen(factor, 0, values, elements)
+
+
+def _refuse_unseen(factor: Factor, at: int, values: Values, written: Sequence[str]) -> None:
+    unseen = factor.term.unseen(values, factor.term.encode(values))
+    if unseen is not None and unseen.any():
+        slip, levels = written[int(unseen.argmax())], factor.term.landmarks(at, _MOST_COMPARED)
+        hint = did_you_mean(slip, levels) or f"it saw {listed(levels)}"
+        raise DataError(f"training never saw {quoted(slip)} in {quoted(factor.name)}; {hint}")
+
+
+def _bags(
+    fitted: Fitted, factor: Factor, at: int, contains: Sequence[str], joined: Callable[[list[str]], Any]
+) -> Domain:
+    """Up to eight of the commonest and the most informative items, after whatever a cell must contain."""
     common = factor.term.landmarks(at, _MOST_CHOICES)
     informative = indicators(fitted, factor.name, max(8, _MOST_CHOICES // len(fitted.classes)))
     words = st.sampled_from(
@@ -132,8 +169,8 @@ def _texts(fitted: Fitted, factor: Factor, at: int, contains: Sequence[str]) -> 
     )
     least = int(factor.inputs[at].refuse_missing and not contains)
 
-    def text(more: Sequence[str]) -> str:
-        return " ".join([*contains, *more])
+    def text(more: Sequence[str]) -> Any:
+        return joined([*contains, *more])
 
     groups = [group["value"].to_list() for group in informative.partition_by("class")[:20]]
     landmarks = [text(["a"] * least), *(text(group[:size]) for size in (1, 8) for group in groups)]

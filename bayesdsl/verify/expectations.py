@@ -16,6 +16,7 @@ from bayesdsl.engine.scoring import open_for_scoring, score_table
 from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
 from bayesdsl.model import Model
 from bayesdsl.spec.expectation import Expectation, Within
+from bayesdsl.tables.batch import lists_among
 from bayesdsl.terms.kernel import Output, decide
 from bayesdsl.verify.display import as_lines
 from bayesdsl.verify.domains import Domain, domain_of
@@ -52,6 +53,9 @@ class Claim:
             raise SpecError(f"the model has no feature {listed(absent)}")
         self._slopes = [(factors[name].inputs[0].column, sign) for name, sign in slopes if name is not None]
         self._domains: dict[str, Domain] = {}
+        # An empty list does not show the type of its elements.
+        lists = lists_among(wanted for factor in fitted.plan.factors for wanted in factor.inputs)
+        self._types = {column: pl.List(pl.String) for column, separator in lists.items() if separator is None}
         # Of several features on one column, the named one decides its values, or else the most particular.
         rest = sorted(
             fitted.plan.active, key=lambda factor: factor.inputs[0].accepts.kind in ("text", "levels")
@@ -107,7 +111,10 @@ class Claim:
 
     def _table(self, rows: Rows) -> pl.DataFrame:
         return pl.DataFrame(
-            [pl.Series(name, [row[name] for row in rows], strict=False) for name in self._domains]
+            [
+                pl.Series(name, [row[name] for row in rows], self._types.get(name), strict=False)
+                for name in self._domains
+            ]
         )
 
     def _scored(self, rows: Rows, output: Output, kept: Callable[[Floats], Floats]) -> Floats:

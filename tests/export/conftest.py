@@ -8,14 +8,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-TYPES = {
-    pl.Float64: "DOUBLE PRECISION",
-    pl.Int64: "BIGINT",
-    pl.Boolean: "BOOLEAN",
-    pl.Date: "DATE",
-    pl.Datetime: "TIMESTAMP",
-}
-
 
 @pytest.fixture(params=["duckdb", "sqlite", "postgres"])
 def engine(request):
@@ -31,6 +23,19 @@ def engine(request):
         yield request.param, connection
 
 
+TYPES = {
+    pl.Float64: "DOUBLE PRECISION",
+    pl.Int64: "BIGINT",
+    pl.Boolean: "BOOLEAN",
+    pl.Date: "DATE",
+    pl.Datetime: "TIMESTAMP",
+}
+
+
+def sql_type(dtype):
+    return f"{sql_type(dtype.inner)}[]" if dtype == pl.List else TYPES.get(dtype.base_type(), "TEXT")
+
+
 def name(text):
     return '"' + text.replace('"', '""') + '"'
 
@@ -41,7 +46,7 @@ class Database:
 
     def load(self, table, frame):
         frame = pl.DataFrame([pl.Series("position", range(len(frame))), *frame])
-        columns = ", ".join(f"{name(c.name)} {TYPES.get(c.dtype.base_type(), 'TEXT')}" for c in frame)
+        columns = ", ".join(f"{name(c.name)} {sql_type(c.dtype)}" for c in frame)
         self.connection.execute(f"DROP TABLE IF EXISTS {name(table)}")
         self.connection.execute(f"CREATE TEMPORARY TABLE {name(table)} ({columns})")
         marks = ", ".join(["%s" if self.dialect == "postgres" else "?"] * frame.width)

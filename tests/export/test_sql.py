@@ -48,6 +48,9 @@ def test_generated_models_agree_within_rounding(database, case):
         cells = Cells(case.spec.to_dict(defaults=True))
         counted = [row for row in case.train.to_dicts() if counts(case.spec, cells, row)]
         levels = {f.column for f in case.spec.features.values() if f.distribution == "categorical"}
+        for feature in case.spec.features.values():
+            if feature.distribution == "multinomial" and not feature.columns:
+                assume(feature.separator and all(str(cell).isascii() for cell in query[feature.column]))
         for column in query:
             known = {str(row[column.name]) for row in counted} if column.name in levels else set()
             assume(all(str(cell).isascii() or cell in known or not known for cell in column))
