@@ -27,7 +27,7 @@ class Query:
         """The name of a new table of constants."""
         name = name or f"bayesdsl_t{len(self.tables)}"
         lines = ",\n  ".join(f"({', '.join(row)})" for row in rows)
-        self.tables.append(f"{name}({', '.join(columns)}) AS (VALUES\n  {lines})")
+        self.tables.append(f"{name}({', '.join(columns)}) AS MATERIALIZED (VALUES\n  {lines})")
         return name
 
     def joined(self, expression: str) -> str:
