@@ -22,11 +22,11 @@ class RowByRow(Dialect):
         product = total([f"w{at} * ({x})" for at, x in enumerate(vector)])
         return f"(SELECT sum(power({product}, 2)) FROM {table})"
 
-    def _of_one_row(self, steps: Sequence[Step], results: str) -> str:
-        """A subquery that takes the row t through the steps."""
-        queries, source = [], ""
+    def _of_one_row(self, steps: Sequence[Step], results: str, source: str = "") -> str:
+        """A query that takes the row t through the steps. `source` is the FROM clause of the first."""
+        queries = []
         for at, step in enumerate(steps):
             columns = ",\n  ".join([*step.kept, *step.computed])
             queries.append(f"step_{at} AS (SELECT\n  {columns}{source}{self.fence})")
             source = f"\nFROM step_{at}"
-        return "".join(["(\nWITH ", ",\n".join(queries), f"\nSELECT {results}{source}\n)"])
+        return "".join(["\nWITH ", ",\n".join(queries), f"\nSELECT {results}{source}\n"])

@@ -10,9 +10,8 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-import polars as pl
-
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.export.packing import in_equal_widths, with_commas
 from bayesdsl.export.steps import Step
 from bayesdsl.inputs.spelling import WHOLE_DECIMAL
 from bayesdsl.terms.plan import Label
@@ -29,8 +28,12 @@ _ZONED = r":[0-9.]+ ?([zZ]|[+-][0-9:]+)$"
 INTEGER_RANGE = f"{2**63}e0"
 # Expressions are nested in groups of this size, since databases limit both depth and arguments.
 GROUP = 50
+# A long sum is as deep as it is long, and planners go over the whole of it at each depth.
+_ADDENDS = 4
 # Past this many choices, a CASE gives way to a join, an array or a search.
 MOST_CASES = 32
+# DuckDB plans a long constant list slowly, so more numbers than this are cut out of a string.
+_LONGEST_LIST = 100
 
 # Takes the columns and rows of a table of constants, and gives its name.
 NewTable = Callable[[Sequence[str], Iterable[Iterable[str]]], str]
@@ -49,20 +52,15 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def _nested(parts: Sequence[str], combine: Callable[[Sequence[str]], str]) -> str:
+def _nested(parts: Sequence[str], size: int, combine: Callable[[Sequence[str]], str]) -> str:
     while len(parts) > 1:
-        groups = [parts[at : at + GROUP] for at in range(0, len(parts), GROUP)]
+        groups = [parts[at : at + size] for at in range(0, len(parts), size)]
         parts = [combine(group) if len(group) > 1 else group[0] for group in groups]
     return parts[0]
 
 
 def total(parts: Sequence[str]) -> str:
-    return _nested(parts, lambda group: "(" + "\n    + ".join(group) + ")")
-
-
-def digits_of(values: Floats | Ints) -> pl.Series:
-    """The shortest text that gives each number back."""
-    return pl.Series(values).cast(pl.String)
+    return _nested(parts, _ADDENDS, lambda group: "(" + "\n    + ".join(group) + ")")
 
 
 class Dialect:
@@ -110,10 +108,10 @@ class Dialect:
         return self.string(label) if isinstance(label, str) else str(label).upper()
 
     def greatest(self, parts: Sequence[str]) -> str:
-        return _nested(parts, lambda group: f"{self._extremes[0]}({', '.join(group)})")
+        return _nested(parts, GROUP, lambda group: f"{self._extremes[0]}({', '.join(group)})")
 
     def least(self, parts: Sequence[str]) -> str:
-        return _nested(parts, lambda group: f"{self._extremes[1]}({', '.join(group)})")
+        return _nested(parts, GROUP, lambda group: f"{self._extremes[1]}({', '.join(group)})")
 
     def code_point(self, number: int) -> str:
         """One character in a regular expression."""
@@ -318,11 +316,13 @@ class Dialect:
 
     def element(self, values: Floats | Ints, at: str) -> str:
         """The number at a position, counting from 0."""
-        return f"{self._array(values)}[{at} + 1]"
+        if len(values) <= _LONGEST_LIST:
+            return f"{self._array(values)}[{at} + 1]"
+        packed, width = in_equal_widths(values)
+        return f"CAST(substr('{packed}', {at} * {width} + 1, {width}) AS DOUBLE)"
 
     def _array(self, values: Floats | Ints) -> str:
-        # One string is parsed far faster than a list of literals.
-        return f"CAST('[{digits_of(values).str.join(',').item()}]' AS DOUBLE[])"
+        return f"CAST('[{with_commas(values)}]' AS DOUBLE[])"
 
     def squared_length(self, matrix: Floats, vector: Sequence[str], new_table: NewTable) -> str:
         """|matrix × vector|², where no element is NULL."""

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.export.by_row import RowByRow
-from bayesdsl.export.dialect import Chain, digits_of
+from bayesdsl.export.dialect import Chain
+from bayesdsl.export.packing import with_commas
 from bayesdsl.export.steps import Step
 from bayesdsl.terms.synonyms import MOMENT
 
@@ -155,10 +156,13 @@ class Postgres(RowByRow):
         )
 
     def element(self, values: Floats | Ints, at: str) -> str:
-        return f"('{{{digits_of(values).str.join(',').item()}}}'::float8[])[{at} + 1]"
+        return f"('{{{with_commas(values)}}}'::float8[])[{at} + 1]"
 
     def chained(self, steps: Sequence[Step], results: Sequence[str], rows: str) -> Chain:
-        source = f"{rows}CROSS JOIN LATERAL {self._of_one_row(steps, '*')} AS nb"
+        # Above a certain estimated cost PostgreSQL compiles a query, which for a wide model takes minutes
+        # and cannot be cancelled. The first row of a long series is estimated to cost next to nothing.
+        scoring = self._of_one_row(steps, "*", "\nFROM (SELECT generate_series(1, 1000000)) AS series")
+        source = f"{rows}CROSS JOIN LATERAL ({scoring}LIMIT 1) AS nb"
         return Chain([], "t.*", [f"nb.{name}" for name in results], source)
 
     def failure(self, message: str, cell: str) -> str:

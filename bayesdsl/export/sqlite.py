@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.export.by_row import RowByRow
-from bayesdsl.export.dialect import GROUP, MOST_CASES, SPACES, Chain, digits_of
+from bayesdsl.export.dialect import GROUP, MOST_CASES, SPACES, Chain
+from bayesdsl.export.packing import in_equal_widths
 from bayesdsl.export.steps import Step
 
 _FLOAT_BITS, _LEAST_EXPONENT = 53, -1074
@@ -149,12 +150,11 @@ class Sqlite(RowByRow):
         return number
 
     def element(self, values: Floats | Ints, at: str) -> str:
-        digits = digits_of(values)
-        if len(digits) <= MOST_CASES:
-            return f"CASE {at} {' '.join(f'WHEN {row} THEN {own}' for row, own in enumerate(digits))} END"
+        if len(values) <= MOST_CASES:
+            cases = (f"WHEN {row} THEN {self.number(own)}" for row, own in enumerate(values.tolist()))
+            return f"CASE {at} {' '.join(cases)} END"
         # There are no arrays, but a slice of a blob is found at once, where one of text is searched for.
-        width = digits.str.len_bytes().to_numpy().max()
-        packed = digits.str.pad_end(int(width)).str.join("").item()
+        packed, width = in_equal_widths(values)
         size = f"{width} * length(CAST(' ' AS BLOB))"  # A database in UTF-16 has two bytes for a digit.
         return f"CAST(substr(CAST('{packed}' AS BLOB), {at} * ({size}) + 1, {size}) AS REAL)"
 
@@ -166,5 +166,5 @@ class Sqlite(RowByRow):
         packed = f"json_array(json_array({', '.join(groups)}))"
         values = [f"json_extract(nb.value, '$[{at // GROUP}][{at % GROUP}]')" for at in range(len(results))]
         return Chain(
-            [], "t.*", values, f"{rows}CROSS JOIN json_each({self._of_one_row(steps, packed)}) AS nb"
+            [], "t.*", values, f"{rows}CROSS JOIN json_each(({self._of_one_row(steps, packed)})) AS nb"
         )
