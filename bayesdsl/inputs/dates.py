@@ -1,4 +1,4 @@
-"""Dates and times as people write them, to seconds since 1970 UTC."""
+"""Dates, times and durations as people write them, to seconds. Dates count from 1970 UTC."""
 
 from __future__ import annotations
 
@@ -19,10 +19,51 @@ _YEAR_LAST = r"^([0-9]{1,2})[-/.] ?([0-9]{1,2})[-/.] ?([0-9]{4}|[0-9]{2})$"
 _SHORT_YEAR_FIRST = r"^([0-9]{2})[-/.] ?([0-9]{2})[-/.] ?([0-9]{2})$"
 _DAY_NAME = r"^([0-9]{1,2})(?:st|nd|rd|th)?[-/. ]+([a-z]{3})[a-z]*[-/., ]+([0-9]{4}|[0-9]{2})$"
 _NAME_DAY = r"^([a-z]{3})[a-z]*[-/. ]+([0-9]{1,2})(?:st|nd|rd|th)?[-/, ]+([0-9]{4}|[0-9]{2})$"
+_SECONDS = r"(?:[.,][0-9]+)?"
+# As sheets, pandas, Python and PostgreSQL write them. Days and clock each have their own sign, so
+# "-1 days +23:55:00" is five minutes below zero. The seconds are required: 45:10 may be minutes or hours.
+_CLOCK_DURATION = (
+    r"^(?:(?<d>[+-]?[0-9]+) days?(?:,? |$))?"
+    rf"(?:(?<sign>[+-])?(?<h>[0-9]+):(?<m>[0-5][0-9]):(?<s>[0-5][0-9]{_SECONDS}))?$"
+)
+# ISO 8601, without the months and years that have no fixed length.
+_ISO_DURATION = (
+    r"^(?<sign>-)?p(?:(?<d>[0-9]+)d)?"
+    rf"(?:t(?:(?<h>[0-9]+)h)?(?:(?<m>[0-9]+)m)?(?:(?<s>[0-9]+{_SECONDS})s)?)?$"
+)
+# How a time of day or a duration starts, and no date does.
+_UNDATED = r"^(?:[+-]?[0-9]+(?::| day)|-?p[0-9t])"
+
+
+def has_dates(cells: pl.Series) -> bool:
+    """Whether any of these cells, which `seconds_of` can read, is a date."""
+    return not cells.str.contains(_UNDATED).all()
 
 
 def seconds_of(cells: pl.Series, style: Style) -> Floats:
-    """Seconds for each trimmed, lower-cased cell, and NaN for one that is no date or time."""
+    """Seconds for each trimmed, lower-cased cell, and NaN for one that is no date, time or duration."""
+    seconds = _moments(cells, style)
+    unread = np.flatnonzero(np.isnan(seconds) & cells.str.contains(_UNDATED).fill_null(False).to_numpy())
+    if len(unread):
+        seconds[unread] = _durations(cells[unread])
+    return seconds
+
+
+def _durations(cells: pl.Series) -> Floats:
+    def amount(unit: str) -> pl.Expr:
+        return pl.col(unit).str.replace(",", ".").cast(pl.Float64).fill_null(0)
+
+    sign = pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+    days, clock = 86400 * amount("d"), 3600 * amount("h") + 60 * amount("m") + amount("s")
+    matched = pl.any_horizontal(pl.col("d", "h", "m", "s").is_not_null())
+    as_clock, as_iso = (
+        cells.str.extract_groups(pattern).struct.unnest().select(pl.when(matched).then(total)).to_series()
+        for pattern, total in ((_CLOCK_DURATION, days + sign * clock), (_ISO_DURATION, sign * (days + clock)))
+    )
+    return as_clock.fill_null(as_iso).to_numpy()
+
+
+def _moments(cells: pl.Series, style: Style) -> Floats:
     parts = cells.str.extract_groups(_PARTS).struct.unnest()
 
     def number(name: str) -> Floats:
