@@ -24,14 +24,17 @@ _WHOLE_WORDS = re.compile(r"\\b((?:\\w)+(?:\+|\{[1-9]\d?,\}))\\b")
 _ONE_WAY = re.compile(rf"(?:{_ATOM})+(?:{_REPEAT})?")
 
 
-def translated(pattern: str, sql: Dialect) -> str | None:
-    """The pattern in the dialect's regex language, or None if it might match differently there."""
+def translated(pattern: str, sql: Dialect, *, unambiguous: bool = False) -> str | None:
+    """The pattern in the dialect's regex language, or None if it might match differently there.
+
+    It is `unambiguous` if its first match is known to be its longest.
+    """
     pattern = pattern.removeprefix("(?u)")
     if words := _WHOLE_WORDS.fullmatch(pattern):
         pattern = words[1]
     pieces = list(_PIECE.finditer(pattern))
     if "".join(piece[0] for piece in pieces) != pattern or (
-        sql.longest_match and not _ONE_WAY.fullmatch(pattern)
+        sql.longest_match and not unambiguous and not _ONE_WAY.fullmatch(pattern)
     ):
         return None
     return "".join(piece["other"] or _spelled(piece["atom"], sql) for piece in pieces)

@@ -11,7 +11,7 @@ from bayesdsl.export.patterns import translated
 from bayesdsl.export.sql_lists import numbered
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.text import Text
-from bayesdsl.inputs.tokens import PATTERNS, prepared
+from bayesdsl.inputs.tokens import EMOJI_STYLES, prepared
 
 
 def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str) -> list[str]:
@@ -24,8 +24,8 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
     cutting = reading.tokenising
     pattern = (
         "."
-        if cutting.tokenizer == "char"
-        else translated(cutting.pattern or PATTERNS[cutting.tokenizer], sql)
+        if cutting.tokenizer == "char" and not cutting.emoji
+        else translated(cutting.regex, sql, unambiguous=cutting.pattern is None)
     )
     if pattern is None:
         raise SpecError(
@@ -33,6 +33,8 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
             r"use a built-in tokenizer or a simpler pattern, such as [a-z]+ or \b\w\w+\b"
         )
     text = sql.lower(sql.composed("k")) if cutting.lowercase else sql.composed("k")
+    if cutting.emoji:
+        text = f"regexp_replace({text}, {sql.string(str(translated(EMOJI_STYLES, sql)))}, '', 'g')"
     if cutting.tokenizer == "char":
         spaces = sql.string(str(translated(r"\s+", sql)))
         text = f"trim(regexp_replace({text}, {spaces}, ' ', 'g'), ' ')"

@@ -34,10 +34,11 @@ class MultinomialText(Feature):
     """Text: P(token) = (count + a) / (tokens + a × vocabulary)."""
 
     statistic = Counts
-    counting = ("tokenizer", "pattern", "lowercase", "ngrams", "stop_words", "binary", "normalize")
+    counting = ("tokenizer", "pattern", "emoji", "lowercase", "ngrams", "stop_words", "binary", "normalize")
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {
         "tokenizer": ["whitespace", "char"],
         "pattern": [r"\b\w\w+\b", r"[a-z]*", r"\w \w|\w"],
+        "emoji": [True],
         "lowercase": [False],
         "ngrams": [[1, 2], [2, 3]],
         "stop_words": [["the", "A"]],
@@ -55,6 +56,8 @@ class MultinomialText(Feature):
     """Tokens are runs of word characters (word), runs between spaces (whitespace) or characters (char)."""
     pattern: Annotated[Word, Field(min_length=1)] | None = None
     """A Rust regular expression whose matches are the tokens."""
+    emoji: bool = False
+    """Count each emoji as a token of its own, whatever its skin tone."""
     lowercase: bool = True
     """Lower-case the text before tokenising."""
     ngrams: tuple[_Size, _Size] = (1, 1)
@@ -73,7 +76,9 @@ class MultinomialText(Feature):
     """Score a class by how badly the text fits all the other classes (Rennie et al., 2003)."""
 
     def reading(self) -> Text:
-        tokenising = Tokenising(self.tokenizer, self.pattern, self.lowercase, self.ngrams, self.stop_words)
+        tokenising = Tokenising(
+            self.tokenizer, self.pattern, self.lowercase, self.ngrams, self.stop_words, self.emoji
+        )
         return Text(tokenising, self.binary, self.normalize)
 
     def summarise(self, values: Documents, rows: Rows) -> Counts:
@@ -173,6 +178,8 @@ class MultinomialText(Feature):
         if self.complement and self.smoothing == 0:
             reason = "a word of one class alone would be infinite evidence"
             yield Conflict("smoothing", f"'complement' needs smoothing above 0: {reason}")
+        if self.emoji and self.pattern is not None:
+            yield Conflict("emoji", "'pattern' alone says what a token is", "keep one of them")
         if self.pattern is None:
             return
         if self.tokenizer != "word":

@@ -12,8 +12,23 @@ from bayesdsl import limits
 from bayesdsl.arrays import Bools, Floats, Ints, factorize, number_keys
 from bayesdsl.inputs.spelling import composed, strings
 
-PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
+_PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
 _NEWLINE = 10
+
+_PICTURE, _FLAG_LETTER, _KEYCAP = r"\p{Extended_Pictographic}", r"\p{Regional_Indicator}", r"\x{20E3}"
+# A flag, a keycap, or pictures tied by zero-width joiners, with the tags that name a region.
+EMOJI = (
+    rf"{_FLAG_LETTER}{{1,2}}|[0-9#*]{_KEYCAP}"
+    rf"|{_PICTURE}(?:\x{{200D}}{_PICTURE})*[\x{{E0020}}-\x{{E007F}}]*"
+)
+# Variation selectors and skin tones, which change only how an emoji is drawn.
+EMOJI_STYLES = r"[\x{FE0E}\x{FE0F}\x{1F3FB}-\x{1F3FF}]"
+# The first alternative that matches is also the longest, so every regex engine cuts alike.
+_WITH_EMOJI = {
+    "word": rf"{EMOJI}|[^\W{_PICTURE}{_FLAG_LETTER}{_KEYCAP}]+",
+    "whitespace": rf"{EMOJI}|[^\s{_PICTURE}{_FLAG_LETTER}{_KEYCAP}]+",
+    "char": rf"{EMOJI}|[\s\S]",
+}
 
 
 @dataclass(frozen=True)
@@ -25,6 +40,12 @@ class Tokenising:
     lowercase: bool = True
     ngrams: tuple[int, int] = (1, 1)
     stop_words: tuple[str, ...] = ()
+    emoji: bool = False
+
+    @property
+    def regex(self) -> str:
+        """What matches one token."""
+        return self.pattern or (_WITH_EMOJI if self.emoji else _PATTERNS)[self.tokenizer]
 
     @property
     def joiner(self) -> str:
@@ -71,14 +92,16 @@ def overlong(text: pl.Series, options: Tokenising) -> Bools | None:
     most = limits.CELL_TOKENS // options.ngrams[1]
     if text.estimated_size() <= most or not (text.str.len_bytes() > most).any():
         return None
-    tokens = text.str.count_matches(options.pattern or PATTERNS[options.tokenizer])
+    tokens = text.str.count_matches(options.regex)
     return (tokens > most).fill_null(False).to_numpy() if (tokens > most).any() else None
 
 
 def prepared(text: pl.Series, options: Tokenising) -> pl.Series:
     """Text as the tokenizer sees it."""
     text = composed(text)
-    return text.str.to_lowercase() if options.lowercase else text
+    if options.lowercase:
+        text = text.str.to_lowercase()
+    return text.str.replace_all(EMOJI_STYLES, "") if options.emoji else text
 
 
 def bag_of(text: pl.Series, options: Tokenising) -> Bag:
@@ -95,17 +118,17 @@ def bag_of(text: pl.Series, options: Tokenising) -> Bag:
 
 def _split(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series]:
     if options.tokenizer == "char":
-        return _flattened(text.str.replace_all(r"\s+", " ").str.strip_chars().str.split(""))
+        text = text.str.replace_all(r"\s+", " ").str.strip_chars()
+        return _flattened(text.str.extract_all(options.regex) if options.emoji else text.str.split(""))
     if options.pattern is not None:
         return _flattened(text.str.extract_all(options.pattern))
-    pattern = PATTERNS[options.tokenizer]
     lengths = text.str.len_bytes()
     ascii_rows = (lengths == text.str.len_chars()).to_numpy()
     if ascii_rows.all():
         return _split_ascii(text, lengths, options.tokenizer)
     plain, foreign = np.flatnonzero(ascii_rows), np.flatnonzero(~ascii_rows)
     first, first_words = _split_ascii(text[plain], lengths[plain], options.tokenizer)
-    second, second_words = _flattened(text[foreign].str.extract_all(pattern))
+    second, second_words = _flattened(text[foreign].str.extract_all(options.regex))
     document = np.concatenate([plain[first], foreign[second]])
     order = np.argsort(document, kind="stable")
     return document[order], pl.concat([first_words, second_words.alias("")], rechunk=True)[order]
@@ -155,8 +178,8 @@ def _ngrams(words: Bag, options: Tokenising) -> Bag:
             found.append((words.document[starts], code + len(tokens)))
             tokens = pl.concat([tokens, spelled.alias("")], rechunk=True)
     document, token = (np.concatenate(column) for column in zip(*found, strict=True))
-    if options.pattern is not None:
-        # Tokens that hold spaces can spell one n-gram in two ways.
+    if options.pattern is not None or options.emoji:
+        # Tokens that hold spaces, or that are joined without any, can spell one n-gram in two ways.
         same, tokens = factorize(tokens)
         token = same[token]
     order = np.argsort(document, kind="stable")

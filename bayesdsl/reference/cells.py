@@ -18,6 +18,8 @@ import polars as pl
 # Unicode's White_Space. Python's own idea of a space also takes in four control characters.
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _RUN_OF_SPACES = re.compile(f"[{_SPACES}]+")
+_EMOJI_STYLES = dict.fromkeys([0xFE0E, 0xFE0F, *range(0x1F3FB, 0x1F400)])
+_JOINER, _KEYCAP = "\u200d", "\u20e3"
 _TRUE, _FALSE = ("1", "true", "t", "yes", "y"), ("0", "false", "f", "no", "n")
 
 
@@ -110,7 +112,8 @@ class Cells:
 
         def prepared(text: str) -> str:
             text = unicodedata.normalize("NFC", text)
-            return text.lower() if options["lowercase"] else text
+            text = text.lower() if options["lowercase"] else text
+            return text.translate(_EMOJI_STYLES) if options["emoji"] else text
 
         if cell is None or self.fold(cell) in self._markers:
             return Counter()
@@ -146,10 +149,60 @@ def _split(text: str, options: dict[str, Any]) -> list[str]:
         # A pattern means whatever Polars makes of it.
         return list(pl.Series([text]).str.extract_all(options["pattern"])[0])
     if options["tokenizer"] == "char":
-        return list(_RUN_OF_SPACES.sub(" ", text).strip(" "))
+        text = _RUN_OF_SPACES.sub(" ", text).strip(" ")
+    if options["emoji"]:
+        return _split_with_emoji(text, options["tokenizer"])
+    if options["tokenizer"] == "char":
+        return list(text)
     if options["tokenizer"] == "whitespace":
         return _RUN_OF_SPACES.split(text)
     return ["".join(run) for in_word, run in groupby(text, _in_word) if in_word]
+
+
+def _split_with_emoji(text: str, tokenizer: str) -> list[str]:
+    def in_run(character: str) -> bool:
+        if tokenizer == "char" or character == _KEYCAP or _is_picture(character) or _in_flag(character):
+            return False
+        return _in_word(character) if tokenizer == "word" else character not in _SPACES
+
+    tokens, start = [], 0
+    while start < len(text):
+        stop = _end_of_emoji(text, start)
+        if stop == start:
+            while stop < len(text) and in_run(text[stop]):
+                stop += 1
+        if stop == start and tokenizer == "char":
+            stop += 1
+        tokens.append(text[start:stop])
+        start = max(stop, start + 1)
+    return tokens
+
+
+def _end_of_emoji(text: str, start: int) -> int:
+    """Where the emoji at `start` ends, or `start` if there is none."""
+    first, second = text[start], text[start + 1 : start + 2]
+    if _in_flag(first):
+        return start + (2 if _in_flag(second) else 1)
+    if first in "0123456789#*" and second == _KEYCAP:
+        return start + 2
+    if not _is_picture(first):
+        return start
+    stop = start + 1
+    while text[stop : stop + 1] == _JOINER and _is_picture(text[stop + 1 : stop + 2]):
+        stop += 2
+    while "\U000e0020" <= text[stop : stop + 1] <= "\U000e007f":
+        stop += 1
+    return stop
+
+
+def _in_flag(character: str) -> bool:
+    return "\U0001f1e6" <= character <= "\U0001f1ff"
+
+
+@lru_cache(maxsize=4096)
+def _is_picture(character: str) -> bool:
+    # Python's tables do not have this property.
+    return bool(pl.Series([character]).str.contains(r"\p{Extended_Pictographic}")[0])
 
 
 @lru_cache(maxsize=4096)

@@ -161,3 +161,19 @@ def test_a_huge_table_of_likelihoods_is_refused_under_the_stated_limit(feature):
     model = fitted({"x": feature}, {"x": [f"v{n}" for n in range(4000)], "y": list(range(800)) * 5})
     with pytest.raises(bayesdsl.SpecError, match="past the limit of 3,000,000 constants"):
         model.to_sql(dialect="duckdb", table="t")
+
+
+@pytest.mark.parametrize("tokenizer", ["word", "whitespace", "char"])
+def test_emoji_are_cut_as_python_cuts_them(database, tokenizer):
+    random = np.random.default_rng(0)
+    pieces = list("aÉ1# !😀❤🏽🇩🇪🏴\u2139\u200d\ufe0f\u20e3\U000e0067")
+    frame = pl.DataFrame(
+        {"x": ["".join(random.choice(pieces, 9)) for _ in range(200)], "y": ["a", "b"] * 100}
+    )
+    options = {"distribution": "multinomial-text", "emoji": True, "tokenizer": tokenizer}
+    model = fitted({"x": options}, frame[:150])
+    if database.dialect == "sqlite":
+        with pytest.raises(bayesdsl.SpecError, match="multinomial-text feature 'x'"):
+            model.to_sql(dialect="sqlite", table="t")
+    else:
+        database.assert_agrees(model, frame)
