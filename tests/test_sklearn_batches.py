@@ -73,7 +73,7 @@ def test_the_specs_file_is_needed_only_for_the_first_batch(write):
         (np.nan, ["r", "g", "b", "g"], "categorical"),
         (None, [1.5, 2.5, 4.0, 9.0], "gaussian"),
         (True, [True, False, False, False], "bernoulli"),
-        (date(2024, 1, 1), [date(2024, 1, day) for day in (2, 9, 4, 20)], "gaussian"),
+        (date(2024, 1, 1), [date(2024, 1, day) for day in (2, 9, 4, 20)], "categorical"),
         (
             "see you soon",
             ["win a prize", "see you there", "a big prize", "call you soon"],
@@ -87,7 +87,7 @@ def test_a_column_that_starts_constant_or_empty_is_chosen_once_it_varies(start, 
     grown = start(BayesClassifier(), first, Y, sample_weight=weight)
     assert grown.predict_proba(first)[0] == pytest.approx([3 / 6.5, 3.5 / 6.5])
     grown = pickle.loads(pickle.dumps(grown)).partial_fit(second, Y)
-    assert grown.model_.spec.features["c"].distribution == distribution
+    assert [feature.distribution for feature in grown.model_.spec.features.values()] == [distribution]
     assert_same(grown, BayesClassifier().fit(whole, Y * 2, weight + [1] * 4), whole)
 
 

@@ -15,10 +15,11 @@ import polars as pl
 
 from bayesdsl.engine.training import summarise
 from bayesdsl.errors import DataError, collected_warnings
-from bayesdsl.inference.infer import infer_spec
+from bayesdsl.inference.infer import infer_spec, spec_for
 from bayesdsl.inputs.spelling import as_text, blank, strings
-from bayesdsl.spec.model import Spec
+from bayesdsl.spec.model import Spec, linked
 from bayesdsl.spec.parse import as_spec
+from bayesdsl.spec.settings import DataSettings
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.summary import Summary
 from bayesdsl.tables.sources import open_table
@@ -34,11 +35,13 @@ _RECALLED_ROWS = 10_000
 def first_spec(frame: pl.DataFrame, labels: pl.Series, *, more_to_come: bool) -> Spec:
     """A spec for the first batch, with a feature for each column that is or may become useful."""
     target = max(frame.columns, key=len) + "_label" if "label" in frame.columns else "label"
-    plain = _chosen(frame.get_columns(), labels.alias(target))
-    most, features = _MANY_VALUES if more_to_come else _FEW_VALUES, {}
+    plain = _chosen(frame.get_columns(), labels.alias(target), frame.columns)
+    chosen = _by_column(plain)
+    most = _MANY_VALUES if more_to_come else _FEW_VALUES
+    features: dict[str, Any] = {}
     for column in frame:
-        if column.name in plain["features"]:
-            features[column.name] = plain["features"][column.name]
+        if column.name in chosen:
+            features |= chosen[column.name]
         elif _is_scalar(column) and column.n_unique() <= most:
             features[column.name] = _UNDECIDED
     if not features:
@@ -59,8 +62,10 @@ def revised_spec(spec: Spec, summary: Summary, frame: pl.DataFrame, labels: pl.S
         else:
             column = pl.concat([earlier["value"].alias(name), as_text(frame[name])])
         target = pl.concat([earlier["label"], as_text(labels).alias("label")]).alias(spec.target)
-        if options := _chosen([column], target)["features"].get(name):
-            plain["features"][name] = options
+        chosen = _chosen([column], target, [*frame.columns, *plain["features"]])
+        if chosen["features"]:
+            plain["features"] = _replaced(plain["features"], name, chosen["features"])
+            plain["derived"] = plain.get("derived", {}) | chosen.get("derived", {})
         elif column.n_unique() > _MANY_VALUES and len(plain["features"]) > 1:
             del plain["features"][name]
     every_label = pl.concat([strings(summary.labels), as_text(labels).alias("")])
@@ -69,16 +74,43 @@ def revised_spec(spec: Spec, summary: Summary, frame: pl.DataFrame, labels: pl.S
 
 def recounted(summary: Summary, before: Spec, after: Spec, counting: Spec) -> Summary:
     """The Summary of the earlier rows once `before` was revised to `after`. `counting` has the options."""
-    statistics = {name: summary.statistics[name] for name in after.features}
+    statistics = {}
     for name, feature in after.features.items():
-        if feature != before.features[name]:
-            alone = {name: counting.features[name].model_copy(update={"column": "value"})}
-            spec = counting.model_copy(
-                update={"target": "label", "sample_weight": "weight", "features": alone}
-            )
-            earlier = open_table(_earlier_rows(summary, name), spec.data)
-            statistics[name] = summarise(spec, earlier).statistics[name]
+        if feature == before.features.get(name):
+            statistics[name] = summary.statistics[name]
+            continue
+        column = _column_of(after, name)
+        label, weight = f"{column} label", f"{column} weight"
+        alone = {name: counting.features[name]}
+        spec = counting.model_copy(update={"target": label, "sample_weight": weight, "features": alone})
+        rows = _earlier_rows(summary, column)
+        earlier = {label: rows["label"], column: rows["value"], weight: rows["weight"]}
+        statistics[name] = summarise(spec, open_table(pl.DataFrame(earlier), spec.data)).statistics[name]
     return replace(summary, statistics=statistics)
+
+
+def _column_of(spec: Spec, feature: str) -> str:
+    """The one column of the table that an inferred feature reads."""
+    (wanted,) = linked(spec)[feature].inputs
+    return wanted.column if wanted.derivation is None else next(wanted.derivation.sources()).column
+
+
+def _by_column(plain: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The features of an inferred spec, under the column that each reads."""
+    found: dict[str, dict[str, Any]] = {}
+    if plain["features"]:
+        spec = as_spec(plain)
+        for name, options in plain["features"].items():
+            found.setdefault(_column_of(spec, name), {})[name] = options
+    return found
+
+
+def _replaced(features: dict[str, Any], name: str, new: dict[str, Any]) -> dict[str, Any]:
+    """The features with the `new` ones where `name` was."""
+    result: dict[str, Any] = {}
+    for own, options in features.items():
+        result |= new if own == name else {own: options}
+    return result
 
 
 def _earlier_rows(summary: Summary, name: str) -> pl.DataFrame:
@@ -88,7 +120,7 @@ def _earlier_rows(summary: Summary, name: str) -> pl.DataFrame:
     return pl.DataFrame({"label": label, "value": value.replace("", None), "weight": counts.count})
 
 
-def _chosen(columns: Sequence[pl.Series], labels: pl.Series) -> dict[str, Any]:
+def _chosen(columns: Sequence[pl.Series], labels: pl.Series, taken: Sequence[str]) -> dict[str, Any]:
     """Numeric columns are all kept, as scikit-learn's users expect, and as gaussians, which no row
     weight changes. pandas gives an empty column of any kind a numeric type, so that shows nothing.
     """
@@ -97,7 +129,8 @@ def _chosen(columns: Sequence[pl.Series], labels: pl.Series) -> dict[str, Any]:
     if others := [column for column in columns if not column.dtype.is_numeric()]:
         try:
             with collected_warnings():
-                plain = infer_spec(pl.DataFrame([*others, labels]), labels.name).to_dict()
+                table = open_table(pl.DataFrame([*others, labels]), DataSettings())
+                plain = spec_for(table, labels.name, taken).to_dict()
         except DataError:
             pass  # None of them is of use yet.
     return plain | {"features": numeric | plain["features"]}

@@ -4,48 +4,42 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
+from bayesdsl import limits
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import counted, listed, quoted
-from bayesdsl.inference.profiles import Profile
+from bayesdsl.inference.choice import ENOUGH_ROWS, FEW_LEVELS, ID_NAME, Guess
+from bayesdsl.inference.profiles import Labelled, Profile
+from bayesdsl.inference.sequences import as_sequence
+from bayesdsl.inference.shapes import by_shape
+from bayesdsl.inference.times import as_time
 from bayesdsl.inputs.levels import Spelled
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, repeated, tidy
+from bayesdsl.inputs.tokens import EMOJI
 from bayesdsl.inputs.unreadable import Cause, UnreadableError
-from bayesdsl.inputs.values import Values
 
 _NEARLY_EMPTY = 0.02
 # One value in at most this share of the rows is a tick mark, and not a constant with gaps.
 _TICKED = 0.8
 _STRAY_SHARE = 0.02
-_FEW_LEVELS = 10
+# With different values in over this share of the rows, or over so many, a column may be no category.
+_VARIED_SHARE, _VARIED_LEVELS = 0.3, 1000
 # A longer list of levels would bury the rest of a spec.
 _LISTED_LEVELS = 50
-# Fewer rows than this say too little to call a column an id, or a shape skewed.
-_ENOUGH_ROWS, _ENOUGH_TO_BIN = 20, 200
-_ID_NAME = re.compile(r"(?i:^|[^a-z])(?i:id|uuid|key|index|idx|row|unnamed)(?i:$|[^a-z])|[a-z]I[Dd]$")
 _NUMBER_NAME = re.compile(r"(?i)(^|[^a-z])(no|nr|num|number|ref|#)\.?$")
 _CODE_NAME = re.compile(r"(?i)(^|[^a-z])(zip|zipcode|postcode|postal|code)($|[^a-z])")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+# Unicode counts these as emoji, but prose has them as signs.
+_SIGNS = "[©®™]"
 
 
-@dataclass(frozen=True)
-class Guess:
-    """Options for a feature, or None to leave the column out, and why."""
-
-    options: dict[str, Any] | None
-    reason: str
-    # The sample as the feature would read it, where that could give the label away.
-    values: Values | None = None
-    warning: str = ""
-
-
-def guess(name: str, profile: Profile, markers: Sequence[str]) -> Guess:
+def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelled) -> Guess:
     if name not in profile.sample.columns:
         return Guess(None, f"its type is {profile.dtypes[name]}")
     blanks = ["", *(marker.strip().lower() for marker in markers)]
@@ -69,9 +63,16 @@ def guess(name: str, profile: Profile, markers: Sequence[str]) -> Guess:
         return _as_declared(cast("pl.Enum", dtype).categories.to_list(), blanks, keys)
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
         return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(real)[:4])}", Spelled(keys))
-    if len(real) > 1 and (numeric := _as_numbers(name, profile, real, present, tuple(markers))):
+    if len(real) > 1 and (numeric := _as_numbers(name, profile, keys, real, present, tuple(markers))):
         return numeric
-    return _as_words(spelled, keys, present)
+    levels = present.n_unique()
+    if levels <= min(_VARIED_SHARE * len(present), _VARIED_LEVELS):
+        return _as_levels(spelled, keys, present)
+    return (
+        _as_text(present)
+        or as_sequence(name, keys, present, labelled, profile.rows)
+        or _as_levels(spelled, keys, present)
+    )
 
 
 def _as_declared(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series) -> Guess:
@@ -84,10 +85,15 @@ def _as_declared(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series
 
 
 def _as_numbers(
-    name: str, profile: Profile, real: pl.Series, present: pl.Series, markers: tuple[str, ...]
+    name: str,
+    profile: Profile,
+    keys: pl.Series,
+    real: pl.Series,
+    present: pl.Series,
+    markers: tuple[str, ...],
 ) -> Guess | None:
     words = real.filter(~real.str.contains(r"[0-9]|^[+-]?inf"))
-    if len(words) and (len(words) > 3 or len(real) - len(words) <= _FEW_LEVELS):
+    if len(words) and (len(words) > 3 or len(real) - len(words) <= FEW_LEVELS):
         return None
     if real.str.contains(r"^0[0-9]+$").any():
         return None
@@ -105,81 +111,83 @@ def _as_numbers(
         if found.cause is not Cause.STRAY:
             raise invalid
         strays, warning = strays | found.where, warning or str(invalid)
-        if strays.sum() > max(1, _STRAY_SHARE * len(present)) or len(real) <= _FEW_LEVELS:
+        if strays.sum() > max(1, _STRAY_SHARE * len(present)) or len(real) <= FEW_LEVELS:
             return None
-    shaped = _shaped(name, values, len(real), Spelled(profile.sample.columns[name]))
-    if len(words) and shaped.options is not None:
-        listing = (
-            f"{quoted(name)} is numeric but for {listed(sorted(words))}, which the spec lists as missing"
-        )
-        options = shaped.options | {"missing_values": sorted(words)}
-        return replace(shaped, options=options, warning=warning or listing)
-    return replace(shaped, warning=warning)
+    if (oversized := np.abs(values.numbers) > limits.NUMBER).any():
+        if oversized.sum() > len(present) / 2:
+            return Guess(None, f"numbers beyond ±{limits.NUMBER:g}")
+        values = replace(values, numbers=np.where(oversized, np.nan, values.numbers))
+        warning = warning or f"{quoted(name)} has numbers beyond ±{limits.NUMBER:g}; list them in --missing"
+    if values.missing().all():
+        return Guess(None, "empty")
+    readable = keys.filter(~values.missing())
+    chosen = as_time(name, profile.dtypes[name], values, readable) or _shaped(
+        name, values, len(real), Spelled(profile.sample.columns[name])
+    )
+    return _with_words(name, replace(chosen, warning=warning), sorted(words))
+
+
+def _with_words(name: str, chosen: Guess, words: list[str]) -> Guess:
+    """The guess, with the stray words of its column as missing."""
+    if not words or (chosen.options is None and not chosen.parts):
+        return chosen
+    listing = f"{quoted(name)} is numeric but for {listed(words)}, which the spec lists as missing"
+    chosen = replace(chosen, warning=chosen.warning or listing)
+    if chosen.options is None:
+        return replace(chosen, table_markers=tuple(words))
+    return replace(chosen, options=chosen.options | {"missing_values": words})
 
 
 def _shaped(name: str, values: Measured, levels: int, text: Spelled) -> Guess:
-    x = values.numbers[~np.isnan(values.numbers)]
-    if not len(x):
-        return Guess(None, "empty")
-    distinct, counts = np.unique(x, return_counts=True)
-    whole = bool((x == np.floor(x)).all()) and not values.dates
+    x = values.present()
+    distinct, whole = np.unique(x), bool((x == np.floor(x)).all())
     if (
         whole
-        and len(distinct) == len(x) >= _FEW_LEVELS
-        and (_ID_NAME.search(name) or _NUMBER_NAME.search(name) or _counts_up(x))
+        and len(distinct) == len(x) >= FEW_LEVELS
+        and (ID_NAME.search(name) or _NUMBER_NAME.search(name) or _counts_up(x))
     ):
         return Guess(None, "an id: every row has its own number")
-    if whole and len(distinct) <= len(x) / 3 and (_CODE_NAME.search(name) or _ID_NAME.search(name)):
+    if whole and len(distinct) <= len(x) / 3 and (_CODE_NAME.search(name) or ID_NAME.search(name)):
         return Guess(
             {"distribution": "categorical"}, f"{counted(len(distinct), 'code')}, going by the name", text
         )
-    if whole and _ID_NAME.search(name) and len(x) >= _ENOUGH_ROWS:
+    if whole and ID_NAME.search(name) and len(x) >= ENOUGH_ROWS:
         return Guess(None, "an id, going by the name: few rows share a number")
-    if whole and levels <= min(_FEW_LEVELS, len(x) / 5):
+    if whole and levels <= min(FEW_LEVELS, len(x) / 5):
         return Guess(
             {"distribution": "categorical"}, f"only {levels} whole numbers, {x.min():g} to {x.max():g}", text
         )
-    kind = "dates" if values.dates else f"numbers from {x.min():.6g} to {x.max():.6g}"
-    if (
-        x.min() < 0
-        and counts[0] > 0.01 * len(x)
-        and re.fullmatch(r"-(9+|[1-9]00+)", f"{x.min():g}")
-        and len(distinct) > 1
-        and distinct[1] > x.min() / 2
-    ):
-        kind += f" (if {x.min():g} means missing, list it in missing_values)"
-    if len(x) >= _ENOUGH_TO_BIN and counts.max() > 0.4 * len(x):
-        return Guess(
-            {"distribution": "binned"}, f"{kind}, {counts.max() / len(x):.0%} of them the same", values
-        )
-    if len(x) >= _ENOUGH_TO_BIN and abs(skewness(x)) > 2:
-        return Guess({"distribution": "binned"}, f"{kind}, with a long tail", values)
-    return Guess({"distribution": "gaussian"}, kind, values)
+    return by_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}")
 
 
 def _counts_up(x: Floats) -> bool:
     """Whether numbers fill most of their range, or rise in table order without fail."""
-    return bool(np.ptp(x) < 1.2 * len(x) or (len(x) >= _ENOUGH_ROWS and (np.diff(x) > 0).all()))
+    return bool(np.ptp(x) < 1.2 * len(x) or (len(x) >= ENOUGH_ROWS and (np.diff(x) > 0).all()))
 
 
-def skewness(x: Floats) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.nan_to_num((((x - x.mean()) / x.std()) ** 3).mean()))
+def _as_text(present: pl.Series) -> Guess | None:
+    some = present.gather_every(max(1, len(present) // 2000)).str.replace_all(_SIGNS, "")
+    words, letters, unspaced, emoji = (
+        int(some.str.count_matches(pattern).sum()) for pattern in (r"\S+", r"\p{L}", _UNSPACED, EMOJI)
+    )
+    options: dict[str, Any] = {"distribution": "multinomial-text"}
+    if unspaced > 0.3 * letters and letters >= 6 * len(some):
+        options |= {"tokenizer": "char", "ngrams": [1, 3]}
+        reason = "text in a script whose spaces do not separate words well"
+    elif words >= 2.5 * len(some) and letters + 2 * emoji >= 2 * words:
+        reason = f"text, about {words / len(some):,.0f} words in a row"
+    elif emoji >= len(some) / 2 and present.n_unique() > FEW_LEVELS:
+        reason = "short text"
+    else:
+        return None
+    if present.str.replace_all(_SIGNS, "").str.contains(EMOJI).any():
+        return Guess(options | {"emoji": True}, f"{reason}, with emoji")
+    return Guess(options, reason)
 
 
-def _as_words(spelled: pl.Series, keys: pl.Series, present: pl.Series) -> Guess:
-    levels, some = present.n_unique(), present.gather_every(max(1, len(present) // 2000))
-    words = float(some.str.count_matches(r"\S+").to_numpy().mean()) if len(some) else 0
-    letters, unspaced = (int(some.str.count_matches(pattern).sum()) for pattern in (r"\p{L}", _UNSPACED))
-    varied = levels > 0.3 * len(present) or levels > 1000
-    if varied and unspaced > 0.3 * letters and letters >= 6 * len(some):
-        options = {"distribution": "multinomial-text", "tokenizer": "char", "ngrams": [1, 3]}
-        return Guess(options, "text in a script whose spaces do not separate words well")
-    if varied and words >= 2.5 and letters >= 2 * words * len(some):
-        return Guess({"distribution": "multinomial-text"}, f"text, about {words:,.0f} words in a row")
-    if levels > 0.5 * len(present) and (
-        len(present) >= _ENOUGH_ROWS or levels == len(present) >= _FEW_LEVELS
-    ):
+def _as_levels(spelled: pl.Series, keys: pl.Series, present: pl.Series) -> Guess:
+    levels = present.n_unique()
+    if levels > 0.5 * len(present) and (len(present) >= ENOUGH_ROWS or levels == len(present) >= FEW_LEVELS):
         return Guess(None, f"an id or a name: {levels:,} different values in {counted(len(present), 'row')}")
     counts = spelled.filter(keys.is_in(present.unique().implode())).alias("level").value_counts()
     common = counts.sort("count", "level", descending=[True, False])["level"].head(3)

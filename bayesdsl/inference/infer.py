@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,16 +13,18 @@ from bayesdsl.arrays import factorize
 from bayesdsl.diagnosis.leaks import leak_accuracy
 from bayesdsl.engine.labels import check_classes
 from bayesdsl.errors import DataError, counted, listed, quoted, warn
-from bayesdsl.inference.guessing import Guess, guess
-from bayesdsl.inference.profiles import Profile, profile_of
+from bayesdsl.inference.choice import Guess
+from bayesdsl.inference.guessing import guess
+from bayesdsl.inference.profiles import Labelled, Profile, profile_of
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, tidy
 from bayesdsl.spec.model import Spec, commented
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.spec.write import Comments, inline
+from bayesdsl.tables.batch import name_key
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.layout import NUMBERED
-from bayesdsl.tables.sources import TableLike, open_table
+from bayesdsl.tables.sources import Table, TableLike, open_table
 
 # These hardly ever name a real level, as `none` or `-` may.
 _PLAIN_MARKERS = ("?", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "na")
@@ -34,6 +36,11 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
     With `header=False`, a file's columns are named column_1, column_2 and so on.
     """
     opened = open_table(table, DataSettings() if header else DataSettings(columns=NUMBERED))
+    return spec_for(opened, target)
+
+
+def spec_for(opened: Table, target: str, other_columns: Collection[str] = ()) -> Spec:
+    """No new feature takes the name of a column, nor of the `other_columns` that the table is read with."""
     profile, settings = profile_of(opened, target), opened.settings
     if target not in profile.sample.columns:
         raise DataError(
@@ -42,11 +49,13 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
     if not profile.rows:
         raise DataError(f"{opened.name} has no rows to look at")
     markers, own_markers = _markers(profile, target, settings.missing)
-    guesses = {
-        name: _with_markers(guess(name, profile, [*markers, *own_markers[name]]), own_markers[name])
-        for name in profile.dtypes
-        if name != target
-    }
+    labelled = _labelled(profile, target, markers)
+    guesses: dict[str, Guess] = {}
+    taken = {name_key(name) for name in (*profile.dtypes, *other_columns)}
+    for name, own in own_markers.items():
+        if name != target:
+            found = _sparing_labels(guess(name, profile, [*markers, *own], labelled), labelled)
+            guesses |= _features_of(name, _with_markers(found, own), taken)
     features = {name: found.options for name, found in guesses.items() if found.options is not None}
     if not features:
         reasons = "; ".join(f"{quoted(name)} is {found.reason}" for name, found in list(guesses.items())[:10])
@@ -54,24 +63,60 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
             f"{opened.name} has no column to learn from: {reasons or 'the target is the only one'}"
         )
     data = settings.model_dump(exclude_defaults=True)
-    data["missing"] = markers
+    data["missing"] = [
+        *markers,
+        *sorted({word for found in guesses.values() for word in found.table_markers}),
+    ]
     if settings.columns == NUMBERED:
         data["columns"] = list(profile.dtypes)
-    spec = as_spec({"target": target, "data": data, "features": features})
-    guesses = _with_leaks(spec, profile, guesses)
+    derived = {name: found.expression for name, found in guesses.items() if found.expression}
+    spec = as_spec({"target": target, "data": data, "derived": derived, "features": features})
+    guesses = _with_leaks(spec, labelled, guesses)
     for found in guesses.values():
         if found.warning:
             warn(found.warning)
-    above = [f"Inferred from {counted(profile.rows, 'row')}. Edit freely; `bayesdsl tune` can refine it."]
-    if found_markers := [marker for marker in spec.data.missing if marker not in settings.missing]:
+    return commented(spec, _comments(spec, guesses, profile.rows, settings.missing))
+
+
+def _comments(spec: Spec, guesses: Mapping[str, Guess], rows: int, declared: Sequence[str]) -> Comments:
+    above = [f"Inferred from {counted(rows, 'row')}. Edit freely; `bayesdsl tune` can refine it."]
+    if found_markers := [marker for marker in spec.data.missing if marker not in declared]:
         above.append(
             f"data.missing hides {listed(found_markers)} in every column; remove any that is a real value."
         )
-    beside = {name: guesses[name].reason for name in features}
+    beside = {name: guesses[name].reason for name in spec.features}
     below = [
-        f"{inline(name)}: left out, {found.reason}" for name, found in guesses.items() if name not in features
+        f"{inline(name)}: left out, {found.reason}"
+        for name, found in guesses.items()
+        if found.options is None and not found.parts
     ]
-    return commented(spec, Comments(above, beside, below))
+    return Comments(above, beside, below)
+
+
+def _features_of(column: str, found: Guess, taken: set[str]) -> dict[str, Guess]:
+    """A column's guess and its parts, by name. The new names are added to those `taken`."""
+    named = {column: found}
+    for suffix, part in found.parts.items():
+        name = f"{column}_{suffix}"
+        while name_key(name) in taken:
+            name += "_"
+        taken.add(name_key(name))
+        named[name] = part
+    return named
+
+
+def _labelled(profile: Profile, target: str, markers: Sequence[str]) -> Labelled:
+    labels = tidy(Reader((), False).labels(profile.sample, target)).str.to_lowercase()
+    rows = np.flatnonzero(~labels.is_in(["", *(marker.lower() for marker in markers)]).to_numpy())
+    truth, distinct = factorize(labels.gather(rows))
+    return Labelled(rows, truth, distinct.to_list())
+
+
+def _sparing_labels(found: Guess, labelled: Labelled) -> Guess:
+    """A marker for the whole table would also hide a label that is spelled the same."""
+    if clashing := [word for word in found.table_markers if word in labelled.classes]:
+        return Guess(None, f"{found.reason} but for {listed(clashing)}; empty those cells to use them")
+    return found
 
 
 def _markers(
@@ -84,9 +129,11 @@ def _markers(
     real_somewhere = set()
     for name, column in profile.sample.columns.items():
         short = column.filter(column.str.len_bytes() < 100).unique()
-        values = tidy(pl.concat([short, profile.witnesses[name]]))
+        values = pl.concat([short, profile.witnesses[name]]).fill_null("").str.strip_chars()
         keys = values.str.to_lowercase()
         spellings = values.filter(keys.is_in(_PLAIN_MARKERS)).sort(descending=True)
+        if not len(spellings):
+            continue
         found[name] = {value.lower(): value for value in spellings if value.lower() not in taken}
         others = values.filter(~keys.is_in([*USUAL_MARKERS, *FLAG_WORDS]))
         codes = others.str.contains("^(?:[A-Za-z]{2}|[A-Z]{3,5})$")
@@ -111,11 +158,9 @@ def _with_markers(found: Guess, markers: Sequence[str]) -> Guess:
     return replace(found, options=found.options | {"missing_values": every})
 
 
-def _with_leaks(spec: Spec, profile: Profile, guesses: Mapping[str, Guess]) -> dict[str, Guess]:
-    labels = tidy(Reader((), False).labels(profile.sample, spec.target)).str.to_lowercase()
-    rows = np.flatnonzero(~labels.is_in(["", *(marker.lower() for marker in spec.data.missing)]).to_numpy())
-    truth, distinct = factorize(labels.gather(rows))
-    check_classes(spec, distinct.to_list())
+def _with_leaks(spec: Spec, labelled: Labelled, guesses: Mapping[str, Guess]) -> dict[str, Guess]:
+    rows, truth, distinct = labelled
+    check_classes(spec, distinct)
     if len(distinct) > max(20, len(rows) / 2):
         warn(
             f"the target {quoted(spec.target)} has {len(distinct):,} "

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Bools, factorize
+from bayesdsl import limits
+from bayesdsl.arrays import Bools, Ints, factorize
+from bayesdsl.errors import DataError
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.numbers import numbers_in
 from bayesdsl.inputs.spelling import as_text
@@ -19,16 +22,18 @@ from bayesdsl.inputs.unreadable import Unreadable, UnreadableError
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
 from bayesdsl.tables.invalid import InvalidValuesError, invalid_values
 from bayesdsl.tables.sources import Table
-from bayesdsl.tables.styles import Styles, numeric_cells
+from bayesdsl.tables.styles import TEXT_TYPES, Styles, numeric_cells
 
-_CELLS = 4_000_000
-_ROWS = 50_000
+# The most that the sample holds. To stay within its bytes, it gives up rows only down to the least.
+_ROWS, _CELLS, _BYTES, _CELL_CHARACTERS = 50_000, 4_000_000, 200_000_000, 4_000
+_LEAST_ROWS = 200
+_WITNESS_BYTES = 100
 _WITNESSES = 40
 
 
 @dataclass(frozen=True)
 class Profile:
-    """`sample` holds evenly spaced rows as text, and `by_file` the same rows, a batch for each file.
+    """`sample` holds evenly spaced rows as shortened text. `by_file` has the same in a batch for each file.
 
     `witnesses` has, by column, values from anywhere in the table.
     """
@@ -64,40 +69,85 @@ class Profile:
         return invalid_values(self.by_file[at], name, replace(unreadable, where=where))
 
 
+class Labelled(NamedTuple):
+    """The rows of the sample that have a label, and for each its place among the `classes`."""
+
+    rows: Ints
+    truth: Ints
+    classes: list[str]
+
+
 def profile_of(table: Table, target: str) -> Profile:
     held: list[Batch] = []
     witnesses: dict[str, pl.Series] = {}
     dtypes: dict[str, pl.DataType] = {}
     names: list[str] = []
-    rows, stride = 0, 1
+    rows, size, stride = 0, 0, 1
     for whole in table.batches(Wanted((target,), target=target, everything=True), "Looking at"):
+        _refuse_too_wide(table, len(whole.columns) - 1)
         dtypes = dtypes or {name: column.dtype for name, column in whole.columns.items()}
         names = [
             name
             for name, dtype in dtypes.items()
             if not (dtype.is_nested() or dtype in (pl.Object, pl.Binary))
         ]
+        width = max(1, len(names))
+        most_rows, longest = (
+            min(_ROWS, _CELLS // width),
+            min(_CELL_CHARACTERS, _BYTES // (_LEAST_ROWS * width)),
+        )
         for batch in whole.pieces(BATCH_ROWS):
             columns = {
-                name: batch.columns.get(name, pl.Series([None]).new_from_index(0, len(batch)))
+                name: batch.columns[name]
+                if name in batch.columns
+                else pl.repeat(None, len(batch), eager=True)
                 for name in names
             }
             for name, column in columns.items():
                 distinct = as_text(factorize(column)[1])
                 witnesses[name] = _kept(pl.concat([witnesses.get(name, distinct.clear()), distinct]))
-            chosen = replace(batch, columns=columns).take(np.arange(-rows % stride, len(batch), stride))
-            held.append(_spelled_out(chosen))
-            rows += len(batch)
-            while sum(map(len, held)) > min(_ROWS, max(1000, _CELLS // len(names))):
+            batch = replace(batch, columns=columns)
+            # The stride grows before any row is spelled out, so that no more than the sample is ever copied.
+            size += sum(_text_bytes(column, longest) for column in columns.values())
+            while (rows + len(batch)) / stride > most_rows or (
+                size / stride > _BYTES and (rows + len(batch)) / stride >= 2 * _LEAST_ROWS
+            ):
                 held, stride = _halved(held), 2 * stride
+            held.append(_spelled_out(batch.take(np.arange(-rows % stride, len(batch), stride)), longest))
+            rows += len(batch)
     styles = Styles(lambda: dict.fromkeys(names, table.settings.missing))
     return Profile(_joined(held), _by_file(held), styles, witnesses, dtypes, rows)
 
 
-def _spelled_out(batch: Batch) -> Batch:
+def _refuse_too_wide(table: Table, columns: int) -> None:
+    if columns > limits.FEATURES:
+        raise DataError(
+            f"{table.name} has {columns:,} columns beside the target, over the limit of "
+            f"{limits.FEATURES:,} features; pass a table with fewer columns"
+        )
+
+
+def _text_bytes(column: pl.Series, longest: int) -> int:
+    """About what a column's text would add to the sample."""
+    if column.dtype not in TEXT_TYPES:
+        return 0
+    return int(as_text(column).str.len_bytes().clip(upper_bound=longest).cast(pl.Int64).sum())
+
+
+def _spelled_out(batch: Batch, longest: int) -> Batch:
     numeric = {name: np.ones(len(batch), bool) for name, c in batch.columns.items() if c.dtype.is_float()}
-    columns = {name: as_text(column).alias("") + "" for name, column in batch.columns.items()}
+    columns = {
+        name: _shortened(as_text(column), longest).alias("") + "" for name, column in batch.columns.items()
+    }
     return replace(batch, columns=columns, typed={**batch.typed, **numeric})
+
+
+def _shortened(text: pl.Series, longest: int) -> pl.Series:
+    """Long cells as their two ends, since many documents start or end alike."""
+    if not (text.str.len_bytes() > longest).any():
+        return text
+    ends = text.str.head(longest // 2) + text.str.tail(longest // 2)
+    return ends.zip_with(text.str.len_chars() > longest, text)
 
 
 def _halved(held: list[Batch]) -> list[Batch]:
@@ -114,9 +164,9 @@ def _by_file(batches: list[Batch]) -> list[Batch]:
 
 def _kept(values: pl.Series) -> pl.Series:
     """Some numbers, and the shortest of the values that are not numbers."""
-    values = values.drop_nulls().unique(maintain_order=True)
+    values = values.filter(values.str.len_bytes() < _WITNESS_BYTES).unique(maintain_order=True)
     numeric = values.str.strip_chars().cast(pl.Float64, strict=False).is_not_null()
-    words = values.filter(~numeric & (values.str.len_bytes() < 100))
+    words = values.filter(~numeric)
     shortest = np.argsort(words.str.len_bytes().to_numpy(), kind="stable")[:_WITNESSES]
     return pl.concat([values.filter(numeric).head(_WITNESSES), words.gather(shortest)]).alias("") + ""
 

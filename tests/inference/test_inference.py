@@ -32,7 +32,7 @@ def sentences(*words):
         (drawn(1, 2, 3), "x: categorical"),
         (drawn(*(f"{n:05}" for n in range(995, 1025))), "x: categorical"),
         (RANDOM.normal(size=300), "x: gaussian"),
-        (drawn(*(f"2024-01-{day:02}" for day in range(1, 29))), "x: gaussian"),
+        (drawn(*(f"2024-01-{day:02}" for day in range(1, 29))), "x_weekday: categorical"),
         (RANDOM.lognormal(0, 2, 300), "x: binned"),
         (sentences("late", "refund", "thanks", "great"), "x: multinomial-text"),
         (

@@ -1,0 +1,95 @@
+"""Features for a column of dates, times or durations.
+
+Later rows lie outside the dates that training saw, where a gaussian of seconds outweighs all other
+evidence. So a date gives only the parts that come round again.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import cast
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Floats
+from bayesdsl.inference.choice import Guess
+from bayesdsl.inference.shapes import by_shape
+from bayesdsl.inputs.expressions import DAY, TimePart
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.spec.derived import ExpressionError, parsed
+
+_YEAR = 366 * DAY
+# Times of day are seldom mostly before 4 a.m., and the lengths of calls or races nearly always are.
+_SMALL_HOURS = 4 * 3600
+_DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|spent|wait|delay|runtime|worked")
+_BIRTH_NAME = re.compile(r"(?i)birth|(^|[^a-z])(born|dob)($|[^a-z])")
+_TIME_NAME = re.compile(r"(?i)time|date|epoch|(^|[^a-z])(ts|at|created|updated)($|[^a-z])")
+_DIGIT_DATE = (
+    r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])(([01][0-9]|2[0-4])([0-5][0-9]){0,2})?$"
+)
+# Seconds or milliseconds since 1970, from 2001 to 2033.
+_EPOCH = r"^1[0-9]{9}([0-9]{3})?(\.[0-9]+)?$"
+_CLOCK = r"^[0-9]{1,2}:"
+_DURATION = r"^-?[0-9]+:|^[+-]?[0-9]+ day|^-?p[0-9t]"
+
+
+def as_time(name: str, dtype: pl.DataType, values: Measured, cells: pl.Series) -> Guess | None:
+    """None if the values are plain numbers. `cells` has their spellings, in lower case."""
+    x = values.present()
+    if cells.str.contains(_DURATION).all():
+        if dtype == pl.Time or _are_times_of_day(name, x, cells):
+            return _in_parts(name, dtype, values, "times of day", ["hour"])
+        return by_shape(values, f"durations from {x.min():.6g} to {x.max():.6g} seconds")
+    if not values.dates:
+        return _as_digits(name, cells)
+    if _BIRTH_NAME.search(name):
+        return by_shape(values, "dates of birth, going by the name")
+    if (x % DAY).any():
+        return _in_parts(name, dtype, values, "timestamps", ["hour", "weekday"])
+    return _in_parts(name, dtype, values, "dates", ["weekday", "month"] if np.ptp(x) > _YEAR else ["weekday"])
+
+
+def _are_times_of_day(name: str, x: Floats, cells: pl.Series) -> bool:
+    if not cells.str.contains(_CLOCK).all() or x.max() > DAY:
+        return False
+    if cells.str.contains("[ap]m").any():
+        return True
+    return not _DURATION_NAME.search(name) and bool(np.median(x) >= _SMALL_HOURS)
+
+
+def _as_digits(name: str, cells: pl.Series) -> Guess | None:
+    """Dates that are written as plain numbers, of which the language cannot take parts."""
+    since_1970 = _TIME_NAME.search(name) and cells.str.contains(_EPOCH).all()
+    if (since_1970 or cells.str.contains(_DIGIT_DATE).all()) and not _BIRTH_NAME.search(name):
+        return Guess(None, "dates written as numbers; write them as 2024-12-31 18:30 to use them")
+    return None
+
+
+def _in_parts(name: str, dtype: pl.DataType, values: Measured, kind: str, parts: list[str]) -> Guess:
+    zone = cast("pl.Datetime", dtype).time_zone if dtype == pl.Datetime else None
+    arguments = _as_operand(name) if zone in (None, "UTC") else f'{_as_operand(name)}, "{zone}"'
+    features = {}
+    for part in parts:
+        expression = f"{part}({arguments})"
+        try:
+            parsed("", expression, {}, (), "")
+        except ExpressionError as error:
+            return Guess(None, f"{kind}, but in {part}() of them {error.message}")
+        # The sample is spelled in the column's own zone already.
+        node = TimePart(name, part)
+        numbers = node.computed(
+            {node.source: pl.Series(values.numbers, nan_to_null=True)}, len(values.numbers)
+        )
+        if numbers.drop_nulls().n_unique() > 1:
+            own = Measured(numbers.to_numpy())
+            features[part] = Guess(
+                {"distribution": "categorical"}, f"from {kind}", own, expression=expression
+            )
+    if not features:
+        return Guess(None, f"{kind} that all have the same {' and '.join(parts)}")
+    return Guess(None, kind, parts=features)
+
+
+def _as_operand(name: str) -> str:
+    return name if re.fullmatch(r"[^\W\d]\w*", name) else f"`{name.replace('`', '``')}`"
