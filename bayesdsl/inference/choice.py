@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import polars as pl
+
 from bayesdsl.inputs.values import Values
 
 ID_NAME = re.compile(r"(?i:^|[^a-z])(?i:id|uuid|key|index|idx|row|unnamed)(?i:$|[^a-z])|[a-z]I[Dd]$")
@@ -30,3 +32,11 @@ class Guess:
     expression: str | None = None
     # Words that must be missing in the whole table, because a derived column has no markers of its own.
     table_markers: tuple[str, ...] = ()
+
+
+def commonest(spelled: pl.Series, distinct: int) -> str:
+    """Examples for a comment, of values of which there are so many different ones."""
+    counts = spelled.alias("level").value_counts()
+    common = counts.sort("count", "level", descending=[True, False])["level"].head(3)
+    examples = ", ".join(level if len(level) < 20 else level[:17] + "..." for level in common)
+    return f"{examples}, ..." if distinct > len(common) else examples

@@ -16,6 +16,7 @@ import polars as pl
 from bayesdsl.engine.training import summarise
 from bayesdsl.errors import DataError, collected_warnings
 from bayesdsl.inference.infer import infer_spec, spec_for
+from bayesdsl.inputs.lists import holds_single_values
 from bayesdsl.inputs.spelling import as_text, blank, strings
 from bayesdsl.spec.model import Spec, linked
 from bayesdsl.spec.parse import as_spec
@@ -42,7 +43,7 @@ def first_spec(frame: pl.DataFrame, labels: pl.Series, *, more_to_come: bool) ->
     for column in frame:
         if column.name in chosen:
             features |= chosen[column.name]
-        elif _is_scalar(column) and column.n_unique() <= most:
+        elif holds_single_values(column.dtype) and column.n_unique() <= most:
             features[column.name] = _UNDECIDED
     if not features:
         # This raises, with the reason for each column.
@@ -138,10 +139,6 @@ def _chosen(columns: Sequence[pl.Series], labels: pl.Series, taken: Sequence[str
 
 def _is_empty(numbers: pl.Series) -> bool:
     return not len(numbers.drop_nulls().drop_nans())
-
-
-def _is_scalar(column: pl.Series) -> bool:
-    return not column.dtype.is_nested() and column.dtype not in (pl.Object, pl.Binary)
 
 
 def _differ_by_case(labels: pl.Series) -> bool:

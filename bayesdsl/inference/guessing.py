@@ -13,8 +13,9 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import counted, listed, quoted
-from bayesdsl.inference.choice import ENOUGH_ROWS, FEW_LEVELS, ID_NAME, Guess
-from bayesdsl.inference.profiles import Labelled, Profile
+from bayesdsl.inference.choice import ENOUGH_ROWS, FEW_LEVELS, ID_NAME, Guess, commonest
+from bayesdsl.inference.lists import as_lists, as_separated
+from bayesdsl.inference.profiles import Labelled, Profile, can_be_spelled
 from bayesdsl.inference.sequences import as_sequence
 from bayesdsl.inference.shapes import by_shape
 from bayesdsl.inference.times import as_time
@@ -40,9 +41,11 @@ _SIGNS = "[©®™]"
 
 
 def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelled) -> Guess:
-    if name not in profile.sample.columns:
-        return Guess(None, f"its type is {profile.dtypes[name]}")
+    if not can_be_spelled(dtype := profile.dtypes[name]):
+        return Guess(None, f"its type is {dtype}")
     blanks = ["", *(marker.strip().lower() for marker in markers)]
+    if dtype.is_nested():
+        return as_lists(cast("pl.List", dtype), profile.sample.columns[name], blanks)
     spelled = tidy(profile.sample.columns[name])
     keys = spelled.str.to_lowercase()
     present = keys.filter(~keys.is_in(blanks))
@@ -59,12 +62,14 @@ def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelle
         )
     if len(distinct) == 1:
         return Guess(None, f"constant, always {quoted(distinct[0])}")
-    if (dtype := profile.dtypes[name]) == pl.Enum:
+    if dtype == pl.Enum:
         return _as_declared(cast("pl.Enum", dtype).categories.to_list(), blanks, keys)
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
         return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(real)[:4])}", Spelled(keys))
     if len(real) > 1 and (numeric := _as_numbers(name, profile, keys, real, present, tuple(markers))):
         return numeric
+    if separated := as_separated(spelled.filter(~keys.is_in(blanks)), blanks):
+        return separated
     levels = present.n_unique()
     if levels <= min(_VARIED_SHARE * len(present), _VARIED_LEVELS):
         return _as_levels(spelled, keys, present)
@@ -189,9 +194,5 @@ def _as_levels(spelled: pl.Series, keys: pl.Series, present: pl.Series) -> Guess
     levels = present.n_unique()
     if levels > 0.5 * len(present) and (len(present) >= ENOUGH_ROWS or levels == len(present) >= FEW_LEVELS):
         return Guess(None, f"an id or a name: {levels:,} different values in {counted(len(present), 'row')}")
-    counts = spelled.filter(keys.is_in(present.unique().implode())).alias("level").value_counts()
-    common = counts.sort("count", "level", descending=[True, False])["level"].head(3)
-    examples = ", ".join(level if len(level) < 20 else level[:17] + "..." for level in common)
-    if levels > len(common):
-        examples += ", ..."
+    examples = commonest(spelled.filter(keys.is_in(present.unique().implode())), levels)
     return Guess({"distribution": "categorical"}, f"{counted(levels, 'level')}: {examples}", Spelled(keys))

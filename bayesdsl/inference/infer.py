@@ -16,6 +16,7 @@ from bayesdsl.errors import DataError, counted, listed, quoted, warn
 from bayesdsl.inference.choice import Guess
 from bayesdsl.inference.guessing import guess
 from bayesdsl.inference.profiles import Labelled, Profile, profile_of
+from bayesdsl.inputs.lists import holds_single_values
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, tidy
 from bayesdsl.spec.model import Spec, commented
 from bayesdsl.spec.parse import as_spec
@@ -42,7 +43,7 @@ def infer_spec(table: TableLike, target: str, *, header: bool = True) -> Spec:
 def spec_for(opened: Table, target: str, other_columns: Collection[str] = ()) -> Spec:
     """No new feature takes the name of a column, nor of the `other_columns` that the table is read with."""
     profile, settings = profile_of(opened, target), opened.settings
-    if target not in profile.sample.columns:
+    if not holds_single_values(profile.dtypes[target]):
         raise DataError(
             f"the target {quoted(target)} has the type {profile.dtypes[target]}; labels are single values"
         )

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -15,10 +15,12 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Ints, factorize
 from bayesdsl.errors import DataError
+from bayesdsl.inputs.lists import Lists, holds_single_values
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.numbers import numbers_in
-from bayesdsl.inputs.spelling import as_text
+from bayesdsl.inputs.spelling import as_text, strings
 from bayesdsl.inputs.unreadable import Unreadable, UnreadableError
+from bayesdsl.inputs.values import Conventions
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
 from bayesdsl.tables.invalid import InvalidValuesError, invalid_values
 from bayesdsl.tables.sources import Table
@@ -29,6 +31,9 @@ _ROWS, _CELLS, _BYTES, _CELL_CHARACTERS = 50_000, 4_000_000, 200_000_000, 4_000
 _LEAST_ROWS = 200
 _WITNESS_BYTES = 100
 _WITNESSES = 40
+# The sample spells a list as its first elements, with this control character between them.
+BETWEEN_ELEMENTS = "\x01"
+_ELEMENTS, _ELEMENT_BYTES = 200, 16
 
 
 @dataclass(frozen=True)
@@ -85,12 +90,12 @@ def profile_of(table: Table, target: str) -> Profile:
     rows, size, stride = 0, 0, 1
     for whole in table.batches(Wanted((target,), target=target, everything=True), "Looking at"):
         _refuse_too_wide(table, len(whole.columns) - 1)
-        dtypes = dtypes or {name: column.dtype for name, column in whole.columns.items()}
-        names = [
-            name
-            for name, dtype in dtypes.items()
-            if not (dtype.is_nested() or dtype in (pl.Object, pl.Binary))
-        ]
+        if not dtypes:
+            dtypes = {name: column.dtype for name, column in whole.columns.items()}
+            names = [name for name, dtype in dtypes.items() if can_be_spelled(dtype)]
+        # Gaps and empty lists at the top of a JSON file say nothing of a column's type.
+        untyped = [name for name in whole.columns if dtypes.get(name) in (pl.Null, pl.List(pl.Null))]
+        dtypes |= {name: whole.columns[name].dtype for name in untyped if whole.columns[name].count()}
         width = max(1, len(names))
         most_rows, longest = (
             min(_ROWS, _CELLS // width),
@@ -99,12 +104,12 @@ def profile_of(table: Table, target: str) -> Profile:
         for batch in whole.pieces(BATCH_ROWS):
             columns = {
                 name: batch.columns[name]
-                if name in batch.columns
+                if name in batch.columns and can_be_spelled(batch.columns[name].dtype)
                 else pl.repeat(None, len(batch), eager=True)
                 for name in names
             }
             for name, column in columns.items():
-                distinct = as_text(factorize(column)[1])
+                distinct = strings([]) if column.dtype.is_nested() else as_text(factorize(column)[1])
                 witnesses[name] = _kept(pl.concat([witnesses.get(name, distinct.clear()), distinct]))
             batch = replace(batch, columns=columns)
             # The stride grows before any row is spelled out, so that no more than the sample is ever copied.
@@ -119,6 +124,21 @@ def profile_of(table: Table, target: str) -> Profile:
     return Profile(_joined(held), _by_file(held), styles, witnesses, dtypes, rows)
 
 
+def can_be_spelled(dtype: pl.DataType) -> bool:
+    """Whether a type holds single values, or lists of them."""
+    if dtype in (pl.List, pl.Array):
+        dtype = cast("pl.DataType", cast("pl.List", dtype).inner)
+    return holds_single_values(dtype)
+
+
+def _spelled(column: pl.Series) -> pl.Series:
+    if not column.dtype.is_nested():
+        return as_text(column)
+    lists = (column.arr.to_list() if column.dtype == pl.Array else column).alias("").list.head(_ELEMENTS)
+    elements = Lists().read(lists, Conventions()).columns()[0]
+    return elements.list.join(BETWEEN_ELEMENTS)
+
+
 def _refuse_too_wide(table: Table, columns: int) -> None:
     if columns > limits.FEATURES:
         raise DataError(
@@ -129,6 +149,9 @@ def _refuse_too_wide(table: Table, columns: int) -> None:
 
 def _text_bytes(column: pl.Series, longest: int) -> int:
     """About what a column's text would add to the sample."""
+    if column.dtype.is_nested():
+        lengths = column.arr.len() if column.dtype == pl.Array else column.list.len()
+        return int((lengths.cast(pl.Int64) * _ELEMENT_BYTES).clip(upper_bound=longest).sum())
     if column.dtype not in TEXT_TYPES:
         return 0
     return int(as_text(column).str.len_bytes().clip(upper_bound=longest).cast(pl.Int64).sum())
@@ -137,7 +160,7 @@ def _text_bytes(column: pl.Series, longest: int) -> int:
 def _spelled_out(batch: Batch, longest: int) -> Batch:
     numeric = {name: np.ones(len(batch), bool) for name, c in batch.columns.items() if c.dtype.is_float()}
     columns = {
-        name: _shortened(as_text(column), longest).alias("") + "" for name, column in batch.columns.items()
+        name: _shortened(_spelled(column), longest).alias("") + "" for name, column in batch.columns.items()
     }
     return replace(batch, columns=columns, typed={**batch.typed, **numeric})
 
