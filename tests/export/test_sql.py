@@ -43,7 +43,8 @@ def test_sms_spam_agrees_with_predict_proba(database, options):
 def test_generated_models_agree_within_rounding(database, case):
     query = case.query
     if database.dialect == "sqlite":
-        # It matches the spellings that training saw.
+        # It has no time zones, and matches the spellings that training saw.
+        assume("Asia/Seoul" not in case.spec.to_yaml())
         assume(all(f.distribution != "multinomial-text" for f in case.spec.features.values()))
         cells = Cells(case.spec.to_dict(defaults=True))
         counted = [row for row in case.train.to_dicts() if counts(case.spec, cells, row)]
