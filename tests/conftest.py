@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 from typer.testing import CliRunner
 
 from bayesdsl.cli import app
@@ -7,6 +8,9 @@ from bayesdsl.families import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever of our modules are imported, and has no setting against it.
+# Any edit, or another order of tests, would then change the examples of a seed.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 @pytest.fixture
