@@ -88,6 +88,25 @@ def test_many_texts_are_added_up_as_they_are_scored():
     assert megabytes < 60
 
 
+def test_reasons_hold_no_second_copy_of_every_classes_scores():
+    model, rows = fitted({"x": "gaussian"}, apart(1_000)), {"x": np.arange(10_000) % 1_000 * 100.0 + 0.5}
+    annotated, megabytes = traced(lambda: model.annotate(rows, reasons=1))
+    assert annotated["prediction"].to_list() == list(range(1_000)) * 10
+    assert annotated["evidence_1"].to_numpy() == pytest.approx(
+        100**2 / 2 / model.parameters("x")["variance"][0]
+    )
+    # The posteriors themselves take 80 MB.
+    assert megabytes < 100
+
+
+def test_the_runner_up_is_found_among_posteriors_that_underflow(cli, write):
+    model = fitted({"x": "gaussian"}, {"x": [0, 2, 1000, 1002, 1100, 1102], "y": [*"aabbcc"]})
+    model.save("m.bayes")
+    assert model.predict_proba({"x": [1101]}).row(0) == (0, 0, 1)
+    assert model.annotate({"x": [1101]}, reasons=1)["evidence_1"][0] == pytest.approx(100**2 / 2, rel=1e-3)
+    assert "c (>99.9%) rather than b" in cli("explain", "m.bayes", write("d.csv", "x\n1101\n")).stdout
+
+
 def test_show_is_short_and_its_json_is_whole(cli):
     features = {f"f{at}": {"distribution": "gaussian", "column": "x"} for at in range(203)}
     table = {"x": [1, 3, 5, 7], "y": ["a", "a", "b", "b"]}

@@ -14,8 +14,8 @@ from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.scoring import Scored
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.values import Values
-from bayesdsl.terms.kernel import decide
-from bayesdsl.terms.plan import Factor
+from bayesdsl.terms.kernel import decide, row_blocks
+from bayesdsl.terms.plan import Factor, Plan
 from bayesdsl.terms.term import Pieces
 
 
@@ -27,12 +27,19 @@ class _Candidate:
     worded: Callable[[Ints], pl.Series]
 
 
-def rivals(posterior: Floats, costs: Floats | None) -> tuple[Ints, Ints]:
+def rivals(plan: Plan, scored: Scored) -> tuple[Ints, Ints]:
     """The predicted class of each row (-1 if none), and the most probable of the others."""
-    winner = decide(posterior, costs)
-    others = np.nan_to_num(posterior)
-    others[winner, np.arange(len(winner))] = -1
-    return winner, others.argmax(axis=0)
+    posterior = scored.scores
+    winner = decide(posterior, plan.costs)
+    runner_up = np.empty_like(winner)
+    for block in row_blocks(posterior):
+        others = np.nan_to_num(posterior[:, block])
+        others[winner[block], np.arange(others.shape[1])] = -1
+        runner_up[block] = others.argmax(axis=0)
+    # Posteriors that have underflowed to 0 no longer rank their classes.
+    if len(posterior) > 2 and (tied := posterior[runner_up, np.arange(len(winner))] == 0).any():
+        runner_up[tied] = plan.kernel.best_besides(scored.encoded, winner)[tied]
+    return winner, runner_up
 
 
 def reason_names(count: int) -> list[str]:
@@ -41,7 +48,7 @@ def reason_names(count: int) -> list[str]:
 
 def reasons(fitted: Fitted, scored: Scored, count: int) -> list[pl.Series]:
     """A reason and its evidence in log-odds, `count` times over; null where there are no more."""
-    winner, runner_up = rivals(scored.scores, fitted.plan.costs)
+    winner, runner_up = rivals(fitted.plan, scored)
     rows = np.arange(len(winner))
     with np.errstate(invalid="ignore"):
         no_reason = _Candidate(np.zeros(len(rows)), lambda _: strings([]))
@@ -70,13 +77,11 @@ def reasons(fitted: Fitted, scored: Scored, count: int) -> list[pl.Series]:
 def _candidates(
     fitted: Fitted, scored: Scored, winner: Ints, runner_up: Ints, count: int
 ) -> Iterator[_Candidate]:
-    rows = np.arange(len(winner))
     for factor, values, encoded in zip(fitted.plan.active, scored.values, scored.encoded, strict=True):
         if (pieces := factor.term.pieces(values)) is not None:
             yield from _best_pieces(factor, pieces, winner, runner_up, count)
         else:
-            terms = factor.scores(encoded, len(rows), len(fitted.classes))
-            margin = terms[winner, rows] - terms[runner_up, rows]
+            margin = factor.margins(encoded, winner, runner_up, len(fitted.classes))
             yield _Candidate(margin, partial(_valued, factor, scored, values))
 
 

@@ -97,7 +97,7 @@ def percent(p: float) -> str:
 def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdict:
     """The verdict on a batch of one row, which is called `row`."""
     (scored,), labels = score([fitted.plan], reader, Job(batch), "posterior"), fitted.classes.labels
-    (winner,), (runner_up,) = rivals(scored.scores, fitted.costs)
+    (winner,), (runner_up,) = rivals(fitted.plan, scored)
     probabilities = dict(zip(labels, scored.scores[:, 0].tolist(), strict=True))
     if winner < 0 or len(labels) < 2:
         return Verdict(row, None if winner < 0 else labels[winner], None, probabilities, ())

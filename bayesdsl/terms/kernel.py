@@ -7,7 +7,7 @@ contiguous and become a Polars column without a copy.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -39,18 +39,41 @@ class Kernel:
     def score(self, encoded: Sequence[Any], rows: int, output: Output = "joint") -> Floats:
         """Score `rows` rows, given what each term encoded. An impossible row has posteriors of NaN."""
         result = np.empty((len(self._offset), rows))
-        blocks = [slice(start, min(rows, start + self._step)) for start in range(0, rows, self._step)]
-        streams = [scorer.scores(encoded, blocks, output != "joint") for scorer in self._scorers]
-        for block, *parts in zip(blocks, *streams, strict=False):
-            total = parts[0] if parts else np.zeros((block.stop - block.start, len(self._offset)))
-            for part in parts[1:]:
-                total += part
+        for block, total in self._sums(encoded, rows, output != "joint"):
             joint = np.add(total.T, self._offset[:, None], order="C")
             if output == "joint":
                 result[:, block] = joint
             else:
                 _normalise(joint, result[:, block], logarithmic=output == "log_posterior")
         return result
+
+    def margins(self, encoded: Sequence[Any], one: Ints, other: Ints) -> Floats:
+        """Each row's terms for one class less those for another, without holding those of every class."""
+        result = np.empty(len(one))
+        for block, total in self._sums(encoded, len(one), False):
+            rows = np.arange(len(total))
+            result[block] = total[rows, one[block]] - total[rows, other[block]]
+        return result
+
+    def best_besides(self, encoded: Sequence[Any], passed_over: Ints) -> Ints:
+        """Each row's class of the highest joint score, other than the one given for that row."""
+        result = np.empty_like(passed_over)
+        for block, total in self._sums(encoded, len(passed_over), False):
+            # An impossible class must still rank above the one that is passed over.
+            joint = np.maximum(total + self._offset, np.finfo(float).min)
+            joint[np.arange(len(joint)), passed_over[block]] = -np.inf
+            result[block] = joint.argmax(axis=1)
+        return result
+
+    def _sums(self, encoded: Sequence[Any], rows: int, relative: bool) -> Iterator[tuple[slice, Floats]]:
+        """Each block of rows, with the sum of its terms as rows by classes."""
+        blocks = [slice(start, min(rows, start + self._step)) for start in range(0, rows, self._step)]
+        streams = [scorer.scores(encoded, blocks, relative) for scorer in self._scorers]
+        for block, *parts in zip(blocks, *streams, strict=False):
+            total = parts[0] if parts else np.zeros((block.stop - block.start, len(self._offset)))
+            for part in parts[1:]:
+                total += part
+            yield block, total
 
 
 def _normalise(joint: Floats, out: Floats, *, logarithmic: bool) -> None:
@@ -72,10 +95,19 @@ def posterior_of(joint: Floats) -> Floats:
     return posterior
 
 
+def row_blocks(scores: Floats) -> list[slice]:
+    """Runs of input rows, for work that copies their scores, as NumPy's argmax over classes does."""
+    classes, rows = scores.shape
+    step = max(64, BLOCK // classes)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
 def decide(posterior: Floats, costs: Floats | None) -> Ints:
     """The most probable or the least costly class of each row: the first on a tie, -1 if impossible."""
     if costs is None:
-        choice = posterior.argmax(axis=0)
+        choice = np.empty(posterior.shape[1], np.intp)
+        for block in row_blocks(posterior):
+            choice[block] = posterior[:, block].argmax(axis=0)
     else:
         expected = costs.T @ posterior
         least = expected.min(axis=0)

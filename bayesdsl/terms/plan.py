@@ -49,8 +49,12 @@ class Factor:
         """Its weighted log-likelihoods and its offsets, by class and row."""
         return Kernel(np.zeros(classes), [self.weighted()]).score([encoded], rows)
 
+    def margins(self, encoded: Any, one: Ints, other: Ints, classes: int) -> Floats:
+        """Its part in the log-odds of one class against another; both are given by row."""
+        return Kernel(np.zeros(classes), [self.weighted()]).margins([encoded], one, other)
+
     def piece_scores(self, pieces: Pieces, classes: Ints) -> Floats:
-        """The same for each piece and for some classes, as pieces by classes."""
+        """The `scores` of each piece for some classes, as pieces by classes."""
         scores = self.weight * pieces.log_likelihoods(classes)
         return scores if self.offsets is None else scores + pieces.evidence[:, None] * self.offsets[classes]
 
