@@ -32,6 +32,8 @@ lint: $(VENV)/.test $(VENV)/.lint
 bench: $(VENV)/.test
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/memory.py
+	$(BIN)/python benchmarks/derived.py
+	$(BIN)/python benchmarks/sql.py
 	$(BIN)/python benchmarks/accuracy.py
 
 clean:

@@ -1,5 +1,6 @@
 """Training with derived columns, beside computing them in Polars first: python benchmarks/derived.py."""
 
+from time import perf_counter, process_time
 from timeit import timeit
 
 import numpy as np
@@ -7,7 +8,7 @@ import polars as pl
 
 import bayesdsl
 
-ROWS = 2_000_000
+ROWS, TURNS = 2_000_000, 15
 FEATURES = {"hour": "categorical", "weekday": "categorical", "rate": "gaussian", "size": "gaussian"}
 DERIVED = {"hour": "hour(at)", "weekday": "weekday(at)", "rate": "paid / months", "size": "ln(paid)"}
 IN_POLARS = {
@@ -35,5 +36,7 @@ if __name__ == "__main__":
     one, other = (fit() for fit in rivals)
     assert all(one.parameters(name).equals(other.parameters(name)) for name in ("hour", "weekday"))
     assert all(np.allclose(one.parameters(n)["mean"], other.parameters(n)["mean"]) for n in ("rate", "size"))
-    ours, theirs = np.min([[timeit(fit, number=1) for fit in rivals] for _ in range(9)], axis=0)
-    print(f"derived {ours:.3f} s, in Polars first {theirs:.3f} s, ratio {ours / theirs:.2f}")
+    for name, timer in (("elapsed", perf_counter), ("processor", process_time)):
+        turns = [[timeit(fit, timer=timer, number=1) for fit in rivals] for _ in range(TURNS)]
+        ours, theirs = np.min(turns, axis=0)
+        print(f"{name}: derived {ours:.3f} s, in Polars first {theirs:.3f} s, ratio {ours / theirs:.2f}")

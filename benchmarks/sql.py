@@ -23,6 +23,7 @@ def peak_megabytes():
 def measured(sql, path):
     """Processor seconds of the best turn, the memory that the query adds, and the posteriors."""
     database = duckdb.connect()
+    database.execute("SET enable_progress_bar = false")
     database.read_parquet(path).to_table("measurements")
     before, seconds = peak_megabytes(), []
     for _ in range(TURNS):

@@ -15,6 +15,7 @@ from bayesdsl.export.dialect import MOST_CASES, identifier
 from bayesdsl.export.keys import Keys, keys_for, rows_of_numbers
 from bayesdsl.export.query import Query
 from bayesdsl.inputs.flags import FALSE, NO_FLAG, TRUE
+from bayesdsl.inputs.measured import LAST_INSTANT
 from bayesdsl.inputs.numbers import numeric_markers
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, keys_of, strings, tidy
 from bayesdsl.inputs.values import Input
@@ -61,13 +62,15 @@ class Columns:
         return self._checked(wanted, faulty, shown, x)
 
     def seconds(self, wanted: Input, *, dated: bool) -> str:
-        """The `number` of a date or timestamp or, unless it must be `dated`, of a time of day."""
+        """The whole seconds of a date or timestamp or, unless it must be `dated`, of a time of day."""
         sql, column, cell, x = self._sql, column_of(wanted), self._numeric_cell(wanted), self.number(wanted)
         fits = [self._named(sql.is_dated(column)), sql.spells_date(cell)]
         if not dated:
             fits.append(f"{sql.spells_time(cell)} AND NOT {self._named(sql.is_interval(column))}")
         shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT))"
-        return self._checked(wanted, [f"{x} IS NOT NULL AND NOT ({' OR '.join(fits)})"], shown, x)
+        rounded_up = f"{x} = floor({x}) AND {cell} <> replace({cell}, '{LAST_INSTANT}', '')"
+        whole = f"CASE WHEN {rounded_up} THEN {x} - 1 ELSE floor({x}) END"
+        return self._checked(wanted, [f"{x} IS NOT NULL AND NOT ({' OR '.join(fits)})"], shown, whole)
 
     def length(self, wanted: Input) -> str:
         sql, column = self._sql, column_of(wanted)
@@ -212,9 +215,7 @@ class _Expressions:
                 f"zones, such as {quoted(zone)}; leave the zone out, or use duckdb or postgres"
             )
         seconds = self._columns.seconds(source, dated=dated)
-        return self._named(
-            f"CAST({self._sql.time_part(part, f'floor({seconds})', zone)} AS DOUBLE PRECISION)"
-        )
+        return self._named(f"CAST({self._sql.time_part(part, seconds, zone)} AS DOUBLE PRECISION)")
 
     def arithmetic(self, symbol: str, left: str, right: str) -> str:
         return self._named(self._sql.arithmetic(symbol, left, right))

@@ -6,12 +6,13 @@ import operator
 from abc import ABC
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import polars as pl
 
 from bayesdsl.inputs.measured import Numbers, Times
+from bayesdsl.inputs.numbers import TICKS
 from bayesdsl.inputs.text import Characters
 from bayesdsl.inputs.values import Derivation, Input
 
@@ -26,12 +27,21 @@ _OPERATORS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
     "/": lambda left, right: left / _unless(right, right == 0),
 }
 
-# The numbers that were read for each input, null where one is missing.
+# The numbers that were read for each input, null where one is missing. `Times` may keep their own type.
 Columns = Mapping[Input, pl.Series]
 
 
 def _unless(x: pl.Series, missing: pl.Series) -> pl.Series:
     return x.set(missing.fill_null(False), None) if missing.any() else x
+
+
+def _since_1970(times: pl.Series) -> tuple[pl.Series, Literal["ns", "us", "ms"]]:
+    """Timestamps, dates or seconds as whole ticks since 1970 UTC, and the unit of a tick."""
+    if isinstance(times.dtype, pl.Datetime):
+        return times.to_physical(), times.dtype.time_unit
+    if times.dtype == pl.Date:
+        return times.cast(pl.Datetime("ms")).to_physical(), "ms"
+    return times.floor().cast(pl.Int64) * 1000, "ms"
 
 
 class ExpressionWriter(Protocol):
@@ -129,8 +139,11 @@ class TimePart(Column):
         return Input(self.name, Times(needed_by=f"{self.part}()", dated=self.dated))
 
     def computed(self, columns: Columns, rows: int) -> pl.Series:
-        seconds = columns[self.source].floor().cast(pl.Int64)
-        moment = (seconds * 1000).cast(pl.Datetime("ms", "UTC" if self.zone else None))
+        ticks, unit = _since_1970(columns[self.source])
+        if self.part == "hour" and self.zone is None:
+            # Polars would consult the calendar, which takes several times as long.
+            return (ticks // (3600 * TICKS[unit]) % 24).cast(pl.Float64)
+        moment = ticks.cast(pl.Datetime(unit, "UTC" if self.zone else None))
         local = (moment.dt.convert_time_zone(self.zone) if self.zone else moment).dt
         parts = (local.hour, local.weekday, local.day, local.month, local.year)
         return parts[TIME_PARTS.index(self.part)]().cast(pl.Float64)

@@ -16,6 +16,8 @@ from bayesdsl.inputs.unreadable import UnreadableError
 from bayesdsl.inputs.values import Accepted, Conventions, Domain, Reading, Values
 
 _OTHER_DISTRIBUTION = "use binned or gaussian"
+# With a fraction that starts so, a moment may be rounded up to the next second, and so to the next day.
+LAST_INSTANT = ".9999"
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,10 @@ class Times(Reading):
 
     def read(self, column: pl.Series, conventions: Conventions) -> Measured:
         values = Measured(*numbers_in(column, conventions.style, conventions.markers))
+        if values.dates and column.dtype != pl.Date:
+            late = as_text(column).str.contains(LAST_INSTANT, literal=True).fill_null(False).to_numpy()
+            x = values.numbers
+            return Measured(np.where(late & (x == np.floor(x)), x - 1, x), dates=True)
         if values.dates or (not self.dated and column.dtype == pl.Time):
             return values
         wrong = ~values.missing()

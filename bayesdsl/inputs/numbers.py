@@ -17,7 +17,7 @@ from bayesdsl.inputs.notation import Aspect, Notation, Style
 from bayesdsl.inputs.spelling import USUAL_MARKERS, as_text, keys_of, strings
 from bayesdsl.inputs.unreadable import Cause, UnreadableError
 
-_TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
+TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
 _WIDE_FORMS = dict(zip("−－＋．，０１２３４５６７８９", "--+.,0123456789", strict=True))
 _ADVICE = "pass --decimal , or --decimal . (data.decimal in a spec)"
 _NOT_A_NUMBER = (
@@ -83,14 +83,26 @@ def numbers_in(values: pl.Series, style: Style | None, markers: tuple[str, ...])
     elif dtype == pl.Date:
         result = Parsed(values.to_physical().cast(pl.Float64).to_numpy() * 86400, dates=True)
     elif dtype.is_temporal():
-        ticks, per_second = values.to_physical(), _TICKS["ns" if dtype == pl.Time else dtype.time_unit]  # type: ignore[attr-defined]
-        whole, part = ((n.cast(pl.Float64).to_numpy()) for n in (ticks // per_second, ticks % per_second))
-        result = Parsed(whole + part / per_second, dates=dtype == pl.Datetime)
+        per_second = TICKS["ns" if dtype == pl.Time else dtype.time_unit]  # type: ignore[attr-defined]
+        result = Parsed(_in_seconds(values.to_physical(), per_second), dates=dtype == pl.Datetime)
     else:
         result = _from_text(as_text(values), style or Style(Notation()), markers)
     if numeric := numeric_markers(markers):
         return result._replace(numbers=np.where(np.isin(result.numbers, numeric), np.nan, result.numbers))
     return result
+
+
+def _in_seconds(ticks: pl.Series, per_second: int) -> Floats:
+    """The whole seconds and their fraction are taken apart, because a float cannot hold every tick."""
+    counted = (ticks.fill_null(0) if ticks.has_nulls() else ticks).to_numpy()
+    whole = counted // per_second
+    part = whole * -per_second
+    part += counted
+    seconds: Floats = part / per_second
+    seconds += whole
+    if ticks.has_nulls():
+        seconds[ticks.is_null().to_numpy()] = np.nan
+    return seconds
 
 
 @lru_cache(maxsize=64)

@@ -166,7 +166,7 @@ class Derivation(ABC):
 
     @abstractmethod
     def computed(self, columns: Mapping[Input, pl.Series], rows: int) -> pl.Series:
-        """The column, given the numbers of each source."""
+        """The column, given the numbers of each source, or the typed dates of one that accepts times."""
 
     @abstractmethod
     def sql(self, writer: Any) -> str:

@@ -29,9 +29,16 @@ def _value(expression: Expression, row: Mapping[str, Any], cells: Cells) -> floa
         case ("length", name):
             return None if cells.level(row[name]) is None else float(len(trimmed(row[name])))
         case ("hour" | "weekday" | "day" | "month" | "year" as part, name, zone):
-            return _time_part(part, cells.number(row[name]), zone)
+            return _time_part(part, cells.number(_mid_second(row[name])), zone)
     operation, *operands = expression
     return _applied(operation, *(_value(operand, row, cells) for operand in operands))
+
+
+def _mid_second(cell: Any) -> Any:
+    """A moment at the very end of a second, which a float could round up, moved to the middle of it."""
+    if isinstance(cell, datetime.datetime) and cell.microsecond > 999_000:
+        return cell.replace(microsecond=500_000)
+    return cell
 
 
 def _time_part(part: str, seconds: float | None, zone: str | None) -> float | None:

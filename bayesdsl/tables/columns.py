@@ -12,6 +12,7 @@ from bayesdsl.arrays import Floats
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.inputs.levels import ClockLevels
 from bayesdsl.inputs.measured import Measured, Numbers
+from bayesdsl.inputs.numbers import numeric_markers
 from bayesdsl.inputs.unreadable import Unreadable, UnreadableError
 from bayesdsl.inputs.values import Conventions, Derivation, Input, Values, gathered
 from bayesdsl.tables.batch import Batch
@@ -80,14 +81,19 @@ class Reader:
 
     def _derived(self, name: str, derivation: Derivation, batch: Batch) -> Batch:
         if name not in batch.derived:
-            sources = {
-                source: pl.Series(self.read(source, batch).as_numbers(), nan_to_null=True)
-                for source in dict.fromkeys(derivation.sources())
-            }
+            sources = {source: self._operand(source, batch) for source in dict.fromkeys(derivation.sources())}
             batch.derived[name] = replace(
                 batch, columns={name: derivation.computed(sources, len(batch))}, typed={}
             )
         return batch.derived[name]
+
+    def _operand(self, source: Input, batch: Batch) -> pl.Series:
+        column = batch.columns[source.column]
+        typed = source.accepts.domain == "time" and column.dtype in (pl.Date, pl.Datetime)
+        if typed and not numeric_markers(self.markers):
+            # The way through seconds and back takes longer than finding the hour or the month.
+            return column
+        return pl.Series(self.read(source, batch).as_numbers(), nan_to_null=True)
 
     def _conventions(self, batch: Batch) -> Conventions:
         return Conventions(self.markers, self.case_sensitive, batch.notation)

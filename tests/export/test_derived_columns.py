@@ -1,12 +1,16 @@
 import datetime
 import math
+import os
 
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 from support import fitted
 
 import bayesdsl
+from bayesdsl.testing import Case, cases, log_space_matches_linear_space
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -78,6 +82,41 @@ def test_a_zone_is_followed_or_refused_by_name(database, expression, expected):
             assert_computes(database, expression, {"at": MOMENTS}, expected)
     else:
         assert_computes(database, expression, {"at": MOMENTS}, expected)
+
+
+@pytest.mark.parametrize("as_text", [False, True])
+def test_the_last_instant_of_a_day_is_not_rounded_into_the_next(database, as_text):
+    at = pl.Series([datetime.datetime.max, datetime.datetime(2024, 1, 1, 0, 0, 0, 999_900)])
+    cells = at.cast(pl.String) if as_text else at
+    assert_computes(database, "year(at) * 100 + hour(at)", {"at": cells}, [999_923, 202_400])
+
+
+def test_the_reference_keeps_the_last_instant_in_its_year():
+    spec = {"target": "y", "derived": {"d": "year(at)"}, "features": {"d": "gaussian"}}
+    table = pl.DataFrame({"at": [datetime.datetime.max, *MOMENTS[:3]], "y": [*"AABB"]})
+    log_space_matches_linear_space(Case(bayesdsl.compile(spec).spec, table, table))
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *(f"{function}(at)" for function in ("hour", "weekday", "day", "month", "year", "days")),
+        *("length(s)", "ln(a)", "abs(a)", "null_if(a, b)", "a + b", "a - b", "a * b", "a / b", "-a"),
+    ],
+)
+@settings(max_examples=int(os.environ.get("BAYESDSL_EXAMPLES", 10)), suppress_health_check=list(HealthCheck))
+@given(data=st.data())
+def test_each_function_agrees_with_the_reference_and_the_query(database, expression, data):
+    features = {"d": {"distribution": "categorical", "missing": "level"}}
+    if expression.startswith("ln"):
+        # Two libraries' logarithms may differ in the last digit.
+        features = {"d": "gaussian"}
+    case = data.draw(cases({"target": "y", "derived": {"d": expression}, "features": features}))
+    # On the training rows, a value that differs at all is an unseen level.
+    case = Case(case.spec, case.train, case.train.drop("y"))
+    log_space_matches_linear_space(case)
+    posteriors = database.score(case.model, case.query)[2]
+    case.assert_same(pl.DataFrame(posteriors, case.posteriors.schema, orient="row"), "SQL")
 
 
 def test_text_may_hold_an_offset_or_a_time_of_day(database):

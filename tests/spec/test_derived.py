@@ -62,6 +62,23 @@ def test_an_expression_has_its_value(expression, expected):
     assert value_of(expression) == expected
 
 
+@pytest.mark.parametrize("zone", [None, "Asia/Kolkata"])
+@pytest.mark.parametrize("unit", ["ms", "us", "ns"])
+@pytest.mark.parametrize(("year", "weekday"), [(1967, 7), (2024, 2)])
+def test_the_last_tick_of_a_year_is_in_that_year(year, weekday, unit, zone):
+    new_year = pl.Series([datetime.datetime(year + 1, 1, 1)], dtype=pl.Datetime(unit))
+    at = (new_year.to_physical() - 1).cast(pl.Datetime(unit, zone))
+    derived = {part: f"{part}(at)" for part in ("year", "month", "day", "weekday", "hour")}
+    model = fitted(dict.fromkeys(derived, "gaussian"), {"at": at, "y": ["A"]}, derived=derived)
+    assert [model.parameters(part)["mean"][0] for part in derived] == [year, 12, 31, weekday, 23]
+
+
+def test_a_marker_makes_a_typed_timestamp_missing():
+    table = {"at": [datetime.datetime(1970, 1, 1), ROW["at"]], "y": ["A", "A"]}
+    model = fitted({"x": "gaussian"}, table, derived={"x": "year(at)"}, data={"missing": [0]})
+    assert model.parameters("x").select("count", "mean").row(0) == (1, 2024)
+
+
 def test_an_earlier_derived_column_can_be_read():
     assert value_of("half * half", half="a / 2") == 600.25
 
