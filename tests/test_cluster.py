@@ -48,6 +48,14 @@ def test_workers_give_the_one_process_fit(client, shards):
     assert_equals_one_fit(CLASSIFIER.fit(shards, cluster=client.scheduler.address))
 
 
+def test_workers_derive_columns_and_split_lists(client, tmp_path):
+    loans, classifier = pl.read_csv(ROOT / "examples/loans.csv"), bayesdsl.compile(ROOT / "specs/loans.yaml")
+    for at, part in enumerate(loans.iter_slices(100)):
+        part.write_csv(tmp_path / f"part{at}.csv")
+    found = classifier.fit(str(tmp_path / "part*.csv"), cluster=client).predict_proba(loans)
+    np.testing.assert_allclose(found, classifier.fit(loans).predict_proba(loans), atol=1e-9, rtol=0)
+
+
 def test_a_worker_killed_midway_loses_no_shard_and_counts_none_twice(client, shards, tmp_path):
     def arm(marker):
         from bayesdsl.engine import shards

@@ -24,8 +24,8 @@ def test_the_example_runs(script, capsys):
     runpy.run_path(str(script), run_name="__main__")
     printed = capsys.readouterr().out
     assert printed
-    if script.name == "make_customers.py":
-        assert printed == Path("examples/customers.csv").read_text()
+    if script.name.startswith("make_"):
+        assert printed == Path("examples", script.stem.removeprefix("make_") + ".csv").read_text()
     if script.name == "expectations.py":
         assert re.findall(r"(?m)^(passed|failed):", printed) == ["passed", "failed"]
 
@@ -46,3 +46,10 @@ def test_the_page_runs_and_its_links_lead_somewhere(page, cli, register):
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         assert (path := page.parent / (target or page.name)).exists(), target
         assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', ' ')}$", path.read_text()), anchor
+
+
+def test_the_spec_reference_has_every_key():
+    schema, page = bayesdsl.schema(), (ROOT / "docs/spec.md").read_text(encoding="utf-8")
+    keys = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())}
+    assert {"derived", "raises", "skip_rows", "contains"} <= keys
+    assert {key for key in keys if not re.search(f"`{key}[`:]", page)} == set()

@@ -6,10 +6,12 @@ import numpy as np
 import polars as pl
 import pytest
 from hypothesis import HealthCheck, assume, given, settings
-from support import SMS, TITANIC_SPEC, data_file, fitted
+from support import ROOT, SMS, TITANIC_SPEC, data_file, fitted
 
 import bayesdsl
 from bayesdsl.reference.cells import Cells
+from bayesdsl.reference.derived import with_derived
+from bayesdsl.spec.model import derivations_read
 from bayesdsl.testing import cases, specs
 from bayesdsl.testing.case import counts
 
@@ -22,6 +24,13 @@ def test_titanic_agrees_with_predict_proba(database):
         del features["Name"]
     model = fitted(features, data_file("titanic/train.csv"), target="Survived")
     database.assert_agrees(model, pl.read_csv(data_file("titanic/test.csv")))
+
+
+@pytest.mark.parametrize("typed", [False, True])
+def test_loans_agree_with_predict_proba(database, typed):
+    path = ROOT / "examples/loans.csv"
+    model = bayesdsl.compile(ROOT / "specs/loans.yaml").fit(path)
+    database.assert_agrees(model, pl.read_csv(path, try_parse_dates=typed).head(100))
 
 
 @pytest.mark.parametrize(
@@ -38,10 +47,23 @@ def test_sms_spam_agrees_with_predict_proba(database, options):
         database.assert_agrees(model, frame[1::2])
 
 
+def needs_marginalising(case):
+    """Whether a row has only some columns of a multivariate gaussian, which stops a query."""
+    cells = Cells(case.spec.to_dict(defaults=True))
+    rows = [with_derived(row, derivations_read(case.spec), cells) for row in case.query.to_dicts()]
+    return any(
+        len({cells.also_missing(own.missing_values).number(row[name]) is None for name in own.columns}) > 1
+        for own in case.spec.features.values()
+        if own.distribution == "multivariate-gaussian" and own.partial == "marginalize"
+        for row in rows
+    )
+
+
 @settings(max_examples=int(os.environ.get("BAYESDSL_EXAMPLES", 60)), suppress_health_check=list(HealthCheck))
 @given(case=cases(specs()))
 def test_generated_models_agree_within_rounding(database, case):
     query = case.query
+    assume(not needs_marginalising(case))
     if database.dialect == "sqlite":
         # It has no time zones, and matches the spellings that training saw.
         assume("Asia/Seoul" not in case.spec.to_yaml())

@@ -95,3 +95,11 @@ def test_the_command_prints_a_line_each_and_a_way_to_reproduce(cli):
     outcomes = again["specs"][0]["outcomes"]
     assert all(f"{found['name']}: {found['claim']}" in printed for found in outcomes)
     assert outcomes[-1]["detail"].splitlines()[-1] in printed
+
+
+def test_claims_about_a_derived_column_are_tried():
+    claims = [{"class": "yes", direction: "debt_ratio"} for direction in ("increases_with", "decreases_with")]
+    spec = bayesdsl.load_spec(ROOT / "specs/loans.yaml").to_dict() | {"expectations": claims}
+    true, false = bayesdsl.check(spec, data=ROOT / "examples/loans.csv", laws=[], examples=5)
+    assert (true.status, false.status) == ("passed", "failed")
+    assert "rises as debt_ratio rises" in false.detail
