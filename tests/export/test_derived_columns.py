@@ -10,7 +10,10 @@ from hypothesis import strategies as st
 from support import fitted
 
 import bayesdsl
-from bayesdsl.testing import Case, cases, log_space_matches_linear_space
+from bayesdsl.reference.cells import Cells
+from bayesdsl.reference.derived import with_derived
+from bayesdsl.spec.model import derivations_read
+from bayesdsl.testing import Case, from_spec, log_space_matches_linear_space
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -101,20 +104,26 @@ def test_the_reference_keeps_the_last_instant_in_its_year():
     "expression",
     [
         *(f"{function}(at)" for function in ("hour", "weekday", "day", "month", "year", "days")),
-        *("length(s)", "ln(a)", "abs(a)", "null_if(a, b)", "a + b", "a - b", "a * b", "a / b", "-a"),
+        *("length(s)", "ln(a)", "abs(a - 3)", "null_if(a, b)", "a + b", "a - b", "a * b", "a / b", "-a"),
     ],
 )
 @settings(max_examples=int(os.environ.get("BAYESDSL_EXAMPLES", 10)), suppress_health_check=list(HealthCheck))
 @given(data=st.data())
 def test_each_function_agrees_with_the_reference_and_the_query(database, expression, data):
-    features = {"d": {"distribution": "categorical", "missing": "level"}}
-    if expression.startswith("ln"):
-        # Two libraries' logarithms may differ in the last digit.
-        features = {"d": "gaussian"}
-    case = data.draw(cases({"target": "y", "derived": {"d": expression}, "features": features}))
-    # On the training rows, a value that differs at all is an unseen level.
-    case = Case(case.spec, case.train, case.train.drop("y"))
-    log_space_matches_linear_space(case)
+    features = {"value": {"distribution": "gaussian", "column": "d"}}
+    # Two libraries' logarithms may differ in the last digit. Any other difference is an unseen level.
+    if expression != "ln(a)":
+        features["value"]["weight"] = 0
+        features["d"] = {"distribution": "categorical", "missing": "level"}
+    spec = bayesdsl.compile({"target": "y", "derived": {"d": expression}, "features": features}).spec
+    table = data.draw(from_spec(spec))
+    # With a class for each row, a class's mean is that row's value.
+    table = table.with_columns(y=pl.int_range(len(table)))
+    case, cells = Case(spec, table, table.drop("y")), Cells(spec.to_dict(defaults=True))
+    expected = [with_derived(row, derivations_read(spec), cells)["d"] for row in table.to_dicts()]
+    learned = case.model.parameters("value")
+    found = np.where(learned["count"] > 0, learned["mean"], np.nan)
+    np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-15)
     posteriors = database.score(case.model, case.query)[2]
     case.assert_same(pl.DataFrame(posteriors, case.posteriors.schema, orient="row"), "SQL")
 
