@@ -42,7 +42,7 @@ _SIGNS = "[©®™]"
 
 def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelled) -> Guess:
     if not can_be_spelled(dtype := profile.dtypes[name]):
-        return Guess(None, f"its type is {dtype}")
+        return Guess(None, f"of the type {dtype}")
     blanks = ["", *(marker.strip().lower() for marker in markers)]
     if dtype.is_nested():
         return as_lists(cast("pl.List", dtype), profile.sample.columns[name], blanks)

@@ -44,7 +44,7 @@ def sentences(*words):
         ([f"C{n}" for n in range(300)], "# x: left out, an id"),
         (["same"] * 300, "# x: left out, constant"),
         ([1.5, 2.5] + [None] * 298, "# x: left out, nearly empty"),
-        ([[[1]]] * 300, "# x: left out, its type is List"),
+        ([[[1]]] * 300, "# x: left out, of the type List"),
     ],
 )
 def test_each_kind_of_column_gets_its_line(cells, line):

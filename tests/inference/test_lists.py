@@ -34,7 +34,7 @@ def line_for(cells):
         ([[f"u{at}", f"v{at}"] for at in range(200)], "# x: left out, lists of ids"),
         ([["same"]] * 200, "# x: left out, constant"),
         ([[]] * 200, "# x: left out, empty"),
-        ([[{"a": 1}]] * 200, "# x: left out, its type is List(Struct"),
+        ([[{"a": 1}]] * 200, "# x: left out, of the type List(Struct"),
     ],
 )
 def test_a_column_of_lists_gets_its_line(cells, line):
@@ -74,7 +74,8 @@ def test_the_estimator_reads_lists_without_a_spec():
 
 
 @pytest.mark.parametrize(
-    ("labels", "message"), [(["a", "b"], "no column to learn from"), ([["a"], ["b"]], "single values")]
+    ("labels", "message"),
+    [(["a", "b"], "no column to learn from: 'x' is of the type List"), ([["a"], ["b"]], "single values")],
 )
 def test_a_table_of_nested_columns_is_refused_with_the_reason(labels, message):
     with pytest.raises(bayesdsl.DataError, match=message):
