@@ -14,7 +14,8 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.atomic import PathLike, replacing
-from bayesdsl.diagnosis.findings import Finding, findings, sample_for, table_for
+from bayesdsl.diagnosis.finding import Finding
+from bayesdsl.diagnosis.findings import findings, sample_for, table_for
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, printable

@@ -50,3 +50,22 @@ def test_a_bad_fit_names_the_better_distribution():
 
 def test_a_leak_is_found():
     assert [(finding.kind, finding.features) for finding in found(["x"], ["leak"])] == [("leak", ("leak",))]
+
+
+def test_levels_that_tell_only_together_are_advised_parents_which_clear_the_finding():
+    a = RANDOM.integers(0, 2, 2000)
+    table, spec = {"a": a, "b": a ^ Y, "y": Y}, {"target": "y"}
+    finding = bayesdsl.diagnose(spec | {"features": dict.fromkeys("ab", "categorical")}, table)[-1]
+    first, second = finding.features
+    assert finding.kind == "dependent"
+    assert f"give '{second}' 'parents: [{first}]'" in finding.advice
+    joined = {first: "categorical", second: {"distribution": "categorical", "parents": [first]}}
+    assert bayesdsl.diagnose(spec | {"features": joined}, table) == []
+
+
+def test_correlated_numbers_are_advised_a_multivariate_gaussian_and_others_bins_with_parents():
+    noise, spec = RANDOM.normal(size=2000), {"target": "y", "features": dict.fromkeys("xz", "gaussian")}
+    (leaning,) = bayesdsl.diagnose(spec, {"x": X, "z": (X - Y) * (2 * Y - 1) + noise, "y": Y})
+    assert "multivariate-gaussian, columns: [x, z]" in leaning.advice
+    bent = bayesdsl.diagnose(spec, {"x": X, "z": abs(X - Y) * 2 + noise, "y": Y})
+    assert ["binned with 'edges'" in own.advice for own in bent if own.kind == "dependent"] == [True]
