@@ -17,7 +17,7 @@ from bayesdsl.inference.choice import Guess
 from bayesdsl.inference.shapes import by_shape
 from bayesdsl.inputs.expressions import DAY, TimePart
 from bayesdsl.inputs.measured import Measured
-from bayesdsl.spec.derived import ExpressionError, parsed
+from bayesdsl.spec.derived import ExpressionError, as_operand, parsed
 
 _YEAR = 366 * DAY
 # Times of day are seldom mostly before 4 a.m., and the lengths of calls or races nearly always are.
@@ -68,7 +68,7 @@ def _as_digits(name: str, cells: pl.Series) -> Guess | None:
 
 def _in_parts(name: str, dtype: pl.DataType, values: Measured, kind: str, parts: list[str]) -> Guess:
     zone = cast("pl.Datetime", dtype).time_zone if dtype == pl.Datetime else None
-    arguments = _as_operand(name) if zone in (None, "UTC") else f'{_as_operand(name)}, "{zone}"'
+    arguments = as_operand(name) if zone in (None, "UTC") else f'{as_operand(name)}, "{zone}"'
     features = {}
     for part in parts:
         expression = f"{part}({arguments})"
@@ -89,7 +89,3 @@ def _in_parts(name: str, dtype: pl.DataType, values: Measured, kind: str, parts:
     if not features:
         return Guess(None, f"{kind} that all have the same {' and '.join(parts)}")
     return Guess(None, kind, parts=features)
-
-
-def _as_operand(name: str) -> str:
-    return name if re.fullmatch(r"[^\W\d]\w*", name) else f"`{name.replace('`', '``')}`"

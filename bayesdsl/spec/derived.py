@@ -43,6 +43,11 @@ _TOKEN = re.compile(
 _BACKTICKS = "put a column's name in backticks if it is not one plain word"
 
 
+def as_operand(column: str) -> str:
+    """A column's name as an expression must spell it."""
+    return column if re.fullmatch(r"[^\W\d]\w*", column) else f"`{column.replace('`', '``')}`"
+
+
 class ExpressionError(Exception):
     """A fault in the characters of an expression from `start` to before `stop`."""
 
