@@ -22,11 +22,12 @@ def blas_threads():
 def test_a_tune_that_outlasts_other_work_gives_blas_its_threads_back(monkeypatch):
     searching, alone, during = threading.Event(), threading.Event(), []
 
-    def run(*_, **__):
+    def run(search):
         searching.set()
         assert alone.wait(60)
         during.append(blas_threads())
-        return spec
+        monkeypatch.undo()
+        return search.run()
 
     spec = bayesdsl.load_spec(ROOT / "specs/penguins.yaml")
     monkeypatch.setattr(Search, "run", run)

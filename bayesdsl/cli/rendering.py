@@ -21,7 +21,7 @@ from bayesdsl.insight.sizes import shortened
 if TYPE_CHECKING:
     import polars as pl
 
-    from bayesdsl.diagnosis.findings import Finding
+    from bayesdsl.diagnosis.finding import Finding
     from bayesdsl.evaluation.metrics import Evaluation
     from bayesdsl.insight.verdict import Verdict
     from bayesdsl.testing.checking import Outcome
@@ -213,8 +213,10 @@ def tuning(result: Tuning) -> None:
     ]
     _print(_text(f"Measured on {result.before.method}", "bold"), "")
     _print(_table(["", "before", "after"], [(n, f"{before[n]:.4f}", f"{after[n]:.4f}") for n in names], "lr"))
-    if not result.improved:
-        _print("", "Tuning found nothing better, so the spec is kept as it was.")
+    if result.kept_because:
+        _print("", f"The spec is kept as it was, because {result.kept_because}.")
+    elif not result.improved:
+        _print("", "The spec is cut down to the terms allowed. That does not make it better.")
 
 
 def verdicts(found: Sequence[Verdict], top: int) -> None:
@@ -245,7 +247,7 @@ def findings(found: Sequence[Finding]) -> None:
             f"  {finding.advice}",
         )
     if not found:
-        _print("Nothing found: no repeated features, badly fitting gaussians, overconfidence or leaks.")
+        _print("Nothing found: no dependent features, badly fitting gaussians, overconfidence or leaks.")
 
 
 def outcomes(path: str, results: Sequence[Outcome]) -> None:

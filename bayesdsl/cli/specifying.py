@@ -74,9 +74,13 @@ def tune(
     max_rows: Annotated[
         int, typer.Option(min=1, metavar="N", help="Tune on a sample of this size.")
     ] = 100_000,
+    max_terms: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Leave at most this many features with a weight.")
+    ] = None,
+    naive: Annotated[bool, typer.Option("--naive", help="Add no features, so all stay independent.")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Learn each feature's options and weight, and write them as a spec.
+    """Learn options, weights and which columns depend on each other, and write them as a spec.
 
     \b
     Example:
@@ -87,15 +91,16 @@ def tune(
 
     refuse_destroying(output, [spec, *data], own=SPECS)
     with progress_bar():
-        tuning = bayesdsl.tune(spec, bayesdsl.Files(*data, **settings), seed=seed, max_rows=max_rows)
+        files = bayesdsl.Files(*data, **settings)
+        tuning = bayesdsl.tune(spec, files, seed=seed, max_rows=max_rows, max_terms=max_terms, naive=naive)
     _write(tuning.spec.to_yaml(), output)
     if as_json:
-        rendering.as_json(
-            {"improved": tuning.improved, "before": tuning.before.to_dict(), "after": tuning.after.to_dict()}
-        )
+        measures = {"before": tuning.before.to_dict(), "after": tuning.after.to_dict()}
+        rendering.as_json({"improved": tuning.improved, "kept_because": tuning.kept_because, **measures})
     else:
         rendering.tuning(tuning)
-    tell(f"wrote {output}")
+    terms = sum(feature.weight > 0 for feature in tuning.spec.features.values())
+    tell(f"wrote {output}: {counted(terms, 'feature')} with a weight")
 
 
 def schema() -> None:

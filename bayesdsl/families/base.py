@@ -54,6 +54,16 @@ class PoorFit:
 
 
 @dataclass(frozen=True)
+class View:
+    """`changes` that read a column in another way, and the `rounds` that then tune the other options."""
+
+    name: str
+    description: str
+    changes: Changes
+    rounds: Sequence[Round] = ()
+
+
+@dataclass(frozen=True)
 class Rehearsal:
     """A term estimated from part of a statistic, and rows of the classes `truth` made from the rest."""
 
@@ -209,6 +219,10 @@ class Feature(Options):
     def tuning_rounds(self) -> Sequence[Round]:
         """Each round is given the best feature so far and the values, and proposes changes."""
         return [partial(_each_value, option, values) for option, values in self.tunable.items()]
+
+    def views(self, values: Any) -> Sequence[View]:
+        """Other ways to read its column, which `tune` may add beside it."""
+        return ()
 
 
 def _each_value(option: str, choices: Sequence[Any], feature: Feature, values: Values) -> list[Changes]:

@@ -13,7 +13,16 @@ from pydantic import Field
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import DataError, listed, quoted
-from bayesdsl.families.base import Changes, Conflict, Context, Feature, Rehearsal, Round, refuse_large_table
+from bayesdsl.families.base import (
+    Changes,
+    Conflict,
+    Context,
+    Feature,
+    Rehearsal,
+    Round,
+    View,
+    refuse_large_table,
+)
 from bayesdsl.families.options import WHOLE, Word
 from bayesdsl.families.rehearsing import LEAST_SMOOTHING, set_aside
 from bayesdsl.inputs.text import Documents, Text
@@ -144,7 +153,7 @@ class MultinomialText(Feature):
 
     def tuning_rounds(self) -> Sequence[Round]:
         text = MultinomialText
-        return [text._weighings, text._token_shapes, text._complements, text._smoothings]
+        return [text._weighings, text._complements, text._smoothings]
 
     def _near(self, *steps: float) -> list[dict[str, Any]]:
         return [{"smoothing": float(f"{(self.smoothing or 0.01) * step:.2g}")} for step in steps]
@@ -155,14 +164,21 @@ class MultinomialText(Feature):
                 changes = {"binary": True, "normalize": normalize, "smoothing": smoothing}
                 yield {k: v for k, v in changes.items() if k not in self.pin} | {"complement": complement}
 
-    def _token_shapes(self, values: Documents) -> list[Changes]:
+    def views(self, values: Documents) -> Sequence[View]:
         short = int(values.text.str.len_chars().cast(pl.Int64).sum()) <= _CHARACTERS
-        shapes: list[dict[str, Any]] = [{"ngrams": (1, 2)}]
-        if short and self.tokenizer == "char":
-            shapes += [{"ngrams": (1, 3)}, {"ngrams": (1, 4)}]
-        elif short and not self.stop_words:
-            shapes += [{"tokenizer": "char", "ngrams": (2, 5)}]
-        return [shape | step for shape in shapes for step in ({}, *self._near(0.3))]
+        shapes: list[tuple[str, str, Changes]] = []
+        if self.tokenizer == "char":
+            shapes.append(("words", "words", {"tokenizer": "word", "ngrams": (1, 1)}))
+            if short and self.ngrams[1] < 4:
+                shapes.append(("runs", "longer runs of characters", {"ngrams": (self.ngrams[0], 4)}))
+        else:
+            if self.ngrams == (1, 1):
+                shapes.append(("pairs", "words and pairs of words", {"ngrams": (1, 2)}))
+            if short and not self.stop_words:
+                characters = {"tokenizer": "char", "pattern": None, "ngrams": (2, 5)}
+                shapes.append(("characters", "runs of characters", characters))
+        rounds = [MultinomialText._complements, MultinomialText._smoothings]
+        return [View(*shape, rounds) for shape in shapes]
 
     def _complements(self, values: Documents) -> list[Changes]:
         flipped = {"complement": not self.complement}

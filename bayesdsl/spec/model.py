@@ -14,6 +14,7 @@ from bayesdsl.families.conditional import Conditional
 from bayesdsl.families.counted import Counted
 from bayesdsl.families.options import Number, Options, Word
 from bayesdsl.inputs.values import Input
+from bayesdsl.spec.comments import comments_in
 from bayesdsl.spec.defaults import without_defaults
 from bayesdsl.spec.derived import ExpressionError, derivations, unknown_name
 from bayesdsl.spec.expectation import Expectation
@@ -41,6 +42,7 @@ class Origin:
 
     tree: Node | None = field(default=None, compare=False)
     comments: Comments = field(default=Comments(), compare=False)
+    text: str = field(default="", compare=False)
 
     def problem(self, path: Path, message: str, hint: str = "", *, key: bool = False) -> Problem:
         """A fault at `path`: located in the text, or else named by that path."""
@@ -192,6 +194,11 @@ def unknown_names(spec: Spec, columns: Collection[str]) -> Iterator[Problem]:
     for name, text in spec.derived.items():
         if error := unknown_name(text, columns):
             yield spec._origin.problem_within(["derived", name], text, error)
+
+
+def comments_of(spec: Spec) -> Comments:
+    """The comments that a spec was read or made with."""
+    return comments_in(spec._origin.text) if spec._origin.text else spec._origin.comments
 
 
 def commented(spec: Spec, comments: Comments) -> Spec:

@@ -62,7 +62,7 @@ def parse_spec(text: str, *, name: str = "<spec>") -> Spec:
             f"{name}: over the limit of {limits.SPEC_BYTES:,} bytes for a spec; is it a data file?"
         )
     tree, problems = read_tree(text, name)
-    return _built(tree.plain(), Origin(tree), problems)
+    return _built(tree.plain(), Origin(tree, text=text), problems)
 
 
 def as_spec(spec: SpecLike) -> Spec:

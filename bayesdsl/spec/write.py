@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import yaml
@@ -16,45 +17,69 @@ _WIDTH = 110
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,9}[1-9])?")
 
 
+# A key of the spec, alone or with the name or number of something under it.
+Entry = tuple[str | int, ...]
+
+
 @dataclass(frozen=True)
 class Comments:
-    """Remarks above a spec, beside its features, and below the last of them."""
+    """Remarks above a spec, beside its features and below the last; and over or after any entry."""
 
     above: Sequence[str] = ()
     beside: Mapping[str, str] = field(default_factory=dict)
     below: Sequence[str] = ()
+    over: Mapping[Entry, Sequence[str]] = field(default_factory=dict)
+    after: Mapping[Entry, str] = field(default_factory=dict)
 
 
 def yaml_text(plain: Mapping[str, Any], comments: Comments) -> str:
-    lines = [f"# {printable(line)}" for line in comments.above]
+    lines, over, after = _remarks(comments.above, 0), dict(comments.over), dict(comments.after)
+
+    def write(entry: Entry, block: Sequence[str]) -> None:
+        first, *rest = block
+        if entry in after:
+            first += f"  # {printable(after.pop(entry))}"
+        lines.extend([*_remarks(over.pop(entry, ()), 2 * len(entry) - 2), first, *rest])
+
     for key, value in plain.items():
+        blocks: Mapping[Any, list[str]]
         if key == "features":
-            lines += [
-                "features:",
-                *_features(value, comments.beside),
-                *(f"  # {printable(n)}" for n in comments.below),
-            ]
+            blocks = _features(value, comments.beside)
         elif key == "expectations":
-            lines.append("expectations:")
-            for expectation in value:
-                first, *rest = _entries(expectation, 4)
-                lines += [f"  - {first.lstrip()}", *rest]
+            blocks = {at: _item(expectation) for at, expectation in enumerate(value)}
         elif key in ("data", "derived", "defaults"):
-            lines += [f"{key}:", *_entries(value, 2)]
+            blocks = {name: _entries({name: own}, 2) for name, own in value.items()}
         else:
-            lines += _entries({key: value}, 0)
+            write((key,), _entries({key: value}, 0))
+            continue
+        write((key,), [f"{key}:"])
+        for name, block in blocks.items():
+            write((key, name), block)
+        if key == "features":
+            lines += _remarks(comments.below, 2)
+    # An entry that only restated a default is not written, but what was said of it is.
+    lines += _remarks([*chain(*over.values()), *after.values()], 0)
     return "\n".join(lines) + "\n"
 
 
-def _features(features: Mapping[str, Any], notes: Mapping[str, str]) -> list[str]:
+def _remarks(texts: Sequence[str], indent: int) -> list[str]:
+    return [f"{' ' * indent}# {printable(text)}".rstrip() for text in texts]
+
+
+def _item(mapping: Mapping[str, Any]) -> list[str]:
+    first, *rest = _entries(mapping, 4)
+    return [f"  - {first.lstrip()}", *rest]
+
+
+def _features(features: Mapping[str, Any], notes: Mapping[str, str]) -> dict[str, list[str]]:
     blocks = {
         name: _entries({name: options if len(options) > 1 else options["distribution"]}, 2)
         for name, options in features.items()
     }
     column = min(48, max(len(block[0]) for block in blocks.values()))
-    for name, note in notes.items():
-        blocks[name][0] = f"{blocks[name][0]:<{column}}  # {printable(note)}"
-    return [line for block in blocks.values() for line in block]
+    for name in notes.keys() & blocks.keys():
+        blocks[name][0] = f"{blocks[name][0]:<{column}}  # {printable(notes[name])}"
+    return blocks
 
 
 def _entries(mapping: Mapping[str, Any], indent: int) -> list[str]:
@@ -63,9 +88,21 @@ def _entries(mapping: Mapping[str, Any], indent: int) -> list[str]:
         head, rest = f"{' ' * indent}{inline(key)}:", inline(value)
         if isinstance(value, Mapping) and value and len(head) + len(rest) >= _WIDTH:
             lines += [head, *_entries(value, indent + 2)]
+        elif isinstance(value, list) and len(value) > 1 and len(head) + len(rest) >= _WIDTH:
+            lines += _wrapped(f"{head} [", value, indent + 2)
         else:
             lines.append(f"{head} {rest}")
     return lines
+
+
+def _wrapped(start: str, items: Sequence[Any], indent: int) -> list[str]:
+    lines = [start + inline(items[0])]
+    for item in map(inline, items[1:]):
+        if len(lines[-1]) + len(item) + 3 <= _WIDTH:
+            lines[-1] += f", {item}"
+        else:
+            lines[-1:] = [lines[-1] + ",", " " * indent + item]
+    return [*lines[:-1], lines[-1] + "]"]
 
 
 def inline(value: Any) -> str:

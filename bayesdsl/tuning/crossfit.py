@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesdsl.arrays import Floats, Ints
+from bayesdsl.arrays import Ints
 from bayesdsl.engine.folds import Pairs
 from bayesdsl.engine.sampling import Sample
-from bayesdsl.families.base import Feature
-from bayesdsl.inputs.values import Values, text_columns
+from bayesdsl.inputs.values import Values
 from bayesdsl.parallel import in_order
 from bayesdsl.stats.statistic import Rows, Statistic
 from bayesdsl.terms.term import Term
+from bayesdsl.tuning.blend import Terms, as_terms
+from bayesdsl.tuning.proposals import Proposal
 
 
 @dataclass
@@ -27,16 +30,26 @@ class _Fold:
     encoder: Term | None = None
     encoded: Any = None
 
-    def log_likelihoods(self, term: Term) -> Floats:
+    def encoded_by(self, term: Term) -> Any:
         if self.encoder is None or not term.encodes_like(self.encoder):
             self.encoder, self.encoded = term, term.encode(self.values)
-        return term.log_likelihoods(self.encoded)
+        return self.encoded
+
+
+class Scored(NamedTuple):
+    """Unweighted terms by class and row, and how much evidence each row gave."""
+
+    terms: Terms
+    evidence: Terms
+
+    def take(self, rows: Ints) -> Scored:
+        return Scored(self.terms.take(rows, axis=1), self.evidence[rows])
 
 
 class CrossFit:
     """For each fold in `tested`, the terms that the other folds give its rows."""
 
-    def __init__(self, sample: Sample, fold: Ints, tested: range) -> None:
+    def __init__(self, sample: Sample, fold: Ints, tested: Sequence[int]) -> None:
         self._sample, self._context = sample, sample.classes.context(sample.spec)
         classes = [str(at) for at in range(len(sample.classes))]
         code, pairs = Pairs.of(sample.truth, classes, fold, int(fold.max()) + 1)
@@ -44,33 +57,44 @@ class CrossFit:
         self._held_out = [np.flatnonzero(fold == number) for number in tested]
         self._training = [pairs.leaving_out(number, classes) for number in tested]
         # Only the latest feature's values and counts are kept: for text they are large.
-        self._values: dict[str, Values] = {}
+        self._values: dict[object, Values] = {}
         self._counted: dict[object, list[_Fold]] = {}
 
-    def terms(self, name: str, feature: Feature) -> Floats:
-        """Unweighted log-likelihoods by class and row; 0 for a row that is in no tested fold."""
+    @cached_property
+    def rows(self) -> Ints:
+        """The rows of the tested folds, in the sample's order."""
+        return np.sort(np.concatenate(self._held_out))
+
+    def scored(self, proposal: Proposal) -> Scored:
+        """For those `rows`."""
+        feature = proposal.running
         options = feature.model_dump(include=set(feature.counting))
-        key = (name, feature.statistic, feature.reading(), *options.values())
+        key = (proposal.read, feature.statistic, feature.reading(), *options.values())
         if key not in self._counted:
             self._counted.clear()
-            self._counted[key] = self._count(name, feature)
-        terms = np.zeros((self._context.classes, len(self._sample)))
+            self._counted[key] = self._count(proposal)
+        logs = np.empty((self._context.classes, len(self.rows)))
+        evidence = np.empty(len(self.rows), np.float32)
 
         def score(fold: _Fold) -> None:
-            terms[:, fold.rows] = fold.log_likelihoods(feature.estimate(fold.training, self._context)).T
+            term, at = feature.estimate(fold.training, self._context), np.searchsorted(self.rows, fold.rows)
+            encoded = fold.encoded_by(term)
+            logs[:, at], evidence[at] = term.log_likelihoods(encoded).T, term.evidence(encoded)
 
         folds = self._counted[key]
-        list(in_order(score, folds) if text_columns(feature.inputs()) else map(score, folds))
-        return terms
+        list(in_order(score, folds) if proposal.reads_text else map(score, folds))
+        return Scored(as_terms(logs), evidence)
 
-    def _count(self, name: str, feature: Feature) -> list[_Fold]:
-        readings = [wanted.reading for wanted in feature.inputs()]
-        values = self._values.get(name, self._sample.values[name]).shared(readings)
-        self._values = {name: values}
+    def _count(self, proposal: Proposal) -> list[_Fold]:
+        feature = proposal.running
+        values = self._values.get(proposal.read) or proposal.read(self._sample.values)
+        values = values.shared([wanted.reading for wanted in feature.inputs()])
+        self._values = {proposal.read: values}
         paired = feature.summarise(values, self._rows)
 
         def fold(at: int) -> _Fold:
             training = paired.total([(paired, self._training[at])], self._context.classes)
             return _Fold(training, self._held_out[at], values.take(self._held_out[at]))
 
-        return list(in_order(fold, range(len(self._held_out))))
+        folds = range(len(self._held_out))
+        return list(in_order(fold, folds) if proposal.reads_text else map(fold, folds))

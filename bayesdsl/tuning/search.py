@@ -1,175 +1,258 @@
-"""The search behind `tune`: options for each feature, then weights and offsets for all of them."""
+"""One search: a row of ever richer models, from equal weights to many additions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdsl.arrays import Floats
-from bayesdsl.engine.folds import Split
-from bayesdsl.engine.sampling import Sample
-from bayesdsl.families.base import Feature
-from bayesdsl.families.registry import loaded_families
-from bayesdsl.inputs.values import text_columns
-from bayesdsl.progress import announce
-from bayesdsl.spec.model import Spec
-from bayesdsl.spec.parse import as_spec
-from bayesdsl.tuning.crossfit import CrossFit
-from bayesdsl.tuning.weighting import Blend, Objective
+from bayesdsl.families.base import Round
+from bayesdsl.tuning.blend import Blend, Member
+from bayesdsl.tuning.crossfit import Scored
+from bayesdsl.tuning.dependence import add_parents
+from bayesdsl.tuning.groups import groups_of
+from bayesdsl.tuning.options import SHAPES, Improving, changed, shaped, views_of
+from bayesdsl.tuning.proposals import Part, Proposal
+from bayesdsl.tuning.variables import Variable, variables_of
+from bayesdsl.tuning.workbench import Tied, Workbench
 
-_FOLDS, _TEXT_FOLDS = 10, 5
-# A change must save this much total log loss, so that chance alone rarely makes one.
-_WORTHWHILE = 2.0
-# No single term is believed beyond these log-odds.
-_STRONGEST = 1e4
-_SHAPES: tuple[dict[str, Any], ...] = (
-    {"distribution": "binned"},
-    {"distribution": "binned", "penalty": 0.5},
-    {"distribution": "binned", "penalty": 0.25},
-    {"distribution": "binned", "bins": 10},
-    {"distribution": "gaussian"},
-)
-_SHARED = ("column", "weight", "missing", "missing_values", "pin", "raises", "lowers")
+Stage = list[Part]
+
+MOST_ADDITIONS = 80
+# Beyond so many declared features, the weakest share their weights.
+_MOST_WEIGHTS, _SHARED_WEIGHTS = 200, 40
+# Offsets for more classes, over all the features that carry them, would be too slow to fit.
+_MOST_OFFSETS = 400
+# Nats that a view or a group must save, and how many groups there may be.
+_ENTRY, _GROUPS = 1.5, 3
+# Among n candidates, a link enters if it saves this many times ln n nats.
+_LINK_ENTRY = 0.3
+# It stays in the richest stage, and in the one before, while it saves so many times ln n.
+_LINK_STAYS = (0.15, 0.8)
+# Screening every pair of variables counts at most about this many rows.
+_PAIRED_ROWS = 2e9
 
 
-def changed(feature: Feature, changes: Mapping[str, Any]) -> Feature | None:
-    """The feature with these options, or None if a pin or another option forbids them."""
-    own = feature.model_dump()
-    if "distribution" in changes:
-        kept = {
-            key: own[key]
-            for key in (*_SHARED, *feature.pin)
-            if key != "distribution" and own.get(key) is not None
-        }
-        pinned = changes["distribution"] != feature.distribution and {"distribution", "smoothing"} & {
-            *feature.pin
-        }
-        if pinned or not feature.reshapable():
-            return None
-        options = {**kept, **changes}
-    else:
-        options = own | dict(changes)
-    try:
-        candidate = loaded_families()[options["distribution"]].model_validate(options)
-    except ValueError:
-        return None
-    unpinned = all(getattr(candidate, key) == getattr(feature, key) for key in feature.pin)
-    return candidate if unpinned and not any(candidate.conflicts(True)) else None
+class Bounds(NamedTuple):
+    """What the user allows."""
+
+    max_terms: int | None
+    naive: bool
+
+
+@dataclass(frozen=True)
+class Progress:
+    status: str
+    done: float
 
 
 class Search:
-    """Holds the best features so far, their out-of-fold terms, and the blend of those."""
+    """`given` are the declared features. Those that the bench knows have their options already."""
 
-    def __init__(self, spec: Spec, sample: Sample, seed: int) -> None:
-        self._spec, self._sample = spec, sample
-        self._features = {name: feature for name, feature in spec.features.items() if feature.weight > 0}
-        texts = any(text_columns(feature.inputs()) for feature in self._features.values())
-        split = Split(seed, min(len(sample), _TEXT_FOLDS if texts else _FOLDS))
-        self._cross = CrossFit(sample, split.deal(sample.truth), split.tested)
-        prior = sample.labels_only(spec).prior
-        weight = target_weights(spec, sample)
-        self._objective = Objective(sample.truth, weight / weight.mean(), np.log(np.maximum(prior, 1e-100)))
-        for name, feature in self._features.items():
-            if not feature.suits(sample.values[name]):
-                self._features[name] = changed(feature, _SHAPES[0]) or feature
-        self._held = ["weight" in feature.pin for feature in self._features.values()]
-        self._terms = np.stack([self._terms_of(name, feature) for name, feature in self._features.items()])
-        self._blend = self._blended(self._terms)
+    def __init__(self, bench: Workbench, given: Sequence[Part], bounds: Bounds) -> None:
+        self._bench, self._sample, self._bounds = bench, bench.sample, bounds
+        self._given = {part.proposal.name: part.proposal for part in given}
+        self._given |= {own.name: own for own in bench.known if own.declared}
+        # A parent's options decide what its children mean.
+        self._linked = {
+            name
+            for own, feature in self._sample.spec.features.items()
+            if feature.parent_names()
+            for name in (own, *feature.parent_names())
+        }
+        for part in given:
+            if part.offsets is not None and "offsets" in part.proposal.feature.pin:
+                Member((), *bench.scored(part.proposal), offsets=part.offsets).add_to(bench.fixed)
+        self.stages: list[Stage] = []
+        self.texts: dict[Proposal, Scored] = {}
 
-    def run(self, *, tokens: bool) -> Spec:
-        """Search everything, or with `tokens` false leave text features as they are."""
-        self._shape_together()
-        for at, name in enumerate(list(self._features)):
-            announce(f"Tuning {name}", at / len(self._features))
-            if tokens or not text_columns(self._features[name].inputs()):
-                self._improve(at, name, self._rounds(name))
-        self._blend = self._blended(self._terms)
-        return self._as_spec()
+    def run(self) -> Iterator[Progress]:
+        """Fill `stages`, simplest first, and `texts` with the terms of the features that read text."""
+        yield Progress("trying shapes for the numbers", 0)
+        blend = min(map(self._weighted, self._shapes()), key=lambda own: own.loss)
+        for at, member in enumerate(list(blend.members)):
+            yield Progress(f"options for {member.label[0].name}", 0.1 + 0.3 * at / len(blend.members))
+            self._improve(blend, member)
+        blend.settle()
+        blend.fit()
+        self._keep(self._equal(blend))
+        self._keep(blend)
+        if not self._bounds.naive:
+            yield from self._add(blend)
+        texts = [own for own in blend.members if own.label[0].reads_text]
+        self.texts = {own.label[0]: Scored(own.terms, own.evidence) for own in texts}
 
-    def _terms_of(self, name: str, feature: Feature) -> Floats:
-        terms = np.maximum(self._cross.terms(name, feature), -1e300)
-        return np.asarray(np.maximum(terms - terms.max(axis=0), -_STRONGEST))
+    def _open(self, proposal: Proposal) -> bool:
+        """Whether its options may change."""
+        return proposal.name not in self._linked and proposal not in self._bench.known
 
-    def _blended(self, terms: Floats) -> Blend:
-        weights = np.array(
-            [f.weight if held else 0.3 for f, held in zip(self._features.values(), self._held, strict=True)]
-        )
-        weights = np.where(self._held, weights, weights / np.maximum(1, terms.std(axis=1).mean(axis=1) / 3))
-        return self._objective.fit(terms, 0.0, Blend(weights, self._objective.log_prior, 0.0), self._held)
+    def _shapes(self) -> Iterator[list[Member[Tied]]]:
+        """One shape for all the numbers at once, which few rows judge better than many small choices."""
+        members: dict[str, Member[Tied]] = {}
+        for bins in SHAPES:
+            before = dict(members)
+            for name, given in self._given.items():
+                own = shaped(given, bins, self._sample) if self._open(given) else given
+                if name not in members or (
+                    own is not given and own.feature != members[name].label[0].feature
+                ):
+                    members[name] = self._bench.member(own)
+            if members != before:
+                yield list(members.values())
 
-    def _shape_together(self) -> None:
-        """One shape for all numeric features at once, which few rows can judge better than many small
-        choices.
-        """
-        start = dict(self._features)
-        for number, shape in enumerate(_SHAPES):
-            announce("Trying shapes for the numbers", number / len(_SHAPES))
-            features, terms = dict(start), self._terms.copy()
-            for at, (name, feature) in enumerate(start.items()):
-                if shape in self._shapes(name):
-                    features[name] = changed(feature, shape) or feature
-                    terms[at] = self._terms_of(name, features[name])
-            if features != self._features and (blend := self._blended(terms)).loss < self._blend.loss:
-                self._features, self._terms, self._blend = features, terms, blend
+    def _weighted(self, members: Sequence[Member[Tied]]) -> Blend[Tied]:
+        """Copies of the declared features, with a weight for each and offsets on a few."""
+        ranked = sorted(members, key=self._bench.strength, reverse=True)
+        carriers = self._carriers(ranked)
+        free = [own for own in ranked if not (own.held or own in carriers or own.label[0].reads_text)]
+        weak = free[_MOST_WEIGHTS - _SHARED_WEIGHTS :] if len(free) > _MOST_WEIGHTS else []
+        runs = [[own] for own in sorted(set(members) - set(weak), key=members.index)]
+        runs += [
+            [weak[at] for at in run] for run in np.array_split(range(len(weak)), _SHARED_WEIGHTS) if weak
+        ]
+        weighted = []
+        for run in runs:
+            member = _tied(run)
+            if not member.held:
+                member.weight = 0.3 / max(1, member.spread / 3) * min(1, 15 / len(members))
+            if run[0] in carriers:
+                member.offsets = np.zeros(self._bench.classes)
+            weighted.append(member)
+        return self._bench.blend(weighted)
 
-    def _improve(self, at: int, name: str, rounds: Iterable[Iterable[Mapping[str, Any]]]) -> None:
-        """Try each round's changes on the best feature so far, with the other features held still."""
-        weights = self._blend.weights.copy()
-        rest = np.tensordot(weights, self._terms, 1) - weights[at] * self._terms[at]
-        tried: set[Feature] = {self._features[name]}
+    def _carriers(self, ranked: Sequence[Member[Tied]]) -> list[Member[Tied]]:
+        """Each text has a bias of its own. The other features share the offsets of the most often present."""
+        able = [own for own in ranked if not {"weight", "offsets"} & {*own.label[0].feature.pin}]
+        others = [own for own in able if not own.label[0].reads_text]
+        carriers = [own for own in able if own.label[0].reads_text]
+        if others:
+            carriers.append(max(others, key=lambda own: round(float(own.evidence.mean()), 2)))
+        return carriers[: _MOST_OFFSETS // self._bench.classes]
 
-        def reweighted(terms: Floats) -> Blend:
-            scale = 1 if self._held[at] else max(self._terms[at].std(), 1e-3) / max(terms.std(), 1e-3)
-            start = Blend(np.minimum(weights[at : at + 1] * scale, 1000), self._blend.offsets, 0.0)
-            return self._objective.fit(terms[None], rest, start, self._held[at : at + 1], tolerance=1e-6)
+    def _improve(self, blend: Blend[Tied], member: Member[Tied]) -> None:
+        if len(member.label) > 1 or not self._open(given := self._given[member.label[0].name]):
+            return
+        improving = Improving(self._bench, blend, member)
+        improving.consider_shapes(given)
+        improving.consider_rounds(improving.member.label[0].feature.tuning_rounds())
+        if self._bounds.naive:
+            best = improving.member.label[0].feature
+            for view in best.views(given.read(self._sample.values)):
+                improving.consider([changed(best, view.changes)])
+                improving.consider_rounds(view.rounds)
 
-        best = reweighted(self._terms[at])
-        bar = best.loss - _WORTHWHILE
-        for changes in rounds:
-            for candidate in [changed(self._features[name], change) for change in changes]:
-                if candidate is not None and candidate not in tried:
-                    tried.add(candidate)
-                    if (blend := reweighted(terms := self._terms_of(name, candidate))).loss < bar:
-                        self._features[name], self._terms[at], best, bar = candidate, terms, blend, blend.loss
-                        weights[at] = best.weights[0]
-        self._blend = Blend(weights, best.offsets, best.loss)
+    def _equal(self, blend: Blend[Tied]) -> Blend[Tied]:
+        """One weight for all the features but texts, whose terms have other scales."""
+        members = blend.copied().members
+        free = [own for own in members if not own.held and not own.label[0].reads_text]
+        if len(free) < 2:
+            return blend
+        free.sort(key=lambda own: own.offsets is None)
+        equal = _tied(free)
+        equal.weight, equal.offsets = 1 / max(equal.spread, 1), free[0].offsets
+        return self._bench.blend([equal, *(own for own in members if own not in free)])
 
-    def _shapes(self, name: str) -> list[dict[str, Any]]:
-        feature, values = self._features[name], self._sample.values[name]
-        return [shape for shape in _SHAPES if (other := changed(feature, shape)) and other.suits(values)]
+    def _add(self, blend: Blend[Tied]) -> Iterator[Progress]:
+        """Three more stages: with views and groups, and then with few and with many parents."""
+        ranked = sorted(blend.members, key=self._bench.strength, reverse=True)
+        sources = [proposal for own in ranked for proposal in own.label if _may_be_read_again(proposal)]
+        yield from self._add_views(blend, sources)
+        yield Progress("groups of numbers", 0.45)
+        groups = [self._bench.member(group) for group in groups_of(sources, self._sample)]
+        for _ in range(_GROUPS):
+            if blend.admit([own for own in groups if own not in blend.members], _ENTRY, 1):
+                blend.fit()
+        _prune(blend, _ENTRY / 2)
+        self._keep(blend)
 
-    def _rounds(self, name: str) -> Iterator[Iterable[Mapping[str, Any]]]:
-        yield self._shapes(name)
-        for propose in self._features[name].tuning_rounds():
-            yield propose(self._features[name], self._sample.values[name])
+        variables, simpler = self._variables(sources), set(blend.members)
+        scale = math.log(max(len(variables), 2) ** 2)
+        for done in add_parents(self._bench, blend, variables, _LINK_ENTRY * scale, MOST_ADDITIONS):
+            yield Progress("parents", 0.5 + 0.5 * done)
+        exempt = {own.label for own in simpler}
+        _prune(blend, _LINK_STAYS[0] * scale)
+        strict = blend.copied()
+        _prune(strict, _LINK_STAYS[1] * scale, exempt)
+        self._keep(strict)
+        self._keep(blend)
 
-    def _as_spec(self) -> Spec:
-        plain = self._spec.to_dict()
-        for (name, feature), held, weight in zip(
-            self._features.items(), self._held, self._blend.weights, strict=True
-        ):
-            rounded = (
-                feature.weight
-                if held
-                else float(f"{weight:.3g}")
-                if weight * np.ptp(self._terms[list(self._features).index(name)]) > 1e-3
-                else 0.0
-            )
-            plain["features"][name] = feature.model_dump() | {"weight": rounded}
-        possible = self._sample.labels_only(self._spec).prior > 0
-        shares = np.where(possible, np.exp(self._blend.offsets - self._blend.offsets.max()), 0.0)
-        prior = [float(f"{share:.4g}") for share in shares / shares.sum()]
-        prior[int(shares.argmax())] = round(1 - sum(prior) + prior[int(shares.argmax())], 8)
-        return as_spec(plain | {"prior": dict(zip(self._sample.classes.labels, prior, strict=True))})
+    def _add_views(self, blend: Blend[Tied], sources: Sequence[Proposal]) -> Iterator[Progress]:
+        known = self._bench.known
+        views: list[tuple[Proposal, Sequence[Round]]] = [(own, ()) for own in known if not own.declared]
+        views += [view for own in sources if own not in known for view in views_of(own, self._sample)]
+        for view, rounds in views:
+            yield Progress(view.reason, 0.4)
+            member, trial = self._bench.member(view), blend.copied()
+            carriers = sum(own.offsets is not None for own in blend.members)
+            if (carriers + 1) * self._bench.classes <= _MOST_OFFSETS:
+                member.offsets = np.zeros(self._bench.classes)
+            trial.members.append(member)
+            trial.fit()
+            improving = Improving(self._bench, trial, member)
+            improving.consider_rounds(rounds)
+            trial.settle()
+            trial.fit()
+            if improving.member.weight and trial.loss < blend.loss - _ENTRY:
+                blend.members = trial.members
+                blend.settle()
+
+    def _variables(self, sources: Sequence[Proposal]) -> list[Variable]:
+        most, variables = math.sqrt(_PAIRED_ROWS / max(len(self._sample), 5_000)), list[Variable]()
+        for source in sources:
+            if len(variables) < most:
+                variables += variables_of(source, self._sample)
+        return variables
+
+    def _keep(self, blend: Blend[Tied]) -> None:
+        if self._bounds.max_terms is not None:
+            blend = _cut_down(blend.copied(), self._bounds.max_terms)
+        stage = []
+        for member, worth in zip(blend.members, blend.worth() / len(self._sample), strict=True):
+            first, *others = member.label
+            stage.append(Part(first, member.weight, member.offsets, worth))
+            stage += [Part(other, member.weight) for other in others]
+        self.stages.append(stage)
 
 
-def target_weights(spec: Spec, sample: Sample) -> Floats:
-    """Row weights under which the classes have the spec's prior, so that a declared prior is respected."""
-    whole = sample.labels_only(spec)
-    return np.asarray(
-        sample.weights
-        * whole.prior[sample.truth]
-        / (whole.class_weight / whole.class_weight.sum())[sample.truth]
-    )
+def _tied(members: Sequence[Member[Tied]]) -> Member[Tied]:
+    """Declared members as one, with the evidence of the first."""
+    first, label = members[0], tuple(proposal for own in members for proposal in own.label)
+    terms = sum((own.terms for own in members[1:]), first.terms)
+    return Member(label, terms, first.evidence, first.weight, None, first.held, declared=True)
+
+
+def _may_be_read_again(proposal: Proposal) -> bool:
+    """Another feature of the same column would undo a promise of direction, or the point of a pin."""
+    feature = proposal.feature
+    if feature.monotone_in() or feature.parent_names():
+        return False
+    return not {"weight", "distribution", "parents", "edges"} & {*feature.pin}
+
+
+def _prune(blend: Blend[Tied], least: float, exempt: frozenset[Tied] | set[Tied] = frozenset()) -> None:
+    """Drop the additions that save less than `least` nats, the poorest first."""
+    while True:
+        blend.fit()
+        worth = dict(zip(blend.members, blend.worth().tolist(), strict=True))
+        poor = [own for own in worth if not own.declared and own.label not in exempt and worth[own] < least]
+        if not poor:
+            return
+        blend.drop(sorted(poor, key=worth.__getitem__)[: 1 + len(poor) // 3])
+
+
+def _cut_down(blend: Blend[Tied], most: int) -> Blend[Tied]:
+    """Drop the members that save least until `most` terms are left."""
+    while True:
+        worth = dict(zip(blend.members, blend.worth().tolist(), strict=True))
+        scoring = [own for own in worth if own.weight or own.offsets is not None]
+        if (excess := sum(len(own.label) for own in scoring) - most) <= 0:
+            return blend
+        scoring.sort(key=lambda own: worth[own] / len(own.label))
+        dropped, best = scoring[: 1 + min(excess, len(scoring)) // 4], scoring[-1]
+        if best.offsets is None and not best.held:
+            best.offsets = next((own.offsets for own in dropped if own.offsets is not None), None)
+        blend.drop(dropped)
+        blend.fit()

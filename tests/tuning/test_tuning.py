@@ -1,8 +1,14 @@
+import sys
+from itertools import pairwise
+
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import HealthCheck, given, reject, settings
+from hypothesis import strategies as st
 
 import bayesdsl
+from bayesdsl import testing
 
 SPEC = {
     "target": "y",
@@ -24,13 +30,14 @@ def with_options(**features):
 
 
 def test_tuning_discounts_repeats_drops_noise_and_bins_odd_shapes():
-    tuning = bayesdsl.tune(SPEC, table(4000))
+    tuning = bayesdsl.tune(SPEC, table(4000), naive=True)
     features = tuning.spec.features
+    assert list(features) == list(SPEC["features"])
     assert features["x"].weight + features["copy"].weight == pytest.approx(1, abs=0.25)
     assert features["noise"].weight < 0.3 or features["noise"].smoothing > 1
     assert features["band"].distribution == "binned"
     assert tuning.improved
-    assert tuning.after.rows == 1000
+    assert tuning.after.rows == 3000
     before, after = (
         bayesdsl.evaluate(spec, table(4000), test=table(5000, 1)) for spec in (SPEC, tuning.spec)
     )
@@ -44,16 +51,16 @@ def test_it_is_seeded_and_holds_a_bounded_sample():
         bayesdsl.tune(SPEC, table(200_000).lazy(), max_rows=800, seed=seed) for seed in (1, 1, 2)
     )
     assert first.spec == again.spec != other.spec
-    assert first.after.rows == 200
+    assert first.after.rows == 800
 
 
 def test_pins_a_weight_of_zero_costs_and_expectations_are_kept():
-    given = with_options(
+    declared = with_options(
         x={"distribution": "gaussian", "weight": 0.7, "smoothing": 0.5, "pin": ["weight", "smoothing"]},
         band={"distribution": "gaussian", "pin": "distribution"},
         noise={"distribution": "categorical", "weight": 0},
     ) | {"costs": {True: {False: 2}}, "expectations": [{"class": True, "increases_with": "x"}]}
-    tuning, original = bayesdsl.tune(given, table(3000)), bayesdsl.validate(given)
+    tuning, original = bayesdsl.tune(declared, table(3000)), bayesdsl.validate(declared)
     assert tuning.improved
     assert tuning.spec.features["x"] == original.features["x"]
     assert (tuning.spec.features["band"].distribution, tuning.spec.features["noise"].weight) == (
@@ -65,11 +72,52 @@ def test_pins_a_weight_of_zero_costs_and_expectations_are_kept():
 
 
 @pytest.mark.parametrize("top", [{"sample_weight": "w"}, {"prior": {True: 0.8, False: 0.2}}])
-def test_row_weights_and_a_declared_prior_shape_the_tuned_prior(top):
+def test_row_weights_and_a_declared_prior_shape_the_probabilities(top):
     frame = table(2000).with_columns(w=pl.when("y").then(9.0).otherwise(1.0))
     tuning = bayesdsl.tune(SPEC | top, frame)
     assert tuning.improved
-    assert tuning.spec.prior["true"] == pytest.approx(0.8, abs=0.07)
+    assert tuning.spec.prior == bayesdsl.validate(SPEC | top).prior
+    chances = bayesdsl.compile(tuning.spec).fit(frame).predict_proba(frame)["True"]
+    assert np.average(chances, weights=frame["w"]) == pytest.approx(0.8, abs=0.03)
+
+
+def test_pinned_offsets_stay_and_others_are_learnt_afresh():
+    wrong = {"distribution": "gaussian", "offsets": {True: 5}}
+    declared = with_options(x=wrong | {"pin": "offsets"}, copy=wrong)
+    tuning = bayesdsl.tune(declared, table(2000), naive=True)
+    assert tuning.spec.features["x"].offsets == {"true": 5}
+    assert bayesdsl.evaluate(tuning.spec, table(2000), test=table(3000, 1)).calibration_error < 0.04
+
+
+def test_on_few_rows_an_overconfident_spec_is_mended_whatever_the_seed():
+    copies = {f"x{at}": pl.col("x") + pl.col("band").shuffle(at) / 5 for at in range(8)}
+    train, test = (table(rows, rows).with_columns(**copies) for rows in (200, 3000))
+    spec = {"target": "y", "features": dict.fromkeys(copies, "gaussian")}
+    for seed in range(3):
+        tuning = bayesdsl.tune(spec, train, seed=seed)
+        assert tuning.improved and tuning.after.rows == 200
+        assert bayesdsl.evaluate(tuning.spec, train, test=test).log_loss < 0.56
+
+
+def test_the_measure_does_not_flatter_a_search_through_noise():
+    random = np.random.default_rng(0)
+    columns = {f"c{at}": random.integers(0, 3, 160) for at in range(30)}
+    spec = {"target": "y", "features": dict.fromkeys(columns, "categorical")}
+    assert bayesdsl.tune(spec, columns | {"y": np.arange(160) % 2}).after.log_loss > 0.67
+
+
+def test_a_spec_that_costs_make_it_keep_says_so():
+    """Far too sure as it is, under some costs it happens to decide these rows more cheaply."""
+    random = np.random.default_rng(0)
+    y = random.random(600) < 0.5
+    spec = {"target": "y", "features": {"x": {"distribution": "gaussian", "weight": 4}}}
+    frame = pl.DataFrame({"x": random.normal(y * 1.0), "y": y})
+    tunings = [bayesdsl.tune(spec | {"costs": {True: {False: 1 + at / 10}}}, frame) for at in range(1, 12)]
+    kept = [tuning for tuning in tunings if not tuning.improved]
+    assert kept
+    for tuning in kept:
+        assert "'costs'" in tuning.kept_because and tuning.spec.features["x"].weight == 4
+        assert tuning.after.expected_cost > tuning.before.expected_cost
 
 
 def test_repeated_words_in_text_are_discounted():
@@ -94,3 +142,54 @@ def test_where_nothing_is_better_it_says_so_and_keeps_the_spec(cli, write):
 def test_too_few_rows_are_refused():
     with pytest.raises(bayesdsl.DataError, match="at least 20 rows"):
         bayesdsl.tune(SPEC, table(10))
+
+
+def test_the_users_comments_stay_with_their_entries_and_the_heading_is_replaced():
+    text = """# Who leaves?
+target: y  # from billing
+features:
+  # Measured monthly.
+  x: gaussian  # in "#" units
+  copy:
+    distribution: gaussian  # as x
+    smoothing: 0.001  # a guess
+  # band: left out
+derived:
+  # Not used yet.
+  twice: "x * 2"
+"""
+    tuned = bayesdsl.tune(bayesdsl.parse_spec(text), table(1000)).spec.to_yaml()
+    again = bayesdsl.tune(bayesdsl.parse_spec(tuned.replace("weight: 0.", "weight: 3.")), table(1000)).spec
+    for written in (tuned, again.to_yaml()):
+        lines = [line.strip() for line in written.splitlines()]
+        following = dict(pairwise(lines))
+        assert lines[0] == "# Who leaves?" and written.count("# Tuned on") == 1
+        assert "target: y  # from billing" in lines
+        assert following["# Measured monthly."].startswith("x:")
+        assert following["# Measured monthly."].endswith('# in "#" units')
+        assert following["# a guess"].startswith("copy:") and following["# a guess"].endswith("# as x")
+        assert following["# Not used yet."].startswith("twice:")
+        assert lines[-1] == "# band: left out"
+
+
+def test_it_warns_when_many_classes_leave_few_rows_for_each(monkeypatch):
+    monkeypatch.setattr(sys.modules[bayesdsl.tune.__module__], "_TERMS", 1)
+    frame = table(1100).with_columns(y=pl.int_range(1100) % 60)
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="room for only 1,000 rows"):
+        bayesdsl.tune({"target": "y", "features": {"x": "gaussian"}}, frame, naive=True)
+
+
+@settings(max_examples=12, suppress_health_check=list(HealthCheck))
+@given(st.data())
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_any_spec_is_tuned_to_one_that_reads_back_and_trains(data):
+    spec = data.draw(testing.specs())
+    frame = pl.concat([data.draw(testing.from_spec(spec))] * 20)
+    try:
+        tuned = bayesdsl.tune(spec, frame).spec
+    except bayesdsl.BayesDSLError as error:
+        assert "nothing to tune" in str(error) or "tuning needs at least" in str(error)
+        reject()
+    assert bayesdsl.parse_spec(tuned.to_yaml()) == tuned
+    assert list(tuned.features)[: len(spec.features)] == list(spec.features)
+    bayesdsl.compile(tuned).fit(frame)

@@ -1,0 +1,108 @@
+"""The columns of a sample as small codes, each of which may have parents or be one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+
+from bayesdsl.arrays import Floats, Ints
+from bayesdsl.engine.sampling import Sample
+from bayesdsl.families.base import Context
+from bayesdsl.families.binned import Binned
+from bayesdsl.families.counted import Counted
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.stats.statistic import Rows
+from bayesdsl.tuning.proposals import Proposal
+
+# Numbers are cut into about so many bins of equal size.
+_BINS = (2, 4, 8, 16)
+_ROWS_PER_BIN = 20
+_MOST_LEVELS = 200
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A proposal of a counted feature, and the level of each row. The code `levels` adds nothing."""
+
+    proposal: Proposal
+    code: Ints
+    levels: int
+
+    @classmethod
+    def of(cls, proposal: Proposal, sample: Sample) -> Variable:
+        feature, values = cast("Counted", proposal.running), proposal.read(sample.values)
+        counted = feature.summarise(values, Rows(np.zeros(len(sample), np.intp), 1))
+        lookup = feature.estimate(counted, Context(1, sample.spec.case_sensitive))
+        levels = len(lookup.scored_levels)
+        return cls(proposal, np.minimum(lookup.encode(values), levels), levels)
+
+    @property
+    def column(self) -> str:
+        return self.proposal.feature.column
+
+
+def numbers_of(proposal: Proposal, sample: Sample) -> Floats | None:
+    """The numbers that a feature reads, unless they are dates, whose round figures would mean nothing."""
+    values = proposal.read(sample.values)
+    if values.as_numbers() is None or cast("Measured", values).dates:
+        return None
+    return values.as_numbers()
+
+
+def variables_of(proposal: Proposal, sample: Sample) -> Iterator[Variable]:
+    """A feature itself if it can be a parent, and its numbers cut in a few ways."""
+    tried: set[tuple[float, ...]] = {()}
+    if proposal.running.unfit_for_parents() is None:
+        tried.add(proposal.feature.model_dump().get("edges", ()))
+        if 1 < (own := Variable.of(proposal, sample)).levels <= _MOST_LEVELS:
+            yield own
+    if (numbers := numbers_of(proposal, sample)) is None:
+        return
+    ordered = np.sort(numbers[~np.isnan(numbers)])
+    shared = proposal.feature.model_dump(include={"column", "missing", "missing_values"})
+    for bins in _BINS:
+        edges = round_edges(ordered, bins)
+        if edges not in tried and (bins <= 4 or bins * _ROWS_PER_BIN <= len(ordered)):
+            tried.add(edges)
+            cut, size = Binned(edges=edges, weight=0, **shared), len(edges) + 1
+            reason = f"{cut.column} in {size} bins"
+            yield Variable.of(Proposal(f"{cut.column}_in_{size}", cut, cut, proposal.read, reason), sample)
+
+
+def round_edges(ordered: Floats, bins: int) -> tuple[float, ...]:
+    """Edges near the quantiles of ascending numbers, each with as few digits as will do.
+
+    A value that fills a bin by itself, as 0 often does, gets that one, and the rest share the others.
+    """
+    edges: list[float] = []
+    start, size = 0, len(ordered)
+    for left in range(bins, 1, -1):
+        share = (size - start) / left
+        if share < 1:
+            break
+        value = ordered[start + int(share) - 1]
+        before, after = (int(np.searchsorted(ordered, value, side)) for side in ("left", "right"))
+        cut = before if before > start and (after == size or after - start > 1.5 * share) else after
+        if cut == size:
+            break
+        slack = int(share / 10)
+        low = ordered[max(cut - 1 - slack, start)]
+        edges.append(
+            _simplest(float(low), float(ordered[min(cut + slack, size - 1)]), float(ordered[cut - 1]))
+        )
+        start = int(np.searchsorted(ordered, edges[-1], "right"))
+    return tuple(edges)
+
+
+def _simplest(low: float, high: float, near: float) -> float:
+    """The number with the fewest digits from `low` to below `high`."""
+    if low <= 0 < high:
+        return 0.0
+    for digits in range(1, 16):
+        for around in (near, (low + high) / 2):
+            if low <= (rounded := float(f"{around:.{digits}g}")) < high:
+                return rounded
+    return near

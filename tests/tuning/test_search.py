@@ -1,0 +1,69 @@
+"""The fast parts of the search, each against a slow and plain way to the same numbers."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+import bayesdsl
+from bayesdsl.engine.sampling import sample_of
+from bayesdsl.tables.sources import open_table
+from bayesdsl.tuning.blend import Blend, Member
+from bayesdsl.tuning.leave_one_out import Counter, Link
+from bayesdsl.tuning.proposals import declared_parts
+from bayesdsl.tuning.variables import Variable, round_edges
+
+RANDOM = np.random.default_rng(0)
+# The loss has single precision, so its slopes need wide steps.
+STEP = {"finite_diff_rel_step": 1e-2}
+
+
+@pytest.mark.parametrize("parents", [[], ["b"], ["b", "c"]])
+def test_leaving_a_row_out_of_its_counts_equals_training_without_it(parents):
+    frame = pl.DataFrame({name: RANDOM.integers(0, 4, 60) for name in "abcyw"})
+    frame = frame.with_columns(pl.col("a", "b", "c").replace(3, None), pl.col("y") % 3, pl.col("w") + 0.5)
+    features = dict.fromkeys("abc", "categorical")
+    spec = bayesdsl.validate({"target": "y", "sample_weight": "w", "prior": "uniform", "features": features})
+    sample = sample_of(spec, open_table(frame, spec.data), 100, 0)
+    variables = [Variable.of(part.proposal, sample) for part in declared_parts(sample)]
+    terms = Counter(sample.truth, sample.weight, 3).scored(Link(tuple(variables[: 1 + len(parents)]))).terms
+
+    linked = {name: {"distribution": "categorical", "weight": 0} for name in "bc"}
+    linked["a"] = {"distribution": "categorical", "parents": parents}
+    classifier = bayesdsl.compile(spec.to_dict() | {"features": linked})
+    for row in range(0, 60, 3):
+        model = classifier.fit(frame.filter(pl.int_range(60) != row))
+        assert np.exp(log_softmax(terms[:, row])) == pytest.approx(
+            model.predict_proba(frame[row]).row(0), 1e-5
+        )
+
+
+def test_newtons_method_finds_the_least_loss_and_what_each_term_is_worth():
+    truth, weight = RANDOM.integers(0, 3, 900), RANDOM.random(900) + 0.5
+    terms = [(RANDOM.normal(size=(3, 900)) + lean * np.eye(3)[truth].T).astype("f") for lean in (1, 0.2, -1)]
+    members = [Member(at, own, RANDOM.random(900).astype("f")) for at, own in enumerate(terms)]
+    members[0].offsets, members[1].offsets = np.zeros((2, 3))
+    blend = Blend(truth, weight, RANDOM.normal(size=(3, 900)).astype("f") / 3, members)
+    blend.fit(1e-4)
+
+    def loss(point):
+        carried = [point[3:6], point[6:], None]
+        moved = [replace(own, weight=point[at], offsets=carried[at]) for at, own in enumerate(members)]
+        return Blend(truth, weight, blend.fixed, moved).loss
+
+    def least(*limits):
+        bounds = [(0, limit) for limit in limits] + [(None, None)] * 6
+        return minimize(loss, np.zeros(9), method="L-BFGS-B", bounds=bounds, jac="3-point", options=STEP).fun
+
+    assert blend.loss == pytest.approx(least(9, 9, 9), abs=0.02)
+    assert members[2].weight == 0
+    assert blend.worth()[1] == pytest.approx(least(9, 0, 9) - blend.loss, rel=0.1)
+
+
+def test_edges_are_round_and_a_common_value_has_its_own_bin():
+    assert round_edges(np.linspace(0.013, 399.7, 1000), 4) == (100, 200, 300)
+    assert round_edges(np.sort(np.r_[np.zeros(700), np.linspace(1.1, 59.9, 300)]), 3) == (0, 30)
+    assert round_edges(np.ones(50), 4) == ()
