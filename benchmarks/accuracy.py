@@ -30,9 +30,9 @@ def theirs(model, train, test, target, column=None):
     inputs, new = (frame[column] if column else frame.drop(columns=target) for frame in (train, test))
     model.fit(inputs, train[target])
     accuracy = accuracy_score(test[target], model.predict(new))
-    return accuracy, log_loss(test[target], model.predict_proba(new)) if hasattr(
-        model, "predict_proba"
-    ) else np.nan
+    if not hasattr(model, "predict_proba"):
+        return accuracy, np.nan
+    return accuracy, log_loss(test[target], model.predict_proba(new), labels=model.classes_)
 
 
 def table_peers(train, test, target, spec):

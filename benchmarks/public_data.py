@@ -4,10 +4,12 @@ import io
 import os
 from pathlib import Path
 
+import arff
 import numpy as np
 import polars as pl
 
-TABLES = ("adult", "bank_marketing", "spambase", "dry_bean", "house_votes", "titanic")
+ARFF = ("cmc", "credit_a", "ionosphere", "kr_vs_kp", "letter", "nursery", "vehicle", "waveform5000")
+TABLES = ("adult", "bank_marketing", "spambase", "dry_bean", "house_votes", "titanic", *ARFF)
 TEXTS = ("20newsgroups", "banking77", "sms_spam", "nsmc")
 
 
@@ -26,6 +28,14 @@ def _adult(name: str) -> pl.DataFrame:
     return pl.read_csv(io.StringIO(text), has_header=False)
 
 
+def _arff(name: str) -> pl.DataFrame:
+    table = arff.loads((folder() / "arff" / f"{name}.arff").read_text())
+    schema = {
+        column: pl.String if isinstance(kind, list) else pl.Float64 for column, kind in table["attributes"]
+    }
+    return pl.DataFrame(table["data"], schema, orient="row")
+
+
 def _split(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     held_out = np.random.RandomState(0).rand(len(frame)) < 1 / 3
     return frame.filter(~held_out), frame.filter(held_out)
@@ -33,6 +43,9 @@ def _split(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 def load(name: str) -> tuple[pl.DataFrame, pl.DataFrame, str]:
     """The training rows, the test rows and the target's name."""
+    if name in ARFF:
+        frame = _arff(name)
+        return *_split(frame), frame.columns[-1]
     match name:
         case "adult":
             train = _adult("adult.data")
