@@ -112,3 +112,9 @@ class Lexicon:
             deeper = len(wrong) and attempt + 1 < len(self._tables)
             found[wrong] = self._probe(keys[wrong], attempt + 1) if deeper else -1
         return found
+
+
+def skewness(x: Floats) -> float:
+    """0 for numbers that do not vary."""
+    with np.errstate(all="ignore"):
+        return float(np.nan_to_num((((x - x.mean()) / x.std()) ** 3).mean()))

@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Floats, skewness
 from bayesdsl.inference.choice import Guess
 from bayesdsl.inputs.measured import Measured
 
@@ -50,8 +50,3 @@ def _edges_around(dominant: float, x: Floats) -> list[float]:
         edges.add(above[(len(above) - 1) // 2])
     # An edge at the greatest value would only make an empty bin.
     return sorted(float(edge) for edge in edges if edge < x.max()) or [dominant]
-
-
-def skewness(x: Floats) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.nan_to_num((((x - x.mean()) / x.std()) ** 3).mean()))

@@ -8,10 +8,9 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from bayesdsl import limits
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Floats, skewness
 from bayesdsl.engine.sampling import Sample
 from bayesdsl.families.multivariate import MultivariateGaussian
-from bayesdsl.inference.shapes import skewness
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.values import Several, Values
 from bayesdsl.spec.derived import as_operand

@@ -227,7 +227,7 @@ def _tied(members: Sequence[Member[Tied]]) -> Member[Tied]:
 def _may_be_read_again(proposal: Proposal) -> bool:
     """Another feature of the same column would undo a promise of direction, or the point of a pin."""
     feature = proposal.feature
-    if feature.monotone_in() or feature.parent_names():
+    if feature.monotone_in() or feature.parent_names() or [*feature.column_names()] != [feature.column]:
         return False
     return not {"weight", "distribution", "parents", "edges"} & {*feature.pin}
 

@@ -104,6 +104,12 @@ def test_a_features_markers_go_to_what_is_added_for_its_column():
     assert len(readers) > 1 and all(own.missing_values == ("-9",) for own in readers)
 
 
+def test_a_feature_of_listed_columns_is_not_taken_for_a_column():
+    features = {"basket": {"distribution": "multinomial", "columns": ["eggs"]}}
+    tuned = bayesdsl.tune({"target": "y", "features": features}, {"eggs": [0, 1] * 20, "y": [0, 1] * 20}).spec
+    assert list(tuned.features) == ["basket"]
+
+
 def test_the_options_of_a_declared_parent_stay():
     features = LEVELS["features"] | {"b": {"distribution": "categorical", "parents": ["a"], "weight": 4}}
     spec = bayesdsl.tune(LEVELS | {"features": features}, parity(1000)).spec
