@@ -78,18 +78,14 @@ def _worthwhile_cut(counts: Entries, penalty: float) -> int | None:
     below, above = _running_bits(label, count), _running_bits(label[::-1], count[::-1])[::-1]
     remaining, rows = below[starts - 1] + above[starts], float(whole.sum())
     best = int(starts[np.argmax(remaining <= remaining.min() + _EQUAL * rows)])
-    sides = [_by_class(label[side], count[side]) for side in (slice(best), slice(best, None))]
-
-    def classes_times_entropy(side: Floats) -> float:
-        return float(np.count_nonzero(side) * _bits(side) / side.sum())
-
-    cost = (
-        math.log2(max(rows - 1, 1))
-        + math.log2(3**classes - 2)
-        - classes_times_entropy(whole)
-        + sum(map(classes_times_entropy, sides))
-    )
-    gain = _bits(whole) - sum(map(_bits, sides))
+    # By class: all the rows, those below the cut, and those above.
+    lower = np.bincount(label[:best], count[:best], len(whole))
+    parts = np.array([whole, lower, np.bincount(label[best:], count[best:], len(whole))])
+    sizes = parts.sum(axis=1)
+    bits = _n_log_n(sizes) - _n_log_n(parts).sum(axis=1)
+    classes_times_entropy = np.count_nonzero(parts, axis=1) * bits / sizes
+    cost = math.log2(max(rows - 1, 1)) + math.log2(3**classes - 2) + classes_times_entropy @ (-1, 1, 1)
+    gain = bits @ (1, -1, -1)
     return best if gain > max(penalty * cost, 0) + _EQUAL * rows else None
 
 
@@ -97,13 +93,8 @@ def _by_class(label: Ints, count: Floats) -> Floats:
     return np.bincount(label, count).astype(np.float64, copy=False)
 
 
-def _bits(counts: Floats) -> float:
-    """The total of some class counts times their entropy."""
-    return float(_n_log_n(counts.sum()) - _n_log_n(counts).sum())
-
-
 def _running_bits(label: Ints, count: Floats) -> Floats:
-    """`_bits` of the entries up to and including each. An entry changes the count of one class only."""
+    """The total times the class entropy, of the entries up to each. An entry changes only one class."""
     order = np.argsort(label.astype(np.uint16), kind="stable")
     totals = _by_class(label, count)
     after = np.cumsum(count[order]) - (np.cumsum(totals) - totals)[label[order]]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -42,9 +43,10 @@ class Wanted:
     # The columns that are read as lists, each with any separator that splits a cell of text.
     lists: Mapping[str, str | None] = field(default_factory=dict)
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self.required + self.optional))
+    @cached_property
+    def names(self) -> Collection[str]:
+        """In order, and quick to search: a wide table asks once for each of its columns."""
+        return dict.fromkeys(self.required + self.optional)
 
     @property
     def inferring(self) -> bool:
