@@ -118,3 +118,14 @@ def skewness(x: Floats) -> float:
     """0 for numbers that do not vary."""
     with np.errstate(all="ignore"):
         return float(np.nan_to_num((((x - x.mean()) / x.std()) ** 3).mean()))
+
+
+def roundest(low: float, high: float, near: float) -> float:
+    """The number with the fewest digits from `low` to below `high`."""
+    if low <= 0 < high:
+        return 0.0
+    for digits in range(1, 16):
+        for around in (near, (low + high) / 2):
+            if low <= (rounded := float(f"{around:.{digits}g}")) < high:
+                return rounded
+    return near

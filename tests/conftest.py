@@ -8,8 +8,7 @@ from bayesdsl.families import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-# Hypothesis also draws the literals of whichever of our modules are imported, and has no setting against it.
-# Any edit, or another order of tests, would then change the examples of a seed.
+# As `isolated` does for the product's own searches: otherwise any edit would change the examples of a seed.
 providers._get_local_constants = lambda: providers._local_constants
 
 

@@ -22,7 +22,8 @@ LAYERS = [
     {"compiler"},
     {"evaluation"},
     {"diagnosis"},
-    {"inference", "tuning", "verify"},
+    {"inference", "verify"},
+    {"tuning"},
     {"reporting", "sklearn", "testing"},
     {"cli"},
     {"__init__", "__main__"},
@@ -53,7 +54,7 @@ def test_imports_run_one_way_and_only_checking_uses_hypothesis():
     for path in (ROOT / "bayesdsl").rglob("*.py"):
         own = path.relative_to(ROOT / "bayesdsl").parts[0].removesuffix(".py")
         for package, *rest in imports(path):
-            assert package != "hypothesis" or own in ("testing", "verify"), path
+            assert package != "hypothesis" or own == "testing", path
             assert package != "bayesdsl" or not rest or rest[0] == own or LEVEL[rest[0]] < LEVEL[own], (
                 path,
                 rest,

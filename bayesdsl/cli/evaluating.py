@@ -140,11 +140,15 @@ def check(
         str | None, typer.Option("--model", metavar="MODEL", help="Test expectations on this model.")
     ] = None,
     laws_only: Annotated[bool, typer.Option("--laws-only", help="Skip the expectations.")] = False,
+    expectations_only: Annotated[bool, typer.Option("--expectations-only", help="Skip the laws.")] = False,
+    require_proof: Annotated[
+        bool, typer.Option("--require-proof", help="Fail an expectation that could only be searched.")
+    ] = False,
     examples: Annotated[int, typer.Option(min=1, metavar="N", help="Tables to try for each law.")] = 20,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Property-test specs: the laws of Naive Bayes, and your own expectations.
+    """Property-test the laws of Naive Bayes on specs, and prove or break your own expectations.
 
     \b
     Example:
@@ -155,14 +159,22 @@ def check(
     if data is not None and model is not None:
         raise typer.BadParameter("choose one of them", param_hint="--data, --model")
     options = _as_flags({"data": data, "model": model, **settings, "examples": examples, "seed": seed})
+    modes = {"laws_only": laws_only, "expectations_only": expectations_only, "require_proof": require_proof}
+    flags = [*options, *(f"--{name.replace('_', '-')}" for name, chosen in modes.items() if chosen)]
     table, results = None if data is None else bayesdsl.Files(data, **settings), []
     for path, spec in [(path, bayesdsl.load_spec(path)) for path in specs]:
         with progress_bar():
             outcomes = bayesdsl.check(
-                spec, data=table, model=model, laws_only=laws_only, examples=examples, seed=seed
+                spec,
+                data=table,
+                model=model,
+                laws_only=laws_only,
+                examples=examples,
+                seed=seed,
+                expectations_only=expectations_only,
+                require_proof=require_proof,
             )
         passed = all(outcome.status != "failed" for outcome in outcomes)
-        flags = [*options, "--laws-only"] if laws_only else options
         again = shlex.join(["bayesdsl", "check", path, *flags])
         results.append(
             {"spec": path, "passed": passed, "reproduce": again, "outcomes": [o.to_dict() for o in outcomes]}
@@ -175,7 +187,7 @@ def check(
         rendering.as_json({"passed": passed, "specs": results})
     if not passed:
         raise typer.Exit(1)
-    tell("Nothing failed. A pass is a search that found no counterexample, not a proof.")
+    tell("Nothing failed. A pass that is not marked as proved is a search that found no counterexample.")
 
 
 def _as_flags(options: Settings) -> list[str]:

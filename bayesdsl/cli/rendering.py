@@ -252,6 +252,7 @@ def findings(found: Sequence[Finding]) -> None:
 
 def outcomes(path: str, results: Sequence[Outcome]) -> None:
     _print(_text(path, "bold"))
+    shown = None
     for outcome in results:
         first, *rest = outcome.detail.split("\n") if outcome.status != "passed" else [""]
         reason = f" (skipped: {first})" if outcome.status == "skipped" else ""
@@ -260,5 +261,15 @@ def outcomes(path: str, results: Sequence[Outcome]) -> None:
                 "  ", _STATUS[outcome.status], "  ", _text(f"{outcome.name}: {outcome.claim}{reason}")
             )
         )
+        if outcome.kind == "expectation" and outcome.status == "passed":
+            domain = [f"          {name}: {values}" for name, values in outcome.domain.items()]
+            verdict = "proved for every row with" if outcome.proved else f"{outcome.detail}; its domain is"
+            lines = (
+                [f"        {verdict}", *domain]
+                if outcome.domain != shown
+                else [f"        {verdict} the same values as above"]
+            )
+            print("\n".join(map(printable, lines)))
+            shown = outcome.domain
         if outcome.status == "failed":
             print("\n".join(f"        {printable(line)}".rstrip() for line in (first, *rest)))

@@ -167,6 +167,15 @@ class Mixtures(Density):
         broad = self.broad.logs(distinct[:, None], slice(None)).max(axis=1, initial=-np.inf)
         return np.column_stack([bells.log_sum(distinct, broad) for bells in self.own])[code]
 
+    def log_density_slopes(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
+        """With s the narrowest bell's scale, ln p + (s x)² is convex, so outer chords bound its slope."""
+        bend = np.array([max(bells.scale.max(), self.broad.scale.max(initial=0)) for bells in self.own]) ** 2
+        chord = np.maximum(high - low, 1e-3 / math.sqrt(bend.max()))
+        before = (self.log_density(low) - self.log_density(low - chord)) / chord
+        after = (self.log_density(high + chord) - self.log_density(high)) / chord
+        slack = bend * (chord + 2 * (high - low))
+        return before - slack, after + slack
+
     def parameters(self) -> Mapping[str, Any]:
         return {"count": self.training.count, "bandwidth": self.bandwidth}
 

@@ -36,6 +36,7 @@ from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import Table, TableLike, as_files
 from bayesdsl.terms.kernel import decide
+from bayesdsl.verify.expectations import ruling_on, title_of
 
 _MISTAKES, _FEATURES, _WORDS, _CLASSES = 6, 24, 8, 200
 # The characters of a mistaken row's text that are shown.
@@ -127,6 +128,10 @@ def report(
         "features": described,
         "words": {name: _words(fitted, name) for name in list(nouns)[:_FEATURES]},
         "nouns": nouns,
+        "expectations": [
+            (title_of(own, number), str(own), ruling_on(own, fitted, opened, seed))
+            for number, own in enumerate(fitted.spec.expectations, 1)
+        ],
         "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
         .sort("rows", descending=True, maintain_order=True)
         .head(10)

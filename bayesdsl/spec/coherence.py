@@ -155,7 +155,9 @@ def _expectation(
                 yield origin.problem(place, "an empty condition", "give 'min', 'max' or 'contains'")
             elif _number(condition.min) > _number(condition.max):
                 yield origin.problem(place, "'min' is above 'max'")
-    for claim in ("increases_with", "decreases_with"):
+    if expectation.ignores is None and expectation.within:
+        yield origin.problem([*path, "within"], "'within' belongs to 'ignores'", "add that, or remove this")
+    for claim in ("increases_with", "decreases_with", "ignores"):
         if (name := getattr(expectation, claim)) is None:
             continue
         if name not in names:
@@ -166,7 +168,10 @@ def _expectation(
             accepts, condition = spec.features[name].reading().accepts, expectation.given.get(name, Within())
             ordered = accepts.kind in ("numbers", "flags") or accepts.declared or isinstance(condition, tuple)
             if not isinstance(condition, Within | tuple):
-                yield origin.problem([*path, claim], f"'given' fixes {quoted(name)}, so it cannot rise")
+                moving = "change" if claim == "ignores" else "rise"
+                yield origin.problem([*path, claim], f"'given' fixes {quoted(name)}, so it cannot {moving}")
+            elif claim == "ignores":
+                continue
             elif len(spec.features[name].column_names()) > 1:
                 yield origin.problem(
                     [*path, claim], f"{quoted(name)} reads several columns, so it has no order"

@@ -9,7 +9,7 @@ from pydantic import Discriminator, Field, Tag
 
 from bayesdsl.families.options import Options, Word, Words
 
-CLAIMS = ("at_least", "at_most", "predicted", "increases_with", "decreases_with")
+CLAIMS = ("at_least", "at_most", "predicted", "increases_with", "decreases_with", "ignores")
 
 _Probability = Annotated[float, Field(ge=0, le=1)]
 
@@ -42,6 +42,8 @@ Condition = Annotated[
 class Expectation(Options):
     """A claim about one class, for all rows that meet `given`."""
 
+    name: Word = ""
+    """What the claim is called in the output."""
     given: dict[Word, Condition] = Field(default_factory=dict)
     """For each feature named: a value, null, a list of choices, {min, max} or {contains}."""
     label: Word = Field(alias="class")
@@ -56,6 +58,14 @@ class Expectation(Options):
     """The class's probability never falls as this feature rises."""
     decreases_with: Word | None = None
     """The class's probability never rises as this feature rises."""
+    ignores: Word | None = None
+    """Changing this feature's column moves the class's probability by at most `within`."""
+    within: _Probability = 0.0
+    """How far the probability may move under `ignores`."""
+
+    def varied(self) -> list[str]:
+        """The features whose columns the claim changes."""
+        return [name for name in (self.increases_with, self.decreases_with, self.ignores) if name is not None]
 
     def __str__(self) -> str:
         claims = [
@@ -68,6 +78,8 @@ class Expectation(Options):
             )
             if getattr(self, name) is not None
         ]
+        if self.ignores is not None:
+            claims.append(f"ignores {self.ignores}" + (f" within {self.within:g}" if self.within else ""))
         parts = [f"P({self.label}) {' and '.join(claims)}"] if claims else []
         if self.predicted is not None:
             parts.append(f"{self.label} is {'' if self.predicted else 'never '}predicted")
@@ -84,4 +96,6 @@ def _described(name: str, condition: str | tuple[str, ...] | Within | None) -> s
         return f"{name} in [{', '.join(condition)}]"
     if condition.contains:
         return f"{name} contains {' and '.join(map(repr, condition.contains))}"
+    if condition.max is None:
+        return f"{name} >= {condition.min}"
     return " <= ".join(part for part in (condition.min, name, condition.max) if part is not None)

@@ -57,6 +57,12 @@ class Conditioned(Term):
     def evidence(self, encoded: Ints) -> Floats:
         return self.lookups[0].evidence(self._own_rows(encoded))
 
+    def edges(self, at: int) -> Sequence[float]:
+        return self.lookups[at].edges(0)
+
+    def slots(self, at: int, values: Values) -> Ints:
+        return self.lookups[at].encode(values)
+
     def missing(self, values: Values) -> Bools:
         return values.parts()[0].missing()
 

@@ -12,6 +12,7 @@ from bayesdsl.arrays import Floats
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.ranges import Range, between, margins
 from bayesdsl.terms.term import Term, Typical
 
 # Points at which a density is taken when it cannot say where its own quantiles are.
@@ -50,6 +51,23 @@ class Density(Term):
 
     def evidence_sql(self, writer: SqlWriter) -> str:
         return f"CASE WHEN {writer.read_number()} IS NULL THEN 0 ELSE {int(self.informative)} END"
+
+    def log_density_slopes(self, low: Floats, high: Floats) -> tuple[Floats, Floats] | None:
+        """The least and greatest slope of `log_density` between two column vectors, if it can tell."""
+        return None
+
+    def edges(self, at: int) -> Sequence[float] | None:
+        return None if self.informative else ()
+
+    def slopes(self, boxes: Range, at: int, against: int) -> Range | None:
+        own = self.log_density_slopes(*boxes)
+        return None if own is None else Range.of(*own).against(against)
+
+    def bounds(self, boxes: Range, against: int) -> Range | None:
+        if (slopes := self.slopes(boxes, 0, against)) is None:
+            return None
+        first, last = (margins(self.log_density(x), against) for x in boxes)
+        return between(first, last, slopes, boxes.high - boxes.low)
 
     def observed(self) -> Sequence[Observed]:
         return (self.training,)

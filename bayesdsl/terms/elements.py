@@ -19,6 +19,7 @@ from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.finders import Spellings
 from bayesdsl.terms.outputs import SqlWriter
+from bayesdsl.terms.ranges import Range, margins
 from bayesdsl.terms.sparse import for_query
 from bayesdsl.terms.tokens import Amounts, Occurrences
 
@@ -78,6 +79,16 @@ class Tallies(Occurrences):
         entries = self.matrix_of(values).tocoo()
         row, column = (place.astype(np.intp) for place in entries.coords)
         return Bag(entries.shape[0], self.vocabulary, row, column, amount=entries.data)
+
+    def bounds(self, boxes: Range, against: int) -> Range:
+        """A margin is linear in the counts."""
+        each = margins(self.table.take(np.arange(len(self.table)), axis=0), against)
+        low, high = np.nan_to_num(boxes)
+        up, down = np.maximum(each, 0), np.minimum(each, 0)
+        return Range(low @ up + high @ down, high @ up + low @ down)
+
+    def slopes(self, boxes: Range, at: int, against: int) -> Range:
+        return Range.of(margins(self.table.take(np.full(len(boxes.low), at), axis=0), against))
 
     def observed(self) -> Sequence[Observed]:
         return [replace(super().observed()[0], span=_COUNT_RANGE)] * len(self.vocabulary)

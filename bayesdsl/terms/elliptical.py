@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple, cast
@@ -18,6 +18,8 @@ from bayesdsl.inputs.spelling import strings, tidy
 from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.quadrics import Quadrics
+from bayesdsl.terms.ranges import Range
 from bayesdsl.terms.term import FARTHEST, Term, Typical, figure
 
 # No direction has less variance than this, where each column's overall variance is 1.
@@ -107,6 +109,30 @@ class Elliptical(Term):
         if self.freedom is None:
             return np.asarray(whitening.peak - q.T / 2)
         return np.asarray(whitening.peak - (self.freedom + len(columns)) / 2 * np.log1p(q.T / self.freedom))
+
+    def bounds(self, boxes: Range, against: int) -> Range:
+        return self._by_pattern(boxes, lambda quadrics, _, own: quadrics.bounds(own, against))
+
+    def slopes(self, boxes: Range, at: int, against: int) -> Range:
+        def along(quadrics: Quadrics, columns: Ints, own: Range) -> Range:
+            picked = (self.used[columns] == at) / self.scale[columns]
+            low, high = quadrics.gradients(own, against)
+            return Range(low @ picked, high @ picked)
+
+        return self._by_pattern(boxes, along)
+
+    def _by_pattern(self, boxes: Range, bound: Callable[[Quadrics, Ints, Range], Range]) -> Range:
+        """A bound for the boxes that have the same columns present, in units of `scale`."""
+        low, high = ((x[:, self.used] - self.mean[0]) / self.scale for x in boxes)
+        result, present = Range(*np.zeros((2, len(low), len(self.mean)))), ~np.isnan(low)
+        for pattern in np.unique(present, axis=0):
+            if pattern.any() and (self.marginalize or pattern.all()):
+                rows, columns = (present == pattern).all(axis=1), np.flatnonzero(pattern)
+                mean = ((self.mean - self.mean[0]) / self.scale)[:, columns]
+                quadrics = Quadrics(mean, *self._whitening(columns), self.freedom)
+                own = Range(low[rows][:, columns], high[rows][:, columns])
+                result.low[rows], result.high[rows] = bound(quadrics, columns, own)
+        return result
 
     def _spread(self) -> Floats:
         return np.asarray(np.sqrt(np.einsum("kii->ki", self.shape)) * self.scale)

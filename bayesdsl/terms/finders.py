@@ -40,6 +40,10 @@ class Finder(ABC):
     def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         """Cells that reach the rows of the table. Of very many levels, `rows` are the ones that matter."""
 
+    def cuts(self) -> Sequence[float]:
+        """The numbers above which another row begins."""
+        return ()
+
     def observed(self, count: Floats) -> Observed:
         return Observed(count)
 
@@ -63,6 +67,9 @@ class Truths(Finder):
 
     def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return levels.to_list() if self.reading.threshold is None else [self.reading.threshold]
+
+    def cuts(self) -> Sequence[float]:
+        return () if self.reading.threshold is None else (self.reading.threshold,)
 
     def observed(self, count: Floats) -> Observed:
         if (threshold := self.reading.threshold) is None:
@@ -152,6 +159,9 @@ class Edges(Finder):
 
     def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return [x for edge in self.edges[:most].tolist() for x in (edge, math.nextafter(edge, math.inf))]
+
+    def cuts(self) -> Sequence[float]:
+        return [*self.edges.tolist()]
 
     def observed(self, count: Floats) -> Observed:
         return Observed(count, self.span, self.dates)

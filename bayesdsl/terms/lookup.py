@@ -62,6 +62,12 @@ class Lookup(Term):
     def evidence_sql(self, writer: SqlWriter) -> str:
         return f"CASE WHEN {self.finder.row_sql(writer, 0)} < {len(self.scored_levels)} THEN 1 ELSE 0 END"
 
+    def edges(self, at: int) -> Sequence[float]:
+        return self.finder.cuts()
+
+    def slots(self, at: int, values: Values) -> Ints:
+        return self.encode(values)
+
     def unseen(self, values: Values, encoded: Ints) -> Bools | None:
         return np.asarray(encoded == self.unseen_row) if self.finder.open_ended else None
 

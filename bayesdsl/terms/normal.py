@@ -15,6 +15,7 @@ from bayesdsl.arrays import Floats
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.terms.density import Density
 from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.ranges import Range, margins
 from bayesdsl.terms.scorer import BLOCK, Scorer, Weighted
 from bayesdsl.terms.term import FARTHEST, day, figure
 
@@ -52,6 +53,24 @@ class Normal(Density):
         z += np.log(2 * math.pi * self.variance)
         z *= -0.5
         return np.asarray(z)
+
+    def bounds(self, boxes: Range, against: int) -> Range:
+        """A margin is a parabola, so it is extreme at the ends or at its vertex."""
+        low, high = np.log(boxes) if self.logarithmic else boxes
+        precision = 1 / self.variance
+        bend, pull = precision - precision[against], (self.mean - self.mean[against]) * precision
+        vertex = self.mean[against] + np.divide(pull, bend, out=np.zeros_like(bend), where=bend != 0)
+        inner = np.clip(vertex, low, high)
+        own = (inner - self.mean[against]) ** 2 * precision[against] + math.log(
+            2 * math.pi / precision[against]
+        )
+        ends = (margins(self.log_density(x), against) for x in (low, high))
+        return Range.of(*ends, self.log_density(inner) + own / 2)
+
+    def slopes(self, boxes: Range, at: int, against: int) -> Range:
+        ends = np.log(boxes) if self.logarithmic else boxes
+        slopes = Range.of(*(margins((self.mean - x) / self.variance, against) for x in ends))
+        return slopes.times(Range(1 / boxes.high, 1 / boxes.low)) if self.logarithmic else slopes
 
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:

@@ -14,6 +14,7 @@ from bayesdsl.arrays import Floats
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.terms.density import Density
 from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.ranges import Range, margins
 
 # From this rate on, a normal curve gives the quantiles well enough.
 _NEARLY_NORMAL = 1e4
@@ -34,6 +35,10 @@ class Rate(Density):
         from scipy.special import gammaln, xlogy
 
         return np.asarray(xlogy(x, self.rate) - self.rate - gammaln(x + 1))
+
+    def slopes(self, boxes: Range, at: int, against: int) -> Range:
+        """The classes share ln(x!), so a margin is a line."""
+        return Range.of(margins(np.log(self.rate) + np.zeros_like(boxes.low), against))
 
     def parameters(self) -> Mapping[str, Any]:
         return {"count": self.training.count, "rate": self.rate}

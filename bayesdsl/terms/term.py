@@ -17,6 +17,7 @@ from bayesdsl.inputs.spelling import tidy
 from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.ranges import Range
 from bayesdsl.terms.scorer import OneByOne, Scorer, Weighted
 from bayesdsl.terms.sparse import Table
 
@@ -119,6 +120,32 @@ class Term(ABC):
     def evidence(self, encoded: Any) -> Floats:
         """The share of its `offsets` that each row gets: 1 where it has evidence, and 0 where it has none."""
         return np.asarray(self.log_likelihoods(encoded).any(axis=1), np.float64)
+
+    # Bounding. A margin is a class's log-likelihood less that of the class `against`.
+
+    def edges(self, at: int) -> Sequence[float] | None:
+        """If it is constant between some numbers in a column, those. Each belongs to the step below."""
+        return None
+
+    def slots(self, at: int, values: Any) -> Ints | None:
+        """For a column's values, numbers that are equal where it cannot tell them apart."""
+        return None
+
+    def bounds(self, boxes: Range, against: int) -> Range | None:
+        """The margins, by box and class. `boxes` has numbers by box and column. None proves nothing."""
+        return None
+
+    def slopes(self, boxes: Range, at: int, against: int) -> Range | None:
+        """The same for the margins' slopes along one column."""
+        return None
+
+    def bounds_with_words(self, start: Any, words: pl.Series, most: int, against: int) -> Range | None:
+        """The margins of one cell, `start`, once up to `most` of the words have been added to it."""
+        return None
+
+    def extreme_words(self, words: pl.Series, most: int, against: int) -> Sequence[Sequence[str]]:
+        """Runs of up to `most` of the words that raise or lower some margin most, the strongest first."""
+        return ()
 
     # Describing.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import iadd
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,12 +16,13 @@ from bayesdsl.arrays import Bools, Floats, Ints, Lexicon, tally
 from bayesdsl.errors import counted
 from bayesdsl.inputs.spelling import as_text, blank
 from bayesdsl.inputs.text import Documents, Text
-from bayesdsl.inputs.tokens import Bag
+from bayesdsl.inputs.tokens import Bag, bag_of
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import SqlWriter
+from bayesdsl.terms.ranges import Range, margins
 from bayesdsl.terms.scorer import Scorer, Weighted
-from bayesdsl.terms.sparse import Entries, Table, counts_table, for_query, product, table_of
+from bayesdsl.terms.sparse import Entries, Table, blocks_of, counts_table, for_query, product, table_of
 from bayesdsl.terms.term import Items, Pieces, Term, Typical, by_class_and_item, class_blocks
 
 if TYPE_CHECKING:
@@ -93,6 +94,49 @@ class Occurrences(Term):
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
         return _Products(members)
+
+    def bounds_with_words(self, start: Any, words: pl.Series, most: int, against: int) -> Range | None:
+        """A list gains one element for each word."""
+        return self._with_more(start, most, against, once=False)
+
+    def extreme_words(self, words: pl.Series, most: int, against: int) -> Sequence[Sequence[str]]:
+        entries = self.lexicon.find(words)
+        entries, sides = entries[entries >= 0], 2 * self.table.shape[1] + 1
+        best, chosen = np.zeros((0, sides)), np.zeros((0, sides), np.intp)
+        for place, logs in blocks_of(self.table, entries):
+            own = margins(np.maximum(logs, -1e300), against)
+            # For each rival, against each, and against all of them at once.
+            best = np.vstack(
+                [best, np.column_stack([own, -own, -np.delete(own, against, 1).max(1, initial=-np.inf)])]
+            )
+            chosen = np.vstack([chosen, entries[place, None].repeat(sides, axis=1)])
+            order = np.argpartition(-best, min(most, len(best)) - 1, axis=0)[:most]
+            best, chosen = (np.take_along_axis(kept, order, axis=0) for kept in (best, chosen))
+        runs = [
+            own[np.argsort(-gain)][: (gain > 0).sum()] for gain, own in zip(best.T, chosen.T, strict=True)
+        ]
+        return [self.vocabulary.gather(run).to_list() for run in runs if len(run)]
+
+    def _with_more(self, start: Any, tokens: int, against: int, *, once: bool) -> Range:
+        """With up to so many more tokens. If each counts only `once`, the best are all different."""
+        encoded = self.encode(start)
+        fixed, best = margins(self.log_likelihoods(encoded), against), self._best(tokens, against, encoded)
+        if once:
+            return Range(fixed + best.low.sum(axis=0), fixed + best.high.sum(axis=0))
+        anew = self._best(1, against, encoded[np.arange(0)])
+        return Range(fixed + tokens * anew.low, fixed + tokens * anew.high)
+
+    def _best(self, tokens: int, against: int, besides: Amounts) -> Range:
+        """So many of the lowest margins below 0 and of the highest above, as tokens by classes."""
+        low = high = np.zeros((tokens, self.table.shape[1]))
+        for _, logs in blocks_of(
+            self.table, np.setdiff1d(np.arange(len(self.table)), besides.matrix.indices)
+        ):
+            own = margins(logs, against)
+            low = np.partition(np.vstack([low, own]), tokens - 1, axis=0)[:tokens]
+            high = np.partition(np.vstack([high, own]), -tokens, axis=0)[-tokens:]
+        # Log-likelihoods of -inf leave NaN, which sorting hides but which must not pass for a bound.
+        return Range(low + 0 * high, high)
 
     def encodes_like(self, other: Occurrences) -> bool:
         return self.vocabulary is other.vocabulary
@@ -177,6 +221,25 @@ class Tokens(Occurrences):
         if unseen.any():
             unseen[unseen] = ~blank(values.text.filter(unseen))
         return np.asarray(unseen)
+
+    def bounds_with_words(self, start: Documents, words: pl.Series, most: int, against: int) -> Range | None:
+        tokenising, (shortest, longest) = self.reading.tokenising, self.reading.tokenising.ngrams
+        if tokenising.pattern is not None and (words.str.contains(r"\s").any() or not start.missing().all()):
+            return None
+        if tokenising.tokenizer == "char":
+            each = int(words.str.len_chars().to_numpy().max(initial=0)) + 1
+        else:
+            alone = bag_of(words, replace(tokenising, ngrams=(1, 1)))
+            each = int(np.bincount(alone.document).max(initial=1))
+        tokens = most * each * (longest - shortest + 1)
+        if self.reading.normalize == "none":
+            return self._with_more(start, tokens, against, once=self.reading.binary)
+        # The amounts have a sum, or a length, of at most 1.
+        nothing = self.encode(start)[np.arange(0)]
+        if self.reading.normalize == "l1":
+            return self._best(1, against, nothing)
+        best = self._best(tokens + len(start.bag.token), against, nothing)
+        return Range(-np.linalg.norm(best.low, axis=0)[None], np.linalg.norm(best.high, axis=0)[None])
 
     def _log_shares(self) -> Table:
         return self.table * -1.0 if self.complement else self.table

@@ -4,33 +4,30 @@ from __future__ import annotations
 
 import inspect
 import unittest
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
-from typing import Any, Literal, TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
+from typing import Any, Literal
 
 import hypothesis
 import polars as pl
 from hypothesis import strategies as st
 
-from bayesdsl import limits
 from bayesdsl.compiler import compile, spec_for
 from bayesdsl.engine.fitted import refuse_unlike
 from bayesdsl.engine.sampling import sample_of
-from bayesdsl.errors import BayesDSLError, SpecError, counted
+from bayesdsl.errors import SpecError, counted, listed, warn
 from bayesdsl.model import Model, load_model
 from bayesdsl.progress import announce, listening
-from bayesdsl.spec.expectation import Expectation
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.sources import Table, TableLike, open_table
 from bayesdsl.testing.case import Case, Suspended, cases, cases_from_rows, quietly
 from bayesdsl.testing.laws import LAWS, Law, monotone_features_move_one_way
 from bayesdsl.testing.narrowing import with_few_features, with_short_cells, with_short_lists
+from bayesdsl.testing.searching import drawn_for, search
 from bayesdsl.testing.strategies import Overrides
-from bayesdsl.verify.expectations import Claim
-
-Example = TypeVar("Example")
+from bayesdsl.verify.expectations import Ruling, ruling_on, title_of
 
 EXAMPLES = 20
 # A row costs far less to try than a whole table.
@@ -38,19 +35,22 @@ _ROWS_PER_EXAMPLE = 8
 # Cases drawn for each one that is tried.
 _DRAWN = 2
 _SAMPLE_ROWS = 2_000
-# Hypothesis takes minutes to shrink a row of more features, which is then simplified cell by cell.
-_MOST_SHRUNK = 24
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How one law or expectation came out. `detail` has the counterexample, or the reason for a skip."""
+    """How one law or expectation came out. `detail` has the counterexample, or the reason for a skip.
+
+    An expectation is `proved` if it was shown for every row of `domain`, which has each column's values.
+    """
 
     kind: Literal["law", "expectation"]
     name: str
     claim: str
     status: Literal["passed", "failed", "skipped"]
     detail: str = ""
+    proved: bool = False
+    domain: Mapping[str, str] = field(default_factory=dict, hash=False)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -84,49 +84,86 @@ def check(
     laws_only: bool = False,
     examples: int = EXAMPLES,
     seed: int = 0,
+    expectations_only: bool = False,
+    require_proof: bool = False,
 ) -> list[Outcome]:
-    """Try every law and every expectation of a spec. A pass is a search that found nothing, not a proof.
+    """Try every law of a spec, and prove or break each of its expectations.
 
     With `data`, laws also run on samples of it, and expectations on the model fitted to it. With
     `model`, expectations run on that model. With neither they fail, unless `laws_only` is set.
+    With `require_proof`, so does one that could only be searched.
     """
-    return list(outcomes(as_spec(spec), data, model, laws, laws_only, examples, seed))
-
-
-def outcomes(
-    spec: Spec, data: TableLike, model: Any, laws: Sequence[Law], laws_only: bool, examples: int, seed: int
-) -> Iterator[Outcome]:
+    given, table, fitted = as_spec(spec), None, None
     if data is not None and model is not None:
         raise SpecError("give data or a model to check, not both")
+    if laws_only and (expectations_only or require_proof):
+        raise SpecError("with only the laws, there are no expectations to check or to prove")
+    if expectations_only and not given.expectations:
+        raise SpecError("the spec has no 'expectations', so there is nothing to check")
     if data is not None:
-        spec = spec_for(spec, data)
-        table = open_table(data, spec.data)
-        model = compile(spec).fit(table)
+        given = spec_for(given, data)
+        table = open_table(data, given.data)
+        fitted = compile(given).fit(table)._fitted
     elif model is not None:
-        model = model if isinstance(model, Model) else load_model(model)
-        try:
-            refuse_unlike(spec, model.spec)
-        except SpecError as error:
-            reasons = (problem.message.partition(": ")[2] for problem in error.problems)
-            raise SpecError(
-                *(f"the model was not trained under this spec: {reason}" for reason in reasons)
-            ) from None
+        fitted = (model if isinstance(model, Model) else load_model(model))._fitted
+        _compare(given, fitted.spec)
+
+    outcomes = [] if expectations_only else list(_laws(given, table, laws, examples, seed))
+    drawing = partial(drawn_for, examples=examples * _ROWS_PER_EXAMPLE, seed=seed)
+    for number, expectation in enumerate(given.expectations, 1):
+        title, claim = title_of(expectation, number), str(expectation)
+        if laws_only:
+            outcomes.append(Outcome("expectation", title, claim, "skipped", "only the laws were asked for"))
+            continue
+        announce(f"Checking {title}", (number - 1) / len(given.expectations))
+        ruling = _UNTRAINED if fitted is None else ruling_on(expectation, fitted, table, seed, drawing)
+        status: Any = "passed" if (ruling.proved if require_proof else ruling.holds) else "failed"
+        outcomes.append(
+            Outcome("expectation", title, claim, status, ruling.detail, ruling.proved, ruling.domain)
+        )
+    return outcomes
+
+
+_UNTRAINED = Ruling(
+    False, False, "not tested: it needs a trained model; pass --data or --model, or --laws-only to skip it"
+)
+
+
+def _compare(spec: Spec, trained: Spec) -> None:
+    """Refuse a model that counted other things, and warn of one that scores in another way."""
+    try:
+        refuse_unlike(spec, trained)
+    except SpecError as error:
+        reasons = (problem.message.partition(": ")[2] for problem in error.problems)
+        raise SpecError(
+            *(f"the model was not trained under this spec: {reason}" for reason in reasons)
+        ) from None
+    ours, theirs = spec.to_dict(defaults=True), trained.to_dict(defaults=True)
+    keys = [key for key in ("prior", "costs") if ours[key] != theirs[key]]
+    for name, options in ours["features"].items():
+        others = theirs["features"][name]
+        keys += [f"{name}.{key}" for key in options if key != "pin" and options[key] != others[key]]
+    if keys:
+        warn(
+            f"the model was trained from another spec, which differs in {listed(keys, 12)}; "
+            "the expectations are checked on the model as it is, so fit it again to check this spec"
+        )
+
+
+def _laws(
+    spec: Spec, table: Table | None, laws: Sequence[Law], examples: int, seed: int
+) -> Iterator[Outcome]:
     sources = []
     if laws:
         narrow = with_few_features(spec, seed)
         sources.append(_Source(cases(with_short_lists(narrow)), examples, seed))
-        if data is not None:
+        if table is not None:
             sources.append(_Source(_real_cases(narrow, table, seed), examples, seed))
     if laws is LAWS and not any(feature.monotone_in() for feature in spec.features.values()):
         laws = [law for law in LAWS if law is not monotone_features_move_one_way]
     for done, law in enumerate(laws):
         announce(f"Checking {law.__name__}", done / len(laws))
         yield _law(law, sources)
-    for number, expectation in enumerate(spec.expectations, 1):
-        status, detail = "skipped", "only the laws were asked for"
-        if not laws_only:
-            status, detail = _expectation(expectation, model, examples, seed)
-        yield Outcome("expectation", f"expectation {number}", str(expectation), status, detail)  # type: ignore[arg-type]
 
 
 def _real_cases(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
@@ -166,7 +203,7 @@ class _Source:
     @cached_property
     def drawn(self) -> list[Case]:
         drawn: list[Case] = []
-        _search(drawn.append, self.strategy, _DRAWN * self.examples, self.seed)
+        search(drawn.append, self.strategy, _DRAWN * self.examples, self.seed)
         # Hypothesis favours tables of one row, on which most laws say little; one of those is enough.
         return [drawn[0], *sorted(drawn[1:], key=lambda case: len(case.train) < 3)][: self.examples]
 
@@ -182,7 +219,7 @@ class _Source:
             except hypothesis.errors.UnsatisfiedAssumption:
                 continue
             except Exception as error:
-                return _search(attempt, self.strategy, _DRAWN * self.examples, self.seed) or (case, error)
+                return search(attempt, self.strategy, _DRAWN * self.examples, self.seed) or (case, error)
         return None
 
 
@@ -209,88 +246,3 @@ def _law(law: Law, sources: Sequence[_Source]) -> Outcome:
             "law", law.__name__, claim, "skipped", reasons[0] if reasons else "no table met its assumptions"
         )
     return Outcome("law", law.__name__, claim, "passed", counted(tried, "table"))
-
-
-def _expectation(expectation: Expectation, model: Model | None, examples: int, seed: int) -> tuple[str, str]:
-    if model is None:
-        return (
-            "failed",
-            "not tested: it needs a trained model; pass --data or --model, or --laws-only to skip it",
-        )
-    plan = model._fitted.plan
-    # Each column of a group is searched as a feature is.
-    if (
-        features := max(len(plan.active), len({wanted.column for wanted in plan.inputs}))
-    ) > limits.EXPECTATION_FEATURES:
-        return (
-            "failed",
-            f"not tested: the model has {features:,} features, over the limit of "
-            f"{limits.EXPECTATION_FEATURES} for expectations; pass --laws-only to skip it",
-        )
-    try:
-        with quietly(), listening(None):
-            claim = Claim(model, expectation)
-            shrink = features <= _MOST_SHRUNK
-            if failure := _search(
-                claim.verify, claim.examples(), examples * _ROWS_PER_EXAMPLE, seed, shrink=shrink
-            ):
-                rows, error = failure
-                if not shrink:
-                    claim.verify(claim.simplified(rows))
-                raise error
-            for rows in claim.broken_among(claim.suspects()):
-                claim.verify(claim.simplified(rows))
-    except (AssertionError, BayesDSLError) as error:
-        return "failed", str(error)
-    return "passed", ""
-
-
-def _search(
-    attempt: Callable[[Example], None],
-    source: st.SearchStrategy[Example],
-    examples: int,
-    seed: int,
-    *,
-    shrink: bool = True,
-) -> tuple[Example, Exception] | None:
-    """The smallest example for which `attempt` raises, and what it raises."""
-    if examples < 1:
-        raise SpecError(f"the number of examples must be at least 1, not {examples}")
-    failures: list[tuple[Example, Exception]] = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=examples,
-        deadline=None,
-        database=None,
-        derandomize=False,
-        report_multiple_bugs=False,
-        verbosity=hypothesis.Verbosity.quiet,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink]
-        if shrink
-        else [hypothesis.Phase.generate],
-    )
-    @hypothesis.given(source)
-    def search(example: Example) -> None:
-        try:
-            attempt(example)
-        except hypothesis.errors.UnsatisfiedAssumption:
-            raise
-        except Exception as error:
-            failures.append((example, error))
-            raise
-
-    try:
-        with quietly(), listening(None):
-            search()
-    except hypothesis.errors.Unsatisfiable:
-        raise SpecError(
-            "no table could be generated for this spec; narrow its columns with overrides"
-        ) from None
-    except Exception:
-        if not failures:
-            raise
-        # Hypothesis runs the smallest example last.
-        return failures[-1]
-    return None

@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from bayesdsl.arrays import Floats, Ints
+from bayesdsl.arrays import Floats, Ints, roundest
 from bayesdsl.engine.sampling import Sample
 from bayesdsl.families.base import Context
 from bayesdsl.families.binned import Binned
@@ -91,18 +91,7 @@ def round_edges(ordered: Floats, bins: int) -> tuple[float, ...]:
         slack = int(share / 10)
         low = ordered[max(cut - 1 - slack, start)]
         edges.append(
-            _simplest(float(low), float(ordered[min(cut + slack, size - 1)]), float(ordered[cut - 1]))
+            roundest(float(low), float(ordered[min(cut + slack, size - 1)]), float(ordered[cut - 1]))
         )
         start = int(np.searchsorted(ordered, edges[-1], "right"))
     return tuple(edges)
-
-
-def _simplest(low: float, high: float, near: float) -> float:
-    """The number with the fewest digits from `low` to below `high`."""
-    if low <= 0 < high:
-        return 0.0
-    for digits in range(1, 16):
-        for around in (near, (low + high) / 2):
-            if low <= (rounded := float(f"{around:.{digits}g}")) < high:
-                return rounded
-    return near

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import polars as pl
@@ -9,7 +10,7 @@ import polars as pl
 from bayesdsl.errors import printable
 
 
-def as_lines(table: pl.DataFrame) -> str:
+def as_lines(table: Iterable[pl.Series]) -> str:
     """A small table as aligned text that shows every digit and space."""
     columns = [[printable(column.name), *(_cell(value) for value in column)] for column in table]
     widths = [min(40, max(map(len, column))) for column in columns]

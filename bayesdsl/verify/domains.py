@@ -1,177 +1,199 @@
-"""The values over which a search may vary a column: what `given` allows, within what training saw."""
+"""The values that a claim covers in one column: what `given` allows, within what training saw."""
 
 from __future__ import annotations
 
 import datetime
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from hypothesis import strategies as st
 
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.errors import DataError, did_you_mean, listed, quoted
-from bayesdsl.inputs.numbers import numbers_in
+from bayesdsl.errors import counted, listed
 from bayesdsl.inputs.spelling import strings
-from bayesdsl.inputs.unreadable import UnreadableError
-from bayesdsl.inputs.values import Values
-from bayesdsl.insight.indicators import indicators
-from bayesdsl.spec.expectation import Within
+from bayesdsl.inputs.values import Input, Values
+from bayesdsl.stats.statistic import Observed
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
-from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.terms.plan import Factor
 
-Condition = str | tuple[str, ...] | Within | None
-
-_MOST_CHOICES = 300
-_MOST_COMPARED = 5_000
+MOST_WORDS = 8
+_EVERY = 10**9
+_GRID = 17
 _EPOCH = datetime.datetime(1970, 1, 1)
+
+
+class Use(NamedTuple):
+    """A factor, and which of its columns."""
+
+    factor: Factor
+    at: int
+
+    @property
+    def wanted(self) -> Input:
+        return self.factor.inputs[self.at]
+
+    @property
+    def observed(self) -> Observed:
+        return self.factor.observed[self.at]
+
+    @property
+    def edges(self) -> Sequence[float] | None:
+        return self.factor.term.edges(self.at)
+
+    def read(self, cells: pl.Series, case_sensitive: bool, *, markers: bool = True) -> Values:
+        """Cells of the column itself, even if it is a derived one."""
+        wanted = replace(self.wanted, derivation=None, refuse_missing=False)
+        wanted = wanted if markers else replace(wanted, markers=())
+        return Reader((), case_sensitive).read(wanted, Batch({wanted.column: cells}, range(len(cells))))
+
+
+@dataclass(frozen=True)
+class Words:
+    """A text or a list: what it `contains`, and then up to eight words of a vocabulary."""
+
+    contains: Sequence[str]
+    vocabulary: pl.Series
+    # What joins the words of a cell, or None for a list.
+    separator: str | None
+
+    def cell(self, more: Sequence[str]) -> Any:
+        words = [*self.contains, *more]
+        return words if self.separator is None else self.separator.join(words)
 
 
 @dataclass(frozen=True)
 class Domain:
-    """The values that a column may take. `landmarks` are those most likely to be extreme."""
+    """The `choices`, of which None is a missing value, and also any number in `span` or any of `words`.
 
-    values: st.SearchStrategy[Any]
-    landmarks: Sequence[Any]
-    ordered: Sequence[Any] | None = None
+    Numbers are floats, and dates are whole seconds. `tried` are other values that a search should try.
+    """
 
+    description: str
+    dtype: Any
+    choices: Sequence[Any]
+    span: tuple[float, float] | None = None
+    whole: bool = False
+    dates: bool = False
+    words: Words | None = None
+    tried: Sequence[Any] = ()
+    # Whether the span reaches every bin, and so stands for all numbers.
+    unbounded: bool = False
 
-def domain_of(fitted: Fitted, factor: Factor, at: int, condition: Condition, *, gaps: bool) -> Domain:
-    """The domain of a factor's `at`-th column."""
-    wanted = factor.inputs[at]
-    if condition is None:
-        return _choices([None])
-    if wanted.accepts.kind == "lists":
-        return _lists(fitted, factor, condition)
-    if not isinstance(condition, Within):
-        return _listed(fitted, factor, at, [condition] if isinstance(condition, str) else list(condition))
-    if wanted.accepts.kind == "text":
-        return _bags(fitted, factor, at, condition.contains, " ".join)
-    if wanted.accepts.kind == "numbers":
-        if wanted.column in condition.contains:
-            condition = Within(min="1")
-        domain = _numbers(factor, at, condition)
-    else:
-        levels = factor.term.landmarks(at, _MOST_CHOICES)
-        domain = _choices(levels or [None], ordered=levels)
-    always_present = factor.observed[at].count.sum() >= fitted.class_weight.sum() * (1 - 1e-9)
-    if gaps and not wanted.refuse_missing and not always_present:
-        return Domain(domain.values | st.none(), [*domain.landmarks, None], domain.ordered)
-    return domain
+    @cached_property
+    def landmarks(self) -> list[Any]:
+        """Values to try. Those that have an order are in it, and a missing value is last."""
+        if self.span is None:
+            return [*self.choices, *self.tried]
+        low, high = self.span
+        grid = [float(f"{x:.3g}") if not self.dates else x for x in np.linspace(low, high, _GRID).tolist()]
+        numbers = {float(round(x)) if self.whole else x for x in (low, high, *grid, *self.tried)}
+        return [*sorted(x for x in numbers if low <= x <= high), *self.choices]
 
+    def series(self, values: Sequence[Any]) -> pl.Series:
+        return pl.Series(values, dtype=self.dtype)
 
-def _choices(values: Sequence[Any], ordered: Sequence[Any] | None = None) -> Domain:
-    return Domain(st.sampled_from(values), values, ordered)
+    def shown(self, values: Sequence[Any]) -> pl.Series:
+        """As a table would have them."""
+        if not self.dates:
+            return self.series(values)
+        return pl.Series([None if x is None else moment(x) for x in values], dtype=pl.Datetime)
 
-
-def _listed(fitted: Fitted, factor: Factor, at: int, written: Sequence[str]) -> Domain:
-    """Written values, checked as a table's would be. A level that training never saw is surely a slip."""
-    wanted = factor.inputs[at]
-    batch = Batch({wanted.column: strings(written)}, range(len(written)))
-    try:
-        values = Reader((), fitted.spec.case_sensitive).read(wanted, batch)
-    except InvalidValuesError as error:
-        raise DataError(f"'given' has a value for {quoted(factor.name)} {error.invalid.fault}") from None
-    if (numbers := values.as_numbers()) is not None:
-        return _choices([_shown(x, values.dates) for x in numbers])
-    if wanted.accepts.kind == "levels" and len(factor.inputs) == 1:
-        _refuse_unseen(factor, at, values, written)
-    return _choices(written, ordered=written)
+    def or_missing(self) -> Domain:
+        return replace(self, description=f"{self.description}, or missing", choices=[*self.choices, None])
 
 
-def _shown(number: float, dates: bool) -> Any:
-    return _EPOCH + datetime.timedelta(seconds=number) if dates else float(number)
+def moment(seconds: float) -> datetime.datetime:
+    return _EPOCH + datetime.timedelta(seconds=seconds)
 
 
-def _numbers(factor: Factor, at: int, within: Within) -> Domain:
-    training, marks = factor.observed[at], factor.term.landmarks(at, _MOST_CHOICES)
-    (low, high), dates = training.span or (1.0, 1.0), training.dates
-    try:
-        bounds = numbers_in(strings([within.min, within.max]), None, ()).numbers
-    except UnreadableError as error:
-        raise DataError(f"'given' has a bound for {quoted(factor.name)} {error.unreadable.fault}") from None
-    low, high = (float(np.fmin(low, bounds[1])), float(np.fmax(high, bounds[0])))
-    low, high = (
-        own if math.isnan(bound) else float(bound) for own, bound in zip((low, high), bounds, strict=True)
-    )
-    domain = factor.inputs[at].accepts.domain
-    if domain == "amount":
-        low = max(low, 0.0)
-    elif domain != "any":
-        low, high = (
-            (math.ceil(max(low, 0)), math.floor(high))
-            if domain == "count"
-            else (low if low > 0 else min(high, 1e-9), high)
-        )
-    if low > high or (domain == "positive" and high <= 0):
-        raise DataError(f"'given' leaves {quoted(factor.name)} no value that it can take")
-    grid = (
-        [float(f"{x:.3g}") for x in np.linspace(low, high, 33)]
-        if not dates
-        else list(np.linspace(low, high, 33).round())
-    )
-    landmarks = [x for x in (low, high, *grid, *marks) if low <= x <= high]
-    if domain == "count":
-        return Domain(
-            st.integers(int(low), int(high)).map(float),
-            list(dict.fromkeys(float(round(x)) for x in landmarks)),
-        )
-    values = st.floats(low + 0.0, high + 0.0) | st.sampled_from(landmarks)
-    return Domain(
-        values.map(lambda x: _shown(x, dates)), [_shown(x, dates) for x in dict.fromkeys(landmarks)]
-    )
+def trained_domain(uses: Sequence[Use], label: int) -> Domain:
+    """All that training saw in a column, without its gaps. Where one feature reads levels, it saw no more."""
+    discrete = [use for use in uses if use.wanted.accepts.kind in ("levels", "flags")]
+    if discrete:
+        seen = (level for use in discrete for level in use.factor.term.landmarks(use.at, _EVERY))
+        levels = list(dict.fromkeys(map(str, seen)))
+        return Domain(listed(levels, 6), pl.String, levels) if levels else missing_domain(uses[0])
+    if uses[0].wanted.accepts.kind == "numbers":
+        return number_domain(uses, math.nan, math.nan)
+    return word_domain(uses, (), label)
 
 
-def _lists(fitted: Fitted, factor: Factor, condition: str | tuple[str, ...] | Within) -> Domain:
-    """A written value is a cell: one element, or as many as the feature's separator makes of it."""
-    separator = factor.inputs[0].accepts.separator
-    if isinstance(condition, Within):
-        _refuse_unseen_elements(factor, fitted, condition.contains)
-        return _bags(fitted, factor, 0, condition.contains, list if separator is None else separator.join)
-    written = [condition] if isinstance(condition, str) else list(condition)
-    if separator is not None:
-        _refuse_unseen_elements(factor, fitted, [own for cell in written for own in cell.split(separator)])
-        return _choices(written, ordered=written)
-    _refuse_unseen_elements(factor, fitted, written)
-    cells = [[element] for element in written]
-    return _choices(cells, ordered=cells)
+def missing_domain(use: Use) -> Domain:
+    return Domain("missing", type_of(use), [None])
 
 
-def _refuse_unseen_elements(factor: Factor, fitted: Fitted, elements: Sequence[str]) -> None:
-    wanted, cells = factor.inputs[0], pl.Series([[own] for own in elements], dtype=pl.List(pl.String))
-    values = Reader((), fitted.spec.case_sensitive).read(
-        wanted, Batch({wanted.column: cells}, range(len(cells)))
-    )
-    _refuse_unseen(factor, 0, values, elements)
+def type_of(use: Use) -> Any:
+    accepts = use.wanted.accepts
+    if accepts.kind == "lists" and accepts.separator is None:
+        return pl.List(pl.String)
+    return pl.Float64 if accepts.kind == "numbers" else pl.String
 
 
-def _refuse_unseen(factor: Factor, at: int, values: Values, written: Sequence[str]) -> None:
-    unseen = factor.term.unseen(values, factor.term.encode(values))
-    if unseen is not None and unseen.any():
-        slip, levels = written[int(unseen.argmax())], factor.term.landmarks(at, _MOST_COMPARED)
-        hint = did_you_mean(slip, levels) or f"it saw {listed(levels)}"
-        raise DataError(f"training never saw {quoted(slip)} in {quoted(factor.name)}; {hint}")
+def has_gaps(fitted: Fitted, uses: Sequence[Use]) -> bool:
+    """Whether training saw a missing value. To text, lists and counts, that is the same as an empty one."""
+    if any(use.wanted.refuse_missing for use in uses):
+        return False
+    able = [use for use in uses if use.wanted.accepts.kind not in ("text", "lists")]
+    counts = [use.observed.count.sum() for use in able if use.wanted.accepts.domain != "amount"]
+    return bool(counts and min(counts) < fitted.class_weight.sum() * (1 - 1e-9))
 
 
-def _bags(
-    fitted: Fitted, factor: Factor, at: int, contains: Sequence[str], joined: Callable[[list[str]], Any]
-) -> Domain:
-    """Up to eight of the commonest and the most informative items, after whatever a cell must contain."""
-    common = factor.term.landmarks(at, _MOST_CHOICES)
-    informative = indicators(fitted, factor.name, max(8, _MOST_CHOICES // len(fitted.classes)))
-    words = st.sampled_from(
-        sorted({*common, *informative["value"]}, key=lambda word: (len(word), word)) or ["a"]
-    )
-    least = int(factor.inputs[at].refuse_missing and not contains)
+def number_domain(uses: Sequence[Use], least: float, most: float) -> Domain:
+    """From `least` to `most`. For either that is NaN, what training saw."""
+    uses = [use for use in uses if use.wanted.accepts.kind == "numbers"]
+    # Declared edges keep no range, only one about themselves that reaches every bin.
+    smooth = [use for use in uses if use.edges is None]
+    spans = [use.observed.span for use in smooth or uses if use.observed.span] or [(1.0, 1.0)]
+    low = float(np.fmin(np.min(spans), most)) if math.isnan(least) else least
+    high = float(np.fmax(np.max(spans), least)) if math.isnan(most) else most
+    kinds, dates = {use.wanted.accepts.domain for use in uses}, any(use.observed.dates for use in uses)
+    if kinds != {"any"}:
+        low = max(low, 0.0) if low > 0 or "positive" not in kinds else min(high, 1e-9)
+    whole = dates or "count" in kinds
+    if whole:
+        low, high = float(math.ceil(low)), float(math.floor(high))
+    if "positive" in kinds and high <= 0:
+        low = math.inf
 
-    def text(more: Sequence[str]) -> Any:
-        return joined([*contains, *more])
+    shown = [
+        str(moment(x)).removesuffix(" 00:00:00") if dates else f"{x:.7g}" for x in (min(low, high), high)
+    ]
+    description = f"{'whole numbers from ' if 'count' in kinds else ''}{shown[0]} to {shown[1]}"
+    if unbounded := not smooth and math.isnan(least) and math.isnan(most):
+        description = "any date" if dates else "any number"
+    edges = [edge for use in uses for edge in use.edges or ()]
+    steps = [x for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)] if whole else edges
+    return Domain(description, pl.Float64, [], (low, high), whole, dates, tried=steps, unbounded=unbounded)
 
-    groups = [group["value"].to_list() for group in informative.partition_by("class")[:20]]
-    landmarks = [text(["a"] * least), *(text(group[:size]) for size in (1, 8) for group in groups)]
-    return Domain(st.lists(words, min_size=least, max_size=8).map(text), landmarks)
+
+def word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) -> Domain:
+    """The words are the tokens of the feature that reads the column in the plainest way.
+
+    The choices are the cells that tell most for or against the class `label`.
+    """
+    bags = [use for use in uses if use.wanted.accepts.kind in ("text", "lists")]
+    use = min(bags, key=lambda own: own.wanted.accepts.cost)
+    accepts, items = use.wanted.accepts, use.factor.term.items()
+    vocabulary = strings([]) if items is None else items.names
+    if accepts.kind == "text" and (single := vocabulary.filter(~vocabulary.str.contains(" "))).len():
+        vocabulary = single
+    words = Words(contains, vocabulary, " " if accepts.kind == "text" else accepts.separator)
+
+    runs: list[Sequence[str]] = [vocabulary.head(1).to_list()]
+    for own in bags:
+        for best in own.factor.term.extreme_words(vocabulary, MOST_WORDS + len(contains), label):
+            others = [word for word in best if word not in contains]
+            runs += [best[:1], [best[0]] * MOST_WORDS, others[:MOST_WORDS]]
+    runs = [run for run in dict.fromkeys(map(tuple, runs)) if run]
+    if contains or not runs or not any(own.wanted.refuse_missing for own in uses):
+        runs.insert(0, [])
+    noun = use.factor.term.piece_noun() or "word"
+    description = f"up to {MOST_WORDS} of {counted(len(vocabulary), noun)}"
+    if contains:
+        description = f"{listed(contains)} and {description}"
+    return Domain(description, type_of(use), [words.cell(run) for run in runs], words=words)

@@ -1,6 +1,10 @@
 import json
 import shlex
+import subprocess
+import sys
 
+import numpy as np
+import polars as pl
 import pytest
 from support import PENGUINS, ROOT
 
@@ -67,6 +71,7 @@ def test_a_claim_broken_only_in_one_corner_of_many_features_is_found():
         ({"class": "yess"}, "did you mean 'yes'"),
         ({"given": {"plan": "basik"}}, "did you mean 'basic'"),
         ({"given": {"monthly_fee": "low"}}, "not a number"),
+        ({"given": {"last_ticket": {"contains": "a refnd"}}}, "did you mean 'refund'"),
     ],
 )
 def test_a_slip_in_a_claim_is_never_a_quiet_pass(expectation, words):
@@ -103,3 +108,129 @@ def test_claims_about_a_derived_column_are_tried():
     true, false = bayesdsl.check(spec, data=ROOT / "examples/loans.csv", laws=[], examples=5)
     assert (true.status, false.status) == ("passed", "failed")
     assert "rises as debt_ratio rises" in false.detail
+
+
+def settle(features, table, top=None, real=False, require_proof=False, **expectation):
+    spec = {"target": "y", "features": features, "expectations": [expectation]} | (top or {})
+    source = {"data": table} if real else {"model": bayesdsl.compile(spec).fit(table)}
+    return bayesdsl.check(spec, **source, expectations_only=True, require_proof=require_proof, examples=2)[0]
+
+
+def test_a_very_narrow_class_inside_the_range_is_found():
+    table = {"x": [*np.linspace(0, 1000, 50), 617.30001, 617.30002, 617.30003], "y": ["a"] * 50 + ["b"] * 3}
+    features = {"x": {"distribution": "gaussian", "smoothing": 0}}
+    found = settle(features, table, **{"class": "b", "at_most": 0.5})
+    assert found.status == "failed" and "617.3" in found.detail
+
+
+def test_a_bound_that_only_the_last_of_many_rivals_breaks_is_found():
+    rows = [("usual", "usual", f"c{at:02}") for at in range(30) for _ in range(20)] + [
+        ("odd", "odd", "c29")
+    ] * 9
+    table = pl.DataFrame(rows, ["p", "q", "y"], orient="row")
+    found = settle(dict.fromkeys("pq", "categorical"), table, **{"class": "c00", "at_least": 0.02})
+    assert found.status == "failed" and found.detail.count("'odd'") == 2
+
+
+def test_a_dip_in_one_of_many_bins_is_found():
+    ones = [at + 1 - 3 * (at == 119) for at in range(150)]
+    x, y = np.r_[np.repeat(range(150), ones), range(150)], [1] * sum(ones) + [0] * 150
+    features = {"x": {"distribution": "binned", "edges": list(range(149))}}
+    found = settle(features, {"x": x, "y": y}, **{"class": 1, "increases_with": "x"})
+    assert [line.split()[0] for line in found.detail.splitlines()[2:]] == ["118.0", "119.0"]
+
+
+def test_real_rows_are_tried_first_and_counted_even_beyond_the_domain():
+    table = {"t": ["good " * 30, "good " * 25, "good", "bad " * 30, "good bad"], "k": list("uvuuu")}
+    features = {"t": {"distribution": "multinomial-text", "weight": 0.1}, "k": "categorical"}
+    claim = {"class": "A", "at_most": 0.99, "given": {"t": {"contains": "good"}}}
+    assert settle(features, table | {"y": list("AAABB")}, **claim).proved
+    found = settle(features, table | {"y": list("AAABB")}, real=True, **claim)
+    assert found.status == "failed" and found.detail.startswith(
+        "2 of the 4 real rows that it covers break it"
+    )
+    claim["given"]["k"] = "u"
+    assert "1 of the 3 real rows" in settle(features, table | {"y": list("AAABB")}, real=True, **claim).detail
+
+
+def test_real_rows_are_compared_under_other_values_of_a_feature():
+    spec = SPEC | {"expectations": [{"class": "yes", "ignores": "plan", "given": {"autopay": True}}]}
+    (found,) = bayesdsl.check(spec, data=CUSTOMERS, expectations_only=True)
+    assert f"of the {pl.read_csv(CUSTOMERS)['autopay'].is_in(['yes']).sum()} real rows" in found.detail
+
+
+RATIO = {"derived": {"ratio": "debt / income"}}
+DEBTS = {"debt": [1, 2, 3, 6, 7, 9], "income": [4, 5, 6, 4, 5, 6], "y": list("AAABBB")}
+
+
+@pytest.mark.parametrize("others", [{}, {"debt": {"distribution": "gaussian", "weight": 0}}])
+def test_a_claim_follows_a_column_into_what_is_derived_from_it(others):
+    features = {"income": "gaussian", "ratio": "gaussian"} | others
+    found = settle(features, DEBTS, RATIO, **{"class": "A", "ignores": "income", "within": 0.1})
+    assert found.status == "failed" and found.detail.splitlines()[1].split() == ["income", "debt", "P(A)"]
+
+
+def test_a_search_without_a_proof_says_why_and_fails_if_one_is_required():
+    features, claim = (
+        {"income": "gaussian", "ratio": "gaussian"},
+        {"class": "A", "ignores": "income", "within": 1},
+    )
+    found = settle(features, DEBTS, RATIO, **claim)
+    assert (found.status, found.proved) == ("passed", False)
+    assert found.detail == "searched without a proof: the derived column 'ratio' moves with 'income'"
+    assert settle(features, DEBTS, RATIO, require_proof=True, **claim).status == "failed"
+
+
+def test_no_counterexample_sets_a_derived_column_against_its_source():
+    features, top = {"x": "gaussian", "minus": "gaussian"}, {"derived": {"minus": "0 - x"}}
+    features["minus"] = {"distribution": "gaussian", "offsets": {"A": 0}}
+    table = {"x": [-3, -1, 1, 3, -0.5, 0.5, 1, 2], "y": list("AAAABBBB")}
+    chances = bayesdsl.compile({"target": "y", "features": features} | top).fit(table)
+    least = chances.predict_proba({"x": np.linspace(-3, 3, 999)})["A"].min()
+    assert settle(features, table, top, **{"class": "A", "at_least": least * 0.99}).status == "passed"
+    assert settle(features, table, top, **{"class": "A", "at_least": least * 1.1}).status == "failed"
+
+
+def test_a_model_of_one_class_is_sure_of_it():
+    found = settle({"x": "gaussian"}, {"x": [1, 2], "y": ["A", "A"]}, **{"class": "A", "at_least": 1})
+    assert found.proved
+
+
+def test_a_model_from_another_spec_is_checked_with_a_warning_that_names_the_keys():
+    other = SPEC | {"prior": "uniform", "expectations": [{"class": "yes", "at_least": 0}]}
+    other["features"] = SPEC["features"] | {"plan": {"distribution": "categorical", "weight": 2}}
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="differs in 'prior'.* 'plan.weight'"):
+        bayesdsl.check(other, model=MODEL, expectations_only=True)
+
+
+def test_the_command_names_a_claim_and_prints_the_domain_of_its_proof(cli, write):
+    claim = {"name": "Autopay helps", "class": "yes", "decreases_with": "autopay"}
+    write("s.yaml", bayesdsl.validate(SPEC | {"expectations": [claim]}).to_yaml())
+    command = ["check", "s.yaml", "--data", CUSTOMERS, "--expectations-only", "--require-proof"]
+    printed = cli(*command).stdout
+    assert "ok    Autopay helps: " in printed and "proved" in printed and "last_ticket: up to 8 of" in printed
+    (found,) = json.loads(cli(*command, "--json").stdout)["specs"][0]["outcomes"]
+    assert found["proved"] and found["domain"]["plan"] == "'basic', 'plus', 'team'"
+
+
+def test_a_seed_gives_the_same_run_whatever_is_imported_and_leaves_no_folder(write, tmp_path):
+    write(
+        "literals.py", f"NUMBERS = {[at + 0.125 for at in range(500)]}\nWORDS = {list(map(str, range(500)))}"
+    )
+    program = (
+        "from bayesdsl.testing import verify\n"
+        "verify(lambda case: print(case.train.rows()), "
+        "{'target': 'y', 'features': {'x': 'gaussian', 't': 'multinomial-text'}}, examples=30)"
+    )
+    plain, loaded = (
+        subprocess.run([sys.executable, "-B", "-c", start + program], capture_output=True, check=True).stdout
+        for start in ("", "import literals\n")
+    )
+    assert plain == loaded != b""
+    assert [path.name for path in tmp_path.iterdir()] == ["literals.py"]
+
+
+def test_the_report_shows_each_verdict():
+    page = bayesdsl.report(ROOT / "examples/expectations.yaml", PENGUINS).html
+    assert "Proved: expectation 1" in page and "Failed: expectation 2" in page
+    assert "P(Gentoo) falls as bill_length_mm rises" in page

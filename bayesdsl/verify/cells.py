@@ -1,0 +1,108 @@
+"""A column's domain in finitely many cells, over each of which a term can be bounded."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayesdsl.arrays import Bools, roundest
+from bayesdsl.verify.domains import Domain, Use
+
+# A range starts in so many parts, and a cell that is in doubt is cut into as many.
+_PARTS = 8
+
+
+class Cell(NamedTuple):
+    """One value, a step from `first` to `last`, or, if it is `wide`, those and all that lies between."""
+
+    first: Any
+    last: Any
+    wide: bool = False
+
+
+@dataclass(frozen=True)
+class Cells:
+    """With a `direction`, the cells are steps that together lead through the domain, up or down."""
+
+    domain: Domain
+    each: Sequence[Cell]
+    direction: int = 0
+
+    @classmethod
+    def of(cls, domain: Domain, uses: Sequence[Use], direction: int) -> Cells:
+        cells = [Cell(value, value) for value in domain.choices]
+        if domain.words is not None:
+            cells.append(Cell(domain.choices[-1], domain.choices[-1], wide=True))
+        if domain.span is not None:
+            smooth = any(use.edges is None for use in uses)
+            pieces = _pieces(domain, {edge for use in uses for edge in use.edges or ()})
+            if not smooth:
+                pieces = [Cell(own.last, own.last) for own in pieces]
+            elif len(pieces) < _PARTS:
+                parts = _PARTS // len(pieces)
+                pieces = [part for own in pieces for part in _cut(own, parts, domain.whole)]
+            cells = pieces + cells
+        if direction:
+            jumps = [Cell(low.last, high.first) for low, high in pairwise(cells) if low.last != high.first]
+            cells = jumps + [own for own in cells if own.wide]
+        return cls(domain, cells, direction)
+
+    @cached_property
+    def wide(self) -> Bools:
+        return np.array([cell.wide for cell in self.each], bool)
+
+    def ends(self) -> tuple[list[Any], list[Any]]:
+        """The `first` and the `last` of each cell, swapped for steps down."""
+        first, last = [cell.first for cell in self.each], [cell.last for cell in self.each]
+        return (last, first) if self.direction < 0 else (first, last)
+
+    def standing_for(self, at: int) -> Any:
+        first, last, wide = self.each[at]
+        if not wide or self.domain.span is None:
+            return first
+        if self.domain.whole:
+            return float((first + last) // 2)
+        return roundest(first + (last - first) / 4, last - (last - first) / 4, (first + last) / 2)
+
+    def refined(self, doubtful: Collection[int]) -> Cells:
+        """With those cells cut, if they are ranges of numbers."""
+        if self.domain.span is None:
+            return self
+        cells: list[Cell] = []
+        for at, cell in enumerate(self.each):
+            parts = _cut(cell, _PARTS, self.domain.whole) if at in doubtful else [cell]
+            if self.direction:
+                jumps = [
+                    Cell(low.last, high.first) for low, high in pairwise(parts) if low.last != high.first
+                ]
+                parts = jumps + [own for own in parts if own.first != own.last]
+            cells += parts
+        return self if cells == self.each else replace(self, each=cells)
+
+
+def _pieces(domain: Domain, edges: Collection[float]) -> list[Cell]:
+    """The span, parted after each edge."""
+    assert domain.span is not None
+    (start, high), pieces = domain.span, []
+    for edge in [*sorted(edges), high]:
+        end = min(float(math.floor(edge)) if domain.whole else edge, high)
+        if end >= start:
+            pieces.append(Cell(start, end, start < end))
+            start = end + 1 if domain.whole else math.nextafter(end, math.inf)
+    return pieces
+
+
+def _cut(cell: Cell, parts: int, whole: bool) -> list[Cell]:
+    if not cell.wide:
+        return [cell]
+    if whole:
+        starts = np.unique(np.floor(np.linspace(cell.first, cell.last + 1, parts + 1))).tolist()
+        return [Cell(low, high - 1, low < high - 1) for low, high in pairwise(starts)]
+    ends = np.unique(np.linspace(cell.first, cell.last, parts + 1)).tolist()
+    return [Cell(low, high, wide=True) for low, high in pairwise(ends)]

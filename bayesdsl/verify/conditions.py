@@ -1,0 +1,141 @@
+"""What `given` says of a feature: the domain that it leaves, and which rows meet it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from bayesdsl.arrays import Bools
+from bayesdsl.engine.fitted import Fitted
+from bayesdsl.errors import DataError, did_you_mean, listed, quoted
+from bayesdsl.inputs.measured import Numbers
+from bayesdsl.inputs.numbers import numbers_in
+from bayesdsl.inputs.spelling import strings
+from bayesdsl.inputs.unreadable import UnreadableError
+from bayesdsl.inputs.values import Values
+from bayesdsl.spec.expectation import Within
+from bayesdsl.tables.batch import Batch
+from bayesdsl.tables.columns import Reader
+from bayesdsl.tables.invalid import InvalidValuesError
+from bayesdsl.verify.domains import Domain, Use, missing_domain, number_domain, type_of, word_domain
+
+_MOST_COMPARED = 5_000
+
+
+@dataclass(frozen=True)
+class Condition:
+    """What is `written` about one column of a feature."""
+
+    fitted: Fitted
+    use: Use
+    written: str | tuple[str, ...] | Within | None
+
+    def domain(self, uses: Sequence[Use], label: int) -> Domain:
+        """`uses` are all that read the column. A level or word that training never saw is surely a slip."""
+        written, kind = self.written, self.use.wanted.accepts.kind
+        if written is None:
+            return missing_domain(self.use)
+        if not isinstance(written, Within):
+            return self._listed(written)
+        if kind != "numbers":
+            self._refuse_unknown_words(written.contains)
+            return word_domain(uses, written.contains, label)
+        domain = number_domain(uses, *self._limits(written))
+        if domain.span and domain.span[0] > domain.span[1]:
+            raise DataError(f"'given' leaves {self._name} no value that it can take")
+        return domain
+
+    def met(self, reader: Reader, batch: Batch) -> Bools:
+        written, wanted, term = self.written, self.use.wanted, self.use.factor.term
+        if written is None:
+            return reader.read(wanted, batch).missing()
+        if wanted.accepts.kind == "numbers":
+            x = np.asarray(reader.read(replace(wanted, reading=Numbers()), batch).as_numbers())
+            if not isinstance(written, Within):
+                return np.isin(x, self._listed(written).choices)
+            least, most = self._limits(written)
+            # A count that is missing is 0.
+            x = np.nan_to_num(x) if wanted.accepts.domain == "amount" else x
+            return np.asarray(~(np.isnan(x) | (x < least) | (x > most)))
+        values = reader.read(wanted, batch)
+        if isinstance(written, Within):
+            needed, held = term.pieces(self._cells(written.contains)), term.pieces(values)
+            assert needed is not None and held is not None, "only text and lists have 'contains'"
+            names = needed.names.unique().to_list()
+            return np.asarray(np.bincount(held.row, held.names.is_in(names), len(batch)) == len(names))
+        domain = self._listed(written)
+        choices = self._read(domain.series(domain.choices))
+        if (slots := term.slots(self.use.at, values)) is not None:
+            return np.isin(slots, np.asarray(term.slots(self.use.at, choices)))
+        allowed = choices.columns()[0].to_list()
+        return np.array([cell in allowed for cell in values.columns()[0].to_list()], bool)
+
+    @property
+    def _name(self) -> str:
+        return quoted(self.use.factor.name)
+
+    def _limits(self, within: Within) -> tuple[float, float]:
+        """NaN for an end that is left open."""
+        if self.use.wanted.column in within.contains:
+            return 1.0, math.nan
+        try:
+            least, most = numbers_in(strings([within.min, within.max]), None, ()).numbers.tolist()
+        except UnreadableError as error:
+            raise DataError(f"'given' has a bound for {self._name} {error.unreadable.fault}") from None
+        return least, most
+
+    def _read(self, cells: pl.Series) -> Values:
+        try:
+            return self.use.read(cells, self.fitted.spec.case_sensitive)
+        except InvalidValuesError as error:
+            raise DataError(f"'given' has a value for {self._name} {error.invalid.fault}") from None
+
+    def _cells(self, words: Sequence[str]) -> Values:
+        """A cell for each word, phrase or element."""
+        if self.use.wanted.accepts.kind == "lists":
+            return self._read(pl.Series([[word] for word in words], dtype=pl.List(pl.String)))
+        return self._read(strings(words))
+
+    def _listed(self, choices: str | Sequence[str]) -> Domain:
+        written = [choices] if isinstance(choices, str) else choices
+        accepts, description = self.use.wanted.accepts, listed(written, 6)
+        cells: Sequence[Any] = written
+        if accepts.kind == "lists":
+            separator = accepts.separator
+            self._refuse_unseen(
+                [own for cell in written for own in (cell.split(separator) if separator else [cell])]
+            )
+            cells = written if separator else [[element] for element in written]
+        elif accepts.kind == "levels":
+            self._refuse_unseen(written)
+        else:
+            self._read(strings(written))
+        if accepts.kind != "numbers":
+            return Domain(description, type_of(self.use), cells)
+        numbers = numbers_in(strings(written), None, ())
+        return Domain(description, pl.Float64, sorted(numbers.numbers.tolist()), dates=numbers.dates)
+
+    def _refuse_unseen(self, written: Sequence[str]) -> None:
+        term, values = self.use.factor.term, self._cells(written)
+        if len(self.use.factor.inputs) > 1:
+            return
+        if (unseen := term.unseen(values, term.encode(values))) is not None and unseen.any():
+            raise self._slip(written[int(unseen.argmax())])
+
+    def _refuse_unknown_words(self, phrases: Sequence[str]) -> None:
+        if self.use.wanted.accepts.kind == "text":
+            words = [word for phrase in phrases for word in phrase.split()]
+            pieces = self.use.factor.term.pieces(self._cells(words))
+            if pieces is not None and (unknown := pieces.entry < 0).any():
+                raise self._slip(words[pieces.row[unknown][0]])
+        self._refuse_unseen(phrases)
+
+    def _slip(self, written: str) -> DataError:
+        known = self.use.factor.term.landmarks(self.use.at, _MOST_COMPARED)
+        hint = did_you_mean(written, known) or f"it saw {listed(known)}"
+        return DataError(f"training never saw {quoted(written)} in {self._name}; {hint}")

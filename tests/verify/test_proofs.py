@@ -1,0 +1,189 @@
+"""Verdicts against enumeration of every row, and bounds against the terms that they bound."""
+
+from itertools import product
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bayesdsl
+from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.values import gathered
+from bayesdsl.terms.ranges import Range, margins
+
+LEVELS = ["p", "q", "r"]
+# Every value that the generated models can tell apart.
+VALUES = {"a": LEVELS, "b": [*LEVELS, None], "c": [False, True], "d": LEVELS, "x": [0.0, 1.0, 2.0, 3.0]}
+ROWS = pl.DataFrame(list(product(*VALUES.values())), list(VALUES), orient="row")
+
+
+def outcomes(spec, model, claims):
+    spec = bayesdsl.validate(spec).to_dict() | {"expectations": claims}
+    return bayesdsl.check(spec, model=model, expectations_only=True, examples=2)
+
+
+def assert_settled(spec, model, truths):
+    """Each claim is proved if it is true, and broken by a row if not."""
+    found = outcomes(spec, model, [claim for claim, _ in truths])
+    for (claim, true), outcome in zip(truths, found, strict=True):
+        assert (outcome.status, outcome.proved) == (("passed", True) if true else ("failed", False)), claim
+        assert true or "row" in outcome.detail.splitlines()[0], outcome.detail
+
+
+def around(label, chances, slack=1e-3, **more):
+    """Bounds just either side of the extremes."""
+    claims = []
+    for key, extreme, sign in (("at_most", chances.max(), 1), ("at_least", chances.min(), -1)):
+        for true in (True, False) if extreme > 0 else ():
+            if (bound := extreme * (1 + sign * (slack if true else -slack))) <= 1:
+                claims.append(({"class": label, key: float(bound), **more}, true))
+    return claims
+
+
+def generated(seed, classes, parents):
+    random = np.random.default_rng(seed)
+    rows = 12 * classes + 40
+    y = np.arange(rows) % classes
+    table = {
+        name: [values[at] for at in (y * random.integers(3) + random.poisson(1, rows)) % len(values)]
+        for name, values in VALUES.items()
+    }
+    table["b"][:4] = VALUES["b"]
+    features = {name: {"distribution": "categorical", "levels": LEVELS} for name in "abd"}
+    features |= {"c": {"distribution": "bernoulli"}, "x": {"distribution": "binned", "edges": [0, 1, 2]}}
+    features["b"]["missing"] = str(random.choice(["skip", "level"]))
+    features["again"] = {"distribution": "binned", "column": "x", "edges": [1]}
+    for name, own in features.items():
+        own |= {
+            "weight": float(random.choice([0.3, 1, 1])),
+            "smoothing": float(random.choice([0.1, 1, 1, 0])),
+        }
+        earlier = list(features)[: list(features).index(name)]
+        if parents and earlier:
+            own["parents"] = random.permutation(earlier)[: random.integers(3)].tolist()
+    features["b"]["offsets"] = {0: float(random.normal())}
+    spec = {"target": "y", "features": features}
+    if random.random() < 0.3:
+        spec["costs"] = {0: {1: 5}, 1: {0: 0.5}}
+    return spec, bayesdsl.compile(spec).fit(table | {"y": y})
+
+
+@pytest.mark.parametrize("parents", [False, True])
+@pytest.mark.parametrize("classes", [2, 3, 30])
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+@settings(max_examples=3)
+@given(seed=st.integers(0, 10**6))
+def test_every_verdict_agrees_with_enumeration(classes, parents, seed):
+    spec, model = generated(seed, classes, parents)
+    label, shape = seed % classes, [len(values) for values in VALUES.values()]
+    chances = model.predict_proba(ROWS)[str(label)].to_numpy().reshape(shape)
+    chosen = (model.predict(ROWS) == label).to_numpy().reshape(shape)[~np.isnan(chances)]
+    truths = around(label, chances[~np.isnan(chances)])
+    if len(part := chances[1, :, :, :, 2:][~np.isnan(chances[1, :, :, :, 2:])]):
+        truths += around(label, part, given={"a": "q", "x": {"min": 1.5}})
+    truths += [({"class": label, "predicted": True}, chosen.all())]
+    truths += [({"class": label, "predicted": False}, not chosen.any())]
+    for axis, name in enumerate(VALUES):
+        values = np.moveaxis(chances, axis, 0)
+        rises = np.nan_to_num([b - a for at, a in enumerate(values) for b in values[at + 1 :]])
+        if name != "b":
+            truths += [({"class": label, "increases_with": name}, rises.min() > -1e-9)]
+            truths += [({"class": label, "decreases_with": name}, rises.max() < 1e-9)]
+        for factor in (0.999, 1.001):
+            if 1e-6 < (within := float(np.abs(rises).max() * factor)) <= 1:
+                truths += [({"class": label, "ignores": name, "within": within}, factor > 1)]
+    assert_settled(spec, model, truths)
+
+
+def numbers(classes, seed=0):
+    random = np.random.default_rng(seed)
+    y = np.arange(40 * classes) % classes
+    u = np.exp(random.normal(y / 3, 0.3 + y / 8))
+    return pl.DataFrame({"u": u, "v": u / 2 + random.gamma(2 + y), "n": random.poisson(2 + y), "y": y})
+
+
+GROUP = {"distribution": "multivariate-gaussian", "columns": ["u", "v"]}
+SMOOTH = [
+    {"u": "gaussian", "v": "lognormal"},
+    {"u": {"distribution": "kernel-density", "offsets": {0: 1}}, "n": "poisson"},
+    {"u": "gaussian", "cut": {"distribution": "binned", "column": "u", "bins": 5}, "v": "gaussian"},
+    {"group": GROUP},
+    {"group": GROUP | {"degrees_of_freedom": 4, "pooling": 0.5}},
+    {"counts": {"distribution": "multinomial", "columns": ["u", "n"], "weight": 0.2}},
+]
+
+
+@pytest.mark.parametrize("features", SMOOTH)
+def test_a_terms_margins_and_slopes_lie_within_its_bounds(features):
+    random = np.random.default_rng(0)
+    for factor in (
+        bayesdsl.compile({"target": "y", "features": features}).fit(numbers(3))._fitted.plan.factors
+    ):
+        term, width = factor.term, len(factor.inputs)
+        if term.edges(0) is not None:
+            continue
+
+        def at(x, term=term):
+            return margins(term.log_likelihoods(term.encode(gathered([Measured(own) for own in x.T]))), 1)
+
+        low = random.uniform(0.1, 5, (300, width))
+        size = 10 ** random.uniform(-2, 1, (300, 1)) * random.uniform(0.2, 1, (300, width))
+        boxes = Range(low, low + size)
+        bounds, slopes = term.bounds(boxes, 1), term.slopes(boxes, width - 1, 1)
+        for _ in range(30):
+            x, step = low + size * random.uniform(0, 0.999, low.shape), 1e-5 * size * np.eye(width)[-1]
+            slope = (at(x + step) - at(x)) / step[:, -1:]
+            assert ((bounds.low - 1e-9 <= at(x)) & (at(x) <= bounds.high + 1e-9)).all()
+            assert ((slopes.low - 1e-4 <= slope) & (slope <= slopes.high + 1e-4)).all()
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("features", SMOOTH)
+def test_claims_over_ranges_agree_with_a_fine_grid(features, classes):
+    spec = {"target": "y", "features": features}
+    model = bayesdsl.compile(spec).fit(numbers(classes))
+    columns = sorted({wanted.column for wanted in model._fitted.plan.inputs})
+    counts = "counts" in features
+    axes = [np.arange(1.0, 5) if name == "n" and not counts else np.linspace(1, 4, 301) for name in columns]
+    grid = dict(zip(columns, (own.ravel() for own in np.meshgrid(*axes, indexing="ij")), strict=True))
+    chances = model.predict_proba(grid)["1"].to_numpy().reshape([len(own) for own in axes])
+    ranges = {name: {"min": 1, "max": 4} for name in features if name != "cut"}
+    truths = around(1, chances, 0.01, given=ranges)
+    for name in ranges.keys() & {*columns}:
+        rises = np.diff(chances, axis=columns.index(name))
+        moved = np.ptp(chances, axis=columns.index(name)).max()
+        claims = [({"increases_with": name}, rises.min() >= 0), ({"decreases_with": name}, rises.max() <= 0)]
+        claims += [({"ignores": name, "within": float(moved * by)}, by > 1) for by in (0.98, 1.02)]
+        truths += [({"class": 1, "given": ranges} | claim, true) for claim, true in claims]
+    assert_settled(spec, model, truths)
+
+
+TEXTS = {"t": ["red red sky", "red fox", "blue sky", "blue blue sea", "sea fox", "sky"], "y": list("AABBBA")}
+
+
+@pytest.mark.parametrize(
+    ("options", "tight"),
+    [
+        ({}, True),
+        ({"binary": True}, True),
+        ({"complement": True, "normalize": "l1"}, True),
+        ({"distribution": "multinomial", "separator": " "}, True),
+        ({"normalize": "l2", "offsets": {"A": 1}}, False),
+        ({"ngrams": [1, 2], "weight": 0.1}, False),
+    ],
+)
+@pytest.mark.parametrize("contains", [[], ["red"]])
+def test_claims_about_words_agree_with_every_bag_of_eight(options, tight, contains):
+    spec = {"target": "y", "features": {"t": {"distribution": "multinomial-text"} | options}}
+    model, words = bayesdsl.compile(spec).fit(TEXTS), ["red", "sky", "fox", "blue", "sea"]
+    bags = [np.repeat(words, times) for times in product(range(9), repeat=5) if sum(times) <= 8]
+    chances = model.predict_proba({"t": [" ".join([*contains, *bag]) for bag in bags]})["A"].to_numpy()
+    truths = around("A", chances, **({"given": {"t": {"contains": contains}}} if contains else {}))
+    if tight and not (contains and "normalize" in options):
+        assert_settled(spec, model, truths)
+    else:
+        false = outcomes(spec, model, [claim for claim, true in truths if not true])
+        assert [found.proved for found in false] == [False] * len(false)
+        assert outcomes(spec, model, [{"class": "A", "at_most": 0.999}])[0].proved
