@@ -88,19 +88,29 @@ def tune(
     """
     from bayesdsl.cli import rendering
     from bayesdsl.cli.outputs import SPECS, refuse_destroying
+    from bayesdsl.spec.model import text_of
 
     refuse_destroying(output, [spec, *data], own=SPECS)
     with progress_bar():
         files = bayesdsl.Files(*data, **settings)
-        tuning = bayesdsl.tune(spec, files, seed=seed, max_rows=max_rows, max_terms=max_terms, naive=naive)
-    _write(tuning.spec.to_yaml(), output)
+        given = bayesdsl.load_spec(spec)
+        tuning = bayesdsl.tune(given, files, seed=seed, max_rows=max_rows, max_terms=max_terms, naive=naive)
+    _write(text_of(given) if tuning.kept_because else tuning.spec.to_yaml(), output)
     if as_json:
-        measures = {"before": tuning.before.to_dict(), "after": tuning.after.to_dict()}
+        measures = {
+            "before": tuning.before.to_dict(),
+            "after": tuning.after.to_dict(),
+            "broken": tuning.broken,
+        }
         rendering.as_json({"improved": tuning.improved, "kept_because": tuning.kept_because, **measures})
     else:
         rendering.tuning(tuning)
     terms = sum(feature.weight > 0 for feature in tuning.spec.features.values())
     tell(f"wrote {output}: {counted(terms, 'feature')} with a weight")
+    for claim, detail in tuning.broken.items():
+        tell(f"could not keep {claim}: {detail.splitlines()[0]}")
+    if tuning.broken:
+        raise typer.Exit(1)
 
 
 def schema() -> None:

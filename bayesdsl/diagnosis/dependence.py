@@ -44,7 +44,7 @@ def dependence(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
             elif nats >= max(_DEPENDENT, _BEYOND_CHANCE / len(sample)):
                 shared[first, second] = nats
 
-    spec = sample.spec
+    spec, advised = sample.spec, set[str]()
     for best, group in groups.items():
         if len(group) > 1 and sum(spec.features[name].weight for name in group) > 1.5:
             message = (
@@ -53,15 +53,21 @@ def dependence(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
             )
             joined = _joining(spec, group, numbers.keys() >= {*group})
             advice = f"Keep only {quoted(best)}, or give each 'weight: {1 / len(group):.2g}', or {joined}."
+            advised.update(group)
             yield Finding("redundant", tuple(group), message, advice)
-    pairs = [pair for pair in sorted(shared, key=lambda pair: -shared[pair]) if groups.keys() >= {*pair}]
-    for pair in islice((pair for pair in pairs if _taken_apart(spec, pair)), _MOST_PAIRS):
+    # Each feature gets one piece of advice, so that all of it can be followed.
+    pairs: list[tuple[str, str]] = []
+    for pair in sorted(shared, key=lambda pair: -shared[pair]):
+        if groups.keys() >= {*pair} and advised.isdisjoint(pair) and _taken_apart(spec, pair):
+            pairs.append(pair)
+            advised.update(pair)
+    for pair in pairs[:_MOST_PAIRS]:
         message = (
             f"{listed(pair)} depend on each other within a class: they share "
             f"{shared[pair] / math.log(2):.2f} bits, which the model takes to be 0."
         )
         linear = ranks.keys() >= {*pair} and _correlated(ranks[pair[0]], ranks[pair[1]], sample.truth)
-        advice = f"Let `bayesdsl tune` join them, or {_joining(spec, pair, linear)}."
+        advice = f"If it pays, `bayesdsl tune` joins them. By hand, {_joining(spec, pair, linear)}."
         yield Finding("dependent", pair, message, advice)
 
 
@@ -76,8 +82,8 @@ def _joining(spec: Spec, names: Sequence[str], linear: bool) -> str:
     """How to declare that the others depend on the first."""
     if linear:
         columns = inline([spec.features[name].column for name in names])
-        return f"put one feature '{{distribution: multivariate-gaussian, columns: {columns}}}' in their place"
-    advice = f"give {listed(names[1:])} 'parents: {inline(names[:1])}'"
+        return f"put one feature `{{distribution: multivariate-gaussian, columns: {columns}}}` in their place"
+    advice = f"give {listed(names[1:])} `parents: {inline(names[:1])}`"
     if unfit := [name for name in names if spec.features[name].unfit_for_parents()]:
         advice += f", after declaring {listed(unfit)} binned with 'edges'"
     return advice

@@ -196,6 +196,11 @@ def unknown_names(spec: Spec, columns: Collection[str]) -> Iterator[Problem]:
             yield spec._origin.problem_within(["derived", name], text, error)
 
 
+def text_of(spec: Spec) -> str:
+    """A spec as it was written, if it was read from text."""
+    return spec._origin.text or spec.to_yaml()
+
+
 def comments_of(spec: Spec) -> Comments:
     """The comments that a spec was read or made with."""
     return comments_in(spec._origin.text) if spec._origin.text else spec._origin.comments

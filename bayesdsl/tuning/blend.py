@@ -57,11 +57,11 @@ class Member(Generic[Label]):
         variance = self.terms[:, :: 1 + self.terms.size // 20_000].var(axis=0)
         return max(0.05, math.sqrt(np.median(variance) + 0.1 * variance.mean()))
 
-    def add_to(self, scores: Terms, sign: int = 1) -> None:
+    def add_to(self, scores: Terms, times: float = 1) -> None:
         if self.weight:
-            scores += np.float32(sign * self.weight) * self.terms
+            scores += np.float32(times * self.weight) * self.terms
         if self.offsets is not None:
-            scores += (sign * self.offsets[:, None]).astype(np.float32) * self.evidence
+            scores += (times * self.offsets[:, None]).astype(np.float32) * self.evidence
 
 
 def as_terms(log_likelihoods: Floats) -> Terms:
@@ -100,16 +100,19 @@ class Blend(Generic[Label]):
             member.add_to(scores)
         return scores
 
-    def settle(self) -> None:
-        """Bring the posteriors and the loss up to date with the weights."""
-        scores = self.scores()
+    def judged(self, scores: Terms) -> tuple[Terms, float]:
+        """The posteriors, which take the place of the scores, and their total log loss."""
         scores -= scores.max(axis=0)
         own = scores.take(self._own)
         # Far smaller numbers would be subnormal, which is slow.
         np.exp(np.maximum(scores, -30, out=scores), out=scores)
         sums = scores.sum(axis=0)
         scores /= sums
-        self.posterior, self.log_loss = scores, float((np.log(sums) - own) @ self.row_weight)
+        return scores, float((np.log(sums) - own) @ self.row_weight)
+
+    def settle(self) -> None:
+        """Bring the posteriors and the loss up to date with the weights."""
+        self.posterior, self.log_loss = self.judged(self.scores())
         weights, offsets = np.split(self._point(), [len(self.members)])
         pulled = weights @ _pulls(self.members) @ weights + _OFFSET_PULL * offsets @ offsets
         self.loss = self.log_loss + float(pulled)

@@ -84,12 +84,12 @@ def mixed(stages: Sequence[Stage], shares: Floats) -> list[Part]:
     """Every proposal once, with its weights and offsets added up in these shares. A pinned weight stays."""
     parts: dict[Proposal, Part] = {}
     for stage, share in zip(stages, shares.tolist(), strict=True):
-        for proposal, weight, offsets, worth in stage:
+        for proposal, weight, offsets, _ in stage:
             total = parts.get(proposal, Part(proposal, 0.0))
             if proposal.held:
                 total = total._replace(weight=weight)
             elif share:
-                total = total._replace(weight=total.weight + share * weight, worth=max(total.worth, worth))
+                total = total._replace(weight=total.weight + share * weight)
             if share and offsets is not None:
                 added = share * offsets + (0 if total.offsets is None else total.offsets)
                 total = total._replace(weight=max(total.weight, _LEAST_WEIGHT), offsets=added)

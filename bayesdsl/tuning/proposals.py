@@ -54,7 +54,7 @@ class Proposal:
 
 
 class Part(NamedTuple):
-    """A proposal with its weight and offsets. `worth` is the log loss that it saves, in nats a row."""
+    """A proposal with its weight and offsets. `worth` is how far the log loss rises without it."""
 
     proposal: Proposal
     weight: float

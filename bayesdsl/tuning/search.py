@@ -9,10 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesdsl.arrays import Floats
 from bayesdsl.families.base import Round
 from bayesdsl.tuning.blend import Blend, Member
 from bayesdsl.tuning.crossfit import Scored
 from bayesdsl.tuning.dependence import add_parents
+from bayesdsl.tuning.finishing import finished
 from bayesdsl.tuning.groups import groups_of
 from bayesdsl.tuning.options import SHAPES, Improving, changed, shaped, views_of
 from bayesdsl.tuning.proposals import Part, Proposal
@@ -37,10 +39,11 @@ _PAIRED_ROWS = 2e9
 
 
 class Bounds(NamedTuple):
-    """What the user allows."""
+    """What the user allows. No feature of a `protected` column is added, or gets other options."""
 
     max_terms: int | None
     naive: bool
+    protected: frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Search:
             if part.offsets is not None and "offsets" in part.proposal.feature.pin:
                 Member((), *bench.scored(part.proposal), offsets=part.offsets).add_to(bench.fixed)
         self.stages: list[Stage] = []
+        self._blends: list[Blend[Tied]] = []
         self.texts: dict[Proposal, Scored] = {}
 
     def run(self) -> Iterator[Progress]:
@@ -87,7 +91,12 @@ class Search:
 
     def _open(self, proposal: Proposal) -> bool:
         """Whether its options may change."""
-        return proposal.name not in self._linked and proposal not in self._bench.known
+        return not (
+            proposal.name in self._linked or proposal in self._bench.known or self._protected(proposal)
+        )
+
+    def _protected(self, proposal: Proposal) -> bool:
+        return not self._bounds.protected.isdisjoint(proposal.feature.column_names())
 
     def _shapes(self) -> Iterator[list[Member[Tied]]]:
         """One shape for all the numbers at once, which few rows judge better than many small choices."""
@@ -159,6 +168,7 @@ class Search:
         """Three more stages: with views and groups, and then with few and with many parents."""
         ranked = sorted(blend.members, key=self._bench.strength, reverse=True)
         sources = [proposal for own in ranked for proposal in own.label if _may_be_read_again(proposal)]
+        sources = [proposal for proposal in sources if not self._protected(proposal)]
         yield from self._add_views(blend, sources)
         yield Progress("groups of numbers", 0.45)
         groups = [self._bench.member(group) for group in groups_of(sources, self._sample)]
@@ -210,11 +220,29 @@ class Search:
         if self._bounds.max_terms is not None:
             blend = _cut_down(blend.copied(), self._bounds.max_terms)
         stage = []
-        for member, worth in zip(blend.members, blend.worth() / len(self._sample), strict=True):
+        for member in blend.members:
             first, *others = member.label
-            stage.append(Part(first, member.weight, member.offsets, worth))
-            stage += [Part(other, member.weight) for other in others]
+            stage += [
+                Part(first, member.weight, member.offsets),
+                *(Part(own, member.weight) for own in others),
+            ]
         self.stages.append(stage)
+        self._blends.append(blend.copied())
+
+    def finished(self, parts: Sequence[Part], shares: Floats) -> list[Part]:
+        """The parts of a mix of the first stages, without idle ones, and each with its worth."""
+        members = {
+            own.label[0]: own for blend in self._blends for own in blend.members if len(own.label) == 1
+        }
+        scores = self._bench.fixed.copy()
+        for blend, share in zip(self._blends, shares.tolist(), strict=False):
+            for member in blend.members:
+                if not member.held:
+                    member.add_to(scores, share)
+        for member in self._blends[0].members:
+            if member.held:
+                member.add_to(scores)
+        return finished(parts, members, self._blends[0], scores)
 
 
 def _tied(members: Sequence[Member[Tied]]) -> Member[Tied]:

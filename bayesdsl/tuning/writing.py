@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,40 +10,61 @@ import numpy as np
 
 from bayesdsl.arrays import Floats
 from bayesdsl.engine.sampling import Sample
+from bayesdsl.errors import counted
+from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.spec.model import Spec, commented, comments_of
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.tuning.proposals import Part, Proposal, for_addition, one_word
 
 # The lines that stand above a tuned spec start like this, and tuning again replaces them.
-HEADINGS = ("Tuned on ", "Held out: ")
+_HEADINGS = ("Tuned on ", "Held out: ")
+# How the comments of additions end.
+_WORTH, _PARENT = "; without it, log loss ", ", only as a parent"
 
 
-def written(sample: Sample, parts: Sequence[Part], heading: Sequence[str]) -> Spec:
+def tuned_before(spec: Spec) -> bool:
+    return any(line.startswith(_HEADINGS) for line in comments_of(spec).above)
+
+
+def written(sample: Sample, parts: Sequence[Part], seed: int, before: Evaluation, after: Evaluation) -> Spec:
     """The given spec with its features as tuned, and then the additions, the most useful first."""
-    given = sample.spec
-    writer = _Writer(sample)
+    given, comments = sample.spec, comments_of(sample.spec)
+    writer = _Writer(sample, comments.beside)
     additions = [part for part in parts if not part.proposal.declared and part.weight > 0]
     parents = {parent for part in additions for parent in part.proposal.parents}
     for part in parts:
         # A feature that has no part left keeps the options that the user gave it.
         if part.proposal.declared and (part.weight or part.proposal in parents):
-            writer.features[part.proposal.name] = writer.options(part)
+            writer.change(part)
     for part in sorted(additions, key=lambda part: -part.worth):
         writer.add(part)
+    writer.drop_spent_additions()
     spec = as_spec(given.to_dict() | {"derived": writer.derived, "features": writer.features})
-    comments = comments_of(given)
-    above = [*(line for line in comments.above if not line.startswith(HEADINGS)), *heading]
-    return commented(spec, replace(comments, above=above, beside={**comments.beside, **writer.notes}))
+
+    measures = f"accuracy {before.accuracy:.3f} -> {after.accuracy:.3f}, log loss {before.log_loss:.3f} -> "
+    if tuned_before(given):
+        measures = f"accuracy {after.accuracy:.3f}, log loss "
+    above = [line for line in comments.above if not line.startswith(_HEADINGS)]
+    above.append(f"{_HEADINGS[0]}{counted(len(sample), 'row')}, seed {seed}.")
+    above.append(f"{_HEADINGS[1]}{measures}{after.log_loss:.3f}.")
+    return commented(spec, replace(comments, above=above, beside=writer.notes))
+
+
+def _note(reason: str, worth: float) -> str:
+    return reason + _WORTH + np.format_float_positional(worth, 1, fractional=False, trim="-", sign=True)
 
 
 class _Writer:
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: Sample, notes: Mapping[str, str]) -> None:
         self._given, self._labels = sample.spec, sample.classes.labels
         self.derived = dict(self._given.derived)
         self.features: dict[str, dict[str, Any]] = {
             name: feature.model_dump() | {"weight": 0} for name, feature in self._given.features.items()
         }
-        self.notes: dict[str, str] = {}
+        for name, feature in self._given.features.items():
+            if feature.weight and "offsets" not in feature.pin:
+                self.features[name]["offsets"] = None
+        self.notes = dict(notes)
         self._names: dict[Proposal, str] = {}
 
     def options(self, part: Part) -> dict[str, Any]:
@@ -66,8 +87,27 @@ class _Writer:
         self.derived |= proposal.derived
         name = self._name(proposal)
         self.features[name] = options
-        saving = np.format_float_positional(part.worth, 1, fractional=False, trim="-")
-        self.notes[name] = f"{proposal.reason}; cuts log loss by {saving}"
+        self.notes[name] = _note(proposal.reason, part.worth)
+
+    def change(self, part: Part) -> None:
+        name = part.proposal.name
+        self.features[name] = self.options(part)
+        reason, added, _ = self.notes.get(name, "").partition(_WORTH)
+        if added and not part.proposal.held:
+            self.notes[name] = _note(reason, part.worth)
+
+    def drop_spent_additions(self) -> None:
+        """Those of an earlier tuning that no longer score, unless something names them."""
+        named = {name for own in self._given.expectations for name in (*own.given, *own.varied())}
+        while True:
+            needed = named.union(*(options.get("parents", ()) for options in self.features.values()))
+            ours = [name for name, note in self.notes.items() if _WORTH in note or note.endswith(_PARENT)]
+            if not (
+                spent := [name for name in ours if name not in needed and not self.features[name]["weight"]]
+            ):
+                return
+            for name in spent:
+                del self.features[name], self.notes[name]
 
     def _parent(self, parent: Proposal) -> str:
         """The name of a feature that reads its column in this way, which is added if need be."""
@@ -78,7 +118,7 @@ class _Writer:
                 return name
         if (name := self._name(parent)) not in self.features:
             self.features[name] = parent.feature.model_dump()
-            self.notes[name] = f"{parent.reason}, only as a parent"
+            self.notes[name] = parent.reason + _PARENT
         return name
 
     def _name(self, proposal: Proposal) -> str:

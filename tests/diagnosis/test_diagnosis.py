@@ -58,7 +58,7 @@ def test_levels_that_tell_only_together_are_advised_parents_which_clear_the_find
     finding = bayesdsl.diagnose(spec | {"features": dict.fromkeys("ab", "categorical")}, table)[-1]
     first, second = finding.features
     assert finding.kind == "dependent"
-    assert f"give '{second}' 'parents: [{first}]'" in finding.advice
+    assert f"give '{second}' `parents: [{first}]`" in finding.advice
     joined = {first: "categorical", second: {"distribution": "categorical", "parents": [first]}}
     assert bayesdsl.diagnose(spec | {"features": joined}, table) == []
 

@@ -70,7 +70,7 @@ def test_max_terms_bounds_the_features_that_score(most):
 
 def test_more_pinned_weights_than_terms_are_refused():
     pinned = {name: {"distribution": "categorical", "pin": "weight"} for name in "ab"}
-    with pytest.raises(bayesdsl.SpecError, match="at least 2, since so many weights are pinned"):
+    with pytest.raises(bayesdsl.SpecError, match="at least 2: 2 features have a pinned weight"):
         bayesdsl.tune(LEVELS | {"features": pinned}, parity(100), max_terms=1)
 
 
@@ -133,3 +133,34 @@ def test_a_row_without_evidence_gets_the_class_shares():
     model = bayesdsl.compile(bayesdsl.tune(bayesdsl.infer_spec(frame, "y"), frame).spec).fit(frame)
     empty = frame.clear(1).drop("y")
     assert model.predict_proba(empty)["1"][0] == pytest.approx(frame["y"].mean())
+
+
+def test_an_additions_comment_says_what_deleting_it_costs():
+    train, test = (
+        tilted(1000).with_columns(pl.exclude("y").log()),
+        tilted(3000, 1).with_columns(pl.exclude("y").log()),
+    )
+    spec = bayesdsl.tune(bayesdsl.infer_spec(train, "y"), train).spec
+    name, said = re.search(r"(\w+):.* without it, log loss \+([\d.]+)", spec.to_yaml()).groups()
+    without = spec.to_dict()
+    del without["features"][name]
+    before, after = (bayesdsl.evaluate(own, train, test=test).log_loss for own in (spec, without))
+    assert float(said) == pytest.approx(after - before, rel=0.5) and after - before > 0.05
+
+
+def test_constant_and_empty_columns_get_no_weight():
+    frame = tilted(300).with_columns(same=pl.lit("k"), empty=pl.lit(None, pl.Float64))
+    features = {"gross": "gaussian", "net size": "gaussian", "same": "categorical", "empty": "gaussian"}
+    assert (
+        scoring(bayesdsl.tune({"target": "y", "features": features}, frame).spec)
+        .keys()
+        .isdisjoint({"same", "empty"})
+    )
+
+
+def test_tuning_again_removes_spent_additions_and_owns_up_to_the_flattery():
+    first = bayesdsl.tune(LEVELS, parity(600)).spec
+    unrelated = parity(600).with_columns(y="idle")
+    again = bayesdsl.tune(bayesdsl.parse_spec(first.to_yaml()), unrelated, max_terms=1)
+    assert len(first.features) > 4 and list(again.spec.features) == list(LEVELS["features"])
+    assert "flatters" in again.before.method and "->" not in again.spec.to_yaml()

@@ -1,5 +1,6 @@
 import sys
 from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -136,7 +137,7 @@ def test_where_nothing_is_better_it_says_so_and_keeps_the_spec(cli, write):
     write("s.yaml", "target: y\nfeatures: {x: gaussian}\n")
     table(8000).write_csv("t.csv")
     assert "nothing better" in cli("tune", "s.yaml", "t.csv", "-o", "tuned.yaml").stdout
-    assert bayesdsl.load_spec("tuned.yaml") == bayesdsl.load_spec("s.yaml")
+    assert Path("tuned.yaml").read_text() == Path("s.yaml").read_text()
 
 
 def test_too_few_rows_are_refused():
@@ -153,7 +154,12 @@ features:
   copy:
     distribution: gaussian  # as x
     smoothing: 0.001  # a guess
+    # still on copy
+  noise: categorical
   # band: left out
+description: |  # in two lines
+  One
+  # two
 derived:
   # Not used yet.
   twice: "x * 2"
@@ -167,7 +173,9 @@ derived:
         assert "target: y  # from billing" in lines
         assert following["# Measured monthly."].startswith("x:")
         assert following["# Measured monthly."].endswith('# in "#" units')
-        assert following["# a guess"].startswith("copy:") and following["# a guess"].endswith("# as x")
+        assert [following["# as x"], following["# a guess"]] == ["# a guess", "# still on copy"]
+        assert following["# still on copy"].startswith("copy:")
+        assert 'description: "One\\n# two\\n"  # in two lines' in lines
         assert following["# Not used yet."].startswith("twice:")
         assert lines[-1] == "# band: left out"
 
