@@ -160,7 +160,9 @@ def test_constant_and_empty_columns_get_no_weight():
 
 def test_tuning_again_removes_spent_additions_and_owns_up_to_the_flattery():
     first = bayesdsl.tune(LEVELS, parity(600)).spec
-    unrelated = parity(600).with_columns(y="idle")
-    again = bayesdsl.tune(bayesdsl.parse_spec(first.to_yaml()), unrelated, max_terms=1)
-    assert len(first.features) > 4 and list(again.spec.features) == list(LEVELS["features"])
+    text = first.to_yaml().replace(
+        "features:", "features:\n  mine: {distribution: categorical, column: idle}"
+    )
+    again = bayesdsl.tune(bayesdsl.parse_spec(text), parity(600).with_columns(y="idle"), max_terms=1)
+    assert len(first.features) > 4 and list(again.spec.features) == ["mine", *LEVELS["features"]]
     assert "flatters" in again.before.method and "->" not in again.spec.to_yaml()
