@@ -272,4 +272,5 @@ def outcomes(path: str, results: Sequence[Outcome]) -> None:
             print("\n".join(map(printable, lines)))
             shown = outcome.domain
         if outcome.status == "failed":
+            shown = None
             print("\n".join(f"        {printable(line)}".rstrip() for line in (first, *rest)))

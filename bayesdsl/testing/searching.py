@@ -23,6 +23,8 @@ from bayesdsl.verify.domains import MOST_WORDS, Domain
 
 Drawn = TypeVar("Drawn")
 
+# Beyond so many columns fewer rows are drawn, since each takes longer and tells less.
+_COLUMNS = 6
 # Hypothesis's state is the whole process's.
 _one_at_a_time = threading.RLock()
 
@@ -94,6 +96,7 @@ def drawn_for(claim: Claim, examples: int, seed: int) -> list[Example]:
     rows = st.fixed_dictionaries({name: _values(domain) for name, domain in claim.cells.items()})
     pairs = st.tuples(rows, st.sampled_from(claim.pairs))
     drawn: list[Example] = []
+    examples = max(1, examples * _COLUMNS // max(_COLUMNS, len(claim.cells)))
     search(drawn.append, pairs.map(lambda own: Example(own[0] | dict(own[1][0]), own[1][1])), examples, seed)
     return drawn
 

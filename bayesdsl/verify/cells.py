@@ -19,11 +19,15 @@ _PARTS = 8
 
 
 class Cell(NamedTuple):
-    """One value, a step from `first` to `last`, or, if it is `wide`, those and all that lies between."""
+    """One value, a step from `first` to `last`, or, if it is `wide`, those and all that lies between.
+
+    A cell that is `cut` from a span stands for the numbers there, even if one of its ends is a marker.
+    """
 
     first: Any
     last: Any
     wide: bool = False
+    cut: bool = True
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,15 @@ class Cells:
 
     @classmethod
     def of(cls, domain: Domain, uses: Sequence[Use], direction: int) -> Cells:
-        cells = [Cell(value, value) for value in domain.choices]
+        cells = [Cell(value, value, cut=False) for value in domain.choices]
         if domain.words is not None:
-            cells.append(Cell(domain.choices[-1], domain.choices[-1], wide=True))
+            cells.append(Cell(domain.choices[-1], domain.choices[-1], wide=True, cut=False))
         if domain.span is not None:
             smooth = any(use.edges is None for use in uses)
             pieces = _pieces(domain, {edge for use in uses for edge in use.edges or ()})
             if not smooth:
-                pieces = [Cell(own.last, own.last) for own in pieces]
+                plain = [x for own in pieces for x in _unmarked(own, domain)]
+                pieces = [Cell(x, x) for x in plain]
             elif len(pieces) < _PARTS:
                 parts = _PARTS // len(pieces)
                 pieces = [part for own in pieces for part in _cut(own, parts, domain.whole)]
@@ -63,7 +68,7 @@ class Cells:
         return (last, first) if self.direction < 0 else (first, last)
 
     def standing_for(self, at: int) -> Any:
-        first, last, wide = self.each[at]
+        first, last, wide, _ = self.each[at]
         if not wide or self.domain.span is None:
             return first
         if self.domain.whole:
@@ -96,6 +101,12 @@ def _pieces(domain: Domain, edges: Collection[float]) -> list[Cell]:
             pieces.append(Cell(start, end, start < end))
             start = end + 1 if domain.whole else math.nextafter(end, math.inf)
     return pieces
+
+
+def _unmarked(piece: Cell, domain: Domain) -> list[float]:
+    """A number of the piece that is no marker, if it has one."""
+    below = piece.last - 1 if domain.whole else (piece.first + piece.last) / 2
+    return [x for x in (piece.last, max(below, piece.first), piece.first) if x not in domain.markers][:1]
 
 
 def _cut(cell: Cell, parts: int, whole: bool) -> list[Cell]:

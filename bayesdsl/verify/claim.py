@@ -24,14 +24,14 @@ from bayesdsl.tables.columns import Reader
 from bayesdsl.terms.plan import Factor, Plan
 from bayesdsl.verify.conditions import Condition
 from bayesdsl.verify.display import as_lines
-from bayesdsl.verify.domains import Domain, Use, has_gaps, trained_domain
+from bayesdsl.verify.domains import Domain, Use, has_gaps, number_domain, trained_domain
 from bayesdsl.verify.goals import Goal
 
 Row = Mapping[str, Any]
 
 # What is tried in a column that no feature reads but through a derived one.
 _MAGNITUDES = [sign * float(f"{10 ** (step / 8):.2g}") for sign in (1, -1) for step in range(-32, 81)]
-_MOST_SETTINGS = 48
+_MOST_SETTINGS, _DRAWN = 48, 2_000
 
 
 class Example(NamedTuple):
@@ -69,6 +69,7 @@ class Claim:
         self.domains = {name: self._domain(name) for name in dict.fromkeys(needed) if name in self.uses}
         self.computed = self._computed()
         self.cells = self._cells()
+        self.domains |= {name: self._reached(name) for name in self.computed}
         self.plan = self.plan_setting([name for name in self.domains if name not in self.computed])
 
     def _own(self, factor: Factor) -> list[Use]:
@@ -77,10 +78,11 @@ class Claim:
 
     def _domain(self, column: str) -> Domain:
         uses = self.uses[column]
+        rising = column in self.varied and self.goal.direction()
         for condition in self.conditions:
             if condition.use.wanted.column == column:
-                return condition.domain(uses, self.goal.label)
-        rising = column in self.varied and self.goal.direction()
+                domain = condition.domain(uses, self.goal.label)
+                return _stepped(domain, uses) if rising else domain.with_markers([condition.use], gaps=False)
         domain = trained_domain(uses, self.goal.label)
         if rising and domain.span is None and uses[0].wanted.accepts.kind == "numbers":
             numbers = (
@@ -91,8 +93,10 @@ class Claim:
                 if numbers is None
                 else replace(domain, choices=[domain.choices[at] for at in np.argsort(numbers)])
             )
-        gaps = not rising and None not in domain.choices and has_gaps(self.fitted, uses)
-        return domain.or_missing() if gaps else domain
+        gaps = None not in domain.choices and has_gaps(self.fitted, uses)
+        if rising:
+            return _stepped(domain, uses)
+        return (domain.or_missing() if gaps else domain).with_markers((), gaps)
 
     def _computed(self) -> dict[str, Derivation]:
         """A derived column may be set freely only if it has a source that nothing else reads."""
@@ -126,6 +130,37 @@ class Claim:
                     choices = [*numbers, *(own for own in domain.choices if own is None)]
                     cells[source.column] = replace(domain, choices=choices, span=None, tried=())
         return cells
+
+    def _reached(self, column: str) -> Domain:
+        """A computed column's domain, widened to wherever `given` takes it through its sources."""
+        domain, given = self.domains[column], {own.use.wanted.column for own in self.conditions}
+        sources = list({source.column: None for source in self.computed[column].sources()})
+        if (
+            domain.span is None
+            or column in given
+            or given.isdisjoint(sources)
+            or {*sources} - {*self.domains}
+        ):
+            return domain
+        random = np.random.default_rng(0)
+        rows = [self.drawn(sources, random) for _ in range(_DRAWN)]
+        batch = Batch(
+            {name: self.cells[name].shown([row[name] for row in rows]) for name in sources}, range(_DRAWN)
+        )
+        x = self._derived(column, batch).to_numpy()
+        ends = [*domain.span, *x[~np.isnan(x)]]
+        wider = domain if domain.unbounded else number_domain(self.uses[column], min(ends), max(ends))
+        return wider.or_missing() if np.isnan(x).any() and None not in wider.choices else wider
+
+    def _derived(self, column: str, batch: Batch) -> pl.Series:
+        wanted = Input(column, Numbers(), derivation=self.computed[column])
+        return Reader((), self.fitted.spec.case_sensitive).read(wanted, batch).columns()[0]
+
+    def is_empty(self) -> bool:
+        """Whether conditions on the same or on tied columns left none of many rows."""
+        random = np.random.default_rng(0)
+        rows = [self.drawn(list(self.cells), random) for _ in range(_DRAWN if self._unsure else 0)]
+        return bool(rows and np.isnan(self._answers(rows)).all())
 
     def _inside(self, column: str, derived: pl.Series) -> Bools:
         domain, x = self.domains[column], derived.to_numpy()
@@ -171,8 +206,7 @@ class Claim:
         for batch in pieces_for(self.plan, [Batch(self._table(rows), range(len(rows)))]):
             covered = np.ones(len(batch), bool)
             for name in self.computed:
-                wanted = Input(name, Numbers(), derivation=self.computed[name])
-                covered &= self._inside(name, reader.read(wanted, batch).columns()[0])
+                covered &= self._inside(name, self._derived(name, batch))
             for condition in self._unsure:
                 covered &= condition.met(reader, batch)
             logs = np.full((len(batch), len(self.plan.classes)), np.nan)
@@ -220,6 +254,12 @@ def described(goal: Goal, columns: Mapping[str, pl.Series], answers: Floats) -> 
     chances = pl.Series(goal.chance, [float(f"{chance:.9g}") for chance in np.exp(answers[:, goal.label])])
     shown = [*(cells.alias(name) for name, cells in columns.items()), chances]
     return f"{goal.complaint(answers[0])}\n{as_lines([own[:: goal.direction() or 1] for own in shown])}"
+
+
+def _stepped(domain: Domain, uses: Sequence[Use]) -> Domain:
+    """Another feature's marker is a number like any other to the one that rises."""
+    markers = domain.with_markers(uses[:1], gaps=False).choices if domain.span else ()
+    return replace(domain, tried=[*domain.tried, *markers])
 
 
 def _is_time(source: Input) -> bool:

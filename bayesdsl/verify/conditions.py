@@ -38,6 +38,8 @@ class Condition:
     def domain(self, uses: Sequence[Use], label: int) -> Domain:
         """`uses` are all that read the column. A level or word that training never saw is surely a slip."""
         written, kind = self.written, self.use.wanted.accepts.kind
+        if written is None and any(use.wanted.refuse_missing for use in uses if use.factor.weight):
+            raise DataError(f"'given' has {self._name} missing, which 'missing: error' refuses")
         if written is None:
             return missing_domain(self.use)
         if not isinstance(written, Within):
@@ -45,7 +47,14 @@ class Condition:
         if kind != "numbers":
             self._refuse_unknown_words(written.contains)
             return word_domain(uses, written.contains, label)
-        domain = number_domain(uses, *self._limits(written))
+        least, most = self._limits(written)
+        seen, domain = number_domain(uses, math.nan, math.nan), number_domain(uses, least, most)
+        beyond = seen.span and (least > seen.span[1] or most < seen.span[0])
+        if beyond and math.isnan(least + most) and not seen.unbounded:
+            raise DataError(
+                f"'given' puts {self._name} beyond what training saw, {seen.description}; "
+                "give both 'min' and 'max'"
+            )
         if domain.span and domain.span[0] > domain.span[1]:
             raise DataError(f"'given' leaves {self._name} no value that it can take")
         return domain

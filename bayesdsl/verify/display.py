@@ -13,7 +13,7 @@ from bayesdsl.errors import printable
 def as_lines(table: Iterable[pl.Series]) -> str:
     """A small table as aligned text that shows every digit and space."""
     columns = [[printable(column.name), *(_cell(value) for value in column)] for column in table]
-    widths = [min(40, max(map(len, column))) for column in columns]
+    widths = [max(map(len, column)) for column in columns]
     return "\n".join(
         "  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)
     )

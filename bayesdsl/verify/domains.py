@@ -14,6 +14,7 @@ import polars as pl
 
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import counted, listed
+from bayesdsl.inputs.numbers import numeric_markers
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.values import Input, Values
 from bayesdsl.stats.statistic import Observed
@@ -83,6 +84,8 @@ class Domain:
     tried: Sequence[Any] = ()
     # Whether the span reaches every bin, and so stands for all numbers.
     unbounded: bool = False
+    # Numbers that some feature takes for a missing value.
+    markers: Sequence[float] = ()
 
     @cached_property
     def landmarks(self) -> list[Any]:
@@ -92,6 +95,7 @@ class Domain:
         low, high = self.span
         grid = [float(f"{x:.3g}") if not self.dates else x for x in np.linspace(low, high, _GRID).tolist()]
         numbers = {float(round(x)) if self.whole else x for x in (low, high, *grid, *self.tried)}
+        numbers = numbers - ({*self.markers} - {*self.tried}) or numbers
         return [*sorted(x for x in numbers if low <= x <= high), *self.choices]
 
     def series(self, values: Sequence[Any]) -> pl.Series:
@@ -102,6 +106,13 @@ class Domain:
         if not self.dates:
             return self.series(values)
         return pl.Series([None if x is None else moment(x) for x in values], dtype=pl.Datetime)
+
+    def with_markers(self, uses: Sequence[Use], gaps: bool) -> Domain:
+        """With the markers in the span or, given `gaps`, with all; but not with those of `uses`."""
+        low, high = self.span or (math.inf, -math.inf)
+        own = {x for use in uses for x in numeric_markers(use.wanted.markers)}
+        more = [x for x in self.markers if x not in own and (gaps or low <= x <= high)]
+        return replace(self, choices=[*more, *self.choices])
 
     def or_missing(self) -> Domain:
         return replace(self, description=f"{self.description}, or missing", choices=[*self.choices, None])
@@ -166,9 +177,20 @@ def number_domain(uses: Sequence[Use], least: float, most: float) -> Domain:
     description = f"{'whole numbers from ' if 'count' in kinds else ''}{shown[0]} to {shown[1]}"
     if unbounded := not smooth and math.isnan(least) and math.isnan(most):
         description = "any date" if dates else "any number"
+    markers = sorted({float(x) for use in uses for x in numeric_markers(use.wanted.markers)})
     edges = [edge for use in uses for edge in use.edges or ()]
     steps = [x for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)] if whole else edges
-    return Domain(description, pl.Float64, [], (low, high), whole, dates, tried=steps, unbounded=unbounded)
+    return Domain(
+        description,
+        pl.Float64,
+        [],
+        (low, high),
+        whole,
+        dates,
+        tried=steps,
+        unbounded=unbounded,
+        markers=markers,
+    )
 
 
 def word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) -> Domain:

@@ -85,4 +85,4 @@ def _settled(claim: Claim, seed: int, drawing: Drawing | None) -> tuple[str | No
     except UnprovedError as error:
         drawn = [] if drawing is None else drawing(claim)
         return claim.broken_among([*drawn, climbed(claim, [*suspects[:20], *drawn], seed + 1)]), str(error)
-    return None, None
+    return None, "no row that meets 'given' was found" if claim.is_empty() else None

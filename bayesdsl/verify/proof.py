@@ -21,7 +21,7 @@ _BUDGET, _BUDGET_FOR_MANY = 1.5e8, 1e9
 # Cells are cut for this many of the likeliest suspects.
 _CUT_FOR = 256
 # Where a bound cannot be tightened, the others are tightened only so many times.
-_LOOSE_ROUNDS = 3
+_LOOSE_ROUNDS = 2
 
 
 class Proof:
@@ -50,6 +50,10 @@ class Proof:
         for name, derivation in self._claim.computed.items():
             if moved := {source.column for source in derivation.sources()} & {*self._claim.varied}:
                 raise UnprovedError(f"the derived column {quoted(name)} moves with {quoted(min(moved))}")
+        for name in self._claim.varied if self._goal.direction() else ():
+            domain = self._claim.domains[name]
+            if domain.with_markers((), gaps=False).choices != domain.choices:
+                raise UnprovedError(f"a number in the range of {quoted(name)} stands for a missing value")
         if not all(own.each for own in self._cells.values()):
             return
         if len(self._claim.plan.classes) == 1:

@@ -63,16 +63,22 @@ class Tabling:
 
     @staticmethod
     def _has_gap(cells: Cells) -> bool:
-        return len(cells.each) > 1 and any(cell.first is None for cell in cells.each)
+        return len(cells.each) > 1 and any(cell.first in (None, *cells.domain.markers) for cell in cells.each)
 
     def _read(self, use: Use, values: Sequence[Any]) -> Values:
-        """A marker among numbers is no value of the domain, and must not stand for the numbers around it."""
+        """A value for each cell of the column, or one cell of words."""
         domain = self._cells[use.wanted.column].domain
         if use.wanted.accepts.kind != "numbers" and domain.span is not None:
             raise UnprovedError(f"{self._factor} does not read {quoted(use.wanted.column)} as numbers")
         if use.wanted.accepts.kind not in ("text", "lists") and domain.words is not None:
             raise UnprovedError(f"{self._factor} does not read {quoted(use.wanted.column)} as words")
-        return use.read(domain.series(values), self._spec.case_sensitive, markers=domain.span is None)
+        cells, case = domain.series(values), self._spec.case_sensitive
+        marked = use.read(cells, case)
+        if not domain.markers:
+            return marked
+        each = self._cells[use.wanted.column].each
+        both = marked.joined([marked, use.read(cells, case, markers=False)])
+        return both.take(np.arange(len(each)) + len(each) * np.array([cell.cut for cell in each]))
 
     def _axis(self, column: str) -> tuple[Ints, Ints]:
         own = [use for use in self._uses if use.wanted.column == column]

@@ -234,3 +234,51 @@ def test_the_report_shows_each_verdict():
     page = bayesdsl.report(ROOT / "examples/expectations.yaml", PENGUINS).html
     assert "Proved: expectation 1" in page and "Failed: expectation 2" in page
     assert "P(Gentoo) falls as bill_length_mm rises" in page
+
+
+def test_a_marker_is_a_number_to_the_features_that_do_not_list_it():
+    table = {"x": [-1, -1, -1, -1, 5, 6, 7, 8, 5.5, 6.5, 7.5, 5], "y": list("AAAAAABBBBBB")}
+    features = {
+        "x": {"distribution": "gaussian", "missing_values": [-1], "weight": 0.01},
+        "known": {"distribution": "bernoulli", "column": "x", "threshold": 0},
+    }
+    found = settle(features, table, **{"class": "A", "at_most": 0.6})
+    assert found.status == "failed" and found.detail.splitlines()[2].split()[0] == "-1.0"
+    assert settle(features, table, **{"class": "A", "at_most": 0.6, "given": {"x": {"min": 5}}}).proved
+
+
+def test_a_marker_on_an_edge_does_not_hide_its_bin():
+    features = {"x": {"distribution": "binned", "edges": [1, 3], "missing_values": [3]}}
+    table = {"x": [0, 0, 2, 2, 2, 2, 5, 5], "y": list("ABAAAABB")}
+    assert settle(features, table, **{"class": "A", "at_most": 0.7}).status == "failed"
+
+
+def test_given_may_take_a_derived_column_beyond_its_training_range():
+    features = dict.fromkeys(["debt", "income", "ratio"], "gaussian")
+    claim = {"class": "B", "at_least": 0.9, "given": {"debt": 9, "income": 1}}
+    assert settle(features, DEBTS, RATIO, **claim).status == "failed"
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"debt": {"min": 20}}, "beyond what training saw, 1 to 9"),
+        ({"debt": None}, "'missing: error' refuses"),
+        ({"debt": 1, "again": 9}, "no row that meets"),
+    ],
+)
+def test_a_claim_about_no_rows_is_not_proved(given, words):
+    features = {
+        "debt": "gaussian",
+        "again": {"distribution": "gaussian", "column": "debt", "missing": "error"},
+    }
+    found = settle(features, DEBTS, **{"class": "A", "at_most": 1, "given": given})
+    assert not found.proved and words in found.detail
+
+
+def test_a_direction_is_broken_where_another_feature_takes_a_number_for_missing():
+    features = {"debt": "gaussian", "again": {"distribution": "gaussian", "column": "debt"}}
+    claim = {"class": "B", "increases_with": "debt", "given": {"debt": {"min": 3, "max": 6}}}
+    assert settle(features, DEBTS, **claim).proved
+    features["again"]["missing_values"] = [3.3]
+    assert settle(features, DEBTS, **claim).status == "failed"
