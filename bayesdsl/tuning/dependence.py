@@ -32,7 +32,9 @@ _PER_LINK, _ALIKE = 2, 2
 _USUAL_LEVELS, _RECUT = 5, 12
 _MOST_ROUNDS, _PATIENCE = 60, 2
 _MOST_CUTS = 12
-# Another backoff must save this many nats, and so must each parent.
+# Each parent was the best of many, so it must save this many times what a link must to enter.
+_PER_PARENT = 2.0
+# Another backoff must save this many nats.
 _NOTABLE = 2.0
 _BACKOFFS = (0.5, 5.0, 30.0)
 
@@ -65,7 +67,7 @@ def add_parents(
         blend.fit(max(0.5, blend.loss * 1e-4))
         screen.pass_over(candidates[member] for member in admitted)
         for member in [own for own in admitted if own.weight]:
-            refined, link = _refined(bench, blend, member, candidates[member])
+            refined, link = _refined(bench, blend, member, candidates[member], _PER_PARENT * least)
             if any(link.variables == added[own] for own in blend.members if own in added):
                 blend.drop([member])
                 continue
@@ -80,9 +82,9 @@ def add_parents(
 
 
 def _refined(
-    bench: Workbench, blend: Blend[Tied], member: Member[Tied], link: Link
+    bench: Workbench, blend: Blend[Tied], member: Member[Tied], link: Link, least: float
 ) -> tuple[Member[Tied], Link]:
-    """Give a new link the backoff that suits it, and take out any parent that proves idle."""
+    """Give a new link the backoff that suits it, and take out any parent that saves under `least` nats."""
     rest = blend.scores()
     member.add_to(rest, -1)
     best, loss = member, blend.instead_of(member, rest, _member(bench, link)).loss
@@ -100,7 +102,7 @@ def _refined(
             break
     for parent in link.variables[:0:-1]:
         if len(link.variables) > 2:
-            replaced(link._replace(variables=tuple(v for v in link.variables if v is not parent)), _NOTABLE)
+            replaced(link._replace(variables=tuple(v for v in link.variables if v is not parent)), least)
     return best, link
 
 

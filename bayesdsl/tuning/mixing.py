@@ -17,8 +17,8 @@ from bayesdsl.tuning.crossfit import CrossFit, Scored
 from bayesdsl.tuning.proposals import Part, Proposal
 from bayesdsl.tuning.search import Stage
 
-# A stage must save this many nats over the others together.
-_WORTHWHILE = 0.5
+# A stage must save this many nats over the simpler ones together, and so many for each term that it adds.
+_WORTHWHILE, _PER_TERM = 0.5, 0.1
 # The measure of a mix comes from so many folds of the held-out rows.
 _FOLDS = 5
 
@@ -59,10 +59,13 @@ class Mixer:
             shares[[own.label for own in blend.members]] = [own.weight for own in blend.members]
             if len(blend.members) <= 1:
                 return shares
-            worth, terms = blend.worth(), sum(part.weight > 0 for part in mixed(stages, shares))
+            worth, terms = blend.worth(), _terms(stages, shares)
+            added = terms - _terms(
+                stages, np.where(np.arange(len(stages)) < blend.members[-1].label, shares, 0)
+            )
             if max_terms is not None and terms > max_terms:
                 blend.drop([blend.members[int(worth.argmin())]])
-            elif worth[-1] < _WORTHWHILE:
+            elif worth[-1] < _WORTHWHILE + _PER_TERM * added:
                 blend.drop(blend.members[-1:])
             else:
                 return shares
@@ -95,3 +98,7 @@ def mixed(stages: Sequence[Stage], shares: Floats) -> list[Part]:
                 total = total._replace(weight=max(total.weight, _LEAST_WEIGHT), offsets=added)
             parts[proposal] = total
     return list(parts.values())
+
+
+def _terms(stages: Sequence[Stage], shares: Floats) -> int:
+    return sum(part.weight > 0 for part in mixed(stages, shares))
