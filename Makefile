@@ -34,6 +34,7 @@ bench: $(VENV)/.test
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/derived.py
 	$(BIN)/python benchmarks/sql.py
+	$(BIN)/python benchmarks/proofs.py
 	$(BIN)/python benchmarks/accuracy.py
 
 clean:
