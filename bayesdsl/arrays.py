@@ -6,7 +6,7 @@ nothing built here is ever stored.
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ Bools = NDArray[np.bool_]
 Keys = NDArray[np.uint64]
 
 _GOLDEN = 0x9E3779B97F4A7C15
+# So few values are found sooner in a dict than Polars starts to hash them, if the dict is quick to make.
+_FEW_VALUES, _FEW_ENTRIES = 16, 4096
 
 
 def _hashes(values: pl.Series) -> Keys:
@@ -76,7 +78,7 @@ def tally(keys: Ints, size: int, *amounts: Floats | None) -> tuple[Ints, list[Fl
     """Add up positive amounts by key, for keys below `size`. An amount of None counts each key once."""
     if size <= 4 * len(keys):
         sums = [np.bincount(keys, amount, size) for amount in amounts]
-        occupied = np.flatnonzero(sums[0])
+        occupied = np.flatnonzero(sums[0] != 0)
         return occupied, [total[occupied].astype(np.float64, copy=False) for total in sums]
     codes, owners = number_keys(keys)
     return keys[owners], [np.bincount(codes, amount).astype(np.float64, copy=False) for amount in amounts]
@@ -86,6 +88,7 @@ class Lexicon:
     """Finds the positions of strings in a fixed list."""
 
     def __init__(self, entries: pl.Series) -> None:
+        self._entries = entries
         keys = _hashes(entries)
         # An empty slot holds -1, which indexes the spare key at the end.
         self._keys = np.append(keys, np.uint64(0))
@@ -101,7 +104,13 @@ class Lexicon:
 
     def find(self, values: pl.Series) -> Ints:
         """Each value's position, or -1."""
+        if len(values) <= _FEW_VALUES and len(self._keys) <= _FEW_ENTRIES:
+            return np.array([self._positions.get(value, -1) for value in values.to_list()], np.intp)
         return self._probe(_hashes(values), 0)
+
+    @cached_property
+    def _positions(self) -> dict[str | None, int]:
+        return {entry: at for at, entry in enumerate(self._entries.to_list())}
 
     def _probe(self, keys: Keys, attempt: int) -> Ints:
         bits, table = self._tables[attempt]

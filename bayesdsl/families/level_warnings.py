@@ -45,9 +45,10 @@ def level_warnings(
         if pair := flag_twins(keys):
             yield f"in {quoted(name)}, {listed(pair)} are two levels; to join them, declare it bernoulli"
         usual: dict[str, int] = {}
+        texts = keys.to_list()
         for at in np.argsort(-weight, kind="stable").tolist():
-            like = usual.setdefault(bare(keys[at]), at)
-            if keys[like] != keys[at] and any(map(str.isalpha, keys[at])) and weight[like] >= 3 * weight[at]:
+            like, text = usual.setdefault(bare(texts[at]), at), texts[at]
+            if texts[like] != text and any(map(str.isalpha, text)) and weight[like] >= 3 * weight[at]:
                 yield (
                     f"in {quoted(name)}, the level {quoted(spelled[at])} "
                     f"looks like a slip for {quoted(spelled[like])}"

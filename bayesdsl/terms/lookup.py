@@ -16,7 +16,7 @@ from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.finders import Finder
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.scorer import Scorer, Weighted
-from bayesdsl.terms.sparse import Table, blocks_of, entries_of, for_query
+from bayesdsl.terms.sparse import Table, blocks_of, class_totals, entries_of, for_query
 from bayesdsl.terms.term import Items, Term, Typical, by_class_and_item, class_blocks
 
 # Tables are added up in advance while the result has at most this many numbers.
@@ -84,7 +84,7 @@ class Lookup(Term):
             yield by_class_and_item("level", levels, order.astype(np.intp), self.counts, self.table, classes)
 
     def observed(self) -> Sequence[Observed]:
-        return (self.finder.observed(self._by_class(len(self.levels))),)
+        return (self.finder.observed(class_totals(self.counts, len(self.levels))),)
 
     def size(self) -> str:
         return self.finder.size(len(self.levels))
@@ -95,7 +95,7 @@ class Lookup(Term):
 
     def typical(self, share: Floats, draws: int) -> Typical:
         rows = np.arange(len(self.scored_levels))
-        present, chance = share * self._by_class(len(rows)), np.empty(len(rows))
+        present, chance = share * class_totals(self.counts, len(rows)), np.empty(len(rows))
         for place, logs in blocks_of(self.table, rows):
             chance[place] = np.exp(logs) @ present
         return Typical(rows, chance)
@@ -128,10 +128,6 @@ class Lookup(Term):
 
     def sql(self, writer: SqlWriter) -> Sequence[str]:
         return writer.by_row(self.finder.row_sql(writer, 0), for_query(self.table))
-
-    def _by_class(self, rows: int) -> Floats:
-        entries = entries_of(self.counts, rows)
-        return np.bincount(entries.label, entries.value, self.table.shape[1]).astype(np.float64)
 
     def _by_level(self, rows: int) -> Floats:
         entries = entries_of(self.counts, rows)

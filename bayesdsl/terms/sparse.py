@@ -110,9 +110,20 @@ def counts_table(height: int, classes: int, entries: Entries) -> Table:
 
 def entries_of(counts: Table, rows: int) -> Entries:
     """The counts above 0 in the first rows, in order of row."""
+    if isinstance(counts, np.ndarray):
+        cells = np.flatnonzero(counts[:rows] != 0)
+        return Entries(*np.divmod(cells, counts.shape[1]), counts.take(cells))
     row, label = counts.nonzero()
     row, label = row[row < rows], label[row < rows]
     return Entries(row, label, counts[row, label])
+
+
+def class_totals(counts: Table, rows: int) -> Floats:
+    """Each class's sum over the first rows."""
+    if isinstance(counts, np.ndarray):
+        return np.asarray(counts[:rows].sum(axis=0))
+    entries = entries_of(counts, rows)
+    return np.bincount(entries.label, entries.value, counts.shape[1]).astype(np.float64)
 
 
 def blocks_of(table: Table, rows: Ints) -> Iterator[tuple[slice, Floats]]:
