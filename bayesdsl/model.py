@@ -61,7 +61,10 @@ class Model:
         return list(self._fitted.classes.labels)
 
     def predict(self, table: TableLike) -> pl.Series:
-        """Each row's most probable class or, with `costs`, the one of least expected cost."""
+        """Each row's most probable class or, with `costs`, the one of least expected cost.
+
+        It is null where that class has a probability below the spec's `abstain_below`.
+        """
         opened = open_for_scoring(self._fitted, table)
         return pl.concat([*score_table(self._fitted, opened, lambda s: predictions(self._fitted, s.scores))])
 

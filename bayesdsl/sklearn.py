@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import replace
@@ -33,6 +34,7 @@ if not TYPE_CHECKING:
 
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_array,
@@ -110,12 +112,29 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self._learn(X, y, sample_weight, classes, earlier, more_to_come=True)
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """The labels. If the spec has `abstain_below`, a row without an answer gets None."""
         model, table = self._checked(X)
         chosen = model.predict(table)
-        if chosen.has_nulls():
+        if chosen.has_nulls() and not model.spec.abstain_below:
             raise DataError(f"no class can produce row {chosen.is_null().arg_max()}; use smoothing above 0")
         position = dict(zip(self.model_.classes, self._positions.tolist(), strict=True))
-        return np.asarray(self.classes_[chosen.replace_strict(position, return_dtype=pl.Int64).to_numpy()])
+        answered = chosen.drop_nulls().replace_strict(position, return_dtype=pl.Int64)
+        labels = np.asarray(self.classes_[answered.to_numpy()])
+        if not chosen.has_nulls():
+            return labels
+        with_gaps = np.full(len(chosen), None, object)
+        with_gaps[chosen.is_not_null().to_numpy()] = labels
+        return with_gaps
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy on the rows that get an answer, or NaN if none does."""
+        predicted = self.predict(X)
+        check_consistent_length(predicted, y, sample_weight)
+        if not (answered := np.not_equal(predicted, np.array(None))).any():
+            return math.nan
+        weight = None if sample_weight is None else np.asarray(sample_weight)[answered]
+        labels = predicted[answered].astype(self.classes_.dtype)
+        return float(accuracy_score(np.asarray(y)[answered], labels, sample_weight=weight))
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         model, table = self._checked(X)

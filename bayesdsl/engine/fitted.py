@@ -81,7 +81,7 @@ class Fitted:
             )
             for name, (feature, inputs) in linked(self.spec).items()
         )
-        return Plan(self.classes.labels, self.prior, factors, self.costs)
+        return Plan(self.classes.labels, self.prior, factors, self.costs, self.spec.abstain_below)
 
     def _offsets(self, declared: Mapping[str, float] | None) -> Floats | None:
         if not declared:

@@ -23,7 +23,7 @@ from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted, lists_among
 from bayesdsl.tables.columns import UNSEEN_ADVICE, Reader
 from bayesdsl.tables.invalid import invalid_values
 from bayesdsl.tables.sources import Table, TableLike, open_table
-from bayesdsl.terms.kernel import Output, decide
+from bayesdsl.terms.kernel import Output
 from bayesdsl.terms.plan import Factor, Plan
 
 Result = TypeVar("Result")
@@ -193,4 +193,4 @@ def label_series(fitted: Fitted, choice: Ints, name: str) -> pl.Series:
 
 
 def predictions(fitted: Fitted, posterior: Floats, name: str = "prediction") -> pl.Series:
-    return label_series(fitted, decide(posterior, fitted.plan.costs), name)
+    return label_series(fitted, fitted.plan.predicted(posterior), name)

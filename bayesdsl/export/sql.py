@@ -20,7 +20,7 @@ from bayesdsl.export.postgres import Postgres
 from bayesdsl.export.query import Query
 from bayesdsl.export.sqlite import Sqlite
 from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE, Writer
-from bayesdsl.terms.kernel import TIE
+from bayesdsl.terms.kernel import TIE, least_answered
 from bayesdsl.terms.plan import Plan
 
 DIALECTS = {"duckdb": Dialect(), "postgres": Postgres(), "sqlite": Sqlite()}
@@ -40,7 +40,10 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
         query.budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
     odds, whole = _odds(query, _joints(query, Columns(query, fitted.spec), plan))
     labels = " ".join(f"WHEN {at} THEN {sql.label(label)}" for at, label in enumerate(plan.classes))
-    results = [_choice(query, odds, whole, plan.costs), *(f"{own} / {whole}" for own in odds)]
+    choice = _choice(query, odds, whole, plan.costs)
+    if plan.abstain_below:
+        choice = _if_sure(query, choice, odds, whole, plan.abstain_below)
+    results = [choice, *(f"{own} / {whole}" for own in odds)]
     results = [query.steps.named(result) for result in results]
     steps = query.steps.leading_to(results)
     if (widest := max(len(step.kept) + len(step.computed) for step in steps)) > sql.most_columns:
@@ -122,3 +125,10 @@ def _choice(query: Query, odds: Sequence[str], whole: str, costs: Floats | None)
         f"WHEN {x} <= {low} + {sql.number(TIE)} * abs({low}) THEN {c}" for c, x in enumerate(expected)
     )
     return f"CASE WHEN {whole} IS NULL THEN NULL {' '.join(cheapest)} END"
+
+
+def _if_sure(query: Query, choice: str, odds: Sequence[str], whole: str, abstain_below: float) -> str:
+    """The choice, or NULL where its probability is too low."""
+    choice = query.steps.named(choice)
+    own = f"CASE {choice} {' '.join(f'WHEN {c} THEN {own}' for c, own in enumerate(odds))} END"
+    return f"CASE WHEN {own} >= {query.sql.number(least_answered(abstain_below))} * {whole} THEN {choice} END"

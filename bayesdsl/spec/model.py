@@ -98,6 +98,8 @@ class Spec(Options):
     """The column that holds each row's weight."""
     costs: dict[Word, dict[Word, Number]] | None = None
     """{actual: {predicted: cost}}. Unlisted mistakes cost 1, and right answers 0."""
+    abstain_below: Annotated[float, Field(ge=0, le=1)] | None = None
+    """Predict nothing where the chosen class has a lower probability than this."""
     case_sensitive: bool = False
     """Tell levels and labels apart by their letter case."""
     data: DataSettings = DataSettings()

@@ -113,3 +113,20 @@ def decide(posterior: Floats, costs: Floats | None) -> Ints:
         least = expected.min(axis=0)
         choice = (expected <= least + TIE * np.abs(least)).argmax(axis=0)
     return np.where(np.isnan(posterior[0]), -1, choice)
+
+
+def confidence_in(posterior: Floats, choice: Ints) -> Floats:
+    """The probability of each row's chosen class; NaN for an impossible row."""
+    return posterior[choice, np.arange(len(choice))]
+
+
+def least_answered(abstain_below: float) -> float:
+    """The lowest probability that gets an answer. Rounding does not take one of just that below it."""
+    return abstain_below * (1 - TIE)
+
+
+def answers(posterior: Floats, choice: Ints, abstain_below: float | None) -> Ints:
+    """The choices, with -1 for those that are too unsure."""
+    if not abstain_below:
+        return choice
+    return np.where(confidence_in(posterior, choice) >= least_answered(abstain_below), choice, -1)

@@ -13,7 +13,7 @@ from bayesdsl.arrays import Floats, Ints
 from bayesdsl.errors import quoted
 from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.stats.statistic import Observed
-from bayesdsl.terms.kernel import Kernel
+from bayesdsl.terms.kernel import Kernel, answers, decide
 from bayesdsl.terms.scorer import Weighted
 from bayesdsl.terms.term import Pieces, Term
 
@@ -78,6 +78,11 @@ class Plan:
     prior: Floats
     factors: tuple[Factor, ...]
     costs: Floats | None
+    abstain_below: float | None = None
+
+    def predicted(self, posterior: Floats) -> Ints:
+        """The class of each row; -1 if it is impossible, or the model abstains."""
+        return answers(posterior, decide(posterior, self.costs), self.abstain_below)
 
     @cached_property
     def active(self) -> tuple[Factor, ...]:

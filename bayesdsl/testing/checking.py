@@ -139,7 +139,7 @@ def _compare(spec: Spec, trained: Spec) -> None:
             *(f"the model was not trained under this spec: {reason}" for reason in reasons)
         ) from None
     ours, theirs = spec.to_dict(defaults=True), trained.to_dict(defaults=True)
-    keys = [key for key in ("prior", "costs") if ours[key] != theirs[key]]
+    keys = [key for key in ("prior", "costs", "abstain_below") if ours[key] != theirs[key]]
     for name, options in ours["features"].items():
         others = theirs["features"][name]
         keys += [f"{name}.{key}" for key in options if key != "pin" and options[key] != others[key]]

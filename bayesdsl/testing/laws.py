@@ -109,8 +109,10 @@ def predict_is_the_best_class(case: Case) -> None:
     """`predict` gives the most probable class, or with costs the least costly, and the first on a tie."""
     classes, costs = case.model.classes, cost_table(case.spec.to_dict(defaults=True), case.model.classes)
     assert classes == sorted(classes), f"the classes {classes} are not sorted"
-    posteriors = case.posteriors.rows()
-    for at, (chosen, row) in enumerate(zip(case.model.predict(case.query), posteriors, strict=True)):
+    posteriors, choices = case.posteriors.rows(), case.model.predict(case.query)
+    if case.spec.abstain_below:
+        choices = _choices_before_abstaining(case, choices, case.spec.abstain_below)
+    for at, (chosen, row) in enumerate(zip(choices, posteriors, strict=True)):
         if row[0] is None or case.spec.costs is None:
             best = None if row[0] is None else classes[row.index(max(row))]
             assert chosen == best, f"row {at} has the posteriors {row}, but {chosen!r} is predicted"
@@ -127,6 +129,16 @@ def predict_is_the_best_class(case: Case) -> None:
         assert own <= min(expected) + margin and not earlier_tie, (
             f"row {at} has the expected costs {expected}, but {chosen!r} is predicted"
         )
+
+
+def _choices_before_abstaining(case: Case, answers: pl.Series, threshold: float) -> pl.Series:
+    """What the model predicts without `abstain_below`. Its answers must be the sure ones among those."""
+    choices = case.fit(case.train, case.spec.to_dict() | {"abstain_below": None}).predict(case.query)
+    for at, (answer, chosen, row) in enumerate(zip(answers, choices, case.posteriors.rows(), strict=True)):
+        chance = 0 if chosen is None else row[case.model.classes.index(chosen)]
+        expected = chosen if chance >= threshold or math.isclose(chance, threshold, rel_tol=1e-11) else None
+        assert answer == expected, f"row {at} has {chosen!r} at {chance}, but {answer!r} is predicted"
+    return choices
 
 
 def predicting_changes_nothing(case: Case) -> None:

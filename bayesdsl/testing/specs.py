@@ -26,6 +26,7 @@ _TOP: dict[str, list[Any]] = {
     "classes": [["A", "B", "C"]],
     "sample_weight": ["row weight"],
     "costs": [{"A": {"B": 5}}, {"B": {"A": 0.25, "B": -1}, "C": {"A": 0}}],
+    "abstain_below": [0.6, 0.5],
     "case_sensitive": [True],
     "aliases": [{"A.": "A"}],
     "data": [{"missing": ["NA", "3"]}],

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit, logit
 
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
 from bayesdsl.spec.expectation import Expectation
-from bayesdsl.terms.kernel import TIE, decide
+from bayesdsl.terms.kernel import TIE, answers, decide, least_answered
 from bayesdsl.terms.ranges import Range
 
 # Rounding alone may take a probability past its bound by this share of it, or move it by this much.
@@ -101,16 +101,33 @@ class Choice(Goal):
 
     always: bool
     costs: Floats | None
+    abstain_below: float | None = None
+
+    def _predicted(self, logs: Floats) -> Ints:
+        posterior = np.exp(logs).T
+        return answers(posterior, decide(posterior, self.costs), self.abstain_below)
+
+    @property
+    def _sureness(self) -> Bound | None:
+        """The bound that gives the class an answer for certain, or that rules one out."""
+        if not self.abstain_below:
+            return None
+        sign = 1 if self.always else -1
+        # A Bound forgives rounding, which must not count in favour here.
+        bound = least_answered(self.abstain_below) / (1 - sign * _ROUNDING)
+        return Bound(self.label, self.names, bound, sign)
 
     def measure(self, first: Floats, second: Floats) -> Floats:
-        chosen = decide(np.exp(first).T, self.costs)
         merit = first if self.costs is None else -np.exp(first) @ self.costs
-        rivals = np.delete(merit, self.label, axis=1).max(axis=1, initial=-np.inf)
-        lead = np.minimum(np.abs(merit[:, self.label] - rivals), 1e300)
-        return np.asarray(np.where((chosen == self.label) == self.always, -lead, 1 + lead))
+        lead = merit[:, self.label] - np.delete(merit, self.label, axis=1).max(axis=1, initial=-np.inf)
+        if self.abstain_below:
+            lead = np.minimum(lead, first[:, self.label] - np.log(self.abstain_below))
+        lead = np.minimum(np.abs(lead), 1e300)
+        return np.asarray(np.where((self._predicted(first) == self.label) == self.always, -lead, 1 + lead))
 
     def complaint(self, first: Floats) -> str:
-        return f"{self.names[decide(np.exp(first)[:, None], self.costs)[0]]} is predicted for this row"
+        (chosen,) = self._predicted(first[None])
+        return f"{self.names[chosen] if chosen >= 0 else 'nothing'} is predicted for this row"
 
     def coordinates(self, margins: Range, rise: Floats) -> Floats:
         if self.costs is not None:
@@ -120,7 +137,12 @@ class Choice(Goal):
     def at_worst(self, sums: Floats) -> Floats:
         leads = sums if self.costs is None else self._cost_leads(sums, self.costs)
         worst = leads.max(axis=1, initial=-np.inf) if self.always else leads.min(axis=1, initial=np.inf)
-        return np.asarray(worst + 10 * TIE)
+        worst = np.asarray(worst + 10 * TIE)
+        if (sureness := self._sureness) is None:
+            return worst
+        if self.costs is not None:
+            sums = np.split(sums, 2, axis=1)[0 if self.always else 1]
+        return np.asarray((np.maximum if self.always else np.minimum)(worst, sureness.at_worst(sums)))
 
     def _cost_leads(self, sums: Floats, costs: Floats) -> Floats:
         """Rival j leads by Σₖ P(k) (costs[k, class] - costs[k, j]). Without `always`, the class's lead."""
@@ -192,7 +214,7 @@ def goals_of(expectation: Expectation, fitted: Fitted) -> Iterator[Goal]:
         if bound is not None:
             yield Bound(label, names, bound, sign)
     if expectation.predicted is not None:
-        yield Choice(label, names, expectation.predicted, fitted.costs)
+        yield Choice(label, names, expectation.predicted, fitted.costs, fitted.spec.abstain_below)
     for feature, sign in ((expectation.increases_with, 1), (expectation.decreases_with, -1)):
         if feature is not None:
             yield Change(label, names, feature, sign)

@@ -129,6 +129,21 @@ def test_ties_costs_and_impossible_rows_follow_the_rules(database):
     assert database.score(costly, query)[1] == [None, "B", "B", "B", "B"]
 
 
+@pytest.mark.parametrize(
+    ("top", "expected"),
+    [
+        ({"abstain_below": 0.75}, ["A", "B", None, None]),
+        ({"abstain_below": 0.7500001}, [None] * 4),
+        ({"abstain_below": 0.5}, ["A", "B", "A", "A"]),
+        ({"abstain_below": 0.5, "costs": {"B": {"A": 4}}}, [None, "B", "B", "B"]),
+    ],
+)
+def test_the_query_abstains_where_python_does(database, top, expected):
+    model = fitted({"c": "categorical"}, {"c": list("aabb"), "y": list("AABB")}, **top)
+    query = pl.DataFrame({"c": ["a", "b", "new", None]})
+    assert database.score(model, query)[1] == model.predict(query).to_list() == expected
+
+
 def test_timestamps_and_numbers_as_text_are_read(database):
     when = [datetime.datetime(2024, 1, day, 12, 30, 15) for day in (1, 9, 12, 20)]
     frame = pl.DataFrame({"when": when, "n": ["1.5", " 2 ", "NA", "4e0"], "y": list("AABB")})

@@ -97,6 +97,15 @@ def test_every_verdict_agrees_with_enumeration(classes, parents, seed):
     assert_settled(spec, model, truths)
 
 
+@pytest.mark.parametrize("costs", [None, {"B": {"A": 2}}])
+@pytest.mark.parametrize(("threshold", "answers"), [(0.74, True), (0.76, False)])
+def test_a_claim_about_the_prediction_counts_abstaining(costs, threshold, answers):
+    spec = {"target": "y", "features": {"c": "categorical"}, "abstain_below": threshold, "costs": costs}
+    model = bayesdsl.compile(spec).fit({"c": list("aabb"), "y": list("AABB")})
+    claims = [{"class": "A", "given": {"c": "a"}, "predicted": always} for always in (True, False)]
+    assert_settled(spec, model, list(zip(claims, (answers, not answers), strict=True)))
+
+
 def numbers(classes, seed=0):
     random = np.random.default_rng(seed)
     y = np.arange(40 * classes) % classes
