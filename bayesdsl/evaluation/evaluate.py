@@ -25,7 +25,8 @@ from bayesdsl.engine.scoring import (
 from bayesdsl.engine.training import reader_for, reporting_invalid_values, summarise
 from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import DataError, SpecError, counted, did_you_mean, listed, quoted, warn
-from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
+from bayesdsl.evaluation.metrics import Evaluation
+from bayesdsl.evaluation.tally import HeldOut, Tally
 from bayesdsl.inputs.spelling import bare, keys_of
 from bayesdsl.inputs.values import sources_of
 from bayesdsl.model import Model

@@ -20,7 +20,8 @@ from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, printable
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
-from bayesdsl.evaluation.metrics import Evaluation, HeldOut
+from bayesdsl.evaluation.metrics import Evaluation
+from bayesdsl.evaluation.tally import HeldOut
 from bayesdsl.extras import require
 from bayesdsl.inputs.values import text_columns
 from bayesdsl.insight.importance import ranking

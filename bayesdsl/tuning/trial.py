@@ -12,7 +12,8 @@ from bayesdsl.arrays import Ints
 from bayesdsl.engine.folds import Split
 from bayesdsl.engine.sampling import Sample
 from bayesdsl.errors import counted
-from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
+from bayesdsl.evaluation.metrics import Evaluation
+from bayesdsl.evaluation.tally import HeldOut, Tally
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec
 from bayesdsl.terms.kernel import posterior_of
