@@ -16,6 +16,7 @@ from bayesdsl.version import __version__
 if TYPE_CHECKING:
     from bayesdsl.compiler import Classifier, compile, validate
     from bayesdsl.diagnosis.findings import diagnose
+    from bayesdsl.evaluation.comparing import compare
     from bayesdsl.evaluation.evaluate import evaluate
     from bayesdsl.inference.infer import infer_spec
     from bayesdsl.model import Model, load_model
@@ -40,6 +41,7 @@ __all__ = [
     "SpecError",
     "__version__",
     "check",
+    "compare",
     "compile",
     "diagnose",
     "evaluate",
@@ -56,6 +58,7 @@ __all__ = [
 # Names load on first use, so that `bayesdsl --help` does not wait for Polars and NumPy.
 _HOMES = {
     "diagnosis.findings": ("diagnose",),
+    "evaluation.comparing": ("compare",),
     "evaluation.evaluate": ("evaluate",),
     "inference.infer": ("infer_spec",),
     "tuning.tune": ("tune",),

@@ -38,6 +38,13 @@ UNPACKED_BYTES = 2_000_000_000
 PACKING_LAYERS = 3
 TITLE_LINES = 100
 FOLDS = 1_000
+# Values of `by`, and those times the classes.
+SEGMENTS = 1_000
+SEGMENT_CLASSES = 200_000
+# Rows that are held: by a ranked list, and as the rows whose label two models differ on.
+RANKED_ROWS = 5_000_000
+CHANGED_ROWS = 1_000_000
+SCORECARD_ROWS = 100_000
 # Writing Parquet holds a row group, and an index of every column of every group. This bounds both.
 PARQUET_ROWS_BY_COLUMNS_SQUARED = 1_100_000_000_000
 # Every fold has a model of its own. Past FEW_FOLDS, they may hold this many numbers between them.

@@ -21,7 +21,7 @@ for _command in (
     *(specifying.init, specifying.validate, specifying.tune),
     *(modelling.fit, modelling.merge, modelling.show),
     *(predicting.predict, predicting.explain, predicting.export),
-    *(evaluating.evaluate, evaluating.diagnose, evaluating.report, evaluating.check),
+    *(evaluating.evaluate, evaluating.compare, evaluating.diagnose, evaluating.report, evaluating.check),
     specifying.schema,
 ):
     app.command()(as_command(_command))

@@ -7,12 +7,23 @@ from typing import Annotated, Any
 import typer
 
 import bayesdsl
-from bayesdsl.cli.running import AsJson, DataPaths, Seed, Settings, SpecOrModel, progress_bar, tell
-from bayesdsl.errors import SpecError, printable
+from bayesdsl.cli.running import (
+    AsJson,
+    DataPaths,
+    GroupBy,
+    OrderBy,
+    Seed,
+    Settings,
+    SpecOrModel,
+    progress_bar,
+    tell,
+)
+from bayesdsl.errors import SpecError, counted, printable
 
 Test = Annotated[str | None, typer.Option(metavar="FILE", help="Train on DATA and measure on this.")]
 TestSize = Annotated[float | None, typer.Option(metavar="N", help="Hold out this share, or this many rows.")]
-Folds = Annotated[int | None, typer.Option(min=2, metavar="K", help="Stratified folds. The default is 5.")]
+Folds = Annotated[int | None, typer.Option(min=2, metavar="K", help="How many folds. The default is 5.")]
+By = Annotated[str | None, typer.Option(metavar="COLUMN", help="Also measure each value of this column.")]
 
 
 def _split(
@@ -28,20 +39,23 @@ def _split(
 
 
 def _bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
-    from bayesdsl.evaluation.metrics import check_metric
+    from bayesdsl.evaluation.metrics import metric_named
 
     bounds = {}
     for text in texts or ():
-        name, _, number = text.partition("=")
+        # A class may be called >=50K.
+        name, _, number = text.rpartition("=") if "=" in text else (text, "", "")
         try:
-            check_metric(name := name.strip().lower().replace("-", "_"))
+            metric_named(name := name.strip())
             bounds[name] = float(number)
         except SpecError as error:
             raise typer.BadParameter(str(error), param_hint=flag) from None
         except ValueError:
             bounds[name] = math.nan
         if math.isnan(bounds[name]):
-            raise typer.BadParameter("write MEASURE=NUMBER, as in accuracy=0.9", param_hint=flag)
+            raise typer.BadParameter(
+                "write MEASURE=NUMBER, as in accuracy=0.9 or recall:yes=0.8", param_hint=flag
+            )
     return bounds
 
 
@@ -53,6 +67,12 @@ def evaluate(
     test_size: TestSize = None,
     folds: Folds = None,
     seed: Seed = 0,
+    group_by: GroupBy = None,
+    order_by: OrderBy = None,
+    by: By = None,
+    rank: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Show this class's lift. Default: the rarer of two.")
+    ] = None,
     least: Annotated[
         list[str] | None, typer.Option("--min", metavar="MEASURE=N", help="Exit 1 below this.")
     ] = None,
@@ -67,8 +87,9 @@ def evaluate(
     Example:
       bayesdsl evaluate churn.yaml customers.csv --folds 10
       bayesdsl evaluate churn.bayes december.csv --min accuracy=0.9 --max log_loss=0.3
+      bayesdsl evaluate churn.yaml customers.csv --order-by month --by plan --min recall:yes=0.6
     """
-    from bayesdsl.cli import rendering
+    from bayesdsl.cli import measures, rendering
 
     lower, upper, split = (
         _bounds(least, "--min"),
@@ -76,14 +97,73 @@ def evaluate(
         _split(test, test_size, folds, settings),
     )
     with progress_bar():
-        result = bayesdsl.evaluate(spec, bayesdsl.Files(*data, **settings), seed=seed, **split)
+        result = bayesdsl.evaluate(
+            spec,
+            bayesdsl.Files(*data, **settings),
+            seed=seed,
+            group_by=group_by,
+            order_by=order_by,
+            by=by,
+            **split,
+        )
     if as_json:
         rendering.as_json(result.to_dict())
     else:
-        rendering.evaluation(result)
+        measures.evaluation(result, rank)
     if failures := result.failures(min=lower, max=upper):
         tell("\n".join(f"failed: {failure}" for failure in failures))
         raise typer.Exit(1)
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help="A spec or a stored model, such as the old one.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The one to hold against it.")],
+    data: DataPaths,
+    settings: Settings,
+    test: Test = None,
+    test_size: TestSize = None,
+    folds: Folds = None,
+    seed: Seed = 0,
+    group_by: GroupBy = None,
+    order_by: OrderBy = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the rows whose label changes.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column into them. May be repeated.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell whether one spec or model is really better than another, and whose label changes.
+
+    \b
+    Example:
+      bayesdsl compare old.bayes new.bayes december.csv --keep customer_id -o changed.csv
+    """
+    from bayesdsl.cli import measures, rendering
+    from bayesdsl.cli.outputs import TABLES, refuse_destroying
+    from bayesdsl.tables.writing import write_table
+
+    if output is not None:
+        refuse_destroying(output, [a, b, *data, *filter(None, [test])], own=TABLES)
+    elif keep:
+        raise typer.BadParameter("say where to write the changed rows, with -o FILE", param_hint="--keep")
+    split = _split(test, test_size, folds, settings)
+    split |= {"group_by": group_by, "order_by": order_by}
+    with progress_bar():
+        result = bayesdsl.compare(
+            a, b, bayesdsl.Files(*data, **settings), seed=seed, keep=keep or (), **split
+        )
+    if as_json:
+        rendering.as_json(result.to_dict())
+    else:
+        measures.comparison(result, a, b)
+    if output is not None:
+        write_table([result.changed_rows], output)
+        cut = (
+            f"the first {len(result.changed_rows):,} of " if len(result.changed_rows) < result.changed else ""
+        )
+        tell(f"wrote {output}: {cut}{counted(result.changed, 'row')}")
 
 
 def diagnose(
@@ -114,6 +194,9 @@ def report(
     test_size: TestSize = None,
     folds: Folds = None,
     seed: Seed = 0,
+    group_by: GroupBy = None,
+    order_by: OrderBy = None,
+    by: By = None,
 ) -> None:
     """Write one self-contained HTML page about a model and its data.
 
@@ -126,7 +209,10 @@ def report(
     refuse_destroying(output, [spec, *data, *filter(None, [test])], own=PAGES)
     split = _split(test, test_size, folds, settings)
     with progress_bar():
-        bayesdsl.report(spec, bayesdsl.Files(*data, **settings), seed=seed, **split).save(output)
+        files = bayesdsl.Files(*data, **settings)
+        bayesdsl.report(spec, files, seed=seed, group_by=group_by, order_by=order_by, by=by, **split).save(
+            output
+        )
     tell(f"wrote {output}")
 
 

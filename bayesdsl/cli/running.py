@@ -27,6 +27,12 @@ DataPaths = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seed = Annotated[int, typer.Option(metavar="S", help="The seed of every random choice.")]
+GroupBy = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Hold out whole groups, such as all rows of a customer.")
+]
+OrderBy = Annotated[
+    str | None, typer.Option(metavar="COLUMN", help="Score rows only with what came earlier in this column.")
+]
 Prefix = Annotated[str, typer.Option(metavar="TEXT", help="Put this before the name of every new column.")]
 ClusterAddress = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler; local starts workers here.")

@@ -7,7 +7,17 @@ import typer
 
 import bayesdsl
 from bayesdsl.atomic import replacing, would_replace
-from bayesdsl.cli.running import AsJson, DataPaths, Seed, Settings, SpecPath, progress_bar, tell
+from bayesdsl.cli.running import (
+    AsJson,
+    DataPaths,
+    GroupBy,
+    OrderBy,
+    Seed,
+    Settings,
+    SpecPath,
+    progress_bar,
+    tell,
+)
 from bayesdsl.errors import SpecError, counted, printable
 
 
@@ -78,6 +88,8 @@ def tune(
         int | None, typer.Option(min=1, metavar="N", help="Leave at most this many features with a weight.")
     ] = None,
     naive: Annotated[bool, typer.Option("--naive", help="Add no features, so all stay independent.")] = False,
+    group_by: GroupBy = None,
+    order_by: OrderBy = None,
     as_json: AsJson = False,
 ) -> None:
     """Learn options, weights and which columns depend on each other, and write them as a spec.
@@ -86,7 +98,7 @@ def tune(
     Example:
       bayesdsl tune churn.yaml customers.csv -o tuned.yaml
     """
-    from bayesdsl.cli import rendering
+    from bayesdsl.cli import measures, rendering
     from bayesdsl.cli.outputs import SPECS, refuse_destroying
     from bayesdsl.spec.model import text_of
 
@@ -94,17 +106,26 @@ def tune(
     with progress_bar():
         files = bayesdsl.Files(*data, **settings)
         given = bayesdsl.load_spec(spec)
-        tuning = bayesdsl.tune(given, files, seed=seed, max_rows=max_rows, max_terms=max_terms, naive=naive)
+        tuning = bayesdsl.tune(
+            given,
+            files,
+            seed=seed,
+            max_rows=max_rows,
+            max_terms=max_terms,
+            naive=naive,
+            group_by=group_by,
+            order_by=order_by,
+        )
     _write(text_of(given) if tuning.kept_because else tuning.spec.to_yaml(), output)
     if as_json:
-        measures = {
+        figures = {
             "before": tuning.before.to_dict(),
             "after": tuning.after.to_dict(),
             "broken": tuning.broken,
         }
-        rendering.as_json({"improved": tuning.improved, "kept_because": tuning.kept_because, **measures})
+        rendering.as_json({"improved": tuning.improved, "kept_because": tuning.kept_because, **figures})
     else:
-        rendering.tuning(tuning)
+        measures.tuning(tuning)
     terms = sum(feature.weight > 0 for feature in tuning.spec.features.values())
     tell(f"wrote {output}: {counted(terms, 'feature')} with a weight")
     for claim, detail in tuning.broken.items():

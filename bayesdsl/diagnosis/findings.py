@@ -13,6 +13,7 @@ from bayesdsl.engine.sampling import Sample, sample_of
 from bayesdsl.engine.scoring import open_for_scoring
 from bayesdsl.errors import quoted
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
+from bayesdsl.evaluation.holding_out import Protocol
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.insight.importance import ranking
 from bayesdsl.model import Model
@@ -31,7 +32,7 @@ def diagnose(spec: SpecLike | Model, table: TableLike, *, seed: int = 0) -> list
     opened = table_for(subject, table)
     if isinstance(subject, Spec):
         subject = tolerant(subject)
-    evaluation, fitted = assess(subject, opened, seed=seed)
+    evaluation, fitted = assess(subject, opened, Protocol(seed=seed))
     return findings(fitted, sample_for(fitted, opened, seed), evaluation)
 
 

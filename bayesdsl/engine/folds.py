@@ -1,21 +1,25 @@
-"""Stratified folds for a table that may not fit in memory.
+"""Folds for a table that may not fit in memory.
 
-Rows are shuffled within fixed windows and dealt to the folds class by class. The result depends on
-the seed and on the order of the rows, but not on the file format.
+Rows are dealt to blocks within fixed windows, so a split depends on the seed and on the order of the
+rows, but not on the file format.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 
 import numpy as np
+import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.arrays import Ints
+from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.labels import Labelled, check_classes, labelled, unaliased
+from bayesdsl.engine.splits import Split
+from bayesdsl.engine.splitting import Splitting
 from bayesdsl.engine.training import reader_for, summary_of, total_of, training_columns
 from bayesdsl.errors import DataError
 from bayesdsl.inputs.spelling import keys_of
@@ -23,7 +27,8 @@ from bayesdsl.inputs.values import text_columns
 from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.stats.summary import Summary
-from bayesdsl.tables.batch import BATCH_ROWS, Batch
+from bayesdsl.tables.batch import BATCH_ROWS, Batch, Beside
+from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import Table
 from bayesdsl.terms.sparse import CELLS_PER_PAIR
 
@@ -34,49 +39,57 @@ _NUMBERS_PER_COUNT, _NUMBERS_PER_FEATURE = 12, 2_000
 
 
 @dataclass(frozen=True)
-class Split:
-    """Either `folds` equal folds, or a `share` of the rows in fold 0 and the rest in fold 1."""
+class Dealer:
+    """Goes through a table's labelled rows, as often as asked. `more` is read beside the spec's columns."""
 
-    seed: int
-    folds: int = 2
-    share: float | None = None
+    spec: Spec
+    table: Table
+    splitting: Splitting
+    more: Beside
 
-    @property
-    def tested(self) -> range:
-        return range(self.folds if self.share is None else 1)
+    @cached_property
+    def _beside(self) -> Beside:
+        return self.more._replace(inputs=(*self.more.inputs, *self.splitting.inputs))
 
-    def deal(self, classes: Ints, start: int = 0) -> Ints:
-        """The fold of each row of a window that `start` rows came before."""
-        shuffled = np.random.default_rng([self.seed, start]).permutation(len(classes))
-        order = shuffled[np.argsort(classes[shuffled].astype(np.uint16), kind="stable")]
-        turn, fold = start + np.arange(len(classes) + 1), np.empty(len(classes), np.intp)
-        fold[order] = (
-            turn[:-1] % self.folds if self.share is None else np.diff(np.floor(turn * self.share + 0.5)) == 0
-        )
-        return fold
+    @cached_property
+    def reader(self) -> Reader:
+        return reader_for(self.spec, self.table, self._beside.inputs)
+
+    def keys(self) -> Iterator[pl.Series]:
+        """What the splitting reads of each labelled row."""
+
+        def read(batch: Batch) -> pl.Series:
+            return self.splitting.keys(self.reader, labelled(self.spec, self.reader, batch).batch)
+
+        with counting_invalid_values(partial(self._batches, "Checking"), lambda own: [partial(read, own)]):
+            yield from map(read, self._batches("Splitting"))
+
+    def dealt(self, split: Split, most_rows: int, doing: str) -> Iterator[tuple[Labelled, Ints]]:
+        """The labelled rows in pieces, with the block of each row."""
+        spec, texts = self.spec, text_columns(inputs_of(self.spec))
+        start, seen = 0, set[str]()
+        for window in _windows(self._batches(doing)):
+            pieces = [
+                labelled(spec, self.reader, own) for batch in window for own in batch.pieces(most_rows, texts)
+            ]
+            seen.update(*(piece.spellings for piece in pieces))
+            check_classes(spec, seen)
+            keys = pl.concat([self.splitting.keys(self.reader, piece.batch) for piece in pieces])
+            blocks = split.deal(_classes(spec, pieces), keys, start)
+            start += len(blocks)
+            ends = np.cumsum([len(piece.batch) for piece in pieces])
+            yield from zip(pieces, np.split(blocks, ends[:-1]), strict=True)
+
+    def _batches(self, doing: str) -> Iterator[Batch]:
+        return self.table.batches(self._beside.added_to(training_columns(self.spec)), doing)
 
 
-def dealt(
-    spec: Spec, table: Table, split: Split, most_rows: int, doing: str
-) -> Iterator[tuple[Labelled, Ints]]:
-    """The labelled rows in pieces, with the fold of each row."""
-    reader, texts = reader_for(spec, table), text_columns(inputs_of(spec))
-    start, seen = 0, set[str]()
-    for window in _windows(table.batches(training_columns(spec), doing)):
-        pieces = [
-            labelled(spec, reader, piece) for batch in window for piece in batch.pieces(most_rows, texts)
-        ]
-        seen.update(*(piece.spellings for piece in pieces))
-        check_classes(spec, seen)
-        keys = [keys_of(unaliased(spec, piece.spellings), spec.case_sensitive) for piece in pieces]
-        rank = {key: at for at, key in enumerate(sorted(set().union(*keys)))}
-        classes = [
-            np.array([rank[k] for k in own], np.intp)[piece.label]
-            for piece, own in zip(pieces, keys, strict=True)
-        ]
-        folds = split.deal(np.concatenate(classes), start)
-        start += len(folds)
-        yield from zip(pieces, np.split(folds, np.cumsum([len(c) for c in classes])[:-1]), strict=True)
+def _classes(spec: Spec, pieces: Sequence[Labelled]) -> Ints:
+    """A number for the class of each row of the pieces."""
+    keys = [keys_of(unaliased(spec, piece.spellings), spec.case_sensitive) for piece in pieces]
+    rank = {key: at for at, key in enumerate(sorted(set().union(*keys)))}
+    pairs = zip(pieces, keys, strict=True)
+    return np.concatenate([np.array([rank[k] for k in own], np.intp)[piece.label] for piece, own in pairs])
 
 
 def _windows(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
@@ -119,35 +132,33 @@ class Pairs:
     def labels(self) -> list[str]:
         return [name.partition(" ")[2] for name in self.names]
 
-    def leaving_out(self, fold: int | None, labels: Sequence[str]) -> Ints:
-        """For `Statistic.total`: each pair's place among `labels`, or -1 if it is in that fold."""
+    def leaving_out(self, withheld: Collection[int], labels: Sequence[str]) -> Ints:
+        """For `Statistic.total`: each pair's place among `labels`, or -1 if its fold is withheld."""
         place = {label: at for at, label in enumerate(labels)}
-        codes = [
-            -1 if own == fold else place[label] for own, label in zip(self.folds, self.labels, strict=True)
-        ]
-        return np.array(codes, np.intp)
+        pairs = zip(self.folds, self.labels, strict=True)
+        return np.array([-1 if fold in withheld else place[label] for fold, label in pairs], np.intp)
 
 
-def by_fold(spec: Spec, table: Table, split: Split) -> Summary:
+def by_fold(dealer: Dealer, split: Split) -> Summary:
     """One Summary whose labels are `Pairs`."""
-    reader = reader_for(spec, table)
+    spec, reader = dealer.spec, dealer.reader
 
     def work(piece: tuple[Labelled, Ints]) -> Summary:
         rows, fold = piece
-        code, pairs = Pairs.of(rows.label, rows.spellings, fold, split.folds)
+        code, pairs = Pairs.of(rows.label, rows.spellings, fold, split.blocks)
         return summary_of(spec, reader, replace(rows, label=code, spellings=pairs.names))
 
-    total = total_of(spec, in_order(work, dealt(spec, table, split, BATCH_ROWS, "Counting")))
+    total = total_of(spec, in_order(work, dealer.dealt(split, BATCH_ROWS, "Counting")))
     return replace(total, habits=reader.styles.habits())
 
 
-def leaving_out_each(paired: Summary, folds: Iterable[int | None]) -> Iterator[Summary]:
-    """For each of `folds`, the ordinary Summary of all the others. None leaves nothing out."""
+def leaving_out_each(paired: Summary, choices: Iterable[Collection[int]]) -> Iterator[Summary]:
+    """For each choice of folds to withhold, the ordinary Summary of all the others."""
     pairs = Pairs(paired.labels)
     labels = sorted(set(pairs.labels))
-    label, own = pairs.leaving_out(None, labels), np.array(pairs.folds, np.intp)
-    for fold in folds:
-        kept = np.ones(len(own), bool) if fold is None else own != fold
+    label, own = pairs.leaving_out((), labels), np.array(pairs.folds, np.intp)
+    for withheld in choices:
+        kept = ~np.isin(own, list(withheld))
         occurs = np.bincount(label[kept], minlength=len(labels)) > 0
         codes = np.where(kept, (np.cumsum(occurs) - 1)[label], -1)
         yield paired.relabelled(codes, list(compress(labels, occurs)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,12 +13,12 @@ from bayesdsl.engine.fitted import refuse_oversized
 from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.labels import Labelled, check_classes, labelled
 from bayesdsl.errors import DataError, SpecError
-from bayesdsl.inputs.values import gathered, sources_of, text_columns
+from bayesdsl.inputs.values import Input, gathered, sources_of, text_columns
 from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec, inputs_of, linked, unknown_names
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.stats.summary import Summary, accumulated
-from bayesdsl.tables.batch import BATCH_ROWS, AbsentColumnsError, Batch, Wanted, lists_among
+from bayesdsl.tables.batch import BATCH_ROWS, AbsentColumnsError, Batch, Beside, Wanted, lists_among
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.tables.sources import Table
@@ -29,10 +29,10 @@ class UnknownNameError(SpecError, DataError):
     """A derived column reads a name that the table lacks. Either of them may be at fault."""
 
 
-def reader_for(spec: Spec, table: Table) -> Reader:
+def reader_for(spec: Spec, table: Table, more: Sequence[Input] = ()) -> Reader:
     def numeric() -> dict[str, tuple[str, ...]]:
         columns = {} if spec.sample_weight is None else {spec.sample_weight: table.settings.missing}
-        for wanted in sources_of(inputs_of(spec)):
+        for wanted in sources_of([*inputs_of(spec), *more]):
             if wanted.accepts.kind == "numbers":
                 columns[wanted.column] = columns.get(wanted.column, table.settings.missing) + wanted.markers
         return columns
@@ -46,10 +46,12 @@ def training_columns(spec: Spec) -> Wanted:
     return Wanted((spec.target, *columns, *weights), target=spec.target, lists=lists_among(inputs_of(spec)))
 
 
-def training_batches(spec: Spec, table: Table, doing: str = "Counting") -> Iterator[Batch]:
+def training_batches(
+    spec: Spec, table: Table, doing: str = "Counting", more: Sequence[Input] = ()
+) -> Iterator[Batch]:
     texts = text_columns(inputs_of(spec))
     try:
-        for batch in table.batches(training_columns(spec), doing):
+        for batch in table.batches(Beside(tuple(more)).added_to(training_columns(spec)), doing):
             yield from batch.pieces(BATCH_ROWS, texts)
     except AbsentColumnsError as error:
         if problems := list(unknown_names(spec, error.columns)):

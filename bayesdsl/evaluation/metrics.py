@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
 
-from bayesdsl.errors import SpecError, did_you_mean, quoted
+from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
+from bayesdsl.inputs.spelling import keys_of
 
 METRICS = (
     *("accuracy", "baseline", "balanced_accuracy", "macro_f1", "log_loss", "brier"),
-    *("roc_auc", "calibration_error", "expected_cost"),
+    *("roc_auc", "calibration_error", "expected_cost", "coverage"),
 )
+# Each of these is bounded as "measure:class".
+CLASS_METRICS = ("precision", "recall", "f1", "roc_auc", "average_precision")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +42,13 @@ class Evaluation:
     folds: pl.DataFrame = field(repr=False)
     calibration: pl.DataFrame = field(repr=False)
     roc: pl.DataFrame = field(repr=False)
+    coverage: float
+    abstain_below: float | None = field(repr=False)
+    abstention: pl.DataFrame = field(repr=False)
+    lift: pl.DataFrame = field(repr=False)
+    precision_recall: pl.DataFrame = field(repr=False)
+    average_precision: Mapping[str, float] = field(repr=False)
+    segments: pl.DataFrame | None = field(default=None, repr=False)
 
     @property
     def spread(self) -> dict[str, float]:
@@ -49,22 +60,36 @@ class Evaluation:
         return {name: float(np.std(self.folds[name].to_numpy(), ddof=1)) for name in names}
 
     def measures(self) -> dict[str, float]:
-        """The overall measures that are defined, by name."""
-        return {name: value for name in METRICS if (value := getattr(self, name)) is not None}
+        """The overall measures that are defined, by name. Coverage is one only with `abstain_below`."""
+        names = [name for name in METRICS if name != "coverage" or self.abstain_below]
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def failures(
         self, *, min: Mapping[str, float] | None = None, max: Mapping[str, float] | None = None
     ) -> list[str]:
-        """A line for each bound that a measure misses. One that could not be measured misses its bound."""
+        """A line for each bound that a measure misses. One that could not be measured misses its bound.
+
+        A class's own measure is named as in "recall:yes".
+        """
         lines = []
         for bounds, sign, side in ((min or {}, 1, "below the minimum"), (max or {}, -1, "above the maximum")):
             for name, bound in bounds.items():
-                check_metric(name)
-                if (value := getattr(self, name)) is None:
+                if (value := self._measure(name)) is None or math.isnan(value):
                     lines.append(f"{name} is not defined for this spec and data")
                 elif not sign * value >= sign * bound:
                     lines.append(f"{name} is {value:.6g}, {side} of {bound:g}")
         return lines
+
+    def _measure(self, name: str) -> float | None:
+        measure, label = metric_named(name)
+        if label is None:
+            return cast("float | None", getattr(self, measure))
+        label = class_named(self, label)
+        if measure == "average_precision":
+            return self.average_precision.get(label)
+        return cast(
+            "float | None", self.per_class.row(by_predicate=pl.col("class") == label, named=True)[measure]
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, as `evaluate --json` prints it."""
@@ -76,10 +101,44 @@ class Evaluation:
             "per_class": self.per_class.to_dicts(),
             "confusion": confusion,
             "folds": self.folds.to_dicts(),
+            "average_precision": dict(self.average_precision),
+            "lift": self.lift.to_dicts(),
+            "abstention": self.abstention.to_dicts(),
+            "segments": None if self.segments is None else self.segments.to_dicts(),
         }
 
 
-def check_metric(name: str) -> None:
-    if name not in METRICS:
-        hint = did_you_mean(name, METRICS) or f"choose from {', '.join(METRICS)}"
-        raise SpecError(f"unknown measure {quoted(name)}; {hint}")
+def metric_named(name: str) -> tuple[str, str | None]:
+    """The measure that a bound names, and the class if it is one class's own."""
+    measure, colon, label = name.partition(":")
+    measure, known = measure.strip().lower().replace("-", "_"), CLASS_METRICS if colon else METRICS
+    if measure in known:
+        return measure, label.strip() if colon else None
+    if measure in CLASS_METRICS:
+        raise SpecError(f"{measure} belongs to a class; write {measure}:CLASS")
+    hint = did_you_mean(measure, known) or f"choose from {', '.join(known)}, or write recall:CLASS"
+    raise SpecError(f"unknown measure {quoted(name)}; {hint}")
+
+
+def class_named(evaluation: Evaluation, label: str) -> str:
+    """The class as the evaluation spells it."""
+    labels: list[str] = evaluation.per_class["class"].to_list()
+    for exactly in (True, False):
+        keys, (key,) = keys_of(labels, exactly), keys_of([label], exactly)
+        if key in keys:
+            return labels[keys.index(key)]
+    hint = did_you_mean(label, labels) or f"the classes are {listed(labels)}"
+    raise SpecError(f"there is no class {quoted(label)}; {hint}")
+
+
+def rarer_class(evaluation: Evaluation) -> str | None:
+    """Of two classes, the one that a ranked list would look for."""
+    ranked = evaluation.per_class.filter(pl.col("class").is_in(list(evaluation.average_precision)))
+    return str(ranked.sort("rows", maintain_order=True)["class"][0]) if len(ranked) == 2 else None
+
+
+def telling_thresholds(evaluation: Evaluation) -> pl.DataFrame:
+    """A few rows of `abstention`: round thresholds and the spec's own, while coverage still changes."""
+    shown = [0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999, 0.9999, evaluation.abstain_below or 0]
+    rows = evaluation.abstention.filter(pl.col("threshold").is_in([float(own) for own in shown]))
+    return rows.drop_nulls().unique("coverage", keep="first", maintain_order=True)

@@ -1,6 +1,10 @@
-"""ROC curves and the area under them: exact while the scores fit, and from a histogram after that."""
+"""Rows in order of each class's probability: exact while the scores fit, and from a histogram after that."""
 
 from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,13 +17,47 @@ _LOW, _HIGH = -7.4, 4.4
 _BLOCK = 1 << 16
 
 
-class Ranking:
-    """Collects each class's probabilities against the rest. With two classes, only the second's."""
+class Curve(NamedTuple):
+    """The weight of other rows and of the class's own at or above each falling threshold. It starts at 0."""
 
-    def __init__(self, classes: int) -> None:
-        self.classes = [1] if classes == 2 else list(range(classes))
+    threshold: Floats
+    others: Floats
+    own: Floats
+
+    @property
+    def reached(self) -> Floats:
+        return self.others + self.own
+
+    @property
+    def recall(self) -> Floats:
+        return self.own / float(self.own[-1])
+
+    @property
+    def false_positive_rate(self) -> Floats:
+        return self.others / float(self.others[-1])
+
+    @property
+    def precision(self) -> Floats:
+        """Where no row is reached yet, it is that of the first ones."""
+        later = self.own[1:] / self.reached[1:]
+        return np.append(later[0], later)
+
+    @property
+    def roc_auc(self) -> float:
+        return float(np.trapezoid(self.recall, self.false_positive_rate))
+
+    @property
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall) @ self.precision[1:])
+
+
+class Ranking:
+    """Collects each class's probabilities against the rest. It is one of so many `parts` that are held."""
+
+    def __init__(self, classes: int, parts: int = 1) -> None:
+        self._classes = classes
         self._held: list[tuple[Floats, Ints, Floats]] = []
-        self._cells = int(np.clip(4 * _EXACT_SCORES // classes, 256, 16_384))
+        self._cells = int(np.clip(4 * _EXACT_SCORES // (classes * parts), 16, 16_384))
         self._histogram: Floats | None = None
         self._scores = 0
 
@@ -28,20 +66,30 @@ class Ranking:
         return self._histogram is None
 
     def add(self, posterior: Floats, truth: Ints, weight: Floats) -> None:
-        self._held.append((posterior[self.classes[0] :], truth, weight))
-        self._scores += len(self.classes) * len(truth)
-        if self._scores <= _EXACT_SCORES:
-            return
+        self._held.append((posterior, truth, weight))
+        self._scores += len(truth) * (1 if self._classes == 2 else self._classes)
+        if self._scores > _EXACT_SCORES or not self.exact:
+            self.coarsen()
+
+    def coarsen(self) -> Floats:
+        """Give up the exact scores for their histogram, which is returned."""
         if self._histogram is None:
-            self._histogram = np.zeros((len(self.classes), 2 * self._cells))
+            self._histogram = np.zeros((self._classes, 2 * self._cells))
         while self._held:
             scores, truth, weight = self._held.pop()
             step = max(1, _BLOCK // max(len(truth), 2 * self._cells))
-            for start in range(0, len(self.classes), step):
+            for start in range(0, self._classes, step):
                 some = slice(start, start + step)
-                self._histogram[some] += self._counted(
-                    scores[some], np.equal.outer(self.classes[some], truth), weight
-                )
+                positive = np.equal.outer(np.arange(self._classes)[some], truth)
+                self._histogram[some] += self._counted(scores[some], positive, weight)
+        return self._histogram
+
+    @staticmethod
+    def total(parts: Sequence[Ranking]) -> Ranking:
+        """One histogram of all the parts' rows."""
+        histograms, total = [part.coarsen() for part in parts], copy.copy(parts[0])
+        total._held, total._histogram = [], sum(histograms[1:], histograms[0].copy())
+        return total
 
     def _counted(self, p: Floats, positive: Bools, weight: Floats) -> Floats:
         """The histograms of some classes, given their probabilities by class and row."""
@@ -54,20 +102,22 @@ class Ranking:
         counts = np.bincount((2 * cell + positive).ravel(), np.tile(weight, len(p)), 2 * self._cells * len(p))
         return counts.astype(np.float64, copy=False).reshape(len(p), -1)
 
-    def curves(self) -> dict[int, tuple[Floats, Floats]]:
-        """False and true positive rates as the threshold falls, for each class with rows on both sides."""
-        curves = {}
-        for at, label in enumerate(self.classes):
-            if self._histogram is None:
-                p, truth, weight = (
-                    np.concatenate(part)
-                    for part in zip(*((s[at], t, w) for s, t, w in self._held), strict=True)
-                )
-                levels, cell = np.unique(p, return_inverse=True)
-                counts = np.bincount(2 * cell + (truth == label), weight, 2 * len(levels)).astype(np.float64)
-            else:
-                counts = self._histogram[at]
-            reached = np.cumsum(np.vstack([[0, 0], counts.reshape(-1, 2)[::-1]]), axis=0)
-            if reached[-1].all():
-                curves[label] = (reached[:, 0] / reached[-1, 0], reached[:, 1] / reached[-1, 1])
-        return curves
+    def curves(self) -> Iterator[tuple[int, Curve]]:
+        """For each class that has rows on both sides."""
+        for label in range(self._classes):
+            levels, counts = self._by_level(label)
+            used = np.flatnonzero(counts.any(axis=1))
+            others, own = np.cumsum(np.vstack([[0, 0], counts[used[::-1]]]), axis=0).T
+            if others[-1] and own[-1]:
+                yield label, Curve(np.append(1.0, levels[used[::-1]]), others, own)
+
+    def _by_level(self, label: int) -> tuple[Floats, Floats]:
+        """Rising probabilities, and the weight of other rows and of the class's own from each to the next."""
+        if self._histogram is not None:
+            log_odds = np.sinh(np.linspace(_LOW, _HIGH, self._cells))
+            return np.exp(-np.logaddexp(0, -log_odds)), self._histogram[label].reshape(-1, 2)
+        parts = zip(*((scores[label], truth, weight) for scores, truth, weight in self._held), strict=True)
+        p, truth, weight = map(np.concatenate, parts)
+        levels, cell = np.unique(p, return_inverse=True)
+        counts = np.bincount(2 * cell + (truth == label), weight, 2 * len(levels))
+        return levels, counts.astype(np.float64).reshape(-1, 2)

@@ -20,6 +20,7 @@ from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, printable
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
+from bayesdsl.evaluation.holding_out import Protocol
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.tally import HeldOut
 from bayesdsl.extras import require
@@ -36,7 +37,6 @@ from bayesdsl.spec.parse import SpecLike
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import Table, TableLike, as_files
-from bayesdsl.terms.kernel import decide
 from bayesdsl.verify.expectations import ruling_on, title_of
 
 _MISTAKES, _FEATURES, _WORDS, _CLASSES = 6, 24, 8, 200
@@ -100,13 +100,17 @@ def report(
     test_size: float | None = None,
     folds: int | None = None,
     seed: int = 0,
+    group_by: str | None = None,
+    order_by: str | None = None,
+    by: str | None = None,
 ) -> Report:
     """Evaluate a spec or a model as `evaluate` does, and describe it. `save(path)` writes the page."""
     for module in ("altair", "jinja2", "vl_convert"):
         require(module, extra="report", purpose="A report")
     subject, mistakes = spec_or_model(spec), _Mistakes()
     opened = table_for(subject, table)
-    evaluation, fitted = assess(subject, opened, test, test_size, folds, seed, mistakes.observe)
+    protocol = Protocol(test, test_size, folds, seed, group_by, order_by)
+    evaluation, fitted = assess(subject, opened, protocol, by, mistakes.observe)
     sample, ranked = sample_for(fitted, opened, seed), ranking(fitted)
     factors = {factor.name: factor for factor in fitted.plan.active}
     announce("Drawing")
@@ -169,7 +173,7 @@ class _Mistakes:
         self._worst: list[tuple[float, Batch, Fitted, str]] = []
 
     def observe(self, batch: Batch, held_out: HeldOut, models: Sequence[Fitted]) -> None:
-        choice, labels = decide(held_out.posterior, models[0].costs), models[0].classes.labels
+        choice, labels = models[0].plan.predicted(held_out.posterior), models[0].classes.labels
         wrong = np.flatnonzero((choice != held_out.truth) & (choice >= 0) & (held_out.truth < len(labels)))
         chance = held_out.posterior[held_out.truth[wrong], wrong] / (
             held_out.posterior[choice[wrong], wrong] + 1e-300

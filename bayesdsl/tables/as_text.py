@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 
 import polars as pl
 
@@ -104,3 +105,11 @@ def _encoded(cells: pl.Series) -> pl.Series:
     # Polars encodes only structs.
     wrapped = cells.to_frame("v").to_struct().struct.json_encode()
     return wrapped.str.strip_prefix(_JSON_WRAPPER).str.strip_suffix("}")
+
+
+def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """One frame of the frames' rows. A column whose type differs between them becomes text."""
+    types = {name: {frame.schema[name] for frame in frames} - {pl.Null()} for name in frames[0].columns}
+    mixed = {name for name, own in types.items() if len(own) > 1 or pl.Object() in own}
+    alike = [[as_text(cells) if cells.name in mixed else cells for cells in frame] for frame in frames]
+    return pl.concat(map(pl.DataFrame, alike), how="vertical_relaxed")

@@ -15,7 +15,7 @@ import polars as pl
 from bayesdsl.arrays import Bools, Ints
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
 from bayesdsl.inputs.notation import Notation
-from bayesdsl.inputs.values import Input
+from bayesdsl.inputs.values import Input, sources_of
 
 # The most rows that are worked on at once, and that are asked of a stream at once.
 BATCH_ROWS = 1 << 18
@@ -85,6 +85,17 @@ class Wanted:
                 warn(f"{clash}, and were left out; rename one to use them")
         copies = Wanted(self.copied).positions(header, source, _ONE_EACH) if self.copied else {}
         return copies | {name: places[0] for name, places in found.items() if len(places) == 1}
+
+
+class Beside(NamedTuple):
+    """What to read besides a spec's own columns, and the columns to pass through."""
+
+    inputs: tuple[Input, ...] = ()
+    copied: tuple[str, ...] = ()
+
+    def added_to(self, wanted: Wanted) -> Wanted:
+        columns = (source.column for source in sources_of(self.inputs))
+        return replace(wanted, required=(*wanted.required, *columns), copied=self.copied)
 
 
 def lists_among(inputs: Iterable[Input]) -> dict[str, str | None]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -47,15 +47,15 @@ class Scored(NamedTuple):
 
 
 class CrossFit:
-    """For each fold in `tested`, the terms that the other folds give its rows."""
+    """For each fold in `tested`, the terms of its rows, from all folds but those that it withholds."""
 
-    def __init__(self, sample: Sample, fold: Ints, tested: Sequence[int]) -> None:
+    def __init__(self, sample: Sample, fold: Ints, tested: Mapping[int, Collection[int]]) -> None:
         self._sample, self._context = sample, sample.classes.context(sample.spec)
         classes = [str(at) for at in range(len(sample.classes))]
         code, pairs = Pairs.of(sample.truth, classes, fold, int(fold.max()) + 1)
         self._rows = Rows(code, len(pairs.names), sample.weight)
         self._held_out = [np.flatnonzero(fold == number) for number in tested]
-        self._training = [pairs.leaving_out(number, classes) for number in tested]
+        self._training = [pairs.leaving_out(withheld, classes) for withheld in tested.values()]
         # Only the latest feature's values and counts are kept: for text they are large.
         self._values: dict[object, Values] = {}
         self._counted: dict[object, list[_Fold]] = {}

@@ -126,3 +126,24 @@ class Counter:
             margin = np.log(ratios[0] / ratios[1], dtype=np.float32) * (level < levels)
             savings.append(np.maximum(margin @ doubts.mass, 0) ** 2 / (margin**2 @ doubts.mass + 1))
         return np.concatenate(savings)
+
+
+class FoldCounter(Counter):
+    """Takes a row's whole fold out of the counts, where the rows of a group or a period vouch for each other.
+
+    Screening still leaves out single rows. It only proposes, and every proposal is then scored.
+    """
+
+    def __init__(self, truth: Ints, weight: Floats | None, classes: int, fold: Ints) -> None:
+        super().__init__(truth, weight, classes)
+        self._folds = [
+            (np.flatnonzero(fold == number), Counter(truth, self._own * (fold != number), classes))
+            for number in np.unique(fold)
+        ]
+
+    def scored(self, link: Link) -> Scored:
+        terms = np.empty((self._classes, len(self._truth)), np.float32)
+        evidence = np.empty(len(self._truth), np.float32)
+        for rows, others in self._folds:
+            terms[:, rows], evidence[rows] = others.scored(link).take(rows)
+        return Scored(terms, evidence)

@@ -9,11 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdsl.arrays import Ints
-from bayesdsl.engine.folds import Split
 from bayesdsl.engine.sampling import Sample
 from bayesdsl.errors import counted
 from bayesdsl.evaluation.metrics import Evaluation
-from bayesdsl.evaluation.tally import HeldOut, Tally
+from bayesdsl.evaluation.tally import HeldOut, Judge, Tally
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec
 from bayesdsl.terms.kernel import posterior_of
@@ -49,10 +48,10 @@ class Trial:
     def __init__(self, sample: Sample, seed: int, bounds: Bounds) -> None:
         self._sample, self._seed, self._bounds = sample, seed, bounds
         self._given = declared_parts(sample)
-        self._fold = Split(seed + 1, _FOLDS).deal(sample.truth)
-        self._tested = min(_FOLDS, math.ceil(_HELD_OUT_ROWS * _FOLDS / len(sample)))
+        self._split, self._fold = sample.folds(seed + 1, _FOLDS)
+        self._tested = self._split.foremost(math.ceil(_HELD_OUT_ROWS * _FOLDS / len(sample)))
         self._whole = self._search(sample, {}, 0)
-        folds = [self._without(number, self._whole.texts) for number in range(self._tested)]
+        folds = [self._without(number, self._whole.texts) for number in self._tested]
         self._rows = np.concatenate([fold.rows for fold in folds])
         prior = prior_scores(sample, len(self._rows))
         self._fixed = prior + np.hstack([fold.pinned for fold in folds])
@@ -71,17 +70,18 @@ class Trial:
 
     def _search(self, sample: Sample, known: Mapping[Proposal, Scored], turn: int) -> Search:
         search = Search(Workbench(sample, self._seed, known), self._given, self._bounds)
-        doing = f"Checking on fold {turn} of {self._tested}" if turn else "Tuning"
+        doing = f"Checking on fold {turn} of {len(self._tested)}" if turn else "Tuning"
         for step in search.run():
-            announce(f"{doing}: {step.status}", (turn + step.done) / (1 + self._tested))
+            announce(f"{doing}: {step.status}", (turn + step.done) / (1 + len(self._tested)))
         return search
 
     def _without(self, number: int, texts: Mapping[Proposal, Scored]) -> _Fold:
         """Search without one fold, and score it. Texts keep the options that all the rows chose."""
-        training = np.flatnonzero(self._fold != number)
+        withheld = self._split.withheld(number)
+        training = np.flatnonzero(~np.isin(self._fold, list(withheld)))
         known = {proposal: scored.take(training) for proposal, scored in texts.items()}
-        search = self._search(self._sample.take(training), known, number + 1)
-        cross = CrossFit(self._sample, (self._fold != number).astype(np.intp), [0])
+        search = self._search(self._sample.take(training), known, self._tested.index(number) + 1)
+        cross = CrossFit(self._sample, self._fold, {number: withheld})
         scores = HeldOutScores(cross, len(self._sample.classes), texts)
         stages = [[part for part in stage if not part.proposal.held] for stage in search.stages]
         pinned = _pinned(search.stages[0], self._given)
@@ -89,10 +89,12 @@ class Trial:
 
     def _measured(self, scores: Terms) -> Evaluation:
         sample, rows = self._sample, self._rows
-        tally = Tally(sample.classes, sample.labels_only(sample.spec).costs, 1)
+        tally = Tally(Judge(sample.classes, sample.labels_only(sample.spec).costs))
         posterior, weight = posterior_of(scores.astype(np.float64)), target_weights(sample)[rows]
         tally.add(HeldOut(posterior, sample.truth[rows], weight, np.zeros(len(rows), np.intp), rows))
         method = f"{counted(len(rows), 'row')} that the search did not see"
+        if sample.splitting.inputs:
+            method += f", from {self._split.method}"
         if tuned_before(sample.spec):
             method += "; if the given spec was tuned on them, 'before' flatters it"
         return tally.evaluation(method)

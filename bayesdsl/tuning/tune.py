@@ -10,7 +10,8 @@ import numpy as np
 
 from bayesdsl.compiler import compile, spec_for
 from bayesdsl.engine.sampling import sample_of
-from bayesdsl.errors import DataError, SpecError, collected_warnings, counted, listed, warn
+from bayesdsl.engine.splitting import splitting_of
+from bayesdsl.errors import DataError, SpecError, collected_warnings, counted, listed, quoted, warn
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.parallel import single_threaded_blas
 from bayesdsl.progress import announce
@@ -53,11 +54,13 @@ def tune(
     max_rows: int = MAX_ROWS,
     max_terms: int | None = None,
     naive: bool = False,
+    group_by: str | None = None,
+    order_by: str | None = None,
 ) -> Tuning:
     """Choose each feature's options and weight, and add features for what columns say together.
 
     It works on at most `max_rows` rows. At most `max_terms` features keep a weight above 0, and with
-    `naive` none is added.
+    `naive` none is added. `group_by` and `order_by` hold rows out as they do in `evaluate`.
     """
     given, seed = spec_for(as_spec(spec), table), seed % (1 << 64)
     scoring = [feature for feature in given.features.values() if feature.weight]
@@ -67,7 +70,7 @@ def tune(
         pinned = f": {least} features have a pinned weight" if least > 1 else ""
         raise SpecError(f"max_terms (--max-terms) is {max_terms}, but must be at least {least}{pinned}")
     opened = open_table(table, given.data)
-    sample = sample_of(given, opened, max_rows, seed)
+    sample = sample_of(given, opened, max_rows, seed, splitting_of(given, group_by, order_by))
     classes = len(sample.classes)
     if len(sample) > (room := max(1000, _TERMS // classes // (2 * len(scoring) + MOST_ADDITIONS))):
         sample = sample.take(np.sort(np.random.default_rng(seed).permutation(len(sample))[:room]))
@@ -80,6 +83,8 @@ def tune(
         rows, classes = len(sample), len(np.unique(sample.truth))
         found = f"{counted(rows, 'labelled row')} of {counted(classes, 'class', 'classes')}"
         raise DataError(f"tuning needs at least {_LEAST_ROWS} rows of two classes, and there are {found}")
+    if not sample.splitting.can_split(sample.keys):
+        raise DataError(f"{quoted(group_by or order_by)} has one value in all the rows; use another column")
     # Weights keep the direction of a feature, while other options or additions on its column may not.
     varied = [given.features[name] for own in given.expectations for name in own.varied()]
     protected = frozenset(column for feature in varied for column in feature.column_names())

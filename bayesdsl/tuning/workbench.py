@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bayesdsl.arrays import Floats
-from bayesdsl.engine.folds import Split
 from bayesdsl.engine.sampling import Sample
 from bayesdsl.tuning.blend import Blend, Member, Terms
 from bayesdsl.tuning.crossfit import CrossFit, Scored
-from bayesdsl.tuning.leave_one_out import Counter, Link
+from bayesdsl.tuning.leave_one_out import Counter, FoldCounter, Link
 from bayesdsl.tuning.proposals import Proposal
 from bayesdsl.tuning.variables import Variable
 
@@ -27,9 +26,11 @@ class Workbench:
     def __init__(self, sample: Sample, seed: int, known: Mapping[Proposal, Scored]) -> None:
         self.sample, self.seed, self.known = sample, seed, known
         self.classes = len(sample.classes)
+        split, fold = sample.folds(seed, _FEW_FOLDS if len(sample) > _MANY_ROWS else _FOLDS)
+        self._cross = CrossFit(sample, fold, {block: (block,) for block in range(split.blocks)})
         self.counter = Counter(sample.truth, sample.weight, self.classes)
-        split = Split(seed, min(len(sample), _FEW_FOLDS if len(sample) > _MANY_ROWS else _FOLDS))
-        self._cross = CrossFit(sample, split.deal(sample.truth), split.tested)
+        if sample.splitting.inputs:
+            self.counter = FoldCounter(sample.truth, sample.weight, self.classes, fold)
         weight = target_weights(sample)
         self._row_weight = weight / weight.mean()
         self.fixed = prior_scores(sample, len(sample))

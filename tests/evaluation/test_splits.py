@@ -1,0 +1,125 @@
+"""Folds by group and by order."""
+
+import datetime
+
+import numpy as np
+import polars as pl
+import pytest
+from pytest import approx
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
+
+import bayesdsl
+from bayesdsl import DataError, SpecError
+from bayesdsl.engine import folds, splits
+
+SPEC = {"target": "y", "features": {"x": "gaussian", "c": "categorical"}}
+
+
+def table(rows=200, seed=0):
+    random = np.random.default_rng(seed)
+    y = random.integers(0, 2, rows)
+    columns = {"x": random.normal(y), "c": random.integers(0, 3, rows) + y, "y": y}
+    return pl.DataFrame(columns | {"group": random.integers(0, 30, rows), "time": random.permutation(rows)})
+
+
+def assert_folds(result, frame, pairs):
+    expected = [bayesdsl.evaluate(SPEC, frame[train], test=frame[test]) for train, test in pairs]
+    assert result.folds["rows"].to_list() == [own.rows for own in expected]
+    assert result.folds["log_loss"].to_list() == approx([own.log_loss for own in expected])
+
+
+@pytest.mark.parametrize("spelled", [pl.col("group"), pl.format("g{}", "group")])
+def test_grouped_folds_equal_scikit_learns(spelled, monkeypatch, tmp_path):
+    frame = table().with_columns(group=spelled)
+    frame.write_csv(tmp_path / "t.csv")
+    monkeypatch.setattr(folds, "_WINDOW", 64)
+    result = bayesdsl.evaluate(SPEC, tmp_path / "t.csv", group_by="group", folds=4)
+    assert_folds(result, frame, GroupKFold(4).split(frame, groups=frame["group"]))
+
+
+def test_ordered_folds_equal_scikit_learns_whatever_the_order_of_the_rows():
+    frame = table()
+    start = datetime.date(2024, 1, 1)
+    dated = frame.with_columns(time=(start + pl.duration(days="time")).dt.strftime("%d/%m/%Y"))
+    for own in (frame, dated):
+        result = bayesdsl.evaluate(SPEC, own, order_by="time")
+        assert_folds(result, frame.sort("time"), TimeSeriesSplit(5).split(frame))
+
+
+def test_rows_of_one_moment_stay_together_and_few_moments_give_fewer_folds():
+    month = np.repeat([1, 2, 3, 4], [150, 10, 10, 30])
+    frame = table().with_columns(time=month)
+    pairs = [(np.flatnonzero(month < own), np.flatnonzero(month == own)) for own in (2, 3, 4)]
+    assert_folds(bayesdsl.evaluate(SPEC, frame, order_by="time"), frame, pairs)
+    with pytest.raises(DataError, match=r"'time' has 4 different values .* 4 folds need 5; use fewer folds"):
+        bayesdsl.evaluate(SPEC, frame, order_by="time", folds=4)
+
+
+def test_very_many_moments_blur_only_the_sizes(monkeypatch):
+    monkeypatch.setattr(splits, "_ORDER_VALUES", 160)
+    frame = table()
+    result = bayesdsl.evaluate(SPEC, frame, order_by="time", folds=3)
+    assert result.folds["rows"].to_list() == approx([50] * 3, abs=11)
+    starts = 200 - np.cumsum(result.folds["rows"][::-1].to_numpy())[::-1]
+    pairs = [(range(at), range(at, at + rows)) for at, rows in zip(starts, result.folds["rows"], strict=True)]
+    assert_folds(result, frame.sort("time"), pairs)
+
+
+@pytest.mark.parametrize("size", [0.25, 50])
+def test_a_test_size_takes_the_latest_rows(size):
+    result = bayesdsl.evaluate(SPEC, table(), order_by="time", test_size=size)
+    assert_folds(result, table().sort("time"), [(range(150), range(150, 200))])
+
+
+def people(count=60, visits=8):
+    """A person's trait gives their label away, and says nothing about anyone else."""
+    random = np.random.default_rng(0)
+    y, person = random.integers(0, 2, count), np.arange(count).repeat(visits)
+    columns = {"person": person, "trait": [f"t{own}" for own in person], "y": y[person]}
+    return pl.DataFrame(columns | {"x": random.normal(y[person])})
+
+
+@pytest.mark.parametrize("how", [{}, {"test_size": 0.4}])
+def test_no_group_is_on_both_sides(how):
+    spec = {"target": "y", "features": {"trait": "categorical"}}
+    shouting = people().with_columns(person=pl.format("{}{}", pl.Series(["p", "P"] * 240), "person"))
+    assert bayesdsl.evaluate(spec, shouting, **how).accuracy > 0.95
+    with pytest.warns(bayesdsl.BayesDSLWarning, match=r"(\d+) of \1 values of 'trait' are unseen"):
+        honest = bayesdsl.evaluate(spec, shouting, group_by="person", **how)
+    assert honest.log_loss > 0.65 and honest.rows == (192 if how else 480)
+
+
+@pytest.mark.parametrize("how", ["group_by", "order_by"])
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_tuning_does_not_reward_what_only_identifies_the_group(how):
+    spec = {"target": "y", "features": {"trait": "categorical", "x": "gaussian"}}
+    flattered, honest = bayesdsl.tune(spec, people()), bayesdsl.tune(spec, people(), **{how: "person"})
+    assert flattered.after.accuracy > 0.95 > 0.8 > honest.after.accuracy
+    assert "'person'" in honest.after.method
+    assert honest.spec.features["x"].weight > 0.3
+
+
+@pytest.mark.parametrize(
+    ("how", "error", "message"),
+    [
+        ({"group_by": "group", "order_by": "time"}, SpecError, "choose one of"),
+        ({"group_by": "group", "test": table()}, SpecError, "nothing is split"),
+        ({"group_by": "gruop"}, DataError, "no column 'gruop'; did you mean 'group'"),
+        ({"group_by": "gaps"}, DataError, r"'gaps' has no value in row 1 .* split by it \(100 such"),
+        ({"order_by": "gaps"}, DataError, r"'gaps' has no value in row 1 .* split by it \(100 such"),
+        ({"order_by": "word"}, DataError, "'soon' in row 0 .* ordered by numbers or dates"),
+        ({"group_by": "word"}, DataError, "'word' has 1 different value"),
+    ],
+)
+def test_a_split_that_cannot_be_made_says_why(how, error, message):
+    frame = table().with_columns(gaps=pl.Series([1, None] * 100), word=pl.lit("soon"))
+    with pytest.raises(error, match=message):
+        bayesdsl.evaluate(SPEC, frame, **how)
+
+
+def test_every_command_that_splits_takes_the_flags(cli, write):
+    table().write_csv("t.csv")
+    write("s.yaml", bayesdsl.validate(SPEC).to_yaml())
+    for command in (["evaluate"], ["compare", "s.yaml"], ["tune", "-o", "tuned.yaml", "--naive"]):
+        assert "each 'group' whole" in cli(*command, "s.yaml", "t.csv", "--group-by", "group").stdout
+        assert "in order of 'time'" in cli(*command, "s.yaml", "t.csv", "--order-by", "time").stdout
