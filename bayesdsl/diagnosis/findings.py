@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from bayesdsl.diagnosis.dependence import dependence
 from bayesdsl.diagnosis.finding import Finding
-from bayesdsl.diagnosis.leaks import leak_accuracy
+from bayesdsl.diagnosis.leaks import classes_without, leak_accuracy
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.sampling import Sample, sample_of
 from bayesdsl.engine.scoring import open_for_scoring
-from bayesdsl.errors import quoted
+from bayesdsl.errors import listed, quoted
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
 from bayesdsl.evaluation.holding_out import Protocol
 from bayesdsl.evaluation.metrics import Evaluation
@@ -24,6 +26,7 @@ from bayesdsl.tables.sources import Table, TableLike, open_table
 
 _SAMPLE_ROWS = 20_000
 _OVERCONFIDENT = 0.05
+_REMOVE = "Remove it from 'features' unless it is known before the label is."
 
 
 def diagnose(spec: SpecLike | Model, table: TableLike, *, seed: int = 0) -> list[Finding]:
@@ -57,16 +60,35 @@ def findings(fitted: Fitted, sample: Sample, evaluation: Evaluation) -> list[Fin
     ]
 
 
+def _leaking_gaps(sample: Sample, name: str, reported: set[str]) -> Iterator[Finding]:
+    """One for each of the feature's columns that no other feature was `reported` for."""
+    labels = sample.classes.labels
+    for wanted, values in zip(linked(sample.spec)[name].inputs, sample.values[name].parts(), strict=False):
+        filled = ~values.missing()
+        if wanted.column in reported or not len(empty := classes_without(filled, sample.truth)):
+            continue
+        reported.add(wanted.column)
+        inside = np.isin(sample.truth, empty)
+        others = [labels[at] for at in np.unique(sample.truth[filled & ~inside])]
+        message = (
+            f"{quoted(wanted.column)} is filled in for {filled[~inside].mean():.0%} of the rows of "
+            f"{listed(others)}, but missing for {1 - filled[inside].mean():.0%} of those of "
+            f"{listed([labels[at] for at in empty])}, so it may be recorded only once the label is known."
+        )
+        yield Finding("leak", (name,), message, _REMOVE)
+
+
 def _leaks(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
+    reported: set[str] = set()
     for name in names:
-        if accuracy := leak_accuracy(sample.values[name], sample.truth):
+        if gaps := list(_leaking_gaps(sample, name, reported)):
+            yield from gaps
+        elif accuracy := leak_accuracy(sample.values[name], sample.truth):
             message = (
                 f"{quoted(name)} alone gets {accuracy:.1%} of the labels right, "
                 "so it may be the label in disguise."
             )
-            yield Finding(
-                "leak", (name,), message, "Remove it from 'features' unless it is known before the label is."
-            )
+            yield Finding("leak", (name,), message, _REMOVE)
 
 
 def _overconfidence(evaluation: Evaluation) -> Iterator[Finding]:

@@ -4,12 +4,26 @@ from __future__ import annotations
 
 import numpy as np
 
-from bayesdsl.arrays import Ints, tally
+from bayesdsl.arrays import Bools, Ints, tally
 from bayesdsl.inputs.values import Values
 
 # A leak removes this share of the mistakes that guessing the commonest class makes.
 _REMOVED = 0.97
 _LEAST_MISTAKES = 10
+# A class lacks a column if it has at most this share of the values that the other classes' rate gives it,
+# and that rate gives it at least so many.
+_STRAY, _LEAST_EXPECTED = 0.02, 10
+
+
+def classes_without(filled: Bools, truth: Ints) -> Ints:
+    """The classes for which a column is all but never filled in, though it is for others."""
+    rows, values = np.bincount(truth), np.bincount(truth, filled)
+    expected = rows * (values.sum() - values) / np.maximum(rows.sum() - rows, 1)
+    # Chance must not explain it from either side: the class may be small, or all the others.
+    elsewhere = (values.sum() - values) * rows / max(rows.sum(), 1)
+    return np.flatnonzero(
+        (np.minimum(expected, 2 * elsewhere) >= _LEAST_EXPECTED) & (values <= _STRAY * expected)
+    )
 
 
 def leak_accuracy(values: Values, truth: Ints) -> float | None:

@@ -1,5 +1,6 @@
 import numpy as np
 import polars as pl
+import pytest
 
 import bayesdsl
 
@@ -69,3 +70,17 @@ def test_correlated_numbers_are_advised_a_multivariate_gaussian_and_others_bins_
     assert "multivariate-gaussian, columns: [x, z]" in leaning.advice
     bent = bayesdsl.diagnose(spec, {"x": X, "z": abs(X - Y) * 2 + noise, "y": Y})
     assert ["binned with 'edges'" in own.advice for own in bent if own.kind == "dependent"] == [True]
+
+
+@pytest.mark.parametrize("distribution", ["categorical", "gaussian", "multinomial-text"])
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_a_column_that_is_filled_in_for_only_some_classes_is_a_leak(distribution):
+    y = ["left"] * 100 + ["paused"] * 50 + ["stayed"] * 250
+    reason = [at % 4 if label != "stayed" and at % 3 == 0 else None for at, label in enumerate(y)]
+    rare = [1 if at % 50 == 0 and label == "stayed" else None for at, label in enumerate(y)]
+    features = {"reason": distribution, "again": {"distribution": "binned", "column": "reason"}}
+    spec = {"target": "y", "features": features | {"rare": "categorical"}}
+    found = bayesdsl.diagnose(spec, {"reason": reason, "rare": rare, "y": y})
+    (leak,) = (finding for finding in found if finding.kind == "leak")
+    assert "'reason' is filled in for 33% of the rows of 'left'" in leak.message
+    assert "missing for 100% of those of 'stayed'" in leak.message
