@@ -41,8 +41,8 @@ FOLDS = 1_000
 # Values of `by`, and those times the classes.
 SEGMENTS = 1_000
 SEGMENT_CLASSES = 200_000
-# Rows that are held: by a ranked list, and as the rows whose label two models differ on.
-RANKED_ROWS = 5_000_000
+# What is held: the rows times the columns of a ranked list, and the rows that two models differ on.
+RANKED_CELLS = 20_000_000
 CHANGED_ROWS = 1_000_000
 SCORECARD_ROWS = 100_000
 # Writing Parquet holds a row group, and an index of every column of every group. This bounds both.

@@ -15,6 +15,7 @@ from bayesdsl.atomic import PathLike
 from bayesdsl.cluster import Cluster, summarise_on, write_each
 from bayesdsl.engine.appended import Appended
 from bayesdsl.engine.fitted import Fitted, combined, continuing, refuse_compact, refuse_unlike, updated
+from bayesdsl.engine.ranked import ranked
 from bayesdsl.engine.scoring import open_for_scoring, predictions, score_frame, score_table
 from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import SpecError
@@ -24,6 +25,7 @@ from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.overview import headline, notebook_html
 from bayesdsl.insight.parameters import parameters, priors
+from bayesdsl.insight.scorecard import Scale, scorecard
 from bayesdsl.parallel import refuse_broken_fork
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
@@ -85,17 +87,22 @@ class Model:
         return pl.concat([*score_table(self._fitted, opened, lambda s: score_frame(s.scores, names), output)])
 
     @overload
-    def annotate(self, frame: pl.LazyFrame, *, prefix: str = ..., reasons: int = ...) -> pl.LazyFrame: ...
-    @overload
-    def annotate(self, frame: TableLike, *, prefix: str = ..., reasons: int = ...) -> pl.DataFrame: ...
     def annotate(
-        self, frame: TableLike, *, prefix: str = "", reasons: int = 0
+        self, frame: pl.LazyFrame, *, prefix: str = ..., reasons: int = ..., reasons_for: Label | None = ...
+    ) -> pl.LazyFrame: ...
+    @overload
+    def annotate(
+        self, frame: TableLike, *, prefix: str = ..., reasons: int = ..., reasons_for: Label | None = ...
+    ) -> pl.DataFrame: ...
+    def annotate(
+        self, frame: TableLike, *, prefix: str = "", reasons: int = 0, reasons_for: Label | None = None
     ) -> pl.DataFrame | pl.LazyFrame:
         """The frame with `prediction`, `p_<class>` and the top `reasons` appended; lazy if it was lazy.
 
-        `prefix` goes before the name of every new column.
+        `prefix` goes before the name of every new column. Reasons favour each row's chosen class, or
+        the class `reasons_for`.
         """
-        appended = Appended(self._fitted, prefix, reasons)
+        appended = Appended(self._fitted, prefix, reasons, reasons_for)
         if isinstance(frame, pl.LazyFrame):
             return appended.lazy(frame)
         if isinstance(frame, pl.DataFrame):
@@ -110,26 +117,39 @@ class Model:
         keep: Sequence[str] = (),
         prefix: str = "",
         reasons: int = 0,
+        reasons_for: Label | None = None,
+        rank: Label | None = None,
+        top: int | None = None,
         escape_formulas: bool = False,
         cluster: Cluster = None,
     ) -> None:
         """Stream the `keep` columns and those of `annotate` to a file, or as CSV to a binary stream.
 
-        On a `cluster`, `output` is a folder, which gets one file for each input file.
+        With `rank`, the `top` rows that are likeliest to be that class come out, the likeliest first,
+        and reasons favour that class. On a `cluster`, `output` is a folder, which gets one file for
+        each input file.
         """
         keep = [keep] if isinstance(keep, str) else keep
+        if rank is None and top is not None:
+            raise SpecError("say which class to take the top rows of, with rank or --rank")
         if cluster is not None:
+            if rank is not None:
+                raise SpecError("a ranked list is one file, so it is made without a cluster")
             if not isinstance(output, str | os.PathLike):
                 raise SpecError("on a cluster the output must be a folder")
             options: dict[str, Any] = {
                 "keep": keep,
                 "prefix": prefix,
                 "reasons": reasons,
+                "reasons_for": reasons_for,
                 "escape_formulas": escape_formulas,
             }
             write_each(cluster, partial(self.write_predictions, **options), table, output)
             return
-        frames = Appended(self._fitted, prefix, reasons).frames(table, keep)
+        if reasons and reasons_for is None:
+            reasons_for = rank
+        appended = Appended(self._fitted, prefix, reasons, reasons_for)
+        frames = appended.frames(table, keep) if rank is None else ranked(appended, table, keep, rank, top)
         if not isinstance(output, str | os.PathLike):
             write_csv(frames, output, escape_formulas=escape_formulas)
             return
@@ -150,11 +170,21 @@ class Model:
         return priors(self._fitted) if feature is None else parameters(self._fitted, feature)
 
     def importance(self, feature: str | None = None, *, top: int = 10) -> pl.DataFrame:
-        """The features, ranked by the bits that each alone gives about the class.
+        """The features, ranked by the bits that each alone gives about the class, and their `share`.
 
         Given a feature, its `top` most informative levels or words for each class.
         """
         return ranking(self._fitted) if feature is None else indicators(self._fitted, feature, top)
+
+    def scorecard(
+        self, cls: Label, base_points: float = 600, base_odds: float = 50, points_to_double: float = 20
+    ) -> pl.DataFrame:
+        """The `points` of each `level` of each `feature`, with counts and weights of evidence.
+
+        A score is `base_points` plus a row's points. It rises with the odds of `cls`, which are
+        `base_odds` to 1 at `base_points` and double with every `points_to_double`.
+        """
+        return scorecard(self._fitted, cls, Scale(base_points, base_odds, points_to_double))
 
     def update(self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None) -> Model:
         """The model that one fit on the earlier rows and these would give.

@@ -96,6 +96,15 @@ def show(
     top: Annotated[
         int, typer.Option(min=1, metavar="N", help="Telling levels and words for each class.")
     ] = 5,
+    scorecard: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Print a scorecard whose points favour this class.")
+    ] = None,
+    base_points: Annotated[float, typer.Option(metavar="N", help="The score at the base odds.")] = 600,
+    base_odds: Annotated[float, typer.Option(metavar="N", help="The class's odds there, N to 1.")] = 50,
+    points_to_double: Annotated[float, typer.Option(metavar="N", help="Points that double the odds.")] = 20,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the scorecard as a table.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show what a model learned, most important feature first.
@@ -103,13 +112,33 @@ def show(
     \b
     Example:
       bayesdsl show churn.bayes
+      bayesdsl show loans.bayes --scorecard repaid -o scorecard.xlsx
     """
     from bayesdsl.cli import rendering
+    from bayesdsl.cli.outputs import TABLES, refuse_destroying
     from bayesdsl.insight.overview import headline, overview
     from bayesdsl.insight.parameters import parameter_frames
+    from bayesdsl.insight.scorecard import Scale
+    from bayesdsl.tables.writing import write_table
 
+    if scorecard is None and output is not None:
+        raise typer.BadParameter(
+            "only a scorecard is written to a file; add --scorecard CLASS", param_hint="-o"
+        )
+    if scorecard is not None and (spec or feature is not None):
+        raise typer.BadParameter("choose one of them", param_hint="--scorecard, --feature, --spec")
     loaded = bayesdsl.load_model(model)
-    if spec:
+    if scorecard is not None:
+        card = loaded.scorecard(scorecard, base_points, base_odds, points_to_double)
+        if output is not None:
+            refuse_destroying(output, [model], own=TABLES)
+            write_table([card], output, escape_formulas=True)
+            tell(f"wrote {output}")
+        if as_json:
+            rendering.as_json_rows([card])
+        elif output is None:
+            rendering.scorecard(card, scorecard, Scale(base_points, base_odds, points_to_double))
+    elif spec:
         print(loaded.spec.to_yaml(), end="")
     elif feature is not None and as_json:
         rendering.as_json_rows(parameter_frames(loaded._fitted, feature))

@@ -19,6 +19,10 @@ from bayesdsl.cli.running import (
 )
 from bayesdsl.errors import DataError, printable
 
+ReasonsFor = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="Give the evidence for this class, even where it loses.")
+]
+
 
 def predict(
     model: ModelPath,
@@ -37,6 +41,13 @@ def predict(
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column. May be repeated.")
     ] = None,
     reasons: Annotated[int, typer.Option(min=0, metavar="K", help="Add each row's top K reasons.")] = 0,
+    reasons_for: ReasonsFor = None,
+    rank: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Put the rows likeliest to be this class first.")
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="With --rank, keep so many rows.")
+    ] = None,
     prefix: Prefix = "",
     escape_formulas: Annotated[
         bool,
@@ -49,6 +60,7 @@ def predict(
     \b
     Example:
       bayesdsl predict churn.bayes new.csv --keep customer_id -o scored.csv
+      bayesdsl predict churn.bayes new.csv --rank yes --top 100 --keep customer_id --reasons 3
     """
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
     from bayesdsl.cli.rendering import csv_stream
@@ -65,11 +77,16 @@ def predict(
             keep=keep or (),
             prefix=prefix,
             reasons=reasons,
+            reasons_for=reasons_for,
+            rank=rank,
+            top=top,
             escape_formulas=escape_formulas,
             cluster=cluster,
         )
     if output is not None:
         tell(f"wrote {output}")
+    if rank is not None and not keep:
+        tell("the rows are no longer in their order; add --keep COLUMN to tell which is which")
 
 
 def explain(
@@ -81,6 +98,7 @@ def explain(
         typer.Option(min=0, metavar="N", help="A row, counting from 0. May be repeated. Default: 0."),
     ] = None,
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pieces of evidence to draw.")] = 12,
+    reasons_for: ReasonsFor = None,
     as_json: AsJson = False,
 ) -> None:
     """Draw the evidence for a row's predicted class against the runner-up.
@@ -92,7 +110,8 @@ def explain(
     from bayesdsl.cli import rendering
     from bayesdsl.insight.verdict import verdicts_of
 
-    found = verdicts_of(bayesdsl.load_model(model)._fitted, bayesdsl.Files(*data, **settings), row or [0])
+    fitted = bayesdsl.load_model(model)._fitted
+    found = verdicts_of(fitted, bayesdsl.Files(*data, **settings), row or [0], reasons_for)
     if as_json:
         rendering.as_json([verdict.to_dict() for verdict in found])
     else:

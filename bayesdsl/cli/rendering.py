@@ -15,12 +15,13 @@ from rich.text import Text
 
 from bayesdsl.cli.layout import MOST_CLASSES, count_of, put, table_of, text_of
 from bayesdsl.errors import counted, printable
-from bayesdsl.insight.sizes import shortened
+from bayesdsl.insight.sizes import percent, shortened
 
 if TYPE_CHECKING:
     import polars as pl
 
     from bayesdsl.diagnosis.finding import Finding
+    from bayesdsl.insight.scorecard import Scale
     from bayesdsl.insight.verdict import Verdict
     from bayesdsl.testing.checking import Outcome
 
@@ -123,7 +124,31 @@ def _title(feature: Mapping[str, Any]) -> Text:
     weight = "" if feature["weight"] == 1 else f"weight {feature['weight']:g}"
     notes = ", ".join(filter(None, [feature["distribution"], feature["size"], weight]))
     name = text_of(shortened(feature["feature"]), "bold")
-    return Text.assemble(name, f"  {feature['importance']:.3f} bits  ", (notes, "dim"))
+    return Text.assemble(name, f"  importance {percent(feature['share'])}  ", (notes, "dim"))
+
+
+def scorecard(card: pl.DataFrame, label: str, scale: Scale) -> None:
+    put(
+        text_of(
+            f"Scorecard for {label}: start from {scale.base_points:g}, and add a line of each feature", "bold"
+        ),
+        f"The odds of {label} are {scale.base_odds:g} to 1 at {scale.base_points:g}, "
+        f"and double with every {scale.points_to_double:g} points.",
+    )
+    for own in card[1:].partition_by("feature", maintain_order=True):
+        title = text_of(shortened(own["feature"][0]), "bold")
+        title.append(f"  information value {own['information_value'].sum():.3f}", "dim")
+        rows = [
+            (
+                level,
+                count_of(count),
+                f"{found / count:.1%}" if count else "-",
+                f"{woe:+.3f}",
+                f"{points:+.1f}",
+            )
+            for level, count, found, woe, points in own["level", "count", "in_class", "woe", "points"].rows()
+        ]
+        put("", title, table_of(["level", "rows", label, "woe", "points"], rows, "lr"))
 
 
 def verdicts(found: Sequence[Verdict], top: int) -> None:
@@ -141,7 +166,7 @@ def verdicts(found: Sequence[Verdict], top: int) -> None:
                 bar = "▏"
             sides = ("", Text(bar, "green")) if amount > 0 else (Text(bar, "red"), "")
             rows.append((words, f"{amount:+.2f}" if amount else "0", *sides))
-        header = ["evidence", "log-odds", f"for {verdict.runner_up}", f"for {verdict.prediction}"]
+        header = ["evidence", "log-odds", f"for {verdict.runner_up}", f"for {verdict.favoured}"]
         put("", table_of(header, rows, "lrrl"), "", text_of(verdict.conclusion, "dim"))
 
 

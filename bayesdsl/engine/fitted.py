@@ -99,6 +99,14 @@ class Fitted:
         hint = did_you_mean(str(name), names) or f"its features are {listed(names)}"
         raise SpecError(f"the model has no feature {quoted(name)}; {hint}")
 
+    def class_named(self, label: Label) -> int:
+        """The number of the class that a user names."""
+        if (found := int(self.classes.find(self.spec, [str(label)])[0])) < 0:
+            names = [str(own) for own in self.classes.labels]
+            hint = did_you_mean(str(label), names) or f"its classes are {listed(names)}"
+            raise SpecError(f"the model has no class {quoted(label)}; {hint}")
+        return found
+
     def compacted(self) -> Fitted:
         links = linked(self.spec)
         statistics = {

@@ -1,4 +1,4 @@
-"""Each row's strongest evidence for its predicted class against the runner-up, as columns."""
+"""Each row's strongest evidence for a class against its nearest rival, as columns."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import polars as pl
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
+from bayesdsl.engine.readable import Readable, readable_pieces
 from bayesdsl.engine.scoring import Scored
 from bayesdsl.inputs.spelling import strings
 from bayesdsl.inputs.values import Values
 from bayesdsl.terms.kernel import decide, row_blocks
 from bayesdsl.terms.plan import Factor, Plan
-from bayesdsl.terms.term import Pieces
 
 
 @dataclass(frozen=True)
@@ -27,10 +27,12 @@ class _Candidate:
     worded: Callable[[Ints], pl.Series]
 
 
-def rivals(plan: Plan, scored: Scored) -> tuple[Ints, Ints]:
-    """The predicted class of each row (-1 if none), and the most probable of the others."""
+def rivals(plan: Plan, scored: Scored, favoured: int | None = None) -> tuple[Ints, Ints]:
+    """Each row's chosen class or the `favoured` one (-1 if impossible), and the likeliest of the others."""
     posterior = scored.scores
     winner = decide(posterior, plan.costs)
+    if favoured is not None:
+        winner = np.where(winner < 0, winner, favoured)
     runner_up = np.empty_like(winner)
     for block in row_blocks(posterior):
         others = np.nan_to_num(posterior[:, block])
@@ -46,9 +48,9 @@ def reason_names(count: int) -> list[str]:
     return [f"{noun}_{rank + 1}" for rank in range(count) for noun in ("reason", "evidence")]
 
 
-def reasons(fitted: Fitted, scored: Scored, count: int) -> list[pl.Series]:
+def reasons(fitted: Fitted, scored: Scored, count: int, favoured: int | None) -> list[pl.Series]:
     """A reason and its evidence in log-odds, `count` times over; null where there are no more."""
-    winner, runner_up = rivals(fitted.plan, scored)
+    winner, runner_up = rivals(fitted.plan, scored, favoured)
     rows = np.arange(len(winner))
     with np.errstate(invalid="ignore"):
         no_reason = _Candidate(np.zeros(len(rows)), lambda _: strings([]))
@@ -77,12 +79,13 @@ def reasons(fitted: Fitted, scored: Scored, count: int) -> list[pl.Series]:
 def _candidates(
     fitted: Fitted, scored: Scored, winner: Ints, runner_up: Ints, count: int
 ) -> Iterator[_Candidate]:
+    texts = readable_pieces(fitted.plan, scored)
     for factor, values, encoded in zip(fitted.plan.active, scored.values, scored.encoded, strict=True):
-        if (pieces := factor.term.pieces(values)) is not None:
-            yield from _best_pieces(factor, pieces, winner, runner_up, count)
-        else:
+        if factor.name not in texts:
             margin = factor.margins(encoded, winner, runner_up, len(fitted.classes))
             yield _Candidate(margin, partial(_valued, factor, scored, values))
+        elif (pieces := texts[factor.name]).factor is factor:
+            yield from _best_pieces(pieces, winner, runner_up, count)
 
 
 def _valued(factor: Factor, scored: Scored, values: Values, rows: Ints) -> pl.Series:
@@ -90,11 +93,9 @@ def _valued(factor: Factor, scored: Scored, values: Values, rows: Ints) -> pl.Se
     return worded.set(pl.Series(factor.term.missing(values.take(rows))), f"{factor.subject} is missing")
 
 
-def _best_pieces(
-    factor: Factor, pieces: Pieces, winner: Ints, runner_up: Ints, count: int
-) -> Iterator[_Candidate]:
+def _best_pieces(pieces: Readable, winner: Ints, runner_up: Ints, count: int) -> Iterator[_Candidate]:
     """The strongest piece of each row, then the next, and so on. The first by name wins a tie."""
-    margin = factor.piece_margins(pieces, winner, runner_up)
+    margin = pieces.margins(winner, runner_up)
     margin[~(margin > 0)] = 0
     starts = np.flatnonzero(np.diff(pieces.row, prepend=-1))
     for _ in range(count):
@@ -105,7 +106,7 @@ def _best_pieces(
         tied = np.flatnonzero(margin == strongest[pieces.row])
         first = tied[np.diff(pieces.row[tied], prepend=-1) != 0]
         chosen[pieces.row[first]], margin[first] = first, 0
-        yield _Candidate(strongest, partial(_named, factor, pieces.names, chosen))
+        yield _Candidate(strongest, partial(_named, pieces.factor, pieces.names, chosen))
 
 
 def _named(factor: Factor, names: pl.Series, chosen: Ints, rows: Ints) -> pl.Series:

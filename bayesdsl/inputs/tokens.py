@@ -186,6 +186,17 @@ def _ngrams(words: Bag, options: Tokenising) -> Bag:
     return Bag(words.size, tokens, document[order], token[order])
 
 
+def ngram_spans(document: Ints, options: Tokenising) -> tuple[Ints, Ints]:
+    """The first token and the size of each n-gram of these tokens, in the order of `bag_of`'s entries."""
+    sizes = range(options.ngrams[0], options.ngrams[1] + 1)
+    fitting = [
+        np.flatnonzero(document[size - 1 :] == document[: max(0, len(document) - size + 1)]) for size in sizes
+    ]
+    start, size = np.concatenate(fitting), np.repeat(sizes, [len(own) for own in fitting])
+    order = np.argsort(document[start], kind="stable")
+    return start[order], size[order]
+
+
 def weighed(bag: Bag, binary: bool, normalize: str) -> Bag:
     """Apply `binary` and `normalize` to a bag of plain occurrences."""
     if not binary and normalize == "none":

@@ -21,18 +21,22 @@ from bayesdsl.terms.term import Typical
 # Rows times classes: the most that are scored at once, for one feature, and for all of them.
 _AT_ONCE, _PER_FEATURE, _IN_ALL = 2_000_000, 20_000_000, 200_000_000
 _LEAST_ROWS = 16
+# Fewer bits than this are rounding.
+_NOTHING = 1e-12
 # A rehearsal is judged at the most favourable of these shares of the feature's weight.
 _SHARES = (1, 0.5, 0.25, 0.1, 0.03)
 
 
 def ranking(fitted: Fitted) -> pl.DataFrame:
     """Features by the bits of information that each one alone gives about the class."""
+    bits = np.array([_bits(fitted, factor) for factor in fitted.plan.factors])
     return pl.DataFrame(
         {
             "feature": list(fitted.spec.features),
-            "importance": [_bits(fitted, factor) for factor in fitted.plan.factors],
+            "importance": bits,
             "distribution": [feature.distribution for feature in fitted.spec.features.values()],
             "weight": [feature.weight for feature in fitted.spec.features.values()],
+            "share": bits / bits.sum() if bits.sum() > _NOTHING else np.zeros(len(bits)),
         }
     ).sort("importance", descending=True, maintain_order=True)
 

@@ -13,7 +13,7 @@ from bayesdsl.errors import counted
 from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.parameters import priors
-from bayesdsl.insight.sizes import shortened
+from bayesdsl.insight.sizes import percent, shortened
 from bayesdsl.terms.plan import Factor
 
 
@@ -98,7 +98,7 @@ def notebook_html(fitted: Fitted) -> str:
         "th",
         "feature",
         "distribution",
-        "bits",
+        "importance",
         *(f"{shortened(str(c['class']))} ({c['prior']:.0%})" for c in classes),
     )
     body = "".join(
@@ -106,7 +106,7 @@ def notebook_html(fitted: Fitted) -> str:
             "td",
             shortened(f["feature"]),
             f["distribution"],
-            f"{f['importance']:.3f}",
+            percent(f["share"]),
             *(f["by_class"].get(str(c["class"]), "") for c in classes),
         )
         for f in view["features"]

@@ -13,6 +13,11 @@ def shortened(text: str, longest: int = LONGEST_SHOWN) -> str:
     return text if len(text) <= longest else f"{text[: longest - 3]}..."
 
 
+def percent(p: float) -> str:
+    """A probability that rounding does not turn into a certainty."""
+    return ">99.9%" if 0.9995 <= p <= 1 else "<0.1%" if 0 < p < 0.0005 else f"{p:.1%}"
+
+
 def refuse_long_result(
     what: str, per_class: int, classes: int, advice: str, limit: int = limits.RESULT_ROWS
 ) -> None:

@@ -1,31 +1,32 @@
-"""One row's decision in an analyst's words: the evidence for the winner against the runner-up."""
+"""One row's decision in an analyst's words: the evidence for one class against its nearest rival."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bayesdsl.arrays import factorize
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
+from bayesdsl.engine.readable import readable_pieces
 from bayesdsl.engine.reasons import rivals
-from bayesdsl.engine.scoring import Job, open_for_scoring, score, scoring_columns
+from bayesdsl.engine.scoring import Job, Scored, open_for_scoring, score, scoring_columns
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, counted
 from bayesdsl.insight.explanation import PRIOR, terms_for
-from bayesdsl.insight.sizes import shortened
+from bayesdsl.insight.sizes import percent, shortened
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import TableLike
-from bayesdsl.terms.plan import Factor, Label
+from bayesdsl.terms.plan import Factor, Label, Plan
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One term's log-odds for the predicted class against the runner-up."""
+    """One term's log-odds for the favoured class against the runner-up."""
 
     feature: str
     value: str | None
@@ -36,42 +37,46 @@ class Evidence:
 
 @dataclass(frozen=True)
 class Verdict:
-    """`evidence` is sorted by strength. An impossible row has no prediction."""
+    """`evidence` is for the class `favoured` against `runner_up`, and is sorted by strength.
+
+    A row has no prediction if the model abstains, or if it is impossible; then nothing is favoured.
+    """
 
     row: int
     prediction: Label | None
     runner_up: Label | None
     probabilities: dict[Label, float]
     evidence: Sequence[Evidence]
+    favoured: Label | None
 
     @property
     def title(self) -> str:
-        if self.prediction is None:
+        if self.favoured is None:
             return f"Row {self.row}: no class can produce this row; use smoothing above 0"
         sides = [
             f"{shortened(str(label))} ({percent(self.probabilities[label])})"
-            for label in (self.prediction, self.runner_up)
+            for label in (self.favoured, self.runner_up)
             if label is not None
         ]
-        return f"Row {self.row}: {' rather than '.join(sides)}"
+        if self.prediction == self.favoured:
+            return f"Row {self.row}: {' rather than '.join(sides)}"
+        outcome = "the model abstains"
+        if self.prediction is not None:
+            outcome = f"{shortened(str(self.prediction))} is predicted"
+        return f"Row {self.row}: {' against '.join(sides)}; {outcome}"
 
     @property
     def conclusion(self) -> str:
         total = sum(piece.log_odds for piece in self.evidence)
+        ahead, behind = (self.runner_up, self.favoured) if total < -1e-9 else (self.favoured, self.runner_up)
         if not math.isfinite(total):
-            return (
-                "A value that training never saw with it rules out "
-                f"{self.runner_up if total > 0 else self.prediction}."
-            )
+            return f"A value that training never saw with it rules out {behind}."
         odds = (
             f"{math.exp(abs(total)):,.{1 if abs(total) < 4 else 0}f}" if abs(total) < 14 else "over a million"
         )
-        if total < -1e-9:
-            return (
-                f"In all {total:+.2f}: {self.runner_up} is {odds} times as likely, "
-                f"but the costs favour {self.prediction}."
-            )
-        return f"In all {total:+.2f}: {self.prediction} is {odds} times as likely as {self.runner_up}."
+        if self.prediction == behind and abs(total) > 1e-9:
+            return f"In all {total:+.2f}: {ahead} is {odds} times as likely, but the costs favour {behind}."
+        return f"In all {total:+.2f}: {ahead} is {odds} times as likely as {behind}."
 
     def strongest(self, top: int) -> list[tuple[str, float]]:
         """The top pieces of evidence, and the rest as one."""
@@ -89,47 +94,46 @@ class Verdict:
         }
 
 
-def percent(p: float) -> str:
-    """A probability that rounding does not turn into a certainty."""
-    return ">99.9%" if 0.9995 <= p <= 1 else "<0.1%" if 0 < p < 0.0005 else f"{p:.1%}"
-
-
-def verdict_on(fitted: Fitted, reader: Reader, batch: Batch, row: int) -> Verdict:
+def verdict_on(
+    fitted: Fitted, reader: Reader, batch: Batch, row: int, favoured: int | None = None
+) -> Verdict:
     """The verdict on a batch of one row, which is called `row`."""
-    (scored,), labels = score([fitted.plan], reader, Job(batch), "posterior"), fitted.classes.labels
-    (winner,), (runner_up,) = rivals(fitted.plan, scored)
-    probabilities = dict(zip(labels, scored.scores[:, 0].tolist(), strict=True))
-    if winner < 0 or len(labels) < 2:
-        return Verdict(row, None if winner < 0 else labels[winner], None, probabilities, ())
-    terms, amounts = terms_for(fitted.plan, scored, True, np.array([winner, runner_up]))
+    plan, labels = fitted.plan, [*fitted.classes.labels, None]
+    (scored,) = score([plan], reader, Job(batch), "posterior")
+    one, other = rivals(plan, scored, favoured)
+    probabilities = dict(zip(plan.classes, scored.scores[:, 0].tolist(), strict=True))
+    prediction = labels[plan.predicted(scored.scores)[0]]
+    if one[0] < 0 or len(plan.classes) < 2:
+        return Verdict(row, prediction, None, probabilities, (), labels[one[0]])
     with np.errstate(invalid="ignore"):
-        margins = np.nan_to_num(amounts[:, 0] - amounts[:, 1], posinf=np.inf, neginf=-np.inf)
-    factors = {factor.name: factor for factor in fitted.plan.active}
-    # The words of a text share one copy of its name, which may be long.
-    code, names = factorize(terms["feature"])
-    features = names.to_list()
-    evidence = [
-        Evidence(features[at], value, status, margin, _worded(features[at], value, status, factors))
-        for at, (value, status), margin in zip(
-            code.tolist(),
-            terms.select("value", "status").iter_rows(),
-            margins.tolist(),
-            strict=True,
-        )
-    ]
-    return Verdict(
-        row,
-        labels[winner],
-        labels[runner_up],
-        probabilities,
-        sorted(evidence, key=lambda e: -abs(e.log_odds)),
-    )
+        evidence = sorted(_evidence(plan, scored, one, other), key=lambda piece: -abs(piece.log_odds))
+    return Verdict(row, prediction, labels[other[0]], probabilities, evidence, labels[one[0]])
 
 
-def _worded(feature: str, value: str | None, status: str, factors: Mapping[str, Factor]) -> str:
-    if feature == PRIOR and value is None and status != "missing":
-        return "base rate (the prior)"
-    factor = factors[feature]
+def _evidence(plan: Plan, scored: Scored, one: Ints, other: Ints) -> Iterator[Evidence]:
+    """A term for each feature or, where it has any, for each of its words."""
+    terms, amounts = terms_for(plan, scored, False, np.concatenate([one, other]))
+    prior, *margins = _defined(amounts[:, 0] - amounts[:, 1])
+    yield Evidence(PRIOR, None, "seen", prior, "base rate (the prior)")
+    texts, wholes = readable_pieces(plan, scored), terms.select("value", "status").rows()[1:]
+    for factor, (value, status), margin in zip(plan.active, wholes, margins, strict=True):
+        pieces = texts.get(factor.name)
+        if pieces is not None and pieces.factor is not factor:
+            continue
+        parts = [(value, status, margin)]
+        if pieces is not None and len(pieces.row):
+            statuses = np.where(pieces.known(), "seen", "unseen").tolist()
+            parts = list(zip(pieces.names, statuses, _defined(pieces.margins(one, other)), strict=True))
+        for name, state, amount in parts:
+            yield Evidence(factor.name, name, state, amount, _worded(factor, name, state))
+
+
+def _defined(margins: Floats) -> list[float]:
+    """A value that rules both classes out favours neither."""
+    return [*np.nan_to_num(margins, posinf=np.inf, neginf=-np.inf).tolist()]
+
+
+def _worded(factor: Factor, value: str | None, status: str) -> str:
     if status == "missing":
         return f"{shortened(factor.subject)} is missing"
     before, after = factor.term.phrasing
@@ -139,14 +143,14 @@ def _worded(feature: str, value: str | None, status: str, factors: Mapping[str, 
     return f"{phrase} (unseen in training)" if status == "unseen" else phrase
 
 
-def verdicts_of(fitted: Fitted, data: TableLike, rows: Sequence[int]) -> list[Verdict]:
+def verdicts_of(fitted: Fitted, data: TableLike, rows: Sequence[int], label: Label | None) -> list[Verdict]:
     """Verdicts on some rows of a table, which is read only as far as the last of them."""
+    favoured = None if label is None else fitted.class_named(label)
     table, found, start = open_for_scoring(fitted, data), {}, 0
     for batch in table.batches(scoring_columns(fitted)):
         for row in {row for row in rows if start <= row < start + len(batch)}:
-            found[row] = verdict_on(
-                fitted, reader_for(fitted.spec, table), batch.slice(row - start, row - start + 1), row
-            )
+            own = batch.slice(row - start, row - start + 1)
+            found[row] = verdict_on(fitted, reader_for(fitted.spec, table), own, row, favoured)
         if (start := start + len(batch)) > max(rows):
             return [found[row] for row in rows]
     raise DataError(f"there is no row {max(rows)}: {table.name} has {counted(start, 'row')}, counted from 0")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -14,12 +15,10 @@ from bayesdsl.arrays import Bools, Floats, Ints
 from bayesdsl.inputs.spelling import strings, tidy
 from bayesdsl.inputs.values import Several, Values
 from bayesdsl.stats.statistic import Observed
-from bayesdsl.terms.lookup import Lookup
+from bayesdsl.terms.lookup import MISSING, UNSEEN, Lookup
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.scorer import Scorer, Weighted
-from bayesdsl.terms.term import Items, Term, Typical, by_class_and_item
-
-_MISSING = "(missing)"
+from bayesdsl.terms.term import Items, Tabled, Term, Typical, by_class_and_item
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Conditioned(Term):
         return row
 
     def _own_rows(self, encoded: Ints) -> Ints:
-        return encoded // (len(self.table) // self.shape[0])
+        return encoded // self._combinations
 
     def log_likelihoods(self, encoded: Ints) -> Floats:
         return self.table.take(encoded, axis=0)
@@ -95,7 +94,7 @@ class Conditioned(Term):
     def _worded(self, rows: Ints) -> tuple[pl.Series, pl.Series]:
         """The level in each of these rows, and the parents' levels in words."""
         levels = [
-            pl.concat([lookup.levels, strings([None, "(unseen)"])]).gather(own)
+            pl.concat([lookup.levels, strings([None, UNSEEN])]).gather(own)
             for lookup, own in zip(self.lookups, np.unravel_index(rows, self.shape), strict=True)
         ]
         links = [" " if lookup.finder.ranges else " = " for lookup in self.lookups[1:]]
@@ -115,11 +114,33 @@ class Conditioned(Term):
         return f"given {' and '.join(self.columns[1:])}"
 
     def items(self) -> Items:
-        scored = self.counts[: len(self.lookups[0].scored_levels) * (len(self.table) // self.shape[0])]
+        scored = self.counts[: len(self.lookups[0].scored_levels) * self._combinations]
         row, label = np.nonzero(scored)
         rows, item = np.unique(row, return_inverse=True)
         names, conditions = self._worded(rows)
-        return Items(names.fill_null(_MISSING) + " given " + conditions, item, label, scored[row, label])
+        names, given = names.fill_null(MISSING) + " given " + conditions, rows % self._combinations
+        return Items(names, item, label, scored[row, label], self.table, rows, given)
+
+    @property
+    def _combinations(self) -> int:
+        """Of the parents' rows."""
+        return len(self.table) // self.shape[0]
+
+    def cases(self) -> int:
+        return math.prod(lookup.cases() for lookup in self.lookups)
+
+    def tabled(self) -> Tabled:
+        grid = np.ix_(*(lookup.case_rows() for lookup in self.lookups))
+        rows = np.ravel(np.ravel_multi_index(grid, self.shape))
+        names, conditions = self._worded(rows)
+        by_row = self.counts * self.evidence(np.arange(len(self.counts)))[:, None]
+        given = by_row.reshape(self.shape[0], self._combinations, -1).sum(axis=0)
+        given /= np.maximum(given.sum(axis=0), np.finfo(float).tiny)
+        logs, evidence = self.table[rows], self.evidence(rows)
+        share = np.exp(logs) * evidence[:, None] * given[rows % self._combinations]
+        return Tabled(
+            names.fill_null(MISSING) + " given " + conditions, self.counts[rows], share, logs, evidence
+        )
 
     def typical(self, share: Floats, draws: int) -> Typical:
         chance = self.counts @ share

@@ -17,11 +17,12 @@ from bayesdsl.terms.finders import Finder
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.scorer import Scorer, Weighted
 from bayesdsl.terms.sparse import Table, blocks_of, class_totals, entries_of, for_query
-from bayesdsl.terms.term import Items, Term, Typical, by_class_and_item, class_blocks
+from bayesdsl.terms.term import Items, Tabled, Term, Typical, by_class_and_item, class_blocks
 
 # Tables are added up in advance while the result has at most this many numbers.
 _COMBINED = 1 << 15
 _MOST_DRAWN = 10
+MISSING, UNSEEN = "(missing)", "(unseen)"
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,25 @@ class Lookup(Term):
 
     def items(self) -> Items:
         levels = self.scored_levels
-        return Items(levels, *entries_of(self.counts, len(levels)))
+        return Items.plain(levels, entries_of(self.counts, len(levels)), self.table)
+
+    def cases(self) -> int:
+        return len(self.levels) + 1 + self.finder.open_ended
+
+    def case_rows(self) -> Ints:
+        """The rows of the table in the order for a reader."""
+        rows = np.arange(self.cases())
+        if not self.finder.ordered:
+            rows[: len(self.levels)] = self.levels.arg_sort().to_numpy()
+        return rows
+
+    def tabled(self) -> Tabled:
+        rows = self.case_rows()
+        names = pl.concat([self.levels, strings([MISSING, UNSEEN])]).gather(rows)
+        logs, evidence = self.table.take(rows, axis=0), self.evidence(rows)
+        count, entries = np.zeros(logs.shape), entries_of(self.counts, len(self.counts))
+        count[entries.row, entries.label] = entries.value
+        return Tabled(names, count[rows], np.exp(logs) * evidence[:, None], logs, evidence)
 
     def typical(self, share: Floats, draws: int) -> Typical:
         rows = np.arange(len(self.scored_levels))

@@ -19,7 +19,7 @@ from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.ranges import Range
 from bayesdsl.terms.scorer import OneByOne, Scorer, Weighted
-from bayesdsl.terms.sparse import Table
+from bayesdsl.terms.sparse import Entries, Table
 
 # A number is brought in to this many standard deviations, so that its square stays finite.
 FARTHEST = 1e130
@@ -43,12 +43,25 @@ class Typical:
 
 @dataclass(frozen=True)
 class Items:
-    """How often training saw each level or word with each class, as entries for the pairs that occur."""
+    """How often training saw each level or word with each class, as entries for the pairs that occur.
+
+    Item i is scored by row `entry[i]` of `table`. It competes with the items of the same `given[i]`.
+    """
 
     names: pl.Series
     item: Ints
     label: Ints
     count: Floats
+    table: Table
+    entry: Ints
+    given: Ints
+    # If a row holds many items, the amount of them in all of training. They share the row's offsets.
+    amount: float | None = None
+
+    @classmethod
+    def plain(cls, names: pl.Series, entries: Entries, table: Table, amount: float | None = None) -> Items:
+        """Items that are the first rows of the table."""
+        return cls(names, *entries, table, np.arange(len(names)), np.zeros(len(names), np.intp), amount)
 
 
 @dataclass(frozen=True)
@@ -78,6 +91,32 @@ class Pieces:
         entry, row, margins = self.entry[known], self.row[known], np.zeros(len(known))
         margins[known] = self.amount[known] * (self.table[entry, one[row]] - self.table[entry, other[row]])
         return margins
+
+
+@dataclass(frozen=True)
+class Gathering:
+    """Pieces shared out among the words of their text, which are sorted by row and then by name.
+
+    `shares` is a SciPy sparse matrix of words by pieces, whose columns sum to 1.
+    """
+
+    row: Ints
+    names: pl.Series
+    shares: Any
+
+
+@dataclass(frozen=True)
+class Tabled:
+    """Every case that a term tells apart. Arrays are by case and class.
+
+    `share` is each case's part of a class's rows, and `evidence` its part of the feature's offsets.
+    """
+
+    names: pl.Series
+    count: Floats
+    share: Floats
+    logs: Floats
+    evidence: Floats
 
 
 class Term(ABC):
@@ -189,6 +228,18 @@ class Term(ABC):
     def pieces(self, values: Any) -> Pieces | None:
         """The parts of each row's log-likelihood, if it is a sum over parts."""
         return None
+
+    def gathering(self, values: Any) -> Gathering | None:
+        """If its `pieces` are too small to read, how they make up words."""
+        return None
+
+    def cases(self) -> int | None:
+        """How many cases `tabled` would list; None if its values are not a few steps or levels."""
+        return None
+
+    def tabled(self) -> Tabled:
+        """Asked only of a term that has `cases`."""
+        raise NotImplementedError
 
     def piece_noun(self) -> str | None:
         """What a reader calls one of its `pieces`, if it has any."""

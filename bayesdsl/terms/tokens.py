@@ -17,13 +17,14 @@ from bayesdsl.errors import counted
 from bayesdsl.inputs.spelling import as_text, blank
 from bayesdsl.inputs.text import Documents, Text
 from bayesdsl.inputs.tokens import Bag, bag_of
+from bayesdsl.inputs.words import words_over
 from bayesdsl.stats.counts import Counts
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import SqlWriter
 from bayesdsl.terms.ranges import Range, margins
 from bayesdsl.terms.scorer import Scorer, Weighted
 from bayesdsl.terms.sparse import Entries, Table, blocks_of, counts_table, for_query, product, table_of
-from bayesdsl.terms.term import Items, Pieces, Term, Typical, by_class_and_item, class_blocks
+from bayesdsl.terms.term import Gathering, Items, Pieces, Term, Typical, by_class_and_item, class_blocks
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -178,7 +179,8 @@ class Occurrences(Term):
         item, count = self.counts.item, self.counts.count
         # Counts that were scaled by document length are brought back to the size of occurrences.
         count = count * (self.frequency[item] / self.counts.by_item(count)[item])
-        return Items(self.vocabulary, item, self.counts.label, count)
+        entries = Entries(item, self.counts.label, count)
+        return Items.plain(self.vocabulary, entries, self.table, float(self.counts.count.sum()))
 
     def piece_noun(self) -> str:
         return self.noun
@@ -245,7 +247,12 @@ class Tokens(Occurrences):
         return self.table * -1.0 if self.complement else self.table
 
     def piece_noun(self) -> str:
-        return "word"
+        return "character n-gram" if self.reading.tokenising.tokenizer == "char" else "word"
+
+    def gathering(self, values: Documents) -> Gathering | None:
+        if self.reading.tokenising.tokenizer != "char":
+            return None
+        return Gathering(*words_over(values.text, self.reading.tokenising))
 
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         return as_text(cells[0])

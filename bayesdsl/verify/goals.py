@@ -14,7 +14,6 @@ from scipy.special import expit, logit
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
 from bayesdsl.spec.expectation import Expectation
 from bayesdsl.terms.kernel import TIE, answers, decide, least_answered
 from bayesdsl.terms.ranges import Range
@@ -207,9 +206,7 @@ def _fall(before: Floats, after: Floats) -> Floats:
 
 def goals_of(expectation: Expectation, fitted: Fitted) -> Iterator[Goal]:
     names = [str(label) for label in fitted.classes.labels]
-    if (label := int(fitted.classes.find(fitted.spec, [expectation.label])[0])) < 0:
-        hint = did_you_mean(expectation.label, names) or f"its classes are {listed(names)}"
-        raise SpecError(f"the model has no class {quoted(expectation.label)}; {hint}")
+    label = fitted.class_named(expectation.label)
     for bound, sign in ((expectation.at_least, 1), (expectation.at_most, -1)):
         if bound is not None:
             yield Bound(label, names, bound, sign)
