@@ -86,21 +86,23 @@ def names_of(labels: Sequence[object]) -> list[str]:
     return [_drawn(str(label)) for label in labels]
 
 
-def colour_of(labels: Sequence[object], *, legend: bool = True) -> Any:
+def colour_of(labels: Sequence[object], *, legend: bool = True, colours: Sequence[str] = COLOURS) -> Any:
     alt = altair()
-    colour = alt.Color("class:N", scale=alt.Scale(domain=names_of(labels), range=list(COLOURS)))
+    colour = alt.Color("class:N", scale=alt.Scale(domain=names_of(labels), range=list(colours)))
     return colour.legend(alt.Legend(**cut_to(16)) if legend else None)
 
 
-def _unit_square(marks: Chart, x: str, y: str, x_title: str, y_title: str) -> Chart:
+def _unit_square(marks: Chart, x: str, y: str, x_title: str, y_title: str, *, diagonal: bool = True) -> Chart:
     alt = altair()
-    diagonal = chart_of([{x: 0, y: 0}, {x: 1, y: 1}]).mark_line(color=FAINT, strokeDash=[3, 3], strokeWidth=1)
     scale, axis = alt.Scale(domain=[0, 1]), alt.Axis(format="%", tickCount=5)
     position = (
         alt.X(f"{x}:Q", title=x_title, scale=scale, axis=axis),
         alt.Y(f"{y}:Q", title=y_title, scale=scale, axis=axis),
     )
-    return styled(alt.layer(diagonal, marks).encode(*position).properties(width=_SIDE, height=_SIDE - 30))
+    if diagonal:
+        corners = chart_of([{x: 0, y: 0}, {x: 1, y: 1}])
+        marks = alt.layer(corners.mark_line(color=FAINT, strokeDash=[3, 3], strokeWidth=1), marks)
+    return styled(marks.encode(*position).properties(width=_SIDE, height=_SIDE - 30))
 
 
 def confusion(evaluation: Evaluation) -> Chart:
@@ -152,24 +154,56 @@ def calibration(evaluation: Evaluation) -> Chart:
     return _unit_square(marks, "confidence", "accuracy", "how sure the model was", "how often it was right")
 
 
-def roc(evaluation: Evaluation) -> Chart:
-    labels = evaluation.roc["class"].unique(maintain_order=True).to_list()[:100]
-    base = chart_of(evaluation.roc.filter(pl.col("class").is_in(labels)).with_row_index("step"))
-    if len(labels) <= len(COLOURS):
-        lines = base.mark_line().encode(colour_of(labels), order="step:Q")
-    else:
-        lines = base.mark_line(color=COLOURS[0], opacity=0.3, strokeWidth=1).encode(
+def _curves(points: pl.DataFrame, evaluation: Evaluation) -> Chart:
+    """A line for each class. A class has the same colour in every chart."""
+    labels = points["class"].unique(maintain_order=True).to_list()[:100]
+    base = chart_of(points.filter(pl.col("class").is_in(labels)).with_row_index("step"))
+    if len(every := list(evaluation.average_precision)) > len(COLOURS):
+        return base.mark_line(color=COLOURS[0], opacity=0.3, strokeWidth=1).encode(
             detail="class:N", order="step:Q"
         )
+    colours = [COLOURS[every.index(label)] for label in labels]
+    return base.mark_line().encode(colour_of(labels, colours=colours), order="step:Q")
+
+
+def roc(evaluation: Evaluation) -> Chart:
+    lines = _curves(evaluation.roc, evaluation)
     return _unit_square(
         lines, "false_positive_rate", "true_positive_rate", "false positive rate", "true positive rate"
     )
 
 
+def precision_recall(evaluation: Evaluation) -> Chart:
+    lines = _curves(evaluation.precision_recall, evaluation)
+    return _unit_square(lines, "recall", "precision", "recall", "precision", diagonal=False)
+
+
+def gain(evaluation: Evaluation) -> Chart:
+    points = evaluation.lift.select("class", "share", "recall")
+    origins = points.filter(share=1).with_columns(share=0.0, recall=0.0)
+    lines = _curves(pl.concat([origins, points]), evaluation)
+    return _unit_square(lines, "share", "recall", "top share of the rows", "share of the class found")
+
+
+def coverage(evaluation: Evaluation) -> Chart:
+    """With a point at the spec's own threshold, or else where every row is answered."""
+    alt, points = altair(), evaluation.abstention.drop_nulls()
+    chosen = chart_of(points.filter(threshold=evaluation.abstain_below or 0.0))
+    marks = chart_of(points).mark_line(color=COLOURS[0]) + chosen.mark_circle(
+        color=COLOURS[1], size=70, opacity=1
+    )
+    axis = alt.Axis(format="~%", tickCount=5)
+    position = (
+        alt.X("coverage:Q", title="share of the rows answered", scale=alt.Scale(domain=[0, 1]), axis=axis),
+        alt.Y("accuracy:Q", title="accuracy on them", scale=alt.Scale(zero=False), axis=axis),
+    )
+    return styled(marks.encode(*position).properties(width=_SIDE, height=_SIDE - 30))
+
+
 def importance(ranking: pl.DataFrame) -> Chart:
     alt, top = altair(), ranking.head(_MOST_FEATURES)
     base = chart_of(top).encode(
-        alt.X("importance:Q", title="bits about the class", axis=alt.Axis(tickCount=4)),
+        alt.X("share:Q", title="share of the importance", axis=alt.Axis(tickCount=4, format="~%")),
         alt.Y(
             "feature:N",
             title=None,
@@ -178,7 +212,7 @@ def importance(ranking: pl.DataFrame) -> Chart:
         ),
     )
     figures = base.mark_text(align="left", dx=4, color=FAINT, fontSize=10).encode(
-        alt.Text("importance:Q", format=".2f")
+        alt.Text("share:Q", format=".1%")
     )
     return styled(
         (base.mark_bar(color=COLOURS[0], height=13) + figures).properties(

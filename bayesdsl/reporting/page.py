@@ -21,14 +21,14 @@ from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, printable
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
 from bayesdsl.evaluation.holding_out import Protocol
-from bayesdsl.evaluation.metrics import Evaluation
+from bayesdsl.evaluation.metrics import Evaluation, rarer_class, telling_thresholds
 from bayesdsl.evaluation.tally import HeldOut
 from bayesdsl.extras import require
 from bayesdsl.inputs.values import text_columns
 from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
-from bayesdsl.insight.sizes import shortened
-from bayesdsl.insight.verdict import percent, verdict_on
+from bayesdsl.insight.sizes import percent, shortened
+from bayesdsl.insight.verdict import verdict_on
 from bayesdsl.model import Model
 from bayesdsl.progress import announce
 from bayesdsl.reporting import charts
@@ -46,10 +46,7 @@ _QUOTED = 240
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """`charts` has the Altair charts confusion, calibration, roc and importance.
-
-    `features` one for each feature.
-    """
+    """`charts` has the overall Altair charts by name, and `features` one for each feature."""
 
     evaluation: Evaluation
     findings: Sequence[Finding]
@@ -71,6 +68,7 @@ class Report:
         environment.filters |= {
             "svg": _svg,
             "percent": percent,
+            "figure": _figure,
             "shortened": lambda name: shortened(str(name)),
         }
         template = environment.from_string(
@@ -115,7 +113,10 @@ def report(
     factors = {factor.name: factor for factor in fitted.plan.active}
     announce("Drawing")
     overall = {"confusion": charts.confusion(evaluation), "calibration": charts.calibration(evaluation)}
-    overall |= {"roc": charts.roc(evaluation)} if len(evaluation.roc) else {}
+    overall["coverage"] = charts.coverage(evaluation)
+    if len(evaluation.roc):
+        overall["roc"], overall["gain"] = charts.roc(evaluation), charts.gain(evaluation)
+        overall["precision_recall"] = charts.precision_recall(evaluation)
     described = [
         row | {"size": factors[row["feature"]].term.size()}
         for row in ranked.to_dicts()
@@ -137,6 +138,9 @@ def report(
             (title_of(own, number), str(own), ruling_on(own, fitted, opened, seed))
             for number, own in enumerate(fitted.spec.expectations, 1)
         ],
+        "by": by,
+        "ranked": rarer_class(evaluation),
+        "thresholds": telling_thresholds(evaluation).rows(),
         "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
         .sort("rows", descending=True, maintain_order=True)
         .head(10)
@@ -203,6 +207,10 @@ class _Mistakes:
             bars = [(words, amount, 50 * min(1, abs(amount) / longest)) for words, amount in pieces]
             shown.append({"verdict": verdict, "actual": actual, "bars": bars, "text": text})
         return shown
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "-" if value is None or math.isnan(value) else format(value, form)
 
 
 def _plain(value: object) -> object:

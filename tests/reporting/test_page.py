@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,13 +57,24 @@ def test_the_page_has_every_section_and_needs_no_network(cli):
         "Calibration",
         "ROC",
         "Importance",
+        "Lift for yes",
+        "Where to abstain",
         "Telling words",
         "mistakes",
         "ngrams: [1, 2]",
     ):
         assert words in page.text
-    assert page.tags.count("svg") == 7
+    assert page.tags.count("svg") == 10
     assert not re.search(r"https?:|<script|src=|url\((?!#)", html)
+
+
+def test_the_page_has_segments_and_the_split_even_if_no_row_is_answered(cli, write):
+    write("s.yaml", "target: team\nabstain_below: 0.99\nfeatures: {channel: categorical}")
+    flags = ["--group-by", "customer", "--by", "channel", "-o", "report.html"]
+    cli("report", "s.yaml", ROOT / "examples/tickets.csv", *flags)
+    text = Page(Path("report.html").read_text(encoding="utf-8")).text
+    assert all(words in text for words in ("each 'customer' whole", "By channel", "Coverage", "Lift"))
+    assert not re.search(r"\bnan\b", text)
 
 
 def test_users_text_stays_text(hostile):
@@ -84,7 +96,7 @@ def test_charts_are_valid_one_by_one_and_a_trained_model_can_be_reported():
         bayesdsl.compile({"target": "species", "features": features}).fit(PENGUINS), PENGUINS
     )
     assert (set(report.charts), set(report.features)) == (
-        {"confusion", "calibration", "roc", "importance"},
+        {"confusion", "calibration", "roc", "importance", "precision_recall", "gain", "coverage"},
         set(features),
     )
     assert all(chart.to_dict(validate=True) for chart in (*report.charts.values(), *report.features.values()))
@@ -108,7 +120,7 @@ def test_a_real_browser_shows_the_page_and_runs_nothing(hostile, tmp_path):
         [browser, *flags, "--dump-dom", address], capture_output=True, text=True, timeout=120, check=True
     ).stdout
     page = Page(dom)
-    assert page.tags.count("svg") == 6
+    assert page.tags.count("svg") == 9
     assert not {"script", "img"} & set(page.tags)
     assert "Naive Bayes report</title>" in dom
 
@@ -120,9 +132,9 @@ def test_every_name_is_drawn():
         table = dict.fromkeys(some, some * 6) | {"n": np.arange(30) % 7, "y": some * 6}
         features = dict.fromkeys(some, "categorical") | {"n": "gaussian"}
         html = bayesdsl.report({"target": "y", "features": features}, table).html
-        confusion, _, roc, importance, *drawn = re.findall("<svg.*?</svg>", html, re.DOTALL)
+        confusion, _, roc, recall, gain, _, importance, *drawn = re.findall("<svg.*?</svg>", html, re.DOTALL)
         assert confusion.count('"rect mark"') == 5
-        assert roc.count('"line mark"') == 5 + 1
+        assert [chart.count('"line mark"') for chart in (roc, recall, gain)] == [5 + 1, 5, 5 + 1]
         assert importance.count('"bar"') == 6
         assert [chart.count('"bar"') for chart in drawn] == [25] * 5 + [0]
         assert drawn[-1].count('"line mark"') == 5
