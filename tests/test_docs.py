@@ -10,7 +10,7 @@ from support import ROOT
 
 import bayesdsl
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")), *sorted((ROOT / "examples").glob("*.md"))]
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +42,9 @@ def test_the_page_runs_and_its_links_lead_somewhere(page, cli, register):
             for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block):
                 program, *arguments = shlex.split(command)
                 printed = Path(*arguments).read_text() if program == "cat" else cli(*arguments).stdout
-                assert printed.startswith(shown.removesuffix("...\n"))
+                # A line of three dots stands for any lines.
+                parts = map(re.escape, re.split(r"(?m)^\.\.\.\n", shown))
+                assert re.match(r"(?:.*\n)*?".join(parts), printed), printed
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         assert (path := page.parent / (target or page.name)).exists(), target
         assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', ' ')}$", path.read_text()), anchor
