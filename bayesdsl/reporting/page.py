@@ -7,7 +7,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from bayesdsl.diagnosis.finding import Finding
 from bayesdsl.diagnosis.findings import findings, sample_for, table_for
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.training import reader_for
-from bayesdsl.errors import DataError, printable
+from bayesdsl.errors import DataError
 from bayesdsl.evaluation.evaluate import assess, spec_or_model
 from bayesdsl.evaluation.holding_out import Protocol
 from bayesdsl.evaluation.metrics import Evaluation, rarer_class, telling_thresholds
@@ -27,9 +26,9 @@ from bayesdsl.extras import require
 from bayesdsl.inputs.values import text_columns
 from bayesdsl.insight.importance import ranking
 from bayesdsl.insight.indicators import indicators
-from bayesdsl.insight.sizes import percent, shortened
 from bayesdsl.insight.verdict import verdict_on
 from bayesdsl.model import Model
+from bayesdsl.pages.rendering import rendered
 from bayesdsl.progress import announce
 from bayesdsl.reporting import charts
 from bayesdsl.reporting.canvas import feature_chart
@@ -57,31 +56,15 @@ class Report:
     @cached_property
     def html(self) -> str:
         """The whole page. It loads nothing from anywhere."""
-        jinja2 = require("jinja2", extra="report", purpose="A report")
-        environment = jinja2.Environment(
-            autoescape=True,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            undefined=jinja2.StrictUndefined,
-            finalize=_plain,
-        )
-        environment.filters |= {
-            "svg": _svg,
-            "percent": percent,
-            "figure": _figure,
-            "shortened": lambda name: shortened(str(name)),
-        }
-        template = environment.from_string(
-            files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-        )
-        return str(
-            template.render(
-                e=self.evaluation,
-                findings=self.findings,
-                charts=self.charts,
-                feature_charts=self.features,
-                **self._content,
-            )
+        return rendered(
+            __package__,
+            {"svg": _svg},
+            title=f"{self._content['spec'].target}: Naive Bayes report",
+            e=self.evaluation,
+            findings=self.findings,
+            charts=self.charts,
+            feature_charts=self.features,
+            **self._content,
         )
 
     def save(self, path: PathLike) -> None:
@@ -207,15 +190,6 @@ class _Mistakes:
             bars = [(words, amount, 50 * min(1, abs(amount) / longest)) for words, amount in pieces]
             shown.append({"verdict": verdict, "actual": actual, "bars": bars, "text": text})
         return shown
-
-
-def _figure(value: float | None, form: str) -> str:
-    return "-" if value is None or math.isnan(value) else format(value, form)
-
-
-def _plain(value: object) -> object:
-    """Control codes are spelled out. Escaping markup is left to the template."""
-    return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value
 
 
 def _svg(chart: Any) -> Any:
