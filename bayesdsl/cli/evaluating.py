@@ -41,21 +41,23 @@ def _split(
 def _bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
     from bayesdsl.evaluation.metrics import metric_named
 
-    bounds = {}
+    bounds: dict[str, float] = {}
     for text in texts or ():
         # A class may be called >=50K.
         name, _, number = text.rpartition("=") if "=" in text else (text, "", "")
         try:
             metric_named(name := name.strip())
-            bounds[name] = float(number)
+            bound = float(number)
         except SpecError as error:
             raise typer.BadParameter(str(error), param_hint=flag) from None
         except ValueError:
-            bounds[name] = math.nan
-        if math.isnan(bounds[name]):
+            bound = math.nan
+        if math.isnan(bound):
             raise typer.BadParameter(
                 "write MEASURE=NUMBER, as in accuracy=0.9 or recall:yes=0.8", param_hint=flag
             )
+        # Of two bounds on one measure, the stricter holds.
+        bounds[name] = (max if flag == "--min" else min)(bound, bounds.get(name, bound))
     return bounds
 
 

@@ -9,10 +9,11 @@ import polars as pl
 
 from bayesdsl.cli.layout import MOST_CLASSES, count_of, put, table_of, text_of
 from bayesdsl.errors import counted, quoted
+from bayesdsl.evaluation.comparing import OF_ANSWERED_ROWS, Comparison, answer_unequally
 from bayesdsl.evaluation.metrics import Evaluation, class_named, rarer_class, telling_thresholds
+from bayesdsl.evaluation.tally import NO_PREDICTION
 
 if TYPE_CHECKING:
-    from bayesdsl.evaluation.comparing import Comparison
     from bayesdsl.tuning.tune import Tuning
 
 _MATRIX_CLASSES, _MOST_SEGMENTS = 10, 50
@@ -53,7 +54,17 @@ def _by_class(result: Evaluation) -> None:
     if classes > MOST_CLASSES:
         shown = shown.sort("f1", "class").head(MOST_CLASSES)
     rows = [(label, count_of(n), *(f"{x:.3f}" for x in rates)) for label, n, *rates, _ in shown.iter_rows()]
-    put(table_of(["class", "rows", "precision", "recall", "f1"], rows, "lr"))
+    header = ["class", "rows", "precision", "recall", "f1"]
+    if result.abstain_below:
+        answered = dict(
+            result.confusion.filter(pl.col("predicted") != NO_PREDICTION)
+            .group_by("actual")
+            .agg(pl.sum("rows"))
+            .rows()
+        )
+        header.insert(2, "answered")
+        rows = [(label, n, count_of(answered.get(label, 0)), *rates) for label, n, *rates in rows]
+    put(table_of(header, rows, "lr"))
     if len(shown) < classes:
         put(
             text_of(f"These are the {len(shown)} weakest of {classes:,} classes; --json has them all.", "dim")
@@ -102,6 +113,12 @@ def _segments(segments: pl.DataFrame) -> None:
         put(text_of(f"These are the {len(shown)} largest of {len(segments):,}; --json has them all.", "dim"))
 
 
+def _undecided(measure: str, low: float | None, result: Comparison) -> str:
+    if measure in OF_ANSWERED_ROWS and answer_unequally(result.differences):
+        return "not comparable: each is of the rows it answers"
+    return "" if low is None else "no clear difference"
+
+
 def comparison(result: Comparison, first: str, second: str) -> None:
     put(text_of(f"{counted(result.a.rows, 'row')}", "bold"))
     put(f"A is {first}, on {result.a.method}", f"B is {second}, on {result.b.method}", "")
@@ -112,7 +129,7 @@ def comparison(result: Comparison, first: str, second: str) -> None:
             _figure(b),
             _figure(difference, "+.4f"),
             "-" if low is None else f"{low:+.4f} to {high:+.4f}",
-            f"{better.upper()} is better" if better else text_of("no clear difference", "dim"),
+            f"{better.upper()} is better" if better else text_of(_undecided(name, low, result), "dim"),
         )
         for name, a, b, difference, low, high, better in result.differences.rows()
     ]

@@ -92,6 +92,11 @@ def model(headline: str, view: Mapping[str, Any]) -> None:
     put(
         text_of(f"{headline} (compact)" if view["compact"] else headline, "bold"),
         *filter(None, [view["description"].strip()]),
+        *(
+            [f"It abstains below a probability of {view['abstain_below']:g}."]
+            if view["abstain_below"]
+            else []
+        ),
         "",
     )
     put(
@@ -143,8 +148,8 @@ def scorecard(card: pl.DataFrame, label: str, scale: Scale) -> None:
                 level,
                 count_of(count),
                 f"{found / count:.1%}" if count else "-",
-                f"{woe:+.3f}",
-                f"{points:+.1f}",
+                f"{woe:+z.3f}",
+                f"{points:+z.1f}",
             )
             for level, count, found, woe, points in own["level", "count", "in_class", "woe", "points"].rows()
         ]

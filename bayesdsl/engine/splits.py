@@ -162,7 +162,7 @@ def grouped(column: str, keys: Keys, seed: int, folds: int | None, size: float |
         reached = np.cumsum(rows[order]) / rows.sum()
         last = int(np.abs(reached[:-1] - _share(size, rows.sum())).argmin())
         block[order[: last + 1]] = 0
-        return Grouped(groups, block, 1, f"a {reached[last]:.0%} split that keeps {kept}, seed {seed}")
+        return Grouped(groups, block, 1, f"a split of {reached[last]:.0%} that keeps {kept}, seed {seed}")
     folds = folds or min(DEFAULT_FOLDS, len(groups))
     filled, sizes = [(0, fold) for fold in range(folds)], rows.tolist()
     for group in np.argsort(rows, kind="stable")[::-1].tolist():

@@ -11,14 +11,16 @@ from bayesdsl.engine.splits import Keys, Split, grouped, ordered, stratified
 from bayesdsl.errors import SpecError
 from bayesdsl.inputs.levels import ClockLevels
 from bayesdsl.inputs.measured import Numbers
+from bayesdsl.inputs.periods import dotted_months, with_periods_as_dates
 from bayesdsl.inputs.spelling import fold, tidy
-from bayesdsl.inputs.unreadable import Unreadable
+from bayesdsl.inputs.unreadable import Cause, Unreadable
 from bayesdsl.inputs.values import Input, Reading
 from bayesdsl.spec.derived import derivations
 from bayesdsl.spec.model import Spec
 from bayesdsl.tables.batch import Batch
-from bayesdsl.tables.columns import Reader
+from bayesdsl.tables.columns import Reader, scalars
 from bayesdsl.tables.invalid import InvalidValuesError, invalid_values
+from bayesdsl.tables.styles import TEXT_TYPES
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,23 @@ class _ByGroup(_ByColumn):
 
 class _ByOrder(_ByColumn):
     def _read(self, reader: Reader, batch: Batch) -> pl.Series:
+        (wanted,) = self.inputs
+        if wanted.derivation is None and (cells := scalars(batch, self.column)).dtype in TEXT_TYPES:
+            text = cells.cast(pl.String).str.strip_chars()
+            if dotted_months(text):
+                fault = Unreadable(
+                    text.is_not_null().to_numpy(),
+                    "which may be a month or a decimal",
+                    "write months as 2024-01",
+                )
+                raise invalid_values(batch, self.column, fault)
+            batch = replace(batch, columns=batch.columns | {self.column: with_periods_as_dates(text)})
         try:
-            return pl.Series(reader.read(self.inputs[0], batch).as_numbers(), nan_to_null=True)
+            return pl.Series(reader.read(wanted, batch).as_numbers(), nan_to_null=True)
         except InvalidValuesError as error:
-            advice = f"rows are ordered by numbers or dates; {error.invalid.advice}"
+            if error.invalid.cause is not Cause.STRAY:
+                raise
+            advice = "rows are ordered by numbers or dates, or by months written as 2024-01"
             raise InvalidValuesError(replace(error.invalid, advice=advice)) from None
 
     def split(self, keys: Keys, seed: int, folds: int | None, size: float | None = None) -> Split:

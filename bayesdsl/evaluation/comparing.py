@@ -35,6 +35,7 @@ _CONFIDENCE = 0.95
 # the table lines up with them.
 _BLOCKS, _BLOCKS_OF_MANY_CLASSES = 101, 23
 _LOWER_IS_BETTER = ("log_loss", "brier", "calibration_error", "expected_cost")
+OF_ANSWERED_ROWS = ("accuracy", "balanced_accuracy", "macro_f1", "expected_cost")
 # A difference this small is rounding.
 _NEGLIGIBLE = 1e-9
 _ROWS_OF_A_PART = 1 << 40
@@ -98,6 +99,9 @@ def compare(
         if isinstance(subject, Fitted) and any_spec:
             # It scores every row that the spec may be tested on.
             examined.append(examination(subject, tested or own, Protocol(), more))
+        elif isinstance(subject, Fitted):
+            # Nothing is split, but the groups still count in the intervals.
+            examined.append(examination(subject, own, replace(protocol, group_by=None), more))
         else:
             examined.append(examination(subject, own, replace(protocol, test=tested), more))
     return _compared(examined[0], examined[1], groups, changes)
@@ -117,8 +121,10 @@ def _opened(table: TableLike, subjects: Sequence[Spec | Fitted]) -> tuple[Table,
 class _Side:
     """The tally of one model, whole and in the blocks of the jackknife."""
 
-    def __init__(self, examined: Examination, blocks: int) -> None:
-        self.whole, self._count = Tally(examined.judge()), blocks
+    def __init__(self, examined: Examination, blocks: int, priced_by: Spec) -> None:
+        spec = examined.whole.spec.model_copy(update={"costs": priced_by.costs})
+        judge = replace(examined.judge(), prices=replace(examined.whole, spec=spec).costs)
+        self.whole, self._count = Tally(judge), blocks
         self._blocks: dict[int, Tally] = {}
 
     def add(self, held_out: HeldOut, block: Ints) -> None:
@@ -139,7 +145,8 @@ class _Side:
 def _compared(one: Examination, other: Examination, groups: Splitting, changes: Changes) -> Comparison:
     classes = max(len(one.whole.classes), len(other.whole.classes))
     count = _BLOCKS if classes <= limits.FEW_CLASSES else _BLOCKS_OF_MANY_CLASSES
-    a, b = _Side(one, count), _Side(other, count)
+    priced_by = other.whole.spec if one.whole.spec.costs is None else one.whole.spec
+    a, b = _Side(one, count, priced_by), _Side(other, count, priced_by)
     for batch, ours, theirs in _paired(one, other):
         if groups.inputs:
             code, keys = factorize(groups.keys(one.reader, batch.take(ours.position)))
@@ -213,7 +220,17 @@ def _differences(
         )
     figures = dict.fromkeys(("a", "b", "difference", "low", "high"), pl.Float64)
     schema = {"measure": pl.String, **figures, "better": pl.String}
-    return pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+    frame = pl.DataFrame(rows, schema, orient="row").fill_nan(None)
+    if not answer_unequally(frame):
+        return frame
+    return frame.with_columns(
+        pl.when(~pl.col("measure").is_in(OF_ANSWERED_ROWS)).then("better").alias("better")
+    )
+
+
+def answer_unequally(differences: pl.DataFrame) -> bool:
+    """If one model answers clearly fewer rows, it has the easier ones, and its accuracy proves nothing."""
+    return differences.filter(measure="coverage")["better"].is_not_null().any()
 
 
 def _margin(left_out: Floats) -> float:

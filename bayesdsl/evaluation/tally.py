@@ -61,6 +61,8 @@ class Judge:
     costs: Floats | None
     abstain_below: float | None = None
     folds: int = 1
+    # What mistakes are charged, if not the `costs` that the model decides by.
+    prices: Floats | None = None
     # The labels that training never saw, numbered after the classes as they turn up.
     strangers: dict[str, int] = field(default_factory=dict)
 
@@ -186,6 +188,7 @@ class Tally:
         labels, sums, width = self._by_label(), self._by_fold.sum(axis=1), len(self.judge.classes)
         areas = areas_of(self.ranking.curves(), width) if areas is None else areas
         judged, (_, confident, correct) = float(labels.actual.sum()) or math.nan, self._by_confidence
+        prices = self.judge.costs if self.judge.prices is None else self.judge.prices
         unanswered = self._weights[self._pairs % (width + 1) == width].sum()
         return {
             "accuracy": float(labels.right.sum() / judged),
@@ -196,7 +199,7 @@ class Tally:
             "brier": float(sums[_SQUARES] / sums[_WEIGHT]),
             "roc_auc": float(np.mean(list(areas.values()))) if areas else None,
             "calibration_error": float(np.abs(confident - correct).sum() / sums[_WEIGHT]),
-            "expected_cost": None if self.judge.costs is None else self._cost(self.judge.costs) / judged,
+            "expected_cost": None if prices is None else self._cost(prices) / judged,
             "coverage": float(1 - unanswered / self._weights.sum()),
         }
 

@@ -11,7 +11,7 @@ import polars as pl
 from bayesdsl.arrays import Bools, Ints
 from bayesdsl.inputs.tokens import Bag, Tokenising, bag_of, ngram_spans
 
-# A longer run of characters is no word, nor is one in a script that has no spaces.
+# A longer run of characters is no word if it is the whole text, nor is one in a script that has no spaces.
 _LONGEST_WORD = 30
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
@@ -33,7 +33,10 @@ def words_over(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series, A
     characters, grams = bag_of(text, replace(options, ngrams=(1, 1))), bag_of(text, options)
     is_space = (characters.tokens == " ").to_numpy()[characters.token]
     run, runs = _runs(characters, is_space)
-    is_word = ((runs.str.len_chars() <= _LONGEST_WORD) & ~runs.str.contains(_UNSPACED)).to_numpy()
+    row_of_run = characters.document[np.diff(run, prepend=-1) != 0]
+    long = (runs.str.len_chars() > _LONGEST_WORD).to_numpy()
+    is_word = ~(long & (np.bincount(row_of_run)[row_of_run] == 1)) & ~runs.str.contains(_UNSPACED).to_numpy()
+    runs = (runs.str.head(_LONGEST_WORD) + "...").zip_with(pl.Series(long), runs)
     start, size = ngram_spans(characters.document, options)
     # One entry for each character of each n-gram. A lone space counts for the word before it.
     gram = np.arange(len(start)).repeat(size)

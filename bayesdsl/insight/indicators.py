@@ -54,8 +54,10 @@ def _ratios(items: Items, classes: int) -> Floats:
     in_class, overall, total = (np.bincount(key, count)[key] for key in (cell, item, given))
     # One occurrence, shared between the two sides by their size, keeps the ratio finite.
     lift = 1 / np.maximum(total, 1e-300)
+    # A column may be filled in for one class alone. Parents that only one class has leave no ratio.
+    outside = total - in_class if given.any() else np.maximum(total - in_class, 1e-300)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray((count / in_class + lift) / ((overall - count) / (total - in_class) + lift))
+        return np.asarray((count / in_class + lift) / (np.maximum(overall - count, 0) / outside + lift))
 
 
 def _model_favours(fitted: Fitted, factor: Factor, items: Items, item: Ints, label: Ints) -> Bools:

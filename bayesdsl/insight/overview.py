@@ -41,6 +41,7 @@ def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict
         "target": fitted.spec.target,
         "description": fitted.spec.description,
         "rows": int(fitted.summary.rows.sum()),
+        "abstain_below": fitted.spec.abstain_below,
         "compact": fitted.compact,
         "classes": priors(fitted).to_dicts(),
         "features": features,

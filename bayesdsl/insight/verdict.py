@@ -124,6 +124,11 @@ def _evidence(plan: Plan, scored: Scored, one: Ints, other: Ints) -> Iterator[Ev
         if pieces is not None and len(pieces.row):
             statuses = np.where(pieces.known(), "seen", "unseen").tolist()
             parts = list(zip(pieces.names, statuses, _defined(pieces.margins(one, other)), strict=True))
+        elif pieces is not None and status == "unseen":
+            yield Evidence(
+                factor.name, value, status, margin, f"{shortened(factor.subject)} has nothing to count"
+            )
+            continue
         for name, state, amount in parts:
             yield Evidence(factor.name, name, state, amount, _worded(factor, name, state))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesdsl.errors import DataError, quoted
-from bayesdsl.inputs.unreadable import Unreadable
+from bayesdsl.inputs.unreadable import Cause, Unreadable
 from bayesdsl.tables.batch import Batch
 
 
@@ -21,6 +21,7 @@ class InvalidValues:
     fault: str
     advice: str
     count: int
+    cause: Cause = Cause.OTHER
 
     def plus(self, other: InvalidValues) -> InvalidValues:
         return replace(self, count=self.count + other.count)
@@ -46,6 +47,12 @@ def invalid_values(batch: Batch, column: str, unreadable: Unreadable) -> Invalid
     count = int(unreadable.where.sum())
     return InvalidValuesError(
         InvalidValues(
-            column, batch.source, f"{shown} {batch.place(at)}", unreadable.fault, unreadable.advice, count
+            column,
+            batch.source,
+            f"{shown} {batch.place(at)}",
+            unreadable.fault,
+            unreadable.advice,
+            count,
+            unreadable.cause,
         )
     )

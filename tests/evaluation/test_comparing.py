@@ -98,3 +98,26 @@ def test_the_command_reads_a_pipe_and_writes_the_changed_rows(cli):
     assert 0 < result["changed"] == len(Path("out.csv").read_text().splitlines()) - 1
     assert "B is better" in cli(*arguments, stdin=rows).stdout
     assert "is also an input" in cli(*arguments, "-o", "a.bayes", code=1).stderr
+
+
+def test_both_are_charged_by_one_table_of_costs():
+    cheap, dear = (WEAK | {"costs": {1: {0: 5 * scale}, 0: {1: scale}}} for scale in (1, 10))
+    assert figures(bayesdsl.compare(cheap, dear, table(300)), "expected_cost")["difference"] == 0
+    result = bayesdsl.compare(WEAK, cheap, table(300))
+    missed, alarms = (result.a.confusion.filter(actual=y, predicted=p)["rows"][0] for y, p in ("10", "01"))
+    found = figures(result, "expected_cost")
+    assert (found["a"], found["better"]) == (approx((5 * missed + alarms) / 300), "b")
+
+
+def test_abstaining_alone_does_not_make_a_model_more_accurate():
+    result = bayesdsl.compare(WEAK, WEAK | {"abstain_below": 0.8}, table(600))
+    assert figures(result, "accuracy")["low"] > 0
+    assert result.differences.drop_nulls()["measure", "better"].rows() == [("coverage", "a")]
+
+
+def test_two_models_take_groups_for_their_intervals():
+    copies = pl.concat([table(200)] * 9)
+    plain, grouped = (
+        figures(bayesdsl.compare(*models(), copies, group_by=by), "brier") for by in (None, "id")
+    )
+    assert grouped["high"] - grouped["low"] > 2 * (plain["high"] - plain["low"])

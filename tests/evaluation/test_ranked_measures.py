@@ -125,7 +125,7 @@ def test_a_bound_may_name_a_class(cli, write):
     write("t.csv", "c,y\n" + "a,>=5\n" * 3 + "b,>=5\n" + "b,Low\n" * 4)
     fitted({"c": "categorical"}, "t.csv").save("m.bayes")
     cli("evaluate", "m.bayes", "t.csv", "--min", "recall:>=5=0.75", "--max", "Precision: low = 0.8")
-    failed = cli("evaluate", "m.bayes", "t.csv", "--min", "recall:>=5=0.76", code=1)
+    failed = cli("evaluate", "m.bayes", "t.csv", "--min", "recall:>=5=0.76", "--min", "recall:>=5=0", code=1)
     assert "recall:>=5 is 0.75, below the minimum of 0.76" in failed.stderr
     assert "write recall:CLASS" in cli("evaluate", "m.bayes", "t.csv", "--min", "recall=1", code=2).stderr
     with pytest.raises(SpecError, match="no class 'Lowe'; did you mean 'Low'"):

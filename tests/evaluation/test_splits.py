@@ -123,3 +123,18 @@ def test_every_command_that_splits_takes_the_flags(cli, write):
     for command in (["evaluate"], ["compare", "s.yaml"], ["tune", "-o", "tuned.yaml", "--naive"]):
         assert "each 'group' whole" in cli(*command, "s.yaml", "t.csv", "--group-by", "group").stdout
         assert "in order of 'time'" in cli(*command, "s.yaml", "t.csv", "--order-by", "time").stdout
+
+
+@pytest.mark.parametrize("form", ["%Y-%m", "%Y/%-m", "%m/%Y", "%b %Y", "%B-%Y", "%G-W%V", "%Y-Q{}", "Q{} %Y"])
+def test_periods_are_put_in_order_of_time(form):
+    starts = [datetime.date(2023 + at // 4, 1 + at % 4 * 3, 9) for at in range(2, 7)]
+    frame = table().with_columns(time=pl.col("time") % 5)
+    spelled = [starts[at].strftime(form).format((starts[at].month + 2) // 3) for at in frame["time"]]
+    found = bayesdsl.evaluate(SPEC, frame.with_columns(time=pl.Series(spelled)), order_by="time")
+    assert found.folds.equals(bayesdsl.evaluate(SPEC, frame, order_by="time").folds)
+
+
+@pytest.mark.parametrize("months", [["07.2023", "01.2024"], ["2023.7", "2023.10"]])
+def test_months_that_look_like_decimals_are_refused(months):
+    with pytest.raises(DataError, match=r"may be a month or a decimal .* write months as 2024-01"):
+        bayesdsl.evaluate(SPEC, table().with_columns(time=pl.Series(months * 100)), order_by="time")

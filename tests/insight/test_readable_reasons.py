@@ -115,3 +115,15 @@ def test_a_child_is_compared_among_rows_with_the_same_parents():
     model = fitted({"p": "categorical", "c": {"distribution": "categorical", "parents": ["p"]}}, table)
     assert model.importance("p")["ratio"][0] == approx((0.8 + 0.05) / (0.2 + 0.05))
     assert model.importance("c").is_empty()
+
+
+def test_a_long_run_among_words_is_one_reason_and_a_short_text_is_not_unseen():
+    model = fitted({"t": CHARACTERS}, TEXTS)
+    long, short = verdicts_of(model._fitted, {"t": ["ef " + "ab," * 20 + "x", "ab"]}, [0, 1], None)
+    assert {piece.value for piece in long.evidence} == {None, "ef", "ab," * 10 + "..."}
+    assert "t has nothing to count" in [piece.words for piece in short.evidence]
+
+
+def test_a_text_that_one_class_alone_has_lists_its_words():
+    model = fitted({"t": "multinomial-text"}, {"t": ["gone gone gone away", None], "y": list("AB")})
+    assert model.importance("t")["class", "value"].rows() == [("A", "gone")]
