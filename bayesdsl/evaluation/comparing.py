@@ -34,6 +34,8 @@ _CONFIDENCE = 0.95
 # The jackknife leaves out each of so many blocks of rows in turn. They are primes, so that no cycle in
 # the table lines up with them.
 _BLOCKS, _BLOCKS_OF_MANY_CLASSES = 101, 23
+# Blocks give only the spread of an area, for which a histogram this much coarser will do.
+_COARSER = 32
 _LOWER_IS_BETTER = ("log_loss", "brier", "calibration_error", "expected_cost")
 OF_ANSWERED_ROWS = ("accuracy", "balanced_accuracy", "macro_f1", "expected_cost")
 # A difference this small is rounding.
@@ -131,7 +133,7 @@ class _Side:
         self.whole.add(held_out)
         for at, rows in rows_by_code(block):
             if at not in self._blocks:
-                self._blocks[at] = Tally(self.whole.judge, self._count)
+                self._blocks[at] = Tally(self.whole.judge, self._count * _COARSER)
             self._blocks[at].add(held_out.take(rows))
             self._blocks[at].ranking.coarsen()
 

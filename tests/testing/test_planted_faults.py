@@ -9,7 +9,6 @@ import pytest
 from pydantic import create_model
 
 from bayesdsl import testing
-from bayesdsl.engine import scoring
 from bayesdsl.families.bernoulli import Bernoulli
 from bayesdsl.families.categorical import Categorical
 from bayesdsl.families.gaussian import Gaussian
@@ -198,5 +197,5 @@ def test_a_law_finds_posteriors_left_unnormalised(monkeypatch):
 
 
 def test_a_law_finds_a_tie_given_to_the_last_class(monkeypatch):
-    monkeypatch.setattr(scoring, "decide", lambda p, costs: len(p) - 1 - p[::-1].argmax(axis=0))
+    monkeypatch.setattr("bayesdsl.terms.plan.decide", lambda p, costs: len(p) - 1 - p[::-1].argmax(axis=0))
     assert_found(testing.predict_is_the_best_class, "bernoulli")
