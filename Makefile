@@ -35,6 +35,7 @@ bench: $(VENV)/.test
 	$(BIN)/python benchmarks/derived.py
 	$(BIN)/python benchmarks/sql.py
 	$(BIN)/python benchmarks/proofs.py
+	$(BIN)/python benchmarks/drift.py
 	$(BIN)/python benchmarks/accuracy.py
 
 clean:

@@ -44,6 +44,8 @@ SEGMENT_CLASSES = 200_000
 # What is held: the rows times the columns of a ranked list, and the rows that two models differ on.
 RANKED_CELLS = 20_000_000
 CHANGED_ROWS = 1_000_000
+# `drift` estimates the shares of at most so many classes.
+ESTIMATED_CLASSES = 200
 SCORECARD_ROWS = 100_000
 # Writing Parquet holds a row group, and an index of every column of every group. This bounds both.
 PARQUET_ROWS_BY_COLUMNS_SQUARED = 1_100_000_000_000

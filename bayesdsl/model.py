@@ -13,6 +13,7 @@ import polars as pl
 from bayesdsl import modelfile
 from bayesdsl.atomic import PathLike
 from bayesdsl.cluster import Cluster, summarise_on, write_each
+from bayesdsl.drift.result import Drift, drift
 from bayesdsl.engine.appended import Appended
 from bayesdsl.engine.fitted import Fitted, combined, continuing, refuse_compact, refuse_unlike, updated
 from bayesdsl.engine.ranked import ranked
@@ -185,6 +186,10 @@ class Model:
         `base_odds` to 1 at `base_points` and double with every `points_to_double`.
         """
         return scorecard(self._fitted, cls, Scale(base_points, base_odds, points_to_double))
+
+    def drift(self, table: TableLike) -> Drift:
+        """Whether the table's rows, which need no labels, still look like those of training."""
+        return drift(self._fitted, table)
 
     def update(self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None) -> Model:
         """The model that one fit on the earlier rows and these would give.

@@ -13,6 +13,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from bayesdsl.compiler import compile
+from bayesdsl.drift.result import Drift
 from bayesdsl.engine.fitted import Fitted, refuse_unlike
 from bayesdsl.engine.matrices import array_columns, array_frame, counting_every_column
 from bayesdsl.engine.renumbering import renumbered
@@ -147,6 +148,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def predict_joint_log_proba(self, X: Any) -> NDArray[np.float64]:
         model, table = self._checked(X)
         return self._by_class(model.predict_joint_log_proba(table), -np.inf)
+
+    def drift(self, X: Any) -> Drift:
+        """`Model.drift`, for anything that `predict` takes."""
+        model, table = self._checked(X)
+        return model.drift(table)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from pathlib import Path
 
 import arff
@@ -11,6 +12,7 @@ import polars as pl
 ARFF = ("cmc", "credit_a", "ionosphere", "kr_vs_kp", "letter", "nursery", "vehicle", "waveform5000")
 TABLES = ("adult", "bank_marketing", "spambase", "dry_bean", "house_votes", "titanic", *ARFF)
 TEXTS = ("20newsgroups", "banking77", "sms_spam", "nsmc")
+OTHERS = ("iris", "penguins", "clothing_reviews", "algerian_fires", "korean_traffic", "air_quality")
 
 
 def folder() -> Path | None:
@@ -77,3 +79,28 @@ def load(name: str) -> tuple[pl.DataFrame, pl.DataFrame, str]:
             frame = pl.read_parquet(folder() / "nsmc/nsmc_raw_sample.parquet")
             return *_split(frame.select(text="review", label="label")), "label"
     raise ValueError(name)
+
+
+def whole(name: str) -> tuple[pl.DataFrame, str]:
+    """All the rows of any data set, and the target's name."""
+    match name:
+        case "iris":
+            return _csv("iris/iris.csv"), "variety"
+        case "penguins":
+            return _csv("penguins/penguins.csv", null_values="NA"), "species"
+        case "clothing_reviews":
+            return _csv("clothing_reviews/reviews.csv")[:, 1:], "Recommended IND"
+        case "algerian_fires":
+            lines = (folder() / "algerian_fires/fires.csv").read_text().replace(" ", "").splitlines()
+            rows = dict.fromkeys(line for line in lines if line.count(",") == 13)
+            return pl.read_csv(io.StringIO("\n".join(rows)), infer_schema_length=None), "Classes"
+        case "korean_traffic":
+            text = (folder() / "korean_traffic/accidents.csv").read_text(encoding="cp949")
+            return pl.read_csv(io.StringIO(re.sub(" +,", ",", text)), infer_schema_length=None), "주야"
+        case "air_quality":
+            # It has no target, so the day's half stands in.
+            options = {"separator": ";", "decimal_comma": True, "null_values": ["-200", "-200,0"]}
+            frame = _csv("air_quality/AirQualityUCI.csv", **options)[:, :15].drop_nulls("Time")
+            return frame.with_columns(afternoon=pl.col("Time") >= "12").drop("Date", "Time"), "afternoon"
+    train, test, target = load(name)
+    return pl.concat([train, test], how="vertical_relaxed"), target

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from bayesdsl.cli import evaluating, modelling, predicting, specifying
+from bayesdsl.cli import evaluating, modelling, monitoring, predicting, specifying
 from bayesdsl.cli.process import prepare_streams, unwind_on_signals
 from bayesdsl.cli.running import as_command, exit_codes
 from bayesdsl.version import __version__
@@ -20,7 +20,7 @@ app = typer.Typer(
 for _command in (
     *(specifying.init, specifying.validate, specifying.tune),
     *(modelling.fit, modelling.merge, modelling.show),
-    *(predicting.predict, predicting.explain, predicting.export),
+    *(predicting.predict, predicting.explain, predicting.export, monitoring.drift),
     *(evaluating.evaluate, evaluating.compare, evaluating.diagnose, evaluating.report, evaluating.check),
     specifying.schema,
 ):

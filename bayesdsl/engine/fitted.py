@@ -81,7 +81,14 @@ class Fitted:
             )
             for name, (feature, inputs) in linked(self.spec).items()
         )
-        return Plan(self.classes.labels, self.prior, factors, self.costs, self.spec.abstain_below)
+        return Plan(
+            self.classes.labels,
+            self.prior,
+            factors,
+            self.costs,
+            self.spec.abstain_below,
+            float(self.class_weight.sum()),
+        )
 
     def _offsets(self, declared: Mapping[str, float] | None) -> Floats | None:
         if not declared:

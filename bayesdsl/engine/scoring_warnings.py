@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from bayesdsl.arrays import Floats
+from bayesdsl.engine.strangeness import Strangeness
 from bayesdsl.errors import counted, quoted
 from bayesdsl.inputs.values import Values
 from bayesdsl.terms.plan import Factor, Plan
@@ -27,6 +28,7 @@ class Noticed:
     unseen: Counter[str] = field(default_factory=Counter)
     # For each feature that changed between dates and plain numbers: what it held in training.
     retyped: dict[str, str] = field(default_factory=dict)
+    strange: Strangeness = field(default_factory=Strangeness)
 
     @classmethod
     def of(cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], scores: Floats) -> Noticed:
@@ -38,7 +40,13 @@ class Noticed:
                 unseen[factor.name] = int(count)
             if read.dates or factor.reads_dates or len(factor.inputs) > 1:
                 retyped |= _retyped(factor, read)
-        return cls(scores.shape[1], _impossible(scores), unseen, retyped)
+        return cls(
+            scores.shape[1],
+            _impossible(scores),
+            unseen,
+            retyped,
+            Strangeness.of(plan, values, encoded, scores.shape[1]),
+        )
 
     def __add__(self, other: Noticed) -> Noticed:
         return Noticed(
@@ -46,6 +54,7 @@ class Noticed:
             self.impossible + other.impossible,
             self.unseen + other.unseen,
             self.retyped | other.retyped,
+            self.strange + other.strange,
         )
 
     def warnings(self) -> Iterator[str]:
@@ -59,6 +68,8 @@ class Noticed:
                 f"{quoted(name)} no longer holds {held}, as it did in training; "
                 "dates count as seconds since 1970, so these predictions are suspect"
             )
+        if not self.retyped:
+            yield from self.strange.warnings()
         for name, count in self.unseen.items():
             if count >= max(_MANY_UNSEEN, _MANY_UNSEEN_SHARE * self.rows):
                 yield (

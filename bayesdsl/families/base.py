@@ -6,17 +6,22 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
+import numpy as np
 from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.contrasts.contrast import Contrast, Survey
+from bayesdsl.contrasts.gaps import Gaps
+from bayesdsl.contrasts.numbers import Magnitudes
 from bayesdsl.errors import DataError, did_you_mean, quoted
 from bayesdsl.families.options import Options, Smoothing, Word, Words
 from bayesdsl.inputs.measured import Numbers
 from bayesdsl.inputs.values import Input, Reading, Values
 from bayesdsl.reference.likelihood import Formula, Training
+from bayesdsl.stats.moments import Moments
 from bayesdsl.stats.statistic import Rows, Statistic
 from bayesdsl.stats.sums import Sums
 from bayesdsl.terms.term import Term
@@ -197,6 +202,18 @@ class Feature(Options):
     def plain(self) -> Self:
         """The feature that does the same with the `columns` of the Values that this one reads."""
         return self
+
+    # Watching for drift.
+
+    def contrasts(self, statistic: Any, term: Any, values: Any, survey: Survey) -> Sequence[Contrast]:
+        """What training saw, against new values. By default the gaps, and any Moments of the statistic."""
+        gaps = Gaps.besides(term.observed()[0].count, values.missing(), survey)
+        if (moments := statistic.of_numbers()) is None:
+            return [gaps]
+        # With a label for each row, the statistic shows what number it keeps of each.
+        rows = len(survey.weight)
+        each = cast("Moments", self.summarise(values, Rows(np.arange(rows), rows)).of_numbers())
+        return [gaps, Magnitudes(moments, np.where(each.weight > 0, each.mean, np.nan), survey)]
 
     # Advising.
 

@@ -14,14 +14,19 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.contrasts.contrast import Contrast, Survey
+from bayesdsl.contrasts.gaps import Gaps
+from bayesdsl.contrasts.numbers import Magnitudes, Shape
 from bayesdsl.families.base import Conflict, Context
 from bayesdsl.families.counted import Counted
 from bayesdsl.families.cuts import mdl_cuts, monotone_cuts, quantile_cuts
 from bayesdsl.families.options import Number, Word
 from bayesdsl.inputs.measured import Measured, Numbers
 from bayesdsl.inputs.spelling import strings
+from bayesdsl.stats.cells import rounded_up
 from bayesdsl.stats.histogram import Histogram
 from bayesdsl.stats.joint import Itemised
+from bayesdsl.stats.moments import Moments
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.finders import Edges
 from bayesdsl.terms.lookup import Lookup
@@ -99,7 +104,7 @@ class Binned(Counted):
             halfway = (below + above) / 2
             edges = np.where(halfway < above, halfway, below)
             span = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
-        finder = Edges(edges, span, statistic.dates)
+        finder = Edges(edges, span, statistic.dates, self.edges is not None)
         bins = finder.rows(Measured(np.append(greatest, np.nan)))
         binned = counts_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
         label = self.lowers if self.raises is None else self.raises
@@ -109,6 +114,22 @@ class Binned(Counted):
             finder = replace(finder, edges=edges[np.array(cuts, np.intp) - 1])
             binned = np.add.reduceat(binned, [0, *cuts, len(binned) - 1])
         return self.smoothed(strings(_names(finder.edges, statistic.dates)), binned, finder)
+
+    def contrasts(
+        self, statistic: Histogram, term: Lookup, values: Measured, survey: Survey
+    ) -> Sequence[Contrast]:
+        """Without declared edges, training kept far more of the values than their bins."""
+        if self.edges is not None:
+            return super().contrasts(statistic, term, values, survey)
+        _, greatest, row = statistic.occupied()
+        kept = row < len(greatest)
+        shape = Shape(greatest[row[kept]], statistic.label[kept], statistic.count[kept])
+        each = Moments(
+            shape.weight, shape.value, np.zeros(kept.sum()), shape.value, shape.value, statistic.dates
+        )
+        moments = Moments.total([(each, shape.label)], len(survey.class_weight))
+        magnitudes = Magnitudes(moments, rounded_up(values.numbers, statistic.dropped_bits), survey, shape)
+        return [Gaps.besides(moments.weight, values.missing(), survey), magnitudes]
 
     def _directions(self) -> dict[str, str]:
         options = {"raises": self.raises, "lowers": self.lowers}

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bayesdsl import limits
+from bayesdsl.contrasts.contrast import Contrast, Survey
+from bayesdsl.contrasts.levels import level_contrasts
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.families.base import Context, Feature
 from bayesdsl.families.counted import Counted
@@ -92,6 +94,12 @@ class Conditional(Feature):
         feature, groups = self.members[0], int(statistic.label.max(initial=0)) + 1
         cells = Rows(statistic.label, groups, statistic.count)
         return feature.summarise(feature.values_of(statistic.columns[0]), cells)
+
+    def contrasts(
+        self, statistic: Joint, term: Conditioned, values: Several, survey: Survey
+    ) -> Sequence[Contrast]:
+        """Those of its own column. Each parent answers for itself."""
+        return level_contrasts(term.lookups[0], values.each[0], survey)
 
     def reference(self, training: Training) -> Formula:
         return conditional(training, [member.model_dump(mode="json") for member in self.members])

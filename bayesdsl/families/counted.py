@@ -11,6 +11,8 @@ import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
+from bayesdsl.contrasts.contrast import Contrast, Survey
+from bayesdsl.contrasts.levels import level_contrasts
 from bayesdsl.families.base import Changes, Context, Feature, Round
 from bayesdsl.families.options import Smoothing, Words
 from bayesdsl.inputs.values import Values
@@ -78,6 +80,9 @@ class Counted(Feature):
         logs = np.log(entries.value + self.smoothing) - denominator[entries.label]
         table = table_of(len(levels) + 2, np.zeros(scored), uncounted, entries._replace(value=logs))
         return Lookup(levels, counts, table, finder, missing_is_level)
+
+    def contrasts(self, statistic: Any, term: Lookup, values: Any, survey: Survey) -> Sequence[Contrast]:
+        return level_contrasts(term, values, survey)
 
     def tuning_rounds(self) -> Sequence[Round]:
         return [Counted._count_gaps, *super().tuning_rounds()]

@@ -10,6 +10,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.contrasts.contrast import Contrast, Survey
+from bayesdsl.contrasts.gaps import Gaps
+from bayesdsl.contrasts.numbers import Magnitudes
 from bayesdsl.families.base import Context, Feature, PoorFit
 from bayesdsl.families.options import Smoothing
 from bayesdsl.inputs.measured import Measured, Numbers
@@ -47,6 +50,12 @@ class _Bell(Feature):
             np.where(present, statistic.mean, mean),
             variance if spread >= LEAST_VARIANCE else np.zeros_like(variance),
         )
+
+    def contrasts(
+        self, statistic: Moments, term: Normal, values: Measured, survey: Survey
+    ) -> Sequence[Contrast]:
+        magnitudes = Magnitudes(statistic, term.encode(values), survey, logarithmic=term.logarithmic)
+        return [Gaps.besides(statistic.weight, values.missing(), survey), magnitudes]
 
     def reshapable(self) -> bool:
         return True

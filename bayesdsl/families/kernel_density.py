@@ -13,6 +13,9 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.contrasts.contrast import Contrast, Survey
+from bayesdsl.contrasts.gaps import Gaps
+from bayesdsl.contrasts.numbers import Magnitudes, Shape
 from bayesdsl.families.base import Context, Feature
 from bayesdsl.families.options import Smoothing
 from bayesdsl.inputs.measured import Measured
@@ -264,6 +267,13 @@ class KernelDensity(Feature):
             return max(self.bandwidth, _FLOOR * overall)
         spread = min(math.sqrt(points.pooled()[1]), _interquartile_range(points) / 1.34)
         return float(0.9 * (spread if spread > _FLOOR * overall else overall) * points.weight.sum() ** -0.2)
+
+    def contrasts(
+        self, statistic: Points, term: Mixtures, values: Measured, survey: Survey
+    ) -> Sequence[Contrast]:
+        shape = Shape(statistic.pairs.mean, statistic.label, statistic.pairs.weight)
+        gaps = Gaps.besides(statistic.labels.weight, values.missing(), survey)
+        return [gaps, Magnitudes(statistic.labels, values.numbers, survey, shape)]
 
     def reference(self, training: Training) -> Formula:
         return kernel_density(training)

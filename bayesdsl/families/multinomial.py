@@ -13,6 +13,8 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats, Lexicon
+from bayesdsl.contrasts.bags import Bags
+from bayesdsl.contrasts.contrast import Contrast, Survey
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.families.base import Conflict, Context, Feature, Rehearsal, refuse_large_table
 from bayesdsl.families.level_warnings import joined_spellings
@@ -78,7 +80,8 @@ class Multinomial(Feature):
             row, item, items, amount = lists.rows, lists.codes, as_text(lists.distinct), None
         if rows.weight is not None:
             amount = rows.weight[row] if amount is None else amount * rows.weight[row]
-        return Counts.added(items, item, rows.label[row], rows.groups, amount)
+        counts = Counts.added(items, item, rows.label[row], rows.groups, amount)
+        return counts if self.columns else counts.with_gaps(values.missing(), rows)
 
     def estimate(self, statistic: Counts, context: Context) -> Occurrences:
         if self.columns:
@@ -110,6 +113,12 @@ class Multinomial(Feature):
 
     def reference(self, training: Training) -> Formula:
         return multinomial(training)
+
+    def contrasts(
+        self, statistic: Counts, term: Occurrences, values: Values, survey: Survey
+    ) -> Sequence[Contrast]:
+        counts, bag = replace(term.counts, present=statistic.present), term.bag_of(values)
+        return Bags(counts, bag, values.missing(), survey, term.noun, open_ended=not self.columns).with_gaps()
 
     def rehearsal(self, statistic: Counts, class_weight: Floats, draws: int) -> Rehearsal | None:
         if not statistic.size:

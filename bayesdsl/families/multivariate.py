@@ -10,6 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from bayesdsl import limits
+from bayesdsl.contrasts.contrast import Contrast, Survey
+from bayesdsl.contrasts.gaps import Gaps
+from bayesdsl.contrasts.numbers import Magnitudes
 from bayesdsl.errors import DataError, listed, quoted
 from bayesdsl.families.base import Conflict, Context, Feature
 from bayesdsl.families.options import Smoothing, Word
@@ -103,6 +106,25 @@ class MultivariateGaussian(Feature):
                 f"the feature {quoted(name)} learns only from complete rows, and so left out "
                 f"{partial / (partial + complete):.0%} of them; take out the columns that are often missing"
             )
+
+    def contrasts(
+        self, statistic: Comoments, term: Elliptical, values: Values, survey: Survey
+    ) -> Sequence[Contrast]:
+        """Training counted only complete rows, so the gaps are the group's, under its emptiest column."""
+        x = np.array([part.as_numbers() for part in values.parts()])
+        absent = np.isnan(x)
+        emptiest, incomplete = self.columns[absent.sum(axis=1).argmax()], absent.any(axis=0)
+        subject = (
+            f"{quoted(emptiest)} "
+            if (absent.sum(axis=1) == incomplete.sum()).any() and incomplete.any()
+            else "a column "
+        )
+        x[:, incomplete] = np.nan
+        magnitudes = [
+            Magnitudes(moments, own, survey, subject=f"{quoted(name)} ")
+            for name, moments, own in zip(self.columns, statistic.columns, x, strict=True)
+        ]
+        return [Gaps.besides(statistic.weight, incomplete, survey, subject), *magnitudes]
 
     def reference(self, training: Training) -> Formula:
         return multivariate_gaussian(training)

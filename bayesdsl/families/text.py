@@ -12,6 +12,8 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
+from bayesdsl.contrasts.bags import Bags
+from bayesdsl.contrasts.contrast import Contrast, Survey
 from bayesdsl.errors import DataError, listed, quoted
 from bayesdsl.families.base import (
     Changes,
@@ -98,6 +100,7 @@ class MultinomialText(Feature):
             amount = weight if amount is None else amount * weight
             unscaled = None if unscaled is None else unscaled * weight
         counts = Counts.added(bag.tokens, bag.token, rows.label[bag.document], rows.groups, amount, unscaled)
+        counts = counts.with_gaps(values.missing(), rows)
         return counts.only(counts.by_item(counts.count) > 0) if self.stop_words else counts
 
     def compacted(self, statistic: Counts) -> Counts:
@@ -142,6 +145,13 @@ class MultinomialText(Feature):
 
     def reference(self, training: Training) -> Formula:
         return formulas.multinomial_text(training)
+
+    def contrasts(
+        self, statistic: Counts, term: Tokens, values: Documents, survey: Survey
+    ) -> Sequence[Contrast]:
+        pruned = survey.compact and (self.min_count > 1 or len(statistic.items) == self.max_vocabulary)
+        noun = term.piece_noun() if self.ngrams[1] == 1 or self.tokenizer == "char" else "n-gram"
+        return Bags(statistic, values.bag, values.missing(), survey, noun, pruned).with_gaps()
 
     def rehearsal(self, statistic: Counts, class_weight: Floats, draws: int) -> Rehearsal | None:
         counts = self.compacted(statistic)

@@ -32,6 +32,11 @@ def coarser(cells: Ints, bits: int) -> Ints:
     return np.where(cells == NO_VALUE, NO_VALUE, -(-cells >> bits))
 
 
+def rounded_up(numbers: Floats, bits: int) -> Floats:
+    """The greatest number in the cell of each, once so many bits are dropped. NaN stays."""
+    return np.where(np.isnan(numbers), np.nan, numbers_of(coarser(cells_of(numbers), bits) << bits))
+
+
 class Bounded(NamedTuple):
     """Entry i is in the cell `distinct[code[i]]`, once `bits` more bits are dropped."""
 

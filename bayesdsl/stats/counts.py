@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,9 @@ class Counts(Statistic):
     count: Floats
     # The counts before documents were scaled by length, where that makes them differ.
     unscaled: Floats | None = None
+    # Where a row may hold any number of items: the weight of each label's rows that were not missing.
+    # Format version 1 did not keep it.
+    present: Floats | None = None
 
     @classmethod
     def of(cls, items: pl.Series, item: Ints, rows: Rows) -> Counts:
@@ -51,6 +54,10 @@ class Counts(Statistic):
         item, label = np.divmod(cells, max(groups, 1))
         return cls(copied([items]), item, label, *sums)
 
+    def with_gaps(self, missing: Bools, rows: Rows) -> Counts:
+        weight = ~missing if rows.weight is None else rows.weight * ~missing
+        return replace(self, present=np.bincount(rows.label, weight, rows.groups).astype(np.float64))
+
     @classmethod
     def total(cls, parts: Sequence[tuple[Counts, Ints]], groups: int) -> Counts:
         items = parts[0][0].items
@@ -66,7 +73,7 @@ class Counts(Statistic):
         if len(label) and label.min() < 0:
             kept = label >= 0
             item, label, amounts = item[kept], label[kept], [amount[kept] for amount in amounts]
-        total = cls.added(items, item, label, groups, *amounts)
+        total = replace(cls.added(items, item, label, groups, *amounts), present=_present(parts, groups))
         return total.only(total.by_item(total.count) > 0)
 
     @property
@@ -75,7 +82,8 @@ class Counts(Statistic):
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:
         cells = shelf.put("cells", item=self.item, label=self.label, count=self.count, unscaled=self.unscaled)
-        return {"items": shelf.put("items", item=self.items), "cells": cells}
+        gaps = {} if self.present is None else {"present": self.present.tolist()}
+        return {"items": shelf.put("items", item=self.items), "cells": cells, **gaps}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Counts:
@@ -87,6 +95,7 @@ class Counts(Statistic):
             checked_codes(cells["label"], labels),
             checked_amounts(cells["count"], len(cells)),
             checked_amounts(cells["unscaled"], len(cells)) if "unscaled" in cells.columns else None,
+            checked_amounts(stored["present"], labels) if "present" in stored else None,
         )
 
     @property
@@ -109,9 +118,19 @@ class Counts(Statistic):
             self.label[cells],
             self.count[cells],
             None if self.unscaled is None else self.unscaled[cells],
+            self.present,
         )
 
     def dense(self, rows: Ints, height: int, groups: int) -> Floats:
         """The counts as a table with a column for each label, item i being added to row `rows[i]`."""
         flat = np.bincount(rows[self.item] * groups + self.label, self.count, height * groups)
         return flat.astype(np.float64, copy=False).reshape(height, groups)
+
+
+def _present(parts: Sequence[tuple[Counts, Ints]], groups: int) -> Floats | None:
+    total = np.zeros(groups)
+    for counts, codes in parts:
+        if counts.present is None:
+            return None
+        total += np.bincount(codes[codes >= 0], counts.present[codes >= 0], groups)
+    return total

@@ -96,6 +96,9 @@ class Moments(Statistic):
         low, high = np.where(weight > 0, low, np.inf), np.where(weight > 0, high, -np.inf)
         return cls(weight, mean, m2, low, high, bool(stored["dates"]))
 
+    def of_numbers(self) -> Moments:
+        return self
+
     def observed(self) -> Observed:
         return Observed(self.weight, self.span(), self.dates)
 

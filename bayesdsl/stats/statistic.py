@@ -6,12 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.stats.storing import Shelf
+
+if TYPE_CHECKING:
+    from bayesdsl.stats.moments import Moments
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,15 @@ class Rows:
 
 @dataclass(frozen=True)
 class Observed:
-    """What training saw of one column: the weight of its values by class, and their range if numeric."""
+    """What training saw of one column: the weight of its values by class, and their range if numeric.
+
+    Where training kept no range, one is `assumed`.
+    """
 
     count: Floats
     span: tuple[float, float] | None = None
     dates: bool = False
+    assumed: bool = False
 
 
 class Statistic(ABC):
@@ -73,6 +80,10 @@ class Statistic(ABC):
     @abstractmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Self:
         """The inverse of `stored`. Raises ValueError if the numbers do not fit together."""
+
+    def of_numbers(self) -> Moments | None:
+        """The Moments of the one number that it keeps of a row, if it keeps them."""
+        return None
 
     @property
     def written_as(self) -> Literal["dates", "numbers"] | None:

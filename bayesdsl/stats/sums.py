@@ -54,6 +54,9 @@ class Sums(Statistic):
         """The weight of each label's values."""
         return self.moments.weight
 
+    def of_numbers(self) -> Moments:
+        return self.moments
+
     def observed(self) -> Observed:
         return self.moments.observed()
 

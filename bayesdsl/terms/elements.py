@@ -91,7 +91,7 @@ class Tallies(Occurrences):
         return Range.of(margins(self.table.take(np.full(len(boxes.low), at), axis=0), against))
 
     def observed(self) -> Sequence[Observed]:
-        return [replace(super().observed()[0], span=_COUNT_RANGE)] * len(self.vocabulary)
+        return [replace(super().observed()[0], span=_COUNT_RANGE, assumed=True)] * len(self.vocabulary)
 
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         """The counts that are not 0, as the table writes them."""

@@ -75,7 +75,7 @@ class Truths(Finder):
         if (threshold := self.reading.threshold) is None:
             return Observed(count)
         # Training kept only the side of each number, so a range about the threshold stands in.
-        return Observed(count, (threshold - 1 - abs(threshold), threshold + 1 + abs(threshold)))
+        return Observed(count, (threshold - 1 - abs(threshold), threshold + 1 + abs(threshold)), assumed=True)
 
     def size(self, levels: int) -> str:
         return ""
@@ -142,13 +142,14 @@ class Spellings(Finder):
 
 @dataclass(frozen=True)
 class Edges(Finder):
-    """Finds bins, which are closed on the right. `span` is the range that training saw."""
+    """Finds bins, which are closed on the right. Unless they are `declared`, training saw `span`."""
 
     ranges = True
 
     edges: Floats
     span: tuple[float, float] | None = None
     dates: bool = False
+    declared: bool = False
 
     def rows(self, values: Measured) -> Ints:
         # NaN sorts after infinity, and so lands on the row for missing values.
@@ -164,7 +165,7 @@ class Edges(Finder):
         return [*self.edges.tolist()]
 
     def observed(self, count: Floats) -> Observed:
-        return Observed(count, self.span, self.dates)
+        return Observed(count, self.span, self.dates, self.declared)
 
 
 def _bin_sql(writer: SqlWriter, at: int, edges: Sequence[float]) -> str:

@@ -57,6 +57,9 @@ class Lookup(Term):
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
         return _Tables(members)
 
+    def absent(self, values: Values, encoded: Ints) -> Bools:
+        return np.asarray(encoded == len(self.levels))
+
     def evidence(self, encoded: Ints) -> Floats:
         return (encoded < len(self.levels) + self.missing_is_level).astype(np.float64)
 

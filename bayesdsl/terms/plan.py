@@ -79,6 +79,8 @@ class Plan:
     factors: tuple[Factor, ...]
     costs: Floats | None
     abstain_below: float | None = None
+    # The weight of all the training rows.
+    trained: float = 0.0
 
     def predicted(self, posterior: Floats) -> Ints:
         """The class of each row; -1 if it is impossible, or the model abstains."""

@@ -156,6 +156,10 @@ class Term(ABC):
         """Which rows have no value for it to score."""
         return values.missing()
 
+    def absent(self, values: Any, encoded: Any) -> Bools:
+        """The same as `missing`. Override it if the encoding tells that sooner."""
+        return self.missing(values)
+
     def evidence(self, encoded: Any) -> Floats:
         """The share of its `offsets` that each row gets: 1 where it has evidence, and 0 where it has none."""
         return np.asarray(self.log_likelihoods(encoded).any(axis=1), np.float64)

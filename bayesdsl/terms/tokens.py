@@ -86,6 +86,12 @@ class Occurrences(Term):
         kept = np.diff(starts) if bag.amount is None else matrix.sum(axis=1)
         return Amounts(matrix, kept / np.where(kept > 0, kept + lost, 1))
 
+    def absent(self, values: Any, encoded: Amounts) -> Bools:
+        absent = encoded.known == 0
+        if absent.any():
+            absent[absent] = values.take(np.flatnonzero(absent)).missing()
+        return np.asarray(absent)
+
     def evidence(self, encoded: Amounts) -> Floats:
         return encoded.known
 

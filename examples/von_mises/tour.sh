@@ -9,6 +9,7 @@ bayesdsl merge shifts.bayes shifts.bayes -o twice.bayes
 bayesdsl show shifts.bayes
 bayesdsl explain shifts.bayes "$data" --row 0
 bayesdsl evaluate "$spec" "$data" --min accuracy=0.85
+bayesdsl drift shifts.bayes "$data"
 bayesdsl check "$spec" --data "$data" --examples 5
 bayesdsl report "$spec" "$data" -o shifts.html
 bayesdsl export shifts.bayes --dialect sqlite --table log -o shifts.sql

@@ -34,6 +34,7 @@ def test_full_pooling_is_linear_discriminant_analysis():
 @pytest.mark.parametrize(
     ("pooling", "smoothing", "freedom"), [(0, 0, None), (0.3, 0.05, None), (0.2, 1e-6, 4)]
 )
+@pytest.mark.filterwarnings("ignore:'b' is missing in nearly every row")
 def test_the_density_is_scipys_also_without_a_column(pooling, smoothing, freedom, kept):
     query = TABLE if len(kept) == 3 else TABLE.with_columns(b=None)
     learned = model(pooling=pooling, smoothing=smoothing, degrees_of_freedom=freedom)

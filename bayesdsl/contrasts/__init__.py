@@ -1,0 +1,1 @@
+"""What training saw of a column, held against new rows."""

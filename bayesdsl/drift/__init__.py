@@ -1,0 +1,1 @@
+"""Whether new rows still look like the training rows."""
