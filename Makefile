@@ -14,8 +14,9 @@ demo: $(VENV)/.report
 	$(BIN)/bayesdsl explain $(DEMO)/penguins.bayes examples/penguins.csv --row 43
 	$(BIN)/bayesdsl report $(DEMO)/penguins.yaml examples/penguins.csv -o $(DEMO)/report.html
 
+# There is a worker for each core, so more threads for linear algebra would only wait.
 test: $(VENV)/.test
-	$(BIN)/pytest -n auto --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 
 # The tests, on the oldest version of each dependency that pyproject.toml allows.
 test-lowest: $(VENV)/pyvenv.cfg
