@@ -113,12 +113,10 @@ class MultivariateGaussian(Feature):
         """Training counted only complete rows, so the gaps are the group's, under its emptiest column."""
         x = np.array([part.as_numbers() for part in values.parts()])
         absent = np.isnan(x)
-        emptiest, incomplete = self.columns[absent.sum(axis=1).argmax()], absent.any(axis=0)
-        subject = (
-            f"{quoted(emptiest)} "
-            if (absent.sum(axis=1) == incomplete.sum()).any() and incomplete.any()
-            else "a column "
-        )
+        gaps, incomplete = absent.sum(axis=1), absent.any(axis=0)
+        subject = "a column "
+        if incomplete.any() and gaps.max() == incomplete.sum():
+            subject = f"{quoted(self.columns[gaps.argmax()])} "
         x[:, incomplete] = np.nan
         magnitudes = [
             Magnitudes(moments, own, survey, subject=f"{quoted(name)} ")

@@ -14,7 +14,7 @@ import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, Ints, Lexicon, tally
 from bayesdsl.errors import counted
-from bayesdsl.inputs.spelling import as_text, blank
+from bayesdsl.inputs.spelling import as_text
 from bayesdsl.inputs.text import Documents, Text
 from bayesdsl.inputs.tokens import Bag, bag_of
 from bayesdsl.inputs.words import words_over
@@ -225,10 +225,7 @@ class Tokens(Occurrences):
         return values.bag
 
     def unseen(self, values: Documents, encoded: Amounts) -> Bools:
-        unseen = encoded.known == 0
-        if unseen.any():
-            unseen[unseen] = ~blank(values.text.filter(unseen))
-        return np.asarray(unseen)
+        return np.asarray((encoded.known == 0) & ~self.absent(values, encoded))
 
     def bounds_with_words(self, start: Documents, words: pl.Series, most: int, against: int) -> Range | None:
         tokenising, (shortest, longest) = self.reading.tokenising, self.reading.tokenising.ngrams
