@@ -30,8 +30,9 @@ lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.test
+bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/record.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/derived.py
 	$(BIN)/python benchmarks/sql.py
@@ -46,6 +47,6 @@ $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
 
 # Each of these files records that the extra of its name is installed.
-$(VENV)/.report $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: pyproject.toml $(VENV)/pyvenv.cfg
+$(VENV)/.report $(VENV)/.test $(VENV)/.lint $(VENV)/.bench: $(VENV)/.%: pyproject.toml $(VENV)/pyvenv.cfg
 	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[$*]"
 	@touch $@

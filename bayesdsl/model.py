@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import IO, Any, overload
 
 import polars as pl
@@ -17,6 +17,7 @@ from bayesdsl.drift.result import Drift, drift
 from bayesdsl.engine.appended import Appended
 from bayesdsl.engine.fitted import Fitted, combined, continuing, refuse_compact, refuse_unlike, updated
 from bayesdsl.engine.ranked import ranked
+from bayesdsl.engine.record import Prediction, RecordScorer
 from bayesdsl.engine.scoring import open_for_scoring, predictions, score_frame, score_table
 from bayesdsl.engine.training_warnings import warn_about
 from bayesdsl.errors import SpecError
@@ -82,6 +83,18 @@ class Model:
     def predict_joint_log_proba(self, table: TableLike) -> pl.DataFrame:
         """ln P(class) + Σ weight × ln P(value | class), before normalising."""
         return self._scores(table, "joint")
+
+    def predict_record(self, record: Mapping[str, Any]) -> Prediction:
+        """The `prediction` and the `probabilities` by class of one record, far sooner than from a table.
+
+        Every column that the model reads must be a key. None is a missing value.
+        """
+        refuse_broken_fork()
+        return self._record_scorer.predict(record)
+
+    @cached_property
+    def _record_scorer(self) -> RecordScorer:
+        return RecordScorer(self._fitted)
 
     def _scores(self, table: TableLike, output: Output) -> pl.DataFrame:
         names, opened = list(map(str, self._fitted.classes.labels)), open_for_scoring(self._fitted, table)

@@ -17,6 +17,7 @@ from bayesdsl.inputs.values import Several, Values
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.lookup import MISSING, UNSEEN, Lookup
 from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.records import Axis
 from bayesdsl.terms.scorer import Scorer, Weighted
 from bayesdsl.terms.term import Items, Tabled, Term, Typical, by_class_and_item
 
@@ -55,6 +56,9 @@ class Conditioned(Term):
 
     def evidence(self, encoded: Ints) -> Floats:
         return self.lookups[0].evidence(self._own_rows(encoded))
+
+    def axes(self) -> Sequence[Axis]:
+        return [Axis(lookup, math.prod(self.shape[at + 1 :])) for at, lookup in enumerate(self.lookups)]
 
     def edges(self, at: int) -> Sequence[float]:
         return self.lookups[at].edges(0)

@@ -15,6 +15,7 @@ from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.finders import Finder
 from bayesdsl.terms.outputs import Canvas, SqlWriter
+from bayesdsl.terms.records import Axis
 from bayesdsl.terms.scorer import Scorer, Weighted
 from bayesdsl.terms.sparse import Table, blocks_of, class_totals, entries_of, for_query
 from bayesdsl.terms.term import Items, Tabled, Term, Typical, by_class_and_item, class_blocks
@@ -65,6 +66,9 @@ class Lookup(Term):
 
     def evidence_sql(self, writer: SqlWriter) -> str:
         return f"CASE WHEN {self.finder.row_sql(writer, 0)} < {len(self.scored_levels)} THEN 1 ELSE 0 END"
+
+    def axes(self) -> Sequence[Axis]:
+        return (Axis(self, 1),)
 
     def edges(self, at: int) -> Sequence[float]:
         return self.finder.cuts()

@@ -16,6 +16,7 @@ from bayesdsl.inputs.measured import Measured
 from bayesdsl.terms.density import Density
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.ranges import Range, margins
+from bayesdsl.terms.records import Parabola
 from bayesdsl.terms.scorer import BLOCK, Scorer, Weighted
 from bayesdsl.terms.term import FARTHEST, day, figure
 
@@ -53,6 +54,12 @@ class Normal(Density):
         z += np.log(2 * math.pi * self.variance)
         z *= -0.5
         return np.asarray(z)
+
+    def parabola(self) -> Parabola | None:
+        if not self.informative:
+            return None
+        peak, scale = -0.5 * np.log(2 * math.pi * self.variance), (2 * self.variance) ** -0.5
+        return Parabola(peak, self.mean, scale, self.reach, self.logarithmic)
 
     def bounds(self, boxes: Range, against: int) -> Range:
         """A margin is a parabola, so it is extreme at the ends or at its vertex."""

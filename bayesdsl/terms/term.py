@@ -18,6 +18,7 @@ from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.ranges import Range
+from bayesdsl.terms.records import Axis, Parabola
 from bayesdsl.terms.scorer import OneByOne, Scorer, Weighted
 from bayesdsl.terms.sparse import Entries, Table
 
@@ -163,6 +164,16 @@ class Term(ABC):
     def evidence(self, encoded: Any) -> Floats:
         """The share of its `offsets` that each row gets: 1 where it has evidence, and 0 where it has none."""
         return np.asarray(self.log_likelihoods(encoded).any(axis=1), np.float64)
+
+    # Scoring one record. A term that offers neither is given a table of one row.
+
+    def axes(self) -> Sequence[Axis]:
+        """If it is a table with an axis for each column, those."""
+        return ()
+
+    def parabola(self) -> Parabola | None:
+        """If its log-likelihood is a parabola in one number, that."""
+        return None
 
     # Bounding. A margin is a class's log-likelihood less that of the class `against`.
 

@@ -9,9 +9,11 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from bayesdsl import limits
+from bayesdsl.engine.scoring import predictions
 from bayesdsl.errors import DataError
 from bayesdsl.inputs.values import sources_of
 from bayesdsl.model import Model, load_model
@@ -187,6 +189,18 @@ def batches_do_not_matter(case: Case) -> None:
     alone = [case.model.predict_proba(case.query[[at]]) for at in range(len(case.query))]
     case.assert_same(pl.concat(alone), "scoring each row alone")
     case.assert_same(case.model.predict_proba(case.query.lazy()), "scoring lazily")
+
+
+def records_match_batches(case: Case) -> None:
+    """`predict_record` gives each row the probabilities and the prediction that it has in a batch."""
+    answers, classes = list(map(case.model.predict_record, case.query.to_dicts())), case.model.classes
+    found = [pl.Series(str(own), [a.probabilities[own] for a in answers], pl.Float64) for own in classes]
+    case.assert_same(pl.DataFrame(found), "scoring each row as a record")
+    for at, answer in enumerate(answers):
+        # Rounding may settle a near tie either way, so the choice is made from the record's own numbers.
+        posterior = np.array([[own[at]] for own in found], float)
+        expected = predictions(case.model._fitted, posterior).item()
+        assert answer.prediction == expected, f"record {at} gets {answer}, but {expected!r} is the best class"
 
 
 def saving_changes_nothing(case: Case) -> None:

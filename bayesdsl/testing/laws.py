@@ -21,6 +21,7 @@ from bayesdsl.testing.invariances import (
     label_names_do_not_matter,
     merged_shards_equal_one_fit,
     missing_equals_left_out,
+    records_match_batches,
     row_order_does_not_matter,
     saving_changes_nothing,
     units_do_not_matter,
@@ -225,4 +226,5 @@ LAWS: tuple[Law, ...] = (
     predicting_changes_nothing,
     contributions_add_up,
     monotone_features_move_one_way,
+    records_match_batches,
 )

@@ -38,6 +38,12 @@ def test_each_distribution_matches_the_reference(distribution):
         pytest.fail(str(reason))
 
 
+@pytest.mark.parametrize("distribution", BUILT_IN)
+def test_each_distribution_scores_a_record_as_in_a_batch(distribution):
+    alone = specs(distributions=[distribution], max_features=2)
+    verify(testing.records_match_batches, alone, examples=EXAMPLES // 2, seed=SEED)
+
+
 def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
     for module in ("engine.training", "engine.scoring"):
         monkeypatch.setattr(f"bayesdsl.{module}.BATCH_ROWS", 2)

@@ -140,6 +140,12 @@ class NeighboursRow(Lookup):
 
 
 @dataclass(frozen=True)
+class RecordsGetTheFirstRow(Lookup):
+    def axes(self):
+        return [axis._replace(stride=0) for axis in super().axes()]
+
+
+@dataclass(frozen=True)
 class WordsCountOnce(Tokens):
     def pieces(self, values):
         pieces = super().pieces(values)
@@ -169,6 +175,10 @@ FAULTS = {
     "a rate smoothed toward zero": (RateSmoothedTowardZero, EXACT),
     "a product in linear space": (with_term(Categorical, Multiplied), testing.wide_tables_do_not_underflow),
     "a value from the next row": (with_term(Categorical, NeighboursRow), testing.batches_do_not_matter),
+    "a record in the wrong row": (
+        with_term(Categorical, RecordsGetTheFirstRow),
+        testing.records_match_batches,
+    ),
     "repeated words explained once": (
         with_term(MultinomialText, WordsCountOnce),
         testing.contributions_add_up,
