@@ -9,6 +9,7 @@ from support import ROOT, fitted, python
 
 import bayesdsl
 from bayesdsl import ModelFileError
+from bayesdsl.modelfile import FORMAT_VERSION
 
 STORED = ROOT / "tests/stored/version-1.bayes"
 QUERIES = ROOT / "tests/stored/version-1.csv"
@@ -31,6 +32,23 @@ def test_the_stored_model_of_version_1_gives_its_pinned_predictions():
     assert model.predict(QUERIES).equals(pinned["prediction"])
     np.testing.assert_allclose(model.predict_proba(QUERIES), pinned["p_no", "p_yes"], rtol=1e-9)
     assert model.merge(model).parameters()["count"].sum() == 1200
+
+
+def test_the_stored_model_of_version_2_gives_its_pinned_predictions():
+    model, queries = bayesdsl.load_model(STORED.with_stem("version-2")), QUERIES.with_stem("version-2")
+    pinned = pl.read_csv(queries)
+    assert len({feature.distribution for feature in model.spec.features.values()}) == 10
+    assert model.predict(queries).equals(pinned["prediction"])
+    np.testing.assert_allclose(model.predict_proba(queries), pinned["p_no", "p_yes"], rtol=1e-9)
+    assert model.merge(model).parameters()["count"].sum() == 800
+
+
+def test_each_format_version_has_a_stored_model():
+    versions = set()
+    for path in STORED.parent.glob("*.bayes"):
+        with zipfile.ZipFile(path) as stored:
+            versions.add(json.loads(stored.read("model.json"))["format_version"])
+    assert versions == set(range(1, FORMAT_VERSION + 1))
 
 
 def test_a_truncated_file_is_refused_wherever_it_ends(tmp_path):
