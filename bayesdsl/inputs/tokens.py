@@ -13,7 +13,6 @@ from bayesdsl.arrays import Bools, Floats, Ints, factorize, number_keys
 from bayesdsl.inputs.spelling import composed, strings
 
 _PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
-_NEWLINE = 10
 
 _PICTURE, _FLAG_LETTER, _KEYCAP = r"\p{Extended_Pictographic}", r"\p{Regional_Indicator}", r"\x{20E3}"
 # A flag, a keycap, or pictures tied by zero-width joiners, with the tags that name a region.
@@ -120,36 +119,7 @@ def _split(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series]:
     if options.tokenizer == "char":
         text = text.str.replace_all(r"\s+", " ").str.strip_chars()
         return _flattened(text.str.extract_all(options.regex) if options.emoji else text.str.split(""))
-    if options.pattern is not None:
-        return _flattened(text.str.extract_all(options.pattern))
-    lengths = text.str.len_bytes()
-    ascii_rows = (lengths == text.str.len_chars()).to_numpy()
-    if ascii_rows.all():
-        return _split_ascii(text, lengths, options.tokenizer)
-    plain, foreign = np.flatnonzero(ascii_rows), np.flatnonzero(~ascii_rows)
-    first, first_words = _split_ascii(text[plain], lengths[plain], options.tokenizer)
-    second, second_words = _flattened(text[foreign].str.extract_all(options.regex))
-    document = np.concatenate([plain[first], foreign[second]])
-    order = np.argsort(document, kind="stable")
-    return document[order], pl.concat([first_words, second_words.alias("")], rechunk=True)[order]
-
-
-def _split_ascii(text: pl.Series, lengths: pl.Series, tokenizer: str) -> tuple[Ints, pl.Series]:
-    """Put each token on a line of its own and read the lines, which is several times as fast as a regex."""
-    # The first line keeps Polars from taking the first token for a mark of compression.
-    joined = np.frombuffer(b"_ " + text.str.join(" ").cast(pl.Binary).item() + b" ", np.uint8)
-    # Bytes wrap around below 0, so one comparison tests a range.
-    if tokenizer == "word":
-        in_token = ((joined | 32) - ord("a") < 26) | (joined - ord("0") < 10) | (joined == ord("_"))
-    else:
-        in_token = (joined != ord(" ")) & (joined - ord("\t") >= 5)
-    kept = in_token.copy()
-    kept[1:] |= in_token[:-1]
-    lines = pl.Series((joined - _NEWLINE) * in_token + _NEWLINE).filter(pl.Series(kept)).to_numpy()
-    ends, boundaries = np.flatnonzero(kept ^ in_token), 2 + np.cumsum(lengths.to_numpy().astype(np.intp) + 1)
-    per_document = np.diff(np.searchsorted(ends, boundaries), prepend=1)
-    words = pl.read_lines(lines.tobytes()).to_series().slice(1)
-    return np.repeat(np.arange(len(text)), per_document), words.alias("")
+    return _flattened(text.str.extract_all(options.regex))
 
 
 def _flattened(lists: pl.Series) -> tuple[Ints, pl.Series]:

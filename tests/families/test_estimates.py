@@ -1,5 +1,7 @@
 import datetime
 import math
+import re
+from collections import Counter
 
 import numpy as np
 import polars as pl
@@ -171,13 +173,11 @@ def test_tokens(options, text, tokens):
 
 
 @pytest.mark.parametrize(("tokenizer", "pattern"), [("word", r"\w+"), ("whitespace", r"\S+")])
-def test_the_ascii_shortcut_splits_as_the_pattern_does(tokenizer, pattern):
-    table = {"x": [f"a{chr(n)}B {chr(n)}" for n in range(200)] + ["", None], "y": [0, 1] * 101}
-    quick, plain = (
-        fitted(one("multinomial-text", ngrams=[1, 2], **o), table)
-        for o in ({"tokenizer": tokenizer}, {"pattern": pattern})
-    )
-    assert quick.parameters("x").equals(plain.parameters("x"))
+def test_each_tokenizer_splits_at_the_characters_that_its_pattern_does(tokenizer, pattern):
+    texts = [f"a{chr(n)}B {chr(n)}" for n in range(128)]
+    model = fitted(one("multinomial-text", tokenizer=tokenizer), {"x": [*texts, "", None], "y": [0] * 130})
+    expected = Counter(re.findall(pattern, " ".join(texts).lower(), re.ASCII))
+    assert dict(model.parameters("x").select("token", "count").iter_rows()) == expected
 
 
 def test_unknown_words_dilute_a_normalised_document():
