@@ -33,6 +33,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/record.py
+	$(BIN)/python benchmarks/check.py
 	$(BIN)/python benchmarks/memory.py
 	$(BIN)/python benchmarks/derived.py
 	$(BIN)/python benchmarks/sql.py

@@ -13,6 +13,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from bayesdsl.remembering import remembered
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
@@ -20,7 +22,7 @@ Keys = NDArray[np.uint64]
 
 _GOLDEN = 0x9E3779B97F4A7C15
 # So few values are found sooner in a dict than Polars starts to hash them, if the dict is quick to make.
-_FEW_VALUES, _FEW_ENTRIES = 16, 4096
+_FEW_VALUES, _FEW_ENTRIES = 64, 4096
 
 
 def _hashes(values: pl.Series) -> Keys:
@@ -68,6 +70,7 @@ def number_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
     return codes, np.concatenate([owners, displaced[more_owners]])
 
 
+@remembered
 def factorize(values: pl.Series) -> tuple[Ints, pl.Series]:
     """A code for each value, and the distinct values that the codes index. Null is a value."""
     codes, owners = number_keys(_hashes(values))
@@ -89,28 +92,34 @@ class Lexicon:
 
     def __init__(self, entries: pl.Series) -> None:
         self._entries = entries
-        keys = _hashes(entries)
-        # An empty slot holds -1, which indexes the spare key at the end.
-        self._keys = np.append(keys, np.uint64(0))
-        self._tables: list[tuple[int, NDArray[np.int32]]] = []
-        waiting = np.arange(len(keys))
-        while len(waiting) or not self._tables:
-            bits = len(waiting).bit_length() + (5 if len(waiting) < 2048 else 1)
-            slots = _slots(keys[waiting], bits, len(self._tables))
-            table = np.full(1 << bits, -1, np.int32)
-            table[slots] = waiting
-            self._tables.append((bits, table))
-            waiting = waiting[table[slots] != waiting]
 
     def find(self, values: pl.Series) -> Ints:
         """Each value's position, or -1."""
-        if len(values) <= _FEW_VALUES and len(self._keys) <= _FEW_ENTRIES:
+        if len(values) <= _FEW_VALUES and len(self._entries) <= _FEW_ENTRIES:
             return np.array([self._positions.get(value, -1) for value in values.to_list()], np.intp)
         return self._probe(_hashes(values), 0)
 
     @cached_property
     def _positions(self) -> dict[str | None, int]:
         return {entry: at for at, entry in enumerate(self._entries.to_list())}
+
+    @cached_property
+    def _keys(self) -> Keys:
+        """An empty slot holds -1, which indexes the spare key at the end."""
+        return np.append(_hashes(self._entries), np.uint64(0))
+
+    @cached_property
+    def _tables(self) -> list[tuple[int, NDArray[np.int32]]]:
+        tables: list[tuple[int, NDArray[np.int32]]] = []
+        waiting = np.arange(len(self._entries))
+        while len(waiting) or not tables:
+            bits = len(waiting).bit_length() + (5 if len(waiting) < 2048 else 1)
+            slots = _slots(self._keys[waiting], bits, len(tables))
+            table = np.full(1 << bits, -1, np.int32)
+            table[slots] = waiting
+            tables.append((bits, table))
+            waiting = waiting[table[slots] != waiting]
+        return tables
 
     def _probe(self, keys: Keys, attempt: int) -> Ints:
         bits, table = self._tables[attempt]

@@ -7,7 +7,7 @@ from support import PENGUINS, ROOT, fitted, python
 import bayesdsl
 
 LAYERS = [
-    {"version", "limits", "errors", "reference"},
+    {"version", "limits", "errors", "reference", "remembering"},
     {"atomic", "extras", "progress", "arrays", "parallel"},
     {"inputs"},
     {"stats"},

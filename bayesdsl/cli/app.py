@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from bayesdsl.cli import evaluating, modelling, monitoring, predicting, specifying
-from bayesdsl.cli.process import prepare_streams, unwind_on_signals
+from bayesdsl.cli.process import collect_garbage_seldom, prepare_streams, unwind_on_signals
 from bayesdsl.cli.running import as_command, exit_codes
 from bayesdsl.version import __version__
 
@@ -51,6 +51,7 @@ def _program(
 
 def main() -> None:
     """The console script."""
+    collect_garbage_seldom()
     prepare_streams()
     unwind_on_signals()
     # Help and the version are printed outside any command.

@@ -1,6 +1,8 @@
-"""The standard streams and the signals of the `bayesdsl` process."""
+"""The standard streams, the signals and the garbage collector of the `bayesdsl` process."""
 
+import atexit
 import codecs
+import gc
 import io
 import os
 import signal
@@ -10,6 +12,14 @@ from types import FrameType
 # What our own drawings become on a terminal that lacks the characters.
 _STAND_INS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."}
 _STOP_SIGNALS = [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]
+# New objects between two searches for cycles. Python's own 700 make it search again and again during imports.
+_OBJECTS_PER_COLLECTION = 50_000
+
+
+def collect_garbage_seldom() -> None:
+    """Nearly all objects come from imports and live to the end, so searching them is time lost."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
 
 
 def prepare_streams() -> None:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Floats, factorize
+from bayesdsl.arrays import Floats
 from bayesdsl.errors import counted, listed, quoted
-from bayesdsl.inputs.spelling import bare, flag_twins, fold, keys_of, tidy
+from bayesdsl.inputs.spelling import any_repeated, bare, flag_twins, fold, keys_of, tidy
 from bayesdsl.stats.counts import Counts
 
 # Slips are looked for only among this many labels or levels.
@@ -23,7 +23,7 @@ def joined_spellings(name: str, counts: Counts, case_sensitive: bool) -> Iterato
 
 
 def _joined(name: str, spelled: pl.Series, keys: pl.Series, weight: Floats) -> Iterator[str]:
-    if len(factorize(keys)[1]) < len(keys):
+    if any_repeated(keys):
         frame = pl.DataFrame({"key": keys, "spelling": spelled, "weight": weight})
         frame = frame.group_by("key", "spelling").sum().sort("weight", "spelling", descending=[True, False])
         groups = frame.group_by("key", maintain_order=True).agg("spelling")["spelling"]

@@ -49,4 +49,6 @@ Smoothing = Annotated[float, Field(ge=0, le=limits.SMOOTHING)]
 class Options(BaseModel):
     """A frozen part of a spec. Attribute docstrings are the hover help in editors."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
+    model_config = ConfigDict(
+        defer_build=True, frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
+    )

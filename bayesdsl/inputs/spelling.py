@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, factorize
+from bayesdsl.remembering import remembered, remembered_by_cell
 
 FLAG_WORDS = {
     **dict.fromkeys(("0", "false", "no", "n", "f"), False),
@@ -22,26 +23,7 @@ USUAL_MARKERS = (
     # A spreadsheet's errors, which are missing in a workbook too.
     *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
 )
-_FEW, _REMEMBERED = 64, 20_000
 WHOLE_DECIMAL = r"^(0|-?[1-9][0-9]*)\.0+$"
-
-
-def _remembering(clean: Callable[[pl.Series], pl.Series]) -> Callable[[pl.Series], pl.Series]:
-    """For a few short values, a call into Polars costs far more than the work, so keep its answers."""
-    known: dict[str | None, str] = {}
-
-    def remembered(text: pl.Series) -> pl.Series:
-        if len(text) > _FEW:
-            return clean(text)
-        values = text.to_list()
-        if None not in (answers := [known.get(value) for value in values]):
-            return strings(answers)
-        cleaned = clean(text)
-        if len(known) < _REMEMBERED:
-            known.update((old, new) for old, new in zip(values, cleaned, strict=True) if len(old or "") < 100)
-        return cleaned
-
-    return remembered
 
 
 def is_local(dtype: pl.DataType) -> bool:
@@ -87,12 +69,12 @@ def tidy(values: pl.Series) -> pl.Series:
     return _tidied(as_text(values))
 
 
-@_remembering
+@remembered_by_cell
 def _tidied(text: pl.Series) -> pl.Series:
     return composed(text.fill_null("").str.strip_chars()).str.replace(WHOLE_DECIMAL, "$1")
 
 
-@_remembering
+@remembered_by_cell
 def _lowered(text: pl.Series) -> pl.Series:
     return text.str.to_lowercase()
 
@@ -127,10 +109,15 @@ def repeated(values: Sequence[str], case_sensitive: bool) -> list[str]:
     ]
 
 
+@remembered
+def any_repeated(keys: pl.Series) -> bool:
+    return len(factorize(keys)[1]) < len(keys)
+
+
 def commonest_spellings(tidied: pl.Series, weight: Floats, case_sensitive: bool) -> pl.Series:
     """For each key but '', the spelling with the most weight, or the first in sorted order of those."""
     keys = fold(tidied, case_sensitive)
-    if len(factorize(keys)[1]) < len(keys):
+    if any_repeated(keys):
         tidied = (
             pl.DataFrame({"key": keys, "spelling": tidied, "weight": weight})
             .group_by("key", "spelling")
@@ -154,6 +141,7 @@ def bare(label: str) -> str:
     )
 
 
+@remembered
 def blank(cells: pl.Series) -> Bools:
     """Which cells are null, NaN, empty or only spaces."""
     return (as_text(cells).fill_null("").str.strip_chars() == "").to_numpy()

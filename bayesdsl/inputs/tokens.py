@@ -11,6 +11,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Floats, Ints, factorize, number_keys
 from bayesdsl.inputs.spelling import composed, strings
+from bayesdsl.remembering import remembered
 
 _PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
 
@@ -103,6 +104,7 @@ def prepared(text: pl.Series, options: Tokenising) -> pl.Series:
     return text.str.replace_all(EMOJI_STYLES, "") if options.emoji else text
 
 
+@remembered
 def bag_of(text: pl.Series, options: Tokenising) -> Bag:
     """Tokenise, drop stop words, and form n-grams."""
     document, words = _split(prepared(text.fill_null("") if text.has_nulls() else text, options), options)

@@ -111,7 +111,7 @@ class Conventions(NamedTuple):
         found = fold(tidy(distinct), self.case_sensitive).is_in(keys)
         if is_local(distinct.dtype):
             found |= fold(tidy(local_clock(distinct)), self.case_sensitive).is_in(keys)
-        return found.to_numpy()[codes]
+        return np.asarray(found.to_numpy()[codes])
 
     def unmarked(self, column: pl.Series) -> pl.Series:
         """The column with null in place of every marker of a missing value."""

@@ -186,10 +186,14 @@ class Batch:
             yield from rows._by_text(text_costs) if text_costs and len(rows) > 1 else [rows]
 
     def _by_text(self, costs: Mapping[str, int]) -> Iterator[Batch]:
+        textual = (name for name in costs if self.columns[name].dtype in (pl.String, pl.Categorical, pl.Enum))
+        texts = {name: self.columns[name].cast(pl.String) for name in textual}
+        if sum(costs[name] * text.estimated_size() for name, text in texts.items()) < _TEXT_BYTES:
+            yield self
+            return
         size = np.zeros(len(self))
-        for name, cost in costs.items():
-            if (text := self.columns[name]).dtype in (pl.String, pl.Categorical, pl.Enum):
-                size += float(cost) * text.cast(pl.String).str.len_bytes().fill_null(0).to_numpy()
+        for name, text in texts.items():
+            size += float(costs[name]) * text.str.len_bytes().fill_null(0).to_numpy()
         reached = np.cumsum(size)
         count = int(reached[-1] // _TEXT_BYTES) + 1
         cuts = np.searchsorted(reached, reached[-1] * np.arange(1, count) / count)

@@ -18,6 +18,7 @@ from bayesdsl.inputs.flags import Flagged, Flags
 from bayesdsl.inputs.levels import Spelled
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.spelling import as_text, fold, is_local, local_clock, strings, tidy
+from bayesdsl.remembering import remembered
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import KnownLevels, SqlWriter
 
@@ -121,13 +122,12 @@ class Spellings(Finder):
         found = level.take(lexicon.find(cells))
         (strange,) = (found < 0).nonzero()
         if len(strange):
-            codes, distinct = factorize(cells[strange])
-            keys = fold(tidy(distinct), self.case_sensitive)
+            codes, keys = _keyed(cells if len(strange) == len(cells) else cells[strange], self.case_sensitive)
             by_key = self._by_key.find(keys)
             (unknown,) = (by_key < 0).nonzero()
             by_key[unknown] = len(self.known.keys) + 1
             if len(unknown) and self.known.synonyms:
-                for at, key in zip(unknown, keys[unknown], strict=True):
+                for at, key in zip(unknown, keys[unknown].to_list(), strict=True):
                     if (row := self.known.synonyms.row(key, numeric=numeric)) is not None:
                         by_key[at] = row
             found[strange] = by_key[codes]
@@ -138,6 +138,13 @@ class Spellings(Finder):
 
     def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return levels.to_list() if self.declared else sorted(set(levels.gather(rows)))
+
+
+@remembered
+def _keyed(cells: pl.Series, case_sensitive: bool) -> tuple[Ints, pl.Series]:
+    """A code for each cell, and the key of each code."""
+    codes, distinct = factorize(cells)
+    return codes, fold(tidy(distinct), case_sensitive)
 
 
 @dataclass(frozen=True)

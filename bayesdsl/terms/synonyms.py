@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from bayesdsl.remembering import remembered
+
 _CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
 _ZONE = "([zZ]|[+-](0[0-9]|1[0-4]):[0-5][0-9])"
 TIME = rf"^{_CLOCK}(\.[0-9]+)?$"
@@ -50,14 +52,15 @@ class Synonyms:
     # Whether any level names its zone.
     zoned: bool = False
 
-    @classmethod
-    def of(cls, keys: pl.Series) -> Synonyms:
+    @staticmethod
+    @remembered
+    def of(keys: pl.Series) -> Synonyms:
         def matching(pattern: str) -> list[tuple[str, int]]:
             rows = keys.str.contains(pattern).arg_true()
             return sorted(zip(keys.gather(rows), rows, strict=True), reverse=True)
 
         truths = dict(matching(f"^({'|'.join(_TRUTHS)})$"))
-        return cls(
+        return Synonyms(
             truths={_TRUTHS[key]: row for key, row in truths.items() if _TRUTHS[key] not in truths},
             moments={moment: row for key, row in matching(MOMENT) if (moment := moment_of(key))},
             times=dict(matching(f"^{_CLOCK}$")),

@@ -65,6 +65,11 @@ class Case:
             return self.model.predict_proba(self.query)
 
     @cached_property
+    def _joint(self) -> pl.DataFrame:
+        with quietly():
+            return self.model.predict_joint_log_proba(self.query)
+
+    @cached_property
     def reference(self) -> Reference:
         plain, rows = self.spec.to_dict(defaults=True), self.train.to_dicts()
         features = {name: link.feature for name, link in linked(self.spec).items()}

@@ -205,8 +205,13 @@ def records_match_batches(case: Case) -> None:
 
 def saving_changes_nothing(case: Case) -> None:
     """Saving and loading change nothing, in full or compact form."""
+    fitted = case.model._fitted
+    # Where nothing is pruned the two files differ only in a flag, and the cases take turns.
+    forms = (
+        (False, True) if fitted.compacted().summary.size != fitted.summary.size else (bool(case.seed % 2),)
+    )
     with tempfile.TemporaryDirectory() as folder:
-        for compact in (False, True):
+        for compact in forms:
             case.model.save(path := Path(folder, "model.bayes"), compact=compact)
             loaded = load_model(path)
             assert (loaded.spec, loaded.classes) == (case.spec, case.model.classes), (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,8 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.inputs.measured import Measured
-from bayesdsl.model import Model
 from bayesdsl.reference.exact import Exact, cost_table
+from bayesdsl.spec.parse import as_spec
 from bayesdsl.terms.kernel import posterior_of
 from bayesdsl.testing.case import Case, Suspended, assert_close
 from bayesdsl.testing.invariances import (
@@ -36,9 +37,8 @@ _WIDE = 30
 
 def posteriors_are_normalised(case: Case) -> None:
     """Posteriors are finite, within [0, 1] and sum to 1."""
-    linear, logs = case.model.predict_proba(case.query), case.model.predict_log_proba(case.query)
+    linear, logs, joint = case.posteriors, case.model.predict_log_proba(case.query), case._joint
     assert len(linear) == len(case.query), f"{len(linear)} results for {len(case.query)} rows"
-    joint = case.model.predict_joint_log_proba(case.query)
     for at, (row, log_row, joint_row) in enumerate(
         zip(linear.rows(), logs.rows(), joint.rows(), strict=True)
     ):
@@ -66,7 +66,7 @@ def likelihoods_are_normalised(case: Case) -> None:
 
 def log_space_matches_linear_space(case: Case) -> None:
     """Log-space results agree with the exact linear-space reference."""
-    _assert_exact(case.model, case.query, case.exact)
+    _assert_exact(case, case.exact)
 
 
 def wide_tables_do_not_underflow(case: Case) -> None:
@@ -85,7 +85,7 @@ def wide_tables_do_not_underflow(case: Case) -> None:
         for name, options in plain["features"].items()
     }
     exact = [case.reference.answer(row, copies * evidence) for row in case.query.to_dicts()]
-    _assert_exact(case.fit(case.train, plain), case.query, exact)
+    _assert_exact(replace(case, spec=as_spec(plain)), exact)
 
 
 def _copied(options: dict[str, Any], copy: int, times: int) -> dict[str, Any]:
@@ -96,14 +96,12 @@ def _copied(options: dict[str, Any], copy: int, times: int) -> dict[str, Any]:
     return copied
 
 
-def _assert_exact(model: Model, query: pl.DataFrame, exact: list[Exact]) -> None:
-    joint, errors = model.predict_joint_log_proba(query).rows(), [row.error for row in exact]
-    assert_close(joint, [row.joint for row in exact], errors, model.classes, "the joint log P")
-    nothing: Sequence[float | None] = [None] * len(model.classes)
+def _assert_exact(case: Case, exact: list[Exact]) -> None:
+    classes, errors = case.model.classes, [row.error for row in exact]
+    assert_close(case._joint.rows(), [row.joint for row in exact], errors, classes, "the joint log P")
+    nothing: Sequence[float | None] = [None] * len(classes)
     expected = [row.posterior or nothing for row in exact]
-    assert_close(
-        model.predict_proba(query).rows(), expected, [row.tolerance() for row in exact], model.classes, "P"
-    )
+    assert_close(case.posteriors.rows(), expected, [row.tolerance() for row in exact], classes, "P")
 
 
 def predict_is_the_best_class(case: Case) -> None:
@@ -159,7 +157,7 @@ def predicting_changes_nothing(case: Case) -> None:
 
 def contributions_add_up(case: Case) -> None:
     """The contributions in `explain` add up to the joint log-probability, by feature and by word."""
-    joint = case.model.predict_joint_log_proba(case.query).rows()
+    joint = case._joint.rows()
     try:
         errors = [[2 * error for error in row.error] for row in case.exact]
     except Suspended:

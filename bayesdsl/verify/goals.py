@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, logit
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.engine.fitted import Fitted
@@ -78,6 +77,8 @@ class Bound(Goal):
     sign: int
 
     def _excess(self, log_odds: Floats) -> Floats:
+        from scipy.special import logit
+
         allowed = logit(min(1.0, self.bound * (1 - self.sign * _ROUNDING)))
         return np.asarray(self.sign * (allowed - log_odds))
 
@@ -201,6 +202,8 @@ class Change(Goal):
 
 def _fall(before: Floats, after: Floats) -> Floats:
     """From one log-odds to another, with its digits kept near a probability of 1."""
+    from scipy.special import expit
+
     return np.where(after > 0, expit(-after) - expit(-before), expit(before) - expit(after))
 
 
