@@ -24,10 +24,15 @@ _GOLDEN = 0x9E3779B97F4A7C15
 # So few values are found sooner in a dict than Polars starts to hash them, if the dict is quick to make.
 _FEW_VALUES, _FEW_ENTRIES = 64, 4096
 
+# glibc hands freed memory back to the system until the process has once freed a larger block (see
+# M_MMAP_THRESHOLD in mallopt(3)). Until then each temporary array is paged in anew, which can take
+# longer than the arithmetic on it. This block is never touched, and is freed at once.
+np.empty(24 << 20, np.uint8)
+
 
 def _hashes(values: pl.Series) -> Keys:
-    # Unlike Series.hash, this does not go through the query engine.
-    return values.to_frame().hash_rows().to_numpy()
+    # Polars would take a name such as ^a.*$ for a pattern.
+    return values.alias("").hash().to_numpy()
 
 
 @lru_cache(maxsize=1024)
@@ -61,8 +66,8 @@ def number_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
     owners = table[used]
     table[used] = np.arange(len(used))
     codes = table.take(slots)
-    # A key in an unclaimed slot is compared with the last owner, from which it must differ.
-    displaced = np.flatnonzero(keys.take(owners).take(codes, out=slots.view(np.uint64), mode="wrap") != keys)
+    # A key in an unclaimed slot is compared with the first owner, from which it must differ.
+    displaced = np.flatnonzero(keys.take(owners).take(codes, out=slots.view(np.uint64), mode="clip") != keys)
     if not len(displaced):
         return codes, owners
     more_codes, more_owners = number_keys(keys[displaced], attempt + 1)

@@ -157,8 +157,9 @@ def fitted_from(
 
 
 def refuse_oversized(spec: Spec, summary: Summary, classes: int = 1) -> None:
+    links = linked(spec)
     for name, statistic in summary.statistics.items():
-        linked(spec)[name].feature.refuse_oversized(name, statistic, classes)
+        links[name].feature.refuse_oversized(name, statistic, classes)
 
 
 def refuse_compact(fitted: Fitted, action: str) -> None:

@@ -40,9 +40,13 @@ class Moments(Statistic):
             low, high = np.nan_to_num(low, nan=np.inf), np.nan_to_num(high, nan=-np.inf)
             each = np.where(absent, 0.0, 1.0 if each is None else each)
             x[absent] = 0.0
-        weight = sizes.astype(np.float64) if each is None else np.add.reduceat(each, starts)
         x -= origin.repeat(sizes)
-        offset = np.add.reduceat(x if each is None else x * each, starts) / np.where(weight > 0, weight, 1)
+        if each is None:
+            weight = sizes.astype(np.float64)
+            offset = np.add.reduceat(x, starts) / weight
+        else:
+            weight = np.add.reduceat(each, starts)
+            offset = np.add.reduceat(x * each, starts) / np.where(weight > 0, weight, 1)
         x -= offset.repeat(sizes)
         x *= x
         m2 = np.add.reduceat(x if each is None else x * each, starts)

@@ -21,6 +21,7 @@ from bayesdsl.tables.styles import TEXT_TYPES, Styles, numeric_cells
 
 UNSEEN_ADVICE = "correct it, list it in 'levels', or set 'unseen: skip'"
 _NOT_SCALAR = frozenset({pl.List, pl.Array, pl.Struct, pl.Object, pl.Binary})
+_NOT_PLAIN = _NOT_SCALAR | {pl.Null}
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,13 @@ class Reader:
     def read(self, wanted: Input, batch: Batch) -> Values:
         if wanted.derivation is not None:
             batch = self._derived(wanted.column, wanted.derivation, batch)
-        cells = (
-            batch.columns[wanted.column] if wanted.accepts.kind == "lists" else scalars(batch, wanted.column)
-        )
-        style = None
-        if wanted.accepts.kind == "numbers" and cells.dtype in TEXT_TYPES:
+        cells, style = batch.columns[wanted.column], None
+        # Polars takes microseconds to give a type, which a wide table would feel.
+        kind = cells.dtype.base_type()
+        if kind in _NOT_PLAIN and wanted.accepts.kind != "lists":
+            cells = scalars(batch, wanted.column)
+            kind = cells.dtype.base_type()
+        if wanted.accepts.kind == "numbers" and kind in TEXT_TYPES:
             cells, style = numeric_cells(batch, wanted.column, cells), self.styles.of(batch, wanted.column)
         conventions = Conventions(self.markers + wanted.markers, self.case_sensitive, batch.notation, style)
         try:

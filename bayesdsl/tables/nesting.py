@@ -30,11 +30,14 @@ def places(
     """Where each wanted column is. `dtype` is asked only about columns that may hold a wanted field."""
     # To choose features, every field counts. To pass a table on, its own columns are enough.
     choosing = wanted.everything and wanted.target in wanted.required
-    asked = {name_key(name) for name in (*wanted.names, *wanted.copied)}
-    parents = {key[:at] for key in asked for at, mark in enumerate(key) if mark == "."}
+    names = (*wanted.names, *wanted.copied)
+    dotted_keys = [name_key(name) for name in names if "." in name]
+    parents = {key[:at] for key in dotted_keys for at, mark in enumerate(key) if mark == "."}
     found = [(name, Place(at)) for at, name in enumerate(header)]
     structs = deque(
-        (n, place, dtype(place.column)) for n, place in found if choosing or name_key(n) in parents
+        (name, place, dtype(place.column))
+        for name, place in found
+        if choosing or (parents and name_key(name) in parents)
     )
     # Breadth first, so that a name which is taken stays with the column or the shallower field.
     taken, opened = set(header), set()
@@ -48,6 +51,7 @@ def places(
                 taken.add(dotted)
                 found.append((dotted, inner))
     if wanted.everything:
+        asked = set(map(name_key, names))
         found = [
             (name, place)
             for name, place in sorted(found, key=lambda pair: pair[1])

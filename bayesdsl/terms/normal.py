@@ -22,6 +22,10 @@ from bayesdsl.terms.term import FARTHEST, day, figure
 
 # The expanded square loses digits in proportion to (mean - centre)² / variance.
 _EXPANDABLE = 1e3
+# A score this large may come from a number beyond FARTHEST.
+_FAR_SCORE = 1e100
+# With fewer in a product, adding up the products would take longer than making them.
+_LEAST_FEATURES = 16
 
 
 @dataclass(frozen=True)
@@ -122,16 +126,17 @@ class Normal(Density):
 
 
 class _Normals(Scorer):
-    """All the normal terms of a model as one matrix product.
+    """All the normal terms of a model as matrix products.
 
-    With u = (x - centre) × scale, and m the class's mean on that scale, a weighted term is
+    With u = x - centre, and m the class's mean less the centre, a weighted term is
 
         p + q (u - m)²  =  q u² - 2 q m u + (p + q m²)
 
-    where p = -weight × ln(2π variance) / 2 and q = -weight / (2 variance scale²). That is linear in
-    u², u and 1. A term whose classes lie so far apart that the expansion would lose digits is scored
-    by its own formula.
+    where p = -weight × ln(2π variance) / 2 and q = -weight / (2 variance). That is linear in u², u and 1.
+    A term whose classes lie so far apart that the expansion would lose digits is scored by its own formula.
     """
+
+    most_rows = 1 << 14
 
     def __init__(self, members: Sequence[Weighted], classes: int) -> None:
         mean = np.array([member.term.mean for member in members]).reshape(-1, classes)
@@ -141,44 +146,52 @@ class _Normals(Scorer):
         expandable = ((mean - centre) ** 2 / variance).max(axis=1) <= _EXPANDABLE
         self._direct = [members[at] for at in np.flatnonzero(~expandable).tolist()]
         self._at = [members[at].at for at in np.flatnonzero(expandable).tolist()]
-        self.most_rows = max(512, BLOCK // max(1, len(members)))
 
         weight = np.array([member.weight for member in members])[expandable, None]
         mean, variance, self._centre = mean[expandable], variance[expandable], centre[expandable]
-        least = variance.min(axis=1, keepdims=True)
-        self._scale = least**-0.5
-        p = -0.5 * weight * np.log(2 * math.pi * variance)
-        q = -0.5 * weight * least / variance
-        m = (mean - self._centre) * self._scale
-        self._constants = p + q * m**2
-        self._coefficients = np.vstack([q, -2 * q * m, self._constants.sum(axis=0)])
+        self._farthest = FARTHEST * np.sqrt(variance.min(axis=1, keepdims=True))
+        p, q, m = (
+            -0.5 * weight * np.log(2 * math.pi * variance),
+            -0.5 * weight / variance,
+            mean - self._centre,
+        )
+        self._of_square, self._of_u, self._of_one = q, -2 * q * m, p + q * m**2
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
+        columns, plain = [encoded[at] for at in self._at], True
         for block in blocks:
-            total = self._expanded(encoded, block)
+            # Missing and far numbers show in the result, which is cheaper than looking for them first.
+            if plain:
+                with np.errstate(over="ignore", invalid="ignore"):
+                    total = self._expanded(columns, block, plain=True)
+                plain = bool(total.min() > -_FAR_SCORE and total.max() < _FAR_SCORE)
+            if not plain:
+                total = self._expanded(columns, block, plain=False)
             for member in self._direct:
                 logs = member.term.log_likelihoods(encoded[member.at][block])
                 total += logs if member.weight == 1 else member.weight * logs
             yield total
 
-    def _expanded(self, encoded: Sequence[Any], block: slice) -> Floats:
-        features, rows = len(self._at), block.stop - block.start
-        if not features:
-            return np.zeros((rows, self._coefficients.shape[1]))
-        powers = np.empty((2 * features + 1, rows))
-        u = powers[features:-1]
-        np.concatenate([encoded[at][block] for at in self._at], out=u.reshape(-1))
-        u -= self._centre
-        u *= self._scale
-        absent = None
-        if not (u.min() >= -FARTHEST and u.max() <= FARTHEST):
-            absent = np.isnan(u)
-            u[absent] = 0.0
-            np.clip(u, -FARTHEST, FARTHEST, out=u)
-        np.multiply(u, u, out=powers[:features])
-        # With missing values, each row gets only the constants of the features that it has.
-        powers[-1] = 1.0 if absent is None else 0.0
-        total: Floats = powers.T @ self._coefficients
-        if absent is not None:
-            total += (~absent).T.astype(np.float64) @ self._constants
-        return total
+    def _expanded(self, columns: Sequence[Floats], block: slice, *, plain: bool) -> Floats:
+        """As many features at a time as stay in the cache."""
+        rows, total = block.stop - block.start, None
+        step = max(_LEAST_FEATURES, BLOCK // (2 * rows))
+        for start in range(0, len(columns), step):
+            some, features = slice(start, start + step), min(step, len(columns) - start)
+            powers = np.empty((2 * features + (1 if plain else features), rows))
+            square, u, ones = powers[:features], powers[features : 2 * features], powers[2 * features :]
+            np.concatenate([column[block] for column in columns[some]], out=u.reshape(-1))
+            u -= self._centre[some]
+            constants = self._of_one[some]
+            if plain:
+                ones[:], constants = 1.0, constants.sum(axis=0, keepdims=True)
+            else:
+                # Each row gets only the constants of the features that it has.
+                absent = np.isnan(u)
+                np.logical_not(absent, out=ones)
+                u[absent] = 0.0
+                np.clip(u, -self._farthest[some], self._farthest[some], out=u)
+            np.square(u, out=square)
+            part = powers.T @ np.concatenate([self._of_square[some], self._of_u[some], constants])
+            total = part if total is None else np.add(total, part, out=total)
+        return np.zeros((rows, self._of_one.shape[1])) if total is None else total
