@@ -32,6 +32,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/csv_fit.py
 	$(BIN)/python benchmarks/record.py
 	$(BIN)/python benchmarks/check.py
 	$(BIN)/python benchmarks/memory.py

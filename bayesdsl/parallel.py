@@ -91,22 +91,28 @@ def _libraries(modules: int) -> Any:
     return ThreadpoolController()
 
 
-def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`, with a bounded number of items in flight. A single item starts no thread."""
+def in_order(
+    work: Callable[[Item], Result], items: Iterable[Item], *, ahead: int | None = None
+) -> Iterator[Result]:
+    """Like `map`, with a bounded number of items in flight. A single item starts no thread.
+
+    Work that fills the cores by itself needs only a few items to be started `ahead` of their turn.
+    """
     rest = iter(items)
-    first = list(islice(rest, 2))
+    first = deque(islice(rest, 2))
     if len(first) < 2:
         yield from map(work, first)
         return
     threads = min(pl.thread_pool_size(), _MOST_THREADS)
+    ahead = threads + 1 if ahead is None else ahead
     pending: deque[Future[Result]] = deque()
     with single_threaded_blas:
         pool = ThreadPoolExecutor(threads)
         try:
-            for item in chain(first, rest):
+            for item in chain((first.popleft() for _ in range(2)), rest):
                 # The caller's context says where warnings go.
                 pending.append(pool.submit(copy_context().run, work, item))
-                if len(pending) > threads + 1:
+                if len(pending) > ahead:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

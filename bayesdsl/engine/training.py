@@ -18,7 +18,15 @@ from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec, inputs_of, linked, unknown_names
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.stats.summary import Summary, accumulated
-from bayesdsl.tables.batch import BATCH_ROWS, AbsentColumnsError, Batch, Beside, Wanted, lists_among
+from bayesdsl.tables.batch import (
+    BATCH_ROWS,
+    AbsentColumnsError,
+    Batch,
+    Beside,
+    Wanted,
+    lists_among,
+    numbers_among,
+)
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.tables.sources import Table
@@ -47,11 +55,16 @@ def training_columns(spec: Spec) -> Wanted:
 
 
 def training_batches(
-    spec: Spec, table: Table, doing: str = "Counting", more: Sequence[Input] = ()
+    spec: Spec,
+    table: Table,
+    doing: str = "Counting",
+    more: Sequence[Input] = (),
+    numbers: frozenset[str] = frozenset(),
 ) -> Iterator[Batch]:
     texts = text_columns(inputs_of(spec))
+    wanted = replace(Beside(tuple(more)).added_to(training_columns(spec)), numbers=numbers)
     try:
-        for batch in table.batches(Beside(tuple(more)).added_to(training_columns(spec)), doing):
+        for batch in table.batches(wanted, doing):
             yield from batch.pieces(BATCH_ROWS, texts)
     except AbsentColumnsError as error:
         if problems := list(unknown_names(spec, error.columns)):
@@ -66,8 +79,9 @@ def summarise(spec: Spec, table: Table) -> Summary:
     def work(batch: Batch) -> Summary:
         return summary_of(spec, reader, labelled(spec, reader, batch))
 
+    batches = training_batches(spec, table, numbers=numbers_among(inputs_of(spec), [spec.target]))
     with reporting_invalid_values(spec, table):
-        total = total_of(spec, _few_classes(spec, in_order(work, training_batches(spec, table))))
+        total = total_of(spec, _few_classes(spec, in_order(work, batches)))
     return replace(total, habits=reader.styles.habits())
 
 

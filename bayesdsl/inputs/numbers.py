@@ -145,6 +145,16 @@ def _plain(text: pl.Series, style: Style) -> Floats | None:
     return plain.to_numpy() if style.narrow(Aspect.KIND, ["plain numbers"]) else None
 
 
+def plain_type(text: pl.Series, notation: Notation) -> pl.DataType | None:
+    """The type as which more such cells may be parsed, if these settle all that later ones could show."""
+    style = Style(notation)
+    if _plain(text, style) is None or style.known(Aspect.KIND) is None:
+        return None
+    if style.known(Aspect.DECIMAL) == ".":
+        return pl.Float64()
+    return pl.Int64() if style.has_bare else None
+
+
 def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, style: Style) -> Parsed:
     percent = cells.str.contains("[^%]%$")
     # Among plain numbers a percentage could be either of two values, so it must be all or none.

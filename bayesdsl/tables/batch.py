@@ -42,6 +42,8 @@ class Wanted:
     copied: tuple[str, ...] = ()
     # The columns that are read as lists, each with any separator that splits a cell of text.
     lists: Mapping[str, str | None] = field(default_factory=dict)
+    # Columns whose spelling nobody needs, so that a text file may give them as numbers.
+    numbers: frozenset[str] = frozenset()
 
     @cached_property
     def names(self) -> Collection[str]:
@@ -103,6 +105,17 @@ def lists_among(inputs: Iterable[Input]) -> dict[str, str | None]:
     return {own.column: own.accepts.separator for own in inputs if own.accepts.kind == "lists"}
 
 
+def numbers_among(inputs: Iterable[Input], besides: Iterable[str] = ()) -> frozenset[str]:
+    """`Wanted.numbers` for these inputs: the columns that are read only as numbers."""
+    numbers, others = set(), set(besides)
+    for own in sources_of(inputs):
+        if own.accepts.kind == "numbers" and own.accepts.domain != "time":
+            numbers.add(own.column)
+        else:
+            others.add(own.column)
+    return frozenset(numbers - others)
+
+
 def name_key(name: str) -> str:
     """Column names match when these do."""
     return " ".join(unicodedata.normalize("NFC", name).lstrip("\ufeff").lower().split())
@@ -150,7 +163,7 @@ class Batch:
 
     @property
     def untyped(self) -> bool:
-        """Whether every column is text only because the file has no types."""
+        """Whether columns are text only because the file has no types."""
         return self.lines is not None
 
     def holding(self, wanted: Input) -> Batch:

@@ -1,29 +1,34 @@
-"""CSV and its relatives, read in one pass of bounded chunks. Every column comes as text."""
+"""CSV and its relatives, read in one pass of bounded chunks."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.arrays import Bools
+from bayesdsl.arrays import Bools, Ints
 from bayesdsl.errors import DataError, counted, quoted, warn
 from bayesdsl.inputs.notation import Notation
 from bayesdsl.inputs.numbers import mark_shown
+from bayesdsl.parallel import in_order
 from bayesdsl.spec.settings import DataSettings
-from bayesdsl.tables.batch import Batch, Wanted
+from bayesdsl.tables.batch import STREAM_ROWS, Batch, Wanted
 from bayesdsl.tables.dialects import aligned_dialects, ways_to_read
+from bayesdsl.tables.fields import Columns, Fields, joined
 from bayesdsl.tables.layout import SINGLE_QUOTE_ADVICE, Layout, find_layout
 from bayesdsl.tables.orange import OrangeHeader, orange_header
 from bayesdsl.tables.records import Dialect, Records, StrayQuoteError, after_lines, measure
-from bayesdsl.tables.textfile import ENCODING_ADVICE, OpenText, TextFile, with_plain_line_ends
+from bayesdsl.tables.textfile import ENCODING_ADVICE, OpenText, TextFile
 
 _CHUNK = 1 << 23
+# A chunk is as much as stays in the cache, but each batch has a fixed cost that wants more rows.
+_CHUNKS_IN_A_BATCH = 4
 _MOST_FAULTS = 10
 _QUOTE_ADVICE = "close the quote, or read quotes as ordinary text with --quote none (data.quote in a spec)"
 
@@ -39,6 +44,13 @@ class _Start:
     text: str
 
 
+class _Chunk(NamedTuple):
+    """The records from a line on; None if a stray quote on that line ends the reading."""
+
+    line: int
+    records: Records | None
+
+
 @dataclass(frozen=True)
 class Delimited:
     file: TextFile
@@ -51,7 +63,7 @@ class Delimited:
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
         with self.file.opened() as stream:
             start = self._start(stream, wanted)
-            batches = self._read(stream, start, wanted)
+            batches = _in_runs(self._read(stream, start, wanted))
             if start.orange:
                 batches = start.orange.applied(batches, wanted, lambda: self._again(wanted))
             for batch in batches:
@@ -59,7 +71,7 @@ class Delimited:
 
     def _again(self, wanted: Wanted) -> Iterator[Batch]:
         with self.file.opened() as stream:
-            yield from self._read(stream, self._start(stream, wanted), wanted)
+            yield from _in_runs(self._read(stream, self._start(stream, wanted), wanted))
 
     def _start(self, stream: OpenText, wanted: Wanted) -> _Start:
         skipped = sum(1 for _ in islice(iter(stream.line, ""), self.settings.skip_rows))
@@ -77,34 +89,22 @@ class Delimited:
         return _Start(dialect, layout, notation, orange, after_lines(text, layout.first_line - 1 - skipped))
 
     def _read(self, stream: OpenText, start: _Start, wanted: Wanted) -> Iterator[Batch]:
-        dialect, layout, text = start.dialect, start.layout, start.text
-        line, row = layout.first_line, 0
-        faults: list[str] = []
-        while True:
-            try:
-                records = measure(text, dialect)
-            except StrayQuoteError as stray:
-                raise self._failure([*faults, self._stray(line + stray.line)]) from None
-            columns = _parsed(records, dialect, layout, wanted)
-            faults += islice(self._faults(records, columns, dialect, layout, line), _MOST_FAULTS + 1)
+        """A batch for each chunk. Its rows are numbered from 0."""
+        dialect, layout = start.dialect, start.layout
+        wanted = replace(wanted, numbers=frozenset()) if start.orange else wanted
+        fields, faults = Fields(dialect, layout, wanted, start.notation), list[str]()
+        for chunk, columns in _parsed(_chunks(stream, start), fields):
+            if (records := chunk.records) is None:
+                faults.append(self._stray(chunk.line))
+                break
+            faults += islice(self._faults(records, columns, dialect, layout, chunk.line), _MOST_FAULTS + 1)
             if len(faults) > _MOST_FAULTS:
                 break
             if not faults:
-                batch = Batch(columns, range(len(records.fields)), self.name, records.lines[:-1] + line)
-                kept = np.flatnonzero(~self._dropped(records, layout, line))
-                batch = batch if len(kept) == len(batch) else batch.take(kept)
-                yield Batch(
-                    batch.columns, range(row, row + len(kept)), self.name, batch.lines, start.notation
-                )
-                row += len(kept)
-            line += int(records.lines[-1])
-            more = stream.chunk(_CHUNK)
-            if records.rest and (not more or len(records.rest) > limits.RECORD_CHARACTERS):
-                faults.append(self._stray(line))
-                break
-            if not more:
-                break
-            text = records.rest + more
+                lines = records.lines[:-1] + chunk.line
+                batch = Batch(columns, range(len(lines)), self.name, lines, start.notation)
+                kept = np.flatnonzero(~self._dropped(records, layout, chunk.line))
+                yield batch if len(kept) == len(batch) else batch.take(kept)
         if faults:
             raise self._failure(faults)
 
@@ -119,14 +119,11 @@ class Delimited:
         return empty
 
     def _faults(
-        self, records: Records, columns: dict[str, pl.Series], dialect: Dialect, layout: Layout, line: int
+        self, records: Records, columns: Columns, dialect: Dialect, layout: Layout, line: int
     ) -> Iterator[str]:
         uneven = ~np.isin(records.fields, list(layout.widths)) & ~records.blank
         suspects = set(np.flatnonzero(uneven)[: _MOST_FAULTS + 1].tolist())
-        if layout.headed and columns:
-            name, values = next(iter(columns.items()))
-            header = f"(?i)^[\\s\ufeff]*{pl.escape_regex(layout.names[layout.positions[name]])}\\s*$"
-            suspects.update(values.str.contains(header).arg_true().head(1000))
+        suspects.update(_like_the_header(records, columns, dialect, layout))
         swallowing = None if self.settings.quote else _swallowing(records, dialect)
         if swallowing is not None:
             first, last = line + records.lines[swallowing], line + records.lines[swallowing + 1] - 1
@@ -164,6 +161,46 @@ class Delimited:
         return DataError("\n".join(lines))
 
 
+def _chunks(stream: OpenText, start: _Start) -> Iterator[_Chunk]:
+    text, line = start.text, start.layout.first_line
+    while True:
+        try:
+            records = measure(text, start.dialect)
+        except StrayQuoteError as stray:
+            yield _Chunk(line + stray.line, None)
+            return
+        yield _Chunk(line, records)
+        line += int(records.lines[-1])
+        more = stream.chunk(_CHUNK)
+        if records.rest and (not more or len(records.rest) > limits.RECORD_CHARACTERS):
+            yield _Chunk(line, None)
+            return
+        if not more:
+            return
+        text = records.rest + more
+
+
+def _parsed(chunks: Iterator[_Chunk], fields: Fields) -> Iterator[tuple[_Chunk, Columns]]:
+    """The first chunk shows which numbers are plain. The others are parsed while the next are measured."""
+
+    def parse(chunk: _Chunk) -> tuple[_Chunk, Columns]:
+        return chunk, {} if chunk.records is None else fields.columns(chunk.records)
+
+    yield parse(next(chunks))
+    yield from in_order(parse, chunks, ahead=1)
+
+
+def _in_runs(chunks: Iterator[Batch]) -> Iterator[Batch]:
+    """The first chunk, and then several at a time, with their rows numbered through the file."""
+    row, size = 0, 1
+    while run := list(islice(chunks, size)):
+        lines = np.concatenate([cast("Ints", chunk.lines) for chunk in run])
+        columns = {name: joined([chunk.columns[name] for chunk in run]) for name in run[0].columns}
+        yield replace(run[0], columns=columns, rows=range(row, row + len(lines)), lines=lines)
+        row += len(lines)
+        size = min(_CHUNKS_IN_A_BATCH, 1 + STREAM_ROWS // (1 + len(run[-1])))
+
+
 def _uneven_advice(record: str, fields: int, dialect: Dialect, layout: Layout) -> str:
     """A flag is offered only if it gives this record the right number of fields."""
     if len(replace(dialect, quote="'").cells(record)) in layout.widths:
@@ -180,28 +217,19 @@ def _uneven_advice(record: str, fields: int, dialect: Dialect, layout: Layout) -
     return "add the missing separator or delete the line"
 
 
-def _parsed(records: Records, dialect: Dialect, layout: Layout, wanted: Wanted) -> dict[str, pl.Series]:
-    schema = {str(at): pl.String for at in range(len(layout.names))}
-    if not layout.positions:
-        return {}
-    # A leading line keeps Polars from taking the first bytes for a compression mark or a BOM.
-    frame = pl.read_csv(
-        b"-\n" + records.verbatim,
-        has_header=False,
-        schema=schema,
-        columns=sorted(set(layout.positions.values())),
-        separator=dialect.separator,
-        quote_char=dialect.quote,
-        truncate_ragged_lines=True,
-        missing_columns="insert",
-        extra_columns="ignore",
-    ).slice(1)
-    columns = {name: frame[str(at)] for name, at in layout.positions.items()}
-    if records.verbatim is records.data:
-        return columns
-    return {
-        name: cells if wanted.keeps(name) else with_plain_line_ends(cells) for name, cells in columns.items()
-    }
+def _like_the_header(records: Records, columns: Columns, dialect: Dialect, layout: Layout) -> Iterable[int]:
+    """Some records that may repeat the header. Most chunks have none that starts as it does."""
+    if not layout.headed:
+        return ()
+    initial, first = layout.names[0][:1], np.frombuffer(records.data, np.uint8)[records.starts[:-1]]
+    possible = f"{initial.lower()}{initial.upper()}{dialect.separator}{dialect.quote or ''}".encode()
+    if not (np.isin(first, list(possible)) | (first <= ord(" ")) | (first > ord("~"))).any():
+        return ()
+    for name, cells in columns.items():
+        if cells.dtype == pl.String:
+            header = f"(?i)^[\\s\ufeff]*{pl.escape_regex(layout.names[layout.positions[name]])}\\s*$"
+            return cells.str.contains(header).arg_true().head(1000)
+    return ()
 
 
 def _swallowing(records: Records, dialect: Dialect) -> int | None:

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesdsl.arrays import Bools, Ints
+from bayesdsl.tables.marks import Marks
 
 _NEWLINE, _RETURN = 10, 13
 
@@ -103,23 +104,19 @@ class Records:
 
 def measure(raw: str, dialect: Dialect) -> Records:
     """Measure text that stops at the end of a line."""
-    text = dialect.closed_up(with_newlines(raw))
-    data = text.encode()
-    quotes = _positions(data, dialect.quote)
-    if not (valid := _regular(data, quotes, dialect)):
-        data = _requoted(text, dialect).encode()
-        quotes = _positions(data, dialect.quote)
-    newlines, separators = _positions(data, "\n"), _positions(data, dialect.separator)
-    closing = np.arange(len(newlines))
-    if len(quotes):
-        closing = closing[np.searchsorted(quotes, newlines) % 2 == 0]
-        separators = separators[np.searchsorted(quotes, separators) % 2 == 0]
+    data = _with_newlines(raw.encode())
+    if dialect.gap is not None:
+        data = dialect.closed_up(data.decode()).encode()
+    newlines, closing, separators, valid = _scanned(data, dialect)
+    if not valid:
+        data = _requoted(data.decode(), dialect).encode()
+        newlines, closing, separators, _ = _scanned(data, dialect)
     starts, lines = np.concatenate([[0], newlines[closing] + 1]), np.concatenate([[0], closing + 1])
     data = verbatim = data[: starts[-1]]
-    if "\r" in raw and lines[-1] > len(closing):
+    if lines[-1] > len(closing) and "\r" in raw:
         inner = np.setdiff1d(np.arange(lines[-1]), closing, assume_unique=True)
         verbatim = _with_line_ends(data, newlines[inner], inner, raw)
-    fields = np.diff(np.searchsorted(separators, starts)) + 1
+    fields = np.diff(separators.before(starts)) + 1
     blank = _blank(np.frombuffer(data, np.uint8), starts, dialect)
     rest = after_lines(raw, int(lines[-1])) if lines[-1] < len(newlines) or not valid else ""
     return Records(data, verbatim, starts, lines, fields, blank, rest, valid)
@@ -157,20 +154,36 @@ def _with_line_ends(data: bytes, newlines: Ints, lines: Ints, raw: str) -> bytes
     return np.insert(restored, newlines[paired], _RETURN).tobytes()
 
 
-def _positions(data: bytes, mark: str | None) -> Ints:
-    if mark is None or mark.encode() not in data:
-        return np.empty(0, np.intp)
-    return np.flatnonzero(np.frombuffer(data, np.uint8) == ord(mark))
+def _with_newlines(data: bytes) -> bytes:
+    """As `with_newlines`, but several times as quick for the usual ends of lines from Windows."""
+    if b"\r" not in data:
+        return data
+    returns, newlines = Marks.of(data, b"\r\n")
+    if returns - newlines.previous():
+        return with_newlines(data.decode()).encode()
+    return data.replace(b"\r", b"")
 
 
-def _regular(data: bytes, quotes: Ints, dialect: Dialect) -> bool:
-    """Whether quotes only enclose whole fields, or are doubled within them."""
-    if not len(quotes):
-        return True
-    beside = np.frombuffer(data, np.uint8)[np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])]
-    return bool(
-        ((beside == _NEWLINE) | (beside == ord(dialect.separator)) | (beside == data[quotes[0]])).all()
-    )
+class _Scan(NamedTuple):
+    """`closing` numbers the newlines that are outside quotes. All the `separators` are."""
+
+    newlines: Ints
+    closing: Ints
+    separators: Marks
+    # Whether quotes only enclose whole fields, or are doubled within them.
+    regular: bool
+
+
+def _scanned(data: bytes, dialect: Dialect) -> _Scan:
+    if dialect.quote is None or dialect.quote.encode() not in data:
+        separators, ends = Marks.of(data, f"{dialect.separator}\n".encode())
+        newlines = ends.positions()
+        return _Scan(newlines, np.arange(len(newlines)), separators, True)
+    separators, ends, quotes = Marks.of(data, f"{dialect.separator}\n{dialect.quote}".encode())
+    newlines, enclosed, bounds = ends.positions(), quotes.enclosed(), quotes | separators | ends
+    opens_within, closes_within = (quotes & enclosed) - bounds.next(), quotes - enclosed - bounds.previous()
+    closing = np.flatnonzero(~enclosed.at(newlines))
+    return _Scan(newlines, closing, separators - enclosed, not (opens_within or closes_within))
 
 
 def _requoted(text: str, dialect: Dialect) -> str:
@@ -201,7 +214,7 @@ def _blank(data: NDArray[np.uint8], starts: Ints, dialect: Dialect) -> Bools:
     content = np.ones(256, bool)
     content[list(f" \t\n\x1a{dialect.separator}{dialect.quote or ''}".encode())] = False
     first, last = starts[:-1], starts[1:] - 1
-    suspect = np.ones(len(first), bool)
-    for at in (first, first + 1, (first + last) // 2, last - 2):
-        suspect &= ~content[data[np.clip(at, first, last)]]
-    return ~np.logical_or.reduceat(content[data], first) if suspect.any() else suspect
+    suspects = np.flatnonzero(~content[data[first]])
+    for at in (first + 1, (first + last) // 2, last - 2):
+        suspects = suspects[~content[data[np.clip(at[suspects], first[suspects], last[suspects])]]]
+    return ~np.logical_or.reduceat(content[data], first) if len(suspects) else np.zeros(len(first), bool)
