@@ -12,7 +12,7 @@ import polars as pl
 
 import bayesdsl
 
-ROWS, CLASSES, TURNS = 20_000, 3, 3
+ROWS, CLASSES, TURNS, ROUNDS = 20_000, 3, 2, 4
 FEW, MANY = 50, 500
 
 
@@ -44,14 +44,15 @@ def scored(features, process):
         sql = model.to_sql("duckdb", "measurements")
         seconds, megabytes, posteriors = process.submit(measured, sql, path).result()
     np.testing.assert_allclose(posteriors, model.predict_proba(frame).to_numpy(), rtol=0, atol=1e-9)
-    print(f"{features} gaussians, {ROWS:,} rows: {seconds:.2f} s, {megabytes:.0f} MB")
     return np.array([seconds, megabytes])
 
 
 if __name__ == "__main__":
     # A process knows only its peak memory, so each query gets a new one.
     with ProcessPoolExecutor(1, get_context("forkserver"), max_tasks_per_child=1) as fresh:
-        few, many = scored(FEW, fresh), scored(MANY, fresh)
+        few, many = np.min([(scored(FEW, fresh), scored(MANY, fresh)) for _ in range(ROUNDS)], axis=0)
+    for features, (seconds, megabytes) in ((FEW, few), (MANY, many)):
+        print(f"{features} gaussians, {ROWS:,} rows: {seconds:.2f} s, {megabytes:.0f} MB")
     slower, larger = many / few
     print(
         f"{MANY // FEW} times the features take {slower:.1f} times the time and {larger:.1f} times the memory"

@@ -30,3 +30,6 @@ class RowByRow(Dialect):
             queries.append(f"step_{at} AS (SELECT\n  {columns}{source}{self.fence})")
             source = f"\nFROM step_{at}"
         return "".join(["\nWITH ", ",\n".join(queries), f"\nSELECT {results}{source}\n"])
+
+    def is_marker(self, cell: str, markers: Sequence[str]) -> str:
+        return f"{cell} IN ({', '.join(map(self.string, markers))})"

@@ -41,10 +41,13 @@ class Columns:
         sql = self._sql
         if wanted.derivation is None:
             cell = self._numeric_cell(wanted)
-            blank = self._among(cell, [*USUAL_MARKERS, "-nan", *self._spelled(self.markers(wanted), False)])
-            typed = self._named(sql.typed_number(column_of(wanted)))
-            x = self._named(f"coalesce({typed}, CASE WHEN {blank} THEN NULL ELSE {sql.as_number(cell)} END)")
-            faulty = [f"{x} IS NULL AND NOT {blank}"]
+            spelled, declared = sql.as_number(cell), self._spelled(self.markers(wanted), False)
+            if declared:
+                spelled = f"CASE WHEN {self._among(cell, declared)} THEN NULL ELSE {spelled} END"
+            x = self._named(f"coalesce({self._named(sql.typed_number(column_of(wanted)))}, {spelled})")
+            faulty = [f"{x} IS NULL AND NOT {sql.is_marker(cell, [*USUAL_MARKERS, '-nan'])}"]
+            if declared:
+                faulty[0] += f" AND NOT {self._among(cell, declared)}"
             shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT), '')"
         else:
             x, faulty = self._derived(wanted), []

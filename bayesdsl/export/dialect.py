@@ -268,6 +268,10 @@ class Dialect:
     def _lowered(self, column: str) -> str:
         return f"lower(trim(coalesce({self.text(column)}, '')))"
 
+    def is_marker(self, cell: str, markers: Sequence[str]) -> str:
+        # DuckDB plans each constant of each column on its own, so these are given as one.
+        return f"list_contains(string_split({self.string('|'.join(markers))}, '|'), {cell})"
+
     def is_dated(self, column: str) -> str:
         return f"typeof({column}) SIMILAR TO 'DATE|TIMESTAMP.*'"
 
@@ -310,6 +314,9 @@ class Dialect:
     def arithmetic(self, symbol: str, left: str, right: str) -> str:
         """An operation on two names, as floats do it, except that dividing by 0 gives NULL."""
         return f"{left} / nullif({right}, 0)" if symbol == "/" else f"{left} {symbol} {right}"
+
+    def square(self, number: str, times: float) -> str:
+        return f"power(({number}) * {self.number(times)}, 2)"
 
     def without_nan(self, number: str) -> str:
         return f"nullif({number}, {self.exactly(math.nan)})"

@@ -165,5 +165,9 @@ class Postgres(RowByRow):
         source = f"{rows}CROSS JOIN LATERAL ({scoring}LIMIT 1) AS nb"
         return Chain([], "t.*", [f"nb.{name}" for name in results], source)
 
+    def square(self, number: str, times: float) -> str:
+        # Below this size the square would underflow, which is an error here, and could not change a sum.
+        return super().square(f"greatest(abs({number}), {self.number(1e-100 / times)})", times)
+
     def failure(self, message: str, cell: str) -> str:
         return f"CAST({self.string(message)} || {cell} AS DOUBLE PRECISION)"

@@ -89,8 +89,7 @@ def _joints(query: Query, columns: Columns, plan: Plan) -> list[str]:
     terms = [Writer(query, columns, factor, at).terms() for at, factor in enumerate(plan.active)]
     settings = named(sql.check_settings(list(dict.fromkeys(map(column_of, plan.sources)))))
     # This is 0. Adding it keeps a planner from leaving out a check whose value no term reads.
-    checks = (f"{sql.number(0)} * coalesce({name}, 0)" for name in dict.fromkeys(query.checked))
-    stop = named(total([settings, *checks]))
+    stop = named(f"{sql.number(0)} * coalesce({sql.greatest([settings, *dict.fromkeys(query.checked)])}, 0)")
     priors = map(sql.number, np.maximum(plan.log_prior, IMPOSSIBLE))
     return [named(total([prior, stop, *(own[c] for own in terms)])) for c, prior in enumerate(priors)]
 

@@ -87,6 +87,10 @@ class Writer:
     def total(self, parts: Sequence[str]) -> str:
         return total(parts)
 
+    def square(self, number: str, times: float) -> str:
+        self._spend(2)
+        return self._sql.square(number, times)
+
     def step(self, expressions: Sequence[str]) -> list[str]:
         return [self._query.steps.named(expression) for expression in expressions]
 

@@ -117,11 +117,8 @@ class Normal(Density):
             x = writer.least(writer.greatest(x, number(low)), number(high))
         densities = []
         for mean, variance in zip(self.mean.tolist(), self.variance.tolist(), strict=True):
-            scale = 1 / math.sqrt(2 * variance)
-            # Below this distance the square would underflow, and could not change the sum.
-            distance = writer.greatest(f"abs({x} - {number(mean)})", number(1e-100 / scale))
-            peak = -0.5 * math.log(2 * math.pi * variance)
-            densities.append(f"{number(peak)} - power({distance} * {number(scale)}, 2)")
+            square = writer.square(f"{x} - {number(mean)}", 1 / math.sqrt(2 * variance))
+            densities.append(f"{number(-0.5 * math.log(2 * math.pi * variance))} - {square}")
         return densities
 
 

@@ -37,6 +37,9 @@ class SqlWriter(Protocol):
     def total(self, parts: Sequence[str]) -> str:
         """A sum of any number of parts, within the database's limit on depth."""
 
+    def square(self, number: str, times: float) -> str:
+        """(number × times)², for `times` above 0. It does not underflow."""
+
     def read_number(self, at: int = 0) -> str:
         """The number in a column, NULL where it is missing."""
 

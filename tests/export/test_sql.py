@@ -168,7 +168,7 @@ def test_a_value_that_python_refuses_stops_the_query(database, feature, cell):
 
 def test_many_classes_and_features_fit_in_one_query(database):
     random = np.random.default_rng(0)
-    wide = pl.DataFrame({f"x{n}": random.normal(size=40) for n in range(120)} | {"y": [0, 1] * 20})
+    wide = pl.DataFrame({f"x{n}": random.normal(size=40) for n in range(200)} | {"y": [0, 1] * 20})
     database.assert_agrees(fitted(dict.fromkeys(wide.columns[:-1], "gaussian"), wide), wide.head(3))
     many = pl.DataFrame({"x": random.normal(size=450), "y": list(range(150)) * 3})
     database.assert_agrees(fitted({"x": "gaussian"}, many), many.head(3))
