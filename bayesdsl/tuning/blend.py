@@ -34,6 +34,7 @@ _STRONGEST = 1e4
 # The curvature is taken from about this many scores, of the rows that are least sure.
 _CURVATURE_SCORES, _CURVATURE_ROWS = 40_000, 1_500
 _MOST_STEPS = 30
+_SPREAD_ROWS = 1_000
 
 
 @dataclass(eq=False)
@@ -54,8 +55,11 @@ class Member(Generic[Label]):
     @cached_property
     def spread(self) -> float:
         """How far the term usually sets the classes apart."""
-        variance = self.terms[:, :: 1 + self.terms.size // 20_000].var(axis=0)
-        return max(0.05, math.sqrt(np.median(variance) + 0.1 * variance.mean()))
+        classes, rows = self.terms.shape
+        some = self.terms[:, :: 1 + rows // _SPREAD_ROWS].copy()
+        some -= some.sum(axis=0) / classes
+        variance = np.sort(np.einsum("kn,kn->n", some, some)) / classes
+        return max(0.05, math.sqrt(variance[len(variance) // 2] + 0.1 * variance.sum() / len(variance)))
 
     def add_to(self, scores: Terms, times: float = 1) -> None:
         if self.weight:
@@ -262,5 +266,6 @@ def drawn(mass: Floats, draws: int) -> tuple[Ints, Floats]:
         return np.arange(len(mass)), np.ones(len(mass))
     reached = np.cumsum(mass)
     step = reached[-1] / draws
-    rows = np.unique(np.searchsorted(reached, (np.arange(draws) + 0.5) * step))
+    passed = (reached / step + 0.5).astype(np.intp)
+    rows = np.flatnonzero(np.concatenate([passed[:1] > 0, passed[1:] > passed[:-1]]))
     return rows, np.maximum(step / mass[rows], 1.0)

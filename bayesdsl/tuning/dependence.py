@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,8 +16,9 @@ from bayesdsl.families.conditional import Conditional
 from bayesdsl.families.counted import Counted
 from bayesdsl.inputs.values import Several, Values
 from bayesdsl.tuning.blend import Blend, Member, drawn
-from bayesdsl.tuning.leave_one_out import Doubts, Link, Parents
+from bayesdsl.tuning.leave_one_out import Link
 from bayesdsl.tuning.proposals import Proposal, for_addition
+from bayesdsl.tuning.screening import Doubts, Parents, Screener
 from bayesdsl.tuning.variables import Variable
 from bayesdsl.tuning.workbench import Tied, Workbench
 
@@ -143,17 +145,19 @@ class _Screen:
     """
 
     def __init__(self, bench: Workbench, variables: Sequence[Variable]) -> None:
-        self._counter, self._random = bench.counter, np.random.default_rng(bench.seed)
+        self._screener, self._random = Screener(bench.counter), np.random.default_rng(bench.seed)
         # Other levels may turn up beyond the sample, so the limit is kept at a distance.
         self._most_cells = min(_MOST_CELLS, limits.COMBINATIONS // (20 * bench.classes))
-        self._cuts: dict[str, list[Variable]] = defaultdict(list)
+        cuts: dict[str, list[Variable]] = defaultdict(list)
+        self._cuts = cuts
         for variable in variables:
             self._cuts[variable.column].append(variable)
         usual = [min(own, key=lambda cut: abs(cut.levels - _USUAL_LEVELS)) for own in self._cuts.values()]
         by_size = defaultdict(list)
         for variable in usual:
             by_size[max(variable.levels - 1, 7).bit_length()].append(variable)
-        self._usual = [Parents.of(own) for own in by_size.values()]
+        self._usual = [Parents(own) for own in by_size.values()]
+        self._all_cuts = cache(lambda column: Parents(cuts[column]))
         # What the best parent for each link promised when it was last screened.
         self._promised = {Link((variable,)): math.inf for variable in usual}
         self._offered: set[tuple[Variable, ...]] = set()
@@ -183,7 +187,7 @@ class _Screen:
         child, *parents, last = link.variables
         children = [child] if parents else self._cuts[child.column]
         if len(children) * len(self._cuts[last.column]) > 1:
-            cuts = [Parents.of(self._cuts[last.column])]
+            cuts = [self._all_cuts(last.column)]
             for own in children:
                 yield from self._extensions(Link((own, *parents), link.backoff), cuts, doubts)
 
@@ -192,7 +196,7 @@ class _Screen:
         for parents in groups:
             if link.cells * (parents.levels.min() + 1) > self._most_cells:
                 continue
-            savings = self._counter.promise(link, parents, doubts)
+            savings = self._screener.savings(link, parents, doubts)
             for at in np.argsort(-savings)[:8].tolist():
                 longer = Link((*link.variables, parents.variables[at]), link.backoff)
                 fresh = parents.variables[at].column not in columns and longer.variables not in self._offered

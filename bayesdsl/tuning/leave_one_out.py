@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,11 @@ from bayesdsl.arrays import Bools, Floats, Ints
 from bayesdsl.tuning.crossfit import Scored
 from bayesdsl.tuning.variables import Variable
 
-# Screening counts this many numbers at a time, which then stay in the cache.
-_AT_ONCE = 150_000
 # Without any, a row that is alone in its cell would be impossible.
 _LEAST_SMOOTHING = 1e-3
+# A longer link starts from a shorter one's estimate, so about this many numbers of those are kept.
+_KEPT_NUMBERS = 4_000_000
+_NUMBERS_BY_CLASS = 500
 
 
 class Link(NamedTuple):
@@ -29,103 +30,79 @@ class Link(NamedTuple):
         return math.prod(variable.levels + 1 for variable in self.variables)
 
 
-class Parents(NamedTuple):
-    """Variables that are screened together, with their codes and their numbers of levels."""
+class Estimate(NamedTuple):
+    """`chance` is P(child | parents, class) by cell and class. The others are by row."""
 
-    variables: Sequence[Variable]
-    code: Ints
-    levels: Ints
-
-    @classmethod
-    def of(cls, variables: Sequence[Variable]) -> Parents:
-        code, levels = [own.code for own in variables], [own.levels for own in variables]
-        return cls(variables, np.array(code), np.array(levels))
-
-
-class Doubts(NamedTuple):
-    """Rows that are not well predicted, each with a class that is favoured instead, and their doubt."""
-
-    rows: Ints
-    rival: Ints
-    mass: Floats
+    chance: Floats
+    cell: Ints
+    # The chance of the row's own cell and class, without the row.
+    left_out: Floats
+    # What the row adds to the counts: nothing if one of the link's variables is missing.
+    counted: Floats
 
 
 class Counter:
     """Counts links over the rows of a sample."""
 
-    def __init__(self, truth: Ints, weight: Floats | None, classes: int) -> None:
-        self._truth, self._classes, self._weight = truth, classes, weight
+    def __init__(self, truth: Ints, weight: Floats | None, classes: int, kept: int = _KEPT_NUMBERS) -> None:
+        self.truth, self.classes = truth, classes
         self._own = np.ones(len(truth)) if weight is None else weight
+        self._unweighted = self._own if weight is None else None
+        # Single precision is quicker, but row weights can take a chance out of its range.
+        self.precision: type[Any] = np.float32 if weight is None else np.float64
+        self._places = truth * len(truth) + np.arange(len(truth))
+        self._shorter = lru_cache(kept // (3 * len(truth) + _NUMBERS_BY_CLASS * classes))(self._estimate)
 
-    def estimate(self, link: Link) -> tuple[Ints, Floats, Floats]:
-        """Each row's cell, P(child | parents, class) by cell and class, and each row's own without it."""
-        child, *parents = link.variables
-        truth, classes, own, m = self._truth, self._classes, self._own, link.backoff
-        a = max(child.proposal.feature.smoothing, _LEAST_SMOOTHING)
-        counts = self._counts(child.code, child.levels + 1)
-        counts[-1] = 0
-        totals, cell = counts.sum(axis=0) + a * max(child.levels, 1), child.code
-        scored = alive = cell < child.levels
-        chance, taken = (counts + a) / totals, own * alive
-        left_out = (counts[cell, truth] - taken + a) / np.maximum(totals[truth] - taken, a)
-        for parent in parents:
-            cell, alive = cell * (parent.levels + 1) + parent.code, alive & (parent.code < parent.levels)
-            counts = self._counts(cell, len(chance) * (parent.levels + 1), alive)
-            counts = counts.reshape(child.levels + 1, -1, classes)
-            totals = np.broadcast_to(counts.sum(axis=0), counts.shape).reshape(-1, classes)
-            counts, at, taken = counts.reshape(-1, classes), cell * classes + truth, own * alive
-            chance = (counts + m * chance.repeat(parent.levels + 1, axis=0)) / (totals + m)
-            left_out = (counts.take(at) - taken + m * left_out) / (totals.take(at) - taken + m)
-        if not parents:
-            scored = scored & (counts.sum(axis=1)[cell] > own)
-        chance[-(len(chance) // (child.levels + 1)) :] = 1.0
-        return cell, chance, np.where(scored, left_out, 1.0)
+    def estimate(self, link: Link) -> Estimate:
+        """For a link that is likely to be asked for again, or to be extended."""
+        return self._shorter(link if len(link.variables) > 1 else Link(link.variables))
 
-    def _counts(self, cell: Ints, cells: int, counted: Bools | None = None) -> Floats:
-        weight = self._weight if counted is None or counted.all() else self._own * counted
-        flat = np.bincount(cell * self._classes + self._truth, weight, cells * self._classes)
-        return flat.astype(np.float64, copy=False).reshape(cells, self._classes)
+    def counts(self, keys: Ints, size: int, counted: Floats) -> Floats:
+        """Add up what the rows count. `keys` may have several for each row, along its first axis."""
+        weight = None if counted is self._unweighted else np.broadcast_to(counted, keys.shape).ravel()
+        return np.bincount(keys.ravel(), weight, size).astype(np.float64, copy=False)
+
+    def _estimate(self, link: Link) -> Estimate:
+        """Without parents, (count + a) / (n + a × levels). With one more, (count + m × before) / (n + m)."""
+        child, last, classes = link.variables[0], link.variables[-1], self.classes
+        if len(link.variables) == 1:
+            added = max(child.proposal.feature.smoothing, _LEAST_SMOOTHING)
+            cell, counted, pull = child.code, _where_present(self._own, child), added * max(child.levels, 1)
+            prior, own_prior = np.full((child.levels + 1, classes), added), np.array(added)
+        else:
+            before, pull = self.estimate(link._replace(variables=link.variables[:-1])), link.backoff
+            cell, counted = before.cell * (last.levels + 1) + last.code, _where_present(before.counted, last)
+            prior, own_prior = (pull * before.chance).repeat(last.levels + 1, axis=0), pull * before.left_out
+        key = cell * classes + self.truth
+        counts = self.counts(key, prior.size, counted).reshape(child.levels + 1, -1, classes)
+        totals = counts.sum(axis=0)
+        others = totals[None].repeat(len(counts), axis=0).take(key) - counted
+        left_out = (counts.take(key) - counted + own_prior) / (others + pull)
+        chance = (counts + prior.reshape(counts.shape)) / (totals + pull)
+        chance[-1] = 1.0
+        if child.has_gaps:
+            left_out[child.code == child.levels] = 1.0
+        return Estimate(chance.reshape(-1, classes), cell, left_out, counted)
 
     def scored(self, link: Link) -> Scored:
-        cell, chance, left_out = self.estimate(link)
-        terms = np.log(chance.T, dtype=np.float32, order="C").take(cell, axis=1)
-        terms.ravel()[self._truth * len(cell) + np.arange(len(cell))] = np.log(left_out)
-        evidence = left_out != 1
+        chance, cell, left_out, counted = self._estimate(link)
+        terms = (
+            np.log(chance.T, dtype=self.precision, order="C")
+            .astype(np.float32, copy=False)
+            .take(cell, axis=1)
+        )
+        terms.ravel()[self._places] = np.log(left_out, dtype=self.precision)
+        evidence: Bools = left_out != 1
         if len(link.variables) == 1:
-            terms[:, ~evidence] = 0
+            # A level that only this row has would be unseen without it.
+            evidence &= self.counts(cell, len(chance), counted).take(cell) > counted
+            if not evidence.all():
+                terms[:, ~evidence] = 0
         return Scored(terms, evidence.astype(np.float32))
 
-    def promise(self, link: Link, parents: Parents, doubts: Doubts) -> Floats:
-        """For each further parent, about g² / 2h: the nats saved along what it adds to the link's term."""
-        cell, chance, left_out = self.estimate(link)
-        classes, rows, child = self._classes, doubts.rows, link.variables[0]
-        alive = np.all([own.code < own.levels for own in link.variables], axis=0)
-        width, given = int(parents.levels.max()) + 1, len(chance) // (child.levels + 1)
-        size, keys = len(chance) * classes * width, (cell * classes + self._truth) * width
-        weight = self._weight if alive.all() else self._own * alive
-        # For a row's own class and for its rival: the estimate so far, and what the row itself counted.
-        sides = (
-            (self._truth[rows], left_out[rows], (self._own * alive)[rows]),
-            (doubts.rival, chance[cell[rows], doubts.rival], 0.0),
-        )
-        step, savings = max(1, _AT_ONCE // max(len(cell), size)), []
-        for start in range(0, len(parents.code), step):
-            code, levels = parents.code[start : start + step], parents.levels[start : start + step, None]
-            which = np.arange(len(code))[:, None]
-            tiled = None if weight is None else np.tile(weight, len(code))
-            counts = np.bincount((code + keys + which * size).ravel(), tiled, len(code) * size)
-            totals = counts.reshape(len(code), child.levels + 1, -1).sum(axis=1)
-            level, ratios = code.take(rows, axis=1), []
-            for label, before, taken in sides:
-                count = counts.take(level + (cell[rows] * classes + label) * width + which * size)
-                among = (cell[rows] % given * classes + label) * width + which * totals.shape[1]
-                ratios.append(
-                    ((count - taken) / before + link.backoff)
-                    / (totals.take(level + among) - taken + link.backoff)
-                )
-            margin = np.log(ratios[0] / ratios[1], dtype=np.float32) * (level < levels)
-            savings.append(np.maximum(margin @ doubts.mass, 0) ** 2 / (margin**2 @ doubts.mass + 1))
-        return np.concatenate(savings)
+
+def _where_present(counted: Floats, variable: Variable) -> Floats:
+    return counted * (variable.code < variable.levels) if variable.has_gaps else counted
 
 
 class FoldCounter(Counter):
@@ -136,14 +113,15 @@ class FoldCounter(Counter):
 
     def __init__(self, truth: Ints, weight: Floats | None, classes: int, fold: Ints) -> None:
         super().__init__(truth, weight, classes)
+        kept = _KEPT_NUMBERS // len(numbers := np.unique(fold))
         self._folds = [
-            (np.flatnonzero(fold == number), Counter(truth, self._own * (fold != number), classes))
-            for number in np.unique(fold)
+            (np.flatnonzero(fold == number), Counter(truth, self._own * (fold != number), classes, kept))
+            for number in numbers
         ]
 
     def scored(self, link: Link) -> Scored:
-        terms = np.empty((self._classes, len(self._truth)), np.float32)
-        evidence = np.empty(len(self._truth), np.float32)
+        terms = np.empty((self.classes, len(self.truth)), np.float32)
+        evidence = np.empty(len(self.truth), np.float32)
         for rows, others in self._folds:
             terms[:, rows], evidence[rows] = others.scored(link).take(rows)
         return Scored(terms, evidence)

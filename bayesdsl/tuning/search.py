@@ -213,7 +213,7 @@ class Search:
         most, variables = math.sqrt(_PAIRED_ROWS / max(len(self._sample), 5_000)), list[Variable]()
         for source in sources:
             if len(variables) < most:
-                variables += variables_of(source, self._sample)
+                variables += variables_of(source, self._bench.coder)
         return variables
 
     def _keep(self, blend: Blend[Tied]) -> None:

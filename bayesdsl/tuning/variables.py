@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesdsl.arrays import Floats, Ints, roundest
 from bayesdsl.engine.sampling import Sample
@@ -14,6 +15,7 @@ from bayesdsl.families.base import Context
 from bayesdsl.families.binned import Binned
 from bayesdsl.families.counted import Counted
 from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.values import Values
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.tuning.proposals import Proposal
 
@@ -30,18 +32,39 @@ class Variable:
     proposal: Proposal
     code: Ints
     levels: int
-
-    @classmethod
-    def of(cls, proposal: Proposal, sample: Sample) -> Variable:
-        feature, values = cast("Counted", proposal.running), proposal.read(sample.values)
-        counted = feature.summarise(values, Rows(np.zeros(len(sample), np.intp), 1))
-        lookup = feature.estimate(counted, Context(1, sample.spec.case_sensitive))
-        levels = len(lookup.scored_levels)
-        return cls(proposal, np.minimum(lookup.encode(values), levels), levels)
+    has_gaps: bool
 
     @property
     def column(self) -> str:
         return self.proposal.feature.column
+
+
+class Coder:
+    """Makes the variables of a sample. Many proposals differ only in options that leave the codes alone."""
+
+    def __init__(self, sample: Sample) -> None:
+        self.sample = sample
+        self._coded: dict[tuple[object, ...], tuple[NDArray[Any], int]] = {}
+
+    def variable(self, proposal: Proposal) -> Variable:
+        feature = cast("Counted", proposal.running)
+        options = feature.model_dump(include={"distribution", "missing", *feature.counting})
+        if (key := (proposal.read, *options.values())) not in self._coded:
+            self._coded[key] = self._code(feature, proposal.read(self.sample.values))
+        code, levels = self._coded[key]
+        return Variable(proposal, code.astype(np.intp), levels, bool(code.max() == levels))
+
+    def _code(self, feature: Counted, values: Values) -> tuple[NDArray[Any], int]:
+        """The feature learns its levels from each distinct item once."""
+        column = feature.itemised(values)
+        seen = np.flatnonzero(np.bincount(column.code))
+        distinct = feature.values_of(column._replace(code=seen))
+        counted = feature.summarise(distinct, Rows(np.zeros(len(seen), np.intp), 1))
+        lookup = feature.estimate(counted, Context(1, self.sample.spec.case_sensitive))
+        levels = len(lookup.scored_levels)
+        level = np.zeros(len(column.items), np.min_scalar_type(levels))
+        level[seen] = np.minimum(lookup.encode(distinct), levels)
+        return level.take(column.code), levels
 
 
 def numbers_of(proposal: Proposal, sample: Sample) -> Floats | None:
@@ -52,14 +75,14 @@ def numbers_of(proposal: Proposal, sample: Sample) -> Floats | None:
     return values.as_numbers()
 
 
-def variables_of(proposal: Proposal, sample: Sample) -> Iterator[Variable]:
+def variables_of(proposal: Proposal, coder: Coder) -> Iterator[Variable]:
     """A feature itself if it can be a parent, and its numbers cut in a few ways."""
     tried: set[tuple[float, ...]] = {()}
     if proposal.running.unfit_for_parents() is None:
         tried.add(proposal.feature.model_dump().get("edges", ()))
-        if 1 < (own := Variable.of(proposal, sample)).levels <= _MOST_LEVELS:
+        if 1 < (own := coder.variable(proposal)).levels <= _MOST_LEVELS:
             yield own
-    if (numbers := numbers_of(proposal, sample)) is None:
+    if (numbers := numbers_of(proposal, coder.sample)) is None:
         return
     ordered = np.sort(numbers[~np.isnan(numbers)])
     shared = proposal.feature.model_dump(include={"column", "missing", "missing_values"})
@@ -69,7 +92,7 @@ def variables_of(proposal: Proposal, sample: Sample) -> Iterator[Variable]:
             tried.add(edges)
             cut, size = Binned(edges=edges, weight=0, **shared), len(edges) + 1
             reason = f"{cut.column} in {size} bins"
-            yield Variable.of(Proposal(f"{cut.column}_in_{size}", cut, cut, proposal.read, reason), sample)
+            yield coder.variable(Proposal(f"{cut.column}_in_{size}", cut, cut, proposal.read, reason))
 
 
 def round_edges(ordered: Floats, bins: int) -> tuple[float, ...]:

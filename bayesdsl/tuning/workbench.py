@@ -12,7 +12,7 @@ from bayesdsl.tuning.blend import Blend, Member, Terms
 from bayesdsl.tuning.crossfit import CrossFit, Scored
 from bayesdsl.tuning.leave_one_out import Counter, FoldCounter, Link
 from bayesdsl.tuning.proposals import Proposal
-from bayesdsl.tuning.variables import Variable
+from bayesdsl.tuning.variables import Coder
 
 # The proposals in one member share a weight.
 Tied = tuple[Proposal, ...]
@@ -25,7 +25,7 @@ class Workbench:
 
     def __init__(self, sample: Sample, seed: int, known: Mapping[Proposal, Scored]) -> None:
         self.sample, self.seed, self.known = sample, seed, known
-        self.classes = len(sample.classes)
+        self.classes, self.coder = len(sample.classes), Coder(sample)
         split, fold = sample.folds(seed, _FEW_FOLDS if len(sample) > _MANY_ROWS else _FOLDS)
         self._cross = CrossFit(sample, fold, {block: (block,) for block in range(split.blocks)})
         self.counter = Counter(sample.truth, sample.weight, self.classes)
@@ -39,7 +39,7 @@ class Workbench:
         if proposal in self.known:
             return self.known[proposal]
         if proposal.running.unfit_for_parents() is None:
-            return self.counter.scored(Link((Variable.of(proposal, self.sample),)))
+            return self.counter.scored(Link((self.coder.variable(proposal),)))
         return self._cross.scored(proposal)
 
     def member(self, proposal: Proposal) -> Member[Tied]:

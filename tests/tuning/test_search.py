@@ -14,7 +14,8 @@ from bayesdsl.tables.sources import open_table
 from bayesdsl.tuning.blend import Blend, Member
 from bayesdsl.tuning.leave_one_out import Counter, Link
 from bayesdsl.tuning.proposals import declared_parts
-from bayesdsl.tuning.variables import Variable, round_edges
+from bayesdsl.tuning.screening import Doubts, Parents, Screener
+from bayesdsl.tuning.variables import Coder, round_edges
 
 RANDOM = np.random.default_rng(0)
 # The loss has single precision, so its slopes need wide steps.
@@ -28,7 +29,7 @@ def test_leaving_a_row_out_of_its_counts_equals_training_without_it(parents):
     features = dict.fromkeys("abc", "categorical")
     spec = bayesdsl.validate({"target": "y", "sample_weight": "w", "prior": "uniform", "features": features})
     sample = sample_of(spec, open_table(frame, spec.data), 100, 0)
-    variables = [Variable.of(part.proposal, sample) for part in declared_parts(sample)]
+    variables = [Coder(sample).variable(part.proposal) for part in declared_parts(sample)]
     terms = Counter(sample.truth, sample.weight, 3).scored(Link(tuple(variables[: 1 + len(parents)]))).terms
 
     linked = {name: {"distribution": "categorical", "weight": 0} for name in "bc"}
@@ -39,6 +40,38 @@ def test_leaving_a_row_out_of_its_counts_equals_training_without_it(parents):
         assert np.exp(log_softmax(terms[:, row])) == pytest.approx(
             model.predict_proba(frame[row]).row(0), 1e-5
         )
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("known", [1, 2])
+def test_screening_many_parents_at_once_equals_scoring_each_of_them(monkeypatch, weighted, known):
+    monkeypatch.setattr("bayesdsl.tuning.screening._AT_ONCE", 1300)
+    y, shared = RANDOM.integers(0, 3, 600), RANDOM.integers(0, 2, 600)
+    columns = {name: shared * y + RANDOM.integers(0, 2 + at % 2, 600) for at, name in enumerate("abcde")}
+    frame = pl.DataFrame(columns | {"y": y, "w": RANDOM.random(600) + 0.5})
+    frame = frame.with_columns(pl.col("a", "d").replace(3, None))
+    top = {"target": "y", "sample_weight": "w" if weighted else None}
+    spec = bayesdsl.validate(top | {"features": dict.fromkeys(columns, "categorical")})
+    sample = sample_of(spec, open_table(frame, spec.data), 600, 0)
+    variables = [Coder(sample).variable(part.proposal) for part in declared_parts(sample)]
+    counter, link, parents = (
+        Counter(sample.truth, sample.weight, 3),
+        Link(tuple(variables[:known])),
+        variables[2:],
+    )
+    screener, together = Screener(counter), Parents(parents)
+
+    # The second set of doubts finds the counts of the first.
+    for rows in (np.arange(0, 600, 2), np.arange(0, 600, 3)):
+        own, mass = sample.truth[rows], RANDOM.random(len(rows)).astype("f")
+        rival = (own + 1) % 3
+        expected = []
+        for parent in parents:
+            added = counter.scored(Link((*link.variables, parent))).terms - counter.scored(link).terms
+            margin = added[own, rows] - added[rival, rows]
+            expected.append(max(margin @ mass, 0) ** 2 / (margin**2 @ mass + 1))
+        assert max(expected) > 1
+        assert screener.savings(link, together, Doubts(rows, rival, mass)) == pytest.approx(expected, 1e-3)
 
 
 def test_newtons_method_finds_the_least_loss_and_what_each_term_is_worth():
