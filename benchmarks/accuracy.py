@@ -3,6 +3,7 @@
 import sys
 import time
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 import public_data
@@ -20,19 +21,27 @@ from sklearn.svm import LinearSVC
 import bayesdsl
 
 
+class Result(NamedTuple):
+    accuracy: float
+    log_loss: float
+    training_seconds: float = np.nan
+
+
 def ours(spec, train, test):
     result = bayesdsl.evaluate(spec, train, test=test)
-    return result.accuracy, result.log_loss
+    return Result(result.accuracy, result.log_loss)
 
 
 def theirs(model, train, test, target, column=None):
     train, test = train.to_pandas(), test.to_pandas()
     inputs, new = (frame[column] if column else frame.drop(columns=target) for frame in (train, test))
+    start = time.perf_counter()
     model.fit(inputs, train[target])
+    seconds = time.perf_counter() - start
     accuracy = accuracy_score(test[target], model.predict(new))
     if not hasattr(model, "predict_proba"):
-        return accuracy, np.nan
-    return accuracy, log_loss(test[target], model.predict_proba(new), labels=model.classes_)
+        return Result(accuracy, np.nan, seconds)
+    return Result(accuracy, log_loss(test[target], model.predict_proba(new), labels=model.classes_), seconds)
 
 
 def table_peers(train, test, target, spec):
@@ -74,12 +83,15 @@ def text_peers(train, test, target, spec):
     }
 
 
-def cell(accuracy, loss):
-    return f"{accuracy:.4f}" + ("" if np.isnan(loss) else f" / {loss:.3f}")
+def line(name, results, tuning_seconds, peer_seconds):
+    cells = [f"{own[0]:.4f}" + ("" if np.isnan(own[1]) else f" / {own[1]:.3f}") for own in results]
+    times = [f"{tuning_seconds:.1f} s", f"{tuning_seconds / peer_seconds:.1f}×"]
+    return f"| {' | '.join([name, *cells, *times])} |"
 
 
 def compare(names, peers):
-    results = []
+    """The time of `tune` is set against the time that the last peer takes to train once."""
+    results, times = [], []
     for name in names:
         train, test, target = public_data.load(name)
         spec = bayesdsl.infer_spec(train, target)
@@ -92,12 +104,13 @@ def compare(names, peers):
             **peers(train, test, target, spec),
         }
         if not results:
-            print(f"\n| | {' | '.join(row)} | tuning time |\n|" + "---|" * (len(row) + 2))
+            print(
+                f"\n| | {' | '.join(row)} | tuning time | against {[*row][-1]} |\n|" + "---|" * (len(row) + 3)
+            )
         results.append(list(row.values()))
-        print(
-            f"| {name} | {' | '.join(cell(*pair) for pair in row.values())} | {seconds:.1f} s |", flush=True
-        )
-    print(f"| mean | {' | '.join(cell(*pair) for pair in np.mean(results, axis=0))} | |")
+        times.append((seconds, results[-1][-1].training_seconds))
+        print(line(name, results[-1], *times[-1]), flush=True)
+    print(line("mean", np.mean(results, axis=0), *np.mean(times, axis=0)))
 
 
 if __name__ == "__main__":
