@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from bayesdsl.errors import BayesDSLError
+from bayesdsl.stopping import raise_if_stopped
 
 PathLike = str | os.PathLike[str]
 
@@ -109,6 +110,7 @@ def _onto_file(path: Path) -> Iterator[Path]:
             os.fsync(written.fileno())
         if final.exists():
             _copy_access(final, scratch)
+        raise_if_stopped()
         scratch.replace(final)
     finally:
         scratch.unlink(missing_ok=True)
@@ -151,6 +153,7 @@ def _into_stream(path: Path) -> Iterator[Path]:
         scratch = Path(folder, "output")
         scratch.touch(_OWNER_ONLY)
         yield scratch
+        raise_if_stopped()
         # Opening /dev/stdout by its name would empty a file that the shell opened for appending.
         descriptor = _descriptor(path)
         with (

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from bayesdsl.stopping import raise_if_stopped
+
 Listener = Callable[[str, float | None], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
@@ -13,6 +15,7 @@ _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 def announce(status: str, done: float | None = None) -> None:
     """Report the work in hand, and the share of it that is done where that is known."""
+    raise_if_stopped()
     if listener := _listener.get():
         listener(status, done)
 

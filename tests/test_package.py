@@ -7,7 +7,7 @@ from support import PENGUINS, ROOT, fitted, python
 import bayesdsl
 
 LAYERS = [
-    {"version", "limits", "errors", "reference", "remembering"},
+    {"version", "limits", "errors", "reference", "remembering", "stopping"},
     {"atomic", "extras", "progress", "arrays", "parallel"},
     {"inputs"},
     {"stats"},

@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from bayesdsl.cli import evaluating, modelling, monitoring, predicting, specifying
-from bayesdsl.cli.process import collect_garbage_seldom, prepare_streams, unwind_on_signals
+from bayesdsl.cli.process import collect_garbage_seldom, prepare_streams
 from bayesdsl.cli.running import as_command, exit_codes
+from bayesdsl.stopping import unwind_on_signals
 from bayesdsl.version import __version__
 
 app = typer.Typer(
@@ -53,7 +54,7 @@ def main() -> None:
     """The console script."""
     collect_garbage_seldom()
     prepare_streams()
-    unwind_on_signals()
     # Help and the version are printed outside any command.
     with exit_codes():
+        unwind_on_signals()
         app(prog_name="bayesdsl")

@@ -1,17 +1,14 @@
-"""The standard streams, the signals and the garbage collector of the `bayesdsl` process."""
+"""The standard streams and the garbage collector of the `bayesdsl` process."""
 
 import atexit
 import codecs
 import gc
 import io
 import os
-import signal
 import sys
-from types import FrameType
 
 # What our own drawings become on a terminal that lacks the characters.
 _STAND_INS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."}
-_STOP_SIGNALS = [signal.SIGTERM] if sys.platform == "win32" else [signal.SIGTERM, signal.SIGHUP]
 # New objects between two searches for cycles. Python's own 700 make it search again and again during imports.
 _OBJECTS_PER_COLLECTION = 50_000
 
@@ -43,18 +40,3 @@ def _stand_in(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     lacking = error.object[error.start : error.end].translate(str.maketrans(_STAND_INS))
     return lacking.encode("ascii", "backslashreplace").decode(), error.end
-
-
-def unwind_on_signals() -> None:
-    """Stop by an exception, which lets every half-written file be removed."""
-    for number in _STOP_SIGNALS:
-        # Under nohup a hang-up is meant to be ignored.
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, _stop)
-
-
-def _stop(number: int, _: FrameType | None) -> None:
-    # A closing terminal sends its signal twice, and the second must not cut the tidying short.
-    for repeated in _STOP_SIGNALS:
-        signal.signal(repeated, lambda *_: None)
-    sys.exit(128 + number)

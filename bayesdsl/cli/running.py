@@ -14,6 +14,7 @@ import typer
 
 from bayesdsl.errors import BayesDSLError, BayesDSLWarning, printable, quoted
 from bayesdsl.progress import listening
+from bayesdsl.stopping import raise_if_stopped, stop_code
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -101,6 +102,7 @@ def exit_codes() -> Iterator[None]:
         try:
             yield
         finally:
+            raise_if_stopped()
             sys.stdout.flush()
     except BayesDSLError as error:
         tell(str(error))
@@ -114,7 +116,7 @@ def exit_codes() -> Iterator[None]:
         tell(f"cannot write {quoted(around)} as text; give arguments in UTF-8, and set PYTHONUTF8=1")
         sys.exit(1)
     except KeyboardInterrupt:
-        sys.exit(130)
+        sys.exit(stop_code())
     except OSError as error:
         _discard(sys.stdout)
         if isinstance(error, BrokenPipeError):
