@@ -18,6 +18,8 @@ COUNT_COLUMNS = 2_100_000
 NGRAM = 8
 # Tokens times the longest n-gram, in one cell.
 CELL_TOKENS = 5_000_000
+# Dicts and lists within each other, in one cell of Python objects. What lies deeper cannot be read.
+CELL_DEPTH = 20
 BINS = 4_096
 # Levels or words times classes, in one feature's table of likelihoods.
 TABLE_CELLS = 500_000_000

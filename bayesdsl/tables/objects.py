@@ -6,12 +6,14 @@ import datetime as dt
 import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from numbers import Number
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
+from bayesdsl import limits
 from bayesdsl.arrays import Bools
 from bayesdsl.extras import require
 from bayesdsl.inputs.spelling import as_text, strings
@@ -19,6 +21,7 @@ from bayesdsl.inputs.spelling import as_text, strings
 _LISTS = (list, tuple, set, frozenset, np.ndarray, pl.Series)
 UNCONVERTIBLE = (pl.exceptions.PolarsError, TypeError, ValueError, OverflowError, RuntimeError)
 _PLAIN = ({str}, {int}, {float}, {bool})
+_DECIMAL_DIGITS = 38
 
 
 class Column(NamedTuple):
@@ -93,13 +96,13 @@ def _from_pandas(pandas: Any, column: Any) -> Column:
     return _from_objects(column.tolist())
 
 
-def _from_objects(values: list[Any]) -> Column:
+def _from_objects(values: list[Any], depth: int = 0) -> Column:
     kinds = _kinds(values)
     if kinds not in _PLAIN:
         values = _without_gaps(values)
         kinds = _kinds(values)
     if any(issubclass(kind, (*_LISTS, Mapping)) for kind in kinds):
-        return Column(_nested(values, kinds))
+        return Column(_nested(values, kinds, depth + 1))
     if (cells := _of_one_type(values, kinds)) is not None:
         return Column(cells)
     # No type holds them all, and values match by their text anyway.
@@ -125,6 +128,9 @@ def _without_gaps(values: Sequence[Any]) -> list[Any]:
         if isinstance(value, np.datetime64 | np.timedelta64):
             # In nanoseconds, item() would give a bare integer.
             return value.astype(f"{value.dtype.char}8[us]").item()
+        if isinstance(value, Decimal):
+            # Comparing a signalling NaN raises.
+            return None if value.is_nan() else value
         if isinstance(value, np.floating):
             # By its shortest spelling, so that a 32-bit 0.1 stays 0.1.
             value = float(str(value))
@@ -143,6 +149,8 @@ def _of_one_type(values: list[Any], kinds: set[type]) -> pl.Series | None:
         all(issubclass(kind, base) for kind in kinds) for base in (dt.datetime, dt.timedelta)
     ):
         return None
+    if any(issubclass(kind, Decimal) for kind in kinds) and not _share_a_scale(values):
+        return None
     try:
         cells = pl.Series(values)
     except UNCONVERTIBLE:
@@ -150,36 +158,47 @@ def _of_one_type(values: list[Any], kinds: set[type]) -> pl.Series | None:
     return None if cells.dtype == pl.Object else cells
 
 
-def _nested(values: list[Any], kinds: set[type]) -> pl.Series:
+def _share_a_scale(values: Sequence[Decimal | None]) -> bool:
+    """Whether one Decimal type of Polars holds them all. It panics on others, or makes them null."""
+    present = [value for value in values if value is not None]
+    if not all(value.is_finite() for value in present):
+        return False
+    before_point = max(0, *(value.adjusted() + 1 for value in present))
+    after_point = max(0, *(-int(value.as_tuple().exponent) for value in present))
+    return before_point + after_point <= _DECIMAL_DIGITS
+
+
+def _nested(values: list[Any], kinds: set[type], depth: int) -> pl.Series:
     """A Struct or a List column, or an Object column for a mixture of those and single values."""
-    if all(issubclass(kind, Mapping) for kind in kinds):
-        return _struct(values)
-    if all(issubclass(kind, _LISTS) for kind in kinds):
-        return _lists(values)
+    if depth <= limits.CELL_DEPTH:
+        if all(issubclass(kind, Mapping) for kind in kinds):
+            return _struct(values, depth)
+        if all(issubclass(kind, _LISTS) for kind in kinds):
+            return _lists(values, depth)
     return pl.Series(values, dtype=pl.Object)
 
 
-def _struct(records: list[Any]) -> pl.Series:
+def _struct(records: list[Any], depth: int) -> pl.Series:
     fields = {}
     for key in dict.fromkeys(key for record in records if record for key in record):
         values = [record.get(key) if record else None for record in records]
-        fields[str(key)] = _inner(values)
+        fields[str(key)] = _inner(values, depth)
     if not fields:
         return pl.Series(records, dtype=pl.Object)
     return _with_nulls(pl.DataFrame(fields).to_struct(), records)
 
 
-def _lists(values: list[Any]) -> pl.Series:
-    items = _inner([item for value in values if value is not None for item in value])
+def _lists(values: list[Any], depth: int) -> pl.Series:
+    items = _inner([item for value in values if value is not None for item in value], depth)
     lengths = np.array([0 if value is None else len(value) for value in values])
     bounds = pl.DataFrame({"start": lengths.cumsum() - lengths, "length": lengths})
     lists = bounds.select(pl.lit(items).implode().list.slice("start", "length")).to_series()
     return _with_nulls(lists, values)
 
 
-def _inner(values: list[Any]) -> pl.Series:
+def _inner(values: list[Any], depth: int) -> pl.Series:
     """Polars cannot nest an Object column. As lists, a mixture is still refused wherever it is read."""
-    cells = _from_objects(values).cells
+    cells = _from_objects(values, depth).cells
     if cells.dtype != pl.Object:
         return cells
     return pl.Series([None if value is None else [str(value)] for value in cells], dtype=pl.List(pl.String))
