@@ -34,6 +34,7 @@ def stop_code() -> int:
 
 def _stop(number: int, _: FrameType | None) -> None:
     _received.append(number)
+    # Python would print the exception that it drops.
     sys.unraisablehook = lambda _: None
     # A closing terminal sends its signal twice, and the second must not cut the tidying short.
     for repeated in _ENDINGS:

@@ -83,8 +83,12 @@ def text_peers(train, test, target, spec):
     }
 
 
+def cell(accuracy, loss):
+    return f"{accuracy:.4f}" + ("" if np.isnan(loss) else f" / {loss:.3f}")
+
+
 def line(name, results, tuning_seconds, peer_seconds):
-    cells = [f"{own[0]:.4f}" + ("" if np.isnan(own[1]) else f" / {own[1]:.3f}") for own in results]
+    cells = [cell(accuracy, loss) for accuracy, loss, _ in results]
     times = [f"{tuning_seconds:.1f} s", f"{tuning_seconds / peer_seconds:.1f}×"]
     return f"| {' | '.join([name, *cells, *times])} |"
 

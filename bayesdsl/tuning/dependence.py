@@ -149,9 +149,9 @@ class _Screen:
         # Other levels may turn up beyond the sample, so the limit is kept at a distance.
         self._most_cells = min(_MOST_CELLS, limits.COMBINATIONS // (20 * bench.classes))
         cuts: dict[str, list[Variable]] = defaultdict(list)
-        self._cuts = cuts
         for variable in variables:
-            self._cuts[variable.column].append(variable)
+            cuts[variable.column].append(variable)
+        self._cuts = cuts
         usual = [min(own, key=lambda cut: abs(cut.levels - _USUAL_LEVELS)) for own in self._cuts.values()]
         by_size = defaultdict(list)
         for variable in usual:

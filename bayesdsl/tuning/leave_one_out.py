@@ -81,7 +81,7 @@ class Counter:
         chance = (counts + prior.reshape(counts.shape)) / (totals + pull)
         chance[-1] = 1.0
         if child.has_gaps:
-            left_out[child.code == child.levels] = 1.0
+            left_out[~child.present()] = 1.0
         return Estimate(chance.reshape(-1, classes), cell, left_out, counted)
 
     def scored(self, link: Link) -> Scored:
@@ -102,7 +102,7 @@ class Counter:
 
 
 def _where_present(counted: Floats, variable: Variable) -> Floats:
-    return counted * (variable.code < variable.levels) if variable.has_gaps else counted
+    return counted * variable.present() if variable.has_gaps else counted
 
 
 class FoldCounter(Counter):

@@ -46,9 +46,7 @@ class Doubts:
         if parents not in self._doubted:
             present = None
             if any(own.has_gaps for own in parents.variables):
-                present = np.array(
-                    [own.code[self.rows] < own.levels for own in parents.variables], np.float32
-                )
+                present = np.array([own.present(self.rows) for own in parents.variables], np.float32)
             self._doubted[parents] = _Doubted(parents.place.take(self.rows, axis=1), present)
         return self._doubted[parents]
 
@@ -86,7 +84,7 @@ class Screener:
         taken = np.zeros_like(before)
         taken[0, 0] = estimate.counted[rows]
         # The term says nothing about a row that lacks its child.
-        mass = doubts.mass * (child.code[rows] < child.levels) if child.has_gaps else doubts.mass
+        mass = doubts.mass * child.present(rows) if child.has_gaps else doubts.mass
         (place, present), savings = doubts.of(parents), []
         for some, counts, totals in self._counts(link, parents):
             first, span = some.start * parents.width, len(place[some]) * parents.width

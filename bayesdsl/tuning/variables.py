@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesdsl.arrays import Floats, Ints, roundest
+from bayesdsl.arrays import Bools, Floats, Ints, roundest
 from bayesdsl.engine.sampling import Sample
 from bayesdsl.families.base import Context
 from bayesdsl.families.binned import Binned
@@ -37,6 +37,9 @@ class Variable:
     @property
     def column(self) -> str:
         return self.proposal.feature.column
+
+    def present(self, rows: Ints | slice = slice(None)) -> Bools:
+        return self.code[rows] < self.levels
 
 
 class Coder:

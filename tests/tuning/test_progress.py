@@ -13,7 +13,7 @@ from bayesdsl.progress import listening
 SPEC = ROOT / "specs/penguins.yaml"
 
 
-def test_the_share_done_rises_in_small_steps_through_every_search():
+def test_the_share_done_rises_through_every_search():
     said = []
     with listening(lambda status, done: said.append((status, done))):
         bayesdsl.tune(SPEC, PENGUINS)
