@@ -15,7 +15,15 @@ from bayesdsl.atomic import PathLike
 from bayesdsl.cluster import Cluster, summarise_on, write_each
 from bayesdsl.drift.result import Drift, drift
 from bayesdsl.engine.appended import Appended
-from bayesdsl.engine.fitted import Fitted, combined, continuing, refuse_compact, refuse_unlike, updated
+from bayesdsl.engine.fitted import (
+    Fitted,
+    combined,
+    continuing,
+    refuse_compact,
+    refuse_unlike,
+    refuse_unspelled,
+    updated,
+)
 from bayesdsl.engine.ranked import ranked
 from bayesdsl.engine.record import Prediction, RecordScorer
 from bayesdsl.engine.scoring import open_for_scoring, predictions, score_frame, score_table
@@ -248,6 +256,7 @@ class Model:
 
         `dialect` is "duckdb", "postgres" or "sqlite".
         """
+        refuse_unspelled(self._fitted)
         return to_sql(self._fitted, dialect, table, schema, prefix)
 
     def __repr__(self) -> str:

@@ -7,6 +7,7 @@ import json
 import zipfile
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,6 +16,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.atomic import PathLike, replacing
 from bayesdsl.engine.fitted import Fitted, fitted_from
+from bayesdsl.engine.pruned_items import hash_pruned
 from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
 from bayesdsl.families.registry import family_named
 from bayesdsl.inputs.notation import Aspect, Habit, Notation, Style
@@ -24,11 +26,9 @@ from bayesdsl.spec.parse import as_spec
 from bayesdsl.stats.statistic import Statistic
 from bayesdsl.stats.storing import Shelf, checked_amounts, require_sound
 from bayesdsl.stats.summary import Summary
-from bayesdsl.version import __version__
+from bayesdsl.version import FORMAT_VERSION, __version__
 
 FORMAT = "bayesdsl-model"
-# Version 2 adds distributions, statistics and spec keys. What version 1 holds is read as it stands.
-FORMAT_VERSION = 2
 _MANIFEST = "model.json"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, ArithmeticError),
@@ -49,10 +49,11 @@ def save(fitted: Fitted, path: PathLike) -> None:
 
 
 def write(fitted: Fitted, file: IO[bytes]) -> None:
-    summary, members = fitted.summary, dict[str, bytes]()
+    summary, members = hash_pruned(fitted.spec, fitted.summary), dict[str, bytes]()
     manifest = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
+        "estimated_as": fitted.format_version,
         "written_by": __version__,
         "compact": fitted.compact,
         "spec": fitted.spec.to_dict(defaults=True),
@@ -160,7 +161,9 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
     )
     fitted = fitted_from(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
     require_sound(list(fitted.classes.labels) == manifest["classes"])
-    return fitted
+    estimated_as = manifest.get("estimated_as", manifest["format_version"])
+    require_sound(estimated_as in range(1, FORMAT_VERSION + 1))
+    return replace(fitted, format_version=estimated_as)
 
 
 def _habits(manifest: Mapping[str, Any], spec: Spec) -> frozenset[Habit]:

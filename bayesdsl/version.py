@@ -1,3 +1,5 @@
-"""The release number."""
+"""The release number, and the version of the model file that this release writes."""
 
 __version__ = "0.1.0"
+
+FORMAT_VERSION = 3

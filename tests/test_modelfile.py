@@ -9,7 +9,7 @@ from support import ROOT, fitted, python
 
 import bayesdsl
 from bayesdsl import ModelFileError
-from bayesdsl.modelfile import FORMAT_VERSION
+from bayesdsl.version import FORMAT_VERSION
 
 STORED = ROOT / "tests/stored/version-1.bayes"
 QUERIES = ROOT / "tests/stored/version-1.csv"

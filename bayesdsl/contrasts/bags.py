@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdsl.arrays import Bools, Floats, Ints, Lexicon, tally
+from bayesdsl.arrays import Bools, Floats, Ints, tally
 from bayesdsl.contrasts.contrast import (
     Change,
     Contrast,
@@ -27,6 +27,7 @@ from bayesdsl.contrasts.mass import moved_mass, row_scales
 from bayesdsl.errors import listed
 from bayesdsl.inputs.tokens import Bag
 from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.hashing import HashingLexicon
 from bayesdsl.terms.term import figure
 
 # The topic is judged on so many of the commonest items, of those that training counted this often.
@@ -85,17 +86,19 @@ class Bags(Contrast):
         """A SciPy matrix of the common items and the rarer ones, by classes."""
         from scipy.sparse import csr_array
 
+        occurrences = self.counts.occurrences
+        if self.pruned and (least := self._frequency.min(initial=_COMMON)) < _COMMON:
+            # Good and Turing: an item that was only just kept would be unseen in a row that was left out.
+            occurrences = occurrences * (self._frequency[self.counts.item] > least)
         cells = (self._place[self.counts.item], self.counts.label)
-        return csr_array(
-            (self.counts.occurrences, cells), (len(self._common) + 1, len(self.survey.class_weight))
-        )
+        return csr_array((occurrences, cells), (len(self._common) + 1, len(self.survey.class_weight)))
 
     @cached_property
     def _entries(self) -> tuple[Ints, Floats]:
         """The item of each entry of the bag, -1 if it is unseen, and how often it occurs."""
         bag = self.bag
         amount = bag.amount if bag.occurrences is None else bag.occurrences
-        item = Lexicon(self.counts.items).find(bag.tokens)[bag.token]
+        item = HashingLexicon(self.counts.items).find(bag.tokens)[bag.token]
         return item, np.ones(len(item)) if amount is None else amount
 
     @cached_property

@@ -120,9 +120,11 @@ class Levels(Contrast):
         if share > max(outside, everything / 2):
             surprise = among(len(p) + 1, share_surprise(outside, rows, share, new_rows))
             yield Change("levels", surprise, share_size(outside, share), words)
-        # Good and Turing: unseen levels are as common as those seen once. Weights hide which those are.
-        once = np.count_nonzero(self._trained if self.survey.weighted else self._trained == 1)
-        if everything > (expected := min(1.0, outside + once / rows)):
+        # Good and Turing: a training row, left out, would be unseen if its level was pruned or only
+        # just kept. Weights hide which levels those are.
+        least = self.lookup.finder.least_count()
+        barely = least * np.count_nonzero(self._trained if self.survey.weighted else self._trained == least)
+        if everything > (expected := min(1.0, outside + barely / rows)):
             words = (
                 f"{percent(self._new[-1] / self.survey.size)} of rows have unseen levels, such as "
                 f"{quoted(self.stranger.name)}; {percent(expected)} were to be expected"

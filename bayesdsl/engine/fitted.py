@@ -11,10 +11,12 @@ import numpy as np
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
 from bayesdsl.engine.labels import Classes, classes_of
+from bayesdsl.engine.pruned_items import count_unspelled, pool_pruned, spell_hashes
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
 from bayesdsl.spec.model import Spec, derivations_read, linked, problem_at
 from bayesdsl.stats.summary import Summary, merged
 from bayesdsl.terms.plan import Factor, Label, Plan
+from bayesdsl.version import FORMAT_VERSION
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +27,8 @@ class Fitted:
     summary: Summary
     classes: Classes
     compact: bool = False
+    # The format in which the model was first stored. Adding rows brings a model up to date.
+    format_version: int = FORMAT_VERSION
 
     @cached_property
     def by_class(self) -> Summary:
@@ -69,13 +73,14 @@ class Fitted:
 
     @cached_property
     def plan(self) -> Plan:
-        context, statistics = self.classes.context(self.spec), self.by_class.statistics
+        context = replace(self.classes.context(self.spec), format_version=self.format_version)
+        statistics = self.by_class.statistics
         factors = tuple(
             Factor(
                 name,
                 feature.distribution,
                 inputs,
-                feature.weight,
+                feature.weight / self.spec.temperature,
                 feature.estimate(statistics[name], context),
                 self._offsets(feature.offsets),
             )
@@ -119,7 +124,8 @@ class Fitted:
         statistics = {
             name: links[name].feature.compacted(own) for name, own in self.summary.statistics.items()
         }
-        return replace(self, summary=replace(self.summary, statistics=statistics), compact=True)
+        summary = pool_pruned(self.spec, replace(self.summary, statistics=statistics))
+        return replace(self, summary=summary, compact=True)
 
     def _refuse_omissions(self, found: Sequence[int], declared: Sequence[str]) -> None:
         given = set(found)
@@ -169,6 +175,17 @@ def refuse_compact(fitted: Fitted, action: str) -> None:
         )
 
 
+def refuse_unspelled(fitted: Fitted) -> None:
+    """Refuse to export a model that scores an item which it knows only by its hash."""
+    for factor in fitted.plan.active:
+        if number := count_unspelled(fitted.spec, factor.name, fitted.summary.statistics[factor.name]):
+            raise SpecError(
+                f"cannot export {factor}: it scores {counted(number, 'word or level', 'words or levels')} "
+                "that the stored models had pruned, and knows only a hash of each; "
+                "fit it again on all the rows, or update it with rows that spell them"
+            )
+
+
 def continuing(fitted: Fitted, spec: Spec) -> Spec:
     """The spec under which to count more rows for this model."""
     statistics = fitted.summary.statistics
@@ -179,7 +196,7 @@ def continuing(fitted: Fitted, spec: Spec) -> Spec:
 def updated(fitted: Fitted, spec: Spec, more: Summary) -> Fitted:
     """Add rows. The classes keep their spelling and, where the new labels allow, their type."""
     total = replace(merged([fitted.summary, more]), text_labels=fitted.classes.kind == "text")
-    return fitted_from(spec, total, fitted.classes.labels)
+    return fitted_from(spec, spell_hashes(spec, total), fitted.classes.labels)
 
 
 def combined(models: Sequence[Fitted]) -> Fitted:
@@ -187,7 +204,8 @@ def combined(models: Sequence[Fitted]) -> Fitted:
     for model in models:
         refuse_compact(model, "be merged")
         refuse_unlike(models[0].spec, model.spec)
-    return fitted_from(models[0].spec, merged([model.summary for model in models]))
+    spec = models[0].spec
+    return fitted_from(spec, spell_hashes(spec, merged([model.summary for model in models])))
 
 
 def refuse_unlike(first: Spec, second: Spec) -> None:

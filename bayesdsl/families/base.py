@@ -9,6 +9,7 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import numpy as np
+import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
@@ -18,6 +19,7 @@ from bayesdsl.contrasts.gaps import Gaps
 from bayesdsl.contrasts.numbers import Magnitudes
 from bayesdsl.errors import DataError, did_you_mean, quoted
 from bayesdsl.families.options import Options, Smoothing, Word, Words
+from bayesdsl.families.pruning import Pruning
 from bayesdsl.inputs.measured import Numbers
 from bayesdsl.inputs.values import Input, Reading, Values
 from bayesdsl.reference.likelihood import Formula, Training
@@ -25,6 +27,7 @@ from bayesdsl.stats.moments import Moments
 from bayesdsl.stats.statistic import Rows, Statistic
 from bayesdsl.stats.sums import Sums
 from bayesdsl.terms.term import Term
+from bayesdsl.version import FORMAT_VERSION
 
 # Other values for some options, and a way to propose a few such sets given the best feature so far.
 Changes = Mapping[str, Any]
@@ -48,6 +51,8 @@ class Context:
     case_sensitive: bool
     # The number of the class that a label names, or -1.
     place: Callable[[str], int] = lambda label: -1
+    # A model of an earlier format is estimated by that format's rules, and so predicts as it did.
+    format_version: int = FORMAT_VERSION
 
 
 @dataclass(frozen=True)
@@ -173,6 +178,13 @@ class Feature(Options):
     def continuing(self, statistic: Any) -> Feature:
         """The declared feature that reads more rows in the way that those behind the statistic were read."""
         return self
+
+    def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning | None:
+        """Say which counted items are too rare to score, given how often each was counted.
+
+        A feature whose items are not text from the table returns None.
+        """
+        return None
 
     def compacted(self, statistic: Any) -> Any:
         """The least of the statistic that gives the same estimate."""

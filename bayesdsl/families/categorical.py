@@ -11,17 +11,19 @@ import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl.arrays import Lexicon
+from bayesdsl.arrays import Floats, Lexicon
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.families.base import Conflict, Context, refuse_large_table
 from bayesdsl.families.counted import Counted
 from bayesdsl.families.declared_levels import DeclaredLevels
 from bayesdsl.families.level_warnings import level_warnings
 from bayesdsl.families.options import Word
+from bayesdsl.families.pruning import MinCount, Pruning, prune_levels
 from bayesdsl.inputs.levels import ClockLevels, Levels, Spelled
 from bayesdsl.inputs.spelling import as_text, commonest_spellings, fold, keys_of, repeated, strings, tidy
 from bayesdsl.inputs.values import Input
 from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.hashing import is_hash
 from bayesdsl.stats.joint import Itemised
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.finders import Spellings
@@ -40,6 +42,7 @@ class Categorical(Counted):
         **Counted.examples,
         "levels": [["a", "b", "never"], ["1", "서울"]],
         "unseen": ["error"],
+        "min_count": [2],
     }
 
     distribution: Literal["categorical"] = "categorical"
@@ -47,6 +50,8 @@ class Categorical(Counted):
     """Every level, also those that training may not see. Any other value is unseen."""
     unseen: Literal["skip", "error"] = "skip"
     """An unseen level adds nothing (skip) or is refused (error)."""
+    min_count: MinCount = 1
+    """A level that training counted fewer times than this is unseen. 1 prunes nothing."""
 
     def reading(self) -> Levels:
         return Levels() if self.levels is None else DeclaredLevels(self.levels)
@@ -79,22 +84,38 @@ class Categorical(Counted):
     def most_levels(self, column: Itemised) -> int:
         return len(self.levels or column.items)
 
-    def estimate(self, statistic: Counts, context: Context) -> Lookup:
-        spelled = tidy(statistic.items)
+    def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning:
+        keys, pruned = prune_levels(items, totals, self.min_count, case_sensitive)
         if self.levels is None:
-            weight = statistic.by_item(statistic.count)
-            levels = commonest_spellings(spelled, weight, context.case_sensitive)
+            return Pruning(keys, pruned)
+        # The spec spells a declared level anyway, and no other value is ever scored.
+        declared = keys.is_in(keys_of(self.levels, case_sensitive)).to_numpy()
+        return Pruning(keys, (pruned | is_hash(items)) & ~declared)
+
+    def _kept_levels(self, statistic: Counts, spelled: pl.Series, case_sensitive: bool) -> pl.Series:
+        """Return the declared levels, or else those that were seen, less any that are too rare."""
+        totals = statistic.by_item(statistic.count)
+        if self.levels is None:
+            levels = commonest_spellings(spelled, totals, case_sensitive)
         else:
             levels = tidy(strings(self.levels))
+        if self.min_count == 1:
+            return levels
+        keys, pruned = prune_levels(spelled, totals, self.min_count, case_sensitive)
+        return levels.filter(Lexicon(keys.filter(~pruned)).find(fold(levels, case_sensitive)) >= 0)
+
+    def estimate(self, statistic: Counts, context: Context) -> Lookup:
+        spelled = tidy(statistic.items)
+        levels = self._kept_levels(statistic, spelled, context.case_sensitive)
         keys = fold(levels, context.case_sensitive)
         level = Lexicon(pl.concat([keys, strings([""])])).find(fold(spelled, context.case_sensitive))
         level = np.where(level < 0, len(levels) + 1, level)
         entries = Entries(level[statistic.item], statistic.label, statistic.count)
         counts = counts_table(len(levels) + 1, context.classes, entries)
-        known = KnownLevels(levels, keys, statistic.items, level)
-        return self.smoothed(
-            levels, counts, Spellings(known, context.case_sensitive, self.levels is not None)
-        )
+        counted = level <= len(levels)
+        known = KnownLevels(levels, keys, statistic.items.filter(counted), level[counted])
+        finder = Spellings(known, context.case_sensitive, self.levels is not None, self.min_count)
+        return self.smoothed(levels, counts, finder)
 
     def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
         if len(statistic.items) > limits.LEVELS:

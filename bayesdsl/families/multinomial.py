@@ -19,6 +19,7 @@ from bayesdsl.errors import DataError, quoted
 from bayesdsl.families.base import Conflict, Context, Feature, Rehearsal, refuse_large_table
 from bayesdsl.families.level_warnings import joined_spellings
 from bayesdsl.families.options import Word
+from bayesdsl.families.pruning import MinCount, Pruning, prune_levels
 from bayesdsl.families.rehearsing import LEAST_SMOOTHING, set_aside
 from bayesdsl.inputs.lists import Listed, Lists
 from bayesdsl.inputs.measured import Measured, Numbers
@@ -45,6 +46,7 @@ class Multinomial(Feature):
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {
         "columns": [["milk", "brown bread", "Milk's"], ["eggs"]],
         "separator": [";", "--"],
+        "min_count": [2],
     }
     tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.01, 0.1, 0.3, 1.0, 3.0, 10.0]}
 
@@ -53,6 +55,8 @@ class Multinomial(Feature):
     """Columns of counts to read, in place of a list. Each counts one element."""
     separator: Annotated[Word, Field(min_length=1)] | None = None
     """What stands between the elements in a cell of text."""
+    min_count: MinCount = 1
+    """An element of a list that training counted fewer times than this is unseen. 1 prunes nothing."""
 
     def reading(self) -> Reading:
         return Numbers("amount", self.distribution) if self.columns else Lists(self.separator)
@@ -83,10 +87,20 @@ class Multinomial(Feature):
         counts = Counts.added(items, item, rows.label[row], rows.groups, amount)
         return counts if self.columns else counts.with_gaps(values.missing(), rows)
 
+    def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning | None:
+        return None if self.columns else prune_levels(items, totals, self.min_count, case_sensitive)
+
+    def _without_pruned(self, statistic: Counts, case_sensitive: bool) -> Counts:
+        if self.min_count == 1:
+            return statistic
+        totals = statistic.by_item(statistic.count)
+        return statistic.only(~prune_levels(statistic.items, totals, self.min_count, case_sensitive).pruned)
+
     def estimate(self, statistic: Counts, context: Context) -> Occurrences:
         if self.columns:
             counts = self._by_column(statistic)
             return Tallies(counts, smoothed_logs(counts, context.classes, self.smoothing), self.matrix_of)
+        statistic = self._without_pruned(statistic, context.case_sensitive)
         known = _levels(statistic, context.case_sensitive)
         counts = _by_level(statistic, known, context.classes)
         table = smoothed_logs(counts, context.classes, self.smoothing)
@@ -106,8 +120,11 @@ class Multinomial(Feature):
         refuse_large_table(self, len(self.columns or statistic.items), classes)
 
     def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
-        if not statistic.size:
-            yield f"the feature {quoted(name)} counted nothing, so it adds nothing; check its column"
+        if not self._without_pruned(statistic, case_sensitive).size:
+            yield (
+                f"the feature {quoted(name)} counted nothing, so it adds nothing; "
+                "check its column and options"
+            )
         elif not self.columns:
             yield from joined_spellings(name, statistic, case_sensitive)
 
@@ -117,10 +134,16 @@ class Multinomial(Feature):
     def contrasts(
         self, statistic: Counts, term: Occurrences, values: Values, survey: Survey
     ) -> Sequence[Contrast]:
+        pruned = survey.compact and self.min_count > 1
+        if self.min_count > 1 and not pruned:
+            # The rare elements tell how many unseen ones to expect.
+            context = Context(len(survey.class_weight), survey.case_sensitive)
+            term = self.model_copy(update={"min_count": 1}).estimate(statistic, context)
         counts, bag = replace(term.counts, present=statistic.present), term.bag_of(values)
-        return Bags(counts, bag, values.missing(), survey, term.noun, open_ended=not self.columns).with_gaps()
+        return Bags(counts, bag, values.missing(), survey, term.noun, pruned, not self.columns).with_gaps()
 
     def rehearsal(self, statistic: Counts, class_weight: Floats, draws: int) -> Rehearsal | None:
+        statistic = self._without_pruned(statistic, case_sensitive=True)
         if not statistic.size:
             return None
         classes = len(class_weight)
@@ -137,6 +160,10 @@ class Multinomial(Feature):
         yield from super().conflicts(case_sensitive)
         if self.columns and self.separator is not None:
             yield Conflict("separator", "'separator' splits text, but 'columns' hold counts", "keep one")
+        if self.columns and self.min_count > 1:
+            yield Conflict(
+                "min_count", "'min_count' prunes the elements of lists", "take a rare one out of 'columns'"
+            )
         for column, times in Counter(self.columns).items():
             if times > 1:
                 yield Conflict("columns", f"the column {quoted(column)} is listed twice", "remove one")

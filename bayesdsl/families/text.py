@@ -26,12 +26,14 @@ from bayesdsl.families.base import (
     refuse_large_table,
 )
 from bayesdsl.families.options import WHOLE, Word
+from bayesdsl.families.pruning import MinCount, Pruning, rounded
 from bayesdsl.families.rehearsing import LEAST_SMOOTHING, set_aside
 from bayesdsl.inputs.text import Documents, Text
 from bayesdsl.inputs.tokens import Tokenising
 from bayesdsl.reference import formulas
 from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.hashing import is_hash
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.sparse import Entries, Table, table_of
 from bayesdsl.terms.tokens import Amounts, Tokens, smoothed_logs
@@ -75,7 +77,7 @@ class MultinomialText(Feature):
     """[shortest, longest] run of neighbouring tokens to count."""
     stop_words: tuple[Word, ...] = ()
     """Tokens to drop, before n-grams are formed."""
-    min_count: Annotated[int, Field(ge=1, le=10**15), WHOLE] = 1
+    min_count: MinCount = 1
     """Leave out tokens that training counted fewer times than this."""
     max_vocabulary: Annotated[int, Field(ge=1), WHOLE] | None = None
     """Keep only this many of the commonest tokens."""
@@ -103,20 +105,23 @@ class MultinomialText(Feature):
         counts = counts.with_gaps(values.missing(), rows)
         return counts.only(counts.by_item(counts.count) > 0) if self.stop_words else counts
 
+    def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning:
+        pruned = rounded(totals) < self.min_count if self.min_count > 1 else np.zeros(len(items), bool)
+        if self.max_vocabulary is not None and np.count_nonzero(~pruned) > self.max_vocabulary:
+            # A hash has no place in sorted order, so it loses a tie. Saving then changes no vocabulary.
+            tokens = pl.DataFrame({"count": rounded(totals), "hashed": is_hash(items), "token": items})
+            kept = tokens.with_row_index().top_k(
+                self.max_vocabulary, by=tokens.columns, reverse=[False, True, True]
+            )
+            pruned[:] = True
+            pruned[kept["index"].to_numpy()] = False
+        return Pruning(items, pruned)
+
     def compacted(self, statistic: Counts) -> Counts:
-        most = self.max_vocabulary or len(statistic.items)
-        if self.min_count == 1 and most >= len(statistic.items):
+        if self.min_count == 1 and self.max_vocabulary is None:
             return statistic
-        # Rounding keeps the order in which fractional weights were added from deciding a tie.
-        frequency = pl.Series(statistic.by_item(statistic.occurrences)).round_sig_figs(12)
-        words = pl.DataFrame({"frequency": frequency, "word": statistic.items}).with_row_index()
-        if self.min_count > 1:
-            words = words.filter(pl.col("frequency") >= self.min_count)
-        if len(words) > most:
-            words = words.top_k(most, by=["frequency", "word"], reverse=[False, True])
-        kept = np.zeros(len(frequency), bool)
-        kept[words["index"].to_numpy()] = True
-        return statistic.only(kept)
+        totals = statistic.by_item(statistic.occurrences)
+        return statistic.only(~self.prune(statistic.items, totals, case_sensitive=True).pruned)
 
     def estimate(self, statistic: Counts, context: Context) -> Tokens:
         return self._term(self.compacted(statistic), context.classes, self.smoothing)

@@ -64,13 +64,13 @@ class Definition(Protocol):
 @dataclass(frozen=True)
 class _Learned:
     columns: Sequence[str]
-    weight: float
+    weight: Decimal
     formula: Formula
     offsets: Sequence[Decimal]
 
     def weighted(self, row: Row, repeats: int) -> Iterator[Likelihood]:
         """Each class's likelihood to the power of the weight, times e to the power of its offset."""
-        likelihoods, weight = self.formula(_cell(row, self.columns)), Decimal(self.weight) * repeats
+        likelihoods, weight = self.formula(_cell(row, self.columns)), self.weight * repeats
         any_evidence = Decimal(any(own != Likelihood() for own in likelihoods))
         for own, offset in zip(likelihoods, self.offsets, strict=True):
             added = offset * repeats * (any_evidence if own.evidence is None else own.evidence)
@@ -136,7 +136,8 @@ class Reference:
                     place(label): Decimal(offset) for label, offset in (options["offsets"] or {}).items()
                 }
                 offsets = [given.get(at, Decimal(0)) for at in range(len(classes))]
-                self._features.append(_Learned(columns, options["weight"], formula, offsets))
+                tempered = Decimal(options["weight"]) / Decimal(spec["temperature"])
+                self._features.append(_Learned(columns, tempered, formula, offsets))
 
     def answer(self, row: Row, repeats: int = 1) -> Exact:
         """The answer for one row, as if every feature were declared `repeats` times."""

@@ -84,6 +84,10 @@ def _levels(training: Training) -> Shares:
             return key
         return synonym(cell, key, levels) or key
 
+    totals: dict[str | None, Fraction] = defaultdict(Fraction)
+    for _, weight, cell in training.rows:
+        totals[level_or_synonym(cell)] += weight
+    levels = {level for level in levels if training.is_common(totals[level])}
     return Shares(training, level_or_synonym, set(levels))
 
 
@@ -254,9 +258,7 @@ def multinomial_text(training: Training) -> Formula:
             frequency[token] += weight * tokens[token]
             counts[label][token] += decimal(weight) * amount
     rounded = {token: float(f"{float(n):.12g}") for token, n in frequency.items()}
-    common = [
-        token for token in rounded if options["min_count"] == 1 or rounded[token] >= options["min_count"]
-    ]
+    common = [token for token in frequency if training.is_common(frequency[token])]
     vocabulary = set(sorted(common, key=lambda token: (-rounded[token], token))[: options["max_vocabulary"]])
     totals = [sum((own[token] for token in vocabulary), Decimal(0)) for own in counts]
 

@@ -51,6 +51,11 @@ class Training:
     def smoothing(self) -> Fraction:
         return Fraction(self.options["smoothing"])
 
+    def is_common(self, count: Fraction | float) -> bool:
+        """Tell whether an item that was counted so often passes `min_count`, to twelve digits."""
+        least = self.options["min_count"]
+        return bool(least == 1 or float(f"{float(count):.12g}") >= least)
+
     def numbers(
         self, read: Callable[[Any], float | None] | None = None
     ) -> list[tuple[int, Fraction, Fraction]]:

@@ -20,7 +20,10 @@ def multinomial(training: Training) -> Formula:
         for element, amount in _amounts(training, cell, ()).items():
             counts[label][element] += weight * amount
     vocabulary = set(training.options["columns"] or (element for own in counts for element in own))
-    totals, a = [sum(own.values()) for own in counts], training.smoothing
+    vocabulary = {
+        element for element in vocabulary if training.is_common(sum(own[element] for own in counts))
+    }
+    totals, a = [sum(own[element] for element in vocabulary) for own in counts], training.smoothing
 
     def likelihood(label: int, amounts: dict[str, Fraction]) -> Likelihood:
         exponent, slack, known = Decimal(0), 0.0, Fraction(0)

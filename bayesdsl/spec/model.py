@@ -94,6 +94,8 @@ class Spec(Options):
     """Every class. Any other label is an error, and a class without rows has prior 0."""
     prior: _Prior = "empirical"
     """The classes' shares in training (empirical), equal shares (uniform), or {class: probability}."""
+    temperature: Annotated[float, Field(ge=0.01, le=1e6)] = 1.0
+    """Divides every feature's weight. Above 1, the model is less sure."""
     sample_weight: Word | None = None
     """The column that holds each row's weight."""
     costs: dict[Word, dict[Word, Number]] | None = None

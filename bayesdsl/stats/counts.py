@@ -98,6 +98,14 @@ class Counts(Statistic):
             checked_amounts(stored["present"], labels) if "present" in stored else None,
         )
 
+    def item_totals(self) -> Sequence[tuple[pl.Series, Floats]]:
+        return [(self.items, self.by_item(self.occurrences))]
+
+    def with_items(self, items: Sequence[pl.Series], groups: int) -> Counts:
+        same, distinct = factorize(items[0])
+        renamed = self.added(distinct, same[self.item], self.label, groups, self.count, self.unscaled)
+        return replace(renamed, present=self.present)
+
     @property
     def occurrences(self) -> Floats:
         """The weighted count of each cell, not scaled by document length."""

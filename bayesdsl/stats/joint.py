@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,6 +64,16 @@ class Joint(Statistic):
     @property
     def size(self) -> int:
         return len(self.count) * len(self.columns)
+
+    def item_totals(self) -> Sequence[tuple[pl.Series, Floats]]:
+        return [
+            (column.items, np.bincount(column.code, self.count, len(column.items)).astype(np.float64))
+            for column in self.columns
+        ]
+
+    def with_items(self, items: Sequence[pl.Series], groups: int) -> Joint:
+        columns = [column._replace(items=names) for column, names in zip(self.columns, items, strict=True)]
+        return self.total([(replace(self, columns=tuple(columns)), np.arange(groups))], groups)
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:
         codes = {f"item_{at}": column.code for at, column in enumerate(self.columns)}

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
+import polars as pl
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.stats.storing import Shelf
@@ -80,6 +81,14 @@ class Statistic(ABC):
     @abstractmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Self:
         """The inverse of `stored`. Raises ValueError if the numbers do not fit together."""
+
+    def item_totals(self) -> Sequence[tuple[pl.Series, Floats]]:
+        """For each column that it counts by item, return the items and their counts over all labels."""
+        return ()
+
+    def with_items(self, items: Sequence[pl.Series], groups: int) -> Self:
+        """Rename the items of `item_totals`, adding up the counts of those that get the same name."""
+        return self
 
     def of_numbers(self) -> Moments | None:
         """The Moments of the one number that it keeps of a row, if it keeps them."""

@@ -19,6 +19,7 @@ from bayesdsl.inputs.levels import Spelled
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.spelling import as_text, fold, is_local, local_clock, strings, tidy
 from bayesdsl.remembering import remembered
+from bayesdsl.stats.hashing import HashingLexicon
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import KnownLevels, SqlWriter
 
@@ -44,6 +45,10 @@ class Finder(ABC):
     def cuts(self) -> Sequence[float]:
         """The numbers above which another row begins."""
         return ()
+
+    def least_count(self) -> int:
+        """Return how often training must have counted a value for it to be a level."""
+        return 1
 
     def observed(self, count: Floats) -> Observed:
         return Observed(count)
@@ -92,18 +97,20 @@ class Spellings(Finder):
     known: KnownLevels
     case_sensitive: bool
     declared: bool = False
+    min_count: int = 1
+
+    def least_count(self) -> int:
+        return self.min_count
 
     @cached_property
     def _exact(self) -> tuple[Lexicon, Ints]:
         missing = len(self.known.keys)
         spellings = pl.concat([self.known.seen, strings([None])])
-        # A spelling that is outside the declared levels may yet be a synonym of one.
-        level = np.where(self.known.level > missing, -1, self.known.level)
-        return Lexicon(spellings), np.append(level, [missing, -1])
+        return Lexicon(spellings), np.append(self.known.level, [missing, -1])
 
     @cached_property
     def _by_key(self) -> Lexicon:
-        return Lexicon(pl.concat([self.known.keys, strings([""])]))
+        return HashingLexicon(pl.concat([self.known.keys, strings([""])]))
 
     def rows(self, values: Spelled) -> Ints:
         if values.codes is None and values.distinct.dtype.base_type() is pl.String:

@@ -19,6 +19,7 @@ from bayesdsl.inputs.text import Documents, Text
 from bayesdsl.inputs.tokens import Bag, bag_of
 from bayesdsl.inputs.words import words_over
 from bayesdsl.stats.counts import Counts
+from bayesdsl.stats.hashing import HashingLexicon
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.terms.outputs import SqlWriter
 from bayesdsl.terms.ranges import Range, margins
@@ -64,7 +65,7 @@ class Occurrences(Term):
 
     @cached_property
     def lexicon(self) -> Lexicon:
-        return Lexicon(self.vocabulary)
+        return HashingLexicon(self.vocabulary)
 
     @cached_property
     def frequency(self) -> Floats:

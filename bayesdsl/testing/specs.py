@@ -24,6 +24,7 @@ _SHARED: dict[str, list[Any]] = {
 _TOP: dict[str, list[Any]] = {
     "prior": ["uniform", {"A": 0.25, "B": 0.75, "C": 0}],
     "classes": [["A", "B", "C"]],
+    "temperature": [2.5, 0.5],
     "sample_weight": ["row weight"],
     "costs": [{"A": {"B": 5}}, {"B": {"A": 0.25, "B": -1}, "C": {"A": 0}}],
     "abstain_below": [0.6, 0.5],
