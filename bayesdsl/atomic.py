@@ -10,6 +10,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from bayesdsl.errors import BayesDSLError
@@ -21,6 +22,7 @@ _ANY_WRITER = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 _OWNER_ONLY, _AS_THE_UMASK_ALLOWS = 0o600, 0o666
 # Linux follows no more links than this either.
 _MOST_LINKS = 40
+_held_locks: ContextVar[frozenset[Path]] = ContextVar("held_locks", default=frozenset())
 
 
 @contextmanager
@@ -55,14 +57,15 @@ def would_replace(path: PathLike) -> bool:
 
 
 @contextmanager
-def locked(path: PathLike, failure: type[BayesDSLError], on_wait: Callable[[], None]) -> Iterator[None]:
-    """Take turns with other processes that replace this file."""
-    from filelock import FileLock, Timeout
-
-    if not would_replace(path):
+def locked(
+    path: PathLike, failure: type[BayesDSLError], on_wait: Callable[[], None] = lambda: None
+) -> Iterator[None]:
+    """Take turns with other threads and processes that replace this file. The holder may enter again."""
+    if not would_replace(path) or (final := Path(path).expanduser().resolve()) in _held_locks.get():
         yield
         return
-    final = Path(path).expanduser().resolve()
+    from filelock import FileLock, Timeout
+
     marker = _beside(final, "lock")
     lock = FileLock(marker)
     with _explained(path, failure):
@@ -71,9 +74,11 @@ def locked(path: PathLike, failure: type[BayesDSLError], on_wait: Callable[[], N
         except Timeout:
             on_wait()
             lock.acquire()
+    held = _held_locks.set(_held_locks.get() | {final})
     try:
         yield
     finally:
+        _held_locks.reset(held)
         # Safe only while the lock is held: a waiter that then locks the removed file starts again.
         # Windows refuses, and there the library removes it.
         with suppress(OSError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
@@ -20,6 +19,7 @@ from bayesdsl.engine.fitted import (
     combined,
     continuing,
     refuse_compact,
+    refuse_recounting,
     refuse_unlike,
     refuse_unspelled,
     updated,
@@ -36,6 +36,7 @@ from bayesdsl.insight.indicators import indicators
 from bayesdsl.insight.overview import headline, notebook_html
 from bayesdsl.insight.parameters import parameters, priors
 from bayesdsl.insight.scorecard import Scale, scorecard
+from bayesdsl.lineage import Lineage, refuse_relatives
 from bayesdsl.parallel import refuse_broken_fork
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
@@ -52,14 +53,15 @@ class Model:
     one row for each input row.
     """
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._state: Fitted | bytes = fitted
+    def __init__(self, fitted: Fitted | bytes, lineage: Lineage | None = None) -> None:
+        self._state = fitted
+        self._lineage = lineage or Lineage()
 
     @property
     def _fitted(self) -> Fitted:
         refuse_broken_fork()
         if isinstance(self._state, bytes):
-            self._state = modelfile.read(io.BytesIO(self._state), "the pickled model")
+            self._state = modelfile.from_bytes(self._state, "the pickled model")
         return self._state
 
     @property
@@ -71,6 +73,15 @@ class Model:
     def classes(self) -> list[Label]:
         """The sorted labels, in the target's own type."""
         return list(self._fitted.classes.labels)
+
+    @property
+    def batches(self) -> pl.DataFrame:
+        """The `name`, labelled `rows`, `weight` and `fingerprint` of each table that was counted.
+
+        A frame has no name and no fingerprint.
+        """
+        schema = {"name": pl.String, "rows": pl.Int64, "weight": pl.Float64, "fingerprint": pl.String}
+        return pl.DataFrame([*map(tuple, self._fitted.summary.batches)], schema, orient="row")
 
     def predict(self, table: TableLike) -> pl.Series:
         """Each row's most probable class or, with `costs`, the one of least expected cost.
@@ -142,7 +153,7 @@ class Model:
         reasons_for: Label | None = None,
         rank: Label | None = None,
         top: int | None = None,
-        escape_formulas: bool = False,
+        escape_formulas: bool = True,
         cluster: Cluster = None,
     ) -> None:
         """Stream the `keep` columns and those of `annotate` to a file, or as CSV to a binary stream.
@@ -212,10 +223,13 @@ class Model:
         """Whether the table's rows, which need no labels, still look like those of training."""
         return drift(self._fitted, table)
 
-    def update(self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None) -> Model:
+    def update(
+        self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None, again: bool = False
+    ) -> Model:
         """The model that one fit on the earlier rows and these would give.
 
         A `spec` must count as the model's own does. Its other options and its `data` take over.
+        A file that was already counted is refused, unless it is to count `again`.
         """
         refuse_compact(self._fitted, "be updated")
         if spec is None:
@@ -227,22 +241,33 @@ class Model:
         more = summarise_on(
             cluster, continuing(self._fitted, chosen), table, settings, self._fitted.summary.habits
         )
+        if not again:
+            refuse_recounting([self._fitted.summary, more])
         fitted = updated(self._fitted, chosen, more)
         warn_about(fitted, more.unlabelled)
-        return Model(fitted)
+        return Model(fitted, self._lineage)
 
-    def merge(self, other: Model, *others: Model) -> Model:
-        """The model that one fit on all these models' rows would give, under this one's spec."""
+    def merge(self, other: Model, *others: Model, again: bool = False) -> Model:
+        """The model that one fit on all these models' rows would give, under this one's spec.
+
+        Models that share rows are refused, unless those rows are to count `again`.
+        """
         models = (self, other, *others)
         if not all(isinstance(model, Model) for model in models):
             raise SpecError("merge takes Models; open a stored one with load_model first")
-        fitted = combined([model._fitted for model in models])
+        fitted, lineages = combined([model._fitted for model in models]), [model._lineage for model in models]
+        if not again:
+            refuse_recounting([model._fitted.summary for model in models])
+            refuse_relatives(lineages)
         warn_about(fitted, 0)
-        return Model(fitted)
+        return Model(fitted, Lineage.joined(lineages))
 
     def save(self, path: PathLike, *, compact: bool = False) -> None:
-        """Store the model atomically. A compact file drops pruned words, and cannot be updated or merged."""
-        modelfile.save(self._fitted.compacted() if compact else self._fitted, path)
+        """Store the model atomically. A compact file drops pruned words, and cannot be updated or merged.
+
+        A file that another run has changed since this model came from it is not replaced.
+        """
+        self._lineage.store(modelfile.to_bytes(self._fitted.compacted() if compact else self._fitted), path)
 
     def to_sql(
         self,
@@ -267,18 +292,16 @@ class Model:
 
     def __reduce__(self) -> tuple[Callable[[bytes], Model], tuple[Any, ...]]:
         # A pickle holds the model file, and so outlives this release's classes and Polars' hashes.
-        modelfile.write(self._fitted, stored := io.BytesIO())
-        return _unpickled, (stored.getvalue(),)
+        return _unpickled, (modelfile.to_bytes(self._fitted),)
 
 
 def _unpickled(stored: bytes) -> Model:
     # It is read on first use, because a pool waits for ever for a task that fails while being unpickled.
-    model = Model.__new__(Model)
-    model._state = stored
-    return model
+    return Model(stored, Lineage.opened(stored))
 
 
 def load_model(path: PathLike) -> Model:
     """Open a model that `Model.save` or `bayesdsl fit` stored."""
     refuse_broken_fork()
-    return Model(modelfile.load(path))
+    stored = modelfile.read_file(path)
+    return Model(modelfile.from_bytes(stored, str(path)), Lineage.opened(stored, path))

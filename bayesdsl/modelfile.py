@@ -9,12 +9,13 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import polars as pl
+from pydantic import TypeAdapter
 
 from bayesdsl import limits
-from bayesdsl.atomic import PathLike, replacing
+from bayesdsl.atomic import PathLike
 from bayesdsl.engine.fitted import Fitted, fitted_from
 from bayesdsl.engine.pruned_items import hash_pruned
 from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
@@ -25,11 +26,12 @@ from bayesdsl.spec.model import Spec, inputs_of, linked
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.stats.statistic import Statistic
 from bayesdsl.stats.storing import Shelf, checked_amounts, require_sound
-from bayesdsl.stats.summary import Summary
+from bayesdsl.stats.summary import CountedTable, Summary
 from bayesdsl.version import FORMAT_VERSION, __version__
 
 FORMAT = "bayesdsl-model"
 _MANIFEST = "model.json"
+_ZIP_START = b"PK"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, ArithmeticError),
     *(
@@ -43,12 +45,8 @@ _DAMAGE = (
 )
 
 
-def save(fitted: Fitted, path: PathLike) -> None:
-    with replacing(path, ModelFileError) as scratch, scratch.open("wb") as file:
-        write(fitted, file)
-
-
-def write(fitted: Fitted, file: IO[bytes]) -> None:
+def to_bytes(fitted: Fitted) -> bytes:
+    """Return the content of a model file."""
     summary, members = hash_pruned(fitted.spec, fitted.summary), dict[str, bytes]()
     manifest = {
         "format": FORMAT,
@@ -63,6 +61,7 @@ def write(fitted: Fitted, file: IO[bytes]) -> None:
         "weight": summary.weight.tolist(),
         "text_labels": summary.text_labels,
         "habits": sorted(summary.habits),
+        "batches": [batch._asdict() for batch in summary.batches],
         "statistics": [
             _stored(summary.statistics[name], at, members) for at, name in enumerate(fitted.spec.features)
         ],
@@ -72,12 +71,13 @@ def write(fitted: Fitted, file: IO[bytes]) -> None:
         raise ModelFileError(
             f"the model is over the limit of {limits.MODEL_BYTES:,} bytes; prune it and save it compact"
         )
-    with zipfile.ZipFile(file, "w") as archive:
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
         for name, content in members.items():
             # A bare ZipInfo has a fixed date, so equal models give equal files.
             archive.writestr(
                 zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED if name == _MANIFEST else None
             )
+    return file.getvalue()
 
 
 def _stored(statistic: Statistic, at: int, members: dict[str, bytes]) -> dict[str, Any]:
@@ -85,12 +85,17 @@ def _stored(statistic: Statistic, at: int, members: dict[str, bytes]) -> dict[st
 
 
 def load(path: PathLike) -> Fitted:
+    return from_bytes(read_file(path), str(path))
+
+
+def read_file(path: PathLike) -> bytes:
+    """Read a model file. Of any other file, only enough is read to tell that it is none."""
     try:
-        file = Path(path).expanduser().open("rb")
+        with Path(path).expanduser().open("rb") as file:
+            start = file.read(len(_ZIP_START))
+            return start + file.read() if start == _ZIP_START else start
     except OSError as error:
         raise ModelFileError(f"cannot read the model {path}: {error.strerror}") from None
-    with file:
-        return read(file if file.seekable() else io.BytesIO(file.read(limits.MODEL_BYTES)), str(path))
 
 
 def is_model_file(path: PathLike) -> bool:
@@ -103,14 +108,15 @@ def is_model_file(path: PathLike) -> bool:
         return False
 
 
-def read(file: IO[bytes], name: str) -> Fitted:
+def from_bytes(stored: bytes, name: str) -> Fitted:
+    """Open the content of a model file, which messages call `name`."""
     foreign = ModelFileError(
         f"{name} is not a bayesdsl model; make one with `bayesdsl fit SPEC DATA -o MODEL`"
     )
-    if file.read(2) != b"PK":
+    if not stored.startswith(_ZIP_START):
         raise foreign
     try:
-        with zipfile.ZipFile(file) as archive:
+        with zipfile.ZipFile(io.BytesIO(stored)) as archive:
             if sum(member.file_size for member in archive.infolist()) > limits.MODEL_BYTES:
                 raise ModelFileError(f"{name} is over the limit of {limits.MODEL_BYTES:,} bytes for a model")
             manifest = json.loads(archive.read(_MANIFEST)) if _MANIFEST in archive.namelist() else {}
@@ -157,13 +163,26 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
     rows, weight = (checked_amounts(manifest[key], len(labels)) for key in ("rows", "weight"))
     require_sound(bool(weight.all()))
     summary = Summary(
-        labels, rows, weight, statistics, bool(manifest["text_labels"]), habits=_habits(manifest, spec)
+        labels,
+        rows,
+        weight,
+        statistics,
+        bool(manifest["text_labels"]),
+        habits=_habits(manifest, spec),
+        batches=_batches(manifest),
     )
     fitted = fitted_from(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
     require_sound(list(fitted.classes.labels) == manifest["classes"])
     estimated_as = manifest.get("estimated_as", manifest["format_version"])
     require_sound(estimated_as in range(1, FORMAT_VERSION + 1))
     return replace(fitted, format_version=estimated_as)
+
+
+def _batches(manifest: Mapping[str, Any]) -> tuple[CountedTable, ...]:
+    """Versions 1 and 2 did not record their tables, so all their rows are one without a name."""
+    if manifest["format_version"] < 3:
+        return (CountedTable(None, int(sum(manifest["rows"]))),)
+    return tuple(TypeAdapter(list[CountedTable]).validate_python(manifest["batches"]))
 
 
 def _habits(manifest: Mapping[str, Any], spec: Spec) -> frozenset[Habit]:

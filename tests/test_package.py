@@ -19,7 +19,7 @@ LAYERS = [
     {"engine"},
     {"insight"},
     {"pages"},
-    {"drift", "export", "modelfile", "cluster"},
+    {"drift", "export", "modelfile", "lineage", "cluster"},
     {"model"},
     {"compiler"},
     {"evaluation"},

@@ -8,6 +8,7 @@ import typer
 
 import bayesdsl
 from bayesdsl.cli.running import (
+    FAILED_VERDICT,
     AsJson,
     DataPaths,
     GroupBy,
@@ -76,10 +77,10 @@ def evaluate(
         str | None, typer.Option(metavar="CLASS", help="Show this class's lift. Default: the rarer of two.")
     ] = None,
     least: Annotated[
-        list[str] | None, typer.Option("--min", metavar="MEASURE=N", help="Exit 1 below this.")
+        list[str] | None, typer.Option("--min", metavar="MEASURE=N", help="Exit 3 below this.")
     ] = None,
     most: Annotated[
-        list[str] | None, typer.Option("--max", metavar="MEASURE=N", help="Exit 1 above this.")
+        list[str] | None, typer.Option("--max", metavar="MEASURE=N", help="Exit 3 above this.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -114,7 +115,7 @@ def evaluate(
         measures.evaluation(result, rank)
     if failures := result.failures(min=lower, max=upper):
         tell("\n".join(f"failed: {failure}" for failure in failures))
-        raise typer.Exit(1)
+        raise typer.Exit(FAILED_VERDICT)
 
 
 def compare(
@@ -199,6 +200,9 @@ def report(
     group_by: GroupBy = None,
     order_by: OrderBy = None,
     by: By = None,
+    quote_rows: Annotated[
+        bool, typer.Option("--quote-rows", help="Show the rows of the worst mistakes, with their text.")
+    ] = False,
 ) -> None:
     """Write one self-contained HTML page about a model and its data.
 
@@ -212,9 +216,8 @@ def report(
     split = _split(test, test_size, folds, settings)
     with progress_bar():
         files = bayesdsl.Files(*data, **settings)
-        bayesdsl.report(spec, files, seed=seed, group_by=group_by, order_by=order_by, by=by, **split).save(
-            output
-        )
+        split |= {"group_by": group_by, "order_by": order_by}
+        bayesdsl.report(spec, files, seed=seed, by=by, quote_rows=quote_rows, **split).save(output)
     tell(f"wrote {output}")
 
 
@@ -274,7 +277,7 @@ def check(
     if as_json:
         rendering.as_json({"passed": passed, "specs": results})
     if not passed:
-        raise typer.Exit(1)
+        raise typer.Exit(FAILED_VERDICT)
     tell("Nothing failed. A pass that is not marked as proved is a search that found no counterexample.")
 
 

@@ -11,6 +11,8 @@ from bayesdsl.cli.running import AsJson, ClusterAddress, ModelPath, Settings, pr
 from bayesdsl.errors import ModelFileError
 
 Compact = Annotated[bool, typer.Option("--compact", help="Drop pruned words. The model cannot then grow.")]
+Again = Annotated[bool, typer.Option("--again", help="Count rows twice that were already counted.")]
+_USUAL_SCALE = {"base_points": 600.0, "base_odds": 50.0, "points_to_double": 20.0}
 
 
 def fit(
@@ -27,6 +29,7 @@ def fit(
             metavar="MODEL", help="Add the rows to this model, in place unless -o is given. SPEC is optional."
         ),
     ] = None,
+    again: Again = False,
     compact: Compact = False,
     cluster: ClusterAddress = None,
 ) -> None:
@@ -46,6 +49,8 @@ def fit(
         raise typer.BadParameter("give a spec and at least one data file", param_hint="SPEC DATA...")
     if (destination := output or update) is None:
         raise typer.BadParameter("say where to store the model", param_hint="-o MODEL")
+    if again and update is None:
+        raise typer.BadParameter("only an update can count a file again; add --update", param_hint="--again")
     refuse_destroying(destination, paths, own=MODELS)
     files = bayesdsl.Files(*data, **settings)
     with _sole_writer(destination), progress_bar():
@@ -53,7 +58,7 @@ def fit(
             model = bayesdsl.compile(paths[0]).fit(files, cluster=cluster)
         else:
             spec = paths[0] if has_spec else None
-            model = bayesdsl.load_model(update).update(files, spec=spec, cluster=cluster)
+            model = bayesdsl.load_model(update).update(files, spec=spec, cluster=cluster, again=again)
         model.save(destination, compact=compact)
     tell(f"wrote {destination}: {headline(model._fitted)}")
 
@@ -61,6 +66,7 @@ def fit(
 def merge(
     models: Annotated[list[str], typer.Argument(metavar="MODEL MODEL...", help="Models of different rows.")],
     output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL", help="Where to store the model.")],
+    again: Again = False,
     compact: Compact = False,
 ) -> None:
     """Merge models into the one that all their rows would give.
@@ -71,13 +77,16 @@ def merge(
     """
     from bayesdsl.cli.outputs import MODELS, refuse_destroying
     from bayesdsl.insight.overview import headline
-    from bayesdsl.tables.sources import expanded
+    from bayesdsl.tables.sources import expanded, without_repeats
 
-    if len(paths := expanded(models)) < 2:
-        raise typer.BadParameter("give at least two models", param_hint="MODEL MODEL...")
+    if len(paths := expanded(models) if again else without_repeats(expanded(models))) < 2:
+        raise typer.BadParameter(
+            "give at least two different models, or pass --again to count one twice",
+            param_hint="MODEL MODEL...",
+        )
     refuse_destroying(output, paths, own=MODELS)
     with _sole_writer(output):
-        merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths))
+        merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths), again=again)
         merged.save(output, compact=compact)
     tell(f"wrote {output}: {headline(merged._fitted)}")
 
@@ -99,9 +108,15 @@ def show(
     scorecard: Annotated[
         str | None, typer.Option(metavar="CLASS", help="Print a scorecard whose points favour this class.")
     ] = None,
-    base_points: Annotated[float, typer.Option(metavar="N", help="The score at the base odds.")] = 600,
-    base_odds: Annotated[float, typer.Option(metavar="N", help="The class's odds there, N to 1.")] = 50,
-    points_to_double: Annotated[float, typer.Option(metavar="N", help="Points that double the odds.")] = 20,
+    base_points: Annotated[
+        float | None, typer.Option(metavar="N", help="The score at the base odds. Default: 600.")
+    ] = None,
+    base_odds: Annotated[
+        float | None, typer.Option(metavar="N", help="The class's odds there, N to 1. Default: 50.")
+    ] = None,
+    points_to_double: Annotated[
+        float | None, typer.Option(metavar="N", help="Points that double the odds. Default: 20.")
+    ] = None,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the scorecard as a table.")
     ] = None,
@@ -125,11 +140,16 @@ def show(
         raise typer.BadParameter(
             "only a scorecard is written to a file; add --scorecard CLASS", param_hint="-o"
         )
+    scale = {"base_points": base_points, "base_odds": base_odds, "points_to_double": points_to_double}
+    given = {name: value for name, value in scale.items() if value is not None}
+    if scorecard is None and given:
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise typer.BadParameter("it sets the scale of a scorecard; add --scorecard CLASS", param_hint=flag)
     if scorecard is not None and (spec or feature is not None):
         raise typer.BadParameter("choose one of them", param_hint="--scorecard, --feature, --spec")
     loaded = bayesdsl.load_model(model)
     if scorecard is not None:
-        card = loaded.scorecard(scorecard, base_points, base_odds, points_to_double)
+        card = loaded.scorecard(scorecard, **given)
         if output is not None:
             refuse_destroying(output, [model], own=TABLES)
             write_table([card], output, escape_formulas=True)
@@ -137,7 +157,7 @@ def show(
         if as_json:
             rendering.as_json_rows([card])
         elif output is None:
-            rendering.scorecard(card, scorecard, Scale(base_points, base_odds, points_to_double))
+            rendering.scorecard(card, scorecard, Scale(**_USUAL_SCALE | given))
     elif spec:
         print(loaded.spec.to_yaml(), end="")
     elif feature is not None and as_json:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bayesdsl
-from bayesdsl.cli.running import AsJson, DataPaths, ModelPath, Settings, progress_bar, tell
+from bayesdsl.cli.running import FAILED_VERDICT, AsJson, DataPaths, ModelPath, Settings, progress_bar, tell
 
 if TYPE_CHECKING:
     from bayesdsl.drift.result import Drift
@@ -22,7 +22,7 @@ def drift(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell whether new rows still look like the training rows. Exit 1 if they do not.
+    """Tell whether new rows still look like the training rows. Exit 3 if they do not.
 
     \b
     Example:
@@ -44,7 +44,7 @@ def drift(
     if output is not None:
         tell(f"wrote {output}")
     if result.drifted:
-        raise typer.Exit(1)
+        raise typer.Exit(FAILED_VERDICT)
 
 
 def _show(result: "Drift") -> None:

@@ -52,6 +52,8 @@ _FILE_FLAGS: dict[str, tuple[Any, str, str]] = {
     "date_order": (str, "ORDER", "day-first, month-first or year-first."),
 }
 _PATIENCE_SECONDS = 0.7
+# The exit code of a run that worked and found against the model: a failed check, drift or a missed bound.
+FAILED_VERDICT = 3
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:

@@ -1,6 +1,7 @@
 """Commands that write and check specs."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 import bayesdsl
 from bayesdsl.atomic import replacing, would_replace
 from bayesdsl.cli.running import (
+    FAILED_VERDICT,
     AsJson,
     DataPaths,
     GroupBy,
@@ -88,6 +90,7 @@ def tune(
         int | None, typer.Option(min=1, metavar="N", help="Leave at most this many features with a weight.")
     ] = None,
     naive: Annotated[bool, typer.Option("--naive", help="Add no features, so all stay independent.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite an unrelated spec.")] = False,
     group_by: GroupBy = None,
     order_by: OrderBy = None,
     as_json: AsJson = False,
@@ -106,6 +109,11 @@ def tune(
     with progress_bar():
         files = bayesdsl.Files(*data, **settings)
         given = bayesdsl.load_spec(spec)
+        if would_replace(output) and not force and not _is_tuning_of(given, output):
+            raise SpecError(
+                f"{output} exists and is not an earlier tuning of {spec}; "
+                "choose another name, or pass --force to overwrite it"
+            )
         tuning = bayesdsl.tune(
             given,
             files,
@@ -131,7 +139,23 @@ def tune(
     for claim, detail in tuning.broken.items():
         tell(f"could not keep {claim}: {detail.splitlines()[0]}")
     if tuning.broken:
-        raise typer.Exit(1)
+        raise typer.Exit(FAILED_VERDICT)
+
+
+def _is_tuning_of(given: "bayesdsl.Spec", path: str) -> bool:
+    """Tell whether a file holds nothing but what `tune` could have written for this spec."""
+    from bayesdsl.spec.model import text_of, tuning_figures
+
+    if not Path(path).expanduser().stat().st_size:
+        return True
+    try:
+        earlier = bayesdsl.load_spec(path)
+    except SpecError:
+        return False
+    related = earlier.target == given.target and bool(earlier.features.keys() & given.features.keys())
+    return text_of(earlier) == text_of(given) or (
+        related and bool(earlier.tuned_on or tuning_figures(earlier))
+    )
 
 
 def schema() -> None:

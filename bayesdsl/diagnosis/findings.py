@@ -12,9 +12,8 @@ from bayesdsl.diagnosis.finding import Finding
 from bayesdsl.diagnosis.leaks import classes_without, leak_accuracy
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.sampling import Sample, sample_of
-from bayesdsl.engine.scoring import open_for_scoring
 from bayesdsl.errors import listed, quoted
-from bayesdsl.evaluation.evaluate import assess, spec_or_model
+from bayesdsl.evaluation.evaluate import assess, spec_or_model, table_for
 from bayesdsl.evaluation.holding_out import Protocol
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.insight.importance import ranking
@@ -22,7 +21,7 @@ from bayesdsl.model import Model
 from bayesdsl.spec.model import Spec, linked, tolerant, with_parents
 from bayesdsl.spec.parse import SpecLike
 from bayesdsl.spec.write import inline
-from bayesdsl.tables.sources import Table, TableLike, open_table
+from bayesdsl.tables.sources import Table, TableLike
 
 _SAMPLE_ROWS = 20_000
 _OVERCONFIDENT = 0.05
@@ -39,10 +38,6 @@ def diagnose(spec: SpecLike | Model, table: TableLike, *, seed: int = 0) -> list
     return findings(fitted, sample_for(fitted, opened, seed), evaluation)
 
 
-def table_for(subject: Spec | Fitted, table: TableLike) -> Table:
-    return open_table(table, subject.data) if isinstance(subject, Spec) else open_for_scoring(subject, table)
-
-
 def sample_for(fitted: Fitted, table: Table, seed: int) -> Sample:
     """Rows of the features that score, whatever labels they have."""
     features = with_parents(fitted.spec, (factor.name for factor in fitted.plan.active))
@@ -50,11 +45,11 @@ def sample_for(fitted: Fitted, table: Table, seed: int) -> Sample:
     return sample_of(fitted.spec.model_copy(update=relaxed), table, _SAMPLE_ROWS, seed)
 
 
-def findings(fitted: Fitted, sample: Sample, evaluation: Evaluation) -> list[Finding]:
+def findings(fitted: Fitted, sample: Sample, evaluation: Evaluation | None) -> list[Finding]:
     names = [name for name in ranking(fitted)["feature"] if name in sample.values]
     return [
         *_leaks(sample, names),
-        *_overconfidence(evaluation),
+        *(() if evaluation is None else _overconfidence(evaluation)),
         *dependence(sample, names),
         *_bad_fits(sample, names),
     ]

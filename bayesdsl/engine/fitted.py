@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from bayesdsl.arrays import Floats
 from bayesdsl.engine.labels import Classes, classes_of
 from bayesdsl.engine.pruned_items import count_unspelled, pool_pruned, spell_hashes
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
+from bayesdsl.inputs.notation import ASSUMED_POINT, ways_among
 from bayesdsl.spec.model import Spec, derivations_read, linked, problem_at
 from bayesdsl.stats.summary import Summary, merged
+from bayesdsl.tables.fingerprints import Fingerprints
 from bayesdsl.terms.plan import Factor, Label, Plan
 from bayesdsl.version import FORMAT_VERSION
 
@@ -175,6 +178,34 @@ def refuse_compact(fitted: Fitted, action: str) -> None:
         )
 
 
+def refuse_recounting(summaries: Sequence[Summary]) -> None:
+    """Refuse to add up summaries of which two have counted the same file."""
+    earlier = Fingerprints()
+    for summary in summaries:
+        for batch in summary.batches:
+            if batch.rows and batch.fingerprint in earlier:
+                names = (b.name for s in summaries for b in s.batches if b.fingerprint == batch.fingerprint)
+                alias = "" if (first := next(names)) == batch.name else f", as {first}"
+                raise DataError(
+                    f"the rows of {batch.name} were already counted{alias}; "
+                    "to count them twice, pass --again (again=True in Python)"
+                )
+        for batch in summary.batches:
+            earlier.add(batch.fingerprint)
+
+
+def refuse_mixed_marks(summaries: Sequence[Summary]) -> None:
+    """Refuse to add up summaries of which one took 1.200 for 1.2 while another has decimal commas."""
+    for doubtful, other in permutations({summary.habits for summary in summaries}, 2):
+        for column, aspect, way in sorted(doubtful):
+            if way == ASSUMED_POINT and "," in ways_among(other, column, aspect):
+                raise DataError(
+                    f"values of {quoted(column)} such as 1.200 were taken to have a decimal point in some "
+                    "files, but other files have decimal commas; count those with such values again, with "
+                    "--decimal , or --decimal . (data.decimal in a spec)"
+                )
+
+
 def refuse_unspelled(fitted: Fitted) -> None:
     """Refuse to export a model that scores an item which it knows only by its hash."""
     for factor in fitted.plan.active:
@@ -195,6 +226,7 @@ def continuing(fitted: Fitted, spec: Spec) -> Spec:
 
 def updated(fitted: Fitted, spec: Spec, more: Summary) -> Fitted:
     """Add rows. The classes keep their spelling and, where the new labels allow, their type."""
+    refuse_mixed_marks([fitted.summary, more])
     total = replace(merged([fitted.summary, more]), text_labels=fitted.classes.kind == "text")
     return fitted_from(spec, spell_hashes(spec, total), fitted.classes.labels)
 
@@ -205,6 +237,7 @@ def combined(models: Sequence[Fitted]) -> Fitted:
         refuse_compact(model, "be merged")
         refuse_unlike(models[0].spec, model.spec)
     spec = models[0].spec
+    refuse_mixed_marks([model.summary for model in models])
     return fitted_from(spec, spell_hashes(spec, merged([model.summary for model in models])))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -17,17 +18,19 @@ from bayesdsl.inputs.values import Input, gathered, sources_of, text_columns
 from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec, inputs_of, linked, unknown_names
 from bayesdsl.stats.statistic import Rows
-from bayesdsl.stats.summary import Summary, accumulated
+from bayesdsl.stats.summary import CountedTable, Summary, accumulated
 from bayesdsl.tables.batch import (
     BATCH_ROWS,
     AbsentColumnsError,
     Batch,
     Beside,
+    Provenance,
     Wanted,
     lists_among,
     numbers_among,
 )
 from bayesdsl.tables.columns import Reader
+from bayesdsl.tables.fingerprints import fingerprinting
 from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.tables.sources import Table
 from bayesdsl.tables.styles import Styles
@@ -75,14 +78,26 @@ def training_batches(
 def summarise(spec: Spec, table: Table) -> Summary:
     """One pass over the table."""
     reader = reader_for(spec, table)
+    rows_in_part = [0] * len(table.parts)
 
-    def work(batch: Batch) -> Summary:
-        return summary_of(spec, reader, labelled(spec, reader, batch))
+    def work(batch: Batch) -> tuple[int, Summary]:
+        return cast("Provenance", batch.provenance).at, summary_of(
+            spec, reader, labelled(spec, reader, batch)
+        )
 
-    batches = training_batches(spec, table, numbers=numbers_among(inputs_of(spec), [spec.target]))
-    with reporting_invalid_values(spec, table):
-        total = total_of(spec, _few_classes(spec, in_order(work, batches)))
-    return replace(total, habits=reader.styles.habits())
+    def summaries() -> Iterator[Summary]:
+        batches = training_batches(spec, table, numbers=numbers_among(inputs_of(spec), [spec.target]))
+        for part, summary in in_order(work, batches):
+            rows_in_part[part] += int(summary.rows.sum())
+            yield summary
+
+    with reporting_invalid_values(spec, table), fingerprinting(table.contents):
+        total = total_of(spec, _few_classes(spec, summaries()))
+    counted = tuple(
+        CountedTable(content.base_name, rows, fingerprint=content.fingerprint)
+        for content, rows in zip(table.contents, rows_in_part, strict=True)
+    )
+    return replace(total, habits=reader.styles.habits(), batches=counted)
 
 
 def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:

@@ -22,6 +22,7 @@ from bayesdsl.evaluation.changes import Changes
 from bayesdsl.evaluation.evaluate import spec_of, spec_or_model
 from bayesdsl.evaluation.holding_out import Examination, Protocol, examination
 from bayesdsl.evaluation.metrics import Evaluation
+from bayesdsl.evaluation.overlap import refuse_overlap
 from bayesdsl.evaluation.segments import rows_by_code
 from bayesdsl.evaluation.tally import HeldOut, Tally
 from bayesdsl.model import Model
@@ -94,6 +95,8 @@ def compare(
     groups = splitting_of(first, group_by, None)
     protocol = Protocol(test, test_size, folds, seed, group_by, order_by)
     tables, tests = _opened(table, subjects), (None, None) if test is None else _opened(test, subjects)
+    for subject, opened, tested in zip(subjects, tables, tests, strict=True):
+        refuse_overlap(subject, opened, tested)
     any_spec, examined = any(isinstance(subject, Spec) for subject in subjects), []
     for subject, own, tested, more in zip(
         subjects, tables, tests, (Beside(groups.inputs, changes.keep), Beside()), strict=True

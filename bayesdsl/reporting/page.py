@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,14 +13,16 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.atomic import PathLike, replacing
+from bayesdsl.compiler import compile
 from bayesdsl.diagnosis.finding import Finding
-from bayesdsl.diagnosis.findings import findings, sample_for, table_for
+from bayesdsl.diagnosis.findings import findings, sample_for
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.training import reader_for
-from bayesdsl.errors import DataError
-from bayesdsl.evaluation.evaluate import assess, spec_or_model
+from bayesdsl.errors import DataError, warn
+from bayesdsl.evaluation.evaluate import assess, spec_or_model, tables_for
 from bayesdsl.evaluation.holding_out import Protocol
 from bayesdsl.evaluation.metrics import Evaluation, rarer_class, telling_thresholds
+from bayesdsl.evaluation.overlap import explain_learned, refuse_overlap
 from bayesdsl.evaluation.tally import HeldOut
 from bayesdsl.extras import require
 from bayesdsl.inputs.values import text_columns
@@ -32,6 +34,7 @@ from bayesdsl.pages.rendering import rendered
 from bayesdsl.progress import announce
 from bayesdsl.reporting import charts
 from bayesdsl.reporting.canvas import feature_chart
+from bayesdsl.spec.model import tuning_figures
 from bayesdsl.spec.parse import SpecLike
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
@@ -45,9 +48,12 @@ _QUOTED = 240
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """`charts` has the overall Altair charts by name, and `features` one for each feature."""
+    """`charts` has the overall Altair charts by name, and `features` one for each feature.
 
-    evaluation: Evaluation
+    `evaluation` is None if the table has no rows that are held out from the model or from its tuning.
+    """
+
+    evaluation: Evaluation | None
     findings: Sequence[Finding]
     charts: Mapping[str, Any] = field(repr=False)
     features: Mapping[str, Any] = field(repr=False)
@@ -84,22 +90,28 @@ def report(
     group_by: str | None = None,
     order_by: str | None = None,
     by: str | None = None,
+    quote_rows: bool = False,
 ) -> Report:
-    """Evaluate a spec or a model as `evaluate` does, and describe it. `save(path)` writes the page."""
+    """Evaluate a spec or a model as `evaluate` does, and describe it. `save(path)` writes the page.
+
+    On a file that it was trained or tuned on, the model is described and not measured. Only with
+    `quote_rows` does the page show single rows: the worst mistakes, and those that break an expectation.
+    """
     for module in ("altair", "jinja2", "vl_convert"):
         require(module, extra="report", purpose="A report")
     subject, mistakes = spec_or_model(spec), _Mistakes()
-    opened = table_for(subject, table)
     protocol = Protocol(test, test_size, folds, seed, group_by, order_by)
-    evaluation, fitted = assess(subject, opened, protocol, by, mistakes.observe)
+    opened, tested = tables_for(subject, table, test)
+    evaluation: Evaluation | None = None
+    if tested is None and (learned := explain_learned(subject, opened)):
+        warn(f"the report has no measures of its own: {learned}")
+        fitted = subject if isinstance(subject, Fitted) else compile(subject).fit(opened)._fitted
+    else:
+        refuse_overlap(subject, opened, tested)
+        evaluation, fitted = assess(subject, opened, replace(protocol, test=tested), by, mistakes.observe)
     sample, ranked = sample_for(fitted, opened, seed), ranking(fitted)
     factors = {factor.name: factor for factor in fitted.plan.active}
     announce("Drawing")
-    overall = {"confusion": charts.confusion(evaluation), "calibration": charts.calibration(evaluation)}
-    overall["coverage"] = charts.coverage(evaluation)
-    if len(evaluation.roc):
-        overall["roc"], overall["gain"] = charts.roc(evaluation), charts.gain(evaluation)
-        overall["precision_recall"] = charts.precision_recall(evaluation)
     described = [
         row | {"size": factors[row["feature"]].term.size()}
         for row in ranked.to_dicts()
@@ -122,22 +134,34 @@ def report(
             for number, own in enumerate(fitted.spec.expectations, 1)
         ],
         "by": by,
+        "quote_rows": quote_rows,
+        "tuning_figures": tuning_figures(fitted.spec),
+        "mistakes": mistakes.explained(reader_for(fitted.spec, opened)) if quote_rows else [],
+    }
+    overall = {"importance": charts.importance(ranked)}
+    if evaluation is not None:
+        overall = _evaluation_charts(evaluation) | overall
+        content |= _evaluation_tables(evaluation)
+    features = {name: chart for name, chart in drawn.items() if chart is not None}
+    return Report(evaluation, findings(fitted, sample, evaluation), overall, features, content)
+
+
+def _evaluation_charts(evaluation: Evaluation) -> dict[str, Any]:
+    drawn = {"confusion": charts.confusion(evaluation), "calibration": charts.calibration(evaluation)}
+    drawn["coverage"] = charts.coverage(evaluation)
+    if len(evaluation.roc):
+        drawn["roc"], drawn["gain"] = charts.roc(evaluation), charts.gain(evaluation)
+        drawn["precision_recall"] = charts.precision_recall(evaluation)
+    return drawn
+
+
+def _evaluation_tables(evaluation: Evaluation) -> dict[str, Any]:
+    confused = evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
+    return {
         "ranked": rarer_class(evaluation),
         "thresholds": telling_thresholds(evaluation).rows(),
-        "confused": evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
-        .sort("rows", descending=True, maintain_order=True)
-        .head(10)
-        .to_dicts(),
-        "mistakes": mistakes.explained(reader_for(fitted.spec, opened)),
+        "confused": confused.sort("rows", descending=True, maintain_order=True).head(10).to_dicts(),
     }
-    features = {name: chart for name, chart in drawn.items() if chart is not None}
-    return Report(
-        evaluation,
-        findings(fitted, sample, evaluation),
-        overall | {"importance": charts.importance(ranked)},
-        features,
-        content,
-    )
 
 
 def _source(table: TableLike, opened: Table) -> str:

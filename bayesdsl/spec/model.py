@@ -23,6 +23,8 @@ from bayesdsl.spec.tree import Node
 from bayesdsl.spec.write import Comments, yaml_text
 
 VERSION = 1
+# How the comment with the figures of a tuned spec starts.
+HELD_OUT = "Held out: "
 
 Path = Sequence[str | int]
 
@@ -104,6 +106,8 @@ class Spec(Options):
     """Predict nothing where the chosen class has a lower probability than this."""
     case_sensitive: bool = False
     """Tell levels and labels apart by their letter case."""
+    tuned_on: tuple[Word, ...] = ()
+    """The fingerprints of the files that `tune` learned from, on which the spec cannot be measured."""
     data: DataSettings = DataSettings()
     """How files are read."""
     derived: dict[Word, Word] = Field(default_factory=dict)
@@ -208,6 +212,12 @@ def text_of(spec: Spec) -> str:
 def comments_of(spec: Spec) -> Comments:
     """The comments that a spec was read or made with."""
     return comments_in(spec._origin.text) if spec._origin.text else spec._origin.comments
+
+
+def tuning_figures(spec: Spec) -> str | None:
+    """Return the held-out figures that `tune` wrote above a spec, if it still has that comment."""
+    lines = (line for line in comments_of(spec).above if line.startswith(HELD_OUT))
+    return next((line.removeprefix(HELD_OUT).rstrip(".") for line in lines), None)
 
 
 def commented(spec: Spec, comments: Comments) -> Spec:

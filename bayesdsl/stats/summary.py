@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +20,16 @@ _LEAST_WAITING = 4_000_000
 _MANY_PARTS = 64
 
 
+class CountedTable(NamedTuple):
+    """A file or frame whose rows were counted. A frame has neither `name` nor `fingerprint`."""
+
+    name: str | None
+    rows: int
+    # What its counts have been multiplied by since.
+    weight: float = 1.0
+    fingerprint: str | None = None
+
+
 @dataclass(frozen=True)
 class Summary:
     """Statistics by feature. Their label codes index `labels`, which are spelled as the data had them."""
@@ -32,6 +43,7 @@ class Summary:
     unlabelled: int = 0
     # How the files wrote their numbers and dates.
     habits: frozenset[Habit] = frozenset()
+    batches: tuple[CountedTable, ...] = ()
 
     @property
     def size(self) -> int:
@@ -88,4 +100,5 @@ def _total(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Su
     text_labels = any(summary.text_labels for summary, _ in parts)
     unlabelled = sum(summary.unlabelled for summary, _ in parts)
     habits = frozenset(habit for summary, _ in parts for habit in summary.habits)
-    return Summary(labels, rows, weight, statistics, text_labels, unlabelled, habits)
+    batches = tuple(batch for summary, _ in parts for batch in summary.batches)
+    return Summary(labels, rows, weight, statistics, text_labels, unlabelled, habits, batches)

@@ -53,7 +53,7 @@ class Partitioned:
 
 def with_partitions(parts: Sequence[Part]) -> list[Part]:
     """Each part with the columns that its path gives. A key is a number if it is one in every path."""
-    found = [_keys(part.name) for part in parts]
+    found = [partition_keys(part.name) for part in parts]
     textual = {key for keys in found for key, value in keys.items() if value and not _WHOLE.fullmatch(value)}
 
     def cell(key: str, value: str | None) -> pl.Series:
@@ -66,10 +66,11 @@ def with_partitions(parts: Sequence[Part]) -> list[Part]:
 
 
 def is_partitioned(name: str) -> bool:
-    return bool(_keys(name))
+    return bool(partition_keys(name))
 
 
-def _keys(name: str) -> dict[str, str | None]:
+def partition_keys(name: str) -> dict[str, str | None]:
+    """Return the columns and values that the folders of a path stand for."""
     folders = list(takewhile(_PARTITION.fullmatch, reversed(Path(name).parent.parts)))
     pairs = [folder.split("=", 1) for folder in reversed(folders)]
     return {unquote(key): None if value in ("", _NULL) else unquote(value) for key, value in pairs}

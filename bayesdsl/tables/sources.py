@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bayesdsl.atomic import PathLike
+from bayesdsl.atomic import PathLike, would_replace
 from bayesdsl.errors import DataError, did_you_mean
 from bayesdsl.inputs.notation import Habit, Notation
 from bayesdsl.parallel import refuse_broken_fork
@@ -19,10 +19,11 @@ from bayesdsl.spec.parse import with_settings
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Part, Provenance, Wanted
 from bayesdsl.tables.documents import DocumentFolder, holds_documents
+from bayesdsl.tables.fingerprints import Content
 from bayesdsl.tables.folders import files_below, tables_among
 from bayesdsl.tables.formats import open_file
 from bayesdsl.tables.frames import frame_part
-from bayesdsl.tables.partitions import with_partitions
+from bayesdsl.tables.partitions import partition_keys, with_partitions
 
 # A Polars, pandas or Arrow table, a dict of columns, a list of dicts, a path or glob, a list of
 # those, or Files.
@@ -54,6 +55,8 @@ class Table:
     settings: DataSettings
     # How a model's training files were written, which settles what these leave unclear.
     trained: frozenset[Habit] = frozenset()
+    # What is behind each part. The default is that of a frame.
+    contents: Sequence[Content] = (Content(),)
 
     @property
     def name(self) -> str:
@@ -89,7 +92,17 @@ def open_table(data: TableLike, settings: DataSettings) -> Table:
         DocumentFolder(name, settings) if name != "-" and Path(name).is_dir() else open_file(name, settings)
         for name in names
     ]
-    return Table(with_partitions(parts), settings)
+    contents = [_content_of(name, settings) for name in names]
+    return Table(with_partitions(parts), settings, contents=contents)
+
+
+def _content_of(name: str, settings: DataSettings) -> Content:
+    path = Path(name).expanduser()
+    selection = sorted(f"{key}={value}" for key, value in partition_keys(name).items())
+    if settings.sheet is not None:
+        selection.append(str(settings.sheet).casefold())
+    is_stored = name != "-" and (path.is_dir() or would_replace(path))
+    return Content("<stdin>" if name == "-" else name, path if is_stored else None, "/".join(selection))
 
 
 def as_files(data: TableLike) -> Files | None:
@@ -114,7 +127,17 @@ def table_names(patterns: Sequence[str], settings: DataSettings) -> list[str]:
             names += tables_among(path, found)
     if not names:
         raise DataError("no files were given")
-    return names
+    return without_repeats(names)
+
+
+def without_repeats(names: Sequence[str]) -> list[str]:
+    """Keep the first name of each file, however many patterns, folders and links lead to it."""
+    first: dict[object, str] = {}
+    for name in names:
+        first.setdefault(
+            (name if name == "-" else Path(name).expanduser().resolve(), *partition_keys(name).values()), name
+        )
+    return list(first.values())
 
 
 def expanded(patterns: Sequence[str]) -> list[str]:

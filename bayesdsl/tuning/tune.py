@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -13,6 +13,7 @@ from bayesdsl.engine.sampling import sample_of
 from bayesdsl.engine.splitting import splitting_of
 from bayesdsl.errors import DataError, SpecError, collected_warnings, counted, listed, quoted, warn
 from bayesdsl.evaluation.metrics import Evaluation
+from bayesdsl.evaluation.overlap import refuse_copies
 from bayesdsl.parallel import single_threaded_blas
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec, commented, comments_of
@@ -70,6 +71,7 @@ def tune(
         pinned = f": {least} features have a pinned weight" if least > 1 else ""
         raise SpecError(f"max_terms (--max-terms) is {max_terms}, but must be at least {least}{pinned}")
     opened = open_table(table, given.data)
+    refuse_copies(opened)
     sample = sample_of(given, opened, max_rows, seed, splitting_of(given, group_by, order_by))
     classes = len(sample.classes)
     if len(sample) > (room := max(1000, _TERMS // classes // (2 * len(scoring) + MOST_ADDITIONS))):
@@ -91,7 +93,13 @@ def tune(
     may_keep = max_terms is None or len(scoring) <= max_terms
     with single_threaded_blas:
         trial = Trial(sample, seed, Bounds(max_terms, naive, protected))
-        return _chosen(trial, given, partial(_failing, table=opened, seed=seed), may_keep=may_keep)
+        tuning = _chosen(trial, given, partial(_failing, table=opened, seed=seed), may_keep=may_keep)
+    if tuning.kept_because:
+        return tuning
+    fingerprints = filter(None, (*given.tuned_on, *(content.fingerprint for content in opened.contents)))
+    return replace(
+        tuning, spec=tuning.spec.model_copy(update={"tuned_on": tuple(dict.fromkeys(fingerprints))})
+    )
 
 
 def _chosen(

@@ -32,6 +32,8 @@ class Ruling:
     proved: bool
     detail: str
     domain: Mapping[str, str] = field(default_factory=dict)
+    # Whether the counterexample is a row of the user's table.
+    from_data: bool = False
 
 
 def title_of(expectation: Expectation, number: int) -> str:
@@ -61,12 +63,12 @@ def ruling_on(
                 # A column that rises is never missing, and what is printed must hold for every demand.
                 for name, own in claim.domains.items():
                     domain[name] = min(domain.get(name, own.description), own.description, key=len)
-                broken = None if table is None else broken_in(claim, table)
-                if broken is None:
-                    broken, reason = _settled(claim, seed % (1 << 64), drawing)
-                    doubt = doubt or reason
+                if table is not None and (broken := broken_in(claim, table)) is not None:
+                    return Ruling(False, False, broken, domain, from_data=True)
+                broken, reason = _settled(claim, seed % (1 << 64), drawing)
                 if broken is not None:
                     return Ruling(False, False, broken, domain)
+                doubt = doubt or reason
     except BayesDSLError as error:
         return Ruling(False, False, str(error))
     return Ruling(True, not doubt, f"searched without a proof: {doubt}" if doubt else "proved", domain)
