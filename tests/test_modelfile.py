@@ -31,7 +31,7 @@ def test_the_stored_model_of_version_1_gives_its_pinned_predictions():
     assert len({feature.distribution for feature in model.spec.features.values()}) == 7
     assert model.predict(QUERIES).equals(pinned["prediction"])
     np.testing.assert_allclose(model.predict_proba(QUERIES), pinned["p_no", "p_yes"], rtol=1e-9)
-    assert model.merge(model).parameters()["count"].sum() == 1200
+    assert model.merge(model, again=True).parameters()["count"].sum() == 1200
 
 
 def test_the_stored_model_of_version_2_gives_its_pinned_predictions():
@@ -40,7 +40,7 @@ def test_the_stored_model_of_version_2_gives_its_pinned_predictions():
     assert len({feature.distribution for feature in model.spec.features.values()}) == 10
     assert model.predict(queries).equals(pinned["prediction"])
     np.testing.assert_allclose(model.predict_proba(queries), pinned["p_no", "p_yes"], rtol=1e-9)
-    assert model.merge(model).parameters()["count"].sum() == 800
+    assert model.merge(model, again=True).parameters()["count"].sum() == 800
 
 
 def test_each_format_version_has_a_stored_model():

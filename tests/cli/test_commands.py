@@ -93,8 +93,9 @@ def test_merge_and_update_equal_one_fit(cli, model):
 
 
 def test_evaluate_is_a_gate(cli, model):
-    assert "actual \\ predicted" in cli("evaluate", "m.bayes", PENGUINS, "--min", "accuracy=0.9").stdout
-    result = cli("evaluate", SPEC, PENGUINS, "--json", "--max", "log_loss=0.001", code=1)
+    assert "actual \\ predicted" in cli("evaluate", SPEC, PENGUINS, "--min", "accuracy=0.9").stdout
+    assert "was trained on" in cli("evaluate", "m.bayes", PENGUINS, "--min", "accuracy=0.9", code=1).stderr
+    result = cli("evaluate", SPEC, PENGUINS, "--json", "--max", "log_loss=0.001", code=3)
     assert json.loads(result.stdout)["rows"] == 344
     assert "above the maximum" in result.stderr
 

@@ -19,7 +19,7 @@ WRITERS = {
     "init": ["init", "t.csv", "--target", "y", "--force"],
     "tune": ["tune", "s.yaml", "t.csv"],
     "fit": ["fit", "s.yaml", "t.csv"],
-    "merge": ["merge", "m.bayes", "m.bayes"],
+    "merge": ["merge", "m.bayes", "m.bayes", "--again"],
     "predict": ["predict", "m.bayes", "t.csv"],
     "export": ["export", "m.bayes", "--dialect", "sqlite", "--table", "t"],
     "report": ["report", "s.yaml", "t.csv"],
@@ -58,7 +58,7 @@ def test_no_command_replaces_an_input_a_read_only_file_or_another_kind(cli, writ
 
 def test_a_model_is_known_by_its_content(cli):
     cli(*WRITERS["fit"], "-o", "latest")
-    cli("fit", "t.csv", "--update", "latest")
+    cli("fit", "t.csv", "--again", "--update", "latest")
     assert "another kind" in cli(*WRITERS["predict"], "-o", "latest", code=1).stderr
     assert bayesdsl.load_model("latest").parameters()["count"].sum() == 40
 
@@ -79,9 +79,9 @@ def test_an_appended_stdout_keeps_what_it_held(cli, write, command, output):
 def test_overlapping_updates_take_turns():
     os.mkfifo("pipe")
     before = set(Path().iterdir())
-    first = subprocess.Popen([*PROGRAM, "fit", "pipe", "--update", "m.bayes"])
+    first = subprocess.Popen([*PROGRAM, "fit", "pipe", "--again", "--update", "m.bayes"])
     with Path("pipe").open("w") as pipe:
-        update = [*PROGRAM, "fit", "t.csv", "--update", "m.bayes"]
+        update = [*PROGRAM, "fit", "t.csv", "--again", "--update", "m.bayes"]
         later = [subprocess.Popen(update, stderr=subprocess.PIPE, text=True) for _ in range(2)]
         messages = [process.stderr.readline() for process in later]
         pipe.write(ROWS)
@@ -121,7 +121,7 @@ def test_a_signal_leaves_no_scratch_file_and_nohup_is_respected(number, at_start
     before = set(Path().iterdir())
     signalled = f"import os; os.fsync = lambda _: os.kill(os.getpid(), {number:d}); import bayesdsl.__main__"
     result = subprocess.run(
-        [sys.executable, "-c", signalled, "fit", "t.csv", "--update", "m.bayes"],
+        [sys.executable, "-c", signalled, "fit", "t.csv", "--again", "--update", "m.bayes"],
         preexec_fn=lambda: signal.signal(number, at_start),
         check=False,
     )

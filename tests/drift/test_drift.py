@@ -258,7 +258,7 @@ def test_the_command_exits_1_on_drift_and_still_writes_its_page(cli):
     NEW.write_parquet("ok.parquet")
     NEW.with_columns(plan=pl.lit("<script>{{7*7}}\x1b")).write_parquet("bad.parquet")
     assert "No drift in 9 features" in cli("drift", "m.bayes", "ok.parquet").stdout
-    result = json.loads(cli("drift", "m.bayes", "bad.parquet", "--json", "-o", "page.html", code=1).stdout)
+    result = json.loads(cli("drift", "m.bayes", "bad.parquet", "--json", "-o", "page.html", code=3).stdout)
     assert result["drifted"] and result["features"][0]["feature"] == "plan"
     page = Path("page.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;{{7*7}}" in page and all(name in page for name in FEATURES)

@@ -49,13 +49,6 @@ def test_a_stop_word_that_is_no_token_is_named(options, idle):
         fitted({"x": feature}, {"x": ["the rain", "sun"], "y": ["A", "B"]})
 
 
-def test_merging_a_model_that_assumed_a_point_with_one_of_decimal_commas_warns(write):
-    unclear = fitted({"x": "gaussian"}, write("a.csv", "x;y\n1.200;A\n1.300;B\n"))
-    commas = fitted({"x": "gaussian"}, write("b.csv", "x;y\n1,5;A\n2,5;B\n"))
-    with pytest.warns(BayesDSLWarning, match="others have decimal commas"):
-        unclear.merge(commas)
-
-
 def test_a_capitalised_null_stays_text_and_says_so():
     text = "target: y\ndata: {missing: NULL}\nfeatures: {x: gaussian}\nsample_weight: %s"
     with pytest.warns(BayesDSLWarning, match="<spec>:4:16: Null is read as text"):

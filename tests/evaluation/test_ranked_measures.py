@@ -92,7 +92,7 @@ def test_accuracy_covers_the_answered_rows_and_log_loss_all(costs):
 
 def test_a_model_that_answers_nothing_misses_every_bound_on_its_answers(cli, write):
     write("s.yaml", "target: churned\nabstain_below: 0.99\nfeatures: {plan: categorical}")
-    result = cli("evaluate", "s.yaml", CHURN[1], "--json", "--min", "accuracy=0", code=1)
+    result = cli("evaluate", "s.yaml", CHURN[1], "--json", "--min", "accuracy=0", code=3)
     assert "accuracy is not defined" in result.stderr
     assert [json.loads(result.stdout)[name] for name in ("accuracy", "coverage")] == [None, 0]
     assert "nan" not in cli("evaluate", "s.yaml", CHURN[1]).stdout
@@ -123,9 +123,9 @@ def test_too_many_segments_are_refused(monkeypatch):
 
 def test_a_bound_may_name_a_class(cli, write):
     write("t.csv", "c,y\n" + "a,>=5\n" * 3 + "b,>=5\n" + "b,Low\n" * 4)
-    fitted({"c": "categorical"}, "t.csv").save("m.bayes")
+    fitted({"c": "categorical"}, pl.read_csv("t.csv")).save("m.bayes")
     cli("evaluate", "m.bayes", "t.csv", "--min", "recall:>=5=0.75", "--max", "Precision: low = 0.8")
-    failed = cli("evaluate", "m.bayes", "t.csv", "--min", "recall:>=5=0.76", "--min", "recall:>=5=0", code=1)
+    failed = cli("evaluate", "m.bayes", "t.csv", "--min", "recall:>=5=0.76", "--min", "recall:>=5=0", code=3)
     assert "recall:>=5 is 0.75, below the minimum of 0.76" in failed.stderr
     assert "write recall:CLASS" in cli("evaluate", "m.bayes", "t.csv", "--min", "recall=1", code=2).stderr
     with pytest.raises(SpecError, match="no class 'Lowe'; did you mean 'Low'"):

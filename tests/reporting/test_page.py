@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from support import PENGUINS, ROOT
 
@@ -43,11 +44,18 @@ def hostile():
         "n": "gaussian",
     }
     spec = {"target": EVIL + "!", "description": EVIL, "features": features}
-    return bayesdsl.report(spec, table | {EVIL + "!": np.array([EVIL, "B"])[y]})
+    return bayesdsl.report(spec, table | {EVIL + "!": np.array([EVIL, "B"])[y]}, quote_rows=True)
 
 
 def test_the_page_has_every_section_and_needs_no_network(cli):
-    cli("report", ROOT / "specs/churn.yaml", ROOT / "examples/customers.csv", "-o", "report.html")
+    cli(
+        "report",
+        ROOT / "specs/churn.yaml",
+        ROOT / "examples/customers.csv",
+        "--quote-rows",
+        "-o",
+        "report.html",
+    )
     with open("report.html", encoding="utf-8") as file:  # noqa: PTH123
         page = Page(html := file.read())
     for words in (
@@ -93,7 +101,10 @@ def test_charts_are_valid_one_by_one_and_a_trained_model_can_be_reported():
         "sex": "categorical",
     }
     report = bayesdsl.report(
-        bayesdsl.compile({"target": "species", "features": features}).fit(PENGUINS), PENGUINS
+        bayesdsl.compile({"target": "species", "features": features}).fit(
+            pl.read_csv(PENGUINS, null_values="NA")
+        ),
+        PENGUINS,
     )
     assert (set(report.charts), set(report.features)) == (
         {"confusion", "calibration", "roc", "importance", "precision_recall", "gain", "coverage"},

@@ -44,5 +44,5 @@ def test_the_command_names_a_claim_that_it_could_not_keep_and_exits_1(cli, write
     claim = {"name": "Wishful", "class": True, "at_least": 0.9}
     write("s.yaml", bayesdsl.validate(SPEC | {"expectations": [claim]}).to_yaml())
     TABLE.write_csv("t.csv")
-    assert "could not keep Wishful" in cli("tune", "s.yaml", "t.csv", "-o", "tuned.yaml", code=1).stderr
+    assert "could not keep Wishful" in cli("tune", "s.yaml", "t.csv", "-o", "tuned.yaml", code=3).stderr
     assert bayesdsl.load_spec("tuned.yaml").expectations

@@ -90,7 +90,7 @@ def test_expectations_without_a_model_fail_unless_only_laws_are_asked_for():
 
 def test_the_command_prints_a_line_each_and_a_way_to_reproduce(cli):
     printed = cli(
-        "check", ROOT / "examples/expectations.yaml", "--data", PENGUINS, "--examples", 1, "--seed", 7, code=1
+        "check", ROOT / "examples/expectations.yaml", "--data", PENGUINS, "--examples", 1, "--seed", 7, code=3
     ).stdout
     assert "ok    expectation 1: P(Adelie) is at least 0.9" in printed
     assert "FAIL  expectation 2: P(Gentoo) increases with bill_length_mm" in printed
