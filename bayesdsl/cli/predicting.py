@@ -22,6 +22,10 @@ from bayesdsl.errors import DataError, printable
 ReasonsFor = Annotated[
     str | None, typer.Option(metavar="CLASS", help="Give the evidence for this class, even where it loses.")
 ]
+NoEscapeFormulas = Annotated[
+    bool,
+    typer.Option("--no-escape-formulas", help="In CSV, put no ' before text that a spreadsheet would run."),
+]
 
 
 def predict(
@@ -49,10 +53,7 @@ def predict(
         int | None, typer.Option(min=1, metavar="N", help="With --rank, keep so many rows.")
     ] = None,
     prefix: Prefix = "",
-    escape_formulas: Annotated[
-        bool,
-        typer.Option("--escape-formulas", help="In CSV, put ' before text that a spreadsheet would run."),
-    ] = False,
+    no_escape_formulas: NoEscapeFormulas = False,
     cluster: ClusterAddress = None,
 ) -> None:
     """Predict each row's class and probabilities, by default as CSV on stdout.
@@ -80,7 +81,7 @@ def predict(
             reasons_for=reasons_for,
             rank=rank,
             top=top,
-            escape_formulas=escape_formulas,
+            escape_formulas=not no_escape_formulas,
             cluster=cluster,
         )
     if output is not None:

@@ -16,7 +16,7 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.atomic import PathLike, replacing
-from bayesdsl.errors import DataError, counted, quoted, warn
+from bayesdsl.errors import DataError
 from bayesdsl.tables.as_text import as_text, fits_json, json_objects
 from bayesdsl.tables.sheet_writing import write_workbook
 from bayesdsl.tables.sources import expanded
@@ -27,7 +27,7 @@ FORMATS = {
     **{".parquet": "parquet", ".arrow": "ipc", ".ipc": "ipc", ".feather": "ipc", ".xlsx": "xlsx"},
 }
 _FORMULA = r"^\s*[=+\-@]|^[\t\r]"
-_HARMLESS = r"^\s*[+-]?[0-9.,]*(?:[eE][+-]?[0-9]+)?\s*$"
+_SIGNED_NUMBER = r"^\s*[+-]?[$€£]?[0-9.,]*(?:[eE][+-]?[0-9]+)? ?[%€]?\s*$"
 # Polars holds several row groups at once, so a wide table needs short ones.
 _GROUP_CELLS, _GROUP_ROWS = 1 << 22, 1 << 18
 # It also holds 4 kB for each column of each Parquet row group until the end. Past this many, groups grow.
@@ -55,7 +55,7 @@ def _reads(name: str, file: Path) -> bool:
     return file.resolve().is_relative_to(source.resolve()) if source.is_dir() else file.samefile(source)
 
 
-def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formulas: bool = False) -> None:
+def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formulas: bool = True) -> None:
     """Write at least one frame, in the format that the path's extension names."""
     name = os.fspath(path).lower()
     kind, zipped = FORMATS.get(Path(name.removesuffix(".gz")).suffix), name.endswith(".gz")
@@ -77,7 +77,7 @@ def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formul
                 file.writelines(map(str.encode, texts))
 
 
-def write_csv(frames: Iterable[pl.DataFrame], stream: IO[bytes], *, escape_formulas: bool = False) -> None:
+def write_csv(frames: Iterable[pl.DataFrame], stream: IO[bytes], *, escape_formulas: bool = True) -> None:
     """Write CSV to a stream, but only once all of it is known to be good."""
     with tempfile.SpooledTemporaryFile(1 << 24) as spool:
         with _explained("CSV"):
@@ -105,42 +105,31 @@ def _json_lines(frame: pl.DataFrame) -> str:
 
 
 def _delimited(frames: Iterable[pl.DataFrame], kind: str, escape: bool) -> Iterator[str]:
-    separator, formulas = "\t" if kind == "tsv" else ",", _Formulas(escape)
-    for at, frame in enumerate(frames):
-        if at == 0:
-            header = pl.DataFrame([pl.Series([name]) for name in formulas.checked(pl.Series(frame.columns))])
-            yield header.write_csv(include_header=False, separator=separator)
-        fields = pl.DataFrame([_field(formulas.checked(cells)) for cells in frame])
-        yield fields.write_csv(include_header=False, separator=separator)
-    if formulas.found and not escape:
-        warn(
-            f"{counted(formulas.found, 'text cell')} would open as a "
-            f"formula in a spreadsheet, such as {quoted(formulas.example)}; "
-            "pass --escape-formulas, or write .xlsx"
+    separator = "\t" if kind == "tsv" else ","
+
+    def fields(cells: pl.Series) -> pl.Series:
+        if cells.dtype.is_numeric():
+            return cells
+        # A negative duration starts with a minus sign, but it is not text that anybody typed.
+        return (
+            _escape_formulas(as_text(cells)) if escape and not cells.dtype.is_temporal() else as_text(cells)
         )
 
+    for index, frame in enumerate(frames):
+        if index == 0:
+            header = pl.DataFrame([pl.Series([name]) for name in fields(pl.Series(frame.columns))])
+            yield header.write_csv(include_header=False, separator=separator)
+        yield pl.DataFrame(list(map(fields, frame))).write_csv(include_header=False, separator=separator)
 
-def _field(cells: pl.Series) -> pl.Series:
-    return cells if cells.dtype.is_numeric() else as_text(cells)
 
-
-class _Formulas:
-    """Counts the text cells that a spreadsheet would run, and escapes them if asked."""
-
-    def __init__(self, escape: bool) -> None:
-        self._escape = escape
-        self.found, self.example = 0, ""
-
-    def checked(self, cells: pl.Series) -> pl.Series:
-        if cells.dtype not in (pl.String, pl.Categorical, pl.Enum, pl.Object):
-            return cells
-        text = as_text(cells.alias(""))
-        risky = (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
-        if not risky.any():
-            return cells
-        self.found += int(risky.sum())
-        self.example = self.example or text.filter(risky)[0]
-        return ("'" + text).zip_with(risky, text).alias(cells.name) if self._escape else cells
+def _escape_formulas(cells: pl.Series) -> pl.Series:
+    """Put an apostrophe before each cell that a spreadsheet would run. A signed number is left alone."""
+    text = cells.alias("")
+    risky = text.str.contains(_FORMULA).fill_null(False)
+    if not risky.any():
+        return cells
+    risky &= ~text.str.contains(_SIGNED_NUMBER)
+    return ("'" + text).zip_with(risky, text).alias(cells.name)
 
 
 def _parquet(frames: Iterable[pl.DataFrame], scratch: Path) -> None:

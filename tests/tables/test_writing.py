@@ -6,7 +6,7 @@ import pyarrow.parquet
 import pytest
 from support import fitted
 
-from bayesdsl import BayesDSLWarning, DataError
+from bayesdsl import DataError
 from bayesdsl.progress import listening
 
 TABLE = pl.DataFrame({"id": ["007", "=1+1", "-5", "http://x"], "x": [1.0, 2, 8, 9], "y": list("AABB")})
@@ -42,12 +42,16 @@ def test_text_is_always_a_text_cell_in_a_workbook(write):
     ]
 
 
-def test_csv_keeps_formulas_with_a_warning_or_escapes_them(write):
-    with pytest.warns(BayesDSLWarning, match="1 text cell would open as a formula"):
-        MODEL.write_predictions(TABLE, "o.csv", keep=["id"])
-    assert pl.read_csv("o.csv")["id"].equals(TABLE["id"])
-    MODEL.write_predictions(TABLE.rename({"id": "@id"}), "o.csv", keep=["@id"], escape_formulas=True)
-    assert pl.read_csv("o.csv")["'@id"].to_list() == ["007", "'=1+1", "-5", "http://x"]
+@pytest.mark.parametrize(("name", "separator"), [("o.csv", ","), ("o.tsv", "\t")])
+def test_delimited_output_escapes_formulas_but_not_numbers(write, cli, name, separator):
+    formulas, others = ["=1+1", " @SUM(A1)", "+cmd", "-2+3"], ["-5", "+3.2e4", "-1,5", "-12%", "-", "a=b"]
+    MODEL.save("m.bayes")
+    pl.DataFrame({"@id": formulas + others, "x": 1.0}).write_parquet("in.parquet")
+    command = ["predict", "m.bayes", "in.parquet", "--keep", "@id", "-o", name]
+    cli(*command)
+    assert pl.read_csv(name, separator=separator)["'@id"].to_list() == ["'" + f for f in formulas] + others
+    assert "warning" not in cli(*command, "--no-escape-formulas").stderr
+    assert pl.read_csv(name, separator=separator)["@id"].to_list() == formulas + others
 
 
 def test_an_error_midway_leaves_the_earlier_output(write):
