@@ -40,7 +40,7 @@ UNPACKED_BYTES = 2_000_000_000
 PACKING_LAYERS = 3
 TITLE_LINES = 100
 FOLDS = 1_000
-# Values of `by`, and those times the classes.
+# Values of `by`, and those times the classes, for every FEW_FOLDS folds.
 SEGMENTS = 1_000
 SEGMENT_CLASSES = 200_000
 # What is held: the rows times the columns of a ranked list, and the rows that two models differ on.

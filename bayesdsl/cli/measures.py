@@ -46,6 +46,8 @@ def _overall(result: Evaluation) -> None:
     notes["roc_auc"] = "" if result.roc_auc_exact else "from a histogram of the scores"
     notes["coverage"] = "the share answered; accuracy, recall and the like are of those rows"
     rows = [(n, _figure(value), text_of(notes.get(n, ""), "dim")) for n, value in result.measures().items()]
+    if result.roc_auc is None and len(result.folds) > 1:
+        rows.append(("roc_auc", "-", text_of("no fold has two classes to rank; use larger folds", "dim")))
     put(table_of(["", "", ""], rows, "lrl"), "")
 
 
@@ -87,7 +89,8 @@ def _lift(result: Evaluation, label: str) -> None:
     if label not in result.average_precision:
         put(
             "",
-            f"There is no lift for {quoted(label)}: it needs a trained class, with rows in it and outside.",
+            f"There is no lift for {quoted(label)}: it needs a trained class, "
+            "with rows in it and outside it that one model scored.",
         )
         return
     rows = [

@@ -19,6 +19,11 @@ METRICS = (
 )
 # Each of these is bounded as "measure:class".
 CLASS_METRICS = ("precision", "recall", "f1", "roc_auc", "average_precision")
+# A model that abstains has these measured on the rows that it answers.
+OF_ANSWERED_ROWS = (
+    *("accuracy", "baseline", "balanced_accuracy", "macro_f1", "expected_cost"),
+    *("precision", "recall", "f1"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,8 +74,11 @@ class Evaluation:
     ) -> list[str]:
         """A line for each bound that a measure misses. One that could not be measured misses its bound.
 
-        A class's own measure is named as in "recall:yes".
+        A class's own measure is named as in "recall:yes". If the model abstained on any row, a bound on
+        a measure of the answered rows is met only together with a minimum for coverage.
         """
+        coverage_is_bounded = any(metric_named(name) == ("coverage", None) for name in min or {})
+        hides_rows = self.abstain_below and self.coverage < 1 and not coverage_is_bounded
         lines = []
         for bounds, sign, side in ((min or {}, 1, "below the minimum"), (max or {}, -1, "above the maximum")):
             for name, bound in bounds.items():
@@ -78,6 +86,12 @@ class Evaluation:
                     lines.append(f"{name} is not defined for this spec and data")
                 elif not sign * value >= sign * bound:
                     lines.append(f"{name} is {value:.6g}, {side} of {bound:g}")
+                elif hides_rows and metric_named(name)[0] in OF_ANSWERED_ROWS:
+                    lines.append(
+                        f"{name} is {value:.6g}, but only of the rows answered, and coverage is "
+                        f"{self.coverage:.6g}; say how much is enough with --min coverage=SHARE "
+                        "(min={'coverage': SHARE} in Python)"
+                    )
         return lines
 
     def _measure(self, name: str) -> float | None:

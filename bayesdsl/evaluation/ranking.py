@@ -1,4 +1,8 @@
-"""Rows in order of each class's probability: exact while the scores fit, and from a histogram after that."""
+"""Rows in order of each class's probability: exact while the scores fit, and from a histogram after that.
+
+A row is ranked only against rows of its own fold. The models of different folds learn different base
+rates, and ranking their scores together would pass that difference off as skill.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,16 @@ import numpy as np
 from bayesdsl.arrays import Bools, Floats, Ints
 
 _EXACT_SCORES = 1_000_000
+# Histograms have this many cells for each of the first few folds. More folds make them coarser.
+_HISTOGRAM_CELLS, _BUDGETED_FOLDS = 4_000_000, 4
 # Cells are even in asinh(log-odds), which spans this range for floats and is finest near even odds.
 _LOW, _HIGH = -7.4, 4.4
 # Scores that are counted at once.
 _BLOCK = 1 << 16
+# Shares and areas are rounded to so many decimals, so that a perfect ranking has an area of exactly 1.
+_DIGITS = 12
+# Folds are averaged at a base rate of at least this, which keeps the slopes of their curves finite.
+_LEAST_RATE = 1e-6
 
 
 class Curve(NamedTuple):
@@ -44,20 +54,37 @@ class Curve(NamedTuple):
 
     @property
     def roc_auc(self) -> float:
-        return float(np.trapezoid(self.recall, self.false_positive_rate))
+        return round(float(np.trapezoid(self.recall, self.false_positive_rate)), _DIGITS)
 
     @property
     def average_precision(self) -> float:
-        return float(np.diff(self.recall) @ self.precision[1:])
+        return round(float(np.diff(self.recall) @ self.precision[1:]), _DIGITS)
+
+
+class _Steps(NamedTuple):
+    """The weight of other rows and of one class's own at each probability, by fold and then falling."""
+
+    fold: Ints
+    probability: Floats
+    others: Floats
+    own: Floats
+
+    def take(self, chosen: Bools) -> _Steps:
+        return _Steps(self.fold[chosen], self.probability[chosen], self.others[chosen], self.own[chosen])
 
 
 class Ranking:
-    """Collects each class's probabilities against the rest. It is one of so many `parts` that are held."""
+    """Collects each class's probabilities against the rest, with every fold kept apart.
 
-    def __init__(self, classes: int, parts: int = 1) -> None:
-        self._classes = classes
-        self._held: list[tuple[Floats, Ints, Floats]] = []
-        self._cells = int(np.clip(4 * _EXACT_SCORES // (classes * parts), 16, 16_384))
+    `parts` is how many rankings are held at once. They share the memory for histograms.
+    """
+
+    def __init__(self, classes: int, folds: int, parts: int = 1) -> None:
+        self._classes, self._folds = classes, folds
+        self._held: list[tuple[Floats, Ints, Floats, Ints]] = []
+        budget = _HISTOGRAM_CELLS * min(folds, _BUDGETED_FOLDS)
+        self._cells = int(np.clip(budget // (classes * folds * parts), 16, 16_384))
+        # Its axes are the class, the fold, the cell, and whether the rows are of that class.
         self._histogram: Floats | None = None
         self._scores = 0
 
@@ -65,8 +92,8 @@ class Ranking:
     def exact(self) -> bool:
         return self._histogram is None
 
-    def add(self, posterior: Floats, truth: Ints, weight: Floats) -> None:
-        self._held.append((posterior, truth, weight))
+    def add(self, posterior: Floats, truth: Ints, weight: Floats, fold: Ints) -> None:
+        self._held.append((posterior, truth, weight, fold))
         self._scores += len(truth) * (1 if self._classes == 2 else self._classes)
         if self._scores > _EXACT_SCORES or not self.exact:
             self.coarsen()
@@ -74,50 +101,110 @@ class Ranking:
     def coarsen(self) -> Floats:
         """Give up the exact scores for their histogram, which is returned."""
         if self._histogram is None:
-            self._histogram = np.zeros((self._classes, 2 * self._cells))
+            self._histogram = np.zeros((self._classes, self._folds, self._cells, 2))
         while self._held:
-            scores, truth, weight = self._held.pop()
-            step = max(1, _BLOCK // max(len(truth), 2 * self._cells))
+            posterior, truth, weight, fold = self._held.pop()
+            step = max(1, _BLOCK // max(len(truth), 1))
             for start in range(0, self._classes, step):
-                some = slice(start, start + step)
-                positive = np.equal.outer(np.arange(self._classes)[some], truth)
-                self._histogram[some] += self._counted(scores[some], positive, weight)
+                scores = posterior[start : start + step]
+                labels = np.arange(start, start + len(scores))[:, None]
+                cell = (labels * self._folds + fold) * self._cells + self._cell_of(scores)
+                index = (2 * cell + (labels == truth)).ravel()
+                np.add.at(self._histogram.reshape(-1), index, np.tile(weight, len(scores)))
         return self._histogram
 
     @staticmethod
     def total(parts: Sequence[Ranking]) -> Ranking:
         """One histogram of all the parts' rows."""
-        histograms, total = [part.coarsen() for part in parts], copy.copy(parts[0])
-        total._held, total._histogram = [], sum(histograms[1:], histograms[0].copy())
+        total = copy.copy(parts[0])
+        total._held, total._histogram = [], parts[0].coarsen().copy()
+        for part in parts[1:]:
+            total._histogram += part.coarsen()
         return total
 
-    def _counted(self, p: Floats, positive: Bools, weight: Floats) -> Floats:
-        """The histograms of some classes, given their probabilities by class and row."""
+    def _cell_of(self, probability: Floats) -> Ints:
         with np.errstate(divide="ignore"):
-            position = np.arcsinh(np.log(p / (1 - p)).astype(np.float32))
-        cell = ((np.clip(position, _LOW, _HIGH) - _LOW) * ((self._cells - 1) / (_HIGH - _LOW))).astype(
-            np.intp
-        )
-        cell += self._cells * np.arange(len(p))[:, None]
-        counts = np.bincount((2 * cell + positive).ravel(), np.tile(weight, len(p)), 2 * self._cells * len(p))
-        return counts.astype(np.float64, copy=False).reshape(len(p), -1)
+            position = np.arcsinh(np.log(probability / (1 - probability)).astype(np.float32))
+        cell = (np.clip(position, _LOW, _HIGH) - _LOW) * ((self._cells - 1) / (_HIGH - _LOW))
+        return np.asarray(cell, np.intp)
 
     def curves(self) -> Iterator[tuple[int, Curve]]:
-        """For each class that has rows on both sides."""
+        """Yield the curve of each class that shares some fold with rows of another class."""
         for label in range(self._classes):
-            levels, counts = self._by_level(label)
-            used = np.flatnonzero(counts.any(axis=1))
-            others, own = np.cumsum(np.vstack([[0, 0], counts[used[::-1]]]), axis=0).T
-            if others[-1] and own[-1]:
-                yield label, Curve(np.append(1.0, levels[used[::-1]]), others, own)
+            steps = (
+                self._exact_steps(label)
+                if self._histogram is None
+                else self._steps_of(self._histogram[label])
+            )
+            if (curve := _curve(steps.take(steps.others + steps.own > 0))) is not None:
+                yield label, curve
 
-    def _by_level(self, label: int) -> tuple[Floats, Floats]:
-        """Rising probabilities, and the weight of other rows and of the class's own from each to the next."""
-        if self._histogram is not None:
-            log_odds = np.sinh(np.linspace(_LOW, _HIGH, self._cells))
-            return np.exp(-np.logaddexp(0, -log_odds)), self._histogram[label].reshape(-1, 2)
-        parts = zip(*((scores[label], truth, weight) for scores, truth, weight in self._held), strict=True)
-        p, truth, weight = map(np.concatenate, parts)
-        levels, cell = np.unique(p, return_inverse=True)
-        counts = np.bincount(2 * cell + (truth == label), weight, 2 * len(levels))
-        return levels, counts.astype(np.float64).reshape(-1, 2)
+    def _steps_of(self, histogram: Floats) -> _Steps:
+        log_odds = np.sinh(np.linspace(_LOW, _HIGH, self._cells))[::-1]
+        probability = np.tile(np.exp(-np.logaddexp(0, -log_odds)), self._folds)
+        others, own = histogram[:, ::-1].reshape(-1, 2).T
+        return _Steps(np.arange(self._folds).repeat(self._cells), probability, others, own)
+
+    def _exact_steps(self, label: int) -> _Steps:
+        parts = zip(*((posterior[label], *rest) for posterior, *rest in self._held), strict=True)
+        probability, truth, weight, fold = map(np.concatenate, parts)
+        order = np.argsort(-probability)
+        # NumPy's stable sort takes linear time for 16-bit numbers.
+        order = order[np.argsort(fold[order].astype(np.uint16), kind="stable")]
+        fold, probability, weight, is_own = (
+            fold[order],
+            probability[order],
+            weight[order],
+            truth[order] == label,
+        )
+        starts = np.flatnonzero(np.append(True, (np.diff(fold) != 0) | (np.diff(probability) != 0)))
+        others, own = (np.add.reduceat(weight * side, starts) for side in (~is_own, is_own))
+        return _Steps(fold[starts], probability[starts], others, own)
+
+
+def _curve(steps: _Steps) -> Curve | None:
+    """Return the curve of all the folds, or None if no fold has rows both of the class and of others."""
+    others, own = np.bincount(steps.fold, steps.others), np.bincount(steps.fold, steps.own)
+    if not np.logical_and(others, own).any():
+        return None
+    if steps.fold[0] != steps.fold[-1]:
+        steps = _average_folds(steps, others.astype(np.float64), own.astype(np.float64))
+    return Curve(
+        np.append(1.0, steps.probability),
+        np.append(0.0, steps.others.cumsum()),
+        np.append(0.0, steps.own.cumsum()),
+    )
+
+
+def _average_folds(steps: _Steps, others: Floats, own: Floats) -> _Steps:
+    """Average the folds' ROC curves into the steps of one fold. `others` and `own` are the totals by fold.
+
+    Each fold is reweighted to the class's share of all rows. The folds are then averaged at the same top
+    share of their rows, each in proportion to its pairs of a row of the class and another. So the area is
+    the share of those pairs that are in the right order. Whatever the folds' base rates, constant scores
+    give the diagonal and perfect scores the corner.
+    """
+    pairs = (others / others.sum()) * (own / own.sum())
+    steps = steps.take(pairs[steps.fold] > 0)
+    base_rate = np.clip(own.sum() / (own.sum() + others.sum()), _LEAST_RATE, 1 - _LEAST_RATE)
+    run, rise = steps.others / others[steps.fold], steps.own / own[steps.fold]
+    width = np.maximum((1 - base_rate) * run + base_rate * rise, np.finfo(np.float64).tiny)
+    opens_fold = np.diff(steps.fold, prepend=-1) != 0
+    # The widths in a fold add up to 1, so this is the top share of its fold at which each step starts.
+    start = np.where(opens_fold, 0.0, np.cumsum(width) - width - (np.cumsum(opens_fold) - 1))
+    shares, place = np.unique(np.clip(start, 0, 1).round(_DIGITS), return_inverse=True)
+    fold_weight = (pairs / pairs.sum())[steps.fold]
+
+    def average(values: Floats) -> Floats:
+        """Return the folds' mean from each of the `shares` to the next, as a running sum of changes."""
+        changes = values - np.where(opens_fold, 0.0, np.roll(values, 1))
+        return np.maximum(np.bincount(place, fold_weight * changes).cumsum(), 0.0)
+
+    gaps = np.diff(shares, append=1.0)
+    runs, rises = gaps * average(run / width), gaps * average(rise / width)
+    return _Steps(
+        np.zeros(len(shares), np.intp),
+        np.minimum(average(steps.probability), 1.0),
+        runs * (others.sum() / runs.sum()),
+        rises * (own.sum() / rises.sum()),
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -24,7 +25,8 @@ class Segments:
 
     def __init__(self, column: Input, reader: Reader, whole: Tally) -> None:
         self._column, self._reader, self._whole = column, reader, whole
-        self._most = min(limits.SEGMENTS, limits.SEGMENT_CLASSES // len(whole.judge.classes))
+        rankings = len(whole.judge.classes) * math.ceil(whole.judge.folds / limits.FEW_FOLDS)
+        self._most = max(1, min(limits.SEGMENTS, limits.SEGMENT_CLASSES // rankings))
         self._spellings: dict[str, str] = {}
         self._tallies: dict[str, Tally] = {}
 
@@ -35,6 +37,7 @@ class Segments:
             raise DataError(
                 f"{quoted(self._column.column)} is over the limit of {self._most:,} segments; "
                 "measure by a column with fewer values"
+                + (", or use fewer folds" if self._whole.judge.folds > limits.FEW_FOLDS else "")
             )
         for at, rows in rows_by_code(code):
             if keys[at] not in self._tallies:

@@ -102,7 +102,7 @@ class Tally:
     """Running sums from which an Evaluation is made. It is one of so many `parts` that are held."""
 
     def __init__(self, judge: Judge, parts: int = 1) -> None:
-        self.judge, self.ranking = judge, Ranking(len(judge.classes), parts)
+        self.judge, self.ranking = judge, Ranking(len(judge.classes), judge.folds, parts)
         # The weight of each pair of actual and predicted class that occurs, as most never do. A pair's
         # key is actual × (classes + 1) + predicted, where the last is for rows without a prediction.
         self._pairs, self._weights = np.empty(0, np.intp), np.empty(0)
@@ -147,7 +147,7 @@ class Tally:
         likeliest = choice if judge.costs is None else decide(held_out.posterior, None)
         self._count_confidence(posterior.max(axis=0), likeliest == truth, weight)
         self._count_answers(confidence_in(posterior, choice), choice == truth, weight * (choice >= 0))
-        self.ranking.add(posterior, truth, weight)
+        self.ranking.add(posterior, truth, weight, held_out.fold)
 
     def _count_pairs(self, pairs: Sequence[Ints], weights: Sequence[Floats]) -> None:
         width = len(self.judge.classes)

@@ -89,9 +89,9 @@ class Trial:
 
     def _measured(self, scores: Terms) -> Evaluation:
         sample, rows = self._sample, self._rows
-        tally = Tally(Judge(sample.classes, sample.labels_only(sample.spec).costs))
+        tally = Tally(Judge(sample.classes, sample.labels_only(sample.spec).costs, folds=len(self._tested)))
         posterior, weight = posterior_of(scores.astype(np.float64)), target_weights(sample)[rows]
-        tally.add(HeldOut(posterior, sample.truth[rows], weight, np.zeros(len(rows), np.intp), rows))
+        tally.add(HeldOut(posterior, sample.truth[rows], weight, self._fold[rows] - self._tested.start, rows))
         method = f"{counted(len(rows), 'row')} that the search did not see"
         if sample.splitting.inputs:
             method += f", from {self._split.method}"

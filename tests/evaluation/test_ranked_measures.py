@@ -136,3 +136,21 @@ def test_the_command_shows_lift_coverage_and_segments(cli):
     printed = cli("evaluate", *CHURN, "--by", "plan").stdout
     assert all(part in printed for part in ("Ranked by P(yes)", "abstain_below  coverage", "\nbasic "))
     assert "Ranked by P(no)" in cli("evaluate", *CHURN, "--rank", "no").stdout
+
+
+@pytest.mark.parametrize(
+    "name", ["accuracy", "balanced_accuracy", "macro_f1", "expected_cost", "recall:1", "Precision:1", "f1:0"]
+)
+def test_a_bound_on_the_answered_rows_needs_a_minimum_coverage(name):
+    train, test = table(300, 2), table(500, 2, 1)
+    sure, always = (
+        bayesdsl.evaluate(fitted(SPEC["features"], train, abstain_below=t, costs={1: {0: 1}}), test)
+        for t in (0.8, 0.5)
+    )
+    assert 0.1 < sure.coverage < always.coverage == 1
+    for bounds in ({"min": {name: 0}}, {"max": {name: 1}}, {"max": {name: 1, "coverage": 1}}):
+        (line,) = sure.failures(**bounds)
+        assert f"coverage is {sure.coverage:.6g}" in line and "--min coverage=" in line
+        assert always.failures(**bounds) == []
+    assert sure.failures(min={name: 0, "Coverage": 0.1}) == []
+    assert sure.failures(min={"roc_auc": 0, "average_precision:1": 0}, max={"log_loss": 9}) == []
