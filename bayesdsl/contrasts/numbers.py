@@ -36,8 +36,8 @@ _SHIFT, _RELATIVE_SHIFT, _LEAST_SHIFT = 0.2, 0.25, 0.03
 _STRETCH, _CROSSED = 1.3, 0.08
 # A value that this share of the rows has, usually 0, hides what happens to the others.
 _COMMON, _LEAST_OTHERS = 0.3, 0.005
-# Differences below this share of the values' size are rounding.
-_ROUNDING = 1e-12
+# Differences below this share of the values' size are rounding, in 64 bits and in 32.
+_ROUNDING, _SINGLE_ROUNDING = 1e-12, 2.0**-23
 _DRAWN_BINS = 8
 
 
@@ -84,6 +84,18 @@ class Magnitudes(Contrast):
         variance = float(np.average((x - mean) ** 2, weights=weight))
         return _Spread(float(weight.sum()), mean, variance, float(x.min()), float(x.max()))
 
+    @cached_property
+    def _single_precision(self) -> bool:
+        """Whether the training values or the new ones may have been stored as 32-bit floats."""
+        sides = self._present[0], np.array(self.moments.span() or ())
+        return any(np.array_equal(_in_32_bits(side), side) for side in sides)
+
+    def _rounding(self, *values: float) -> float:
+        """Return the largest difference between numbers of this size that storing them could explain."""
+        if self.logarithmic:
+            return _SINGLE_ROUNDING
+        return (_SINGLE_ROUNDING if self._single_precision else _ROUNDING) * max(map(abs, values))
+
     def _old(self, mix: Mix) -> _Spread | None:
         own, present = self.moments, float(self.moments.weight @ mix.per_row)
         if (span := own.span()) is None or not present:
@@ -125,7 +137,7 @@ class Magnitudes(Contrast):
     def _shift(self, old: _Spread, new: _Spread) -> Change:
         """Either side may lack the other's outliers, so each is given the larger or the joint variance."""
         moved, spread = new.mean - old.mean, math.sqrt(old.variance)
-        noise = _ROUNDING * max(abs(old.low), abs(old.high), abs(new.mean))
+        noise = self._rounding(old.low, old.high, new.mean)
         joint = (old.variance * old.rows + new.variance * new.rows) / (old.rows + new.rows)
         between = moved**2 * old.rows * new.rows / (old.rows + new.rows) ** 2
         variance = (max(old.variance, new.variance) + between) / new.rows + (joint + between) / old.rows
@@ -155,7 +167,7 @@ class Magnitudes(Contrast):
     def _outside(self, old: _Spread, new: _Spread) -> Change:
         """Whatever the shape, new values are no likelier than old ones to be the most extreme."""
         x, weight = self._present
-        slack = _ROUNDING * max(abs(old.low), abs(old.high))
+        slack = self._rounding(old.low, old.high)
         share = float(weight @ ((x < old.low - slack) | (x > old.high + slack))) / new.rows
         words = (
             f"{percent(share)} of values are outside the training range, "
@@ -168,7 +180,8 @@ class Magnitudes(Contrast):
     def _by_value(self, shape: Shape, mix: Mix) -> tuple[Floats, Floats, Floats]:
         """The different values of both sides in order, and the share of each side at each."""
         x, weight = self._present
-        values, code = np.unique(np.concatenate([shape.value, x]), return_inverse=True)
+        both = np.concatenate([shape.value, x])
+        values, code = np.unique(_in_32_bits(both) if self._single_precision else both, return_inverse=True)
         before = np.bincount(code[: len(shape.value)], shape.weight * mix.per_row[shape.label], len(values))
         after = np.bincount(code[len(shape.value) :], weight, len(values))
         return values, before / before.sum(), after / after.sum()
@@ -243,3 +256,10 @@ class Magnitudes(Contrast):
             return []
         names = [*(f"≤ {self._shown(values[end])}" for end in ends), f"> {self._shown(values[ends[-1]])}"]
         return share_lines(names, *(np.add.reduceat(own, [0, *(ends + 1)]) for own in (before, after)))
+
+
+def _in_32_bits(values: Floats) -> Floats:
+    """Round to the nearest 32-bit float. A value beyond their range stays as it is."""
+    with np.errstate(over="ignore"):
+        rounded = values.astype(np.float32).astype(np.float64)
+    return np.where(np.isfinite(rounded), rounded, values)

@@ -263,3 +263,15 @@ def test_the_command_exits_1_on_drift_and_still_writes_its_page(cli):
     page = Path("page.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;{{7*7}}" in page and all(name in page for name in FEATURES)
     assert not re.search("<script|https?:|\x1b", page)
+
+
+@pytest.mark.parametrize("distribution", ["binned", "gaussian", "lognormal", "kernel-density"])
+@pytest.mark.parametrize("values", [[0.1, 0.2, 0.3, 0.7], [0.7, 0.8, 0.9, 1.1], [0.1] * 4])
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_storing_the_same_rows_in_other_floats_is_no_drift(distribution, values):
+    wide = pl.DataFrame({"x": values * 100, "y": ["a", "b"] * 200})
+    narrow = wide.cast({"x": pl.Float32})
+    for trained, new in ((wide, narrow), (narrow, wide)):
+        model = fitted({"x": distribution}, trained)
+        assert not model.drift(new).drifted
+        assert model.drift(new.with_columns(pl.col("x") * 3)).drifted
