@@ -65,7 +65,7 @@ class Binned(Counted):
     def summarise(self, values: Measured, rows: Rows) -> Histogram:
         if self.edges is not None:
             # One value stands for each bin, so that the histogram never has to coarsen.
-            values = Measured(self._stand_ins()[self._bins(values)], values.dates)
+            values = Measured(self._stand_ins()[self._bins(values)], values.written_as)
         return Histogram.of(values, rows)
 
     def _stand_ins(self) -> Floats:
@@ -77,10 +77,13 @@ class Binned(Counted):
 
     def itemised(self, values: Measured) -> Itemised:
         """The items are the numbers of the declared bins, and one more for missing values."""
-        return Itemised(self._bins(values), strings(map(str, range(len(self._stand_ins())))), values.dates)
+        items = strings(map(str, range(len(self._stand_ins()))))
+        return Itemised(self._bins(values), items, None if values.missing().all() else values.written_as)
 
     def values_of(self, column: Itemised) -> Measured:
-        return Measured(self._stand_ins()[column.items.cast(pl.Int64).to_numpy()][column.code], column.dates)
+        return Measured(
+            self._stand_ins()[column.items.cast(pl.Int64).to_numpy()][column.code], column.written_as
+        )
 
     def most_levels(self, column: Itemised) -> int:
         return len(self.edges or ()) + 1
@@ -104,7 +107,7 @@ class Binned(Counted):
             halfway = (below + above) / 2
             edges = np.where(halfway < above, halfway, below)
             span = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
-        finder = Edges(edges, span, statistic.dates, self.edges is not None)
+        finder = Edges(edges, span, statistic.written_as, self.edges is not None)
         bins = finder.rows(Measured(np.append(greatest, np.nan)))
         binned = counts_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
         label = self.lowers if self.raises is None else self.raises
@@ -125,7 +128,7 @@ class Binned(Counted):
         kept = row < len(greatest)
         shape = Shape(greatest[row[kept]], statistic.label[kept], statistic.count[kept])
         each = Moments(
-            shape.weight, shape.value, np.zeros(kept.sum()), shape.value, shape.value, statistic.dates
+            shape.weight, shape.value, np.zeros(kept.sum()), shape.value, shape.value, statistic.written_as
         )
         moments = Moments.total([(each, shape.label)], len(survey.class_weight))
         magnitudes = Magnitudes(moments, rounded_up(values.numbers, statistic.dropped_bits), survey, shape)

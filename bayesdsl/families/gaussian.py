@@ -98,7 +98,7 @@ class Lognormal(_Bell):
         return Numbers("positive", self.distribution)
 
     def summarise(self, values: Measured, rows: Rows) -> Moments:
-        return Moments.of(Measured(np.log(values.numbers), values.dates), rows)
+        return Moments.of(Measured(np.log(values.numbers), values.written_as), rows)
 
     def estimate(self, statistic: Moments, context: Context) -> Normal:
         normal, span = super().estimate(statistic, context), statistic.span()

@@ -19,6 +19,7 @@ from bayesdsl.contrasts.numbers import Magnitudes, Shape
 from bayesdsl.families.base import Context, Feature
 from bayesdsl.families.options import Smoothing
 from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.values import WrittenAs
 from bayesdsl.reference.kernel_density import kernel_density
 from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.cells import bounded, cells_of, coarser
@@ -93,12 +94,12 @@ class Points(Statistic):
         return self.labels.size + self.pairs.size
 
     @property
-    def written_as(self) -> Literal["dates", "numbers"] | None:
+    def written_as(self) -> WrittenAs | None:
         return self.labels.written_as
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:
         columns = self.pairs.stored(shelf)
-        del columns["dates"]
+        del columns["written_as"]
         cells = shelf.put("cells", cell=self.cell, label=self.label, **columns)
         return {"labels": self.labels.stored(shelf), "cells": cells, "dropped_bits": self.dropped_bits}
 
@@ -110,7 +111,7 @@ class Points(Statistic):
             Moments.restored(stored["labels"], labels, shelf),
             cells["cell"].to_numpy().astype(np.intp, casting="safe"),
             checked_codes(cells["label"], labels),
-            Moments.restored({**cells.to_dict(), "dates": False}, len(cells), shelf),
+            Moments.restored(cells.to_dict(), len(cells), shelf),
             stored["dropped_bits"],
         )
 

@@ -35,18 +35,16 @@ _ISO_DURATION = (
 _UNDATED = r"^(?:[+-]?[0-9]+(?::| day)|-?p[0-9t])"
 
 
-def has_dates(cells: pl.Series) -> bool:
-    """Whether any of these cells, which `seconds_of` can read, is a date."""
-    return not cells.str.contains(_UNDATED).all()
+def seconds_of(cells: pl.Series, style: Style) -> tuple[Floats, Bools]:
+    """Return the seconds of each trimmed, lower-cased cell, and which of the cells are dates.
 
-
-def seconds_of(cells: pl.Series, style: Style) -> Floats:
-    """Seconds for each trimmed, lower-cased cell, and NaN for one that is no date, time or duration."""
-    seconds = _moments(cells, style)
+    A cell that is no date, time of day or duration gives NaN.
+    """
+    seconds, is_date = _moments(cells, style)
     unread = np.flatnonzero(np.isnan(seconds) & cells.str.contains(_UNDATED).fill_null(False).to_numpy())
     if len(unread):
         seconds[unread] = _durations(cells[unread])
-    return seconds
+    return seconds, is_date
 
 
 def _durations(cells: pl.Series) -> Floats:
@@ -63,7 +61,7 @@ def _durations(cells: pl.Series) -> Floats:
     return as_clock.fill_null(as_iso).to_numpy()
 
 
-def _moments(cells: pl.Series, style: Style) -> Floats:
+def _moments(cells: pl.Series, style: Style) -> tuple[Floats, Bools]:
     parts = cells.str.extract_groups(_PARTS).struct.unnest()
 
     def number(name: str) -> Floats:
@@ -77,13 +75,14 @@ def _moments(cells: pl.Series, style: Style) -> Floats:
         _numeric(day, style),
     ):
         days = np.where(np.isnan(days), found, days)
+    is_date = ~np.isnan(days)
     days[((day == "") & parts["h"].is_not_null()).fill_null(False).to_numpy()] = 0
     half = parts["half"].fill_null("")
     hours = np.where((half == "").to_numpy(), number("h"), number("h") % 12 + 12 * (half == "pm").to_numpy())
     zone = np.where((parts["sign"].fill_null("") == "-").to_numpy(), -1, 1) * (
         60 * number("zh") + number("zm")
     )
-    return np.asarray(86400 * days + 3600 * hours + 60 * (number("m") - zone) + number("s"))
+    return np.asarray(86400 * days + 3600 * hours + 60 * (number("m") - zone) + number("s")), is_date
 
 
 def _days(day: pl.Series, pattern: str, day_month_year: str, month: str) -> Floats:

@@ -13,7 +13,15 @@ from bayesdsl.arrays import Bools, Floats, Ints
 from bayesdsl.inputs.numbers import numbers_in
 from bayesdsl.inputs.spelling import as_text
 from bayesdsl.inputs.unreadable import UnreadableError
-from bayesdsl.inputs.values import Accepted, Conventions, Domain, Reading, Values
+from bayesdsl.inputs.values import (
+    Accepted,
+    Conventions,
+    Domain,
+    Reading,
+    Values,
+    WrittenAs,
+    combine_written_as,
+)
 
 _OTHER_DISTRIBUTION = "use binned or gaussian"
 # With a fraction that starts so, a moment may be rounded up to the next second, and so to the next day.
@@ -25,17 +33,18 @@ class Measured(Values):
     """Numbers, with NaN where one is missing. Dates are seconds since 1970 UTC."""
 
     numbers: Floats
-    dates: bool = False
+    written_as: WrittenAs | None = "numbers"
 
     def missing(self) -> Bools:
         return np.isnan(self.numbers)
 
     def take(self, rows: Ints) -> Measured:
-        return Measured(self.numbers[rows], self.dates)
+        return Measured(self.numbers[rows], self.written_as)
 
     @classmethod
     def joined(cls, parts: Sequence[Measured]) -> Measured:
-        return cls(np.concatenate([part.numbers for part in parts]), any(part.dates for part in parts))
+        written_as = combine_written_as(part.written_as for part in parts)
+        return cls(np.concatenate([part.numbers for part in parts]), written_as)
 
     def columns(self) -> list[pl.Series]:
         return [pl.Series(self.numbers)]
@@ -104,7 +113,7 @@ class Times(Reading):
         if values.dates and column.dtype != pl.Date:
             late = as_text(column).str.contains(LAST_INSTANT, literal=True).fill_null(False).to_numpy()
             x = values.numbers
-            return Measured(np.where(late & (x == np.floor(x)), x - 1, x), dates=True)
+            return Measured(np.where(late & (x == np.floor(x)), x - 1, x), "dates")
         if values.dates or (not self.dated and column.dtype == pl.Time):
             return values
         wrong = ~values.missing()

@@ -16,6 +16,7 @@ from bayesdsl.inputs.dates import seconds_of
 from bayesdsl.inputs.notation import Aspect, Notation, Style
 from bayesdsl.inputs.spelling import USUAL_MARKERS, as_text, keys_of, strings
 from bayesdsl.inputs.unreadable import Cause, UnreadableError
+from bayesdsl.inputs.values import WrittenAs
 
 TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
 _WIDE_FORMS = dict(zip("−－＋．，０１２３４５６７８９", "--+.,0123456789", strict=True))
@@ -26,10 +27,10 @@ _NOT_A_NUMBER = (
 
 
 class Parsed(NamedTuple):
-    """Numbers, with NaN for missing ones, and whether they were written as dates."""
+    """Numbers, with NaN for missing ones, and what they stand for."""
 
     numbers: Floats
-    dates: bool = False
+    written_as: WrittenAs = "numbers"
 
 
 def _grouped(mark: str) -> str:
@@ -81,10 +82,12 @@ def numbers_in(values: pl.Series, style: Style | None, markers: tuple[str, ...])
     elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
         result = Parsed(values.cast(pl.Float64).to_numpy())
     elif dtype == pl.Date:
-        result = Parsed(values.to_physical().cast(pl.Float64).to_numpy() * 86400, dates=True)
+        result = Parsed(values.to_physical().cast(pl.Float64).to_numpy() * 86400, "dates")
     elif dtype.is_temporal():
         per_second = TICKS["ns" if dtype == pl.Time else dtype.time_unit]  # type: ignore[attr-defined]
-        result = Parsed(_in_seconds(values.to_physical(), per_second), dates=dtype == pl.Datetime)
+        result = Parsed(
+            _in_seconds(values.to_physical(), per_second), "dates" if dtype == pl.Datetime else "times"
+        )
     else:
         result = _from_text(as_text(values), style or Style(Notation()), markers)
     if numeric := numeric_markers(markers):
@@ -166,15 +169,22 @@ def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, style: Style)
     if not unread.any():
         _require_one(style, Aspect.KIND, "percentages" if percentages else "plain numbers", ~blank)
         return Parsed(numbers)
-    seconds = seconds_of(cells, style)
-    undated = np.isnan(seconds) & ~blank
-    if not undated.any():
+    seconds, is_date = seconds_of(cells, style)
+    not_date, not_time = ~is_date & ~blank, (np.isnan(seconds) | is_date) & ~blank
+    if not not_date.any():
         _require_one(style, Aspect.KIND, "dates", ~blank)
-        return Parsed(seconds, dates=not cells.filter(~blank).str.contains("^[0-9]+:").all())
-    if frequency[undated].sum() < frequency[unread].sum():
-        raise UnreadableError(
-            undated, "which is not a date", "write it as 2024-12-31, or list it in --missing", Cause.STRAY
-        )
+        return Parsed(seconds, "dates")
+    if not not_time.any():
+        _require_one(style, Aspect.KIND, "times or durations", ~blank)
+        return Parsed(seconds, "times")
+    # The column is taken to be of the kind that leaves the fewest rows to blame.
+    as_number, as_date, as_time = (frequency[wrong].sum() for wrong in (unread, not_date, not_time))
+    if as_date < as_number and as_date <= as_time:
+        advice = "write it as 2024-12-31, or list it in --missing"
+        raise UnreadableError(not_date, "which is not a date", advice, Cause.STRAY)
+    if as_time < as_number:
+        advice = "write it as 18:30:00, or list it in --missing"
+        raise UnreadableError(not_time, "which is not a time or a duration", advice, Cause.STRAY)
     raise UnreadableError(unread, "which is not a number", _NOT_A_NUMBER, Cause.STRAY)
 
 

@@ -15,12 +15,33 @@ from bayesdsl.arrays import Bools, Floats, Ints, factorize
 from bayesdsl.inputs.notation import Notation, Style
 from bayesdsl.inputs.spelling import fold, is_local, keys_of, local_clock, tidy
 
+# What numbers stand for. Dates are seconds since 1970 UTC. Times of day and durations are seconds from 0.
+WrittenAs = Literal["numbers", "dates", "times"]
 
-class Values(ABC):
+
+def combine_written_as(kinds: Iterable[WrittenAs | None]) -> WrittenAs | None:
+    """Return what the parts of one column stand for together. A part without values may say "numbers"."""
+    found = set(kinds)
+    in_order: tuple[WrittenAs, ...] = ("dates", "times", "numbers")
+    return next((kind for kind in in_order if kind in found), None)
+
+
+class Written:
+    """Something that records whether a column held plain numbers, dates or times."""
+
+    @property
+    def written_as(self) -> WrittenAs | None:
+        """This is None if the column is not numeric, if it had no values, or if that was not recorded."""
+        return None
+
+    @property
+    def dates(self) -> bool:
+        """Whether the numbers are dates, as seconds since 1970 UTC."""
+        return self.written_as == "dates"
+
+
+class Values(Written, ABC):
     """One value for each row, read and checked."""
-
-    # Whether these are dates, as seconds since 1970 UTC.
-    dates: bool = False
 
     @abstractmethod
     def missing(self) -> Bools:

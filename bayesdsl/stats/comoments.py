@@ -36,7 +36,7 @@ class Comoments(Statistic):
         incomplete = absent.any(axis=0)
         x[:, incomplete] = np.nan
         columns = tuple(
-            Moments.of(Measured(own, column.dates), rows) for own, column in zip(x, values, strict=True)
+            Moments.of(Measured(own, column.written_as), rows) for own, column in zip(x, values, strict=True)
         )
         weight = np.ones(len(rows.label)) if rows.weight is None else rows.weight
         partial = np.bincount(rows.label, weight * (incomplete & ~absent.all(axis=0)), rows.groups)

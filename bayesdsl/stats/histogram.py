@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats, Ints, tally
 from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.values import WrittenAs, combine_written_as
 from bayesdsl.stats.cells import NO_VALUE, bounded, cells_of, coarser, numbers_of
 from bayesdsl.stats.statistic import Rows, Statistic
-from bayesdsl.stats.storing import Shelf, checked_amounts, checked_codes, require_sound
+from bayesdsl.stats.storing import Shelf, checked_amounts, checked_codes, require_sound, restored_kind
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,12 @@ class Histogram(Statistic):
     label: Ints
     count: Floats
     dropped_bits: int = 0
-    dates: bool = False
+    written_as: WrittenAs | None = None
 
     @classmethod
     def of(cls, values: Measured, rows: Rows) -> Histogram:
-        return cls._added(cells_of(values.numbers), rows.label, rows.weight, rows.groups, 0, values.dates)
+        written_as = None if values.missing().all() else values.written_as
+        return cls._added(cells_of(values.numbers), rows.label, rows.weight, rows.groups, 0, written_as)
 
     @classmethod
     def total(cls, parts: Sequence[tuple[Histogram, Ints]], groups: int) -> Histogram:
@@ -38,31 +40,31 @@ class Histogram(Statistic):
         cell = np.concatenate([coarser(part.cell, bits - part.dropped_bits) for part, _ in parts])
         label = np.concatenate([codes[part.label] for part, codes in parts])
         count = np.concatenate([part.count for part, _ in parts])
-        kept, dates = label >= 0, any(part.dates for part, _ in parts)
-        return cls._added(cell[kept], label[kept], count[kept], groups, bits, dates)
+        kept, written_as = label >= 0, combine_written_as(part.written_as for part, _ in parts)
+        return cls._added(cell[kept], label[kept], count[kept], groups, bits, written_as)
 
     @classmethod
     def _added(
-        cls, cell: Ints, label: Ints, count: Floats | None, groups: int, bits: int, dates: bool
+        cls,
+        cell: Ints,
+        label: Ints,
+        count: Floats | None,
+        groups: int,
+        bits: int,
+        written_as: WrittenAs | None,
     ) -> Histogram:
         distinct, code, more = bounded(cell, limits.BINS)
         pairs, (sums,) = tally(code * groups + label, len(distinct) * groups, count)
         code, label = np.divmod(pairs, max(groups, 1))
-        return cls(distinct[code], label, sums, bits + more, dates)
+        return cls(distinct[code], label, sums, bits + more, written_as)
 
     @property
     def size(self) -> int:
         return len(self.count)
 
-    @property
-    def written_as(self) -> Literal["dates", "numbers"] | None:
-        if self.dates:
-            return "dates"
-        return "numbers" if (self.cell != NO_VALUE).any() else None
-
     def stored(self, shelf: Shelf) -> dict[str, Any]:
         cells = shelf.put("cells", cell=self.cell, label=self.label, count=self.count)
-        return {"cells": cells, "dropped_bits": self.dropped_bits, "dates": self.dates}
+        return {"cells": cells, "dropped_bits": self.dropped_bits, "written_as": self.written_as}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Histogram:
@@ -73,7 +75,7 @@ class Histogram(Statistic):
             checked_codes(cells["label"], labels),
             checked_amounts(cells["count"], len(cells)),
             stored["dropped_bits"],
-            bool(stored["dates"]),
+            restored_kind(stored.get("written_as", stored.get("dates"))),
         )
 
     def occupied(self) -> tuple[Floats, Floats, Ints]:

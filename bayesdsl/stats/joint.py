@@ -11,19 +11,20 @@ import polars as pl
 
 from bayesdsl.arrays import Floats, Ints, factorize, number_keys
 from bayesdsl.inputs.spelling import copied
+from bayesdsl.inputs.values import WrittenAs, combine_written_as
 from bayesdsl.stats.statistic import Statistic
-from bayesdsl.stats.storing import Shelf, checked_amounts, checked_codes, require_sound
+from bayesdsl.stats.storing import Shelf, checked_amounts, checked_codes, require_sound, restored_kind
 
 # Keys are renumbered before they could pass this, and so never overflow.
 _KEYS = 1 << 62
 
 
 class Itemised(NamedTuple):
-    """Entry i is the item `items[code[i]]`. `dates` says that the items are bins of dates."""
+    """Entry i is the item `items[code[i]]`. `written_as` is set if the items are bins of numbers."""
 
     code: Ints
     items: pl.Series
-    dates: bool = False
+    written_as: WrittenAs | None = None
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,9 @@ class Joint(Statistic):
             same, items = factorize(pl.concat([column.items for column in own], rechunk=True))
             starts = np.cumsum([0, *(len(column.items) for column in own)])
             code = np.concatenate([column.code + start for column, start in zip(own, starts, strict=False)])
-            columns.append(Itemised(same[code[kept]], items, any(column.dates for column in own)))
+            columns.append(
+                Itemised(same[code[kept]], items, combine_written_as(column.written_as for column in own))
+            )
         count = np.concatenate([joint.count for joint, _ in parts])
         return cls.added(columns, label[kept], groups, count[kept])
 
@@ -80,16 +83,19 @@ class Joint(Statistic):
         return {
             "cells": shelf.put("cells", **codes, label=self.label, count=self.count),
             "items": [shelf.put(f"items_{at}", item=column.items) for at, column in enumerate(self.columns)],
-            "dates": [column.dates for column in self.columns],
+            "written_as": [column.written_as for column in self.columns],
         }
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Joint:
         cells, columns = shelf.get(stored["cells"]), []
-        for at, (path, dates) in enumerate(zip(stored["items"], stored["dates"], strict=True)):
+        kinds = stored["written_as"] if "written_as" in stored else stored["dates"]
+        for at, (path, kind) in enumerate(zip(stored["items"], kinds, strict=True)):
             items = shelf.get(path)["item"].alias("").rechunk()
             require_sound(items.dtype == pl.String and not items.has_nulls())
-            columns.append(Itemised(checked_codes(cells[f"item_{at}"], len(items)), items, bool(dates)))
+            columns.append(
+                Itemised(checked_codes(cells[f"item_{at}"], len(items)), items, restored_kind(kind))
+            )
         count = checked_amounts(cells["count"], len(cells))
         return cls(tuple(columns), checked_codes(cells["label"], labels), count)
 
@@ -97,4 +103,4 @@ class Joint(Statistic):
 def _used(column: Itemised, entries: Ints) -> Itemised:
     """Some entries of a column, with only the items that they have."""
     used, code = np.unique(column.code[entries], return_inverse=True)
-    return Itemised(code, copied([column.items.gather(used)]), column.dates)
+    return Itemised(code, copied([column.items.gather(used)]), column.written_as)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.values import WrittenAs, combine_written_as
 from bayesdsl.stats.statistic import Observed, Rows, Statistic
-from bayesdsl.stats.storing import Shelf, checked_amounts
+from bayesdsl.stats.storing import Shelf, checked_amounts, restored_kind
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Moments(Statistic):
     m2: Floats
     low: Floats
     high: Floats
-    dates: bool = False
+    written_as: WrittenAs | None = None
 
     @classmethod
     def of(cls, values: Measured, rows: Rows) -> Moments:
@@ -50,7 +51,7 @@ class Moments(Statistic):
         x -= offset.repeat(sizes)
         x *= x
         m2 = np.add.reduceat(x if each is None else x * each, starts)
-        return cls(weight, origin + offset, m2, low, high, values.dates)
+        return cls(weight, origin + offset, m2, low, high, values.written_as if weight.any() else None)
 
     @classmethod
     def total(cls, parts: Sequence[tuple[Moments, Ints]], groups: int) -> Moments:
@@ -70,17 +71,11 @@ class Moments(Statistic):
         weight, distance = summed(each), mean - origin[label]
         offset = summed(each / weight[label] * distance)
         m2 = summed(m2 + each * (distance - offset[label]) ** 2)
-        return cls(weight, origin + offset, m2, low, high, any(m.dates for m, _ in parts))
+        return cls(weight, origin + offset, m2, low, high, combine_written_as(m.written_as for m, _ in parts))
 
     @property
     def size(self) -> int:
         return len(self.weight)
-
-    @property
-    def written_as(self) -> Literal["dates", "numbers"] | None:
-        if self.dates:
-            return "dates"
-        return "numbers" if self.weight.any() else None
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:
         numbers = {
@@ -91,20 +86,20 @@ class Moments(Statistic):
             "high": self.high,
         }
         lists = {key: np.where(self.weight > 0, values, 0.0).tolist() for key, values in numbers.items()}
-        return {**lists, "dates": self.dates}
+        return {**lists, "written_as": self.written_as}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Moments:
         weight, m2 = (checked_amounts(stored[key], labels) for key in ("weight", "m2"))
         mean, low, high = (checked_amounts(stored[key], labels, -np.inf) for key in ("mean", "low", "high"))
         low, high = np.where(weight > 0, low, np.inf), np.where(weight > 0, high, -np.inf)
-        return cls(weight, mean, m2, low, high, bool(stored["dates"]))
+        return cls(weight, mean, m2, low, high, restored_kind(stored.get("written_as", stored.get("dates"))))
 
     def of_numbers(self) -> Moments:
         return self
 
     def observed(self) -> Observed:
-        return Observed(self.weight, self.span(), self.dates)
+        return Observed(self.weight, self.span(), self.written_as)
 
     def pooled(self) -> tuple[float, float]:
         """The mean and variance over all labels."""

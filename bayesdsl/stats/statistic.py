@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.inputs.values import Written, WrittenAs
 from bayesdsl.stats.storing import Shelf
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Observed:
+class Observed(Written):
     """What training saw of one column: the weight of its values by class, and their range if numeric.
 
     Where training kept no range, one is `assumed`.
@@ -50,11 +51,11 @@ class Observed:
 
     count: Floats
     span: tuple[float, float] | None = None
-    dates: bool = False
+    written_as: WrittenAs | None = None
     assumed: bool = False
 
 
-class Statistic(ABC):
+class Statistic(Written, ABC):
     """Unsmoothed numbers about one feature, kept apart for each of a Summary's labels."""
 
     # What a model file calls this statistic.
@@ -92,9 +93,4 @@ class Statistic(ABC):
 
     def of_numbers(self) -> Moments | None:
         """The Moments of the one number that it keeps of a row, if it keeps them."""
-        return None
-
-    @property
-    def written_as(self) -> Literal["dates", "numbers"] | None:
-        """How the values behind it were written, if they were numeric and there were any."""
         return None

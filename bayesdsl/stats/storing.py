@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import io
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast, get_args
 
 import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.inputs.values import WrittenAs
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,14 @@ def checked_codes(values: pl.Series, size: int) -> Ints:
     codes = values.to_numpy().astype(np.intp, casting="safe")
     require_sound(bool(((codes >= 0) & (codes < size)).all()))
     return codes
+
+
+def restored_kind(stored: Any) -> WrittenAs | None:
+    """Return what a column was written as. Formats 1 and 2 stored only whether it held dates."""
+    if isinstance(stored, bool):
+        return "dates" if stored else None
+    require_sound(stored is None or stored in get_args(WrittenAs))
+    return cast("WrittenAs | None", stored)
 
 
 def require_sound(sound: bool) -> None:

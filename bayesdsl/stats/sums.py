@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
 from bayesdsl.inputs.measured import Measured
+from bayesdsl.inputs.values import WrittenAs
 from bayesdsl.stats.moments import Moments
 from bayesdsl.stats.statistic import Observed, Rows, Statistic
 from bayesdsl.stats.storing import Shelf, checked_amounts
@@ -65,7 +66,7 @@ class Sums(Statistic):
         return self.moments.size * (1 + len(self.sums))
 
     @property
-    def written_as(self) -> Literal["dates", "numbers"] | None:
+    def written_as(self) -> WrittenAs | None:
         return self.moments.written_as
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:

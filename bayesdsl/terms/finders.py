@@ -18,6 +18,7 @@ from bayesdsl.inputs.flags import Flagged, Flags
 from bayesdsl.inputs.levels import Spelled
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.spelling import as_text, fold, is_local, local_clock, strings, tidy
+from bayesdsl.inputs.values import WrittenAs
 from bayesdsl.remembering import remembered
 from bayesdsl.stats.hashing import HashingLexicon
 from bayesdsl.stats.statistic import Observed
@@ -162,7 +163,7 @@ class Edges(Finder):
 
     edges: Floats
     span: tuple[float, float] | None = None
-    dates: bool = False
+    written_as: WrittenAs | None = None
     declared: bool = False
 
     def rows(self, values: Measured) -> Ints:
@@ -179,7 +180,7 @@ class Edges(Finder):
         return [*self.edges.tolist()]
 
     def observed(self, count: Floats) -> Observed:
-        return Observed(count, self.span, self.dates, self.declared)
+        return Observed(count, self.span, self.written_as, self.declared)
 
 
 def _bin_sql(writer: SqlWriter, at: int, edges: Sequence[float]) -> str:

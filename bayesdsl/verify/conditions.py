@@ -127,7 +127,9 @@ class Condition:
         if accepts.kind != "numbers":
             return Domain(description, type_of(self.use), cells)
         numbers = numbers_in(strings(written), None, ())
-        return Domain(description, pl.Float64, sorted(numbers.numbers.tolist()), dates=numbers.dates)
+        return Domain(
+            description, pl.Float64, sorted(numbers.numbers.tolist()), dates=numbers.written_as == "dates"
+        )
 
     def _refuse_unseen(self, written: Sequence[str]) -> None:
         term, values = self.use.factor.term, self._cells(written)
