@@ -57,4 +57,5 @@ def main() -> None:
     # Help and the version are printed outside any command.
     with exit_codes():
         unwind_on_signals()
-        app(prog_name="bayesdsl")
+        # Typer would expand globs on Windows, and so read d1.csv for a file that is named d[1].csv.
+        app(prog_name="bayesdsl", windows_expand_args=False)

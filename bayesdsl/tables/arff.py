@@ -7,6 +7,7 @@ that every attribute but a nominal one is a string, and Polars gives the types.
 from __future__ import annotations
 
 import csv
+import datetime as dt
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ _DECLARATION = re.compile(
     (?: (?P<levels> \{.*\} )
       | (?P<kind> [a-z]+ ) \s* (?P<pattern> '(?:\\.|[^'\\])*' | "[^"]*" | [^\s%]* ) )"""
 )
+_ESCAPE = re.compile(r"\\(?:(u[0-9a-fA-F]{4})|.)")
 _KINDS = ("numeric", "real", "integer", "string", "date")
 _ISO_PATTERN = "yyyy-MM-dd'T'HH:mm:ss"
 # Java's date patterns, in strftime's terms.
@@ -86,7 +88,8 @@ class Arff:
     def _typed(self, block: _Block, at: int) -> pl.Series:
         attribute, cells = block.attributes[at], block.cells(at)
         if attribute.kind == "nominal":
-            return cells.cast(pl.Enum(attribute.levels))
+            # An empty level is a missing value, as an empty cell is in any other format.
+            return cells.replace("", None).cast(pl.Enum(attribute.levels))
         if attribute.kind == "string":
             return cells
         if attribute.kind == "date":
@@ -153,7 +156,9 @@ class _Lines:
         for line in iter(self.text.line, ""):
             self.number, self.characters = self.number + 1, self.characters + len(line)
             self.last = line.lstrip("\ufeff").strip()
-            yield _with_commas(self.last) if self.in_data else self._declared(self.last)
+            # liac-arff knows the escape of a character only in lower case.
+            text = _ESCAPE.sub(lambda found: found[0].lower() if found[1] else found[0], self.last)
+            yield _with_commas(text) if self.in_data else self._declared(text)
 
     def fault(self, error: Exception) -> str:
         shown = quoted(self.last)
@@ -213,7 +218,16 @@ def _dates(cells: pl.Series, pattern: str) -> pl.Series:
     for choices, start in _DATE_DEFAULTS.items():
         if not any(choice in layout for choice in choices):
             cells, layout = cells + f" {start}", f"{layout} {choices[0]}"
+    if "%I" in layout and "%p" not in layout:
+        cells, layout = cells + " AM", f"{layout} %p"
     try:
-        return cells.str.to_datetime(layout, time_unit="us", strict=False)
+        moments = cells.str.to_datetime(layout, time_unit="us", strict=False)
     except pl.exceptions.PolarsError:
         return cells.clear(len(cells))
+    return _in_javas_century(moments) if "%y" in layout else moments
+
+
+def _in_javas_century(moments: pl.Series) -> pl.Series:
+    """Put two-digit years within the 80 years before this one and the 20 from it on, as Weka does."""
+    years, earliest = moments.dt.year(), dt.date.today().year - 80
+    return moments.dt.offset_by(((years - earliest) % 100 + earliest - years).cast(pl.String) + "y")

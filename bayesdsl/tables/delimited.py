@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import NamedTuple, cast
 
@@ -13,7 +13,7 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Ints
-from bayesdsl.errors import DataError, counted, quoted, warn
+from bayesdsl.errors import DataError, collected_warnings, counted, quoted
 from bayesdsl.inputs.notation import Notation
 from bayesdsl.inputs.numbers import mark_shown
 from bayesdsl.parallel import in_order
@@ -21,15 +21,21 @@ from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import STREAM_ROWS, Batch, Wanted
 from bayesdsl.tables.dialects import aligned_dialects, ways_to_read
 from bayesdsl.tables.fields import Columns, Fields, joined
-from bayesdsl.tables.layout import SINGLE_QUOTE_ADVICE, Layout, find_layout
+from bayesdsl.tables.layout import SINGLE_QUOTE_ADVICE, Layout, find_layout, skip_second_header
+from bayesdsl.tables.non_data import Block, find_non_data, may_be_footer
 from bayesdsl.tables.orange import OrangeHeader, orange_header
 from bayesdsl.tables.records import Dialect, Records, StrayQuoteError, after_lines, measure
 from bayesdsl.tables.textfile import ENCODING_ADVICE, OpenText, TextFile
+from bayesdsl.tables.totals import mentions_total
 
 _CHUNK = 1 << 23
 # A chunk is as much as stays in the cache, but each batch has a fixed cost that wants more rows.
 _CHUNKS_IN_A_BATCH = 4
 _MOST_FAULTS = 10
+_NEARLY_ALL = 0.8
+# Totals show near the start or the end of a table, so only so many bytes at each end of a chunk are searched.
+_FIRST_CHUNK_EDGE, _CHUNK_EDGE = 1 << 19, 1 << 14
+_NO_LINES = np.zeros(0, np.intp)
 _QUOTE_ADVICE = "close the quote, or read quotes as ordinary text with --quote none (data.quote in a spec)"
 
 
@@ -42,6 +48,8 @@ class _Start:
     notation: Notation
     orange: OrangeHeader | None
     text: str
+    # Whether an empty line is a row, as it is in a file of one column unless that is double-spaced.
+    keeps_empty_lines: bool
 
 
 class _Chunk(NamedTuple):
@@ -49,12 +57,15 @@ class _Chunk(NamedTuple):
 
     line: int
     records: Records | None
+    is_last: bool = True
 
 
 @dataclass(frozen=True)
 class Delimited:
     file: TextFile
     settings: DataSettings
+    # The lines that are not data, by the first line of the table. Finding them takes a pass of its own.
+    _non_data: dict[int, Ints] = field(default_factory=dict, compare=False, repr=False)
 
     @property
     def name(self) -> str:
@@ -84,9 +95,13 @@ class Delimited:
         dialect, layout = find_layout(ways, wanted, self.settings.columns, self.name)
         if orange := orange_header(ways[dialect], layout, tabbed=dialect.separator == "\t"):
             layout = replace(layout, first_line=orange.first_line)
-        shown = mark_shown([r.cells for r in ways[dialect] if r.line >= layout.first_line])
-        notation = Notation(self.settings.decimal, self.settings.date_order, shown)
-        return _Start(dialect, layout, notation, orange, after_lines(text, layout.first_line - 1 - skipped))
+        else:
+            layout = skip_second_header(layout, ways[dialect], self.settings, self.name)
+        rows = [record.cells for record in ways[dialect] if record.line >= layout.first_line]
+        notation = Notation(self.settings.decimal, self.settings.date_order, mark_shown(rows))
+        double_spaced = len(rows) > 3 and not any(rows[::2]) and all(rows[1:-2:2])
+        text = after_lines(text, layout.first_line - 1 - skipped)
+        return _Start(dialect, layout, notation, orange, text, len(layout.names) == 1 and not double_spaced)
 
     def _read(self, stream: OpenText, start: _Start, wanted: Wanted) -> Iterator[Batch]:
         """A batch for each chunk. Its rows are numbered from 0."""
@@ -97,44 +112,64 @@ class Delimited:
             if (records := chunk.records) is None:
                 faults.append(self._stray(chunk.line))
                 break
-            faults += islice(self._faults(records, columns, dialect, layout, chunk.line), _MOST_FAULTS + 1)
+            lines = records.lines[:-1] + chunk.line
+            dropped = _blank_rows(records, start, is_last=chunk.is_last)
+            if not faults and len(non_data := self._non_data_lines(records, chunk.line, start, wanted)):
+                dropped = dropped | np.isin(lines, non_data)
+            faults += islice(self._faults(records, columns, start, chunk.line, dropped), _MOST_FAULTS + 1)
             if len(faults) > _MOST_FAULTS:
                 break
             if not faults:
-                lines = records.lines[:-1] + chunk.line
                 batch = Batch(columns, range(len(lines)), self.name, lines, start.notation)
-                kept = np.flatnonzero(~self._dropped(records, layout, chunk.line))
+                kept = np.flatnonzero(~dropped)
                 yield batch if len(kept) == len(batch) else batch.take(kept)
         if faults:
             raise self._failure(faults)
 
-    def _dropped(self, records: Records, layout: Layout, line: int) -> Bools:
-        if len(layout.names) > 1:
-            return records.blank
-        # With one column, "" is a row with a missing value, and an empty line may have meant one too.
-        empty: Bools = np.diff(records.starts) == 1
-        if (inner := np.flatnonzero(empty[:-1] & ~empty[1:])).size:
-            where = f"{self.name}:{line + records.lines[inner[0]]}"
-            warn(f'{where}: empty lines were skipped; in a file of one column, write "" for a missing value')
-        return empty
+    def _non_data_lines(self, records: Records, line: int, start: _Start, wanted: Wanted) -> Ints:
+        """Return the lines of the file's totals and notes, once a chunk has shown a sign of any."""
+        first_line = start.layout.first_line
+        edge = _FIRST_CHUNK_EDGE if line == first_line else _CHUNK_EDGE
+        if first_line not in self._non_data and _may_hold_non_data(records, start.dialect, edge):
+            found = find_non_data(self._blocks(wanted), self.name)
+            if len(found) and found[0] < line:
+                raise DataError(
+                    f"{self.name}:{found[0]}: this row is a total or a note; delete it and the others like it"
+                )
+            self._non_data[first_line] = found
+        return self._non_data.get(first_line, _NO_LINES)
+
+    def _blocks(self, wanted: Wanted) -> Iterator[Block]:
+        """Read the file again, with all of its columns as text."""
+        with self.file.opened() as stream:
+            with collected_warnings():
+                start = self._start(stream, wanted)
+            every = {str(index): index for index in range(len(start.layout.names))}
+            layout = replace(start.layout, positions=every)
+            fields, after_blank = Fields(start.dialect, layout, Wanted(()), start.notation), False
+            for line, records, _ in _chunks(stream, start):
+                if records is None:
+                    raise DataError(self._stray(line))
+                blank, kept = np.append(after_blank, records.blank), np.flatnonzero(~records.blank)
+                yield Block(
+                    pl.DataFrame(fields.columns(records))[kept], records.lines[kept] + line, blank[kept]
+                )
+                after_blank = blank[-1]
 
     def _faults(
-        self, records: Records, columns: Columns, dialect: Dialect, layout: Layout, line: int
+        self, records: Records, columns: Columns, start: _Start, line: int, dropped: Bools
     ) -> Iterator[str]:
-        uneven = ~np.isin(records.fields, list(layout.widths)) & ~records.blank
+        dialect, layout = start.dialect, start.layout
+        uneven = ~np.isin(records.fields, list(layout.widths)) & ~records.blank & ~dropped
         suspects = set(np.flatnonzero(uneven)[: _MOST_FAULTS + 1].tolist())
         suspects.update(_like_the_header(records, columns, dialect, layout))
         swallowing = None if self.settings.quote else _swallowing(records, dialect)
         if swallowing is not None:
             first, last = line + records.lines[swallowing], line + records.lines[swallowing + 1] - 1
-            doubt = (
+            yield (
                 f"{self.name}:{first}: a quote joins lines {first} to {last}, which look like separate rows; "
                 "if they are, pass --quote none (data.quote in a spec), and if not, --quote '\"'"
             )
-            if records.valid:
-                warn(doubt)
-            else:
-                yield doubt
         for at in sorted(suspects):
             number, text = line + int(records.lines[at]), records.text(at)
             if layout.is_header(dialect.cells(text)):
@@ -169,9 +204,9 @@ def _chunks(stream: OpenText, start: _Start) -> Iterator[_Chunk]:
         except StrayQuoteError as stray:
             yield _Chunk(line + stray.line, None)
             return
-        yield _Chunk(line, records)
-        line += int(records.lines[-1])
         more = stream.chunk(_CHUNK)
+        yield _Chunk(line, records, is_last=not more or more.isspace())
+        line += int(records.lines[-1])
         if records.rest and (not more or len(records.rest) > limits.RECORD_CHARACTERS):
             yield _Chunk(line, None)
             return
@@ -188,6 +223,27 @@ def _parsed(chunks: Iterator[_Chunk], fields: Fields) -> Iterator[tuple[_Chunk, 
 
     yield parse(next(chunks))
     yield from in_order(parse, chunks, ahead=1)
+
+
+def _blank_rows(records: Records, start: _Start, *, is_last: bool) -> Bools:
+    """Mark the records that are no rows. With one column, "" and an inner empty line are missing values."""
+    if len(start.layout.names) > 1:
+        return records.blank
+    empty: Bools = np.diff(records.starts) == 1
+    if not start.keeps_empty_lines:
+        return empty
+    return np.asarray(np.logical_and.accumulate(empty[::-1])[::-1] & is_last)
+
+
+def _may_hold_non_data(records: Records, dialect: Dialect, edge: int) -> bool:
+    """Return whether a chunk's ends show a sign of totals or notes."""
+    if records.blank.all():
+        return False
+    first, last = int(records.blank.argmin()), len(records.blank) - 1 - int(records.blank[::-1].argmin())
+    data = records.data
+    return may_be_footer(dialect.cells(records.text(last)), dialect.cells(records.text(first))) or (
+        mentions_total(data if len(data) < 2 * edge else data[:edge] + data[-edge:], dialect.separator)
+    )
 
 
 def _in_runs(chunks: Iterator[Batch]) -> Iterator[Batch]:
@@ -239,7 +295,7 @@ def _swallowing(records: Records, dialect: Dialect) -> int | None:
         return None
 
     def shape(cell: str) -> str:
-        return re.sub(r"[-+]?[0-9][0-9.]*", "0", cell.strip()[:100])
+        return re.sub(r"[-+]?[0-9][0-9.]*", "0", cell.strip().strip(str(dialect.quote))[:100])
 
     usual: dict[int, set[str]] = {}
     for at in np.flatnonzero(np.diff(records.lines) == 1)[:500]:
@@ -247,17 +303,21 @@ def _swallowing(records: Records, dialect: Dialect) -> int | None:
             if cell.strip():
                 usual.setdefault(column, set()).add(shape(cell))
 
-    def passes(line: str, fields: int) -> bool:
-        cells = line.split(dialect.separator)
-        return len(cells) == fields and any(shape(cell) in usual.get(at, ()) for at, cell in enumerate(cells))
+    def looks_like_rows(index: int) -> bool:
+        text = records.text(index)
+        rows = [line.split(dialect.separator) for line in text.split("\n") if line.strip()]
+        even = [cells for cells in rows if len(cells) == records.fields[index]]
+        # Some of many rows may have a separator of their own, which the quote let pass.
+        if len(rows) < 2 or len(even) < _NEARLY_ALL * len(rows) or _is_prose(text, dialect):
+            return False
+        familiar = sum(any(shape(cell) in usual.get(at, ()) for at, cell in enumerate(row)) for row in even)
+        return 2 * familiar > len(rows) or sum(map(all, even)) > (3 if usual else 2)
 
-    for at in suspects.tolist():
-        text = records.text(at)
-        if all(passes(line, records.fields[at]) for line in text.split("\n")) and not _is_prose(
-            text, dialect
-        ):
-            return int(at)
-    return None
+    found = [index for index in suspects.tolist() if looks_like_rows(index)]
+    # Among many cells of several lines, a short one will now and then look like two rows by chance.
+    if records.valid and len(suspects) >= 10 * len(found):
+        found = [index for index in found if records.lines[index + 1] - records.lines[index] > 2]
+    return found[0] if found else None
 
 
 def _is_prose(record: str, dialect: Dialect) -> bool:

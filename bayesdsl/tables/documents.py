@@ -116,7 +116,11 @@ class DocumentFolder:
     def _files(self) -> list[Path]:
         folder = Path(self.name)
         paths, loose = _sorted_out(folder, files_below(folder))
-        files = [path.relative_to(folder) for path in paths]
+        # A document outside the folders of the classes is a row without a label.
+        suffixes = {path.suffix for path in paths}
+        unlabelled = [name for name in loose if Path(name).suffix in suffixes and not is_note(name)]
+        files = [*map(Path, unlabelled), *(path.relative_to(folder) for path in paths)]
+        loose = [name for name in loose if name not in unlabelled]
         if loose:
             warn(f"{self.name}: skipped {listed(loose)}, outside the folders of the classes")
         inner: dict[str, set[str]] = {}

@@ -12,15 +12,18 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.arrays import Ints
-from bayesdsl.errors import DataError, counted, listed, quoted, warn
+from bayesdsl.arrays import Bools, Ints
+from bayesdsl.errors import DataError, counted, listed, quoted
 from bayesdsl.extras import require
 from bayesdsl.inputs.notation import Notation
 from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Wanted, name_key
-from bayesdsl.tables.layout import Layout, Record, find_layout
+from bayesdsl.tables.layout import Layout, Record, find_layout, skip_second_header
+from bayesdsl.tables.non_data import Block, find_non_data
 from bayesdsl.tables.sheets import Sheet, sheet_of, with_seconds
 from bayesdsl.tables.xlsx import Merge, Outline, Package, cell_name, too_many_cells, unreadable
+
+_BLOCK_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,6 @@ class Workbook:
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
         sheet, layout = self._table(wanted)
         rows, merges = self._rows(sheet, layout), _merges_in_data(sheet, layout)
-        self._warn_of_uncalculated(sheet, layout)
         columns, typed = {}, {}
         for name, at in layout.positions.items():
             cells = sheet.unmerged(at, merges)[rows]
@@ -45,13 +47,14 @@ class Workbook:
         notation = Notation(self.settings.decimal, self.settings.date_order)
         yield Batch(columns, range(len(rows)), self.name, rows + 1, notation, typed), 1.0
 
-    def _warn_of_uncalculated(self, sheet: Sheet, layout: Layout) -> None:
+    def _refuse_uncalculated(self, sheet: Sheet, layout: Layout, non_data: Ints) -> None:
         for name, at in layout.positions.items():
             column = sheet.first_column + at
-            if rows := [row for row in sheet.uncalculated.get(column, ()) if row >= layout.first_line - 1]:
-                warn(
+            rows = np.setdiff1d(np.array(sheet.uncalculated.get(column, ()), np.intp), non_data)
+            if len(rows := rows[rows >= layout.first_line - 1]):
+                raise DataError(
                     f"{self.name}: column {quoted(name)} has {counted(len(rows), 'formula')} with no saved "
-                    f"result, read as missing, starting at {cell_name(rows[0], column)}; "
+                    f"result, starting at {cell_name(rows[0], column)}; "
                     "open the workbook in a spreadsheet program and save it"
                 )
 
@@ -59,24 +62,35 @@ class Workbook:
         """The sheet that has the wanted columns, and where they are."""
         ways = {name: _first_rows(sheet, self.settings) for name, sheet in self._sheets.items()}
         name, layout = find_layout(ways, wanted, self.settings.columns, self.name)
-        if alike := [s for s in ways if s != name and any(layout.is_header(r.cells) for r in ways[s])]:
-            warn(f"{self.name}: read the sheet {quoted(name)} and not {listed(alike)}; choose with --sheet")
-        return self._sheets[name], layout
+        alike = [other for other in ways if other == name or _holds_table(ways[other], layout, wanted)]
+        if len(alike) > 1:
+            raise DataError(
+                f"{self.name}: more than one sheet has these columns: {listed(alike)}; "
+                "choose one with --sheet (data.sheet in a spec), or put all the rows on one sheet"
+            )
+        return self._sheets[name], skip_second_header(layout, ways[name], self.settings, self.name)
 
     def _rows(self, sheet: Sheet, layout: Layout) -> Ints:
         """The rows of data, from 0. One that has nothing but the lower part of merged cells is blank."""
-        text = sheet.text()
+        text, start = sheet.text(), layout.first_line - 1
         filled = np.zeros(len(text), bool)
         for column in text:
             if column.null_count() < len(column):
                 filled |= (column.str.strip_chars().fill_null("") != "").to_numpy()
-        filled[: layout.first_line - 1] = False
+        filled[:start] = False
         for at in list(layout.positions.values())[:1]:
-            named = (text.to_series(at).str.strip_chars() == layout.names[at]) & pl.Series(filled)
-            for row in named.arg_true().head(1000):
+            named = text.to_series(at).str.strip_chars().str.to_lowercase() == layout.names[at].lower()
+            for row in (named & pl.Series(filled)).arg_true().head(1000):
                 if layout.is_header([cell or "" for cell in text.row(row)]):
                     raise DataError(f"{self.name}:{row + 1}: the header is repeated; delete that row")
-        return np.flatnonzero(filled)
+        non_data = find_non_data(_blocks(text, filled), self.name) - 1
+        self._refuse_uncalculated(sheet, layout, non_data)
+        filled[non_data] = False
+        rows = np.flatnonzero(filled)
+        # With one column, an empty cell above the last row is a missing value.
+        if sum(map(bool, layout.names)) == 1 and layout.headed and len(rows):
+            return np.setdiff1d(np.arange(start, rows[-1] + 1), non_data)
+        return rows
 
     @cached_property
     def _sheets(self) -> dict[str, Sheet]:
@@ -126,6 +140,30 @@ def _first_rows(sheet: Sheet, settings: DataSettings) -> list[Record]:
             if settings.columns is None:
                 rows[top][merge.left] = ""
     return [Record(line, line, row) for line, row in enumerate(rows, skipped + 1)]
+
+
+def _holds_table(records: list[Record], layout: Layout, wanted: Wanted) -> bool:
+    """Return whether another sheet could be read instead, as a summary or a list of the columns could not."""
+    rows = [record for record in records if record.filled]
+    if not layout.headed:
+        return 2 * sum(1 for row in rows if row.filled == len(layout.names)) > len(rows)
+    names = {name_key(name) for name in layout.names} - {""}
+    required = set(map(name_key, wanted.required))
+    for row in rows[:-1]:
+        cells = {name_key(cell) for cell in row.cells} - {""}
+        if required <= cells and 2 * len(cells & names) > max(
+            len(cells), len(names) if wanted.inferring else 0
+        ):
+            return True
+    return False
+
+
+def _blocks(text: pl.DataFrame, filled: Bools) -> Iterator[Block]:
+    """Give the filled rows of a sheet in blocks, of which there is at least one."""
+    rows, size = np.flatnonzero(filled), 1 + _BLOCK_CELLS // text.width
+    for start in range(0, max(1, len(rows)), size):
+        block = rows[start : start + size]
+        yield Block(text[block], block + 1, ~filled[block - 1])
 
 
 def _merges_in_data(sheet: Sheet, layout: Layout) -> list[Merge]:

@@ -12,11 +12,17 @@ from bayesdsl.errors import DataError, listed, warn
 _NOTE = re.compile(
     r"(?i)(readme|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|cff))?|.*\.(names|md|pdf)"
 )
+_SYSTEM_FILE = re.compile(r"(?i)(\._|~\$|\.~lock\.).*|\.DS_Store|Thumbs\.db|desktop\.ini|Icon\r")
+
+
+def is_system_file(name: str) -> bool:
+    """Return whether macOS, Windows or an office program leaves a file of this name beside the user's."""
+    return _SYSTEM_FILE.fullmatch(name) is not None
 
 
 def is_hidden(name: str) -> bool:
     """Whether a file or folder is some program's own, as .DS_Store, __MACOSX and Spark's _SUCCESS are."""
-    return name.startswith((".", "_")) and "=" not in name
+    return is_system_file(name) or (name.startswith((".", "_")) and "=" not in name)
 
 
 def is_note(name: str) -> bool:
@@ -38,7 +44,13 @@ def files_below(folder: Path) -> list[str]:
             continue
         visited.add(real)
         folders[:] = sorted(name for name in folders if not is_hidden(name))
-        paths = [Path(parent, name) for name in sorted(files) if not is_hidden(name)]
+        # Spark's markers have no extension, so a file such as _2023.csv is data like those beside it.
+        suffixes = {Path(name).suffix for name in files if not is_hidden(name)} - {""}
+        paths = [
+            Path(parent, name)
+            for name in sorted(files)
+            if not is_hidden(name) or (name.startswith("_") and Path(name).suffix in suffixes)
+        ]
         found += [str(path) for path in paths if path.is_file()]
     return found
 

@@ -21,7 +21,7 @@ _SIGNATURES = (
     (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", _EXTRACT),
     (rb"Rar!\x1a\x07", "a RAR archive", _EXTRACT),
     (rb"SQLite format 3\0", "an SQLite database", _EXPORT),
-    (rb".{8}DUCK.\0\0\0", "a DuckDB database", _EXPORT),
+    (rb".{8}DUCK..\0{6}", "a DuckDB database", _EXPORT),
     (rb"\x89HDF\r\n", "an HDF5 file", _EXPORT),
     (rb"CDF[\x01\x02\x05]", "a NetCDF file", _EXPORT),
     (rb"\x93NUMPY", "a NumPy array", _EXPORT),

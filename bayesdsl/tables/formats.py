@@ -25,7 +25,7 @@ from bayesdsl.tables.arff import Arff, is_arff
 from bayesdsl.tables.batch import Part
 from bayesdsl.tables.delimited import Delimited
 from bayesdsl.tables.excel import Workbook
-from bayesdsl.tables.folders import is_hidden, is_note
+from bayesdsl.tables.folders import is_hidden, is_note, is_system_file
 from bayesdsl.tables.foreign import refuse_foreign, refuse_libsvm
 from bayesdsl.tables.frames import Lazy
 from bayesdsl.tables.jsonfile import JsonFile, is_json
@@ -48,12 +48,22 @@ def open_file(name: str, settings: DataSettings) -> Part:
                     "cannot read <stdin>: standard input is closed; pipe a table in, or name a file"
                 )
             return _copied(sys.stdin.buffer, name, settings, layers=0)
-        if not path.is_file():
+        if is_read_once(name):
             with path.open("rb") as pipe:
                 return _copied(pipe, name, settings, layers=0)
         return _by_content(path, name, settings, layers=0)
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise DataError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def is_read_once(name: str) -> bool:
+    """Return whether an input is a stream: standard input, a pipe, or an open descriptor.
+
+    On macOS every opening of /dev/fd/N shares one position, even if a regular file lies behind it.
+    """
+    path = Path(name).expanduser()
+    is_descriptor = re.fullmatch(r"-|/dev/(stdin|fd/\d+)", name) is not None
+    return is_descriptor or not (path.is_file() or path.is_dir())
 
 
 def _by_content(path: Path, name: str, settings: DataSettings, layers: int) -> Part:
@@ -64,6 +74,8 @@ def _by_content(path: Path, name: str, settings: DataSettings, layers: int) -> P
         with gzip.open(path) as file:
             start = file.read(_START_BYTES)
     refuse_foreign(start, name)
+    if is_system_file(Path(name).name) and b"\0" in start:
+        raise DataError(f"{name} is a hidden file of Excel or of the system, and not a table; leave it out")
     part = _self_describing(path, name, settings, start)
     zipped = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
     if gzipped and (part or zipped or start.startswith(b"\x1f\x8b")):

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from bayesdsl import limits
 from bayesdsl.errors import DataError, counted, quoted, warn
+from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Wanted, name_key
+from bayesdsl.tables.non_data import ColumnSample, count_header_rows, is_figure
 
 Way = TypeVar("Way")
 
@@ -85,9 +87,40 @@ def find_layout(
     if _has_row_names(header, below, source):
         names = ("", *names)
     positions = wanted.positions(names, source, advice if matches < 2 else "")
-    if any(record.filled >= max(3, header.filled) for record in filled[way][:at]):
-        warn(f"{source}: the header is on line {header.line}, and the rows above it were skipped")
+    _check_rows_above(header, filled[way][:at], below, source)
     return way, Layout(names, positions, last_line + 1, _widths(names, below), headed=True)
+
+
+def skip_second_header(
+    layout: Layout, records: Sequence[Record], settings: DataSettings, source: str
+) -> Layout:
+    """Start the data below the rows of questions or units that some programs write under the names."""
+    below = [record for record in records if record.line >= layout.first_line and record.filled]
+    if not layout.headed or not below:
+        return layout
+    rows = [record.cells for record in below]
+    if not (count := count_header_rows(layout.names, rows, settings.missing, source, below[0].line)):
+        return layout
+    warn(f"{source}: skipped {counted(count, 'more header row')}, from line {below[0].line}")
+    return replace(layout, first_line=below[count - 1].last_line + 1)
+
+
+def _check_rows_above(header: Record, above: Sequence[Record], below: Sequence[Record], source: str) -> None:
+    """Refuse to skip rows of data as if they were a title. Sorting a file's lines can put them there."""
+    full = [record for record in above if len(record.cells) == len(header.cells) and record.filled > 1]
+    rows = [record.cells for record in below]
+    columns = [ColumnSample(rows, index) for index in range(len(header.cells))] if full else []
+    for record in full:
+        cells = [(cell, column) for cell, column in zip(record.cells, columns, strict=True) if cell.strip()]
+        figures = [is_figure(cell) for cell, column in cells if column.holds_figures]
+        has_level = any(cell in column for cell, column in cells if not column.holds_figures)
+        if all(figures) and 2 * len(cells) > header.filled and (has_level or len(figures) > 1):
+            raise DataError(
+                f"{source}:{record.line}: this looks like a row of data, but the header is below it, on line "
+                f"{header.line}; move the header to the top, or pass --skip-rows {header.line - 1}"
+            )
+    if any(record.filled >= max(3, header.filled) for record in above):
+        warn(f"{source}: the header is on line {header.line}, and the rows above it were skipped")
 
 
 def _is_rule(record: Record) -> bool:
@@ -110,9 +143,9 @@ def _has_row_names(header: Record, rows: Sequence[Record], source: str) -> bool:
     if width == 2 or len(rows) == 1:
         return False
     if names != [str(number + 1) for number in range(len(rows))]:
-        warn(
-            f"{source}: the header is one field short, so the first field of each row, such as "
-            f"{quoted(names[0])}, was taken for a row name; if it is not, add the missing heading"
+        raise DataError(
+            f"{source}:{header.line}: the header is one field short; add the missing heading, at the start "
+            f"if the first field of each row, such as {quoted(names[0])}, is a row name"
         )
     return True
 
@@ -161,6 +194,8 @@ def _headless(
         )
 
     def is_title(record: Record) -> bool:
+        if record.cells[0] in ColumnSample([row.cells for row in rows if row.filled > 1], 0):
+            return False
         if len(record.cells) < width:
             return 2 * record.filled <= width
         return len(names) > 2 and record.filled == 1 and any(map(str.isalpha, record.cells[0]))

@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import gzip
 import os
+import re
 import shutil
+import stat
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import IO
 
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.atomic import PathLike, replacing
-from bayesdsl.errors import DataError
+from bayesdsl.atomic import PathLike, replacing, would_replace
+from bayesdsl.errors import DataError, collected_warnings
+from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.as_text import as_text, fits_json, json_objects
+from bayesdsl.tables.batch import Wanted, name_key
+from bayesdsl.tables.formats import is_read_once, open_file
 from bayesdsl.tables.sheet_writing import write_workbook
 from bayesdsl.tables.sources import expanded
 from bayesdsl.tables.spool import spooled
@@ -32,6 +38,8 @@ _SIGNED_NUMBER = r"^\s*[+-]?[$€£]?[0-9.,]*(?:[eE][+-]?[0-9]+)? ?[%€]?\s*$"
 _GROUP_CELLS, _GROUP_ROWS = 1 << 22, 1 << 18
 # It also holds 4 kB for each column of each Parquet row group until the end. Past this many, groups grow.
 _MOST_CHUNKS = 80_000
+# The last columns that `compare` writes.
+_CHANGED_ROWS = ["row", "actual", "a", "b"]
 
 
 def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
@@ -43,16 +51,74 @@ def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
         )
 
 
+def is_piped(inputs: Iterable[PathLike]) -> bool:
+    """Return whether some input comes through a pipe, which hides the file that it was read from."""
+    names = expanded([os.fspath(given) for given in inputs])
+    return any(is_read_once(name) and _regular_file_behind(name) is None for name in names)
+
+
+def refuse_losing_table(
+    output: PathLike, *, piped: bool, needed: Collection[str] = (), keep: Collection[str] = ()
+) -> None:
+    """Refuse to replace a table that may be the source of a pipe, or of a frame.
+
+    Such a table has the `needed` columns, and some that the output would not `keep`. A frame may still
+    replace earlier results. A pipe replaces nothing else, since a pipeline can change the columns.
+    """
+    if not would_replace(output) or Path(output).expanduser().stat().st_size == 0:
+        return
+    names = _column_names(output)
+    others = _without_results(names)
+    keys = set(map(name_key, others))
+    may_be_input = bool(needed) and keys >= set(map(name_key, needed)) and keys - set(map(name_key, keep))
+    is_results = others != names
+    if (may_be_input or not is_results) if piped else (may_be_input and not is_results):
+        raise DataError(
+            f"the output {output} holds data other than earlier results, and may be where the "
+            f"{'piped input' if piped else 'table'} came from; choose another name, or delete the file first"
+        )
+
+
+def _column_names(path: PathLike) -> list[str]:
+    """Return the names of a file's columns, or none if it is no table."""
+    try:
+        with collected_warnings():
+            part = open_file(os.fspath(path), DataSettings(quote='"'))
+            batch, _ = next(part.batches(Wanted((), everything=True)))
+    except DataError:
+        return []
+    # An apostrophe was put before a name that would run as a formula.
+    return [name.removeprefix("'") for name in batch.columns]
+
+
+def _without_results(names: list[str]) -> list[str]:
+    """Leave out the columns that `predict` or `compare` adds, under any prefix."""
+    if names[-len(_CHANGED_ROWS) :] == _CHANGED_ROWS:
+        return names[: -len(_CHANGED_ROWS)]
+    for name, following in pairwise(names):
+        prefix = name.removesuffix("prediction")
+        if prefix != name and following.startswith(f"{prefix}p_"):
+            added = re.compile(rf"(?s){re.escape(prefix)}(prediction|p_.*|(reason|evidence)_\d+)")
+            return [other for other in names if not added.fullmatch(other)]
+    return names
+
+
 def _reads(name: str, file: Path) -> bool:
-    """Whether reading this input reads that file."""
-    if name == "-":
-        try:
-            return sys.stdin is not None and os.path.samestat(os.fstat(sys.stdin.fileno()), file.stat())
-        except (OSError, ValueError):
-            # Standard input is closed, or is no file of the system's.
-            return False
+    """Return whether reading this input reads that file."""
     source = Path(name).expanduser()
-    return file.resolve().is_relative_to(source.resolve()) if source.is_dir() else file.samefile(source)
+    if name != "-" and source.is_dir():
+        return file.resolve().is_relative_to(source.resolve())
+    behind = _regular_file_behind(name)
+    return behind is not None and os.path.samestat(behind, file.stat())
+
+
+def _regular_file_behind(name: str) -> os.stat_result | None:
+    try:
+        status = os.fstat(sys.stdin.fileno()) if name == "-" else Path(name).expanduser().stat()
+    except (OSError, ValueError, AttributeError):
+        # Standard input is closed, or is no file of the system's.
+        return None
+    return status if stat.S_ISREG(status.st_mode) else None
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formulas: bool = True) -> None:

@@ -130,6 +130,9 @@ class Package:
         height = width = 0
         cell: Attributes = {}
         shared = formula = awaited = False
+        # By column, the rows of formulas that have a result, and whether any of those is other than 0.
+        results: dict[int, list[int]] = defaultdict(list)
+        calculated = False
 
         def start(tag: str, attributes: Attributes) -> None:
             nonlocal row, column, height, width, cell, shared, formula, awaited
@@ -171,9 +174,10 @@ class Package:
                     )
 
         def text(characters: str) -> None:
-            nonlocal awaited
+            nonlocal awaited, calculated
             if awaited and characters.strip():
-                outline.uncalculated[column].pop()
+                results[column].append(outline.uncalculated[column].pop())
+                calculated |= characters.strip() != "0"
                 awaited = False
             # The file holds a shared string once, but it is copied for every cell that uses it.
             self._characters += lengths[int(characters)] if shared and characters.strip() else 0
@@ -182,7 +186,21 @@ class Package:
 
         self._parse(self._sheet_parts.get(sheet, ""), start, text)
         self._cells += height * width
+        # XlsxWriter saves 0 for every formula, and asks the spreadsheet program to calculate them on opening.
+        if results and not calculated and self._awaits_calculation():
+            for index, rows in results.items():
+                outline.uncalculated[index] += rows
         return outline
+
+    def _awaits_calculation(self) -> bool:
+        answers: list[str] = []
+
+        def start(tag: str, attributes: Attributes) -> None:
+            if _local(tag) == "calcPr":
+                answers.append(attributes.get("fullCalcOnLoad", ""))
+
+        self._parse("xl/workbook.xml", start)
+        return not {"1", "true"}.isdisjoint(answers)
 
     def _too_much_text(self) -> DataError:
         return DataError(

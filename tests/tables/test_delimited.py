@@ -43,13 +43,11 @@ def test_aligned_columns_need_no_header(write, separator):
     assert_same(Files(path, columns=FRAME.columns, separator=separator))
 
 
-def test_row_names_without_quotes_or_numbers_are_skipped_with_a_warning(write):
-    with pytest.warns(BayesDSLWarning, match="'p', was taken for a row name"):
-        assert_same(
-            write(
-                "t.txt", SAME["R"].replace('" "', ",").replace('" ', ",").replace(' "', ",").replace('"', "")
-            )
-        )
+def test_a_short_header_is_refused_unless_the_row_names_are_quoted_or_numbered(write):
+    text = SAME["R"].replace('" "', ",").replace('" ', ",").replace(' "', ",").replace('"', "")
+    with pytest.raises(DataError, match=r"t\.txt:1: the header is one field short.*'p'"):
+        assert_same(write("t.txt", text))
+    assert_same(write("t.txt", "," + text))
 
 
 def test_words_of_one_column_are_not_taken_for_columns(write):
@@ -88,23 +86,34 @@ def test_the_flag_that_a_message_advises_works(write, cli, text, advice, flags):
     assert bayesdsl.load_model("m.bayes").classes == ["a", "b, c"]
 
 
-def test_a_valid_cell_whose_lines_look_like_rows_is_read_with_a_warning(write):
+def test_a_valid_cell_whose_lines_look_like_rows_needs_the_quote_to_be_named(write):
     def rows(**settings):
         path = write("t.csv", 'y,x,n\na,oak,1\nb,"elm,2\na,ash",3\n')
         return fitted({"x": "categorical"}, Files(path, **settings)).parameters()["count"].sum()
 
-    with pytest.warns(BayesDSLWarning, match=r"lines 3 to 4.*--quote none.*--quote '\"'"):
-        assert rows() == 2
+    with pytest.raises(DataError, match=r"lines 3 to 4.*--quote none.*--quote '\"'"):
+        rows()
     assert (rows(quote='"'), rows(quote="none")) == (2, 3)
 
 
-@pytest.mark.filterwarnings("ignore:.*a quote joins")
+@pytest.mark.parametrize("between", ["", "ash,b\n\n", "ash,b\n" * 9 + "red, old,a\n"])
+def test_rows_between_two_stray_quotes_are_refused(write, between):
+    with pytest.raises(DataError, match=r"t\.csv:2: a quote joins"):
+        fitted({"x": "categorical"}, write("t.csv", f'x,y\n"oak,a\n{between}elm",b\noak,a\nelm,b\n'))
+
+
+def test_real_cells_of_several_lines_are_read(write):
+    reviews = [f'"Arrived on day {day}.\nFine, thanks",4\n' for day in range(20)]
+    path = write("t.csv", "x,y\nbad,1\n" + "".join(reviews) + '"I give it 3,5\nstars",4\n')
+    assert fitted({"x": "multinomial-text"}, path).parameters()["count"].to_list() == [1, 21]
+
+
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text('a,;" \t\r\n', max_size=8), min_size=1, max_size=6), st.sampled_from([9, 30, 999]))
 def test_any_valid_cell_is_kept_as_it_is(write, monkeypatch, notes, chunk):
     monkeypatch.setattr("bayesdsl.tables.delimited._CHUNK", chunk)
     csv.writer(text := io.StringIO()).writerows([("x", "note"), *enumerate(notes)])
-    table = fitted({"x": "gaussian"}, FRAME).annotate(write("t.csv", text.getvalue()))
+    table = fitted({"x": "gaussian"}, FRAME).annotate(Files(write("t.csv", text.getvalue()), quote='"'))
     assert table["note"].fill_null("").to_list() == notes
 
 

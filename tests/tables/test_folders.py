@@ -100,3 +100,18 @@ def test_a_delta_table_is_not_read_as_its_files(tree):
     tree({"d/_delta_log/0.json": "{}", "d/part-0.parquet": "PAR1"})
     with pytest.raises(DataError, match="Delta Lake"):
         fitted({"x": "gaussian"}, "d")
+
+
+def test_files_of_the_system_are_skipped_and_a_table_with_an_underscore_is_not(tree):
+    junk = ["~$a.csv", "._a.csv", "._k=1.csv", ".DS_Store", "Thumbs.db", "desktop.ini", "_SUCCESS"]
+    tree({"d/a.csv": "x,y\n1,a\n", "d/_b.csv": "x,y\n5,b\n"} | {f"d/{name}": b"\0\5\26" for name in junk})
+    assert fitted({"x": "gaussian"}, "d").classes == ["a", "b"]
+    with pytest.raises(DataError, match="hidden file of Excel or of the system"):
+        fitted({"x": "gaussian"}, "d/~$a.csv")
+
+
+def test_a_document_beside_the_classes_is_a_row_without_a_label(tree):
+    tree(POSTS)
+    model = fitted(TEXT, "posts", "label")
+    tree({"posts/new.txt": "unsorted"})
+    assert model.annotate("posts").filter(text="unsorted")["label"].to_list() == [None]

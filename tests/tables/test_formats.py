@@ -1,14 +1,19 @@
 import datetime
+import datetime as dt
 import gzip
 import io
 import json
+import os
 import pickle
 import sqlite3
+import subprocess
 import sys
 import tarfile
 import tempfile
 import zipfile
+from pathlib import Path
 
+import duckdb
 import polars as pl
 import pytest
 from support import data_file, fitted
@@ -198,3 +203,52 @@ def test_a_utf8_mark_contradicts_another_encoding(write):
     with pytest.raises(DataError, match=r"mark of UTF-8.*--encoding utf-8"):
         means(Files("t.csv", encoding="latin-1"))
     assert means(Files("t.csv", encoding="utf-8")) == [2, 8]
+
+
+def arff_of(write, attribute, *cells):
+    rows = "".join(f"{cell},a\n" for cell in cells)
+    path = write("t.arff", f"@relation r\n@attribute x {attribute}\n@attribute y {{a}}\n@data\n{rows}")
+    return fitted({"y": "categorical"}, {"y": ["a"], "z": ["b"]}, "z").annotate(path)["x"].to_list()
+
+
+def test_arff_dates_follow_javas_patterns(write):
+    years = [dt.date.today().year + offset for offset in (-79, 0, 19)]
+    moments = arff_of(write, 'date "yy-MM-dd"', *(f"{year % 100:02}-01-02" for year in years), "?")
+    assert moments == [*(dt.datetime(year, 1, 2) for year in years), None]
+    assert arff_of(write, 'date "yyyy hh:mm"', "'2020 03:04'") == [dt.datetime(2020, 1, 1, 3, 4)]
+
+
+def test_arff_has_empty_levels_and_escapes_in_capitals(write):
+    assert arff_of(write, "{'',v}", "''", "v") == [None, "v"]
+    assert arff_of(write, r"{'a\u001Eb','\\u001E'}", r"'a\u001Eb'", r"'\\u001E'") == ["a\x1eb", r"\u001E"]
+
+
+def test_a_duckdb_file_is_named(write):
+    with duckdb.connect("t.db") as database:
+        database.execute("create table t as select 1 as x")
+    with pytest.raises(DataError, match="is a DuckDB database"):
+        means("t.db")
+
+
+def test_an_open_descriptor_is_opened_once(write, monkeypatch):
+    """On macOS, opening /dev/fd/N shares the position of N."""
+    with Path(write("t.csv", "x,y\n1,a\n5,b\n")).open("rb") as file:
+        name, real = f"/dev/fd/{file.fileno()}", Path.open
+
+        def shared(path, *options):
+            return os.fdopen(os.dup(file.fileno()), *options) if str(path) == name else real(path, *options)
+
+        monkeypatch.setattr(Path, "open", shared)
+        assert means(name) == [1, 5]
+
+
+def test_the_program_leaves_globs_to_the_reader_on_windows(write):
+    write("s.yaml", "target: y\nfeatures: {x: gaussian}\n")
+    write("d[1].csv", "x,y\n1,a\n5,b\n")
+    write("d1.csv", "x,y\n1,c\n5,d\n")
+    windows = (
+        "import os, types, typer.core; typer.core.os = types.SimpleNamespace(**vars(os) | {'name': 'nt'})"
+    )
+    program = f"{windows}; from bayesdsl.cli import main; main()"
+    subprocess.run([sys.executable, "-c", program, "fit", "s.yaml", "d[1].csv", "-o", "m.bayes"], check=True)
+    assert bayesdsl.load_model("m.bayes").classes == ["a", "b"]

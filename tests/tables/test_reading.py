@@ -225,8 +225,26 @@ def test_a_file_of_one_column_keeps_its_commas_and_its_quoted_empty_rows(write):
         "",
         "ok",
     ]
-    with pytest.warns(BayesDSLWarning, match="empty lines were skipped"):
-        model.predict(write("t.csv", "note\nlate\n\nok\n"))
+
+
+@pytest.mark.parametrize("chunk", [3, 999])
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ("note\nlate\n\nok\n\n\n", ["late", None, "ok"]),
+        ("note\r\n\r\nlate\r\nok\r\n\r\n\r\nok", [None, "late", "ok", None, None, "ok"]),
+    ],
+)
+def test_an_empty_line_of_one_column_is_a_row(write, monkeypatch, text, cells, chunk):
+    monkeypatch.setattr("bayesdsl.tables.delimited._CHUNK", chunk)
+    assert (
+        fitted({"note": "multinomial-text"}, FRAME).annotate(write("t.csv", text))["note"].to_list() == cells
+    )
+
+
+def test_a_double_spaced_column_has_no_missing_rows(write):
+    path = write("t.csv", "note\r\r\nlate\r\r\nok\r\r\n")
+    assert fitted({"note": "multinomial-text"}, FRAME).annotate(path)["note"].to_list() == ["late", "ok"]
 
 
 def test_a_workbook_is_found_on_its_sheet_below_its_title_with_every_digit(write):

@@ -171,11 +171,58 @@ def test_the_largest_workbook_that_is_written_can_be_read(monkeypatch):
         model.write_predictions({"x": [1, 2, 3]}, "out.xlsx", keep=["x"])
 
 
-def test_formulas_without_a_saved_result_are_reported_in_the_columns_that_are_read():
-    book = column([1, "=1+1", 3, "=2+2"], cells={"E1": "other", "E2": "=5"})
-    with pytest.warns(BayesDSLWarning, match="'x' has 2 formulas with no saved result.* at B3") as heard:
-        means(book)
-    assert len(heard) == 1
+def test_formulas_without_a_saved_result_are_refused_in_the_columns_that_are_read():
+    with pytest.raises(DataError, match=r"'x' has 2 formulas with no saved result.* at B3"):
+        means(column([1, "=1+1", 3, "=2+2"]))
+    assert means(column([1, 3], cells={"E1": "other", "E2": "=5"})) == [1, 3]
+
+
+def test_the_zero_that_stands_in_for_a_result_is_not_read():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        sheet = book.add_worksheet()
+        for row, cells in enumerate([["x", "y"], [1, "a"], ["=2*3", "b"]]):
+            sheet.write_row(row, 0, cells)
+    with pytest.raises(DataError, match=r"1 formula with no saved result.* at A3"):
+        means("t.xlsx")
+
+
+def with_second_sheet(rows):
+    book = openpyxl.load_workbook(saved([["x", "k", "y"], [1, "u", "a"], [5, "v", "b"]]))
+    sheet = book.create_sheet("More")
+    for row in rows:
+        sheet.append(row)
+    book.save("t.xlsx")
+    return "t.xlsx"
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [[["x", "k", "y"], [3, "u", "a"]], [["February"], [], ["Y", "note", "X", "k"], ["a", "", 3, "u"]]],
+)
+def test_a_second_sheet_of_the_same_table_needs_a_choice(rows):
+    for read in (means, lambda path: bayesdsl.infer_spec(path, "y")):
+        with pytest.raises(DataError, match=r"'Sheet', 'More'.*--sheet"):
+            read(with_second_sheet(rows))
+    assert means(Files("t.xlsx", sheet="More")) == [3]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [["x", "k", "y"]],
+        [["y", "count"], ["a", 1]],
+        [["name", "meaning"], ["x", "size"], ["y", "class"], ["k", "kind"]],
+    ],
+    ids=["a template", "a summary", "a list of the columns"],
+)
+def test_other_sheets_are_passed_over(rows):
+    model = fitted({"x": "gaussian"}, with_second_sheet(rows))
+    assert model.predict("t.xlsx").to_list() == ["a", "b"]
+
+
+def test_an_empty_cell_of_one_column_is_a_row():
+    model = fitted({"x": "gaussian"}, column([1, 6]))
+    assert model.annotate(saved([["x"], [1], [], [6]]))["x"].to_list() == ["1", None, "6"]
 
 
 @pytest.mark.filterwarnings("error")

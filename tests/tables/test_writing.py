@@ -127,3 +127,17 @@ def test_a_read_only_file_is_not_replaced(write):
     with pytest.raises(DataError, match="read-only"):
         MODEL.write_predictions(TABLE, "o.csv")
     assert Path("o.csv").read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["d.csv", "d", "d.txt"])
+def test_a_pipe_replaces_earlier_results_but_no_other_table(write, cli, name):
+    MODEL.save("m.bayes")
+    write("s.yaml", "target: y\nfeatures: {x: gaussian}\n")
+    text = "x,y\n" + "1,A\n2,A\n5,B\n6,B\n" * 5
+    write(name, text)
+    for command in (["predict", "m.bayes"], ["drift", "m.bayes"], ["compare", "s.yaml", "s.yaml"]):
+        assert "choose another name" in cli(*command, "-", "-o", name, stdin=text, code=1).stderr
+    assert Path(name).read_text() == text
+    for rows in (text, "x\n1\n"):
+        cli("predict", "m.bayes", "-", "--prefix", "nb_", "--reasons", "1", "-o", "p.csv", stdin=rows)
+    assert len(pl.read_csv("p.csv")) == 1
