@@ -24,6 +24,7 @@ from bayesdsl.inputs.notation import Aspect, Habit, Notation, Style
 from bayesdsl.inputs.values import sources_of
 from bayesdsl.spec.model import Spec, inputs_of, linked
 from bayesdsl.spec.parse import as_spec
+from bayesdsl.stats.profiles import ColumnProfile
 from bayesdsl.stats.statistic import Statistic
 from bayesdsl.stats.storing import Shelf, checked_amounts, require_sound
 from bayesdsl.stats.summary import CountedTable, Summary
@@ -62,6 +63,7 @@ def to_bytes(fitted: Fitted) -> bytes:
         "text_labels": summary.text_labels,
         "habits": sorted(summary.habits),
         "batches": [batch._asdict() for batch in summary.batches],
+        "columns": {name: profile._asdict() for name, profile in sorted(summary.profiles.items())},
         "statistics": [
             _stored(summary.statistics[name], at, members) for at, name in enumerate(fitted.spec.features)
         ],
@@ -168,8 +170,9 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
         weight,
         statistics,
         bool(manifest["text_labels"]),
-        habits=_habits(manifest, spec),
+        habits=_habits(manifest, spec) | _old_quantities(manifest, spec, statistics),
         batches=_batches(manifest),
+        profiles=TypeAdapter(dict[str, ColumnProfile]).validate_python(manifest.get("columns", {})),
     )
     fitted = fitted_from(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
     require_sound(list(fitted.classes.labels) == manifest["classes"])
@@ -195,3 +198,15 @@ def _habits(manifest: Mapping[str, Any], spec: Spec) -> frozenset[Habit]:
     return frozenset(
         habit for wanted in sources_of(inputs_of(spec)) for habit in declared.habits(wanted.column)
     )
+
+
+def _old_quantities(
+    manifest: Mapping[str, Any], spec: Spec, statistics: Mapping[str, Statistic]
+) -> set[Habit]:
+    """Versions 1 and 2 recorded of some statistics whether they held dates, and never knew a time."""
+    habits: set[Habit] = set()
+    for name, (_, (wanted, *_)) in linked(spec).items() if manifest["format_version"] < 3 else ():
+        if statistics[name].kind in ("moments", "sums", "histogram") and wanted.derivation is None:
+            ways = ("dates" if statistics[name].dates else "numbers", "times")
+            habits |= {Habit(wanted.column, Aspect.QUANTITY, way) for way in ways}
+    return habits

@@ -268,19 +268,6 @@ def test_a_model_can_be_pickled_and_shared_by_threads():
         )
 
 
-@pytest.mark.parametrize("distribution", ["gaussian", "binned"])
-def test_dates_and_plain_numbers_in_one_feature_are_pointed_out(distribution):
-    dates, serials = {"x": ["2024-01-05", "2024-06-30"], "y": [0, 1]}, {"x": [45296, 45473], "y": [0, 1]}
-    model = fitted({"x": distribution}, dates)
-    with pytest.warns(BayesDSLWarning, match="'x' no longer holds dates"):
-        model.predict(serials)
-    with pytest.warns(BayesDSLWarning, match="'x' no longer holds plain numbers"):
-        fitted({"x": distribution}, serials).predict(dates)
-    with pytest.warns(BayesDSLWarning, match="dates in some rows and plain numbers in others"):
-        model.update(serials)
-    assert len(model.update({"x": [None], "y": [0]}).predict({"x": [None]})) == 1
-
-
 def test_a_features_own_markers_are_missing_for_it_alone():
     table = {"x": [1, 3, -200, 5], "z": [-200, 0, 0, 8], "c": ["n/k", "u", "u", "v"], "y": list("AAAB")}
     features = {

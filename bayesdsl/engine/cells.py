@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -34,12 +34,13 @@ class NotPlainError(Exception):
     """Only reading the record as a table can tell what a cell means, or what is wrong with it."""
 
 
-def is_plain(wanted: Input) -> bool:
-    """Whether `Cells` can read such a column."""
+def is_plain(wanted: Input, quantities: Mapping[str, Collection[str]]) -> bool:
+    """Tell whether `Cells` can read a column, given what each numeric column held in training."""
     if wanted.derivation is not None:
         return False
     if wanted.accepts.kind == "numbers":
-        return wanted.accepts.domain in ("any", "positive")
+        is_number = "numbers" in quantities.get(wanted.column, ["numbers"])
+        return is_number and wanted.accepts.domain in ("any", "positive")
     return wanted.accepts.kind in ("levels", "flags")
 
 

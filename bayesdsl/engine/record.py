@@ -21,6 +21,7 @@ from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.scoring import Job, open_for_scoring, score_jobs, scoring_columns
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import DataError, did_you_mean, listed
+from bayesdsl.inputs.notation import quantities_in
 from bayesdsl.tables.batch import AbsentColumnsError
 from bayesdsl.terms.kernel import posterior_of
 from bayesdsl.terms.plan import Factor, Label, Plan
@@ -46,9 +47,9 @@ class RecordScorer:
         self._fitted, self._plan = fitted, fitted.plan
         cells, classes = Cells(fitted.spec), len(fitted.classes)
         self._tables: list[_Table] = []
-        normals, others = [], []
+        normals, others, quantities = [], [], quantities_in(fitted.summary.habits)
         for factor in self._plan.active:
-            plain = all(map(is_plain, factor.inputs)) and not factor.reads_dates
+            plain = all(is_plain(wanted, quantities) for wanted in factor.inputs)
             if plain and (axes := factor.term.axes()):
                 self._tables.append(_Table(factor, axes, cells, classes))
             elif plain and (parabola := factor.term.parabola()):

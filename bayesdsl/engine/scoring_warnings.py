@@ -13,7 +13,7 @@ from bayesdsl.arrays import Floats
 from bayesdsl.engine.strangeness import Strangeness
 from bayesdsl.errors import counted, quoted
 from bayesdsl.inputs.values import Values
-from bayesdsl.terms.plan import Factor, Plan
+from bayesdsl.terms.plan import Plan
 
 # A column is worth a warning when this many of its values, and this share, were never seen.
 _MANY_UNSEEN, _MANY_UNSEEN_SHARE = 5, 0.25
@@ -26,25 +26,19 @@ class Noticed:
     rows: int = 0
     impossible: int = 0
     unseen: Counter[str] = field(default_factory=Counter)
-    # For each feature that changed between dates and plain numbers: what it held in training.
-    retyped: dict[str, str] = field(default_factory=dict)
     strange: Strangeness = field(default_factory=Strangeness)
 
     @classmethod
     def of(cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], scores: Floats) -> Noticed:
         unseen: Counter[str] = Counter()
-        retyped: dict[str, str] = {}
         for factor, read, own in zip(plan.active, values, encoded, strict=True):
             found = factor.term.unseen(read, own)
             if found is not None and (count := np.count_nonzero(found)):
                 unseen[factor.name] = int(count)
-            if read.dates or factor.reads_dates or len(factor.inputs) > 1:
-                retyped |= _retyped(factor, read)
         return cls(
             scores.shape[1],
             _impossible(scores),
             unseen,
-            retyped,
             Strangeness.of(plan, values, encoded, scores.shape[1]),
         )
 
@@ -53,7 +47,6 @@ class Noticed:
             self.rows + other.rows,
             self.impossible + other.impossible,
             self.unseen + other.unseen,
-            self.retyped | other.retyped,
             self.strange + other.strange,
         )
 
@@ -63,26 +56,13 @@ class Noticed:
                 f"no class can produce {counted(self.impossible, 'row')}, "
                 "so their results are null; use smoothing above 0"
             )
-        for name, held in self.retyped.items():
-            yield (
-                f"{quoted(name)} no longer holds {held}, as it did in training; "
-                "dates count as seconds since 1970, so these predictions are suspect"
-            )
-        if not self.retyped:
-            yield from self.strange.warnings()
+        yield from self.strange.warnings()
         for name, count in self.unseen.items():
             if count >= max(_MANY_UNSEEN, _MANY_UNSEEN_SHARE * self.rows):
                 yield (
                     f"{count:,} of {self.rows:,} values of {quoted(name)} are "
                     "unseen in training and add nothing; is it the same column?"
                 )
-
-
-def _retyped(factor: Factor, values: Values) -> dict[str, str]:
-    for part, training in zip(values.parts(), factor.observed, strict=True):
-        if part.dates != training.dates and not part.missing().all():
-            return {factor.name: "dates" if training.dates else "plain numbers"}
-    return {}
 
 
 def _impossible(scores: Floats) -> int:

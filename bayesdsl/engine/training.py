@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import cast
 
 import numpy as np
+import polars as pl
 
 from bayesdsl.engine.fitted import refuse_oversized
 from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.labels import Labelled, check_classes, labelled
 from bayesdsl.errors import DataError, SpecError
-from bayesdsl.inputs.values import Input, gathered, sources_of, text_columns
+from bayesdsl.inputs.numbers import numbers_in
+from bayesdsl.inputs.values import Input, Values, gathered, sources_of, text_columns
 from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec, inputs_of, linked, unknown_names
+from bayesdsl.stats.profiles import ColumnProfile, has_fraction, name_type
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.stats.summary import CountedTable, Summary, accumulated
 from bayesdsl.tables.batch import (
@@ -81,9 +85,8 @@ def summarise(spec: Spec, table: Table) -> Summary:
     rows_in_part = [0] * len(table.parts)
 
     def work(batch: Batch) -> tuple[int, Summary]:
-        return cast("Provenance", batch.provenance).at, summary_of(
-            spec, reader, labelled(spec, reader, batch)
-        )
+        part = cast("Provenance", batch.provenance).at
+        return part, summary_of(spec, reader, labelled(spec, reader, batch))
 
     def summaries() -> Iterator[Summary]:
         batches = training_batches(spec, table, numbers=numbers_among(inputs_of(spec), [spec.target]))
@@ -108,13 +111,44 @@ def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:
 def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
     """The Summary of one batch."""
     coded = Rows(rows.label, len(rows.spellings), rows.weight)
-    statistics = {}
+    statistics, fractional = {}, dict[str, bool]()
     for name, (feature, inputs) in linked(spec).items():
-        values = gathered([reader.read_for_training(wanted, rows.batch) for wanted in inputs])
-        statistics[name] = feature.summarise(values, coded)
+        parts = [reader.read_for_training(wanted, rows.batch) for wanted in inputs]
+        statistics[name] = feature.summarise(gathered(parts), coded)
+        for wanted, values in zip(inputs, parts, strict=True):
+            if wanted.derivation is None and not fractional.get(wanted.column):
+                fractional[wanted.column] = _has_fraction(rows.batch.columns[wanted.column], values)
     sizes = coded.sizes.astype(np.float64)
     weight = sizes if rows.weight is None else np.bincount(rows.label, rows.weight).astype(np.float64)
-    return Summary(rows.spellings, sizes, weight, statistics, rows.text_labels, rows.unlabelled)
+    profiles = _profiles_of(rows.batch, fractional)
+    return Summary(
+        rows.spellings, sizes, weight, statistics, rows.text_labels, rows.unlabelled, profiles=profiles
+    )
+
+
+def _has_fraction(cells: pl.Series, values: Values) -> bool:
+    numbers = values.as_numbers()
+    return numbers is not None and not cells.dtype.is_integer() and has_fraction(numbers)
+
+
+def _profiles_of(batch: Batch, fractional: Mapping[str, bool]) -> dict[str, ColumnProfile]:
+    """Profile the columns that features read, and those that the batch's derived columns have read."""
+
+    def profile_of(column: str, fractional: bool = False) -> ColumnProfile:
+        return ColumnProfile(None if batch.untyped else name_type(batch.columns[column].dtype), fractional)
+
+    profiles = {column: profile_of(column, found) for column, found in fractional.items()}
+    for source, operand in batch.operands.items():
+        extremes = operand.to_frame("x").select(pl.col("x").min().append(pl.col("x").max())).to_series()
+        ends = numbers_in(extremes, None, ()).numbers.tolist()
+        span = None if math.isnan(ends[0]) else (ends[0], ends[1])
+        if source.accepts.kind == "numbers":
+            has_one = operand.dtype.is_float() and has_fraction(operand.to_numpy())
+            profile = profile_of(source.column, has_one)._replace(span=span, gaps=operand.has_nulls())
+        else:
+            profile = profile_of(source.column)._replace(lengths=span, gaps=operand.has_nulls())
+        profiles[source.column] = profile.plus(profiles.get(source.column, profile))
+    return profiles
 
 
 def training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callable[[], object]]:

@@ -13,7 +13,7 @@ from bayesdsl.errors import listed, quoted
 from bayesdsl.inputs.measured import Numbers
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, fold, is_local, keys_of, local_clock, tidy
 from bayesdsl.inputs.unreadable import UnreadableError
-from bayesdsl.inputs.values import Accepted, Conventions, Reading, Values
+from bayesdsl.inputs.values import Accepted, Conventions, Reading, Values, WrittenAs
 
 FALSE, TRUE, NO_FLAG = 0, 1, 2
 _NOT_A_FLAG = -1
@@ -24,6 +24,8 @@ class Flagged(Values):
     """FALSE, TRUE or NO_FLAG for each row."""
 
     codes: Ints
+    # What was compared with a threshold.
+    written_as: WrittenAs | None = None
 
     def missing(self) -> Bools:
         return np.asarray(self.codes == NO_FLAG)
@@ -57,8 +59,8 @@ class Flags(Reading):
 
     def read(self, column: pl.Series, conventions: Conventions) -> Flagged:
         if self.threshold is not None:
-            x = Numbers().read(column, conventions).numbers
-            return Flagged(np.where(np.isnan(x), NO_FLAG, x > self.threshold))
+            read = Numbers().read(column, conventions)
+            return Flagged(np.where(read.missing(), NO_FLAG, read.numbers > self.threshold), read.written_as)
         plain = self.values is None and not conventions.markers
         if plain and column.dtype == pl.Boolean and not column.has_nulls():
             return Flagged(column.cast(pl.Int64).to_numpy())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,8 @@ class Aspect(StrEnum):
     CURRENCY = "currency"
     # Plain numbers, percentages or dates.
     KIND = "kind"
+    # Whether its values are "numbers", "dates" or "times". All the files of a model must agree on this one.
+    QUANTITY = "quantity"
 
 
 class Notation(NamedTuple):
@@ -46,6 +49,24 @@ def ways_among(habits: Iterable[Habit], column: str, aspect: Aspect) -> set[str]
     """How these files wrote a column or, if none of them showed that, how they wrote the others."""
     shown = [habit for habit in habits if habit.aspect == aspect and habit.way != ASSUMED_POINT]
     return {habit.way for habit in shown if habit.column == column} or {habit.way for habit in shown}
+
+
+QUANTITY_NOUNS = {"numbers": "plain numbers", "dates": "dates", "times": "times or durations"}
+
+
+@lru_cache(maxsize=16)
+def quantities_in(habits: frozenset[Habit]) -> Mapping[str, frozenset[str]]:
+    """Return what each numeric column may hold. Only a model of an earlier format allows more than one."""
+    found: dict[str, frozenset[str]] = {}
+    for column, aspect, way in habits:
+        if aspect == Aspect.QUANTITY:
+            found[column] = found.get(column, frozenset()) | {way}
+    return found
+
+
+def name_quantity(quantities: Collection[str]) -> str:
+    """Put one of the `quantities_in` into words."""
+    return QUANTITY_NOUNS[min(quantities)]
 
 
 class Hints(NamedTuple):

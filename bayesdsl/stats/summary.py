@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from bayesdsl.arrays import Floats, Ints
-from bayesdsl.errors import quoted, warn
-from bayesdsl.inputs.notation import Habit
+from bayesdsl.errors import DataError, quoted
+from bayesdsl.inputs.notation import Habit, name_quantity, quantities_in
+from bayesdsl.stats.profiles import ColumnProfile, total_profiles
 from bayesdsl.stats.statistic import Statistic
 
 # In cells: what one statistic costs to hold however small it is, and how many may wait to be merged.
@@ -44,6 +45,8 @@ class Summary:
     # How the files wrote their numbers and dates.
     habits: frozenset[Habit] = frozenset()
     batches: tuple[CountedTable, ...] = ()
+    # By column of the table. A model of an earlier format has none.
+    profiles: Mapping[str, ColumnProfile] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -60,12 +63,22 @@ def merged(summaries: Sequence[Summary]) -> Summary:
     """The Summary of all the rows behind these."""
     if len(summaries) == 1:
         return summaries[0]
-    for name in summaries[0].statistics:
-        if {summary.statistics[name].written_as for summary in summaries} >= {"dates", "numbers"}:
-            warn(f"{quoted(name)} holds dates in some rows and plain numbers in others; write it one way")
+    _refuse_mixed_quantities(summaries)
     labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
     code = {label: index for index, label in enumerate(labels)}
     return _total([(s, np.array([code[label] for label in s.labels], np.intp)) for s in summaries], labels)
+
+
+def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:
+    shared: dict[str, frozenset[str]] = {}
+    for habits in dict.fromkeys(summary.habits for summary in summaries):
+        for column, quantities in quantities_in(habits).items():
+            if (earlier := shared.get(column, quantities)).isdisjoint(quantities):
+                raise DataError(
+                    f"column {quoted(column)} holds {name_quantity(earlier)} in some tables and "
+                    f"{name_quantity(quantities)} in others; write it one way"
+                )
+            shared[column] = earlier & quantities
 
 
 def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:
@@ -101,4 +114,5 @@ def _total(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Su
     unlabelled = sum(summary.unlabelled for summary, _ in parts)
     habits = frozenset(habit for summary, _ in parts for habit in summary.habits)
     batches = tuple(batch for summary, _ in parts for batch in summary.batches)
-    return Summary(labels, rows, weight, statistics, text_labels, unlabelled, habits, batches)
+    profiles = total_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
+    return Summary(labels, rows, weight, statistics, text_labels, unlabelled, habits, batches, profiles)

@@ -157,6 +157,8 @@ class Batch:
     provenance: Provenance | None = None
     # Each derived column that was computed. It is a batch apart, since the table may have one so named.
     derived: dict[str, Batch] = field(default_factory=dict, init=False, repr=False)
+    # What was read to compute them.
+    operands: dict[Input, pl.Series] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -52,6 +52,8 @@ class Reader:
         conventions = Conventions(self.markers + wanted.markers, self.case_sensitive, batch.notation, style)
         try:
             values = wanted.reading.read(cells, conventions)
+            if wanted.accepts.kind == "numbers" and wanted.accepts.domain != "time" and not wanted.derivation:
+                self.styles.require_one_quantity(wanted.column, values)
         except UnreadableError as error:
             raise invalid_values(batch, wanted.column, error.unreadable) from None
         if wanted.refuse_missing and (absent := values.missing()).any():
@@ -84,9 +86,11 @@ class Reader:
 
     def _derived(self, name: str, derivation: Derivation, batch: Batch) -> Batch:
         if name not in batch.derived:
-            sources = {source: self._operand(source, batch) for source in dict.fromkeys(derivation.sources())}
+            for source in derivation.sources():
+                if source not in batch.operands:
+                    batch.operands[source] = self._operand(source, batch)
             batch.derived[name] = replace(
-                batch, columns={name: derivation.computed(sources, len(batch))}, typed={}
+                batch, columns={name: derivation.computed(batch.operands, len(batch))}, typed={}
             )
         return batch.derived[name]
 

@@ -7,15 +7,26 @@ is refused. Only a chunk that is unclear has the whole file looked through, and 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 import polars as pl
 
-from bayesdsl.inputs.notation import Aspect, Habit, Hints, Notation, Style, ways_among
+from bayesdsl.inputs.notation import (
+    QUANTITY_NOUNS,
+    Aspect,
+    Habit,
+    Hints,
+    Notation,
+    Style,
+    name_quantity,
+    quantities_in,
+    ways_among,
+)
 from bayesdsl.inputs.numbers import numbers_in, without_marks
 from bayesdsl.inputs.unreadable import UnreadableError
+from bayesdsl.inputs.values import Values
 from bayesdsl.tables.batch import Batch, Provenance
 
 # What means "missing", by column.
@@ -27,8 +38,12 @@ TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 class Styles:
     """The Style of each numeric column in each part of a table. `numeric` lists those columns."""
 
-    def __init__(self, numeric: Callable[[], Markers] = dict, trained: Collection[Habit] = ()) -> None:
+    def __init__(
+        self, numeric: Callable[[], Markers] = dict, trained: frozenset[Habit] = frozenset()
+    ) -> None:
         self._numeric, self._trained = numeric, trained
+        self._trained_quantities = quantities_in(trained)
+        self._quantities: dict[str, str] = {}
         self._styles: dict[tuple[int, str], Style] = {}
         self._surveyed: dict[int, list[Habit]] = {}
         # One thread surveys while the others wait. What it reads must not set off another survey.
@@ -45,7 +60,24 @@ class Styles:
 
     def habits(self) -> frozenset[Habit]:
         """What the files have shown."""
-        return frozenset(habit for (_, name), style in self._styles.items() for habit in style.habits(name))
+        notations = (habit for (_, name), style in self._styles.items() for habit in style.habits(name))
+        quantities = (Habit(name, Aspect.QUANTITY, way) for name, way in self._quantities.items())
+        return frozenset([*notations, *quantities])
+
+    def require_one_quantity(self, column: str, values: Values) -> None:
+        """Refuse dates, times or plain numbers in a column where training or other rows had another."""
+        if (found := values.written_as) is None or found == self._quantities.get(column):
+            return
+        if (missing := values.missing()).all():
+            return
+        if found not in (allowed := self._trained_quantities.get(column, {found})):
+            held = f"training had {name_quantity(allowed)} there"
+        elif (earlier := self._quantities.setdefault(column, found)) != found:
+            held = f"other rows have {QUANTITY_NOUNS[earlier]}"
+        else:
+            return
+        advice = f"write them all one way, since {QUANTITY_NOUNS[found]} are on another scale"
+        raise UnreadableError(~missing, f"but {held}", advice)
 
     def survey(self, provenance: Provenance) -> list[Habit]:
         """Read a part to its end, once, and give what it shows."""

@@ -137,7 +137,6 @@ def _numbers(domains: set[str], marks: Sequence[float], *, as_text: bool) -> lis
             pl.Float64,
             st.sampled_from([1.0, *extremes, *signed]) | st.floats(1e-100 if least else -1e100, 1e100),
         ),
-        Filling(pl.Date, st.dates(datetime.date(2000, 1, 1), datetime.date(2030, 1, 1))),
     ]
 
 

@@ -141,11 +141,11 @@ def test_an_impossible_record_has_no_answer_and_a_warning():
     assert (answer.prediction, answer.probabilities) == (None, {"P": None, "Q": None})
 
 
-def test_a_number_in_place_of_a_date_is_warned_of():
+def test_a_number_in_place_of_a_date_is_refused():
     days = [dt.date(2024, 1, day) for day in range(1, 7)]
     model = fitted({"day": "gaussian"}, TABLE | {"day": days})
     assert_as_in_a_batch(model, {"day": days[2]})
-    with pytest.warns(BayesDSLWarning, match="no longer holds dates"):
+    with pytest.raises(DataError, match="training had dates"):
         model.predict_record({"day": 20240103})
 
 

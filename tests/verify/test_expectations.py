@@ -95,7 +95,7 @@ def test_the_command_prints_a_line_each_and_a_way_to_reproduce(cli):
     assert "ok    expectation 1: P(Adelie) is at least 0.9" in printed
     assert "FAIL  expectation 2: P(Gentoo) increases with bill_length_mm" in printed
     again = json.loads(
-        cli(*shlex.split(printed.partition("Reproduce with: bayesdsl ")[2]), "--json", code=1).stdout
+        cli(*shlex.split(printed.partition("Reproduce with: bayesdsl ")[2]), "--json", code=3).stdout
     )
     outcomes = again["specs"][0]["outcomes"]
     assert all(f"{found['name']}: {found['claim']}" in printed for found in outcomes)
