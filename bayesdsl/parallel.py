@@ -96,12 +96,13 @@ def in_order(
 ) -> Iterator[Result]:
     """Like `map`, with a bounded number of items in flight. A single item starts no thread.
 
+    Nor does a call from inside a Polars query, which is parallel already.
     Work that fills the cores by itself needs only a few items to be started `ahead` of their turn.
     """
     rest = iter(items)
     first = deque(islice(rest, 2))
-    if len(first) < 2:
-        yield from map(work, first)
+    if len(first) < 2 or on_foreign_thread():
+        yield from map(work, chain((first.popleft() for _ in range(len(first))), rest))
         return
     threads = min(pl.thread_pool_size(), _MOST_THREADS)
     ahead = threads + 1 if ahead is None else ahead
@@ -118,6 +119,15 @@ def in_order(
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def on_foreign_thread() -> bool:
+    """Return whether Python did not start this thread, as when Polars calls a function of the user's.
+
+    A thread of Polars must never wait for ours, because ours need the threads of Polars to be free.
+    """
+    # The threading module has no public name for the threads that it did not start.
+    return isinstance(threading.current_thread(), threading._DummyThread)
 
 
 def refuse_broken_fork() -> None:

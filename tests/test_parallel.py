@@ -1,6 +1,7 @@
 """Work in threads and in forked processes."""
 
 import multiprocessing
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -113,3 +114,37 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
             print(error)
 """
     assert python("-c", program, tmp_path / "m.bayes").stdout.count("start workers with spawn") == 4
+
+
+INSIDE_A_QUERY = """
+import faulthandler, sys
+import numpy as np, polars as pl, bayesdsl
+
+spec = {"target": "y", "features": {"x": "gaussian", "c": "categorical"}}
+row = np.arange(600_000)
+frame = pl.DataFrame({"x": row % 7 + row % 2, "c": row % 5, "y": row % 2})
+frame.write_parquet("t.parquet")
+frame.write_csv("t.csv")
+model = bayesdsl.compile(spec).fit(frame)
+expected = model.predict_proba(frame)
+branches = [frame.lazy().with_columns(branch=number) for number in range(3)]
+faulthandler.dump_traceback_later(120, exit=True)
+
+annotated = pl.concat(map(model.annotate, branches)).collect(engine=sys.argv[1])
+assert np.allclose(annotated["p_1"], np.tile(expected["1"], 3))
+
+def score(batch):
+    for table in (frame, frame.lazy(), "t.parquet", "t.csv"):
+        assert np.allclose(model.predict_proba(table), expected)
+    assert np.allclose(bayesdsl.compile(spec).fit(frame).predict_proba(frame), expected)
+    return batch
+
+queries = [branch.head(1).map_batches(score, streamable=True) for branch in branches]
+assert len(pl.concat(queries).collect(engine=sys.argv[1])) == 3
+"""
+
+
+@pytest.mark.parametrize("engine", ["in-memory", "streaming"])
+def test_calls_from_inside_a_polars_query_finish(engine, tmp_path):
+    done = python("-c", INSIDE_A_QUERY, engine, cwd=tmp_path, env=os.environ | {"POLARS_MAX_THREADS": "2"})
+    assert done.returncode == 0, done.stderr

@@ -198,7 +198,7 @@ def _average_folds(steps: _Steps, others: Floats, own: Floats) -> _Steps:
     def average(values: Floats) -> Floats:
         """Return the folds' mean from each of the `shares` to the next, as a running sum of changes."""
         changes = values - np.where(opens_fold, 0.0, np.roll(values, 1))
-        return np.maximum(np.bincount(place, fold_weight * changes).cumsum(), 0.0)
+        return np.asarray(np.maximum(np.bincount(place, fold_weight * changes).cumsum(), 0.0))
 
     gaps = np.diff(shares, append=1.0)
     runs, rises = gaps * average(run / width), gaps * average(rise / width)

@@ -16,6 +16,7 @@ from bayesdsl.errors import DataError, counted, quoted
 from bayesdsl.extras import require
 from bayesdsl.inputs.notation import Notation
 from bayesdsl.inputs.spelling import blank
+from bayesdsl.parallel import on_foreign_thread
 from bayesdsl.tables.batch import STREAM_ROWS, Batch, Wanted, name_key
 from bayesdsl.tables.nesting import places
 from bayesdsl.tables.objects import UNCONVERTIBLE, Column, column_of, is_nested, is_single
@@ -137,11 +138,21 @@ class Lazy:
     def _frames(self, query: pl.LazyFrame, width: int, total: int | None) -> Iterator[pl.DataFrame]:
         rows = max(1024, min(STREAM_ROWS, _BATCH_CELLS // max(1, width)))
         empty = True
-        for frame in query.collect_batches(chunk_size=rows):
+        for frame in _collect_in_batches(query, rows, total):
             empty = False
             yield frame
         if empty:
             yield pl.DataFrame(schema=query.collect_schema())
+
+
+def _collect_in_batches(query: pl.LazyFrame, rows: int, total: int | None) -> Iterator[pl.DataFrame]:
+    """Yield so many rows at a time. `total` is the query's length, if it can start at any row."""
+    if not on_foreign_thread():
+        return query.collect_batches(chunk_size=rows)
+    # Inside another query, `collect_batches` would wait for the very thread that is calling it.
+    if total is None:
+        return query.collect().iter_slices(rows)
+    return (query.slice(start, rows).collect() for start in range(0, total, rows))
 
 
 def frame_part(data: Any, notation: Notation) -> Eager | Keyed | Lazy:
