@@ -6,6 +6,7 @@ import glob
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from operator import attrgetter
@@ -32,6 +33,7 @@ Cluster = Any
 
 _FAN_IN = 8
 _CONNECT_SECONDS = 10
+_POLARS_THREADS = "POLARS_MAX_THREADS"
 _KEPT_SUFFIXES = (".parquet", ".ndjson", ".arrow", ".xlsx")
 
 
@@ -127,10 +129,28 @@ def _distributed() -> ModuleType:
 
 
 @contextmanager
+def _one_polars_thread_in_new_processes() -> Iterator[None]:
+    """Keep each local worker, of which every core has one, from starting a thread for every core.
+
+    Polars reads the variable when it is imported. That is past in this process, and in a worker it
+    comes before Dask applies its own `env`.
+    """
+    before = os.environ.get(_POLARS_THREADS)
+    os.environ[_POLARS_THREADS] = "1"
+    try:
+        yield
+    finally:
+        os.environ.pop(_POLARS_THREADS, None)
+        if before is not None:
+            os.environ[_POLARS_THREADS] = before
+
+
+@contextmanager
 def _client(cluster: Cluster) -> Iterator[Any]:
     distributed = _distributed()
     with ExitStack() as stack:
         if cluster == "local":
+            stack.enter_context(_one_polars_thread_in_new_processes())
             local = distributed.LocalCluster(
                 threads_per_worker=1,
                 host="127.0.0.1",
@@ -148,7 +168,17 @@ def _client(cluster: Cluster) -> Iterator[Any]:
                 raise BayesDSLError(
                     f"cannot reach a Dask scheduler at {cluster} ({error}); give tcp://HOST:PORT, or local"
                 ) from None
-        yield cluster
+        try:
+            yield cluster
+        except CancelledError:
+            raise BayesDSLError(
+                "Dask cancelled the work, as it does when the cluster restarts or its scheduler is lost; "
+                "check the cluster and run this again"
+            ) from None
+        except distributed.KilledWorker:
+            raise BayesDSLError(
+                "every worker that tried one of the tasks died; give them more memory"
+            ) from None
 
 
 def _shards(client: Any, data: TableLike, settings: DataSettings) -> list[Files]:
@@ -180,7 +210,11 @@ def _wait(client: Any, tasks: Sequence[Any], shards: Sequence[Files], doing: str
     distributed = _distributed()
     names: Mapping[str, str] = {task.key: shard.paths[0] for task, shard in zip(tasks, shards, strict=True)}
     for done, task in enumerate(distributed.as_completed(tasks, loop=client.loop), 1):
-        announce(f"{doing} {done:,} of {len(tasks):,} files", done / len(tasks))
+        if task.status == "cancelled":
+            # Without a scheduler, there is nobody to ask and nothing left to stop.
+            if client.status == "running":
+                client.cancel(tasks)
+            raise CancelledError
         if task.status == "error":
             error = task.exception()
             client.cancel(tasks)
@@ -189,6 +223,7 @@ def _wait(client: Any, tasks: Sequence[Any], shards: Sequence[Files], doing: str
                     f"{names[task.key]}: every worker that read this file died; give them more memory"
                 )
             raise error from None
+        announce(f"{doing} {done:,} of {len(tasks):,} files", done / len(tasks))
 
 
 def _same(value: Any) -> Any:

@@ -82,6 +82,37 @@ def test_a_bad_shard_is_named(client, shards, tmp_path):
         CLASSIFIER.fit(shards, cluster=client)
 
 
+@pytest.mark.parametrize("step", ["_files_under", "_count_alone", "_merge", "_write_shard"])
+def test_a_cancelled_task_stops_the_work_with_a_message(client, shards, tmp_path, monkeypatch, step):
+    submit = client.submit
+
+    def submit_and_cancel(function, *arguments, **options):
+        if function.__name__ != step:
+            return submit(function, *arguments, **options)
+        task = submit(function, *arguments, workers=["absent"], **options)
+        task.cancel()
+        return task
+
+    monkeypatch.setattr(client, "submit", submit_and_cancel)
+    with pytest.raises(bayesdsl.BayesDSLError, match="Dask cancelled the work"):
+        CLASSIFIER.fit(shards, cluster=client).write_predictions(shards, tmp_path / "out", cluster=client)
+
+
+def test_local_workers_give_polars_one_thread_each(write):
+    program = """
+import os
+import polars as pl
+from bayesdsl.cluster import _client
+
+if __name__ == "__main__":
+    with _client("local") as client:
+        print(set(client.run(pl.thread_pool_size).values()), pl.thread_pool_size())
+    print(os.environ["POLARS_MAX_THREADS"])
+"""
+    done = python(write("main.py", program), env=os.environ | {"POLARS_MAX_THREADS": "3"})
+    assert done.stdout == "{1} 3\n3\n", done.stderr
+
+
 def test_prediction_writes_one_output_for_each_input(client, shards, tmp_path):
     model = CLASSIFIER.fit(CUSTOMERS)
     model.write_predictions(shards, tmp_path / "out", cluster=client)
