@@ -9,8 +9,14 @@ import polars as pl
 
 from bayesdsl.cli.layout import MOST_CLASSES, count_of, put, table_of, text_of
 from bayesdsl.errors import counted, quoted
-from bayesdsl.evaluation.comparing import OF_ANSWERED_ROWS, Comparison, answer_unequally
-from bayesdsl.evaluation.metrics import Evaluation, class_named, rarer_class, telling_thresholds
+from bayesdsl.evaluation.comparing import Comparison, answer_unequally
+from bayesdsl.evaluation.metrics import (
+    OF_ANSWERED_ROWS,
+    Evaluation,
+    class_named,
+    rarer_class,
+    telling_thresholds,
+)
 from bayesdsl.evaluation.tally import NO_PREDICTION
 
 if TYPE_CHECKING:

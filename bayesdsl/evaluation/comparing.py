@@ -21,7 +21,7 @@ from bayesdsl.errors import DataError, SpecError, quoted
 from bayesdsl.evaluation.changes import Changes
 from bayesdsl.evaluation.evaluate import spec_of, spec_or_model
 from bayesdsl.evaluation.holding_out import Examination, Protocol, examination
-from bayesdsl.evaluation.metrics import Evaluation
+from bayesdsl.evaluation.metrics import OF_ANSWERED_ROWS, Evaluation
 from bayesdsl.evaluation.overlap import refuse_overlap
 from bayesdsl.evaluation.segments import rows_by_code
 from bayesdsl.evaluation.tally import HeldOut, Tally
@@ -38,7 +38,6 @@ _BLOCKS, _BLOCKS_OF_MANY_CLASSES = 101, 23
 # Blocks give only the spread of an area, for which a histogram this much coarser will do.
 _COARSER = 32
 _LOWER_IS_BETTER = ("log_loss", "brier", "calibration_error", "expected_cost")
-OF_ANSWERED_ROWS = ("accuracy", "balanced_accuracy", "macro_f1", "expected_cost")
 # A difference this small is rounding.
 _NEGLIGIBLE = 1e-9
 _ROWS_OF_A_PART = 1 << 40
@@ -126,9 +125,9 @@ def _opened(table: TableLike, subjects: Sequence[Spec | Fitted]) -> tuple[Table,
 class _Side:
     """The tally of one model, whole and in the blocks of the jackknife."""
 
-    def __init__(self, examined: Examination, blocks: int, priced_by: Spec) -> None:
+    def __init__(self, examined: Examination, folds: int, blocks: int, priced_by: Spec) -> None:
         spec = examined.whole.spec.model_copy(update={"costs": priced_by.costs})
-        judge = replace(examined.judge(), prices=replace(examined.whole, spec=spec).costs)
+        judge = replace(examined.judge(), folds=folds, prices=replace(examined.whole, spec=spec).costs)
         self.whole, self._count = Tally(judge), blocks
         self._blocks: dict[int, Tally] = {}
 
@@ -151,8 +150,14 @@ def _compared(one: Examination, other: Examination, groups: Splitting, changes: 
     classes = max(len(one.whole.classes), len(other.whole.classes))
     count = _BLOCKS if classes <= limits.FEW_CLASSES else _BLOCKS_OF_MANY_CLASSES
     priced_by = other.whole.spec if one.whole.spec.costs is None else one.whole.spec
-    a, b = _Side(one, count, priced_by), _Side(other, count, priced_by)
+    folds = max(len(one.models), len(other.models))
+    a, b = _Side(one, folds, count, priced_by), _Side(other, folds, count, priced_by)
     for batch, ours, theirs in _paired(one, other):
+        # A stored model takes the spec's folds, so that both rank the same pairs of rows.
+        if len(one.models) == 1:
+            ours = replace(ours, fold=theirs.fold)
+        elif len(other.models) == 1:
+            theirs = replace(theirs, fold=ours.fold)
         if groups.inputs:
             code, keys = factorize(groups.keys(one.reader, batch.take(ours.position)))
             block = np.array([zlib.crc32(key.encode()) for key in keys], np.intp)[code] % count

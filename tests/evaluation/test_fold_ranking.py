@@ -112,3 +112,13 @@ def test_tune_ranks_within_its_folds():
 
 def test_a_report_on_folds_of_one_row_has_no_ranking():
     assert bayesdsl.report(NOISY, months((6, 6)), folds=12).evaluation.roc_auc is None
+
+
+@pytest.mark.parametrize("stored_side", ["a", "b"])
+def test_a_stored_model_is_compared_within_the_folds_of_the_spec(stored_side):
+    by_month = {"target": "y", "features": {"month": "gaussian"}}
+    model = bayesdsl.compile(by_month).fit(FALLING)
+    assert bayesdsl.evaluate(model, FALLING).roc_auc > 0.7
+    sides = {"a": by_month, "b": by_month, stored_side: model}
+    result = bayesdsl.compare(**sides, table=FALLING, order_by="month")
+    assert result.differences.filter(measure="roc_auc").row(0)[1:] == (0.5, 0.5, 0, 0, 0, None)
