@@ -251,8 +251,10 @@ class Magnitudes(Contrast):
 
     def _bins(self, values: Floats, before: Floats, after: Floats) -> list[Line]:
         steps = np.arange(1, _DRAWN_BINS) / _DRAWN_BINS
-        ends = np.unique(np.searchsorted(np.cumsum(before + after) / 2, steps))
-        if not len(ends := ends[ends < len(values) - 1]):
+        ends = np.append(np.searchsorted(np.cumsum(before + after) / 2, steps), len(values) - 1)
+        # A value on which several quantiles fall gets a bin of its own.
+        ends = np.union1d(ends, ends[1:][np.diff(ends) == 0] - 1)
+        if not len(ends := ends[(ends >= 0) & (ends < len(values) - 1)]):
             return []
         names = [*(f"≤ {self._shown(values[end])}" for end in ends), f"> {self._shown(values[ends[-1]])}"]
         return share_lines(names, *(np.add.reduceat(own, [0, *(ends + 1)]) for own in (before, after)))

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from bayesdsl.families.base import Conflict, Context
-from bayesdsl.families.counted import Counted
+from bayesdsl.families.counted import Counted, exact_number
 from bayesdsl.families.options import Number, Word
 from bayesdsl.inputs.flags import Flagged, Flags
 from bayesdsl.inputs.spelling import keys_of, strings
@@ -57,7 +57,7 @@ class Bernoulli(Counted):
         rows = np.array([_ITEMS.index(item) for item in statistic.items], np.intp)
         levels = self.values or _ITEMS[:2]
         if self.threshold is not None:
-            levels = (f"≤ {self.threshold:.15g}", f"> {self.threshold:.15g}")
+            levels = (f"≤ {exact_number(self.threshold)}", f"> {exact_number(self.threshold)}")
         counts = statistic.dense(rows, len(_ITEMS), context.classes)
         return self.smoothed(strings(levels), counts, Truths(self.reading()))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from fractions import Fraction
 from itertools import pairwise
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -18,7 +19,7 @@ from bayesdsl.contrasts.contrast import Contrast, Survey
 from bayesdsl.contrasts.gaps import Gaps
 from bayesdsl.contrasts.numbers import Magnitudes, Shape
 from bayesdsl.families.base import Conflict, Context
-from bayesdsl.families.counted import Counted
+from bayesdsl.families.counted import Counted, exact_number
 from bayesdsl.families.cuts import mdl_cuts, monotone_cuts, quantile_cuts
 from bayesdsl.families.options import Number, Word
 from bayesdsl.inputs.measured import Measured, Numbers
@@ -31,6 +32,8 @@ from bayesdsl.stats.statistic import Rows
 from bayesdsl.terms.finders import Edges
 from bayesdsl.terms.lookup import Lookup
 from bayesdsl.terms.sparse import Entries, counts_table, entries_of
+
+_DAY = 86_400
 
 
 class Binned(Counted):
@@ -102,9 +105,13 @@ class Binned(Counted):
             span = (float(edges[0] - reach), float(edges[-1] + reach))
         else:
             counts = entries_of(counts_table(len(least), context.classes, entries), len(least))
-            cuts = quantile_cuts(counts, self.bins) if self.bins else mdl_cuts(counts, self.penalty)
+            current = context.format_version > 2
+            if self.bins:
+                cuts = quantile_cuts(counts, self.bins, isolate_ties=current)
+            else:
+                cuts = mdl_cuts(counts, self.penalty)
             below, above = greatest[np.array(cuts, np.intp) - 1], least[cuts]
-            halfway = (below + above) / 2
+            halfway = _decimal_midpoints(below, above) if current else (below + above) / 2
             edges = np.where(halfway < above, halfway, below)
             span = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
         finder = Edges(edges, span, statistic.written_as, self.edges is not None)
@@ -116,7 +123,7 @@ class Binned(Counted):
             cuts = monotone_cuts(binned, self.smoothing, chosen, rising=self.raises is not None)
             finder = replace(finder, edges=edges[np.array(cuts, np.intp) - 1])
             binned = np.add.reduceat(binned, [0, *cuts, len(binned) - 1])
-        return self.smoothed(strings(_names(finder.edges, statistic.dates)), binned, finder)
+        return self.smoothed(strings(_names(finder.edges, statistic.dates, greatest)), binned, finder)
 
     def contrasts(
         self, statistic: Histogram, term: Lookup, values: Measured, survey: Survey
@@ -172,14 +179,27 @@ class Binned(Counted):
             yield Conflict("edges", "'edges' must rise strictly", "sort them, and remove repeats")
 
 
-def _names(edges: Floats, dates: bool) -> list[str]:
+def _decimal_midpoints(below: Floats, above: Floats) -> Floats:
+    """Average the numbers as they are written, so that 0.1 and 0.2 give 0.15 and not 0.15000000000000002."""
+    pairs = zip(below.tolist(), above.tolist(), strict=True)
+    return np.array([float((Fraction(str(low)) + Fraction(str(high))) / 2) for low, high in pairs])
+
+
+def _names(edges: Floats, dates: bool, values: Floats) -> list[str]:
+    """Name the bins by their exact bounds. `values` are those of training."""
     if not len(edges):
         return ["any value"]
-    for digits in (7, 12, 17):
-        shown = [f"{edge:.{digits}g}" for edge in edges]
-        if len(set(shown)) == len(shown):
-            break
     if dates and np.abs(edges).max() < 6e10:
-        epoch = datetime.datetime(1970, 1, 1)
-        shown = [str(epoch + datetime.timedelta(seconds=edge)).removesuffix(" 00:00:00") for edge in edges]
+        # Where values have a time, a bare date would seem to take in the whole of its day.
+        midnight = "" if (values % _DAY).any() else " 00:00:00"
+        shown = [str(_last_moment(edge)).removesuffix(midnight) for edge in edges.tolist()]
+    else:
+        shown = [exact_number(edge) for edge in edges.tolist()]
     return [f"≤ {shown[0]}", *(f"({low}, {high}]" for low, high in pairwise(shown)), f"> {shown[-1]}"]
+
+
+def _last_moment(edge: float) -> datetime.datetime:
+    """Return the latest microsecond that is not above an edge, given in seconds since 1970."""
+    microseconds = round(Fraction(edge) * 10**6)
+    microseconds -= microseconds / 10**6 > edge
+    return datetime.datetime(1970, 1, 1) + datetime.timedelta(microseconds=microseconds)

@@ -89,3 +89,8 @@ class Counted(Feature):
 
     def _count_gaps(self, values: Values) -> list[Changes]:
         return [{"missing": "level"}] if self.missing == "skip" and values.missing().any() else []
+
+
+def exact_number(bound: float) -> str:
+    """Write a bound with the fewest digits that read back as the same number."""
+    return repr(float(bound)).removesuffix(".0")

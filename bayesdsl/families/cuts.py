@@ -16,13 +16,19 @@ from bayesdsl.terms.sparse import Entries
 _EQUAL = 1e-10
 
 
-def quantile_cuts(counts: Entries, bins: int) -> list[int]:
-    """Cut after the first value at which each 1/bins of the weight is reached."""
+def quantile_cuts(counts: Entries, bins: int, *, isolate_ties: bool) -> list[int]:
+    """Cut after the first value at which each 1/bins of the weight is reached.
+
+    Quantiles that fall on one value would share a cut, and nothing lies after the largest value. With
+    `isolate_ties`, such a value also gets a cut before it, so that it does not swallow the smaller ones.
+    """
     reached = np.cumsum(np.bincount(counts.row, counts.value))
     if not len(reached):
         return []
-    wanted = reached[-1] * (np.arange(1, bins) / bins - _EQUAL)
-    return [int(cut) for cut in np.unique(np.searchsorted(reached, wanted) + 1) if cut < len(reached)]
+    rows = np.searchsorted(reached, reached[-1] * (np.arange(1, bins + 1) / bins - _EQUAL))
+    rows[-1] = len(reached) - 1
+    tied = rows[1:][np.diff(rows) == 0] if isolate_ties else rows[:0]
+    return [int(cut) for cut in np.union1d(rows + 1, tied) if 0 < cut < len(reached)]
 
 
 def mdl_cuts(counts: Entries, penalty: float) -> list[int]:

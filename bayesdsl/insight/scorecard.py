@@ -13,11 +13,12 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Bools, Floats
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.errors import Problem, SpecError, quoted, warn
+from bayesdsl.errors import Problem, SpecError, listed, quoted
 from bayesdsl.spec.model import problem_at
 from bayesdsl.terms.plan import Factor, Label
+from bayesdsl.terms.term import Tabled
 
 BASE = "(base)"
 
@@ -47,8 +48,7 @@ def scorecard(fitted: Fitted, label: Label, scale: Scale) -> pl.DataFrame:
     if problems := [found for factor in plan.active if (found := _objection(fitted, factor))]:
         raise SpecError(*problems)
     rest = np.where(np.arange(len(plan.prior)) == at, 0.0, plan.prior) / (1 - prior)
-    if np.count_nonzero(rest) > 1:
-        warn(f"with over two classes, a score only approximates the odds of {quoted(label)} against the rest")
+    _refuse_inexact(fitted, at, rest > 0)
     neutral = math.log(prior / (1 - prior) / scale.base_odds) / len(plan.active)
     weights = fitted.class_weight
     base = {
@@ -76,15 +76,32 @@ def _objection(fitted: Fitted, factor: Factor) -> Problem | None:
     return problem_at(fitted.spec, ["features", factor.name], message, f"{advice}, and fit again", key=True)
 
 
+def _refuse_inexact(fitted: Fitted, chosen: int, rivals: Bools) -> None:
+    """The log-odds against several classes are a sum only if at most one feature tells those apart."""
+    if np.count_nonzero(rivals) < 2:
+        return
+    scores = (_scores(factor, factor.term.tabled())[:, rivals] for factor in fitted.plan.active)
+    if sum(not np.allclose(table, table[:, :1], rtol=0, atol=1e-12) for table in scores) > 1:
+        labels = fitted.classes.labels
+        others = listed([labels[index] for index in np.flatnonzero(rivals)])
+        raise SpecError(
+            f"no sum of points gives the odds of {quoted(labels[chosen])} against the classes {others} "
+            "together; join those into one class with 'aliases', and fit again"
+        )
+
+
+def _scores(factor: Factor, tabled: Tabled) -> Floats:
+    """Return what each case adds to each class's score, with the feature's weight and offsets."""
+    scores = factor.weight * tabled.logs
+    return scores if factor.offsets is None else scores + np.outer(tabled.evidence, factor.offsets)
+
+
 def _lines(
     fitted: Fitted, factor: Factor, at: int, rest: Floats, neutral: float, scale: Scale
 ) -> pl.DataFrame:
     """`rest` weighs the other classes, and `neutral` is the log-odds of a value that tells nothing."""
     tabled = factor.term.tabled()
-    scores = factor.weight * tabled.logs
-    if factor.offsets is not None:
-        scores = scores + np.outer(tabled.evidence, factor.offsets)
-    woe, log_odds = _log_ratio(tabled.logs, at, rest), _log_ratio(scores, at, rest)
+    woe, log_odds = _log_ratio(tabled.logs, at, rest), _log_ratio(_scores(factor, tabled), at, rest)
     if not np.isfinite(woe).all():
         level = tabled.names[int(np.isfinite(woe).argmin())]
         message = f"{factor} rules a class out at {quoted(level)}, which no number of points can"

@@ -1,3 +1,4 @@
+import datetime
 import math
 from pathlib import Path
 
@@ -59,12 +60,39 @@ def test_a_rows_points_give_its_odds_exactly(label):
         assert 50 * 2 ** (sum(points[line] for line in lines) / 20) == approx(p / (1 - p))
 
 
-def test_more_classes_are_pooled_with_a_warning():
+def test_more_classes_get_exact_points_or_none():
     model = fitted({"island": "categorical"}, PENGUINS, "species")
-    with pytest.warns(bayesdsl.BayesDSLWarning, match="only approximates"):
-        card = model.scorecard("Adelie", base_odds=1).filter(level="Dream")
+    card = model.scorecard("Adelie", base_odds=1).filter(level="Dream")
     p = model.predict_proba({"island": ["Dream"]})["Adelie"][0]
     assert 2 ** (card["points"][0] / 20) == approx(p / (1 - p))
+    twice = {"island": "categorical", "again": {"distribution": "categorical", "column": "island"}}
+    with pytest.raises(SpecError, match=r"against the classes 'Chinstrap', 'Gentoo' together.*'aliases'"):
+        fitted(twice, PENGUINS, "species").scorecard("Adelie")
+    joined = fitted(twice, PENGUINS, "species", aliases={"Gentoo": "Chinstrap"})
+    card = joined.scorecard("Adelie", base_odds=1).filter(level="Dream")
+    p = joined.predict_proba({"island": ["Dream"]})["Adelie"][0]
+    assert 2 ** (card["points"].sum() / 20) == approx(p / (1 - p))
+
+
+DAY = datetime.datetime(2024, 3, 1)
+
+
+@pytest.mark.parametrize(
+    ("feature", "values", "line"),
+    [
+        ({"edges": [249_999.99]}, [1, 3e5], "≤ 249999.99"),
+        ({"bins": 2}, [1_234_567, 1_234_568], "≤ 1234567.5"),
+        ({"bins": 2}, [0.1, 0.2], "≤ 0.15"),
+        ({"bins": 2}, [-1.1, 1.2], "≤ 0.05"),
+        ({"distribution": "bernoulli", "threshold": 0.1 + 0.2}, [0, 1], "≤ 0.30000000000000004"),
+        ({"bins": 2}, [DAY, DAY.replace(day=3)], "≤ 2024-03-02"),
+        ({"bins": 2}, [DAY.replace(hour=23), DAY.replace(day=2, hour=1)], "≤ 2024-03-02 00:00:00"),
+        ({"edges": [0.0000017]}, [DAY, DAY], "≤ 1970-01-01 00:00:00.000001"),
+    ],
+)
+def test_bounds_are_printed_exactly(feature, values, line):
+    model = fitted({"x": {"distribution": "binned", **feature}}, {"x": values, "y": [0, 1]})
+    assert model.scorecard(1)["level"][1] == line
 
 
 def test_every_feature_that_cannot_be_tabled_is_named_with_advice():
