@@ -14,11 +14,19 @@ from numpy.typing import NDArray
 
 from bayesdsl.compiler import compile
 from bayesdsl.drift.result import Drift
+from bayesdsl.engine.ambiguities import (
+    absent_classes,
+    allowing_ambiguities,
+    false_classes,
+    lost_spellings,
+    refuse,
+)
 from bayesdsl.engine.fitted import Fitted, refuse_unlike
-from bayesdsl.engine.matrices import array_columns, array_frame, counting_every_column
+from bayesdsl.engine.matrices import array_columns, array_frame, counting_every_column, named_table
 from bayesdsl.engine.renumbering import renumbered
 from bayesdsl.engine.sparse_rows import SparseRows
-from bayesdsl.errors import DataError, SpecError, did_you_mean, listed, quoted
+from bayesdsl.engine.wrappers import decides_by_probabilities
+from bayesdsl.errors import DataError, SpecError, did_you_mean, listed, quoted, warn
 from bayesdsl.extras import require
 from bayesdsl.inference.growing import first_spec, recounted, revised_spec
 from bayesdsl.inputs.spelling import as_text
@@ -72,7 +80,7 @@ class _Given(NamedTuple):
 
 
 class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
-    """Naive Bayes as a spec declares it, over pandas or Polars frames, arrays or sparse matrices.
+    """Naive Bayes as a spec declares it, over tables with named columns, arrays or sparse matrices.
 
     `spec` is a path, a mapping or a Spec; without one, `fit` infers it. A parameter such as
     `text__smoothing` sets one option of one feature. An array's columns are named x0, x1 and so on,
@@ -194,7 +202,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ]
         seen, spec = np.unique(np.concatenate(known)), self._with_options(base)
         numbered = renumbered(spec, seen.tolist()) if seen.dtype.kind in "iu" else None
-        model = _trained(numbered or spec, so_far, frame, sparse, labels, weight)
+        with allowing_ambiguities():
+            model = _trained(numbered or spec, so_far, frame, sparse, labels, weight)
+        _check_classes(model._fitted, seen, whole=not more_to_come, listed_all=classes is not None)
         # Tools that number the classes expect no others, but costs may choose one that has no rows.
         self._adopt(model, seen, every_class=numbered is None or spec.costs is not None)
         inferred = declared is None and (earlier is None or earlier.inferred)
@@ -282,13 +292,13 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _given(self, X: Any, earlier: _Learned | None, declared: Spec | None = None) -> _Given:
         reset = earlier is None
         X = X.collect() if isinstance(X, pl.LazyFrame) else X
-        named = hasattr(X, "columns") and all(isinstance(name, str) for name in X.columns)
-        if named and len(X.columns):
+        if (table := named_table(X, declared or (earlier.spec if earlier else None))) is not None:
+            (batch,) = open_table(table, DataSettings()).batches(Wanted((), everything=True))
+            frame = pl.DataFrame(batch.columns)
             # A spec finds its columns by name, so their order and any others do not matter.
             if earlier is None or earlier.inferred:
-                validate_data(self, X, reset=reset, skip_check_array=True)
-            (batch,) = open_table(X, DataSettings()).batches(Wanted((), everything=True))
-            return _Given(pl.DataFrame(batch.columns), list(batch.columns))
+                validate_data(self, frame, reset=reset, skip_check_array=True)
+            return _Given(frame, list(batch.columns))
         array = validate_data(
             self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite="allow-nan"
         )
@@ -303,6 +313,11 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return _Given(sparse.frame(own), names, sparse, numeric=True)
 
     def _by_class(self, scores: pl.DataFrame, absent: float) -> NDArray[np.float64]:
+        if self.model_.spec.costs is not None and decides_by_probabilities():
+            raise SpecError(
+                "this tool chooses among the classes by their probabilities, so the spec's 'costs' would be "
+                "lost; remove 'costs', or use the estimator alone or in a VotingClassifier with voting='hard'"
+            )
         result = np.full((len(scores), len(self.classes_)), absent)
         shown = self._positions >= 0
         result[:, self._positions[shown]] = scores.to_numpy()[:, shown]
@@ -320,6 +335,16 @@ def _weights(frame: pl.DataFrame, sample_weight: Any, declared: Spec | None) -> 
     if weight.shape != (len(frame),):
         raise ValueError(f"sample_weight needs one number, or the shape {(len(frame),)}, not {weight.shape}")
     return pl.Series(weight)
+
+
+def _check_classes(fitted: Fitted, labels: NDArray[Any], *, whole: bool, listed_all: bool) -> None:
+    """Refuse what a fit would, as far as these rows can show it. Some `labels` may have no rows."""
+    absent = list(absent_classes(fitted, as_text(pl.Series(labels.tolist())).to_list()))
+    refuse(*(false_classes(fitted) if whole else ()), *lost_spellings(fitted))
+    if whole or listed_all:
+        refuse(*absent)
+    for problem in absent:
+        warn(f"{problem.message} so far; {problem.hint}")
 
 
 def _trained(

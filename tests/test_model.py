@@ -89,13 +89,13 @@ def test_levels_match_by_their_text():
 
 
 def test_spellings_are_joined_under_the_commoner_one_unless_case_matters():
-    table = {"c": ["Red", "red", "red"], "y": ["spam", "Spam", "Spam"]}
+    table = {"c": ["Red", "red", "red", "red"], "y": ["spam", "Spam", "Spam", "ham"]}
     with pytest.warns(BayesDSLWarning, match="joined") as caught:
         model = fitted(C, table)
-        assert model.update({"c": ["red"] * 5, "y": ["SPAM"] * 5}).classes == ["Spam"]
-    assert (model.classes, model.parameters("c")["level"].to_list()) == (["Spam"], ["red"])
+        assert model.update({"c": ["red"] * 5, "y": ["SPAM"] * 5}).classes == ["Spam", "ham"]
+    assert (model.classes, model.parameters("c")["level"].to_list()) == (["Spam", "ham"], ["red"] * 2)
     assert {Path(warning.filename).parent for warning in caught} == {ROOT / "tests"}
-    assert fitted(C, table, case_sensitive=True).classes == ["Spam", "spam"]
+    assert fitted(C, table, case_sensitive=True).classes == ["Spam", "ham", "spam"]
 
 
 @pytest.mark.parametrize("name", ["^a.*$", "*", "len", "prediction", "count", "class", "index", ""])

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
-from bayesdsl.engine.labels import Classes, classes_of
+from bayesdsl.engine.labels import Classes, classes_of, refuse_unlisted
 from bayesdsl.engine.pruned_items import count_unspelled, pool_pruned, spell_hashes
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
 from bayesdsl.inputs.notation import ASSUMED_POINT, ways_among
@@ -227,6 +227,7 @@ def continuing(fitted: Fitted, spec: Spec) -> Spec:
 def updated(fitted: Fitted, spec: Spec, more: Summary) -> Fitted:
     """Add rows. The classes keep their spelling and, where the new labels allow, their type."""
     refuse_mixed_marks([fitted.summary, more])
+    refuse_unlisted(spec, fitted.classes)
     total = replace(merged([fitted.summary, more]), text_labels=fitted.classes.kind == "text")
     return fitted_from(spec, spell_hashes(spec, total), fitted.classes.labels)
 
@@ -247,7 +248,9 @@ def refuse_unlike(first: Spec, second: Spec) -> None:
         repr(key): (getattr(first, key), getattr(second, key))
         for key in ("target", "target_type", "aliases", "sample_weight", "case_sensitive")
     }
-    pairs["'classes'"] = (sorted(first.classes or ()), sorted(second.classes or ()))
+    # An update may bring the list, which is how a user says that a doubtful class is real.
+    if first.classes:
+        pairs["'classes'"] = (sorted(first.classes), sorted(second.classes or ()))
     pairs["'data.missing'"] = (sorted(first.data.missing), sorted(second.data.missing))
     pairs["'derived'"] = (derivations_read(first), derivations_read(second))
     differences = [

@@ -8,39 +8,55 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from bayesdsl.engine.labels import unaliased
-from bayesdsl.errors import DataError, listed, quoted, warn
+from bayesdsl.engine.wrappers import numbers_labels, splits_classes
+from bayesdsl.errors import DataError, listed
 from bayesdsl.inputs.spelling import FLAG_WORDS
 from bayesdsl.spec.coherence import typed_keys
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.renaming import classes_named, with_classes_renamed
 
-_ADVICE = "list exactly the data's labels in 'classes', with no 'aliases'"
+_ADVICE = "list exactly the data's labels in 'classes', spelled as the data has them and with no 'aliases'"
 
 
 def renumbered(spec: Spec, codes: Sequence[int]) -> Spec | None:
-    """The spec with its classes named by position, or None if these labels are to be taken as they are."""
+    """Return the spec with its classes named by position, or None if the labels are the data's own.
+
+    A spec whose rules name classes is refused unless it is clear which number stands for which.
+    """
     names = _distinct(spec, classes_named(spec))
-    if not names or min(codes) < 0 or _speaks_of(spec, codes, names):
+    if not names or min(codes) < 0:
         return None
     count, complete = max(codes) + 1, spec.classes is not None or isinstance(spec.prior, dict)
+    has_rules = _scoring_names_classes(spec) or bool(spec.aliases)
+    if has_rules and splits_classes() and not (complete and len(names) == 2):
+        raise DataError(
+            "one-vs-rest and one-vs-one do not say which class is which, so the spec's rules for "
+            f"{listed(names)} would be lost; use the estimator alone, since it takes any number of classes, "
+            "or a spec that names none. If there are only two, list both in 'classes'"
+        )
+    numeric, numbered = None not in typed_keys(names, "integer", False), numbers_labels()
+    if not numbered and (_speaks_of(spec, codes, names) or (numeric and not complete)):
+        return None
     orders = _possible_labels(spec, names) if complete else [_in_order(spec, names)]
     exact = [labels for labels in orders if len(labels) == count]
-    numeric = None not in typed_keys(names, "integer", False)
-    if not exact and (count > len(names) or (numeric and not complete)):
-        if complete and len(codes) == count and not numeric:
+    if not exact and complete and count > len(names):
+        if numbered or (len(codes) == count and not numeric):
             raise DataError(f"y has {count} numbered classes, but the spec has {listed(names)}; {_ADVICE}")
         return None
-    labels = (exact or orders)[0]
-    # Without the full list, a number in the spec may just be a label that these rows lack.
-    certain = len({tuple(_classes(spec, order)) for order in exact}) == 1 and (complete or not numeric)
-    if not certain and _scoring_names_classes(spec):
-        taken = ", ".join(f"{code} for {quoted(labels[code])}" for code in codes[:8])
-        warn(
-            f"y has numbers where the spec names classes, and it is unclear which is which; took {taken}. "
-            f"If that is wrong, {_ADVICE} or, for one-vs-rest and one-vs-one, use a spec that names none"
+    certain = len({tuple(_classes(spec, order)) for order in exact}) == 1
+    if certain and not complete:
+        # The data may have labels that are aliases, or be in a letter case that sorts otherwise.
+        certain = not spec.aliases and (spec.case_sensitive or sorted(names) == sorted(names, key=str.lower))
+    if not certain and has_rules:
+        raise DataError(
+            f"y has {count} numbered classes, and it is unclear which of them are the spec's "
+            f"{listed(names)}; {_ADVICE}"
         )
-    return _numbered(spec, labels)
+    if certain or complete:
+        return _numbered(spec, (exact or orders)[0])
+    # Only expectations name classes here, and they change no score.
+    return spec.model_copy(update={"expectations": ()})
 
 
 def _speaks_of(spec: Spec, codes: Sequence[int], names: Sequence[str]) -> bool:

@@ -179,7 +179,7 @@ def _scored(
 
 def _numbered(fitted: Fitted, labels: Sequence[str]) -> tuple[Ints, list[str]]:
     """The class of each label. Labels that are no class are numbered after the classes, and listed."""
-    found, spellings = fitted.classes.find(fitted.spec, labels), unaliased(fitted.spec, labels)
+    found, spellings = fitted.classes.find_by_meaning(fitted.spec, labels), unaliased(fitted.spec, labels)
     keys, unknown = keys_of(spellings, fitted.spec.case_sensitive), np.flatnonzero(found < 0).tolist()
     strangers = {keys[at]: spellings[at] for at in unknown}
     number = {key: at for at, key in enumerate(strangers, len(fitted.classes))}

@@ -197,6 +197,10 @@ class Feature(Options):
         """What the user should hear about the training values."""
         return ()
 
+    def telling_spellings(self, statistic: Any, class_of_label: Ints) -> Sequence[str]:
+        """Return the values that told the classes apart, if ignoring letter case makes them all one level."""
+        return ()
+
     # Checking.
 
     def reference(self, training: Training) -> Formula | None:

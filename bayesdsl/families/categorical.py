@@ -11,12 +11,12 @@ import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl.arrays import Floats, Lexicon
+from bayesdsl.arrays import Floats, Ints, Lexicon
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.families.base import Conflict, Context, refuse_large_table
 from bayesdsl.families.counted import Counted
 from bayesdsl.families.declared_levels import DeclaredLevels
-from bayesdsl.families.level_warnings import level_warnings
+from bayesdsl.families.level_warnings import level_warnings, telling_spellings
 from bayesdsl.families.options import Word
 from bayesdsl.families.pruning import MinCount, Pruning, prune_levels
 from bayesdsl.inputs.levels import ClockLevels, Levels, Spelled
@@ -30,7 +30,7 @@ from bayesdsl.terms.finders import Spellings
 from bayesdsl.terms.lookup import Lookup
 from bayesdsl.terms.outputs import KnownLevels
 from bayesdsl.terms.sparse import Entries, counts_table
-from bayesdsl.terms.synonyms import MOMENT, any_zoned
+from bayesdsl.terms.synonyms import MOMENT, TRUTHS, any_zoned, join_synonyms
 
 
 class Categorical(Counted):
@@ -85,9 +85,12 @@ class Categorical(Counted):
         return len(self.levels or column.items)
 
     def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning:
-        keys, pruned = prune_levels(items, totals, self.min_count, case_sensitive)
         if self.levels is None:
-            return Pruning(keys, pruned)
+            spelled = join_synonyms(tidy(items), case_sensitive)
+            keys, pruned = prune_levels(spelled, totals, self.min_count, case_sensitive)
+            # A rare 1 is no secret, and as a hash it could not be joined with a later true.
+            return Pruning(keys, pruned & ~keys.is_in(list(TRUTHS)).to_numpy())
+        keys, pruned = prune_levels(items, totals, self.min_count, case_sensitive)
         # The spec spells a declared level anyway, and no other value is ever scored.
         declared = keys.is_in(keys_of(self.levels, case_sensitive)).to_numpy()
         return Pruning(keys, (pruned | is_hash(items)) & ~declared)
@@ -106,6 +109,8 @@ class Categorical(Counted):
 
     def estimate(self, statistic: Counts, context: Context) -> Lookup:
         spelled = tidy(statistic.items)
+        if self.levels is None and context.format_version > 2:
+            spelled = join_synonyms(spelled, context.case_sensitive)
         levels = self._kept_levels(statistic, spelled, context.case_sensitive)
         keys = fold(levels, context.case_sensitive)
         level = Lexicon(pl.concat([keys, strings([""])])).find(fold(spelled, context.case_sensitive))
@@ -127,6 +132,9 @@ class Categorical(Counted):
 
     def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
         return level_warnings(name, statistic, self.levels, case_sensitive)
+
+    def telling_spellings(self, statistic: Counts, class_of_label: Ints) -> Sequence[str]:
+        return () if self.levels else telling_spellings(statistic, class_of_label)
 
     def tolerant(self) -> Categorical:
         return self.model_copy(update={"unseen": "skip"})

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from bayesdsl import limits
+from bayesdsl.arrays import Ints
 from bayesdsl.contrasts.contrast import Contrast, Survey
 from bayesdsl.contrasts.levels import level_contrasts
 from bayesdsl.errors import DataError, quoted
@@ -86,6 +87,9 @@ class Conditional(Feature):
 
     def warnings(self, name: str, statistic: Joint, case_sensitive: bool) -> Iterable[str]:
         return self.members[0].warnings(name, self._without_parents(statistic), case_sensitive)
+
+    def telling_spellings(self, statistic: Joint, class_of_label: Ints) -> Sequence[str]:
+        return self.members[0].telling_spellings(self._without_parents(statistic), class_of_label)
 
     def continuing(self, statistic: Joint) -> Feature:
         return self.members[0].continuing(self._without_parents(statistic))

@@ -1,4 +1,4 @@
-"""Warnings about the spellings of a categorical feature's levels."""
+"""What the spellings of a feature's levels show: joined spellings, slips and undeclared levels."""
 
 from __future__ import annotations
 
@@ -7,14 +7,40 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Floats
+from bayesdsl.arrays import Floats, Ints
 from bayesdsl.errors import counted, listed, quoted
-from bayesdsl.inputs.spelling import any_repeated, bare, flag_twins, fold, keys_of, tidy
+from bayesdsl.inputs.spelling import any_repeated, bare, fold, keys_of, tidy
 from bayesdsl.stats.counts import Counts
 
 # Slips are looked for only among this many labels or levels.
 MOST_COMPARED = 500
 KEEP_APART = "set 'case_sensitive: true' to keep them apart"
+# Spellings tell the classes apart if chance would divide the rows so unevenly less often than this.
+_SIGNIFICANCE = 0.01
+
+
+def telling_spellings(counts: Counts, class_of_label: Ints) -> list[str]:
+    """Return the spellings, if they differ only in letter case and the class depends on them."""
+    if len(counts.items) > MOST_COMPARED:
+        return []
+    spelled = tidy(counts.items).to_list()
+    spellings = sorted(set(spelled) - {""})
+    if len(spellings) < 2 or len(set(keys_of(spellings, False))) > 1:
+        return []
+    row = np.array([spellings.index(spelling) if spelling else -1 for spelling in spelled])
+    table = np.zeros((len(spellings) + 1, class_of_label.max() + 1))
+    np.add.at(table, (row[counts.item], class_of_label[counts.label]), counts.count)
+    table = table[:-1][table[:-1].any(axis=1)][:, table[:-1].any(axis=0)]
+    return spellings if min(table.shape) > 1 and _is_dependent(table) else []
+
+
+def _is_dependent(table: Floats) -> bool:
+    """Apply the G-test to counts by spelling and class. Few rows count too, if they divide cleanly."""
+    # SciPy is slow to import, and few tables get this far.
+    from scipy.stats import chi2_contingency
+
+    clean = (np.count_nonzero(table, axis=0) == 1).all()
+    return bool(clean or chi2_contingency(table, False, "log-likelihood").pvalue < _SIGNIFICANCE)
 
 
 def joined_spellings(name: str, counts: Counts, case_sensitive: bool) -> Iterator[str]:
@@ -42,13 +68,12 @@ def level_warnings(
     weight = counts.by_item(counts.count)
     yield from _joined(name, spelled, keys, weight)
     if not declared and len(keys) <= MOST_COMPARED:
-        if pair := flag_twins(keys):
-            yield f"in {quoted(name)}, {listed(pair)} are two levels; to join them, declare it bernoulli"
         usual: dict[str, int] = {}
         texts = keys.to_list()
         for at in np.argsort(-weight, kind="stable").tolist():
             like, text = usual.setdefault(bare(texts[at]), at), texts[at]
-            if texts[like] != text and any(map(str.isalpha, text)) and weight[like] >= 3 * weight[at]:
+            differs = texts[like].lower() != text.lower()
+            if differs and any(map(str.isalpha, text)) and weight[like] >= 3 * weight[at]:
                 yield (
                     f"in {quoted(name)}, the level {quoted(spelled[at])} "
                     f"looks like a slip for {quoted(spelled[like])}"

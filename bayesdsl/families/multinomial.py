@@ -12,12 +12,12 @@ import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl.arrays import Floats, Lexicon
+from bayesdsl.arrays import Floats, Ints, Lexicon
 from bayesdsl.contrasts.bags import Bags
 from bayesdsl.contrasts.contrast import Contrast, Survey
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.families.base import Conflict, Context, Feature, Rehearsal, refuse_large_table
-from bayesdsl.families.level_warnings import joined_spellings
+from bayesdsl.families.level_warnings import joined_spellings, telling_spellings
 from bayesdsl.families.options import Word
 from bayesdsl.families.pruning import MinCount, Pruning, prune_levels
 from bayesdsl.families.rehearsing import LEAST_SMOOTHING, set_aside
@@ -127,6 +127,9 @@ class Multinomial(Feature):
             )
         elif not self.columns:
             yield from joined_spellings(name, statistic, case_sensitive)
+
+    def telling_spellings(self, statistic: Counts, class_of_label: Ints) -> Sequence[str]:
+        return () if self.columns else telling_spellings(statistic, class_of_label)
 
     def reference(self, training: Training) -> Formula:
         return multinomial(training)

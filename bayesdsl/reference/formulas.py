@@ -17,7 +17,7 @@ from typing import Any
 
 from bayesdsl.reference.cells import local_clock, scaled
 from bayesdsl.reference.likelihood import Formula, Likelihood, Training, decimal
-from bayesdsl.reference.synonyms import names_zone, synonym
+from bayesdsl.reference.synonyms import joined_levels, names_zone, synonym
 
 TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
 
@@ -73,6 +73,8 @@ def _levels(training: Training) -> Shares:
     declared, cells = training.options["levels"], training.cells
     keys = map(cells.fold, declared) if declared else (cells.level(c) for _, _, c in training.rows)
     levels = {key for key in keys if key is not None}
+    joined = {} if declared else joined_levels(levels)
+    levels -= joined.keys()
     by_clock = bool(declared) and not any(map(names_zone, levels))
 
     def level_or_synonym(cell: Any) -> str | None:
@@ -80,8 +82,8 @@ def _levels(training: Training) -> Shares:
             return None
         if by_clock:
             key = cells.fold(local_clock(cell))
-        if key in levels:
-            return key
+        if key in levels or key in joined:
+            return joined.get(key, key)
         return synonym(cell, key, levels) or key
 
     totals: dict[str | None, Fraction] = defaultdict(Fraction)
@@ -137,10 +139,12 @@ def _learned_edges(training: Training) -> list[float]:
     if bins := training.options["bins"]:
         reached = list(accumulate(count.total() for count in counts))
         shares = [Fraction(part, bins) - Fraction(1, 10**10) for part in range(1, bins) if reached]
-        cuts = sorted({bisect_left(reached, share * reached[-1]) + 1 for share in shares} - {len(values)})
+        ranks = [*(bisect_left(reached, share * reached[-1]) for share in shares), len(values) - 1]
+        tied = {rank for rank in ranks if ranks.count(rank) > 1}
+        cuts = sorted(({rank + 1 for rank in ranks} | tied) - {0, len(values)})
     else:
         cuts = _description_cuts(counts, training.options["penalty"])
-    halfway = [(values[cut - 1] + values[cut]) / 2 for cut in cuts]
+    halfway = [float(sum(Fraction(str(x)) for x in values[cut - 1 : cut + 1]) / 2) for cut in cuts]
     return [
         middle if middle < values[cut] else values[cut - 1] for middle, cut in zip(halfway, cuts, strict=True)
     ]

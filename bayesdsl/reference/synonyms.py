@@ -21,6 +21,16 @@ def synonym(cell: Any, key: str, levels: Iterable[str]) -> str | None:
     return min((level for level in levels if _same(cell, key, level)), default=None)
 
 
+def joined_levels(levels: set[str]) -> dict[str, str]:
+    """Map each level that means the same as another to the one that stands for both."""
+    joined = {min(pair): max(pair) for pair in _TRUTHS if pair <= levels}
+    for level in filter(_moment, levels):
+        alike = (other for other in levels if names_zone(other) == names_zone(level))
+        if (first := min(other for other in alike if _moment(other) == _moment(level))) != level:
+            joined[level] = first
+    return joined
+
+
 def names_zone(level: str) -> bool:
     return bool((found := _MOMENT.fullmatch(level)) and found[4])
 

@@ -10,8 +10,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import polars as pl
 
+from bayesdsl.inputs.spelling import fold, strings
 from bayesdsl.remembering import remembered
 
 _CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
@@ -19,7 +21,7 @@ _ZONE = "([zZ]|[+-](0[0-9]|1[0-4]):[0-5][0-9])"
 TIME = rf"^{_CLOCK}(\.[0-9]+)?$"
 MOMENT = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([ tT]{_CLOCK}(\.[0-9]+)?{_ZONE}?)?$"
 FRACTIONAL = r"^-?((0|[1-9][0-9]*)(\.[0-9]*[1-9][0-9]*|(\.[0-9]+)?e[+-][0-9]+)|inf)$"
-_TRUTHS = {"true": "1", "false": "0", "1": "true", "0": "false"}
+TRUTHS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -38,6 +40,29 @@ def moment_of(key: str) -> str | None:
 
 def any_zoned(keys: pl.Series) -> bool:
     return bool((keys.str.contains(MOMENT) & keys.str.contains(f":.*{_ZONE}$")).any())
+
+
+def join_synonyms(spelled: pl.Series, case_sensitive: bool) -> pl.Series:
+    """Respell tidied values so that those which mean the same are one level.
+
+    Where both occur, 1 becomes true and 0 false, and a moment takes the first of its forms in sorted order.
+    """
+    keys = fold(spelled, case_sensitive)
+    truths = set(keys.filter(keys.is_in(list(TRUTHS))))
+    usual = {digit: TRUTHS[digit] for digit in "01" if {digit, TRUTHS[digit]} <= truths}
+    is_moment = keys.str.contains(MOMENT)
+    moments = keys.filter(is_moment)
+    # Moments that are all written in one form differ, which saves parsing each of them.
+    if (moments.str.slice(10, 1) + moments.str.slice(19)).n_unique() > 1:
+        first: dict[tuple[str, bool], str] = {}
+        for key, spelling in sorted(zip(moments, spelled.filter(is_moment), strict=True)):
+            if moment := moment_of(key):
+                # A time without a zone may be a local clock's, so it is not joined to one with a zone.
+                usual[key] = first.setdefault((moment, bool(re.search(f":.*{_ZONE}$", key))), spelling)
+    if not usual:
+        return spelled
+    rows = np.flatnonzero(keys.is_in(list(usual)).to_numpy())
+    return spelled.clone().scatter(rows, strings(usual[key] for key in keys.gather(rows)))
 
 
 @dataclass(frozen=True)
@@ -59,9 +84,9 @@ class Synonyms:
             rows = keys.str.contains(pattern).arg_true()
             return sorted(zip(keys.gather(rows), rows, strict=True), reverse=True)
 
-        truths = dict(matching(f"^({'|'.join(_TRUTHS)})$"))
+        truths = dict(matching(f"^({'|'.join(TRUTHS)})$"))
         return Synonyms(
-            truths={_TRUTHS[key]: row for key, row in truths.items() if _TRUTHS[key] not in truths},
+            truths={TRUTHS[key]: row for key, row in truths.items() if TRUTHS[key] not in truths},
             moments={moment: row for key, row in matching(MOMENT) if (moment := moment_of(key))},
             times=dict(matching(f"^{_CLOCK}$")),
             numbers={float(key): row for key, row in matching(FRACTIONAL)},

@@ -15,6 +15,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from bayesdsl.compiler import compile
+from bayesdsl.engine.ambiguities import allowing_ambiguities
 from bayesdsl.errors import collected_warnings
 from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.model import Model
@@ -22,7 +23,7 @@ from bayesdsl.reference.cells import Cells
 from bayesdsl.reference.exact import Exact, NoFormulaError, Reference
 from bayesdsl.spec.model import Spec, derivations_read, inputs_of, linked
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.testing.strategies import Overrides, from_spec, queries_from_spec
+from bayesdsl.testing.strategies import Overrides, partial_tables, queries_from_spec
 from bayesdsl.verify.display import as_lines
 
 _USUAL_ROUNDING = 1e-7
@@ -34,8 +35,8 @@ class Suspended(Exception):
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Generated tables are odd on purpose, so warnings about them say nothing."""
-    with collected_warnings():
+    """Generated tables are odd on purpose, so warnings and doubts about them say nothing."""
+    with collected_warnings(), allowing_ambiguities():
         yield
 
 
@@ -140,7 +141,7 @@ def cases(
     if isinstance(spec, st.SearchStrategy):
         return spec.flatmap(lambda drawn: cases(drawn, overrides=overrides))
     fixed = as_spec(spec)
-    tables = from_spec(fixed, overrides=overrides), queries_from_spec(fixed, overrides=overrides)
+    tables = partial_tables(fixed, overrides), queries_from_spec(fixed, overrides=overrides)
     return st.builds(
         lambda train, query, seed: _case(fixed, train, query, seed), *tables, st.integers(0, 255)
     )

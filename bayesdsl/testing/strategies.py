@@ -9,7 +9,9 @@ import polars as pl
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from bayesdsl.errors import SpecError, did_you_mean, quoted
+from bayesdsl.compiler import compile
+from bayesdsl.engine.ambiguities import AmbiguityError, mentioned_classes
+from bayesdsl.errors import DataError, SpecError, collected_warnings, did_you_mean, quoted
 from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.reference.cells import Cells
 from bayesdsl.spec.model import Spec, inputs_of, linked
@@ -23,15 +25,33 @@ Overrides = Mapping[str, st.SearchStrategy[Any]]
 
 # Hypothesis has a budget for each example, so a wide table gets fewer rows.
 _CELLS = 240
+_TRAINING_ROWS = 12
 # Hypothesis can seldom cut a long row out of the middle of a list, but it can shrink this to False.
 _KEPT = st.sampled_from([False, *[True] * 15])
 
 
 def from_spec(
-    spec: SpecLike, *, overrides: Overrides | None = None, max_rows: int = 12
+    spec: SpecLike, *, overrides: Overrides | None = None, max_rows: int = _TRAINING_ROWS
 ) -> st.SearchStrategy[pl.DataFrame]:
     """Training tables for a spec. `overrides` maps a column or a feature to a strategy for its cells."""
-    return _tables(as_spec(spec), overrides or {}, max_rows, training=True)
+    fixed = as_spec(spec)
+    tables = _tables(fixed, overrides or {}, max_rows, training=True, whole=True)
+    return tables.filter(lambda table: not _is_ambiguous(fixed, table))
+
+
+def partial_tables(spec: Spec, overrides: Overrides | None) -> st.SearchStrategy[pl.DataFrame]:
+    """Training tables for the laws, which like a fold may lack a class that the spec names."""
+    return _tables(spec, overrides or {}, _TRAINING_ROWS, training=True)
+
+
+def _is_ambiguous(spec: Spec, table: pl.DataFrame) -> bool:
+    try:
+        with collected_warnings():
+            compile(spec).fit(table)
+    except DataError as error:
+        # An override may make a table invalid on purpose.
+        return isinstance(error, AmbiguityError)
+    return False
 
 
 def queries_from_spec(
@@ -42,7 +62,7 @@ def queries_from_spec(
 
 
 def _tables(
-    spec: Spec, overrides: Overrides, max_rows: int, *, training: bool
+    spec: Spec, overrides: Overrides, max_rows: int, *, training: bool, whole: bool = False
 ) -> st.SearchStrategy[pl.DataFrame]:
     cells = Cells(spec.to_dict(defaults=True))
     readers: dict[str, list[Input]] = {}
@@ -50,10 +70,10 @@ def _tables(
         readers.setdefault(wanted.column, []).append(wanted)
     kinds = {column: fillings_for(inputs, cells, training) for column, inputs in readers.items()}
     if spec.sample_weight is not None and (training or spec.sample_weight in kinds):
-        whole = spec.sample_weight in kinds
+        counts = spec.sample_weight in kinds
         kinds[spec.sample_weight] = [
             Filling(
-                pl.Float64, present([1.0, 2.0, 3.0] if whole else [1.0, 2.0, 3.0, 0.5, 0.0, 1000.0], cells)
+                pl.Float64, present([1.0, 2.0, 3.0] if counts else [1.0, 2.0, 3.0, 0.5, 0.0, 1000.0], cells)
             )
         ]
     known = {spec.target, spec.sample_weight or spec.target, *kinds, *spec.features}
@@ -66,8 +86,11 @@ def _tables(
             f"cannot override {quoted(name)}: the spec has no such column; {did_you_mean(name, known)}"
         )
     anchors = _anchors(spec)
+    needed = _needed_labels(spec, cells) if whole and spec.target not in overrides else []
     if training:
         kinds[spec.target] = _labels(spec, cells)
+    if needed:
+        kinds[spec.target] = [Filling(pl.String, st.sampled_from([*needed, *needed, None]))]
     for name, strategy in overrides.items():
         own = [name]
         if name in spec.features and name not in kinds:
@@ -84,7 +107,10 @@ def _tables(
         rows = [values for kept, values in drawn if kept] or [drawn[0][1]]
         if spec.derived:
             assume(rows := [own for own in rows if _derivable(spec, chosen, own)])
+        rows = (rows * len(needed))[: len(needed)] if len(rows) < len(needed) else rows
         columns = dict(zip(chosen, map(list, zip(*rows, strict=True)), strict=True))
+        if needed:
+            _give_each_a_row(spec, columns, needed)
         if training:
             _make_trainable(spec, columns, cells, anchors, overrides)
         return pl.DataFrame(
@@ -117,6 +143,23 @@ def _declared_labels(spec: Spec) -> list[str]:
 def _anchors(spec: Spec) -> list[str]:
     """The labels of which a table needs at least one."""
     return [label for label, p in spec.prior.items() if p] if isinstance(spec.prior, dict) else []
+
+
+def _needed_labels(spec: Spec, cells: Cells) -> list[str]:
+    """Return the classes that the spec names without listing them, which a whole table must have."""
+    named = {cells.fold(label): label for label, _, _ in mentioned_classes(spec)}
+    if spec.classes or not named:
+        return []
+    if len(named) == 1 and not isinstance(spec.prior, dict):
+        rivals = ["true", "false"] if spec.target_type == "boolean" else ["0", "1"]
+        return list(({rival: rival for rival in rivals} | named).values())
+    return list(named.values())
+
+
+def _give_each_a_row(spec: Spec, columns: dict[str, list[Any]], labels: list[str]) -> None:
+    columns[spec.target][: len(labels)] = labels
+    if weights := columns.get(spec.sample_weight or ""):
+        weights[: len(labels)] = [weight or 1.0 for weight in weights[: len(labels)]]
 
 
 def _labels(spec: Spec, cells: Cells) -> list[Filling]:

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from bayesdsl.compiler import compile, spec_for
+from bayesdsl.engine.ambiguities import refuse_ambiguities
 from bayesdsl.engine.sampling import sample_of
 from bayesdsl.engine.splitting import splitting_of
 from bayesdsl.errors import DataError, SpecError, collected_warnings, counted, listed, quoted, warn
@@ -73,6 +74,7 @@ def tune(
     opened = open_table(table, given.data)
     refuse_copies(opened)
     sample = sample_of(given, opened, max_rows, seed, splitting_of(given, group_by, order_by))
+    refuse_ambiguities(sample.labels_only(given))
     classes = len(sample.classes)
     if len(sample) > (room := max(1000, _TERMS // classes // (2 * len(scoring) + MOST_ADDITIONS))):
         sample = sample.take(np.sort(np.random.default_rng(seed).permutation(len(sample))[:room]))

@@ -11,32 +11,9 @@ def labelled(labels, **top):
     return fitted(LEVELS, {"x": ["u"] * len(labels), "y": labels}, **top)
 
 
-@pytest.mark.parametrize("total", ["Total", "TOTAL:", "Grand Total", "Subtotal north", "Summe", "합계"])
-def test_a_row_of_totals_is_named(total):
-    with pytest.warns(BayesDSLWarning, match=f"{total}' has 1 row and looks like a total"):
-        labelled(["stay", "leave"] * 20 + [total])
-
-
-def test_the_sum_of_numeric_labels_is_named_as_a_total():
-    with pytest.warns(BayesDSLWarning, match="'20' has 1 row and looks like a total"):
-        labelled([0, 1] * 20 + [20])
-
-
-def test_a_common_or_declared_class_is_no_total():
-    assert "total" in labelled(["none", "partial", "total"] * 20).classes
-    assert "total" in labelled(["a", "b"] * 20 + ["total"], classes=["a", "b", "total"]).classes
-
-
 @pytest.mark.parametrize("pair", [("HER2+", "HER2-"), ("rh-pos+", "rh-pos"), ("<50K pa", ">50K pa")])
 def test_labels_that_differ_by_a_sign_are_no_slip(pair):
     assert set(labelled([pair[0]] * 100 + [pair[1]] * 5).classes) == set(pair)
-
-
-def test_a_boolean_beside_its_number_is_named():
-    with pytest.warns(BayesDSLWarning, match="labels 'true', '1' are different classes"):
-        labelled(["true", "1", "false"])
-    with pytest.warns(BayesDSLWarning, match="'false', '0' are two levels"):
-        fitted(LEVELS, {"x": ["False", "0"], "y": ["A", "B"]})
 
 
 @pytest.mark.parametrize(

@@ -26,13 +26,15 @@ def test_a_dip_is_joined_to_its_neighbour_and_smoothed_again():
 
 
 def test_joining_goes_back_as_far_as_it_must():
-    assert levels(fitted(binned(3, lowers="A"), table("AB", "ABB", "AAAAAAAA"))) == ["any value"]
+    with pytest.warns(BayesDSLWarning, match="against 'lowers: A' of 'x', so all its bins were joined"):
+        assert levels(fitted(binned(3, lowers="A"), table("AB", "ABB", "AAAAAAAA"))) == ["any value"]
 
 
 def test_a_fall_against_one_rival_is_enough_to_join():
     rows = table("AAAAAAAAC", "ABBCCCCC")
     assert levels(fitted(binned(2, raises="B"), rows)) == ["≤ 0", "> 0"]
-    assert levels(fitted(binned(2, raises="C"), table("AAAAAAAAC", "ABBBBBCC"))) == ["any value"]
+    with pytest.warns(BayesDSLWarning, match="against 'raises: C'"):
+        assert levels(fitted(binned(2, raises="C"), table("AAAAAAAAC", "ABBBBBCC"))) == ["any value"]
 
 
 def test_the_law_holds_and_catches_bins_that_were_not_joined(monkeypatch):
@@ -60,6 +62,6 @@ def test_another_reader_of_the_column_is_refused(other):
         fitted(binned(2, raises="B") | {"z": other}, table("A", "B"), derived={"z": "1 / x"})
 
 
-def test_a_class_that_training_lacks_is_named():
-    with pytest.warns(BayesDSLWarning, match="'raises' names 'yes', which no training row has"):
-        fitted(binned(2, raises="yes"), table("A", "B"))
+def test_a_rule_is_not_blamed_for_a_feature_that_has_no_cut_anyway():
+    model = fitted({"x": {"distribution": "binned", "raises": "B"}}, table("AB", "AB"))
+    assert levels(model) == ["any value"]

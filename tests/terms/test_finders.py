@@ -58,10 +58,9 @@ def test_a_value_that_only_looks_like_a_level_is_unseen(other, level, cell):
 
 
 @pytest.mark.filterwarnings("ignore:.*are two levels")
-def test_true_and_1_stay_apart_where_training_had_both():
+def test_true_and_1_are_one_level_where_training_had_both():
     train = two_levels("true", "1")
-    assert posterior(train, 1) == pytest.approx(MATCHED)
-    assert posterior(train, True) == pytest.approx(5 / 29)
+    assert posterior(train, 1) == posterior(train, True) == pytest.approx(UNSEEN)
 
 
 def test_a_marker_is_missing_before_it_is_a_synonym():
