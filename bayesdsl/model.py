@@ -41,7 +41,7 @@ from bayesdsl.parallel import refuse_broken_fork
 from bayesdsl.spec.model import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.sources import TableLike, as_files
-from bayesdsl.tables.writing import refuse_overwriting, write_csv, write_table
+from bayesdsl.tables.writing import is_piped, refuse_losing_table, refuse_overwriting, write_csv, write_table
 from bayesdsl.terms.kernel import Output
 from bayesdsl.terms.plan import Label
 
@@ -188,6 +188,9 @@ class Model:
             return
         if files := as_files(table):
             refuse_overwriting(output, files.paths)
+        if files is None or is_piped(files.paths):
+            needed = [source.column for source in self._fitted.plan.sources]
+            refuse_losing_table(output, piped=files is not None, needed=needed, keep=keep)
         write_table(frames, output, escape_formulas=escape_formulas)
 
     def explain(self, table: TableLike, *, words: bool = False) -> pl.DataFrame:

@@ -24,7 +24,7 @@ _NOTE = re.compile(
     r"(?i)(?:(?:data )?sources?|(?:foot)?notes?|n\.?b\.?|legend"
     r"|quelle|fuente|fonte|bron|출처|자료|資料|出典|注)(?:\(s\))? ?[:：]"
     r"|(?:generated|exported|downloaded|printed|retrieved|last updated)(?::| (?:on|by|at|from) )"
-    r"|(?:copyright |\(c\) )\d|[©†‡※]|\*+ ?\w+ \w|\(\d+ rows?(?: affected)?\)$|\d+ rows selected"
+    r"|(?:copyright |\(c\) )\d|[©†‡※]|\*+ ?\w+ \w|\(\d+ rows?(?: affected)?\)$|\d+ rows selected|```$"
 )
 _AVERAGE = re.compile(r"(?i)(?:average|avg\.?|mean|median):?")
 # A number, an amount, a date or a time.
@@ -95,6 +95,12 @@ def count_header_rows(
         return 1
     # Units and questions differ from column to column, as a word for a missing value would not.
     if len(set(above_figures)) > 1 or sum(cell.endswith("?") for cell in above_levels + above_figures) > 1:
+        return 1
+    if (
+        len(names) > 2
+        and len(cells) == len(above_figures) == 1
+        and not any(map(str.isdigit, above_figures[0]))
+    ):
         return 1
     unlike = above_figures + above_levels
     if len(unlike) > (1 if above_figures else 2) or any(cell.endswith("?") for cell in unlike):

@@ -20,7 +20,7 @@ from bayesdsl.spec.settings import DataSettings
 from bayesdsl.tables.batch import Batch, Part, Provenance, Wanted
 from bayesdsl.tables.documents import DocumentFolder, holds_documents
 from bayesdsl.tables.fingerprints import Content
-from bayesdsl.tables.folders import files_below, tables_among
+from bayesdsl.tables.folders import files_below, is_system_file, tables_among
 from bayesdsl.tables.formats import open_file
 from bayesdsl.tables.frames import frame_part
 from bayesdsl.tables.partitions import partition_keys, with_partitions
@@ -125,6 +125,8 @@ def table_names(patterns: Sequence[str], settings: DataSettings) -> list[str]:
             names.append(str(path))
         else:
             names += tables_among(path, found)
+    # A glob such as *.xlsx also finds the file that Excel keeps beside an open workbook.
+    names = [name for name in names if not is_system_file(Path(name).name)] or names
     if not names:
         raise DataError("no files were given")
     return without_repeats(names)

@@ -106,6 +106,7 @@ def test_files_of_the_system_are_skipped_and_a_table_with_an_underscore_is_not(t
     junk = ["~$a.csv", "._a.csv", "._k=1.csv", ".DS_Store", "Thumbs.db", "desktop.ini", "_SUCCESS"]
     tree({"d/a.csv": "x,y\n1,a\n", "d/_b.csv": "x,y\n5,b\n"} | {f"d/{name}": b"\0\5\26" for name in junk})
     assert fitted({"x": "gaussian"}, "d").classes == ["a", "b"]
+    assert fitted({"x": "gaussian"}, "d/*.csv").classes == ["a", "b"]
     with pytest.raises(DataError, match="hidden file of Excel or of the system"):
         fitted({"x": "gaussian"}, "d/~$a.csv")
 

@@ -49,6 +49,7 @@ SKIPPED = {
     "a note set apart": BODY + "\nFigures are provisional,,,\n",
     "a count of rows": BODY + "(24 rows)\n",
     "units": ",kg,pieces,\n" + BODY,
+    "one unit alone": ",$,,\n" + BODY,
     "SurveyMonkey": ",,,Response\n" + BODY,
     "questions": "Which shop?,How much?,How many?,Did you buy?\n" + BODY,
     "Qualtrics": "Shop,Size,Count,Bought\n" + ",".join(['"{""ImportId"":""Q""}"'] * 4) + "\n" + BODY,

@@ -141,3 +141,20 @@ def test_a_pipe_replaces_earlier_results_but_no_other_table(write, cli, name):
     for rows in (text, "x\n1\n"):
         cli("predict", "m.bayes", "-", "--prefix", "nb_", "--reasons", "1", "-o", "p.csv", stdin=rows)
     assert len(pl.read_csv("p.csv")) == 1
+
+
+def test_a_frame_does_not_replace_the_table_that_it_may_have_come_from(write):
+    write("d.csv", "id,x\nk,1\n")
+    for frame in (pl.read_csv("d.csv"), pl.scan_csv("d.csv")):
+        with pytest.raises(DataError, match="may be where the table came from"):
+            MODEL.write_predictions(frame, "d.csv", keep=["x"])
+    MODEL.write_predictions(pl.read_csv("d.csv"), "d.csv", keep=["id", "x"])
+    assert pl.read_csv("d.csv").columns == ["id", "x", "prediction", "p_A", "p_B"]
+
+
+def test_piped_results_do_not_lose_the_columns_that_they_kept(write, cli):
+    MODEL.save("m.bayes")
+    MODEL.write_predictions({"id": ["k"], "x": [1]}, "p.csv", keep=["id", "x"])
+    before = Path("p.csv").read_text()
+    cli("predict", "m.bayes", "-", "-o", "p.csv", stdin=before, code=1)
+    assert Path("p.csv").read_text() == before
