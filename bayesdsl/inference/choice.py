@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 
@@ -32,11 +32,15 @@ class Guess:
     expression: str | None = None
     # Words that must be missing in the whole table, because a derived column has no markers of its own.
     table_markers: tuple[str, ...] = ()
+    # What the feature would spell out in a model, if that comes from the rows and so could be private.
+    prunable: Literal["items", "words"] | None = None
 
 
-def commonest(spelled: pl.Series, distinct: int) -> str:
-    """Examples for a comment, of values of which there are so many different ones."""
-    counts = spelled.alias("level").value_counts()
+def list_examples(spelled: pl.Series, distinct: int) -> str:
+    """Return the commonest of so many distinct values for a comment, but none that occurs only once."""
+    counts = spelled.alias("level").value_counts().filter(pl.col("count") > 1)
     common = counts.sort("count", "level", descending=[True, False])["level"].head(3)
+    if not len(common):
+        return ""
     examples = ", ".join(level if len(level) < 20 else level[:17] + "..." for level in common)
-    return f"{examples}, ..." if distinct > len(common) else examples
+    return f": {examples}, ..." if distinct > len(common) else f": {examples}"

@@ -131,7 +131,7 @@ def _chosen(columns: Sequence[pl.Series], labels: pl.Series, taken: Sequence[str
         try:
             with collected_warnings():
                 table = open_table(pl.DataFrame([*others, labels]), DataSettings())
-                plain = spec_for(table, labels.name, taken).to_dict()
+                plain = spec_for(table, labels.name, taken, textbook=True).to_dict()
         except DataError:
             pass  # None of them is of use yet.
     return plain | {"features": numeric | plain["features"]}

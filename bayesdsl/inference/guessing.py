@@ -13,12 +13,13 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import counted, listed, quoted
-from bayesdsl.inference.choice import ENOUGH_ROWS, FEW_LEVELS, ID_NAME, Guess, commonest
+from bayesdsl.inference.choice import ENOUGH_ROWS, FEW_LEVELS, ID_NAME, Guess, list_examples
 from bayesdsl.inference.lists import as_lists, as_separated
 from bayesdsl.inference.profiles import Labelled, Profile, can_be_spelled
 from bayesdsl.inference.sequences import as_sequence
 from bayesdsl.inference.shapes import by_shape
 from bayesdsl.inference.times import as_time
+from bayesdsl.inputs.amounts import ACCOUNTING_ZERO, find_currencies
 from bayesdsl.inputs.levels import Spelled
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, repeated, tidy
@@ -34,7 +35,18 @@ _VARIED_SHARE, _VARIED_LEVELS = 0.3, 1000
 # A longer list of levels would bury the rest of a spec.
 _LISTED_LEVELS = 50
 _NUMBER_NAME = re.compile(r"(?i)(^|[^a-z])(no|nr|num|number|ref|#)\.?$")
-_CODE_NAME = re.compile(r"(?i)(^|[^a-z])(zip|zipcode|postcode|postal|code)($|[^a-z])")
+_CODE_WORD = re.compile(r"(?i)(^|[^a-z])(zip|zipcode|postcode|postal|code)($|[^a-z])")
+# A name that ends like this, once it is split into lower-case words, is that of a code.
+_CODE_NAME = re.compile(
+    r"(^| )(\w*(zip|post|postal|pin|area|bar)code|zip|zcta|postal|plz|postleitzahl|postnummer|cep|fips|geoid"
+    r"|code|codigo|código|naics|sic|mcc|sku|upc|ean|gtin|isbn|ssn|imei|phone|telephone|fax"
+    r"|(account|acct|card|customer|employee|flight|invoice|mobile|phone|policy|product|routing|serial|store"
+    r"|branch|vendor|zip) ?(number|num|no|nr))( ?[0-9]+)?$|(코드|우편번호|郵便番号|邮编|コード)$"
+)
+# These make a name that of a quantity, as in "lines of code" or "income by zip".
+_QUANTITY_NAME = re.compile(r"(^| )(of|per|by|in|lines) ")
+# Whole numbers that all have the same length, of at least so many digits, are card or article numbers.
+_CODE_DIGITS = 12
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 # Unicode counts these as emoji, but prose has them as signs.
 _SIGNS = "[©®™]"
@@ -57,15 +69,16 @@ def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelle
     if len(distinct) == 1 and len(present) <= _TICKED * len(keys):
         return Guess(
             {"distribution": "categorical", "missing": "level"},
-            f"{quoted(distinct[0])} or blank",
+            f"{quoted(distinct[0]) if len(present) > 1 else 'one value'} or blank",
             Spelled(keys),
+            prunable="items",
         )
     if len(distinct) == 1:
-        return Guess(None, f"constant, always {quoted(distinct[0])}")
+        return Guess(None, f"constant, always {quoted(distinct[0])}" if len(present) > 1 else "constant")
     if dtype == pl.Enum:
         return _as_declared(cast("pl.Enum", dtype).categories.to_list(), blanks, keys)
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
-        return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(real)[:4])}", Spelled(keys))
+        return _as_flags(real, keys)
     if len(real) > 1 and (numeric := _as_numbers(name, profile, keys, real, present, tuple(markers))):
         return numeric
     if separated := as_separated(spelled.filter(~keys.is_in(blanks)), blanks):
@@ -80,13 +93,22 @@ def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelle
     )
 
 
+def _as_flags(words: pl.Series, keys: pl.Series) -> Guess:
+    if words.is_in(["0", "1"]).all():
+        # It may be a count that has not passed 1 yet.
+        options = {"distribution": "bernoulli", "threshold": 0}
+        return Guess(options, "flags: 0/1; a later 2 or more counts as 1", Spelled(keys))
+    return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(words)[:4])}", Spelled(keys))
+
+
 def _as_declared(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series) -> Guess:
     """A column whose type lists its levels."""
     levels = [level for level in declared if level.strip().lower() not in blanks]
     options: dict[str, Any] = {"distribution": "categorical"}
     if len(levels) <= _LISTED_LEVELS and not repeated(levels, False):
         options["levels"] = levels
-    return Guess(options, f"{counted(len(levels), 'level')}, declared by the table", Spelled(keys))
+    reason = f"{counted(len(levels), 'level')}, declared by the table"
+    return Guess(options, reason, Spelled(keys), prunable=None if "levels" in options else "items")
 
 
 def _as_numbers(
@@ -97,11 +119,15 @@ def _as_numbers(
     present: pl.Series,
     markers: tuple[str, ...],
 ) -> Guess | None:
-    words = real.filter(~real.str.contains(r"[0-9]|^[+-]?inf"))
+    words = real.filter(~real.str.contains(r"[0-9]|^[+-]?inf") & ~real.str.contains(ACCOUNTING_ZERO))
     if len(words) and (len(words) > 3 or len(real) - len(words) <= FEW_LEVELS):
         return None
     if real.str.contains(r"^0[0-9]+$").any():
         return None
+    currencies = find_currencies(real).drop_nulls()
+    if len(real) > FEW_LEVELS and len(currencies) > len(real) / 2 and currencies.n_unique() > 1:
+        reason = "amounts in several currencies; convert them to one to use them"
+        return Guess(None, reason, warning=f"left out {quoted(name)}: it has {reason}")
     markers, warning = (*markers, *words), ""
     strays = np.zeros(len(profile.sample), bool)
     while True:
@@ -127,7 +153,7 @@ def _as_numbers(
         return Guess(None, "empty")
     readable = keys.filter(~values.missing())
     chosen = as_time(name, profile.dtypes[name], values, readable) or _shaped(
-        name, values, len(real), Spelled(profile.sample.columns[name])
+        name, values, len(real), Spelled(profile.sample.columns[name]), readable
     )
     return _with_words(name, replace(chosen, warning=warning), sorted(words))
 
@@ -143,26 +169,42 @@ def _with_words(name: str, chosen: Guess, words: list[str]) -> Guess:
     return replace(chosen, options=chosen.options | {"missing_values": words})
 
 
-def _shaped(name: str, values: Measured, levels: int, text: Spelled) -> Guess:
+def _shaped(name: str, values: Measured, levels: int, text: Spelled, cells: pl.Series) -> Guess:
+    """Choose for plain numbers or amounts. `cells` has the spellings of those that are present."""
     x = values.present()
-    distinct, whole = np.unique(x), bool((x == np.floor(x)).all())
-    if (
-        whole
-        and len(distinct) == len(x) >= FEW_LEVELS
-        and (ID_NAME.search(name) or _NUMBER_NAME.search(name) or _counts_up(x))
+    if cells.str.contains(r"^-?[0-9]+$").all() and (code := _as_code(name, x, text, cells)):
+        return code
+    if (x == np.floor(x)).all() and levels <= min(FEW_LEVELS, len(x) / 5):
+        distinct, counts = np.unique(x, return_counts=True)
+        repeated_numbers = distinct[counts > 1]
+        span = f"{repeated_numbers[0]:g} to {repeated_numbers[-1]:g}"
+        mostly = "" if (counts[[0, -1]] > 1).all() else "mostly "
+        reason = f"only {levels} whole numbers, {mostly}{span}"
+        return Guess({"distribution": "categorical"}, reason, text, prunable="items")
+    return by_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}")
+
+
+def _as_code(name: str, x: Floats, text: Spelled, cells: pl.Series) -> Guess | None:
+    """Return None unless these whole numbers name things, so that their size means nothing."""
+    distinct = cells.n_unique()
+    if distinct == len(x) >= FEW_LEVELS and (
+        ID_NAME.search(name) or _NUMBER_NAME.search(name) or _counts_up(x)
     ):
         return Guess(None, "an id: every row has its own number")
-    if whole and len(distinct) <= len(x) / 3 and (_CODE_NAME.search(name) or ID_NAME.search(name)):
-        return Guess(
-            {"distribution": "categorical"}, f"{counted(len(distinct), 'code')}, going by the name", text
-        )
-    if whole and ID_NAME.search(name) and len(x) >= ENOUGH_ROWS:
-        return Guess(None, "an id, going by the name: few rows share a number")
-    if whole and levels <= min(FEW_LEVELS, len(x) / 5):
-        return Guess(
-            {"distribution": "categorical"}, f"only {levels} whole numbers, {x.min():g} to {x.max():g}", text
-        )
-    return by_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}")
+    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
+    quantity = _QUANTITY_NAME.search(words)
+    digits = cells.str.len_bytes()
+    long = digits.n_unique() == 1 and digits[0] >= _CODE_DIGITS and not cells.str.ends_with("000").all()
+    named = ID_NAME.search(name) or (_CODE_NAME.search(words) and not quantity)
+    evidence = "going by the name" if named or not long else "going by their length"
+    if distinct <= len(x) / 3 and _CODE_WORD.search(name) and not quantity:
+        named = True
+    if not (named or long):
+        return None
+    if distinct <= len(x) / 3 or len(x) < ENOUGH_ROWS:
+        reason = f"{counted(distinct, 'code')}, {evidence}"
+        return Guess({"distribution": "categorical"}, reason, text, prunable="items")
+    return Guess(None, f"an id, {evidence}: few rows share a number")
 
 
 def _counts_up(x: Floats) -> bool:
@@ -186,13 +228,14 @@ def _as_text(present: pl.Series) -> Guess | None:
     else:
         return None
     if present.str.replace_all(_SIGNS, "").str.contains(EMOJI).any():
-        return Guess(options | {"emoji": True}, f"{reason}, with emoji")
-    return Guess(options, reason)
+        return Guess(options | {"emoji": True}, f"{reason}, with emoji", prunable="words")
+    return Guess(options, reason, prunable="words")
 
 
 def _as_levels(spelled: pl.Series, keys: pl.Series, present: pl.Series) -> Guess:
     levels = present.n_unique()
     if levels > 0.5 * len(present) and (len(present) >= ENOUGH_ROWS or levels == len(present) >= FEW_LEVELS):
         return Guess(None, f"an id or a name: {levels:,} different values in {counted(len(present), 'row')}")
-    examples = commonest(spelled.filter(keys.is_in(present.unique().implode())), levels)
-    return Guess({"distribution": "categorical"}, f"{counted(levels, 'level')}: {examples}", Spelled(keys))
+    examples = list_examples(spelled.filter(keys.is_in(present.unique().implode())), levels)
+    reason = counted(levels, "level") + examples
+    return Guess({"distribution": "categorical"}, reason, Spelled(keys), prunable="items")

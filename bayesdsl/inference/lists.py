@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from bayesdsl.errors import counted, quoted
-from bayesdsl.inference.choice import ENOUGH_ROWS, Guess, commonest
+from bayesdsl.errors import counted
+from bayesdsl.inference.choice import ENOUGH_ROWS, Guess, list_examples
 from bayesdsl.inference.profiles import BETWEEN_ELEMENTS
 from bayesdsl.inputs.spelling import tidy
 
@@ -25,10 +25,14 @@ def as_lists(dtype: pl.List | pl.Array, cells: pl.Series, blanks: Sequence[str])
     if (dtype.inner.is_float() or dtype.inner.is_decimal()) and elements.str.contains(r"\.").any():
         return Guess(None, "lists of measurements; give each position a column to use them")
     if distinct == 1:
-        return Guess(None, f"constant, always lists of {quoted(elements[0])}")
+        return Guess(None, "constant, always lists of one element")
     if len(elements) >= ENOUGH_ROWS and distinct > 0.9 * len(elements):
         return Guess(None, f"lists of ids: {distinct:,} different elements among {len(elements):,}")
-    return Guess({"distribution": "multinomial"}, _described(elements, distinct))
+    return Guess(
+        {"distribution": "multinomial"},
+        _described(cells, BETWEEN_ELEMENTS, blanks, distinct),
+        prunable="items",
+    )
 
 
 def as_separated(cells: pl.Series, blanks: Sequence[str]) -> Guess | None:
@@ -43,7 +47,7 @@ def as_separated(cells: pl.Series, blanks: Sequence[str]) -> Guess | None:
         distinct, words = elements.str.to_lowercase().n_unique(), elements.str.count_matches(r"\S+").sum()
         if 1 < distinct <= cells.n_unique() / 2 and words <= _WORDS * len(elements):
             options = {"distribution": "multinomial", "separator": separator}
-            return Guess(options, _described(elements, distinct))
+            return Guess(options, _described(cells, separator, blanks, distinct), prunable="items")
     return None
 
 
@@ -52,5 +56,7 @@ def _elements(cells: pl.Series, separator: str, blanks: Sequence[str]) -> pl.Ser
     return elements.filter(~elements.str.to_lowercase().is_in(blanks))
 
 
-def _described(elements: pl.Series, distinct: int) -> str:
-    return f"lists of {counted(distinct, 'element')}: {commonest(elements, distinct)}"
+def _described(cells: pl.Series, separator: str, blanks: Sequence[str], distinct: int) -> str:
+    once_a_row = cells.str.split(separator).list.unique().list.join(separator)
+    examples = list_examples(_elements(once_a_row, separator, blanks), distinct)
+    return f"lists of {counted(distinct, 'element')}{examples}"

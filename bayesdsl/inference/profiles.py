@@ -15,13 +15,15 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Ints, factorize
 from bayesdsl.errors import DataError
+from bayesdsl.inputs.dates import names_birth_date
 from bayesdsl.inputs.lists import Lists, holds_single_values
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.numbers import numbers_in
 from bayesdsl.inputs.spelling import as_text, strings
 from bayesdsl.inputs.unreadable import Unreadable, UnreadableError
-from bayesdsl.inputs.values import Conventions
+from bayesdsl.inputs.values import Conventions, Input, Values
 from bayesdsl.tables.batch import BATCH_ROWS, Batch, Wanted
+from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError, invalid_values
 from bayesdsl.tables.sources import Table
 from bayesdsl.tables.styles import TEXT_TYPES, Styles, numeric_cells
@@ -49,6 +51,25 @@ class Profile:
     witnesses: dict[str, pl.Series]
     dtypes: dict[str, pl.DataType]
     rows: int
+    # A cell of more characters than this was shortened.
+    longest: int
+
+    def is_complete(self, name: str) -> bool:
+        """Whether the sample has every row of a column, and the whole of every cell."""
+        cells = self.sample.columns[name]
+        if len(cells) < self.rows or (cells.str.len_chars() >= self.longest - 1).any():
+            return False
+        return not (cells.str.count_matches(BETWEEN_ELEMENTS, literal=True) >= _ELEMENTS - 1).any()
+
+    def read(self, wanted: Input, markers: tuple[str, ...]) -> Values:
+        """Read the sample as a feature would read the table."""
+        reader, parts = Reader(markers, False, self.styles), []
+        for batch in self.by_file:
+            if wanted.accepts.kind == "lists" and self.dtypes[wanted.column].is_nested():
+                lists = batch.columns[wanted.column].str.split(BETWEEN_ELEMENTS)
+                batch = replace(batch, columns={wanted.column: lists}, typed={})
+            parts.append(reader.read(wanted, batch))
+        return parts[0] if len(parts) == 1 else parts[0].joined(parts)
 
     def numbers(self, name: str, markers: tuple[str, ...], without: Bools | None = None) -> Measured:
         """A column of the sample as training would read it, but for the rows to do `without`."""
@@ -58,7 +79,8 @@ class Profile:
             if without is not None:
                 cells = cells.set(pl.Series(without[rows]), None)
             try:
-                parts.append(Measured(*numbers_in(cells, self.styles.of(batch, name), markers)))
+                style = self.styles.of(batch, name)
+                parts.append(Measured(*numbers_in(cells, style, markers, past=names_birth_date(name))))
             except UnreadableError as error:
                 found, where = error.unreadable, np.zeros(len(self.sample), bool)
                 where[rows] = found.where
@@ -87,7 +109,7 @@ def profile_of(table: Table, target: str) -> Profile:
     witnesses: dict[str, pl.Series] = {}
     dtypes: dict[str, pl.DataType] = {}
     names: list[str] = []
-    rows, size, stride = 0, 0, 1
+    rows, size, stride, longest = 0, 0, 1, _CELL_CHARACTERS
     for whole in table.batches(Wanted((target,), target=target, everything=True), "Looking at"):
         _refuse_too_wide(table, len(whole.columns) - 1)
         if not dtypes:
@@ -121,7 +143,7 @@ def profile_of(table: Table, target: str) -> Profile:
             held.append(_spelled_out(batch.take(np.arange(-rows % stride, len(batch), stride)), longest))
             rows += len(batch)
     styles = Styles(lambda: dict.fromkeys(names, table.settings.missing))
-    return Profile(_joined(held), _by_file(held), styles, witnesses, dtypes, rows)
+    return Profile(_joined(held), _by_file(held), styles, witnesses, dtypes, rows, longest)
 
 
 def can_be_spelled(dtype: pl.DataType) -> bool:

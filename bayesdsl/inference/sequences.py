@@ -55,7 +55,8 @@ def as_sequence(
     size = min(_LONGEST_NGRAM, length // 2, int(math.log(_DIFFERENT_NGRAMS + 1, len(alphabet))))
     weight = _BESIDE_POSITIONS if parts else round(_OVERLAP / size, 2)
     options = _text(tokenizer="char", ngrams=[1, size], weight=weight)
-    return Guess(options, f"sequences of about {length:,} from an alphabet of {len(alphabet)}", parts=parts)
+    reason = f"sequences of about {length:,} from an alphabet of {len(alphabet)}"
+    return Guess(options, reason, parts=parts, prunable="items")
 
 
 def _text(**options: Any) -> dict[str, Any]:

@@ -28,16 +28,21 @@ def by_shape(values: Measured, kind: str) -> Guess:
         and len(distinct) > 1
         and distinct[1] > x.min() / 2
     ):
-        kind += f" (if {x.min():g} means missing, list it in missing_values)"
+        # Bins are right whether or not it is a measurement, and a bell curve is only if it is one.
+        return _as_binned(values, x.min(), f"{kind}, of which {x.min():g} may mean missing")
     if counts.max() > _DOMINANT_SHARE * len(x) and counts.max() >= _DOMINANT_ROWS:
         reason = f"{kind}, {counts.max() / len(x):.0%} of them the same"
-        if len(x) >= _ENOUGH_TO_BIN:
-            return Guess({"distribution": "binned"}, reason, values)
-        edges = _edges_around(float(distinct[counts.argmax()]), x)
-        return Guess({"distribution": "binned", "edges": edges}, reason, values)
+        return _as_binned(values, distinct[counts.argmax()], reason)
     if len(x) >= _ENOUGH_TO_BIN and abs(skewness(x)) > _LONG_TAIL:
         return Guess({"distribution": "binned"}, f"{kind}, with a long tail", values)
     return Guess({"distribution": "gaussian"}, kind, values)
+
+
+def _as_binned(values: Measured, special: float, reason: str) -> Guess:
+    """With too few rows to learn cuts from, declared edges give the `special` value a bin of its own."""
+    x = values.present()
+    edges = {} if len(x) >= _ENOUGH_TO_BIN else {"edges": _edges_around(float(special), x)}
+    return Guess({"distribution": "binned", **edges}, reason, values)
 
 
 def _edges_around(dominant: float, x: Floats) -> list[float]:

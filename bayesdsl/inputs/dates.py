@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+import time
+
 import numpy as np
 import polars as pl
 
@@ -33,14 +36,28 @@ _ISO_DURATION = (
 )
 # How a time of day or a duration starts, and no date does.
 _UNDATED = r"^(?:[+-]?[0-9]+(?::| day)|-?p[0-9t])"
+_BIRTH_NAME = re.compile(
+    r"(?i)birth|geburt|geboorte|naissance|nacimiento|nascita|nascimento|생년월일|生年月日|出生"
+    r"|(^|[^a-z])(born|d\.?o\.?b|b-?day|bdate)($|[^a-z])"
+)
+_FUTURE_NAME = re.compile(r"(?i)(^|[^a-z])(expected|estimated|due|next|planned)($|[^a-z])")
+# Any hundred years that end between 2001 and 2099 have this many days.
+_CENTURY = 36_525
 
 
-def seconds_of(cells: pl.Series, style: Style) -> tuple[Floats, Bools]:
+def names_birth_date(column: str) -> bool:
+    """Whether a column's name says that it holds dates of birth, which lie in the past."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column)
+    return bool(_BIRTH_NAME.search(words)) and not _FUTURE_NAME.search(words)
+
+
+def seconds_of(cells: pl.Series, style: Style, *, past: bool = False) -> tuple[Floats, Bools]:
     """Return the seconds of each trimmed, lower-cased cell, and which of the cells are dates.
 
-    A cell that is no date, time of day or duration gives NaN.
+    A cell that is no date, time of day or duration gives NaN. Two-digit years run from 1969 to 2068,
+    unless the dates are known to be `past`: then one that would lie after today is a century earlier.
     """
-    seconds, is_date = _moments(cells, style)
+    seconds, is_date = _moments(cells, style, past)
     unread = np.flatnonzero(np.isnan(seconds) & cells.str.contains(_UNDATED).fill_null(False).to_numpy())
     if len(unread):
         seconds[unread] = _durations(cells[unread])
@@ -61,7 +78,7 @@ def _durations(cells: pl.Series) -> Floats:
     return as_clock.fill_null(as_iso).to_numpy()
 
 
-def _moments(cells: pl.Series, style: Style) -> tuple[Floats, Bools]:
+def _moments(cells: pl.Series, style: Style, past: bool) -> tuple[Floats, Bools]:
     parts = cells.str.extract_groups(_PARTS).struct.unnest()
 
     def number(name: str) -> Floats:
@@ -75,6 +92,9 @@ def _moments(cells: pl.Series, style: Style) -> tuple[Floats, Bools]:
         _numeric(day, style),
     ):
         days = np.where(np.isnan(days), found, days)
+    if past:
+        short_year = ~day.str.contains("[0-9]{4}").fill_null(False).to_numpy()
+        days[short_year & (days > time.time() / 86400 + 1)] -= _CENTURY
     is_date = ~np.isnan(days)
     days[((day == "") & parts["h"].is_not_null()).fill_null(False).to_numpy()] = 0
     half = parts["half"].fill_null("")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from abc import ABC
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Floats, Ints
+from bayesdsl.inputs.dates import names_birth_date
 from bayesdsl.inputs.numbers import numbers_in
 from bayesdsl.inputs.spelling import as_text
 from bayesdsl.inputs.unreadable import UnreadableError
@@ -65,7 +67,20 @@ class Measured(Values):
 
 
 @dataclass(frozen=True)
-class Numbers(Reading):
+class _Numeric(Reading, ABC):
+    """A reading that parses numbers, dates and times. `past` dates, such as births, are not in the future."""
+
+    past: bool = field(default=False, kw_only=True)
+
+    def for_column(self, name: str) -> Reading:
+        return replace(self, past=True) if names_birth_date(name) else self
+
+    def parse(self, column: pl.Series, conventions: Conventions) -> Measured:
+        return Measured(*numbers_in(column, conventions.style, conventions.markers, past=self.past))
+
+
+@dataclass(frozen=True)
+class Numbers(_Numeric):
     """Reads `Measured` values. `needed_by` is the distribution to name when one is outside the `domain`."""
 
     domain: Domain = "any"
@@ -78,7 +93,7 @@ class Numbers(Reading):
         return Accepted("numbers", self.domain, thresholds=self.thresholds)
 
     def read(self, column: pl.Series, conventions: Conventions) -> Measured:
-        values = Measured(*numbers_in(column, conventions.style, conventions.markers))
+        values = self.parse(column, conventions)
         x = values.numbers
         if not len(x):
             return values
@@ -98,7 +113,7 @@ class Numbers(Reading):
 
 
 @dataclass(frozen=True)
-class Times(Reading):
+class Times(_Numeric):
     """Reads dates and times as `Measured` seconds. Unless they must be `dated`, times of day will do."""
 
     needed_by: str = field(compare=False)
@@ -109,7 +124,7 @@ class Times(Reading):
         return Accepted("numbers", "time")
 
     def read(self, column: pl.Series, conventions: Conventions) -> Measured:
-        values = Measured(*numbers_in(column, conventions.style, conventions.markers))
+        values = self.parse(column, conventions)
         if values.dates and column.dtype != pl.Date:
             late = as_text(column).str.contains(LAST_INSTANT, literal=True).fill_null(False).to_numpy()
             x = values.numbers

@@ -12,6 +12,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Bools, Floats, factorize
+from bayesdsl.inputs.amounts import CURRENCY_CODES, find_currencies, lead_with_sign, strip_currency
 from bayesdsl.inputs.dates import seconds_of
 from bayesdsl.inputs.notation import Aspect, Notation, Style
 from bayesdsl.inputs.spelling import USUAL_MARKERS, as_text, keys_of, strings
@@ -20,6 +21,7 @@ from bayesdsl.inputs.values import WrittenAs
 
 TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
 _WIDE_FORMS = dict(zip("−－＋．，０１２３４５６７８９", "--+.,0123456789", strict=True))
+_CURRENCY_WORD = re.compile(rf"^(?:{CURRENCY_CODES})|(?:{CURRENCY_CODES})$")
 _ADVICE = "pass --decimal , or --decimal . (data.decimal in a spec)"
 _NOT_A_NUMBER = (
     "correct it, list it in --missing (data.missing in a spec), or declare the feature categorical"
@@ -42,6 +44,8 @@ def _written_with(decimal: str, group: str) -> str:
 
 
 _WITH_POINT, _WITH_COMMA = _written_with(".", ","), _written_with(",", ".")
+# Lakhs and crores, as in 12,34,567.50.
+_INDIAN_GROUPS = r"^[+-]?[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}(?:\.[0-9]*)?$"
 
 
 # A point that cannot be grouping thousands, in a cell that is known to be a plain number.
@@ -63,7 +67,8 @@ def mark_shown(rows: Sequence[Sequence[str]]) -> str | None:
 
 
 def _without_unit(cell: str) -> str:
-    return "".join(c for c in cell if unicodedata.category(c) not in ("Sc", "Zs")).removesuffix("%")
+    bare = "".join(c for c in _CURRENCY_WORD.sub("", cell) if unicodedata.category(c) not in ("Sc", "Zs"))
+    return bare.removesuffix("%")
 
 
 def without_marks(numbers: pl.Series) -> pl.Series:
@@ -74,8 +79,13 @@ def without_marks(numbers: pl.Series) -> pl.Series:
     return (whole + part + "e" + exponent.cast(pl.String)).zip_with(part.is_not_null(), numbers)
 
 
-def numbers_in(values: pl.Series, style: Style | None, markers: tuple[str, ...]) -> Parsed:
-    """Raises UnreadableError for a cell that is neither a number, a date nor missing."""
+def numbers_in(
+    values: pl.Series, style: Style | None, markers: tuple[str, ...], *, past: bool = False
+) -> Parsed:
+    """Raises UnreadableError for a cell that is neither a number, a date nor missing.
+
+    With `past`, a two-digit year never puts a date in the future.
+    """
     dtype = values.dtype
     if dtype == pl.Float64:
         result = Parsed(values.to_numpy())
@@ -89,7 +99,7 @@ def numbers_in(values: pl.Series, style: Style | None, markers: tuple[str, ...])
             _in_seconds(values.to_physical(), per_second), "dates" if dtype == pl.Datetime else "times"
         )
     else:
-        result = _from_text(as_text(values), style or Style(Notation()), markers)
+        result = _from_text(as_text(values), style or Style(Notation()), markers, past)
     if numeric := numeric_markers(markers):
         return result._replace(numbers=np.where(np.isin(result.numbers, numeric), np.nan, result.numbers))
     return result
@@ -115,14 +125,14 @@ def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
     )
 
 
-def _from_text(text: pl.Series, style: Style, markers: tuple[str, ...]) -> Parsed:
+def _from_text(text: pl.Series, style: Style, markers: tuple[str, ...], past: bool) -> Parsed:
     if (plain := _plain(text, style)) is not None:
         return Parsed(plain)
     codes, distinct = factorize(text)
     cells = distinct.fill_null("").str.strip_chars().str.to_lowercase()
     blank = cells.is_in([*USUAL_MARKERS, *keys_of(markers, False)])
     try:
-        result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), style)
+        result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), style, past)
     except UnreadableError as error:
         found = error.unreadable
         raise UnreadableError(found.where[codes], found.fault, found.advice, found.cause) from None
@@ -158,18 +168,20 @@ def plain_type(text: pl.Series, notation: Notation) -> pl.DataType | None:
     return pl.Int64() if style.has_bare else None
 
 
-def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, style: Style) -> Parsed:
-    percent = cells.str.contains("[^%]%$")
+def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, style: Style, past: bool) -> Parsed:
+    percent = cells.str.contains(r"[^%]%\)?$")
     # Among plain numbers a percentage could be either of two values, so it must be all or none.
     percentages = percent.any() and (percent | (cells == "")).all()
     numbers = (
-        _numbers(cells.str.replace(r"\s*%$", ""), style) / 100 if percentages else _numbers(cells, style)
+        _numbers(cells.str.replace(r"\s*%(\)?)$", "$1"), style) / 100
+        if percentages
+        else _numbers(cells, style)
     )
     unread = np.isnan(numbers) & ~blank
     if not unread.any():
         _require_one(style, Aspect.KIND, "percentages" if percentages else "plain numbers", ~blank)
         return Parsed(numbers)
-    seconds, is_date = seconds_of(cells, style)
+    seconds, is_date = seconds_of(cells, style, past=past)
     not_date, not_time = ~is_date & ~blank, (np.isnan(seconds) | is_date) & ~blank
     if not not_date.any():
         _require_one(style, Aspect.KIND, "dates", ~blank)
@@ -194,15 +206,18 @@ def _require_one(style: Style, aspect: Aspect, way: str, where: Bools) -> None:
 
 
 def _numbers(cells: pl.Series, style: Style) -> Floats:
-    if cells.str.contains(r"[^0-9.,e+-]").any():
-        cells = cells.str.replace(r"^\((.*)\)$", "-$1")
+    if cells.str.contains(r"[^0-9.,e+-]|-$").any():
         cells = cells.str.replace_many(_WIDE_FORMS).replace({"true": "1", "false": "0"})
-        signs = cells.str.extract(r"(\p{Sc})")
-        if len(currencies := signs.drop_nulls().unique()) == 1:
-            _require_one(style, Aspect.CURRENCY, currencies[0], signs.is_not_null().to_numpy())
-            cells = cells.str.replace(r"^([+-]?)\p{Sc}\s?|\s?\p{Sc}$", "$1")
+        found = find_currencies(cells)
+        if len(currencies := found.drop_nulls().unique()) == 1:
+            _require_one(style, Aspect.CURRENCY, currencies[0], found.is_not_null().to_numpy())
+            cells = strip_currency(cells).zip_with(found.is_not_null(), cells)
+        cells = lead_with_sign(cells)
         spaced = cells.str.contains("^" + _grouped(r"\s'’") + "(?:[.,][0-9]*)?$")
         cells = cells.str.replace_all(r"[\s'’]", "").zip_with(spaced, cells)
+    if (indian := cells.str.contains(_INDIAN_GROUPS)).any():
+        style.narrow(Aspect.DECIMAL, ["."])
+        cells = cells.str.replace_all(",", "").zip_with(indian, cells)
     point, comma = (cells.str.contains(pattern) for pattern in (_WITH_POINT, _WITH_COMMA))
     if (style.notation.decimal or _decimal_mark(cells, point.to_numpy(), comma.to_numpy(), style)) == ",":
         cells = (

@@ -156,6 +156,10 @@ class Reading(ABC):
     def accepts(self) -> Accepted:
         """The cells that it takes."""
 
+    def for_column(self, name: str) -> Reading:
+        """Return the reading for a column of this name, which may settle what its cells leave open."""
+        return self
+
 
 # A count is whole and an amount need not be. Neither is below 0.
 Domain = Literal["any", "positive", "count", "amount", "time"]
@@ -210,6 +214,9 @@ class Input:
     markers: tuple[str, ...] = ()
     # Set where the column is not the table's own.
     derivation: Derivation | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reading", self.reading.for_column(self.column))
 
     @cached_property
     def accepts(self) -> Accepted:

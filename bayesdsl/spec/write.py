@@ -13,6 +13,8 @@ import yaml
 from bayesdsl.errors import printable
 
 _WIDTH = 110
+# YAML allows a key 1,024 characters, unless a question mark announces it.
+_LONGEST_KEY = 1000
 # The parser keeps scalars as text, so a number that looks the same when read back needs no quotes.
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,9}[1-9])?")
 
@@ -86,6 +88,9 @@ def _entries(mapping: Mapping[str, Any], indent: int) -> list[str]:
     lines = []
     for key, value in mapping.items():
         head, rest = f"{' ' * indent}{inline(key)}:", inline(value)
+        if _is_long(key):
+            lines.append(f"{' ' * indent}? {inline(key)}")
+            head = f"{' ' * indent}:"
         if isinstance(value, Mapping) and value and len(head) + len(rest) >= _WIDTH:
             lines += [head, *_entries(value, indent + 2)]
         elif isinstance(value, list) and len(value) > 1 and len(head) + len(rest) >= _WIDTH:
@@ -93,6 +98,10 @@ def _entries(mapping: Mapping[str, Any], indent: int) -> list[str]:
         else:
             lines.append(f"{head} {rest}")
     return lines
+
+
+def _is_long(key: Any) -> bool:
+    return len(inline(key).encode()) > _LONGEST_KEY
 
 
 def _wrapped(start: str, items: Sequence[Any], indent: int) -> list[str]:
@@ -108,7 +117,8 @@ def _wrapped(start: str, items: Sequence[Any], indent: int) -> list[str]:
 def inline(value: Any) -> str:
     """A value on one line."""
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
+        pairs = (f"{'? ' * _is_long(key)}{inline(key)}: {inline(item)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(inline, value))}]"
     if isinstance(value, float):

@@ -94,8 +94,10 @@ class Counter:
         terms.ravel()[self._places] = np.log(left_out, dtype=self.precision)
         evidence: Bools = left_out != 1
         if len(link.variables) == 1:
-            # A level that only this row has would be unseen without it.
-            evidence &= self.counts(cell, len(chance), counted).take(cell) > counted
+            # Without this row, its level may be unseen, or too rare for `min_count`.
+            others = self.counts(cell, len(chance), counted).take(cell) - counted
+            min_count = link.variables[0].min_count
+            evidence &= others >= min_count if min_count > 1 else others > 0
             if not evidence.all():
                 terms[:, ~evidence] = 0
         return Scored(terms, evidence.astype(np.float32))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ from bayesdsl.tuning.mixing import HeldOutScores, Mixer, mixed
 from bayesdsl.tuning.proposals import Part, Proposal, declared_parts
 from bayesdsl.tuning.search import Bounds, Search
 from bayesdsl.tuning.workbench import Workbench, prior_scores, target_weights
-from bayesdsl.tuning.writing import tuned_before, written
+from bayesdsl.tuning.writing import fold_temperature, tuned_before, written
 
 # The search is run again without each of so many folds, until this many rows have been held out.
 _FOLDS, _HELD_OUT_ROWS = 4, 3_000
@@ -46,6 +47,7 @@ class Trial:
     """`before` measures the given spec on the held-out rows."""
 
     def __init__(self, sample: Sample, seed: int, bounds: Bounds) -> None:
+        sample = replace(sample, spec=fold_temperature(sample.spec))
         self._sample, self._seed, self._bounds = sample, seed, bounds
         self._given = declared_parts(sample)
         self._split, self._fold = sample.folds(seed + 1, _FOLDS)

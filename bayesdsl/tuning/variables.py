@@ -33,6 +33,7 @@ class Variable:
     code: Ints
     levels: int
     has_gaps: bool
+    min_count: int = 1
 
     @property
     def column(self) -> str:
@@ -51,18 +52,21 @@ class Coder:
 
     def variable(self, proposal: Proposal) -> Variable:
         feature = cast("Counted", proposal.running)
-        options = feature.model_dump(include={"distribution", "missing", *feature.counting})
+        options = feature.model_dump(include={"distribution", "missing", "min_count", *feature.counting})
         if (key := (proposal.read, *options.values())) not in self._coded:
             self._coded[key] = self._code(feature, proposal.read(self.sample.values))
         code, levels = self._coded[key]
-        return Variable(proposal, code.astype(np.intp), levels, bool(code.max() == levels))
+        return Variable(
+            proposal, code.astype(np.intp), levels, bool(code.max() == levels), options.get("min_count", 1)
+        )
 
     def _code(self, feature: Counted, values: Values) -> tuple[NDArray[Any], int]:
-        """The feature learns its levels from each distinct item once."""
+        """The feature learns its levels from each distinct item, weighted by the rows that have it."""
         column = feature.itemised(values)
         seen = np.flatnonzero(np.bincount(column.code))
         distinct = feature.values_of(column._replace(code=seen))
-        counted = feature.summarise(distinct, Rows(np.zeros(len(seen), np.intp), 1))
+        weight = np.bincount(column.code, self.sample.weights)[seen].astype(np.float64)
+        counted = feature.summarise(distinct, Rows(np.zeros(len(seen), np.intp), 1, weight))
         lookup = feature.estimate(counted, Context(1, self.sample.spec.case_sensitive))
         levels = len(lookup.scored_levels)
         level = np.zeros(len(column.items), np.min_scalar_type(levels))

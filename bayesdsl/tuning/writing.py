@@ -26,6 +26,20 @@ def tuned_before(spec: Spec) -> bool:
     return any(line.startswith(_HEADINGS) for line in comments_of(spec).above)
 
 
+def fold_temperature(spec: Spec) -> Spec:
+    """Return a spec that scores the same, with its temperature divided into the weights."""
+    if spec.temperature == 1:
+        return spec
+    features = {
+        name: feature.model_copy(update={"weight": feature.weight / spec.temperature})
+        for name, feature in spec.features.items()
+    }
+    comments = comments_of(spec)
+    after = {entry: remark for entry, remark in comments.after.items() if entry != ("temperature",)}
+    folded = spec.model_copy(update={"features": features, "temperature": 1.0})
+    return commented(folded, replace(comments, after=after))
+
+
 def written(sample: Sample, parts: Sequence[Part], seed: int, before: Evaluation, after: Evaluation) -> Spec:
     """The given spec with its features as tuned, and then the additions, the most useful first."""
     given, comments = sample.spec, comments_of(sample.spec)
