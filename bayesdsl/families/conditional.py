@@ -19,7 +19,9 @@ from bayesdsl.reference.conditional import conditional
 from bayesdsl.reference.likelihood import Formula, Training
 from bayesdsl.stats.joint import Joint
 from bayesdsl.stats.statistic import Rows, Statistic
+from bayesdsl.terms.backoff import build_table
 from bayesdsl.terms.conditioned import Conditioned
+from bayesdsl.terms.sparse import Entries, sparse_counts
 
 
 class Conditional(Feature):
@@ -55,25 +57,13 @@ class Conditional(Feature):
             member.estimate(member.summarise(own, cells), context)
             for member, own in zip(self.members, values, strict=True)
         ]
-        shape = [*(len(lookup.table) for lookup in lookups), context.classes]
+        shape = [len(lookup.table) for lookup in lookups]
         rows = [lookup.encode(own) for lookup, own in zip(lookups, values, strict=True)]
-        counts = np.zeros(shape)
-        np.add.at(counts, (*rows, statistic.label), statistic.count)
-
-        backoff, levels = self.members[0].backoff, len(lookups[0].scored_levels)
-        logs, counted = lookups[0].table.take(np.arange(levels), axis=0), counts[:levels].copy()
-        for depth, parent in enumerate(lookups[1:], 1):
-            # A missing or unseen parent counts nothing from here on, which ends the chain.
-            np.moveaxis(counted, depth, 0)[len(parent.scored_levels) :] = 0
-            here = counted.sum(axis=tuple(range(depth + 1, len(lookups))))
-            total, before = here.sum(axis=0), logs[..., None, :]
-            with np.errstate(divide="ignore", invalid="ignore"):
-                mixed = np.logaddexp(np.log(here), np.log(backoff) + before) - np.log(total + backoff)
-            logs = np.where(total > 0, mixed, before)
-        table = np.zeros(shape)
-        table[:levels] = logs
-        flat = (-1, context.classes)
-        return Conditioned(lookups, self.column_names(), counts.reshape(flat), table.reshape(flat))
+        entries = Entries(np.ravel(np.ravel_multi_index(rows, shape)), statistic.label, statistic.count)
+        scored = [len(lookup.scored_levels) for lookup in lookups]
+        table = build_table(lookups[0].table, entries, shape, scored, self.members[0].backoff)
+        counts = sparse_counts(len(table), context.classes, entries)
+        return Conditioned(lookups, self.column_names(), counts, table)
 
     def refuse_oversized(self, name: str, statistic: Joint, classes: int) -> None:
         sizes = [member.most_levels(own) for member, own in zip(self.members, statistic.columns, strict=True)]

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -15,11 +15,16 @@ from bayesdsl.arrays import Bools, Floats, Ints
 from bayesdsl.inputs.spelling import strings, tidy
 from bayesdsl.inputs.values import Several, Values
 from bayesdsl.stats.statistic import Observed
+from bayesdsl.terms.backoff import BackoffTable, fill
 from bayesdsl.terms.lookup import MISSING, UNSEEN, Lookup
 from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.records import Axis
 from bayesdsl.terms.scorer import Scorer, Weighted
+from bayesdsl.terms.sparse import Entries, Sparse, entries_of
 from bayesdsl.terms.term import Items, Tabled, Term, Typical, by_class_and_item
+
+# For a batch of so many rows it pays to fill in tables, up to so many cells for the whole model.
+_MANY_ROWS, _FILLED_CELLS = 20_000, 1 << 22
 
 
 @dataclass(frozen=True)
@@ -31,8 +36,8 @@ class Conditioned(Term):
 
     lookups: Sequence[Lookup]
     columns: Sequence[str]
-    counts: Floats
-    table: Floats
+    counts: Sparse
+    table: Floats | BackoffTable
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -52,7 +57,7 @@ class Conditioned(Term):
 
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
-        return Lookup.fused(members, classes)
+        return _ConditionedScorer(members, classes)
 
     def evidence(self, encoded: Ints) -> Floats:
         return self.lookups[0].evidence(self._own_rows(encoded))
@@ -77,16 +82,16 @@ class Conditioned(Term):
 
     def parameters(self) -> Mapping[str, Any]:
         """The levels under each combination of the parents' levels that training saw."""
-        cells = self.counts.reshape(self.shape[0], -1, self.counts.shape[1])
-        given, levels = np.flatnonzero(cells.any(axis=(0, 2))), len(self.lookups[0].scored_levels)
-        rows = (given[:, None] + cells.shape[1] * np.arange(levels)).ravel()
+        given = np.unique(entries_of(self.counts, len(self.counts)).row % self._combinations)
+        levels = len(self.lookups[0].scored_levels)
+        rows = (given[:, None] + self._combinations * np.arange(levels)).ravel()
         names, conditions = self._worded(rows)
         columns = by_class_and_item(
             "level",
             names,
             np.arange(len(rows)),
-            self.counts[rows],
-            self.table[rows],
+            self.counts.take(rows),
+            self.log_likelihoods(rows),
             np.arange(self.counts.shape[1]),
         )
         return {
@@ -118,12 +123,15 @@ class Conditioned(Term):
         return f"given {' and '.join(self.columns[1:])}"
 
     def items(self) -> Items:
-        scored = self.counts[: len(self.lookups[0].scored_levels) * self._combinations]
-        row, label = np.nonzero(scored)
+        row, label, count = self._scored_counts()
         rows, item = np.unique(row, return_inverse=True)
         names, conditions = self._worded(rows)
         names, given = names.fill_null(MISSING) + " given " + conditions, rows % self._combinations
-        return Items(names, item, label, scored[row, label], self.table, rows, given)
+        return Items(names, item, label, count, self.table, rows, given)
+
+    def _scored_counts(self) -> Entries:
+        """Return the counts of the feature's levels that share the probability."""
+        return entries_of(self.counts, len(self.lookups[0].scored_levels) * self._combinations)
 
     @property
     def _combinations(self) -> int:
@@ -137,19 +145,21 @@ class Conditioned(Term):
         grid = np.ix_(*(lookup.case_rows() for lookup in self.lookups))
         rows = np.ravel(np.ravel_multi_index(grid, self.shape))
         names, conditions = self._worded(rows)
-        by_row = self.counts * self.evidence(np.arange(len(self.counts)))[:, None]
-        given = by_row.reshape(self.shape[0], self._combinations, -1).sum(axis=0)
+        row, label, count = self._scored_counts()
+        given = np.zeros((self._combinations, self.counts.shape[1]))
+        np.add.at(given, (row % self._combinations, label), count)
         given /= np.maximum(given.sum(axis=0), np.finfo(float).tiny)
-        logs, evidence = self.table[rows], self.evidence(rows)
+        logs, evidence = self.log_likelihoods(rows), self.evidence(rows)
         share = np.exp(logs) * evidence[:, None] * given[rows % self._combinations]
         return Tabled(
-            names.fill_null(MISSING) + " given " + conditions, self.counts[rows], share, logs, evidence
+            names.fill_null(MISSING) + " given " + conditions, self.counts.take(rows), share, logs, evidence
         )
 
     def typical(self, share: Floats, draws: int) -> Typical:
-        chance = self.counts @ share
-        rows = np.flatnonzero(chance)
-        return Typical(rows, chance[rows])
+        row, label, count = entries_of(self.counts, len(self.counts))
+        rows, place = np.unique(row, return_inverse=True)
+        chance = np.bincount(place, count * share[label]).astype(np.float64)
+        return Typical(rows[chance > 0], chance[chance > 0])
 
     def subject(self, name: str) -> str:
         return self.columns[0]
@@ -169,7 +179,30 @@ class Conditioned(Term):
         row = self.lookups[0].finder.row_sql(writer, 0)
         for at, lookup in enumerate(self.lookups[1:], 1):
             row = f"({row}) * {len(lookup.table)} + {lookup.finder.row_sql(writer, at)}"
-        return writer.by_combination(writer.step([row])[0], self.table)
+        return writer.by_combination(writer.step([row])[0], fill(self.table))
 
     def evidence_sql(self, writer: SqlWriter) -> str:
         return self.lookups[0].evidence_sql(writer)
+
+
+class _ConditionedScorer(Scorer):
+    """Scores all of a model's features with parents. The first large batch fills in the smaller tables."""
+
+    def __init__(self, members: Sequence[Weighted], classes: int) -> None:
+        self._members, self._classes = members, classes
+        self._scorer, self._filled = Lookup.fused(members, classes), False
+
+    def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
+        if not self._filled and blocks[-1].stop >= _MANY_ROWS:
+            # Threads that get here together each do this, since one of Polars must not wait on a lock.
+            self._scorer = Lookup.fused(list(self._fill_smallest()), self._classes)
+            self._filled = True
+        return self._scorer.scores(encoded, blocks, relative)
+
+    def _fill_smallest(self) -> Iterator[Weighted]:
+        cells = 0
+        for member in sorted(self._members, key=lambda member: member.term.table.size):
+            cells += member.term.table.size
+            if cells <= _FILLED_CELLS:
+                member = replace(member, term=replace(member.term, table=fill(member.term.table)))
+            yield member

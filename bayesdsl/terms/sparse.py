@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -85,6 +85,17 @@ class Sparse:
 Table = Floats | Sparse
 
 
+class Cells(Protocol):
+    """What an array of rows by classes shares with everything that stands in for one."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, cells: tuple[Ints, Ints], /) -> Floats: ...
+
+    def take(self, rows: Ints, /, axis: int) -> Floats: ...
+
+
 def table_of(height: int, by_row: Floats, by_class: Floats, entries: Entries) -> Table:
     """The table that a Sparse describes, as an array unless that would be mostly repetition."""
     classes = len(by_class)
@@ -108,6 +119,13 @@ def counts_table(height: int, classes: int, entries: Entries) -> Table:
     return table_of(height, np.empty(0), np.zeros(classes), Entries(*np.divmod(cells, classes), sums))
 
 
+def sparse_counts(height: int, classes: int, entries: Entries) -> Sparse:
+    """Add up entries in which a cell may recur, into a table that is sparse whatever its shape."""
+    keys, cell = np.unique(entries.row * classes + entries.label, return_inverse=True)
+    sums = np.bincount(cell, entries.value, len(keys) + 1).astype(np.float64)
+    return Sparse(height, np.empty(0), np.zeros(classes), np.append(keys, height * classes), sums)
+
+
 def entries_of(counts: Table, rows: int) -> Entries:
     """The counts above 0 in the first rows, in order of row."""
     if isinstance(counts, np.ndarray):
@@ -126,7 +144,7 @@ def class_totals(counts: Table, rows: int) -> Floats:
     return np.bincount(entries.label, entries.value, counts.shape[1]).astype(np.float64)
 
 
-def blocks_of(table: Table, rows: Ints) -> Iterator[tuple[slice, Floats]]:
+def blocks_of(table: Cells, rows: Ints) -> Iterator[tuple[slice, Floats]]:
     """Some rows, a bounded number at a time, with their place among `rows`."""
     step = max(1, _BLOCK // table.shape[1])
     for start in range(0, len(rows), step):

@@ -20,7 +20,7 @@ from bayesdsl.terms.outputs import Canvas, SqlWriter
 from bayesdsl.terms.ranges import Range
 from bayesdsl.terms.records import Axis, Parabola
 from bayesdsl.terms.scorer import OneByOne, Scorer, Weighted
-from bayesdsl.terms.sparse import Entries, Table
+from bayesdsl.terms.sparse import Cells, Entries, Table
 
 # A number is brought in to this many standard deviations, so that its square stays finite.
 FARTHEST = 1e130
@@ -53,7 +53,7 @@ class Items:
     item: Ints
     label: Ints
     count: Floats
-    table: Table
+    table: Cells
     entry: Ints
     given: Ints
     # If a row holds many items, the amount of them in all of training. They share the row's offsets.
