@@ -26,6 +26,8 @@ TABLE_CELLS = 500_000_000
 # Columns of one multivariate gaussian, and their square times the classes.
 GROUP_COLUMNS = 500
 COVARIANCES = 20_000_000
+# Features times classes, where a multivariate gaussian counts as the square of its columns.
+CLASS_STATISTICS = 40_000_000
 PARENTS = 3
 # Combinations of a feature's levels with its parents', times classes.
 COMBINATIONS = 20_000_000

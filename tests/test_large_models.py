@@ -221,3 +221,24 @@ def test_show_prints_parameters_in_pieces(cli):
 def test_costs_among_too_many_classes_are_refused():
     with pytest.raises(bayesdsl.DataError, match="over the limit of 2,000 for 'costs'"):
         fitted({"x": "gaussian"}, apart(2_001), costs={"0": {"1": 5}})
+
+
+@pytest.mark.parametrize(
+    ("feature", "fitting"),
+    [
+        ({"distribution": "gaussian", "column": "a"}, 8),
+        ({"distribution": "multivariate-gaussian", "columns": ["a", "b"]}, 2),
+    ],
+)
+def test_features_are_limited_in_total_but_a_stored_model_opens(feature, fitting, monkeypatch, tmp_path):
+    table = {"a": [1, 2, 4, 7, 8, 9], "b": [5, 3, 4, 1, 0, 2], "y": list("AABBCC")}
+
+    def fit(count):
+        features = {f"f{number}": feature for number in range(count)}
+        return bayesdsl.compile({"target": "y", "features": features}).fit(table)
+
+    fit(fitting + 1).save(tmp_path / "m.bayes")
+    monkeypatch.setattr(limits, "CLASS_STATISTICS", 24)
+    assert fit(fitting).classes == bayesdsl.load_model(tmp_path / "m.bayes").classes
+    with pytest.raises(bayesdsl.DataError, match=r"each of 3 classes .* over the limit of 24 in all"):
+        fit(fitting + 1)

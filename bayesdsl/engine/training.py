@@ -12,6 +12,7 @@ from typing import cast
 import numpy as np
 import polars as pl
 
+from bayesdsl import limits
 from bayesdsl.engine.fitted import refuse_oversized
 from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.labels import Labelled, check_classes, labelled
@@ -105,11 +106,28 @@ def summarise(spec: Spec, table: Table) -> Summary:
 
 def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:
     """Merge a stream of summaries, and stop as soon as it outgrows a limit."""
-    return accumulated(summaries, partial(refuse_oversized, spec))
+
+    def check(total: Summary) -> None:
+        refuse_oversized(spec, total)
+        _refuse_many_statistics(spec, len(total.labels))
+
+    return accumulated(summaries, check)
+
+
+def _refuse_many_statistics(spec: Spec, labels: int) -> None:
+    """Refuse features that each fit in memory, but not all together."""
+    per_class = sum(feature.numbers_per_class() for feature in spec.features.values())
+    if per_class * labels > limits.CLASS_STATISTICS:
+        raise DataError(
+            f"the features need {per_class:,} statistics for each of {labels:,} classes (counted again in "
+            f"each fold), over the limit of {limits.CLASS_STATISTICS:,} in all; use fewer features, "
+            "classes or folds, or fewer columns in a multivariate gaussian"
+        )
 
 
 def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
     """The Summary of one batch."""
+    _refuse_many_statistics(spec, len(rows.spellings))
     coded = Rows(rows.label, len(rows.spellings), rows.weight)
     statistics, fractional = {}, dict[str, bool]()
     for name, (feature, inputs) in linked(spec).items():

@@ -190,6 +190,10 @@ class Feature(Options):
         """The least of the statistic that gives the same estimate."""
         return statistic
 
+    def numbers_per_class(self) -> int:
+        """Return how many statistics are held for every class, however few rows the class has."""
+        return 1
+
     def refuse_oversized(self, name: str, statistic: Any, classes: int) -> None:
         """Raise DataError if the statistic, or its term for so many classes, is past a limit."""
 

@@ -89,6 +89,9 @@ class MultivariateGaussian(Feature):
             self.partial == "marginalize",
         )
 
+    def numbers_per_class(self) -> int:
+        return len(self.columns) ** 2
+
     def refuse_oversized(self, name: str, statistic: Comoments, classes: int) -> None:
         self._refuse_many(max(classes, len(statistic.weight)))
 
