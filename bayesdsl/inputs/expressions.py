@@ -11,6 +11,7 @@ from typing import Any, Literal, Protocol
 import numpy as np
 import polars as pl
 
+from bayesdsl.arrays import Ints
 from bayesdsl.inputs.measured import Numbers, Times
 from bayesdsl.inputs.numbers import TICKS
 from bayesdsl.inputs.text import Characters
@@ -19,6 +20,10 @@ from bayesdsl.inputs.values import Derivation, Input
 TIME_PARTS = ("hour", "weekday", "day", "month", "year")
 OF_A_NUMBER = ("days", "ln", "abs")
 DAY = 86_400.0
+_END_OF_ZONE_TABLES = np.datetime64("2100-01-01", "s").astype(np.int64)
+# For each remainder of its days since 1970 by 7, a 1 March after the last change that a zone has announced.
+_MARCHES = np.array([f"{year}-03-01" for year in range(2088, 2099)], "datetime64[D]").astype(np.int64)
+_MARCH_BY_WEEKDAY = _MARCHES[np.unique(_MARCHES % 7, return_index=True)[1]]
 
 _OPERATORS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
     "+": operator.add,
@@ -42,6 +47,27 @@ def _since_1970(times: pl.Series) -> tuple[pl.Series, Literal["ns", "us", "ms"]]
     if times.dtype == pl.Date:
         return times.cast(pl.Datetime("ms")).to_physical(), "ms"
     return times.floor().cast(pl.Int64) * 1000, "ms"
+
+
+def _in_zone(seconds: pl.Series, zone: str) -> pl.Series:
+    """Return what the clocks of a zone show at these whole seconds since 1970 UTC."""
+    shift = pl.Series(_seconds_past_zone_tables(seconds.fill_null(0).to_numpy()))
+    moment = ((seconds - shift) * 1000).cast(pl.Datetime("ms", "UTC"))
+    clock = moment.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+    return (clock.to_physical() + shift * 1000).cast(pl.Datetime("ms"))
+
+
+def _seconds_past_zone_tables(seconds: Ints) -> Ints:
+    """Return how far to move each moment back, to a year with the same summer time that Polars knows.
+
+    Polars' tables end with 2099. The rules that go on name weekdays of months from March, so they fall alike
+    in all years whose 1 March is the same weekday.
+    """
+    shift, late = np.zeros_like(seconds), seconds >= _END_OF_ZONE_TABLES
+    months = seconds[late].astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+    march = (months - (months - 2) % 12).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+    shift[late] = (march - _MARCH_BY_WEEKDAY[march % 7]) * int(DAY)
+    return shift
 
 
 class ExpressionWriter(Protocol):
@@ -143,8 +169,7 @@ class TimePart(Column):
         if self.part == "hour" and self.zone is None:
             # Polars would consult the calendar, which takes several times as long.
             return (ticks // (3600 * TICKS[unit]) % 24).cast(pl.Float64)
-        moment = ticks.cast(pl.Datetime(unit, "UTC" if self.zone else None))
-        local = (moment.dt.convert_time_zone(self.zone) if self.zone else moment).dt
+        local = (_in_zone(ticks // TICKS[unit], self.zone) if self.zone else ticks.cast(pl.Datetime(unit))).dt
         parts = (local.hour, local.weekday, local.day, local.month, local.year)
         return parts[TIME_PARTS.index(self.part)]().cast(pl.Float64)
 
