@@ -6,8 +6,9 @@ A cell that would raise a DataError in Python stops the query.
 from __future__ import annotations
 
 import math
-import string
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
 
 from bayesdsl import limits
 from bayesdsl.errors import SpecError, quoted
@@ -16,14 +17,13 @@ from bayesdsl.export.keys import Keys, keys_for, rows_of_numbers
 from bayesdsl.export.query import Query
 from bayesdsl.inputs.flags import FALSE, NO_FLAG, TRUE
 from bayesdsl.inputs.measured import LAST_INSTANT
+from bayesdsl.inputs.notation import Aspect, Habit, ways_among
 from bayesdsl.inputs.numbers import numeric_markers
-from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, keys_of, strings, tidy
+from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, keys_of, strings
 from bayesdsl.inputs.values import Input
 from bayesdsl.spec.model import Spec
 from bayesdsl.terms.outputs import KnownLevels
 from bayesdsl.terms.synonyms import Synonyms
-
-_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 
 def column_of(wanted: Input) -> str:
@@ -33,27 +33,31 @@ def column_of(wanted: Input) -> str:
 class Columns:
     """Each method gives the name of a value. Features that read a column alike get the same name."""
 
-    def __init__(self, query: Query, spec: Spec) -> None:
+    def __init__(self, query: Query, spec: Spec, habits: Collection[Habit]) -> None:
         self._query, self._spec, self._sql, self._named = query, spec, query.sql, query.steps.named
+        self._habits = habits
         self._joined: dict[tuple[object, ...], str] = {}
 
     def number(self, wanted: Input) -> str:
         sql = self._sql
         if wanted.derivation is None:
             cell = self._numeric_cell(wanted)
-            spelled, declared = sql.as_number(cell), self._spelled(self.markers(wanted), False)
-            if declared:
-                spelled = f"CASE WHEN {self._among(cell, declared)} THEN NULL ELSE {spelled} END"
+            spelled, faulty = sql.as_number(cell), []
+            missing = [sql.is_marker(cell, [*USUAL_MARKERS, "-nan"])]
+            if declared := keys_of(self.markers(wanted), False):
+                key = cell if "".join(declared).isascii() else self._named(sql.key(cell, False, declared))
+                missing.append(self._among(key, declared))
+                spelled = f"CASE WHEN {missing[-1]} THEN NULL ELSE {spelled} END"
             x = self._named(f"coalesce({self._named(sql.typed_number(column_of(wanted)))}, {spelled})")
-            faulty = [f"{x} IS NULL AND NOT {sql.is_marker(cell, [*USUAL_MARKERS, '-nan'])}"]
-            if declared:
-                faulty[0] += f" AND NOT {self._among(cell, declared)}"
+            faulty.append(f"{x} IS NULL AND NOT ({' OR '.join(missing)})")
+            if "," in {self._spec.data.decimal, *ways_among(self._habits, wanted.column, Aspect.DECIMAL)}:
+                faulty.append(f"{x} IS NOT NULL AND {self._may_group_thousands(wanted)}")
             shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT), '')"
         else:
             x, faulty = self._derived(wanted), []
             shown = _as_text(x)
         if markers := [marker for marker in numeric_markers(self.markers(wanted)) if not math.isnan(marker)]:
-            x = f"CASE WHEN {x} IN ({', '.join(map(sql.exactly, markers))}) THEN NULL ELSE {x} END"
+            x = f"CASE WHEN {self._is_marked(wanted, x, markers)} THEN NULL ELSE {x} END"
         if wanted.refuse_missing:
             faulty.append(f"{x} IS NULL")
         outside = {
@@ -63,6 +67,25 @@ class Columns:
         }
         faulty += [f"abs({x}) > {sql.exactly(limits.NUMBER)}", *outside.get(wanted.accepts.domain, [])]
         return self._checked(wanted, faulty, shown, x)
+
+    def _is_marked(self, wanted: Input, x: str, markers: Sequence[float]) -> str:
+        """Return whether a number is a marker or, in a column of 32-bit floats, the nearest to one."""
+        marked = f"{x} IN ({', '.join(map(self._sql.exactly, markers))})"
+        with np.errstate(over="ignore"):
+            nearest = np.array(markers, np.float32)
+        rounded = [near for near in nearest.tolist() if math.isfinite(near) and near not in markers]
+        if not rounded or wanted.derivation is not None:
+            return marked
+        real = self._named(self._sql.is_real(column_of(wanted)))
+        return f"{marked} OR {real} AND {x} IN ({', '.join(map(self._sql.exactly, rounded))})"
+
+    def _may_group_thousands(self, wanted: Input) -> str:
+        """Return whether a cell is text such as 2.500, whose meaning depends on the rest of its column."""
+        sql, column = self._sql, column_of(wanted)
+        typed = self._named(f"{sql.is_float(column)} OR {sql.is_decimal(column)}")
+        digits = f"ltrim({self._numeric_cell(wanted)}, '+-')"
+        shaped = " OR ".join(f"{digits} LIKE '{'_' * size}.___'" for size in (1, 2, 3))
+        return f"NOT {typed} AND ({shaped}) AND substr({digits}, 1, 1) <> '0'"
 
     def seconds(self, wanted: Input, *, dated: bool) -> str:
         """The whole seconds of a date or timestamp or, unless it must be `dated`, of a time of day."""
@@ -76,29 +99,32 @@ class Columns:
         return self._checked(wanted, [f"{x} IS NOT NULL AND NOT ({' OR '.join(fits)})"], shown, whole)
 
     def length(self, wanted: Input) -> str:
-        sql, column = self._sql, column_of(wanted)
-        text = sql.decimal_text(column, sql.temporal_text(column))
-        text = f"CASE WHEN {sql.is_float(column)} THEN {sql.float_text(column)} ELSE {text} END"
         blanks = self.blanks(wanted)
         return self._named(
             f"CASE WHEN {blanks.cell} IN ({', '.join(blanks.rows)}) THEN NULL "
-            f"ELSE CAST(length({sql.trimmed(text)}) AS DOUBLE PRECISION) END"
+            f"ELSE CAST(length({self._sql.trimmed(self.text(wanted))}) AS DOUBLE PRECISION) END"
         )
+
+    def text(self, wanted: Input) -> str:
+        """Return an expression, and not a name, for the characters that Python sees in a table's cell."""
+        sql, column = self._sql, column_of(wanted)
+        self.refuse(wanted, f"{sql.has_other_spelling(column)} OR {sql.is_cut_short(column)}")
+        return sql.as_text(column)
 
     def flag(self, wanted: Input, values: tuple[str, str] | None) -> str:
         exact = self._spec.case_sensitive and values is not None
         rows = {word: TRUE if truth else FALSE for word, truth in FLAG_WORDS.items()}
         if values is not None:
-            rows = dict(zip(self._spelled(values, exact), (FALSE, TRUE), strict=True))
+            rows = dict(zip(keys_of(values, exact), (FALSE, TRUE), strict=True))
         synonyms = Synonyms()
         if values is not None and not self._sql.has_types and wanted.derivation is None:
             # The values are in the order of their rows, FALSE and TRUE.
             synonyms = Synonyms.of(strings(rows))
-        rows |= dict.fromkeys(self._spelled(self.markers(wanted), exact), NO_FLAG)
+        rows |= dict.fromkeys(keys_of(self.markers(wanted), exact), NO_FLAG)
         if wanted.derivation is None:
             keys = keys_for(self._sql, column_of(wanted), rows, synonyms, exact)
             cell = self._named(keys.cell)
-            usual = f"CASE WHEN {self._among(f'lower({cell})', USUAL_MARKERS)} THEN {NO_FLAG} END"
+            usual = f"CASE WHEN {self._among(self._sql.lower_ascii(cell), USUAL_MARKERS)} THEN {NO_FLAG} END"
             row = self._named(_cases(cell, keys.rows, usual))
         else:
             row, cell = self._derived_row(wanted, rows_of_numbers(rows, synonyms), NO_FLAG, "NULL")
@@ -131,7 +157,7 @@ class Columns:
 
     def blanks(self, wanted: Input) -> Keys:
         """The key of a table's cell, and the keys that mean that it is missing."""
-        rows = dict.fromkeys(self._spelled(["", *self.markers(wanted)], self._spec.case_sensitive), 0)
+        rows = dict.fromkeys(keys_of(["", *self.markers(wanted)], self._spec.case_sensitive), 0)
         return keys_for(self._sql, column_of(wanted), rows, Synonyms(), self._spec.case_sensitive)
 
     def refuse_blank(self, wanted: Input) -> None:
@@ -151,9 +177,7 @@ class Columns:
         """The row after the last level's is for missing values."""
         exact = self._spec.case_sensitive
         rows = {key: row for row, key in enumerate(levels.keys)}
-        if not self._sql.folds_unicode:
-            rows |= _as_spelled(levels, exact)
-        return rows | dict.fromkeys(self._spelled(["", *self.markers(wanted)], exact), len(levels.keys))
+        return rows | dict.fromkeys(keys_of(["", *self.markers(wanted)], exact), len(levels.keys))
 
     def _numeric_cell(self, wanted: Input) -> str:
         return self._named(self._sql.numeric_cell(column_of(wanted)))
@@ -183,12 +207,6 @@ class Columns:
             self._query.joins.append(f"LEFT JOIN {name} ON {name}.k = {keys.cell}\n")
             self._joined[content] = name
         return self._joined[content]
-
-    def _spelled(self, values: Sequence[str], case_sensitive: bool) -> Sequence[str]:
-        """The keys that the database will make of these spellings."""
-        if not self._sql.folds_unicode and not case_sensitive:
-            return [key.translate(_ASCII_LOWER) for key in keys_of(values, True)]
-        return keys_of(values, case_sensitive)
 
     def _among(self, value: str, keys: Sequence[str]) -> str:
         spelled = (self._sql.string(key) for key in dict.fromkeys(keys) if self._sql.can_hold(key))
@@ -246,17 +264,3 @@ def _searched(x: str, rows: Sequence[tuple[str, int]]) -> str:
     size = max(MOST_CASES, math.ceil(len(rows) / MOST_CASES))
     runs = (rows[at : at + size] for at in range(0, len(rows), size))
     return f"CASE {' '.join(f'WHEN {x} <= {run[-1][0]} THEN {_searched(x, run)}' for run in runs)} END"
-
-
-def _as_spelled(levels: KnownLevels, exact: bool) -> dict[str, int]:
-    """More keys for a database that folds only ASCII letters."""
-    more = {}
-    for spellings, own in (
-        (levels.levels, range(len(levels.levels))),
-        (tidy(levels.seen), levels.level),
-        (levels.seen.str.strip_chars(), levels.level),
-    ):
-        for spelling, row in zip(spellings, own, strict=True):
-            if row <= len(levels.keys):
-                more[spelling if exact else spelling.translate(_ASCII_LOWER)] = int(row)
-    return more

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+import string
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from bayesdsl.arrays import Floats, Ints
+from bayesdsl.export import unicode
 from bayesdsl.export.packing import in_equal_widths, with_commas
 from bayesdsl.export.steps import Step
 from bayesdsl.inputs.spelling import WHOLE_DECIMAL
@@ -20,10 +22,22 @@ from bayesdsl.terms.synonyms import MOMENT, TIME
 _WIDE_SPACES = (0x1680, *range(0x2000, 0x200B), 0x2028, 0x2029, 0x202F, 0x205F, 0x3000)
 SPACES = (*range(9, 14), 32, 0x85, 0xA0, *_WIDE_SPACES)
 _NUMBER = r"^[+-]?([0-9]+[.]?[0-9]*|[.][0-9]+)(e[+-]?[0-9]+)?$"
-_DATE = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}"
-_TIME = r"^[0-9]{2}:[0-9]{2}(:[0-9.]+)?$"
+_DATE = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+# A date, a time or both. The groups are the date, hours, minutes, seconds, AM or PM, and an offset's three.
+_STAMP = (
+    rf"^(?:({_DATE})(?:$|t| +))?(?:([01]?[0-9]|2[0-3]):([0-5][0-9])(?::([0-5][0-9](?:[.][0-9]+)?))?"
+    r" ?([ap]m)? ?(?:z|utc|gmt|([+-])([01][0-9])(?::?([0-5][0-9]))?)?)?$"
+)
+_TIME = r"^[0-9]{1,2}:"
+# A cast that fails stops the query, so a pattern must tell 30 February from a date.
+_FOURS = "(0[48]|[2468][048]|[13579][26])"
+_IN_THE_CALENDAR = (
+    "^(....-((0[1-9]|1[0-2])-(0[1-9]|1.|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+    f"|(..{_FOURS}|{_FOURS}00)-02-29)"
+)
+_FINAL_SIGMA = r"\1ς\2"
 _IN_THREES = "([.]([0-9]{3})+)[0-9]*$"
-_ZONED = r":[0-9.]+ ?([zZ]|[+-][0-9:]+)$"
+_ZONED = r":[0-9.]+([zZ]|[+-][0-9:]+)$"
 # A whole float is spelled as an integer if 64 bits can hold it.
 INTEGER_RANGE = f"{2**63}e0"
 # Expressions are nested in groups of this size, since databases limit both depth and arguments.
@@ -48,6 +62,11 @@ class Chain(NamedTuple):
     source: str
 
 
+def ascii_lower(text: str) -> str:
+    """Lower-case A to Z alone, as DuckDB and SQLite do to compare names."""
+    return text.translate(str.maketrans(string.ascii_uppercase, string.ascii_lowercase))
+
+
 def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
@@ -63,6 +82,13 @@ def total(parts: Sequence[str]) -> str:
     return _nested(parts, _ADDENDS, lambda group: "(" + "\n    + ".join(group) + ")")
 
 
+def hour_of_day(hours: str, half: str) -> str:
+    """Return the hour, given its digits and 'am', 'pm' or ''. One past 12 with either is NULL."""
+    hour = f"CAST({hours} AS INTEGER)"
+    afternoon = f"CASE {half} WHEN 'pm' THEN 12 ELSE 0 END"
+    return f"CASE WHEN {half} = '' THEN {hour} WHEN {hour} <= 12 THEN mod({hour}, 12) + {afternoon} END"
+
+
 class Dialect:
     """DuckDB, and what the others share with it.
 
@@ -75,7 +101,6 @@ class Dialect:
     case_sensitive_names = False
     has_regex = True
     has_lists = True
-    folds_unicode = True
     # Whether it has types for booleans, decimals, dates and times.
     has_types = True
     # Whether its regular expressions take the longest match, where Polars takes the first.
@@ -83,6 +108,9 @@ class Dialect:
     has_zones = True
     # Whether every step can read the table's row and what is joined to it, or only the first.
     steps_see_the_row = False
+    # A condition that never holds.
+    never = "FALSE"
+    _binary_collation = '"C"'
     _extremes = ("greatest", "least")
     _character = "chr"
 
@@ -96,7 +124,7 @@ class Dialect:
         spelled = [
             f"{self._character}({ord(p)})" if at % 2 else self._quoted(p) for at, p in enumerate(pieces) if p
         ]
-        return f"({' || '.join(spelled)})" if len(spelled) > 1 else spelled[0] if spelled else "''"
+        return _nested(spelled or ["''"], GROUP, lambda group: f"({' || '.join(group)})")
 
     def _quoted(self, text: str) -> str:
         return "'" + text.replace("'", "''") + "'"
@@ -117,11 +145,77 @@ class Dialect:
         """One character in a regular expression."""
         return f"\\x{{{number:x}}}"
 
-    def composed(self, text: str) -> str:
-        return f"nfc_normalize({text})"
+    def character_class(self, ranges: unicode.Ranges) -> str:
+        """Return a regular expression for any character in these ranges of code points."""
+        point = self.code_point
+        spelled = (f"{point(low)}-{point(high)}" if high > low else point(low) for low, high in ranges)
+        return f"[{''.join(spelled)}]"
 
-    def lower(self, text: str) -> str:
-        return f"lower({text})"
+    def binary(self, text: str) -> str:
+        """Make text compare by its characters, whatever the collation of its column or of the session."""
+        return f"({text} COLLATE {self._binary_collation})"
+
+    def fold(self, text: str, case_sensitive: bool, keys: Collection[str] | None = None) -> str:
+        """Return text in NFC and perhaps in lower case, exactly as Polars has it.
+
+        With `keys`, only a result that is one of them need be exact, which keeps most queries short.
+        """
+        alphabet = None if keys is None else set("".join(keys))
+        composed = self._normalize("raw")
+        recent = unicode.recent_combining()
+        if alphabet is None or alphabet & recent:
+            stop = self.failure(
+                "bayesdsl: the database may be too old to normalise the characters of ", "raw"
+            )
+            composed = (
+                f"CASE WHEN {self._has_any('raw', recent)} THEN CAST({stop} AS TEXT) ELSE {composed} END"
+            )
+        text = self.let("raw", text, composed)
+        return self.binary(text if case_sensitive else self._lower(text, alphabet))
+
+    def _normalize(self, name: str) -> str:
+        # nfc_normalize drops whatever follows a NUL.
+        parts = f"list_transform(string_split({name}, chr(0)), lambda part: nfc_normalize(part))"
+        joined = f"list_reduce({parts}, lambda head, part: head || chr(0) || part)"
+        return f"CASE WHEN contains({name}, chr(0)) THEN {joined} ELSE nfc_normalize({name}) END"
+
+    def _lower(self, text: str, alphabet: set[str] | None) -> str:
+        """Lower-case text, and first the capitals that a database may get wrong, if `alphabet` needs them."""
+        capitals = {**unicode.recent_capitals(), "Σ": "σ"}
+        if alphabet is not None:
+            letters = alphabet | unicode.SIGMAS if alphabet & unicode.SIGMAS else alphabet
+            capitals = {capital: small for capital, small in capitals.items() if small in letters}
+        if capitals:
+            spelled = self._with_final_sigmas("cased") if "Σ" in capitals else "cased"
+            before, after = (self.string("".join(side)) for side in (capitals, capitals.values()))
+            replaced = f"translate({spelled}, {before}, {after})"
+            text = self.let(
+                "cased", text, f"CASE WHEN {self._has_any('cased', capitals)} THEN {replaced} ELSE cased END"
+            )
+        return self._lower_by_database(text)
+
+    def lower_ascii(self, text: str) -> str:
+        """Lower-case text so that it can be compared with words of ASCII."""
+        return self.binary(self._lower_by_database(text))
+
+    def _lower_by_database(self, text: str) -> str:
+        # DuckDB would drop the dot.
+        return f"lower(replace({text}, 'İ', 'i\u0307'))"
+
+    def _with_final_sigmas(self, text: str) -> str:
+        cased, ignorable, neither = (
+            self.character_class(unicode.ranges_matching(atom))
+            for atom in (unicode.CASED, unicode.IGNORABLE, unicode.NEITHER)
+        )
+        final = self.string(f"({cased}{ignorable}*)Σ({ignorable}*(?:{neither}|$))")
+        return f"regexp_replace({text}, {final}, {self.string(_FINAL_SIGMA)}, 'g')"
+
+    def _has_any(self, text: str, characters: Iterable[str]) -> str:
+        return self.matches(text, self.character_class(unicode.ranges_of("".join(characters))))
+
+    def is_cut_short(self, column: str) -> str:
+        """Return whether the database's functions of text would see only part of a cell."""
+        return self.never
 
     def matches(self, text: str, pattern: str) -> str:
         return f"regexp_matches({text}, {self.string(pattern)})"
@@ -129,7 +223,8 @@ class Dialect:
     def tokens(self, table: str, text: str, pattern: str) -> str:
         """A query of `id`, each match `w` of the pattern in the text of that row, and its position `n`."""
         lists = f"SELECT id, regexp_extract_all({text}, {self.string(pattern)}) AS m FROM {table}"
-        return f"SELECT id, unnest(m) AS w, generate_subscripts(m, 1) AS n FROM ({lists})"
+        tokens = f"SELECT id, unnest(m) AS w, generate_subscripts(m, 1) AS n FROM ({lists})"
+        return f"SELECT id, {self.binary('w')} AS w, n FROM ({tokens})"
 
     def split(self, name: str, table: str, separator: str) -> str:
         """The table `name` of `id` and each `element` between separators in the text `k` of that row."""
@@ -159,7 +254,7 @@ class Dialect:
     def is_interval(self, column: str) -> str:
         return f"typeof({column}) = 'INTERVAL'"
 
-    def _is_real(self, column: str) -> str:
+    def is_real(self, column: str) -> str:
         return f"typeof({column}) = 'FLOAT'"
 
     def _double(self, column: str) -> str:
@@ -172,7 +267,7 @@ class Dialect:
 
     def text(self, column: str) -> str:
         """A cell of any type as text that compares by its characters, whatever the column's collation."""
-        return f'(CAST({column} AS TEXT) COLLATE "C")'
+        return self.binary(f"CAST({column} AS TEXT)")
 
     def temporal_text(self, column: str) -> str:
         """`text`, with dates and times as Python spells them. A moment with a zone is given in UTC."""
@@ -202,22 +297,32 @@ class Dialect:
         spaces = "".join(map(self.code_point, SPACES))
         return f"regexp_replace({text}, {self.string(f'^[{spaces}]+|[{spaces}]+$')}, '', 'g')"
 
-    def float_text(self, column: str) -> str:
-        """A float as text, perhaps after a space, and as an integer if it is whole."""
-        return f"CAST({self.float_key(column, fractions=False)} AS TEXT)"
+    def as_text(self, column: str) -> str:
+        """Return a cell as Python's `as_text` spells it, unless it `has_other_spelling`."""
+        floats = f"ltrim(CAST({self.float_key(column, fractions=False)} AS TEXT))"
+        others = self.decimal_text(column, self.temporal_text(column))
+        missing = f"WHEN {column} IS NULL OR {self.is_nan(column)} THEN NULL"
+        return self.binary(f"CASE {missing} WHEN {self.is_float(column)} THEN {floats} ELSE {others} END")
 
-    def key(self, text: str, case_sensitive: bool) -> str:
-        """The key by which text is compared as a level; '' if it is null."""
+    def has_other_spelling(self, column: str) -> str:
+        """Return whether a cell is an interval, or a float that the database writes with an exponent."""
+        exponent = self.matches(self.float_key(column, fractions=False), "^ .*(e|Inf)")
+        return (
+            f"CASE WHEN {self.is_float(column)} THEN {exponent} "
+            f"ELSE {self.is_interval(column)} AND {column} IS NOT NULL END"
+        )
+
+    def key(self, text: str, case_sensitive: bool, keys: Collection[str]) -> str:
+        """The key by which text is compared with the `keys` of levels; '' if it is null."""
         trimmed = self.trimmed(f"coalesce({text}, '')")
-        tidied = self._replaced(self.composed(trimmed), WHOLE_DECIMAL, r"\1")
-        return tidied if case_sensitive else self.lower(tidied)
+        return self.fold(self._replaced(trimmed, WHOLE_DECIMAL, r"\1"), case_sensitive, keys)
 
     def float_key(self, column: str, *, fractions: bool) -> str:
         """A whole float as an integer. Any other is its `float_literal`, or without `fractions` no level."""
         other = f"' ' || {self.text(column)}"
         if fractions:
             other = (
-                f"CASE WHEN {self._is_real(column)} THEN ' real ' ELSE ' double ' END || {self.digits('x')}"
+                f"CASE WHEN {self.is_real(column)} THEN ' real ' ELSE ' double ' END || {self.digits('x')}"
             )
         whole = f"x = floor(x) AND x >= -{INTEGER_RANGE} AND x < {INTEGER_RANGE}"
         key = f"CASE WHEN {whole} THEN CAST(CAST(x AS BIGINT) AS TEXT) ELSE {other} END"
@@ -232,13 +337,24 @@ class Dialect:
 
     def microseconds(self, column: str) -> str:
         """The length of an interval, as an integer."""
-        return f"epoch_us(TRY_CAST({column} AS INTERVAL))"
+        return f"epoch_us({self._interval(column)})"
+
+    def has_fixed_length(self, column: str) -> str:
+        """Return whether an interval is without months and years, whose length is a matter of convention."""
+        interval = self._interval(column)
+        return f"extract(year FROM {interval}) = 0 AND extract(month FROM {interval}) = 0"
+
+    def _interval(self, column: str) -> str:
+        return f"TRY_CAST({column} AS INTERVAL)"
 
     def is_time(self, key: str) -> str:
         return self.matches(key, TIME)
 
     def is_moment(self, key: str) -> str:
-        return f"{self.matches(key, MOMENT)} AND TRY_CAST(left({key}, 10) AS DATE) IS NOT NULL"
+        return f"{self.matches(key, MOMENT)} AND {self._is_in_calendar(key)}"
+
+    def _is_in_calendar(self, text: str) -> str:
+        return f"{self.matches(text, _IN_THE_CALENDAR)} AND left({text}, 4) <> '0000'"
 
     def moment(self, key: str) -> str:
         """What `moment_of` makes of a key."""
@@ -256,17 +372,16 @@ class Dialect:
             f"THEN epoch_us(TRY_CAST({column} AS TIMESTAMPTZ)) || 'e-6' "
             f"WHEN {self.is_dated(column)} "
             f"THEN epoch_us(TRY_CAST({column} AS TIMESTAMP)) || 'e-6' "
-            f"WHEN {self.is_interval(column)} THEN {self.microseconds(column)} || 'e-6' END"
+            f"WHEN {self.is_interval(column)} AND {self.has_fixed_length(column)} "
+            f"THEN {self.microseconds(column)} || 'e-6' END"
         )
         floats = f"nullif({self._double(column)}, 'nan')"
         return f"CASE WHEN {self.is_float(column)} THEN {floats} ELSE CAST({ticks} AS DOUBLE) END"
 
     def numeric_cell(self, column: str) -> str:
         """The text of a cell in which `typed_number` may find no number."""
-        return f"CASE WHEN {self.is_float(column)} THEN '' ELSE {self._lowered(column)} END"
-
-    def _lowered(self, column: str) -> str:
-        return f"lower(trim(coalesce({self.text(column)}, '')))"
+        lowered = self.lower_ascii(f"trim(coalesce({self.text(column)}, ''))")
+        return self.binary(f"CASE WHEN {self.is_float(column)} THEN '' ELSE {lowered} END")
 
     def is_marker(self, cell: str, markers: Sequence[str]) -> str:
         # DuckDB plans each constant of each column on its own, so these are given as one.
@@ -276,21 +391,34 @@ class Dialect:
         return f"typeof({column}) SIMILAR TO 'DATE|TIMESTAMP.*'"
 
     def spells_date(self, cell: str) -> str:
-        return self.matches(cell, _DATE)
+        return self.matches(cell, f"^{_DATE}")
 
     def spells_time(self, cell: str) -> str:
         return self.matches(cell, _TIME)
 
     def as_number(self, cell: str) -> str:
         """The number that a `numeric_cell` spells, or NULL."""
-        seconds = (
-            f"WHEN {self.spells_date(cell)} THEN {self._epoch(cell)} "
-            f"WHEN {self.spells_time(cell)} THEN extract(epoch FROM CAST({cell} AS TIME))"
-        )
         return (
-            f"CASE WHEN {self.matches(cell, _NUMBER)} THEN CAST({cell} AS DOUBLE PRECISION) {seconds} "
-            f"WHEN {cell} = 'true' THEN 1 WHEN {cell} = 'false' THEN 0 END"
+            f"CASE WHEN {self.matches(cell, _NUMBER)} THEN CAST({cell} AS DOUBLE PRECISION) "
+            f"WHEN {cell} = 'true' THEN 1 WHEN {cell} = 'false' THEN 0 "
+            f"WHEN {cell} <> '' AND {self.matches(cell, _STAMP)} THEN {self._seconds(cell)} END"
         )
+
+    def _seconds(self, stamp: str) -> str:
+        """Add up the parts of a date or time. A cast of it all would drop PM, and depend on the session."""
+        fields = self._replaced(stamp, _STAMP, r"\1|0\2|0\3|0\4|\5|\6|0\7|0\8")
+        minutes, seconds, offset_hours, offset_minutes = (
+            f"CAST(f[{index}] AS DOUBLE PRECISION)" for index in (3, 4, 7, 8)
+        )
+        days = (
+            f"CASE WHEN f[1] = '' THEN 0 WHEN {self._is_in_calendar('f[1]')} "
+            "THEN CAST(CAST(f[1] AS DATE) - DATE '1970-01-01' AS DOUBLE PRECISION) END"
+        )
+        offset = f"CASE f[6] WHEN '-' THEN -1 ELSE 1 END * (60 * {offset_hours} + {offset_minutes})"
+        total = (
+            f"86400 * {days} + 3600 * {hour_of_day('f[2]', 'f[5]')} + 60 * ({minutes} - {offset}) + {seconds}"
+        )
+        return self.let("f", f"string_to_array({fields}, '|')", total)
 
     def _epoch(self, text: str) -> str:
         return (
@@ -309,7 +437,13 @@ class Dialect:
 
     def _clock(self, seconds: str, zone: str | None) -> str:
         utc = f"make_timestamp(CAST({seconds} AS BIGINT) * 1000000)"
-        return utc if zone is None else f"timezone({self.string(zone)}, timezone('UTC', {utc}))"
+        if zone is None:
+            return utc
+        # Under any other calendar DuckDB converts to dates of that calendar.
+        calendar = "current_setting('Calendar')"
+        stop = self.failure("bayesdsl: run SET Calendar = 'gregorian', since it is ", calendar)
+        local = f"timezone({self.string(zone)}, timezone('UTC', {utc}))"
+        return f"CASE WHEN lower({calendar}) = 'gregorian' THEN {local} ELSE {stop} END"
 
     def arithmetic(self, symbol: str, left: str, right: str) -> str:
         """An operation on two names, as floats do it, except that dividing by 0 gives NULL."""
@@ -335,6 +469,13 @@ class Dialect:
         """|matrix × vector|², where no element is NULL."""
         squares = [f"power(list_dot_product(vector, {self._array(row)}), 2)" for row in matrix]
         return self.let("vector", f"[{', '.join(vector)}]", total(squares))
+
+    def gather(self, position: str, number: str) -> str:
+        """Aggregate numbers, whose positions count from 0, into one value from which to `pick`."""
+        return f"array_agg({number} ORDER BY {position})"
+
+    def pick(self, gathered: str, position: int) -> str:
+        return f"{gathered}[{position + 1}]"
 
     def chained(self, steps: Sequence[Step], results: Sequence[str], rows: str) -> Chain:
         # A lateral join would group by every column that is read, so the steps carry the row along instead.

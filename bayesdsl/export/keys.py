@@ -52,14 +52,15 @@ def keys_for(
     if numeric:
         text = sql.decimal_text(column, text)
     apart = [key for key, row in rows.items() if _means_another(key, row, synonyms, doubles)]
-    key = _by_meaning(sql, column, sql.key(text, case_sensitive), synonyms, apart)
+    key = _by_meaning(sql, column, sql.key(text, case_sensitive, rows), synonyms, apart)
 
     typed = {sql.is_nan(column): "''"}
     if numeric:
         typed[sql.is_float(column)] = sql.float_key(column, fractions=bool(doubles or reals))
     if any(_DURATION.match(key.lower()) or _TEMPORAL.search(key) for key in rows):
         typed[sql.is_interval(column)] = f"coalesce(' duration ' || {sql.microseconds(column)}, '')"
-    return Keys(_first_of(typed, key), literals)
+    typed.pop(sql.never, None)
+    return Keys(sql.binary(_first_of(typed, key)), literals)
 
 
 def rows_of_numbers(rows: Mapping[str, int], synonyms: Synonyms) -> dict[float, int]:
@@ -74,7 +75,7 @@ def rows_of_numbers(rows: Mapping[str, int], synonyms: Synonyms) -> dict[float, 
 
 
 def _first_of(branches: Mapping[str, str], otherwise: str) -> str:
-    cases = [f"WHEN {test} THEN {result}" for test, result in branches.items() if test != "FALSE"]
+    cases = [f"WHEN {test} THEN {result}" for test, result in branches.items()]
     return f"CASE {' '.join(cases)} ELSE {otherwise} END" if cases else otherwise
 
 

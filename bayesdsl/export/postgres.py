@@ -11,18 +11,14 @@ from bayesdsl.export.by_row import RowByRow
 from bayesdsl.export.dialect import Chain
 from bayesdsl.export.packing import with_commas
 from bayesdsl.export.steps import Step
-from bayesdsl.terms.synonyms import MOMENT
 
-# A cast that fails stops the query, so a pattern must tell 30 February from a date.
-_FOURS = "(0[48]|[2468][048]|[13579][26])"
-_IN_THE_CALENDAR = (
-    "^(?!0000)(....-((0[1-9]|1[0-2])-(0[1-9]|1.|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
-    f"|(..{_FOURS}|{_FOURS}00)-02-29)"
-)
 # A product whose logarithm is outside these rounds to 0 or to infinity, which PostgreSQL takes for an error.
 _UNDERFLOW, _OVERFLOW = -745.1332191, 709.78271289
-# PostgreSQL would read these zones as abbreviations, which have no summer time.
-_ZONES = {"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"}
+# PostgreSQL would read these zones as abbreviations, which have no summer time and depend on a setting.
+_ZONES = {
+    **{"CET": "Europe/Brussels", "MET": "Europe/Brussels", "EET": "Europe/Athens", "WET": "Europe/Lisbon"},
+    **{"EST": "America/Panama", "MST": "America/Phoenix", "HST": "Pacific/Honolulu"},
+}
 
 
 def _is(column: str, *types: str) -> str:
@@ -56,11 +52,14 @@ class Postgres(RowByRow):
     def code_point(self, number: int) -> str:
         return f"\\u{number:04x}" if number <= 0xFFFF else f"\\U{number:08x}"
 
-    def composed(self, text: str) -> str:
-        return f"normalize({text}, NFC)"
+    def _normalize(self, name: str) -> str:
+        return f"normalize({name}, NFC)"
 
-    def lower(self, text: str) -> str:
-        return f'(lower({text} COLLATE "und-x-icu") COLLATE "C")'
+    def lower_ascii(self, text: str) -> str:
+        return f"lower({self.binary(text)})"
+
+    def _lower_by_database(self, text: str) -> str:
+        return f'lower({text} COLLATE "und-x-icu")'
 
     def matches(self, text: str, pattern: str) -> str:
         return f"{text} ~ {self.string(pattern)}"
@@ -84,14 +83,12 @@ class Postgres(RowByRow):
     def is_interval(self, column: str) -> str:
         return _is(column, "interval")
 
-    def _is_real(self, column: str) -> str:
+    def is_real(self, column: str) -> str:
         return _is(column, "float4")
 
     def _double(self, column: str) -> str:
         # Text is the one type to which every other can be cast.
-        return (
-            f"CASE WHEN {self._is_real(column)} THEN {column}::text::float4 ELSE {column}::text::float8 END"
-        )
+        return f"CASE WHEN {self.is_real(column)} THEN {column}::text::float4 ELSE {column}::text::float8 END"
 
     def check_settings(self, columns: Sequence[str]) -> str:
         setting = "current_setting('extra_float_digits')"
@@ -119,23 +116,24 @@ class Postgres(RowByRow):
         return self.string(f" {kind} {struct.pack('>d', value).hex()}")
 
     def microseconds(self, column: str) -> str:
-        return f"(extract(epoch FROM {column}::text::interval) * 1000000)::bigint"
+        return f"(extract(epoch FROM {self._interval(column)}) * 1000000)::bigint"
 
-    def is_moment(self, key: str) -> str:
-        return f"{self.matches(key, MOMENT)} AND {self.matches(key, _IN_THE_CALENDAR)}"
+    def _interval(self, column: str) -> str:
+        return f"{column}::text::interval"
 
     def typed_number(self, column: str) -> str:
         return (
-            f"CASE WHEN {self._is_real(column)} THEN nullif({column}::text::float4::float8, 'NaN') "
+            f"CASE WHEN {self.is_real(column)} THEN nullif({column}::text::float4::float8, 'NaN') "
             f"WHEN {_is(column, 'timestamptz')} "
             f"THEN extract(epoch FROM {_iso(column)}::timestamptz) "
             f"WHEN {_is(column, 'timestamp', 'date')} "
             f"THEN extract(epoch FROM {_iso(column)}::timestamp) "
-            f"WHEN {self.is_interval(column)} THEN extract(epoch FROM {column}::text::interval) END"
+            f"WHEN {self.is_interval(column)} THEN CASE WHEN {self.has_fixed_length(column)} "
+            f"THEN extract(epoch FROM {self._interval(column)}) END END"
         )
 
     def numeric_cell(self, column: str) -> str:
-        return self._lowered(column)
+        return self.lower_ascii(f"trim(coalesce({self.text(column)}, ''))")
 
     def is_dated(self, column: str) -> str:
         return _is(column, "timestamptz", "timestamp", "date")

@@ -6,6 +6,8 @@ posteriors. The table needs no key, and no helper column reaches the result.
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,19 +15,22 @@ import numpy as np
 from bayesdsl.arrays import Floats
 from bayesdsl.engine.appended import Appended
 from bayesdsl.engine.fitted import Fitted
-from bayesdsl.errors import SpecError, did_you_mean, printable, quoted
+from bayesdsl.errors import SpecError, did_you_mean, listed, printable, quoted
 from bayesdsl.export.columns import Columns, column_of
-from bayesdsl.export.dialect import Dialect, identifier, total
+from bayesdsl.export.dialect import Dialect, ascii_lower, identifier, total
 from bayesdsl.export.postgres import Postgres
 from bayesdsl.export.query import Query
 from bayesdsl.export.sqlite import Sqlite
 from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE, Writer
+from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.terms.kernel import TIE, least_answered
 from bayesdsl.terms.plan import Plan
 
 DIALECTS = {"duckdb": Dialect(), "postgres": Postgres(), "sqlite": Sqlite()}
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
 _NEGLIGIBLE = -600
+# How the names of the query's own tables and values are made.
+_RESERVED = re.compile(r"bayesdsl_([tv]?|step_)[0-9]")
 
 
 def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix: str) -> str:
@@ -35,10 +40,11 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
     sql, plan, appended = DIALECTS[dialect], fitted.plan, Appended(fitted, prefix)
     appended.refuse_clash(columns := [wanted.column for wanted in plan.sources])
     _check_names(sql, [table, *filter(None, [schema]), *columns], appended.names)
+    _check_case(sql, fitted.spec, columns, appended.names)
     query = Query(sql, ".".join(identifier(name) for name in (schema, table) if name))
     if plan.costs is not None:
         query.budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
-    odds, whole = _odds(query, _joints(query, Columns(query, fitted.spec), plan))
+    odds, whole = _odds(query, _joints(query, Columns(query, fitted.spec, fitted.summary.habits), plan))
     labels = " ".join(f"WHEN {at} THEN {sql.label(label)}" for at, label in enumerate(plan.classes))
     choice = _choice(query, odds, whole, plan.costs)
     if plan.abstain_below:
@@ -64,12 +70,13 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
         f"Naive Bayes for {printable(repr(fitted.spec.target))}, exported by bayesdsl for {sql.name}.",
         *sql.notes,
     ]
+    guard = _guard_against_clash(query.source, appended.names)
     parts = [f"-- {note}\n" for note in notes]
     # The tables may be most of the query, so they are copied only once.
     if tables := [*query.tables, *chain.tables]:
         parts += ["WITH\n", *(part for table in tables for part in (table, ",\n"))]
         parts[-1] = "\n"
-    return "".join([*parts, f"SELECT\n  {chain.own_columns},\n  {named}\nFROM ", chain.source])
+    return "".join([*parts, f"SELECT\n  {chain.own_columns},\n  {named}\nFROM ", chain.source, guard])
 
 
 def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None:
@@ -78,10 +85,42 @@ def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None
             raise SpecError(
                 f"{sql.name} cannot have the name {quoted(name)}: it is empty, too long or holds a NUL"
             )
-    if not sql.case_sensitive_names and len({name.lower() for name in new}) < len(new):
+    for name in given:
+        if _RESERVED.match(ascii_lower(name)):
+            raise SpecError(f"the query keeps names such as {quoted(name)} for its own steps; rename it")
+
+
+def _check_case(sql: Dialect, spec: Spec, columns: Sequence[str], new: Sequence[str]) -> None:
+    """Refuse names that differ only in case, where the database would take one for the other."""
+    if sql.case_sensitive_names:
+        return
+    if len(set(map(ascii_lower, new))) < len(new):
         raise SpecError(
             f"{sql.name} cannot name columns for classes that differ only in case ('case_sensitive')"
         )
+    # The table may also have the target, and the columns of features that are switched off.
+    unread = [spec.target, *(wanted.column for wanted in inputs_of(spec) if wanted.derivation is None)]
+    spellings = defaultdict(set)
+    for name in (*columns, *unread, *new):
+        spellings[ascii_lower(name)].add(name)
+    for name in columns:
+        if len(twins := spellings[ascii_lower(name)]) > 1:
+            advice = "rename one, or use postgres" if twins.isdisjoint(new) else "give the results a prefix"
+            raise SpecError(
+                f"{sql.name} cannot tell apart the columns {listed(sorted(twins))}, "
+                f"whose names differ only in case; {advice}"
+            )
+
+
+def _guard_against_clash(source: str, new: Sequence[str]) -> str:
+    """Return a WHERE clause that keeps every row, but is ambiguous if the table has one of the new names."""
+    names = [identifier(name) for name in new]
+    zeros = ", ".join(f"0 AS {name}" for name in names)
+    return (
+        "\n-- An ambiguous name here means that the table has it already: export with a prefix.\n"
+        f"WHERE NOT EXISTS (SELECT {', '.join(names)} FROM {source} AS t, (SELECT {zeros}) AS bayesdsl_new "
+        "WHERE 1 = 0)"
+    )
 
 
 def _joints(query: Query, columns: Columns, plan: Plan) -> list[str]:

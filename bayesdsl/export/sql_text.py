@@ -32,7 +32,7 @@ def text_tables(sql: Dialect, feature: str, reading: Text, name: str, texts: str
             f"{sql.name} cannot reproduce the 'pattern' of {quoted(feature)}; "
             r"use a built-in tokenizer or a simpler pattern, such as [a-z]+ or \b\w\w+\b"
         )
-    text = sql.lower(sql.composed("k")) if cutting.lowercase else sql.composed("k")
+    text = sql.fold("k", case_sensitive=not cutting.lowercase)
     if cutting.emoji:
         text = f"regexp_replace({text}, {sql.string(str(translated(EMOJI_STYLES, sql)))}, '', 'g')"
     if cutting.tokenizer == "char":

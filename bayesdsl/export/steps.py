@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 # Quoted text and quoted names are matched only to be passed over.
-_MENTION = re.compile(r"""'[^']*'|"[^"]*"|\b(_nb[0-9]+)\b""")
+_MENTION = re.compile(r"""'[^']*'|"[^"]*"|\b(bayesdsl_v[0-9]+)\b""")
 
 
 class _Value(NamedTuple):
@@ -40,7 +40,7 @@ class Steps:
         if expression not in self._names:
             reads = [name for name in dict.fromkeys(_MENTION.findall(expression)) if name]
             depth = 1 + max((self._values[name].depth for name in reads), default=-1)
-            self._names[expression] = name = f"_nb{len(self._values)}"
+            self._names[expression] = name = f"bayesdsl_v{len(self._values)}"
             self._values[name] = _Value(expression, reads, depth)
         return self._names[expression]
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from bayesdsl.arrays import Floats
 from bayesdsl.errors import SpecError, quoted, warn
+from bayesdsl.export import elimination, unicode
 from bayesdsl.export.columns import Columns, column_of
 from bayesdsl.export.dialect import total
 from bayesdsl.export.query import Query
@@ -36,7 +37,13 @@ class Writer:
 
     def terms(self) -> Sequence[str]:
         """The factor's part in the score of each class."""
-        terms = self._factor.term.sql(self)
+        try:
+            terms = self._factor.term.sql(self)
+        except unicode.TooManyMarksError:
+            raise SpecError(
+                f"{self._sql.name} cannot match the levels of {quoted(self._factor.name)}: one has a letter "
+                f"with more than {unicode.MOST_MARKS} combining marks; use duckdb or postgres"
+            ) from None
         if terms is None:
             raise SpecError(
                 f"{self._factor} cannot be exported: its distribution has no SQL; "
@@ -103,6 +110,14 @@ class Writer:
         self._spend(matrix.size)
         return self._sql.squared_length(matrix, vector, self._query.table)
 
+    def marginals(
+        self, condition: str, cells: Sequence[str], mean: Floats, scale: Floats, shape: Floats
+    ) -> list[tuple[str, str]] | None:
+        # These constants are not charged to the budget: they are half as many as the whole density's.
+        if len(cells) > elimination.WIDEST:
+            return None
+        return elimination.eliminate(self._query, condition, cells, mean, scale, shape)
+
     def stop_where(self, condition: str, rows: str, advice: str) -> None:
         name = quoted(self._factor.name)
         warn(f"the query will stop on a row with {rows} of {name}; {advice}")
@@ -143,16 +158,18 @@ class Writer:
         words = (
             (sql.string(vocabulary[at]), at) for at in vocabulary.arg_sort() if sql.can_hold(vocabulary[at])
         )
-        return self._by_bag(bags, words, table)
+        return self._by_bag(self._text(), bags, words, table)
 
     def by_element(self, levels: KnownLevels, table: Floats) -> list[str]:
         sql, wanted, column = self._sql, self._factor.inputs[0], self._bagged_column()
         self._spend(len(levels.keys) + table.size)
         if (separator := wanted.accepts.separator) is None:
+            text = sql.text(column)
             bags = listed_tables(sql, self._factor.name, self._bags, column, self._query.source)
             if wanted.refuse_missing:
                 self._columns.refuse(wanted, f"{column} IS NULL")
         else:
+            text = self._text()
             bags = separated_tables(sql, self._bags, self._texts(), separator)
             if sql.has_lists:
                 # As text, a list would be split in the wrong places.
@@ -160,7 +177,7 @@ class Writer:
         keys = self._columns.element_keys(wanted, levels, ELEMENT)
         blank = f"IN ({', '.join(key for key, row in keys.rows.items() if row == len(table))})"
         known = ((key, row) for key, row in keys.rows.items() if row < len(table))
-        return self._by_bag([*bags, element_bags(self._bags, keys.cell, blank)], known, table)
+        return self._by_bag(text, [*bags, element_bags(self._bags, keys.cell, blank)], known, table)
 
     def known_share(self) -> str:
         return self._query.joined(f"coalesce({self._bags}.known, 0)")
@@ -170,10 +187,14 @@ class Writer:
             raise SpecError(f"{self._factor} cannot be exported: it reads a derived number as text")
         return column_of(self._factor.inputs[0])
 
+    def _text(self) -> str:
+        self._bagged_column()
+        return self._columns.text(self._factor.inputs[0])
+
     def _texts(self) -> str:
         """A query of the feature's different texts `k`."""
         wanted = self._factor.inputs[0]
-        texts = f"SELECT DISTINCT {self._sql.text(self._bagged_column())} AS k FROM {self._query.source} AS t"
+        texts = f"SELECT DISTINCT {self._text()} AS k FROM {self._query.source} AS t"
         if wanted.refuse_missing:
             self._columns.refuse_blank(wanted)
         if not self._columns.markers(wanted):
@@ -181,15 +202,17 @@ class Writer:
         blanks = self._columns.blanks(wanted)
         return f"{texts} WHERE NOT {blanks.cell} IN ({', '.join(blanks.rows)})"
 
-    def _by_bag(self, bags: Sequence[str], known: Iterable[tuple[str, int]], table: Floats) -> list[str]:
-        """`known` has the literal of each token or element, and its row of the table."""
+    def _by_bag(
+        self, text: str, bags: Sequence[str], known: Iterable[tuple[str, int]], table: Floats
+    ) -> list[str]:
+        """`text` finds a row's bag. `known` has the literal and the row of each token or element."""
         query, name, scores = self._query, self._bags, [f"c{c}" for c in range(table.shape[1])]
         # The empty word keeps the table from having no rows.
         words = chain([("''", np.zeros(len(scores)))], ((key, table[row]) for key, row in known))
         rows = ([key, *map(self._logarithm, logs.tolist())] for key, logs in words)
         query.table(["k", *scores], rows, f"{name}_words")
         query.tables += [*bags, scored_bags(name, len(scores))]
-        query.joins.append(f"LEFT JOIN {name} ON {name}.k = {self._sql.text(self._bagged_column())}\n")
+        query.joins.append(f"LEFT JOIN {name} ON {name}.k = {text}\n")
         return [query.joined(f"coalesce({name}.{score}, 0)") for score in scores]
 
     def _spend(self, constants: int) -> None:

@@ -196,41 +196,62 @@ class Elliptical(Term):
         cells = [writer.read_number(at) for at in range(len(self.names))]
         if not len(self.used):
             return ["0"] * len(self.mean)
-        (complete,) = writer.step([self.evidence_sql(writer)])
-        if self.marginalize and len(self.used) > 1:
-            any_present = writer.greatest(*self._present_sql(writer))
-            advice = "fill in its cells, set 'partial: skip', or score with predict"
-            writer.stop_where(f"{complete} < {any_present}", "only some columns", advice)
         x = writer.step([self._bounded_sql(writer, cells[column], at) for at, column in enumerate(self.used)])
         means = np.where(np.abs(self.mean) < _NEGLIGIBLE * self.scale, 0.0, self.mean)
         matrices = np.where(np.abs(self.whole.matrix) < _NEGLIGIBLE, 0.0, self.whole.matrix) / self.scale
         logs = []
         for mean, matrix, peak in zip(means, matrices, self.whole.peak, strict=True):
-            centred = [f"{own} - {writer.edge(centre)}" for own, centre in zip(x, mean.tolist(), strict=True)]
-            fall = self._fall_sql(writer, writer.squared_length(matrix, centred))
+            centred = [
+                f"coalesce({cell}, 0) - {writer.edge(centre)}"
+                for cell, centre in zip(x, mean.tolist(), strict=True)
+            ]
+            fall = self._fall_sql(writer, writer.squared_length(matrix, centred), str(len(x)))
             logs += writer.step([f"{writer.number(peak)} - {fall}"])
+        if self.marginalize and len(self.used) > 1:
+            logs = self._with_marginals_sql(writer, x, means, logs)
         # Taking away what every class shares keeps a far row from rounding the other terms away.
-        (best,) = writer.step([writer.greatest(*logs)])
-        return [f"{complete} * ({log} - {best})" for log in logs]
+        best, scored = writer.step([writer.greatest(*logs), self.evidence_sql(writer)])
+        return [f"{scored} * ({log} - {best})" for log in logs]
+
+    def _with_marginals_sql(
+        self, writer: SqlWriter, x: Sequence[str], means: Floats, logs: list[str]
+    ) -> list[str]:
+        """Replace the log-densities of a row with gaps by those of the columns that it has."""
+        (present,) = writer.step([writer.total(self._present_sql(writer))])
+        has_gaps = f"{present} BETWEEN 1 AND {len(x) - 1}"
+        marginals = writer.marginals(has_gaps, x, means, self.scale, self.shape)
+        if marginals is None:
+            advice = "fill in its cells, set 'partial: skip', or score with predict"
+            writer.stop_where(has_gaps, "only some columns", advice)
+            return logs
+        return writer.step(
+            [
+                f"coalesce(-{volume} / 2 - {self._fall_sql(writer, q, present)}, {log})"
+                for (q, volume), log in zip(marginals, logs, strict=True)
+            ]
+        )
 
     def evidence_sql(self, writer: SqlWriter) -> str:
-        return writer.least(*self._present_sql(writer)) if len(self.used) else "0"
+        if not len(self.used):
+            return "0"
+        return (writer.greatest if self.marginalize else writer.least)(*self._present_sql(writer))
 
     def _present_sql(self, writer: SqlWriter) -> list[str]:
         return [f"CASE WHEN {writer.read_number(at)} IS NULL THEN 0 ELSE 1 END" for at in self.used.tolist()]
 
     def _bounded_sql(self, writer: SqlWriter, x: str, at: int) -> str:
-        """A used column, with 0 in place of a missing value."""
+        """A used column, kept within the range in which its square neither overflows nor underflows."""
         number, centre, scale = writer.number, self.mean[0, at], self.scale[at]
         low, high = number(centre - FARTHEST * scale), number(centre + FARTHEST * scale)
         bounded = writer.least(writer.greatest(x, low), high)
-        return f"CASE WHEN abs({x}) >= {number(_NEGLIGIBLE * scale)} THEN {bounded} ELSE 0 END"
+        tiny = f"abs({x}) < {number(_NEGLIGIBLE * scale)}"
+        return f"CASE WHEN {tiny} THEN 0 WHEN {x} IS NOT NULL THEN {bounded} END"
 
-    def _fall_sql(self, writer: SqlWriter, q: str) -> str:
-        """How far the log-density is below its peak."""
+    def _fall_sql(self, writer: SqlWriter, q: str, width: str) -> str:
+        """How far the log-density over `width` columns is below its peak."""
         if self.freedom is None:
             return f"{q} / 2"
         (r,) = writer.step([f"{q} / {writer.number(self.freedom)}"])
         series = f"{r} * (1 - {r} * ({writer.number(0.5)} - {r} / 3))"
         log1p = f"CASE WHEN {r} < {writer.number(_SERIES_BELOW)} THEN {series} ELSE ln(1 + {r}) END"
-        return f"{writer.number((self.freedom + len(self.used)) / 2)} * {log1p}"
+        return f"({writer.number(self.freedom)} + {width}) / 2 * {log1p}"

@@ -64,6 +64,15 @@ class SqlWriter(Protocol):
     def squared_length(self, matrix: Floats, vector: Sequence[str]) -> str:
         """|matrix × vector|². No element of the vector may be NULL."""
 
+    def marginals(
+        self, condition: str, cells: Sequence[str], mean: Floats, scale: Floats, shape: Floats
+    ) -> list[tuple[str, str]] | None:
+        """Return each class's squared Mahalanobis distance and log-determinant over the present cells.
+
+        `shape` has the covariances in units of `scale`, and the log-determinants are all off by one amount.
+        Both are NULL unless `condition` holds. Return None if the cells are too many for a query.
+        """
+
     def stop_where(self, condition: str, rows: str, advice: str) -> None:
         """Stop the query on rows that Python scores and SQL cannot, and warn of it now.
 

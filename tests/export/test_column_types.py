@@ -155,7 +155,7 @@ def features_for(column, numeric):
 def test_levels_and_numbers_agree_in_a_column_of_any_type(table, name, data):
     kind = KINDS[name]
     if (declared := kind._asdict()[table.dialect]) is None:
-        return
+        pytest.skip(f"{table.dialect} has no such type")
     values = data.draw(st.lists(kind.values, min_size=8, max_size=8))
     cells = pl.Series("x", [*values, None], dtype=kind.dtype)
     seen, numeric = cells.head(6), kind.numeric and data.draw(st.booleans())
@@ -255,3 +255,59 @@ def test_postgres_stops_rather_than_read_rounded_floats(table):
         table.score(model, frame.select("x"), ["float8"])
     table.connection.execute("SET extra_float_digits = 1")
     table.assert_agrees(model, frame.select("x"), ["float8"])
+
+
+def test_a_fractional_marker_is_missing_in_a_column_of_32_bit_floats(table):
+    if table.dialect == "sqlite":
+        pytest.skip("SQLite has only doubles")
+    feature = {"distribution": "gaussian", "missing_values": ["-999.9", "1e60"]}
+    model = fitted({"x": feature}, {"x": [1.0, 2, 5, 9], "y": list("AABB")})
+    nearest = pl.DataFrame({"x": [float(np.float32(-999.9))]})
+    assert table.score(model, nearest, ["REAL"]) == [0.5]
+    assert table.score(model, nearest, ["DOUBLE PRECISION"]) == [1]
+
+
+def test_an_interval_of_months_stops_the_query(table):
+    if table.dialect == "sqlite":
+        pytest.skip("SQLite has no intervals")
+    model = fitted({"x": "gaussian"}, {"x": [SPAN, SPAN * 2, SPAN * 5, SPAN * 9], "y": list("AABB")})
+    with pytest.raises(Exception, match="cannot take the value"):
+        table.score(model, pl.DataFrame({"x": ["1 year"]}), ["INTERVAL"])
+
+
+@pytest.mark.parametrize(
+    "options", [{"distribution": "multinomial-text"}, {"distribution": "multinomial", "separator": " "}]
+)
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("double", [1.0, 2.5, math.nan, None]),
+        ("timestamp", [datetime.datetime(2024, 1, 2), datetime.datetime(2023, 3, 4, 5, 6), None]),
+        ("collated", ["si", "SI", "sí"]),
+    ],
+)
+def test_a_cell_of_any_type_is_cut_as_python_spells_it(table, options, name, values):
+    if table.dialect == "sqlite" and ("separator" not in options or name == "timestamp"):
+        pytest.skip("SQLite has neither text features nor timestamps")
+    frame = pl.Series("x", values, dtype=KINDS[name].dtype).to_frame()
+    train = frame[:2].with_columns(y=pl.Series(list("AB")))
+    model = fitted({"x": options | {"offsets": {"B": 1}}}, train, case_sensitive=True)
+    table.assert_agrees(model, frame, [KINDS[name]._asdict()[table.dialect]])
+
+
+def test_the_length_of_a_float_that_a_database_spells_otherwise_stops_the_query(table):
+    model = fitted(
+        {"d": "gaussian"}, {"x": ["a", "bb", "ccc", "dddd"], "y": list("AABB")}, derived={"d": "length(x)"}
+    )
+    table.assert_agrees(model, pl.DataFrame({"x": [0.25, 1e17]}), ["DOUBLE PRECISION"])
+    with pytest.raises(Exception, match="cannot take the value"):
+        table.score(model, pl.DataFrame({"x": [1e-7]}), ["DOUBLE PRECISION"])
+
+
+def test_text_that_may_group_thousands_stops_a_model_that_learned_decimal_commas(table, tmp_path):
+    (tmp_path / "d.csv").write_text("x;y\n12,50;A\n80,25;A\n2.400,5;B\n3.300,5;B\n")
+    model = fitted({"x": "gaussian"}, tmp_path / "d.csv")
+    table.assert_agrees(model, pl.DataFrame({"x": ["2.5", "2500", "0.125"]}), ["TEXT"])
+    table.assert_agrees(model, pl.DataFrame({"x": [2.125]}), ["DOUBLE PRECISION"])
+    with pytest.raises(Exception, match="cannot take the value"):
+        table.score(model, pl.DataFrame({"x": ["2.500"]}), ["TEXT"])

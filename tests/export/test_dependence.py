@@ -1,5 +1,6 @@
 """Features with parents, and multivariate gaussians."""
 
+import itertools
 import warnings
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import special, stats
 from support import fitted
 
 import bayesdsl
+from bayesdsl.export.elimination import WIDEST
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -84,15 +86,32 @@ def test_partial_far_and_tiny_rows_agree_when_partial_ones_are_skipped(database,
     database.assert_agrees(fitted(group(frame, **options), frame), pl.DataFrame(query, strict=False))
 
 
-def test_a_row_that_needs_marginalising_stops_the_query_and_export_warns(database):
-    frame = measurements(60, 2, 2)
-    model = fitted(group(frame), frame)
-    with pytest.warns(bayesdsl.BayesDSLWarning, match="stop on a row with only some columns of 'g'"):
-        database.assert_agrees(model, pl.DataFrame({"x0": [0.5, None], "x1": [1.0, None]}))
-    with pytest.raises(Exception, match="cannot score a row with only some columns"):
-        database.score(model, pl.DataFrame({"x0": [0.5, 0.5], "x1": [1.0, None]}))
+@pytest.mark.parametrize("options", [{}, {"degrees_of_freedom": 3, "weight": 0.5, "offsets": {"1": 0.4}}])
+def test_every_pattern_of_gaps_is_scored_as_in_python(database, options):
+    frame = measurements(90, 4, 3)
+    rows = [
+        [None if gap else x for x, gap in zip(row, gaps, strict=True)]
+        for row, gaps in zip(frame.drop("y").rows(), itertools.product([0, 1], repeat=4), strict=False)
+    ]
+    rows += [[1e100, None, -1e100, 0.0], [5e-324, None, None, 1e-200], rows[1]]
+    query = pl.DataFrame(rows, frame.drop("y").schema, orient="row")
     with warnings.catch_warnings(action="error"):
-        fitted(group(frame, partial="skip"), frame).to_sql(database.dialect, "t")
+        database.assert_agrees(fitted(group(frame, **options), frame), query)
+
+
+def test_the_widest_group_that_scores_gaps_agrees(database):
+    frame = measurements(400, WIDEST, 2)
+    query = frame.head(3).with_columns(x0=pl.Series([None, 1.0, 1.0]), x53=pl.Series([1.0, None, 1.0]))
+    database.assert_agrees(fitted(group(frame, pooling=0.9), frame), query)
+
+
+def test_a_wider_group_stops_on_a_row_with_gaps_and_export_warns(database):
+    frame = measurements(400, WIDEST + 1, 2)
+    model = fitted(group(frame, pooling=0.9), frame)
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="stop on a row with only some columns of 'g'"):
+        database.assert_agrees(model, frame.head(2))
+    with pytest.raises(Exception, match="cannot score a row with only some columns"):
+        database.score(model, frame.head(2).with_columns(x1=pl.Series([1.0, None])))
 
 
 def test_a_group_of_sixty_columns_fits_in_one_query(database):

@@ -1,6 +1,8 @@
 import datetime
+import itertools
 import math
 import os
+import zoneinfo
 
 import numpy as np
 import polars as pl
@@ -172,3 +174,40 @@ def test_any_distribution_reads_a_derived_column_that_hides_one_of_the_table(dat
         model, pl.DataFrame({"a": [0, 4, 5, 700, 1199, 5000, None], "d": "unread", "t": 0})
     )
     assert model.to_sql(database.dialect, "rows").count(" / nullif(") == 1
+
+
+@pytest.mark.parametrize("zone", ["Europe/Paris", "Australia/Sydney", "America/Santiago", "Africa/Cairo"])
+def test_summer_time_goes_on_after_2099(database, zone):
+    """The moments are the hours just before and after each change of the clocks."""
+    local, hour = zoneinfo.ZoneInfo(zone), datetime.timedelta(hours=1)
+    moments = [datetime.datetime(2100, month, 1, 10, tzinfo=datetime.UTC) for month in (1, 3, 7)]
+    for year in (*range(2099, 2107), 2400, 9998):
+        hours = [datetime.datetime(year, 1, 1, tzinfo=datetime.UTC) + n * hour for n in range(365 * 24)]
+        for before, after in itertools.pairwise(hours):
+            if before.astimezone(local).utcoffset() != after.astimezone(local).utcoffset():
+                moments += [before, after]
+    expected = [100 * shown.day + shown.hour for shown in (own.astimezone(local) for own in moments)]
+    frame = pl.DataFrame({"at": [own.replace(tzinfo=None) for own in moments]})
+    expression = f"100 * day(at, '{zone}') + hour(at, '{zone}')"
+    train = frame.with_columns(y=pl.Series(expected))
+    model = fitted({"d": {"distribution": "categorical", "smoothing": 0}}, train, derived={"d": expression})
+    learned = model.parameters("d").filter(pl.col("count") > 0)
+    assert learned["level"].to_list() == learned["class"].cast(pl.String).to_list()
+    assert [model.predict_record(row).prediction for row in frame.to_dicts()] == expected
+    cells = Cells(model.spec.to_dict(defaults=True))
+    assert [
+        with_derived(row, derivations_read(model.spec), cells)["d"] for row in frame.to_dicts()
+    ] == expected
+    if database.dialect != "sqlite":
+        assert database.score(model, frame)[1] == expected
+
+
+def test_another_calendar_stops_duckdb_only_where_a_zone_is_used(database):
+    if database.dialect != "duckdb":
+        pytest.skip("only DuckDB has this setting")
+    database.connection.execute("SET Calendar = 'buddhist'")
+    assert_computes(
+        database, "year(at)", {"at": ["2024-01-01 10:00 UTC", "2023-01-01T01:00+07"]}, [2024, 2022]
+    )
+    with pytest.raises(Exception, match="SET Calendar = 'gregorian'"):
+        assert_computes(database, "year(at, 'Asia/Bangkok')", {"at": MOMENTS[2:3]}, [2024])

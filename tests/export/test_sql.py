@@ -1,19 +1,16 @@
 import datetime
 import os
+import re
 import uuid
 
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import HealthCheck, given, settings
 from support import ROOT, SMS, TITANIC_SPEC, data_file, fitted
 
 import bayesdsl
-from bayesdsl.reference.cells import Cells
-from bayesdsl.reference.derived import with_derived
-from bayesdsl.spec.model import derivations_read
 from bayesdsl.testing import cases, specs
-from bayesdsl.testing.case import counts
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -47,46 +44,33 @@ def test_sms_spam_agrees_with_predict_proba(database, options):
         database.assert_agrees(model, frame[1::2])
 
 
-def needs_marginalising(case):
-    """Whether a row has only some columns of a multivariate gaussian, which stops a query."""
-    cells = Cells(case.spec.to_dict(defaults=True))
-    rows = [with_derived(row, derivations_read(case.spec), cells) for row in case.query.to_dicts()]
-    return any(
-        len({cells.also_missing(own.missing_values).number(row[name]) is None for name in own.columns}) > 1
-        for own in case.spec.features.values()
-        if own.distribution == "multivariate-gaussian" and own.partial == "marginalize"
-        for row in rows
-    )
+def test_generated_models_agree_within_rounding(database):
+    examples, compared = int(os.environ.get("BAYESDSL_EXAMPLES", 60)), []
+    # What each database is documented to refuse.
+    refusals = {
+        "duckdb": "'pattern'|'case_sensitive'",
+        "postgres": "'pattern'",
+        "sqlite": "'case_sensitive'|no time zones|no regular expressions|no lists",
+    }
 
+    @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
+    @given(case=cases(specs()))
+    def compare(case):
+        try:
+            case.model.to_sql(database.dialect, "t")
+        except bayesdsl.SpecError as refusal:
+            if not re.search(refusals[database.dialect], str(refusal)):
+                raise
+            return
+        _, predictions, posteriors = database.score(case.model, case.query)
+        schema = dict.fromkeys(map(str, case.model.classes), pl.Float64)
+        case.assert_same(pl.DataFrame(posteriors, schema, orient="row"), "SQL")
+        for found, own, exact in zip(predictions, case.model.predict(case.query), case.exact, strict=True):
+            assert found == own or max(exact.tolerance()) > 1e-10
+        compared.append(len(predictions))
 
-@settings(max_examples=int(os.environ.get("BAYESDSL_EXAMPLES", 60)), suppress_health_check=list(HealthCheck))
-@given(case=cases(specs()))
-def test_generated_models_agree_within_rounding(database, case):
-    query = case.query
-    assume(not needs_marginalising(case))
-    if database.dialect == "sqlite":
-        # It has no time zones, and matches the spellings that training saw.
-        assume("Asia/Seoul" not in case.spec.to_yaml())
-        assume(all(f.distribution != "multinomial-text" for f in case.spec.features.values()))
-        cells = Cells(case.spec.to_dict(defaults=True))
-        counted = [row for row in case.train.to_dicts() if counts(case.spec, cells, row)]
-        levels = {f.column for f in case.spec.features.values() if f.distribution == "categorical"}
-        for feature in case.spec.features.values():
-            if feature.distribution == "multinomial" and not feature.columns:
-                assume(feature.separator and all(str(cell).isascii() for cell in query[feature.column]))
-        for column in query:
-            known = {str(row[column.name]) for row in counted} if column.name in levels else set()
-            assume(all(str(cell).isascii() or cell in known or not known for cell in column))
-    try:
-        _, predictions, posteriors = database.score(case.model, query)
-    except bayesdsl.SpecError as refusal:
-        assert "'pattern'" in str(refusal) or "'case_sensitive'" in str(refusal)
-        return
-    case.assert_same(
-        pl.DataFrame(posteriors, dict.fromkeys(map(str, case.model.classes), pl.Float64), orient="row"), "SQL"
-    )
-    for found, own, exact in zip(predictions, case.model.predict(query), case.exact, strict=True):
-        assert found == own or max(exact.tolerance()) > 1e-10
+    compare()
+    assert np.count_nonzero(compared) >= examples / 3
 
 
 def test_quotes_backslashes_and_comment_marks_stay_text(database):
@@ -176,22 +160,20 @@ def test_many_classes_and_features_fit_in_one_query(database):
 
 def test_a_large_vocabulary_is_a_joined_table():
     words = [uuid.UUID(int=n).hex for n in range(500)]
-    sql = fitted({"t": "multinomial-text"}, {"t": words, "y": [0, 1] * 250}).to_sql(
-        dialect="postgres", table="t"
+    small, large = (
+        fitted({"t": "multinomial-text"}, {"t": words[:size], "y": [0, 1] * (size // 2)}).to_sql(
+            "postgres", "t"
+        )
+        for size in (2, 500)
     )
-    assert sql.count("WHEN") < 30
-    assert "JOIN" in sql
+    assert large.count("WHEN") == small.count("WHEN")
+    assert "JOIN" in large
 
 
 def test_a_pattern_that_might_match_differently_is_refused_by_name():
     model = fitted({"t": {"distribution": "multinomial-text", "pattern": "a|ab"}}, {"t": ["ab"], "y": [0]})
     with pytest.raises(bayesdsl.SpecError, match="'pattern' of 't'"):
         model.to_sql(dialect="postgres", table="t")
-
-
-def test_the_sqlite_export_says_how_it_matches_spellings():
-    sql = fitted({"c": "categorical"}, {"c": ["a"], "y": [0]}).to_sql(dialect="sqlite", table="t")
-    assert "spellings seen in training" in sql
 
 
 @pytest.mark.parametrize("feature", ["categorical", "multinomial-text"])
