@@ -6,7 +6,7 @@ A cell that would raise a DataError in Python stops the query.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from bayesdsl.export.keys import Keys, keys_for, rows_of_numbers
 from bayesdsl.export.query import Query
 from bayesdsl.inputs.flags import FALSE, NO_FLAG, TRUE
 from bayesdsl.inputs.measured import LAST_INSTANT
-from bayesdsl.inputs.notation import Aspect, Habit, ways_among
+from bayesdsl.inputs.notation import Aspect, Habit, quantities_in, ways_among
 from bayesdsl.inputs.numbers import numeric_markers
 from bayesdsl.inputs.spelling import FLAG_WORDS, USUAL_MARKERS, keys_of, strings
 from bayesdsl.inputs.values import Input
@@ -33,7 +33,7 @@ def column_of(wanted: Input) -> str:
 class Columns:
     """Each method gives the name of a value. Features that read a column alike get the same name."""
 
-    def __init__(self, query: Query, spec: Spec, habits: Collection[Habit]) -> None:
+    def __init__(self, query: Query, spec: Spec, habits: frozenset[Habit]) -> None:
         self._query, self._spec, self._sql, self._named = query, spec, query.sql, query.steps.named
         self._habits = habits
         self._joined: dict[tuple[object, ...], str] = {}
@@ -42,14 +42,16 @@ class Columns:
         sql = self._sql
         if wanted.derivation is None:
             cell = self._numeric_cell(wanted)
-            spelled, faulty = sql.as_number(cell), []
+            typed, spelled = self._of_trained_quantity(
+                wanted, sql.typed_number(column_of(wanted)), sql.as_number(cell)
+            )
             missing = [sql.is_marker(cell, [*USUAL_MARKERS, "-nan"])]
             if declared := keys_of(self.markers(wanted), False):
                 key = cell if "".join(declared).isascii() else self._named(sql.key(cell, False, declared))
                 missing.append(self._among(key, declared))
                 spelled = f"CASE WHEN {missing[-1]} THEN NULL ELSE {spelled} END"
-            x = self._named(f"coalesce({self._named(sql.typed_number(column_of(wanted)))}, {spelled})")
-            faulty.append(f"{x} IS NULL AND NOT ({' OR '.join(missing)})")
+            x = self._named(f"coalesce({self._named(typed)}, {spelled})")
+            faulty = [f"{x} IS NULL AND NOT ({' OR '.join(missing)})"]
             if "," in {self._spec.data.decimal, *ways_among(self._habits, wanted.column, Aspect.DECIMAL)}:
                 faulty.append(f"{x} IS NOT NULL AND {self._may_group_thousands(wanted)}")
             shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT), '')"
@@ -67,6 +69,26 @@ class Columns:
         }
         faulty += [f"abs({x}) > {sql.exactly(limits.NUMBER)}", *outside.get(wanted.accepts.domain, [])]
         return self._checked(wanted, faulty, shown, x)
+
+    def _of_trained_quantity(self, wanted: Input, typed: str, spelled: str) -> tuple[str, str]:
+        """Keep a cell's typed and spelled number only if it is a date, a time or plain, as in training."""
+        allowed = quantities_in(self._habits).get(wanted.column)
+        if not allowed or wanted.accepts.domain == "time":
+            return typed, spelled
+        sql, column, cell = self._sql, column_of(wanted), self._numeric_cell(wanted)
+
+        def is_allowed(is_date: str, is_time: str) -> str:
+            quantity = f"CASE WHEN {is_date} THEN 'dates' WHEN {is_time} THEN 'times' ELSE 'numbers' END"
+            return self._among(quantity, sorted(allowed))
+
+        # Text has the type of neither a date nor a time, and is judged by its spelling instead.
+        present = f"{column if 'numbers' in allowed else typed} IS NOT NULL"
+        other = f"NOT {is_allowed(sql.is_dated(column), sql.is_interval(column))} AND {present}"
+        stop = sql.failure(f"bayesdsl: {wanted.column!r} cannot take the value ", sql.text(column))
+        return (
+            f"CASE WHEN {other} THEN {stop} ELSE {typed} END",
+            f"CASE WHEN {is_allowed(sql.spells_date(cell), sql.spells_time(cell))} THEN {spelled} END",
+        )
 
     def _is_marked(self, wanted: Input, x: str, markers: Sequence[float]) -> str:
         """Return whether a number is a marker or, in a column of 32-bit floats, the nearest to one."""

@@ -311,3 +311,21 @@ def test_text_that_may_group_thousands_stops_a_model_that_learned_decimal_commas
     table.assert_agrees(model, pl.DataFrame({"x": [2.125]}), ["DOUBLE PRECISION"])
     with pytest.raises(Exception, match="cannot take the value"):
         table.score(model, pl.DataFrame({"x": ["2.500"]}), ["TEXT"])
+
+
+QUANTITIES = {
+    "integer": [1, 5],
+    "date": [datetime.date(2024, 1, 1), datetime.date(2024, 3, 1)],
+    "time": [datetime.time(1), datetime.time(9, 30)],
+    "interval": [SPAN, -SPAN],
+}
+
+
+@pytest.mark.parametrize("trained", QUANTITIES)
+def test_numbers_dates_and_times_do_not_stand_in_for_each_other(table, trained):
+    model = fitted({"x": "gaussian"}, {"x": QUANTITIES[trained] * 2, "y": list("AAAB")})
+    for name, values in QUANTITIES.items():
+        if declared := KINDS[name]._asdict()[table.dialect]:
+            table.assert_agrees(model, pl.DataFrame({"x": values}), [declared])
+        if name != "interval":
+            table.assert_agrees(model, pl.DataFrame({"x": list(map(str, values))}), ["TEXT"])

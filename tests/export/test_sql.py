@@ -197,3 +197,10 @@ def test_emoji_are_cut_as_python_cuts_them(database, tokenizer):
             model.to_sql(dialect="sqlite", table="t")
     else:
         database.assert_agrees(model, frame)
+
+
+@pytest.mark.parametrize(("dialect", "features"), [("postgres", 750), ("sqlite", 950)])
+def test_the_documented_number_of_features_exports(dialect, features):
+    wide = {f"x{n}": [1.0, 2, 4, 7] for n in range(features)}
+    model = fitted(dict.fromkeys(wide, "gaussian"), wide | {"y": list("AABB")})
+    assert f't."x{features - 1}"' in model.to_sql(dialect, "t")
