@@ -101,6 +101,9 @@ def numbers_in(
     else:
         result = _from_text(as_text(values), style or Style(Notation()), markers, past)
     if numeric := numeric_markers(markers):
+        if dtype.is_float() and dtype != pl.Float64:
+            rounded = pl.Series(numeric).cast(dtype).cast(pl.Float64)
+            numeric += tuple(rounded.filter(rounded.is_finite() & (rounded != 0)))
         return result._replace(numbers=np.where(np.isin(result.numbers, numeric), np.nan, result.numbers))
     return result
 
@@ -120,9 +123,15 @@ def _in_seconds(ticks: pl.Series, per_second: int) -> Floats:
 
 @lru_cache(maxsize=64)
 def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
-    return tuple(
-        strings(m.strip().replace(",", ".") for m in markers).cast(pl.Float64, strict=False).drop_nulls()
-    )
+    """Return the markers that are numbers, and what a 32-bit float makes of them.
+
+    So -999.9 is still found once such a column was widened. A rounded marker that is a whole number
+    could be a real value, and is left out.
+    """
+    exact = strings(m.strip().replace(",", ".") for m in markers).cast(pl.Float64, strict=False).drop_nulls()
+    narrow = exact.cast(pl.Float32).cast(pl.Float64)
+    telling = narrow.is_finite() & (narrow != exact) & ((narrow != narrow.floor()) | (narrow.abs() > 1e15))
+    return (*exact, *narrow.filter(telling))
 
 
 def _from_text(text: pl.Series, style: Style, markers: tuple[str, ...], past: bool) -> Parsed:
@@ -254,7 +263,7 @@ def _decimal_mark(cells: pl.Series, point: Bools, comma: Bools, style: Style) ->
         mark = hints._replace(file=()).settle([","])
     elif (mark := hints.settle([".", ","])) is None and not has_comma.any():
         # No program writes both 950 and 1.200 with a decimal point.
-        doubted = (style.has_bare and style.has_padded) or "," in hints.other_files
+        doubted = (style.has_bare and style.has_padded) or "," in (*hints.other_files, *hints.training)
         mark, style.assumes_point = None if doubted else ".", not doubted
     if mark is None:
         raise UnreadableError(unclear, "which could have a decimal mark or a thousands separator", _ADVICE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import datetime
 import math
 import re
@@ -95,7 +96,8 @@ class Cells:
             )
             cell = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
         number = float(cell)
-        return None if math.isnan(number) or number in map(_as_number, self._markers) else number
+        markers = [marker for marker in map(_as_number, self._markers) if marker is not None]
+        return None if math.isnan(number) or number in (*markers, *map(_in_32_bits, markers)) else number
 
     def flag(self, cell: Any, options: dict[str, Any]) -> bool | None:
         if options["threshold"] is not None:
@@ -135,6 +137,12 @@ def scaled(tokens: Counter[str], normalize: str) -> dict[str, Decimal]:
     elif normalize == "l2":
         length = Decimal(sum(count * count for count in tokens.values())).sqrt()
     return {token: count / length for token, count in tokens.items()}
+
+
+def _in_32_bits(marker: float) -> float:
+    """Return a marker as a 32-bit float holds it, unless that is a whole number that could be a value."""
+    narrow = ctypes.c_float(marker).value
+    return narrow if math.isfinite(narrow) and (not narrow.is_integer() or abs(narrow) > 1e15) else marker
 
 
 def _as_number(text: str) -> float | None:

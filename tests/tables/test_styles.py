@@ -96,3 +96,9 @@ def test_training_files_that_disagreed_settle_nothing(table):
 def test_a_declared_mark_wins_over_the_models(table):
     model = fitted(GAUSSIAN, table(["1,5", "3,5"], ["2.000", "3.000"]))
     assert model.predict(Files(table([], ["2.500"], name="new.csv"), decimal=".")).to_list() == ["A"]
+
+
+def test_a_model_of_both_decimal_marks_does_not_assume_a_point(table):
+    model = fitted(GAUSSIAN, [table(["1,5", "2,5"], name="a.csv"), table([], ["3.5", "4.5"], name="b.csv")])
+    with pytest.raises(DataError, match="decimal mark or a thousands separator"):
+        model.predict(table(["1.200"]))
