@@ -33,8 +33,8 @@ _CHUNK = 1 << 23
 _CHUNKS_IN_A_BATCH = 4
 _MOST_FAULTS = 10
 _NEARLY_ALL = 0.8
-# Totals show near the start or the end of a table, so only so many bytes at each end of a chunk are searched.
-_FIRST_CHUNK_EDGE, _CHUNK_EDGE = 1 << 19, 1 << 14
+# Totals show near the start or the end of a table, so only so many bytes at either end are searched.
+_EDGE_BYTES = 1 << 18
 _NO_LINES = np.zeros(0, np.intp)
 _QUOTE_ADVICE = "close the quote, or read quotes as ordinary text with --quote none (data.quote in a spec)"
 
@@ -114,7 +114,7 @@ class Delimited:
                 break
             lines = records.lines[:-1] + chunk.line
             dropped = _blank_rows(records, start, is_last=chunk.is_last)
-            if not faults and len(non_data := self._non_data_lines(records, chunk.line, start, wanted)):
+            if not faults and len(non_data := self._non_data_lines(chunk, start, wanted)):
                 dropped = dropped | np.isin(lines, non_data)
             faults += islice(self._faults(records, columns, start, chunk.line, dropped), _MOST_FAULTS + 1)
             if len(faults) > _MOST_FAULTS:
@@ -126,13 +126,12 @@ class Delimited:
         if faults:
             raise self._failure(faults)
 
-    def _non_data_lines(self, records: Records, line: int, start: _Start, wanted: Wanted) -> Ints:
+    def _non_data_lines(self, chunk: _Chunk, start: _Start, wanted: Wanted) -> Ints:
         """Return the lines of the file's totals and notes, once a chunk has shown a sign of any."""
         first_line = start.layout.first_line
-        edge = _FIRST_CHUNK_EDGE if line == first_line else _CHUNK_EDGE
-        if first_line not in self._non_data and _may_hold_non_data(records, start.dialect, edge):
+        if first_line not in self._non_data and _may_hold_non_data(chunk, start):
             found = find_non_data(self._blocks(wanted), self.name)
-            if len(found) and found[0] < line:
+            if len(found) and found[0] < chunk.line:
                 raise DataError(
                     f"{self.name}:{found[0]}: this row is a total or a note; delete it and the others like it"
                 )
@@ -235,15 +234,19 @@ def _blank_rows(records: Records, start: _Start, *, is_last: bool) -> Bools:
     return np.asarray(np.logical_and.accumulate(empty[::-1])[::-1] & is_last)
 
 
-def _may_hold_non_data(records: Records, dialect: Dialect, edge: int) -> bool:
-    """Return whether a chunk's ends show a sign of totals or notes."""
-    if records.blank.all():
+def _may_hold_non_data(chunk: _Chunk, start: _Start) -> bool:
+    """Return whether a chunk shows a sign of totals or notes at either end of the table."""
+    records, dialect = chunk.records, start.dialect
+    is_first = chunk.line == start.layout.first_line
+    if records is None or not (is_first or chunk.is_last) or records.blank.all():
         return False
-    first, last = int(records.blank.argmin()), len(records.blank) - 1 - int(records.blank[::-1].argmin())
-    data = records.data
-    return may_be_footer(dialect.cells(records.text(last)), dialect.cells(records.text(first))) or (
-        mentions_total(data if len(data) < 2 * edge else data[:edge] + data[-edge:], dialect.separator)
-    )
+    filled = np.flatnonzero(~records.blank)
+    first, last = (dialect.cells(records.text(index)) for index in filled[[0, -1]])
+    if chunk.is_last and may_be_footer(last, first):
+        return True
+    head = records.data[:_EDGE_BYTES] if is_first else b""
+    tail = records.data[max(len(head), len(records.data) - _EDGE_BYTES) :] if chunk.is_last else b""
+    return mentions_total(head + tail, dialect.separator)
 
 
 def _in_runs(chunks: Iterator[Batch]) -> Iterator[Batch]:
