@@ -62,7 +62,10 @@ class Measured(Values):
         """At most `bins` bins of equal size, and one for missing values."""
         edges = np.unique(self.present())
         if len(edges) > bins:
-            edges = np.unique(np.quantile(self.present(), np.arange(1, bins + 1) / bins, method="lower"))
+            quantiles = np.quantile(self.present(), np.arange(1, bins + 1) / bins, method="lower")
+            # A value on which several quantiles fall gets a bin of its own.
+            tied = np.searchsorted(edges, quantiles[1:][np.diff(quantiles) == 0])
+            edges = np.union1d(quantiles, edges[tied[tied > 0] - 1])
         return np.searchsorted(edges, self.numbers)
 
 

@@ -1,9 +1,11 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from support import fitted
 
 from bayesdsl import Model
+from bayesdsl.inputs.measured import Measured
 
 
 def model_of(values, bins):
@@ -28,3 +30,8 @@ def test_a_common_value_does_not_swallow_the_others(values, bins, counts):
 def test_a_model_of_an_earlier_format_keeps_its_cuts():
     stored = replace(model_of([3, 6, 9, 12] + [999] * 36, 5)._fitted, format_version=2)
     assert Model(stored).parameters("x")["level"].to_list() == ["any value"]
+
+
+def test_the_groups_that_diagnosis_compares_do_not_collapse_either():
+    groups = Measured(np.array([*range(10)] + [999.0] * 90)).grouped(5)
+    assert np.bincount(groups).tolist() == [10, 90]
