@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bayesdsl.cluster import Cluster, summarise_on
 from bayesdsl.engine.fitted import fitted_from
-from bayesdsl.engine.training_warnings import warn_about
+from bayesdsl.engine.training_warnings import review_training
 from bayesdsl.engine.validation import validate_table
 from bayesdsl.model import Model
 from bayesdsl.spec.model import Spec
@@ -25,7 +25,7 @@ class Classifier:
         spec = spec_for(self.spec, table)
         summary = summarise_on(cluster, spec, table, spec.data)
         fitted = fitted_from(spec, summary)
-        warn_about(fitted, summary.unlabelled)
+        review_training(fitted, summary.unlabelled)
         return Model(fitted)
 
 

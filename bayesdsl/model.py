@@ -27,7 +27,7 @@ from bayesdsl.engine.fitted import (
 from bayesdsl.engine.ranked import ranked
 from bayesdsl.engine.record import Prediction, RecordScorer
 from bayesdsl.engine.scoring import open_for_scoring, predictions, score_frame, score_table
-from bayesdsl.engine.training_warnings import warn_about
+from bayesdsl.engine.training_warnings import review_training
 from bayesdsl.errors import SpecError
 from bayesdsl.export.sql import to_sql
 from bayesdsl.insight.explanation import explanation
@@ -247,7 +247,7 @@ class Model:
         if not again:
             refuse_recounting([self._fitted.summary, more])
         fitted = updated(self._fitted, chosen, more)
-        warn_about(fitted, more.unlabelled)
+        review_training(fitted, more.unlabelled)
         return Model(fitted, self._lineage)
 
     def merge(self, other: Model, *others: Model, again: bool = False) -> Model:
@@ -262,7 +262,7 @@ class Model:
         if not again:
             refuse_recounting([model._fitted.summary for model in models])
             refuse_relatives(lineages)
-        warn_about(fitted, 0)
+        review_training(fitted, 0)
         return Model(fitted, Lineage.joined(lineages))
 
     def save(self, path: PathLike, *, compact: bool = False) -> None:

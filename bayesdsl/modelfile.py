@@ -20,7 +20,7 @@ from bayesdsl.engine.fitted import Fitted, fitted_from
 from bayesdsl.engine.pruned_items import hash_pruned
 from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
 from bayesdsl.families.registry import family_named
-from bayesdsl.inputs.notation import Aspect, Habit, Notation, Style
+from bayesdsl.inputs.notation import FIXED_CENTURY, Aspect, Habit, Notation, Style
 from bayesdsl.inputs.values import sources_of
 from bayesdsl.spec.model import Spec, inputs_of, linked
 from bayesdsl.spec.parse import as_spec
@@ -170,7 +170,7 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
         weight,
         statistics,
         bool(manifest["text_labels"]),
-        habits=_habits(manifest, spec) | _old_quantities(manifest, spec, statistics),
+        habits=_habits(manifest, spec) | _old_readings(manifest, spec, statistics),
         batches=_batches(manifest),
         profiles=TypeAdapter(dict[str, ColumnProfile]).validate_python(manifest.get("columns", {})),
     )
@@ -200,12 +200,12 @@ def _habits(manifest: Mapping[str, Any], spec: Spec) -> frozenset[Habit]:
     )
 
 
-def _old_quantities(
-    manifest: Mapping[str, Any], spec: Spec, statistics: Mapping[str, Statistic]
-) -> set[Habit]:
+def _old_readings(manifest: Mapping[str, Any], spec: Spec, statistics: Mapping[str, Statistic]) -> set[Habit]:
     """Versions 1 and 2 recorded of some statistics whether they held dates, and never knew a time."""
-    habits: set[Habit] = set()
-    for name, (_, (wanted, *_)) in linked(spec).items() if manifest["format_version"] < 3 else ():
+    if manifest["format_version"] >= 3:
+        return set()
+    habits = {FIXED_CENTURY}
+    for name, (_, (wanted, *_)) in linked(spec).items():
         if statistics[name].kind in ("moments", "sums", "histogram") and wanted.derivation is None:
             ways = ("dates" if statistics[name].dates else "numbers", "times")
             habits |= {Habit(wanted.column, Aspect.QUANTITY, way) for way in ways}

@@ -13,7 +13,7 @@ import bayesdsl
 
 # A real service would call bayesdsl.load_model, once in each worker process.
 model = bayesdsl.compile("specs/churn.yaml").fit("examples/customers.csv")
-# A client cannot see a warning, such as that a date came in place of a number. So refuse the request.
+# A client cannot see a warning, such as that a number is far out of range. So refuse the request.
 warnings.simplefilter("error", bayesdsl.BayesDSLWarning)
 
 

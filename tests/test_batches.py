@@ -204,3 +204,8 @@ def test_the_report_quotes_rows_only_on_request():
     for rows in (table, {name: cells[::-1] for name, cells in table.items()}):
         assert "ottoline" not in bayesdsl.report(spec, rows).html.lower()
     assert "Ottoline" in bayesdsl.report(spec, table, quote_rows=True).html
+
+
+def test_a_piped_table_is_known_as_its_file_is(cli):
+    cli("fit", "s.yaml", "-", "-o", "m.bayes", stdin=Path("may.csv").read_text())
+    assert "already counted, as <stdin>" in cli("fit", "may.csv", "--update", "m.bayes", code=1).output

@@ -163,8 +163,8 @@ def test_standardising_iris_leaves_its_posteriors():
 def test_house_votes_matches_e1071():
     votes, path = [f"v{n}" for n in range(16)], data_file("house_votes/house-votes-84.data")
     features = {vote: {"distribution": "bernoulli", "smoothing": 0} for vote in votes}
-    result = bayesdsl.evaluate(fitted(features, path, data={"columns": ["y", *votes]}), path)
-    assert (result.rows, round(result.accuracy * 435)) == (435, 393)
+    rows = fitted(features, path, data={"columns": ["y", *votes]}).annotate(path)
+    assert (len(rows), (rows["prediction"] == rows["y"]).sum()) == (435, 393)
 
 
 def test_sms_spam_gets_1377_of_1393():

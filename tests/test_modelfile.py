@@ -15,8 +15,8 @@ STORED = ROOT / "tests/stored/version-1.bayes"
 QUERIES = ROOT / "tests/stored/version-1.csv"
 
 
-def rewritten(path, change):
-    with zipfile.ZipFile(STORED) as old, zipfile.ZipFile(path, "w") as new:
+def rewritten(path, change, stored=STORED):
+    with zipfile.ZipFile(stored) as old, zipfile.ZipFile(path, "w") as new:
         for name in old.namelist():
             content = old.read(name)
             if name == "model.json":
@@ -41,6 +41,31 @@ def test_the_stored_model_of_version_2_gives_its_pinned_predictions():
     assert model.predict(queries).equals(pinned["prediction"])
     np.testing.assert_allclose(model.predict_proba(queries), pinned["p_no", "p_yes"], rtol=1e-9)
     assert model.merge(model, again=True).parameters()["count"].sum() == 800
+
+
+def test_the_stored_model_of_version_3_gives_its_pinned_predictions():
+    model, queries = bayesdsl.load_model(STORED.with_stem("version-3")), QUERIES.with_stem("version-3")
+    pinned = pl.read_csv(queries)
+    assert model.predict(queries).equals(pinned["prediction"])
+    np.testing.assert_allclose(model.predict_proba(queries), pinned["p_no", "p_yes"], rtol=1e-9)
+    assert model.batches.select("name", "rows").rows() == [("loans.csv", 400), (None, 1)]
+    # The row that came from a frame holds a word once, which the file knows only by its hash.
+    grown = model.update(
+        pl.read_csv(queries).head(1).with_columns(purposes=pl.lit("zeppelin"), defaulted=pl.lit("no"))
+    )
+    assert grown.parameters("words").filter(token="zeppelin")["count"].sum() == 2
+
+
+def test_an_earlier_format_keeps_its_reading_of_two_digit_years_of_birth(tmp_path):
+    def rename(manifest):
+        features = manifest["spec"]["features"]
+        name = next(name for name, options in features.items() if options["column"] == "customer_since")
+        features[name]["column"] = "birth date"
+
+    model = bayesdsl.load_model(rewritten(tmp_path / "m", rename, STORED.with_stem("version-2")))
+    row = pl.read_csv(QUERIES.with_stem("version-2"), n_rows=1)
+    short, long = (row.with_columns(pl.lit(day).alias("birth date")) for day in ("20 Jun 68", "2068-06-20"))
+    assert model.predict_joint_log_proba(short).equals(model.predict_joint_log_proba(long))
 
 
 def test_each_format_version_has_a_stored_model():

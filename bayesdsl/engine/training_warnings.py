@@ -18,7 +18,7 @@ from bayesdsl.spec.model import linked
 _MEANT = re.compile(r"\d+|[+<>=≤≥#*]|[-−](?!\w)|^[-−]")
 
 
-def warn_about(fitted: Fitted, unlabelled: int) -> None:
+def review_training(fitted: Fitted, unlabelled: int) -> None:
     """Refuse a training run that is ambiguous, or else issue its warnings. It left out `unlabelled` rows."""
     refuse_ambiguities(fitted)
     if unlabelled:

@@ -8,7 +8,7 @@ from functools import partial
 from bayesdsl.engine.fitted import fitted_from
 from bayesdsl.engine.invalid import invalid_values_in
 from bayesdsl.engine.training import reader_for, summarise, training_checks, training_columns
-from bayesdsl.engine.training_warnings import warn_about
+from bayesdsl.engine.training_warnings import review_training
 from bayesdsl.errors import DataError
 from bayesdsl.spec.model import Spec
 from bayesdsl.tables.sources import Table
@@ -22,7 +22,7 @@ def validate_table(spec: Spec, table: Table) -> int:
         raise DataError(
             "\n".join(dict.fromkeys([*str(error).splitlines(), *_other_faults(spec, table)]))
         ) from None
-    warn_about(fitted_from(spec, summary), summary.unlabelled)
+    review_training(fitted_from(spec, summary), summary.unlabelled)
     return int(summary.rows.sum()) + summary.unlabelled
 
 

@@ -23,7 +23,7 @@ from bayesdsl.engine.scoring import (
 )
 from bayesdsl.engine.splitting import splitting_of
 from bayesdsl.engine.training import reader_for, reporting_invalid_values, summarise
-from bayesdsl.engine.training_warnings import warn_about
+from bayesdsl.engine.training_warnings import review_training
 from bayesdsl.errors import DataError, SpecError, counted, did_you_mean, listed, quoted, warn
 from bayesdsl.evaluation.tally import HeldOut, Judge
 from bayesdsl.inputs.spelling import bare, keys_of
@@ -94,7 +94,7 @@ def examination(subject: Spec | Fitted, data: TableLike, protocol: Protocol, mor
         return _on_folds(Dealer(subject, table, splitting, more), protocol)
     tested, summary = open_table(protocol.test, subject.data), summarise(subject, table)
     fitted = fitted_from(subject, summary)
-    warn_about(fitted, summary.unlabelled)
+    review_training(fitted, summary.unlabelled)
     return _on_test(fitted, replace(tested, trained=summary.habits), more)
 
 
@@ -105,7 +105,7 @@ def _on_folds(dealer: Dealer, protocol: Protocol) -> Examination:
         paired = by_fold(dealer, split)
     summaries = leaving_out_each(paired, [(), *map(split.withheld, split.tested)])
     whole = fitted_from(spec, next(summaries))
-    warn_about(whole, paired.unlabelled)
+    review_training(whole, paired.unlabelled)
     if len(set(Pairs(paired.labels).folds)) < split.blocks:
         rows = counted(int(paired.rows.sum()), "labelled row")
         method = split.method.partition(", seed")[0]

@@ -79,7 +79,8 @@ class _Numeric(Reading, ABC):
         return replace(self, past=True) if names_birth_date(name) else self
 
     def parse(self, column: pl.Series, conventions: Conventions) -> Measured:
-        return Measured(*numbers_in(column, conventions.style, conventions.markers, past=self.past))
+        past = self.past and not conventions.fixed_century
+        return Measured(*numbers_in(column, conventions.style, conventions.markers, past=past))
 
 
 @dataclass(frozen=True)

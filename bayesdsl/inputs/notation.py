@@ -27,6 +27,7 @@ class Aspect(StrEnum):
     KIND = "kind"
     # Whether its values are "numbers", "dates" or "times". All the files of a model must agree on this one.
     QUANTITY = "quantity"
+    CENTURY = "century"
 
 
 class Notation(NamedTuple):
@@ -43,6 +44,10 @@ class Habit(NamedTuple):
     column: str
     aspect: Aspect
     way: str
+
+
+# A model of an earlier format read a two-digit year as 1969 to 2068 even in a date of birth, and still does.
+FIXED_CENTURY = Habit("", Aspect.CENTURY, "fixed")
 
 
 def ways_among(habits: Iterable[Habit], column: str, aspect: Aspect) -> set[str]:

@@ -124,6 +124,8 @@ class Conventions(NamedTuple):
     notation: Notation = Notation()
     # For numbers that are written as text.
     style: Style | None = None
+    # Whether a two-digit year may put even a date of birth in the future.
+    fixed_century: bool = False
 
     def among(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
         """Which cells are one of these values, however they are spelled."""

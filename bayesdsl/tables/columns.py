@@ -49,7 +49,13 @@ class Reader:
             kind = cells.dtype.base_type()
         if wanted.accepts.kind == "numbers" and kind in TEXT_TYPES:
             cells, style = numeric_cells(batch, wanted.column, cells), self.styles.of(batch, wanted.column)
-        conventions = Conventions(self.markers + wanted.markers, self.case_sensitive, batch.notation, style)
+        conventions = Conventions(
+            self.markers + wanted.markers,
+            self.case_sensitive,
+            batch.notation,
+            style,
+            self.styles.fixed_century,
+        )
         try:
             values = wanted.reading.read(cells, conventions)
             if wanted.accepts.kind == "numbers" and wanted.accepts.domain != "time" and not wanted.derivation:

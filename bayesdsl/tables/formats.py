@@ -38,8 +38,8 @@ _COPY_BYTES = 1 << 20
 _WORKBOOK_MEMBERS = frozenset({"[Content_Types].xml", "xl/workbook.xml", "mimetype"})
 
 
-def open_file(name: str, settings: DataSettings) -> Part:
-    """The table in a file, a pipe, or standard input for "-"."""
+def open_file(name: str, settings: DataSettings) -> tuple[Part, Path]:
+    """Open the table in a file, a pipe, or standard input for "-". Also return where its bytes are kept."""
     path, name = Path(name).expanduser(), "<stdin>" if name == "-" else name
     try:
         if name == "<stdin>":
@@ -51,7 +51,7 @@ def open_file(name: str, settings: DataSettings) -> Part:
         if is_read_once(name):
             with path.open("rb") as pipe:
                 return _copied(pipe, name, settings, layers=0)
-        return _by_content(path, name, settings, layers=0)
+        return _by_content(path, name, settings, layers=0), path
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise DataError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -80,7 +80,7 @@ def _by_content(path: Path, name: str, settings: DataSettings, layers: int) -> P
     zipped = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
     if gzipped and (part or zipped or start.startswith(b"\x1f\x8b")):
         with gzip.open(path) as file:
-            return _copied(file, name, settings, layers + 1)
+            return _copied(file, name, settings, layers + 1)[0]
     if zipped:
         return _from_zip(path, name, settings, layers)
     return part or _text(TextFile(path, name, settings.encoding, gzipped), settings)
@@ -122,7 +122,7 @@ def _from_zip(path: Path, name: str, settings: DataSettings, layers: int) -> Par
         except RuntimeError as error:
             raise DataError(f"cannot unpack {name} ({error}); unzip it, and pass the table") from None
         with stream:
-            return _copied(stream, name, settings, layers + 1)
+            return _copied(stream, name, settings, layers + 1)[0]
 
 
 def _only_table(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
@@ -142,7 +142,9 @@ def _only_table(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
     return tables[0]
 
 
-def _copied(stream: IO[bytes] | gzip.GzipFile, name: str, settings: DataSettings, layers: int) -> Part:
+def _copied(
+    stream: IO[bytes] | gzip.GzipFile, name: str, settings: DataSettings, layers: int
+) -> tuple[Part, Path]:
     """A stream can be read only once, so it is kept in a file for as long as the part lives."""
     if layers > limits.PACKING_LAYERS:
         raise DataError(f"{name} is packed more than {limits.PACKING_LAYERS} times over; unpack it")
@@ -158,7 +160,7 @@ def _copied(stream: IO[bytes] | gzip.GzipFile, name: str, settings: DataSettings
         Path(copy).unlink()
         raise
     weakref.finalize(part, Path(copy).unlink, missing_ok=True)
-    return part
+    return part, Path(copy)
 
 
 def _check_unpacked(size: int, name: str) -> None:

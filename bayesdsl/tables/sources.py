@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bayesdsl.atomic import PathLike, would_replace
+from bayesdsl.atomic import PathLike
 from bayesdsl.errors import DataError, did_you_mean
 from bayesdsl.inputs.notation import Habit, Notation
 from bayesdsl.parallel import refuse_broken_fork
@@ -88,21 +88,17 @@ def open_table(data: TableLike, settings: DataSettings) -> Table:
         return Table([frame_part(data, Notation(settings.decimal, settings.date_order))], settings)
     settings = with_settings(settings, files.settings)
     names = table_names(files.paths, settings)
-    parts = [
-        DocumentFolder(name, settings) if name != "-" and Path(name).is_dir() else open_file(name, settings)
-        for name in names
-    ]
-    contents = [_content_of(name, settings) for name in names]
+    parts, contents = zip(*(_open_part(name, settings) for name in names), strict=True)
     return Table(with_partitions(parts), settings, contents=contents)
 
 
-def _content_of(name: str, settings: DataSettings) -> Content:
-    path = Path(name).expanduser()
+def _open_part(name: str, settings: DataSettings) -> tuple[Part, Content]:
+    is_folder = name != "-" and Path(name).is_dir()
+    part, path = (DocumentFolder(name, settings), Path(name)) if is_folder else open_file(name, settings)
     selection = sorted(f"{key}={value}" for key, value in partition_keys(name).items())
     if settings.sheet is not None:
         selection.append(str(settings.sheet).casefold())
-    is_stored = name != "-" and (path.is_dir() or would_replace(path))
-    return Content("<stdin>" if name == "-" else name, path if is_stored else None, "/".join(selection))
+    return part, Content(part.name, path, "/".join(selection))
 
 
 def as_files(data: TableLike) -> Files | None:

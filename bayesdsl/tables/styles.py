@@ -14,6 +14,7 @@ from dataclasses import replace
 import polars as pl
 
 from bayesdsl.inputs.notation import (
+    FIXED_CENTURY,
     QUANTITY_NOUNS,
     Aspect,
     Habit,
@@ -43,6 +44,7 @@ class Styles:
     ) -> None:
         self._numeric, self._trained = numeric, trained
         self._trained_quantities = quantities_in(trained)
+        self.fixed_century = FIXED_CENTURY in trained
         self._quantities: dict[str, str] = {}
         self._styles: dict[tuple[int, str], Style] = {}
         self._surveyed: dict[int, list[Habit]] = {}

@@ -83,7 +83,7 @@ def _column_names(path: PathLike) -> list[str]:
     """Return the names of a file's columns, or none if it is no table."""
     try:
         with collected_warnings():
-            part = open_file(os.fspath(path), DataSettings(quote='"'))
+            part, _ = open_file(os.fspath(path), DataSettings(quote='"'))
             batch, _ = next(part.batches(Wanted((), everything=True)))
     except DataError:
         return []

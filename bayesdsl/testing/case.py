@@ -21,7 +21,7 @@ from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.model import Model
 from bayesdsl.reference.cells import Cells
 from bayesdsl.reference.exact import Exact, NoFormulaError, Reference
-from bayesdsl.spec.model import Spec, derivations_read, inputs_of, linked
+from bayesdsl.spec.model import Spec, derivations_read, inputs_of, linked, tolerant
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.strategies import Overrides, partial_tables, queries_from_spec
 from bayesdsl.verify.display import as_lines
@@ -167,7 +167,13 @@ def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
 
 def _case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int) -> Case:
     """Where an unseen level would be an error, predict a level that training has."""
-    cells = Cells(spec.to_dict(defaults=True))
+    plain = spec.to_dict(defaults=True)
+    cells = Cells(plain)
+    if any(
+        own.get("unseen") == "error" and own.get("min_count", 1) > 1 for own in plain["features"].values()
+    ):
+        # In so few rows, `min_count` may prune every level.
+        spec = tolerant(spec)
     for wanted in inputs_of(spec):
         if wanted.refuse_unseen and not wanted.accepts.declared:
             counted = [row for row in train.iter_rows(named=True) if counts(spec, cells, row)]

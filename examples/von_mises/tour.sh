@@ -5,7 +5,7 @@ here=$(dirname "$0")
 spec=$here/shifts.yaml data=$here/shifts.csv
 
 bayesdsl fit "$spec" "$data" -o shifts.bayes
-bayesdsl merge shifts.bayes shifts.bayes -o twice.bayes
+bayesdsl merge shifts.bayes shifts.bayes --again -o twice.bayes
 bayesdsl show shifts.bayes
 bayesdsl explain shifts.bayes "$data" --row 0
 bayesdsl evaluate "$spec" "$data" --min accuracy=0.85
