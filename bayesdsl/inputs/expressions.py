@@ -1,17 +1,20 @@
-"""The expression of a derived column. Each kind of node has its meaning in Polars and in SQL."""
+"""The expression of a derived column. Each node has its meaning in Polars, in SQL and on intervals."""
 
 from __future__ import annotations
 
+import math
 import operator
-from abc import ABC
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
 import numpy as np
 import polars as pl
 
+from bayesdsl import limits
 from bayesdsl.arrays import Ints
+from bayesdsl.inputs.intervals import Interval
 from bayesdsl.inputs.measured import Numbers, Times
 from bayesdsl.inputs.numbers import TICKS
 from bayesdsl.inputs.text import Characters
@@ -20,6 +23,14 @@ from bayesdsl.inputs.values import Derivation, Input
 TIME_PARTS = ("hour", "weekday", "day", "month", "year")
 OF_A_NUMBER = ("days", "ln", "abs")
 DAY = 86_400.0
+# For each part of a time: its least and its greatest value, and seconds within which no value comes again.
+_CYCLES = {
+    "hour": (0.0, 23.0, DAY * 22 / 24),
+    "weekday": (1.0, 7.0, DAY * 5),
+    "day": (1.0, 31.0, DAY * 26),
+    "month": (1.0, 12.0, DAY * 330),
+    "year": (1.0, 9999.0, math.inf),
+}
 _END_OF_ZONE_TABLES = np.datetime64("2100-01-01", "s").astype(np.int64)
 # For each remainder of its days since 1970 by 7, a 1 March after the last change that a zone has announced.
 _MARCHES = np.array([f"{year}-03-01" for year in range(2088, 2099)], "datetime64[D]").astype(np.int64)
@@ -98,6 +109,25 @@ class Node(Derivation, ABC):
         for operand in self.operands():
             yield from operand.sources()
 
+    def leaves(self) -> Iterator[Column]:
+        """Give the parts that read the table: a column, its length or a part of its date."""
+        for operand in self.operands():
+            yield from operand.leaves()
+
+    def names(self) -> Iterator[str]:
+        """Give the name of every column that it reads, derived ones and their own sources included."""
+        for operand in self.operands():
+            yield from operand.names()
+
+    def reading_directly(self, labels: Collection[str]) -> Node:
+        """Return the expression that reads these derived columns and leaves as columns of the table."""
+        operands = {name: field for name, field in vars(self).items() if field in self.operands()}
+        return replace(self, **{name: node.reading_directly(labels) for name, node in operands.items()})  # type: ignore[type-var]
+
+    @abstractmethod
+    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
+        """Bound its value over some boxes of rows, given a bound on each leaf."""
+
 
 @dataclass(frozen=True)
 class Constant(Node):
@@ -112,6 +142,39 @@ class Constant(Node):
 
     def plain(self) -> tuple[Any, ...]:
         return ("number", self.value)
+
+    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
+        return Interval.between(np.array([self.value]), np.array([self.value]), whole=self.value.is_integer())
+
+
+@dataclass(frozen=True)
+class Derived(Node):
+    """An earlier derived column, by its name and with its expression."""
+
+    name: str
+    expression: Node
+
+    def operands(self) -> tuple[Node, ...]:
+        return (self.expression,)
+
+    def names(self) -> Iterator[str]:
+        yield self.name
+        yield from self.expression.names()
+
+    def reading_directly(self, labels: Collection[str]) -> Node:
+        return Column(self.name) if self.name in labels else super().reading_directly(labels)
+
+    def computed(self, columns: Columns, rows: int) -> pl.Series:
+        return self.expression.computed(columns, rows)
+
+    def sql(self, writer: ExpressionWriter) -> str:
+        return self.expression.sql(writer)
+
+    def plain(self) -> tuple[Any, ...]:
+        return self.expression.plain()
+
+    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.expression.interval(of_leaf)
 
 
 @dataclass(frozen=True)
@@ -136,6 +199,33 @@ class Column(Node):
     def plain(self) -> tuple[Any, ...]:
         return ("column", self.name)
 
+    def leaves(self) -> Iterator[Column]:
+        yield self
+
+    def names(self) -> Iterator[str]:
+        yield self.name
+
+    def reading_directly(self, labels: Collection[str]) -> Node:
+        return Column(self.label) if self.label in labels else self
+
+    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
+        return of_leaf(self)
+
+    @property
+    def label(self) -> str:
+        """The leaf as an expression spells it."""
+        return self.name
+
+    @property
+    def whole_range(self) -> tuple[float, float] | None:
+        """For a leaf that is not the column's own number, the whole numbers that it can give."""
+        return None
+
+    @property
+    def rises_within(self) -> float:
+        """Between two numbers this close in the column, the leaf only rises, unless it ends lower."""
+        return math.inf
+
 
 @dataclass(frozen=True)
 class Length(Column):
@@ -148,6 +238,18 @@ class Length(Column):
 
     def plain(self) -> tuple[Any, ...]:
         return ("length", self.name)
+
+    @property
+    def label(self) -> str:
+        return f"length({self.name})"
+
+    @property
+    def whole_range(self) -> tuple[float, float]:
+        return 1.0, limits.NUMBER
+
+    @property
+    def rises_within(self) -> float:
+        return 0.0
 
 
 @dataclass(frozen=True)
@@ -179,6 +281,19 @@ class TimePart(Column):
     def plain(self) -> tuple[Any, ...]:
         return (self.part, self.name, self.zone)
 
+    @property
+    def label(self) -> str:
+        return f"{self.part}({self.name}, {self.zone!r})" if self.zone else f"{self.part}({self.name})"
+
+    @property
+    def whole_range(self) -> tuple[float, float]:
+        return _CYCLES[self.part][:2]
+
+    @property
+    def rises_within(self) -> float:
+        """A zone's clock may be put back."""
+        return 0.0 if self.zone else _CYCLES[self.part][2]
+
 
 @dataclass(frozen=True)
 class Arithmetic(Node):
@@ -198,6 +313,9 @@ class Arithmetic(Node):
 
     def plain(self) -> tuple[Any, ...]:
         return (self.symbol, self.left.plain(), self.right.plain())
+
+    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.left.interval(of_leaf).combine(self.symbol, self.right.interval(of_leaf))
 
 
 @dataclass(frozen=True)
@@ -221,6 +339,9 @@ class Applied(Node):
     def plain(self) -> tuple[Any, ...]:
         return (self.function, self.operand.plain())
 
+    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.operand.interval(of_leaf).apply(self.function)
+
 
 @dataclass(frozen=True)
 class NullIf(Node):
@@ -239,3 +360,6 @@ class NullIf(Node):
 
     def plain(self) -> tuple[Any, ...]:
         return ("null_if", self.operand.plain(), self.marker.plain())
+
+    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.operand.interval(of_leaf).without(self.marker.interval(of_leaf))

@@ -23,6 +23,7 @@ from bayesdsl.inputs.expressions import (
     Arithmetic,
     Column,
     Constant,
+    Derived,
     Length,
     Node,
     NullIf,
@@ -202,7 +203,9 @@ class _Parser:
             return Parsed(Constant(float(token.text)))
         if token.kind == "name" and self._next.text == "(":
             return self._call(token)
-        return self._earlier.get(token.name) or Parsed(Column(self._table_column(token)))
+        if (earlier := self._earlier.get(token.name)) is not None:
+            return earlier._replace(node=Derived(token.name, earlier.node))
+        return Parsed(Column(self._table_column(token)))
 
     def _table_column(self, token: _Token) -> str:
         if token.name == self._name:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from bayesdsl.errors import Problem, did_you_mean, quoted
 from bayesdsl.inputs.expressions import Constant
-from bayesdsl.spec.derived import ExpressionError, Parsed, derivations, parsed
+from bayesdsl.spec.derived import ExpressionError, Parsed, parsed
 from bayesdsl.spec.model import Origin, Spec
+from bayesdsl.spec.reach import reached_terms
 
 
 def faulty_links(spec: Spec, origin: Origin, names: Collection[str]) -> Iterator[Problem]:
@@ -57,24 +57,10 @@ def _derived(spec: Spec, origin: Origin) -> Iterator[Problem]:
 
 def _monotone(spec: Spec, origin: Origin) -> Iterator[Problem]:
     """A probability is sure to move one way with a column only if no other term moves with it."""
-    promised = {
-        name: own.monotone_in() for name, own in spec.features.items() if own.monotone_in() and own.weight
-    }
-    if not promised:
-        return
-    readers: dict[str, list[str]] = defaultdict(list)
-    derived = derivations(spec.derived, spec.target)
     for name, feature in spec.features.items():
-        members = [
-            feature,
-            *(spec.features[parent] for parent in feature.parent_names() if parent in spec.features),
-        ]
-        for column in [column for own in members for column in own.column_names()] if feature.weight else ():
-            sources = derived[column].sources() if column in derived else ()
-            for read in {column, *(source.column for source in sources)}:
-                readers[read].append(name)
-    for name, option in promised.items():
-        if others := [other for other in readers[spec.features[name].column] if other != name]:
-            message = f"{option!r} cannot hold while {quoted(others[0])} also reads this column"
+        if not ((option := feature.monotone_in()) and feature.weight):
+            continue
+        if others := [other for other in reached_terms(spec, feature.column_names()) if other != name]:
+            message = f"{option!r} cannot hold while {quoted(others[0])} also moves with this column"
             hint = "remove that feature, or give it weight 0"
             yield origin.problem(["features", name, str(option)], message, hint, key=True)

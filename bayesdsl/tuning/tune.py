@@ -19,6 +19,7 @@ from bayesdsl.parallel import single_threaded_blas
 from bayesdsl.progress import announce
 from bayesdsl.spec.model import Spec, commented, comments_of
 from bayesdsl.spec.parse import SpecLike, as_spec
+from bayesdsl.spec.reach import reached_columns
 from bayesdsl.tables.sources import Table, TableLike, open_table
 from bayesdsl.tuning.search import MOST_ADDITIONS, Bounds
 from bayesdsl.tuning.trial import Trial
@@ -91,7 +92,7 @@ def tune(
         raise DataError(f"{quoted(group_by or order_by)} has one value in all the rows; use another column")
     # Weights keep the direction of a feature, while other options or additions on its column may not.
     varied = [given.features[name] for own in given.expectations for name in own.varied()]
-    protected = frozenset(column for feature in varied for column in feature.column_names())
+    protected = reached_columns(given, [column for feature in varied for column in feature.column_names()])
     may_keep = max_terms is None or len(scoring) <= max_terms
     with single_threaded_blas:
         trial = Trial(sample, seed, Bounds(max_terms, naive, protected))

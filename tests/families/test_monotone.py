@@ -58,10 +58,22 @@ def test_tuning_keeps_it():
 
 @pytest.mark.parametrize("other", [{"distribution": "gaussian", "column": "x"}, "gaussian"])
 def test_another_reader_of_the_column_is_refused(other):
-    with pytest.raises(SpecError, match="'raises' cannot hold while 'z' also reads this column"):
+    with pytest.raises(SpecError, match="'raises' cannot hold while 'z' also moves with this column"):
         fitted(binned(2, raises="B") | {"z": other}, table("A", "B"), derived={"z": "1 / x"})
 
 
 def test_a_rule_is_not_blamed_for_a_feature_that_has_no_cut_anyway():
     model = fitted({"x": {"distribution": "binned", "raises": "B"}}, table("AB", "AB"))
     assert levels(model) == ["any value"]
+
+
+@pytest.mark.parametrize("reader", ["log_rate", "child"])
+def test_a_direction_is_refused_where_a_chain_of_derived_columns_moves_another_term(reader):
+    features = {
+        "rate": {"distribution": "binned", "raises": "A"},
+        "log_rate": {"distribution": "binned", "edges": [0], "weight": int(reader == "log_rate")},
+        "child": {"distribution": "categorical", "parents": ["log_rate"], "weight": int(reader == "child")},
+    }
+    derived = {"rate": "amount / n", "double": "2 * rate", "log_rate": "ln(double)"}
+    with pytest.raises(SpecError, match=f"'raises' cannot hold while '{reader}' also moves"):
+        bayesdsl.compile({"target": "y", "derived": derived, "features": features})
