@@ -233,7 +233,7 @@ def check(
     laws_only: Annotated[bool, typer.Option("--laws-only", help="Skip the expectations.")] = False,
     expectations_only: Annotated[bool, typer.Option("--expectations-only", help="Skip the laws.")] = False,
     require_proof: Annotated[
-        bool, typer.Option("--require-proof", help="Fail an expectation that could only be searched.")
+        bool, typer.Option("--require-proof", help="Fail a searched claim despite search_is_enough.")
     ] = False,
     examples: Annotated[int, typer.Option(min=1, metavar="N", help="Tables to try for each law.")] = 20,
     seed: Seed = 0,
@@ -265,7 +265,7 @@ def check(
                 expectations_only=expectations_only,
                 require_proof=require_proof,
             )
-        passed = all(outcome.status != "failed" for outcome in outcomes)
+        passed = all(outcome.status in ("passed", "skipped") for outcome in outcomes)
         again = shlex.join(["bayesdsl", "check", path, *flags])
         results.append(
             {"spec": path, "passed": passed, "reproduce": again, "outcomes": [o.to_dict() for o in outcomes]}

@@ -5,8 +5,10 @@ from __future__ import annotations
 import io
 import json
 import math
+import shutil
 import sys
 import tempfile
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any
@@ -29,7 +31,13 @@ _BAR = 16
 # Features past this many are listed without their classes.
 _DETAILED_FEATURES = 200
 _HELD_BYTES = 1 << 20
-_STATUS = {"passed": ("ok  ", "green"), "failed": ("FAIL", "bold red"), "skipped": ("skip", "yellow")}
+_STATUS = {
+    "passed": ("ok  ", "green"),
+    "failed": ("FAIL", "bold red"),
+    "unproved": ("OPEN", "bold yellow"),
+    "skipped": ("skip", "yellow"),
+}
+_UNPROVED_ADVICE = "Narrow it with 'given', loosen its bound, or accept it with 'search_is_enough: true'."
 
 
 def as_json(value: object) -> None:
@@ -199,15 +207,25 @@ def outcomes(path: str, results: Sequence[Outcome]) -> None:
             )
         )
         if outcome.kind == "expectation" and outcome.status == "passed":
-            domain = [f"          {name}: {values}" for name, values in outcome.domain.items()]
             verdict = "proved for every row with" if outcome.proved else f"{outcome.detail}; its domain is"
-            lines = (
-                [f"        {verdict}", *domain]
-                if outcome.domain != shown
-                else [f"        {verdict} the same values as above"]
-            )
-            print("\n".join(map(printable, lines)))
+            if outcome.domain == shown:
+                _indented([f"{verdict} the same values as above"])
+            else:
+                _indented([verdict, *(f"  {name}: {values}" for name, values in outcome.domain.items())])
             shown = outcome.domain
-        if outcome.status == "failed":
+        elif outcome.status == "unproved":
             shown = None
+            _indented([f"unproved: nothing broke it, but it was {first}.", _UNPROVED_ADVICE])
+        elif outcome.status == "failed" and outcome.kind == "expectation":
+            shown = None
+            _indented([first, *rest])
+        elif outcome.status == "failed":
             print("\n".join(f"        {printable(line)}".rstrip() for line in (first, *rest)))
+
+
+def _indented(lines: Iterable[str]) -> None:
+    """Print lines under an outcome, wrapped to the width of the terminal."""
+    width = max(40, shutil.get_terminal_size().columns)
+    for line in map(printable, lines):
+        indent = " " * (8 + len(line) - len(line.lstrip()))
+        print(textwrap.fill(line.strip(), width, initial_indent=indent, subsequent_indent=indent))

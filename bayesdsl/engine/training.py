@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,15 +12,16 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
+from bayesdsl.arrays import Floats
 from bayesdsl.engine.fitted import refuse_oversized
 from bayesdsl.engine.invalid import counting_invalid_values
 from bayesdsl.engine.labels import Labelled, check_classes, labelled
 from bayesdsl.errors import DataError, SpecError
 from bayesdsl.inputs.numbers import numbers_in
-from bayesdsl.inputs.values import Input, Values, gathered, sources_of, text_columns
+from bayesdsl.inputs.values import Input, gathered, sources_of, text_columns
 from bayesdsl.parallel import in_order
 from bayesdsl.spec.model import Spec, inputs_of, linked, unknown_names
-from bayesdsl.stats.profiles import ColumnProfile, has_fraction, name_type
+from bayesdsl.stats.profiles import ColumnProfile, has_fraction, name_type, span_of
 from bayesdsl.stats.statistic import Rows
 from bayesdsl.stats.summary import CountedTable, Summary, accumulated
 from bayesdsl.tables.batch import (
@@ -129,44 +129,45 @@ def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
     """The Summary of one batch."""
     _refuse_many_statistics(spec, len(rows.spellings))
     coded = Rows(rows.label, len(rows.spellings), rows.weight)
-    statistics, fractional = {}, dict[str, bool]()
+    statistics, profiles = {}, dict[str, ColumnProfile]()
     for name, (feature, inputs) in linked(spec).items():
         parts = [reader.read_for_training(wanted, rows.batch) for wanted in inputs]
         statistics[name] = feature.summarise(gathered(parts), coded)
         for wanted, values in zip(inputs, parts, strict=True):
-            if wanted.derivation is None and not fractional.get(wanted.column):
-                fractional[wanted.column] = _has_fraction(rows.batch.columns[wanted.column], values)
+            if wanted.derivation is None:
+                # A statistic of several numeric columns keeps only some of their range.
+                found = _profile(
+                    rows.batch, wanted.column, values.as_numbers(), ranged=len(feature.column_names()) > 1
+                )
+                profiles[wanted.column] = found.plus(profiles.get(wanted.column, found))
+    for source, operand in rows.batch.operands.items():
+        found = _profile_operand(rows.batch, source, operand)
+        profiles[source.column] = found.plus(profiles.get(source.column, found))
     sizes = coded.sizes.astype(np.float64)
     weight = sizes if rows.weight is None else np.bincount(rows.label, rows.weight).astype(np.float64)
-    profiles = _profiles_of(rows.batch, fractional)
     return Summary(
         rows.spellings, sizes, weight, statistics, rows.text_labels, rows.unlabelled, profiles=profiles
     )
 
 
-def _has_fraction(cells: pl.Series, values: Values) -> bool:
-    numbers = values.as_numbers()
-    return numbers is not None and not cells.dtype.is_integer() and has_fraction(numbers)
+def _profile(batch: Batch, column: str, numbers: Floats | None, *, ranged: bool) -> ColumnProfile:
+    """Profile a column of the batch from the numbers that were read of it, if any were."""
+    dtype = batch.columns[column].dtype
+    fractional = numbers is not None and not dtype.is_integer() and has_fraction(numbers)
+    profile = ColumnProfile(None if batch.untyped else name_type(dtype), fractional)
+    return profile._replace(span=span_of(numbers)) if ranged and numbers is not None else profile
 
 
-def _profiles_of(batch: Batch, fractional: Mapping[str, bool]) -> dict[str, ColumnProfile]:
-    """Profile the columns that features read, and those that the batch's derived columns have read."""
-
-    def profile_of(column: str, fractional: bool = False) -> ColumnProfile:
-        return ColumnProfile(None if batch.untyped else name_type(batch.columns[column].dtype), fractional)
-
-    profiles = {column: profile_of(column, found) for column, found in fractional.items()}
-    for source, operand in batch.operands.items():
-        extremes = operand.to_frame("x").select(pl.col("x").min().append(pl.col("x").max())).to_series()
-        ends = numbers_in(extremes, None, ()).numbers.tolist()
-        span = None if math.isnan(ends[0]) else (ends[0], ends[1])
-        if source.accepts.kind == "numbers":
-            has_one = operand.dtype.is_float() and has_fraction(operand.to_numpy())
-            profile = profile_of(source.column, has_one)._replace(span=span, gaps=operand.has_nulls())
-        else:
-            profile = profile_of(source.column)._replace(lengths=span, gaps=operand.has_nulls())
-        profiles[source.column] = profile.plus(profiles.get(source.column, profile))
-    return profiles
+def _profile_operand(batch: Batch, source: Input, operand: pl.Series) -> ColumnProfile:
+    """Profile a column from what a derived column read of it: numbers, typed dates or lengths."""
+    if operand.dtype.is_temporal():
+        numbers = numbers_in(
+            operand.gather([operand.arg_min() or 0, operand.arg_max() or 0][: len(operand)]), None, ()
+        ).numbers
+    else:
+        numbers = operand.to_numpy()
+    profile = _profile(batch, source.column, numbers, ranged=True)._replace(gaps=operand.has_nulls())
+    return profile if source.accepts.kind == "numbers" else profile._replace(span=None, lengths=profile.span)
 
 
 def training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callable[[], object]]:

@@ -62,6 +62,8 @@ class Expectation(Options):
     """Changing this feature's column moves the class's probability by at most `within`."""
     within: _Probability = 0.0
     """How far the probability may move under `ignores`."""
+    search_is_enough: bool = False
+    """Pass the claim if it cannot be proved and a search finds no counterexample."""
 
     def varied(self) -> list[str]:
         """The features whose columns the claim changes."""

@@ -27,7 +27,7 @@ _TYPE_NAMES: dict[type[pl.DataType], str] = {dtype.base_type(): name for name, d
 
 
 class ColumnProfile(NamedTuple):
-    """`span`, `lengths` and `gaps` are kept only for a column that a derived column reads."""
+    """`span`, `lengths` and `gaps` are kept only where the features' own statistics may not show them."""
 
     # The name of its Polars type. It is None for a text file, or where tables differed.
     type_name: str | None = None
@@ -70,6 +70,12 @@ def name_type(dtype: pl.DataType) -> str | None:
 def has_fraction(numbers: Floats) -> bool:
     """Tell whether any number is not whole. The first one usually settles that."""
     return bool(len(numbers) and (numbers[0] % 1 > 0 or (np.floor(numbers) < numbers).any()))
+
+
+def span_of(numbers: Floats) -> Span | None:
+    """Return the least and the greatest of the numbers that are not missing, if there are any."""
+    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    return (float(low), float(high)) if low <= high else None
 
 
 def total_profiles(parts: Iterable[Mapping[str, ColumnProfile]]) -> dict[str, ColumnProfile]:

@@ -90,6 +90,10 @@ class Reader:
             raise invalid_values(batch, name, fault)
         return weights
 
+    def derive(self, name: str, derivation: Derivation, batch: Batch) -> pl.Series:
+        """Return a derived column as it is computed, before any feature checks it."""
+        return self._derived(name, derivation, batch).columns[name]
+
     def _derived(self, name: str, derivation: Derivation, batch: Batch) -> Batch:
         if name not in batch.derived:
             for source in derivation.sources():

@@ -113,6 +113,14 @@ class Elliptical(Term):
     def bounds(self, boxes: Range, against: int) -> Range:
         return self._by_pattern(boxes, lambda quadrics, _, own: quadrics.bounds(own, against))
 
+    def closer_bound(self, boxes: Range, against: int, sign: int) -> Floats:
+        return self._by_pattern(
+            boxes, lambda quadrics, _, own: Range.of(quadrics.closer_bound(own, against, sign))
+        ).high
+
+    def closer_bound_cost(self, columns: int) -> int:
+        return 400 * (columns + 4) ** 2 * (len(self.mean) - 1)
+
     def slopes(self, boxes: Range, at: int, against: int) -> Range:
         def along(quadrics: Quadrics, columns: Ints, own: Range) -> Range:
             picked = (self.used[columns] == at) / self.scale[columns]

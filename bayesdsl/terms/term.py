@@ -193,6 +193,17 @@ class Term(ABC):
         """The same for the margins' slopes along one column."""
         return None
 
+    def closer_bound(self, boxes: Range, against: int, sign: int) -> Floats:
+        """Bound `sign` times the margins from above, more closely than `bounds` does and at a higher cost."""
+        raise NotImplementedError
+
+    def closer_bound_cost(self, columns: int) -> int:
+        """Return the numbers that `closer_bound` computes for a box that is wide in so many columns.
+
+        It is 0 if the term has no such bound.
+        """
+        return 0
+
     def bounds_with_words(self, start: Any, words: pl.Series, most: int, against: int) -> Range | None:
         """The margins of one cell, `start`, once up to `most` of the words have been added to it."""
         return None

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import inspect
+import json
 import unittest
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Literal
 
 import hypothesis
@@ -25,13 +26,11 @@ from bayesdsl.tables.sources import Table, TableLike, open_table
 from bayesdsl.testing.case import Case, Suspended, cases, cases_from_rows, quietly
 from bayesdsl.testing.laws import LAWS, Law, monotone_features_move_one_way
 from bayesdsl.testing.narrowing import with_few_features, with_short_cells, with_short_lists
-from bayesdsl.testing.searching import drawn_for, search
+from bayesdsl.testing.searching import search
 from bayesdsl.testing.strategies import Overrides
 from bayesdsl.verify.expectations import Ruling, ruling_on, title_of
 
 EXAMPLES = 20
-# A row costs far less to try than a whole table.
-_ROWS_PER_EXAMPLE = 8
 # Cases drawn for each one that is tried.
 _DRAWN = 2
 _SAMPLE_ROWS = 2_000
@@ -42,18 +41,22 @@ class Outcome:
     """How one law or expectation came out. `detail` has the counterexample, or the reason for a skip.
 
     An expectation is `proved` if it was shown for every row of `domain`, which has each column's values.
+    One that was neither proved nor broken has the status "unproved", unless a search is enough for it.
+    `counterexample` has the whole of the one or two rows that break it.
     """
 
     kind: Literal["law", "expectation"]
     name: str
     claim: str
-    status: Literal["passed", "failed", "skipped"]
+    status: Literal["passed", "failed", "unproved", "skipped"]
     detail: str = ""
     proved: bool = False
     domain: Mapping[str, str] = field(default_factory=dict, hash=False)
+    counterexample: Sequence[Mapping[str, Any]] = field(default=(), hash=False)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        """Return the outcome as plain data, in which dates and times are text."""
+        return asdict(self) | {"counterexample": json.loads(json.dumps(self.counterexample, default=str))}
 
 
 def verify(
@@ -91,7 +94,7 @@ def check(
 
     With `data`, laws also run on samples of it, and expectations on the model fitted to it. With
     `model`, expectations run on that model. With neither they fail, unless `laws_only` is set.
-    With `require_proof`, so does one that could only be searched.
+    With `require_proof`, so does one that could only be searched, even if it says that this is enough.
     """
     given, table, fitted = as_spec(spec), None, None
     if data is not None and model is not None:
@@ -109,17 +112,22 @@ def check(
         _compare(given, fitted.spec)
 
     outcomes = [] if expectations_only else list(_laws(given, table, laws, examples, seed))
-    drawing = partial(drawn_for, examples=examples * _ROWS_PER_EXAMPLE, seed=seed)
     for number, expectation in enumerate(given.expectations, 1):
         title, claim = title_of(expectation, number), str(expectation)
         if laws_only:
             outcomes.append(Outcome("expectation", title, claim, "skipped", "only the laws were asked for"))
             continue
         announce(f"Checking {title}", (number - 1) / len(given.expectations))
-        ruling = _UNTRAINED if fitted is None else ruling_on(expectation, fitted, table, seed, drawing)
-        status: Any = "passed" if (ruling.proved if require_proof else ruling.holds) else "failed"
+        ruling = _UNTRAINED if fitted is None else ruling_on(expectation, fitted, table, seed)
+        status: Any = "passed"
+        if not ruling.holds or (require_proof and not ruling.proved):
+            status = "failed"
+        elif not ruling.proved and not expectation.search_is_enough:
+            status = "unproved"
         outcomes.append(
-            Outcome("expectation", title, claim, status, ruling.detail, ruling.proved, ruling.domain)
+            Outcome(
+                "expectation", title, claim, status, ruling.detail, ruling.proved, ruling.domain, ruling.rows
+            )
         )
     return outcomes
 

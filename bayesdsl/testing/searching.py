@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 from unittest import mock
 
 import hypothesis
@@ -18,13 +18,9 @@ from hypothesis.internal.conjecture import providers
 from bayesdsl.errors import SpecError
 from bayesdsl.progress import listening
 from bayesdsl.testing.case import quietly
-from bayesdsl.verify.claim import Claim, Example
-from bayesdsl.verify.domains import MOST_WORDS, Domain
 
 Drawn = TypeVar("Drawn")
 
-# Beyond so many columns fewer rows are drawn, since each takes longer and tells less.
-_COLUMNS = 6
 # Hypothesis's state is the whole process's.
 _one_at_a_time = threading.RLock()
 
@@ -89,26 +85,3 @@ def search(
         # Hypothesis runs the smallest example last.
         return failures[-1]
     return None
-
-
-def drawn_for(claim: Claim, examples: int, seed: int) -> list[Example]:
-    """Examples from all over a claim's domain."""
-    rows = st.fixed_dictionaries({name: _values(domain) for name, domain in claim.cells.items()})
-    pairs = st.tuples(rows, st.sampled_from(claim.pairs))
-    drawn: list[Example] = []
-    examples = max(1, examples * _COLUMNS // max(_COLUMNS, len(claim.cells)))
-    search(drawn.append, pairs.map(lambda own: Example(own[0] | dict(own[1][0]), own[1][1])), examples, seed)
-    return drawn
-
-
-def _values(domain: Domain) -> st.SearchStrategy[Any]:
-    values = st.sampled_from(domain.landmarks)
-    if domain.span is not None:
-        low, high = domain.span
-        return values | (
-            st.integers(int(low), int(high)).map(float) if domain.whole else st.floats(low + 0.0, high + 0.0)
-        )
-    if domain.words is not None and len(vocabulary := domain.words.vocabulary):
-        words = st.integers(0, len(vocabulary) - 1).map(vocabulary.item)
-        return values | st.lists(words, min_size=1, max_size=MOST_WORDS).map(domain.words.cell)
-    return values

@@ -6,16 +6,17 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bayesdsl import limits
 from bayesdsl.arrays import Bools, roundest
-from bayesdsl.verify.domains import Domain, Use
+from bayesdsl.verify.domains import MAGNITUDES, Domain
 
 # A range starts in so many parts, and a cell that is in doubt is cut into as many.
-_PARTS = 8
+PARTS = 8
 
 
 class Cell(NamedTuple):
@@ -37,26 +38,37 @@ class Cells:
     domain: Domain
     each: Sequence[Cell]
     direction: int = 0
+    # Into how many parts a cell is cut.
+    parts: int = PARTS
 
     @classmethod
-    def of(cls, domain: Domain, uses: Sequence[Use], direction: int) -> Cells:
+    def of(cls, domain: Domain, edges: Collection[float], parts: int, direction: int) -> Cells:
+        """Part a domain after each of the `edges`.
+
+        With `parts` of 0, nothing changes between two edges, so one number stands for all that lie there.
+        """
         cells = [Cell(value, value, cut=False) for value in domain.choices]
         if domain.words is not None:
             cells.append(Cell(domain.choices[-1], domain.choices[-1], wide=True, cut=False))
         if domain.span is not None:
-            smooth = any(use.edges is None for use in uses)
-            pieces = _pieces(domain, {edge for use in uses for edge in use.edges or ()})
-            if not smooth:
-                plain = [x for own in pieces for x in _unmarked(own, domain)]
-                pieces = [Cell(x, x) for x in plain]
-            elif len(pieces) < _PARTS:
-                parts = _PARTS // len(pieces)
-                pieces = [part for own in pieces for part in _cut(own, parts, domain.whole)]
+            vast = parts and domain.span[1] - domain.span[0] >= limits.NUMBER / 2
+            pieces = _pieces(domain, {*edges, *(MAGNITUDES if vast else ())})
+            if not parts:
+                pieces = [Cell(x, x) for piece in pieces for x in _unmarked(piece, domain)]
+            elif len(pieces) < parts == PARTS:
+                pieces = [
+                    part for piece in pieces for part in _cut(piece, parts // len(pieces), domain.whole)
+                ]
             cells = pieces + cells
         if direction:
             jumps = [Cell(low.last, high.first) for low, high in pairwise(cells) if low.last != high.first]
             cells = jumps + [own for own in cells if own.wide]
-        return cls(domain, cells, direction)
+        return cls(domain, cells, direction, parts)
+
+    def with_every_step(self) -> Cells:
+        """Of steps through single values, return those from each value to every later one."""
+        values = [self.each[0].first, *(step.last for step in self.each)]
+        return replace(self, each=[Cell(first, last) for first, last in combinations(values, 2)])
 
     @cached_property
     def wide(self) -> Bools:
@@ -71,8 +83,9 @@ class Cells:
         first, last, wide, _ = self.each[at]
         if not wide or self.domain.span is None:
             return first
-        if self.domain.whole:
-            return float((first + last) // 2)
+        middle = float((first + last) // 2)
+        if self.domain.whole or (self.domain.usually_whole and middle >= first):
+            return middle
         return roundest(first + (last - first) / 4, last - (last - first) / 4, (first + last) / 2)
 
     def refined(self, doubtful: Collection[int]) -> Cells:
@@ -81,7 +94,7 @@ class Cells:
             return self
         cells: list[Cell] = []
         for at, cell in enumerate(self.each):
-            parts = _cut(cell, _PARTS, self.domain.whole) if at in doubtful else [cell]
+            parts = _cut(cell, self.parts, self.domain.whole) if at in doubtful else [cell]
             if self.direction:
                 jumps = [
                     Cell(low.last, high.first) for low, high in pairwise(parts) if low.last != high.first

@@ -2,35 +2,44 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
+from bayesdsl import limits
 from bayesdsl.arrays import Bools, Floats
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.engine.scoring import Job, pieces_for, score
 from bayesdsl.errors import SpecError, listed
-from bayesdsl.inputs.measured import Numbers
-from bayesdsl.inputs.values import Derivation, Input
+from bayesdsl.inputs.expressions import Column
+from bayesdsl.inputs.numbers import numeric_markers
+from bayesdsl.inputs.values import Input
+from bayesdsl.spec.derived import derivations
 from bayesdsl.spec.expectation import Expectation
+from bayesdsl.spec.reach import reached_columns, reached_terms
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.terms.plan import Factor, Plan
 from bayesdsl.verify.conditions import Condition
-from bayesdsl.verify.display import as_lines
-from bayesdsl.verify.domains import Domain, Use, has_gaps, number_domain, trained_domain
+from bayesdsl.verify.domains import (
+    UNSEEN_LEVEL,
+    ColumnReaders,
+    Domain,
+    Use,
+    known_levels,
+    leaf_domain,
+    number_levels,
+)
 from bayesdsl.verify.goals import Goal
 
 Row = Mapping[str, Any]
 
-# What is tried in a column that no feature reads but through a derived one.
-_MAGNITUDES = [sign * float(f"{10 ** (step / 8):.2g}") for sign in (1, -1) for step in range(-32, 81)]
 _MOST_SETTINGS, _DRAWN = 48, 2_000
 
 
@@ -42,9 +51,10 @@ class Example(NamedTuple):
 
 
 class Claim:
-    """`domains` has every column that a feature reads, derived or not.
+    """An example sets the columns of `cells`, and the model computes the derived columns of `computed`.
 
-    An example sets the columns of `cells`, and the model computes the other derived ones from those.
+    A computed column that is in `limits` must stay within that domain, or the row is outside the claim.
+    The claim changes the `varied` columns. That reaches the columns `moved`, and the terms `moved_terms`.
     """
 
     def __init__(self, fitted: Fitted, expectation: Expectation, goal: Goal) -> None:
@@ -58,123 +68,123 @@ class Claim:
             for name, written in expectation.given.items()
             for use in self._own(factors[name])
         ]
+        self.given = [condition.use.wanted.column for condition in self.conditions]
         self.varied = [use.wanted.column for name in changed for use in self._own(factors[name])]
-        self.uses: dict[str, list[Use]] = defaultdict(list)
+        self.moved = reached_columns(fitted.spec, self.varied)
+        self.moved_terms = reached_terms(fitted.spec, self.varied)
+        uses = defaultdict(list)
         # A feature that the claim names comes first, since its order and its kind of value count.
         for factor in sorted(factors.values(), key=lambda own: own.name not in changed):
             for at, wanted in enumerate(factor.inputs):
-                self.uses[wanted.column].append(Use(factor, at))
-        needed = [*(own.use.wanted.column for own in self.conditions), *self.varied]
-        needed += [wanted.column for wanted in (*fitted.plan.inputs, *fitted.plan.sources)]
-        self.domains = {name: self._domain(name) for name in dict.fromkeys(needed) if name in self.uses}
-        self.computed = self._computed()
-        self.cells = self._cells()
-        self.domains |= {name: self._reached(name) for name in self.computed}
-        self.plan = self.plan_setting([name for name in self.domains if name not in self.computed])
+                uses[wanted.column].append(Use(factor, at))
+        self.uses: dict[str, list[Use]] = dict(uses)
+
+        needed = list(dict.fromkeys([*self.given, *self.varied, *(w.column for w in fitted.plan.inputs)]))
+        self._expressions = derivations(fitted.spec.derived, fitted.spec.target)
+        hidden = self._hidden_leaves(needed)
+        free = self._free_columns(needed)
+        self.computed = {
+            name: self._expressions[name].reading_directly({*free, *hidden})
+            for name in needed
+            if name in self._expressions and name not in free
+        }
+        profiles = fitted.summary.profiles
+        self.cells = {
+            name: leaf_domain(hidden[name], profiles.get(hidden[name].name))
+            if name in hidden
+            else self._domain(name)
+            for name in self.columns_behind(needed)
+        }
+        # Where the claim gives or changes a source, the derived column goes wherever that takes it.
+        carried = reached_columns(fitted.spec, [*self.given, *self.varied]).difference(self.given)
+        self.limits = {name: self._domain(name) for name in self.computed if name not in carried}
+        self.plan = self.plan_setting({*free, *hidden})
 
     def _own(self, factor: Factor) -> list[Use]:
-        """Its columns, without those of its parents."""
+        """Return a factor's columns, without those of its parents."""
         return [Use(factor, at) for at in range(len(self.fitted.spec.features[factor.name].column_names()))]
 
+    def _hidden_leaves(self, needed: Sequence[str]) -> dict[str, Column]:
+        """Find the lengths and parts of times whose column no feature reads. Examples set them directly."""
+        leaves = (
+            leaf for name in needed if name in self._expressions for leaf in self._expressions[name].leaves()
+        )
+        return {leaf.label: leaf for leaf in leaves if leaf.label != leaf.name and leaf.name not in self.uses}
+
+    def _free_columns(self, needed: Sequence[str]) -> set[str]:
+        """Find the derived columns that an example sets directly.
+
+        They are those that the claim changes, and those that the change does not reach and that have a
+        source which nothing else reads, so that any value of theirs goes with any of the other columns.
+        """
+        derived = [name for name in needed if name in self._expressions]
+        free = set(self.varied).intersection(derived)
+
+        def leaves_of(name: str, set_directly: Collection[str]) -> set[Column]:
+            return set(self._expressions[name].reading_directly(set_directly).leaves())
+
+        behind = {source for name in derived for source in (name, *self._expressions[name].names())}
+        for name in self._expressions:
+            if name in behind and name in self.uses and name not in self.moved:
+                private = {leaf for leaf in leaves_of(name, free) if leaf.name not in self.uses}
+                for other in set(derived) - free - {name} if private else ():
+                    private -= leaves_of(other, free | {name})
+                if private:
+                    free.add(name)
+        return free
+
+    def columns_behind(self, columns: Iterable[str]) -> list[str]:
+        """Return the columns that an example sets to give these their values."""
+        behind: list[str] = []
+        for name in columns:
+            behind += (
+                [leaf.name for leaf in self.computed[name].leaves()] if name in self.computed else [name]
+            )
+        return list(dict.fromkeys(behind))
+
+    def is_read_by_interval(self, use: Use) -> bool:
+        """Tell whether a cell may reach several of the bins or levels that a feature has for a column."""
+        column = use.wanted.column
+        return column in self.computed or (
+            use.wanted.accepts.kind != "numbers" and self.cells[column].span is not None
+        )
+
     def _domain(self, column: str) -> Domain:
-        uses = self.uses[column]
+        uses = self.uses.get(column, [])
+        leaves = [leaf for node in self.computed.values() for leaf in node.leaves() if leaf.name == column]
+        readers = ColumnReaders(self.fitted, column, uses, leaves)
         rising = column in self.varied and self.goal.direction()
         for condition in self.conditions:
             if condition.use.wanted.column == column:
-                domain = condition.domain(uses, self.goal.label)
+                domain = condition.domain(readers, self.goal.label)
                 return _stepped(domain, uses) if rising else domain.with_markers([condition.use], gaps=False)
-        domain = trained_domain(uses, self.goal.label)
-        if rising and domain.span is None and uses[0].wanted.accepts.kind == "numbers":
-            numbers = (
-                uses[0].read(domain.series(domain.choices), self.fitted.spec.case_sensitive).as_numbers()
-            )
-            return (
-                domain
-                if numbers is None
-                else replace(domain, choices=[domain.choices[at] for at in np.argsort(numbers)])
-            )
-        gaps = None not in domain.choices and has_gaps(self.fitted, uses)
+        domain = readers.trained_domain(self.goal.label)
         if rising:
-            return _stepped(domain, uses)
+            return _stepped(_in_rising_order(domain, uses[0]), uses)
+        gaps = None not in domain.choices and readers.has_gaps()
         return (domain.or_missing() if gaps else domain).with_markers((), gaps)
 
-    def _computed(self) -> dict[str, Derivation]:
-        """A derived column may be set freely only if it has a source that nothing else reads."""
-        derived = {name: own for name in self.domains if (own := self.uses[name][0].wanted.derivation)}
-        sources = {name: {source.column: source for source in own.sources()} for name, own in derived.items()}
-        readers = Counter(column for own in sources.values() for column in own)
-
-        def free(name: str) -> bool:
-            hidden = [source for source in sources[name].values() if source.column not in self.domains]
-            if name in self.varied or any(
-                source.accepts.kind != "numbers" or _is_time(source) for source in hidden
-            ):
-                return True
-            if sources[name].keys() & {*self.varied}:
-                return False
-            return any(readers[source.column] == 1 for source in hidden)
-
-        return {name: own for name, own in derived.items() if not free(name)}
-
-    def _cells(self) -> dict[str, Domain]:
-        cells = {name: own for name, own in self.domains.items() if name not in self.computed}
-        for name, derivation in self.computed.items():
-            sources = list(dict.fromkeys(derivation.sources()))
-            for source in sources:
-                domain = cells.setdefault(source.column, Domain("", pl.Float64, _MAGNITUDES, unbounded=True))
-                # Bins keep no range of their own, so the derived column's shows which numbers training saw.
-                if len(sources) == 1 and domain.unbounded and not domain.dates:
-                    tried = sorted({*_MAGNITUDES, *(x for x in domain.landmarks if x is not None)})
-                    inside = self._inside(name, derivation.computed({source: pl.Series(tried)}, len(tried)))
-                    numbers = np.array(tried)[inside].tolist() or tried
-                    choices = [*numbers, *(own for own in domain.choices if own is None)]
-                    cells[source.column] = replace(domain, choices=choices, span=None, tried=())
-        return cells
-
-    def _reached(self, column: str) -> Domain:
-        """A computed column's domain, widened to wherever `given` takes it through its sources."""
-        domain, given = self.domains[column], {own.use.wanted.column for own in self.conditions}
-        sources = list({source.column: None for source in self.computed[column].sources()})
-        if (
-            domain.span is None
-            or column in given
-            or given.isdisjoint(sources)
-            or {*sources} - {*self.domains}
-        ):
-            return domain
-        random = np.random.default_rng(0)
-        rows = [self.drawn(sources, random) for _ in range(_DRAWN)]
-        batch = Batch(
-            {name: self.cells[name].shown([row[name] for row in rows]) for name in sources}, range(_DRAWN)
-        )
-        x = self._derived(column, batch).to_numpy()
-        ends = [*domain.span, *x[~np.isnan(x)]]
-        wider = domain if domain.unbounded else number_domain(self.uses[column], min(ends), max(ends))
-        return wider.or_missing() if np.isnan(x).any() and None not in wider.choices else wider
-
-    def _derived(self, column: str, batch: Batch) -> pl.Series:
-        wanted = Input(column, Numbers(), derivation=self.computed[column])
-        return Reader((), self.fitted.spec.case_sensitive).read(wanted, batch).columns()[0]
+    def describe_domains(self) -> dict[str, str]:
+        """Put the values of each column into words."""
+        return {name: domain.description for name, domain in (self.cells | self.limits).items()}
 
     def is_empty(self) -> bool:
-        """Whether conditions on the same or on tied columns left none of many rows."""
+        """Tell whether conditions on the same or on tied columns left none of many rows."""
         random = np.random.default_rng(0)
         rows = [self.drawn(list(self.cells), random) for _ in range(_DRAWN if self._unsure else 0)]
-        return bool(rows and np.isnan(self._answers(rows)).all())
+        return bool(rows and np.isnan(self.answers(rows)).all())
 
-    def _inside(self, column: str, derived: pl.Series) -> Bools:
-        domain, x = self.domains[column], derived.to_numpy()
-        if domain.span is None:
-            return np.ones(len(x), bool)
-        low, high = (-np.inf, np.inf) if domain.unbounded else domain.span
-        return np.asarray(((low <= x) & (x <= high)) | (np.isnan(x) & (None in domain.choices)))
+    def plan_setting(self, columns: Collection[str]) -> Plan:
+        """Return the model's plan, reading these columns from a table even if they are derived."""
 
-    def plan_setting(self, columns: Sequence[str]) -> Plan:
-        """The model's plan, reading these columns from a table even if they are derived."""
-        factors = [
-            replace(factor, inputs=tuple(_as_set(wanted, columns) for wanted in factor.inputs))
-            for factor in self.fitted.plan.factors
-        ]
+        def as_set(wanted: Input) -> Input:
+            derived = wanted.derivation is not None and wanted.column not in columns
+            expression = self._expressions[wanted.column].reading_directly(columns) if derived else None
+            return replace(wanted, refuse_unseen=False, derivation=expression)
+
+        factors = (
+            replace(factor, inputs=tuple(map(as_set, factor.inputs))) for factor in self.fitted.plan.factors
+        )
         return replace(self.fitted.plan, factors=tuple(factors))
 
     @cached_property
@@ -197,50 +207,70 @@ class Claim:
         marks = [self.cells[name].landmarks for name in columns]
         return {name: own[random.integers(len(own))] for name, own in zip(columns, marks, strict=True)}
 
-    def _table(self, rows: Sequence[Row]) -> dict[str, pl.Series]:
-        return {name: domain.shown([row[name] for row in rows]) for name, domain in self.cells.items()}
+    def table_of(self, rows: Sequence[Row]) -> Batch:
+        columns = {name: domain.shown([row[name] for row in rows]) for name, domain in self.cells.items()}
+        return Batch(columns, range(len(rows)))
 
-    def _answers(self, rows: Sequence[Row]) -> Floats:
-        """Log-posteriors by row and class; NaN for a row that is impossible, or outside the domain."""
+    def answers(self, rows: Sequence[Row]) -> Floats:
+        """Return log-posteriors by row and class, and NaN for a row that the claim is not about."""
         reader, answers = Reader((), self.fitted.spec.case_sensitive), []
-        for batch in pieces_for(self.plan, [Batch(self._table(rows), range(len(rows)))]):
-            covered = np.ones(len(batch), bool)
-            for name in self.computed:
-                covered &= self._inside(name, self._derived(name, batch))
-            for condition in self._unsure:
-                covered &= condition.met(reader, batch)
+        for batch in pieces_for(self.plan, [self.table_of(rows)]):
             logs = np.full((len(batch), len(self.plan.classes)), np.nan)
-            if covered.any():
-                job = Job(batch if covered.all() else batch.take(np.flatnonzero(covered)))
-                logs[covered] = score([self.plan], reader, job, "log_posterior")[0].scores.T
+            kept = np.flatnonzero(self.is_scorable(self.plan, reader, batch, self.limits))
+            for condition in self._unsure:
+                kept = kept[condition.met(reader, batch.take(kept))]
+            if len(kept):
+                job = Job(batch if len(kept) == len(batch) else batch.take(kept))
+                logs[kept] = score([self.plan], reader, job, "log_posterior")[0].scores.T
             answers.append(logs)
         return np.vstack(answers)
 
+    def is_scorable(self, plan: Plan, reader: Reader, batch: Batch, within: Mapping[str, Domain]) -> Bools:
+        """Tell in which rows the features accept every derived value, and those are `within` any limits."""
+        scorable = np.ones(len(batch), bool)
+        for factor in plan.factors:
+            for wanted in factor.inputs:
+                if wanted.derivation is not None and (factor.weight or wanted.column in self.given):
+                    x = reader.derive(wanted.column, wanted.derivation, batch).to_numpy()
+                    scorable &= _is_accepted(wanted, x)
+                    if wanted.column in within and wanted.column not in self.given:
+                        scorable &= _is_within(within[wanted.column], x)
+        return scorable
+
+    def conditions_on(self, plan: Plan, columns: Collection[str]) -> list[Condition]:
+        """Return the conditions on some columns, which they read as this plan does."""
+        factors = {factor.name: factor for factor in plan.factors}
+        return [
+            replace(condition, use=Use(factors[condition.use.factor.name], condition.use.at))
+            for condition in self.conditions
+            if condition.use.wanted.column in columns
+        ]
+
     @cached_property
     def _unsure(self) -> list[Condition]:
-        """The conditions that an example may miss: on a computed column, or the second on any."""
-        factors, seen, unsure = {factor.name: factor for factor in self.plan.factors}, set[str](), []
-        for condition in self.conditions:
-            (factor, at), column = condition.use, condition.use.wanted.column
-            if column in seen or column in self.computed:
-                unsure.append(replace(condition, use=Use(factors[factor.name], at)))
-            seen.add(column)
-        return unsure
+        """The conditions that an example may miss: those on a computed column, and two on the same one."""
+        repeated = {name for name in self.given if self.given.count(name) > 1}
+        return self.conditions_on(self.plan, {*self.computed, *repeated})
+
+    def score_examples(self, examples: Sequence[Example]) -> tuple[Floats, Floats]:
+        """Return the `answers` for the first rows of the examples, and for their second rows."""
+        rows = [own.row for own in examples] + [{**own.row, **own.change} for own in examples if self.varied]
+        answers = self.answers(rows)
+        return answers[: len(examples)], answers[-len(examples) :]
 
     def measures(self, examples: Sequence[Example]) -> Floats:
-        """The goal's measure of each example, by the real model."""
-        rows = [own.row for own in examples] + [{**own.row, **own.change} for own in examples if self.varied]
-        answers = self._answers(rows)
-        return measured(self.goal, answers[: len(examples)], answers[-len(examples) :])
+        """Return the goal's measure of each example, by the real model."""
+        return measured(self.goal, *self.score_examples(examples))
 
-    def broken_among(self, examples: Sequence[Example]) -> str | None:
-        """The worst of the examples in words, if it breaks the claim."""
+    def leaves_domain(self, examples: Sequence[Example]) -> bool:
+        """Tell whether the claim is about only one of the two rows of some example."""
+        first, second = self.score_examples(examples)
+        return bool((np.isnan(first[:, 0]) != np.isnan(second[:, 0])).any())
+
+    def worst_broken(self, examples: Sequence[Example]) -> Example | None:
+        """Return the worst of the examples, if it breaks the claim."""
         measures = self.measures(examples)
-        if not measures.max() > self.goal.limit():
-            return None
-        row, change = examples[int(measures.argmax())]
-        rows = [row, {**row, **change}] if self.varied else [row]
-        return described(self.goal, self._table(rows), self._answers(rows))
+        return examples[int(measures.argmax())] if measures.max() > self.goal.limit() else None
 
 
 def measured(goal: Goal, first: Floats, second: Floats) -> Floats:
@@ -249,24 +279,45 @@ def measured(goal: Goal, first: Floats, second: Floats) -> Floats:
     return np.where(np.isnan(first[:, 0] + second[:, 0]) | np.isnan(measures), -np.inf, measures)
 
 
-def described(goal: Goal, columns: Mapping[str, pl.Series], answers: Floats) -> str:
-    """A complaint, and the one or two rows that it is about."""
-    chances = pl.Series(goal.chance, [float(f"{chance:.9g}") for chance in np.exp(answers[:, goal.label])])
-    shown = [*(cells.alias(name) for name, cells in columns.items()), chances]
-    return f"{goal.complaint(answers[0])}\n{as_lines([own[:: goal.direction() or 1] for own in shown])}"
+def _in_rising_order(domain: Domain, use: Use) -> Domain:
+    """Order the levels of a domain as the feature that rises reads them, leaving out what it cannot."""
+    if domain.span is not None or domain.words is not None:
+        return domain
+    if use.wanted.accepts.kind != "numbers":
+        levels = known_levels(use)
+        return replace(domain, description=listed(levels, 6), choices=levels)
+    numbers = number_levels(domain.choices)
+    present = np.count_nonzero(~np.isnan(numbers))
+    markers = numeric_markers(use.wanted.markers)
+    order = [at for at in np.argsort(numbers)[:present] if numbers[at] not in markers]
+    return replace(domain, choices=[domain.choices[at] for at in order])
 
 
 def _stepped(domain: Domain, uses: Sequence[Use]) -> Domain:
     """Another feature's marker is a number like any other to the one that rises."""
     markers = domain.with_markers(uses[:1], gaps=False).choices if domain.span else ()
-    return replace(domain, tried=[*domain.tried, *markers])
+    beside = [math.nextafter(x, way) for x in markers if x is not None for way in (-math.inf, math.inf)]
+    return replace(domain, tried=[*domain.tried, *markers, *beside])
 
 
-def _is_time(source: Input) -> bool:
-    return source.reading != Numbers()
+def _is_accepted(wanted: Input, x: Floats) -> Bools:
+    """Tell which derived numbers a feature reads without an error."""
+    x = np.where(np.isin(x, numeric_markers(wanted.markers)), np.nan, x)
+    accepts, refused = wanted.accepts, np.isnan(x) & wanted.refuse_missing
+    if accepts.kind == "flags":
+        refused |= ~np.isnan(x) & ~np.isin(x, number_levels(accepts.declared or ("0", "1")))
+    elif accepts.kind == "numbers":
+        refused |= (np.abs(x) > limits.NUMBER) | ((x <= 0) & (accepts.domain == "positive"))
+        refused |= ((x < 0) & (accepts.domain != "any")) | ((np.floor(x) < x) & (accepts.domain == "count"))
+    return np.asarray(~refused)
 
 
-def _as_set(wanted: Input, columns: Sequence[str]) -> Input:
-    return replace(
-        wanted, refuse_unseen=False, derivation=None if wanted.column in columns else wanted.derivation
-    )
+def _is_within(domain: Domain, x: Floats) -> Bools:
+    if domain.span is None or domain.unbounded:
+        inside = (
+            ~np.isnan(x) if domain.unbounded else np.isin(x, number_levels([*filter(None, domain.choices)]))
+        )
+        inside |= ~np.isnan(x) & (UNSEEN_LEVEL in domain.choices)
+    else:
+        inside = ((domain.span[0] <= x) & (x <= domain.span[1])) | np.isin(x, domain.markers)
+    return np.asarray(inside | (np.isnan(x) & (None in domain.choices)))

@@ -22,7 +22,7 @@ from bayesdsl.spec.expectation import Within
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
-from bayesdsl.verify.domains import Domain, Use, missing_domain, number_domain, type_of, word_domain
+from bayesdsl.verify.domains import ColumnReaders, Domain, Use, missing_domain, type_of, word_domain
 
 _MOST_COMPARED = 5_000
 
@@ -35,9 +35,9 @@ class Condition:
     use: Use
     written: str | tuple[str, ...] | Within | None
 
-    def domain(self, uses: Sequence[Use], label: int) -> Domain:
-        """`uses` are all that read the column. A level or word that training never saw is surely a slip."""
-        written, kind = self.written, self.use.wanted.accepts.kind
+    def domain(self, readers: ColumnReaders, label: int) -> Domain:
+        """Return the values that it allows. A level or word that training never saw is surely a slip."""
+        written, kind, uses = self.written, self.use.wanted.accepts.kind, readers.uses
         if written is None and any(use.wanted.refuse_missing for use in uses if use.factor.weight):
             raise DataError(f"'given' has {self._name} missing, which 'missing: error' refuses")
         if written is None:
@@ -48,7 +48,7 @@ class Condition:
             self._refuse_unknown_words(written.contains)
             return word_domain(uses, written.contains, label)
         least, most = self._limits(written)
-        seen, domain = number_domain(uses, math.nan, math.nan), number_domain(uses, least, most)
+        seen, domain = readers.number_domain(math.nan, math.nan), readers.number_domain(least, most)
         beyond = seen.span and (least > seen.span[1] or most < seen.span[0])
         if beyond and math.isnan(least + most) and not seen.unbounded:
             raise DataError(
@@ -127,9 +127,7 @@ class Condition:
         if accepts.kind != "numbers":
             return Domain(description, type_of(self.use), cells)
         numbers = numbers_in(strings(written), None, ())
-        return Domain(
-            description, pl.Float64, sorted(numbers.numbers.tolist()), dates=numbers.written_as == "dates"
-        )
+        return Domain(description, pl.Float64, sorted(numbers.numbers.tolist()), quantity=numbers.written_as)
 
     def _refuse_unseen(self, written: Sequence[str]) -> None:
         term, values = self.use.factor.term, self._cells(written)

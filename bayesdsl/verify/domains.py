@@ -5,24 +5,40 @@ from __future__ import annotations
 import datetime
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
+from bayesdsl import limits
+from bayesdsl.arrays import Floats
 from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import counted, listed
-from bayesdsl.inputs.numbers import numeric_markers
+from bayesdsl.inputs.expressions import Column
+from bayesdsl.inputs.notation import quantities_in
+from bayesdsl.inputs.numbers import numbers_in, numeric_markers
 from bayesdsl.inputs.spelling import strings
-from bayesdsl.inputs.values import Input, Values
+from bayesdsl.inputs.unreadable import UnreadableError
+from bayesdsl.inputs.values import Input, Values, WrittenAs
+from bayesdsl.stats.profiles import ColumnProfile
 from bayesdsl.stats.statistic import Observed
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
+from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.terms.plan import Factor
 
 MOST_WORDS = 8
+# It stands for every level that a feature does not know.
+UNSEEN_LEVEL = "(an unseen level)"
+# What is tried, and where a proof cuts, in a column whose range training did not keep.
+MAGNITUDES = sorted(
+    [0.0, *(sign * float(f"{10 ** (step / 2):.1g}") for sign in (1, -1) for step in range(-8, 21))]
+)
+# From the year 1 to the year 9999, in seconds since 1970.
+_ALL_DATES = (-62e9, 253e9)
 _EVERY = 10**9
 _GRID = 17
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -48,9 +64,12 @@ class Use(NamedTuple):
 
     def read(self, cells: pl.Series, case_sensitive: bool, *, markers: bool = True) -> Values:
         """Cells of the column itself, even if it is a derived one."""
-        wanted = replace(self.wanted, derivation=None, refuse_missing=False)
-        wanted = wanted if markers else replace(wanted, markers=())
-        return Reader((), case_sensitive).read(wanted, Batch({wanted.column: cells}, range(len(cells))))
+        return read_cells(self.wanted if markers else replace(self.wanted, markers=()), cells, case_sensitive)
+
+
+def read_cells(wanted: Input, cells: pl.Series, case_sensitive: bool) -> Values:
+    wanted = replace(wanted, derivation=None, refuse_missing=False)
+    return Reader((), case_sensitive).read(wanted, Batch({wanted.column: cells}, range(len(cells))))
 
 
 @dataclass(frozen=True)
@@ -79,13 +98,21 @@ class Domain:
     choices: Sequence[Any]
     span: tuple[float, float] | None = None
     whole: bool = False
-    dates: bool = False
+    quantity: WrittenAs = "numbers"
     words: Words | None = None
     tried: Sequence[Any] = ()
     # Whether the span reaches every bin, and so stands for all numbers.
     unbounded: bool = False
     # Numbers that some feature takes for a missing value.
     markers: Sequence[float] = ()
+    # Whether training saw only whole numbers, so that a counterexample should have one if it can.
+    usually_whole: bool = False
+    # Whether it leaves out values that training saw, in which case nothing is proved.
+    partial: bool = False
+
+    @property
+    def dates(self) -> bool:
+        return self.quantity == "dates"
 
     @cached_property
     def landmarks(self) -> list[Any]:
@@ -94,6 +121,7 @@ class Domain:
             return [*self.choices, *self.tried]
         low, high = self.span
         grid = [float(f"{x:.3g}") if not self.dates else x for x in np.linspace(low, high, _GRID).tolist()]
+        grid = [float(round(x)) for x in grid] if self.usually_whole else grid
         numbers = {float(round(x)) if self.whole else x for x in (low, high, *grid, *self.tried)}
         numbers = numbers - ({*self.markers} - {*self.tried}) or numbers
         return [*sorted(x for x in numbers if low <= x <= high), *self.choices]
@@ -103,8 +131,10 @@ class Domain:
 
     def shown(self, values: Sequence[Any]) -> pl.Series:
         """As a table would have them."""
-        if not self.dates:
+        if self.quantity == "numbers":
             return self.series(values)
+        if self.quantity == "times":
+            return (self.series(values) * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
         return pl.Series([None if x is None else moment(x) for x in values], dtype=pl.Datetime)
 
     def with_markers(self, uses: Sequence[Use], gaps: bool) -> Domain:
@@ -122,18 +152,6 @@ def moment(seconds: float) -> datetime.datetime:
     return _EPOCH + datetime.timedelta(seconds=seconds)
 
 
-def trained_domain(uses: Sequence[Use], label: int) -> Domain:
-    """All that training saw in a column, without its gaps. Where one feature reads levels, it saw no more."""
-    discrete = [use for use in uses if use.wanted.accepts.kind in ("levels", "flags")]
-    if discrete:
-        seen = (level for use in discrete for level in use.factor.term.landmarks(use.at, _EVERY))
-        levels = list(dict.fromkeys(map(str, seen)))
-        return Domain(listed(levels, 6), pl.String, levels) if levels else missing_domain(uses[0])
-    if uses[0].wanted.accepts.kind == "numbers":
-        return number_domain(uses, math.nan, math.nan)
-    return word_domain(uses, (), label)
-
-
 def missing_domain(use: Use) -> Domain:
     return Domain("missing", type_of(use), [None])
 
@@ -145,52 +163,186 @@ def type_of(use: Use) -> Any:
     return pl.Float64 if accepts.kind == "numbers" else pl.String
 
 
-def has_gaps(fitted: Fitted, uses: Sequence[Use]) -> bool:
-    """Whether training saw a missing value. To text, lists and counts, that is the same as an empty one."""
-    if any(use.wanted.refuse_missing for use in uses):
-        return False
-    able = [use for use in uses if use.wanted.accepts.kind not in ("text", "lists")]
-    counts = [use.observed.count.sum() for use in able if use.wanted.accepts.domain != "amount"]
-    return bool(counts and min(counts) < fitted.class_weight.sum() * (1 - 1e-9))
+@dataclass(frozen=True)
+class ColumnReaders:
+    """A column with everything that reads it: features, and the `leaves` of computed derived columns."""
+
+    fitted: Fitted
+    name: str
+    uses: Sequence[Use]
+    leaves: Sequence[Column] = ()
+
+    @property
+    def profile(self) -> ColumnProfile | None:
+        return self.fitted.summary.profiles.get(self.name)
+
+    @property
+    def quantity(self) -> WrittenAs:
+        """Whether the column holds plain numbers, dates or times."""
+        recorded = quantities_in(self.fitted.summary.habits).get(self.name)
+        dates = any(use.observed.dates for use in self.uses)
+        return cast("WrittenAs", min(recorded)) if recorded else "dates" if dates else "numbers"
+
+    def _uses_of(self, *kinds: str) -> list[Use]:
+        return [use for use in self.uses if use.wanted.accepts.kind in kinds]
+
+    def trained_domain(self, label: int) -> Domain:
+        """Return all that training saw in the column, apart from its gaps.
+
+        A feature that knows every level of training settles the domain, whatever else reads the column.
+        """
+        discrete = self._uses_of("levels", "flags")
+        levels = list(dict.fromkeys(level for use in discrete for level in known_levels(use)))
+        if discrete and not all(map(self._saw_unseen_levels, discrete)):
+            return self._level_domain(levels)
+        scored = [use for use in discrete if use.factor.weight]
+        if self._uses_of("numbers") or not self.uses:
+            return self.number_domain(math.nan, math.nan, levels if scored else ())
+        if self._uses_of("text", "lists") and not scored:
+            return word_domain(self.uses, (), label)
+        if self.leaves and all(leaf.label == self.name for leaf in self.leaves):
+            return self.number_domain(math.nan, math.nan, levels)
+        domain = self._level_domain(levels)
+        if self.leaves or len(discrete) < len(self.uses):
+            return replace(domain, partial=True)
+        if any(use.wanted.refuse_unseen for use in scored):
+            return domain
+        description = f"{listed(levels, 6)}, or an unseen level" if levels else "an unseen level"
+        return Domain(description, pl.String, [*domain.choices, UNSEEN_LEVEL])
+
+    def _level_domain(self, levels: list[str]) -> Domain:
+        """What one feature takes for missing may be a value to whatever else reads the column."""
+        if len(self.uses) + len(self.leaves) > 1 and self.has_gaps():
+            markers = (marker for use in self._uses_of("levels", "flags") for marker in use.wanted.markers)
+            levels = list(dict.fromkeys([*levels, *filter(self._is_readable, markers)]))
+        return (
+            Domain(listed(levels, 6), pl.String, levels) if levels else Domain("missing", pl.String, [None])
+        )
+
+    def _is_readable(self, cell: str) -> bool:
+        readings = [*(use.wanted for use in self.uses), *(leaf.source for leaf in self.leaves)]
+        try:
+            for wanted in readings:
+                read_cells(wanted, strings([cell]), self.fitted.spec.case_sensitive)
+        except InvalidValuesError:
+            return False
+        return True
+
+    def _saw_unseen_levels(self, use: Use) -> bool:
+        """Tell whether training had levels that this feature pruned, or that its `levels` leave out."""
+        if use.wanted.accepts.kind == "flags":
+            return False
+        items, _ = self.fitted.summary.statistics[use.factor.name].item_totals()[use.at]
+        cells = use.read(
+            pl.concat([items.alias(""), strings([UNSEEN_LEVEL])]), self.fitted.spec.case_sensitive
+        )
+        slots = use.factor.term.slots(use.at, cells)
+        return slots is None or slots[-1] in slots[:-1]
+
+    def has_gaps(self) -> bool:
+        """Tell whether training saw a missing value. To text, lists and counts, that is an empty one."""
+        if any(use.wanted.refuse_missing for use in self.uses):
+            return False
+        able = [
+            use
+            for use in self._uses_of("numbers", "levels", "flags")
+            if use.wanted.accepts.domain != "amount"
+        ]
+        if not able:
+            return bool(self.leaves) and (self.profile is None or self.profile.gaps)
+        least = min(use.observed.count.sum() for use in able)
+        return bool(least < self.fitted.class_weight.sum() * (1 - 1e-9))
+
+    def _trained_spans(self, *, bins_suffice: bool) -> list[tuple[float, float]]:
+        """Declared edges keep no range, only one about themselves that reaches every bin."""
+        uses = self._uses_of("numbers")
+        smooth = [use for use in uses if use.edges is None]
+        chosen = smooth or [use for use in uses if bins_suffice or not use.observed.assumed]
+        spans = [use.observed.span for use in chosen if use.observed.span]
+        if bins_suffice or any(len(use.factor.inputs) == 1 and not use.observed.assumed for use in chosen):
+            return spans or [(1.0, 1.0)]
+        # A term of several columns keeps only the range of its complete rows, or none.
+        if self.profile is not None and self.profile.span is not None:
+            spans.append(self.profile.span)
+        return spans or [(-limits.NUMBER, limits.NUMBER) if self.quantity == "numbers" else _ALL_DATES]
+
+    def number_domain(self, least: float, most: float, levels: Sequence[str] = ()) -> Domain:
+        """Return the numbers from `least` to `most`, taking what training saw for either that is NaN.
+
+        `levels` are those of features that read the same column as levels.
+        """
+        uses, numbered = self._uses_of("numbers"), number_levels(levels)
+        named = numbered[~np.isnan(numbered)].tolist()
+        bins_suffice = (
+            not (self.leaves or levels) and bool(uses) and all(use.edges is not None for use in uses)
+        )
+        ends = [*np.ravel(self._trained_spans(bins_suffice=bins_suffice)), *named]
+        low = float(np.fmin(min(ends), most)) if math.isnan(least) else least
+        high = float(np.fmax(max(ends), least)) if math.isnan(most) else most
+        kinds, dates = {use.wanted.accepts.domain for use in uses} - {"any"}, self.quantity == "dates"
+        if kinds:
+            low = max(low, 0.0) if low > 0 or "positive" not in kinds else min(high, 1e-9)
+        usually_whole = self.profile is not None and not self.profile.fractional
+        counts = "count" in kinds or (usually_whole and not self.uses and not dates)
+        if whole := dates or counts:
+            low, high = float(math.ceil(low)), float(math.floor(high))
+        if "positive" in kinds and high <= 0:
+            low = math.inf
+
+        shown = [
+            str(moment(x)).removesuffix(" 00:00:00") if dates else f"{x:.7g}" for x in (min(low, high), high)
+        ]
+        description = f"{'whole numbers from ' if counts else ''}{shown[0]} to {shown[1]}"
+        unbounded = bins_suffice and math.isnan(least) and math.isnan(most)
+        if unbounded or high - low > limits.NUMBER:
+            description = "any date" if dates else "any number"
+        edges = [edge for use in uses for edge in use.edges or ()]
+        steps = [float(x) for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)]
+        return Domain(
+            description,
+            pl.Float64,
+            [],
+            (low, high),
+            whole,
+            self.quantity,
+            tried=[
+                *(steps if whole or usually_whole else edges),
+                *named,
+                *(MAGNITUDES if high - low > limits.NUMBER else ()),
+            ],
+            unbounded=unbounded,
+            markers=sorted({float(x) for use in self.uses for x in numeric_markers(use.wanted.markers)}),
+            usually_whole=usually_whole,
+            partial=len(named) < len(levels),
+        )
 
 
-def number_domain(uses: Sequence[Use], least: float, most: float) -> Domain:
-    """From `least` to `most`. For either that is NaN, what training saw."""
-    uses = [use for use in uses if use.wanted.accepts.kind == "numbers"]
-    # Declared edges keep no range, only one about themselves that reaches every bin.
-    smooth = [use for use in uses if use.edges is None]
-    spans = [use.observed.span for use in smooth or uses if use.observed.span] or [(1.0, 1.0)]
-    low = float(np.fmin(np.min(spans), most)) if math.isnan(least) else least
-    high = float(np.fmax(np.max(spans), least)) if math.isnan(most) else most
-    kinds, dates = {use.wanted.accepts.domain for use in uses}, any(use.observed.dates for use in uses)
-    if kinds != {"any"}:
-        low = max(low, 0.0) if low > 0 or "positive" not in kinds else min(high, 1e-9)
-    whole = dates or "count" in kinds
-    if whole:
-        low, high = float(math.ceil(low)), float(math.floor(high))
-    if "positive" in kinds and high <= 0:
-        low = math.inf
-
-    shown = [
-        str(moment(x)).removesuffix(" 00:00:00") if dates else f"{x:.7g}" for x in (min(low, high), high)
-    ]
-    description = f"{'whole numbers from ' if 'count' in kinds else ''}{shown[0]} to {shown[1]}"
-    if unbounded := not smooth and math.isnan(least) and math.isnan(most):
-        description = "any date" if dates else "any number"
-    markers = sorted({float(x) for use in uses for x in numeric_markers(use.wanted.markers)})
-    edges = [edge for use in uses for edge in use.edges or ()]
-    steps = [x for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)] if whole else edges
-    return Domain(
-        description,
-        pl.Float64,
-        [],
-        (low, high),
-        whole,
-        dates,
-        tried=steps,
-        unbounded=unbounded,
-        markers=markers,
+def leaf_domain(leaf: Column, profile: ColumnProfile | None) -> Domain:
+    """Return the values of a length or a part of a time, where no feature reads the column itself."""
+    assert leaf.whole_range is not None, "a column's own number has a domain of numbers"
+    low, high = leaf.whole_range
+    if profile is not None and leaf.source.accepts.kind == "text":
+        low, high = profile.lengths or (low, low)
+    elif profile is not None and profile.span is not None and math.isinf(leaf.rises_within):
+        low, high = leaf.computed({leaf.source: pl.Series(profile.span)}, 2).to_list()
+    domain = Domain(
+        f"whole numbers from {low:g} to {high:g}", pl.Float64, [], (low, high), True, tried=MAGNITUDES
     )
+    return domain.or_missing() if profile is None or profile.gaps else domain
+
+
+def known_levels(use: Use) -> list[str]:
+    return [str(level) for level in use.factor.term.landmarks(use.at, _EVERY)]
+
+
+def number_levels(levels: Sequence[str]) -> Floats:
+    """Return the number or the date that each level spells, and NaN for one that spells neither."""
+    with suppress(UnreadableError):
+        return numbers_in(strings(levels), None, ()).numbers
+    if len(levels) == 1:
+        return np.full(1, np.nan)
+    half = len(levels) // 2
+    return np.append(number_levels(levels[:half]), number_levels(levels[half:]))
 
 
 def word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) -> Domain:

@@ -8,7 +8,7 @@ is exact for a sparse model of two classes, and sound for any.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -49,6 +49,17 @@ class Table(NamedTuple):
         return self.values[tuple(slots[cells[variable]] for variable, slots in self.slots.items())]
 
 
+class Joint(NamedTuple):
+    """A term over too many variables for a table, which is bounded anew as each of them is assigned.
+
+    Each of `bounds` gives coordinates for rows of cells, in which -1 is a variable's whole domain. The later
+    ones are closer and dearer, and are asked only where the earlier ones leave a doubt.
+    """
+
+    variables: Sequence[int]
+    bounds: Sequence[Callable[[Ints], Floats]]
+
+
 def alike(slots: Sequence[Ints]) -> tuple[Ints, Ints]:
     """The first of each set of cells that share all these slots, and each cell's set."""
     key = slots[0]
@@ -84,18 +95,25 @@ class _Bucket:
         return Table(slots, total.max(axis=list(self.axes).index(variable)))
 
 
-def _order(tables: Sequence[Table], sizes: Sequence[int], last: Sequence[int]) -> list[int]:
-    """Each time, the variable whose neighbours have the fewest combinations, or that matters least."""
+def _order(
+    tables: Sequence[Table], sizes: Sequence[int], last: Sequence[int], late: Collection[int]
+) -> list[int]:
+    """Order the variables for elimination, which is the reverse of the order in which they are assigned.
+
+    Each time, take the one whose neighbours have the fewest combinations, or else that matters least. Those
+    that are `late` come after the others, and before the `last`.
+    """
     neighbours: list[set[int]] = [set() for _ in sizes]
     sway = np.zeros(len(sizes))
     for table in tables:
+        finite = table.values[..., 0][np.isfinite(table.values[..., 0])]
         for variable in table.slots:
             neighbours[variable] |= table.slots.keys() - {variable}
-            sway[variable] += np.ptp(table.values[..., 0])
+            sway[variable] += np.ptp(finite) if len(finite) else 0
     logs, order, waiting = np.log(sizes).tolist(), [], set(range(len(sizes))) - set(last)
     width = {own: sum(logs[other] for other in neighbours[own]) for own in waiting}
     while waiting:
-        order.append(variable := min(waiting, key=lambda own: (width[own], sway[own], own)))
+        order.append(variable := min(waiting, key=lambda own: (own in late, width[own], sway[own], own)))
         waiting.remove(variable)
         for own in neighbours[variable]:
             neighbours[own] = (neighbours[own] | neighbours[variable]) - {own, variable}
@@ -130,40 +148,80 @@ def _levels(tables: Sequence[Table], order: Sequence[int], budget: Budget) -> li
     return levels[::-1]
 
 
+class _Nodes(NamedTuple):
+    """Partial assignments, each with the sum of the tables that it completes and a bound on each joint."""
+
+    cells: Ints
+    sums: Floats
+    joints: Floats
+
+    def take(self, nodes: Ints | slice) -> _Nodes:
+        return _Nodes(self.cells[nodes], self.sums[nodes], self.joints[nodes])
+
+
 def suspects(
     tables: Sequence[Table],
+    joints: Sequence[Joint],
     sizes: Sequence[int],
     first: Sequence[int],
     at_worst: Callable[[Floats], Floats],
     budget: Budget,
 ) -> Iterator[Ints]:
-    """Every assignment for which `at_worst` of the sum is at least 0, as rows of cells, the likeliest first.
+    """Give every assignment for which `at_worst` of the sum is at least 0, the likeliest first.
 
-    Variable i has `sizes[i]` cells, and those that are `first` are assigned before the others.
+    An assignment is a row of cells. Variable i has `sizes[i]` cells, and those that are `first` are assigned
+    before the others. Coordinates of -∞ mark cells that no row has.
     """
-    levels = _levels([table for table in tables if table.slots], _order(tables, sizes, first), budget)
+
+    def doubt(sums: Floats) -> Floats:
+        worst = at_worst(sums)
+        return np.where(np.isneginf(sums[:, 0]), -1.0, np.where(np.isnan(worst), 1.0, worst))
+
+    order = _order(tables, sizes, first, {variable for joint in joints for variable in joint.variables})
+    levels = _levels([table for table in tables if table.slots], order, budget)
     start = np.sum([table.values for table in tables if not table.slots], axis=0)[None]
-    stack = [(0, np.zeros((1, len(sizes)), np.intp), start)] if levels or at_worst(start)[0] >= 0 else []
+    cells, width = np.where(np.array([sizes], np.intp) == 1, 0, -1), start.shape[1]
+    bounds = [np.min([bound(cells) for bound in joint.bounds], axis=0) for joint in joints]
+    root = _Nodes(cells, start, np.reshape(bounds, (1, len(joints), width)))
+    stack = [(0, root)] if levels or doubt(start)[0] >= 0 else []
     while stack:
-        depth, nodes, sums = stack.pop()
+        depth, nodes = stack.pop()
         if depth == len(levels):
-            yield nodes
+            yield nodes.cells
             continue
-        variable, own, ahead = levels[depth]
-        size, width = sizes[variable], sums.shape[1]
-        if len(nodes) > (most := max(1, _EXPANDED // (size * max(width, 4)))):
-            stack.append((depth, nodes[most:], sums[most:]))
-            nodes, sums = nodes[:most], sums[:most]
-        cells = dict(enumerate(nodes.T[:, :, None])) | {variable: np.arange(size)}
-        sums = sum((table.at(cells) for table in own), sums[:, None] + np.zeros((size, 1)))
-        worst = at_worst(sum((table.at(cells) for table in ahead), sums).reshape(-1, width))
-        budget.spend((sums.size + CALL) * (len(own) + len(ahead) + 12))
-        kept = np.flatnonzero(worst >= 0)
-        if len(kept):
-            parent, cell = np.divmod(kept[np.argsort(-worst[kept], kind="stable")], size)
-            children = nodes[parent]
-            children[:, variable] = cell
-            # The best few go ahead alone, since a row that breaks a claim is usually among them.
-            for run in (slice(_AHEAD, None), slice(_AHEAD)) if len(nodes) <= _AHEAD else (slice(None),):
-                if len(children[run]):
-                    stack.append((depth + 1, children[run], sums[parent[run], cell[run]]))
+        if len(nodes.cells) > (most := max(1, _EXPANDED // (sizes[levels[depth].variable] * max(width, 4)))):
+            stack.append((depth, nodes.take(slice(most, None))))
+            nodes = nodes.take(slice(most))
+        children = _expand(nodes, levels[depth], sizes[levels[depth].variable], joints, doubt, budget)
+        # The best few go ahead alone, since a row that breaks a claim is usually among them.
+        for run in (slice(_AHEAD, None), slice(_AHEAD)) if len(nodes.cells) <= _AHEAD else (slice(None),):
+            if len(children.cells[run]):
+                stack.append((depth + 1, children.take(run)))
+
+
+def _expand(
+    nodes: _Nodes,
+    level: _Level,
+    size: int,
+    joints: Sequence[Joint],
+    doubt: Callable[[Floats], Floats],
+    budget: Budget,
+) -> _Nodes:
+    """Assign one more variable, and return the children that are still in doubt, the worst first."""
+    cells = dict(enumerate(nodes.cells.T[:, :, None])) | {level.variable: np.arange(size)}
+    sums = sum((table.at(cells) for table in level.tables), nodes.sums[:, None] + np.zeros((size, 1)))
+    tabled = sum((table.at(cells) for table in level.ahead), sums)
+    budget.spend((sums.size + CALL) * (len(level.tables) + len(level.ahead) + 12))
+    worst = doubt((tabled + nodes.joints.sum(axis=1)[:, None]).reshape(-1, sums.shape[-1]))
+    parent, cell = np.divmod(np.flatnonzero(worst >= 0), size)
+    children = _Nodes(nodes.cells[parent], sums[parent, cell], nodes.joints[parent])
+    children.cells[:, level.variable] = cell
+    tabled, worst = tabled[parent, cell], worst[worst >= 0]
+    for place, joint in enumerate(joints):
+        for bound in joint.bounds if size > 1 and level.variable in joint.variables else ():
+            if len(worst):
+                children.joints[:, place] = np.minimum(children.joints[:, place], bound(children.cells))
+                worst = doubt(tabled + children.joints.sum(axis=1))
+                kept = np.flatnonzero(worst >= 0)
+                children, tabled, worst = children.take(kept), tabled[kept], worst[kept]
+    return children.take(np.argsort(-worst, kind="stable"))

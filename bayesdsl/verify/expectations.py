@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,24 +16,29 @@ from bayesdsl.spec.expectation import Expectation
 from bayesdsl.tables.sources import Table
 from bayesdsl.verify.claim import Claim, Example
 from bayesdsl.verify.climbing import climbed
+from bayesdsl.verify.counterexamples import Counterexample, present_example
 from bayesdsl.verify.elimination import UnprovedError
 from bayesdsl.verify.goals import goals_of
 from bayesdsl.verify.proof import Proof
 from bayesdsl.verify.real_rows import broken_in
 
-# More examples to try where there is no proof.
-Drawing = Callable[[Claim], Sequence[Example]]
+# Where there is no proof, the search climbs so many times, each time from the worst of so many random rows.
+_CLIMBS, _STARTS = 3, 300
 
 
 @dataclass(frozen=True)
 class Ruling:
-    """`detail` has the counterexample, or why there is no proof. `domain` words each column's values."""
+    """`detail` has the counterexample, or why there is no proof. `domain` words each column's values.
+
+    A claim `holds` if nothing broke it, whether or not it was `proved`.
+    """
 
     holds: bool
     proved: bool
     detail: str
     domain: Mapping[str, str] = field(default_factory=dict)
-    # Whether the counterexample is a row of the user's table.
+    # The whole of the rows that break it, and whether they are from the user's table.
+    rows: Sequence[Mapping[str, Any]] = ()
     from_data: bool = False
 
 
@@ -45,7 +51,6 @@ def ruling_on(
     fitted: Fitted,
     table: Table | None,
     seed: int = 0,
-    drawing: Drawing | None = None,
 ) -> Ruling:
     """A claim that cannot be tested, as one with a misspelt level cannot, does not hold."""
     plan = fitted.plan
@@ -61,30 +66,35 @@ def ruling_on(
             for goal in goals_of(expectation, fitted):
                 claim = Claim(fitted, expectation, goal)
                 # A column that rises is never missing, and what is printed must hold for every demand.
-                for name, own in claim.domains.items():
-                    domain[name] = min(domain.get(name, own.description), own.description, key=len)
-                if table is not None and (broken := broken_in(claim, table)) is not None:
-                    return Ruling(False, False, broken, domain, from_data=True)
-                broken, reason = _settled(claim, seed % (1 << 64), drawing)
-                if broken is not None:
-                    return Ruling(False, False, broken, domain)
+                for name, words in claim.describe_domains().items():
+                    domain[name] = min(domain.get(name, words), words, key=len)
+                if table is not None and (real := broken_in(claim, table)) is not None:
+                    return _broken(real, domain, from_data=True)
+                example, reason = _settle(claim, seed % (1 << 64))
+                if example is not None:
+                    return _broken(present_example(claim, example), domain)
                 doubt = doubt or reason
     except BayesDSLError as error:
         return Ruling(False, False, str(error))
     return Ruling(True, not doubt, f"searched without a proof: {doubt}" if doubt else "proved", domain)
 
 
-def _settled(claim: Claim, seed: int, drawing: Drawing | None) -> tuple[str | None, str | None]:
-    """A counterexample, or why there is no proof, or neither."""
+def _broken(found: Counterexample, domain: Mapping[str, str], *, from_data: bool = False) -> Ruling:
+    return Ruling(False, False, f"{found.complaint}\n{found.lines}", domain, found.rows, from_data)
+
+
+def _settle(claim: Claim, seed: int) -> tuple[Example | None, str | None]:
+    """Return a counterexample, or why there is no proof, or neither."""
     suspects: Sequence[Example] = ()
     try:
         for rounds, suspects in enumerate(Proof(claim).doubts()):
-            if broken := claim.broken_among(suspects):
+            if broken := claim.worst_broken(suspects):
                 return broken, None
             # Where the first bounds mislead, a climb is often quicker than closer ones.
-            if rounds == 0 and (broken := claim.broken_among([climbed(claim, suspects, seed)])):
+            if rounds == 0 and (broken := claim.worst_broken([climbed(claim, suspects, seed)])):
                 return broken, None
     except UnprovedError as error:
-        drawn = [] if drawing is None else drawing(claim)
-        return claim.broken_among([*drawn, climbed(claim, [*suspects[:20], *drawn], seed + 1)]), str(error)
+        starts = [suspects[:20], *[()] * (_CLIMBS - 1)]
+        found = [climbed(claim, start, seed + number, _STARTS) for number, start in enumerate(starts, 1)]
+        return claim.worst_broken(found), str(error)
     return None, "no row that meets 'given' was found" if claim.is_empty() else None

@@ -45,6 +45,14 @@ class Goal(ABC):
     def limit(self) -> float:
         return 0.0
 
+    def sides(self) -> Sequence[int]:
+        """Return which bounds on the margins it needs: 1 for the upper, and -1 for the lower."""
+        return (1, -1)
+
+    def landmarks(self) -> Sequence[float]:
+        """Return the probabilities that a counterexample's own must not be rounded to."""
+        return ()
+
     @abstractmethod
     def measure(self, first: Floats, second: Floats) -> Floats:
         """Above `limit` where the rows break it, and the higher the nearer they come to that."""
@@ -76,6 +84,12 @@ class Bound(Goal):
     bound: float
     sign: int
 
+    def landmarks(self) -> Sequence[float]:
+        return (self.bound,)
+
+    def sides(self) -> Sequence[int]:
+        return (self.sign,)
+
     def _excess(self, log_odds: Floats) -> Floats:
         from scipy.special import logit
 
@@ -102,6 +116,9 @@ class Choice(Goal):
     always: bool
     costs: Floats | None
     abstain_below: float | None = None
+
+    def sides(self) -> Sequence[int]:
+        return (1, -1) if self.costs is not None else (1 if self.always else -1,)
 
     def _predicted(self, logs: Floats) -> Ints:
         posterior = np.exp(logs).T

@@ -10,53 +10,45 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.arrays import Floats, Ints
-from bayesdsl.engine.scoring import Job, pieces_for, score, scoring_columns
+from bayesdsl.engine.scoring import pieces_for, scoring_columns
 from bayesdsl.engine.training import reader_for
 from bayesdsl.errors import counted
 from bayesdsl.inputs.values import sources_of
 from bayesdsl.tables.batch import Batch, lists_among
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.sources import Table
-from bayesdsl.verify.claim import Claim, described, measured
+from bayesdsl.terms.plan import Plan
+from bayesdsl.verify.claim import Claim, measured
+from bayesdsl.verify.counterexamples import Counterexample, log_posteriors, present_rows
 
 # Where a claim compares rows, each real row is scored with many values. This many scores are enough.
 _MOST_SCORED = 40_000
 
 
 class _Tried(NamedTuple):
-    """Rows as they were scored, with their answers, and for each real row the worst one or two of those."""
+    """Rows as they were scored, and for each real row the worst one or two of those."""
 
     batch: Batch
-    answers: Floats
     worst: Ints
     measures: Floats
 
 
-def broken_in(claim: Claim, table: Table) -> str | None:
-    """How many rows break the claim, and the worst of them, if any does."""
-    reader, rows, broken, shown, highest = (
-        reader_for(claim.fitted.spec, table),
-        0,
-        0,
-        None,
-        claim.goal.limit(),
-    )
+def broken_in(claim: Claim, table: Table) -> Counterexample | None:
+    """Return the worst of the table's rows that break the claim, with how many do, or None if none does."""
+    reader, plan = reader_for(claim.fitted.spec, table), claim.plan_setting(claim.varied)
+    rows, broken, worst, highest = 0, 0, None, claim.goal.limit()
     for batch in _covered(claim, table, reader):
-        tried = _compared(claim, reader, batch) if claim.varied else _alone(claim, reader, batch)
+        tried = (_compared if claim.varied else _alone)(claim, plan, reader, batch)
         rows, broken = rows + len(batch), broken + int((tried.measures > claim.goal.limit()).sum())
         if tried.measures.max() > highest:
             at, highest = int(tried.measures.argmax()), tried.measures.max()
-            worst = tried.worst[at]
-            columns = {
-                name: _typed(cells.gather(worst), batch) for name, cells in tried.batch.columns.items()
-            }
-            shown = described(claim.goal, columns, tried.answers[worst]), batch.place(at)
-    if shown is None:
+            worst = tried.batch.take(tried.worst[at])
+    if worst is None:
         return None
-    complaint, _, lines = shown[0].partition("\n")
+    shown = present_rows(claim, plan, reader, worst)
     among = "that were tried" if claim.varied else "that it covers"
     count = f"{broken:,} of the {counted(rows, 'real row')} {among} {'breaks' if broken == 1 else 'break'} it"
-    return f"{count}, worst {shown[1]}: {complaint}\n{lines}"
+    return replace(shown, complaint=f"{count}, worst {worst.place(0)}:\n{shown.complaint}")
 
 
 def _covered(claim: Claim, table: Table, reader: Reader) -> Iterator[Batch]:
@@ -75,19 +67,13 @@ def _covered(claim: Claim, table: Table, reader: Reader) -> Iterator[Batch]:
             return
 
 
-def _answers(claim: Claim, reader: Reader, batch: Batch) -> Floats:
-    plan = claim.plan_setting(claim.varied)
-    pieces = pieces_for(plan, [batch])
-    return np.vstack([score([plan], reader, Job(own), "log_posterior")[0].scores.T for own in pieces])
+def _alone(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> _Tried:
+    answers = log_posteriors(plan, reader, batch)
+    return _Tried(batch, np.arange(len(batch))[:, None], measured(claim.goal, answers, answers))
 
 
-def _alone(claim: Claim, reader: Reader, batch: Batch) -> _Tried:
-    answers = _answers(claim, reader, batch)
-    return _Tried(batch, answers, np.arange(len(batch))[:, None], measured(claim.goal, answers, answers))
-
-
-def _compared(claim: Claim, reader: Reader, batch: Batch) -> _Tried:
-    """Each row under every setting of the varied columns."""
+def _compared(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> _Tried:
+    """Score each row under every setting of the varied columns."""
     rows, settings = len(batch), claim.settings
     tiled = batch.take(np.arange(rows).repeat(len(settings)))
     columns: dict[str, pl.Series] = dict(tiled.columns)
@@ -96,7 +82,12 @@ def _compared(claim: Claim, reader: Reader, batch: Batch) -> _Tried:
         columns[name] = values.gather(np.tile(np.arange(len(settings)), rows))
     typed = {name: own for name, own in tiled.typed.items() if name not in claim.varied}
     tiled = replace(tiled, columns=columns, typed=typed)
-    answers = _answers(claim, reader, tiled)
+    answers = np.full((len(tiled), len(plan.classes)), np.nan)
+    kept = claim.is_scorable(plan, reader, tiled, {})
+    for condition in claim.conditions_on(plan, claim.moved):
+        kept[kept] = condition.met(reader, tiled.take(np.flatnonzero(kept)))
+    if kept.any():
+        answers[kept] = log_posteriors(plan, reader, tiled.take(np.flatnonzero(kept)))
 
     # The worst pair ends at some setting, and starts at the best one that may come before it.
     odds = np.nan_to_num(claim.goal.log_odds(answers), nan=-np.inf).reshape(rows, -1)
@@ -107,12 +98,4 @@ def _compared(claim: Claim, reader: Reader, batch: Batch) -> _Tried:
         start[:] = start[:, -1:]
     measures = measured(claim.goal, answers[start.ravel()], answers).reshape(odds.shape)
     end = place[np.arange(rows), measures.argmax(axis=1)]
-    return _Tried(tiled, answers, np.column_stack([start.ravel()[end], end]), measures.max(axis=1))
-
-
-def _typed(cells: pl.Series, batch: Batch) -> pl.Series:
-    """A file's numbers are shown without quotes."""
-    if not batch.untyped or cells.dtype != pl.String:
-        return cells
-    numbers = cells.cast(pl.Float64, strict=False)
-    return numbers if numbers.null_count() == cells.null_count() else cells
+    return _Tried(tiled, np.column_stack([start.ravel()[end], end]), measures.max(axis=1))

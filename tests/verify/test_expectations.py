@@ -53,7 +53,9 @@ def test_a_true_claim_passes(expectation):
 )
 def test_a_false_claim_shows_the_rows_that_break_it(expectation, words, rows):
     found = outcome(**expectation)
-    assert (found.status, len(found.detail.splitlines())) == ("failed", 2 + rows)
+    assert (found.status, len(found.counterexample)) == ("failed", rows)
+    chances = MODEL.predict_proba(list(found.counterexample))["yes"]
+    assert found.detail.splitlines()[1].split()[1::2] == [f"{chance:.4g}" for chance in chances]
     assert words in found.detail
     assert "P(yes)" in found.detail
 
@@ -137,7 +139,7 @@ def test_a_dip_in_one_of_many_bins_is_found():
     x, y = np.r_[np.repeat(range(150), ones), range(150)], [1] * sum(ones) + [0] * 150
     features = {"x": {"distribution": "binned", "edges": list(range(149))}}
     found = settle(features, {"x": x, "y": y}, **{"class": 1, "increases_with": "x"})
-    assert [line.split()[0] for line in found.detail.splitlines()[2:]] == ["118.0", "119.0"]
+    assert found.detail.splitlines()[2].split() == ["x", "118", "→", "119"]
 
 
 def test_real_rows_are_tried_first_and_counted_even_beyond_the_domain():
@@ -167,18 +169,27 @@ DEBTS = {"debt": [1, 2, 3, 6, 7, 9], "income": [4, 5, 6, 4, 5, 6], "y": list("AA
 def test_a_claim_follows_a_column_into_what_is_derived_from_it(others):
     features = {"income": "gaussian", "ratio": "gaussian"} | others
     found = settle(features, DEBTS, RATIO, **{"class": "A", "ignores": "income", "within": 0.1})
-    assert found.status == "failed" and found.detail.splitlines()[1].split() == ["income", "debt", "P(A)"]
+    assert found.status == "failed" and list(found.counterexample[0]) == ["income", "debt"]
 
 
-def test_a_search_without_a_proof_says_why_and_fails_if_one_is_required():
-    features, claim = (
-        {"income": "gaussian", "ratio": "gaussian"},
-        {"class": "A", "ignores": "income", "within": 1},
-    )
-    found = settle(features, DEBTS, RATIO, **claim)
-    assert (found.status, found.proved) == ("passed", False)
-    assert found.detail == "searched without a proof: the derived column 'ratio' moves with 'income'"
-    assert settle(features, DEBTS, RATIO, require_proof=True, **claim).status == "failed"
+def test_a_claim_that_was_only_searched_does_not_pass_unless_it_says_so(cli, write):
+    features = {"t": {"distribution": "multinomial-text", "normalize": "l2", "ngrams": [1, 2]}}
+    table = {"t": ["red red sky", "red fox", "blue sky", "blue blue sea"], "y": list("AABB")}
+    claim = {"class": "A", "at_most": 0.75}
+    found = settle(features, table, **claim)
+    assert (found.status, found.proved) == ("unproved", False)
+    assert found.detail.startswith("searched without a proof: the multinomial-text feature 't' cannot be")
+    claim_searched = claim | {"search_is_enough": True}
+    assert settle(features, table, **claim_searched).status == "passed"
+    assert settle(features, table, require_proof=True, **claim_searched).status == "failed"
+
+    write("t.csv", pl.DataFrame(table).write_csv())
+    for expectation, code, mark in ((claim, 3, "OPEN"), (claim_searched, 0, "ok")):
+        spec = bayesdsl.validate({"target": "y", "features": features, "expectations": [expectation]})
+        printed = cli(
+            "check", write("s.yaml", spec.to_yaml()), "--data", "t.csv", "--expectations-only", code=code
+        )
+        assert printed.stdout.splitlines()[1].split()[0] == mark
 
 
 def test_no_counterexample_sets_a_derived_column_against_its_source():
@@ -243,7 +254,7 @@ def test_a_marker_is_a_number_to_the_features_that_do_not_list_it():
         "known": {"distribution": "bernoulli", "column": "x", "threshold": 0},
     }
     found = settle(features, table, **{"class": "A", "at_most": 0.6})
-    assert found.status == "failed" and found.detail.splitlines()[2].split()[0] == "-1.0"
+    assert found.status == "failed" and found.counterexample == [{"x": -1}]
     assert settle(features, table, **{"class": "A", "at_most": 0.6, "given": {"x": {"min": 5}}}).proved
 
 
