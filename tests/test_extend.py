@@ -69,7 +69,7 @@ def test_the_example_scores_as_scipy_does_in_python_and_sql(von_mises):
 
 def test_the_example_goes_through_every_command(von_mises, cli):
     cli("fit", SPEC, DATA, "-o", "m.bayes")
-    assert "240 rows" in cli("merge", "m.bayes", "m.bayes", "-o", "twice.bayes").stderr
+    assert "240 rows" in cli("merge", "m.bayes", "m.bayes", "--again", "-o", "twice.bayes").stderr
     assert "concentration" in cli("show", "m.bayes").stdout
     assert "hour = 0.3" in cli("explain", "m.bayes", DATA, "--row", 0).stdout
     assert bayesdsl.evaluate(SPEC, DATA).accuracy > 0.9

@@ -48,11 +48,14 @@ def test_the_stored_model_of_version_3_gives_its_pinned_predictions():
     pinned = pl.read_csv(queries)
     assert model.predict(queries).equals(pinned["prediction"])
     np.testing.assert_allclose(model.predict_proba(queries), pinned["p_no", "p_yes"], rtol=1e-9)
-    assert model.batches.select("name", "rows").rows() == [("loans.csv", 400), (None, 1)]
-    # The row that came from a frame holds a word once, which the file knows only by its hash.
-    grown = model.update(
-        pl.read_csv(queries).head(1).with_columns(purposes=pl.lit("zeppelin"), defaulted=pl.lit("no"))
-    )
+    assert model.batches.select("name", "rows").rows() == [("loans.csv", 400), (None, 0)]
+
+
+def test_a_stored_model_of_version_3_goes_on_counting_a_word_that_it_knows_by_its_hash():
+    model = bayesdsl.load_model(STORED.with_stem("version-3-hashed"))
+    assert "zeppelin" not in model.parameters("words")["token"]
+    row = pl.read_csv(QUERIES.with_stem("version-3")).head(1)
+    grown = model.update(row.with_columns(purposes=pl.lit("zeppelin"), defaulted=pl.lit("no")))
     assert grown.parameters("words").filter(token="zeppelin")["count"].sum() == 2
 
 

@@ -264,7 +264,18 @@ def test_a_fractional_marker_is_missing_in_a_column_of_32_bit_floats(table):
     model = fitted({"x": feature}, {"x": [1.0, 2, 5, 9], "y": list("AABB")})
     nearest = pl.DataFrame({"x": [float(np.float32(-999.9))]})
     assert table.score(model, nearest, ["REAL"]) == [0.5]
-    assert table.score(model, nearest, ["DOUBLE PRECISION"]) == [1]
+    assert table.score(model, nearest, ["DOUBLE PRECISION"]) == [0.5]
+    assert model.predict_proba(nearest)["B"].to_list() == [0.5]
+
+
+def test_a_marker_that_rounds_to_a_whole_number_is_missing_as_in_python(table):
+    if table.dialect == "sqlite":
+        pytest.skip("SQLite has only doubles")
+    feature = {"distribution": "gaussian", "missing_values": ["99999999"]}
+    model = fitted({"x": feature}, {"x": [1.0, 2, 5, 9], "y": list("AABB")})
+    rounded = pl.DataFrame({"x": [float(np.float32(99999999))]})
+    table.assert_agrees(model, rounded.cast(pl.Float32), ["REAL"])
+    table.assert_agrees(model, rounded, ["DOUBLE PRECISION"])
 
 
 def test_an_interval_of_months_stops_the_query(table):
