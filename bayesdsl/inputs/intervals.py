@@ -108,7 +108,7 @@ class Interval:
         """Make a value missing where it equals the marker."""
         may = (self.low <= marker.high) & (marker.low <= self.high) & ~marker.absent
         must = (self.low == marker.high) & (marker.low == self.high) & ~marker.gap
-        return self._missing_where(may, must, self.moves | marker.moves | marker.flips)
+        return self.broadcast(len(may))._missing_where(may, must, self.moves | marker.moves | marker.flips)
 
     @property
     def ends(self) -> Ends:

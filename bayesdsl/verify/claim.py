@@ -21,7 +21,7 @@ from bayesdsl.inputs.expressions import Column
 from bayesdsl.inputs.numbers import numeric_markers
 from bayesdsl.inputs.values import Input
 from bayesdsl.spec.derived import derivations
-from bayesdsl.spec.expectation import Expectation
+from bayesdsl.spec.expectation import Expectation, Within
 from bayesdsl.spec.reach import reached_columns, reached_terms
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
@@ -152,12 +152,21 @@ class Claim:
     def _domain(self, column: str) -> Domain:
         uses = self.uses.get(column, [])
         leaves = [leaf for node in self.computed.values() for leaf in node.leaves() if leaf.name == column]
-        readers = ColumnReaders(self.fitted, column, uses, leaves)
+        readers = ColumnReaders(self.fitted, column, uses, leaves, column in self.computed)
         rising = column in self.varied and self.goal.direction()
-        for condition in self.conditions:
-            if condition.use.wanted.column == column:
-                domain = condition.domain(readers, self.goal.label)
-                return _stepped(domain, uses) if rising else domain.with_markers([condition.use], gaps=False)
+        if conditions := [
+            condition for condition in self.conditions if condition.use.wanted.column == column
+        ]:
+            # The other conditions sift single values exactly, but not a number that stands for its bin.
+            first, *others = sorted(
+                conditions,
+                key=lambda own: (isinstance(own.written, Within), own.use.factor.name != self.goal.changed()),
+            )
+            domain = first.domain(readers, self.goal.label, others)
+            if not rising:
+                return domain.with_markers([first.use], gaps=False)
+            is_numeric = uses[0].wanted.accepts.kind == "numbers"
+            return _stepped(_in_rising_order(domain, uses[0]) if is_numeric else domain, uses)
         domain = readers.trained_domain(self.goal.label)
         if rising:
             return _stepped(_in_rising_order(domain, uses[0]), uses)
@@ -297,7 +306,8 @@ def _stepped(domain: Domain, uses: Sequence[Use]) -> Domain:
     """Another feature's marker is a number like any other to the one that rises."""
     markers = domain.with_markers(uses[:1], gaps=False).choices if domain.span else ()
     beside = [math.nextafter(x, way) for x in markers if x is not None for way in (-math.inf, math.inf)]
-    return replace(domain, tried=[*domain.tried, *markers, *beside])
+    present = [choice for choice in domain.choices if choice is not None] or domain.choices
+    return replace(domain, choices=present, tried=[*domain.tried, *markers, *beside])
 
 
 def _is_accepted(wanted: Input, x: Floats) -> Bools:

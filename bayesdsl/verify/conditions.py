@@ -22,9 +22,11 @@ from bayesdsl.spec.expectation import Within
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
-from bayesdsl.verify.domains import ColumnReaders, Domain, Use, missing_domain, type_of, word_domain
+from bayesdsl.verify.domains import ColumnReaders, Domain, Use, type_of, word_domain
 
 _MOST_COMPARED = 5_000
+# A range that training kept as logarithms may miss its own ends by this share.
+_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -35,21 +37,32 @@ class Condition:
     use: Use
     written: str | tuple[str, ...] | Within | None
 
-    def domain(self, readers: ColumnReaders, label: int) -> Domain:
-        """Return the values that it allows. A level or word that training never saw is surely a slip."""
+    @property
+    def is_range(self) -> bool:
+        return isinstance(self.written, Within) and self.use.wanted.accepts.kind == "numbers"
+
+    def domain(self, readers: ColumnReaders, label: int, others: Sequence[Condition]) -> Domain:
+        """Return the values that it allows. A level or word that training never saw is surely a slip.
+
+        A range is narrowed to the ranges among `others`, which are conditions on the same column.
+        """
         written, kind, uses = self.written, self.use.wanted.accepts.kind, readers.uses
-        if written is None and any(use.wanted.refuse_missing for use in uses if use.factor.weight):
-            raise DataError(f"'given' has {self._name} missing, which 'missing: error' refuses")
         if written is None:
-            return missing_domain(self.use)
+            missing = readers.missing_domain(self.use)
+            if not missing.choices or (self.use.wanted.refuse_missing and self.use.factor.weight):
+                raise DataError(f"'given' has {self._name} missing, which 'missing: error' refuses")
+            return missing
         if not isinstance(written, Within):
             return self._listed(written)
         if kind != "numbers":
             self._refuse_unknown_words(written.contains)
             return word_domain(uses, written.contains, label)
-        least, most = self._limits(written)
+        ranges = [other._limits() for other in (self, *others) if other.is_range]
+        least, most = float(np.fmax.reduce(ranges)[0]), float(np.fmin.reduce(ranges)[1])
         seen, domain = readers.number_domain(math.nan, math.nan), readers.number_domain(least, most)
-        beyond = seen.span and (least > seen.span[1] or most < seen.span[0])
+        beyond = seen.span and (
+            least - _ROUNDING * abs(least) > seen.span[1] or most + _ROUNDING * abs(most) < seen.span[0]
+        )
         if beyond and math.isnan(least + most) and not seen.unbounded:
             raise DataError(
                 f"'given' puts {self._name} beyond what training saw, {seen.description}; "
@@ -67,7 +80,7 @@ class Condition:
             x = np.asarray(reader.read(replace(wanted, reading=Numbers()), batch).as_numbers())
             if not isinstance(written, Within):
                 return np.isin(x, self._listed(written).choices)
-            least, most = self._limits(written)
+            least, most = self._limits()
             # A count that is missing is 0.
             x = np.nan_to_num(x) if wanted.accepts.domain == "amount" else x
             return np.asarray(~(np.isnan(x) | (x < least) | (x > most)))
@@ -88,8 +101,10 @@ class Condition:
     def _name(self) -> str:
         return quoted(self.use.factor.name)
 
-    def _limits(self, within: Within) -> tuple[float, float]:
+    def _limits(self) -> tuple[float, float]:
         """NaN for an end that is left open."""
+        within = self.written
+        assert isinstance(within, Within), "only a range has limits"
         if self.use.wanted.column in within.contains:
             return 1.0, math.nan
         try:

@@ -152,10 +152,6 @@ def moment(seconds: float) -> datetime.datetime:
     return _EPOCH + datetime.timedelta(seconds=seconds)
 
 
-def missing_domain(use: Use) -> Domain:
-    return Domain("missing", type_of(use), [None])
-
-
 def type_of(use: Use) -> Any:
     accepts = use.wanted.accepts
     if accepts.kind == "lists" and accepts.separator is None:
@@ -165,12 +161,16 @@ def type_of(use: Use) -> Any:
 
 @dataclass(frozen=True)
 class ColumnReaders:
-    """A column with everything that reads it: features, and the `leaves` of computed derived columns."""
+    """A column with everything that reads it: features, and the `leaves` of computed derived columns.
+
+    The column is itself `computed` if an example sets its sources.
+    """
 
     fitted: Fitted
     name: str
     uses: Sequence[Use]
-    leaves: Sequence[Column] = ()
+    leaves: Sequence[Column]
+    computed: bool
 
     @property
     def profile(self) -> ColumnProfile | None:
@@ -209,6 +209,21 @@ class ColumnReaders:
             return domain
         description = f"{listed(levels, 6)}, or an unseen level" if levels else "an unseen level"
         return Domain(description, pl.String, [*domain.choices, UNSEEN_LEVEL])
+
+    def missing_domain(self, use: Use) -> Domain:
+        """Return the cells that are missing to one feature.
+
+        Its markers count too, if something else reads the column or an expression may compute one.
+        """
+        matter = len(self.uses) + len(self.leaves) > 1 or self.computed
+        dtype, markers = type_of(use), [*filter(self._is_readable, use.wanted.markers if matter else ())]
+        refused = any(other.wanted.refuse_missing for other in self.uses if other.factor.weight)
+        blank = [] if refused else [None]
+        if not markers or dtype == pl.List:
+            return Domain("missing", dtype, blank)
+        if self._uses_of("levels", "flags", "text", "lists"):
+            return Domain("missing", pl.String, [*markers, *blank])
+        return Domain("missing", dtype, [*sorted(map(float, numeric_markers(tuple(markers)))), *blank])
 
     def _level_domain(self, levels: list[str]) -> Domain:
         """What one feature takes for missing may be a value to whatever else reads the column."""
@@ -276,6 +291,8 @@ class ColumnReaders:
         bins_suffice = (
             not (self.leaves or levels) and bool(uses) and all(use.edges is not None for use in uses)
         )
+        # One number can stand for its bin only if it is set. An expression may go on past an open end.
+        bins_suffice &= not self.computed or math.isnan(least) == math.isnan(most)
         ends = [*np.ravel(self._trained_spans(bins_suffice=bins_suffice)), *named]
         low = float(np.fmin(min(ends), most)) if math.isnan(least) else least
         high = float(np.fmax(max(ends), least)) if math.isnan(most) else most

@@ -196,3 +196,63 @@ def test_claims_about_words_agree_with_every_bag_of_eight(options, tight, contai
         false = outcomes(spec, model, [claim for claim, true in truths if not true])
         assert [found.proved for found in false] == [False] * len(false)
         assert outcomes(spec, model, [{"class": "A", "at_most": 0.999}])[0].proved
+
+
+MARKED = {"x": [0, 0, 1, 1, 1, 2, 9, 9, 9, 2], "y": list("AAAAAABBBB")}
+
+
+@pytest.mark.parametrize("derived", [{}, {"read": "x * 1"}])
+@pytest.mark.parametrize("distribution", ["gaussian", "categorical"])
+def test_a_feature_that_is_given_as_missing_may_hold_a_marker_that_another_reads(distribution, derived):
+    marked = {"distribution": distribution, "column": next(iter(derived), "x"), "missing_values": [9]}
+    features = {"marked": marked, "large": {"distribution": "bernoulli", "column": "x", "threshold": 5}}
+    spec = {"target": "y", "derived": derived, "features": features}
+    model = bayesdsl.compile(spec).fit(MARKED)
+    (chance,) = model.predict_proba({"x": [9]})["A"]
+    claims = [{"class": "A", "given": {"marked": None}, "at_least": chance * by} for by in (0.99, 1.01)]
+    assert_settled(spec, model, list(zip(claims, (True, False), strict=True)))
+
+
+def test_a_constant_goes_missing_in_each_row_where_it_equals_a_column():
+    flag = {"distribution": "bernoulli", "threshold": 0, "missing": "level"}
+    features = {"x": {"distribution": "gaussian", "weight": 0}, "flag": flag}
+    spec = {"target": "y", "derived": {"flag": "null_if(9, x)"}, "features": features}
+    model = bayesdsl.compile(spec).fit(MARKED)
+    chances = model.predict_proba({"x": [0, 9]})["A"].to_numpy()
+    assert_settled(spec, model, around("A", chances, given={"x": [0, 1, 9]}))
+
+
+def test_an_open_range_of_a_computed_column_goes_on_past_its_edges():
+    features = {"x": "gaussian", "twice": {"distribution": "binned", "edges": [2]}}
+    spec = {"target": "y", "derived": {"twice": "2 * x"}, "features": features}
+    model = bayesdsl.compile(spec).fit(MARKED)
+    chances = model.predict_proba({"x": np.linspace(3, 9, 601)})["A"].to_numpy()
+    assert_settled(spec, model, around("A", chances, given={"twice": {"min": 6}}))
+
+
+@pytest.mark.parametrize("second", [{"min": 1.2, "max": 1.8}, [1.2, 1.8]])
+def test_two_conditions_on_one_column_leave_every_bin_that_both_reach(second):
+    binned = {"distribution": "binned", "column": "x", "edges": [1.5]}
+    spec = {"target": "y", "features": {"first": binned, "second": binned}}
+    model = bayesdsl.compile(spec).fit(MARKED)
+    chances = model.predict_proba({"x": [1.2, 1.8]})["A"].to_numpy()
+    assert_settled(spec, model, around("A", chances, given={"first": {"min": 0, "max": 9}, "second": second}))
+
+
+def test_a_number_rises_in_its_own_order_when_another_feature_lists_its_values():
+    features = {"x": {"distribution": "binned", "edges": [5]}}
+    features["level"] = {"distribution": "categorical", "column": "x", "weight": 0}
+    spec = {"target": "y", "features": features}
+    about = {"class": "B", "given": {"level": [9, 0]}}
+    truths = [(about | {"increases_with": "x"}, True), (about | {"decreases_with": "x"}, False)]
+    assert_settled(spec, bayesdsl.compile(spec).fit(MARKED), truths)
+
+
+def test_the_ends_of_a_lognormal_are_not_beyond_what_training_saw():
+    spec = {"target": "y", "features": {"x": "lognormal"}}
+    for least in range(3, 12):
+        model = bayesdsl.compile(spec).fit({"x": [least, 20, 30, 10 * least + 5], "y": list("AABB")})
+        ends = [{"max": least}, {"min": 10 * least + 5}]
+        assert_settled(
+            spec, model, [({"class": "A", "given": {"x": end}, "at_most": 1}, True) for end in ends]
+        )
