@@ -8,7 +8,8 @@ from bayesdsl.families import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
-# As `isolated` does for the product's own searches: otherwise any edit would change the examples of a seed.
+# Hypothesis also draws the literals of imported modules, so any edit would change the examples of the tests
+# that use its own strategies. Tests of what a seed decides in the product run in a process of their own.
 providers._get_local_constants = lambda: providers._local_constants
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import unittest
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,14 @@ def data_file(name):
 
 def fitted(features, table, target="y", **top):
     return bayesdsl.compile({"target": target, "features": features, **top}).fit(table)
+
+
+def assert_law(law, spec, **options):
+    """Verify a law, and fail where `verify` would skip the test because the law compared nothing."""
+    try:
+        bayesdsl.testing.verify(law, spec, **options)
+    except unittest.SkipTest as reason:
+        pytest.fail(f"{law.__name__} compared nothing: {reason}")
 
 
 def python(*arguments, **options):

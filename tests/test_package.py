@@ -1,6 +1,7 @@
 import ast
 import sys
 
+import hypothesis
 import pytest
 from support import PENGUINS, ROOT, fitted, python
 
@@ -52,8 +53,14 @@ def imports(path):
             yield from (alias.name.split(".") for alias in node.names)
 
 
+def modules(folder):
+    paths = sorted((ROOT / folder).rglob("*.py"))
+    assert paths, folder
+    return paths
+
+
 def test_imports_run_one_way_and_only_checking_uses_hypothesis():
-    for path in (ROOT / "bayesdsl").rglob("*.py"):
+    for path in modules("bayesdsl"):
         own = path.relative_to(ROOT / "bayesdsl").parts[0].removesuffix(".py")
         for package, *rest in imports(path):
             assert package != "hypothesis" or own == "testing", path
@@ -63,8 +70,17 @@ def test_imports_run_one_way_and_only_checking_uses_hypothesis():
             )
 
 
+def test_shipped_code_imports_no_mock_and_no_private_part_of_hypothesis():
+    found = [(path, parts) for path in modules("bayesdsl") for parts in imports(path)]
+    assert [path for path, parts in found if "mock" in parts[:2]] == []
+    used = {".".join(parts) for _, parts in found if "hypothesis" in parts[0]}
+    public = {"hypothesis", "hypothesis.strategies", "hypothesis.configuration.set_hypothesis_home_dir"}
+    assert "hypothesis" in used
+    assert used <= public | {f"hypothesis.{name}" for name in hypothesis.__all__}
+
+
 def test_the_reference_shares_no_code_with_the_engine():
-    for path in (ROOT / "bayesdsl/reference").glob("*.py"):
+    for path in modules("bayesdsl/reference"):
         ours = [parts for parts in imports(path) if parts[0] in ("bayesdsl", "numpy")]
         assert all(parts[:2] == ["bayesdsl", "reference"] for parts in ours), path
 

@@ -31,7 +31,7 @@ from bayesdsl.testing.laws import (
     wide_tables_do_not_underflow,
 )
 from bayesdsl.testing.specs import specs
-from bayesdsl.testing.strategies import from_spec, queries_from_spec
+from bayesdsl.testing.strategies import from_model, from_spec, queries_from_spec
 
 __all__ = [
     "LAWS",
@@ -42,6 +42,7 @@ __all__ = [
     "check",
     "column_order_does_not_matter",
     "contributions_add_up",
+    "from_model",
     "from_spec",
     "label_names_do_not_matter",
     "likelihoods_are_normalised",

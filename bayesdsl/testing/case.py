@@ -16,17 +16,19 @@ from hypothesis import strategies as st
 
 from bayesdsl.compiler import compile
 from bayesdsl.engine.ambiguities import allowing_ambiguities
-from bayesdsl.errors import collected_warnings
+from bayesdsl.errors import collected_warnings, quoted
 from bayesdsl.inputs.values import Input, sources_of
 from bayesdsl.model import Model
 from bayesdsl.reference.cells import Cells
 from bayesdsl.reference.exact import Exact, NoFormulaError, Reference
 from bayesdsl.spec.model import Spec, derivations_read, inputs_of, linked, tolerant
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.testing.strategies import Overrides, partial_tables, queries_from_spec
+from bayesdsl.testing.choices import integers
+from bayesdsl.testing.strategies import Overrides, table_pairs
 from bayesdsl.verify.display import as_lines
 
 _USUAL_ROUNDING = 1e-7
+_SEEDS = st.integers(0, 99)
 
 
 class Suspended(Exception):
@@ -74,6 +76,7 @@ class Case:
     def reference(self) -> Reference:
         plain, rows = self.spec.to_dict(defaults=True), self.train.to_dicts()
         features = {name: link.feature for name, link in linked(self.spec).items()}
+        self.skip_unless_numbers_are_plain()
         try:
             return Reference(plain, features, rows, self.model.classes, derivations_read(self.spec))
         except NoFormulaError as error:
@@ -102,6 +105,22 @@ class Case:
     def skip(self, reason: str) -> NoReturn:
         """Say that the law compared nothing. If it says so of every case, it is reported as skipped."""
         raise Suspended(reason)
+
+    def skip_unless_numbers_are_plain(self) -> None:
+        """Skip if a numeric column has cells that only the engine reads, such as times of day or "1,5"."""
+        cells = Cells(self.spec.to_dict(defaults=True))
+        for wanted in sources_of(inputs_of(self.spec)):
+            if wanted.accepts.kind != "numbers":
+                continue
+            read = cells.also_missing(wanted.markers).number
+            for cell in (*self.train[wanted.column], *self.query[wanted.column]):
+                try:
+                    read(cell)
+                except (TypeError, ValueError):
+                    self.skip(
+                        f"the reference reads only plain numbers and dates, but {quoted(wanted.column)} has "
+                        f"{quoted(str(cell))}; give that column numbers with overrides"
+                    )
 
     def assert_same(self, posteriors: pl.DataFrame, change: str) -> None:
         """Assert that posteriors for `query`, after `change`, are the model's own to within rounding."""
@@ -135,21 +154,22 @@ def assert_close(
 
 
 def cases(
-    spec: SpecLike | st.SearchStrategy[Spec], *, overrides: Overrides | None = None
+    spec: SpecLike | Model | st.SearchStrategy[Spec], *, overrides: Overrides | None = None
 ) -> st.SearchStrategy[Case]:
-    """Cases for one spec, or for each spec that a strategy draws."""
+    """Draw cases for one spec, or for each spec that a strategy draws.
+
+    Given a model, both tables have the values that it knows, and each case fits its spec anew.
+    """
     if isinstance(spec, st.SearchStrategy):
         return spec.flatmap(lambda drawn: cases(drawn, overrides=overrides))
-    fixed = as_spec(spec)
-    tables = partial_tables(fixed, overrides), queries_from_spec(fixed, overrides=overrides)
-    return st.builds(
-        lambda train, query, seed: _case(fixed, train, query, seed), *tables, st.integers(0, 255)
-    )
+    fixed = spec.spec if isinstance(spec, Model) else as_spec(spec)
+    pairs = table_pairs(spec if isinstance(spec, Model) else fixed, overrides or {})
+    return st.builds(lambda pair, seed: _case(fixed, pair[0], pair[1], seed), pairs, _SEEDS)
 
 
 def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
     """Cases whose tables are a few rows of a real one."""
-    row, cells = st.integers(0, len(rows) - 1), Cells(spec.to_dict(defaults=True))
+    row, cells = integers(0, len(rows) - 1), Cells(spec.to_dict(defaults=True))
     prior = spec.prior if isinstance(spec.prior, Mapping) else {}
     barred = {cells.fold(label) for label, share in prior.items() if not share}
 
@@ -161,7 +181,7 @@ def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
         case,
         st.lists(row, min_size=2, max_size=40),
         st.lists(row, min_size=1, max_size=4),
-        st.integers(0, 255),
+        _SEEDS,
     )
 
 

@@ -61,7 +61,7 @@ class Outcome:
 
 def verify(
     law: Law,
-    spec: SpecLike | st.SearchStrategy[Spec],
+    spec: SpecLike | Model | st.SearchStrategy[Spec],
     *,
     overrides: Overrides | None = None,
     examples: int = EXAMPLES,

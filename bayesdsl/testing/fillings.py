@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from bayesdsl.inputs.values import Input
 from bayesdsl.reference.cells import Cells
+from bayesdsl.testing.choices import elements, floats, integers, signed
 
 _LEVELS = ("a", "b", "c", "A", " b ", "1", "1.0", "01", "NA", "é", "e\u0301", "서울", "it's", '"q\\', "--")
 _WORDS = (
@@ -48,11 +49,16 @@ class Filling:
 
 
 def present(values: Sequence[Any], cells: Cells) -> st.SearchStrategy[Any]:
-    return st.sampled_from([value for value in values if cells.level(value) is not None] or list(values))
+    return elements([value for value in values if cells.level(value) is not None] or list(values))
 
 
-def fillings_for(inputs: Sequence[Input], cells: Cells, training: bool) -> list[Filling]:
-    """Ways to fill a column that satisfy every feature that reads it."""
+def fillings_for(
+    inputs: Sequence[Input], cells: Cells, training: bool, *, dates: bool | None = False
+) -> list[Filling]:
+    """Return the ways to fill a column that satisfy every feature that reads it.
+
+    Where either plain numbers or dates would do, `dates` says which to give, and None gives both.
+    """
     gaps = not any(wanted.refuse_missing for wanted in inputs)
     if not gaps:
         cells = cells.also_missing(marker for wanted in inputs for marker in wanted.markers)
@@ -80,6 +86,8 @@ def fillings_for(inputs: Sequence[Input], cells: Cells, training: bool) -> list[
     elif numbers:
         marks = [mark for accepts in numbers for mark in accepts.thresholds[:8]]
         kinds = _numbers(domains, marks, as_text=bool(levels_read or texts or lists))
+        if domains <= {"any", "positive"} and len(numbers) == len(inputs) and dates is not False:
+            kinds = [*([] if dates else kinds), Filling(pl.Date, _dates(2000, 2030))]
     elif levels_read:
         declared = levels_read[0].declared
         fresh = [] if training or any(wanted.refuse_unseen for wanted in inputs) else _NEW
@@ -111,32 +119,33 @@ def _numbers(domains: set[str], marks: Sequence[float], *, as_text: bool) -> lis
         return [
             small,
             Filling(pl.Int64, st.integers(least, 1)),
-            Filling(pl.Int64, st.integers(least, 10**12)),
+            Filling(pl.Int64, integers(least, 999) | integers(least, 10**12)),
         ]
     if "amount" in domains:
         fractions = st.sampled_from([float(least), 0.1, 2.5, 1e-9, 1e15, 1e100])
         return [small, Filling(pl.Int64, st.just(least)), Filling(pl.Float64, fractions)]
     extremes = [1e100, 1e-100, 1e-300, 5e-324, 1e15, 0.1]
-    signed = [] if least else [0.0, -0.0, -1e100, -1.0]
+    others = [] if least else [0.0, -0.0, -1e100, -1.0]
     near = [
         x
         for mark in marks
         for x in (mark, math.nextafter(mark, 0), mark + 1, mark - 1)
         if abs(x) <= 1e100 and (x > 0 or not least)
     ]
+    quarters = integers(least, 400).map(lambda n: n / 4)
+    moderate = floats(1e-3 if least else 0.0, 1e3)
+    powers = signed(integers(0, 99))
+    any_size = st.builds(lambda digits, power: digits * 10.0**power, floats(1.0, 9.9), powers)
+    if not least:
+        quarters, moderate, any_size = signed(quarters), signed(moderate), signed(any_size)
     return [
         small,
-        Filling(
-            pl.Float64, st.integers(least or -400, 400).map(lambda n: n / 4) | st.sampled_from(near or [1.0])
-        ),
-        Filling(pl.Float64, st.floats(1e-3 if least else -1e3, 1e3)),
+        Filling(pl.Float64, quarters | elements(near or [1.0])),
+        Filling(pl.Float64, moderate),
         Filling(pl.Float64, st.just(5.0)),
-        Filling(pl.Float64, st.integers(0, 1000).map(lambda n: 1.7e9 + n)),
+        Filling(pl.Float64, integers(0, 999).map(lambda n: 1.7e9 + n)),
         Filling(pl.Float64, st.integers(1, 9).map(lambda n: n * 1e-30)),
-        Filling(
-            pl.Float64,
-            st.sampled_from([1.0, *extremes, *signed]) | st.floats(1e-100 if least else -1e100, 1e100),
-        ),
+        Filling(pl.Float64, st.sampled_from([1.0, *extremes, *others]) | any_size),
     ]
 
 
@@ -158,16 +167,24 @@ def _lists(separators: set[str | None], training: bool) -> list[Filling]:
     ]
 
 
+def _dates(first_year: int, last_year: int) -> st.SearchStrategy[datetime.date]:
+    first, last = (datetime.date(year, 1, 1).toordinal() for year in (first_year, last_year))
+    return integers(first, last).map(datetime.date.fromordinal)
+
+
 def _times() -> list[Filling]:
-    first, last = datetime.datetime(1960, 1, 1), datetime.datetime(2037, 1, 1)
-    moments = st.datetimes(first, last).map(lambda moment: moment.replace(microsecond=0, fold=0))
-    return [Filling(pl.Datetime, moments), Filling(pl.Date, st.dates(first.date(), last.date()))]
+    clocks = st.builds(datetime.time, st.integers(0, 23), st.integers(0, 59), st.integers(0, 59))
+    dates = _dates(1960, 2037)
+    return [
+        Filling(pl.Datetime, st.builds(datetime.datetime.combine, dates, clocks)),
+        Filling(pl.Date, dates),
+    ]
 
 
 def _texts(stop_words: Sequence[str], training: bool) -> list[Filling]:
     fresh = () if training else _NEW
     plain = st.lists(st.sampled_from([*_WORDS[:4], *stop_words, *fresh[:1]]), max_size=6).map(" ".join)
-    piece = st.sampled_from([word + gap for gap in _GAPS for word in (*_WORDS, *stop_words, *fresh)])
+    piece = elements([word + gap for gap in _GAPS for word in (*_WORDS, *stop_words, *fresh)])
     mixed = st.lists(piece, max_size=6).map("".join)
     return [
         Filling(pl.String, plain),

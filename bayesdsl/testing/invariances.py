@@ -79,6 +79,7 @@ def units_do_not_matter(case: Case) -> None:
     bound = {column for feature in with_units for column in feature.column_names()}
     if not (columns := sorted(scored - bound - _in_derivations(case) - {case.spec.sample_weight})):
         case.skip("no column is read only by features that are free of units, such as gaussians")
+    case.skip_unless_numbers_are_plain()
     scale, shift = case.random().choice([(2.54, 0), (1.8, 32), (-1000, 1), (1e-6, 0)])
     other = case
     for column in columns:

@@ -1,19 +1,16 @@
-"""Running Hypothesis so that a seed alone decides the examples, and nothing is left behind."""
+"""Running Hypothesis from a seed, so that nothing is left behind."""
 
 from __future__ import annotations
 
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from contextlib import contextmanager
 from typing import TypeVar
-from unittest import mock
 
 import hypothesis
-from hypothesis import configuration
 from hypothesis import strategies as st
-from hypothesis.internal.conjecture import providers
+from hypothesis.configuration import set_hypothesis_home_dir
 
 from bayesdsl.errors import SpecError
 from bayesdsl.progress import listening
@@ -26,18 +23,15 @@ _one_at_a_time = threading.RLock()
 
 
 @contextmanager
-def isolated() -> Iterator[None]:
-    """Hypothesis also draws the literals of whichever modules are imported, and has no setting against it."""
-    with _one_at_a_time, ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.enter_context(mock.patch.dict(vars(configuration), {"__hypothesis_home_directory": folder}))
-        # Older versions draw no such literals.
-        if "_get_local_constants" in vars(providers):
-            none = type(vars(providers)["_local_constants"])()
-            stack.enter_context(mock.patch.object(providers, "_get_local_constants", lambda: none))
-            cache = vars(providers)["CONSTANTS_CACHE"]
-            stack.enter_context(mock.patch.object(providers, "CONSTANTS_CACHE", type(cache)(1024)))
-        yield
+def _temporary_home() -> Iterator[None]:
+    """Send the caches that Hypothesis writes, even without a database, to a folder that is then removed."""
+    with _one_at_a_time, tempfile.TemporaryDirectory() as folder:
+        set_hypothesis_home_dir(folder)
+        try:
+            yield
+        finally:
+            # Hypothesis has no public way to ask for the earlier folder, so it goes back to its default.
+            set_hypothesis_home_dir(None)
 
 
 def search(
@@ -73,7 +67,7 @@ def search(
             raise
 
     try:
-        with isolated(), quietly(), listening(None):
+        with _temporary_home(), quietly(), listening(None):
             run()
     except hypothesis.errors.Unsatisfiable:
         raise SpecError(

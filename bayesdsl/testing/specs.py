@@ -12,6 +12,7 @@ from bayesdsl.errors import SpecError, quoted
 from bayesdsl.families.registry import BUILT_IN, family_named
 from bayesdsl.spec.model import Spec, inputs_of
 from bayesdsl.spec.parse import as_spec
+from bayesdsl.testing.choices import elements
 
 _NAMES = ("x", "z", "w", "len", "^a.*$", "*", "label", "두 단어", "it's", 'say "so"', "back\\slash", "a--b")
 _SHARED: dict[str, list[Any]] = {
@@ -49,7 +50,7 @@ _EXPRESSIONS = (
 def _some(options: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[dict[str, Any]]:
     # Most options stay at their defaults, so that each is also met nearly alone.
     pairs = [(key, value) for key, values in options.items() for value in values]
-    return st.lists(st.sampled_from(pairs), max_size=5).map(dict)
+    return st.lists(elements(pairs), max_size=5).map(dict)
 
 
 @st.composite
@@ -67,7 +68,7 @@ def _features(draw: st.DrawFn, distributions: Sequence[str]) -> dict[str, Any]:
 
 def specs(*, distributions: Sequence[str] = BUILT_IN, max_features: int = 4) -> st.SearchStrategy[Spec]:
     """Valid specs that between them use every option, under awkward column names."""
-    names = st.sampled_from([*_NAMES, *(f"x{number}" for number in range(max_features))])
+    names = elements([*_NAMES, *(f"x{number}" for number in range(max_features))])
     features = st.dictionaries(names, _features(distributions), min_size=1, max_size=max_features)
     return st.builds(_spec, _some(_TOP), features, st.none() | st.sampled_from(_EXPRESSIONS), st.booleans())
 

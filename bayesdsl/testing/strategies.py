@@ -1,9 +1,10 @@
-"""Hypothesis strategies for tables that are valid under a spec."""
+"""Hypothesis strategies for tables that are valid under a spec, or for a trained model."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeVar
 
 import polars as pl
 from hypothesis import assume
@@ -11,37 +12,93 @@ from hypothesis import strategies as st
 
 from bayesdsl.compiler import compile
 from bayesdsl.engine.ambiguities import AmbiguityError, mentioned_classes
+from bayesdsl.engine.fitted import Fitted
 from bayesdsl.errors import DataError, SpecError, collected_warnings, did_you_mean, quoted
 from bayesdsl.inputs.values import Input, sources_of
+from bayesdsl.model import Model
 from bayesdsl.reference.cells import Cells
 from bayesdsl.spec.model import Spec, inputs_of, linked
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tables.batch import Batch
 from bayesdsl.tables.columns import Reader
 from bayesdsl.tables.invalid import InvalidValuesError
+from bayesdsl.testing.choices import elements
 from bayesdsl.testing.fillings import Filling, fillings_for, present
+from bayesdsl.testing.model_rows import ModelRows
 
 Overrides = Mapping[str, st.SearchStrategy[Any]]
+Tables = st.SearchStrategy[pl.DataFrame]
+Row = TypeVar("Row")
 
 # Hypothesis has a budget for each example, so a wide table gets fewer rows.
 _CELLS = 240
 _TRAINING_ROWS = 12
+_QUERY_ROWS = 4
 # Hypothesis can seldom cut a long row out of the middle of a list, but it can shrink this to False.
 _KEPT = st.sampled_from([False, *[True] * 15])
 
 
+def from_model(model: Model, *, overrides: Overrides | None = None, max_rows: int = _QUERY_ROWS) -> Tables:
+    """Draw tables to predict from what a trained model knows. They shrink to one plain row.
+
+    Cells are its levels and words, and numbers in and just outside its ranges and on its bin edges, in the
+    columns' own types. Some are missing or unseen, where the model accepts that. `overrides` maps a column
+    or a feature to a strategy for its cells.
+    """
+    if not isinstance(model, Model):
+        raise SpecError(
+            f"from_model needs a trained model, not {type(model).__name__}; "
+            "fit the spec, or open a stored model with load_model"
+        )
+    rows = ModelRows(model._fitted, _overrides_by_column(model.spec, overrides or {}))
+    most = _most_rows(max_rows, len(_readers(model.spec)), training=False)
+    return _some(rows.strategy(), most).map(rows.table)
+
+
 def from_spec(
-    spec: SpecLike, *, overrides: Overrides | None = None, max_rows: int = _TRAINING_ROWS
-) -> st.SearchStrategy[pl.DataFrame]:
-    """Training tables for a spec. `overrides` maps a column or a feature to a strategy for its cells."""
-    fixed = as_spec(spec)
-    tables = _tables(fixed, overrides or {}, max_rows, training=True, whole=True)
+    spec: SpecLike | Model, *, overrides: Overrides | None = None, max_rows: int = _TRAINING_ROWS
+) -> Tables:
+    """Draw tables to train on. Given a model, they have its classes and the values that it knows.
+
+    `overrides` maps a column or a feature to a strategy for its cells.
+    """
+    if isinstance(spec, Model):
+        fixed, tables = spec.spec, _training_tables_of(spec._fitted, overrides or {}, max_rows, whole=True)
+    else:
+        fixed = as_spec(spec)
+        tables = _tables(fixed, overrides or {}, max_rows, training=True, whole=True)
     return tables.filter(lambda table: not _is_ambiguous(fixed, table))
 
 
-def partial_tables(spec: Spec, overrides: Overrides | None) -> st.SearchStrategy[pl.DataFrame]:
-    """Training tables for the laws, which like a fold may lack a class that the spec names."""
-    return _tables(spec, overrides or {}, _TRAINING_ROWS, training=True)
+def queries_from_spec(
+    spec: SpecLike | Model, *, overrides: Overrides | None = None, max_rows: int = _QUERY_ROWS
+) -> Tables:
+    """Draw tables to predict for a model of `from_spec`'s tables. Given a model, this is `from_model`."""
+    if isinstance(spec, Model):
+        return from_model(spec, overrides=overrides, max_rows=max_rows)
+    return _tables(as_spec(spec), overrides or {}, max_rows, training=False)
+
+
+def table_pairs(
+    spec: Spec | Model, overrides: Overrides
+) -> st.SearchStrategy[tuple[pl.DataFrame, pl.DataFrame]]:
+    """Draw a table to train on and one to predict, which has dates in the same columns.
+
+    Like a fold, the training table may lack a class that the spec names.
+    """
+    if isinstance(spec, Model):
+        tables = _training_tables_of(spec._fitted, overrides, _TRAINING_ROWS)
+        return st.tuples(tables, from_model(spec, overrides=overrides))
+
+    @cache
+    def queries(dated: frozenset[str]) -> Tables:
+        return _tables(spec, overrides, _QUERY_ROWS, training=False, dated=dated)
+
+    def with_query(train: pl.DataFrame) -> st.SearchStrategy[tuple[pl.DataFrame, pl.DataFrame]]:
+        dated = frozenset(column.name for column in train if column.dtype == pl.Date)
+        return st.tuples(st.just(train), queries(dated))
+
+    return _tables(spec, overrides, _TRAINING_ROWS, training=True, dated=None).flatmap(with_query)
 
 
 def _is_ambiguous(spec: Spec, table: pl.DataFrame) -> bool:
@@ -54,21 +111,92 @@ def _is_ambiguous(spec: Spec, table: pl.DataFrame) -> bool:
     return False
 
 
-def queries_from_spec(
-    spec: SpecLike, *, overrides: Overrides | None = None, max_rows: int = 4
-) -> st.SearchStrategy[pl.DataFrame]:
-    """Tables to predict: no target, and with levels and words that training never has."""
-    return _tables(as_spec(spec), overrides or {}, max_rows, training=False)
-
-
-def _tables(
-    spec: Spec, overrides: Overrides, max_rows: int, *, training: bool, whole: bool = False
-) -> st.SearchStrategy[pl.DataFrame]:
-    cells = Cells(spec.to_dict(defaults=True))
+def _readers(spec: Spec) -> dict[str, list[Input]]:
+    """Return what is read of each column of the table."""
     readers: dict[str, list[Input]] = {}
     for wanted in sources_of(inputs_of(spec)):
         readers.setdefault(wanted.column, []).append(wanted)
-    kinds = {column: fillings_for(inputs, cells, training) for column, inputs in readers.items()}
+    return readers
+
+
+def _overrides_by_column(spec: Spec, overrides: Overrides) -> dict[str, st.SearchStrategy[Any]]:
+    """Return the strategy of each overridden column. The name of a feature stands for its columns."""
+    columns = {spec.target, spec.sample_weight or spec.target, *_readers(spec)}
+    by_column = {}
+    for name, strategy in overrides.items():
+        if name in spec.derived:
+            raise SpecError(
+                f"cannot override {quoted(name)}, which is derived; override the columns that it reads"
+            )
+        if name in columns:
+            by_column[name] = strategy
+        elif name in spec.features:
+            by_column |= {source.column: strategy for source in sources_of(linked(spec)[name].inputs)}
+        else:
+            hint = did_you_mean(name, columns | set(spec.features))
+            raise SpecError(f"cannot override {quoted(name)}: the spec has no such column; {hint}")
+    return by_column
+
+
+def _most_rows(max_rows: int, columns: int, *, training: bool) -> int:
+    return max(1, min(max_rows, max(3, _CELLS // columns) if training else _CELLS // 4 // columns))
+
+
+def _some(row: st.SearchStrategy[Row], most: int) -> st.SearchStrategy[list[Row]]:
+    """Return a strategy for 1 to `most` rows, of which shrinking can drop any."""
+    drawn = st.lists(st.tuples(_KEPT, row), min_size=1, max_size=most)
+    return drawn.map(lambda rows: [values for kept, values in rows if kept] or [rows[0][1]])
+
+
+def _training_tables_of(
+    fitted: Fitted, overrides: Overrides, max_rows: int, *, whole: bool = False
+) -> Tables:
+    """Draw a model's rows with its classes. A `whole` table has a row of each class that the spec names."""
+    spec, cells = fitted.spec, Cells(fitted.spec.to_dict(defaults=True))
+    overrides = _overrides_by_column(spec, overrides)
+    labels = [label for label, prior in zip(fitted.classes.labels, fitted.prior, strict=True) if prior]
+    needed = []
+    if whole and spec.target not in overrides and _needed_labels(spec, cells):
+        named = fitted.classes.find(spec, [label for label, _, _ in mentioned_classes(spec)])
+        needed = list(dict.fromkeys(fitted.classes.labels[index] for index in named if index >= 0))
+        if len(needed) == 1:
+            needed += [label for label in labels if label not in needed][:1]
+    extra = {spec.target: overrides.get(spec.target, elements(labels))}
+    if spec.sample_weight is not None:
+        extra[spec.sample_weight] = overrides.get(spec.sample_weight, present([1.0, 2.0, 3.0], cells))
+    model_rows = ModelRows(fitted, overrides | extra)
+    rows = _some(model_rows.strategy(), _most_rows(max_rows, len(_readers(spec)) + 1, training=True))
+
+    @st.composite
+    def tables(draw: st.DrawFn) -> pl.DataFrame:
+        table = model_rows.table(draw(rows))
+        table = table[[index % len(table) for index in range(max(len(table), len(needed)))]]
+        columns = {column.name: column for column in table}
+        for name, strategy in extra.items():
+            if name not in columns:
+                fixed = needed if name == spec.target else []
+                drawn = [draw(strategy) for _ in range(len(table) - len(fixed))]
+                columns[name] = pl.Series(name, [*fixed, *drawn], strict=False)
+        return pl.DataFrame(list(columns.values()))
+
+    return tables()
+
+
+def _tables(
+    spec: Spec,
+    overrides: Overrides,
+    max_rows: int,
+    *,
+    training: bool,
+    whole: bool = False,
+    dated: Collection[str] | None = (),
+) -> Tables:
+    """Draw tables for a spec. Numeric columns have dates if they are `dated`, or may if that is None."""
+    cells, overrides = Cells(spec.to_dict(defaults=True)), _overrides_by_column(spec, overrides)
+    kinds = {
+        column: fillings_for(inputs, cells, training, dates=None if dated is None else column in dated)
+        for column, inputs in _readers(spec).items()
+    }
     if spec.sample_weight is not None and (training or spec.sample_weight in kinds):
         counts = spec.sample_weight in kinds
         kinds[spec.sample_weight] = [
@@ -76,35 +204,21 @@ def _tables(
                 pl.Float64, present([1.0, 2.0, 3.0] if counts else [1.0, 2.0, 3.0, 0.5, 0.0, 1000.0], cells)
             )
         ]
-    known = {spec.target, spec.sample_weight or spec.target, *kinds, *spec.features}
-    for name in set(overrides).intersection(spec.derived):
-        raise SpecError(
-            f"cannot override {quoted(name)}, which is derived; override the columns that it reads"
-        )
-    for name in set(overrides) - known:
-        raise SpecError(
-            f"cannot override {quoted(name)}: the spec has no such column; {did_you_mean(name, known)}"
-        )
     anchors = _anchors(spec)
     needed = _needed_labels(spec, cells) if whole and spec.target not in overrides else []
     if training:
         kinds[spec.target] = _labels(spec, cells)
     if needed:
-        kinds[spec.target] = [Filling(pl.String, st.sampled_from([*needed, *needed, None]))]
-    for name, strategy in overrides.items():
-        own = [name]
-        if name in spec.features and name not in kinds:
-            own = [source.column for source in sources_of(linked(spec)[name].inputs)]
-        kinds |= {column: [Filling(None, strategy)] for column in own if column in kinds}
-    most = max(1, min(max_rows, max(3, _CELLS // len(kinds)) if training else _CELLS // 4 // len(kinds)))
+        kinds[spec.target] = [Filling(pl.String, elements([*needed, *needed, None]))]
+    kinds |= {column: [Filling(None, strategy)] for column, strategy in overrides.items() if column in kinds}
+    most = _most_rows(max_rows, len(kinds), training=training)
     choices = {column: st.sampled_from(options) for column, options in kinds.items()}
 
     @st.composite
     def tables(draw: st.DrawFn) -> pl.DataFrame:
         chosen = {column: draw(choice) for column, choice in choices.items()}
         row = st.tuples(*(kind.cells for kind in chosen.values()))
-        drawn = draw(st.lists(st.tuples(_KEPT, row), min_size=1, max_size=most))
-        rows = [values for kept, values in drawn if kept] or [drawn[0][1]]
+        rows = draw(_some(row, most))
         if spec.derived:
             assume(rows := [own for own in rows if _derivable(spec, chosen, own)])
         rows = (rows * len(needed))[: len(needed)] if len(rows) < len(needed) else rows
@@ -171,9 +285,7 @@ def _labels(spec: Spec, cells: Cells) -> list[Filling]:
             *(alias for alias, label in spec.aliases.items() if cells.fold(label) in keys),
         ]
         return [
-            Filling(
-                pl.String, present([*spellings[:6], *spellings[:6], None], cells) | st.sampled_from(declared)
-            )
+            Filling(pl.String, present([*spellings[:6], *spellings[:6], None], cells) | elements(declared))
         ]
     text = Filling(
         pl.String,

@@ -1,17 +1,19 @@
 import os
+import re
 import unittest
 
 import polars as pl
 import pytest
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
-from support import ROOT
+from support import ROOT, assert_law
 
 import bayesdsl
 from bayesdsl import testing
 from bayesdsl.families.base import Feature
 from bayesdsl.families.registry import BUILT_IN, family_named
-from bayesdsl.testing import from_spec, queries_from_spec, specs, verify
+from bayesdsl.testing import cases, from_spec, queries_from_spec, specs, verify
+from bayesdsl.testing.searching import search
 
 EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.get("BAYESDSL_SEED", 0))
 CHURN = ROOT / "specs/churn.yaml"
@@ -26,22 +28,19 @@ def test_the_law_holds_for_generated_specs(law):
         drawn = specs(distributions=["binned"]).filter(
             lambda s: "raises" in s.to_yaml() or "lowers" in s.to_yaml()
         )
-    verify(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
+    assert_law(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
 
 
 @pytest.mark.parametrize("distribution", BUILT_IN)
 def test_each_distribution_matches_the_reference(distribution):
     alone = specs(distributions=[distribution], max_features=2)
-    try:
-        verify(testing.log_space_matches_linear_space, alone, examples=2 * EXAMPLES, seed=SEED)
-    except unittest.SkipTest as reason:
-        pytest.fail(str(reason))
+    assert_law(testing.log_space_matches_linear_space, alone, examples=2 * EXAMPLES, seed=SEED)
 
 
 @pytest.mark.parametrize("distribution", BUILT_IN)
 def test_each_distribution_scores_a_record_as_in_a_batch(distribution):
     alone = specs(distributions=[distribution], max_features=2)
-    verify(testing.records_match_batches, alone, examples=EXAMPLES // 2, seed=SEED)
+    assert_law(testing.records_match_batches, alone, examples=EXAMPLES // 2, seed=SEED)
 
 
 def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
@@ -51,12 +50,14 @@ def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
     monkeypatch.setattr("bayesdsl.remembering._FEW", 0)
     monkeypatch.setattr("bayesdsl.arrays._FEW_VALUES", 0)
     for law in (testing.log_space_matches_linear_space, testing.contributions_add_up):
-        verify(law, specs(), examples=EXAMPLES, seed=SEED)
+        assert_law(law, specs(), examples=EXAMPLES, seed=SEED)
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "specs").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_spec_passes_check(cli, path):
-    assert "FAIL" not in cli("check", path, "--examples", 8).stdout
+    printed = cli("check", path, "--examples", 8).stdout
+    assert "FAIL" not in printed
+    assert len(re.findall(r"(?m)^ *ok ", printed)) > len(testing.LAWS) / 2
 
 
 def test_the_laws_hold_on_samples_of_a_real_table():
@@ -93,6 +94,25 @@ def test_a_law_that_compared_nothing_is_skipped(law, spec, overrides, reason):
 def test_a_suspended_law_is_skipped_with_its_reason():
     with pytest.raises(unittest.SkipTest, match="gaussian"):
         verify(testing.units_do_not_matter, ROOT / "specs/bernoulli.yaml")
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        only("gaussian"),
+        only("lognormal"),
+        only({"distribution": "binned", "bins": 3}),
+        only("categorical", derived={"x": "month(at)"}),
+    ],
+    ids=["gaussian", "lognormal", "binned", "derived"],
+)
+def test_cases_have_date_columns_that_the_model_and_the_reference_agree_on(spec):
+    drawn = []
+    assert search(drawn.append, cases(spec), 150, 0) is None
+    dated = [case for case in drawn if pl.Date in case.train.dtypes and pl.Date in case.query.dtypes]
+    assert 3 <= len(dated) < len(drawn)
+    for case in dated:
+        testing.log_space_matches_linear_space(case)
 
 
 def least(distribution):
