@@ -63,6 +63,7 @@ def test_a_perfect_feature_is_perfect_whatever_the_base_rates(table, split, exac
 def test_the_area_is_the_share_of_pairs_within_a_fold_that_are_in_order(table, exact):
     spec = NOISY | {"sample_weight": "w"}
     result = bayesdsl.evaluate(spec, table, order_by="month")
+    assert len(result.per_class) == table["y"].n_unique()
     for label, area in result.per_class["class", "roc_auc"].rows():
         areas, pairs = [], []
         for month in range(1, 6):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import fitted
+from support import assert_law, fitted
 
 import bayesdsl
 from bayesdsl import BayesDSLWarning, SpecError, testing
@@ -39,10 +39,10 @@ def test_a_fall_against_one_rival_is_enough_to_join():
 
 def test_the_law_holds_and_catches_bins_that_were_not_joined(monkeypatch):
     spec = {"target": "y", "classes": list("ABC"), "features": binned(6, raises="A") | {"z": "gaussian"}}
-    testing.verify(testing.monotone_features_move_one_way, spec)
+    assert_law(testing.monotone_features_move_one_way, spec)
     monkeypatch.setattr("bayesdsl.families.binned.monotone_cuts", lambda *_, **__: [1, 2, 3, 4, 5])
     with pytest.raises(AssertionError, match="over the bins of 'x'"):
-        testing.verify(testing.monotone_features_move_one_way, spec)
+        assert_law(testing.monotone_features_move_one_way, spec)
 
 
 def test_tuning_keeps_it():

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from sklearn.naive_bayes import MultinomialNB
-from support import fitted
+from support import assert_law, fitted
 
 import bayesdsl
 from bayesdsl import testing
@@ -191,4 +191,4 @@ def test_the_report_lists_telling_elements(shop, tmp_path):
 
 @pytest.mark.parametrize("law", [testing.contributions_add_up, testing.merged_shards_equal_one_fit])
 def test_the_law_holds_under_every_option(law):
-    testing.verify(law, testing.specs(distributions=["multinomial"], max_features=2), examples=40)
+    assert_law(law, testing.specs(distributions=["multinomial"], max_features=2), examples=40)

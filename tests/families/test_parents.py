@@ -2,7 +2,7 @@ import math
 
 import polars as pl
 import pytest
-from support import fitted
+from support import assert_law, fitted
 
 import bayesdsl
 from bayesdsl import DataError, SpecError, limits, testing
@@ -112,4 +112,5 @@ def test_the_laws_hold_on_generated_and_real_rows(options):
     spec = {"target": "y", "features": features(**options) | {"old": flag}}
     outcomes = bayesdsl.check(spec, data=TABLE, examples=8)
     assert [outcome.detail for outcome in outcomes if outcome.status == "failed"] == []
-    testing.verify(testing.log_space_matches_linear_space, spec, examples=40)
+    assert sum(outcome.status == "passed" for outcome in outcomes) > len(outcomes) / 2
+    assert_law(testing.log_space_matches_linear_space, spec, examples=40)

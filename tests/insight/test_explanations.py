@@ -35,6 +35,7 @@ def test_reasons_are_the_largest_margins_in_the_explanation():
     terms = terms.filter(pl.col("feature") != "(prior)").pivot(
         "class", index=["row", "feature", "value"], values="contribution"
     )
+    compared = 0
     for at, row in enumerate(annotated.iter_rows(named=True)):
         margin = (pl.col("yes") - pl.col("no")) * (1 if row["prediction"] == "yes" else -1)
         best = terms.filter(pl.col("row") == at).with_columns(margin=margin).filter(pl.col("margin") > 0)
@@ -44,6 +45,8 @@ def test_reasons_are_the_largest_margins_in_the_explanation():
         given = [(row[f"reason_{n}"], row[f"evidence_{n}"]) for n in (1, 2, 3) if row[f"reason_{n}"]]
         assert [evidence for _, evidence in given] == approx(sorted(margins.values(), reverse=True)[:3])
         assert all(margins[reason] == approx(evidence) for reason, evidence in given)
+        compared += len(given)
+    assert compared >= len(rows)
 
 
 def test_importance_is_in_bits_and_gives_ids_and_noise_none():

@@ -126,16 +126,24 @@ def test_an_oversized_expression_is_refused(derived):
 PIECES = [*"()+-*/,`'\" .", "a", "at", "1", "e9", "ln(", "hour(", "null_if(", "length(", "days(", "'UTC'"]
 
 
-@seed(0)
-@settings(max_examples=1000)
-@given(st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8"), max_size=12).map("".join))
-def test_any_text_is_computed_or_refused_with_a_message(expression):
-    try:
-        value = value_of(expression)
-    except (SpecError, DataError) as error:
-        assert "'x'" in str(error) or "column" in str(error)
-    else:
-        assert value is None or math.isfinite(value)
+def test_any_text_is_computed_or_refused_with_a_message():
+    computed, refused = [], []
+
+    @seed(0)
+    @settings(max_examples=1000)
+    @given(st.lists(st.sampled_from(PIECES) | st.characters(codec="utf-8"), max_size=12).map("".join))
+    def attempt(expression):
+        try:
+            value = value_of(expression)
+        except (SpecError, DataError) as error:
+            assert "'x'" in str(error) or "column" in str(error)
+            refused.append(expression)
+        else:
+            assert value is None or math.isfinite(value)
+            computed.append(expression)
+
+    attempt()
+    assert len(computed) >= 3 and len(refused) >= 100
 
 
 def test_a_name_that_the_table_lacks_is_pointed_at():

@@ -47,12 +47,15 @@ def test_later_chunks_come_as_numbers_only_where_that_is_asked_for_and_safe(writ
 
 @pytest.mark.parametrize("form", ["{}.25", "{}"])
 def test_a_late_cell_means_what_it_does_as_text(write, monkeypatch, form):
+    models = 0
     for cell in LATE_CELLS:
         path = write("t.csv", "\n".join(["x;y", *rows(10, form), f"{cell};A", *rows(100, form)]))
         found = outcome({"x": "lognormal"}, path, data={"missing": [-999]})
         with monkeypatch.context() as as_text:
             as_text.setattr(training, "numbers_among", lambda *_: frozenset())
             assert found == outcome({"x": "lognormal"}, path, data={"missing": [-999]}), cell
+        models += not isinstance(found, str)
+    assert len(LATE_CELLS) / 3 < models < len(LATE_CELLS)
 
 
 def test_a_column_that_is_also_read_as_levels_keeps_its_spelling(write):
