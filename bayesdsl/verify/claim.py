@@ -11,6 +11,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.arrays import Bools, Floats
@@ -165,8 +166,9 @@ class Claim:
             domain = first.domain(readers, self.goal.label, others)
             if not rising:
                 return domain.with_markers([first.use], gaps=False)
-            is_numeric = uses[0].wanted.accepts.kind == "numbers"
-            return _stepped(_in_rising_order(domain, uses[0]) if is_numeric else domain, uses)
+            if domain.dtype == pl.String and uses[0].wanted.accepts.kind == "numbers":
+                domain = _in_rising_order(domain, uses[0])
+            return _stepped(domain, uses)
         domain = readers.trained_domain(self.goal.label)
         if rising:
             return _stepped(_in_rising_order(domain, uses[0]), uses)
@@ -299,7 +301,7 @@ def _in_rising_order(domain: Domain, use: Use) -> Domain:
     present = np.count_nonzero(~np.isnan(numbers))
     markers = numeric_markers(use.wanted.markers)
     order = [at for at in np.argsort(numbers)[:present] if numbers[at] not in markers]
-    return replace(domain, choices=[domain.choices[at] for at in order])
+    return replace(domain, choices=[domain.choices[at] for at in order] or [None])
 
 
 def _stepped(domain: Domain, uses: Sequence[Use]) -> Domain:

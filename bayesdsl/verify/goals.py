@@ -208,10 +208,12 @@ class Change(Goal):
         """
         rise, high, low = np.split(sums, 3, axis=1)
         low = -low
-        # Rivals that gain are given their most weight, and the others their least.
-        weights = np.where(rise > 0, high, low)
-        gained = _log_sum(weights + rise) - _log_sum(weights)
-        added = _log_sum(weights) + gained + np.log(-np.expm1(-np.maximum(gained, 0)))
+        # In Σ w (exp(rise) − 1), rivals that gain are given their most weight, and the others their least.
+        # The two are summed apart, since a margin without a bound would swallow its rise in rounding.
+        change = np.maximum(rise, 0) + np.log(-np.expm1(-np.abs(rise)))
+        gained = _log_sum(np.where(rise > 0, high + change, -np.inf))
+        lost = _log_sum(np.where(rise < 0, low + change, -np.inf))
+        added = gained + np.log(-np.expm1(np.fmin(lost - gained, 0)))
         growth = np.minimum(np.logaddexp(0, added - _log_sum(low)), rise.max(axis=1, initial=0))
         before = np.clip(growth / 2, -_log_sum(high), -_log_sum(low))
         return _fall(before, before - growth) - self.limit()

@@ -239,9 +239,10 @@ def test_two_conditions_on_one_column_leave_every_bin_that_both_reach(second):
     assert_settled(spec, model, around("A", chances, given={"first": {"min": 0, "max": 9}, "second": second}))
 
 
-def test_a_number_rises_in_its_own_order_when_another_feature_lists_its_values():
+@pytest.mark.parametrize("distribution", ["categorical", "gaussian"])
+def test_a_number_rises_in_its_own_order_when_another_feature_lists_its_values(distribution):
     features = {"x": {"distribution": "binned", "edges": [5]}}
-    features["level"] = {"distribution": "categorical", "column": "x", "weight": 0}
+    features["level"] = {"distribution": distribution, "column": "x", "weight": 0}
     spec = {"target": "y", "features": features}
     about = {"class": "B", "given": {"level": [9, 0]}}
     truths = [(about | {"increases_with": "x"}, True), (about | {"decreases_with": "x"}, False)]
@@ -256,3 +257,13 @@ def test_the_ends_of_a_lognormal_are_not_beyond_what_training_saw():
         assert_settled(
             spec, model, [({"class": "A", "given": {"x": end}, "at_most": 1}, True) for end in ends]
         )
+
+
+def test_a_group_with_too_many_gaps_to_bound_hides_no_change_of_another_feature():
+    random, columns = np.random.default_rng(0), list("abcde")
+    table = {name: np.append(random.normal(size=59), np.nan) for name in columns}
+    table |= {"x": MARKED["x"] * 6, "y": MARKED["y"] * 6}
+    group = {"distribution": "multivariate-gaussian", "columns": columns, "partial": "marginalize"}
+    spec = {"target": "y", "features": {"group": group, "x": {"distribution": "binned", "edges": [5]}}}
+    claims = [{"class": "B", "ignores": "x", "within": 0.1}, {"class": "B", "decreases_with": "x"}]
+    assert_settled(spec, bayesdsl.compile(spec).fit(table), [(claim, False) for claim in claims])
