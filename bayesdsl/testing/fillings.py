@@ -86,7 +86,9 @@ def fillings_for(
     elif numbers:
         marks = [mark for accepts in numbers for mark in accepts.thresholds[:8]]
         kinds = _numbers(domains, marks, as_text=bool(levels_read or texts or lists))
-        if domains <= {"any", "positive"} and len(numbers) == len(inputs) and dates is not False:
+        # Thresholds for plain numbers would put all dates, which are about 1e9 seconds, on one side.
+        datable = domains <= {"any", "positive"} and all(1e8 < mark < 1e10 for mark in marks)
+        if datable and len(numbers) == len(inputs) and dates is not False:
             kinds = [*([] if dates else kinds), Filling(pl.Date, _dates(2000, 2030))]
     elif levels_read:
         declared = levels_read[0].declared
