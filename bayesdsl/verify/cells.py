@@ -68,6 +68,9 @@ class Cells:
     def with_every_step(self) -> Cells:
         """Of steps through single values, return those from each value to every later one."""
         values = [self.each[0].first, *(step.last for step in self.each)]
+        if self.domain.span is not None:
+            # Cutting a cell leaves its steps out of order.
+            values = sorted({end for step in self.each for end in (step.first, step.last)})
         return replace(self, each=[Cell(first, last) for first, last in combinations(values, 2)])
 
     @cached_property

@@ -165,7 +165,7 @@ class Claim:
             )
             domain = first.domain(readers, self.goal.label, others)
             if not rising:
-                return domain.with_markers([first.use], gaps=False)
+                return domain.with_markers([first.use])
             if domain.dtype == pl.String and uses[0].wanted.accepts.kind == "numbers":
                 domain = _in_rising_order(domain, uses[0])
             return _stepped(domain, uses)
@@ -173,7 +173,7 @@ class Claim:
         if rising:
             return _stepped(_in_rising_order(domain, uses[0]), uses)
         gaps = None not in domain.choices and readers.has_gaps()
-        return (domain.or_missing() if gaps else domain).with_markers((), gaps)
+        return (domain.or_missing() if gaps else domain).with_markers(())
 
     def describe_domains(self) -> dict[str, str]:
         """Put the values of each column into words."""
@@ -306,10 +306,11 @@ def _in_rising_order(domain: Domain, use: Use) -> Domain:
 
 def _stepped(domain: Domain, uses: Sequence[Use]) -> Domain:
     """Another feature's marker is a number like any other to the one that rises."""
-    markers = domain.with_markers(uses[:1], gaps=False).choices if domain.span else ()
+    markers = domain.with_markers(uses[:1]).choices if domain.span else ()
     beside = [math.nextafter(x, way) for x in markers if x is not None for way in (-math.inf, math.inf)]
     present = [choice for choice in domain.choices if choice is not None] or domain.choices
-    return replace(domain, choices=present, tried=[*domain.tried, *markers, *beside])
+    outlying = [x for x in domain.outlying if x in markers]
+    return replace(domain, choices=present, tried=[*domain.tried, *markers, *beside], outlying=outlying)
 
 
 def _is_accepted(wanted: Input, x: Floats) -> Bools:

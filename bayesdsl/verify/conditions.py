@@ -53,7 +53,11 @@ class Condition:
                 raise DataError(f"'given' has {self._name} missing, which 'missing: error' refuses")
             return missing
         if not isinstance(written, Within):
-            return self._listed(written)
+            domain = self._listed(written)
+            if kind != "flags":
+                return domain
+            spelled = [level for cell in domain.choices for level in readers.spellings_of(self.use, cell)]
+            return replace(domain, choices=spelled)
         if kind != "numbers":
             self._refuse_unknown_words(written.contains)
             return word_domain(uses, written.contains, label)
@@ -63,7 +67,8 @@ class Condition:
         beyond = seen.span and (
             least - _ROUNDING * abs(least) > seen.span[1] or most + _ROUNDING * abs(most) < seen.span[0]
         )
-        if beyond and math.isnan(least + most) and not seen.unbounded:
+        reaches_marker = len(domain.with_markers([self.use]).choices) > 0
+        if beyond and math.isnan(least + most) and not (seen.unbounded or reaches_marker):
             raise DataError(
                 f"'given' puts {self._name} beyond what training saw, {seen.description}; "
                 "give both 'min' and 'max'"

@@ -105,6 +105,8 @@ class Domain:
     unbounded: bool = False
     # Numbers that some feature takes for a missing value.
     markers: Sequence[float] = ()
+    # Those of them that lie past an open end of the span, where training may have seen them.
+    outlying: Sequence[float] = ()
     # Whether training saw only whole numbers, so that a counterexample should have one if it can.
     usually_whole: bool = False
     # Whether it leaves out values that training saw, in which case nothing is proved.
@@ -137,11 +139,11 @@ class Domain:
             return (self.series(values) * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
         return pl.Series([None if x is None else moment(x) for x in values], dtype=pl.Datetime)
 
-    def with_markers(self, uses: Sequence[Use], gaps: bool) -> Domain:
-        """With the markers in the span or, given `gaps`, with all; but not with those of `uses`."""
+    def with_markers(self, uses: Sequence[Use]) -> Domain:
+        """With the markers that are in the span or outlying, but not with those of `uses`."""
         low, high = self.span or (math.inf, -math.inf)
         own = {x for use in uses for x in numeric_markers(use.wanted.markers)}
-        more = [x for x in self.markers if x not in own and (gaps or low <= x <= high)]
+        more = [x for x in self.markers if x not in own and (x in self.outlying or low <= x <= high)]
         return replace(self, choices=[*more, *self.choices])
 
     def or_missing(self) -> Domain:
@@ -225,9 +227,16 @@ class ColumnReaders:
             return Domain("missing", pl.String, [*markers, *blank])
         return Domain("missing", dtype, [*sorted(map(float, numeric_markers(tuple(markers)))), *blank])
 
+    def spellings_of(self, flag: Use, cell: str) -> list[str]:
+        """Return the levels of the column's other features that a flag reads as it does this cell."""
+        levels = dict.fromkeys(level for use in self._uses_of("levels") for level in known_levels(use))
+        cells = [cell, *filter(self._is_readable, levels)]
+        wanted, *read = flag.read(strings(cells), self.fitted.spec.case_sensitive).columns()[0].to_list()
+        return [level for level, value in zip(cells[1:], read, strict=True) if value == wanted] or [cell]
+
     def _level_domain(self, levels: list[str]) -> Domain:
         """What one feature takes for missing may be a value to whatever else reads the column."""
-        if len(self.uses) + len(self.leaves) > 1 and self.has_gaps():
+        if len(self.uses) + len(self.leaves) > 1 and self._saw_missing():
             markers = (marker for use in self._uses_of("levels", "flags") for marker in use.wanted.markers)
             levels = list(dict.fromkeys([*levels, *filter(self._is_readable, markers)]))
         return (
@@ -255,9 +264,11 @@ class ColumnReaders:
         return slots is None or slots[-1] in slots[:-1]
 
     def has_gaps(self) -> bool:
-        """Tell whether training saw a missing value. To text, lists and counts, that is an empty one."""
-        if any(use.wanted.refuse_missing for use in self.uses):
-            return False
+        """Tell whether a cell may be blank. To text, lists and counts, that is an empty one."""
+        return not any(use.wanted.refuse_missing for use in self.uses) and self._saw_missing()
+
+    def _saw_missing(self) -> bool:
+        """Tell whether training saw a value that is missing to some reader: a blank, or a marker."""
         able = [
             use
             for use in self._uses_of("numbers", "levels", "flags")
@@ -315,6 +326,8 @@ class ColumnReaders:
             description = "any date" if dates else "any number"
         edges = [edge for use in uses for edge in use.edges or ()]
         steps = [float(x) for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)]
+        markers = sorted({float(x) for use in self.uses for x in numeric_markers(use.wanted.markers)})
+        seen = [x for x in markers if self._is_readable(repr(x))] if self._saw_missing() else []
         return Domain(
             description,
             pl.Float64,
@@ -328,7 +341,8 @@ class ColumnReaders:
                 *(MAGNITUDES if high - low > limits.NUMBER else ()),
             ],
             unbounded=unbounded,
-            markers=sorted({float(x) for use in self.uses for x in numeric_markers(use.wanted.markers)}),
+            markers=markers,
+            outlying=[x for x in seen if not (low <= x <= high or x < least or x > most)],
             usually_whole=usually_whole,
             partial=len(named) < len(levels),
         )

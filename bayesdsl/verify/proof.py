@@ -72,9 +72,7 @@ class Proof:
                 raise UnprovedError(
                     f"{quoted(name)} has levels that cannot be listed, and is read in two ways"
                 )
-            if self._cells[name].direction and len(domain.with_markers((), gaps=False).choices) > len(
-                domain.choices
-            ):
+            if self._cells[name].direction and len(domain.with_markers(()).choices) > len(domain.choices):
                 raise UnprovedError(f"a number in the range of {quoted(name)} stands for a missing value")
         if not all(cells.each for cells in self._cells.values()):
             return

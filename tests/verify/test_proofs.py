@@ -1,6 +1,6 @@
 """Verdicts against enumeration of every row, and bounds against the terms that they bound."""
 
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,8 @@ import bayesdsl
 from bayesdsl.inputs.measured import Measured
 from bayesdsl.inputs.values import gathered
 from bayesdsl.terms.ranges import Range, margins
+from bayesdsl.verify.cells import PARTS, Cells
+from bayesdsl.verify.domains import Domain
 
 LEVELS = ["p", "q", "r"]
 # Every value that the generated models can tell apart.
@@ -267,3 +269,31 @@ def test_a_group_with_too_many_gaps_to_bound_hides_no_change_of_another_feature(
     spec = {"target": "y", "features": {"group": group, "x": {"distribution": "binned", "edges": [5]}}}
     claims = [{"class": "B", "ignores": "x", "within": 0.1}, {"class": "B", "decreases_with": "x"}]
     assert_settled(spec, bayesdsl.compile(spec).fit(table), [(claim, False) for claim in claims])
+
+
+@pytest.mark.parametrize("missing", ["skip", "error"])
+def test_a_marker_past_the_range_of_one_feature_is_a_number_to_another(missing):
+    features = {"marked": {"distribution": "gaussian", "column": "x", "missing_values": [9], "weight": 0.01}}
+    features["x"] = {"distribution": "binned", "edges": [5], "missing": missing}
+    spec = {"target": "y", "features": features}
+    model = bayesdsl.compile(spec).fit(MARKED)
+    chances = model.predict_proba({"x": [*np.linspace(0, 2, 201), 9]})["B"].to_numpy()
+    assert_settled(spec, model, around("B", chances) + around("B", chances, given={"x": {"min": 0}}))
+    features["marked"]["weight"] = 0
+    (falling,) = outcomes(spec, bayesdsl.compile(spec).fit(MARKED), [{"class": "B", "decreases_with": "x"}])
+    assert not falling.proved
+
+
+def test_a_given_flag_is_spelled_as_a_categorical_on_its_column_knows_it():
+    features = {"flag": "bernoulli", "level": {"distribution": "categorical", "column": "flag"}}
+    spec = {"target": "y", "features": features}
+    model = bayesdsl.compile(spec).fit({"flag": ["yes", "yes", "no", "no", "yes"], "y": list("AABBB")})
+    chances = model.predict_proba({"flag": ["yes"]})["A"].to_numpy()
+    assert_settled(spec, model, around("A", chances, given={"flag": True}))
+
+
+def test_every_step_across_a_column_that_was_cut_leads_upwards():
+    domain = Domain("0 to 11", pl.Float64, [], (0.0, 11.0), whole=True)
+    cells = Cells.of(domain, edges=(), parts=PARTS, direction=1)
+    steps = cells.refined(range(len(cells.each))).with_every_step().each
+    assert sorted((step.first, step.last) for step in steps) == list(combinations(range(12), 2))
