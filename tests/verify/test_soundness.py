@@ -1,0 +1,169 @@
+"""The law of the prover: no claim that a real row breaks is proved, and every counterexample is one.
+
+A long run is `BAYESDSL_EXAMPLES=600 BAYESDSL_SEED=1 pytest tests/verify/test_soundness.py -k law -s`.
+"""
+
+import os
+import traceback
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+from verify.generated_claims import Claims
+from verify.generated_models import generate
+
+import bayesdsl
+from bayesdsl.inputs import intervals
+from bayesdsl.terms.quadrics import Quadrics
+from bayesdsl.terms.ranges import Range
+from bayesdsl.verify import claim as claim_module
+from bayesdsl.verify import expectations, factor_bounds, proof
+from bayesdsl.verify.claim import Example
+
+EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 12)), int(os.environ.get("BAYESDSL_SEED", 0))
+KINDS = ["at_least", "at_most", "predicted", "increases_with", "decreases_with", "ignores"]
+FALSE_PROOF = "a false claim was proved"
+
+pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+
+
+@pytest.fixture(autouse=True)
+def small_budget(monkeypatch):
+    """Most claims are settled with little work, and the rest would take most of the time."""
+    monkeypatch.setattr(proof, "_BUDGET", 2e7)
+    monkeypatch.setattr(proof, "_BUDGET_FOR_MANY", 2e7)
+    monkeypatch.setattr(proof, "_MOST_ROUNDS", 8)
+
+
+@contextmanager
+def without_search():
+    """Stop the search, which would find most counterexamples before an unsound proof could show."""
+
+    def first_row(claim, *_):
+        row = {name: domain.landmarks[0] for name, domain in claim.cells.items()}
+        return Example(row, {name: row[name] for name in claim.varied})
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(expectations, "climbed", first_row)
+        yield
+
+
+class Trial(NamedTuple):
+    """How one claim came out. `fault` says what is wrong with that, if anything is."""
+
+    truth: str
+    kind: str
+    verdict: str
+    fault: str | None
+    report: str
+
+
+def judge(claims, claim, outcome):
+    """Return the verdict on a claim, and what is wrong with it."""
+    if outcome.status == "passed":
+        return "proved", FALSE_PROOF if claim.witness else None
+    if outcome.status == "unproved":
+        return "unproved", None
+    if not outcome.counterexample:
+        return "refused", "an error took the place of a verdict"
+    broken = claims.is_broken_by(claim, outcome.counterexample)
+    if broken is None:
+        return "broken by setting a derived value", None
+    return "broken", None if broken else f"{outcome.counterexample} is no counterexample"
+
+
+def try_model(seed, number, *, wanted=lambda spec: True):
+    """Give the trials of claims about one generated model, unless training refuses it."""
+    random = np.random.default_rng([seed, number])
+    if not wanted((generated := generate(random)).spec):
+        return
+    try:
+        claims = Claims(generated, random)
+    except bayesdsl.BayesDSLError:
+        return
+    for claim in (claim for draw in (claims.about_single_rows, claims.about_changes) * 2 for claim in draw()):
+        spec = generated.spec | {"expectations": [claim.expectation]}
+        truth = "false" if claim.witness else "true of real rows"
+        report = f"seed {seed}, model {number}\n{spec}\n{claim.witness}"
+        try:
+            with nullcontext() if number % 4 == 3 else without_search():
+                (outcome,) = bayesdsl.check(spec, model=claims.model, expectations_only=True)
+            verdict, fault = judge(claims, claim, outcome)
+            report += f"\n{outcome.detail}\n{outcome.domain}"
+        except Exception:
+            verdict, fault = "crashed", traceback.format_exc(limit=-6)
+        yield Trial(truth, claim.kind, verdict, fault, report)
+
+
+def test_law_that_no_false_claim_is_proved():
+    counts = Counter()
+    for number in range(EXAMPLES):
+        for truth, kind, verdict, fault, report in try_model(SEED, number):
+            counts.update([truth, f"{truth}, {kind}", f"{truth}, {verdict}"])
+            if fault:
+                counts["faults"] += 1
+                print(f"\n{fault}: {report}", flush=True)
+    print(*(f"\n{count:7,} {name}" for name, count in sorted(counts.items())))
+    assert counts["faults"] == 0
+    assert counts["false"] >= 6 * EXAMPLES
+    assert all(counts[f"false, {kind}"] >= 0.3 * EXAMPLES for kind in KINDS)
+    assert counts["false, broken"] >= 0.4 * counts["false"]
+    assert counts["true of real rows, proved"] >= 0.3 * counts["true of real rows"] >= 0.5 * EXAMPLES
+
+
+def forget_chains(patch):
+    def reached_directly(spec, changed):
+        return [name for name, feature in spec.features.items() if {*feature.column_names()} & {*changed}]
+
+    patch.setattr(claim_module, "reached_terms", reached_directly)
+
+
+def subtract_as_adding(patch):
+    patch.setattr(intervals, "_negate", lambda ends: ends)
+
+
+def bound_groups_at_centres(patch):
+    bounds = Quadrics.bounds
+
+    def at_centre(self, boxes, against):
+        return bounds(self, Range.of((boxes.low + boxes.high) / 2), against)
+
+    patch.setattr(Quadrics, "bounds", at_centre)
+
+
+def flatten_slopes(patch):
+    patch.setattr(factor_bounds, "multiply", lambda slopes, change: (0 * slopes[0], 0 * slopes[1]))
+
+
+def drop_last_bins(patch):
+    reached = factor_bounds._Steps.reached
+
+    def all_but_last(self, interval, budget):
+        box, step = reached(self, interval, budget)
+        kept = step != self._missing - 1
+        return box[kept], step[kept]
+
+    patch.setattr(factor_bounds._Steps, "reached", all_but_last)
+
+
+# Each fault, with what a spec must spell for it to matter.
+PLANTED = [
+    (forget_chains, "'column': 'd0'"),
+    (subtract_as_adding, " - "),
+    (bound_groups_at_centres, "multivariate-gaussian"),
+    (flatten_slopes, "'gaussian'"),
+    (drop_last_bins, "'column': 'd0'"),
+]
+
+
+@pytest.mark.parametrize(("plant", "needed"), PLANTED, ids=[plant.__name__ for plant, _ in PLANTED])
+def test_a_fault_planted_in_the_prover_gives_a_false_proof(plant, needed, monkeypatch):
+    plant(monkeypatch)
+    trials = (
+        trial
+        for number in range(100)
+        for trial in try_model(0, number, wanted=lambda spec: needed in str(spec))
+    )
+    assert any(trial.fault == FALSE_PROOF for trial in trials)
