@@ -12,6 +12,7 @@ import polars as pl
 ARFF = ("cmc", "credit_a", "ionosphere", "kr_vs_kp", "letter", "nursery", "vehicle", "waveform5000")
 TABLES = ("adult", "bank_marketing", "spambase", "dry_bean", "house_votes", "titanic", *ARFF)
 TEXTS = ("20newsgroups", "banking77", "sms_spam", "nsmc")
+BUSINESS = ("amazon_access", "attrition", "bank_churn", "hmeq", "hotel", "magic", "mlc_churn", "steel")
 OTHERS = ("iris", "penguins", "clothing_reviews", "algerian_fires", "korean_traffic", "air_quality")
 
 
@@ -45,6 +46,8 @@ def _split(frame: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
 
 def load(name: str) -> tuple[pl.DataFrame, pl.DataFrame, str]:
     """The training rows, the test rows and the target's name."""
+    if name in BUSINESS:
+        return *_split(pl.read_parquet(folder() / f"business/{name}.parquet")), "y"
     if name in ARFF:
         frame = _arff(name)
         return *_split(frame), frame.columns[-1]
