@@ -233,8 +233,10 @@ class Claims:
         """Give rows the types of the table, since a counterexample spells levels and flags as text."""
         for cells in rows:
             dtype = self.table[cells.name].dtype
-            if cells.dtype == pl.String and (dtype != pl.String or cells.name.startswith("flag")):
-                numbers = cells.replace({"false": "0", "true": "1", "no": "0", "yes": "1"})
+            if cells.dtype == dtype == pl.String:
+                rows = rows.with_columns(cells.replace({"false": "no", "true": "yes"}))
+            elif cells.dtype == pl.String:
+                numbers = cells.replace({"false": "0", "true": "1"})
                 rows = rows.with_columns(numbers.cast(pl.Float64, strict=False))
             elif cells.dtype == pl.Null:
                 rows = rows.with_columns(cells.cast(dtype))

@@ -74,16 +74,17 @@ def judge(claims, claim, outcome):
     return "broken", None if broken else f"{outcome.counterexample} is no counterexample"
 
 
-def try_model(seed, number, *, wanted=lambda spec: True):
-    """Give the trials of claims about one generated model, unless training refuses it."""
+def try_model(seed, number, *, spelling="", wanted=lambda claim: True):
+    """Give the trials of claims about one model, if its spec has the `spelling` and can be fitted."""
     random = np.random.default_rng([seed, number])
-    if not wanted((generated := generate(random)).spec):
+    if spelling not in str((generated := generate(random)).spec):
         return
     try:
         claims = Claims(generated, random)
     except bayesdsl.BayesDSLError:
         return
-    for claim in (claim for draw in (claims.about_single_rows, claims.about_changes) * 2 for claim in draw()):
+    draws = (claims.about_single_rows, claims.about_changes) * 2
+    for claim in filter(wanted, (claim for draw in draws for claim in draw())):
         spec = generated.spec | {"expectations": [claim.expectation]}
         truth = "false" if claim.witness else "true of real rows"
         report = f"seed {seed}, model {number}\n{spec}\n{claim.witness}"
@@ -148,22 +149,21 @@ def drop_last_bins(patch):
     patch.setattr(factor_bounds._Steps, "reached", all_but_last)
 
 
-# Each fault, with what a spec must spell for it to matter.
+# Each fault, with what a spec must spell for it to matter, and the kinds of claim that it bears on.
 PLANTED = [
-    (forget_chains, "'column': 'd0'"),
-    (subtract_as_adding, " - "),
-    (bound_groups_at_centres, "multivariate-gaussian"),
-    (flatten_slopes, "'gaussian'"),
-    (drop_last_bins, "'column': 'd0'"),
+    (forget_chains, "'column': 'd0'", KINDS[3:]),
+    (subtract_as_adding, " - ", KINDS),
+    (bound_groups_at_centres, "multivariate-gaussian", KINDS),
+    (flatten_slopes, "'gaussian'", KINDS[3:]),
+    (drop_last_bins, "'column': 'd0'", KINDS[:3]),
 ]
 
 
-@pytest.mark.parametrize(("plant", "needed"), PLANTED, ids=[plant.__name__ for plant, _ in PLANTED])
-def test_a_fault_planted_in_the_prover_gives_a_false_proof(plant, needed, monkeypatch):
+@pytest.mark.parametrize(("plant", "spelling", "kinds"), PLANTED, ids=[case[0].__name__ for case in PLANTED])
+def test_a_fault_planted_in_the_prover_gives_a_false_proof(plant, spelling, kinds, monkeypatch):
+    def wanted(claim):
+        return claim.witness and claim.kind in kinds
+
     plant(monkeypatch)
-    trials = (
-        trial
-        for number in range(100)
-        for trial in try_model(0, number, wanted=lambda spec: needed in str(spec))
-    )
-    assert any(trial.fault == FALSE_PROOF for trial in trials)
+    models = (try_model(0, number, spelling=spelling, wanted=wanted) for number in range(100))
+    assert any(trial.fault == FALSE_PROOF for trials in models for trial in trials)
