@@ -171,7 +171,7 @@ class Claim:
             return _stepped(domain, uses)
         domain = readers.trained_domain(self.goal.label)
         if rising:
-            return _stepped(_in_rising_order(domain, uses[0]), uses)
+            return _stepped(readers.respell(_in_rising_order(domain, uses[0]), uses[0]), uses)
         gaps = None not in domain.choices and readers.has_gaps()
         return (domain.or_missing() if gaps else domain).with_markers(())
 

@@ -25,8 +25,6 @@ from bayesdsl.tables.invalid import InvalidValuesError
 from bayesdsl.verify.domains import ColumnReaders, Domain, Use, type_of, word_domain
 
 _MOST_COMPARED = 5_000
-# A range that training kept as logarithms may miss its own ends by this share.
-_ROUNDING = 1e-13
 
 
 @dataclass(frozen=True)
@@ -53,20 +51,14 @@ class Condition:
                 raise DataError(f"'given' has {self._name} missing, which 'missing: error' refuses")
             return missing
         if not isinstance(written, Within):
-            domain = self._listed(written)
-            if kind != "flags":
-                return domain
-            spelled = [level for cell in domain.choices for level in readers.spellings_of(self.use, cell)]
-            return replace(domain, choices=spelled)
+            return readers.respell(self._listed(written), self.use)
         if kind != "numbers":
             self._refuse_unknown_words(written.contains)
             return word_domain(uses, written.contains, label)
         ranges = [other._limits() for other in (self, *others) if other.is_range]
         least, most = float(np.fmax.reduce(ranges)[0]), float(np.fmin.reduce(ranges)[1])
         seen, domain = readers.number_domain(math.nan, math.nan), readers.number_domain(least, most)
-        beyond = seen.span and (
-            least - _ROUNDING * abs(least) > seen.span[1] or most + _ROUNDING * abs(most) < seen.span[0]
-        )
+        beyond = seen.span and (least > seen.span[1] or most < seen.span[0])
         reaches_marker = len(domain.with_markers([self.use]).choices) > 0
         if beyond and math.isnan(least + most) and not (seen.unbounded or reaches_marker):
             raise DataError(

@@ -41,6 +41,8 @@ MAGNITUDES = sorted(
 _ALL_DATES = (-62e9, 253e9)
 _EVERY = 10**9
 _GRID = 17
+# A range that training kept as logarithms may miss its own ends by this share.
+_ROUNDING = 1e-13
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
@@ -57,6 +59,14 @@ class Use(NamedTuple):
     @property
     def observed(self) -> Observed:
         return self.factor.observed[self.at]
+
+    @property
+    def trained_span(self) -> tuple[float, float] | None:
+        """The range that training saw, widened where it was kept as logarithms."""
+        span = self.observed.span
+        if span is None or self.wanted.accepts.domain != "positive":
+            return span
+        return span[0] * (1 - _ROUNDING), min(span[1] * (1 + _ROUNDING), limits.NUMBER)
 
     @property
     def edges(self) -> Sequence[float] | None:
@@ -227,12 +237,18 @@ class ColumnReaders:
             return Domain("missing", pl.String, [*markers, *blank])
         return Domain("missing", dtype, [*sorted(map(float, numeric_markers(tuple(markers)))), *blank])
 
-    def spellings_of(self, flag: Use, cell: str) -> list[str]:
-        """Return the levels of the column's other features that a flag reads as it does this cell."""
-        levels = dict.fromkeys(level for use in self._uses_of("levels") for level in known_levels(use))
-        cells = [cell, *filter(self._is_readable, levels)]
-        wanted, *read = flag.read(strings(cells), self.fitted.spec.case_sensitive).columns()[0].to_list()
-        return [level for level, value in zip(cells[1:], read, strict=True) if value == wanted] or [cell]
+    def respell(self, domain: Domain, use: Use) -> Domain:
+        """Spell the choices of a flag as the levels that the column's other features know, such as 'yes'."""
+        if use.wanted.accepts.kind != "flags":
+            return domain
+        known = dict.fromkeys(level for other in self._uses_of("levels") for level in known_levels(other))
+        levels = [*filter(self._is_readable, known)]
+        cells = [*domain.choices, *levels]
+        values = use.read(strings(cells), self.fitted.spec.case_sensitive).columns()[0].to_list()
+        flags, choices = dict(zip(cells, values, strict=True)), []
+        for choice in domain.choices:
+            choices += [level for level in levels if flags[level] == flags[choice]] or [choice]
+        return replace(domain, choices=choices)
 
     def _level_domain(self, levels: list[str]) -> Domain:
         """What one feature takes for missing may be a value to whatever else reads the column."""
@@ -284,7 +300,7 @@ class ColumnReaders:
         uses = self._uses_of("numbers")
         smooth = [use for use in uses if use.edges is None]
         chosen = smooth or [use for use in uses if bins_suffice or not use.observed.assumed]
-        spans = [use.observed.span for use in chosen if use.observed.span]
+        spans = [span for use in chosen if (span := use.trained_span)]
         if bins_suffice or any(len(use.factor.inputs) == 1 and not use.observed.assumed for use in chosen):
             return spans or [(1.0, 1.0)]
         # A term of several columns keeps only the range of its complete rows, or none.

@@ -284,12 +284,19 @@ def test_a_marker_past_the_range_of_one_feature_is_a_number_to_another(missing):
     assert not falling.proved
 
 
-def test_a_given_flag_is_spelled_as_a_categorical_on_its_column_knows_it():
+def test_a_flag_is_spelled_as_a_categorical_on_its_column_knows_it():
     features = {"flag": "bernoulli", "level": {"distribution": "categorical", "column": "flag"}}
     spec = {"target": "y", "features": features}
-    model = bayesdsl.compile(spec).fit({"flag": ["yes", "yes", "no", "no", "yes"], "y": list("AABBB")})
+    table = {"flag": ["yes", "yes", "no", "no", "yes"], "y": list("AABBB")}
+    model = bayesdsl.compile(spec).fit(table)
     chances = model.predict_proba({"flag": ["yes"]})["A"].to_numpy()
     assert_settled(spec, model, around("A", chances, given={"flag": True}))
+    features["flag"] = {"distribution": "bernoulli", "weight": 0}
+    truths = [
+        ({"class": "A", "increases_with": "flag"}, True),
+        ({"class": "A", "decreases_with": "flag"}, False),
+    ]
+    assert_settled(spec, bayesdsl.compile(spec).fit(table), truths)
 
 
 def test_every_step_across_a_column_that_was_cut_leads_upwards():
@@ -297,3 +304,12 @@ def test_every_step_across_a_column_that_was_cut_leads_upwards():
     cells = Cells.of(domain, edges=(), parts=PARTS, direction=1)
     steps = cells.refined(range(len(cells.each))).with_every_step().each
     assert sorted((step.first, step.last) for step in steps) == list(combinations(range(12), 2))
+
+
+def test_a_computed_lognormal_reaches_both_ends_of_what_training_saw():
+    features = {"x": {"distribution": "categorical", "weight": 0}, "third": "lognormal"}
+    spec = {"target": "y", "derived": {"third": "x / 3"}, "features": features}
+    for least in range(3, 9):
+        table = {"x": [least, 20, 30, 7 * least + 25], "y": list("AABB")}
+        model = bayesdsl.compile(spec).fit(table)
+        assert_settled(spec, model, around("A", model.predict_proba(table)["A"].to_numpy()))
