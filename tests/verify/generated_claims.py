@@ -60,6 +60,8 @@ class Claims:
     def present(self, name, cells):
         """Tell which cells are not missing to a feature."""
         markers = self.features[name].get("missing_values", [])
+        # A marker also matches the 32-bit float that is nearest to it.
+        markers = [*markers, *(float(np.float32(x)) for x in markers if isinstance(x, float))]
         return np.array([cell is not None and cell not in markers for cell in cells.to_list()])
 
     def meets(self, given, table):
