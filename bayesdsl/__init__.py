@@ -14,18 +14,17 @@ from bayesdsl.errors import (
 from bayesdsl.version import __version__
 
 if TYPE_CHECKING:
-    from bayesdsl.compiler import Classifier, compile, validate
-    from bayesdsl.diagnosis.findings import diagnose
-    from bayesdsl.evaluation.comparing import compare
+    from bayesdsl.api import Classifier, Model, compile, load_model, validate
+    from bayesdsl.evaluation.compare import compare
     from bayesdsl.evaluation.evaluate import evaluate
-    from bayesdsl.inference.infer import infer_spec
-    from bayesdsl.model import Model, load_model
-    from bayesdsl.reporting.page import report
-    from bayesdsl.spec.model import Spec
+    from bayesdsl.inspection.diagnosis import diagnose
+    from bayesdsl.inspection.report.page import report
+    from bayesdsl.io.sources import Files
+    from bayesdsl.spec.definition import Spec
     from bayesdsl.spec.parse import load_spec, parse_spec
     from bayesdsl.spec.schema import schema
-    from bayesdsl.tables.sources import Files
     from bayesdsl.testing.checking import check
+    from bayesdsl.tuning.inference.infer_spec import infer_spec
     from bayesdsl.tuning.tune import tune
 
 __all__ = [
@@ -57,19 +56,18 @@ __all__ = [
 
 # Names load on first use, so that `bayesdsl --help` does not wait for Polars and NumPy.
 _HOMES = {
-    "diagnosis.findings": ("diagnose",),
-    "evaluation.comparing": ("compare",),
+    "api": ("Classifier", "Model", "compile", "load_model", "validate"),
+    "evaluation.compare": ("compare",),
     "evaluation.evaluate": ("evaluate",),
-    "inference.infer": ("infer_spec",),
-    "tuning.tune": ("tune",),
-    "compiler": ("Classifier", "compile", "validate"),
-    "model": ("Model", "load_model"),
-    "reporting.page": ("report",),
-    "spec.model": ("Spec",),
+    "inspection.diagnosis": ("diagnose",),
+    "inspection.report.page": ("report",),
+    "io.sources": ("Files",),
+    "spec.definition": ("Spec",),
     "spec.parse": ("load_spec", "parse_spec"),
     "spec.schema": ("schema",),
-    "tables.sources": ("Files",),
     "testing.checking": ("check",),
+    "tuning.inference.infer_spec": ("infer_spec",),
+    "tuning.tune": ("tune",),
 }
 
 if not TYPE_CHECKING:

@@ -1,18 +1,16 @@
 """The contract of a distribution. The built-in ones use the same; docs/extending.md shows how."""
 
-from bayesdsl.arrays import Floats
-from bayesdsl.families.base import Conflict, Context, Feature
-from bayesdsl.families.registry import register
-from bayesdsl.inputs.measured import Measured, Numbers
-from bayesdsl.inputs.values import Several
-from bayesdsl.reference.likelihood import Formula, Likelihood, Training
-from bayesdsl.stats.moments import Moments
-from bayesdsl.stats.statistic import Observed, Rows, Statistic
-from bayesdsl.stats.storing import Shelf
-from bayesdsl.stats.sums import Sums
-from bayesdsl.terms.density import Density
-from bayesdsl.terms.outputs import Canvas, SqlWriter
-from bayesdsl.terms.term import Term, Typical
+from bayesdsl._utils.arrays import Floats
+from bayesdsl.columns.base import Several
+from bayesdsl.columns.numbers import Measured, Numbers
+from bayesdsl.distributions.density import Density
+from bayesdsl.distributions.feature import Conflict, Context, Feature
+from bayesdsl.distributions.formula import Formula, Likelihood, Training
+from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.registry import register
+from bayesdsl.distributions.statistics.base import Observed, Rows, Shelf, Statistic
+from bayesdsl.distributions.statistics.moments import Moments, Sums
+from bayesdsl.distributions.term import Term, Typical
 
 __all__ = [
     "Canvas",

@@ -4,7 +4,7 @@ from hypothesis.internal.conjecture import providers
 from typer.testing import CliRunner
 
 from bayesdsl.cli import app
-from bayesdsl.families import registry
+from bayesdsl.distributions import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -133,7 +133,7 @@ class Laplace(extend.Feature):
 def test_a_model_names_the_distribution_that_is_missing(register, monkeypatch, cli):
     register(Laplace)
     fitted({"x": "laplace"}, TABLE).save("m.bayes")
-    monkeypatch.delitem(bayesdsl.families.registry._known, "laplace")
+    monkeypatch.delitem(bayesdsl.distributions.registry._known, "laplace")
     message = cli("show", "m.bayes", code=1).stderr
     assert "'laplace', which is not installed" in message
     assert "damaged" not in message

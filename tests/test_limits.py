@@ -4,7 +4,7 @@ from support import fitted
 
 import bayesdsl
 from bayesdsl import DataError, SpecError, limits
-from bayesdsl.tables.batch import Batch
+from bayesdsl.io.table import Batch
 
 
 def test_aliases_count_as_the_text_that_they_repeat():

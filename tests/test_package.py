@@ -8,26 +8,18 @@ from support import PENGUINS, ROOT, fitted, python
 import bayesdsl
 
 LAYERS = [
-    {"version", "limits", "errors", "reference", "remembering", "stopping"},
-    {"atomic", "extras", "progress", "arrays", "parallel"},
-    {"inputs"},
-    {"stats"},
-    {"terms"},
-    {"contrasts"},
-    {"families"},
+    {"version", "limits", "errors"},
+    {"_utils"},
+    {"columns"},
+    {"distributions"},
     {"spec", "extend"},
-    {"tables"},
-    {"engine"},
-    {"insight"},
-    {"pages"},
-    {"drift", "export", "modelfile", "lineage", "cluster"},
+    {"io"},
     {"model"},
-    {"compiler"},
-    {"evaluation"},
-    {"diagnosis"},
-    {"inference", "verify"},
+    {"evaluation", "export", "verify"},
+    {"inspection"},
     {"tuning"},
-    {"reporting", "sklearn", "testing"},
+    {"api"},
+    {"sklearn", "testing"},
     {"cli"},
     {"__init__", "__main__"},
 ]
@@ -80,9 +72,11 @@ def test_shipped_code_imports_no_mock_and_no_private_part_of_hypothesis():
 
 
 def test_the_reference_shares_no_code_with_the_engine():
-    for path in modules("bayesdsl/reference"):
+    for path in modules("bayesdsl/testing/reference"):
         ours = [parts for parts in imports(path) if parts[0] in ("bayesdsl", "numpy")]
-        assert all(parts[:2] == ["bayesdsl", "reference"] for parts in ours), path
+        assert all(
+            parts[1:3] in (["testing", "reference"], ["distributions", "formula"]) for parts in ours
+        ), path
 
 
 def test_the_whole_public_surface_loads_and_fits_without_any_extra():

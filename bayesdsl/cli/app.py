@@ -1,14 +1,54 @@
-"""The `bayesdsl` program and its list of commands."""
+"""The `bayesdsl` program: its list of commands, its standard streams and its garbage collector."""
 
+import atexit
+import codecs
+import gc
+import io
+import os
+import sys
 from typing import Annotated
 
 import typer
 
-from bayesdsl.cli import evaluating, modelling, monitoring, predicting, specifying
-from bayesdsl.cli.process import collect_garbage_seldom, prepare_streams
-from bayesdsl.cli.running import as_command, exit_codes
-from bayesdsl.stopping import unwind_on_signals
+from bayesdsl._utils.signals import unwind_on_signals
+from bayesdsl.cli import evaluation_commands, model_commands, prediction_commands, spec_commands
+from bayesdsl.cli.common import as_command, exit_codes
 from bayesdsl.version import __version__
+
+# What our own drawings become on a terminal that lacks the characters.
+_STAND_INS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."}
+# New objects between two searches for cycles. Python's own 700 make it search again and again during imports.
+_OBJECTS_PER_COLLECTION = 50_000
+
+
+def collect_garbage_seldom() -> None:
+    """Nearly all objects come from imports and live to the end, so searching them is time lost."""
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
+def prepare_streams() -> None:
+    """Make any text printable, on streams that may be closed or may lack Unicode."""
+    # Each closed descriptor is filled in turn, or the next file opened would take its place.
+    # Results for a closed stdout then fail as on any unwritable file, and messages are dropped.
+    if sys.stdin is None:
+        os.open(os.devnull, os.O_WRONLY)
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    codecs.register_error("bayesdsl", _stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected output becomes specs, SQL and JSON, which are UTF-8 whatever the locale.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="bayesdsl")
+
+
+def _stand_in(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end].translate(str.maketrans(_STAND_INS))
+    return lacking.encode("ascii", "backslashreplace").decode(), error.end
+
 
 app = typer.Typer(
     add_completion=False,
@@ -19,11 +59,22 @@ app = typer.Typer(
 )
 
 for _command in (
-    *(specifying.init, specifying.validate, specifying.tune),
-    *(modelling.fit, modelling.merge, modelling.show),
-    *(predicting.predict, predicting.explain, predicting.export, monitoring.drift),
-    *(evaluating.evaluate, evaluating.compare, evaluating.diagnose, evaluating.report, evaluating.check),
-    specifying.schema,
+    *(spec_commands.init, spec_commands.validate, spec_commands.tune),
+    *(model_commands.fit, model_commands.merge, model_commands.show),
+    *(
+        prediction_commands.predict,
+        prediction_commands.explain,
+        prediction_commands.export,
+        prediction_commands.drift,
+    ),
+    *(
+        evaluation_commands.evaluate,
+        evaluation_commands.compare,
+        evaluation_commands.diagnose,
+        evaluation_commands.report,
+        evaluation_commands.check,
+    ),
+    spec_commands.schema,
 ):
     app.command()(as_command(_command))
 

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from bayesdsl.cli.layout import MOST_CLASSES, count_of, put, table_of, text_of
+from bayesdsl.cli.terminal import MOST_CLASSES, count_of, put, table_of, text_of
 from bayesdsl.errors import counted, quoted
-from bayesdsl.evaluation.comparing import Comparison, answer_unequally
+from bayesdsl.evaluation.compare import Comparison, answer_unequally
 from bayesdsl.evaluation.metrics import (
+    NO_PREDICTION,
     OF_ANSWERED_ROWS,
     Evaluation,
     class_named,
     rarer_class,
     telling_thresholds,
 )
-from bayesdsl.evaluation.tally import NO_PREDICTION
 
 if TYPE_CHECKING:
     from bayesdsl.tuning.tune import Tuning

@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from bayesdsl import modelfile
-from bayesdsl.atomic import refuse_unwritable, would_replace
+from bayesdsl._utils.atomic import refuse_unwritable, would_replace
 from bayesdsl.errors import DataError, ModelFileError
-from bayesdsl.tables.writing import FORMATS, is_piped, refuse_losing_table, refuse_overwriting
+from bayesdsl.io.writing import FORMATS, is_piped, refuse_losing_table, refuse_overwriting
+from bayesdsl.model import storage
 
 MODELS, SPECS, PAGES, QUERIES = {".bayes"}, {".yaml", ".yml"}, {".html", ".htm"}, {".sql", ".txt"}
 TABLES = {*FORMATS, ".gz"} - {""}
@@ -40,7 +40,7 @@ def _is_another_kind(file: Path, own: Collection[str], *, piped: bool) -> bool:
 
 def _holds_model(file: Path) -> bool:
     try:
-        modelfile.load(file)
+        storage.load(file)
     except ModelFileError:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Models, explanations, findings and checks as text for a terminal, and any result as JSON or CSV."""
+"""Results as text for a terminal, or as JSON or CSV."""
 
 from __future__ import annotations
 
@@ -15,16 +15,16 @@ from typing import IO, TYPE_CHECKING, Any
 
 from rich.text import Text
 
-from bayesdsl.cli.layout import MOST_CLASSES, count_of, put, table_of, text_of
+from bayesdsl.cli.terminal import MOST_CLASSES, count_of, put, table_of, text_of
 from bayesdsl.errors import counted, printable
-from bayesdsl.insight.sizes import percent, shortened
+from bayesdsl.inspection.parameters import percent, shortened
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from bayesdsl.diagnosis.finding import Finding
-    from bayesdsl.insight.scorecard import Scale
-    from bayesdsl.insight.verdict import Verdict
+    from bayesdsl.inspection.diagnosis import Finding
+    from bayesdsl.inspection.explanation import Verdict
+    from bayesdsl.inspection.scorecard import Scale
     from bayesdsl.testing.checking import Outcome
 
 _BAR = 16
@@ -88,7 +88,7 @@ def csv_stream() -> Iterator[IO[bytes]]:
 
 
 def as_csv(frames: Iterable[pl.DataFrame]) -> None:
-    from bayesdsl.tables.writing import write_csv
+    from bayesdsl.io.writing import write_csv
 
     with csv_stream() as stream:
         write_csv(frames, stream)

@@ -1,43 +1,96 @@
-"""Evaluating a spec or a trained model on rows that training did not see."""
+"""Evaluating a spec or a trained model on held-out rows, as a whole and by segment."""
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from bayesdsl import modelfile
-from bayesdsl.engine.fitted import Fitted
-from bayesdsl.engine.scoring import open_for_scoring
-from bayesdsl.engine.splitting import column_input
-from bayesdsl.errors import DataError
-from bayesdsl.evaluation.holding_out import Protocol, examination
-from bayesdsl.evaluation.metrics import Evaluation
-from bayesdsl.evaluation.overlap import refuse_overlap
-from bayesdsl.evaluation.segments import Segments
-from bayesdsl.evaluation.tally import HeldOut, Tally
-from bayesdsl.inputs.levels import ClockLevels
-from bayesdsl.model import Model
-from bayesdsl.spec.model import Spec
+import numpy as np
+import polars as pl
+
+from bayesdsl import limits
+from bayesdsl._utils.arrays import Ints, factorize
+from bayesdsl.columns.base import Input
+from bayesdsl.columns.levels import ClockLevels
+from bayesdsl.columns.spelling import fold
+from bayesdsl.errors import DataError, quoted
+from bayesdsl.evaluation.cross_validation import Protocol, examination, refuse_overlap
+from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
+from bayesdsl.evaluation.splits import column_input, in_natural_order, spellings_in
+from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.sources import Table, TableLike, open_table
+from bayesdsl.io.table import Batch, Beside
+from bayesdsl.model import storage
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitting import TrainedModel
+from bayesdsl.model.scoring import open_for_scoring
+from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.tables.batch import Batch, Beside
-from bayesdsl.tables.sources import Table, TableLike, open_table
+
+
+class Segments:
+    """A tally for each value, which is known by its first spelling. `whole` tallies all the rows."""
+
+    def __init__(self, column: Input, reader: Reader, whole: Tally) -> None:
+        self._column, self._reader, self._whole = column, reader, whole
+        rankings = len(whole.judge.classes) * math.ceil(whole.judge.folds / limits.FEW_FOLDS)
+        self._most = max(1, min(limits.SEGMENTS, limits.SEGMENT_CLASSES // rankings))
+        self._spellings: dict[str, str] = {}
+        self._tallies: dict[str, Tally] = {}
+
+    def add(self, batch: Batch, held_out: HeldOut) -> None:
+        spellings = spellings_in(self._column, self._reader, batch).gather(held_out.position)
+        code, keys = factorize(fold(spellings, self._reader.case_sensitive))
+        if len({*self._tallies, *keys.head(self._most + 1)}) > self._most:
+            raise DataError(
+                f"{quoted(self._column.column)} is over the limit of {self._most:,} segments; "
+                "measure by a column with fewer values"
+                + (", or use fewer folds" if self._whole.judge.folds > limits.FEW_FOLDS else "")
+            )
+        for at, rows in rows_by_code(code):
+            if keys[at] not in self._tallies:
+                self._spellings[keys[at]] = spellings[int(rows[held_out.position[rows].argmin()])]
+                self._tallies[keys[at]] = Tally(self._whole.judge, self._most)
+            self._tallies[keys[at]].add(held_out.take(rows))
+        if not self._whole.ranking.exact:
+            for own in self._tallies.values():
+                own.ranking.coarsen()
+
+    def frame(self, measures: Sequence[str]) -> pl.DataFrame:
+        rows = [
+            {"segment": self._spellings[key] or None, "rows": own.rows, **own.measures()}
+            for key, own in self._tallies.items()
+        ]
+        schema = {"segment": pl.String, "rows": pl.Int64} | dict.fromkeys(measures, pl.Float64)
+        frame = pl.DataFrame(rows, schema).fill_nan(None)
+        return frame[in_natural_order(frame["segment"])]
+
+
+def rows_by_code(code: Ints) -> Iterator[tuple[int, Ints]]:
+    """Each code that occurs, with the rows that have it."""
+    sizes = np.bincount(code)
+    for at, rows in enumerate(np.split(np.argsort(code, kind="stable"), np.cumsum(sizes)[:-1])):
+        if len(rows):
+            yield at, rows
+
 
 # Sees each batch with its scores, and the model of each fold.
 Observer = Callable[[Batch, HeldOut, Sequence[Fitted]], None]
 
 
-def spec_or_model(subject: SpecLike | Model) -> Spec | Fitted:
+def spec_or_model(subject: SpecLike | TrainedModel) -> Spec | Fitted:
     """A path may name either a spec or a stored model."""
-    if isinstance(subject, Model):
+    if isinstance(subject, TrainedModel):
         return subject._fitted
-    if isinstance(subject, str | os.PathLike) and modelfile.is_model_file(subject):
-        return modelfile.load(subject)
+    if isinstance(subject, str | os.PathLike) and storage.is_model_file(subject):
+        return storage.load(subject)
     return as_spec(subject)
 
 
 def evaluate(
-    spec: SpecLike | Model,
+    spec: SpecLike | TrainedModel,
     table: TableLike,
     *,
     test: TableLike = None,

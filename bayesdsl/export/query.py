@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from bayesdsl.export.budget import Budget
-from bayesdsl.export.dialect import Dialect
-from bayesdsl.export.steps import Steps
+from bayesdsl.export.dialects.duckdb import Dialect
+from bayesdsl.export.steps import Budget, Steps
 
 
 @dataclass

@@ -12,19 +12,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayesdsl.arrays import Floats
-from bayesdsl.engine.appended import Appended
-from bayesdsl.engine.fitted import Fitted
+from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import SpecError, did_you_mean, listed, printable, quoted
 from bayesdsl.export.columns import Columns, column_of
-from bayesdsl.export.dialect import Dialect, ascii_lower, identifier, total
-from bayesdsl.export.postgres import Postgres
+from bayesdsl.export.dialects.duckdb import Dialect, ascii_lower, identifier, total
+from bayesdsl.export.dialects.postgres import Postgres
+from bayesdsl.export.dialects.sqlite import Sqlite
 from bayesdsl.export.query import Query
-from bayesdsl.export.sqlite import Sqlite
 from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE, Writer
-from bayesdsl.spec.model import Spec, inputs_of
-from bayesdsl.terms.kernel import TIE, least_answered
-from bayesdsl.terms.plan import Plan
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.plan import TIE, Plan, least_answered
+from bayesdsl.model.predictions import Appended
+from bayesdsl.spec.definition import Spec, inputs_of
 
 DIALECTS = {"duckdb": Dialect(), "postgres": Postgres(), "sqlite": Sqlite()}
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.

@@ -1,4 +1,4 @@
-"""Named values, each computed once for a row, and their arrangement in a chain of SELECTs."""
+"""Named values, each computed once for a row in a chain of SELECTs, and the limit on a query's size."""
 
 from __future__ import annotations
 
@@ -6,6 +6,48 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import polars as pl
+
+from bayesdsl import limits
+from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl.errors import SpecError
+
+
+@dataclass
+class Budget:
+    """Counts a query's constants before they are written, so that a huge table is refused at once."""
+
+    spent: int = 0
+    combinations: int = 0
+
+    def spend(self, constants: int, owner: object) -> None:
+        self.spent += constants
+        if self.spent > limits.SQL_CONSTANTS:
+            raise SpecError(
+                f"{owner} takes the query past the limit of {limits.SQL_CONSTANTS:,} constants; "
+                "use fewer classes, levels or words ('max_vocabulary'), or score with predict"
+            )
+
+    def spend_on_combinations(self, numbers: int, owner: object) -> None:
+        self.combinations += numbers
+        if self.combinations > limits.SQL_COMBINATIONS:
+            raise SpecError(
+                f"{owner} takes the query past the limit of {limits.SQL_COMBINATIONS:,} likelihoods for "
+                "features with parents; use fewer parents, levels or bins, or score with predict"
+            )
+
+
+def with_commas(values: Floats | Ints) -> str:
+    return str(pl.Series(values).cast(pl.String).str.join(",").item())
+
+
+def in_equal_widths(values: Floats | Ints) -> tuple[str, int]:
+    """The numbers padded to one width, so that each is found by its position, and that width."""
+    digits = pl.Series(values).cast(pl.String)
+    width = int(digits.str.len_bytes().to_numpy().max())
+    return digits.str.pad_end(width).str.join("").item(), width
+
 
 # Quoted text and quoted names are matched only to be passed over.
 _MENTION = re.compile(r"""'[^']*'|"[^"]*"|\b(bayesdsl_v[0-9]+)\b""")

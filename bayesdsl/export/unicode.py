@@ -13,7 +13,7 @@ from itertools import islice, permutations
 import numpy as np
 import polars as pl
 
-from bayesdsl.inputs.spelling import strings
+from bayesdsl.columns.spelling import strings
 
 SIGMAS = frozenset("σς")
 # A capital sigma is final if a cased letter comes before it and none after, skipping ignorable characters.

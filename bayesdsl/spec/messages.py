@@ -8,12 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from bayesdsl.distributions.feature import Feature
+from bayesdsl.distributions.registry import loaded_families, name_of
 from bayesdsl.errors import Problem, did_you_mean, quoted
-from bayesdsl.families.base import Feature
-from bayesdsl.families.registry import loaded_families, name_of
-from bayesdsl.spec.expectation import Expectation, Within
-from bayesdsl.spec.model import VERSION, Origin, Path, Spec
-from bayesdsl.spec.settings import DataSettings
+from bayesdsl.spec.definition import VERSION, DataSettings, Expectation, KeyPath, Origin, Spec, Within
 
 _TAGS = ("(named)", "(declared)", "(value)", "(choices)", "(range)", "[key]")
 _EXPECTED = {
@@ -58,7 +56,7 @@ def keys_of_model(model: type[BaseModel]) -> list[str]:
 
 
 def translated(
-    error: ValidationError, model: type[BaseModel], origin: Origin, base: Path
+    error: ValidationError, model: type[BaseModel], origin: Origin, base: KeyPath
 ) -> Iterator[Problem]:
     """One Problem for each finding about the `model` that was read at `base`."""
     failed = {tuple(finding["loc"][:-1]) for finding in error.errors()}
@@ -74,7 +72,7 @@ def translated(
             yield origin.problem(path[:-1] if finding["type"] == "missing" else path, *_wrong(finding, path))
 
 
-def _owner(model: type[BaseModel], path: Path) -> type[BaseModel]:
+def _owner(model: type[BaseModel], path: KeyPath) -> type[BaseModel]:
     if model is not Spec or len(path) == 1:
         return model
     return DataSettings if path[0] == "data" else Expectation if len(path) == 3 else Within
@@ -97,7 +95,7 @@ def _unknown(key: str, owner: type[BaseModel]) -> tuple[str, str]:
     )
 
 
-def _wrong(finding: Mapping[str, Any], path: Path) -> tuple[str, str]:
+def _wrong(finding: Mapping[str, Any], path: KeyPath) -> tuple[str, str]:
     kind, given, context = finding["type"], finding["input"], finding.get("ctx", {})
     key = next((step for step in reversed(path) if isinstance(step, str)), "the spec")
     name = (

@@ -11,17 +11,16 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from bayesdsl import limits
-from bayesdsl.atomic import PathLike
+from bayesdsl._utils.atomic import PathLike
+from bayesdsl._utils.parallel import refuse_broken_fork
+from bayesdsl.distributions.feature import Feature
+from bayesdsl.distributions.registry import distribution_names, family_named, name_of
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
-from bayesdsl.families.base import Feature
-from bayesdsl.families.registry import distribution_names, family_named, name_of
-from bayesdsl.parallel import refuse_broken_fork
-from bayesdsl.spec.coherence import incoherences
-from bayesdsl.spec.defaults import OWN_OPTIONS, with_defaults
+from bayesdsl.spec.definition import DataSettings, Origin, Spec
 from bayesdsl.spec.messages import translated
-from bayesdsl.spec.model import Origin, Spec
-from bayesdsl.spec.settings import DataSettings
-from bayesdsl.spec.tree import read_tree
+from bayesdsl.spec.validation import incoherences
+from bayesdsl.spec.writing import OWN_OPTIONS, with_defaults
+from bayesdsl.spec.yaml_tree import read_tree
 
 SpecLike = Spec | PathLike | Mapping[str, Any]
 Part = TypeVar("Part", bound=BaseModel)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from bayesdsl.spec.model import Spec
+from bayesdsl.spec.definition import Spec
 
 Rename = Callable[[str], str]
 

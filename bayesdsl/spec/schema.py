@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from bayesdsl.families.registry import distribution_names, family_named
-from bayesdsl.spec.defaults import OWN_OPTIONS
-from bayesdsl.spec.model import Spec
+from bayesdsl.distributions.registry import distribution_names, family_named
+from bayesdsl.spec.definition import Spec
+from bayesdsl.spec.writing import OWN_OPTIONS
 
 # To an editor's YAML 1.1 or 1.2 parser these may be strings, though bayesdsl reads them as meant.
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^\+?[0-9.]+[eE][+-]?[0-9]+$"}

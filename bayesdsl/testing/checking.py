@@ -4,31 +4,107 @@ from __future__ import annotations
 
 import inspect
 import json
+import tempfile
+import threading
 import unittest
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import hypothesis
 import polars as pl
 from hypothesis import strategies as st
+from hypothesis.configuration import set_hypothesis_home_dir
 
-from bayesdsl.compiler import compile, spec_for
-from bayesdsl.engine.fitted import refuse_unlike
-from bayesdsl.engine.sampling import sample_of
+from bayesdsl._utils.progress import announce, listening
+from bayesdsl.api import Model, compile, load_model
 from bayesdsl.errors import SpecError, counted, listed, warn
-from bayesdsl.model import Model, load_model
-from bayesdsl.progress import announce, listening
-from bayesdsl.spec.model import Spec
+from bayesdsl.evaluation.sampling import sample_of
+from bayesdsl.io.sources import Table, TableLike, open_table
+from bayesdsl.model.fitted import refuse_unlike
+from bayesdsl.model.fitting import with_file_settings
+from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.tables.sources import Table, TableLike, open_table
-from bayesdsl.testing.case import Case, Suspended, cases, cases_from_rows, quietly
+from bayesdsl.testing.case import (
+    Case,
+    Suspended,
+    cases,
+    cases_from_rows,
+    quietly,
+    with_few_features,
+    with_short_cells,
+    with_short_lists,
+)
 from bayesdsl.testing.laws import LAWS, Law, monotone_features_move_one_way
-from bayesdsl.testing.narrowing import with_few_features, with_short_cells, with_short_lists
-from bayesdsl.testing.searching import search
 from bayesdsl.testing.strategies import Overrides
 from bayesdsl.verify.expectations import Ruling, ruling_on, title_of
+
+Drawn = TypeVar("Drawn")
+
+# Hypothesis's state is the whole process's.
+_one_at_a_time = threading.RLock()
+
+
+@contextmanager
+def _temporary_home() -> Iterator[None]:
+    """Send the caches that Hypothesis writes, even without a database, to a folder that is then removed."""
+    with _one_at_a_time, tempfile.TemporaryDirectory() as folder:
+        set_hypothesis_home_dir(folder)
+        try:
+            yield
+        finally:
+            # Hypothesis has no public way to ask for the earlier folder, so it goes back to its default.
+            set_hypothesis_home_dir(None)
+
+
+def search(
+    attempt: Callable[[Drawn], None],
+    source: st.SearchStrategy[Drawn],
+    examples: int,
+    seed: int,
+) -> tuple[Drawn, Exception] | None:
+    """The smallest example for which `attempt` raises, and what it raises."""
+    if examples < 1:
+        raise SpecError(f"the number of examples must be at least 1, not {examples}")
+    failures: list[tuple[Drawn, Exception]] = []
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        max_examples=examples,
+        deadline=None,
+        database=None,
+        derandomize=False,
+        report_multiple_bugs=False,
+        verbosity=hypothesis.Verbosity.quiet,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
+    )
+    @hypothesis.given(source)
+    def run(example: Drawn) -> None:
+        try:
+            attempt(example)
+        except hypothesis.errors.UnsatisfiedAssumption:
+            raise
+        except Exception as error:
+            failures.append((example, error))
+            raise
+
+    try:
+        with _temporary_home(), quietly(), listening(None):
+            run()
+    except hypothesis.errors.Unsatisfiable:
+        raise SpecError(
+            "no table could be generated for this spec; narrow its columns with overrides"
+        ) from None
+    except Exception:
+        if not failures:
+            raise
+        # Hypothesis runs the smallest example last.
+        return failures[-1]
+    return None
+
 
 EXAMPLES = 20
 # Cases drawn for each one that is tried.
@@ -104,7 +180,7 @@ def check(
     if expectations_only and not given.expectations:
         raise SpecError("the spec has no 'expectations', so there is nothing to check")
     if data is not None:
-        given = spec_for(given, data)
+        given = with_file_settings(given, data)
         table = open_table(data, given.data)
         fitted = compile(given).fit(table)._fitted
     elif model is not None:

@@ -1,4 +1,4 @@
-"""Hypothesis strategies for tables that are valid under a spec, or for a trained model."""
+"""Hypothesis strategies for specs, and for tables that are valid under a spec or known to a model."""
 
 from __future__ import annotations
 
@@ -10,21 +10,94 @@ import polars as pl
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from bayesdsl.compiler import compile
-from bayesdsl.engine.ambiguities import AmbiguityError, mentioned_classes
-from bayesdsl.engine.fitted import Fitted
+from bayesdsl import limits
+from bayesdsl.api import Model, compile
+from bayesdsl.columns.base import Input, sources_of
+from bayesdsl.distributions.registry import BUILT_IN, family_named
 from bayesdsl.errors import DataError, SpecError, collected_warnings, did_you_mean, quoted
-from bayesdsl.inputs.values import Input, sources_of
-from bayesdsl.model import Model
-from bayesdsl.reference.cells import Cells
-from bayesdsl.spec.model import Spec, inputs_of, linked
+from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.table import Batch, InvalidValuesError
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.training_checks import AmbiguityError, mentioned_classes
+from bayesdsl.spec.definition import Spec, inputs_of, linked
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.tables.batch import Batch
-from bayesdsl.tables.columns import Reader
-from bayesdsl.tables.invalid import InvalidValuesError
-from bayesdsl.testing.choices import elements
-from bayesdsl.testing.fillings import Filling, fillings_for, present
-from bayesdsl.testing.model_rows import ModelRows
+from bayesdsl.testing.column_strategies import Filling, elements, fillings_for, present
+from bayesdsl.testing.model_strategies import ModelRows
+from bayesdsl.testing.reference.cells import Cells
+
+_NAMES = ("x", "z", "w", "len", "^a.*$", "*", "label", "두 단어", "it's", 'say "so"', "back\\slash", "a--b")
+_SHARED: dict[str, list[Any]] = {
+    "smoothing": [0, 0.5, 1e-6, 100],
+    "weight": [0.5, 0, 3],
+    "missing": ["error"],
+    "missing_values": [["2", "c"]],
+    "offsets": [{"A": 0.5, "B": -2}],
+}
+_TOP: dict[str, list[Any]] = {
+    "prior": ["uniform", {"A": 0.25, "B": 0.75, "C": 0}],
+    "classes": [["A", "B", "C"]],
+    "temperature": [2.5, 0.5],
+    "sample_weight": ["row weight"],
+    "costs": [{"A": {"B": 5}}, {"B": {"A": 0.25, "B": -1}, "C": {"A": 0}}],
+    "abstain_below": [0.6, 0.5],
+    "case_sensitive": [True],
+    "aliases": [{"A.": "A"}],
+    "data": [{"missing": ["NA", "3"]}],
+    "defaults": [{"categorical": {"smoothing": 0.25}, "binned": {"bins": 3, "missing": "level"}}],
+}
+# Between them these use every operator and function.
+_EXPRESSIONS = (
+    "p / `q r`",
+    "ln(abs(p - 2) * 0.5) + null_if(`q r`, 1)",
+    "hour(at)",
+    "weekday(at) * 100 + day(at)",
+    "day(at, 'Asia/Seoul')",
+    "year(at) - month(at)",
+    "-days(at - p)",
+    "length(note)",
+)
+
+
+def _some_options(options: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[dict[str, Any]]:
+    # Most options stay at their defaults, so that each is also met nearly alone.
+    pairs = [(key, value) for key, values in options.items() for value in values]
+    return st.lists(elements(pairs), max_size=5).map(dict)
+
+
+@st.composite
+def _features(draw: st.DrawFn, distributions: Sequence[str]) -> dict[str, Any]:
+    distribution = draw(st.sampled_from(distributions))
+    family = family_named(distribution)
+    if family is None:
+        raise SpecError(f"unknown distribution {quoted(distribution)}")
+    options = {"distribution": distribution} | family.least()
+    for name, value in draw(_some_options({**_SHARED, **family.examples})).items():
+        if not any(family.model_validate(options | {name: value}).conflicts(False)):
+            options[name] = value
+    return options
+
+
+def specs(*, distributions: Sequence[str] = BUILT_IN, max_features: int = 4) -> st.SearchStrategy[Spec]:
+    """Valid specs that between them use every option, under awkward column names."""
+    names = elements([*_NAMES, *(f"x{number}" for number in range(max_features))])
+    features = st.dictionaries(names, _features(distributions), min_size=1, max_size=max_features)
+    return st.builds(
+        _spec, _some_options(_TOP), features, st.none() | st.sampled_from(_EXPRESSIONS), st.booleans()
+    )
+
+
+def _spec(top: dict[str, Any], features: dict[str, Any], expression: str | None, linked: bool) -> Spec:
+    plain = {"target": "y", **top, "features": features}
+    if linked:
+        fit = [name for name, own in as_spec(plain).features.items() if not own.unfit_for_parents()]
+        parents = {name: {"parents": fit[:at][-limits.PARENTS :]} for at, name in enumerate(fit)}
+        plain["features"] = {name: options | parents.get(name, {}) for name, options in features.items()}
+    first = inputs_of(as_spec(plain))[0]
+    takes_any_number = first.accepts.kind in ("numbers", "levels") and first.accepts.domain == "any"
+    if expression and takes_any_number and not first.refuse_unseen:
+        plain["derived"] = {first.column: expression}
+    return as_spec(plain)
+
 
 Overrides = Mapping[str, st.SearchStrategy[Any]]
 Tables = st.SearchStrategy[pl.DataFrame]

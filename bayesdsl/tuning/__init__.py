@@ -1,1 +1,1 @@
-"""Searching for a better spec."""
+"""Writing a first spec for a table, and searching for a better one."""

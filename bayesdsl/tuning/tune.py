@@ -1,29 +1,118 @@
-"""`tune`: a better spec, and an honest measure of how much better."""
+"""`tune`, which searches for a better spec and measures on held-out rows how much better it is."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from bayesdsl.compiler import compile, spec_for
-from bayesdsl.engine.ambiguities import refuse_ambiguities
-from bayesdsl.engine.sampling import sample_of
-from bayesdsl.engine.splitting import splitting_of
+from bayesdsl._utils.arrays import Ints
+from bayesdsl._utils.parallel import single_threaded_blas
+from bayesdsl._utils.progress import announce
 from bayesdsl.errors import DataError, SpecError, collected_warnings, counted, listed, quoted, warn
-from bayesdsl.evaluation.metrics import Evaluation
-from bayesdsl.evaluation.overlap import refuse_copies
-from bayesdsl.parallel import single_threaded_blas
-from bayesdsl.progress import announce
-from bayesdsl.spec.model import Spec, commented, comments_of
+from bayesdsl.evaluation.cross_validation import refuse_copies
+from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Judge, Tally
+from bayesdsl.evaluation.sampling import Sample, sample_of
+from bayesdsl.evaluation.splits import splitting_of
+from bayesdsl.io.sources import Table, TableLike, open_table
+from bayesdsl.model.fitting import fit_model, with_file_settings
+from bayesdsl.model.plan import posterior_of
+from bayesdsl.model.training_checks import refuse_ambiguities
+from bayesdsl.spec.definition import Spec, commented, comments_of, reached_columns
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.spec.reach import reached_columns
-from bayesdsl.tables.sources import Table, TableLike, open_table
-from bayesdsl.tuning.search import MOST_ADDITIONS, Bounds
-from bayesdsl.tuning.trial import Trial
+from bayesdsl.tuning.context import Workbench, prior_scores, target_weights
+from bayesdsl.tuning.proposals import CrossFit, Part, Proposal, Scored, declared_parts
+from bayesdsl.tuning.search import MOST_ADDITIONS, Bounds, Search
+from bayesdsl.tuning.stacking import HeldOutScores, Mixer, mixed
+from bayesdsl.tuning.weights import Terms
+from bayesdsl.tuning.writing import fold_temperature, tuned_before, written
 from bayesdsl.verify.expectations import ruling_on, title_of
+
+# The search is run again without each of so many folds, until this many rows have been held out.
+_FOLDS, _HELD_OUT_ROWS = 4, 3_000
+
+
+class _Fold(NamedTuple):
+    """Held-out rows, and their scores: by the given spec, by what is pinned, and by each stage."""
+
+    rows: Ints
+    before: Terms
+    pinned: Terms
+    stages: list[Terms]
+
+
+class Candidate(NamedTuple):
+    spec: Spec
+    after: Evaluation
+
+
+class Trial:
+    """`before` measures the given spec on the held-out rows."""
+
+    def __init__(self, sample: Sample, seed: int, bounds: Bounds) -> None:
+        sample = replace(sample, spec=fold_temperature(sample.spec))
+        self._sample, self._seed, self._bounds = sample, seed, bounds
+        self._given = declared_parts(sample)
+        self._split, self._fold = sample.folds(seed + 1, _FOLDS)
+        self._tested = self._split.foremost(math.ceil(_HELD_OUT_ROWS * _FOLDS / len(sample)))
+        self._whole = self._search(sample, {}, 0)
+        folds = [self._without(number, self._whole.texts) for number in self._tested]
+        self._rows = np.concatenate([fold.rows for fold in folds])
+        prior = prior_scores(sample, len(self._rows))
+        self._fixed = prior + np.hstack([fold.pinned for fold in folds])
+        self._scores = [np.hstack(own) for own in zip(*(fold.stages for fold in folds), strict=True)]
+        self.before = self._measured(prior + np.hstack([fold.before for fold in folds]))
+
+    def candidates(self) -> Iterator[Candidate]:
+        """The best mix of all the stages, and then of ever fewer and simpler ones."""
+        sample, rows, max_terms = self._sample, self._rows, self._bounds.max_terms
+        for count in range(len(self._scores), 0, -1):
+            stages = self._whole.stages[:count]
+            mixer = Mixer(sample.truth[rows], target_weights(sample)[rows], self._fixed, self._scores[:count])
+            after, shares = self._measured(mixer.held_out(stages, max_terms)), mixer.shares(stages, max_terms)
+            parts = self._whole.finished(mixed(stages, shares), shares)
+            yield Candidate(written(sample, parts, self._seed, self.before, after), after)
+
+    def _search(self, sample: Sample, known: Mapping[Proposal, Scored], turn: int) -> Search:
+        search = Search(Workbench(sample, self._seed, known), self._given, self._bounds)
+        doing = f"Checking on fold {turn} of {len(self._tested)}" if turn else "Tuning"
+        for step in search.run():
+            announce(f"{doing}: {step.status}", (turn + step.done) / (1 + len(self._tested)))
+        return search
+
+    def _without(self, number: int, texts: Mapping[Proposal, Scored]) -> _Fold:
+        """Search without one fold, and score it. Texts keep the options that all the rows chose."""
+        withheld = self._split.withheld(number)
+        training = np.flatnonzero(~np.isin(self._fold, list(withheld)))
+        known = {proposal: scored.take(training) for proposal, scored in texts.items()}
+        search = self._search(self._sample.take(training), known, self._tested.index(number) + 1)
+        cross = CrossFit(self._sample, self._fold, {number: withheld})
+        scores = HeldOutScores(cross, len(self._sample.classes), texts)
+        stages = [[part for part in stage if not part.proposal.held] for stage in search.stages]
+        pinned = _pinned(search.stages[0], self._given)
+        return _Fold(cross.rows, scores.of(self._given), scores.of(pinned), list(map(scores.of, stages)))
+
+    def _measured(self, scores: Terms) -> Evaluation:
+        sample, rows = self._sample, self._rows
+        tally = Tally(Judge(sample.classes, sample.labels_only(sample.spec).costs, folds=len(self._tested)))
+        posterior, weight = posterior_of(scores.astype(np.float64)), target_weights(sample)[rows]
+        tally.add(HeldOut(posterior, sample.truth[rows], weight, self._fold[rows] - self._tested.start, rows))
+        method = f"{counted(len(rows), 'row')} that the search did not see"
+        if sample.splitting.inputs:
+            method += f", from {self._split.method}"
+        if tuned_before(sample.spec):
+            method += "; if the given spec was tuned on them, 'before' flatters it"
+        return tally.evaluation(method)
+
+
+def _pinned(stage: Sequence[Part], given: Sequence[Part]) -> list[Part]:
+    offsets = [part._replace(weight=0) for part in given if "offsets" in part.proposal.feature.pin]
+    return [part for part in stage if part.proposal.held] + offsets
+
 
 MAX_ROWS = 100_000
 _LEAST_ROWS, _ROWS_PER_CLASS = 20, 20
@@ -65,7 +154,7 @@ def tune(
     It works on at most `max_rows` rows. At most `max_terms` features keep a weight above 0, and with
     `naive` none is added. `group_by` and `order_by` hold rows out as they do in `evaluate`.
     """
-    given, seed = spec_for(as_spec(spec), table), seed % (1 << 64)
+    given, seed = with_file_settings(as_spec(spec), table), seed % (1 << 64)
     scoring = [feature for feature in given.features.values() if feature.weight]
     if not scoring:
         raise SpecError("every feature has weight 0, so there is nothing to tune")
@@ -134,7 +223,7 @@ def _failing(spec: Spec, table: Table, seed: int) -> dict[str, str]:
     if not spec.expectations:
         return {}
     with collected_warnings():
-        fitted = compile(spec).fit(table)._fitted
+        fitted = fit_model(spec, table)
     failing = {}
     for number, expectation in enumerate(spec.expectations, 1):
         announce("Checking the expectations")

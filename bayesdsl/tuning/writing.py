@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from bayesdsl.arrays import Floats
-from bayesdsl.engine.sampling import Sample
+from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import counted
 from bayesdsl.evaluation.metrics import Evaluation
-from bayesdsl.spec.model import Spec, commented, comments_of
+from bayesdsl.evaluation.sampling import Sample
+from bayesdsl.spec.definition import Spec, commented, comments_of
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.tuning.proposals import Part, Proposal, for_addition, one_word
 

@@ -14,19 +14,18 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.arrays import Bools, Floats
-from bayesdsl.engine.fitted import Fitted
-from bayesdsl.engine.scoring import Job, pieces_for, score
+from bayesdsl._utils.arrays import Bools, Floats
+from bayesdsl.columns.base import Input
+from bayesdsl.columns.expressions import Column
+from bayesdsl.columns.numbers import numeric_markers
 from bayesdsl.errors import SpecError, listed
-from bayesdsl.inputs.expressions import Column
-from bayesdsl.inputs.numbers import numeric_markers
-from bayesdsl.inputs.values import Input
-from bayesdsl.spec.derived import derivations
-from bayesdsl.spec.expectation import Expectation, Within
-from bayesdsl.spec.reach import reached_columns, reached_terms
-from bayesdsl.tables.batch import Batch
-from bayesdsl.tables.columns import Reader
-from bayesdsl.terms.plan import Factor, Plan
+from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.table import Batch
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.plan import Factor, Plan
+from bayesdsl.model.scoring import Job, pieces_for, score
+from bayesdsl.spec.definition import Expectation, Within, reached_columns, reached_terms
+from bayesdsl.spec.expression_parser import derivations
 from bayesdsl.verify.conditions import Condition
 from bayesdsl.verify.domains import (
     UNSEEN_LEVEL,

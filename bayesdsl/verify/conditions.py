@@ -10,18 +10,16 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Bools
-from bayesdsl.engine.fitted import Fitted
+from bayesdsl._utils.arrays import Bools
+from bayesdsl.columns.base import Values
+from bayesdsl.columns.notation import UnreadableError
+from bayesdsl.columns.numbers import Numbers, numbers_in
+from bayesdsl.columns.spelling import strings
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
-from bayesdsl.inputs.measured import Numbers
-from bayesdsl.inputs.numbers import numbers_in
-from bayesdsl.inputs.spelling import strings
-from bayesdsl.inputs.unreadable import UnreadableError
-from bayesdsl.inputs.values import Values
-from bayesdsl.spec.expectation import Within
-from bayesdsl.tables.batch import Batch
-from bayesdsl.tables.columns import Reader
-from bayesdsl.tables.invalid import InvalidValuesError
+from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.table import Batch, InvalidValuesError
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.spec.definition import Within
 from bayesdsl.verify.domains import ColumnReaders, Domain, Use, type_of, word_domain
 
 _MOST_COMPARED = 5_000

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -12,16 +12,36 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl.arrays import Bools, Floats
-from bayesdsl.engine.scoring import Job, pieces_for, score
+from bayesdsl._utils.arrays import Bools, Floats
+from bayesdsl.columns.base import sources_of
 from bayesdsl.errors import counted, printable
-from bayesdsl.inputs.values import sources_of
-from bayesdsl.tables.batch import Batch
-from bayesdsl.tables.columns import Reader
-from bayesdsl.terms.plan import Plan
+from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.table import Batch
+from bayesdsl.model.plan import Plan
+from bayesdsl.model.scoring import Job, pieces_for, score
 from bayesdsl.verify.claim import Claim, Example, measured
-from bayesdsl.verify.display import format_cell
 from bayesdsl.verify.domains import Domain
+
+
+def as_lines(table: Iterable[pl.Series]) -> str:
+    """A small table as aligned text that shows every digit and space."""
+    columns = [[printable(column.name), *(format_cell(value) for value in column)] for column in table]
+    widths = [max(map(len, column)) for column in columns]
+    return "\n".join(
+        "  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*columns, strict=True)
+    )
+
+
+def format_cell(value: Any) -> str:
+    """Write a value so that its type and every digit and space show."""
+    if isinstance(value, str):
+        return repr(value) if len(value) <= 200 else f"{value[:200]!r}..."
+    if isinstance(value, pl.Series | list):
+        return f"[{', '.join(map(format_cell, value))}]"
+    if value is None:
+        return "null"
+    return str(value).removesuffix(".0" if isinstance(value, float) and str(value) != "-0.0" else " 00:00:00")
+
 
 # With the indent that the command adds, a line fits a terminal of 80 columns.
 _WIDTH, _NAME_WIDTH = 70, 32

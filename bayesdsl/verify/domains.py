@@ -14,21 +14,19 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.arrays import Floats
-from bayesdsl.engine.fitted import Fitted
+from bayesdsl._utils.arrays import Floats
+from bayesdsl.columns.base import Input, Values, WrittenAs
+from bayesdsl.columns.expressions import Column
+from bayesdsl.columns.notation import UnreadableError, quantities_in
+from bayesdsl.columns.numbers import numbers_in, numeric_markers
+from bayesdsl.columns.spelling import strings
+from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.errors import counted, listed
-from bayesdsl.inputs.expressions import Column
-from bayesdsl.inputs.notation import quantities_in
-from bayesdsl.inputs.numbers import numbers_in, numeric_markers
-from bayesdsl.inputs.spelling import strings
-from bayesdsl.inputs.unreadable import UnreadableError
-from bayesdsl.inputs.values import Input, Values, WrittenAs
-from bayesdsl.stats.profiles import ColumnProfile
-from bayesdsl.stats.statistic import Observed
-from bayesdsl.tables.batch import Batch
-from bayesdsl.tables.columns import Reader
-from bayesdsl.tables.invalid import InvalidValuesError
-from bayesdsl.terms.plan import Factor
+from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.table import Batch, InvalidValuesError
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.plan import Factor
+from bayesdsl.model.summary import ColumnProfile
 
 MOST_WORDS = 8
 # It stands for every level that a feature does not know.

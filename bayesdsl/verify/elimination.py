@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdsl.arrays import Floats, Ints
+from bayesdsl._utils.arrays import Floats, Ints
 
 # Numbers in a joined table, and in the nodes that are expanded at once.
 _JOINED, _EXPANDED = 60_000, 40_000

@@ -9,18 +9,17 @@ from typing import Any
 import numpy as np
 
 from bayesdsl import limits
-from bayesdsl.engine.fitted import Fitted
+from bayesdsl._utils.parallel import single_threaded_blas
 from bayesdsl.errors import BayesDSLError, collected_warnings
-from bayesdsl.parallel import single_threaded_blas
-from bayesdsl.spec.expectation import Expectation
-from bayesdsl.tables.sources import Table
+from bayesdsl.io.sources import Table
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.spec.definition import Expectation
 from bayesdsl.verify.claim import Claim, Example
-from bayesdsl.verify.climbing import climbed
 from bayesdsl.verify.counterexamples import Counterexample, present_example
 from bayesdsl.verify.elimination import UnprovedError
 from bayesdsl.verify.goals import goals_of
+from bayesdsl.verify.local_search import broken_in, climbed
 from bayesdsl.verify.proof import Proof
-from bayesdsl.verify.real_rows import broken_in
 
 # Where there is no proof, the search climbs so many times, each time from the worst of so many random rows.
 _CLIMBS, _STARTS = 3, 300

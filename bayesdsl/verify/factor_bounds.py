@@ -17,16 +17,16 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.arrays import Bools, Floats, Ints
+from bayesdsl._utils.arrays import Bools, Floats, Ints
+from bayesdsl.columns.base import Values, gathered
+from bayesdsl.columns.intervals import Interval, multiply
+from bayesdsl.columns.spelling import strings
+from bayesdsl.distributions.term import Range, margins
 from bayesdsl.errors import quoted
-from bayesdsl.inputs.intervals import Interval, multiply
-from bayesdsl.inputs.spelling import strings
-from bayesdsl.inputs.values import Values, gathered
-from bayesdsl.terms.plan import Factor
-from bayesdsl.terms.ranges import Range, margins
-from bayesdsl.verify.boxes import Boxes, Grid, Phase, count_boxes
+from bayesdsl.model.plan import Factor
 from bayesdsl.verify.domains import MOST_WORDS, UNSEEN_LEVEL, Use, known_levels, number_levels
 from bayesdsl.verify.elimination import CALL, Budget, UnprovedError, alike
+from bayesdsl.verify.partition import Boxes, Grid, Phase, count_boxes
 
 # The score of an impossible class. A proof makes sure that no sum of real scores comes near it.
 IMPOSSIBLE = -1e7

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesdsl.arrays import Floats, Ints
-from bayesdsl.engine.fitted import Fitted
-from bayesdsl.spec.expectation import Expectation
-from bayesdsl.terms.kernel import TIE, answers, decide, least_answered
-from bayesdsl.terms.ranges import Range
+from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl.distributions.term import Range
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.plan import TIE, answers, decide, least_answered
+from bayesdsl.spec.definition import Expectation
 
 # Rounding alone may take a probability past its bound by this share of it, or move it by this much.
 _ROUNDING = 1e-9

@@ -8,15 +8,14 @@ from functools import partial
 
 import numpy as np
 
-from bayesdsl.arrays import Floats, Ints
+from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl.distributions.term import Range, margins
 from bayesdsl.errors import quoted
-from bayesdsl.terms.plan import Factor
-from bayesdsl.terms.ranges import Range, margins
-from bayesdsl.verify.boxes import Boxes, Grid
-from bayesdsl.verify.cells import PARTS, Cells
+from bayesdsl.model.plan import Factor
 from bayesdsl.verify.claim import Claim, Example
 from bayesdsl.verify.elimination import CALL, Budget, Joint, Table, UnprovedError, suspects
 from bayesdsl.verify.factor_bounds import IMPOSSIBLE, UNBOUNDED, FactorBounds, bounds_for, is_stepwise
+from bayesdsl.verify.partition import PARTS, Boxes, Cells, Grid
 
 # The numbers that a proof may compute: with two classes, and with more.
 _BUDGET, _BUDGET_FOR_MANY = 1e9, 2e9

@@ -172,7 +172,7 @@ def test_a_closed_pipe_ends_quietly(model):
 
 
 def test_progress_shows_on_a_terminal_only(write):
-    impatient = "from bayesdsl.cli import main, running; running._PATIENCE_SECONDS = -1; main()"
+    impatient = "from bayesdsl.cli import main, common; common._PATIENCE_SECONDS = -1; main()"
     arguments = ["-c", impatient, "fit", str(SPEC), str(PENGUINS), "-o", "m"]
     assert "Counting" not in python(*arguments).stderr
     screen, terminal = pty.openpty()

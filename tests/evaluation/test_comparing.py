@@ -10,7 +10,7 @@ from support import fitted
 
 import bayesdsl
 from bayesdsl import SpecError
-from bayesdsl.engine import folds
+from bayesdsl.evaluation import folds
 
 WEAK, STRONG = ({"target": "y", "features": dict.fromkeys(names, "gaussian")} for names in ("x", "xz"))
 

@@ -10,7 +10,7 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 
 import bayesdsl
 from bayesdsl import DataError, SpecError
-from bayesdsl.engine import folds, splits
+from bayesdsl.evaluation import folds, splits
 
 SPEC = {"target": "y", "features": {"x": "gaussian", "c": "categorical"}}
 

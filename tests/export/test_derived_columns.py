@@ -12,10 +12,9 @@ from hypothesis import strategies as st
 from support import fitted
 
 import bayesdsl
-from bayesdsl.reference.cells import Cells
-from bayesdsl.reference.derived import with_derived
-from bayesdsl.spec.model import derivations_read
+from bayesdsl.spec.definition import derivations_read
 from bayesdsl.testing import Case, from_spec, log_space_matches_linear_space
+from bayesdsl.testing.reference.cells import Cells, with_derived
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bayesdsl.inputs.expressions import Applied, Arithmetic, Column, Constant, NullIf
-from bayesdsl.inputs.intervals import Interval
+from bayesdsl.columns.expressions import Applied, Arithmetic, Column, Constant, NullIf
+from bayesdsl.columns.intervals import Interval
 
 NAMES, BOXES, EXPRESSIONS = "xyz", 400, 120
 PLAIN = [-3.0, -1.0, -0.1, 0.0, 0.0, 0.5, 1.0, 2.0, 3.0, 49.0]

@@ -15,7 +15,7 @@ import bayesdsl
 from bayesdsl import testing
 from bayesdsl.testing import cases, from_model, from_spec, queries_from_spec, specs
 from bayesdsl.testing.case import quietly
-from bayesdsl.testing.searching import search
+from bayesdsl.testing.checking import search
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 

@@ -10,10 +10,10 @@ from support import ROOT, assert_law
 
 import bayesdsl
 from bayesdsl import testing
-from bayesdsl.families.base import Feature
-from bayesdsl.families.registry import BUILT_IN, family_named
+from bayesdsl.distributions.feature import Feature
+from bayesdsl.distributions.registry import BUILT_IN, family_named
 from bayesdsl.testing import cases, from_spec, queries_from_spec, specs, verify
-from bayesdsl.testing.searching import search
+from bayesdsl.testing.checking import search
 
 EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.get("BAYESDSL_SEED", 0))
 CHURN = ROOT / "specs/churn.yaml"
@@ -46,9 +46,9 @@ def test_each_distribution_scores_a_record_as_in_a_batch(distribution):
 def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
     for module in ("engine.training", "engine.scoring"):
         monkeypatch.setattr(f"bayesdsl.{module}.BATCH_ROWS", 2)
-    monkeypatch.setattr("bayesdsl.stats.summary._LEAST_WAITING", 0)
-    monkeypatch.setattr("bayesdsl.remembering._FEW", 0)
-    monkeypatch.setattr("bayesdsl.arrays._FEW_VALUES", 0)
+    monkeypatch.setattr("bayesdsl.model.summary._LEAST_WAITING", 0)
+    monkeypatch.setattr("bayesdsl._utils.cache._FEW", 0)
+    monkeypatch.setattr("bayesdsl._utils.arrays._FEW_VALUES", 0)
     for law in (testing.log_space_matches_linear_space, testing.contributions_add_up):
         assert_law(law, specs(), examples=EXAMPLES, seed=SEED)
 

@@ -9,17 +9,16 @@ import pytest
 from pydantic import create_model
 
 from bayesdsl import testing
-from bayesdsl.families.bernoulli import Bernoulli
-from bayesdsl.families.categorical import Categorical
-from bayesdsl.families.gaussian import Gaussian
-from bayesdsl.families.poisson import Poisson
-from bayesdsl.families.text import MultinomialText
-from bayesdsl.stats.counts import Counts
-from bayesdsl.stats.moments import Moments
-from bayesdsl.terms import kernel
-from bayesdsl.terms.lookup import Lookup
-from bayesdsl.terms.scorer import OneByOne
-from bayesdsl.terms.tokens import Tokens
+from bayesdsl.distributions.categorical import Bernoulli, Categorical
+from bayesdsl.distributions.gaussian import Gaussian
+from bayesdsl.distributions.lookup import Lookup
+from bayesdsl.distributions.poisson import Poisson
+from bayesdsl.distributions.statistics.counts import Counts
+from bayesdsl.distributions.statistics.moments import Moments
+from bayesdsl.distributions.term import OneByOne
+from bayesdsl.distributions.text import MultinomialText
+from bayesdsl.distributions.tokens import Tokens
+from bayesdsl.model import plan as kernel
 
 EXACT = testing.log_space_matches_linear_space
 
@@ -207,5 +206,5 @@ def test_a_law_finds_posteriors_left_unnormalised(monkeypatch):
 
 
 def test_a_law_finds_a_tie_given_to_the_last_class(monkeypatch):
-    monkeypatch.setattr("bayesdsl.terms.plan.decide", lambda p, costs: len(p) - 1 - p[::-1].argmax(axis=0))
+    monkeypatch.setattr("bayesdsl.model.plan.decide", lambda p, costs: len(p) - 1 - p[::-1].argmax(axis=0))
     assert_found(testing.predict_is_the_best_class, "bernoulli")

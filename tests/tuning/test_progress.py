@@ -8,7 +8,7 @@ from pathlib import Path
 from support import PENGUINS, ROOT
 
 import bayesdsl
-from bayesdsl.progress import listening
+from bayesdsl._utils.progress import listening
 
 SPEC = ROOT / "specs/penguins.yaml"
 

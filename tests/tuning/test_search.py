@@ -9,13 +9,12 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 import bayesdsl
-from bayesdsl.engine.sampling import sample_of
-from bayesdsl.tables.sources import open_table
-from bayesdsl.tuning.blend import Blend, Member
-from bayesdsl.tuning.leave_one_out import Counter, Link
+from bayesdsl.evaluation.sampling import sample_of
+from bayesdsl.io.sources import open_table
+from bayesdsl.tuning.leave_one_out import Coder, Counter, Link, round_edges
+from bayesdsl.tuning.parents import Doubts, Parents, Screener
 from bayesdsl.tuning.proposals import declared_parts
-from bayesdsl.tuning.screening import Doubts, Parents, Screener
-from bayesdsl.tuning.variables import Coder, round_edges
+from bayesdsl.tuning.weights import Blend, Member
 
 RANDOM = np.random.default_rng(0)
 # The loss has single precision, so its slopes need wide steps.
@@ -45,7 +44,7 @@ def test_leaving_a_row_out_of_its_counts_equals_training_without_it(parents):
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("known", [1, 2])
 def test_screening_many_parents_at_once_equals_scoring_each_of_them(monkeypatch, weighted, known):
-    monkeypatch.setattr("bayesdsl.tuning.screening._AT_ONCE", 1300)
+    monkeypatch.setattr("bayesdsl.tuning.parents._AT_ONCE", 1300)
     y, shared = RANDOM.integers(0, 3, 600), RANDOM.integers(0, 2, 600)
     columns = {name: shared * y + RANDOM.integers(0, 2 + at % 2, 600) for at, name in enumerate("abcde")}
     frame = pl.DataFrame(columns | {"y": y, "w": RANDOM.random(600) + 0.5})

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesdsl
-from bayesdsl.inputs.measured import Measured
-from bayesdsl.inputs.values import gathered
-from bayesdsl.terms.ranges import Range, margins
-from bayesdsl.verify.cells import PARTS, Cells
+from bayesdsl.columns.base import gathered
+from bayesdsl.columns.numbers import Measured
+from bayesdsl.distributions.term import Range, margins
 from bayesdsl.verify.domains import Domain
+from bayesdsl.verify.partition import PARTS, Cells
 
 LEVELS = ["p", "q", "r"]
 # Every value that the generated models can tell apart.

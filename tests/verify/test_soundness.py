@@ -15,9 +15,9 @@ from verify.generated_claims import Claims
 from verify.generated_models import generate
 
 import bayesdsl
-from bayesdsl.inputs import intervals
-from bayesdsl.terms.quadrics import Quadrics
-from bayesdsl.terms.ranges import Range
+from bayesdsl.columns import intervals
+from bayesdsl.distributions.multivariate_bounds import Quadrics
+from bayesdsl.distributions.term import Range
 from bayesdsl.verify import claim as claim_module
 from bayesdsl.verify import expectations, factor_bounds, proof
 from bayesdsl.verify.claim import Example

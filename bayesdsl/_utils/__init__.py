@@ -1,0 +1,1 @@
+"""Small helpers that any package may use: arrays, atomic files, caches, threads, progress and signals."""

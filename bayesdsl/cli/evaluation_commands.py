@@ -1,0 +1,289 @@
+"""Commands that measure and test."""
+
+import math
+import shlex
+from typing import Annotated, Any
+
+import typer
+
+import bayesdsl
+from bayesdsl.cli.common import (
+    FAILED_VERDICT,
+    AsJson,
+    DataPaths,
+    GroupBy,
+    OrderBy,
+    Seed,
+    Settings,
+    SpecOrModel,
+    progress_bar,
+    tell,
+)
+from bayesdsl.errors import SpecError, counted, printable
+
+Test = Annotated[str | None, typer.Option(metavar="FILE", help="Train on DATA and measure on this.")]
+TestSize = Annotated[float | None, typer.Option(metavar="N", help="Hold out this share, or this many rows.")]
+Folds = Annotated[int | None, typer.Option(min=2, metavar="K", help="How many folds. The default is 5.")]
+By = Annotated[str | None, typer.Option(metavar="COLUMN", help="Also measure each value of this column.")]
+
+
+def _split(
+    test: str | None, test_size: float | None, folds: int | None, settings: Settings
+) -> dict[str, Any]:
+    if sum(way is not None for way in (test, test_size, folds)) > 1:
+        raise typer.BadParameter("choose one of them", param_hint="--test, --test-size, --folds")
+    return {
+        "test": None if test is None else bayesdsl.Files(test, **settings),
+        "test_size": test_size,
+        "folds": folds,
+    }
+
+
+def _bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
+    from bayesdsl.evaluation.metrics import metric_named
+
+    bounds: dict[str, float] = {}
+    for text in texts or ():
+        # A class may be called >=50K.
+        name, _, number = text.rpartition("=") if "=" in text else (text, "", "")
+        try:
+            metric_named(name := name.strip())
+            bound = float(number)
+        except SpecError as error:
+            raise typer.BadParameter(str(error), param_hint=flag) from None
+        except ValueError:
+            bound = math.nan
+        if math.isnan(bound):
+            raise typer.BadParameter(
+                "write MEASURE=NUMBER, as in accuracy=0.9 or recall:yes=0.8", param_hint=flag
+            )
+        # Of two bounds on one measure, the stricter holds.
+        bounds[name] = (max if flag == "--min" else min)(bound, bounds.get(name, bound))
+    return bounds
+
+
+def evaluate(
+    spec: SpecOrModel,
+    data: DataPaths,
+    settings: Settings,
+    test: Test = None,
+    test_size: TestSize = None,
+    folds: Folds = None,
+    seed: Seed = 0,
+    group_by: GroupBy = None,
+    order_by: OrderBy = None,
+    by: By = None,
+    rank: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Show this class's lift. Default: the rarer of two.")
+    ] = None,
+    least: Annotated[
+        list[str] | None, typer.Option("--min", metavar="MEASURE=N", help="Exit 3 below this.")
+    ] = None,
+    most: Annotated[
+        list[str] | None, typer.Option("--max", metavar="MEASURE=N", help="Exit 3 above this.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure a spec or a stored model on rows it was not trained on.
+
+    \b
+    Example:
+      bayesdsl evaluate churn.yaml customers.csv --folds 10
+      bayesdsl evaluate churn.bayes december.csv --min accuracy=0.9 --max log_loss=0.3
+      bayesdsl evaluate churn.yaml customers.csv --order-by month --by plan --min recall:yes=0.6
+    """
+    from bayesdsl.cli import measures, rendering
+
+    lower, upper, split = (
+        _bounds(least, "--min"),
+        _bounds(most, "--max"),
+        _split(test, test_size, folds, settings),
+    )
+    with progress_bar():
+        result = bayesdsl.evaluate(
+            spec,
+            bayesdsl.Files(*data, **settings),
+            seed=seed,
+            group_by=group_by,
+            order_by=order_by,
+            by=by,
+            **split,
+        )
+    if as_json:
+        rendering.as_json(result.to_dict())
+    else:
+        measures.evaluation(result, rank)
+    if failures := result.failures(min=lower, max=upper):
+        tell("\n".join(f"failed: {failure}" for failure in failures))
+        raise typer.Exit(FAILED_VERDICT)
+
+
+def compare(
+    a: Annotated[str, typer.Argument(metavar="A", help="A spec or a stored model, such as the old one.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The one to hold against it.")],
+    data: DataPaths,
+    settings: Settings,
+    test: Test = None,
+    test_size: TestSize = None,
+    folds: Folds = None,
+    seed: Seed = 0,
+    group_by: GroupBy = None,
+    order_by: OrderBy = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the rows whose label changes.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column into them. May be repeated.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell whether one spec or model is really better than another, and whose label changes.
+
+    \b
+    Example:
+      bayesdsl compare old.bayes new.bayes december.csv --keep customer_id -o changed.csv
+    """
+    from bayesdsl.cli import measures, rendering
+    from bayesdsl.cli.outputs import TABLES, refuse_destroying
+    from bayesdsl.io.writing import write_table
+
+    if output is not None:
+        refuse_destroying(output, [a, b, *data, *filter(None, [test])], own=TABLES)
+    elif keep:
+        raise typer.BadParameter("say where to write the changed rows, with -o FILE", param_hint="--keep")
+    split = _split(test, test_size, folds, settings)
+    split |= {"group_by": group_by, "order_by": order_by}
+    with progress_bar():
+        result = bayesdsl.compare(
+            a, b, bayesdsl.Files(*data, **settings), seed=seed, keep=keep or (), **split
+        )
+    if as_json:
+        rendering.as_json(result.to_dict())
+    else:
+        measures.comparison(result, a, b)
+    if output is not None:
+        write_table([result.changed_rows], output)
+        cut = (
+            f"the first {len(result.changed_rows):,} of " if len(result.changed_rows) < result.changed else ""
+        )
+        tell(f"wrote {output}: {cut}{counted(result.changed, 'row')}")
+
+
+def diagnose(
+    spec: SpecOrModel, data: DataPaths, settings: Settings, seed: Seed = 0, as_json: AsJson = False
+) -> None:
+    """Find what is naive about a model on this data, and what would help.
+
+    \b
+    Example:
+      bayesdsl diagnose churn.yaml customers.csv
+    """
+    from bayesdsl.cli import rendering
+
+    with progress_bar():
+        findings = bayesdsl.diagnose(spec, bayesdsl.Files(*data, **settings), seed=seed)
+    if as_json:
+        rendering.as_json([vars(finding) for finding in findings])
+    else:
+        rendering.findings(findings)
+
+
+def report(
+    spec: SpecOrModel,
+    data: DataPaths,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Where to write the page.")],
+    settings: Settings,
+    test: Test = None,
+    test_size: TestSize = None,
+    folds: Folds = None,
+    seed: Seed = 0,
+    group_by: GroupBy = None,
+    order_by: OrderBy = None,
+    by: By = None,
+    quote_rows: Annotated[
+        bool, typer.Option("--quote-rows", help="Show the rows of the worst mistakes, with their text.")
+    ] = False,
+) -> None:
+    """Write one self-contained HTML page about a model and its data.
+
+    \b
+    Example:
+      bayesdsl report churn.yaml customers.csv -o report.html
+    """
+    from bayesdsl.cli.outputs import PAGES, refuse_destroying
+
+    refuse_destroying(output, [spec, *data, *filter(None, [test])], own=PAGES)
+    split = _split(test, test_size, folds, settings)
+    with progress_bar():
+        files = bayesdsl.Files(*data, **settings)
+        split |= {"group_by": group_by, "order_by": order_by}
+        bayesdsl.report(spec, files, seed=seed, by=by, quote_rows=quote_rows, **split).save(output)
+    tell(f"wrote {output}")
+
+
+def check(
+    specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="YAML specs.")],
+    settings: Settings,
+    data: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Also test on this table and its model.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", metavar="MODEL", help="Test expectations on this model.")
+    ] = None,
+    laws_only: Annotated[bool, typer.Option("--laws-only", help="Skip the expectations.")] = False,
+    expectations_only: Annotated[bool, typer.Option("--expectations-only", help="Skip the laws.")] = False,
+    require_proof: Annotated[
+        bool, typer.Option("--require-proof", help="Fail a searched claim despite search_is_enough.")
+    ] = False,
+    examples: Annotated[int, typer.Option(min=1, metavar="N", help="Tables to try for each law.")] = 20,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Property-test the laws of Naive Bayes on specs, and prove or break your own expectations.
+
+    \b
+    Example:
+      bayesdsl check churn.yaml --data customers.csv
+    """
+    from bayesdsl.cli import rendering
+
+    if data is not None and model is not None:
+        raise typer.BadParameter("choose one of them", param_hint="--data, --model")
+    options = _as_flags({"data": data, "model": model, **settings, "examples": examples, "seed": seed})
+    modes = {"laws_only": laws_only, "expectations_only": expectations_only, "require_proof": require_proof}
+    flags = [*options, *(f"--{name.replace('_', '-')}" for name, chosen in modes.items() if chosen)]
+    table, results = None if data is None else bayesdsl.Files(data, **settings), []
+    for path, spec in [(path, bayesdsl.load_spec(path)) for path in specs]:
+        with progress_bar():
+            outcomes = bayesdsl.check(
+                spec,
+                data=table,
+                model=model,
+                laws_only=laws_only,
+                examples=examples,
+                seed=seed,
+                expectations_only=expectations_only,
+                require_proof=require_proof,
+            )
+        passed = all(outcome.status in ("passed", "skipped") for outcome in outcomes)
+        again = shlex.join(["bayesdsl", "check", path, *flags])
+        results.append(
+            {"spec": path, "passed": passed, "reproduce": again, "outcomes": [o.to_dict() for o in outcomes]}
+        )
+        if not as_json:
+            rendering.outcomes(path, outcomes)
+            print(end="" if passed else f"Reproduce with: {printable(again)}\n", flush=True)
+    passed = all(result["passed"] for result in results)
+    if as_json:
+        rendering.as_json({"passed": passed, "specs": results})
+    if not passed:
+        raise typer.Exit(FAILED_VERDICT)
+    tell("Nothing failed. A pass that is not marked as proved is a search that found no counterexample.")
+
+
+def _as_flags(options: Settings) -> list[str]:
+    words = []
+    for name, value in options.items():
+        values = value if name == "missing" else [",".join(value) if name == "columns" else value]
+        words += [word for v in values if v is not None for word in (f"--{name.replace('_', '-')}", str(v))]
+    return words

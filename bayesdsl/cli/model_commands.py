@@ -1,0 +1,170 @@
+"""Commands that make and show models."""
+
+from contextlib import AbstractContextManager
+from typing import Annotated
+
+import typer
+
+import bayesdsl
+from bayesdsl._utils.atomic import locked
+from bayesdsl.cli.common import AsJson, ClusterAddress, ModelPath, Settings, progress_bar, tell
+from bayesdsl.errors import ModelFileError
+
+Compact = Annotated[bool, typer.Option("--compact", help="Drop pruned words. The model cannot then grow.")]
+Again = Annotated[bool, typer.Option("--again", help="Count rows twice that were already counted.")]
+_USUAL_SCALE = {"base_points": 600.0, "base_odds": 50.0, "points_to_double": 20.0}
+
+
+def fit(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="SPEC DATA...", help="A spec, then files or globs; - is stdin.")
+    ],
+    settings: Settings,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="MODEL", help="Where to store the model.")
+    ] = None,
+    update: Annotated[
+        str | None,
+        typer.Option(
+            metavar="MODEL", help="Add the rows to this model, in place unless -o is given. SPEC is optional."
+        ),
+    ] = None,
+    again: Again = False,
+    compact: Compact = False,
+    cluster: ClusterAddress = None,
+) -> None:
+    """Train a model and store it.
+
+    \b
+    Example:
+      bayesdsl fit churn.yaml customers.csv -o churn.bayes
+      bayesdsl fit churn.yaml 'parts/*.parquet' --cluster local -o churn.bayes
+      bayesdsl fit december.csv --update churn.bayes
+    """
+    from bayesdsl.cli.outputs import MODELS, refuse_destroying
+    from bayesdsl.inspection.overview import headline
+
+    has_spec = update is None or paths[0].lower().endswith((".yaml", ".yml"))
+    if not (data := paths[has_spec:]):
+        raise typer.BadParameter("give a spec and at least one data file", param_hint="SPEC DATA...")
+    if (destination := output or update) is None:
+        raise typer.BadParameter("say where to store the model", param_hint="-o MODEL")
+    if again and update is None:
+        raise typer.BadParameter("only an update can count a file again; add --update", param_hint="--again")
+    refuse_destroying(destination, paths, own=MODELS)
+    files = bayesdsl.Files(*data, **settings)
+    with _sole_writer(destination), progress_bar():
+        if update is None:
+            model = bayesdsl.compile(paths[0]).fit(files, cluster=cluster)
+        else:
+            spec = paths[0] if has_spec else None
+            model = bayesdsl.load_model(update).update(files, spec=spec, cluster=cluster, again=again)
+        model.save(destination, compact=compact)
+    tell(f"wrote {destination}: {headline(model._fitted)}")
+
+
+def merge(
+    models: Annotated[list[str], typer.Argument(metavar="MODEL MODEL...", help="Models of different rows.")],
+    output: Annotated[str, typer.Option("--output", "-o", metavar="MODEL", help="Where to store the model.")],
+    again: Again = False,
+    compact: Compact = False,
+) -> None:
+    """Merge models into the one that all their rows would give.
+
+    \b
+    Example:
+      bayesdsl merge north.bayes south.bayes -o all.bayes
+    """
+    from bayesdsl.cli.outputs import MODELS, refuse_destroying
+    from bayesdsl.inspection.overview import headline
+    from bayesdsl.io.sources import expanded, without_repeats
+
+    if len(paths := expanded(models) if again else without_repeats(expanded(models))) < 2:
+        raise typer.BadParameter(
+            "give at least two different models, or pass --again to count one twice",
+            param_hint="MODEL MODEL...",
+        )
+    refuse_destroying(output, paths, own=MODELS)
+    with _sole_writer(output):
+        merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths), again=again)
+        merged.save(output, compact=compact)
+    tell(f"wrote {output}: {headline(merged._fitted)}")
+
+
+def _sole_writer(model: str) -> AbstractContextManager[None]:
+    """Runs take turns, or the later of two updates would store a model without the other's rows."""
+    return locked(model, ModelFileError, lambda: tell(f"waiting for another run to finish with {model}"))
+
+
+def show(
+    model: ModelPath,
+    feature: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Print this feature's parameters as CSV.")
+    ] = None,
+    spec: Annotated[bool, typer.Option("--spec", help="Print the model's spec.")] = False,
+    top: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Telling levels and words for each class.")
+    ] = 5,
+    scorecard: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Print a scorecard whose points favour this class.")
+    ] = None,
+    base_points: Annotated[
+        float | None, typer.Option(metavar="N", help="The score at the base odds. Default: 600.")
+    ] = None,
+    base_odds: Annotated[
+        float | None, typer.Option(metavar="N", help="The class's odds there, N to 1. Default: 50.")
+    ] = None,
+    points_to_double: Annotated[
+        float | None, typer.Option(metavar="N", help="Points that double the odds. Default: 20.")
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the scorecard as a table.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what a model learned, most important feature first.
+
+    \b
+    Example:
+      bayesdsl show churn.bayes
+      bayesdsl show loans.bayes --scorecard repaid -o scorecard.xlsx
+    """
+    from bayesdsl.cli import rendering
+    from bayesdsl.cli.outputs import TABLES, refuse_destroying
+    from bayesdsl.inspection.overview import headline, overview
+    from bayesdsl.inspection.parameters import parameter_frames
+    from bayesdsl.inspection.scorecard import Scale
+    from bayesdsl.io.writing import write_table
+
+    if scorecard is None and output is not None:
+        raise typer.BadParameter(
+            "only a scorecard is written to a file; add --scorecard CLASS", param_hint="-o"
+        )
+    scale = {"base_points": base_points, "base_odds": base_odds, "points_to_double": points_to_double}
+    given = {name: value for name, value in scale.items() if value is not None}
+    if scorecard is None and given:
+        flag = "--" + next(iter(given)).replace("_", "-")
+        raise typer.BadParameter("it sets the scale of a scorecard; add --scorecard CLASS", param_hint=flag)
+    if scorecard is not None and (spec or feature is not None):
+        raise typer.BadParameter("choose one of them", param_hint="--scorecard, --feature, --spec")
+    loaded = bayesdsl.load_model(model)
+    if scorecard is not None:
+        card = loaded.scorecard(scorecard, **given)
+        if output is not None:
+            refuse_destroying(output, [model], own=TABLES)
+            write_table([card], output, escape_formulas=True)
+            tell(f"wrote {output}")
+        if as_json:
+            rendering.as_json_rows([card])
+        elif output is None:
+            rendering.scorecard(card, scorecard, Scale(**_USUAL_SCALE | given))
+    elif spec:
+        print(loaded.spec.to_yaml(), end="")
+    elif feature is not None and as_json:
+        rendering.as_json_rows(parameter_frames(loaded._fitted, feature))
+    elif feature is not None:
+        rendering.as_csv(parameter_frames(loaded._fitted, feature))
+    elif as_json:
+        rendering.as_json(overview(loaded._fitted, top))
+    else:
+        rendering.model(headline(loaded._fitted), overview(loaded._fitted, top))

@@ -1,0 +1,215 @@
+"""Commands that put a stored model to work, and watch its data for drift."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import bayesdsl
+from bayesdsl._utils.atomic import replacing
+from bayesdsl.cli.common import (
+    FAILED_VERDICT,
+    AsJson,
+    ClusterAddress,
+    DataPaths,
+    ModelPath,
+    Prefix,
+    Settings,
+    progress_bar,
+    tell,
+)
+from bayesdsl.errors import DataError, printable
+
+ReasonsFor = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="Give the evidence for this class, even where it loses.")
+]
+NoEscapeFormulas = Annotated[
+    bool,
+    typer.Option("--no-escape-formulas", help="In CSV, put no ' before text that a spreadsheet would run."),
+]
+
+
+def predict(
+    model: ModelPath,
+    data: DataPaths,
+    settings: Settings,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A .csv, .parquet, .ndjson or .xlsx file; with --cluster, a folder.",
+        ),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column. May be repeated.")
+    ] = None,
+    reasons: Annotated[int, typer.Option(min=0, metavar="K", help="Add each row's top K reasons.")] = 0,
+    reasons_for: ReasonsFor = None,
+    rank: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Put the rows likeliest to be this class first.")
+    ] = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="With --rank, keep so many rows.")
+    ] = None,
+    prefix: Prefix = "",
+    no_escape_formulas: NoEscapeFormulas = False,
+    cluster: ClusterAddress = None,
+) -> None:
+    """Predict each row's class and probabilities, by default as CSV on stdout.
+
+    \b
+    Example:
+      bayesdsl predict churn.bayes new.csv --keep customer_id -o scored.csv
+      bayesdsl predict churn.bayes new.csv --rank yes --top 100 --keep customer_id --reasons 3
+    """
+    from bayesdsl.cli.outputs import TABLES, refuse_destroying
+    from bayesdsl.cli.rendering import csv_stream
+
+    output = None if output == "-" else output
+    if output is None and cluster is not None:
+        raise typer.BadParameter("with --cluster, name a folder for the results", param_hint="-o OUT")
+    if output is not None and cluster is None:
+        refuse_destroying(output, [model, *data], own=TABLES)
+    with csv_stream() as stdout, progress_bar():
+        bayesdsl.load_model(model).write_predictions(
+            bayesdsl.Files(*data, **settings),
+            stdout if output is None else output,
+            keep=keep or (),
+            prefix=prefix,
+            reasons=reasons,
+            reasons_for=reasons_for,
+            rank=rank,
+            top=top,
+            escape_formulas=not no_escape_formulas,
+            cluster=cluster,
+        )
+    if output is not None:
+        tell(f"wrote {output}")
+    if rank is not None and not keep:
+        tell("the rows are no longer in their order; add --keep COLUMN to tell which is which")
+
+
+def explain(
+    model: ModelPath,
+    data: DataPaths,
+    settings: Settings,
+    row: Annotated[
+        list[int] | None,
+        typer.Option(min=0, metavar="N", help="A row, counting from 0. May be repeated. Default: 0."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pieces of evidence to draw.")] = 12,
+    reasons_for: ReasonsFor = None,
+    as_json: AsJson = False,
+) -> None:
+    """Draw the evidence for a row's predicted class against the runner-up.
+
+    \b
+    Example:
+      bayesdsl explain churn.bayes new.csv --row 3
+    """
+    from bayesdsl.cli import rendering
+    from bayesdsl.inspection.explanation import verdicts_of
+
+    fitted = bayesdsl.load_model(model)._fitted
+    found = verdicts_of(fitted, bayesdsl.Files(*data, **settings), row or [0], reasons_for)
+    if as_json:
+        rendering.as_json([verdict.to_dict() for verdict in found])
+    else:
+        rendering.verdicts(found, top)
+
+
+def export(
+    model: ModelPath,
+    dialect: Annotated[str, typer.Option(metavar="NAME", help="duckdb, postgres or sqlite.")],
+    table: Annotated[str, typer.Option(metavar="NAME", help="The table or view to score.")],
+    schema: Annotated[str | None, typer.Option(metavar="NAME", help="The schema that holds it.")] = None,
+    prefix: Prefix = "",
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")
+    ] = None,
+) -> None:
+    """Print the model as one SQL query.
+
+    \b
+    Example:
+      bayesdsl export churn.bayes --dialect postgres --table customers
+    """
+    from bayesdsl.cli.outputs import QUERIES, refuse_destroying
+
+    if (dialect := dialect.lower().replace("postgresql", "postgres")) not in ("duckdb", "postgres", "sqlite"):
+        raise typer.BadParameter("choose duckdb, postgres or sqlite", param_hint="--dialect")
+    sql = bayesdsl.load_model(model).to_sql(dialect=dialect, table=table, schema=schema, prefix=prefix)
+    if output is None:
+        print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)
+        return
+    refuse_destroying(output, [model], own=QUERIES)
+    with replacing(output, DataError) as scratch:
+        scratch.write_text(sql + "\n", encoding="utf-8")
+    tell(f"wrote {output}")
+
+
+if TYPE_CHECKING:
+    from bayesdsl.inspection.drift.result import Drift
+
+_MOST_STEADY = 30
+
+
+def drift(
+    model: ModelPath,
+    data: DataPaths,
+    settings: Settings,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an HTML page.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell whether new rows still look like the training rows. Exit 3 if they do not.
+
+    \b
+    Example:
+      bayesdsl drift churn.bayes december.csv -o drift.html
+    """
+    from bayesdsl.cli import rendering
+    from bayesdsl.cli.outputs import PAGES, refuse_destroying
+
+    if output is not None:
+        refuse_destroying(output, [model, *data], own=PAGES)
+    with progress_bar():
+        result = bayesdsl.load_model(model).drift(bayesdsl.Files(*data, **settings))
+    if output is not None:
+        result.save(output)
+    if as_json:
+        rendering.as_json(result.to_dict())
+    else:
+        _show(result)
+    if output is not None:
+        tell(f"wrote {output}")
+    if result.drifted:
+        raise typer.Exit(FAILED_VERDICT)
+
+
+def _show(result: "Drift") -> None:
+    from bayesdsl.cli.terminal import MOST_CLASSES, put, table_of, text_of
+    from bayesdsl.errors import counted
+
+    put(text_of(f"{counted(result.rows, 'row')}. {result.summary}", "bold"), "")
+    shown = result.features.head(int(result.features["drifted"].sum()) + _MOST_STEADY)
+    rows = [
+        (
+            text_of("DRIFT", "bold red") if drifted else "ok",
+            name,
+            f"{size:.1f}" if size else "",
+            text_of(words),
+        )
+        for name, drifted, size, words in shown.rows()
+    ]
+    put(table_of(["", "feature", "size", ""], rows, "llrl"))
+    if hidden := len(result.features) - len(shown):
+        put(text_of(f"... and {hidden:,} more without drift; --json has them all", "dim"))
+    if len(shares := result.class_shares.drop_nulls()):
+        if len(shares) > MOST_CLASSES:
+            shares = shares.sort("estimated", descending=True, maintain_order=True).head(MOST_CLASSES)
+        lines = [(label, f"{before:.1%}", f"{after:.1%}") for label, before, after in shares.rows()]
+        put("", table_of(["class", "in training", "estimated now"], lines, "lr"))

@@ -1,0 +1,178 @@
+"""Commands that write and check specs."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import bayesdsl
+from bayesdsl._utils.atomic import replacing, would_replace
+from bayesdsl.cli.common import (
+    FAILED_VERDICT,
+    AsJson,
+    DataPaths,
+    GroupBy,
+    OrderBy,
+    Seed,
+    Settings,
+    SpecPath,
+    progress_bar,
+    tell,
+)
+from bayesdsl.errors import SpecError, counted, printable
+
+
+def init(
+    data: DataPaths,
+    target: Annotated[str, typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict.")],
+    settings: Settings,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="SPEC", help="Default: stdout.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite an existing spec.")] = False,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="Name the columns column_1, column_2, ...")
+    ] = False,
+) -> None:
+    """Write a first spec for a table, with a reason for each choice.
+
+    \b
+    Example:
+      bayesdsl init customers.csv --target churned -o churn.yaml
+    """
+    from bayesdsl.cli.outputs import SPECS, refuse_destroying
+
+    if output is not None:
+        refuse_destroying(output, data, own=SPECS)
+        if would_replace(output) and not force:
+            raise SpecError(f"{output} already exists; choose another name, or pass --force to overwrite it")
+    with progress_bar():
+        spec = bayesdsl.infer_spec(bayesdsl.Files(*data, **settings), target, header=not no_header)
+    _write(spec.to_yaml(), output)
+    if output is not None:
+        tell(f"wrote {output}: {counted(len(spec.features), 'feature')}")
+
+
+def validate(
+    spec: SpecPath,
+    settings: Settings,
+    data: Annotated[list[str] | None, typer.Argument(metavar="[DATA]...", help="A table to check.")] = None,
+) -> None:
+    """Report every fault in a spec, and every mismatch with a table.
+
+    \b
+    Example:
+      bayesdsl validate churn.yaml customers.csv
+    """
+    with progress_bar():
+        checked = bayesdsl.validate(spec, bayesdsl.Files(*data, **settings) if data else None)
+    fits = f", and {', '.join(data)} fits it" if data else ""
+    print(
+        printable(
+            f"{spec} is valid{fits}: {checked.target!r} from {counted(len(checked.features), 'feature')}"
+        )
+    )
+
+
+def tune(
+    spec: SpecPath,
+    data: DataPaths,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="TUNED", help="Where to write the tuned spec.")
+    ],
+    settings: Settings,
+    seed: Seed = 0,
+    max_rows: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Tune on a sample of this size.")
+    ] = 100_000,
+    max_terms: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Leave at most this many features with a weight.")
+    ] = None,
+    naive: Annotated[bool, typer.Option("--naive", help="Add no features, so all stay independent.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite an unrelated spec.")] = False,
+    group_by: GroupBy = None,
+    order_by: OrderBy = None,
+    as_json: AsJson = False,
+) -> None:
+    """Learn options, weights and which columns depend on each other, and write them as a spec.
+
+    \b
+    Example:
+      bayesdsl tune churn.yaml customers.csv -o tuned.yaml
+    """
+    from bayesdsl.cli import measures, rendering
+    from bayesdsl.cli.outputs import SPECS, refuse_destroying
+    from bayesdsl.spec.definition import text_of
+
+    refuse_destroying(output, [spec, *data], own=SPECS)
+    with progress_bar():
+        files = bayesdsl.Files(*data, **settings)
+        given = bayesdsl.load_spec(spec)
+        if would_replace(output) and not force and not _is_tuning_of(given, output):
+            raise SpecError(
+                f"{output} exists and is not an earlier tuning of {spec}; "
+                "choose another name, or pass --force to overwrite it"
+            )
+        tuning = bayesdsl.tune(
+            given,
+            files,
+            seed=seed,
+            max_rows=max_rows,
+            max_terms=max_terms,
+            naive=naive,
+            group_by=group_by,
+            order_by=order_by,
+        )
+    _write(text_of(given) if tuning.kept_because else tuning.spec.to_yaml(), output)
+    if as_json:
+        figures = {
+            "before": tuning.before.to_dict(),
+            "after": tuning.after.to_dict(),
+            "broken": tuning.broken,
+        }
+        rendering.as_json({"improved": tuning.improved, "kept_because": tuning.kept_because, **figures})
+    else:
+        measures.tuning(tuning)
+    terms = sum(feature.weight > 0 for feature in tuning.spec.features.values())
+    tell(f"wrote {output}: {counted(terms, 'feature')} with a weight")
+    for claim, detail in tuning.broken.items():
+        tell(f"could not keep {claim}: {detail.splitlines()[0]}")
+    if tuning.broken:
+        raise typer.Exit(FAILED_VERDICT)
+
+
+def _is_tuning_of(given: "bayesdsl.Spec", path: str) -> bool:
+    """Tell whether a file holds nothing but what `tune` could have written for this spec."""
+    from bayesdsl.spec.definition import text_of, tuning_figures
+
+    if not Path(path).expanduser().stat().st_size:
+        return True
+    try:
+        earlier = bayesdsl.load_spec(path)
+    except SpecError:
+        return False
+    related = earlier.target == given.target and bool(earlier.features.keys() & given.features.keys())
+    return text_of(earlier) == text_of(given) or (
+        related and bool(earlier.tuned_on or tuning_figures(earlier))
+    )
+
+
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors.
+
+    \b
+    Example:
+      bayesdsl schema > bayesdsl.schema.json
+    """
+    from bayesdsl.spec.schema import schema as spec_schema
+
+    print(json.dumps(spec_schema(), indent=2, ensure_ascii=False))
+
+
+def _write(text: str, output: str | None) -> None:
+    if output is None:
+        print(text, end="")
+        return
+    with replacing(output, SpecError) as scratch:
+        scratch.write_text(text, encoding="utf-8")

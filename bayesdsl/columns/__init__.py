@@ -1,0 +1,1 @@
+"""Reading cells as typed values (numbers, dates, flags, levels and tokens), and derived columns."""

@@ -1,0 +1,439 @@
+"""Reading a column of any type as numbers, without guessing where a spelling is ambiguous."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from abc import ABC
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from bayesdsl import limits
+from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize
+from bayesdsl.columns.base import (
+    Accepted,
+    Conventions,
+    Domain,
+    Reading,
+    Values,
+    WrittenAs,
+    combine_written_as,
+)
+from bayesdsl.columns.dates import names_birth_date, seconds_of
+from bayesdsl.columns.notation import Aspect, Cause, Notation, Style, UnreadableError
+from bayesdsl.columns.spelling import USUAL_MARKERS, as_text, keys_of, strings
+
+# The common codes of ISO 4217. Any three letters would also match the prefixes of ids.
+CURRENCY_CODES = (
+    "aed|ars|aud|bdt|bgn|brl|cad|chf|clp|cny|cop|czk|dkk|egp|eur|gbp|ghs|hkd|huf|idr|ils|inr|isk|jpy|kes|krw"
+    "|kwd|kzt|lkr|mxn|myr|ngn|nok|nzd|php|pkr|pln|qar|rmb|ron|rsd|rub|sar|sek|sgd|thb|try|twd|uah|usd|vnd|zar"
+)
+# A sign may have a country before it, as in US$ and R$.
+_SIGN = r"(?:us|au?|ca?|nz|hk|mx|nt|r|s)\$|\p{Sc}"
+# Before a number these need a space or a full stop, since KR1234 is more likely an id.
+_ABBREVIATIONS = "kr|rs|rp|rm|fr"
+_BEFORE = rf"{_SIGN}|{CURRENCY_CODES}|(?:{_ABBREVIATIONS})[. ]"
+_AFTER = rf"{_SIGN}|{CURRENCY_CODES}|(?:kr|fr|руб)\.?|zł|kč|lei|euros?|원|円|元"
+_AMOUNT = r"[-+( ]*[0-9.,][0-9.,'’\s]*(?:e[+-]?[0-9]+)?[-–—)\s]*"
+_DASH = r"\s*[-–—]\s*"
+# A spreadsheet's accounting format shows zero as a dash beside the currency.
+ACCOUNTING_ZERO = rf"^(?:(?:{_BEFORE}){_DASH}|{_DASH}(?:{_AFTER}))$"
+
+
+def find_currencies(cells: pl.Series) -> pl.Series:
+    """Return the currency that stands before or after the amount in each cell, or null."""
+    before = cells.str.extract(rf"^[-+(]?\s*({_BEFORE})\s*(?:{_AMOUNT}|{_DASH})(?:{CURRENCY_CODES})?$")
+    after = cells.str.extract(rf"^(?:{_AMOUNT}|{_DASH})({_AFTER})[-)]?$")
+    return before.fill_null(after).str.strip_chars_end(". ")
+
+
+def strip_currency(cells: pl.Series) -> pl.Series:
+    """Take the currency out of cells that have one. A dash in place of the amount or of its cents is zero."""
+    bare = cells.str.replace(rf"^([-+(]?)\s*(?:{_BEFORE})\s*", "$1").str.replace(
+        rf"\s*(?:{_AFTER})([-)]?)$", "$1"
+    )
+    return bare.str.replace(rf"^{_DASH}$", "0")
+
+
+def lead_with_sign(cells: pl.Series) -> pl.Series:
+    """Write a negative amount with a leading minus, in place of brackets or a trailing one.
+
+    A dash after the decimal mark, as in 12,- for twelve, stands for no cents.
+    """
+    whole = cells.str.replace(r"([0-9][.,])[-–—]{1,2}$", "${1}00")
+    return whole.str.replace(r"^\(\s*(.*?)\s*\)$", "-$1").str.replace(r"^([0-9.,].*[0-9]) ?-$", "-$1")
+
+
+TICKS = {"ns": 10**9, "us": 10**6, "ms": 10**3}
+_WIDE_FORMS = dict(zip("−－＋．，０１２３４５６７８９", "--+.,0123456789", strict=True))
+_CURRENCY_WORD = re.compile(rf"^(?:{CURRENCY_CODES})|(?:{CURRENCY_CODES})$")
+_ADVICE = "pass --decimal , or --decimal . (data.decimal in a spec)"
+_NOT_A_NUMBER = (
+    "correct it, list it in --missing (data.missing in a spec), or declare the feature categorical"
+)
+
+
+class Parsed(NamedTuple):
+    """Numbers, with NaN for missing ones, and what they stand for."""
+
+    numbers: Floats
+    written_as: WrittenAs = "numbers"
+
+
+def _grouped(mark: str) -> str:
+    return rf"[+-]?[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+"
+
+
+def _written_with(decimal: str, group: str) -> str:
+    return rf"^(?:{_grouped(group)}|[+-]?[0-9]*)(?:[{decimal}][0-9]*)?(?:e[+-]?[0-9]+)?$"
+
+
+_WITH_POINT, _WITH_COMMA = _written_with(".", ","), _written_with(",", ".")
+# Lakhs and crores, as in 12,34,567.50.
+_INDIAN_GROUPS = r"^[+-]?[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}(?:\.[0-9]*)?$"
+
+
+# A point that cannot be grouping thousands, in a cell that is known to be a plain number.
+_PLAIN_POINT = r"^[+-]?(?:0|[0-9]{4,})?\.|\.(?:[0-9]{0,2}|[0-9]{4,})$"
+# So many first cells are searched for one before the slower, full reading is needed.
+_GLANCE = 256
+
+
+def mark_shown(rows: Sequence[Sequence[str]]) -> str | None:
+    """The decimal mark that some columns of these rows plainly use, if none uses the other."""
+    point, comma, marks = re.compile(_WITH_POINT), re.compile(_WITH_COMMA), set()
+    for column in zip(*(row for row in rows if len(row) == len(rows[0])), strict=True):
+        cells = {cell.strip().lower() for cell in column}.difference(USUAL_MARKERS)
+        cells = {_without_unit(cell[:100]) for cell in cells}
+        by_point, by_comma = all(map(point.match, cells)), all(map(comma.match, cells))
+        if by_point != by_comma:
+            marks.add("." if by_point else ",")
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _without_unit(cell: str) -> str:
+    bare = "".join(c for c in _CURRENCY_WORD.sub("", cell) if unicodedata.category(c) not in ("Sc", "Zs"))
+    return bare.removesuffix("%")
+
+
+def without_marks(numbers: pl.Series) -> pl.Series:
+    """Plain numbers spelled so that they read the same under either mark: 1.25 as 125e-2."""
+    parts = numbers.str.extract_groups(r"^(?<whole>-?[0-9]+)\.(?<part>[0-9]+)(?:[eE](?<power>[+-]?[0-9]+))?$")
+    whole, part, power = parts.struct.unnest()
+    exponent = power.cast(pl.Int64).fill_null(0) - part.str.len_bytes().cast(pl.Int64)
+    return (whole + part + "e" + exponent.cast(pl.String)).zip_with(part.is_not_null(), numbers)
+
+
+def numbers_in(
+    values: pl.Series, style: Style | None, markers: tuple[str, ...], *, past: bool = False
+) -> Parsed:
+    """Raises UnreadableError for a cell that is neither a number, a date nor missing.
+
+    With `past`, a two-digit year never puts a date in the future.
+    """
+    dtype = values.dtype
+    if dtype == pl.Float64:
+        result = Parsed(values.to_numpy())
+    elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        result = Parsed(values.cast(pl.Float64).to_numpy())
+    elif dtype == pl.Date:
+        result = Parsed(values.to_physical().cast(pl.Float64).to_numpy() * 86400, "dates")
+    elif dtype.is_temporal():
+        per_second = TICKS["ns" if dtype == pl.Time else dtype.time_unit]  # type: ignore[attr-defined]
+        result = Parsed(
+            _in_seconds(values.to_physical(), per_second), "dates" if dtype == pl.Datetime else "times"
+        )
+    else:
+        result = _from_text(as_text(values), style or Style(Notation()), markers, past)
+    if numeric := numeric_markers(markers):
+        if dtype.is_float() and dtype != pl.Float64:
+            rounded = pl.Series(numeric).cast(dtype).cast(pl.Float64)
+            numeric += tuple(rounded.filter(rounded.is_finite() & (rounded != 0)))
+        return result._replace(numbers=np.where(np.isin(result.numbers, numeric), np.nan, result.numbers))
+    return result
+
+
+def _in_seconds(ticks: pl.Series, per_second: int) -> Floats:
+    """The whole seconds and their fraction are taken apart, because a float cannot hold every tick."""
+    counted = (ticks.fill_null(0) if ticks.has_nulls() else ticks).to_numpy()
+    whole = counted // per_second
+    part = whole * -per_second
+    part += counted
+    seconds: Floats = part / per_second
+    seconds += whole
+    if ticks.has_nulls():
+        seconds[ticks.is_null().to_numpy()] = np.nan
+    return seconds
+
+
+@lru_cache(maxsize=64)
+def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
+    """Return the markers that are numbers, and what a 32-bit float makes of them.
+
+    So -999.9 is still found once such a column was widened. A rounded marker that is a whole number
+    could be a real value, and is left out.
+    """
+    exact = strings(m.strip().replace(",", ".") for m in markers).cast(pl.Float64, strict=False).drop_nulls()
+    narrow = exact.cast(pl.Float32).cast(pl.Float64)
+    telling = narrow.is_finite() & (narrow != exact) & ((narrow != narrow.floor()) | (narrow.abs() > 1e15))
+    return (*exact, *narrow.filter(telling))
+
+
+def _from_text(text: pl.Series, style: Style, markers: tuple[str, ...], past: bool) -> Parsed:
+    if (plain := _plain(text, style)) is not None:
+        return Parsed(plain)
+    codes, distinct = factorize(text)
+    cells = distinct.fill_null("").str.strip_chars().str.to_lowercase()
+    blank = cells.is_in([*USUAL_MARKERS, *keys_of(markers, False)])
+    try:
+        result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), style, past)
+    except UnreadableError as error:
+        found = error.unreadable
+        raise UnreadableError(found.where[codes], found.fault, found.advice, found.cause) from None
+    return result._replace(numbers=result.numbers[codes])
+
+
+def _plain(text: pl.Series, style: Style) -> Floats | None:
+    """The quick way, for cells that are all plain numbers and whose mark is not in doubt."""
+    mark, gaps = style.known(Aspect.DECIMAL), text.null_count()
+    if gaps == len(text):
+        return np.full(len(text), np.nan)
+    if mark != "." and not style.assumes_point:
+        whole = text.cast(pl.Int64, strict=False)
+        if whole.null_count() == gaps:
+            numbers = whole.cast(pl.Float64).to_numpy()
+            style.has_bare = style.has_bare or bool((np.abs(numbers) >= 10).any())
+            return numbers if style.narrow(Aspect.KIND, ["plain numbers"]) else None
+        if mark == "," or not text.head(_GLANCE).str.contains(_PLAIN_POINT).any():
+            return None
+    plain = text.cast(pl.Float64, strict=False)
+    if plain.null_count() > gaps or not (style.assumes_point or style.narrow(Aspect.DECIMAL, ["."])):
+        return None
+    return plain.to_numpy() if style.narrow(Aspect.KIND, ["plain numbers"]) else None
+
+
+def plain_type(text: pl.Series, notation: Notation) -> pl.DataType | None:
+    """The type as which more such cells may be parsed, if these settle all that later ones could show."""
+    style = Style(notation)
+    if _plain(text, style) is None or style.known(Aspect.KIND) is None:
+        return None
+    if style.known(Aspect.DECIMAL) == ".":
+        return pl.Float64()
+    return pl.Int64() if style.has_bare else None
+
+
+def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, style: Style, past: bool) -> Parsed:
+    percent = cells.str.contains(r"[^%]%\)?$")
+    # Among plain numbers a percentage could be either of two values, so it must be all or none.
+    percentages = percent.any() and (percent | (cells == "")).all()
+    numbers = (
+        _numbers(cells.str.replace(r"\s*%(\)?)$", "$1"), style) / 100
+        if percentages
+        else _numbers(cells, style)
+    )
+    unread = np.isnan(numbers) & ~blank
+    if not unread.any():
+        _require_one(style, Aspect.KIND, "percentages" if percentages else "plain numbers", ~blank)
+        return Parsed(numbers)
+    seconds, is_date = seconds_of(cells, style, past=past)
+    not_date, not_time = ~is_date & ~blank, (np.isnan(seconds) | is_date) & ~blank
+    if not not_date.any():
+        _require_one(style, Aspect.KIND, "dates", ~blank)
+        return Parsed(seconds, "dates")
+    if not not_time.any():
+        _require_one(style, Aspect.KIND, "times or durations", ~blank)
+        return Parsed(seconds, "times")
+    # The column is taken to be of the kind that leaves the fewest rows to blame.
+    as_number, as_date, as_time = (frequency[wrong].sum() for wrong in (unread, not_date, not_time))
+    if as_date < as_number and as_date <= as_time:
+        advice = "write it as 2024-12-31, or list it in --missing"
+        raise UnreadableError(not_date, "which is not a date", advice, Cause.STRAY)
+    if as_time < as_number:
+        advice = "write it as 18:30:00, or list it in --missing"
+        raise UnreadableError(not_time, "which is not a time or a duration", advice, Cause.STRAY)
+    raise UnreadableError(unread, "which is not a number", _NOT_A_NUMBER, Cause.STRAY)
+
+
+def _require_one(style: Style, aspect: Aspect, way: str, where: Bools) -> None:
+    if where.any() and not style.narrow(aspect, [way]):
+        raise UnreadableError(where, f"but other rows have {style.known(aspect)}", "write them all one way")
+
+
+def _numbers(cells: pl.Series, style: Style) -> Floats:
+    if cells.str.contains(r"[^0-9.,e+-]|-$").any():
+        cells = cells.str.replace_many(_WIDE_FORMS).replace({"true": "1", "false": "0"})
+        found = find_currencies(cells)
+        if len(currencies := found.drop_nulls().unique()) == 1:
+            _require_one(style, Aspect.CURRENCY, currencies[0], found.is_not_null().to_numpy())
+            cells = strip_currency(cells).zip_with(found.is_not_null(), cells)
+        cells = lead_with_sign(cells)
+        spaced = cells.str.contains("^" + _grouped(r"\s'’") + "(?:[.,][0-9]*)?$")
+        cells = cells.str.replace_all(r"[\s'’]", "").zip_with(spaced, cells)
+    if (indian := cells.str.contains(_INDIAN_GROUPS)).any():
+        style.narrow(Aspect.DECIMAL, ["."])
+        cells = cells.str.replace_all(",", "").zip_with(indian, cells)
+    point, comma = (cells.str.contains(pattern) for pattern in (_WITH_POINT, _WITH_COMMA))
+    if (style.notation.decimal or _decimal_mark(cells, point.to_numpy(), comma.to_numpy(), style)) == ",":
+        cells = (
+            cells.str.replace_all(".", "", literal=True)
+            .str.replace(",", ".")
+            .set(point & ~comma, "")
+            .zip_with(point | comma, cells)
+        )
+    else:
+        cells = cells.str.replace_all(",", "").zip_with(point, cells)
+    return cells.cast(pl.Float64, strict=False).to_numpy()
+
+
+def _decimal_mark(cells: pl.Series, point: Bools, comma: Bools, style: Style) -> str:
+    """The mark that the whole column shows, or else the one that is used around it.
+
+    `point` and `comma` say which cells are numbers under each mark.
+    """
+    fits = {".": point | ~comma, ",": comma | ~point}
+    style.agree(Aspect.DECIMAL, fits, "but other values use the other decimal mark")
+    if mark := style.known(Aspect.DECIMAL):
+        return mark
+    style.has_bare = style.has_bare or cells.str.contains(r"^[+-]?[0-9]{2,}$").any()
+    style.has_padded = style.has_padded or cells.str.contains(r"^[+-]?[0-9]+\.[0-9]{2}0$").any()
+    has_point, has_comma = (point & comma & cells.str.contains(m, literal=True).to_numpy() for m in ".,")
+    if not (unclear := has_point | has_comma).any():
+        return "."
+    style.read_on()
+    if mark := style.known(Aspect.DECIMAL):
+        return mark
+    hints = style.hints(Aspect.DECIMAL)
+    if "," in hints.file and has_point.any():
+        # Files with decimal commas often have a column, such as a latitude, that a program wrote with points.
+        mark = hints._replace(file=()).settle([","])
+    elif (mark := hints.settle([".", ","])) is None and not has_comma.any():
+        # No program writes both 950 and 1.200 with a decimal point.
+        doubted = (style.has_bare and style.has_padded) or "," in (*hints.other_files, *hints.training)
+        mark, style.assumes_point = None if doubted else ".", not doubted
+    if mark is None:
+        raise UnreadableError(unclear, "which could have a decimal mark or a thousands separator", _ADVICE)
+    return mark
+
+
+_OTHER_DISTRIBUTION = "use binned or gaussian"
+# With a fraction that starts so, a moment may be rounded up to the next second, and so to the next day.
+LAST_INSTANT = ".9999"
+
+
+@dataclass(frozen=True)
+class Measured(Values):
+    """Numbers, with NaN where one is missing. Dates are seconds since 1970 UTC."""
+
+    numbers: Floats
+    written_as: WrittenAs | None = "numbers"
+
+    def missing(self) -> Bools:
+        return np.isnan(self.numbers)
+
+    def take(self, rows: Ints) -> Measured:
+        return Measured(self.numbers[rows], self.written_as)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Measured]) -> Measured:
+        written_as = combine_written_as(part.written_as for part in parts)
+        return cls(np.concatenate([part.numbers for part in parts]), written_as)
+
+    def columns(self) -> list[pl.Series]:
+        return [pl.Series(self.numbers)]
+
+    def as_numbers(self) -> Floats:
+        return self.numbers
+
+    def present(self) -> Floats:
+        """The numbers that are not missing."""
+        return self.numbers[~self.missing()]
+
+    def grouped(self, bins: int) -> Ints:
+        """At most `bins` bins of equal size, and one for missing values."""
+        edges = np.unique(self.present())
+        if len(edges) > bins:
+            quantiles = np.quantile(self.present(), np.arange(1, bins + 1) / bins, method="lower")
+            # A value on which several quantiles fall gets a bin of its own.
+            tied = np.searchsorted(edges, quantiles[1:][np.diff(quantiles) == 0])
+            edges = np.union1d(quantiles, edges[tied[tied > 0] - 1])
+        return np.searchsorted(edges, self.numbers)
+
+
+@dataclass(frozen=True)
+class _Numeric(Reading, ABC):
+    """A reading that parses numbers, dates and times. `past` dates, such as births, are not in the future."""
+
+    past: bool = field(default=False, kw_only=True)
+
+    def for_column(self, name: str) -> Reading:
+        return replace(self, past=True) if names_birth_date(name) else self
+
+    def parse(self, column: pl.Series, conventions: Conventions) -> Measured:
+        past = self.past and not conventions.fixed_century
+        return Measured(*numbers_in(column, conventions.style, conventions.markers, past=past))
+
+
+@dataclass(frozen=True)
+class Numbers(_Numeric):
+    """Reads `Measured` values. `needed_by` is the distribution to name when one is outside the `domain`."""
+
+    domain: Domain = "any"
+    needed_by: str = field(default="the feature", compare=False)
+    # Numbers at which the feature's likelihood jumps, which generated tables should come near.
+    thresholds: tuple[float, ...] = field(default=(), compare=False)
+
+    @property
+    def accepts(self) -> Accepted:
+        return Accepted("numbers", self.domain, thresholds=self.thresholds)
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+        values = self.parse(column, conventions)
+        x = values.numbers
+        if not len(x):
+            return values
+        low, high = (x[0], x[0]) if len(x) == 1 else (np.fmin.reduce(x), np.fmax.reduce(x))
+        if low < -limits.NUMBER or high > limits.NUMBER:
+            advice = "rescale the column, or list the value in --missing (data.missing in a spec)"
+            raise UnreadableError(np.abs(x) > limits.NUMBER, f"which is beyond ±{limits.NUMBER:g}", advice)
+        if self.domain == "positive" and low <= 0:
+            raise UnreadableError(x <= 0, f"but {self.needed_by} needs numbers above 0", _OTHER_DISTRIBUTION)
+        if self.domain == "count" and (wrong := (x < 0) | (np.floor(x) < x)).any():
+            fault = f"but {self.needed_by} needs whole numbers from 0"
+            raise UnreadableError(wrong, fault, _OTHER_DISTRIBUTION)
+        if self.domain == "amount" and (wrong := ~values.missing() if values.dates else x < 0).any():
+            fault = f"but {self.needed_by} needs counts of 0 or more"
+            raise UnreadableError(wrong, fault, "correct it, or give this column another distribution")
+        return values
+
+
+@dataclass(frozen=True)
+class Times(_Numeric):
+    """Reads dates and times as `Measured` seconds. Unless they must be `dated`, times of day will do."""
+
+    needed_by: str = field(compare=False)
+    dated: bool = True
+
+    @property
+    def accepts(self) -> Accepted:
+        return Accepted("numbers", "time")
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+        values = self.parse(column, conventions)
+        if values.dates and column.dtype != pl.Date:
+            late = as_text(column).str.contains(LAST_INSTANT, literal=True).fill_null(False).to_numpy()
+            x = values.numbers
+            return Measured(np.where(late & (x == np.floor(x)), x - 1, x), "dates")
+        if values.dates or (not self.dated and column.dtype == pl.Time):
+            return values
+        wrong = ~values.missing()
+        if not self.dated:
+            wrong &= ~as_text(column).str.contains(":", literal=True).fill_null(False).to_numpy()
+        if wrong.any():
+            fault = f"but {self.needed_by} needs {'dates' if self.dated else 'dates or times'}"
+            raise UnreadableError(wrong, fault, "write them as 2024-12-31 18:30, or name another column")
+        return values

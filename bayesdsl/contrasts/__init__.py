@@ -1,1 +1,0 @@
-"""What training saw of a column, held against new rows."""

@@ -1,1 +1,0 @@
-"""Finding what is naive about a model on some data."""

@@ -1,0 +1,364 @@
+"""The multivariate gaussian and Student's t, for numbers that vary together within each class."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from bayesdsl import limits
+from bayesdsl._utils.arrays import Bools, Floats, Ints
+from bayesdsl.columns.base import Values
+from bayesdsl.columns.numbers import Measured
+from bayesdsl.columns.spelling import strings, tidy
+from bayesdsl.distributions.feature import Conflict, Context, Feature, Smoothing, Word
+from bayesdsl.distributions.multivariate_bounds import Quadrics
+from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.statistics.base import Observed, Rows
+from bayesdsl.distributions.statistics.moments import Comoments
+from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE, Range, Term, Typical, figure
+from bayesdsl.errors import DataError, counted, listed, quoted
+
+# No direction has less variance than this, where each column's overall variance is 1.
+LEAST_SPREAD = 1e-12
+_COLUMNS_DESCRIBED = 3
+# In SQL, less than this in units of `scale` is 0. It cannot change a score, and its square might underflow.
+_NEGLIGIBLE = 1e-50
+# Below this, three terms of a series are closer to ln(1 + x) than the logarithm of the rounded sum is.
+_SERIES_BELOW = 1e-4
+
+
+class Whitening(NamedTuple):
+    """For each class, `matrix` W has WᵀW = Σ⁻¹, and `peak` is the log-density at the mean."""
+
+    matrix: Floats
+    peak: Floats
+
+
+@dataclass(frozen=True)
+class Elliptical(Term):
+    """`used` numbers the columns that vary, and `scale` has their overall standard deviations.
+
+    `mean` is by class and used column. So is `shape`, the matrix Σ, in units of `scale`.
+    """
+
+    names: Sequence[str]
+    training: Sequence[Observed]
+    used: Ints
+    scale: Floats
+    mean: Floats
+    shape: Floats
+    freedom: float | None
+    marginalize: bool
+
+    def encode(self, values: Values) -> Floats:
+        """Rows by used columns. A row that is not scored is missing throughout."""
+        parts = values.parts()
+        x = np.empty((len(values.parts()[0].missing()), len(self.used)), order="F")
+        for at, column in enumerate(self.used):
+            x[:, at] = parts[column].as_numbers()
+        if not self.marginalize:
+            x[np.isnan(x).any(axis=1)] = np.nan
+        return x
+
+    def evidence(self, encoded: Floats) -> Floats:
+        return np.asarray((~np.isnan(encoded)).any(axis=1), np.float64)
+
+    def missing(self, values: Values) -> Bools:
+        return self.evidence(self.encode(values)) == 0 if len(self.used) else values.missing()
+
+    def log_likelihoods(self, encoded: Floats) -> Floats:
+        present, logs = ~np.isnan(encoded), np.zeros((len(encoded), len(self.mean)))
+        complete = present.all(axis=1)
+        if len(self.used):
+            logs[complete] = self._log_density(encoded[complete], np.arange(len(self.used)), self.whole)
+        # Leaving columns out of such a density gives one of the same kind, with the rest of its matrix.
+        partial = np.flatnonzero(~complete & present.any(axis=1))
+        patterns, pattern, sizes = np.unique(
+            present[partial], axis=0, return_inverse=True, return_counts=True
+        )
+        groups = np.split(partial[np.argsort(pattern.ravel(), kind="stable")], np.cumsum(sizes))
+        for rows, columns in zip(groups, map(np.flatnonzero, patterns), strict=False):
+            logs[rows] = self._log_density(encoded[rows][:, columns], columns, self._whitening(columns))
+        return logs
+
+    @cached_property
+    def whole(self) -> Whitening:
+        return self._whitening(np.arange(len(self.used)))
+
+    def _whitening(self, columns: Ints) -> Whitening:
+        spreads, axes = np.linalg.eigh(self.shape[:, columns[:, None], columns])
+        spreads, d, v = np.maximum(spreads, LEAST_SPREAD / 2), len(columns), self.freedom
+        constant = -d / 2 * math.log(2 * math.pi)
+        if v is not None:
+            constant = math.lgamma((v + d) / 2) - math.lgamma(v / 2) - d / 2 * math.log(v * math.pi)
+        peak = constant - np.log(spreads).sum(axis=1) / 2 - np.log(self.scale[columns]).sum()
+        return Whitening(axes.transpose(0, 2, 1) / np.sqrt(spreads)[:, :, None], peak)
+
+    def _log_density(self, x: Floats, columns: Ints, whitening: Whitening) -> Floats:
+        """With q = |W (x - mean) / scale|²: peak - q / 2, or for a t, peak - (v + d) / 2 × ln(1 + q / v)."""
+        q, scale = np.empty((len(self.mean), len(x))), self.scale[columns]
+        centre = self.mean[0, columns]
+        x = np.clip(x, centre - FARTHEST * scale, centre + FARTHEST * scale)
+        for label, matrix in enumerate(whitening.matrix):
+            z = (x - self.mean[label, columns]) @ (matrix / scale).T
+            np.einsum("ij,ij->i", z, z, out=q[label])
+        if self.freedom is None:
+            return np.asarray(whitening.peak - q.T / 2)
+        return np.asarray(whitening.peak - (self.freedom + len(columns)) / 2 * np.log1p(q.T / self.freedom))
+
+    def bounds(self, boxes: Range, against: int) -> Range:
+        return self._by_pattern(boxes, lambda quadrics, _, own: quadrics.bounds(own, against))
+
+    def closer_bound(self, boxes: Range, against: int, sign: int) -> Floats:
+        return self._by_pattern(
+            boxes, lambda quadrics, _, own: Range.of(quadrics.closer_bound(own, against, sign))
+        ).high
+
+    def closer_bound_cost(self, columns: int) -> int:
+        return 400 * (columns + 4) ** 2 * (len(self.mean) - 1)
+
+    def slopes(self, boxes: Range, at: int, against: int) -> Range:
+        def along(quadrics: Quadrics, columns: Ints, own: Range) -> Range:
+            picked = (self.used[columns] == at) / self.scale[columns]
+            low, high = quadrics.gradients(own, against)
+            return Range(low @ picked, high @ picked)
+
+        return self._by_pattern(boxes, along)
+
+    def _by_pattern(self, boxes: Range, bound: Callable[[Quadrics, Ints, Range], Range]) -> Range:
+        """A bound for the boxes that have the same columns present, in units of `scale`."""
+        low, high = ((x[:, self.used] - self.mean[0]) / self.scale for x in boxes)
+        result, present = Range(*np.zeros((2, len(low), len(self.mean)))), ~np.isnan(low)
+        for pattern in np.unique(present, axis=0):
+            if pattern.any() and (self.marginalize or pattern.all()):
+                rows, columns = (present == pattern).all(axis=1), np.flatnonzero(pattern)
+                mean = ((self.mean - self.mean[0]) / self.scale)[:, columns]
+                quadrics = Quadrics(mean, *self._whitening(columns), self.freedom)
+                own = Range(low[rows][:, columns], high[rows][:, columns])
+                result.low[rows], result.high[rows] = bound(quadrics, columns, own)
+        return result
+
+    def _spread(self) -> Floats:
+        return np.asarray(np.sqrt(np.einsum("kii->ki", self.shape)) * self.scale)
+
+    def _by_separation(self) -> Ints:
+        """The used columns, those whose classes lie furthest apart first."""
+        return np.argsort(-(self.mean / self.scale).std(axis=0), kind="stable")
+
+    def parameters(self) -> Mapping[str, Any]:
+        """A row for each class and column. `covariance` is that row of the class's matrix."""
+        classes, width = self.mean.shape
+        matrix = (self.shape * np.outer(self.scale, self.scale)).reshape(classes * width, width)
+        return {
+            "class": np.arange(classes).repeat(width),
+            "column": strings([self.names[at] for at in self.used] * classes),
+            "count": self.training[0].count.repeat(width),
+            "mean": self.mean.ravel(),
+            "variance": self._spread().ravel() ** 2,
+            "covariance": pl.Series(matrix.tolist(), dtype=pl.List(pl.Float64)),
+        }
+
+    def observed(self) -> Sequence[Observed]:
+        return self.training
+
+    def size(self) -> str:
+        return counted(len(self.used), "column")
+
+    def describe(self, at: int) -> str:
+        spread = self._spread()[at]
+        parts = [
+            f"{self.names[self.used[column]]} {figure(self.mean[at, column])} ± {figure(spread[column])}"
+            for column in self._by_separation()[:_COLUMNS_DESCRIBED]
+        ]
+        if len(self.used) > _COLUMNS_DESCRIBED:
+            parts.append("...")
+        return ", ".join(parts) or "no evidence"
+
+    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
+        parts = (
+            f"{name} " + tidy(own).replace("", "missing") for name, own in zip(self.names, cells, strict=True)
+        )
+        return reduce(lambda before, more: before + ", " + more, parts)
+
+    def typical(self, share: Floats, draws: int) -> Typical:
+        spreads, axes = np.linalg.eigh(self.shape)
+        normal = np.random.default_rng(0).standard_normal((draws, len(self.used)))
+        steps = normal @ (axes * np.sqrt(np.maximum(spreads, 0))[:, None, :]).transpose(0, 2, 1)
+        x = (self.mean[:, None, :] + steps * self.scale).reshape(len(self.mean) * draws, len(self.used))
+        return Typical(x, (share * self.training[0].count / draws).repeat(draws))
+
+    def draw(self, canvas: Canvas, values: Values) -> None:
+        """The column that separates the classes best, on its own."""
+        if not len(self.used):
+            return
+        column = self._by_separation()[:1]
+        whitening, at = self._whitening(column), int(self.used[column[0]])
+        own = cast("Measured", values.parts()[at])
+        canvas.curve(own, lambda x: self._log_density(x[:, None], column, whitening), title=self.names[at])
+
+    def sql(self, writer: SqlWriter) -> Sequence[str]:
+        cells = [writer.read_number(at) for at in range(len(self.names))]
+        if not len(self.used):
+            return ["0"] * len(self.mean)
+        x = writer.step([self._bounded_sql(writer, cells[column], at) for at, column in enumerate(self.used)])
+        means = np.where(np.abs(self.mean) < _NEGLIGIBLE * self.scale, 0.0, self.mean)
+        matrices = np.where(np.abs(self.whole.matrix) < _NEGLIGIBLE, 0.0, self.whole.matrix) / self.scale
+        logs = []
+        for mean, matrix, peak in zip(means, matrices, self.whole.peak, strict=True):
+            centred = [
+                f"coalesce({cell}, 0) - {writer.edge(centre)}"
+                for cell, centre in zip(x, mean.tolist(), strict=True)
+            ]
+            fall = self._fall_sql(writer, writer.squared_length(matrix, centred), str(len(x)))
+            logs += writer.step([f"{writer.number(peak)} - {fall}"])
+        if self.marginalize and len(self.used) > 1:
+            logs = self._with_marginals_sql(writer, x, means, logs)
+        # Taking away what every class shares keeps a far row from rounding the other terms away.
+        best, scored = writer.step([writer.greatest(*logs), self.evidence_sql(writer)])
+        return [f"{scored} * ({log} - {best})" for log in logs]
+
+    def _with_marginals_sql(
+        self, writer: SqlWriter, x: Sequence[str], means: Floats, logs: list[str]
+    ) -> list[str]:
+        """Replace the log-densities of a row with gaps by those of the columns that it has."""
+        (present,) = writer.step([writer.total(self._present_sql(writer))])
+        has_gaps = f"{present} BETWEEN 1 AND {len(x) - 1}"
+        marginals = writer.marginals(has_gaps, x, means, self.scale, self.shape)
+        if marginals is None:
+            advice = "fill in its cells, set 'partial: skip', or score with predict"
+            writer.stop_where(has_gaps, "only some columns", advice)
+            return logs
+        return writer.step(
+            [
+                f"coalesce(-{volume} / 2 - {self._fall_sql(writer, q, present)}, {log})"
+                for (q, volume), log in zip(marginals, logs, strict=True)
+            ]
+        )
+
+    def evidence_sql(self, writer: SqlWriter) -> str:
+        if not len(self.used):
+            return "0"
+        return (writer.greatest if self.marginalize else writer.least)(*self._present_sql(writer))
+
+    def _present_sql(self, writer: SqlWriter) -> list[str]:
+        return [f"CASE WHEN {writer.read_number(at)} IS NULL THEN 0 ELSE 1 END" for at in self.used.tolist()]
+
+    def _bounded_sql(self, writer: SqlWriter, x: str, at: int) -> str:
+        """A used column, kept within the range in which its square neither overflows nor underflows."""
+        number, centre, scale = writer.number, self.mean[0, at], self.scale[at]
+        low, high = number(centre - FARTHEST * scale), number(centre + FARTHEST * scale)
+        bounded = writer.least(writer.greatest(x, low), high)
+        tiny = f"abs({x}) < {number(_NEGLIGIBLE * scale)}"
+        return f"CASE WHEN {tiny} THEN 0 WHEN {x} IS NOT NULL THEN {bounded} END"
+
+    def _fall_sql(self, writer: SqlWriter, q: str, width: str) -> str:
+        """How far the log-density over `width` columns is below its peak."""
+        if self.freedom is None:
+            return f"{q} / 2"
+        (r,) = writer.step([f"{q} / {writer.number(self.freedom)}"])
+        series = f"{r} * (1 - {r} * ({writer.number(0.5)} - {r} / 3))"
+        log1p = f"CASE WHEN {r} < {writer.number(_SERIES_BELOW)} THEN {series} ELSE ln(1 + {r}) END"
+        return f"({writer.number(self.freedom)} + {width}) / 2 * {log1p}"
+
+
+# Training warns when it leaves out this share of the rows for lacking some of the cells.
+_MANY_PARTIAL = 0.1
+
+
+class MultivariateGaussian(Feature):
+    """Several numbers, jointly normal within each class: linear or quadratic discriminant analysis."""
+
+    statistic = Comoments
+    counting = ("columns",)
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "columns": [["u", "v"], ["u"], ["v", "u", "u v"]],
+        "smoothing": [0.1, 0],
+        "pooling": [0.2, 1],
+        "degrees_of_freedom": [10, 0.5],
+        "partial": ["skip"],
+    }
+    tunable: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "pooling": [0.0, 0.2, 0.6, 1.0],
+        "smoothing": [1e-6, 1e-3, 0.03, 0.3],
+        "degrees_of_freedom": [4.0, 10.0, 50.0],
+    }
+
+    distribution: Literal["multivariate-gaussian"] = "multivariate-gaussian"
+    columns: Annotated[tuple[Word, ...], Field(min_length=1, max_length=limits.GROUP_COLUMNS)]
+    """The columns of numbers to read."""
+    smoothing: Smoothing = 1e-6
+    """The share of each column's overall variance that is added to each class's variance."""
+    pooling: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """How far each class's covariance is moved to the one that all share: 0 is quadratic, 1 linear."""
+    degrees_of_freedom: Annotated[float, Field(ge=1e-3, le=1e6)] | None = None
+    """Use Student's t, whose heavier tails keep an outlier from being overwhelming evidence."""
+    partial: Literal["marginalize", "skip"] = "marginalize"
+    """A row that lacks some of the cells is scored on the rest (marginalize) or adds nothing (skip)."""
+
+    def column_names(self) -> Sequence[str]:
+        return self.columns
+
+    def summarise(self, values: Values, rows: Rows) -> Comoments:
+        self._refuse_many(rows.groups)
+        return Comoments.of(cast("Sequence[Measured]", values.parts()), rows)
+
+    def estimate(self, statistic: Comoments, context: Context) -> Elliptical:
+        """Σ = (1 - pooling) × own covariance + pooling × their mean + smoothing × overall variances."""
+        centre, variance = np.array([column.pooled() for column in statistic.columns]).T
+        used, weight = np.flatnonzero(variance >= LEAST_VARIANCE), statistic.weight
+        scale, seen = np.sqrt(variance[used]), weight > 0
+        products = statistic.products[:, used[:, None], used] / scale / scale[:, None]
+        pooled = products.sum(axis=0) / (weight.sum() or 1.0)
+        shape = np.tile(pooled, (len(weight), 1, 1))
+        shape[seen] = (1 - self.pooling) * products[seen] / weight[seen, None, None] + self.pooling * pooled
+        shape += self.smoothing * np.eye(len(used))
+        if self.smoothing < LEAST_SPREAD and len(used):
+            shape[np.linalg.eigvalsh(shape)[:, 0] < LEAST_SPREAD] += LEAST_SPREAD * np.eye(len(used))
+        return Elliptical(
+            self.columns,
+            [column.observed() for column in statistic.columns],
+            used,
+            scale,
+            np.where(seen[:, None], statistic.mean, centre)[:, used],
+            shape,
+            self.degrees_of_freedom,
+            self.partial == "marginalize",
+        )
+
+    def numbers_per_class(self) -> int:
+        return len(self.columns) ** 2
+
+    def refuse_oversized(self, name: str, statistic: Comoments, classes: int) -> None:
+        self._refuse_many(max(classes, len(statistic.weight)))
+
+    def _refuse_many(self, matrices: int) -> None:
+        if len(self.columns) ** 2 * matrices > limits.COVARIANCES:
+            raise DataError(
+                f"{matrices:,} covariance matrices of {listed(self.columns, 3)} are over the limit of "
+                f"{limits.COVARIANCES:,} numbers; split the columns among several features"
+            )
+
+    def warnings(self, name: str, statistic: Comoments, case_sensitive: bool) -> Iterable[str]:
+        partial, complete = statistic.partial.sum(), statistic.weight.sum()
+        if partial > _MANY_PARTIAL * (partial + complete):
+            yield (
+                f"the feature {quoted(name)} learns only from complete rows, and so left out "
+                f"{partial / (partial + complete):.0%} of them; take out the columns that are often missing"
+            )
+
+    def unit_free(self) -> bool:
+        return True
+
+    def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
+        yield from super().conflicts(case_sensitive)
+        for column, times in Counter(self.columns).items():
+            if times > 1:
+                yield Conflict("columns", f"the column {quoted(column)} is listed twice", "remove one")

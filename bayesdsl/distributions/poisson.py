@@ -1,0 +1,96 @@
+"""The Poisson distribution, for a count of events."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from bayesdsl._utils.arrays import Floats
+from bayesdsl.columns.numbers import Measured, Numbers
+from bayesdsl.distributions.density import Density
+from bayesdsl.distributions.feature import Context, Feature, Smoothing
+from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.statistics.base import Rows
+from bayesdsl.distributions.statistics.moments import Moments
+from bayesdsl.distributions.term import Range, margins
+
+# From this rate on, a normal curve gives the quantiles well enough.
+_NEARLY_NORMAL = 1e4
+
+
+@dataclass(frozen=True)
+class Rate(Density):
+    """If every rate is 0, it adds nothing."""
+
+    rate: Floats
+
+    @cached_property
+    def informative(self) -> bool:
+        return bool(self.rate.any())
+
+    def log_density(self, x: Floats) -> Floats:
+        """x ln(rate) - rate - ln(x!)."""
+        from scipy.special import gammaln, xlogy
+
+        return np.asarray(xlogy(x, self.rate) - self.rate - gammaln(x + 1))
+
+    def slopes(self, boxes: Range, at: int, against: int) -> Range:
+        """The classes share ln(x!), so a margin is a line."""
+        return Range.of(margins(np.log(self.rate) + np.zeros_like(boxes.low), against))
+
+    def parameters(self) -> Mapping[str, Any]:
+        return {"count": self.training.count, "rate": self.rate}
+
+    def describe(self, at: int) -> str:
+        return f"rate {self.rate[at]:.4g}"
+
+    def quantiles(self, shares: Floats) -> Floats:
+        from scipy.special import ndtri, pdtrik
+
+        rate = self.rate[:, None]
+        small = np.nan_to_num(np.ceil(pdtrik(shares, np.minimum(rate, _NEARLY_NORMAL))))
+        return np.where(rate < _NEARLY_NORMAL, small, np.round(rate + np.sqrt(rate) * ndtri(shares)))
+
+    def draw(self, canvas: Canvas, values: Measured) -> None:
+        if self.informative:
+            canvas.curve(values, self.log_likelihoods, whole=True)
+
+    def log_density_sql(self, writer: SqlWriter, x: str) -> Sequence[str]:
+        """Without the ln(x!) that every class shares."""
+        return [
+            f"{x} * {writer.number(math.log(rate))} - {writer.number(rate)}"
+            if rate
+            else f"CASE WHEN {x} > 0 THEN {writer.logarithm(-math.inf)} ELSE 0 END"
+            for rate in self.rate.tolist()
+        ]
+
+
+class Poisson(Feature):
+    """A count: rate = (sum + a × the mean over all classes) / (n + a)."""
+
+    statistic = Moments
+    tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.2, 1.0, 5.0, 25.0]}
+
+    distribution: Literal["poisson"] = "poisson"
+    smoothing: Smoothing = 1.0
+    """How many rows at the overall mean are added to each class. 0 is maximum likelihood."""
+
+    def reading(self) -> Numbers:
+        return Numbers("count", self.distribution)
+
+    def summarise(self, values: Measured, rows: Rows) -> Moments:
+        return Moments.of(values, rows)
+
+    def estimate(self, statistic: Moments, context: Context) -> Rate:
+        mean, _ = statistic.pooled()
+        smoothing = np.where(statistic.weight > 0, self.smoothing, 1.0)
+        rate = (statistic.weight * statistic.mean + smoothing * mean) / (statistic.weight + smoothing)
+        return Rate(statistic.observed(), rate)
+
+    def reshapable(self) -> bool:
+        return True

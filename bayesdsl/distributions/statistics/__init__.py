@@ -1,0 +1,1 @@
+"""Sufficient statistics that add up, each with its stored form."""

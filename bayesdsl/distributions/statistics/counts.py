@@ -1,0 +1,277 @@
+"""Sparse counts by label of levels, tokens and combinations of levels.
+
+A hash is an item like any other, spelled `(hash 0123456789abcdef)`, so its counts add up as usual.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from bayesdsl._utils.arrays import Bools, Floats, Ints, Lexicon, factorize, number_keys, tally
+from bayesdsl.columns.base import WrittenAs, combine_written_as
+from bayesdsl.columns.spelling import copied, strings
+from bayesdsl.distributions.statistics.base import (
+    Rows,
+    Shelf,
+    Statistic,
+    checked_amounts,
+    checked_codes,
+    require_sound,
+    restored_kind,
+)
+
+# The one item under which a compact model keeps the counts of all the levels that a feature pruned.
+POOLED = "(pruned by min_count)"
+_HASH = r"^\(hash [0-9a-f]{16}\)$"
+
+
+def hash_keys(keys: pl.Series) -> pl.Series:
+    """Return the hash of each key. Stored models depend on this function, so it must never change."""
+    return strings(f"(hash {blake2b(key.encode(), digest_size=8).hexdigest()})" for key in keys.to_list())
+
+
+def is_hash(items: pl.Series) -> Bools:
+    """Tell which items are known only by their hash."""
+    return items.str.contains(_HASH).to_numpy()
+
+
+class HashingLexicon(Lexicon):
+    """A Lexicon that also finds a string whose entry is known only by its hash."""
+
+    @cached_property
+    def _has_hashes(self) -> bool:
+        return bool(is_hash(self._entries).any())
+
+    def find(self, values: pl.Series) -> Ints:
+        found = super().find(values)
+        if self._has_hashes and len(unknown := np.flatnonzero(found < 0)):
+            codes, distinct = factorize(values.gather(unknown))
+            found[unknown] = super().find(hash_keys(distinct))[codes]
+        return found
+
+
+@dataclass(frozen=True)
+class Counts(Statistic):
+    """One cell for each pair of item and label that occurs. Items are spelled as the data had them."""
+
+    kind = "counts"
+
+    items: pl.Series
+    item: Ints
+    label: Ints
+    count: Floats
+    # The counts before documents were scaled by length, where that makes them differ.
+    unscaled: Floats | None = None
+    # Where a row may hold any number of items: the weight of each label's rows that were not missing.
+    # Format version 1 did not keep it.
+    present: Floats | None = None
+
+    @classmethod
+    def of(cls, items: pl.Series, item: Ints, rows: Rows) -> Counts:
+        """Count one item for each row."""
+        return cls.added(items, item, rows.label, rows.groups, rows.weight)
+
+    @classmethod
+    def added(
+        cls,
+        items: pl.Series,
+        item: Ints,
+        label: Ints,
+        groups: int,
+        count: Floats | None,
+        unscaled: Floats | None = None,
+    ) -> Counts:
+        """Add up entries in which a pair may recur."""
+        keys = item * groups
+        keys += label
+        amounts = (count,) if unscaled is None else (count, unscaled)
+        cells, sums = tally(keys, len(items) * groups, *amounts)
+        item, label = np.divmod(cells, max(groups, 1))
+        return cls(copied([items]), item, label, *sums)
+
+    def with_gaps(self, missing: Bools, rows: Rows) -> Counts:
+        weight = ~missing if rows.weight is None else rows.weight * ~missing
+        return replace(self, present=np.bincount(rows.label, weight, rows.groups).astype(np.float64))
+
+    @classmethod
+    def total(cls, parts: Sequence[tuple[Counts, Ints]], groups: int) -> Counts:
+        items = parts[0][0].items
+        item = parts[0][0].item
+        if len(parts) > 1:
+            same, items = factorize(pl.concat([counts.items for counts, _ in parts], rechunk=True))
+            offsets = np.cumsum([0, *(len(counts.items) for counts, _ in parts)])
+            item = same[np.concatenate([c.item + at for (c, _), at in zip(parts, offsets, strict=False)])]
+        label = np.concatenate([codes[counts.label] for counts, codes in parts])
+        amounts = [np.concatenate([counts.count for counts, _ in parts])]
+        if any(counts.unscaled is not None for counts, _ in parts):
+            amounts.append(np.concatenate([counts.occurrences for counts, _ in parts]))
+        if len(label) and label.min() < 0:
+            kept = label >= 0
+            item, label, amounts = item[kept], label[kept], [amount[kept] for amount in amounts]
+        total = replace(cls.added(items, item, label, groups, *amounts), present=_present(parts, groups))
+        return total.only(total.by_item(total.count) > 0)
+
+    @property
+    def size(self) -> int:
+        return len(self.count)
+
+    def stored(self, shelf: Shelf) -> dict[str, Any]:
+        cells = shelf.put("cells", item=self.item, label=self.label, count=self.count, unscaled=self.unscaled)
+        gaps = {} if self.present is None else {"present": self.present.tolist()}
+        return {"items": shelf.put("items", item=self.items), "cells": cells, **gaps}
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Counts:
+        cells, items = shelf.get(stored["cells"]), shelf.get(stored["items"])["item"].alias("").rechunk()
+        require_sound(items.dtype == pl.String and not items.has_nulls())
+        return cls(
+            items,
+            checked_codes(cells["item"], len(items)),
+            checked_codes(cells["label"], labels),
+            checked_amounts(cells["count"], len(cells)),
+            checked_amounts(cells["unscaled"], len(cells)) if "unscaled" in cells.columns else None,
+            checked_amounts(stored["present"], labels) if "present" in stored else None,
+        )
+
+    def item_totals(self) -> Sequence[tuple[pl.Series, Floats]]:
+        return [(self.items, self.by_item(self.occurrences))]
+
+    def with_items(self, items: Sequence[pl.Series], groups: int) -> Counts:
+        same, distinct = factorize(items[0])
+        renamed = self.added(distinct, same[self.item], self.label, groups, self.count, self.unscaled)
+        return replace(renamed, present=self.present)
+
+    @property
+    def occurrences(self) -> Floats:
+        """The weighted count of each cell, not scaled by document length."""
+        return self.count if self.unscaled is None else self.unscaled
+
+    def by_item(self, amounts: Floats) -> Floats:
+        """Add an amount for each cell over the labels."""
+        return np.bincount(self.item, amounts, len(self.items)).astype(np.float64, copy=False)
+
+    def only(self, kept: Bools) -> Counts:
+        """The counts of some of the items."""
+        if kept.all():
+            return self
+        cells = kept[self.item]
+        return Counts(
+            self.items.filter(kept),
+            (np.cumsum(kept) - 1)[self.item[cells]],
+            self.label[cells],
+            self.count[cells],
+            None if self.unscaled is None else self.unscaled[cells],
+            self.present,
+        )
+
+    def dense(self, rows: Ints, height: int, groups: int) -> Floats:
+        """The counts as a table with a column for each label, item i being added to row `rows[i]`."""
+        flat = np.bincount(rows[self.item] * groups + self.label, self.count, height * groups)
+        return flat.astype(np.float64, copy=False).reshape(height, groups)
+
+
+def _present(parts: Sequence[tuple[Counts, Ints]], groups: int) -> Floats | None:
+    total = np.zeros(groups)
+    for counts, codes in parts:
+        if counts.present is None:
+            return None
+        total += np.bincount(codes[codes >= 0], counts.present[codes >= 0], groups)
+    return total
+
+
+# Keys are renumbered before they could pass this, and so never overflow.
+_KEYS = 1 << 62
+
+
+class Itemised(NamedTuple):
+    """Entry i is the item `items[code[i]]`. `written_as` is set if the items are bins of numbers."""
+
+    code: Ints
+    items: pl.Series
+    written_as: WrittenAs | None = None
+
+
+@dataclass(frozen=True)
+class Joint(Statistic):
+    """One cell for each combination of items and label that occurs."""
+
+    kind = "joint"
+
+    columns: tuple[Itemised, ...]
+    label: Ints
+    count: Floats
+
+    @classmethod
+    def added(cls, columns: Sequence[Itemised], label: Ints, groups: int, count: Floats | None) -> Joint:
+        """Add up entries in which a combination may recur."""
+        keys, size = label, groups
+        for column in columns:
+            if size * len(column.items) > _KEYS:
+                keys, owners = number_keys(keys)
+                size = len(owners)
+            keys, size = keys * len(column.items) + column.code, size * len(column.items)
+        cell, owners = number_keys(keys)
+        sums = np.bincount(cell, count, len(owners)).astype(np.float64)
+        return cls(tuple(_used(column, owners) for column in columns), label[owners], sums)
+
+    @classmethod
+    def total(cls, parts: Sequence[tuple[Joint, Ints]], groups: int) -> Joint:
+        label = np.concatenate([codes[joint.label] for joint, codes in parts])
+        kept, columns = label >= 0, []
+        for own in zip(*(joint.columns for joint, _ in parts), strict=True):
+            same, items = factorize(pl.concat([column.items for column in own], rechunk=True))
+            starts = np.cumsum([0, *(len(column.items) for column in own)])
+            code = np.concatenate([column.code + start for column, start in zip(own, starts, strict=False)])
+            columns.append(
+                Itemised(same[code[kept]], items, combine_written_as(column.written_as for column in own))
+            )
+        count = np.concatenate([joint.count for joint, _ in parts])
+        return cls.added(columns, label[kept], groups, count[kept])
+
+    @property
+    def size(self) -> int:
+        return len(self.count) * len(self.columns)
+
+    def item_totals(self) -> Sequence[tuple[pl.Series, Floats]]:
+        return [
+            (column.items, np.bincount(column.code, self.count, len(column.items)).astype(np.float64))
+            for column in self.columns
+        ]
+
+    def with_items(self, items: Sequence[pl.Series], groups: int) -> Joint:
+        columns = [column._replace(items=names) for column, names in zip(self.columns, items, strict=True)]
+        return self.total([(replace(self, columns=tuple(columns)), np.arange(groups))], groups)
+
+    def stored(self, shelf: Shelf) -> dict[str, Any]:
+        codes = {f"item_{at}": column.code for at, column in enumerate(self.columns)}
+        return {
+            "cells": shelf.put("cells", **codes, label=self.label, count=self.count),
+            "items": [shelf.put(f"items_{at}", item=column.items) for at, column in enumerate(self.columns)],
+            "written_as": [column.written_as for column in self.columns],
+        }
+
+    @classmethod
+    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Joint:
+        cells, columns = shelf.get(stored["cells"]), []
+        kinds = stored["written_as"] if "written_as" in stored else stored["dates"]
+        for at, (path, kind) in enumerate(zip(stored["items"], kinds, strict=True)):
+            items = shelf.get(path)["item"].alias("").rechunk()
+            require_sound(items.dtype == pl.String and not items.has_nulls())
+            columns.append(
+                Itemised(checked_codes(cells[f"item_{at}"], len(items)), items, restored_kind(kind))
+            )
+        count = checked_amounts(cells["count"], len(cells))
+        return cls(tuple(columns), checked_codes(cells["label"], labels), count)
+
+
+def _used(column: Itemised, entries: Ints) -> Itemised:
+    """Some entries of a column, with only the items that they have."""
+    used, code = np.unique(column.code[entries], return_inverse=True)
+    return Itemised(code, copied([column.items.gather(used)]), column.written_as)

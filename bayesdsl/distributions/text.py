@@ -1,0 +1,222 @@
+"""Free text, as a bag of words or characters."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+import polars as pl
+from pydantic import Field
+
+from bayesdsl import limits
+from bayesdsl._utils.arrays import Floats
+from bayesdsl.columns.text import Documents, Text, Tokenising
+from bayesdsl.distributions.feature import (
+    WHOLE,
+    Changes,
+    Conflict,
+    Context,
+    Feature,
+    MinCount,
+    Pruning,
+    Rehearsal,
+    Round,
+    View,
+    Word,
+    refuse_large_table,
+    rounded,
+)
+from bayesdsl.distributions.sparse import Entries, Table, table_of
+from bayesdsl.distributions.statistics.base import Rows
+from bayesdsl.distributions.statistics.counts import Counts, is_hash
+from bayesdsl.distributions.tokens import LEAST_SMOOTHING, Amounts, Tokens, set_aside, smoothed_logs
+from bayesdsl.errors import DataError, listed, quoted
+
+_Size = Annotated[int, Field(ge=1, le=limits.NGRAM)]
+# Tuning tries character n-grams only up to this many characters of text, as there are several for each.
+_CHARACTERS = 4_000_000
+
+
+class MultinomialText(Feature):
+    """Text: P(token) = (count + a) / (tokens + a × vocabulary)."""
+
+    statistic = Counts
+    counting = ("tokenizer", "pattern", "emoji", "lowercase", "ngrams", "stop_words", "binary", "normalize")
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {
+        "tokenizer": ["whitespace", "char"],
+        "pattern": [r"\b\w\w+\b", r"[a-z]*", r"\w \w|\w"],
+        "emoji": [True],
+        "lowercase": [False],
+        "ngrams": [[1, 2], [2, 3]],
+        "stop_words": [["the", "A"]],
+        "min_count": [2],
+        "max_vocabulary": [1, 3],
+        "binary": [True],
+        "normalize": ["l1", "l2"],
+        "complement": [True],
+    }
+
+    distribution: Literal["multinomial-text"] = "multinomial-text"
+    missing: Literal["skip", "error"] = "skip"
+    """Missing or empty text adds nothing (skip) or is refused (error)."""
+    tokenizer: Literal["word", "whitespace", "char"] = "word"
+    """Tokens are runs of word characters (word), runs between spaces (whitespace) or characters (char)."""
+    pattern: Annotated[Word, Field(min_length=1)] | None = None
+    """A Rust regular expression whose matches are the tokens."""
+    emoji: bool = False
+    """Count each emoji as a token of its own, whatever its skin tone."""
+    lowercase: bool = True
+    """Lower-case the text before tokenising."""
+    ngrams: tuple[_Size, _Size] = (1, 1)
+    """[shortest, longest] run of neighbouring tokens to count."""
+    stop_words: tuple[Word, ...] = ()
+    """Tokens to drop, before n-grams are formed."""
+    min_count: MinCount = 1
+    """Leave out tokens that training counted fewer times than this."""
+    max_vocabulary: Annotated[int, Field(ge=1), WHOLE] | None = None
+    """Keep only this many of the commonest tokens."""
+    binary: bool = False
+    """Count a token once for each document that has it."""
+    normalize: Literal["none", "l1", "l2"] = "none"
+    """Divide a document's counts by their sum (l1) or their Euclidean length (l2)."""
+    complement: bool = False
+    """Score a class by how badly the text fits all the other classes (Rennie et al., 2003)."""
+
+    def reading(self) -> Text:
+        tokenising = Tokenising(
+            self.tokenizer, self.pattern, self.lowercase, self.ngrams, self.stop_words, self.emoji
+        )
+        return Text(tokenising, self.binary, self.normalize)
+
+    def summarise(self, values: Documents, rows: Rows) -> Counts:
+        bag = values.bag
+        amount, unscaled = bag.amount, None if self.normalize == "none" else bag.occurrences
+        if rows.weight is not None:
+            weight = rows.weight[bag.document]
+            amount = weight if amount is None else amount * weight
+            unscaled = None if unscaled is None else unscaled * weight
+        counts = Counts.added(bag.tokens, bag.token, rows.label[bag.document], rows.groups, amount, unscaled)
+        counts = counts.with_gaps(values.missing(), rows)
+        return counts.only(counts.by_item(counts.count) > 0) if self.stop_words else counts
+
+    def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning:
+        pruned = rounded(totals) < self.min_count if self.min_count > 1 else np.zeros(len(items), bool)
+        if self.max_vocabulary is not None and np.count_nonzero(~pruned) > self.max_vocabulary:
+            # A hash has no place in sorted order, so it loses a tie. Saving then changes no vocabulary.
+            tokens = pl.DataFrame({"count": rounded(totals), "hashed": is_hash(items), "token": items})
+            kept = tokens.with_row_index().top_k(
+                self.max_vocabulary, by=tokens.columns, reverse=[False, True, True]
+            )
+            pruned[:] = True
+            pruned[kept["index"].to_numpy()] = False
+        return Pruning(items, pruned)
+
+    def compacted(self, statistic: Counts) -> Counts:
+        if self.min_count == 1 and self.max_vocabulary is None:
+            return statistic
+        totals = statistic.by_item(statistic.occurrences)
+        return statistic.only(~self.prune(statistic.items, totals, case_sensitive=True).pruned)
+
+    def estimate(self, statistic: Counts, context: Context) -> Tokens:
+        return self._term(self.compacted(statistic), context.classes, self.smoothing)
+
+    def _term(self, counts: Counts, classes: int, smoothing: float) -> Tokens:
+        formula = _complement if self.complement else smoothed_logs
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return Tokens(counts, formula(counts, classes, smoothing), self.reading(), self.complement)
+
+    def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
+        if len(statistic.items) > limits.VOCABULARY:
+            raise DataError(
+                f"the feature {quoted(name)} is over the limit of {limits.VOCABULARY:,} different tokens; "
+                "use shorter n-grams"
+            )
+        if len(statistic.items) * classes > limits.TABLE_CELLS:
+            refuse_large_table(self, len(self.compacted(statistic).items), classes)
+
+    def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
+        if not self.compacted(statistic).size:
+            advice = "check its column and options"
+            yield f"the feature {quoted(name)} has no tokens, so it adds nothing; {advice}"
+        if self.stop_words and (idle := self.reading().tokenising.never_matched()):
+            advice = "list the parts that it cuts them into, or change 'tokenizer' or 'pattern'"
+            yield f"in {quoted(name)}, the tokenizer never gives the stop words {listed(idle)}; {advice}"
+
+    def rehearsal(self, statistic: Counts, class_weight: Floats, draws: int) -> Rehearsal | None:
+        counts = self.compacted(statistic)
+        if not counts.size:
+            return None
+        kept, documents, truth = set_aside(counts, class_weight, draws)
+        term = self._term(kept, len(class_weight), self.smoothing or LEAST_SMOOTHING)
+        return Rehearsal(term, Amounts.all_known(documents), truth)
+
+    def tuning_rounds(self) -> Sequence[Round]:
+        text = MultinomialText
+        return [text._weighings, text._complements, text._smoothings]
+
+    def _near(self, *steps: float) -> list[dict[str, Any]]:
+        return [{"smoothing": float(f"{(self.smoothing or 0.01) * step:.2g}")} for step in steps]
+
+    def _weighings(self, values: Documents) -> Iterator[Changes]:
+        for normalize, smoothings in (("l2", (0.001, 0.01, 0.1)), ("none", (0.03, 0.3))):
+            for complement, smoothing in product((False, True), smoothings):
+                changes = {"binary": True, "normalize": normalize, "smoothing": smoothing}
+                yield {k: v for k, v in changes.items() if k not in self.pin} | {"complement": complement}
+
+    def views(self, values: Documents) -> Sequence[View]:
+        short = int(values.text.str.len_chars().cast(pl.Int64).sum()) <= _CHARACTERS
+        shapes: list[tuple[str, str, Changes]] = []
+        if self.tokenizer == "char":
+            shapes.append(("words", "words", {"tokenizer": "word", "ngrams": (1, 1)}))
+            if short and self.ngrams[1] < 4:
+                shapes.append(("runs", "longer runs of characters", {"ngrams": (self.ngrams[0], 4)}))
+        else:
+            if self.ngrams == (1, 1):
+                shapes.append(("pairs", "words and pairs of words", {"ngrams": (1, 2)}))
+            if short and not self.stop_words:
+                characters = {"tokenizer": "char", "pattern": None, "ngrams": (2, 5)}
+                shapes.append(("characters", "runs of characters", characters))
+        rounds = [MultinomialText._complements, MultinomialText._smoothings]
+        return [View(*shape, rounds) for shape in shapes]
+
+    def _complements(self, values: Documents) -> list[Changes]:
+        flipped = {"complement": not self.complement}
+        return [*self._near(0.3, 3), flipped, *(flipped | step for step in self._near(0.1, 10))]
+
+    def _smoothings(self, values: Documents) -> Sequence[Changes]:
+        return self._near(0.3, 0.5, 2, 3)
+
+    def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
+        yield from super().conflicts(case_sensitive)
+        if self.ngrams[0] > self.ngrams[1]:
+            yield Conflict("ngrams", "'ngrams' is [shortest, longest]", f"write {list(self.ngrams[::-1])}")
+        if self.complement and self.smoothing == 0:
+            reason = "a word of one class alone would be infinite evidence"
+            yield Conflict("smoothing", f"'complement' needs smoothing above 0: {reason}")
+        if self.emoji and self.pattern is not None:
+            yield Conflict("emoji", "'pattern' alone says what a token is", "keep one of them")
+        if self.pattern is None:
+            return
+        if self.tokenizer != "word":
+            yield Conflict(
+                "pattern", f"'pattern' replaces the {self.tokenizer} tokenizer", "keep one of them"
+            )
+        try:
+            pl.Series([""]).str.extract_all(self.pattern)
+        except pl.exceptions.PolarsError as error:
+            lines = str(error).splitlines()
+            reason = next((line for line in lines if line.startswith("error: ")), lines[0])
+            yield Conflict(
+                "pattern", "'pattern' does not compile as a Rust regex", reason.removeprefix("error: ")
+            )
+
+
+def _complement(counts: Counts, classes: int, smoothing: float) -> Table:
+    totals, overall = np.bincount(counts.label, counts.count, classes), counts.by_item(counts.count)
+    denominator = np.log(totals.sum() - totals + smoothing * len(counts.items))
+    elsewhere = overall[counts.item] - counts.count
+    logs = denominator[counts.label] - np.log(elsewhere + smoothing)
+    entries = Entries(counts.item, counts.label, logs)
+    return table_of(len(counts.items), -np.log(overall + smoothing), denominator, entries)

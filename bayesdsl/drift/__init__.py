@@ -1,1 +1,0 @@
-"""Whether new rows still look like the training rows."""

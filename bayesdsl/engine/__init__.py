@@ -1,1 +1,0 @@
-"""Specs and tables to Summaries, Plans and scores."""

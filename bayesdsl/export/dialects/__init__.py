@@ -1,0 +1,1 @@
+"""What differs between databases, with a module for each."""

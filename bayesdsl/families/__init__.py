@@ -1,1 +1,0 @@
-"""One module for each distribution, and the registry that names them."""

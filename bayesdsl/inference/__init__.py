@@ -1,1 +1,0 @@
-"""Writing a first spec for a table."""

@@ -1,1 +1,0 @@
-"""What a column means: numbers, flags, levels, tokens and their spellings."""

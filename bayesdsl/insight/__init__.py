@@ -1,1 +1,0 @@
-"""What a model learned and why it decided, read from its Plan."""

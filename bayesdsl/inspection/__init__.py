@@ -1,0 +1,1 @@
+"""Reading a model: explanations, importance, scorecards, diagnosis, drift and the report."""

@@ -1,0 +1,1 @@
+"""Testing whether new rows still look like the training rows."""

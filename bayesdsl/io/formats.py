@@ -1,0 +1,231 @@
+"""Detecting a file's format from its content, and opening it or saying why it cannot be read."""
+
+from __future__ import annotations
+
+import gzip
+import lzma
+import os
+import re
+import sys
+import tempfile
+import weakref
+import zipfile
+import zlib
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+import polars as pl
+
+from bayesdsl import limits
+from bayesdsl.columns.notation import Notation
+from bayesdsl.errors import DataError, counted, listed
+from bayesdsl.io.arff import Arff, is_arff
+from bayesdsl.io.csv.reader import Delimited
+from bayesdsl.io.excel.reader import Workbook
+from bayesdsl.io.folders import is_hidden, is_note, is_system_file
+from bayesdsl.io.frames import Lazy
+from bayesdsl.io.json import JsonFile, is_json
+from bayesdsl.io.table import Part
+from bayesdsl.io.text_file import TextFile
+from bayesdsl.spec.definition import DataSettings
+
+_UNPACK = "unpack it, or pack it with gzip"
+_EXTRACT = "extract it, and pass the table or the folder"
+_EXPORT = "export the table as CSV or Parquet"
+_PASS = "pass a table, such as CSV or Parquet"
+# How a file starts, what it then is, and the advice.
+_SIGNATURES = (
+    (rb"BZh[1-9]1AY", "packed with bzip2", _UNPACK),
+    (rb"\xfd7zXZ", "packed with xz", _UNPACK),
+    (rb"\x28\xb5\x2f\xfd", "packed with zstd", _UNPACK),
+    (rb"\x04\x22\x4d\x18", "packed with LZ4", _UNPACK),
+    (rb"\x1f\x9d", "packed with Unix compress (.Z)", _UNPACK),
+    (rb".{257}ustar(\0|  \0)", "a tar archive", _EXTRACT),
+    (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", _EXTRACT),
+    (rb"Rar!\x1a\x07", "a RAR archive", _EXTRACT),
+    (rb"SQLite format 3\0", "an SQLite database", _EXPORT),
+    (rb".{8}DUCK..\0{6}", "a DuckDB database", _EXPORT),
+    (rb"\x89HDF\r\n", "an HDF5 file", _EXPORT),
+    (rb"CDF[\x01\x02\x05]", "a NetCDF file", _EXPORT),
+    (rb"\x93NUMPY", "a NumPy array", _EXPORT),
+    (rb"MATLAB \d\.\d MAT-file", "a MATLAB file", _EXPORT),
+    (rb"\x80[\x02-\x05]", "a Python pickle", _EXPORT),
+    (rb"RD[XA][23]\n|X\n\0\0\0[\x02\x03]", "an R data file (.rds or .RData)", _EXPORT),
+    (rb"\$FL[23]@\(#\)", "an SPSS file", _EXPORT),
+    (rb"<stata_dta>|[\x71-\x73][\x01\x02]\x01\0", "a Stata file", _EXPORT),
+    (rb"\0{12}\xc2\xea\x81\x60|HEADER RECORD\*{7}LIB", "a SAS file", _EXPORT),
+    (rb"Obj\x01", "an Avro file", _EXPORT),
+    (rb"ORC[\0-\x08\x11]|ORC\n[\0-\x08]", "an ORC file", _EXPORT),
+    (rb"FEA1\0", "a Feather file of version 1", _EXPORT),
+    (rb"%%MatrixMarket", "a Matrix Market file", _EXPORT),
+    (rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype html|html[\s>]))", "an HTML page", "download the table itself"),
+    (rb"(\xef\xbb\xbf)?<\?xml\s", "an XML file", _EXPORT),
+    (rb"%PDF-", "a PDF document", _PASS),
+    (rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a", "an image", _PASS),
+    (rb"version \S+git-lfs\S+\noid ", "a Git LFS pointer", "get the file itself with `git lfs pull`"),
+)
+_NUMBER = r"[-+]?[0-9.]++(?:[eE][-+]?[0-9]+)?"
+_TIME_OF_DAY = re.compile("[0-2]?[0-9]:[0-5][0-9]")
+_LIBSVM_ROW = re.compile(
+    rf"\s*{_NUMBER}(?:,{_NUMBER})*+(?:\s+qid:[0-9]+)?(?P<pairs>(?:\s+(?:0|[1-9][0-9]*):{_NUMBER})*+)\s*(?:#.*)?"
+)
+
+
+def refuse_foreign(start: bytes, name: str) -> None:
+    """Refuse a file by its first bytes."""
+    for signature, kind, advice in _SIGNATURES:
+        if re.match(signature, start, re.DOTALL):
+            raise DataError(f"{name} is {kind}, which bayesdsl does not read; {advice}")
+
+
+def refuse_libsvm(head: str, name: str) -> None:
+    """Refuse text whose rows are a label and `index:value` pairs, which would pass for aligned columns."""
+    lines = head.split("\n", 100)[:-1] or [head.rpartition(" ")[0]]
+    rows = [_LIBSVM_ROW.fullmatch(line) for line in lines if line.strip() and not line.startswith("#")]
+    pairs = [pair for row in rows if row for pair in row["pairs"].split()]
+    if all(rows) and not all(map(_TIME_OF_DAY.fullmatch, pairs)):
+        raise DataError(
+            f"{name} is in the libsvm (svmlight) format, which bayesdsl does not read; "
+            "load it with sklearn.datasets.load_svmlight_file, and save it as CSV or Parquet"
+        )
+
+
+_START_BYTES = 4096
+# Enough for the pages of comments that open many an ARFF file.
+_HEAD_CHARACTERS = 1 << 18
+_COPY_BYTES = 1 << 20
+_WORKBOOK_MEMBERS = frozenset({"[Content_Types].xml", "xl/workbook.xml", "mimetype"})
+
+
+def open_file(name: str, settings: DataSettings) -> tuple[Part, Path]:
+    """Open the table in a file, a pipe, or standard input for "-". Also return where its bytes are kept."""
+    path, name = Path(name).expanduser(), "<stdin>" if name == "-" else name
+    try:
+        if name == "<stdin>":
+            if sys.stdin is None or sys.stdin.closed:
+                raise DataError(
+                    "cannot read <stdin>: standard input is closed; pipe a table in, or name a file"
+                )
+            return _copied(sys.stdin.buffer, name, settings, layers=0)
+        if is_read_once(name):
+            with path.open("rb") as pipe:
+                return _copied(pipe, name, settings, layers=0)
+        return _by_content(path, name, settings, layers=0), path
+    except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise DataError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def is_read_once(name: str) -> bool:
+    """Return whether an input is a stream: standard input, a pipe, or an open descriptor.
+
+    On macOS every opening of /dev/fd/N shares one position, even if a regular file lies behind it.
+    """
+    path = Path(name).expanduser()
+    is_descriptor = re.fullmatch(r"-|/dev/(stdin|fd/\d+)", name) is not None
+    return is_descriptor or not (path.is_file() or path.is_dir())
+
+
+def _by_content(path: Path, name: str, settings: DataSettings, layers: int) -> Part:
+    """`layers` counts the archives that the file has come out of."""
+    with path.open("rb") as file:
+        start = file.read(_START_BYTES)
+    if gzipped := start.startswith(b"\x1f\x8b"):
+        with gzip.open(path) as file:
+            start = file.read(_START_BYTES)
+    refuse_foreign(start, name)
+    if is_system_file(Path(name).name) and b"\0" in start:
+        raise DataError(f"{name} is a hidden file of Excel or of the system, and not a table; leave it out")
+    part = _self_describing(path, name, settings, start)
+    zipped = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
+    if gzipped and (part or zipped or start.startswith(b"\x1f\x8b")):
+        with gzip.open(path) as file:
+            return _copied(file, name, settings, layers + 1)[0]
+    if zipped:
+        return _from_zip(path, name, settings, layers)
+    return part or _text(TextFile(path, name, settings.encoding, gzipped), settings)
+
+
+def _self_describing(path: Path, name: str, settings: DataSettings, start: bytes) -> Part | None:
+    notation = Notation(settings.decimal, settings.date_order)
+    if start.startswith(b"PAR1") and re.search(rb"[\0-\x08\x15]", start[:64]):
+        return Lazy(partial(pl.scan_parquet, path, glob=False), notation, name, seekable=True)
+    if start.startswith(b"ARROW1\0"):
+        return Lazy(partial(pl.scan_ipc, path, glob=False), notation, name, seekable=True)
+    if start.startswith(b"\xff\xff\xff\xff"):
+        return Lazy(lambda: pl.read_ipc_stream(path.read_bytes()).lazy(), notation, name)
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        return Workbook(path, name, settings)
+    return JsonFile(path, name, notation, start) if is_json(start) else None
+
+
+def _text(file: TextFile, settings: DataSettings) -> Part:
+    head = file.head(_HEAD_CHARACTERS)
+    if is_arff(head):
+        return Arff(file, settings)
+    if settings.separator is None:
+        refuse_libsvm(head, file.name)
+    return Delimited(file, settings)
+
+
+def _from_zip(path: Path, name: str, settings: DataSettings, layers: int) -> Part:
+    """A workbook is a zip too, and so is taken to be one that is cut short."""
+    if not zipfile.is_zipfile(path):
+        return Workbook(path, name, settings)
+    with zipfile.ZipFile(path) as archive:
+        if _WORKBOOK_MEMBERS.intersection(archive.namelist()):
+            return Workbook(path, name, settings)
+        member = _only_table(archive, name)
+        _check_unpacked(member.file_size, name)
+        try:
+            stream = archive.open(member.filename)
+        except RuntimeError as error:
+            raise DataError(f"cannot unpack {name} ({error}); unzip it, and pass the table") from None
+        with stream:
+            return _copied(stream, name, settings, layers + 1)[0]
+
+
+def _only_table(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
+    files = [
+        member
+        for member in archive.infolist()
+        if not member.is_dir() and not any(map(is_hidden, PurePosixPath(member.filename).parts))
+    ]
+    tables = [member for member in files if not is_note(PurePosixPath(member.filename).name)] or files
+    if not tables:
+        raise DataError(f"{name} is an empty zip archive")
+    if len(tables) > 1:
+        raise DataError(
+            f"{name} is a zip archive of {counted(len(tables), 'file')}, "
+            f"{listed([member.filename for member in tables], 4)}; unzip it, and pass the table or the folder"
+        )
+    return tables[0]
+
+
+def _copied(
+    stream: IO[bytes] | gzip.GzipFile, name: str, settings: DataSettings, layers: int
+) -> tuple[Part, Path]:
+    """A stream can be read only once, so it is kept in a file for as long as the part lives."""
+    if layers > limits.PACKING_LAYERS:
+        raise DataError(f"{name} is packed more than {limits.PACKING_LAYERS} times over; unpack it")
+    descriptor, copy = tempfile.mkstemp(prefix="bayesdsl-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            while block := stream.read(_COPY_BYTES):
+                file.write(block)
+                if layers:
+                    _check_unpacked(file.tell(), name)
+        part = _by_content(Path(copy), name, settings, layers)
+    except BaseException:
+        Path(copy).unlink()
+        raise
+    weakref.finalize(part, Path(copy).unlink, missing_ok=True)
+    return part, Path(copy)
+
+
+def _check_unpacked(size: int, name: str) -> None:
+    if size > limits.UNPACKED_BYTES:
+        raise DataError(
+            f"{name} unpacks to more than the limit of {limits.UNPACKED_BYTES:,} bytes; "
+            "if you trust it, unpack it yourself"
+        )

@@ -1,0 +1,36 @@
+"""Fitting a spec to a table from start to end, and how the packages below `Model` accept one."""
+
+from __future__ import annotations
+
+from typing import Protocol, runtime_checkable
+
+from bayesdsl.io.sources import Files, TableLike
+from bayesdsl.model.cluster import Cluster, summarise_on
+from bayesdsl.model.fitted import Fitted, fitted_from
+from bayesdsl.model.training_checks import review_training
+from bayesdsl.spec.definition import Spec
+from bayesdsl.spec.parse import with_settings
+
+
+@runtime_checkable
+class TrainedModel(Protocol):
+    """A `bayesdsl.Model`, as seen by the packages that it is built on and that cannot import it."""
+
+    @property
+    def _fitted(self) -> Fitted: ...
+
+
+def fit_model(spec: Spec, table: TableLike, cluster: Cluster = None) -> Fitted:
+    """Count a table's rows under a spec, and refuse or warn of anything wrong with the result."""
+    spec = with_file_settings(spec, table)
+    summary = summarise_on(cluster, spec, table, spec.data)
+    fitted = fitted_from(spec, summary)
+    review_training(fitted, summary.unlabelled)
+    return fitted
+
+
+def with_file_settings(spec: Spec, table: TableLike) -> Spec:
+    """Add the settings that came with the training files to a spec, so that the model remembers them."""
+    if not isinstance(table, Files) or not table.settings:
+        return spec
+    return spec.model_copy(update={"data": with_settings(spec.data, table.settings)})

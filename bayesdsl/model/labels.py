@@ -1,0 +1,241 @@
+"""From the target column to a model's classes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from bayesdsl import limits
+from bayesdsl._utils.arrays import Floats, Ints, factorize
+from bayesdsl.columns.notation import Unreadable
+from bayesdsl.columns.spelling import flag_twins, keys_of, strings, tidy
+from bayesdsl.distributions.feature import Context
+from bayesdsl.distributions.synonyms import TRUTHS
+from bayesdsl.errors import DataError, listed, quoted
+from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.table import Batch, invalid_values, name_key
+from bayesdsl.model.plan import Label
+from bayesdsl.model.summary import Summary
+from bayesdsl.spec.definition import Spec
+from bayesdsl.spec.validation import typed_keys
+
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# What a spreadsheet shows for a formula that failed, in English and in other common languages.
+_SPREADSHEET_ERROR = re.compile(
+    r"#(n/[adb]|nv|н/д)|#n/a n/a|#getting_data|#{4,}|err:5\d\d"
+    r"|#[¡¿]?(div/0|value|ref|name|num|null|spill|calc|field|blocked|connect|busy|unknown|error"
+    r"|wert|bezug|zahl|valeur|nom|nombre|nome|nul|nulo|valor|valore|rif|núm|waarde|verw|naam"
+    r"|дел/0|знач|ссылка|имя|число)[!?]",
+    re.IGNORECASE,
+)
+_DTYPES: dict[str, pl.DataType] = {"text": pl.String(), "integer": pl.Int64(), "boolean": pl.Boolean()}
+
+
+@dataclass(frozen=True)
+class Classes:
+    """A model's labels in sorted order, and the key by which each is recognised."""
+
+    labels: tuple[Label, ...]
+    keys: tuple[str, ...]
+    kind: str
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def series(self, name: str = "") -> pl.Series:
+        return pl.Series(name, self.labels, dtype=_DTYPES[self.kind])
+
+    def find(self, spec: Spec, spellings: Sequence[str]) -> Ints:
+        """The class that each spelling names, or -1."""
+        position: dict[str | None, int] = {key: at for at, key in enumerate(self.keys)}
+        keys = typed_keys(unaliased(spec, spellings), self.kind, spec.case_sensitive)
+        return np.array([position.get(key, -1) for key in keys], np.intp)
+
+    def find_by_meaning(self, spec: Spec, spellings: Sequence[str]) -> Ints:
+        """Do as `find`, but also take true for the class 1 and 1 for the class true, and so for false."""
+        found, keys = self.find(spec, spellings), keys_of(unaliased(spec, spellings), False)
+        return np.where(found < 0, self.find(spec, [TRUTHS.get(key, "") for key in keys]), found)
+
+    def context(self, spec: Spec) -> Context:
+        return Context(len(self), spec.case_sensitive, lambda label: int(self.find(spec, [label])[0]))
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The rows of a batch that have a label and a weight above 0. `label` indexes `spellings`."""
+
+    batch: Batch
+    label: Ints
+    spellings: tuple[str, ...]
+    weight: Floats | None
+    text_labels: bool
+    unlabelled: int
+
+
+def unaliased(spec: Spec, spellings: Sequence[str]) -> Sequence[str]:
+    if not spec.aliases:
+        return spellings
+    meant = dict(
+        zip(keys_of(spec.aliases, spec.case_sensitive), keys_of(spec.aliases.values(), True), strict=True)
+    )
+    keys = keys_of(spellings, spec.case_sensitive)
+    return [meant.get(key, spelling) for key, spelling in zip(keys, spellings, strict=True)]
+
+
+def labelled(spec: Spec, reader: Reader, batch: Batch, *, declared_only: bool = True) -> Labelled:
+    """Read the target and the row weights. A weight column that was not asked for gives equal weights."""
+    column = reader.labels(batch, spec.target)
+    codes, distinct = factorize(column)
+    tidied = tidy(distinct)
+    if len(tidied) > 2 * limits.CLASSES:
+        check_classes(spec, tidied.head(2 * limits.CLASSES).to_list())
+    written = _without_errors(spec, tidied.to_list())
+    names, renumbered = np.unique(np.array(["", *written], object), return_inverse=True)
+    spellings, label = tuple(names[1:]), (renumbered[1:] - 1).take(codes)
+    _refuse_repeated_header(spec, batch, spellings, label)
+    if declared_only:
+        _refuse_strangers(spec, batch, spellings, label)
+    unlabelled, weight = int(np.count_nonzero(label < 0)), None
+    if unlabelled:
+        batch, label = batch.take(np.flatnonzero(label >= 0)), label[label >= 0]
+    if spec.sample_weight in batch.columns:
+        weight = reader.weights(batch, spec.sample_weight)
+        if len(kept := np.flatnonzero(weight)) < len(weight):
+            present, label = np.unique(label[kept], return_inverse=True)
+            batch, weight, spellings = batch.take(kept), weight[kept], tuple(spellings[at] for at in present)
+    textual = column.dtype in (pl.String, pl.Categorical, pl.Enum) and not batch.untyped and bool(spellings)
+    return Labelled(batch, label, spellings, weight, textual, unlabelled)
+
+
+def _without_errors(spec: Spec, spellings: list[str]) -> list[str]:
+    """Blank a spreadsheet's errors, such as #N/A, unless the spec declares them as labels."""
+    if not (errors := list(filter(_SPREADSHEET_ERROR.fullmatch, spellings))):
+        return spellings
+    declared = keys_of([*(spec.classes or ()), *spec.aliases], False)
+    blank = {error for error in errors if error.lower() not in declared}
+    return ["" if spelling in blank else spelling for spelling in spellings]
+
+
+def _refuse_repeated_header(spec: Spec, batch: Batch, spellings: Sequence[str], label: Ints) -> None:
+    """A class may be named as the target is, so the other columns must hold their names too."""
+    others = [name for name in batch.columns if name != spec.target]
+    if spec.classes or not others:
+        return
+    target = name_key(spec.target)
+    for code in (code for code, spelling in enumerate(spellings) if spelling.lower() == target):
+        rows = np.flatnonzero(label == code)
+        echoes = sum(_holds_only(batch.columns[name], rows, name) for name in others)
+        if 2 * echoes >= len(others):
+            advice = "delete that row or, if this is a real class, list every class in 'classes'"
+            fault = Unreadable(label == code, "where the header is repeated", advice)
+            raise invalid_values(batch, spec.target, fault)
+
+
+def _holds_only(column: pl.Series, rows: Ints, name: str) -> bool:
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return False
+    return all(name_key(cell or "") == name_key(name) for cell in column.gather(rows).unique())
+
+
+def _refuse_strangers(spec: Spec, batch: Batch, spellings: Sequence[str], label: Ints) -> None:
+    if spec.classes is None and spec.target_type in (None, "text"):
+        return
+    keys = typed_keys(unaliased(spec, spellings), spec.target_type, spec.case_sensitive)
+    allowed = set(typed_keys(spec.classes, spec.target_type, spec.case_sensitive) if spec.classes else keys)
+    strange = np.array([key is None or key not in allowed for key in keys] + [False])
+    if strange.any():
+        fault = (
+            f"which is not in 'classes' ({listed(spec.classes)})"
+            if spec.classes
+            else f"which is not {spec.target_type}"
+        )
+        advice = "correct it, map it in 'aliases', or change " + (
+            "'classes'" if spec.classes else "'target_type'"
+        )
+        raise invalid_values(batch, spec.target, Unreadable(strange[label], fault, advice))
+
+
+def refuse_unlisted(spec: Spec, classes: Classes) -> None:
+    """Refuse a spec whose `classes` leave out one that a model already has."""
+    found = set(classes.find(spec, spec.classes or ()).tolist())
+    if spec.classes and (left := [label for index, label in enumerate(classes.labels) if index not in found]):
+        raise DataError(f"'classes' leaves out {listed(left)}, which the model has; list every class")
+
+
+def check_classes(spec: Spec, spellings: Collection[str]) -> None:
+    """Refuse a target that is an id or a measurement."""
+    if len(spellings) <= limits.FRACTIONAL_CLASSES:
+        return
+    keys = strings(set(keys_of(unaliased(spec, list(spellings)), spec.case_sensitive)) - {""})
+    numbers = keys.cast(pl.Float64, strict=False).drop_nulls()
+    advice = "bayesdsl predicts classes, so choose another target or group its values first"
+    declared = spec.target_type == "text" or spec.classes
+    if (
+        len(numbers) > max(limits.FRACTIONAL_CLASSES, 0.9 * len(keys))
+        and (numbers % 1 > 0).any()
+        and not declared
+    ):
+        raise DataError(
+            f"the target {quoted(spec.target)} looks continuous: "
+            f"it has over {len(numbers) - 1:,} different numbers, "
+            f"such as {listed(numbers.sort().head(3).to_list())}; {advice}, or set 'target_type: text'"
+        )
+    if len(keys) > limits.CLASSES:
+        raise DataError(
+            f"the target {quoted(spec.target)} is over the limit of {limits.CLASSES:,} classes; {advice}"
+        )
+
+
+def classes_of(spec: Spec, summary: Summary, earlier: Sequence[Label] = ()) -> Classes:
+    """Name the classes as `earlier` did, or else as the spec declares them, or else by the commoner
+    spelling.
+    """
+    check_classes(spec, summary.labels)
+    spellings, declared = unaliased(spec, summary.labels), keys_of(spec.classes or (), True)
+    kind = spec.target_type or _kind(spellings, declared, earlier, summary.text_labels)
+    totals: dict[str, float] = {}
+    for spelling, weight in zip(spellings, summary.weight.tolist(), strict=True):
+        totals[spelling] = totals.get(spelling, 0.0) + weight
+    ranked = sorted(totals, key=lambda spelling: (-float(f"{totals[spelling]:.12g}"), spelling))
+    ranked = [*(label for label in earlier if isinstance(label, str)), *declared, *ranked]
+    labels: dict[str, Label] = {}
+    for spelling, key in zip(ranked, typed_keys(ranked, kind, spec.case_sensitive), strict=True):
+        if key is None:
+            raise DataError(
+                f"the label {quoted(spelling)} is not {kind}; correct it, or change 'target_type'"
+            )
+        labels.setdefault(
+            key, spelling if kind == "text" else int(key) if kind == "integer" else key == "true"
+        )
+    keys = sorted(labels, key=labels.__getitem__)
+    return Classes(tuple(labels[key] for key in keys), tuple(keys), kind)
+
+
+def joined_labels(spec: Spec, summary: Summary, classes: Classes) -> dict[int, list[str]]:
+    """Return the spellings of each class that the data wrote in more than one letter case."""
+    if classes.kind != "text":
+        return {}
+    spellings = unaliased(spec, summary.labels)
+    groups: dict[int, set[str]] = {}
+    for spelling, index in zip(spellings, classes.find(spec, spellings).tolist(), strict=True):
+        groups.setdefault(index, set()).add(spelling)
+    return {index: sorted(group) for index, group in groups.items() if len(group) > 1}
+
+
+def _kind(spellings: Sequence[str], declared: Sequence[str], earlier: Sequence[Label], text: bool) -> str:
+    """Choose the type of the labels. `text` says that some of them came from a column of that type."""
+    words = {spelling.lower() for spelling in (*spellings, *declared)}
+    if not text and all(_PLAIN_INTEGER.fullmatch(word) for word in words):
+        return "integer"
+    if not text and words <= {"true", "false"}:
+        return "boolean"
+    if declared or not words <= TRUTHS.keys():
+        return "text"
+    # A model that was stored with both true and 1 as classes keeps them.
+    named = [label for label in earlier if isinstance(label, str)]
+    joined = not flag_twins(named) if flag_twins(words) else not (text or named)
+    return "boolean" if joined else "text"

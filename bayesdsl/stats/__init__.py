@@ -1,1 +1,0 @@
-"""Statistics that add up, each with its stored form."""

@@ -1,1 +1,0 @@
-"""Files and frames to checked, typed columns, and results back to files."""

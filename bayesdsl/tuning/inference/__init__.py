@@ -1,0 +1,1 @@
+"""Writing a first spec for a table, which is the `init` command."""

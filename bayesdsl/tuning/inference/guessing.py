@@ -1,0 +1,237 @@
+"""Choosing a distribution for one column, with the reason."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+import polars as pl
+
+from bayesdsl import limits
+from bayesdsl._utils.arrays import Floats
+from bayesdsl.columns.levels import Spelled
+from bayesdsl.columns.notation import Cause, UnreadableError
+from bayesdsl.columns.numbers import ACCOUNTING_ZERO, Measured, find_currencies
+from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, repeated, tidy
+from bayesdsl.columns.text import EMOJI
+from bayesdsl.errors import counted, listed, quoted
+from bayesdsl.tuning.inference.choice import ENOUGH_ROWS, FEW_LEVELS, ID_NAME, Guess, by_shape, list_examples
+from bayesdsl.tuning.inference.profiles import Labelled, Profile, can_be_spelled
+from bayesdsl.tuning.inference.structured_columns import as_lists, as_separated, as_sequence, as_time
+
+_NEARLY_EMPTY = 0.02
+# One value in at most this share of the rows is a tick mark, and not a constant with gaps.
+_TICKED = 0.8
+_STRAY_SHARE = 0.02
+# With different values in over this share of the rows, or over so many, a column may be no category.
+_VARIED_SHARE, _VARIED_LEVELS = 0.3, 1000
+# A longer list of levels would bury the rest of a spec.
+_LISTED_LEVELS = 50
+_NUMBER_NAME = re.compile(r"(?i)(^|[^a-z])(no|nr|num|number|ref|#)\.?$")
+_CODE_WORD = re.compile(r"(?i)(^|[^a-z])(zip|zipcode|postcode|postal|code)($|[^a-z])")
+# A name that ends like this, once it is split into lower-case words, is that of a code.
+_CODE_NAME = re.compile(
+    r"(^| )(\w*(zip|post|postal|pin|area|bar)code|zip|zcta|postal|plz|postleitzahl|postnummer|cep|fips|geoid"
+    r"|code|codigo|código|naics|sic|mcc|sku|upc|ean|gtin|isbn|ssn|imei|phone|telephone|fax"
+    r"|(account|acct|card|customer|employee|flight|invoice|mobile|phone|policy|product|routing|serial|store"
+    r"|branch|vendor|zip) ?(number|num|no|nr))( ?[0-9]+)?$|(코드|우편번호|郵便番号|邮编|コード)$"
+)
+# These make a name that of a quantity, as in "lines of code" or "income by zip".
+_QUANTITY_NAME = re.compile(r"(^| )(of|per|by|in|lines) ")
+# Whole numbers that all have the same length, of at least so many digits, are card or article numbers.
+_CODE_DIGITS = 12
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+# Unicode counts these as emoji, but prose has them as signs.
+_SIGNS = "[©®™]"
+
+
+def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelled) -> Guess:
+    if not can_be_spelled(dtype := profile.dtypes[name]):
+        return Guess(None, f"of the type {dtype}")
+    blanks = ["", *(marker.strip().lower() for marker in markers)]
+    if dtype.is_nested():
+        return as_lists(cast("pl.List", dtype), profile.sample.columns[name], blanks)
+    spelled = tidy(profile.sample.columns[name])
+    keys = spelled.str.to_lowercase()
+    present = keys.filter(~keys.is_in(blanks))
+    distinct = pl.concat([present, tidy(profile.witnesses[name]).str.to_lowercase()]).unique()
+    distinct = distinct.filter(~distinct.is_in(blanks))
+    real = distinct.filter(~distinct.is_in(USUAL_MARKERS))
+    if not len(real) or len(present) < _NEARLY_EMPTY * len(keys):
+        return Guess(None, f"nearly empty ({len(present) / len(keys):.1%} filled)" if len(real) else "empty")
+    if len(distinct) == 1 and len(present) <= _TICKED * len(keys):
+        return Guess(
+            {"distribution": "categorical", "missing": "level"},
+            f"{quoted(distinct[0]) if len(present) > 1 else 'one value'} or blank",
+            Spelled(keys),
+            prunable="items",
+        )
+    if len(distinct) == 1:
+        return Guess(None, f"constant, always {quoted(distinct[0])}" if len(present) > 1 else "constant")
+    if dtype == pl.Enum:
+        return _as_declared(cast("pl.Enum", dtype).categories.to_list(), blanks, keys)
+    if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
+        return _as_flags(real, keys)
+    if len(real) > 1 and (numeric := _as_numbers(name, profile, keys, real, present, tuple(markers))):
+        return numeric
+    if separated := as_separated(spelled.filter(~keys.is_in(blanks)), blanks):
+        return separated
+    levels = present.n_unique()
+    if levels <= min(_VARIED_SHARE * len(present), _VARIED_LEVELS):
+        return _as_levels(spelled, keys, present)
+    return (
+        _as_text(present)
+        or as_sequence(name, keys, present, labelled, profile.rows)
+        or _as_levels(spelled, keys, present)
+    )
+
+
+def _as_flags(words: pl.Series, keys: pl.Series) -> Guess:
+    if words.is_in(["0", "1"]).all():
+        # It may be a count that has not passed 1 yet.
+        options = {"distribution": "bernoulli", "threshold": 0}
+        return Guess(options, "flags: 0/1; a later 2 or more counts as 1", Spelled(keys))
+    return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(words)[:4])}", Spelled(keys))
+
+
+def _as_declared(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series) -> Guess:
+    """A column whose type lists its levels."""
+    levels = [level for level in declared if level.strip().lower() not in blanks]
+    options: dict[str, Any] = {"distribution": "categorical"}
+    if len(levels) <= _LISTED_LEVELS and not repeated(levels, False):
+        options["levels"] = levels
+    reason = f"{counted(len(levels), 'level')}, declared by the table"
+    return Guess(options, reason, Spelled(keys), prunable=None if "levels" in options else "items")
+
+
+def _as_numbers(
+    name: str,
+    profile: Profile,
+    keys: pl.Series,
+    real: pl.Series,
+    present: pl.Series,
+    markers: tuple[str, ...],
+) -> Guess | None:
+    words = real.filter(~real.str.contains(r"[0-9]|^[+-]?inf") & ~real.str.contains(ACCOUNTING_ZERO))
+    if len(words) and (len(words) > 3 or len(real) - len(words) <= FEW_LEVELS):
+        return None
+    if real.str.contains(r"^0[0-9]+$").any():
+        return None
+    currencies = find_currencies(real).drop_nulls()
+    if len(real) > FEW_LEVELS and len(currencies) > len(real) / 2 and currencies.n_unique() > 1:
+        reason = "amounts in several currencies; convert them to one to use them"
+        return Guess(None, reason, warning=f"left out {quoted(name)}: it has {reason}")
+    markers, warning = (*markers, *words), ""
+    strays = np.zeros(len(profile.sample), bool)
+    while True:
+        try:
+            values = profile.numbers(name, markers, strays)
+            break
+        except UnreadableError as error:
+            found, invalid = error.unreadable, profile.invalid(name, error.unreadable)
+        if found.cause is Cause.DATE_ORDER:
+            reason = f"dates {found.fault}; set data.date_order to use them"
+            return Guess(None, reason, warning=f"left out {quoted(name)}: {invalid}")
+        if found.cause is not Cause.STRAY:
+            raise invalid
+        strays, warning = strays | found.where, warning or str(invalid)
+        if strays.sum() > max(1, _STRAY_SHARE * len(present)) or len(real) <= FEW_LEVELS:
+            return None
+    if (oversized := np.abs(values.numbers) > limits.NUMBER).any():
+        if oversized.sum() > len(present) / 2:
+            return Guess(None, f"numbers beyond ±{limits.NUMBER:g}")
+        values = replace(values, numbers=np.where(oversized, np.nan, values.numbers))
+        warning = warning or f"{quoted(name)} has numbers beyond ±{limits.NUMBER:g}; list them in --missing"
+    if values.missing().all():
+        return Guess(None, "empty")
+    readable = keys.filter(~values.missing())
+    chosen = as_time(name, profile.dtypes[name], values, readable) or _shaped(
+        name, values, len(real), Spelled(profile.sample.columns[name]), readable
+    )
+    return _with_words(name, replace(chosen, warning=warning), sorted(words))
+
+
+def _with_words(name: str, chosen: Guess, words: list[str]) -> Guess:
+    """The guess, with the stray words of its column as missing."""
+    if not words or (chosen.options is None and not chosen.parts):
+        return chosen
+    listing = f"{quoted(name)} is numeric but for {listed(words)}, which the spec lists as missing"
+    chosen = replace(chosen, warning=chosen.warning or listing)
+    if chosen.options is None:
+        return replace(chosen, table_markers=tuple(words))
+    return replace(chosen, options=chosen.options | {"missing_values": words})
+
+
+def _shaped(name: str, values: Measured, levels: int, text: Spelled, cells: pl.Series) -> Guess:
+    """Choose for plain numbers or amounts. `cells` has the spellings of those that are present."""
+    x = values.present()
+    if cells.str.contains(r"^-?[0-9]+$").all() and (code := _as_code(name, x, text, cells)):
+        return code
+    if (x == np.floor(x)).all() and levels <= min(FEW_LEVELS, len(x) / 5):
+        distinct, counts = np.unique(x, return_counts=True)
+        repeated_numbers = distinct[counts > 1]
+        span = f"{repeated_numbers[0]:g} to {repeated_numbers[-1]:g}"
+        mostly = "" if (counts[[0, -1]] > 1).all() else "mostly "
+        reason = f"only {levels} whole numbers, {mostly}{span}"
+        return Guess({"distribution": "categorical"}, reason, text, prunable="items")
+    return by_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}")
+
+
+def _as_code(name: str, x: Floats, text: Spelled, cells: pl.Series) -> Guess | None:
+    """Return None unless these whole numbers name things, so that their size means nothing."""
+    distinct = cells.n_unique()
+    if distinct == len(x) >= FEW_LEVELS and (
+        ID_NAME.search(name) or _NUMBER_NAME.search(name) or _counts_up(x)
+    ):
+        return Guess(None, "an id: every row has its own number")
+    words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
+    quantity = _QUANTITY_NAME.search(words)
+    digits = cells.str.len_bytes()
+    long = digits.n_unique() == 1 and digits[0] >= _CODE_DIGITS and not cells.str.ends_with("000").all()
+    named = ID_NAME.search(name) or (_CODE_NAME.search(words) and not quantity)
+    evidence = "going by the name" if named or not long else "going by their length"
+    if distinct <= len(x) / 3 and _CODE_WORD.search(name) and not quantity:
+        named = True
+    if not (named or long):
+        return None
+    if distinct <= len(x) / 3 or len(x) < ENOUGH_ROWS:
+        reason = f"{counted(distinct, 'code')}, {evidence}"
+        return Guess({"distribution": "categorical"}, reason, text, prunable="items")
+    return Guess(None, f"an id, {evidence}: few rows share a number")
+
+
+def _counts_up(x: Floats) -> bool:
+    """Whether numbers fill most of their range, or rise in table order without fail."""
+    return bool(np.ptp(x) < 1.2 * len(x) or (len(x) >= ENOUGH_ROWS and (np.diff(x) > 0).all()))
+
+
+def _as_text(present: pl.Series) -> Guess | None:
+    some = present.gather_every(max(1, len(present) // 2000)).str.replace_all(_SIGNS, "")
+    words, letters, unspaced, emoji = (
+        int(some.str.count_matches(pattern).sum()) for pattern in (r"\S+", r"\p{L}", _UNSPACED, EMOJI)
+    )
+    options: dict[str, Any] = {"distribution": "multinomial-text"}
+    if unspaced > 0.3 * letters and letters >= 6 * len(some):
+        options |= {"tokenizer": "char", "ngrams": [1, 3]}
+        reason = "text in a script whose spaces do not separate words well"
+    elif words >= 2.5 * len(some) and letters + 2 * emoji >= 2 * words:
+        reason = f"text, about {words / len(some):,.0f} words in a row"
+    elif emoji >= len(some) / 2 and present.n_unique() > FEW_LEVELS:
+        reason = "short text"
+    else:
+        return None
+    if present.str.replace_all(_SIGNS, "").str.contains(EMOJI).any():
+        return Guess(options | {"emoji": True}, f"{reason}, with emoji", prunable="words")
+    return Guess(options, reason, prunable="words")
+
+
+def _as_levels(spelled: pl.Series, keys: pl.Series, present: pl.Series) -> Guess:
+    levels = present.n_unique()
+    if levels > 0.5 * len(present) and (len(present) >= ENOUGH_ROWS or levels == len(present) >= FEW_LEVELS):
+        return Guess(None, f"an id or a name: {levels:,} different values in {counted(len(present), 'row')}")
+    examples = list_examples(spelled.filter(keys.is_in(present.unique().implode())), levels)
+    reason = counted(levels, "level") + examples
+    return Guess({"distribution": "categorical"}, reason, Spelled(keys), prunable="items")

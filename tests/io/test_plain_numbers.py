@@ -1,0 +1,71 @@
+"""After a first chunk of plain numbers, Polars parses them. That must never change what a file means."""
+
+import polars as pl
+import pytest
+from support import fitted
+
+from bayesdsl import DataError
+from bayesdsl.errors import collected_warnings
+from bayesdsl.io.csv import reader as delimited
+from bayesdsl.io.sources import open_table
+from bayesdsl.io.table import Wanted
+from bayesdsl.model import training
+from bayesdsl.spec.definition import DataSettings
+
+LATE_CELLS = [
+    *("7", "+7", "007", "-0", "7.", ".5", "1.200", "1e3", "1E-3", "1e400", "inf", "nan", "-999", "9" * 25),
+    *("", " ", "NA", " 7", "7 ", "\t7", '"7"', '" 7"', '""', '"1,5"', '"1,200.5"', "1 200", "1_000", "0x10"),
+    *("7%", "$7", "7abc", "7.5.1", "1e", "-", "--7", "true", "2024-01-31", "７", '"7\n"', "0", "-1.50"),
+]
+
+
+@pytest.fixture(autouse=True)
+def small_chunks(monkeypatch):
+    monkeypatch.setattr(delimited, "_CHUNK", 100)
+
+
+def rows(start, form):
+    return [f"{form.format(at)};{'AB'[at % 2]}" for at in range(start, start + 90)]
+
+
+def outcome(features, path, **top):
+    with collected_warnings() as warned:
+        try:
+            model = fitted(features, path, **top)
+        except DataError as error:
+            return str(error)
+    return [model.parameters(name).rows() for name in features], model._fitted.summary.habits, warned
+
+
+@pytest.mark.parametrize(("form", "dtype"), [("{}.25", pl.Float64), ("{}", pl.Int64), ("{},25", pl.String)])
+def test_later_chunks_come_as_numbers_only_where_that_is_asked_for_and_safe(write, form, dtype):
+    table = open_table(write("t.csv", "\n".join(["x;y", *rows(10, form)])), DataSettings())
+    asked = table.batches(Wanted(("x", "y"), numbers=frozenset("x")))
+    assert [batch.columns["x"].dtype for batch in asked][:2] == [pl.String, dtype]
+    assert {batch.columns["x"].dtype for batch in table.batches(Wanted(("x", "y")))} == {pl.String}
+
+
+@pytest.mark.parametrize("form", ["{}.25", "{}"])
+def test_a_late_cell_means_what_it_does_as_text(write, monkeypatch, form):
+    models = 0
+    for cell in LATE_CELLS:
+        path = write("t.csv", "\n".join(["x;y", *rows(10, form), f"{cell};A", *rows(100, form)]))
+        found = outcome({"x": "lognormal"}, path, data={"missing": [-999]})
+        with monkeypatch.context() as as_text:
+            as_text.setattr(training, "numbers_among", lambda *_: frozenset())
+            assert found == outcome({"x": "lognormal"}, path, data={"missing": [-999]}), cell
+        models += not isinstance(found, str)
+    assert len(LATE_CELLS) / 3 < models < len(LATE_CELLS)
+
+
+def test_a_column_that_is_also_read_as_levels_keeps_its_spelling(write):
+    path = write("t.csv", "\n".join(["x;y", *rows(10, "{}.50")]))
+    model = fitted({"x": "gaussian", "code": {"distribution": "categorical", "column": "x"}}, path)
+    assert model.parameters("code")["level"].str.ends_with(".50").all()
+
+
+@pytest.mark.parametrize("header", ["x;y", " X ; Y", '"x";"y"', "\ufeffx;y"])
+def test_a_late_repeat_of_the_header_is_still_found(write, header):
+    path = write("t.csv", "\n".join(["x;y", *rows(10, "{}.25"), header, *rows(100, "{}.25")]))
+    with pytest.raises(DataError, match=r"t\.csv:92: the header is repeated"):
+        fitted({"x": "gaussian"}, path)
