@@ -242,7 +242,7 @@ class Model:
             settings = chosen.data
             refuse_unlike(self.spec, chosen)
         more = summarise_on(
-            cluster, continuing(self._fitted, chosen), table, settings, self._fitted.summary.habits
+            cluster, continuing(self._fitted, chosen), table, settings, self._fitted.summary.formats
         )
         if not again:
             refuse_recounting([self._fitted.summary, more])

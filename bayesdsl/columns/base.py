@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize
-from bayesdsl.columns.notation import Notation, Style
+from bayesdsl.columns.cell_formats import ColumnFormat, Locale
 from bayesdsl.columns.spelling import fold, is_local, keys_of, local_clock, tidy
 
 # What numbers stand for. Dates are seconds since 1970 UTC. Times of day and durations are seconds from 0.
@@ -121,9 +121,9 @@ class Conventions(NamedTuple):
 
     markers: tuple[str, ...] = ()
     case_sensitive: bool = False
-    notation: Notation = Notation()
+    locale: Locale = Locale()
     # For numbers that are written as text.
-    style: Style | None = None
+    column_format: ColumnFormat | None = None
     # Whether a two-digit year may put even a date of birth in the future.
     fixed_century: bool = False
 

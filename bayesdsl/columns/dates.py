@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats
-from bayesdsl.columns.notation import Aspect, Cause, Style, UnreadableError
+from bayesdsl.columns.cell_formats import ColumnFormat, FormatField
+from bayesdsl.columns.unreadable import Cause, UnreadableError
 
 _PARTS = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<day>.*?)(?:(?:^|t|,? +)"
@@ -50,13 +51,13 @@ def names_birth_date(column: str) -> bool:
     return bool(_BIRTH_NAME.search(words)) and not _FUTURE_NAME.search(words)
 
 
-def seconds_of(cells: pl.Series, style: Style, *, past: bool = False) -> tuple[Floats, Bools]:
+def seconds_of(cells: pl.Series, column_format: ColumnFormat, *, past: bool = False) -> tuple[Floats, Bools]:
     """Return the seconds of each trimmed, lower-cased cell, and which of the cells are dates.
 
     A cell that is no date, time of day or duration gives NaN. Two-digit years run from 1969 to 2068,
     unless the dates are known to be `past`: then one that would lie after today is a century earlier.
     """
-    seconds, is_date = _moments(cells, style, past)
+    seconds, is_date = _moments(cells, column_format, past)
     unread = np.flatnonzero(np.isnan(seconds) & cells.str.contains(_UNDATED).fill_null(False).to_numpy())
     if len(unread):
         seconds[unread] = _durations(cells[unread])
@@ -77,7 +78,7 @@ def _durations(cells: pl.Series) -> Floats:
     return as_clock.fill_null(as_iso).to_numpy()
 
 
-def _moments(cells: pl.Series, style: Style, past: bool) -> tuple[Floats, Bools]:
+def _moments(cells: pl.Series, column_format: ColumnFormat, past: bool) -> tuple[Floats, Bools]:
     parts = cells.str.extract_groups(_PARTS).struct.unnest()
 
     def number(name: str) -> Floats:
@@ -88,7 +89,7 @@ def _moments(cells: pl.Series, style: Style, past: bool) -> tuple[Floats, Bools]
     for found in (
         _days(day, _DAY_NAME, "$1-$2-$3", "%b"),
         _days(day, _NAME_DAY, "$2-$1-$3", "%b"),
-        _numeric(day, style),
+        _numeric(day, column_format),
     ):
         days = np.where(np.isnan(days), found, days)
     if past:
@@ -119,33 +120,35 @@ def _days(day: pl.Series, pattern: str, day_month_year: str, month: str) -> Floa
     )
 
 
-def _numeric(day: pl.Series, style: Style) -> Floats:
+def _numeric(day: pl.Series, column_format: ColumnFormat) -> Floats:
     """Dates of three numbers, in the stated order or in the only one that fits the whole column."""
     readings = {
         "day-first": _days(day, _YEAR_LAST, "$1-$2-$3", "%m"),
         "month-first": _days(day, _YEAR_LAST, "$2-$1-$3", "%m"),
         "year-first": _days(day, _SHORT_YEAR_FIRST, "$3-$2-$1", "%m"),
     }
-    if style.notation.date_order is not None:
-        return readings[style.notation.date_order]
+    if column_format.locale.date_order is not None:
+        return readings[column_format.locale.date_order]
     dated = ~np.isnan(list(readings.values())).all(axis=0)
     if not dated.any():
         return readings["day-first"]
     fits = {order: ~dated | ~np.isnan(days) for order, days in readings.items()}
-    style.agree(Aspect.DATE_ORDER, fits, "but other dates have day and month the other way round")
+    column_format.agree(
+        FormatField.DATE_ORDER, fits, "but other dates have day and month the other way round"
+    )
 
     def fitting() -> list[str]:
-        return sorted(style.fitting(Aspect.DATE_ORDER) or ())
+        return sorted(column_format.fitting(FormatField.DATE_ORDER) or ())
 
     def unclear() -> Bools:
         days = np.array([readings[order] for order in fitting()])
         return np.asarray(dated & (days != days[0]).any(axis=0))
 
     if unclear().any():
-        style.read_on()
+        column_format.read_on()
     if not unclear().any():
         return readings[fitting()[0]]
-    if order := style.hints(Aspect.DATE_ORDER).settle(fitting()):
+    if order := column_format.hints(FormatField.DATE_ORDER).settle(fitting()):
         return readings[order]
     advice = "say which with --date-order (data.date_order in a spec)"
     raise UnreadableError(unclear(), f"which could be {' or '.join(fitting())}", advice, Cause.DATE_ORDER)

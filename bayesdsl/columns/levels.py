@@ -10,7 +10,6 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Ints, factorize
 from bayesdsl.columns.base import Accepted, Conventions, Reading, Values, WrittenAs
-from bayesdsl.columns.notation import UnreadableError
 from bayesdsl.columns.numbers import Numbers
 from bayesdsl.columns.spelling import (
     FLAG_WORDS,
@@ -24,6 +23,7 @@ from bayesdsl.columns.spelling import (
     local_clock,
     tidy,
 )
+from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.errors import listed, quoted
 
 # With this many rows for each different cell, looking up the different cells saves time.
@@ -82,8 +82,8 @@ class Levels(Reading):
         return Accepted("levels", declared=self.declared or ())
 
     def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
-        notation = conventions.notation
-        if (notation.decimal or notation.shown) == "," and column.dtype == pl.String:
+        locale = conventions.locale
+        if (locale.decimal or locale.sniffed_decimal) == "," and column.dtype == pl.String:
             column = column.str.replace(r"^\s*(-?[0-9]+),([0-9]+)\s*$", "$1.$2")
         return Spelled(conventions.unmarked(column))
 

@@ -11,8 +11,8 @@ import polars as pl
 from bayesdsl._utils.arrays import Bools, Ints, factorize
 from bayesdsl.columns.base import Accepted, Conventions, Reading, Values
 from bayesdsl.columns.levels import Levels
-from bayesdsl.columns.notation import UnreadableError
 from bayesdsl.columns.spelling import as_text, blank, copied, strings
+from bayesdsl.columns.unreadable import UnreadableError
 
 
 @dataclass(frozen=True)

@@ -24,9 +24,10 @@ from bayesdsl.columns.base import (
     WrittenAs,
     combine_written_as,
 )
+from bayesdsl.columns.cell_formats import ColumnFormat, FormatField, Locale
 from bayesdsl.columns.dates import names_birth_date, seconds_of
-from bayesdsl.columns.notation import Aspect, Cause, Notation, Style, UnreadableError
 from bayesdsl.columns.spelling import USUAL_MARKERS, as_text, keys_of, strings
+from bayesdsl.columns.unreadable import Cause, UnreadableError
 
 # The common codes of ISO 4217. Any three letters would also match the prefixes of ids.
 CURRENCY_CODES = (
@@ -130,7 +131,7 @@ def without_marks(numbers: pl.Series) -> pl.Series:
 
 
 def numbers_in(
-    values: pl.Series, style: Style | None, markers: tuple[str, ...], *, past: bool = False
+    values: pl.Series, column_format: ColumnFormat | None, markers: tuple[str, ...], *, past: bool = False
 ) -> Parsed:
     """Raises UnreadableError for a cell that is neither a number, a date nor missing.
 
@@ -149,7 +150,7 @@ def numbers_in(
             _in_seconds(values.to_physical(), per_second), "dates" if dtype == pl.Datetime else "times"
         )
     else:
-        result = _from_text(as_text(values), style or Style(Notation()), markers, past)
+        result = _from_text(as_text(values), column_format or ColumnFormat(Locale()), markers, past)
     if numeric := numeric_markers(markers):
         if dtype.is_float() and dtype != pl.Float64:
             rounded = pl.Series(numeric).cast(dtype).cast(pl.Float64)
@@ -184,69 +185,75 @@ def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
     return (*exact, *narrow.filter(telling))
 
 
-def _from_text(text: pl.Series, style: Style, markers: tuple[str, ...], past: bool) -> Parsed:
-    if (plain := _plain(text, style)) is not None:
+def _from_text(text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...], past: bool) -> Parsed:
+    if (plain := _plain(text, column_format)) is not None:
         return Parsed(plain)
     codes, distinct = factorize(text)
     cells = distinct.fill_null("").str.strip_chars().str.to_lowercase()
     blank = cells.is_in([*USUAL_MARKERS, *keys_of(markers, False)])
     try:
-        result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), style, past)
+        result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), column_format, past)
     except UnreadableError as error:
         found = error.unreadable
         raise UnreadableError(found.where[codes], found.fault, found.advice, found.cause) from None
     return result._replace(numbers=result.numbers[codes])
 
 
-def _plain(text: pl.Series, style: Style) -> Floats | None:
+def _plain(text: pl.Series, column_format: ColumnFormat) -> Floats | None:
     """The quick way, for cells that are all plain numbers and whose mark is not in doubt."""
-    mark, gaps = style.known(Aspect.DECIMAL), text.null_count()
+    mark, gaps = column_format.known(FormatField.DECIMAL), text.null_count()
     if gaps == len(text):
         return np.full(len(text), np.nan)
-    if mark != "." and not style.assumes_point:
+    if mark != "." and not column_format.assumes_point:
         whole = text.cast(pl.Int64, strict=False)
         if whole.null_count() == gaps:
             numbers = whole.cast(pl.Float64).to_numpy()
-            style.has_bare = style.has_bare or bool((np.abs(numbers) >= 10).any())
-            return numbers if style.narrow(Aspect.KIND, ["plain numbers"]) else None
+            column_format.has_bare = column_format.has_bare or bool((np.abs(numbers) >= 10).any())
+            return numbers if column_format.narrow(FormatField.KIND, ["plain numbers"]) else None
         if mark == "," or not text.head(_GLANCE).str.contains(_PLAIN_POINT).any():
             return None
     plain = text.cast(pl.Float64, strict=False)
-    if plain.null_count() > gaps or not (style.assumes_point or style.narrow(Aspect.DECIMAL, ["."])):
+    if plain.null_count() > gaps or not (
+        column_format.assumes_point or column_format.narrow(FormatField.DECIMAL, ["."])
+    ):
         return None
-    return plain.to_numpy() if style.narrow(Aspect.KIND, ["plain numbers"]) else None
+    return plain.to_numpy() if column_format.narrow(FormatField.KIND, ["plain numbers"]) else None
 
 
-def plain_type(text: pl.Series, notation: Notation) -> pl.DataType | None:
+def plain_type(text: pl.Series, locale: Locale) -> pl.DataType | None:
     """The type as which more such cells may be parsed, if these settle all that later ones could show."""
-    style = Style(notation)
-    if _plain(text, style) is None or style.known(Aspect.KIND) is None:
+    column_format = ColumnFormat(locale)
+    if _plain(text, column_format) is None or column_format.known(FormatField.KIND) is None:
         return None
-    if style.known(Aspect.DECIMAL) == ".":
+    if column_format.known(FormatField.DECIMAL) == ".":
         return pl.Float64()
-    return pl.Int64() if style.has_bare else None
+    return pl.Int64() if column_format.has_bare else None
 
 
-def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, style: Style, past: bool) -> Parsed:
+def _parsed(
+    cells: pl.Series, blank: Bools, frequency: np.ndarray, column_format: ColumnFormat, past: bool
+) -> Parsed:
     percent = cells.str.contains(r"[^%]%\)?$")
     # Among plain numbers a percentage could be either of two values, so it must be all or none.
     percentages = percent.any() and (percent | (cells == "")).all()
     numbers = (
-        _numbers(cells.str.replace(r"\s*%(\)?)$", "$1"), style) / 100
+        _numbers(cells.str.replace(r"\s*%(\)?)$", "$1"), column_format) / 100
         if percentages
-        else _numbers(cells, style)
+        else _numbers(cells, column_format)
     )
     unread = np.isnan(numbers) & ~blank
     if not unread.any():
-        _require_one(style, Aspect.KIND, "percentages" if percentages else "plain numbers", ~blank)
+        _require_one(
+            column_format, FormatField.KIND, "percentages" if percentages else "plain numbers", ~blank
+        )
         return Parsed(numbers)
-    seconds, is_date = seconds_of(cells, style, past=past)
+    seconds, is_date = seconds_of(cells, column_format, past=past)
     not_date, not_time = ~is_date & ~blank, (np.isnan(seconds) | is_date) & ~blank
     if not not_date.any():
-        _require_one(style, Aspect.KIND, "dates", ~blank)
+        _require_one(column_format, FormatField.KIND, "dates", ~blank)
         return Parsed(seconds, "dates")
     if not not_time.any():
-        _require_one(style, Aspect.KIND, "times or durations", ~blank)
+        _require_one(column_format, FormatField.KIND, "times or durations", ~blank)
         return Parsed(seconds, "times")
     # The column is taken to be of the kind that leaves the fewest rows to blame.
     as_number, as_date, as_time = (frequency[wrong].sum() for wrong in (unread, not_date, not_time))
@@ -259,26 +266,31 @@ def _parsed(cells: pl.Series, blank: Bools, frequency: np.ndarray, style: Style,
     raise UnreadableError(unread, "which is not a number", _NOT_A_NUMBER, Cause.STRAY)
 
 
-def _require_one(style: Style, aspect: Aspect, way: str, where: Bools) -> None:
-    if where.any() and not style.narrow(aspect, [way]):
-        raise UnreadableError(where, f"but other rows have {style.known(aspect)}", "write them all one way")
+def _require_one(column_format: ColumnFormat, format_field: FormatField, way: str, where: Bools) -> None:
+    if where.any() and not column_format.narrow(format_field, [way]):
+        raise UnreadableError(
+            where, f"but other rows have {column_format.known(format_field)}", "write them all one way"
+        )
 
 
-def _numbers(cells: pl.Series, style: Style) -> Floats:
+def _numbers(cells: pl.Series, column_format: ColumnFormat) -> Floats:
     if cells.str.contains(r"[^0-9.,e+-]|-$").any():
         cells = cells.str.replace_many(_WIDE_FORMS).replace({"true": "1", "false": "0"})
         found = find_currencies(cells)
         if len(currencies := found.drop_nulls().unique()) == 1:
-            _require_one(style, Aspect.CURRENCY, currencies[0], found.is_not_null().to_numpy())
+            _require_one(column_format, FormatField.CURRENCY, currencies[0], found.is_not_null().to_numpy())
             cells = strip_currency(cells).zip_with(found.is_not_null(), cells)
         cells = lead_with_sign(cells)
         spaced = cells.str.contains("^" + _grouped(r"\s'’") + "(?:[.,][0-9]*)?$")
         cells = cells.str.replace_all(r"[\s'’]", "").zip_with(spaced, cells)
     if (indian := cells.str.contains(_INDIAN_GROUPS)).any():
-        style.narrow(Aspect.DECIMAL, ["."])
+        column_format.narrow(FormatField.DECIMAL, ["."])
         cells = cells.str.replace_all(",", "").zip_with(indian, cells)
     point, comma = (cells.str.contains(pattern) for pattern in (_WITH_POINT, _WITH_COMMA))
-    if (style.notation.decimal or _decimal_mark(cells, point.to_numpy(), comma.to_numpy(), style)) == ",":
+    if (
+        column_format.locale.decimal
+        or _decimal_mark(cells, point.to_numpy(), comma.to_numpy(), column_format)
+    ) == ",":
         cells = (
             cells.str.replace_all(".", "", literal=True)
             .str.replace(",", ".")
@@ -290,31 +302,36 @@ def _numbers(cells: pl.Series, style: Style) -> Floats:
     return cells.cast(pl.Float64, strict=False).to_numpy()
 
 
-def _decimal_mark(cells: pl.Series, point: Bools, comma: Bools, style: Style) -> str:
+def _decimal_mark(cells: pl.Series, point: Bools, comma: Bools, column_format: ColumnFormat) -> str:
     """The mark that the whole column shows, or else the one that is used around it.
 
     `point` and `comma` say which cells are numbers under each mark.
     """
     fits = {".": point | ~comma, ",": comma | ~point}
-    style.agree(Aspect.DECIMAL, fits, "but other values use the other decimal mark")
-    if mark := style.known(Aspect.DECIMAL):
+    column_format.agree(FormatField.DECIMAL, fits, "but other values use the other decimal mark")
+    if mark := column_format.known(FormatField.DECIMAL):
         return mark
-    style.has_bare = style.has_bare or cells.str.contains(r"^[+-]?[0-9]{2,}$").any()
-    style.has_padded = style.has_padded or cells.str.contains(r"^[+-]?[0-9]+\.[0-9]{2}0$").any()
+    column_format.has_bare = column_format.has_bare or cells.str.contains(r"^[+-]?[0-9]{2,}$").any()
+    column_format.has_padded = (
+        column_format.has_padded or cells.str.contains(r"^[+-]?[0-9]+\.[0-9]{2}0$").any()
+    )
     has_point, has_comma = (point & comma & cells.str.contains(m, literal=True).to_numpy() for m in ".,")
     if not (unclear := has_point | has_comma).any():
         return "."
-    style.read_on()
-    if mark := style.known(Aspect.DECIMAL):
+    column_format.read_on()
+    if mark := column_format.known(FormatField.DECIMAL):
         return mark
-    hints = style.hints(Aspect.DECIMAL)
+    hints = column_format.hints(FormatField.DECIMAL)
     if "," in hints.file and has_point.any():
         # Files with decimal commas often have a column, such as a latitude, that a program wrote with points.
         mark = hints._replace(file=()).settle([","])
     elif (mark := hints.settle([".", ","])) is None and not has_comma.any():
         # No program writes both 950 and 1.200 with a decimal point.
-        doubted = (style.has_bare and style.has_padded) or "," in (*hints.other_files, *hints.training)
-        mark, style.assumes_point = None if doubted else ".", not doubted
+        doubted = (column_format.has_bare and column_format.has_padded) or "," in (
+            *hints.other_files,
+            *hints.training,
+        )
+        mark, column_format.assumes_point = None if doubted else ".", not doubted
     if mark is None:
         raise UnreadableError(unclear, "which could have a decimal mark or a thousands separator", _ADVICE)
     return mark
@@ -375,7 +392,7 @@ class _Numeric(Reading, ABC):
 
     def parse(self, column: pl.Series, conventions: Conventions) -> Measured:
         past = self.past and not conventions.fixed_century
-        return Measured(*numbers_in(column, conventions.style, conventions.markers, past=past))
+        return Measured(*numbers_in(column, conventions.column_format, conventions.markers, past=past))
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,9 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize, number_keys
 from bayesdsl._utils.cache import remembered
 from bayesdsl.columns.base import Accepted, Conventions, Reading, Values
-from bayesdsl.columns.notation import UnreadableError
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import as_text, blank, composed, copied, strings
+from bayesdsl.columns.unreadable import UnreadableError
 
 _PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
 

@@ -150,7 +150,7 @@ def examination(subject: Spec | Fitted, data: TableLike, protocol: Protocol, mor
     tested, summary = open_table(protocol.test, subject.data), summarise(subject, table)
     fitted = fitted_from(subject, summary)
     review_training(fitted, summary.unlabelled)
-    return _on_test(fitted, replace(tested, trained=summary.habits), more)
+    return _on_test(fitted, replace(tested, trained=summary.formats), more)
 
 
 def _on_folds(dealer: Dealer, protocol: Protocol) -> Examination:

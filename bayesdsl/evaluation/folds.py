@@ -153,7 +153,7 @@ def by_fold(dealer: Dealer, split: Split) -> Summary:
         return summary_of(spec, reader, replace(rows, label=code, spellings=pairs.names))
 
     total = total_of(spec, in_order(work, dealer.dealt(split, BATCH_ROWS, "Counting")))
-    return replace(total, habits=reader.styles.habits())
+    return replace(total, formats=reader.table_formats.formats())
 
 
 def leaving_out_each(paired: Summary, choices: Iterable[Collection[int]]) -> Iterator[Summary]:

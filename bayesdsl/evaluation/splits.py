@@ -20,9 +20,9 @@ from bayesdsl._utils.arrays import Floats, Ints, Lexicon
 from bayesdsl.columns.base import Input, Reading
 from bayesdsl.columns.dates import dotted_months, with_periods_as_dates
 from bayesdsl.columns.levels import ClockLevels
-from bayesdsl.columns.notation import Cause, Unreadable
 from bayesdsl.columns.numbers import Numbers
 from bayesdsl.columns.spelling import fold, tidy
+from bayesdsl.columns.unreadable import Cause, Unreadable
 from bayesdsl.errors import DataError, SpecError, counted, quoted
 from bayesdsl.io.column_reader import TEXT_TYPES, Reader, scalars
 from bayesdsl.io.table import Batch, InvalidValuesError, invalid_values

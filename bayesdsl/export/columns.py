@@ -20,8 +20,8 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.columns.base import Input
+from bayesdsl.columns.cell_formats import FormatField, ObservedFormat, find_formats, quantities_in
 from bayesdsl.columns.levels import FALSE, NO_FLAG, TRUE
-from bayesdsl.columns.notation import Aspect, Habit, quantities_in, ways_among
 from bayesdsl.columns.numbers import LAST_INSTANT, numeric_markers
 from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, as_text, keys_of, strings
 from bayesdsl.distributions.outputs import KnownLevels
@@ -151,9 +151,9 @@ def column_of(wanted: Input) -> str:
 class Columns:
     """Each method gives the name of a value. Features that read a column alike get the same name."""
 
-    def __init__(self, query: Query, spec: Spec, habits: frozenset[Habit]) -> None:
+    def __init__(self, query: Query, spec: Spec, formats: frozenset[ObservedFormat]) -> None:
         self._query, self._spec, self._sql, self._named = query, spec, query.sql, query.steps.named
-        self._habits = habits
+        self._formats = formats
         self._joined: dict[tuple[object, ...], str] = {}
 
     def number(self, wanted: Input) -> str:
@@ -170,7 +170,10 @@ class Columns:
                 spelled = f"CASE WHEN {missing[-1]} THEN NULL ELSE {spelled} END"
             x = self._named(f"coalesce({self._named(typed)}, {spelled})")
             faulty = [f"{x} IS NULL AND NOT ({' OR '.join(missing)})"]
-            if "," in {self._spec.data.decimal, *ways_among(self._habits, wanted.column, Aspect.DECIMAL)}:
+            if "," in {
+                self._spec.data.decimal,
+                *find_formats(self._formats, wanted.column, FormatField.DECIMAL),
+            }:
                 faulty.append(f"{x} IS NOT NULL AND {self._may_group_thousands(wanted)}")
             shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT), '')"
         else:
@@ -190,7 +193,7 @@ class Columns:
 
     def _of_trained_quantity(self, wanted: Input, typed: str, spelled: str) -> tuple[str, str]:
         """Keep a cell's typed and spelled number only if it is a date, a time or plain, as in training."""
-        allowed = quantities_in(self._habits).get(wanted.column)
+        allowed = quantities_in(self._formats).get(wanted.column)
         if not allowed or wanted.accepts.domain == "time":
             return typed, spelled
         sql, column, cell = self._sql, column_of(wanted), self._numeric_cell(wanted)

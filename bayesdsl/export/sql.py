@@ -43,7 +43,7 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
     query = Query(sql, ".".join(identifier(name) for name in (schema, table) if name))
     if plan.costs is not None:
         query.budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
-    odds, whole = _odds(query, _joints(query, Columns(query, fitted.spec, fitted.summary.habits), plan))
+    odds, whole = _odds(query, _joints(query, Columns(query, fitted.spec, fitted.summary.formats), plan))
     labels = " ".join(f"WHEN {at} THEN {sql.label(label)}" for at, label in enumerate(plan.classes))
     choice = _choice(query, odds, whole, plan.costs)
     if plan.abstain_below:

@@ -18,7 +18,7 @@ import arff
 import numpy as np
 import polars as pl
 
-from bayesdsl.columns.notation import Notation
+from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, counted, quoted
 from bayesdsl.io.table import Batch, Wanted
 from bayesdsl.io.text_file import OpenText, TextFile
@@ -77,13 +77,13 @@ class Arff:
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
         start, positions = 0, None
-        notation = Notation(self.settings.decimal, self.settings.date_order)
+        locale = Locale(self.settings.decimal, self.settings.date_order)
         for block in self._blocks():
             if positions is None:
                 positions = wanted.positions([attribute.name for attribute in block.attributes], self.name)
             columns = {name: self._typed(block, at) for name, at in positions.items()}
             rows, start = range(start, start + len(block.rows)), start + len(block.rows)
-            yield Batch(columns, rows, self.name, np.array(block.lines, np.intp), notation), block.share
+            yield Batch(columns, rows, self.name, np.array(block.lines, np.intp), locale), block.share
 
     def _typed(self, block: _Block, at: int) -> pl.Series:
         attribute, cells = block.attributes[at], block.cells(at)

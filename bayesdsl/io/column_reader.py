@@ -16,22 +16,21 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.base import Conventions, Derivation, Input, Values, gathered
-from bayesdsl.columns.levels import ClockLevels
-from bayesdsl.columns.notation import (
+from bayesdsl.columns.cell_formats import (
     FIXED_CENTURY,
     QUANTITY_NOUNS,
-    Aspect,
-    Habit,
-    Hints,
-    Notation,
-    Style,
-    Unreadable,
-    UnreadableError,
+    ColumnFormat,
+    FormatField,
+    FormatHints,
+    Locale,
+    ObservedFormat,
+    find_formats,
     name_quantity,
     quantities_in,
-    ways_among,
 )
+from bayesdsl.columns.levels import ClockLevels
 from bayesdsl.columns.numbers import Measured, Numbers, numbers_in, numeric_markers, without_marks
+from bayesdsl.columns.unreadable import Unreadable, UnreadableError
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.io.table import Batch, Provenance, invalid_values
 
@@ -41,34 +40,40 @@ Markers = Mapping[str, tuple[str, ...]]
 TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 
 
-class Styles:
-    """The Style of each numeric column in each part of a table. `numeric` lists those columns."""
+class TableFormats:
+    """The ColumnFormat of each numeric column in each part of a table. `numeric` lists those columns."""
 
     def __init__(
-        self, numeric: Callable[[], Markers] = dict, trained: frozenset[Habit] = frozenset()
+        self, numeric: Callable[[], Markers] = dict, trained: frozenset[ObservedFormat] = frozenset()
     ) -> None:
         self._numeric, self._trained = numeric, trained
         self._trained_quantities = quantities_in(trained)
         self.fixed_century = FIXED_CENTURY in trained
         self._quantities: dict[str, str] = {}
-        self._styles: dict[tuple[int, str], Style] = {}
-        self._surveyed: dict[int, list[Habit]] = {}
+        self._styles: dict[tuple[int, str], ColumnFormat] = {}
+        self._surveyed: dict[int, list[ObservedFormat]] = {}
         # One thread surveys while the others wait. What it reads must not set off another survey.
         self._surveying = threading.RLock()
         self._busy = False
 
-    def of(self, batch: Batch, column: str) -> Style:
+    def of(self, batch: Batch, column: str) -> ColumnFormat:
         if batch.provenance is None:
-            return Style(batch.notation)
+            return ColumnFormat(batch.locale)
         key = (batch.provenance.at, column)
         if key not in self._styles:
-            self._styles.setdefault(key, _InFile(batch.notation, self, batch.provenance, column))
+            self._styles.setdefault(key, _InFile(batch.locale, self, batch.provenance, column))
         return self._styles[key]
 
-    def habits(self) -> frozenset[Habit]:
+    def formats(self) -> frozenset[ObservedFormat]:
         """What the files have shown."""
-        notations = (habit for (_, name), style in self._styles.items() for habit in style.habits(name))
-        quantities = (Habit(name, Aspect.QUANTITY, way) for name, way in self._quantities.items())
+        notations = (
+            observed
+            for (_, name), column_format in self._styles.items()
+            for observed in column_format.formats(name)
+        )
+        quantities = (
+            ObservedFormat(name, FormatField.QUANTITY, way) for name, way in self._quantities.items()
+        )
         return frozenset([*notations, *quantities])
 
     def require_one_quantity(self, column: str, values: Values) -> None:
@@ -86,7 +91,7 @@ class Styles:
         advice = f"write them all one way, since {QUANTITY_NOUNS[found]} are on another scale"
         raise UnreadableError(~missing, f"but {held}", advice)
 
-    def survey(self, provenance: Provenance) -> list[Habit]:
+    def survey(self, provenance: Provenance) -> list[ObservedFormat]:
         """Read a part to its end, once, and give what it shows."""
         parts, at, wanted = provenance
         with self._surveying:
@@ -98,21 +103,30 @@ class Styles:
                 finally:
                     self._busy = False
                 own = [(name, self._styles.get((at, name))) for name in columns]
-                self._surveyed[at] = [habit for name, style in own if style for habit in style.habits(name)]
+                self._surveyed[at] = [
+                    observed
+                    for name, column_format in own
+                    if column_format
+                    for observed in column_format.formats(name)
+                ]
             return self._surveyed.get(at, [])
 
-    def hints(self, provenance: Provenance, column: str, aspect: Aspect) -> Hints:
+    def hints(self, provenance: Provenance, column: str, format_field: FormatField) -> FormatHints:
         with self._surveying:
             if self._busy:
                 raise _PutOff
-            file = ways_among(self.survey(provenance), column, aspect)
+            file = find_formats(self.survey(provenance), column, format_field)
             others = [
-                habit
+                observed
                 for at in range(len(provenance.parts))
                 if at != provenance.at and list(file) != ["."]
-                for habit in self.survey(provenance._replace(at=at))
+                for observed in self.survey(provenance._replace(at=at))
             ]
-        return Hints(file, ways_among(others, column, aspect), ways_among(self._trained, column, aspect))
+        return FormatHints(
+            file,
+            find_formats(others, column, format_field),
+            find_formats(self._trained, column, format_field),
+        )
 
     def _take_in(self, batch: Batch, columns: Markers) -> None:
         for name, markers in columns.items():
@@ -126,19 +140,21 @@ class _PutOff(Exception):
     """A survey only gathers evidence, so it drops a chunk at the point of having to decide."""
 
 
-class _InFile(Style):
-    def __init__(self, notation: Notation, styles: Styles, provenance: Provenance, column: str) -> None:
-        super().__init__(notation)
-        self._styles, self._provenance, self._column = styles, provenance, column
-        self._hints: dict[Aspect, Hints] = {}
+class _InFile(ColumnFormat):
+    def __init__(
+        self, locale: Locale, table_formats: TableFormats, provenance: Provenance, column: str
+    ) -> None:
+        super().__init__(locale)
+        self._styles, self._provenance, self._column = table_formats, provenance, column
+        self._hints: dict[FormatField, FormatHints] = {}
 
     def read_on(self) -> None:
         self._styles.survey(self._provenance)
 
-    def hints(self, aspect: Aspect) -> Hints:
-        if aspect not in self._hints:
-            self._hints[aspect] = self._styles.hints(self._provenance, self._column, aspect)
-        return self._hints[aspect]
+    def hints(self, format_field: FormatField) -> FormatHints:
+        if format_field not in self._hints:
+            self._hints[format_field] = self._styles.hints(self._provenance, self._column, format_field)
+        return self._hints[format_field]
 
 
 def numeric_cells(batch: Batch, name: str, cells: pl.Series) -> pl.Series:
@@ -159,7 +175,7 @@ class Reader:
 
     markers: tuple[str, ...]
     case_sensitive: bool
-    styles: Styles = field(default_factory=Styles)
+    table_formats: TableFormats = field(default_factory=TableFormats)
 
     def values(self, inputs: Sequence[Input], batch: Batch) -> Values:
         """What a feature with these inputs reads."""
@@ -170,25 +186,28 @@ class Reader:
     def read(self, wanted: Input, batch: Batch) -> Values:
         if wanted.derivation is not None:
             batch = self._derived(wanted.column, wanted.derivation, batch)
-        cells, style = batch.columns[wanted.column], None
+        cells, column_format = batch.columns[wanted.column], None
         # Polars takes microseconds to give a type, which a wide table would feel.
         kind = cells.dtype.base_type()
         if kind in _NOT_PLAIN and wanted.accepts.kind != "lists":
             cells = scalars(batch, wanted.column)
             kind = cells.dtype.base_type()
         if wanted.accepts.kind == "numbers" and kind in TEXT_TYPES:
-            cells, style = numeric_cells(batch, wanted.column, cells), self.styles.of(batch, wanted.column)
+            cells, column_format = (
+                numeric_cells(batch, wanted.column, cells),
+                self.table_formats.of(batch, wanted.column),
+            )
         conventions = Conventions(
             self.markers + wanted.markers,
             self.case_sensitive,
-            batch.notation,
-            style,
-            self.styles.fixed_century,
+            batch.locale,
+            column_format,
+            self.table_formats.fixed_century,
         )
         try:
             values = wanted.reading.read(cells, conventions)
             if wanted.accepts.kind == "numbers" and wanted.accepts.domain != "time" and not wanted.derivation:
-                self.styles.require_one_quantity(wanted.column, values)
+                self.table_formats.require_one_quantity(wanted.column, values)
         except UnreadableError as error:
             raise invalid_values(batch, wanted.column, error.unreadable) from None
         if wanted.refuse_missing and (absent := values.missing()).any():
@@ -242,7 +261,7 @@ class Reader:
         return pl.Series(self.read(source, batch).as_numbers(), nan_to_null=True)
 
     def _conventions(self, batch: Batch) -> Conventions:
-        return Conventions(self.markers, self.case_sensitive, batch.notation)
+        return Conventions(self.markers, self.case_sensitive, batch.locale)
 
 
 def scalars(batch: Batch, name: str) -> pl.Series:

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.columns.notation import Notation
+from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, listed, warn
 from bayesdsl.io.arff import is_arff
 from bayesdsl.io.csv.dialects import SEPARATORS, aligned_dialects, first_records, has_numbers
@@ -95,7 +95,7 @@ class DocumentFolder:
         if not wanted.everything or "file" in map(name_key, wanted.names):
             header.append("file")
         positions = wanted.positions(header, self.name, _ADVICE)
-        notation = Notation(self.settings.decimal, self.settings.date_order)
+        locale = Locale(self.settings.decimal, self.settings.date_order)
         start = 0
         for texts in self._texts():
             rows, start = range(start, start + len(texts)), start + len(texts)
@@ -109,7 +109,7 @@ class DocumentFolder:
             columns |= {
                 name: with_plain_line_ends(columns[name]) for name in columns if not wanted.keeps(name)
             }
-            yield Batch(columns, rows, self.name, notation=notation), start / len(files)
+            yield Batch(columns, rows, self.name, locale=locale), start / len(files)
 
     @cached_property
     def _files(self) -> list[Path]:

@@ -18,7 +18,7 @@ from typing import IO
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.columns.notation import Notation
+from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, counted, listed
 from bayesdsl.io.arff import Arff, is_arff
 from bayesdsl.io.csv.reader import Delimited
@@ -147,16 +147,16 @@ def _by_content(path: Path, name: str, settings: DataSettings, layers: int) -> P
 
 
 def _self_describing(path: Path, name: str, settings: DataSettings, start: bytes) -> Part | None:
-    notation = Notation(settings.decimal, settings.date_order)
+    locale = Locale(settings.decimal, settings.date_order)
     if start.startswith(b"PAR1") and re.search(rb"[\0-\x08\x15]", start[:64]):
-        return Lazy(partial(pl.scan_parquet, path, glob=False), notation, name, seekable=True)
+        return Lazy(partial(pl.scan_parquet, path, glob=False), locale, name, seekable=True)
     if start.startswith(b"ARROW1\0"):
-        return Lazy(partial(pl.scan_ipc, path, glob=False), notation, name, seekable=True)
+        return Lazy(partial(pl.scan_ipc, path, glob=False), locale, name, seekable=True)
     if start.startswith(b"\xff\xff\xff\xff"):
-        return Lazy(lambda: pl.read_ipc_stream(path.read_bytes()).lazy(), notation, name)
+        return Lazy(lambda: pl.read_ipc_stream(path.read_bytes()).lazy(), locale, name)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
         return Workbook(path, name, settings)
-    return JsonFile(path, name, notation, start) if is_json(start) else None
+    return JsonFile(path, name, locale, start) if is_json(start) else None
 
 
 def _text(file: TextFile, settings: DataSettings) -> Part:

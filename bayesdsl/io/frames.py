@@ -15,7 +15,7 @@ import polars as pl
 
 from bayesdsl._utils.extras import require
 from bayesdsl._utils.parallel import on_foreign_thread
-from bayesdsl.columns.notation import Notation
+from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.columns.spelling import blank
 from bayesdsl.errors import DataError, counted, quoted
 from bayesdsl.io.objects import UNCONVERTIBLE, Column, column_of, is_nested, is_single, without_extension
@@ -81,7 +81,7 @@ class Eager:
     header: list[str]
     column: Callable[[int], Column]
     height: int
-    notation: Notation
+    locale: Locale
     name: str = ""
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
@@ -95,7 +95,7 @@ class Eager:
                 typed[name] = numbers
             if name in wanted.names:
                 _refuse_mixture(name, columns[name], "a list" if name in wanted.lists else "a single value")
-        yield Batch(columns, range(self.height), notation=self.notation, typed=typed), None
+        yield Batch(columns, range(self.height), locale=self.locale, typed=typed), None
 
     def _converted(self, at: int) -> Column:
         try:
@@ -110,7 +110,7 @@ class Keyed:
     """A dict, which is one record unless a column that is read holds many cells."""
 
     values: Mapping[Any, Any]
-    notation: Notation
+    locale: Locale
     name: str = ""
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
@@ -133,7 +133,7 @@ class Keyed:
         def column(at: int) -> Column:
             return column_of(values[at] if at in lengths else [values[at]] * height)
 
-        return Eager(header, column, height, self.notation).batches(wanted)
+        return Eager(header, column, height, self.locale).batches(wanted)
 
 
 def _is_record(many: Sequence[tuple[str, Any]], wanted: Wanted, *, any_single: bool) -> bool:
@@ -158,7 +158,7 @@ class Lazy:
     """A query that Polars streams. `scan` makes it, so that a file is opened only when it is read."""
 
     scan: Callable[[], pl.LazyFrame]
-    notation: Notation
+    locale: Locale
     name: str = ""
     # Whether the query can count its rows, and start at any of them, without reading the others.
     seekable: bool = False
@@ -179,7 +179,7 @@ class Lazy:
                 }
                 rows, start = range(start, start + len(frame)), start + len(frame)
                 yield (
-                    Batch(columns, rows, self.name, notation=self.notation),
+                    Batch(columns, rows, self.name, locale=self.locale),
                     start / total if total else None,
                 )
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -205,29 +205,27 @@ def _collect_in_batches(query: pl.LazyFrame, rows: int, total: int | None) -> It
     return (query.slice(start, rows).collect() for start in range(0, total, rows))
 
 
-def frame_part(data: Any, notation: Notation) -> Eager | Keyed | Lazy:
+def frame_part(data: Any, locale: Locale) -> Eager | Keyed | Lazy:
     """Wrap whichever kind of table the caller has in memory."""
     if isinstance(data, pl.LazyFrame):
-        return Lazy(lambda: data, notation)
+        return Lazy(lambda: data, locale)
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(data, pandas.DataFrame):
         require("pyarrow", extra="pandas", purpose="Reading a pandas frame")
-        return Eager(
-            list(map(str, data.columns)), lambda at: column_of(data.iloc[:, at]), len(data), notation
-        )
+        return Eager(list(map(str, data.columns)), lambda at: column_of(data.iloc[:, at]), len(data), locale)
     if isinstance(data, Mapping):
         # A table may be read twice, and an iterator only once.
-        return Keyed({key: list(v) if isinstance(v, Iterator) else v for key, v in data.items()}, notation)
+        return Keyed({key: list(v) if isinstance(v, Iterator) else v for key, v in data.items()}, locale)
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         keys = list(dict.fromkeys(chain.from_iterable(data)))
         return Eager(
             list(map(str, keys)),
             lambda at: column_of([row.get(keys[at]) for row in data]),
             len(data),
-            notation,
+            locale,
         )
     frame = data if isinstance(data, pl.DataFrame) else _from_arrow(data)
-    return Eager(frame.columns, lambda at: Column(frame.to_series(at)), len(frame), notation)
+    return Eager(frame.columns, lambda at: Column(frame.to_series(at)), len(frame), locale)
 
 
 def _from_arrow(data: Any) -> pl.DataFrame:

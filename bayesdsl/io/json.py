@@ -14,7 +14,7 @@ from pathlib import Path
 
 import polars as pl
 
-from bayesdsl.columns.notation import Notation
+from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, quoted, warn
 from bayesdsl.io.frames import Lazy
 from bayesdsl.io.table import Batch, Wanted, name_key
@@ -31,7 +31,7 @@ def is_json(start: bytes) -> bool:
 class JsonFile:
     path: Path
     name: str
-    notation: Notation
+    locale: Locale
     start: bytes
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
@@ -59,7 +59,7 @@ class JsonFile:
 
     def _parsed(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
         try:
-            yield from Lazy(self._scan, self.notation, self.name).batches(wanted)
+            yield from Lazy(self._scan, self.locale, self.name).batches(wanted)
         except DataError as error:
             if error.__cause__ is not None and self._mixed:
                 raise DataError(f"{self.name}: {next(iter(self._mixed.values()))}") from error

@@ -13,7 +13,7 @@ from typing import Any
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import announce
-from bayesdsl.columns.notation import Habit, Notation
+from bayesdsl.columns.cell_formats import Locale, ObservedFormat
 from bayesdsl.errors import DataError, did_you_mean
 from bayesdsl.io.documents import DocumentFolder, holds_documents
 from bayesdsl.io.fingerprints import Content
@@ -53,7 +53,7 @@ class Table:
     parts: Sequence[Part]
     settings: DataSettings
     # How a model's training files were written, which settles what these leave unclear.
-    trained: frozenset[Habit] = frozenset()
+    trained: frozenset[ObservedFormat] = frozenset()
     # What is behind each part. The default is that of a frame.
     contents: Sequence[Content] = (Content(),)
 
@@ -84,7 +84,7 @@ def open_table(data: TableLike, settings: DataSettings) -> Table:
         return data
     files = as_files(data)
     if files is None:
-        return Table([frame_part(data, Notation(settings.decimal, settings.date_order))], settings)
+        return Table([frame_part(data, Locale(settings.decimal, settings.date_order))], settings)
     settings = with_settings(settings, files.settings)
     names = table_names(files.paths, settings)
     parts, contents = zip(*(_open_part(name, settings) for name in names), strict=True)

@@ -14,7 +14,8 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Ints
 from bayesdsl.columns.base import Input, sources_of
-from bayesdsl.columns.notation import Cause, Notation, Unreadable
+from bayesdsl.columns.cell_formats import Locale
+from bayesdsl.columns.unreadable import Cause, Unreadable
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
 
 # The most rows that are worked on at once, and that are asked of a stream at once.
@@ -151,7 +152,7 @@ class Batch:
     rows: range | Ints
     source: str = ""
     lines: Ints | None = None
-    notation: Notation = field(default=Notation())
+    locale: Locale = field(default=Locale())
     # In a column of text, the cells that the file holds as numbers, which have a point whatever its mark.
     typed: Mapping[str, Bools] = field(default_factory=dict)
     provenance: Provenance | None = None

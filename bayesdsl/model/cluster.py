@@ -23,7 +23,7 @@ from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.extras import require
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import announce
-from bayesdsl.columns.notation import ASSUMED_POINT, Aspect, Habit, ways_among
+from bayesdsl.columns.cell_formats import ASSUMED_POINT, FormatField, ObservedFormat, find_formats
 from bayesdsl.errors import BayesDSLError, DataError, collected_warnings, quoted, warn
 from bayesdsl.io.sources import Files, Table, TableLike, as_files, open_table, table_names
 from bayesdsl.io.table import Provenance
@@ -33,13 +33,13 @@ from bayesdsl.model.training import reader_for, summarise, total_of, training_co
 from bayesdsl.spec.definition import DataSettings, Spec
 from bayesdsl.spec.parse import with_settings
 
-Habits = frozenset[Habit]
+ObservedFormats = frozenset[ObservedFormat]
 
 
 class Shown(NamedTuple):
     """How a file is written, and whether it could be counted on that knowledge alone."""
 
-    habits: Habits
+    formats: ObservedFormats
     counted: bool
 
 
@@ -48,21 +48,23 @@ def read_alone(spec: Spec, table: Table) -> tuple[Summary | None, Shown]:
     try:
         summary = summarise(spec, table)
     except DataError:
-        styles, wanted = reader_for(spec, table).styles, training_columns(spec)
-        surveys = [styles.survey(Provenance(table.parts, at, wanted)) for at in range(len(table.parts))]
+        table_formats, wanted = reader_for(spec, table).table_formats, training_columns(spec)
+        surveys = [
+            table_formats.survey(Provenance(table.parts, at, wanted)) for at in range(len(table.parts))
+        ]
         return None, Shown(frozenset().union(*surveys), counted=False)
-    return summary, Shown(summary.habits, counted=True)
+    return summary, Shown(summary.formats, counted=True)
 
 
-def unsettled(files: Sequence[Shown], trained: Habits) -> Iterator[tuple[int, Habits]]:
-    """The position of each file that must be read again, and the habits of all the others."""
-    files_with = Counter(habit for file in files for habit in file.habits)
+def unsettled(files: Sequence[Shown], trained: ObservedFormats) -> Iterator[tuple[int, ObservedFormats]]:
+    """The position of each file that must be read again, and the formats of all the others."""
+    files_with = Counter(observed for file in files for observed in file.formats)
     for at, file in enumerate(files):
-        assumed = _assumed_points(file.habits)
+        assumed = _assumed_points(file.formats)
         if file.counted and not assumed:
             continue
         others = frozenset(
-            habit for habit, count in files_with.items() if count > 1 or habit not in file.habits
+            observed for observed, count in files_with.items() if count > 1 or observed not in file.formats
         )
         if not file.counted or any(
             _has_commas(others, name) or _has_commas(trained, name) for name in assumed
@@ -70,10 +72,10 @@ def unsettled(files: Sequence[Shown], trained: Habits) -> Iterator[tuple[int, Ha
             yield at, others
 
 
-def read_among(spec: Spec, table: Table, others: Habits, trained: Habits) -> Summary:
+def read_among(spec: Spec, table: Table, others: ObservedFormats, trained: ObservedFormats) -> Summary:
     """A file's Summary, with what it leaves unclear settled by the other files or else by training."""
     summary = summarise(spec, replace(table, trained=frozenset(_nearest(spec, others, trained))))
-    for column in _assumed_points(summary.habits):
+    for column in _assumed_points(summary.formats):
         if _has_commas(others, column):
             raise DataError(
                 f"column {quoted(column)} has values which could have a decimal mark or a thousands "
@@ -83,21 +85,24 @@ def read_among(spec: Spec, table: Table, others: Habits, trained: Habits) -> Sum
     return summary
 
 
-def _nearest(spec: Spec, others: Habits, trained: Habits) -> Iterator[Habit]:
+def _nearest(spec: Spec, others: ObservedFormats, trained: ObservedFormats) -> Iterator[ObservedFormat]:
     """For each column, the way that the other files agree on, or else training's, or else all of them."""
     for column in training_columns(spec).names:
-        for aspect in (Aspect.DECIMAL, Aspect.DATE_ORDER):
-            beside, earlier = ways_among(others, column, aspect), ways_among(trained, column, aspect)
+        for format_field in (FormatField.DECIMAL, FormatField.DATE_ORDER):
+            beside, earlier = (
+                find_formats(others, column, format_field),
+                find_formats(trained, column, format_field),
+            )
             agreed = next((ways for ways in (beside, earlier) if len(ways) == 1), beside | earlier)
-            yield from (Habit(column, aspect, way) for way in agreed)
+            yield from (ObservedFormat(column, format_field, way) for way in agreed)
 
 
-def _assumed_points(habits: Habits) -> list[str]:
-    return sorted(habit.column for habit in habits if habit.way == ASSUMED_POINT)
+def _assumed_points(formats: ObservedFormats) -> list[str]:
+    return sorted(observed.column for observed in formats if observed.way == ASSUMED_POINT)
 
 
-def _has_commas(habits: Habits, column: str) -> bool:
-    return "," in ways_among(habits, column, Aspect.DECIMAL)
+def _has_commas(formats: ObservedFormats, column: str) -> bool:
+    return "," in find_formats(formats, column, FormatField.DECIMAL)
 
 
 # A Dask Client, a scheduler's address, or "local".
@@ -123,7 +128,7 @@ def summarise_on(
     spec: Spec,
     data: TableLike,
     settings: DataSettings,
-    trained: Habits = frozenset(),
+    trained: ObservedFormats = frozenset(),
 ) -> Summary:
     """Summarise each file on a worker and merge in a tree; without a cluster, summarise here.
 
@@ -146,7 +151,7 @@ def summarise_on(
     return cast("Summary", total.summary)
 
 
-def _count_each(client: Any, spec: Any, shards: Sequence[Files], trained: Habits) -> list[Any]:
+def _count_each(client: Any, spec: Any, shards: Sequence[Files], trained: ObservedFormats) -> list[Any]:
     """A finished task for each file."""
     tasks = [client.submit(_count_alone, spec, shard, pure=False) for shard in shards]
     _wait(client, tasks, shards, "Counting")
@@ -317,7 +322,7 @@ def _count_alone(spec: Spec, shard: Files) -> _Counted:
     return _Counted(summary, messages, shown)
 
 
-def _count_among(spec: Spec, shard: Files, others: Habits, trained: Habits) -> _Counted:
+def _count_among(spec: Spec, shard: Files, others: ObservedFormats, trained: ObservedFormats) -> _Counted:
     with _naming(shard), collected_warnings() as messages:
         return _Counted(read_among(spec, open_table(shard, spec.data), others, trained), messages)
 

@@ -16,7 +16,7 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Lexicon
-from bayesdsl.columns.notation import ASSUMED_POINT, ways_among
+from bayesdsl.columns.cell_formats import ASSUMED_POINT, find_formats
 from bayesdsl.distributions.feature import Pruning
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.distributions.statistics.counts import POOLED, hash_keys, is_hash
@@ -259,9 +259,9 @@ def refuse_recounting(summaries: Sequence[Summary]) -> None:
 
 def refuse_mixed_marks(summaries: Sequence[Summary]) -> None:
     """Refuse to add up summaries of which one took 1.200 for 1.2 while another has decimal commas."""
-    for doubtful, other in permutations({summary.habits for summary in summaries}, 2):
-        for column, aspect, way in sorted(doubtful):
-            if way == ASSUMED_POINT and "," in ways_among(other, column, aspect):
+    for doubtful, other in permutations({summary.formats for summary in summaries}, 2):
+        for column, format_field, way in sorted(doubtful):
+            if way == ASSUMED_POINT and "," in find_formats(other, column, format_field):
                 raise DataError(
                     f"values of {quoted(column)} such as 1.200 were taken to have a decimal point in some "
                     "files, but other files have decimal commas; count those with such values again, with "

@@ -11,8 +11,8 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints, factorize
-from bayesdsl.columns.notation import Unreadable
 from bayesdsl.columns.spelling import flag_twins, keys_of, strings, tidy
+from bayesdsl.columns.unreadable import Unreadable
 from bayesdsl.distributions.feature import Context
 from bayesdsl.distributions.synonyms import TRUTHS
 from bayesdsl.errors import DataError, listed, quoted

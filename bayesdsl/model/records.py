@@ -20,7 +20,7 @@ import numpy as np
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.base import Input
-from bayesdsl.columns.notation import Notation, quantities_in
+from bayesdsl.columns.cell_formats import Locale, quantities_in
 from bayesdsl.columns.numbers import numeric_markers
 from bayesdsl.distributions.term import Axis, Parabola, Term
 from bayesdsl.errors import DataError, did_you_mean, listed
@@ -61,7 +61,7 @@ class Cells:
     def __init__(self, spec: Spec) -> None:
         settings = spec.data.portable()
         self._reader = Reader(settings.missing, spec.case_sensitive)
-        self._notation = Notation(settings.decimal, settings.date_order)
+        self._locale = Locale(settings.decimal, settings.date_order)
 
     def number_reader(
         self, wanted: Input, reach: tuple[float, float] = (-math.inf, math.inf), *, logarithmic: bool = False
@@ -127,7 +127,7 @@ class Cells:
 
     def _rows(self, wanted: Input, lookup: Term, cells: list[Any]) -> list[int]:
         try:
-            batch = Batch({wanted.column: column_of(cells).cells}, range(len(cells)), notation=self._notation)
+            batch = Batch({wanted.column: column_of(cells).cells}, range(len(cells)), locale=self._locale)
             values = self._reader.read(wanted, batch)
         except (DataError, UnicodeError):
             raise NotPlainError from None
@@ -158,7 +158,7 @@ class RecordScorer:
         self._fitted, self._plan = fitted, fitted.plan
         cells, classes = Cells(fitted.spec), len(fitted.classes)
         self._tables: list[_Table] = []
-        normals, others, quantities = [], [], quantities_in(fitted.summary.habits)
+        normals, others, quantities = [], [], quantities_in(fitted.summary.formats)
         for factor in self._plan.active:
             plain = all(is_plain(wanted, quantities) for wanted in factor.inputs)
             if plain and (axes := factor.term.axes()):

@@ -14,7 +14,7 @@ import polars as pl
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl._utils.parallel import in_order
 from bayesdsl.columns.base import Input, Values, text_columns
-from bayesdsl.columns.notation import Unreadable
+from bayesdsl.columns.unreadable import Unreadable
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import day, figure
 from bayesdsl.errors import counted, listed, quoted, warn
@@ -220,7 +220,7 @@ class Scored:
 
 
 def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
-    return replace(open_table(data, fitted.spec.data.portable()), trained=fitted.summary.habits)
+    return replace(open_table(data, fitted.spec.data.portable()), trained=fitted.summary.formats)
 
 
 def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:

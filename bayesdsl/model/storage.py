@@ -17,7 +17,7 @@ from pydantic import TypeAdapter
 from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl.columns.base import sources_of
-from bayesdsl.columns.notation import FIXED_CENTURY, Aspect, Habit, Notation, Style
+from bayesdsl.columns.cell_formats import FIXED_CENTURY, ColumnFormat, FormatField, Locale, ObservedFormat
 from bayesdsl.distributions.registry import family_named
 from bayesdsl.distributions.statistics.base import Shelf, Statistic, checked_amounts, require_sound
 from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
@@ -58,7 +58,7 @@ def to_bytes(fitted: Fitted) -> bytes:
         "rows": summary.rows.tolist(),
         "weight": summary.weight.tolist(),
         "text_labels": summary.text_labels,
-        "habits": sorted(summary.habits),
+        "habits": sorted(summary.formats),
         "batches": [batch._asdict() for batch in summary.batches],
         "columns": {name: profile._asdict() for name, profile in sorted(summary.profiles.items())},
         "statistics": [
@@ -167,7 +167,7 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
         weight,
         statistics,
         bool(manifest["text_labels"]),
-        habits=_habits(manifest, spec) | _old_readings(manifest, spec, statistics),
+        formats=_formats(manifest, spec) | _old_readings(manifest, spec, statistics),
         batches=_batches(manifest),
         profiles=TypeAdapter(dict[str, ColumnProfile]).validate_python(manifest.get("columns", {})),
     )
@@ -185,25 +185,28 @@ def _batches(manifest: Mapping[str, Any]) -> tuple[CountedTable, ...]:
     return tuple(TypeAdapter(list[CountedTable]).validate_python(manifest["batches"]))
 
 
-def _habits(manifest: Mapping[str, Any], spec: Spec) -> frozenset[Habit]:
+def _formats(manifest: Mapping[str, Any], spec: Spec) -> frozenset[ObservedFormat]:
     """Version 1 remembers only the decimal mark and the date order that were declared."""
     if manifest["format_version"] > 1:
         return frozenset(
-            Habit(str(column), Aspect(aspect), str(way)) for column, aspect, way in manifest["habits"]
+            ObservedFormat(str(column), FormatField(format_field), str(way))
+            for column, format_field, way in manifest["habits"]
         )
-    declared = Style(Notation(spec.data.decimal, spec.data.date_order))
+    declared = ColumnFormat(Locale(spec.data.decimal, spec.data.date_order))
     return frozenset(
-        habit for wanted in sources_of(inputs_of(spec)) for habit in declared.habits(wanted.column)
+        observed for wanted in sources_of(inputs_of(spec)) for observed in declared.formats(wanted.column)
     )
 
 
-def _old_readings(manifest: Mapping[str, Any], spec: Spec, statistics: Mapping[str, Statistic]) -> set[Habit]:
+def _old_readings(
+    manifest: Mapping[str, Any], spec: Spec, statistics: Mapping[str, Statistic]
+) -> set[ObservedFormat]:
     """Versions 1 and 2 recorded of some statistics whether they held dates, and never knew a time."""
     if manifest["format_version"] >= 3:
         return set()
-    habits = {FIXED_CENTURY}
+    formats = {FIXED_CENTURY}
     for name, (_, (wanted, *_)) in linked(spec).items():
         if statistics[name].kind in ("moments", "sums", "histogram") and wanted.derivation is None:
             ways = ("dates" if statistics[name].dates else "numbers", "times")
-            habits |= {Habit(wanted.column, Aspect.QUANTITY, way) for way in ways}
-    return habits
+            formats |= {ObservedFormat(wanted.column, FormatField.QUANTITY, way) for way in ways}
+    return formats

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.notation import Habit, name_quantity, quantities_in
+from bayesdsl.columns.cell_formats import ObservedFormat, name_quantity, quantities_in
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.errors import DataError, quoted
 
@@ -125,7 +125,7 @@ class Summary:
     text_labels: bool = False
     unlabelled: int = 0
     # How the files wrote their numbers and dates.
-    habits: frozenset[Habit] = frozenset()
+    formats: frozenset[ObservedFormat] = frozenset()
     batches: tuple[CountedTable, ...] = ()
     # By column of the table. A model of an earlier format has none.
     profiles: Mapping[str, ColumnProfile] = field(default_factory=dict)
@@ -153,8 +153,8 @@ def merged(summaries: Sequence[Summary]) -> Summary:
 
 def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:
     shared: dict[str, frozenset[str]] = {}
-    for habits in dict.fromkeys(summary.habits for summary in summaries):
-        for column, quantities in quantities_in(habits).items():
+    for formats in dict.fromkeys(summary.formats for summary in summaries):
+        for column, quantities in quantities_in(formats).items():
             if (earlier := shared.get(column, quantities)).isdisjoint(quantities):
                 raise DataError(
                     f"column {quoted(column)} holds {name_quantity(earlier)} in some tables and "
@@ -194,7 +194,7 @@ def _total(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Su
     }
     text_labels = any(summary.text_labels for summary, _ in parts)
     unlabelled = sum(summary.unlabelled for summary, _ in parts)
-    habits = frozenset(habit for summary, _ in parts for habit in summary.habits)
+    formats = frozenset(observed for summary, _ in parts for observed in summary.formats)
     batches = tuple(batch for summary, _ in parts for batch in summary.batches)
     profiles = total_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
-    return Summary(labels, rows, weight, statistics, text_labels, unlabelled, habits, batches, profiles)
+    return Summary(labels, rows, weight, statistics, text_labels, unlabelled, formats, batches, profiles)

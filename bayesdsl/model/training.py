@@ -18,7 +18,7 @@ from bayesdsl.columns.base import Input, gathered, sources_of, text_columns
 from bayesdsl.columns.numbers import numbers_in
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, SpecError
-from bayesdsl.io.column_reader import Reader, Styles
+from bayesdsl.io.column_reader import Reader, TableFormats
 from bayesdsl.io.fingerprints import fingerprinting
 from bayesdsl.io.sources import Table
 from bayesdsl.io.table import (
@@ -92,7 +92,7 @@ def reader_for(spec: Spec, table: Table, more: Sequence[Input] = ()) -> Reader:
                 columns[wanted.column] = columns.get(wanted.column, table.settings.missing) + wanted.markers
         return columns
 
-    return Reader(table.settings.missing, spec.case_sensitive, Styles(numeric, table.trained))
+    return Reader(table.settings.missing, spec.case_sensitive, TableFormats(numeric, table.trained))
 
 
 def training_columns(spec: Spec) -> Wanted:
@@ -140,7 +140,7 @@ def summarise(spec: Spec, table: Table) -> Summary:
         CountedTable(content.base_name, rows, fingerprint=content.fingerprint)
         for content, rows in zip(table.contents, rows_in_part, strict=True)
     )
-    return replace(total, habits=reader.styles.habits(), batches=counted)
+    return replace(total, formats=reader.table_formats.formats(), batches=counted)
 
 
 def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:

@@ -18,8 +18,8 @@ from pydantic import PrivateAttr
 from scipy.sparse import issparse
 
 from bayesdsl.columns.base import Accepted, Conventions, Input, Reading, Values, sources_of
-from bayesdsl.columns.notation import UnreadableError
 from bayesdsl.columns.numbers import Measured
+from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.multinomial import Multinomial
 from bayesdsl.errors import DataError, listed, warn

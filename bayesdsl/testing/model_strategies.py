@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 
 from bayesdsl._utils.progress import listening
 from bayesdsl.columns.base import Input, sources_of
+from bayesdsl.columns.cell_formats import FormatField, find_formats, quantities_in
 from bayesdsl.columns.expressions import DAY
-from bayesdsl.columns.notation import Aspect, quantities_in, ways_among
 from bayesdsl.columns.spelling import strings
 from bayesdsl.distributions.statistics.counts import POOLED, is_hash
 from bayesdsl.errors import DataError, SpecError, collected_warnings, listed
@@ -147,7 +147,7 @@ class _Readers:
 
     def quantity(self) -> str:
         """Return whether the column holds "numbers", "dates" or "times"."""
-        recorded = quantities_in(self.fitted.summary.habits).get(self.name)
+        recorded = quantities_in(self.fitted.summary.formats).get(self.name)
         if recorded:
             return min(recorded)
         if any(use.observed.dates for use in self.uses):
@@ -218,7 +218,7 @@ class _Readers:
         if self.quantity() == "times":
             clocks = [("-" * (x < 0), *divmod(int(abs(x)), 3600)) for x in numbers]
             return [f"{sign}{hours:02}:{rest // 60:02}:{rest % 60:02}" for sign, hours, rest in clocks]
-        marks = ways_among(self.fitted.summary.habits, self.name, Aspect.DECIMAL)
+        marks = find_formats(self.fitted.summary.formats, self.name, FormatField.DECIMAL)
         mark = self.fitted.spec.data.decimal or max(marks or {"."})
         cells = [repr(x).removesuffix(".0") for x in numbers]
         # Three decimals could be taken for a group of thousands.

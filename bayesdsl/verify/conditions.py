@@ -12,9 +12,9 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools
 from bayesdsl.columns.base import Values
-from bayesdsl.columns.notation import UnreadableError
 from bayesdsl.columns.numbers import Numbers, numbers_in
 from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.table import Batch, InvalidValuesError

@@ -16,10 +16,11 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.base import Input, Values, WrittenAs
+from bayesdsl.columns.cell_formats import quantities_in
 from bayesdsl.columns.expressions import Column
-from bayesdsl.columns.notation import UnreadableError, quantities_in
 from bayesdsl.columns.numbers import numbers_in, numeric_markers
 from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.errors import counted, listed
 from bayesdsl.io.column_reader import Reader
@@ -189,7 +190,7 @@ class ColumnReaders:
     @property
     def quantity(self) -> WrittenAs:
         """Whether the column holds plain numbers, dates or times."""
-        recorded = quantities_in(self.fitted.summary.habits).get(self.name)
+        recorded = quantities_in(self.fitted.summary.formats).get(self.name)
         dates = any(use.observed.dates for use in self.uses)
         return cast("WrittenAs", min(recorded)) if recorded else "dates" if dates else "numbers"
 

@@ -34,7 +34,7 @@ def outcome(features, path, **top):
             model = fitted(features, path, **top)
         except DataError as error:
             return str(error)
-    return [model.parameters(name).rows() for name in features], model._fitted.summary.habits, warned
+    return [model.parameters(name).rows() for name in features], model._fitted.summary.formats, warned
 
 
 @pytest.mark.parametrize(("form", "dtype"), [("{}.25", pl.Float64), ("{}", pl.Int64), ("{},25", pl.String)])

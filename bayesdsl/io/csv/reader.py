@@ -14,7 +14,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Ints
 from bayesdsl._utils.parallel import in_order
-from bayesdsl.columns.notation import Notation
+from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.columns.numbers import mark_shown
 from bayesdsl.errors import DataError, collected_warnings, counted, listed, quoted, warn
 from bayesdsl.io.csv.dialects import aligned_dialects, ways_to_read
@@ -143,7 +143,7 @@ class _Start:
 
     dialect: Dialect
     layout: Layout
-    notation: Notation
+    locale: Locale
     orange: OrangeHeader | None
     text: str
     # Whether an empty line is a row, as it is in a file of one column unless that is double-spaced.
@@ -196,16 +196,16 @@ class Delimited:
         else:
             layout = skip_second_header(layout, ways[dialect], self.settings, self.name)
         rows = [record.cells for record in ways[dialect] if record.line >= layout.first_line]
-        notation = Notation(self.settings.decimal, self.settings.date_order, mark_shown(rows))
+        locale = Locale(self.settings.decimal, self.settings.date_order, mark_shown(rows))
         double_spaced = len(rows) > 3 and not any(rows[::2]) and all(rows[1:-2:2])
         text = after_lines(text, layout.first_line - 1 - skipped)
-        return _Start(dialect, layout, notation, orange, text, len(layout.names) == 1 and not double_spaced)
+        return _Start(dialect, layout, locale, orange, text, len(layout.names) == 1 and not double_spaced)
 
     def _read(self, stream: OpenText, start: _Start, wanted: Wanted) -> Iterator[Batch]:
         """A batch for each chunk. Its rows are numbered from 0."""
         dialect, layout = start.dialect, start.layout
         wanted = replace(wanted, numbers=frozenset()) if start.orange else wanted
-        fields, faults = Fields(dialect, layout, wanted, start.notation), list[str]()
+        fields, faults = Fields(dialect, layout, wanted, start.locale), list[str]()
         for chunk, columns in _parsed(_chunks(stream, start), fields):
             if (records := chunk.records) is None:
                 faults.append(self._stray(chunk.line))
@@ -218,7 +218,7 @@ class Delimited:
             if len(faults) > _MOST_FAULTS:
                 break
             if not faults:
-                batch = Batch(columns, range(len(lines)), self.name, lines, start.notation)
+                batch = Batch(columns, range(len(lines)), self.name, lines, start.locale)
                 kept = np.flatnonzero(~dropped)
                 yield batch if len(kept) == len(batch) else batch.take(kept)
         if faults:
@@ -243,7 +243,7 @@ class Delimited:
                 start = self._start(stream, wanted)
             every = {str(index): index for index in range(len(start.layout.names))}
             layout = replace(start.layout, positions=every)
-            fields, after_blank = Fields(start.dialect, layout, Wanted(()), start.notation), False
+            fields, after_blank = Fields(start.dialect, layout, Wanted(()), start.locale), False
             for line, records, _ in _chunks(stream, start):
                 if records is None:
                     raise DataError(self._stray(line))

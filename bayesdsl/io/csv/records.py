@@ -17,7 +17,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from bayesdsl._utils.arrays import Bools, Ints
-from bayesdsl.columns.notation import Notation
+from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.columns.numbers import plain_type
 from bayesdsl.io.header import Layout
 from bayesdsl.io.table import Wanted
@@ -319,7 +319,7 @@ class Fields:
     dialect: Dialect
     layout: Layout
     wanted: Wanted
-    notation: Notation
+    locale: Locale
     _types: Mapping[int, pl.DataType] = field(default_factory=dict)
 
     def columns(self, records: Records) -> Columns:
@@ -328,7 +328,7 @@ class Fields:
                 return self._parsed(records, types)
         columns = self._parsed(records, {})
         numbers = {self.layout.positions[name]: columns[name] for name in self.wanted.numbers & {*columns}}
-        shown = {at: plain_type(cells, self.notation) for at, cells in numbers.items()}
+        shown = {at: plain_type(cells, self.locale) for at, cells in numbers.items()}
         self._types = {at: plain for at, plain in shown.items() if plain is not None}
         return columns
 

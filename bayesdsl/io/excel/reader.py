@@ -14,7 +14,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Ints
 from bayesdsl._utils.extras import require
-from bayesdsl.columns.notation import Notation
+from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.columns.spelling import as_text
 from bayesdsl.errors import DataError, counted, listed, quoted
 from bayesdsl.io.excel.outline import Merge, Outline, Package, cell_name, too_many_cells, unreadable
@@ -155,8 +155,8 @@ class Workbook:
             columns[name] = cells["text"].alias("")
             if cells["number"].any():
                 typed[name] = cells["number"].to_numpy()
-        notation = Notation(self.settings.decimal, self.settings.date_order)
-        yield Batch(columns, range(len(rows)), self.name, rows + 1, notation, typed), 1.0
+        locale = Locale(self.settings.decimal, self.settings.date_order)
+        yield Batch(columns, range(len(rows)), self.name, rows + 1, locale, typed), 1.0
 
     def _refuse_uncalculated(self, sheet: Sheet, layout: Layout, non_data: Ints) -> None:
         for name, at in layout.positions.items():

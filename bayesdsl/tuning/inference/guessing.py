@@ -13,10 +13,10 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.levels import Spelled
-from bayesdsl.columns.notation import Cause, UnreadableError
 from bayesdsl.columns.numbers import ACCOUNTING_ZERO, Measured, find_currencies
 from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, repeated, tidy
 from bayesdsl.columns.text import EMOJI
+from bayesdsl.columns.unreadable import Cause, UnreadableError
 from bayesdsl.errors import counted, listed, quoted
 from bayesdsl.tuning.inference.choice import ENOUGH_ROWS, FEW_LEVELS, ID_NAME, Guess, by_shape, list_examples
 from bayesdsl.tuning.inference.profiles import Labelled, Profile, can_be_spelled

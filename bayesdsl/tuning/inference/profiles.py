@@ -17,11 +17,11 @@ from bayesdsl._utils.arrays import Bools, Ints, factorize
 from bayesdsl.columns.base import Conventions, Input, Values
 from bayesdsl.columns.dates import names_birth_date
 from bayesdsl.columns.lists import Lists, holds_single_values
-from bayesdsl.columns.notation import Unreadable, UnreadableError
 from bayesdsl.columns.numbers import Measured, numbers_in
 from bayesdsl.columns.spelling import as_text, strings
+from bayesdsl.columns.unreadable import Unreadable, UnreadableError
 from bayesdsl.errors import DataError
-from bayesdsl.io.column_reader import TEXT_TYPES, Reader, Styles, numeric_cells
+from bayesdsl.io.column_reader import TEXT_TYPES, Reader, TableFormats, numeric_cells
 from bayesdsl.io.sources import Table
 from bayesdsl.io.table import BATCH_ROWS, Batch, InvalidValuesError, Wanted, invalid_values
 
@@ -44,7 +44,7 @@ class Profile:
 
     sample: Batch
     by_file: list[Batch]
-    styles: Styles
+    table_formats: TableFormats
     witnesses: dict[str, pl.Series]
     dtypes: dict[str, pl.DataType]
     rows: int
@@ -60,7 +60,7 @@ class Profile:
 
     def read(self, wanted: Input, markers: tuple[str, ...]) -> Values:
         """Read the sample as a feature would read the table."""
-        reader, parts = Reader(markers, False, self.styles), []
+        reader, parts = Reader(markers, False, self.table_formats), []
         for batch in self.by_file:
             if wanted.accepts.kind == "lists" and self.dtypes[wanted.column].is_nested():
                 lists = batch.columns[wanted.column].str.split(BETWEEN_ELEMENTS)
@@ -76,8 +76,10 @@ class Profile:
             if without is not None:
                 cells = cells.set(pl.Series(without[rows]), None)
             try:
-                style = self.styles.of(batch, name)
-                parts.append(Measured(*numbers_in(cells, style, markers, past=names_birth_date(name))))
+                column_format = self.table_formats.of(batch, name)
+                parts.append(
+                    Measured(*numbers_in(cells, column_format, markers, past=names_birth_date(name)))
+                )
             except UnreadableError as error:
                 found, where = error.unreadable, np.zeros(len(self.sample), bool)
                 where[rows] = found.where
@@ -139,8 +141,8 @@ def profile_of(table: Table, target: str) -> Profile:
                 held, stride = _halved(held), 2 * stride
             held.append(_spelled_out(batch.take(np.arange(-rows % stride, len(batch), stride)), longest))
             rows += len(batch)
-    styles = Styles(lambda: dict.fromkeys(names, table.settings.missing))
-    return Profile(_joined(held), _by_file(held), styles, witnesses, dtypes, rows, longest)
+    table_formats = TableFormats(lambda: dict.fromkeys(names, table.settings.missing))
+    return Profile(_joined(held), _by_file(held), table_formats, witnesses, dtypes, rows, longest)
 
 
 def can_be_spelled(dtype: pl.DataType) -> bool:
