@@ -19,6 +19,7 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl._utils.binning import quantile_cuts
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import strings
 from bayesdsl.distributions.categorical import Counted, exact_number
@@ -32,21 +33,6 @@ from bayesdsl.distributions.statistics.histogram import Histogram
 
 # Scores this close, relative to the rows they cover, are equal: rounding must not choose a cut.
 _EQUAL = 1e-10
-
-
-def quantile_cuts(counts: Entries, bins: int, *, isolate_ties: bool) -> list[int]:
-    """Cut after the first value at which each 1/bins of the weight is reached.
-
-    Quantiles that fall on one value would share a cut, and nothing lies after the largest value. With
-    `isolate_ties`, such a value also gets a cut before it, so that it does not swallow the smaller ones.
-    """
-    reached = np.cumsum(np.bincount(counts.row, counts.value))
-    if not len(reached):
-        return []
-    rows = np.searchsorted(reached, reached[-1] * (np.arange(1, bins + 1) / bins - _EQUAL))
-    rows[-1] = len(reached) - 1
-    tied = rows[1:][np.diff(rows) == 0] if isolate_ties else rows[:0]
-    return [int(cut) for cut in np.union1d(rows + 1, tied) if 0 < cut < len(reached)]
 
 
 def mdl_cuts(counts: Entries, penalty: float) -> list[int]:
@@ -205,7 +191,7 @@ class Binned(Counted):
             counts = entries_of(counts_table(len(least), context.classes, entries), len(least))
             current = context.format_version > 2
             if self.bins:
-                cuts = quantile_cuts(counts, self.bins, isolate_ties=current)
+                cuts = quantile_cuts(np.bincount(counts.row, counts.value), self.bins, isolate_ties=current)
             else:
                 cuts = mdl_cuts(counts, self.penalty)
             below, above = greatest[np.array(cuts, np.intp) - 1], least[cuts]

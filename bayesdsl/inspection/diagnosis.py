@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints, tally
+from bayesdsl._utils.binning import quantile_codes
 from bayesdsl.columns.base import Values
 from bayesdsl.errors import listed, quoted
 from bayesdsl.evaluation.cross_validation import Protocol
@@ -78,6 +79,8 @@ def leak_accuracy(values: Values, truth: Ints) -> float | None:
 
 
 _MOST_COMPARED = 60
+# Numbers are compared with other features in so many bins of equal size.
+_BINS = 8
 # Within a class: a rank correlation, and a share of one feature's entropy that another explains.
 _CORRELATED, _EXPLAINED = 0.8, 0.6
 # A pair is dependent if the product of its two distributions misses so many nats a row, and in all.
@@ -87,7 +90,7 @@ _MOST_PAIRS = 5
 
 def dependence(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     """Groups that repeat their most important member, and then the strongest of the other pairs."""
-    grouped = ((name, sample.values[name].grouped(8)) for name in names)
+    grouped = ((name, _discretize(sample.values[name])) for name in names)
     codes = dict(islice(((name, _few(own)) for name, own in grouped if own is not None), _MOST_COMPARED))
     numbers = {name: x for name in codes if (x := sample.values[name].as_numbers()) is not None}
     ranks = {name: _ranks(x, sample.truth) for name, x in numbers.items()}
@@ -131,6 +134,12 @@ def dependence(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
         linear = ranks.keys() >= {*pair} and _correlated(ranks[pair[0]], ranks[pair[1]], sample.truth)
         advice = f"If it pays, `bayesdsl tune` joins them. By hand, {_joining(spec, pair, linear)}."
         yield Finding("dependent", pair, message, advice)
+
+
+def _discretize(values: Values) -> Ints | None:
+    """Return the level or the quantile bin of each row, or None for values, such as text, with neither."""
+    numbers = values.as_numbers()
+    return values.grouped(_BINS) if numbers is None else quantile_codes(numbers, _BINS)
 
 
 def _taken_apart(spec: Spec, pair: Sequence[str]) -> bool:

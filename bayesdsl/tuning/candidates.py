@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, skewness
+from bayesdsl._utils.binning import round_edges
 from bayesdsl.columns.base import Several, Values
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.feature import Changes, Feature, Round
@@ -18,7 +19,7 @@ from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.spec.definition import inputs_of
 from bayesdsl.spec.expression_parser import as_operand
 from bayesdsl.tuning.context import Tied, Workbench
-from bayesdsl.tuning.leave_one_out import numbers_of, round_edges
+from bayesdsl.tuning.leave_one_out import numbers_of
 from bayesdsl.tuning.proposals import Proposal, for_addition, one_word
 from bayesdsl.tuning.weights import Blend, Member
 
@@ -57,7 +58,7 @@ def shaped(proposal: Proposal, bins: int | None, sample: Sample) -> Proposal:
         return proposal
     shape: Changes = {"distribution": "binned", "bins": bins} if bins else {"distribution": "gaussian"}
     if bins and (numbers := numbers_of(proposal, sample)) is not None:
-        shape = {"distribution": "binned", "edges": round_edges(np.sort(numbers[~np.isnan(numbers)]), bins)}
+        shape = {"distribution": "binned", "edges": round_edges(numbers, bins)}
     feature = changed(proposal.feature, shape)
     if feature is None or not feature.suits(proposal.read(sample.values)):
         return proposal

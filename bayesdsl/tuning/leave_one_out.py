@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints, roundest
+from bayesdsl._utils.arrays import Bools, Floats, Ints
+from bayesdsl._utils.binning import round_edges
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.binned import Binned
@@ -93,40 +94,15 @@ def variables_of(proposal: Proposal, coder: Coder) -> Iterator[Variable]:
             yield own
     if (numbers := numbers_of(proposal, coder.sample)) is None:
         return
-    ordered = np.sort(numbers[~np.isnan(numbers)])
+    present = np.count_nonzero(~np.isnan(numbers))
     shared = proposal.feature.model_dump(include={"column", "missing", "missing_values"})
     for bins in _BINS:
-        edges = round_edges(ordered, bins)
-        if edges not in tried and (bins <= 4 or bins * _ROWS_PER_BIN <= len(ordered)):
+        edges = round_edges(numbers, bins)
+        if edges not in tried and (bins <= 4 or bins * _ROWS_PER_BIN <= present):
             tried.add(edges)
             cut, size = Binned(edges=edges, weight=0, **shared), len(edges) + 1
             reason = f"{cut.column} in {size} bins"
             yield coder.variable(Proposal(f"{cut.column}_in_{size}", cut, cut, proposal.read, reason))
-
-
-def round_edges(ordered: Floats, bins: int) -> tuple[float, ...]:
-    """Edges near the quantiles of ascending numbers, each with as few digits as will do.
-
-    A value that fills a bin by itself, as 0 often does, gets that one, and the rest share the others.
-    """
-    edges: list[float] = []
-    start, size = 0, len(ordered)
-    for left in range(bins, 1, -1):
-        share = (size - start) / left
-        if share < 1:
-            break
-        value = ordered[start + int(share) - 1]
-        before, after = (int(np.searchsorted(ordered, value, side)) for side in ("left", "right"))
-        cut = before if before > start and (after == size or after - start > 1.5 * share) else after
-        if cut == size:
-            break
-        slack = int(share / 10)
-        low = ordered[max(cut - 1 - slack, start)]
-        edges.append(
-            roundest(float(low), float(ordered[min(cut + slack, size - 1)]), float(ordered[cut - 1]))
-        )
-        start = int(np.searchsorted(ordered, edges[-1], "right"))
-    return tuple(edges)
 
 
 # Without any, a row that is alone in its cell would be impossible.

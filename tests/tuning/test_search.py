@@ -9,9 +9,10 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 import bayesdsl
+from bayesdsl._utils.binning import round_edges
 from bayesdsl.evaluation.sampling import sample_of
 from bayesdsl.io.sources import open_table
-from bayesdsl.tuning.leave_one_out import Coder, Counter, Link, round_edges
+from bayesdsl.tuning.leave_one_out import Coder, Counter, Link
 from bayesdsl.tuning.parents import Doubts, Parents, Screener
 from bayesdsl.tuning.proposals import declared_parts
 from bayesdsl.tuning.weights import Blend, Member

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl._utils.binning import quantile_cuts
 from bayesdsl.distributions.statistics.moments import Moments
 from bayesdsl.distributions.term import day, figure
 from bayesdsl.inspection.drift.base import (
@@ -250,14 +251,12 @@ class Magnitudes(Contrast):
         return lines if self.shape is None else [*lines, *self._bins(*self._by_value(self.shape, mix))]
 
     def _bins(self, values: Floats, before: Floats, after: Floats) -> list[Line]:
-        steps = np.arange(1, _DRAWN_BINS) / _DRAWN_BINS
-        ends = np.append(np.searchsorted(np.cumsum(before + after) / 2, steps), len(values) - 1)
-        # A value on which several quantiles fall gets a bin of its own.
-        ends = np.union1d(ends, ends[1:][np.diff(ends) == 0] - 1)
-        if not len(ends := ends[(ends >= 0) & (ends < len(values) - 1)]):
+        """Return each side's share of the rows in bins that divide both sides together equally."""
+        if not (cuts := quantile_cuts(before + after, _DRAWN_BINS)):
             return []
-        names = [*(f"≤ {self._shown(values[end])}" for end in ends), f"> {self._shown(values[ends[-1]])}"]
-        return share_lines(names, *(np.add.reduceat(own, [0, *(ends + 1)]) for own in (before, after)))
+        edges = [self._shown(values[cut - 1]) for cut in cuts]
+        names = [*(f"≤ {edge}" for edge in edges), f"> {edges[-1]}"]
+        return share_lines(names, *(np.add.reduceat(shares, [0, *cuts]) for shares in (before, after)))
 
 
 def _in_32_bits(values: Floats) -> Floats:

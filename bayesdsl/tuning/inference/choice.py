@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, skewness
+from bayesdsl._utils.binning import quantile_bounds
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.numbers import Measured
 
@@ -85,12 +86,7 @@ def _as_binned(values: Measured, special: float, reason: str) -> Guess:
 
 
 def _edges_around(dominant: float, x: Floats) -> list[float]:
-    """A bin for the dominant value alone, and two of equal size on each side that has values."""
-    below, above = np.sort(x[x < dominant]), np.sort(x[x > dominant])
-    edges = {dominant}
-    if len(below):
-        edges |= {below[(len(below) - 1) // 2], below[-1]}
-    if len(above):
-        edges.add(above[(len(above) - 1) // 2])
+    """Return edges that give the dominant value a bin of its own, and halve the values on each side of it."""
+    edges = [*quantile_bounds(x[x < dominant], 2), dominant, *quantile_bounds(x[x > dominant], 2)]
     # An edge at the greatest value would only make an empty bin.
-    return sorted(float(edge) for edge in edges if edge < x.max()) or [dominant]
+    return [float(edge) for edge in edges if edge < x.max()] or [dominant]
