@@ -24,8 +24,10 @@ from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import strings
 from bayesdsl.distributions.categorical import Counted, exact_number
 from bayesdsl.distributions.encoders import Edges
-from bayesdsl.distributions.feature import Conflict, Context, Number, Word
+from bayesdsl.distributions.feature import Conflict, Context
+from bayesdsl.distributions.feature_protocols import Reshapable
 from bayesdsl.distributions.lookup import Lookup
+from bayesdsl.distributions.options import Number, Word
 from bayesdsl.distributions.sparse import Entries, counts_table, entries_of
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Itemised
@@ -120,7 +122,7 @@ def _n_log_n(counts: Floats) -> Floats:
 _DAY = 86_400
 
 
-class Binned(Counted):
+class Binned(Counted, Reshapable):
     """A number or a date, as a categorical over bins. By default the classes decide where to cut."""
 
     statistic = Histogram

@@ -17,23 +17,19 @@ from bayesdsl.columns.base import Input, Values
 from bayesdsl.columns.levels import ClockLevels, Flagged, Flags, Levels, Spelled
 from bayesdsl.columns.spelling import as_text, commonest_spellings, fold, keys_of, repeated, strings, tidy
 from bayesdsl.distributions.encoders import Finder, Spellings, Truths
-from bayesdsl.distributions.feature import (
-    Changes,
-    Conflict,
-    Context,
-    Feature,
-    MinCount,
-    Number,
+from bayesdsl.distributions.feature import Conflict, Context, Feature
+from bayesdsl.distributions.feature_mixins import Changes, Round
+from bayesdsl.distributions.feature_protocols import (
+    Prunable,
     Pruning,
-    Round,
-    Smoothing,
-    Word,
-    Words,
+    Resumable,
+    Validated,
     prune_levels,
     refuse_large_table,
 )
 from bayesdsl.distributions.levels import DeclaredLevels, level_warnings, telling_spellings
 from bayesdsl.distributions.lookup import Lookup
+from bayesdsl.distributions.options import MinCount, Number, Smoothing, Word, Words
 from bayesdsl.distributions.outputs import KnownLevels
 from bayesdsl.distributions.sparse import Entries, Table, counts_table, entries_of, table_of
 from bayesdsl.distributions.statistics.base import Rows
@@ -42,7 +38,7 @@ from bayesdsl.distributions.synonyms import MOMENT, TRUTHS, any_zoned, join_syno
 from bayesdsl.errors import DataError, quoted
 
 
-class Counted(Feature):
+class Counted(Feature, Validated):
     """A distribution over levels, of which a missing value may be one."""
 
     # Parents are other features, so `specs` chooses them itself.
@@ -108,7 +104,7 @@ def exact_number(bound: float) -> str:
     return repr(float(bound)).removesuffix(".0")
 
 
-class Categorical(Counted):
+class Categorical(Counted, Prunable, Resumable):
     """One of several levels: P(level) = (count + a) / (n + a × levels)."""
 
     statistic = Counts

@@ -11,15 +11,17 @@ import numpy as np
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.ranges import Range, between, margins
 from bayesdsl.distributions.statistics.base import Observed
-from bayesdsl.distributions.term import Range, Term, Typical, between, margins
+from bayesdsl.distributions.term import Typical
+from bayesdsl.distributions.term_protocols import Bounded
 
 # Points at which a density is taken when it cannot say where its own quantiles are.
 _GRID = 512
 
 
 @dataclass(frozen=True)
-class Density(Term):
+class Density(Bounded):
     """A density for each class. `training` is what its statistic's `observed` gives."""
 
     training: Observed
@@ -55,8 +57,8 @@ class Density(Term):
         """The least and greatest slope of `log_density` between two column vectors, if it can tell."""
         return None
 
-    def edges(self, at: int) -> Sequence[float] | None:
-        return None if self.informative else ()
+    def is_constant(self) -> bool:
+        return not self.informative
 
     def slopes(self, boxes: Range, at: int, against: int) -> Range | None:
         own = self.log_density_slopes(*boxes)

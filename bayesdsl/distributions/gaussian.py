@@ -14,22 +14,16 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.distributions.density import Density
-from bayesdsl.distributions.feature import Context, Feature, PoorFit, Smoothing
+from bayesdsl.distributions.feature import Context, Feature
+from bayesdsl.distributions.feature_protocols import PoorFit, Reshapable
+from bayesdsl.distributions.options import Smoothing
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.scorers import BLOCK, Fusable, Scorer, Weighted
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.moments import Moments
-from bayesdsl.distributions.term import (
-    BLOCK,
-    FARTHEST,
-    LEAST_VARIANCE,
-    Parabola,
-    Range,
-    Scorer,
-    Weighted,
-    day,
-    figure,
-    margins,
-)
+from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE
+from bayesdsl.distributions.term_mixins import Parabola, day, figure
 
 # The expanded square loses digits in proportion to (mean - centre)² / variance.
 _EXPANDABLE = 1e3
@@ -40,7 +34,7 @@ _LEAST_FEATURES = 16
 
 
 @dataclass(frozen=True)
-class Normal(Density):
+class Normal(Density, Fusable):
     """Over the number or its logarithm. Variance 0 adds nothing."""
 
     mean: Floats
@@ -214,7 +208,7 @@ _LONG_TAIL = 6.0
 _POOR_FIT, _ENOUGH_VALUES = 0.12, 30
 
 
-class _Bell(Feature):
+class _Bell(Feature, Reshapable):
     statistic = Moments
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0, 1e-3, 1]}
     tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.01, 0.1]}
@@ -232,9 +226,6 @@ class _Bell(Feature):
             np.where(present, statistic.mean, mean),
             variance if spread >= LEAST_VARIANCE else np.zeros_like(variance),
         )
-
-    def reshapable(self) -> bool:
-        return True
 
 
 class Gaussian(_Bell):

@@ -16,12 +16,14 @@ from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import WrittenAs
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.density import Density
-from bayesdsl.distributions.feature import Context, Feature, Smoothing
+from bayesdsl.distributions.feature import Context, Feature
+from bayesdsl.distributions.options import Smoothing
 from bayesdsl.distributions.outputs import SqlWriter
 from bayesdsl.distributions.statistics.base import Rows, Shelf, Statistic, checked_codes, require_sound
 from bayesdsl.distributions.statistics.histogram import bounded, cells_of, coarser
 from bayesdsl.distributions.statistics.moments import Moments
-from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE, day, figure
+from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE
+from bayesdsl.distributions.term_mixins import day, figure
 
 # Values are kept exactly until more than this many are distinct.
 _CELLS = 16_384

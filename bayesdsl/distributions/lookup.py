@@ -14,19 +14,12 @@ from bayesdsl.columns.base import Values
 from bayesdsl.columns.spelling import strings
 from bayesdsl.distributions.encoders import Finder
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
 from bayesdsl.distributions.sparse import Table, blocks_of, class_totals, entries_of, for_query
 from bayesdsl.distributions.statistics.base import Observed
-from bayesdsl.distributions.term import (
-    Axis,
-    Items,
-    Scorer,
-    Tabled,
-    Term,
-    Typical,
-    Weighted,
-    by_class_and_item,
-    class_blocks,
-)
+from bayesdsl.distributions.term import Typical
+from bayesdsl.distributions.term_mixins import Axis
+from bayesdsl.distributions.term_protocols import Items, Tabled, Tabular, by_class_and_item, class_blocks
 
 # Tables are added up in advance while the result has at most this many numbers.
 _COMBINED = 1 << 15
@@ -35,7 +28,7 @@ MISSING, UNSEEN = "(missing)", "(unseen)"
 
 
 @dataclass(frozen=True)
-class Lookup(Term):
+class Lookup(Tabular, Fusable):
     """A row of `table` for each of `levels`, then one for missing values and one for unseen ones.
 
     `counts` has the same rows, but for the last.

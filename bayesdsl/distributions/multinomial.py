@@ -21,23 +21,24 @@ from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import as_text, blank, commonest_spellings, fold, strings, tidy
 from bayesdsl.columns.text import Bag
 from bayesdsl.distributions.encoders import Spellings
-from bayesdsl.distributions.feature import (
-    Conflict,
-    Context,
-    Feature,
-    MinCount,
+from bayesdsl.distributions.feature import Conflict, Context, Feature
+from bayesdsl.distributions.feature_protocols import (
+    Prunable,
     Pruning,
     Rehearsal,
-    Word,
+    Simulated,
+    Validated,
     prune_levels,
     refuse_large_table,
 )
 from bayesdsl.distributions.levels import joined_spellings, telling_spellings
+from bayesdsl.distributions.options import MinCount, Word
 from bayesdsl.distributions.outputs import KnownLevels, SqlWriter
+from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.sparse import for_query
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.counts import Counts
-from bayesdsl.distributions.term import Range, margins
+from bayesdsl.distributions.term_protocols import Bounded
 from bayesdsl.distributions.tokens import LEAST_SMOOTHING, Amounts, Occurrences, set_aside, smoothed_logs
 from bayesdsl.errors import DataError, quoted
 
@@ -81,7 +82,7 @@ class Elements(Occurrences):
 
 
 @dataclass(frozen=True)
-class Tallies(Occurrences):
+class Tallies(Occurrences, Bounded):
     """The vocabulary is the names of the columns. `matrix_of` gives their values, without any zeros."""
 
     phrasing = (" has ", "")
@@ -144,7 +145,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-class Multinomial(Feature):
+class Multinomial(Feature, Validated, Prunable, Simulated):
     """A list, or columns of counts: P(element) = (count + a) / (elements + a × vocabulary)."""
 
     statistic = Counts

@@ -18,12 +18,17 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import strings, tidy
-from bayesdsl.distributions.feature import Conflict, Context, Feature, Smoothing, Word
+from bayesdsl.distributions.feature import Conflict, Context, Feature
+from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.multivariate_bounds import Quadrics
+from bayesdsl.distributions.options import Smoothing, Word
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.ranges import Range
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.moments import Comoments
-from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE, Range, Term, Typical, figure
+from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE, Typical
+from bayesdsl.distributions.term_mixins import figure
+from bayesdsl.distributions.term_protocols import TightlyBounded
 from bayesdsl.errors import DataError, counted, listed, quoted
 
 # No direction has less variance than this, where each column's overall variance is 1.
@@ -43,7 +48,7 @@ class Whitening(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Elliptical(Term):
+class Elliptical(TightlyBounded):
     """`used` numbers the columns that vary, and `scale` has their overall standard deviations.
 
     `mean` is by class and used column. So is `shape`, the matrix Σ, in units of `scale`.
@@ -273,7 +278,7 @@ class Elliptical(Term):
 _MANY_PARTIAL = 0.1
 
 
-class MultivariateGaussian(Feature):
+class MultivariateGaussian(Feature, Validated):
     """Several numbers, jointly normal within each class: linear or quadratic discriminant analysis."""
 
     statistic = Comoments

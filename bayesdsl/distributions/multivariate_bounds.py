@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.distributions.term import Range, margins
+from bayesdsl.distributions.ranges import Range, margins
 
 # The closer bound takes at most so many steps, each this share of the way to the boundary, and stops
 # once it is within this share of its relaxation's best.

@@ -17,21 +17,16 @@ from bayesdsl.columns.base import Input, Several, Values
 from bayesdsl.columns.spelling import strings, tidy
 from bayesdsl.distributions.categorical import Counted
 from bayesdsl.distributions.feature import Context, Feature
+from bayesdsl.distributions.feature_protocols import Resumable, Validated
 from bayesdsl.distributions.lookup import MISSING, UNSEEN, Lookup
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
 from bayesdsl.distributions.sparse import Entries, Sparse, Table, blocks_of, entries_of, sparse_counts
 from bayesdsl.distributions.statistics.base import Observed, Rows, Statistic
 from bayesdsl.distributions.statistics.counts import Joint
-from bayesdsl.distributions.term import (
-    Axis,
-    Items,
-    Scorer,
-    Tabled,
-    Term,
-    Typical,
-    Weighted,
-    by_class_and_item,
-)
+from bayesdsl.distributions.term import Typical
+from bayesdsl.distributions.term_mixins import Axis
+from bayesdsl.distributions.term_protocols import Items, Tabled, Tabular, by_class_and_item
 from bayesdsl.errors import DataError, quoted
 
 # A table is filled in, which scores faster, up to this many cells or this many for each count that occurs.
@@ -137,7 +132,7 @@ _MANY_ROWS, _FILLED_CELLS = 20_000, 1 << 22
 
 
 @dataclass(frozen=True)
-class Conditioned(Term):
+class Conditioned(Tabular, Fusable):
     """`lookups` has the feature and then its parents, each as it would be alone, and `columns` their columns.
 
     Rows of `table` and `counts` run through the rows of those lookups, the last parent's fastest.
@@ -317,7 +312,7 @@ class _ConditionedScorer(Scorer):
             yield member
 
 
-class Conditional(Feature):
+class Conditional(Feature, Validated, Resumable):
     """What the engine runs for a feature with `parents`. `members` has that feature, and then them."""
 
     statistic = Joint
@@ -375,7 +370,8 @@ class Conditional(Feature):
         return self.members[0].telling_spellings(self._without_parents(statistic), class_of_label)
 
     def continuing(self, statistic: Joint) -> Feature:
-        return self.members[0].continuing(self._without_parents(statistic))
+        child = self.members[0]
+        return child.continuing(self._without_parents(statistic)) if isinstance(child, Resumable) else child
 
     def _without_parents(self, statistic: Joint) -> Statistic:
         feature, groups = self.members[0], int(statistic.label.max(initial=0)) + 1

@@ -13,11 +13,13 @@ import numpy as np
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.distributions.density import Density
-from bayesdsl.distributions.feature import Context, Feature, Smoothing
+from bayesdsl.distributions.feature import Context, Feature
+from bayesdsl.distributions.feature_protocols import Reshapable
+from bayesdsl.distributions.options import Smoothing
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.moments import Moments
-from bayesdsl.distributions.term import Range, margins
 
 # From this rate on, a normal curve gives the quantiles well enough.
 _NEARLY_NORMAL = 1e4
@@ -70,7 +72,7 @@ class Rate(Density):
         ]
 
 
-class Poisson(Feature):
+class Poisson(Feature, Reshapable):
     """A count: rate = (sum + a × the mean over all classes) / (n + a)."""
 
     statistic = Moments
@@ -91,6 +93,3 @@ class Poisson(Feature):
         smoothing = np.where(statistic.weight > 0, self.smoothing, 1.0)
         rate = (statistic.weight * statistic.mean + smoothing * mean) / (statistic.weight + smoothing)
         return Rate(statistic.observed(), rate)
-
-    def reshapable(self) -> bool:
-        return True

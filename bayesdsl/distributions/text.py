@@ -13,21 +13,20 @@ from pydantic import Field
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.text import Documents, Text, Tokenising
-from bayesdsl.distributions.feature import (
-    WHOLE,
-    Changes,
-    Conflict,
-    Context,
-    Feature,
-    MinCount,
+from bayesdsl.distributions.feature import Conflict, Context, Feature
+from bayesdsl.distributions.feature_mixins import Changes, Round
+from bayesdsl.distributions.feature_protocols import (
+    MultiView,
+    Prunable,
     Pruning,
     Rehearsal,
-    Round,
+    Simulated,
+    Validated,
     View,
-    Word,
     refuse_large_table,
     rounded,
 )
+from bayesdsl.distributions.options import WHOLE, MinCount, Word
 from bayesdsl.distributions.sparse import Entries, Table, table_of
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Counts, is_hash
@@ -39,7 +38,7 @@ _Size = Annotated[int, Field(ge=1, le=limits.NGRAM)]
 _CHARACTERS = 4_000_000
 
 
-class MultinomialText(Feature):
+class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
     """Text: P(token) = (count + a) / (tokens + a × vocabulary)."""
 
     statistic = Counts

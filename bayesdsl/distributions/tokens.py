@@ -16,6 +16,8 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints, Lexicon, tally
 from bayesdsl.columns.spelling import as_text
 from bayesdsl.columns.text import Bag, Documents, Text, bag_of, words_over
 from bayesdsl.distributions.outputs import SqlWriter
+from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
 from bayesdsl.distributions.sparse import (
     Entries,
     Table,
@@ -27,18 +29,14 @@ from bayesdsl.distributions.sparse import (
 )
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.statistics.counts import Counts, HashingLexicon
-from bayesdsl.distributions.term import (
+from bayesdsl.distributions.term import Typical
+from bayesdsl.distributions.term_protocols import (
     Gathering,
     Items,
     Pieces,
-    Range,
-    Scorer,
-    Term,
-    Typical,
-    Weighted,
+    SumOfPieces,
     by_class_and_item,
     class_blocks,
-    margins,
 )
 from bayesdsl.errors import counted
 
@@ -62,7 +60,7 @@ class Amounts:
 
 
 @dataclass(frozen=True)
-class Occurrences(Term):
+class Occurrences(SumOfPieces, Fusable):
     """What text, lists and columns of counts share. `counts` is what training saw of the vocabulary."""
 
     noun: ClassVar[str]

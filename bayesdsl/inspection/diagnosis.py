@@ -13,6 +13,7 @@ import numpy as np
 from bayesdsl._utils.arrays import Bools, Floats, Ints, tally
 from bayesdsl._utils.binning import quantile_codes
 from bayesdsl.columns.base import Values
+from bayesdsl.distributions.feature_protocols import Reshapable
 from bayesdsl.errors import listed, quoted
 from bayesdsl.evaluation.cross_validation import Protocol
 from bayesdsl.evaluation.evaluate import assess, spec_or_model, table_for
@@ -276,7 +277,7 @@ def _overconfidence(evaluation: Evaluation) -> Iterator[Finding]:
 def _bad_fits(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     for name in names:
         feature = linked(sample.spec)[name].feature
-        if (poor := feature.poor_fit(sample.values[name], sample.truth)) is not None:
+        if isinstance(feature, Reshapable) and (poor := feature.poor_fit(sample.values[name], sample.truth)):
             message = (
                 f"{quoted(name)} is far from {feature.distribution}: "
                 f"the fitted curve misplaces up to {poor.gap:.0%} of its values."

@@ -12,6 +12,7 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.spelling import strings
+from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces
 from bayesdsl.errors import DataError, counted
 from bayesdsl.inspection.parameters import percent, refuse_long_result, shortened
 from bayesdsl.io.column_reader import Reader
@@ -86,7 +87,7 @@ def terms_for(plan: Plan, scored: Scored, words: bool, classes: Ints) -> tuple[p
 def _terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_Terms]:
     size, everyone = len(scored.batch), np.arange(len(scored.batch))
     split = [
-        factor.term.pieces(values) if words else None
+        factor.term.pieces(values) if words and isinstance(factor.term, SumOfPieces) else None
         for factor, values in zip(plan.active, scored.values, strict=True)
     ]
     _refuse_too_many(
@@ -98,7 +99,7 @@ def _terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_
         plan.active, scored.values, scored.encoded, split, strict=True
     ):
         status = np.full(size, _SEEN)
-        if (unseen := factor.term.unseen(values, encoded)) is not None:
+        if isinstance(factor.term, Discrete) and (unseen := factor.term.unseen(values, encoded)) is not None:
             status[unseen] = _UNSEEN
         status[factor.term.missing(values)] = _MISSING
         value = scored.in_words(factor).set(pl.Series(status == _MISSING), None)

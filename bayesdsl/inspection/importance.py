@@ -10,8 +10,10 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.distributions.feature import Rehearsal
-from bayesdsl.distributions.term import Items, Typical, Weighted
+from bayesdsl.distributions.feature_protocols import Rehearsal, Simulated
+from bayesdsl.distributions.scorers import Weighted
+from bayesdsl.distributions.term import Typical
+from bayesdsl.distributions.term_protocols import Discrete, Items
 from bayesdsl.errors import SpecError
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Factor, Kernel, Plan
@@ -47,8 +49,10 @@ def _bits(fitted: Fitted, factor: Factor) -> float:
     classes, budget = len(plan.classes), min(_PER_FEATURE, _IN_ALL // len(plan.active))
     draws = int(np.clip(min(_AT_ONCE, budget) // classes**2, 1, 256))
     most_rows = max(_LEAST_ROWS, budget // classes)
-    rehearsal = feature.rehearsal(fitted.by_class.statistics[factor.name], fitted.class_weight, draws)
-    if rehearsal is not None:
+    statistic = fitted.by_class.statistics[factor.name]
+    if isinstance(feature, Simulated) and (
+        rehearsal := feature.rehearsal(statistic, fitted.class_weight, draws)
+    ):
         rehearsed = Typical(rehearsal.encoded, plan.prior[rehearsal.truth] / draws)
         blocks = _blocks(rehearsed, classes, max(_LEAST_ROWS, most_rows // len(_SHARES)))
         savings = np.sum([_saved(plan, factor, rehearsal, block) for block in blocks], axis=0)
@@ -119,10 +123,11 @@ def indicators(fitted: Fitted, name: str, top: int) -> pl.DataFrame:
     A value is left out where the model's own score for it points elsewhere.
     """
     factor = fitted.factor(name)
-    if (items := factor.term.items()) is None:
+    if not isinstance(factor.term, Discrete):
         raise SpecError(
             f"{factor} has no levels or words; parameters({name!r}) shows how it differs by class"
         )
+    items = factor.term.items()
     ratio = _ratios(items, len(fitted.classes))
     frame = pl.DataFrame(
         {"at": items.label, "item": items.item, "value": items.names.gather(items.item), "count": items.count}

@@ -8,6 +8,7 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
+from bayesdsl.distributions.term_protocols import Discrete
 from bayesdsl.errors import counted
 from bayesdsl.inspection.importance import indicators, ranking
 from bayesdsl.inspection.parameters import percent, priors, shortened
@@ -57,7 +58,7 @@ class _Marks(Mapping[str, str]):
 
     @cached_property
     def _telling(self) -> dict[str, str] | None:
-        if self.factor.term.items() is None:
+        if not isinstance(self.factor.term, Discrete):
             return None
         marks: dict[str, list[str]] = {}
         for label, value, _, ratio in indicators(self.fitted, self.factor.name, self.top).iter_rows(

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
+from bayesdsl.distributions.term_protocols import Discrete
 from bayesdsl.errors import DataError
 from bayesdsl.model.fitted import Fitted
 
@@ -48,8 +49,9 @@ def parameters(fitted: Fitted, name: str) -> pl.DataFrame:
 def parameter_frames(fitted: Fitted, name: str, limit: int = limits.PRINTED_ROWS) -> Iterator[pl.DataFrame]:
     """A feature's parameters, a few classes at a time."""
     factor, labels = fitted.factor(name), fitted.classes.series()
-    if (items := factor.term.items()) is not None:
+    if isinstance(term := factor.term, Discrete):
         advice = "`bayesdsl show` and importance(feature) list each class's telling values"
-        refuse_long_result(f"the parameters of {factor}", len(items.names), len(labels), advice, limit)
-    for columns in map(dict, factor.term.parameter_blocks()):
+        refuse_long_result(f"the parameters of {factor}", len(term.items().names), len(labels), advice, limit)
+    blocks = term.parameter_blocks() if isinstance(term, Discrete) else [term.parameters()]
+    for columns in map(dict, blocks):
         yield pl.DataFrame({"class": labels.gather(columns.pop("class", np.arange(len(labels)))), **columns})

@@ -14,7 +14,7 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats
-from bayesdsl.distributions.term import Tabled
+from bayesdsl.distributions.term_protocols import Tabled, Tabular
 from bayesdsl.errors import Problem, SpecError, listed, quoted
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Factor, Label
@@ -62,13 +62,15 @@ def scorecard(fitted: Fitted, label: Label, scale: Scale) -> pl.DataFrame:
 
 
 def _objection(fitted: Fitted, factor: Factor) -> Problem | None:
-    cases, without = factor.term.cases(), "give it 'weight: 0'"
-    if cases is None:
+    without = "give it 'weight: 0'"
+    if not isinstance(factor.term, Tabular):
         message, advice = f"{factor} has no bins or levels to put on a scorecard", without
         if all(wanted.accepts.kind == "numbers" for wanted in factor.inputs):
             binned = "'binned'" if len(factor.inputs) == 1 else "a 'binned' feature for each column"
             advice = f"declare {binned} in its place, or {without}"
-    elif cases > (most := min(limits.SCORECARD_ROWS, limits.RESULT_ROWS // len(fitted.classes))):
+    elif (cases := factor.term.cases()) > (
+        most := min(limits.SCORECARD_ROWS, limits.RESULT_ROWS // len(fitted.classes))
+    ):
         message = f"{factor} would take {cases:,} lines of a scorecard, over the limit of {most:,}"
         advice = f"give it fewer levels or parents, or {without}"
     else:
@@ -80,7 +82,7 @@ def _refuse_inexact(fitted: Fitted, chosen: int, rivals: Bools) -> None:
     """The log-odds against several classes are a sum only if at most one feature tells those apart."""
     if np.count_nonzero(rivals) < 2:
         return
-    scores = (_scores(factor, factor.term.tabled())[:, rivals] for factor in fitted.plan.active)
+    scores = (_scores(factor, _tabulate(factor))[:, rivals] for factor in fitted.plan.active)
     if sum(not np.allclose(table, table[:, :1], rtol=0, atol=1e-12) for table in scores) > 1:
         labels = fitted.classes.labels
         others = listed([labels[index] for index in np.flatnonzero(rivals)])
@@ -88,6 +90,11 @@ def _refuse_inexact(fitted: Fitted, chosen: int, rivals: Bools) -> None:
             f"no sum of points gives the odds of {quoted(labels[chosen])} against the classes {others} "
             "together; join those into one class with 'aliases', and fit again"
         )
+
+
+def _tabulate(factor: Factor) -> Tabled:
+    assert isinstance(factor.term, Tabular), "any other term has been refused"
+    return factor.term.tabled()
 
 
 def _scores(factor: Factor, tabled: Tabled) -> Floats:
@@ -100,7 +107,7 @@ def _lines(
     fitted: Fitted, factor: Factor, at: int, rest: Floats, neutral: float, scale: Scale
 ) -> pl.DataFrame:
     """`rest` weighs the other classes, and `neutral` is the log-odds of a value that tells nothing."""
-    tabled = factor.term.tabled()
+    tabled = _tabulate(factor)
     woe, log_odds = _log_ratio(tabled.logs, at, rest), _log_ratio(_scores(factor, tabled), at, rest)
     if not np.isfinite(woe).all():
         level = tabled.names[int(np.isfinite(woe).argmin())]

@@ -17,7 +17,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Lexicon
 from bayesdsl.columns.cell_formats import ASSUMED_POINT, find_formats
-from bayesdsl.distributions.feature import Pruning
+from bayesdsl.distributions.feature_protocols import Prunable, Pruning, Resumable, Validated
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.distributions.statistics.counts import POOLED, hash_keys, is_hash
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
@@ -72,7 +72,10 @@ def _prunings(spec: Spec, name: str, statistic: Statistic) -> Iterator[tuple[pl.
     feature = spec.features[name]
     members = [feature, *(spec.features[parent] for parent in feature.parent_names())]
     for member, (items, totals) in zip(members, statistic.item_totals(), strict=False):
-        yield items, member.prune(items, totals, spec.case_sensitive)
+        yield (
+            items,
+            member.prune(items, totals, spec.case_sensitive) if isinstance(member, Prunable) else None,
+        )
 
 
 def _rename_items(spec: Spec, summary: Summary, rename: Callable[[pl.Series, Pruning], pl.Series]) -> Summary:
@@ -188,7 +191,8 @@ class Fitted:
     def compacted(self) -> Fitted:
         links = linked(self.spec)
         statistics = {
-            name: links[name].feature.compacted(own) for name, own in self.summary.statistics.items()
+            name: feature.compacted(own) if isinstance(feature := links[name].feature, Prunable) else own
+            for name, own in self.summary.statistics.items()
         }
         summary = pool_pruned(self.spec, replace(self.summary, statistics=statistics))
         return replace(self, summary=summary, compact=True)
@@ -231,7 +235,8 @@ def fitted_from(
 def refuse_oversized(spec: Spec, summary: Summary, classes: int = 1) -> None:
     links = linked(spec)
     for name, statistic in summary.statistics.items():
-        links[name].feature.refuse_oversized(name, statistic, classes)
+        if isinstance(feature := links[name].feature, Validated):
+            feature.refuse_oversized(name, statistic, classes)
 
 
 def refuse_compact(fitted: Fitted, action: str) -> None:
@@ -283,7 +288,10 @@ def refuse_unspelled(fitted: Fitted) -> None:
 def continuing(fitted: Fitted, spec: Spec) -> Spec:
     """The spec under which to count more rows for this model."""
     statistics = fitted.summary.statistics
-    features = {name: link.feature.continuing(statistics[name]) for name, link in linked(spec).items()}
+    features = {
+        name: feature.continuing(statistics[name]) if isinstance(feature, Resumable) else feature
+        for name, (feature, _) in linked(spec).items()
+    }
     return spec.model_copy(update={"features": features})
 
 

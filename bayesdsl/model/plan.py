@@ -16,8 +16,10 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import Input, sources_of
+from bayesdsl.distributions.scorers import BLOCK, Fusable, Offsets, OneByOne, Weighted
 from bayesdsl.distributions.statistics.base import Observed
-from bayesdsl.distributions.term import BLOCK, Offsets, Pieces, Term, Weighted
+from bayesdsl.distributions.term import Term
+from bayesdsl.distributions.term_protocols import Pieces
 from bayesdsl.errors import quoted
 
 Output = Literal["joint", "log_posterior", "posterior"]
@@ -34,7 +36,10 @@ class Kernel:
         by_shape: dict[type[Term], list[Weighted]] = defaultdict(list)
         for member in members:
             by_shape[type(member.term)].append(member)
-        self._scorers = [shape.fused(alike, len(offset)) for shape, alike in by_shape.items()]
+        self._scorers = [
+            shape.fused(alike, len(offset)) if issubclass(shape, Fusable) else OneByOne(alike, len(offset))
+            for shape, alike in by_shape.items()
+        ]
         if shifted := [member for member in members if member.offsets is not None]:
             self._scorers.append(Offsets(shifted))
         most_rows = [BLOCK // max(8, len(offset)), *(scorer.most_rows for scorer in self._scorers)]

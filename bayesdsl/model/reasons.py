@@ -14,7 +14,7 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.spelling import strings
 from bayesdsl.columns.text import distinct_by_row
-from bayesdsl.distributions.term import Gathering, Pieces
+from bayesdsl.distributions.term_protocols import Gathering, Pieces, SumOfPieces
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Factor, Plan, decide, row_blocks
 from bayesdsl.model.scoring import Scored
@@ -66,8 +66,8 @@ def readable_pieces(plan: Plan, scored: Scored) -> dict[str, Readable]:
     """For each feature that has pieces. Where a column is read by character, all its views share one."""
     by_column: dict[str, list[_View]] = {}
     for factor, values in zip(plan.active, scored.values, strict=True):
-        if (pieces := factor.term.pieces(values)) is not None:
-            view = _View(factor, pieces, factor.term.gathering(values))
+        if isinstance(factor.term, SumOfPieces):
+            view = _View(factor, factor.term.pieces(values), factor.term.gathering(values))
             by_column.setdefault(factor.inputs[0].column, []).append(view)
     found: dict[str, Readable] = {}
     for views in by_column.values():

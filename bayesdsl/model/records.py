@@ -22,7 +22,8 @@ from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.base import Input
 from bayesdsl.columns.cell_formats import Locale, quantities_in
 from bayesdsl.columns.numbers import numeric_markers
-from bayesdsl.distributions.term import Axis, Parabola, Term
+from bayesdsl.distributions.term_mixins import Axis, Parabola
+from bayesdsl.distributions.term_protocols import Tabular
 from bayesdsl.errors import DataError, did_you_mean, listed
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.objects import column_of
@@ -87,7 +88,7 @@ class Cells:
 
         return read
 
-    def row_finder(self, wanted: Input, lookup: Term) -> Callable[[Any], int]:
+    def row_finder(self, wanted: Input, lookup: Tabular) -> Callable[[Any], int]:
         """It gives the cell's row in the lookup's table."""
         if wanted.accepts.kind == "numbers":
             return self._step_finder(wanted, lookup.edges(0) or ())
@@ -102,7 +103,7 @@ class Cells:
 
         return find
 
-    def _level_finder(self, wanted: Input, lookup: Term) -> Callable[[Any], int]:
+    def _level_finder(self, wanted: Input, lookup: Tabular) -> Callable[[Any], int]:
         """Each spelling is read as a column is, once."""
         known: dict[str, int] = {}
         if levels := list(lookup.landmarks(0, _KNOWN)):
@@ -125,7 +126,7 @@ class Cells:
 
         return find
 
-    def _rows(self, wanted: Input, lookup: Term, cells: list[Any]) -> list[int]:
+    def _rows(self, wanted: Input, lookup: Tabular, cells: list[Any]) -> list[int]:
         try:
             batch = Batch({wanted.column: column_of(cells).cells}, range(len(cells)), locale=self._locale)
             values = self._reader.read(wanted, batch)

@@ -16,7 +16,8 @@ from bayesdsl._utils.parallel import in_order
 from bayesdsl.columns.base import Input, Values, text_columns
 from bayesdsl.columns.unreadable import Unreadable
 from bayesdsl.distributions.statistics.base import Observed
-from bayesdsl.distributions.term import day, figure
+from bayesdsl.distributions.term_mixins import day, figure
+from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces
 from bayesdsl.errors import counted, listed, quoted, warn
 from bayesdsl.io.column_reader import UNSEEN_ADVICE, Reader
 from bayesdsl.io.sources import Table, TableLike, open_table
@@ -57,17 +58,20 @@ class Strangeness:
         return found
 
     def _look_at(self, factor: Factor, values: Values, encoded: Any, trained: float) -> None:
-        if factor.term.piece_noun() is not None and len(factor.observed) > 1:
+        term = factor.term
+        if isinstance(term, SumOfPieces) and len(factor.observed) > 1:
             # Of columns that are counted together, training kept neither their ranges nor their gaps.
             return
-        usual = trained * (_NEARLY_ALL if factor.term.piece_noun() is None else _USUAL_PIECES)
+        usual = trained * (_USUAL_PIECES if isinstance(term, SumOfPieces) else _NEARLY_ALL)
         for wanted, part, observed in zip(factor.inputs, values.parts(), factor.observed, strict=True):
             if (numbers := part.as_numbers()) is not None:
                 if not self._amiss(wanted.column, numbers, observed):
                     continue
                 missing = part.missing()
+            elif part is values and isinstance(term, Discrete):
+                missing = term.absent(values, encoded)
             else:
-                missing = factor.term.absent(values, encoded) if part is values else part.missing()
+                missing = part.missing()
             if (count := np.count_nonzero(missing)) and observed.count.sum() >= usual:
                 self.missing[wanted.column] = int(count)
 
@@ -139,7 +143,7 @@ class Noticed:
     def of(cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], scores: Floats) -> Noticed:
         unseen: Counter[str] = Counter()
         for factor, read, own in zip(plan.active, values, encoded, strict=True):
-            found = factor.term.unseen(read, own)
+            found = factor.term.unseen(read, own) if isinstance(factor.term, Discrete) else None
             if found is not None and (count := np.count_nonzero(found)):
                 unseen[factor.name] = int(count)
         return cls(
@@ -320,7 +324,8 @@ def _encoded(alike: Sequence[Factor], reader: Reader, job: Job) -> list[_Encoded
             continue
         unseen = np.zeros(len(job.batch), bool)
         for at, (factor, result) in enumerate(zip(alike, results, strict=True)):
-            if (found := factor.term.unseen_in(column, *result)) is not None:
+            term = factor.term
+            if isinstance(term, Discrete) and (found := term.unseen_in(column, *result)) is not None:
                 unseen[slice(None) if job.shares is None else job.shares[at]] = found
         if unseen.any():
             fault = Unreadable(unseen, "which is an unseen level", UNSEEN_ADVICE)

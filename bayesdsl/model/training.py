@@ -16,6 +16,7 @@ from bayesdsl._utils.arrays import Floats
 from bayesdsl._utils.parallel import in_order
 from bayesdsl.columns.base import Input, gathered, sources_of, text_columns
 from bayesdsl.columns.numbers import numbers_in
+from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, SpecError
 from bayesdsl.io.column_reader import Reader, TableFormats
@@ -155,7 +156,10 @@ def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:
 
 def _refuse_many_statistics(spec: Spec, labels: int) -> None:
     """Refuse features that each fit in memory, but not all together."""
-    per_class = sum(feature.numbers_per_class() for feature in spec.features.values())
+    per_class = sum(
+        feature.numbers_per_class() if isinstance(feature, Validated) else 1
+        for feature in spec.features.values()
+    )
     if per_class * labels > limits.CLASS_STATISTICS:
         raise DataError(
             f"the features need {per_class:,} statistics for each of {labels:,} classes (counted again in "

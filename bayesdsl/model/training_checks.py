@@ -16,7 +16,9 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.spelling import FLAG_WORDS, bare, flag_twins
+from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.levels import KEEP_APART, MOST_COMPARED
+from bayesdsl.distributions.term_protocols import step_edges
 from bayesdsl.errors import DataError, Problem, counted, did_you_mean, listed, quoted, warn
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.labels import joined_labels
@@ -106,6 +108,8 @@ def lost_spellings(fitted: Fitted) -> Iterator[str]:
     class_of_label = fitted.classes.find(spec, fitted.summary.labels)
     for name, statistic in fitted.summary.statistics.items():
         feature = linked(spec)[name].feature
+        if not isinstance(feature, Validated):
+            continue
         if feature.weight and (values := feature.telling_spellings(statistic, class_of_label)):
             yield (
                 f"in {quoted(name)}, the values {listed(values)} tell the classes apart, but differ only "
@@ -250,7 +254,8 @@ def _typed_for(label: str, commoner: Sequence[str]) -> list[str]:
 
 def _features(fitted: Fitted) -> Iterator[str]:
     for name, (feature, _) in linked(fitted.spec).items():
-        yield from feature.warnings(name, fitted.summary.statistics[name], fitted.spec.case_sensitive)
+        if isinstance(feature, Validated):
+            yield from feature.warnings(name, fitted.summary.statistics[name], fitted.spec.case_sensitive)
 
 
 def _flattened_features(fitted: Fitted) -> Iterator[str]:
@@ -259,9 +264,8 @@ def _flattened_features(fitted: Fitted) -> Iterator[str]:
     for name, feature in fitted.spec.features.items():
         if feature.weight and (option := feature.monotone_in()):
             statistic, free = fitted.by_class.statistics[name], feature.model_copy(update={option: None})
-            if free.estimate(statistic, context).edges(0) and not feature.estimate(statistic, context).edges(
-                0
-            ):
+            free_edges = step_edges(free.estimate(statistic, context), 0)
+            if free_edges and not step_edges(feature.estimate(statistic, context), 0):
                 rule = f"{option}: {feature.named_classes()[option][0]}"
                 yield (
                     f"the rows go against {quoted(rule)} of {quoted(name)}, "

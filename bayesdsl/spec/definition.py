@@ -11,7 +11,8 @@ from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Priv
 
 from bayesdsl.columns.base import Input
 from bayesdsl.distributions.categorical import Counted
-from bayesdsl.distributions.feature import Feature, Number, Options, Word, Words
+from bayesdsl.distributions.feature import Feature
+from bayesdsl.distributions.options import Number, Options, Word, Words
 from bayesdsl.distributions.parents import Conditional
 from bayesdsl.errors import Problem, quoted
 from bayesdsl.spec.expression_parser import ExpressionError, derivations, unknown_name

@@ -17,6 +17,7 @@ from bayesdsl import limits
 from bayesdsl.api import Model, load_model
 from bayesdsl.columns.base import sources_of
 from bayesdsl.columns.numbers import Measured
+from bayesdsl.distributions.term_protocols import Tabular
 from bayesdsl.errors import DataError
 from bayesdsl.model.plan import posterior_of
 from bayesdsl.model.scoring import predictions
@@ -390,6 +391,7 @@ def monotone_features_move_one_way(case: Case) -> None:
             continue
         # Each bin is reached, with every other feature held at what a query row gives it.
         factor, sign = model.factor(name), 1 if option == "raises" else -1
+        assert isinstance(factor.term, Tabular), "only a binned feature is monotone"
         values = Measured(np.array([0.0, *factor.term.landmarks(0, limits.BINS)], float))
         terms = factor.scores(
             factor.term.encode(values.take(values.numbers.argsort())), len(values.numbers), len(model.classes)

@@ -12,7 +12,9 @@ from bayesdsl._utils.arrays import Floats, skewness
 from bayesdsl._utils.binning import round_edges
 from bayesdsl.columns.base import Several, Values
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.distributions.feature import Changes, Feature, Round
+from bayesdsl.distributions.feature import Feature
+from bayesdsl.distributions.feature_mixins import Changes, Round
+from bayesdsl.distributions.feature_protocols import MultiView, Reshapable
 from bayesdsl.distributions.multivariate import MultivariateGaussian
 from bayesdsl.distributions.registry import loaded_families
 from bayesdsl.evaluation.sampling import Sample
@@ -38,7 +40,7 @@ def changed(feature: Feature, changes: Changes) -> Feature | None:
     own = feature.model_dump()
     if "distribution" in changes:
         other = changes["distribution"] != feature.distribution
-        if not feature.reshapable() or (other and {"distribution", "smoothing"} & {*feature.pin}):
+        if not _is_reshapable(feature) or (other and {"distribution", "smoothing"} & {*feature.pin}):
             return None
         own = {key: own[key] for key in (*_SHARED, *feature.pin) if own.get(key) is not None}
     options = own | dict(changes)
@@ -54,13 +56,13 @@ def changed(feature: Feature, changes: Changes) -> Feature | None:
 
 def shaped(proposal: Proposal, bins: int | None, sample: Sample) -> Proposal:
     """A feature of numbers in one of the SHAPES, if it may have that one and it suits; or else as it is."""
-    if not proposal.feature.reshapable():
+    if not _is_reshapable(proposal.feature):
         return proposal
     shape: Changes = {"distribution": "binned", "bins": bins} if bins else {"distribution": "gaussian"}
     if bins and (numbers := numbers_of(proposal, sample)) is not None:
         shape = {"distribution": "binned", "edges": round_edges(numbers, bins)}
     feature = changed(proposal.feature, shape)
-    if feature is None or not feature.suits(proposal.read(sample.values)):
+    if not isinstance(feature, Reshapable) or not feature.suits(proposal.read(sample.values)):
         return proposal
     return proposal.as_feature(feature)
 
@@ -110,6 +112,8 @@ class Improving:
 
 def views_of(proposal: Proposal, sample: Sample) -> Iterator[tuple[Proposal, Sequence[Round]]]:
     """Additions that read the same column in other ways, each with the rounds that tune it."""
+    if not isinstance(proposal.feature, MultiView):
+        return
     for view in proposal.feature.views(proposal.read(sample.values)):
         if (feature := changed(proposal.feature, view.changes)) is not None:
             feature = for_addition(feature)
@@ -228,3 +232,7 @@ def _shift(x: Floats) -> float | None:
         return None
     shift = 0.0 if x.min() > 0 else float(f"{np.quantile(x[x > 0], 0.25):.1g}")
     return shift if abs(skewness(np.log(x + shift))) < skew else None
+
+
+def _is_reshapable(feature: Feature) -> bool:
+    return isinstance(feature, Reshapable) and feature.reshapable()

@@ -17,6 +17,7 @@ from bayesdsl.columns.base import Values, text_columns
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.statistics.base import Rows, Statistic
 from bayesdsl.distributions.term import Term
+from bayesdsl.distributions.term_protocols import SumOfPieces
 from bayesdsl.evaluation.folds import Pairs
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.spec.definition import linked
@@ -106,7 +107,11 @@ class _Fold:
     encoded: Any = None
 
     def encoded_by(self, term: Term) -> Any:
-        if self.encoder is None or not term.encodes_like(self.encoder):
+        if not (
+            isinstance(term, SumOfPieces)
+            and isinstance(self.encoder, SumOfPieces)
+            and term.encodes_like(self.encoder)
+        ):
             self.encoder, self.encoded = term, term.encode(self.values)
         return self.encoded
 

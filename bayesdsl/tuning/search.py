@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.distributions.feature import Round
+from bayesdsl.distributions.feature_mixins import Round
+from bayesdsl.distributions.feature_protocols import MultiView
 from bayesdsl.tuning.candidates import SHAPES, Improving, changed, groups_of, shaped, views_of
 from bayesdsl.tuning.context import Tied, Workbench
 from bayesdsl.tuning.leave_one_out import Variable, variables_of
@@ -185,7 +186,7 @@ class Search:
         improving.consider_rounds(improving.member.label[0].feature.tuning_rounds())
         if self._bounds.naive:
             best = improving.member.label[0].feature
-            for view in best.views(given.read(self._sample.values)):
+            for view in best.views(given.read(self._sample.values)) if isinstance(best, MultiView) else ():
                 improving.consider([changed(best, view.changes)])
                 improving.consider_rounds(view.rounds)
 

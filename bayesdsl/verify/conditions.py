@@ -15,6 +15,7 @@ from bayesdsl.columns.base import Values
 from bayesdsl.columns.numbers import Numbers, numbers_in
 from bayesdsl.columns.spelling import strings
 from bayesdsl.columns.unreadable import UnreadableError
+from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces, Tabular
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.table import Batch, InvalidValuesError
@@ -81,14 +82,14 @@ class Condition:
             return np.asarray(~(np.isnan(x) | (x < least) | (x > most)))
         values = reader.read(wanted, batch)
         if isinstance(written, Within):
+            assert isinstance(term, SumOfPieces), "only text and lists have 'contains'"
             needed, held = term.pieces(self._cells(written.contains)), term.pieces(values)
-            assert needed is not None and held is not None, "only text and lists have 'contains'"
             names = needed.names.unique().to_list()
             return np.asarray(np.bincount(held.row, held.names.is_in(names), len(batch)) == len(names))
         domain = self._listed(written)
         choices = self._read(domain.series(domain.choices))
-        if (slots := term.slots(self.use.at, values)) is not None:
-            return np.isin(slots, np.asarray(term.slots(self.use.at, choices)))
+        if isinstance(term, Tabular):
+            return np.isin(term.slots(self.use.at, values), term.slots(self.use.at, choices))
         allowed = choices.columns()[0].to_list()
         return np.array([cell in allowed for cell in values.columns()[0].to_list()], bool)
 
@@ -141,20 +142,20 @@ class Condition:
 
     def _refuse_unseen(self, written: Sequence[str]) -> None:
         term, values = self.use.factor.term, self._cells(written)
-        if len(self.use.factor.inputs) > 1:
+        if len(self.use.factor.inputs) > 1 or not isinstance(term, Discrete):
             return
         if (unseen := term.unseen(values, term.encode(values))) is not None and unseen.any():
             raise self._slip(written[int(unseen.argmax())])
 
     def _refuse_unknown_words(self, phrases: Sequence[str]) -> None:
-        if self.use.wanted.accepts.kind == "text":
+        if self.use.wanted.accepts.kind == "text" and isinstance(term := self.use.factor.term, SumOfPieces):
             words = [word for phrase in phrases for word in phrase.split()]
-            pieces = self.use.factor.term.pieces(self._cells(words))
-            if pieces is not None and (unknown := pieces.entry < 0).any():
+            pieces = term.pieces(self._cells(words))
+            if (unknown := pieces.entry < 0).any():
                 raise self._slip(words[pieces.row[unknown][0]])
         self._refuse_unseen(phrases)
 
     def _slip(self, written: str) -> DataError:
-        known = self.use.factor.term.landmarks(self.use.at, _MOST_COMPARED)
+        known = self.use.landmarks(_MOST_COMPARED)
         hint = did_you_mean(written, known) or f"it saw {listed(known)}"
         return DataError(f"training never saw {quoted(written)} in {self._name}; {hint}")

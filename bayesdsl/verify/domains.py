@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats
+from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import Input, Values, WrittenAs
 from bayesdsl.columns.cell_formats import quantities_in
 from bayesdsl.columns.expressions import Column
@@ -22,6 +22,7 @@ from bayesdsl.columns.numbers import numbers_in, numeric_markers
 from bayesdsl.columns.spelling import strings
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.statistics.base import Observed
+from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces, Tabular, step_edges
 from bayesdsl.errors import counted, listed
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.table import Batch, InvalidValuesError
@@ -69,7 +70,17 @@ class Use(NamedTuple):
 
     @property
     def edges(self) -> Sequence[float] | None:
-        return self.factor.term.edges(self.at)
+        return step_edges(self.factor.term, self.at)
+
+    def slots(self, values: Values) -> Ints | None:
+        """Number the values so that those in one level or bin are equal, if the term is a table."""
+        term = self.factor.term
+        return term.slots(self.at, values) if isinstance(term, Tabular) else None
+
+    def landmarks(self, most: int) -> Sequence[Any]:
+        """Return about `most` of the levels, words or bin edges that the term knows in this column."""
+        term = self.factor.term
+        return term.landmarks(self.at, most) if isinstance(term, Discrete) else ()
 
     def read(self, cells: pl.Series, case_sensitive: bool, *, markers: bool = True) -> Values:
         """Cells of the column itself, even if it is a derived one."""
@@ -275,7 +286,7 @@ class ColumnReaders:
         cells = use.read(
             pl.concat([items.alias(""), strings([UNSEEN_LEVEL])]), self.fitted.spec.case_sensitive
         )
-        slots = use.factor.term.slots(use.at, cells)
+        slots = use.slots(cells)
         return slots is None or slots[-1] in slots[:-1]
 
     def has_gaps(self) -> bool:
@@ -378,7 +389,7 @@ def leaf_domain(leaf: Column, profile: ColumnProfile | None) -> Domain:
 
 
 def known_levels(use: Use) -> list[str]:
-    return [str(level) for level in use.factor.term.landmarks(use.at, _EVERY)]
+    return [str(level) for level in use.landmarks(_EVERY)]
 
 
 def number_levels(levels: Sequence[str]) -> Floats:
@@ -398,21 +409,23 @@ def word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) -> Dom
     """
     bags = [use for use in uses if use.wanted.accepts.kind in ("text", "lists")]
     use = min(bags, key=lambda own: own.wanted.accepts.cost)
-    accepts, items = use.wanted.accepts, use.factor.term.items()
-    vocabulary = strings([]) if items is None else items.names
+    accepts, term = use.wanted.accepts, use.factor.term
+    vocabulary = term.items().names if isinstance(term, Discrete) else strings([])
     if accepts.kind == "text" and (single := vocabulary.filter(~vocabulary.str.contains(" "))).len():
         vocabulary = single
     words = Words(contains, vocabulary, " " if accepts.kind == "text" else accepts.separator)
 
     runs: list[Sequence[str]] = [vocabulary.head(1).to_list()]
     for own in bags:
+        if not isinstance(own.factor.term, SumOfPieces):
+            continue
         for best in own.factor.term.extreme_words(vocabulary, MOST_WORDS + len(contains), label):
             others = [word for word in best if word not in contains]
             runs += [best[:1], [best[0]] * MOST_WORDS, others[:MOST_WORDS]]
     runs = [run for run in dict.fromkeys(map(tuple, runs)) if run]
     if contains or not runs or not any(own.wanted.refuse_missing for own in uses):
         runs.insert(0, [])
-    noun = use.factor.term.piece_noun() or "word"
+    noun = term.piece_noun() if isinstance(term, SumOfPieces) else "word"
     description = f"up to {MOST_WORDS} of {counted(len(vocabulary), noun)}"
     if contains:
         description = f"{listed(contains)} and {description}"

@@ -21,7 +21,8 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import Values, gathered
 from bayesdsl.columns.intervals import Interval, multiply
 from bayesdsl.columns.spelling import strings
-from bayesdsl.distributions.term import Range, margins
+from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.term_protocols import Bounded, SumOfPieces, TightlyBounded, step_edges
 from bayesdsl.errors import quoted
 from bayesdsl.model.plan import Factor
 from bayesdsl.verify.domains import MOST_WORDS, UNSEEN_LEVEL, Use, known_levels, number_levels
@@ -48,7 +49,7 @@ def bounds_for(factor: Factor, grid: Grid, budget: Budget) -> FactorBounds:
 
 
 def is_stepwise(factor: Factor) -> bool:
-    return all(factor.term.edges(at) is not None for at in range(len(factor.inputs)))
+    return all(step_edges(factor.term, at) is not None for at in range(len(factor.inputs)))
 
 
 class FactorBounds(ABC):
@@ -148,7 +149,7 @@ class StepBounds(FactorBounds):
     def axis(self, column: str) -> tuple[Ints, Ints]:
         by_interval = self._grid.claim.columns_behind(self._uses[at].wanted.column for at in self._steps)
         direct = [at for at in self._ends if self._uses[at].wanted.column == column]
-        slots = [self.factor.term.slots(at, end) for at in direct for end in self._ends[at]]
+        slots = [self._uses[at].slots(end) for at in direct for end in self._ends[at]]
         known = [slot for slot in slots if slot is not None]
         if column in by_interval or len(known) < len(slots):
             return super().axis(column)
@@ -273,7 +274,9 @@ class WordBounds(FactorBounds):
         bounds = Range(exact, exact.copy())
         if (words := cells.domain.words) is not None:
             start = use.read(cells.domain.series([words.cell([])]), self._case_sensitive)
-            more = self.factor.term.bounds_with_words(start, words.vocabulary, MOST_WORDS, self._label)
+            more = None
+            if isinstance(term := self.factor.term, SumOfPieces):
+                more = term.bounds_with_words(start, words.vocabulary, MOST_WORDS, self._label)
             if more is not None and not np.isfinite(more).all():
                 raise UnprovedError(f"{self.factor} makes some classes impossible; give it smoothing")
             more = self._weighted(more).plus(self._offsets(Range(np.zeros(1), np.ones(1))))
@@ -325,6 +328,8 @@ class SmoothBounds(FactorBounds):
         for at, interval in enumerate(intervals):
             moving = np.flatnonzero(interval.moves[patterns.box] & ~np.isnan(patterns.ends.low[:, at]))
             if len(moving):
+                if not isinstance(self.factor.term, Bounded):
+                    return None
                 slopes = self.factor.term.slopes(
                     Range(*(end[moving] for end in patterns.ends)), at, self._label
                 )
@@ -354,9 +359,10 @@ class SmoothBounds(FactorBounds):
         bounds = Range(exact, exact.copy())
         if len(wide := np.flatnonzero((low < high).any(axis=1))):
             term, ends = self.factor.term, Range(low[wide], high[wide])
-            if (found := term.bounds(ends, self._label)) is None:
+            if not isinstance(term, Bounded) or (found := term.bounds(ends, self._label)) is None:
                 raise UnprovedError(f"{self.factor} cannot bound its term")
             for sign in closely:
+                assert isinstance(term, TightlyBounded), "no other term is asked for a closer bound"
                 self._budget.spend(len(wide) * term.closer_bound_cost(int((low < high).any(axis=0).sum())))
                 closer = term.closer_bound(ends, self._label, sign)
                 found = (

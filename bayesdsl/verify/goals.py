@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.distributions.term import Range
+from bayesdsl.distributions.ranges import Range
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import TIE, answers, decide, least_answered
 from bayesdsl.spec.definition import Expectation

@@ -9,7 +9,8 @@ from functools import partial
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.distributions.term import Range, margins
+from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.term_protocols import TightlyBounded
 from bayesdsl.errors import quoted
 from bayesdsl.model.plan import Factor
 from bayesdsl.verify.claim import Claim, Example
@@ -185,7 +186,7 @@ class Proof:
         shape = [len(first) for first, _ in axes.values()]
         if not self._fits_table(bounds, shape):
             ways = [bounds.margins]
-            if bounds.factor.term.closer_bound_cost(len(shape)):
+            if isinstance(term := bounds.factor.term, TightlyBounded) and term.closer_bound_cost(len(shape)):
                 ways.append(partial(bounds.margins, closely=self._goal.sides()))
             joints = []
             for parts in zip(*(self._parts(bounds, way) for way in ways), strict=True):

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from bayesdsl.distributions.multivariate_bounds import Quadrics
-from bayesdsl.distributions.term import Range
+from bayesdsl.distributions.ranges import Range
 
 CLASSES, BOXES, AGAINST = 3, 25, 1
 

@@ -13,9 +13,9 @@ from bayesdsl.distributions.categorical import Bernoulli, Categorical
 from bayesdsl.distributions.gaussian import Gaussian
 from bayesdsl.distributions.lookup import Lookup
 from bayesdsl.distributions.poisson import Poisson
+from bayesdsl.distributions.scorers import OneByOne
 from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.statistics.moments import Moments
-from bayesdsl.distributions.term import OneByOne
 from bayesdsl.distributions.text import MultinomialText
 from bayesdsl.distributions.tokens import Tokens
 from bayesdsl.model import plan as kernel

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 import bayesdsl
 from bayesdsl.columns.base import gathered
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.distributions.term import Range, margins
+from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.term_protocols import step_edges
 from bayesdsl.verify.domains import Domain
 from bayesdsl.verify.partition import PARTS, Cells
 
@@ -133,7 +134,7 @@ def test_a_terms_margins_and_slopes_lie_within_its_bounds(features):
         bayesdsl.compile({"target": "y", "features": features}).fit(numbers(3))._fitted.plan.factors
     ):
         term, width = factor.term, len(factor.inputs)
-        if term.edges(0) is not None:
+        if step_edges(term, 0) is not None:
             continue
 
         def at(x, term=term):

@@ -17,7 +17,7 @@ from verify.generated_models import generate
 import bayesdsl
 from bayesdsl.columns import intervals
 from bayesdsl.distributions.multivariate_bounds import Quadrics
-from bayesdsl.distributions.term import Range
+from bayesdsl.distributions.ranges import Range
 from bayesdsl.verify import claim as claim_module
 from bayesdsl.verify import expectations, factor_bounds, proof
 from bayesdsl.verify.claim import Example

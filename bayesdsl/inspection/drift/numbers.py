@@ -13,7 +13,7 @@ import numpy as np
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl._utils.binning import quantile_cuts
 from bayesdsl.distributions.statistics.moments import Moments
-from bayesdsl.distributions.term import day, figure
+from bayesdsl.distributions.term_mixins import day, figure
 from bayesdsl.inspection.drift.base import (
     Change,
     Contrast,

@@ -13,7 +13,7 @@ import numpy as np
 from bayesdsl._utils.arrays import Bools, Floats, Ints, tally
 from bayesdsl.columns.text import Bag
 from bayesdsl.distributions.statistics.counts import Counts, HashingLexicon
-from bayesdsl.distributions.term import figure
+from bayesdsl.distributions.term_mixins import figure
 from bayesdsl.errors import listed
 from bayesdsl.inspection.drift.base import (
     Change,

@@ -16,6 +16,7 @@ from bayesdsl._utils.atomic import PathLike, replacing
 from bayesdsl._utils.extras import require
 from bayesdsl._utils.progress import announce
 from bayesdsl.columns.base import text_columns
+from bayesdsl.distributions.term_protocols import SumOfPieces
 from bayesdsl.errors import DataError, warn
 from bayesdsl.evaluation.cross_validation import Protocol, explain_learned, refuse_overlap
 from bayesdsl.evaluation.evaluate import assess, spec_or_model, tables_for
@@ -116,7 +117,11 @@ def report(
         row["feature"]: feature_chart(fitted, factors[row["feature"]], sample)
         for row in described[:_FEATURES]
     }
-    nouns = {row["feature"]: noun for row in described if (noun := factors[row["feature"]].term.piece_noun())}
+    nouns = {
+        row["feature"]: term.piece_noun()
+        for row in described
+        if isinstance(term := factors[row["feature"]].term, SumOfPieces)
+    }
     content = {
         "spec": fitted.spec,
         "source": _source(table, opened),

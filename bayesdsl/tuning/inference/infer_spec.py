@@ -21,6 +21,7 @@ from bayesdsl.columns.base import Values
 from bayesdsl.columns.lists import holds_single_values
 from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, tidy
 from bayesdsl.distributions.feature import Context, Feature
+from bayesdsl.distributions.feature_protocols import Prunable
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, counted, listed, quoted, warn
 from bayesdsl.evaluation.folds import Pairs
@@ -71,7 +72,7 @@ def _measure_pruning(feature: Feature, options: dict[str, Any], values: Values) 
     values = values.shared([feature.reading()])
     counts = feature.summarise(values, Rows(np.zeros(len(values.missing()), np.intp), 1))
     ((items, totals),) = counts.item_totals()
-    pruning = feature.prune(items, totals, False)
+    pruning = feature.prune(items, totals, False) if isinstance(feature, Prunable) else None
     if pruning is None or not pruning.pruned.any():
         return 0, 0.0
     present = (pruning.keys != "").to_numpy()
