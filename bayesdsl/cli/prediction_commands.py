@@ -137,9 +137,11 @@ def export(
       bayesdsl export churn.bayes --dialect postgres --table customers
     """
     from bayesdsl.cli.outputs import QUERIES, refuse_destroying
+    from bayesdsl.export.dialects import DIALECTS
 
-    if (dialect := dialect.lower().replace("postgresql", "postgres")) not in ("duckdb", "postgres", "sqlite"):
-        raise typer.BadParameter("choose duckdb, postgres or sqlite", param_hint="--dialect")
+    if (dialect := dialect.lower().replace("postgresql", "postgres")) not in DIALECTS:
+        *others, last = DIALECTS
+        raise typer.BadParameter(f"choose {', '.join(others)} or {last}", param_hint="--dialect")
     sql = bayesdsl.load_model(model).to_sql(dialect=dialect, table=table, schema=schema, prefix=prefix)
     if output is None:
         print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)

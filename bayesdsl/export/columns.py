@@ -27,7 +27,7 @@ from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, as_text, keys_o
 from bayesdsl.distributions.outputs import KnownLevels
 from bayesdsl.distributions.synonyms import FRACTIONAL, TIME, Synonyms, moment_of
 from bayesdsl.errors import SpecError, quoted
-from bayesdsl.export.dialects.duckdb import MOST_CASES, Dialect, identifier
+from bayesdsl.export.dialects.base import MOST_CASES, Dialect, identifier
 from bayesdsl.export.query import Query
 from bayesdsl.spec.definition import Spec
 
@@ -70,7 +70,7 @@ def keys_for(
     typed = {sql.is_nan(column): "''"}
     if numeric:
         typed[sql.is_float(column)] = sql.float_key(column, fractions=bool(doubles or reals))
-    if any(_DURATION.match(key.lower()) or _TEMPORAL.search(key) for key in rows):
+    if sql.has_types and any(_DURATION.match(key.lower()) or _TEMPORAL.search(key) for key in rows):
         typed[sql.is_interval(column)] = f"coalesce(' duration ' || {sql.microseconds(column)}, '')"
     typed.pop(sql.never, None)
     return Keys(sql.binary(_first_of(typed, key)), literals)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
-from bayesdsl.export.dialects.duckdb import Dialect
+from bayesdsl.export.dialects.base import Dialect
 from bayesdsl.export.steps import Budget, Steps
 
 

@@ -15,9 +15,8 @@ import numpy as np
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import SpecError, did_you_mean, listed, printable, quoted
 from bayesdsl.export.columns import Columns, column_of
-from bayesdsl.export.dialects.duckdb import Dialect, ascii_lower, identifier, total
-from bayesdsl.export.dialects.postgres import Postgres
-from bayesdsl.export.dialects.sqlite import Sqlite
+from bayesdsl.export.dialects import DIALECTS
+from bayesdsl.export.dialects.base import Dialect, ascii_lower, identifier, total
 from bayesdsl.export.query import Query
 from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE, Writer
 from bayesdsl.model.fitted import Fitted
@@ -25,7 +24,6 @@ from bayesdsl.model.plan import TIE, Plan, least_answered
 from bayesdsl.model.predictions import Appended
 from bayesdsl.spec.definition import Spec, inputs_of
 
-DIALECTS = {"duckdb": Dialect(), "postgres": Postgres(), "sqlite": Sqlite()}
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
 _NEGLIGIBLE = -600
 # How the names of the query's own tables and values are made.

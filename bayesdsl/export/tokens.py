@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from bayesdsl.columns.spelling import strings
 from bayesdsl.columns.text import EMOJI_STYLES, Text, prepared
 from bayesdsl.errors import SpecError, quoted
-from bayesdsl.export.dialects.duckdb import Dialect
+from bayesdsl.export.dialects.base import Dialect
 from bayesdsl.export.unicode import ranges_matching
 
 # Whatever matches one character: an escaped class or mark, a class in brackets, or a plain character.

@@ -19,7 +19,7 @@ from bayesdsl.distributions.outputs import KnownLevels
 from bayesdsl.errors import SpecError, quoted, warn
 from bayesdsl.export import unicode
 from bayesdsl.export.columns import Columns, column_of
-from bayesdsl.export.dialects.duckdb import total
+from bayesdsl.export.dialects.base import total
 from bayesdsl.export.query import Query
 from bayesdsl.export.tokens import (
     ELEMENT,

@@ -1,4 +1,4 @@
-"""Where PostgreSQL differs from DuckDB."""
+"""The dialect of PostgreSQL."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import struct
 from collections.abc import Sequence
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.export.dialects.duckdb import Chain, RowByRow
+from bayesdsl.export.dialects.base import Chain, RowByRow
 from bayesdsl.export.steps import Step, with_commas
 
 # A product whose logarithm is outside these rounds to 0 or to infinity, which PostgreSQL takes for an error.

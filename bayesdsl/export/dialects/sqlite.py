@@ -1,4 +1,4 @@
-"""Where SQLite differs from DuckDB. It holds booleans as integers, and dates and times as text."""
+"""The dialect of SQLite, which holds booleans as integers, and dates and times as text."""
 
 from __future__ import annotations
 
@@ -9,15 +9,7 @@ from itertools import count
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.export import unicode
-from bayesdsl.export.dialects.duckdb import (
-    GROUP,
-    MOST_CASES,
-    SPACES,
-    Chain,
-    RowByRow,
-    ascii_lower,
-    hour_of_day,
-)
+from bayesdsl.export.dialects.base import GROUP, MOST_CASES, SPACES, Chain, RowByRow, ascii_lower, hour_of_day
 from bayesdsl.export.steps import Step, in_equal_widths
 from bayesdsl.model.plan import Label
 
