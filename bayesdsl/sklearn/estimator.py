@@ -36,6 +36,7 @@ from bayesdsl.sklearn.matrices import (
     counting_every_column,
     named_table,
 )
+from bayesdsl.sklearn.old_pickles import recover_learned
 from bayesdsl.sklearn.wrappers import decides_by_probabilities, renumbered
 from bayesdsl.spec.definition import DataSettings, Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
@@ -57,7 +58,10 @@ from sklearn.utils.validation import (
 
 
 class _Learned(NamedTuple):
-    """What the next batch must know of the earlier ones, besides the model."""
+    """What the next batch must know of the earlier ones, besides the model.
+
+    Pickles store it as a plain tuple, so the fields keep their order, and a new one goes last with a default.
+    """
 
     # The `spec` parameter, the Spec that was read from it or inferred, and that with `options` applied.
     given: SpecLike | None
@@ -86,6 +90,9 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     `text__smoothing` sets one option of one feature. An array's columns are named x0, x1 and so on,
     or else come in the spec's order. After fitting, `model_` is the bayesdsl Model.
     """
+
+    # Pickles name a class by its module, and this is the public one, which will not move.
+    __module__ = "bayesdsl.sklearn"
 
     def __init__(self, spec: SpecLike | None = None, *, options: Mapping[str, Any] | None = None) -> None:
         self.spec = spec
@@ -166,6 +173,19 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Return the attributes to pickle, which name no internal class and so open in later releases."""
+        state = dict(super().__getstate__())
+        if "_learned" in state:
+            state["_learned"] = tuple(self._learned)
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore the attributes that this release or an earlier one pickled."""
+        super().__setstate__(state)
+        if "model_" in state:
+            self._learned = _Learned(*(state.get("_learned") or recover_learned(state)))
 
     def _learn(
         self,

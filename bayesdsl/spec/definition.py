@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
@@ -14,10 +14,12 @@ from bayesdsl.distributions.categorical import Counted
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.options import Number, Options, Word, Words
 from bayesdsl.distributions.parents import Conditional
-from bayesdsl.errors import Problem, quoted
+from bayesdsl.distributions.registry import BUILT_IN, loaded_families
+from bayesdsl.errors import Problem, collected_warnings, quoted
+from bayesdsl.spec import _unpickled
 from bayesdsl.spec.expression_parser import ExpressionError, derivations, unknown_name
 from bayesdsl.spec.writing import Comments, without_defaults, yaml_text
-from bayesdsl.spec.yaml_tree import Node, comments_in
+from bayesdsl.spec.yaml_tree import Node, comments_in, read_tree
 
 # The separator of aligned columns: any run of spaces and tabs.
 WHITESPACE = "whitespace"
@@ -298,6 +300,45 @@ class Spec(Options):
 
     def __str__(self) -> str:
         return self.to_yaml()
+
+    def __reduce__(self) -> tuple[Callable[..., Spec], tuple[dict[str, Any]]]:
+        """Pickle as plain data, which outlives this release's classes.
+
+        The text goes along, so that an error on a Dask worker can quote it. So does the class of any feature
+        that is not a built-in one, because the process that opens the pickle may not have registered it.
+        """
+        origin, families = self._origin, loaded_families()
+        built_in = {families[name] for name in BUILT_IN}
+        stored = {
+            "spec": self.to_dict(defaults=True),
+            "feature_classes": {
+                name: type(feature)
+                for name, feature in self.features.items()
+                if type(feature) not in built_in
+            },
+            "text": origin.text,
+            "file": origin.tree.span.file if origin.tree else "",
+            "comments": astuple(origin.comments),
+        }
+        return _unpickled, (stored,)
+
+    @classmethod
+    def _from_pickle(cls, stored: Mapping[str, Any]) -> Spec:
+        """Rebuild a spec without checking again that its parts agree.
+
+        Those checks use Polars, which a forked worker may be unable to run, and a pool waits for ever for a
+        task that fails while being unpickled.
+        """
+        features, families = {}, loaded_families()
+        for name, options in stored["spec"]["features"].items():
+            family = stored["feature_classes"].get(name) or families[options["distribution"]]
+            features[name] = family.model_validate(options)
+        spec = cls.model_validate(stored["spec"] | {"features": features})
+        # Any warning about the text was given when it was first read.
+        with collected_warnings():
+            tree = read_tree(stored["text"], stored["file"])[0] if stored["text"] else None
+        spec._origin = Origin(tree, Comments(*stored["comments"]), stored["text"])
+        return spec
 
 
 def linked(spec: Spec) -> Mapping[str, Linked]:

@@ -52,7 +52,10 @@ Entry = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Comments:
-    """Remarks above a spec, beside its features and below the last; and over or after any entry."""
+    """Remarks above a spec, beside its features and below the last; and over or after any entry.
+
+    A pickled spec stores them as a plain tuple, so the fields keep their order.
+    """
 
     above: Sequence[str] = ()
     beside: Mapping[str, str] = field(default_factory=dict)

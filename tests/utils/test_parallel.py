@@ -65,7 +65,7 @@ def work():
     import bayesdsl._utils.parallel
     from bayesdsl.sklearn import BayesClassifier
 
-    bayesdsl.parallel._PROBE_SECONDS = float(sys.argv[1])
+    bayesdsl._utils.parallel._PROBE_SECONDS = float(sys.argv[1])
     try:
         return BayesClassifier().fit([[1.0], [5.0]], ["A", "B"]).predict([[5.0]])[0]
     except bayesdsl.BayesDSLError as error:
@@ -94,9 +94,9 @@ def test_a_worker_forked_before_polars_has_run_works():
 def test_whatever_is_sent_to_such_a_worker_advises_spawn(tmp_path):
     program = """
 import multiprocessing, sys
-import bayesdsl, bayesdsl.parallel
+import bayesdsl, bayesdsl._utils.parallel
 
-bayesdsl.parallel._PROBE_SECONDS = 0.2
+bayesdsl._utils.parallel._PROBE_SECONDS = 0.2
 spec, table = {"target": "y", "classes": ["A"], "features": {"x": "categorical"}}, {"x": ["u"], "y": ["A"]}
 model = bayesdsl.compile(spec).fit(table)
 model.save(sys.argv[1])
