@@ -9,7 +9,7 @@ import numpy as np
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.tuning.leave_one_out import Coder, Counter, FoldCounter, Link
-from bayesdsl.tuning.proposals import CrossFit, Proposal, Scored
+from bayesdsl.tuning.proposals import Proposal, ProposalScorer, Scored
 from bayesdsl.tuning.weights import Blend, Member, Terms
 
 # The proposals in one member share a weight.
@@ -25,7 +25,7 @@ class Workbench:
         self.sample, self.seed, self.known = sample, seed, known
         self.classes, self.coder = len(sample.classes), Coder(sample)
         split, fold = sample.folds(seed, _FEW_FOLDS if len(sample) > _MANY_ROWS else _FOLDS)
-        self._cross = CrossFit(sample, fold, {block: (block,) for block in range(split.blocks)})
+        self._scorer = ProposalScorer(sample, fold, {block: (block,) for block in range(split.blocks)})
         self.counter = Counter(sample.truth, sample.weight, self.classes)
         if sample.splitting.inputs:
             self.counter = FoldCounter(sample.truth, sample.weight, self.classes, fold)
@@ -38,7 +38,7 @@ class Workbench:
             return self.known[proposal]
         if proposal.running.unfit_for_parents() is None:
             return self.counter.scored(Link((self.coder.variable(proposal),)))
-        return self._cross.scored(proposal)
+        return self._scorer.scored(proposal)
 
     def member(self, proposal: Proposal) -> Member[Tied]:
         weight = proposal.feature.weight if proposal.held else 0.0

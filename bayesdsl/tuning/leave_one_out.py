@@ -1,4 +1,9 @@
-"""Leave-one-out scores of counted features, for which each row is taken out of its own counts."""
+"""Leave-one-out scores of counted features, for which each row is taken out of its own counts.
+
+The search scores thousands of combinations of columns, and fitting each through `CrossFit` would be too
+slow. So this module repeats the arithmetic of counted features on integer codes. The tests hold its scores
+to those of `CrossFit`.
+"""
 
 from __future__ import annotations
 

@@ -5,20 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl._utils.parallel import in_order
 from bayesdsl.columns.base import Values, text_columns
 from bayesdsl.distributions.feature import Feature
-from bayesdsl.distributions.statistics.base import Rows, Statistic
-from bayesdsl.distributions.term import Term
-from bayesdsl.distributions.term_protocols import SumOfPieces
-from bayesdsl.evaluation.folds import Pairs
+from bayesdsl.evaluation.cross_fit import CountedFold, CrossFit
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.spec.definition import linked
 from bayesdsl.tuning.weights import Terms, as_terms
@@ -96,26 +91,6 @@ def one_word(name: str) -> str:
     return re.sub(r"\W+", "_", name)[:_LONGEST_NAME].strip("_")
 
 
-@dataclass
-class _Fold:
-    """What the other folds counted, and this fold's own rows with the term that last encoded them."""
-
-    training: Statistic
-    rows: Ints
-    values: Values
-    encoder: Term | None = None
-    encoded: Any = None
-
-    def encoded_by(self, term: Term) -> Any:
-        if not (
-            isinstance(term, SumOfPieces)
-            and isinstance(self.encoder, SumOfPieces)
-            and term.encodes_like(self.encoder)
-        ):
-            self.encoder, self.encoded = term, term.encode(self.values)
-        return self.encoded
-
-
 class Scored(NamedTuple):
     """Unweighted terms by class and row, and how much evidence each row gave."""
 
@@ -126,55 +101,34 @@ class Scored(NamedTuple):
         return Scored(self.terms.take(rows, axis=1), self.evidence[rows])
 
 
-class CrossFit:
-    """For each fold in `tested`, the terms of its rows, from all folds but those that it withholds."""
+class ProposalScorer:
+    """Scores proposals on the held-out rows of a sample, and counts again only when their options need it.
 
-    def __init__(self, sample: Sample, fold: Ints, tested: Mapping[int, Collection[int]]) -> None:
-        self._sample, self._context = sample, sample.classes.context(sample.spec)
-        classes = [str(at) for at in range(len(sample.classes))]
-        code, pairs = Pairs.of(sample.truth, classes, fold, int(fold.max()) + 1)
-        self._rows = Rows(code, len(pairs.names), sample.weight)
-        self._held_out = [np.flatnonzero(fold == number) for number in tested]
-        self._training = [pairs.leaving_out(withheld, classes) for withheld in tested.values()]
+    `fold` and `withheld` are as for `CrossFit`, and `rows` lists the rows that are scored.
+    """
+
+    def __init__(self, sample: Sample, fold: Ints, withheld: Mapping[int, Collection[int]]) -> None:
+        context = sample.classes.context(sample.spec)
+        self._sample, self._cross_fit = sample, CrossFit(sample.truth, sample.weight, fold, withheld, context)
+        self.rows = self._cross_fit.rows
         # Only the latest feature's values and counts are kept: for text they are large.
         self._values: dict[object, Values] = {}
-        self._counted: dict[object, list[_Fold]] = {}
-
-    @cached_property
-    def rows(self) -> Ints:
-        """The rows of the tested folds, in the sample's order."""
-        return np.sort(np.concatenate(self._held_out))
+        self._counted: dict[object, list[CountedFold]] = {}
 
     def scored(self, proposal: Proposal) -> Scored:
-        """For those `rows`."""
+        """Return the proposal's out-of-fold terms for `rows`."""
         feature = proposal.running
         options = feature.model_dump(include=set(feature.counting))
         key = (proposal.read, feature.statistic, feature.reading(), *options.values())
         if key not in self._counted:
             self._counted.clear()
-            self._counted[key] = self._count(proposal)
-        logs = np.empty((self._context.classes, len(self.rows)))
-        evidence = np.empty(len(self.rows), np.float32)
+            self._counted[key] = self._cross_fit.count(feature, self._read(proposal))
+        log_likelihoods, evidence = self._cross_fit.score(feature, self._counted[key])
+        return Scored(as_terms(log_likelihoods), evidence)
 
-        def score(fold: _Fold) -> None:
-            term, at = feature.estimate(fold.training, self._context), np.searchsorted(self.rows, fold.rows)
-            encoded = fold.encoded_by(term)
-            logs[:, at], evidence[at] = term.log_likelihoods(encoded).T, term.evidence(encoded)
-
-        folds = self._counted[key]
-        list(in_order(score, folds) if proposal.reads_text else map(score, folds))
-        return Scored(as_terms(logs), evidence)
-
-    def _count(self, proposal: Proposal) -> list[_Fold]:
-        feature = proposal.running
+    def _read(self, proposal: Proposal) -> Values:
+        """Return the proposal's values in every row, prepared once for all the folds."""
         values = self._values.get(proposal.read) or proposal.read(self._sample.values)
-        values = values.shared([wanted.reading for wanted in feature.inputs()])
+        values = values.shared([wanted.reading for wanted in proposal.running.inputs()])
         self._values = {proposal.read: values}
-        paired = feature.summarise(values, self._rows)
-
-        def fold(at: int) -> _Fold:
-            training = paired.total([(paired, self._training[at])], self._context.classes)
-            return _Fold(training, self._held_out[at], values.take(self._held_out[at]))
-
-        folds = range(len(self._held_out))
-        return list(in_order(fold, folds) if proposal.reads_text else map(fold, folds))
+        return values

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.tuning.proposals import CrossFit, Part, Proposal, Scored
+from bayesdsl.tuning.proposals import Part, Proposal, ProposalScorer, Scored
 from bayesdsl.tuning.search import Stage
 from bayesdsl.tuning.weights import Blend, Member, Terms
 
@@ -23,11 +23,11 @@ _FOLDS = 5
 
 
 class HeldOutScores:
-    """Scores for the rows that a CrossFit tests. `known` has terms for all the rows of its sample."""
+    """Scores for the rows that a ProposalScorer tests. `known` has terms for all the rows of its sample."""
 
-    def __init__(self, cross: CrossFit, classes: int, known: Mapping[Proposal, Scored]) -> None:
-        self._cross, self._shape = cross, (classes, len(cross.rows))
-        self._scored = {proposal: scored.take(cross.rows) for proposal, scored in known.items()}
+    def __init__(self, scorer: ProposalScorer, classes: int, known: Mapping[Proposal, Scored]) -> None:
+        self._scorer, self._shape = scorer, (classes, len(scorer.rows))
+        self._scored = {proposal: scored.take(scorer.rows) for proposal, scored in known.items()}
 
     def of(self, parts: Sequence[Part]) -> Terms:
         """Without the prior."""
@@ -35,7 +35,7 @@ class HeldOutScores:
         for proposal, weight, offsets, _ in parts:
             if weight or offsets is not None:
                 if proposal not in self._scored:
-                    self._scored[proposal] = self._cross.scored(proposal)
+                    self._scored[proposal] = self._scorer.scored(proposal)
                 Member(None, *self._scored[proposal], weight, offsets).add_to(scores)
         return scores
 

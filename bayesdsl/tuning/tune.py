@@ -25,7 +25,7 @@ from bayesdsl.model.training_checks import refuse_ambiguities
 from bayesdsl.spec.definition import Spec, commented, comments_of, reached_columns
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tuning.context import Workbench, prior_scores, target_weights
-from bayesdsl.tuning.proposals import CrossFit, Part, Proposal, Scored, declared_parts
+from bayesdsl.tuning.proposals import Part, Proposal, ProposalScorer, Scored, declared_parts
 from bayesdsl.tuning.search import MOST_ADDITIONS, Bounds, Search
 from bayesdsl.tuning.stacking import HeldOutScores, Mixer, mixed
 from bayesdsl.tuning.weights import Terms
@@ -90,11 +90,11 @@ class Trial:
         training = np.flatnonzero(~np.isin(self._fold, list(withheld)))
         known = {proposal: scored.take(training) for proposal, scored in texts.items()}
         search = self._search(self._sample.take(training), known, self._tested.index(number) + 1)
-        cross = CrossFit(self._sample, self._fold, {number: withheld})
-        scores = HeldOutScores(cross, len(self._sample.classes), texts)
+        scorer = ProposalScorer(self._sample, self._fold, {number: withheld})
+        scores = HeldOutScores(scorer, len(self._sample.classes), texts)
         stages = [[part for part in stage if not part.proposal.held] for stage in search.stages]
         pinned = _pinned(search.stages[0], self._given)
-        return _Fold(cross.rows, scores.of(self._given), scores.of(pinned), list(map(scores.of, stages)))
+        return _Fold(scorer.rows, scores.of(self._given), scores.of(pinned), list(map(scores.of, stages)))
 
     def _measured(self, scores: Terms) -> Evaluation:
         sample, rows = self._sample, self._rows

@@ -12,9 +12,9 @@ import bayesdsl
 from bayesdsl._utils.binning import round_edges
 from bayesdsl.evaluation.sampling import sample_of
 from bayesdsl.io.sources import open_table
-from bayesdsl.tuning.leave_one_out import Coder, Counter, Link
+from bayesdsl.tuning.leave_one_out import Coder, Counter, FoldCounter, Link
 from bayesdsl.tuning.parents import Doubts, Parents, Screener
-from bayesdsl.tuning.proposals import declared_parts
+from bayesdsl.tuning.proposals import ProposalScorer, declared_parts
 from bayesdsl.tuning.weights import Blend, Member
 
 RANDOM = np.random.default_rng(0)
@@ -40,6 +40,32 @@ def test_leaving_a_row_out_of_its_counts_equals_training_without_it(parents):
         assert np.exp(log_softmax(terms[:, row])) == pytest.approx(
             model.predict_proba(frame[row]).row(0), 1e-5
         )
+
+
+@pytest.mark.parametrize("parents", [[], ["b"], ["b", "c"]])
+@pytest.mark.parametrize("folds", [4, 80], ids=["by fold", "by row"])
+@pytest.mark.parametrize("weight", [None, "w"])
+def test_the_quick_counters_score_held_out_rows_as_cross_fitting_does(parents, folds, weight):
+    random = np.random.default_rng(1)
+    frame = pl.DataFrame({name: random.integers(0, 4, 80) for name in "abcyw"})
+    frame = frame.with_columns(pl.col("a", "b", "c").replace(3, None), pl.col("y") % 3, pl.col("w") + 0.5)
+
+    def sampled(**options):
+        features = {name: {"distribution": "categorical"} for name in "abc"}
+        features["a"] |= options
+        spec = bayesdsl.validate({"target": "y", "sample_weight": weight, "features": features})
+        return sample_of(spec, open_table(frame, spec.data), 80, 0)
+
+    plain, joined, fold = sampled(), sampled(parents=parents), np.arange(80) % folds
+    variables = [Coder(plain).variable(part.proposal) for part in declared_parts(plain)]
+    rows = plain.truth, plain.weight, 3
+    counter = Counter(*rows) if folds == 80 else FoldCounter(*rows, fold)
+    quick = counter.scored(Link(tuple(variables[: 1 + len(parents)])))
+
+    scorer = ProposalScorer(joined, fold, {number: [number] for number in range(folds)})
+    expected = scorer.scored(declared_parts(joined)[0].proposal)
+    assert quick.terms - quick.terms.max(axis=0) == pytest.approx(expected.terms, abs=1e-5)
+    assert quick.evidence.tolist() == expected.evidence.tolist()
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -24,13 +24,15 @@ from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Prunable
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, counted, listed, quoted, warn
-from bayesdsl.evaluation.folds import Pairs
+from bayesdsl.evaluation.cross_fit import CrossFit
+from bayesdsl.evaluation.splits import Stratified
 from bayesdsl.inspection.diagnosis import leak_accuracy
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.header import NUMBERED
 from bayesdsl.io.sources import Table, TableLike, open_table
 from bayesdsl.io.table import InvalidValuesError, name_key
 from bayesdsl.model.labels import check_classes
+from bayesdsl.model.plan import posterior_of
 from bayesdsl.spec.definition import DataSettings, Spec, commented, linked
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.writing import Comments, inline
@@ -110,51 +112,43 @@ def fit_temperature(spec: Spec, values: Mapping[str, Values], truth: Ints) -> Ca
     _, truth, sizes = np.unique(truth, return_inverse=True, return_counts=True)
     if len(truth) < ENOUGH_ROWS or not 1 < len(sizes) <= len(truth) / 2:
         return None
-    evidence, actual = _score_held_out(spec, values, truth, len(sizes))
-    log_prior = np.log(sizes / len(truth))
+    log_likelihoods, actual = _score_held_out(spec, values, truth, len(sizes))
+    log_prior = np.log(sizes / len(truth))[:, None]
     # No probability counts as less than the rows can measure. Otherwise one outlier of a gaussian,
     # which can be wrong by millions of nats, would flatten every other prediction.
     floor = 1 / (len(actual) * len(sizes))
 
     def predict(temperature: float) -> Floats:
-        scores = log_prior + evidence / temperature
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
-        return np.asarray(odds / odds.sum(axis=1, keepdims=True))
+        return posterior_of(log_prior + log_likelihoods / temperature)
 
     rows = np.arange(len(actual))
-    losses = np.array([-np.log(predict(value)[rows, actual] + floor).sum() for value in _TEMPERATURES])
+    losses = np.array([-np.log(predict(value)[actual, rows] + floor).sum() for value in _TEMPERATURES])
     if losses[0] - losses.min() < _WORTHWHILE:
         return None
     temperature = _TEMPERATURES[int(np.argmax(losses <= losses.min() + _TOLERANCE))]
     textbook = predict(1)
-    accuracy = (textbook.argmax(axis=1) == actual).mean()
-    return Calibration(temperature, float(textbook.max(axis=1).mean()), float(accuracy))
+    accuracy = (textbook.argmax(axis=0) == actual).mean()
+    return Calibration(temperature, float(textbook.max(axis=0).mean()), float(accuracy))
 
 
 def _score_held_out(
     spec: Spec, values: Mapping[str, Values], truth: Ints, classes: int
 ) -> tuple[Floats, Ints]:
-    """Return the summed log-likelihoods of rows that their own fold did not train on, and their classes."""
-    generator = np.random.default_rng(0)
-    shuffled = generator.permutation(len(truth))
-    fold = np.empty(len(truth), np.intp)
-    fold[shuffled[np.argsort(truth[shuffled], kind="stable")]] = np.arange(len(truth)) % _FOLDS
+    """Return the summed log-likelihoods of some held-out rows, by class and row, and their true classes."""
+    split = Stratified(seed=0, folds=_FOLDS)
+    fold = split.deal(truth, keys=pl.Series())
     wanted = min(_HELD_OUT_ROWS, _HELD_OUT_SCORES // classes)
-    tested = min(_FOLDS, math.ceil(_FOLDS * wanted / len(truth)))
-    held_out = [np.sort(shuffled[fold[shuffled] == number][:wanted]) for number in range(tested)]
+    withheld = {n: split.withheld(n) for n in split.foremost(math.ceil(_FOLDS * wanted / len(truth)))}
+    # A fold that has more rows than are wanted gives a random part of them.
+    shuffled = np.random.default_rng(0).permutation(len(truth))
+    chosen = np.concatenate([shuffled[fold[shuffled] == number][:wanted] for number in withheld])
 
-    labels = [str(label) for label in range(classes)]
-    pair, pairs = Pairs.of(truth, labels, fold, _FOLDS)
-    rows, context = Rows(pair, len(pairs.names)), Context(classes, spec.case_sensitive)
-    training = [pairs.leaving_out([number], labels) for number in range(tested)]
-    evidence = [np.zeros((len(test), classes)) for test in held_out]
+    cross_fit = CrossFit(truth, None, fold, withheld, Context(classes, spec.case_sensitive), only=chosen)
+    scores = np.zeros((classes, len(cross_fit.rows)))
     for name, column in values.items():
         feature = spec.features[name]
-        by_pair = feature.summarise(column, rows)
-        for test, kept, scores in zip(held_out, training, evidence, strict=True):
-            term = feature.estimate(by_pair.total([(by_pair, kept)], classes), context)
-            scores += feature.weight * term.log_likelihoods(term.encode(column.take(test)))
-    return np.vstack(evidence), truth[np.concatenate(held_out)]
+        scores += feature.weight * cross_fit.score(feature, cross_fit.count(feature, column)).log_likelihoods
+    return scores, truth[cross_fit.rows]
 
 
 # These hardly ever name a real level, as `none` or `-` may.
