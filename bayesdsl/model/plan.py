@@ -162,10 +162,6 @@ class Factor:
     def observed(self) -> Sequence[Observed]:
         return self.term.observed()
 
-    @cached_property
-    def reads_dates(self) -> bool:
-        return any(column.dates for column in self.observed)
-
     def weighted(self, at: int = 0) -> Weighted:
         return Weighted(at, self.term, self.weight, str(self), self.offsets)
 
