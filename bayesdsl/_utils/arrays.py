@@ -138,9 +138,11 @@ class Lexicon:
 
 
 def skewness(x: Floats) -> float:
-    """0 for numbers that do not vary."""
-    with np.errstate(all="ignore"):
-        return float(np.nan_to_num((((x - x.mean()) / x.std()) ** 3).mean()))
+    """Return the sample skewness, or 0 for numbers that do not vary.
+
+    This asks Polars, because importing `scipy.stats` would add half a second to `init` and `tune`.
+    """
+    return float(np.nan_to_num(pl.Series(x).skew() or 0.0))
 
 
 def roundest(low: float, high: float, near: float) -> float:

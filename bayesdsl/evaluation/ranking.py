@@ -2,6 +2,8 @@
 
 A row is ranked only against rows of its own fold. The models of different folds learn different base
 rates, and ranking their scores together would pass that difference off as skill.
+
+The ranks are worked out here, and not by `scipy.stats`, because rows are weighted and arrive in batches.
 """
 
 from __future__ import annotations

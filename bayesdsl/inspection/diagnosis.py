@@ -82,6 +82,8 @@ def leak_accuracy(values: Values, truth: Ints) -> float | None:
 _MOST_COMPARED = 60
 # Numbers are compared with other features in so many bins of equal size.
 _BINS = 8
+# Beyond so many of a feature's commonest levels, the others are compared as one.
+_MOST_LEVELS = 24
 # Within a class: a rank correlation, and a share of one feature's entropy that another explains.
 _CORRELATED, _EXPLAINED = 0.8, 0.6
 # A pair is dependent if the product of its two distributions misses so many nats a row, and in all.
@@ -92,7 +94,8 @@ _MOST_PAIRS = 5
 def dependence(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     """Groups that repeat their most important member, and then the strongest of the other pairs."""
     grouped = ((name, _discretize(sample.values[name])) for name in names)
-    codes = dict(islice(((name, _few(own)) for name, own in grouped if own is not None), _MOST_COMPARED))
+    coded = ((name, _join_rare_levels(levels)) for name, levels in grouped if levels is not None)
+    codes = dict(islice(coded, _MOST_COMPARED))
     numbers = {name: x for name in codes if (x := sample.values[name].as_numbers()) is not None}
     ranks = {name: _ranks(x, sample.truth) for name, x in numbers.items()}
     groups: dict[str, list[str]] = {name: [name] for name in codes}
@@ -166,16 +169,20 @@ def _correlated(first: Floats, second: Floats, truth: Ints) -> bool:
     return bool(np.abs(np.bincount(truth, first * second)).sum() >= _CORRELATED / 2)
 
 
-def _few(codes: Ints, most: int = 24) -> Ints:
-    """Codes by falling frequency, with the rare ones joined."""
-    return np.minimum(np.argsort(np.argsort(-np.bincount(codes), kind="stable")), most)[codes]
+def _join_rare_levels(codes: Ints) -> Ints:
+    """Renumber the levels by falling frequency, and give all but the commonest ones the same last code."""
+    from scipy.stats import rankdata
+
+    place = rankdata(-np.bincount(codes), method="ordinal").astype(np.intp) - 1
+    return np.minimum(place, _MOST_LEVELS)[codes]
 
 
 def _ranks(x: Floats, truth: Ints) -> Floats:
-    """Ranks, centred within each class and of unit length; 0 for a missing value."""
+    """Return ranks that are centred within each class and have unit length. A missing value gets 0."""
+    from scipy.stats import rankdata
+
     present = ~np.isnan(x)
-    _, code, counts = np.unique(x[present], return_inverse=True, return_counts=True)
-    rank, label, centred = (np.cumsum(counts) - counts / 2)[code], truth[present], np.zeros(len(truth))
+    rank, label, centred = rankdata(x[present]), truth[present], np.zeros(len(truth))
     centred[present] = rank - (np.bincount(label, rank) / np.maximum(np.bincount(label), 1))[label]
     return centred / (float(np.linalg.norm(centred)) or 1.0)
 

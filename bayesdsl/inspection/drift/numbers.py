@@ -208,6 +208,7 @@ class Magnitudes(Contrast):
         """The size is Kolmogorov and Smirnov's distance D, whose surprise is 2 n D².
 
         Ranks find a shift sooner. As a share, a rank has a variance of at most 1/12 (Mann and Whitney).
+        Both tests are written out because the two sides are weighted, which `scipy.stats` does not allow.
         """
         p, q = 1 - np.cumsum(before), 1 - np.cumsum(after)
         at = int(np.abs(p - q).argmax())
