@@ -153,6 +153,26 @@ def test_what_a_distribution_lacks_is_refused_by_name(register):
     assert outcomes["merged_shards_equal_one_fit"].status == "passed"
 
 
+def decay_sql(self, writer, x):
+    return [f"-abs({x}) / {writer.number(mean)} - {writer.number(np.log(2 * mean))}" for mean in self.mean]
+
+
+def whole_sql(self, writer):
+    x = writer.read_number()
+    return [f"coalesce({density}, 0)" for density in decay_sql(self, writer, x)]
+
+
+@pytest.mark.parametrize(("hook", "write"), [("log_density_sql", decay_sql), ("sql", whole_sql)])
+def test_either_sql_hook_of_a_density_is_exported_with_weight_and_offsets(register, monkeypatch, hook, write):
+    register(Laplace)
+    monkeypatch.setattr(Decay, hook, write)
+    model = fitted({"x": {"distribution": "laplace", "weight": 0.5, "offsets": {"a": 1}}}, TABLE)
+    database = sqlite3.connect(":memory:")
+    database.execute("CREATE TABLE t AS SELECT -4.5 AS x UNION ALL SELECT NULL")
+    found = [row[2:] for row in database.execute(model.to_sql("sqlite", "t"))]
+    np.testing.assert_allclose(found, model.predict_proba({"x": [-4.5, None]}).to_numpy(), atol=1e-12)
+
+
 @pytest.mark.parametrize(
     ("wrong", "message"), [(lambda _, x: x[:, 0], "shape"), (lambda _, x: x * [np.nan, 1], "NaN")]
 )

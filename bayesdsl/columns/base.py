@@ -196,10 +196,6 @@ class Derivation(ABC):
         """The column, given the numbers of each source, or the typed dates of one that accepts times."""
 
     @abstractmethod
-    def sql(self, writer: Any) -> str:
-        """The same in SQL, through an `ExpressionWriter`."""
-
-    @abstractmethod
     def plain(self) -> tuple[Any, ...]:
         """The same as nested tuples, for the exact reference."""
 

@@ -1,4 +1,7 @@
-"""The expression of a derived column. Each node has its meaning in Polars, in SQL and on intervals."""
+"""The expression of a derived column. Each node has its meaning in Polars and on intervals.
+
+`bayesdsl.export.derived` translates the nodes into SQL.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +10,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
@@ -80,24 +83,6 @@ def _seconds_past_zone_tables(seconds: Ints) -> Ints:
     return shift
 
 
-class ExpressionWriter(Protocol):
-    """What an expression needs of a query. Every string is the name of a double, which may be NULL."""
-
-    def number(self, value: float) -> str: ...
-
-    def read(self, source: Input) -> str:
-        """A column as numbers."""
-
-    def length(self, source: Input) -> str: ...
-
-    def time_part(self, part: str, source: Input, zone: str | None, *, dated: bool) -> str: ...
-
-    def arithmetic(self, symbol: str, left: str, right: str) -> str: ...
-
-    def named(self, expression: str) -> str:
-        """A name for an expression of other names."""
-
-
 class Node(Derivation, ABC):
     """A part of an expression. Its value is a number, or missing."""
 
@@ -136,9 +121,6 @@ class Constant(Node):
         # Polars would multiply by the reciprocal of a lone divisor, and 49 / 49 would not be 1.
         return pl.Series(np.full(rows, self.value))
 
-    def sql(self, writer: ExpressionWriter) -> str:
-        return writer.number(self.value)
-
     def plain(self) -> tuple[Any, ...]:
         return ("number", self.value)
 
@@ -166,9 +148,6 @@ class Derived(Node):
     def computed(self, columns: Columns, rows: int) -> pl.Series:
         return self.expression.computed(columns, rows)
 
-    def sql(self, writer: ExpressionWriter) -> str:
-        return self.expression.sql(writer)
-
     def plain(self) -> tuple[Any, ...]:
         return self.expression.plain()
 
@@ -191,9 +170,6 @@ class Column(Node):
 
     def computed(self, columns: Columns, rows: int) -> pl.Series:
         return columns[self.source]
-
-    def sql(self, writer: ExpressionWriter) -> str:
-        return writer.read(self.source)
 
     def plain(self) -> tuple[Any, ...]:
         return ("column", self.name)
@@ -231,9 +207,6 @@ class Length(Column):
     @property
     def source(self) -> Input:
         return Input(self.name, Characters())
-
-    def sql(self, writer: ExpressionWriter) -> str:
-        return writer.length(self.source)
 
     def plain(self) -> tuple[Any, ...]:
         return ("length", self.name)
@@ -274,9 +247,6 @@ class TimePart(Column):
         parts = (local.hour, local.weekday, local.day, local.month, local.year)
         return parts[TIME_PARTS.index(self.part)]().cast(pl.Float64)
 
-    def sql(self, writer: ExpressionWriter) -> str:
-        return writer.time_part(self.part, self.source, self.zone, dated=self.dated)
-
     def plain(self) -> tuple[Any, ...]:
         return (self.part, self.name, self.zone)
 
@@ -307,9 +277,6 @@ class Arithmetic(Node):
         left, right = self.left.computed(columns, rows), self.right.computed(columns, rows)
         return _OPERATORS[self.symbol](left, right)
 
-    def sql(self, writer: ExpressionWriter) -> str:
-        return writer.arithmetic(self.symbol, self.left.sql(writer), self.right.sql(writer))
-
     def plain(self) -> tuple[Any, ...]:
         return (self.symbol, self.left.plain(), self.right.plain())
 
@@ -331,10 +298,6 @@ class Applied(Node):
         x = self.operand.computed(columns, rows)
         return x.abs() if self.function == "abs" else _unless(x, x <= 0).log()
 
-    def sql(self, writer: ExpressionWriter) -> str:
-        x = self.operand.sql(writer)
-        return writer.named(f"abs({x})" if self.function == "abs" else f"ln(CASE WHEN {x} > 0 THEN {x} END)")
-
     def plain(self) -> tuple[Any, ...]:
         return (self.function, self.operand.plain())
 
@@ -353,9 +316,6 @@ class NullIf(Node):
     def computed(self, columns: Columns, rows: int) -> pl.Series:
         x = self.operand.computed(columns, rows)
         return _unless(x, x == self.marker.computed(columns, rows))
-
-    def sql(self, writer: ExpressionWriter) -> str:
-        return writer.named(f"nullif({self.operand.sql(writer)}, {self.marker.sql(writer)})")
 
     def plain(self) -> tuple[Any, ...]:
         return ("null_if", self.operand.plain(), self.marker.plain())

@@ -27,10 +27,9 @@ from bayesdsl.distributions.feature_protocols import (
     prune_levels,
     refuse_large_table,
 )
-from bayesdsl.distributions.levels import DeclaredLevels, level_warnings, telling_spellings
+from bayesdsl.distributions.levels import DeclaredLevels, KnownLevels, level_warnings, telling_spellings
 from bayesdsl.distributions.lookup import Lookup
 from bayesdsl.distributions.options import MinCount, Number, Smoothing, Word, Words
-from bayesdsl.distributions.outputs import KnownLevels
 from bayesdsl.distributions.sparse import Entries, Table, counts_table, entries_of, table_of
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Counts, Itemised, is_hash

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
+from bayesdsl.columns.base import Input
 from bayesdsl.columns.numbers import Measured
+from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
 from bayesdsl.distributions.ranges import Range, between, margins
 from bayesdsl.distributions.statistics.base import Observed
@@ -50,9 +52,6 @@ class Density(Bounded):
     def evidence(self, encoded: Floats) -> Floats:
         return (~np.isnan(encoded) & self.informative).astype(np.float64)
 
-    def evidence_sql(self, writer: SqlWriter) -> str:
-        return f"CASE WHEN {writer.read_number()} IS NULL THEN 0 ELSE {int(self.informative)} END"
-
     def log_density_slopes(self, low: Floats, high: Floats) -> tuple[Floats, Floats] | None:
         """The least and greatest slope of `log_density` between two column vectors, if it can tell."""
         return None
@@ -88,15 +87,34 @@ class Density(Bounded):
         if self.informative:
             canvas.curve(values, self.log_likelihoods)
 
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        x = tree.InputColumn.of(inputs[0])
+        return tree.TermExpression(self._scores_expression(x), tree.Present([x] if self.informative else []))
+
+    def _scores_expression(self, x: tree.InputColumn) -> tree.Scores:
+        return tree.PluginSql(self.sql)
+
     def sql(self, writer: SqlWriter) -> Sequence[str] | None:
         x = writer.read_number()
         if not self.informative:
-            return ["0"] * len(self.training.count)
+            return [writer.number(0)] * len(self.training.count)
         densities = self.log_density_sql(writer, x)
-        if densities is None:
-            return None
-        return [f"CASE WHEN {x} IS NULL THEN 0 ELSE {density} END" for density in densities]
+        return None if densities is None else writer.if_present(x, densities)
 
     def log_density_sql(self, writer: SqlWriter, x: str) -> Sequence[str] | None:
         """`log_density` of the expression `x`, for each class. None refuses the export."""
         return None
+
+
+@dataclass(frozen=True)
+class BuiltInDensity(Density):
+    """A density that describes itself as an expression tree, and so writes no SQL."""
+
+    @abstractmethod
+    def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
+        """Describe `log_density` of a number that is present. Only an `informative` term is asked."""
+
+    def _scores_expression(self, x: tree.InputColumn) -> tree.Scores:
+        if not self.informative:
+            return tree.Zeros([x], len(self.training.count))
+        return tree.IfPresent(x, self.log_density_expression(x))

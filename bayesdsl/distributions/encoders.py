@@ -14,11 +14,12 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints, Lexicon, factorize
 from bayesdsl._utils.cache import remembered
-from bayesdsl.columns.base import WrittenAs
+from bayesdsl.columns.base import Input, WrittenAs
 from bayesdsl.columns.levels import Flagged, Flags, Spelled
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import as_text, fold, is_local, local_clock, strings, tidy
-from bayesdsl.distributions.outputs import KnownLevels, SqlWriter
+from bayesdsl.distributions import expression_tree as tree
+from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.statistics.counts import HashingLexicon
 from bayesdsl.errors import counted
@@ -35,8 +36,8 @@ class Finder(ABC):
     def rows(self, values: Any) -> Ints: ...
 
     @abstractmethod
-    def row_sql(self, writer: SqlWriter, at: int) -> str:
-        """The row for the feature's `at`-th column, as SQL."""
+    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
+        """Describe `rows` as a node over a column, given how often training saw each level."""
 
     @abstractmethod
     def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
@@ -66,10 +67,10 @@ class Truths(Finder):
     def rows(self, values: Flagged) -> Ints:
         return values.codes
 
-    def row_sql(self, writer: SqlWriter, at: int) -> str:
+    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
         if self.reading.threshold is None:
-            return writer.read_flag(self.reading.values, at)
-        return _bin_sql(writer, at, [self.reading.threshold])
+            return tree.FlagIndex(source, self.reading.values)
+        return tree.BinIndex(tree.InputColumn.of(source), self.cuts())
 
     def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return levels.to_list() if self.reading.threshold is None else [self.reading.threshold]
@@ -140,8 +141,8 @@ class Spellings(Finder):
             found[strange] = by_key[codes]
         return found
 
-    def row_sql(self, writer: SqlWriter, at: int) -> str:
-        return writer.read_level(self.known, at)
+    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
+        return tree.LevelIndex(source, self.known, self.rows, frequency)
 
     def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return levels.to_list() if self.declared else sorted(set(levels.gather(rows)))
@@ -169,8 +170,8 @@ class Edges(Finder):
         # NaN sorts after infinity, and so lands on the row for missing values.
         return np.searchsorted(np.append(self.edges, np.inf), values.numbers)
 
-    def row_sql(self, writer: SqlWriter, at: int) -> str:
-        return _bin_sql(writer, at, self.edges.tolist())
+    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
+        return tree.BinIndex(tree.InputColumn.of(source), self.cuts())
 
     def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return [x for edge in self.edges[:most].tolist() for x in (edge, math.nextafter(edge, math.inf))]
@@ -180,10 +181,3 @@ class Edges(Finder):
 
     def observed(self, count: Floats) -> Observed:
         return Observed(count, self.span, self.written_as, self.declared)
-
-
-def _bin_sql(writer: SqlWriter, at: int, edges: Sequence[float]) -> str:
-    x = writer.read_number(at)
-    below = " ".join(f"WHEN {x} <= {writer.edge(edge)} THEN {row}" for row, edge in enumerate(edges))
-    (row,) = writer.step([f"CASE WHEN {x} IS NULL THEN {len(edges) + 1} {below} ELSE {len(edges)} END"])
-    return row

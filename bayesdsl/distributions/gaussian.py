@@ -10,20 +10,21 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl.columns.expressions import Applied
 from bayesdsl.columns.numbers import Measured, Numbers
-from bayesdsl.distributions.density import Density
+from bayesdsl.distributions import expression_tree as tree
+from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import PoorFit, Reshapable
 from bayesdsl.distributions.options import Smoothing
-from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.scorers import BLOCK, Fusable, Scorer, Weighted
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.moments import Moments
 from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE
-from bayesdsl.distributions.term_mixins import Parabola, day, figure
+from bayesdsl.distributions.term_mixins import day, figure
 
 # The expanded square loses digits in proportion to (mean - centre)² / variance.
 _EXPANDABLE = 1e3
@@ -34,7 +35,7 @@ _LEAST_FEATURES = 16
 
 
 @dataclass(frozen=True)
-class Normal(Density, Fusable):
+class Normal(BuiltInDensity, Fusable):
     """Over the number or its logarithm. Variance 0 adds nothing."""
 
     mean: Floats
@@ -63,12 +64,6 @@ class Normal(Density, Fusable):
         z += np.log(2 * math.pi * self.variance)
         z *= -0.5
         return np.asarray(z)
-
-    def parabola(self) -> Parabola | None:
-        if not self.informative:
-            return None
-        peak, scale = -0.5 * np.log(2 * math.pi * self.variance), (2 * self.variance) ** -0.5
-        return Parabola(peak, self.mean, scale, self.reach, self.logarithmic)
 
     def bounds(self, boxes: Range, against: int) -> Range:
         """A margin is a parabola, so it is extreme at the ends or at its vertex."""
@@ -114,17 +109,10 @@ class Normal(Density, Fusable):
         else:
             super().draw(canvas, values)
 
-    def log_density_sql(self, writer: SqlWriter, x: str) -> Sequence[str]:
-        number, (low, high) = writer.number, self.reach
-        if self.logarithmic:
-            x = f"ln({writer.greatest(x, number(5e-324))})"
-        if high - low < 8 * limits.NUMBER:
-            x = writer.least(writer.greatest(x, number(low)), number(high))
-        densities = []
-        for mean, variance in zip(self.mean.tolist(), self.variance.tolist(), strict=True):
-            square = writer.square(f"{x} - {number(mean)}", 1 / math.sqrt(2 * variance))
-            densities.append(f"{number(-0.5 * math.log(2 * math.pi * variance))} - {square}")
-        return densities
+    def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
+        number = tree.Clip(Applied("ln", x) if self.logarithmic else x, *self.reach)
+        peak = np.array([-0.5 * math.log(2 * math.pi * variance) for variance in self.variance.tolist()])
+        return tree.Parabola(number, peak, self.mean, 1 / np.sqrt(2 * self.variance))
 
 
 class _Normals(Scorer):

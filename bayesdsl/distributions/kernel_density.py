@@ -15,10 +15,10 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import WrittenAs
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.distributions.density import Density
+from bayesdsl.distributions import expression_tree as tree
+from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.options import Smoothing
-from bayesdsl.distributions.outputs import SqlWriter
 from bayesdsl.distributions.statistics.base import Rows, Shelf, Statistic, checked_codes, require_sound
 from bayesdsl.distributions.statistics.histogram import bounded, cells_of, coarser
 from bayesdsl.distributions.statistics.moments import Moments
@@ -144,7 +144,7 @@ class Bells:
 
 
 @dataclass(frozen=True)
-class Mixtures(Density):
+class Mixtures(BuiltInDensity):
     """For each class, the sum of its own bells and of the `broad` ones, of which there is at most one."""
 
     bandwidth: Floats
@@ -198,28 +198,16 @@ class Mixtures(Density):
         low, middle, high = (day(x) if self.training.dates else figure(x) for x in self._quartiles[at])
         return f"median {middle}, half in {low} to {high}"
 
-    def log_density_sql(self, writer: SqlWriter, x: str) -> Sequence[str]:
-        number, (low, high) = writer.number, self.reach
-        if high - low < 8 * limits.NUMBER:
-            x = writer.least(writer.greatest(x, number(low)), number(high))
-        # Below this distance the square would underflow, and could not change the sum.
-        log = f"peak - power({writer.greatest(f'abs({x} - centre)', f'{number(1e-100)} / scale')} * scale, 2)"
-        tables = [
-            writer.table(
-                centre=[*bells.centre, *self.broad.centre],
-                peak=[*bells.peak, *self.broad.peak],
-                scale=[*bells.scale, *self.broad.scale],
+    def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
+        components = [
+            tree.Components(
+                np.append(bells.centre, self.broad.centre),
+                np.append(bells.peak, self.broad.peak),
+                np.append(bells.scale, self.broad.scale),
             )
             for bells in self.own
         ]
-        bests = writer.step([f"(SELECT max({log}) FROM {table})" for table in tables])
-        # Taking away what every class shares keeps a far value from rounding the other terms away.
-        (shared,) = writer.step([writer.greatest(*bests)])
-        return [
-            f"({best} - {shared}) + (SELECT ln(sum(exp({writer.greatest(f'{log} - {best}', number(-600))}))) "
-            f"FROM {table})"
-            for best, table in zip(bests, tables, strict=True)
-        ]
+        return tree.GaussianMixture(tree.Clip(x, *self.reach), components)
 
 
 class KernelDensity(Feature):

@@ -1,10 +1,10 @@
-"""What features with levels share: declared levels, and warnings about spellings."""
+"""What features with levels share: known and declared levels, and warnings about spellings."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import polars as pl
@@ -16,6 +16,20 @@ from bayesdsl.columns.spelling import any_repeated, as_text, bare, fold, keys_of
 from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.synonyms import Synonyms
 from bayesdsl.errors import counted, listed, quoted
+
+
+@dataclass(frozen=True)
+class KnownLevels:
+    """`keys` has one entry for each of `levels`; `seen[i]` is a spelling of level `level[i]`."""
+
+    levels: pl.Series
+    keys: pl.Series
+    seen: pl.Series
+    level: Ints
+
+    @cached_property
+    def synonyms(self) -> Synonyms:
+        return Synonyms.of(self.keys)
 
 
 @dataclass(frozen=True)

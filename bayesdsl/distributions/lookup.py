@@ -10,15 +10,15 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.columns.base import Values
+from bayesdsl.columns.base import Input, Values
 from bayesdsl.columns.spelling import strings
+from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.encoders import Finder
-from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
-from bayesdsl.distributions.sparse import Table, blocks_of, class_totals, entries_of, for_query
+from bayesdsl.distributions.sparse import Table, blocks_of, class_totals, entries_of
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Typical
-from bayesdsl.distributions.term_mixins import Axis
 from bayesdsl.distributions.term_protocols import Items, Tabled, Tabular, by_class_and_item, class_blocks
 
 # Tables are added up in advance while the result has at most this many numbers.
@@ -64,12 +64,6 @@ class Lookup(Tabular, Fusable):
 
     def evidence(self, encoded: Ints) -> Floats:
         return (encoded < len(self.levels) + self.missing_is_level).astype(np.float64)
-
-    def evidence_sql(self, writer: SqlWriter) -> str:
-        return f"CASE WHEN {self.finder.row_sql(writer, 0)} < {len(self.scored_levels)} THEN 1 ELSE 0 END"
-
-    def axes(self) -> Sequence[Axis]:
-        return (Axis(self, 1),)
 
     def edges(self, at: int) -> Sequence[float]:
         return self.finder.cuts()
@@ -153,8 +147,14 @@ class Lookup(Tabular, Fusable):
         names = pl.concat([levels.gather(shown), strings([""])])
         canvas.bars(names, np.arange(len(shown)), place[rows], self.table.take(shown, axis=0))
 
-    def sql(self, writer: SqlWriter) -> Sequence[str]:
-        return writer.by_row(self.finder.row_sql(writer, 0), for_query(self.table))
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        index = self.index_expression(inputs[0])
+        scores = tree.TableLookup([index], [len(self.table)], self.table)
+        return tree.TermExpression(scores, tree.IndexBelow(index, len(self.scored_levels)))
+
+    def index_expression(self, source: Input) -> tree.Index:
+        """Describe how a cell of the column finds its row in the table."""
+        return self.finder.index_expression(source, self._by_level(len(self.levels)))
 
     def _by_level(self, rows: int) -> Floats:
         entries = entries_of(self.counts, rows)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,12 +13,13 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints, Lexicon, factorize
-from bayesdsl.columns.base import Reading, Values
+from bayesdsl.columns.base import Input, Reading, Values
 from bayesdsl.columns.levels import Spelled
 from bayesdsl.columns.lists import Listed, Lists
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import as_text, blank, commonest_spellings, fold, strings, tidy
 from bayesdsl.columns.text import Bag
+from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.encoders import Spellings
 from bayesdsl.distributions.feature import Conflict, Context, Feature
 from bayesdsl.distributions.feature_protocols import (
@@ -31,11 +31,9 @@ from bayesdsl.distributions.feature_protocols import (
     prune_levels,
     refuse_large_table,
 )
-from bayesdsl.distributions.levels import joined_spellings, telling_spellings
+from bayesdsl.distributions.levels import KnownLevels, joined_spellings, telling_spellings
 from bayesdsl.distributions.options import MinCount, Word
-from bayesdsl.distributions.outputs import KnownLevels, SqlWriter
 from bayesdsl.distributions.ranges import Range, margins
-from bayesdsl.distributions.sparse import for_query
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.term_protocols import Bounded
@@ -77,8 +75,10 @@ class Elements(Occurrences):
         text = cells[0].cast(pl.List(pl.String), strict=False).list.join(", ")
         return text.set(pl.Series(blank(text)), _NOTHING)
 
-    def sql(self, writer: SqlWriter) -> Sequence[str]:
-        return writer.by_element(self.finder.known, for_query(self.table))
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        return tree.TermExpression(
+            tree.ElementSum(inputs[0], self.finder.known, self.table), tree.KnownShare()
+        )
 
 
 @dataclass(frozen=True)
@@ -125,20 +125,10 @@ class Tallies(Occurrences, Bounded):
     def landmarks(self, at: int, most: int) -> Sequence[Any]:
         return [0.0, 1.0]
 
-    def sql(self, writer: SqlWriter) -> Sequence[str]:
-        def term(count: str, logarithm: float) -> str:
-            if logarithm == -math.inf:
-                return f"CASE WHEN {count} > 0 THEN {writer.logarithm(logarithm)} ELSE 0 END"
-            return f"{count} * {writer.number(logarithm)}"
-
-        counts = self._counts_sql(writer)
-        return [writer.total(list(map(term, counts, logs.tolist()))) for logs in for_query(self.table).T]
-
-    def evidence_sql(self, writer: SqlWriter) -> str:
-        return f"sign({writer.total(self._counts_sql(writer))})"
-
-    def _counts_sql(self, writer: SqlWriter) -> list[str]:
-        return [f"coalesce({writer.read_number(at)}, 0)" for at in range(len(self.vocabulary))]
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        counts = [tree.ZeroIfMissing(tree.InputColumn.of(wanted)) for wanted in inputs]
+        scores = tree.LinearForm(counts, self.table, np.zeros(self.table.shape[1]))
+        return tree.TermExpression(scores, tree.AnyPositive(counts))
 
 
 if TYPE_CHECKING:

@@ -15,14 +15,15 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.columns.base import Values
+from bayesdsl.columns.base import Input, Values
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import strings, tidy
+from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.feature import Conflict, Context, Feature
 from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.multivariate_bounds import Quadrics
 from bayesdsl.distributions.options import Smoothing, Word
-from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.ranges import Range
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.moments import Comoments
@@ -34,10 +35,6 @@ from bayesdsl.errors import DataError, counted, listed, quoted
 # No direction has less variance than this, where each column's overall variance is 1.
 LEAST_SPREAD = 1e-12
 _COLUMNS_DESCRIBED = 3
-# In SQL, less than this in units of `scale` is 0. It cannot change a score, and its square might underflow.
-_NEGLIGIBLE = 1e-50
-# Below this, three terms of a series are closer to ln(1 + x) than the logarithm of the rounded sum is.
-_SERIES_BELOW = 1e-4
 
 
 class Whitening(NamedTuple):
@@ -209,69 +206,22 @@ class Elliptical(TightlyBounded):
         own = cast("Measured", values.parts()[at])
         canvas.curve(own, lambda x: self._log_density(x[:, None], column, whitening), title=self.names[at])
 
-    def sql(self, writer: SqlWriter) -> Sequence[str]:
-        cells = [writer.read_number(at) for at in range(len(self.names))]
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        numbers = [tree.InputColumn.of(wanted) for wanted in inputs]
         if not len(self.used):
-            return ["0"] * len(self.mean)
-        x = writer.step([self._bounded_sql(writer, cells[column], at) for at, column in enumerate(self.used)])
-        means = np.where(np.abs(self.mean) < _NEGLIGIBLE * self.scale, 0.0, self.mean)
-        matrices = np.where(np.abs(self.whole.matrix) < _NEGLIGIBLE, 0.0, self.whole.matrix) / self.scale
-        logs = []
-        for mean, matrix, peak in zip(means, matrices, self.whole.peak, strict=True):
-            centred = [
-                f"coalesce({cell}, 0) - {writer.edge(centre)}"
-                for cell, centre in zip(x, mean.tolist(), strict=True)
-            ]
-            fall = self._fall_sql(writer, writer.squared_length(matrix, centred), str(len(x)))
-            logs += writer.step([f"{writer.number(peak)} - {fall}"])
-        if self.marginalize and len(self.used) > 1:
-            logs = self._with_marginals_sql(writer, x, means, logs)
-        # Taking away what every class shares keeps a far row from rounding the other terms away.
-        best, scored = writer.step([writer.greatest(*logs), self.evidence_sql(writer)])
-        return [f"{scored} * ({log} - {best})" for log in logs]
-
-    def _with_marginals_sql(
-        self, writer: SqlWriter, x: Sequence[str], means: Floats, logs: list[str]
-    ) -> list[str]:
-        """Replace the log-densities of a row with gaps by those of the columns that it has."""
-        (present,) = writer.step([writer.total(self._present_sql(writer))])
-        has_gaps = f"{present} BETWEEN 1 AND {len(x) - 1}"
-        marginals = writer.marginals(has_gaps, x, means, self.scale, self.shape)
-        if marginals is None:
-            advice = "fill in its cells, set 'partial: skip', or score with predict"
-            writer.stop_where(has_gaps, "only some columns", advice)
-            return logs
-        return writer.step(
-            [
-                f"coalesce(-{volume} / 2 - {self._fall_sql(writer, q, present)}, {log})"
-                for (q, volume), log in zip(marginals, logs, strict=True)
-            ]
+            return tree.TermExpression(tree.Zeros(numbers, len(self.mean)), tree.Present([]))
+        form = tree.QuadraticForm(
+            numbers,
+            used=self.used.tolist(),
+            mean=self.mean,
+            scale=self.scale,
+            shape=self.shape,
+            whitening=self.whole.matrix,
+            peak=self.whole.peak,
+            freedom=self.freedom,
+            marginalize=self.marginalize,
         )
-
-    def evidence_sql(self, writer: SqlWriter) -> str:
-        if not len(self.used):
-            return "0"
-        return (writer.greatest if self.marginalize else writer.least)(*self._present_sql(writer))
-
-    def _present_sql(self, writer: SqlWriter) -> list[str]:
-        return [f"CASE WHEN {writer.read_number(at)} IS NULL THEN 0 ELSE 1 END" for at in self.used.tolist()]
-
-    def _bounded_sql(self, writer: SqlWriter, x: str, at: int) -> str:
-        """A used column, kept within the range in which its square neither overflows nor underflows."""
-        number, centre, scale = writer.number, self.mean[0, at], self.scale[at]
-        low, high = number(centre - FARTHEST * scale), number(centre + FARTHEST * scale)
-        bounded = writer.least(writer.greatest(x, low), high)
-        tiny = f"abs({x}) < {number(_NEGLIGIBLE * scale)}"
-        return f"CASE WHEN {tiny} THEN 0 WHEN {x} IS NOT NULL THEN {bounded} END"
-
-    def _fall_sql(self, writer: SqlWriter, q: str, width: str) -> str:
-        """How far the log-density over `width` columns is below its peak."""
-        if self.freedom is None:
-            return f"{q} / 2"
-        (r,) = writer.step([f"{q} / {writer.number(self.freedom)}"])
-        series = f"{r} * (1 - {r} * ({writer.number(0.5)} - {r} / 3))"
-        log1p = f"CASE WHEN {r} < {writer.number(_SERIES_BELOW)} THEN {series} ELSE ln(1 + {r}) END"
-        return f"({writer.number(self.freedom)} + {width}) / 2 * {log1p}"
+        return tree.TermExpression(form, form.evidence)
 
 
 # Training warns when it leaves out this share of the rows for lacking some of the cells.

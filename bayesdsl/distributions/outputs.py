@@ -1,18 +1,14 @@
-"""What a term writes to when it is exported as SQL or drawn in a report."""
+"""What a plug-in writes its SQL with, and what any term draws on in a report."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.text import Text
-from bayesdsl.distributions.synonyms import Synonyms
 
 
 class SqlWriter(Protocol):
@@ -46,8 +42,8 @@ class SqlWriter(Protocol):
     def read_flag(self, values: tuple[str, str] | None, at: int = 0) -> str:
         """0 for false, 1 for true and 2 for a missing flag."""
 
-    def read_level(self, levels: KnownLevels, at: int = 0) -> str:
-        """The position of a level; after the last come missing values, then unseen ones."""
+    def if_present(self, number: str, scores: Sequence[str]) -> list[str]:
+        """Return each of the scores where `number` is not NULL, and 0 where it is."""
 
     def step(self, expressions: Sequence[str]) -> list[str]:
         """Names for values that are computed once for each row. They may read the names of earlier ones."""
@@ -58,49 +54,14 @@ class SqlWriter(Protocol):
     def by_row(self, row: str, table: Floats) -> list[str]:
         """For each class, the log-likelihood in that row of the table."""
 
-    def by_combination(self, row: str, table: Floats) -> list[str]:
-        """The same for a large table in which many rows are alike."""
-
     def squared_length(self, matrix: Floats, vector: Sequence[str]) -> str:
         """|matrix × vector|². No element of the vector may be NULL."""
-
-    def marginals(
-        self, condition: str, cells: Sequence[str], mean: Floats, scale: Floats, shape: Floats
-    ) -> list[tuple[str, str]] | None:
-        """Return each class's squared Mahalanobis distance and log-determinant over the present cells.
-
-        `shape` has the covariances in units of `scale`, and the log-determinants are all off by one amount.
-        Both are NULL unless `condition` holds. Return None if the cells are too many for a query.
-        """
 
     def stop_where(self, condition: str, rows: str, advice: str) -> None:
         """Stop the query on rows that Python scores and SQL cannot, and warn of it now.
 
         `rows` goes between "a row with" and "of" the feature.
         """
-
-    def by_token(self, reading: Text, vocabulary: pl.Series, table: Floats) -> list[str]:
-        """For each class, the sum of the table's rows over the tokens of the feature's text."""
-
-    def by_element(self, levels: KnownLevels, table: Floats) -> list[str]:
-        """The same over the elements of the feature's list."""
-
-    def known_share(self) -> str:
-        """The share of those tokens or elements that the table has a row for."""
-
-
-@dataclass(frozen=True)
-class KnownLevels:
-    """`keys` has one entry for each of `levels`; `seen[i]` is a spelling of level `level[i]`."""
-
-    levels: pl.Series
-    keys: pl.Series
-    seen: pl.Series
-    level: Ints
-
-    @cached_property
-    def synonyms(self) -> Synonyms:
-        return Synonyms.of(self.keys)
 
 
 class Canvas(Protocol):

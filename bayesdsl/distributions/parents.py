@@ -15,17 +15,17 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints, number_keys
 from bayesdsl.columns.base import Input, Several, Values
 from bayesdsl.columns.spelling import strings, tidy
+from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.categorical import Counted
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Resumable, Validated
 from bayesdsl.distributions.lookup import MISSING, UNSEEN, Lookup
-from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
-from bayesdsl.distributions.sparse import Entries, Sparse, Table, blocks_of, entries_of, sparse_counts
+from bayesdsl.distributions.sparse import Entries, Sparse, Table, entries_of, fill, sparse_counts
 from bayesdsl.distributions.statistics.base import Observed, Rows, Statistic
 from bayesdsl.distributions.statistics.counts import Joint
 from bayesdsl.distributions.term import Typical
-from bayesdsl.distributions.term_mixins import Axis
 from bayesdsl.distributions.term_protocols import Items, Tabled, Tabular, by_class_and_item
 from bayesdsl.errors import DataError, quoted
 
@@ -119,14 +119,6 @@ def build_table(
     return fill(table) if table.size <= max(_SMALL, _CELLS_PER_COUNT * len(counts.row)) else table
 
 
-def fill(table: Floats | BackoffTable) -> Floats:
-    """Return every cell of the table as an array."""
-    cells = np.empty(table.shape)
-    for place, block in blocks_of(table, np.arange(len(table))):
-        cells[place] = block
-    return cells
-
-
 # For a batch of so many rows it pays to fill in tables, up to so many cells for the whole model.
 _MANY_ROWS, _FILLED_CELLS = 20_000, 1 << 22
 
@@ -165,9 +157,6 @@ class Conditioned(Tabular, Fusable):
 
     def evidence(self, encoded: Ints) -> Floats:
         return self.lookups[0].evidence(self._own_rows(encoded))
-
-    def axes(self) -> Sequence[Axis]:
-        return [Axis(lookup, math.prod(self.shape[at + 1 :])) for at, lookup in enumerate(self.lookups)]
 
     def edges(self, at: int) -> Sequence[float]:
         return self.lookups[at].edges(0)
@@ -279,14 +268,12 @@ class Conditioned(Tabular, Fusable):
     def draw(self, canvas: Canvas, values: Several) -> None:
         self.lookups[0].draw(canvas, values.each[0])
 
-    def sql(self, writer: SqlWriter) -> Sequence[str]:
-        row = self.lookups[0].finder.row_sql(writer, 0)
-        for at, lookup in enumerate(self.lookups[1:], 1):
-            row = f"({row}) * {len(lookup.table)} + {lookup.finder.row_sql(writer, at)}"
-        return writer.by_combination(writer.step([row])[0], fill(self.table))
-
-    def evidence_sql(self, writer: SqlWriter) -> str:
-        return self.lookups[0].evidence_sql(writer)
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        indices = [
+            lookup.index_expression(wanted) for lookup, wanted in zip(self.lookups, inputs, strict=True)
+        ]
+        evidence = tree.IndexBelow(indices[0], len(self.lookups[0].scored_levels))
+        return tree.TermExpression(tree.TableLookup(indices, self.shape, self.table), evidence)
 
 
 class _ConditionedScorer(Scorer):

@@ -12,11 +12,12 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.numbers import Measured, Numbers
-from bayesdsl.distributions.density import Density
+from bayesdsl.distributions import expression_tree as tree
+from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Reshapable
 from bayesdsl.distributions.options import Smoothing
-from bayesdsl.distributions.outputs import Canvas, SqlWriter
+from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.moments import Moments
@@ -26,7 +27,7 @@ _NEARLY_NORMAL = 1e4
 
 
 @dataclass(frozen=True)
-class Rate(Density):
+class Rate(BuiltInDensity):
     """If every rate is 0, it adds nothing."""
 
     rate: Floats
@@ -62,14 +63,10 @@ class Rate(Density):
         if self.informative:
             canvas.curve(values, self.log_likelihoods, whole=True)
 
-    def log_density_sql(self, writer: SqlWriter, x: str) -> Sequence[str]:
-        """Without the ln(x!) that every class shares."""
-        return [
-            f"{x} * {writer.number(math.log(rate))} - {writer.number(rate)}"
-            if rate
-            else f"CASE WHEN {x} > 0 THEN {writer.logarithm(-math.inf)} ELSE 0 END"
-            for rate in self.rate.tolist()
-        ]
+    def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
+        """Describe x ln(rate) - rate, without the ln(x!) that every class shares."""
+        log_rates = [math.log(rate) if rate else -math.inf for rate in self.rate.tolist()]
+        return tree.LinearForm([x], np.array([log_rates]), self.rate)
 
 
 class Poisson(Feature, Reshapable):

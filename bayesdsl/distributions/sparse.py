@@ -8,9 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints, tally
-from bayesdsl.errors import SpecError
 
 # A table is held whole, which is faster, up to this many cells or this many for each pair that occurs.
 _SMALL, CELLS_PER_PAIR = 1 << 12, 32
@@ -165,14 +163,9 @@ def product(weights: Any, table: Table) -> Floats:
     return total
 
 
-def for_query(table: Table) -> Floats:
-    """Every cell. A sparse table that no query could hold is refused before it is filled in."""
-    if isinstance(table, np.ndarray):
-        return table
-    if table.size > limits.SQL_CONSTANTS:
-        raise SpecError(
-            f"a table of {len(table):,} × {table.shape[1]:,} likelihoods takes the query past the limit of "
-            f"{limits.SQL_CONSTANTS:,} constants; use fewer classes, levels or words ('max_vocabulary'), "
-            "or score with predict"
-        )
-    return table.take(np.arange(len(table)), axis=0)
+def fill(table: Cells) -> Floats:
+    """Return every cell of the table as an array."""
+    cells = np.empty(table.shape)
+    for place, block in blocks_of(table, np.arange(table.shape[0])):
+        cells[place] = block
+    return cells

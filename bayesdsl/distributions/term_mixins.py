@@ -6,12 +6,13 @@ import datetime
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import polars as pl
 
-from bayesdsl._utils.arrays import Floats
+from bayesdsl.columns.base import Input
 from bayesdsl.columns.spelling import tidy
+from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
 
 # Seconds since 1970 that still make a date with a four-digit year.
@@ -50,44 +51,24 @@ class Describable(ABC):
 
 
 class Exportable:
-    """How a term is scored outside NumPy: in SQL, and for a single record."""
+    """How a term is scored outside NumPy: in SQL, and for a single record.
 
-    def axes(self) -> Sequence[Axis]:
-        """Return one Axis for each input column if this term is a lookup table, else ()."""
-        return ()
-
-    def parabola(self) -> Parabola | None:
-        """If its log-likelihood is a parabola in one number, that."""
-        return None
-
-    def sql(self, writer: SqlWriter) -> Sequence[str] | None:
-        """For each class, the log-likelihood as SQL, up to an amount that all share. None refuses."""
-        return None
-
-    def evidence_sql(self, writer: SqlWriter) -> str | None:
-        """`evidence` as SQL. None refuses to export a feature with offsets."""
-        return None
-
-
-class Axis(NamedTuple):
-    """One column of a term that encodes a row as Σ stride × the column's row in the lookup `alone`.
-
-    Where the column has numbers, that row is the step among the lookup's `edges`, and the one after
-    the last step is for a missing value.
+    A built-in term overrides `expression`, and a plug-in overrides `sql`.
     """
 
-    alone: Any
-    stride: int
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        """Describe the term's arithmetic as a tree over the feature's inputs.
 
+        The default is one node that calls `sql`. A record is then scored as a table of one row.
+        """
+        return tree.TermExpression(tree.PluginSql(self.sql))
 
-class Parabola(NamedTuple):
-    """ln P = peak - ((u - centre) × scale)² by class. u is the number or its logarithm, within `reach`."""
+    def sql(self, writer: SqlWriter) -> Sequence[str] | None:
+        """Write each class's log-likelihood as SQL, up to an amount that all classes share.
 
-    peak: Floats
-    centre: Floats
-    scale: Floats
-    reach: tuple[float, float]
-    logarithmic: bool
+        Return None to refuse the export.
+        """
+        return None
 
 
 def figure(number: float) -> str:

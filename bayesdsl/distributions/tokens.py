@@ -13,9 +13,10 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints, Lexicon, tally
+from bayesdsl.columns.base import Input
 from bayesdsl.columns.spelling import as_text
 from bayesdsl.columns.text import Bag, Documents, Text, bag_of, words_over
-from bayesdsl.distributions.outputs import SqlWriter
+from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
 from bayesdsl.distributions.sparse import (
@@ -23,7 +24,6 @@ from bayesdsl.distributions.sparse import (
     Table,
     blocks_of,
     counts_table,
-    for_query,
     product,
     table_of,
 )
@@ -221,9 +221,6 @@ class Occurrences(SumOfPieces, Fusable):
     def landmarks(self, at: int, most: int) -> Sequence[Any]:
         return self.vocabulary.gather(np.argsort(-self.frequency)[:most]).to_list()
 
-    def evidence_sql(self, writer: SqlWriter) -> str:
-        return writer.known_share()
-
 
 @dataclass(frozen=True)
 class Tokens(Occurrences):
@@ -274,8 +271,9 @@ class Tokens(Occurrences):
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         return as_text(cells[0])
 
-    def sql(self, writer: SqlWriter) -> Sequence[str]:
-        return writer.by_token(self.reading, self.vocabulary, for_query(self.table))
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        scores = tree.TokenSum(inputs[0], self.reading, self.vocabulary, self.table)
+        return tree.TermExpression(scores, tree.KnownShare())
 
 
 def smoothed_logs(counts: Counts, classes: int, smoothing: float) -> Table:

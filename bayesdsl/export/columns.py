@@ -24,9 +24,9 @@ from bayesdsl.columns.cell_formats import FormatField, ObservedFormat, find_form
 from bayesdsl.columns.levels import FALSE, NO_FLAG, TRUE
 from bayesdsl.columns.numbers import LAST_INSTANT, numeric_markers
 from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, as_text, keys_of, strings
-from bayesdsl.distributions.outputs import KnownLevels
+from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.distributions.synonyms import FRACTIONAL, TIME, Synonyms, moment_of
-from bayesdsl.errors import SpecError, quoted
+from bayesdsl.export.derived import DerivedTranslator
 from bayesdsl.export.dialects.base import MOST_CASES, Dialect, identifier
 from bayesdsl.export.query import Query
 from bayesdsl.spec.definition import Spec
@@ -330,7 +330,7 @@ class Columns:
 
     def _derived(self, wanted: Input) -> str:
         assert wanted.derivation is not None
-        x = wanted.derivation.sql(_Expressions(self, self._query, wanted.column))
+        x = DerivedTranslator(self._query, self, wanted.column).translate(wanted.derivation)
         return self._named(self._sql.without_nan(x))
 
     def _derived_row(
@@ -354,38 +354,6 @@ class Columns:
     def _among(self, value: str, keys: Sequence[str]) -> str:
         spelled = (self._sql.string(key) for key in dict.fromkeys(keys) if self._sql.can_hold(key))
         return f"{value} IN ({', '.join(spelled)})"
-
-
-class _Expressions:
-    """The ExpressionWriter of the derived column `name`."""
-
-    def __init__(self, columns: Columns, query: Query, name: str) -> None:
-        self._columns, self._sql, self._named, self._name = columns, query.sql, query.steps.named, name
-
-    def number(self, value: float) -> str:
-        # With a name, a constant is not worked out, and refused, in a branch that no row takes.
-        return self._named(self._sql.exactly(value))
-
-    def read(self, source: Input) -> str:
-        return self._columns.number(source)
-
-    def length(self, source: Input) -> str:
-        return self._columns.length(source)
-
-    def time_part(self, part: str, source: Input, zone: str | None, *, dated: bool) -> str:
-        if zone is not None and not self._sql.has_zones:
-            raise SpecError(
-                f"{self._sql.name} cannot compute the derived column {quoted(self._name)}: it has no time "
-                f"zones, such as {quoted(zone)}; leave the zone out, or use duckdb or postgres"
-            )
-        seconds = self._columns.seconds(source, dated=dated)
-        return self._named(f"CAST({self._sql.time_part(part, seconds, zone)} AS DOUBLE PRECISION)")
-
-    def arithmetic(self, symbol: str, left: str, right: str) -> str:
-        return self._named(self._sql.arithmetic(symbol, left, right))
-
-    def named(self, expression: str) -> str:
-        return self._named(expression)
 
 
 def _as_text(number: str) -> str:

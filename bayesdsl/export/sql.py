@@ -18,7 +18,8 @@ from bayesdsl.export.columns import Columns, column_of
 from bayesdsl.export.dialects import DIALECTS
 from bayesdsl.export.dialects.base import Dialect, ascii_lower, identifier, total
 from bayesdsl.export.query import Query
-from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE, Writer
+from bayesdsl.export.terms import TermTranslator
+from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import TIE, Plan, least_answered
 from bayesdsl.model.predictions import Appended
@@ -122,7 +123,7 @@ def _guard_against_clash(source: str, new: Sequence[str]) -> str:
 
 def _joints(query: Query, columns: Columns, plan: Plan) -> list[str]:
     sql, named = query.sql, query.steps.named
-    terms = [Writer(query, columns, factor, at).terms() for at, factor in enumerate(plan.active)]
+    terms = [TermTranslator(query, columns, factor, at).translate() for at, factor in enumerate(plan.active)]
     settings = named(sql.check_settings(list(dict.fromkeys(map(column_of, plan.sources)))))
     # This is 0. Adding it keeps a planner from leaving out a check whose value no term reads.
     stop = named(f"{sql.number(0)} * coalesce({sql.greatest([settings, *dict.fromkeys(query.checked)])}, 0)")

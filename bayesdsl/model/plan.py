@@ -16,6 +16,7 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import Input, sources_of
+from bayesdsl.distributions.expression_tree import TermExpression
 from bayesdsl.distributions.scorers import BLOCK, Fusable, Offsets, OneByOne, Weighted
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Term
@@ -161,6 +162,11 @@ class Factor:
     @cached_property
     def observed(self) -> Sequence[Observed]:
         return self.term.observed()
+
+    @cached_property
+    def expression(self) -> TermExpression:
+        """The term's arithmetic as a tree over the feature's inputs, without the weight and offsets."""
+        return self.term.expression(self.inputs)
 
     def weighted(self, at: int = 0) -> Weighted:
         return Weighted(at, self.term, self.weight, str(self), self.offsets)

@@ -1,29 +1,33 @@
 """Scoring one record, for which making and reading a table would take nearly all the time.
 
-Tables of levels and normal densities are scored here, from the Plan's own numbers. Other features go
-through the one scoring driver, and so does the whole of a record with a cell that needs a closer look.
+An `Interpreter` scores the terms whose expression trees it knows: so far, table lookups and parabolas. Other
+features go through the one scoring driver, and so does the whole of a record with a cell that needs a closer
+look. To interpret another node, write a subclass and list it in `_INTERPRETERS`.
+
 The law `records_match_batches` holds the two ways together.
 """
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats
-from bayesdsl.columns.base import Input
+from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl.columns.base import Input, Values
 from bayesdsl.columns.cell_formats import Locale, quantities_in
+from bayesdsl.columns.expressions import Applied
 from bayesdsl.columns.numbers import numeric_markers
-from bayesdsl.distributions.term_mixins import Axis, Parabola
-from bayesdsl.distributions.term_protocols import Tabular
+from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.errors import DataError, did_you_mean, listed
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.objects import column_of
@@ -46,23 +50,24 @@ class NotPlainError(Exception):
     """Only reading the record as a table can tell what a cell means, or what is wrong with it."""
 
 
-def is_plain(wanted: Input, quantities: Mapping[str, Collection[str]]) -> bool:
-    """Tell whether `Cells` can read a column, given what each numeric column held in training."""
-    if wanted.derivation is not None:
-        return False
-    if wanted.accepts.kind == "numbers":
-        is_number = "numbers" in quantities.get(wanted.column, ["numbers"])
-        return is_number and wanted.accepts.domain in ("any", "positive")
-    return wanted.accepts.kind in ("levels", "flags")
-
-
 class Cells:
     """Makes a function for each column of a spec. It takes a cell, and may raise NotPlainError."""
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, quantities: Mapping[str, Collection[str]]) -> None:
+        """`quantities` says what each numeric column held in training: numbers, dates or times."""
+        self._quantities = quantities
         settings = spec.data.portable()
         self._reader = Reader(settings.missing, spec.case_sensitive)
         self._locale = Locale(settings.decimal, settings.date_order)
+
+    def can_read(self, wanted: Input) -> bool:
+        """Tell whether a column's cells can be read one at a time."""
+        if wanted.derivation is not None:
+            return False
+        if wanted.accepts.kind == "numbers":
+            is_number = "numbers" in self._quantities.get(wanted.column, ["numbers"])
+            return is_number and wanted.accepts.domain in ("any", "positive")
+        return wanted.accepts.kind in ("levels", "flags")
 
     def number_reader(
         self, wanted: Input, reach: tuple[float, float] = (-math.inf, math.inf), *, logarithmic: bool = False
@@ -88,11 +93,19 @@ class Cells:
 
         return read
 
-    def row_finder(self, wanted: Input, lookup: Tabular) -> Callable[[Any], int]:
-        """It gives the cell's row in the lookup's table."""
-        if wanted.accepts.kind == "numbers":
-            return self._step_finder(wanted, lookup.edges(0) or ())
-        return self._level_finder(wanted, lookup)
+    def row_finder(self, index: tree.Index) -> tuple[str, Callable[[Any], int]] | None:
+        """Return the column of an index and a function that evaluates it on a cell, or None if none can."""
+        match index:
+            case tree.BinIndex(tree.InputColumn(column, wanted), edges) if self.can_read(wanted):
+                return column, self._step_finder(wanted, edges)
+            case tree.FlagIndex(wanted, values) if self.can_read(wanted):
+                spellings = list(values or ("false", "true"))
+                return wanted.column, self._level_finder(wanted, spellings, attrgetter("codes"))
+            case tree.LevelIndex(wanted, known, find, frequency) if self.can_read(wanted):
+                commonest = known.levels.gather(np.argsort(-frequency)[:_KNOWN]).to_list()
+                refused = len(known.levels) + 1 if wanted.refuse_unseen else None
+                return wanted.column, self._level_finder(wanted, commonest, find, refused)
+        return None
 
     def _step_finder(self, wanted: Input, edges: Sequence[float]) -> Callable[[Any], int]:
         read, missing = self.number_reader(wanted), len(edges) + 1
@@ -103,16 +116,27 @@ class Cells:
 
         return find
 
-    def _level_finder(self, wanted: Input, lookup: Tabular) -> Callable[[Any], int]:
-        """Each spelling is read as a column is, once."""
-        known: dict[str, int] = {}
-        if levels := list(lookup.landmarks(0, _KNOWN)):
-            with suppress(NotPlainError):
-                known = dict(zip(levels, self._rows(wanted, lookup, levels), strict=True))
+    def _level_finder(
+        self, wanted: Input, expected: list[str], encode: Callable[[Any], Ints], refused: int | None = None
+    ) -> Callable[[Any], int]:
+        """Read each spelling once, as a column is read, and the `expected` ones in advance.
+
+        `encode` turns Values into rows of the table. A cell that lands on the row `refused` is not plain.
+        """
+
+        def rows_of(cells: list[Any]) -> list[int]:
+            rows: list[int] = encode(self._read(wanted, cells)).tolist()
+            if refused in rows:
+                raise NotPlainError
+            return rows
 
         def read(cell: Any) -> int:
-            return self._rows(wanted, lookup, [cell])[0]
+            return rows_of([cell])[0]
 
+        known: dict[str, int] = {}
+        if expected:
+            with suppress(NotPlainError):
+                known = dict(zip(expected, rows_of(expected), strict=True))
         remembered = lru_cache(_REMEMBERED, typed=True)(read)
 
         def find(cell: Any) -> int:
@@ -126,17 +150,12 @@ class Cells:
 
         return find
 
-    def _rows(self, wanted: Input, lookup: Tabular, cells: list[Any]) -> list[int]:
+    def _read(self, wanted: Input, cells: list[Any]) -> Values:
         try:
             batch = Batch({wanted.column: column_of(cells).cells}, range(len(cells)), locale=self._locale)
-            values = self._reader.read(wanted, batch)
+            return self._reader.read(wanted, batch)
         except (DataError, UnicodeError):
             raise NotPlainError from None
-        rows = lookup.encode(values)
-        if wanted.refuse_unseen and (unseen := lookup.unseen(values, rows)) is not None and unseen.any():
-            raise NotPlainError
-        found: list[int] = rows.tolist()
-        return found
 
 
 Record = Mapping[str, Any]
@@ -157,18 +176,15 @@ class RecordScorer:
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted, self._plan = fitted, fitted.plan
-        cells, classes = Cells(fitted.spec), len(fitted.classes)
-        self._tables: list[_Table] = []
-        normals, others, quantities = [], [], quantities_in(fitted.summary.formats)
-        for factor in self._plan.active:
-            plain = all(is_plain(wanted, quantities) for wanted in factor.inputs)
-            if plain and (axes := factor.term.axes()):
-                self._tables.append(_Table(factor, axes, cells, classes))
-            elif plain and (parabola := factor.term.parabola()):
-                normals.append((factor, parabola))
-            else:
-                others.append(factor)
-        self._normals = _Normals(normals, cells) if normals else None
+        cells = Cells(fitted.spec, quantities_in(fitted.summary.formats))
+        self._interpreters: list[Interpreter] = []
+        others = list(self._plan.active)
+        for kind in _INTERPRETERS:
+            interpreter = kind(cells)
+            left = [factor for factor in others if not interpreter.take(factor)]
+            if len(left) < len(others):
+                self._interpreters.append(interpreter)
+            others = left
         self._others = replace(self._plan, factors=tuple(others)) if others else None
         self._keys = frozenset(wanted.column for wanted in self._plan.sources)
 
@@ -191,10 +207,10 @@ class RecordScorer:
         """Joint scores, up to an amount that all classes share; None if there may be something to report."""
         if not self._keys <= record.keys():
             return None
+        parts: list[Floats] = []
         try:
-            parts = [table.scores(record) for table in self._tables]
-            if self._normals:
-                parts.append(self._normals.scores(record))
+            for interpreter in self._interpreters:
+                parts += interpreter.scores(record)
         except NotPlainError:
             return None
         parts.append(self._as_table(self._others, record) if self._others else self._plan.log_prior)
@@ -224,52 +240,111 @@ def _absence(absent: Sequence[str], record: Record, read: frozenset[str]) -> str
     return f"the record has no {'key' if len(absent) == 1 else 'keys'} {listed(absent)}; {advice}"
 
 
-class _Table:
-    """A feature whose scores are a row of a table."""
+class Interpreter(ABC):
+    """Scores one record under all of a model's terms whose expression trees have one form."""
 
-    def __init__(self, factor: Factor, axes: Sequence[Axis], cells: Cells, classes: int) -> None:
-        self._factor = factor
-        self._axes = [
-            (wanted.column, cells.row_finder(wanted, axis.alone), axis.stride)
-            for wanted, axis in zip(factor.inputs, axes, strict=True)
-        ]
-        self._row = lru_cache(max(16, _KEPT_SCORES // classes))(self._weighted_row)
+    def __init__(self, cells: Cells) -> None:
+        self._cells = cells
 
-    def scores(self, record: Record) -> Floats:
-        row = 0
-        for column, find, stride in self._axes:
-            row += find(record[column]) * stride
-        return self._row(row)
+    @abstractmethod
+    def take(self, factor: Factor) -> bool:
+        """Take a factor on if its tree has this form and its cells can be read, and tell whether it did."""
 
-    def _weighted_row(self, row: int) -> Floats:
-        factor, encoded = self._factor, np.array([row])
-        scores: Floats = factor.weight * factor.term.log_likelihoods(encoded)[0]
-        if factor.offsets is None:
-            return scores
-        return scores + factor.offsets * factor.term.evidence(encoded)
+    @abstractmethod
+    def scores(self, record: Record) -> list[Floats]:
+        """Return arrays by class that add up to the factors' weighted scores and offsets.
+
+        Raise NotPlainError if the record must be read as a table.
+        """
 
 
-class _Normals:
-    """The sum of  weight × (peak - ((u - centre) × scale)²) + offsets  over the numbers that are present."""
+class _Axis(NamedTuple):
+    """One index of a table: its column, the function from a cell to the index, and its step in rows."""
 
-    def __init__(self, members: Sequence[tuple[Factor, Parabola]], cells: Cells) -> None:
-        self._readers = [
-            (wanted.column, cells.number_reader(wanted, own.reach, logarithmic=own.logarithmic))
-            for factor, own in members
-            for wanted in factor.inputs
-        ]
-        self._centre = np.array([own.centre for _, own in members])
-        self._scale = np.array([math.sqrt(factor.weight) * own.scale for factor, own in members])
-        self._peak = np.array([factor.weight * own.peak for factor, own in members])
-        for peak, (factor, _) in zip(self._peak, members, strict=True):
-            if factor.offsets is not None:
-                peak += factor.offsets
+    column: str
+    find: Callable[[Any], int]
+    stride: int
 
-    def scores(self, record: Record) -> Floats:
+
+class _TableLookups(Interpreter):
+    """Interprets `TableLookup`. The weighted rows that were used last are kept."""
+
+    def __init__(self, cells: Cells) -> None:
+        super().__init__(cells)
+        self._tables: list[tuple[list[_Axis], Callable[[int], Floats]]] = []
+
+    def take(self, factor: Factor) -> bool:
+        match factor.expression:
+            case tree.TableLookup(indices, sizes, table), tree.IndexBelow(index, limit) if (
+                index is indices[0]
+            ):
+                finders = [finder for node in indices if (finder := self._cells.row_finder(node))]
+            case _:
+                return False
+        if len(finders) < len(indices):
+            return False
+        axes = [_Axis(*finder, math.prod(sizes[position + 1 :])) for position, finder in enumerate(finders)]
+
+        @lru_cache(max(16, _KEPT_SCORES // table.shape[1]))
+        def weighted_row(row: int) -> Floats:
+            scores: Floats = factor.weight * table.take(np.array([row]), axis=0)[0]
+            has_evidence = row // axes[0].stride < limit
+            return scores + factor.offsets if has_evidence and factor.offsets is not None else scores
+
+        self._tables.append((axes, weighted_row))
+        return True
+
+    def scores(self, record: Record) -> list[Floats]:
+        parts = []
+        for axes, weighted_row in self._tables:
+            row = 0
+            for column, find, stride in axes:
+                row += find(record[column]) * stride
+            parts.append(weighted_row(row))
+        return parts
+
+
+class _Parabolas(Interpreter):
+    """Interprets a `Parabola` in a column or in its logarithm, for all such terms in one NumPy expression.
+
+    It adds up  weight × (peak - ((x - centre) × scale)²) + offsets  over the numbers that are present.
+    """
+
+    def __init__(self, cells: Cells) -> None:
+        super().__init__(cells)
+        self._readers: list[tuple[str, Callable[[Any], float]]] = []
+        # The peak, centre and scale of each term, with its weight and offsets worked in.
+        self._weighted: list[tuple[Floats, Floats, Floats]] = []
+
+    def take(self, factor: Factor) -> bool:
+        match factor.expression.scores:
+            case tree.IfPresent(
+                tree.InputColumn(column, wanted) as number,
+                tree.Parabola(tree.Clip(x, low, high), peak, centre, scale),
+            ) if x in (number, Applied("ln", number)) and self._cells.can_read(wanted):
+                self._readers.append(
+                    (column, self._cells.number_reader(wanted, (low, high), logarithmic=x != number))
+                )
+                offsets = 0.0 if factor.offsets is None else factor.offsets
+                self._weighted.append(
+                    (factor.weight * peak + offsets, centre, math.sqrt(factor.weight) * scale)
+                )
+                return True
+        return False
+
+    @cached_property
+    def _stacked(self) -> tuple[Floats, ...]:
+        """The peaks, centres and scales, each as terms by classes."""
+        return tuple(map(np.array, zip(*self._weighted, strict=True)))
+
+    def scores(self, record: Record) -> list[Floats]:
+        peak, centre, scale = self._stacked
         numbers = [read(record[column]) for column, read in self._readers]
-        z = (np.array(numbers)[:, None] - self._centre) * self._scale
-        logs = self._peak - z * z
+        z = (np.array(numbers)[:, None] - centre) * scale
+        logs = peak - z * z
         if math.isnan(sum(numbers)):
             logs[np.isnan(logs)] = 0.0
-        total: Floats = np.add.reduce(logs)
-        return total
+        return [np.add.reduce(logs)]
+
+
+_INTERPRETERS: Sequence[type[Interpreter]] = (_TableLookups, _Parabolas)

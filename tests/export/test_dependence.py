@@ -10,7 +10,7 @@ from scipy import special, stats
 from support import fitted
 
 import bayesdsl
-from bayesdsl.export.writer import WIDEST
+from bayesdsl.export.quadratic_form import WIDEST
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 

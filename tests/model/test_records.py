@@ -39,6 +39,24 @@ def test_a_record_gets_the_known_answer_by_class_in_the_targets_type():
     assert model.predict_record({"auto": None}).probabilities == {0: 0.5, 1: 0.5}
 
 
+@pytest.mark.parametrize(
+    "features",
+    [
+        {"fee": "gaussian"},
+        {"fee": "lognormal"},
+        {"fee": {"distribution": "binned", "edges": [5]}},
+        {"fee": {"distribution": "bernoulli", "threshold": 5}},
+        {
+            "plan": {"distribution": "categorical", "parents": ["auto"], "offsets": {0: 1}},
+            "auto": "bernoulli",
+        },
+    ],
+)
+def test_lookups_and_parabolas_are_scored_without_making_a_table(monkeypatch, features):
+    monkeypatch.delattr("bayesdsl.model.records.RecordScorer._as_table")
+    assert_as_in_a_batch(fitted(features, TABLE), RECORD)
+
+
 NUMBERS = [None, float("nan"), 4, 4.0, -1, -1.0, 10**30, 1e100, True, "4.5", "NA", Decimal("4.5")]
 NUMBERS += [np.float64(4.5), np.float32(4.5), np.int64(4)]
 CELLS = {

@@ -10,6 +10,7 @@ from pydantic import create_model
 
 from bayesdsl import testing
 from bayesdsl.distributions.categorical import Bernoulli, Categorical
+from bayesdsl.distributions.expression_tree import TermExpression
 from bayesdsl.distributions.gaussian import Gaussian
 from bayesdsl.distributions.lookup import Lookup
 from bayesdsl.distributions.poisson import Poisson
@@ -140,8 +141,9 @@ class NeighboursRow(Lookup):
 
 @dataclass(frozen=True)
 class RecordsGetTheFirstRow(Lookup):
-    def axes(self):
-        return [axis._replace(stride=0) for axis in super().axes()]
+    def expression(self, inputs):
+        scores, evidence = super().expression(inputs)
+        return TermExpression(replace(scores, table=self.table[[0] * len(self.table)]), evidence)
 
 
 @dataclass(frozen=True)

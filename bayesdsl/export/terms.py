@@ -1,0 +1,194 @@
+"""Translating a term's expression tree into SQL, with the feature's weight and offsets."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import assert_never
+
+import numpy as np
+
+from bayesdsl import limits
+from bayesdsl._utils.arrays import Floats
+from bayesdsl.distributions import expression_tree as tree
+from bayesdsl.distributions.sparse import Cells, fill
+from bayesdsl.errors import SpecError, quoted
+from bayesdsl.export import unicode
+from bayesdsl.export.columns import Columns
+from bayesdsl.export.derived import DerivedTranslator
+from bayesdsl.export.quadratic_form import translate_quadratic_form
+from bayesdsl.export.query import Query
+from bayesdsl.export.writer import Writer
+from bayesdsl.model.plan import Factor
+
+
+class TermTranslator:
+    """Translates the nodes of `bayesdsl.distributions.expression_tree` for a model's `number`-th factor."""
+
+    def __init__(self, query: Query, columns: Columns, factor: Factor, number: int) -> None:
+        self._query, self._columns, self._factor = query, columns, factor
+        self._writer = Writer(query, columns, factor, number)
+        self._derived = DerivedTranslator(query, columns, factor.name)
+        # The scores and the evidence share a level's index, whose constants are counted only once.
+        self._level_indices: dict[tree.LevelIndex, str] = {}
+
+    def translate(self) -> Sequence[str]:
+        """Return the factor's part in the score of each class: weight × scores + offsets × evidence."""
+        factor, writer = self._factor, self._writer
+        try:
+            scores = writer.weighted(self._scores(factor.expression.scores))
+        except unicode.TooManyMarksError:
+            raise SpecError(
+                f"{self._query.sql.name} cannot match the levels of {quoted(factor.name)}: one has a letter "
+                f"with more than {unicode.MOST_MARKS} combining marks; use duckdb or postgres"
+            ) from None
+        if factor.offsets is None:
+            return scores
+        if factor.expression.evidence is None:
+            raise SpecError(
+                f"{factor} cannot be exported: its distribution has no SQL for 'offsets'; remove them"
+            )
+        (share,) = writer.step([self._evidence(factor.expression.evidence)])
+        offsets = map(writer.number, factor.offsets.tolist())
+        return [f"({score} + {offset} * {share})" for score, offset in zip(scores, offsets, strict=True)]
+
+    def _number(self, node: tree.Number) -> str:
+        writer = self._writer
+        match node:
+            case tree.Clip(operand, low, high):
+                x = self._number(operand)
+                if high - low >= 8 * limits.NUMBER:
+                    # No cell that the query accepts lies outside such a range.
+                    return x
+                return writer.least(writer.greatest(x, writer.number(low)), writer.number(high))
+            case tree.ZeroIfMissing(operand):
+                return f"coalesce({self._number(operand)}, 0)"
+        return self._derived.translate(node)
+
+    def _index(self, node: tree.Index) -> str:
+        match node:
+            case tree.LevelIndex(source, levels):
+                if node not in self._level_indices:
+                    self._query.budget.spend(len(levels.keys), self._factor)
+                    self._level_indices[node] = self._columns.level(source, levels)
+                return self._level_indices[node]
+            case tree.FlagIndex(source, values):
+                return self._columns.flag(source, values)
+            case tree.BinIndex(operand, edges):
+                return self._bin_index(self._number(operand), edges)
+        assert_never(node)
+
+    def _scores(self, node: tree.Scores) -> Sequence[str]:
+        writer = self._writer
+        match node:
+            case tree.TableLookup():
+                return self._table_lookup(node)
+            case tree.TokenSum(source, reading, vocabulary, table):
+                return writer.by_token(source, reading, vocabulary, _fill_within_limit(table))
+            case tree.ElementSum(source, levels, table):
+                return writer.by_element(source, levels, _fill_within_limit(table))
+            case tree.LinearForm():
+                return self._linear_form(node)
+            case tree.Parabola():
+                return self._parabola(node)
+            case tree.GaussianMixture():
+                return self._gaussian_mixture(node)
+            case tree.QuadraticForm(numbers, used):
+                cells = [self._number(number) for number in numbers]
+                x = [cells[index] for index in used]
+                return translate_quadratic_form(self._query, writer, node, x, self._evidence(node.evidence))
+            case tree.IfPresent(number, scores):
+                return writer.if_present(self._number(number), self._scores(scores))
+            case tree.Zeros(checked, classes):
+                for number in checked:
+                    self._number(number)
+                return ["0"] * classes
+            case tree.PluginSql(write):
+                if (written := write(writer)) is None:
+                    raise SpecError(
+                        f"{self._factor} cannot be exported: its distribution has no SQL; "
+                        "give it weight 0 or another distribution"
+                    )
+                return written
+        assert_never(node)
+
+    def _evidence(self, node: tree.Evidence) -> str:
+        writer = self._writer
+        match node:
+            case tree.IndexBelow(index, limit):
+                return f"CASE WHEN {self._index(index)} < {limit} THEN 1 ELSE 0 END"
+            case tree.Present(numbers, every):
+                flags = [writer.is_present(self._number(number)) for number in numbers]
+                return (writer.least if every else writer.greatest)(*flags) if flags else "0"
+            case tree.AnyPositive(counts):
+                return f"sign({writer.total([self._number(count) for count in counts])})"
+            case tree.KnownShare():
+                return writer.known_share()
+        assert_never(node)
+
+    def _bin_index(self, x: str, edges: Sequence[float]) -> str:
+        writer = self._writer
+        below = " ".join(f"WHEN {x} <= {writer.edge(edge)} THEN {row}" for row, edge in enumerate(edges))
+        (row,) = writer.step([f"CASE WHEN {x} IS NULL THEN {len(edges) + 1} {below} ELSE {len(edges)} END"])
+        return row
+
+    def _table_lookup(self, node: tree.TableLookup) -> list[str]:
+        row, *parents = map(self._index, node.indices)
+        if not parents:
+            return self._writer.by_row(row, _fill_within_limit(node.table))
+        for parent, size in zip(parents, node.sizes[1:], strict=True):
+            row = f"({row}) * {size} + {parent}"
+        return self._writer.by_combination(self._writer.step([row])[0], fill(node.table))
+
+    def _linear_form(self, node: tree.LinearForm) -> list[str]:
+        writer, counts = self._writer, [self._number(count) for count in node.counts]
+
+        def multiply(count: str, logarithm: float) -> str:
+            if logarithm == -math.inf:
+                return f"CASE WHEN {count} > 0 THEN {writer.logarithm(logarithm)} ELSE 0 END"
+            return f"{count} * {writer.number(logarithm)}"
+
+        scores = []
+        for logs, constant in zip(_fill_within_limit(node.table).T, node.constant.tolist(), strict=True):
+            products = writer.total(list(map(multiply, counts, logs.tolist())))
+            scores.append(f"{products} - {writer.number(constant)}" if constant else products)
+        return scores
+
+    def _parabola(self, node: tree.Parabola) -> list[str]:
+        writer, x = self._writer, self._number(node.x)
+        return [
+            f"{writer.number(peak)} - {writer.square(f'{x} - {writer.number(centre)}', scale)}"
+            for peak, centre, scale in zip(node.peak, node.centre, node.scale, strict=True)
+        ]
+
+    def _gaussian_mixture(self, node: tree.GaussianMixture) -> list[str]:
+        """Write ln Σ exp(log) as best + ln Σ exp(log - best), over a table of each class's components."""
+        writer, number, x = self._writer, self._writer.number, self._number(node.x)
+        # Below this distance the square would underflow, and could not change the sum.
+        log = f"peak - power({writer.greatest(f'abs({x} - centre)', f'{number(1e-100)} / scale')} * scale, 2)"
+        tables = [
+            writer.table(centre=centre.tolist(), peak=peak.tolist(), scale=scale.tolist())
+            for centre, peak, scale in node.components
+        ]
+        bests = writer.step([f"(SELECT max({log}) FROM {table})" for table in tables])
+        # Taking away what every class shares keeps a far value from rounding the other terms away.
+        (shared,) = writer.step([writer.greatest(*bests)])
+        return [
+            f"({best} - {shared}) + (SELECT ln(sum(exp({writer.greatest(f'{log} - {best}', number(-600))}))) "
+            f"FROM {table})"
+            for best, table in zip(bests, tables, strict=True)
+        ]
+
+
+def _fill_within_limit(table: Cells) -> Floats:
+    """Return every cell. A sparse table that no query could hold is refused before it is filled in."""
+    if isinstance(table, np.ndarray):
+        return table
+    rows, classes = table.shape
+    if rows * classes > limits.SQL_CONSTANTS:
+        raise SpecError(
+            f"a table of {rows:,} × {classes:,} likelihoods takes the query past the limit of "
+            f"{limits.SQL_CONSTANTS:,} constants; use fewer classes, levels or words ('max_vocabulary'), "
+            "or score with predict"
+        )
+    return fill(table)
