@@ -1,8 +1,10 @@
-"""Every example and every snippet runs, and the README's output is the real one."""
+"""Every example and every snippet runs, and the output and messages that the docs quote are the real ones."""
 
+import ast
 import re
 import runpy
 import shlex
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,25 @@ def test_the_example_runs(script, capsys):
         assert re.findall(r"(?m)^(passed|failed):", printed) == ["passed", "failed"]
 
 
+def load_yaml_block(block):
+    """Parse a spec. If its first line says to save it or to append it to a file, do that first."""
+    if instruction := re.match(r"# (Save as|Append to) (\S+)\n", block):
+        action, name = instruction.groups()
+        with Path(name).open("w" if action == "Save as" else "a", encoding="utf-8") as file:
+            file.write(block[instruction.end() :])
+        bayesdsl.load_spec(name)
+    else:
+        bayesdsl.parse_spec(block)
+
+
+def run_command(command, shown, cli):
+    """Return what a command prints. It must exit with 3 if the page shows a failed check, and else with 0."""
+    program, *arguments = shlex.split(command)
+    if program == "bayesdsl":
+        return cli(*arguments, code=3 if "  FAIL  " in shown else 0).stdout
+    return subprocess.run(command, shell=True, check=True, capture_output=True, encoding="utf-8").stdout
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_page_runs_and_its_links_lead_somewhere(page, cli, register):
     text, scope = page.read_text(encoding="utf-8"), {"__name__": __name__}
@@ -37,21 +58,42 @@ def test_the_page_runs_and_its_links_lead_somewhere(page, cli, register):
         if language == "python":
             exec(block, scope)
         elif language == "yaml":
-            bayesdsl.parse_spec(block)
+            load_yaml_block(block)
         elif language == "console":
             for command, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", block):
-                program, *arguments = shlex.split(command)
-                printed = Path(*arguments).read_text() if program == "cat" else cli(*arguments).stdout
+                printed = run_command(command, shown, cli)
                 # A line of three dots stands for any lines.
                 parts = map(re.escape, re.split(r"(?m)^\.\.\.\n", shown))
                 assert re.match(r"(?:.*\n)*?".join(parts), printed), printed
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         assert (path := page.parent / (target or page.name)).exists(), target
-        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', ' ')}$", path.read_text()), anchor
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[ -]')}$", path.read_text()), anchor
 
 
 def test_the_spec_reference_has_every_key():
-    schema, page = bayesdsl.schema(), (ROOT / "docs/spec.md").read_text(encoding="utf-8")
+    settings = (ROOT / "docs/data.md").read_text(encoding="utf-8").split("## Settings")[1].split("\n## ")[0]
+    schema, page = bayesdsl.schema(), (ROOT / "docs/spec.md").read_text(encoding="utf-8") + settings
     keys = {key for part in (schema, *schema["$defs"].values()) for key in part.get("properties", ())}
     assert {"derived", "raises", "skip_rows", "contains"} <= keys
     assert {key for key in keys if not re.search(f"`{key}[`:]", page)} == set()
+
+
+def find_strings(node):
+    """Yield the strings in a syntax tree, without docstrings, and with "…" for each field of an f-string."""
+    match node:
+        case ast.Expr(value=ast.Constant()):
+            return
+        case ast.Constant(value=str(text)):
+            yield text
+        case ast.JoinedStr(values=parts):
+            yield "".join(part.value if isinstance(part, ast.Constant) else "…" for part in parts)
+    for child in ast.iter_child_nodes(node):
+        yield from find_strings(child)
+
+
+def test_each_quoted_message_is_in_the_source():
+    quoted = re.findall(r"(?m)^\| `([^`]+)` \|", (ROOT / "docs/messages.md").read_text(encoding="utf-8"))
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in (ROOT / "bayesdsl").rglob("*.py"))
+    source = "\n".join(text for tree in trees for text in find_strings(tree))
+    assert len(quoted) > 50
+    assert [message for message in quoted if message not in source] == []
