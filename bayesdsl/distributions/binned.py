@@ -23,7 +23,7 @@ from bayesdsl._utils.binning import quantile_cuts
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import strings
 from bayesdsl.distributions.categorical import Counted, exact_number
-from bayesdsl.distributions.encoders import Edges
+from bayesdsl.distributions.encoders import BinEncoder
 from bayesdsl.distributions.feature import Conflict, Context
 from bayesdsl.distributions.feature_protocols import Reshapable
 from bayesdsl.distributions.lookup import Lookup
@@ -162,7 +162,7 @@ class Binned(Counted, Reshapable):
         return np.array([*edges, np.nextafter(edges[-1], np.inf), np.nan])
 
     def _bins(self, values: Measured) -> Ints:
-        return Edges(np.array(self.edges)).rows(values)
+        return BinEncoder(np.array(self.edges)).rows(values)
 
     def itemised(self, values: Measured) -> Itemised:
         """The items are the numbers of the declared bins, and one more for missing values."""
@@ -200,16 +200,16 @@ class Binned(Counted, Reshapable):
             halfway = _decimal_midpoints(below, above) if current else (below + above) / 2
             edges = np.where(halfway < above, halfway, below)
             span = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
-        finder = Edges(edges, span, statistic.written_as, self.edges is not None)
-        bins = finder.rows(Measured(np.append(greatest, np.nan)))
+        encoder = BinEncoder(edges, span, statistic.written_as, self.edges is not None)
+        bins = encoder.rows(Measured(np.append(greatest, np.nan)))
         binned = counts_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
         label = self.lowers if self.raises is None else self.raises
         if label is not None and (chosen := context.place(label)) >= 0:
             binned = binned.take(np.arange(len(binned)), axis=0)
             cuts = monotone_cuts(binned, self.smoothing, chosen, rising=self.raises is not None)
-            finder = replace(finder, edges=edges[np.array(cuts, np.intp) - 1])
+            encoder = replace(encoder, edges=edges[np.array(cuts, np.intp) - 1])
             binned = np.add.reduceat(binned, [0, *cuts, len(binned) - 1])
-        return self.smoothed(strings(_names(finder.edges, statistic.dates, greatest)), binned, finder)
+        return self.smoothed(strings(_names(encoder.edges, statistic.dates, greatest)), binned, encoder)
 
     def _directions(self) -> dict[str, str]:
         options = {"raises": self.raises, "lowers": self.lowers}

@@ -16,7 +16,7 @@ from bayesdsl._utils.arrays import Floats, Ints, Lexicon
 from bayesdsl.columns.base import Input, Values
 from bayesdsl.columns.levels import ClockLevels, Flagged, Flags, Levels, Spelled
 from bayesdsl.columns.spelling import as_text, commonest_spellings, fold, keys_of, repeated, strings, tidy
-from bayesdsl.distributions.encoders import Finder, Spellings, Truths
+from bayesdsl.distributions.encoders import BooleanEncoder, CategoryEncoder, Encoder
 from bayesdsl.distributions.feature import Conflict, Context, Feature
 from bayesdsl.distributions.feature_mixins import Changes, Round
 from bayesdsl.distributions.feature_protocols import (
@@ -75,7 +75,7 @@ class Counted(Feature, Validated):
     def unfit_for_parents(self) -> str | None:
         return None
 
-    def smoothed(self, levels: pl.Series, counts: Table, finder: Finder) -> Lookup:
+    def smoothed(self, levels: pl.Series, counts: Table, encoder: Encoder) -> Lookup:
         """(count + a) / (n + a × levels), from a row of counts for each level and one for missing values."""
         classes = counts.shape[1]
         entries = entries_of(counts, len(levels) + int(self.missing == "level"))
@@ -89,7 +89,7 @@ class Counted(Feature, Validated):
             uncounted = np.log(smoothing) - denominator
         logs = np.log(entries.value + self.smoothing) - denominator[entries.label]
         table = table_of(len(levels) + 2, np.zeros(scored), uncounted, entries._replace(value=logs))
-        return Lookup(levels, counts, table, finder, missing_is_level)
+        return Lookup(levels, counts, table, encoder, missing_is_level)
 
     def tuning_rounds(self) -> Sequence[Round]:
         return [Counted._count_gaps, *super().tuning_rounds()]
@@ -189,8 +189,8 @@ class Categorical(Counted, Prunable, Resumable):
         counts = counts_table(len(levels) + 1, context.classes, entries)
         counted = level <= len(levels)
         known = KnownLevels(levels, keys, statistic.items.filter(counted), level[counted])
-        finder = Spellings(known, context.case_sensitive, self.levels is not None, self.min_count)
-        return self.smoothed(levels, counts, finder)
+        encoder = CategoryEncoder(known, context.case_sensitive, self.levels is not None, self.min_count)
+        return self.smoothed(levels, counts, encoder)
 
     def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
         if len(statistic.items) > limits.LEVELS:
@@ -263,7 +263,7 @@ class Bernoulli(Counted):
         if self.threshold is not None:
             levels = (f"≤ {exact_number(self.threshold)}", f"> {exact_number(self.threshold)}")
         counts = statistic.dense(rows, len(_ITEMS), context.classes)
-        return self.smoothed(strings(levels), counts, Truths(self.reading()))
+        return self.smoothed(strings(levels), counts, BooleanEncoder(self.reading()))
 
     def plain(self) -> Bernoulli:
         return self.model_copy(update={"values": None, "threshold": None})

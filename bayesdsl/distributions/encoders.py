@@ -25,7 +25,9 @@ from bayesdsl.distributions.statistics.counts import HashingLexicon
 from bayesdsl.errors import counted
 
 
-class Finder(ABC):
+class Encoder(ABC):
+    """Turns a column's values into row numbers of a lookup table."""
+
     # Whether the levels have an order of their own, and whether there can be unseen ones.
     ordered: ClassVar[bool] = True
     open_ended: ClassVar[bool] = False
@@ -59,7 +61,7 @@ class Finder(ABC):
 
 
 @dataclass(frozen=True)
-class Truths(Finder):
+class BooleanEncoder(Encoder):
     """Finds flags, whose codes are row numbers already."""
 
     reading: Flags
@@ -89,7 +91,7 @@ class Truths(Finder):
 
 
 @dataclass(frozen=True)
-class Spellings(Finder):
+class CategoryEncoder(Encoder):
     """Finds levels, however they are spelled."""
 
     ordered = False
@@ -156,7 +158,7 @@ def _keyed(cells: pl.Series, case_sensitive: bool) -> tuple[Ints, pl.Series]:
 
 
 @dataclass(frozen=True)
-class Edges(Finder):
+class BinEncoder(Encoder):
     """Finds bins, which are closed on the right. Unless they are `declared`, training saw `span`."""
 
     ranges = True

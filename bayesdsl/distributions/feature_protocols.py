@@ -78,7 +78,7 @@ class Simulated(ABC):
     """A feature whose term would look better on its own `typical` values than on new rows."""
 
     @abstractmethod
-    def rehearsal(self, statistic: Any, class_weight: Floats, draws: int) -> Rehearsal | None:
+    def simulate_held_out(self, statistic: Any, class_weight: Floats, draws: int) -> Simulation | None:
         """Simulate `draws` held-out rows for each class, so that importance is not overstated.
 
         Return None if nothing was counted.
@@ -135,7 +135,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Rehearsal:
+class Simulation:
     """A term estimated from part of a statistic, and rows of the classes `truth` made from the rest."""
 
     term: Term

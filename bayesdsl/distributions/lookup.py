@@ -13,7 +13,7 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import Input, Values
 from bayesdsl.columns.spelling import strings
 from bayesdsl.distributions import expression_tree as tree
-from bayesdsl.distributions.encoders import Finder
+from bayesdsl.distributions.encoders import Encoder
 from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
 from bayesdsl.distributions.sparse import Table, blocks_of, class_totals, entries_of
@@ -37,7 +37,7 @@ class Lookup(Tabular, Fusable):
     levels: pl.Series
     counts: Table
     table: Table
-    finder: Finder
+    encoder: Encoder
     missing_is_level: bool
 
     @property
@@ -50,7 +50,7 @@ class Lookup(Tabular, Fusable):
         return pl.concat([self.levels, strings([None])]) if self.missing_is_level else self.levels
 
     def encode(self, values: Values) -> Ints:
-        return self.finder.rows(values)
+        return self.encoder.rows(values)
 
     def log_likelihoods(self, encoded: Ints) -> Floats:
         return self.table.take(encoded, axis=0)
@@ -66,13 +66,13 @@ class Lookup(Tabular, Fusable):
         return (encoded < len(self.levels) + self.missing_is_level).astype(np.float64)
 
     def edges(self, at: int) -> Sequence[float]:
-        return self.finder.cuts()
+        return self.encoder.cuts()
 
     def slots(self, at: int, values: Values) -> Ints:
         return self.encode(values)
 
     def unseen(self, values: Values, encoded: Ints) -> Bools | None:
-        return np.asarray(encoded == self.unseen_row) if self.finder.open_ended else None
+        return np.asarray(encoded == self.unseen_row) if self.encoder.open_ended else None
 
     def parameters(self) -> Mapping[str, Any]:
         return next(self._parameters([np.arange(self.table.shape[1])]))
@@ -82,31 +82,33 @@ class Lookup(Tabular, Fusable):
 
     def _parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
         levels = self.scored_levels
-        order = np.arange(len(levels)) if self.finder.ordered else levels.arg_sort(nulls_last=True).to_numpy()
+        order = (
+            np.arange(len(levels)) if self.encoder.ordered else levels.arg_sort(nulls_last=True).to_numpy()
+        )
         for classes in blocks:
             yield by_class_and_item("level", levels, order.astype(np.intp), self.counts, self.table, classes)
 
     def observed(self) -> Sequence[Observed]:
-        return (self.finder.observed(class_totals(self.counts, len(self.levels))),)
+        return (self.encoder.observed(class_totals(self.counts, len(self.levels))),)
 
     def size(self) -> str:
-        return self.finder.size(len(self.levels))
+        return self.encoder.size(len(self.levels))
 
     def items(self) -> Items:
         levels = self.scored_levels
         return Items.plain(levels, entries_of(self.counts, len(levels)), self.table)
 
     def cases(self) -> int:
-        return len(self.levels) + 1 + self.finder.open_ended
+        return len(self.levels) + 1 + self.encoder.open_ended
 
     def case_rows(self) -> Ints:
         """The rows of the table in the order for a reader."""
         rows = np.arange(self.cases())
-        if not self.finder.ordered:
+        if not self.encoder.ordered:
             rows[: len(self.levels)] = self.levels.arg_sort().to_numpy()
         return rows
 
-    def tabled(self) -> Tabled:
+    def tabulate(self) -> Tabled:
         rows = self.case_rows()
         names = pl.concat([self.levels, strings([MISSING, UNSEEN])]).gather(rows)
         logs, evidence = self.table.take(rows, axis=0), self.evidence(rows)
@@ -134,12 +136,12 @@ class Lookup(Tabular, Fusable):
             against[lower] = place.start + (logs[:, lower] == own[lower]).argmax(axis=0)
             least[lower] = own[lower]
         commonest = np.argsort(-self._by_level(len(self.levels)))[:most]
-        return self.finder.landmarks(self.levels, np.concatenate([commonest, against]), most)
+        return self.encoder.landmarks(self.levels, np.concatenate([commonest, against]), most)
 
     def draw(self, canvas: Canvas, values: Values) -> None:
         levels = self.scored_levels
         shown = np.argsort(-self._by_level(len(levels)), kind="stable")[:_MOST_DRAWN]
-        shown = np.sort(shown) if self.finder.ordered else shown
+        shown = np.sort(shown) if self.encoder.ordered else shown
         # Only the rows that are shown are filled in, and all the other levels become one that is not.
         rows, place = self.encode(values), np.full(len(self.table), len(shown) + 1)
         place[: len(levels)] = len(shown)
@@ -154,7 +156,7 @@ class Lookup(Tabular, Fusable):
 
     def index_expression(self, source: Input) -> tree.Index:
         """Describe how a cell of the column finds its row in the table."""
-        return self.finder.index_expression(source, self._by_level(len(self.levels)))
+        return self.encoder.index_expression(source, self._by_level(len(self.levels)))
 
     def _by_level(self, rows: int) -> Floats:
         entries = entries_of(self.counts, rows)

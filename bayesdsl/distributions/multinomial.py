@@ -20,13 +20,13 @@ from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import as_text, blank, commonest_spellings, fold, strings, tidy
 from bayesdsl.columns.text import Bag
 from bayesdsl.distributions import expression_tree as tree
-from bayesdsl.distributions.encoders import Spellings
+from bayesdsl.distributions.encoders import CategoryEncoder
 from bayesdsl.distributions.feature import Conflict, Context, Feature
 from bayesdsl.distributions.feature_protocols import (
     Prunable,
     Pruning,
-    Rehearsal,
     Simulated,
+    Simulation,
     Validated,
     prune_levels,
     refuse_large_table,
@@ -50,16 +50,16 @@ _COUNT_RANGE = (0.0, 8.0)
 
 @dataclass(frozen=True)
 class Elements(Occurrences):
-    """The vocabulary is the levels of `finder`."""
+    """The vocabulary is the levels of `encoder`."""
 
     phrasing = (" has ", "")
     noun = "element"
 
-    finder: Spellings
+    encoder: CategoryEncoder
 
     def bag_of(self, values: Listed) -> Bag:
         """Each spelling of a known element takes that element's name."""
-        level = self.finder.rows(Spelled(values.distinct))
+        level = self.encoder.rows(Spelled(values.distinct))
         (unseen,) = (level >= len(self.vocabulary)).nonzero()
         level[unseen] = len(self.vocabulary) + np.arange(len(unseen))
         names = pl.concat([self.vocabulary.alias(""), tidy(values.distinct[unseen]).alias("")])
@@ -77,7 +77,7 @@ class Elements(Occurrences):
 
     def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
         return tree.TermExpression(
-            tree.ElementSum(inputs[0], self.finder.known, self.table), tree.KnownShare()
+            tree.ElementSum(inputs[0], self.encoder.known, self.table), tree.KnownShare()
         )
 
 
@@ -201,7 +201,7 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         known = _levels(statistic, context.case_sensitive)
         counts = _by_level(statistic, known, context.classes)
         table = smoothed_logs(counts, context.classes, self.smoothing)
-        return Elements(counts, table, Spellings(known, context.case_sensitive))
+        return Elements(counts, table, CategoryEncoder(known, context.case_sensitive))
 
     def _by_column(self, statistic: Counts) -> Counts:
         """A sum of statistics forgets the columns of zeros, which are in the vocabulary all the same."""
@@ -228,7 +228,7 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
     def telling_spellings(self, statistic: Counts, class_of_label: Ints) -> Sequence[str]:
         return () if self.columns else telling_spellings(statistic, class_of_label)
 
-    def rehearsal(self, statistic: Counts, class_weight: Floats, draws: int) -> Rehearsal | None:
+    def simulate_held_out(self, statistic: Counts, class_weight: Floats, draws: int) -> Simulation | None:
         statistic = self._without_pruned(statistic, case_sensitive=True)
         if not statistic.size:
             return None
@@ -240,7 +240,7 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         kept, documents, truth = set_aside(counts, class_weight, draws)
         # Made-up rows are counts by element, whichever way real ones are written.
         table = smoothed_logs(kept, classes, self.smoothing or LEAST_SMOOTHING)
-        return Rehearsal(Tallies(kept, table, self.matrix_of), Amounts.all_known(documents), truth)
+        return Simulation(Tallies(kept, table, self.matrix_of), Amounts.all_known(documents), truth)
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)

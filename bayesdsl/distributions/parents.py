@@ -199,7 +199,7 @@ class Conditioned(Tabular, Fusable):
             pl.concat([lookup.levels, strings([None, UNSEEN])]).gather(own)
             for lookup, own in zip(self.lookups, np.unravel_index(rows, self.shape), strict=True)
         ]
-        links = [" " if lookup.finder.ranges else " = " for lookup in self.lookups[1:]]
+        links = [" " if lookup.encoder.ranges else " = " for lookup in self.lookups[1:]]
         return levels[0], self._conditions(levels[1:], links)
 
     def _conditions(self, values: Sequence[pl.Series], links: Sequence[str]) -> pl.Series:
@@ -234,7 +234,7 @@ class Conditioned(Tabular, Fusable):
     def cases(self) -> int:
         return math.prod(lookup.cases() for lookup in self.lookups)
 
-    def tabled(self) -> Tabled:
+    def tabulate(self) -> Tabled:
         grid = np.ix_(*(lookup.case_rows() for lookup in self.lookups))
         rows = np.ravel(np.ravel_multi_index(grid, self.shape))
         names, conditions = self._worded(rows)

@@ -27,7 +27,7 @@ _NEARLY_NORMAL = 1e4
 
 
 @dataclass(frozen=True)
-class Rate(BuiltInDensity):
+class PoissonTerm(BuiltInDensity):
     """If every rate is 0, it adds nothing."""
 
     rate: Floats
@@ -85,8 +85,8 @@ class Poisson(Feature, Reshapable):
     def summarise(self, values: Measured, rows: Rows) -> Moments:
         return Moments.of(values, rows)
 
-    def estimate(self, statistic: Moments, context: Context) -> Rate:
+    def estimate(self, statistic: Moments, context: Context) -> PoissonTerm:
         mean, _ = statistic.pooled()
         smoothing = np.where(statistic.weight > 0, self.smoothing, 1.0)
         rate = (statistic.weight * statistic.mean + smoothing * mean) / (statistic.weight + smoothing)
-        return Rate(statistic.observed(), rate)
+        return PoissonTerm(statistic.observed(), rate)

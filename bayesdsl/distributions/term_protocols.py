@@ -101,10 +101,10 @@ class Tabular(Discrete):
 
     @abstractmethod
     def cases(self) -> int:
-        """Return how many rows `tabled` would list, without making them."""
+        """Return how many rows `tabulate` would list, without making them."""
 
     @abstractmethod
-    def tabled(self) -> Tabled:
+    def tabulate(self) -> Tabled:
         """List every case that the term tells apart, with its counts and log-likelihoods."""
 
 

@@ -19,8 +19,8 @@ from bayesdsl.distributions.feature_protocols import (
     MultiView,
     Prunable,
     Pruning,
-    Rehearsal,
     Simulated,
+    Simulation,
     Validated,
     View,
     refuse_large_table,
@@ -143,13 +143,13 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
             advice = "list the parts that it cuts them into, or change 'tokenizer' or 'pattern'"
             yield f"in {quoted(name)}, the tokenizer never gives the stop words {listed(idle)}; {advice}"
 
-    def rehearsal(self, statistic: Counts, class_weight: Floats, draws: int) -> Rehearsal | None:
+    def simulate_held_out(self, statistic: Counts, class_weight: Floats, draws: int) -> Simulation | None:
         counts = self.compacted(statistic)
         if not counts.size:
             return None
         kept, documents, truth = set_aside(counts, class_weight, draws)
         term = self._term(kept, len(class_weight), self.smoothing or LEAST_SMOOTHING)
-        return Rehearsal(term, Amounts.all_known(documents), truth)
+        return Simulation(term, Amounts.all_known(documents), truth)
 
     def tuning_rounds(self) -> Sequence[Round]:
         text = MultinomialText

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.distributions.feature_protocols import Rehearsal, Simulated
+from bayesdsl.distributions.feature_protocols import Simulated, Simulation
 from bayesdsl.distributions.scorers import Weighted
 from bayesdsl.distributions.term import Typical
 from bayesdsl.distributions.term_protocols import Discrete, Items
@@ -24,7 +24,7 @@ _AT_ONCE, _PER_FEATURE, _IN_ALL = 2_000_000, 20_000_000, 200_000_000
 _LEAST_ROWS = 16
 # Fewer bits than this are rounding.
 _NOTHING = 1e-12
-# A rehearsal is judged at the most favourable of these shares of the feature's weight.
+# A simulation is judged at the most favourable of these shares of the feature's weight.
 _SHARES = (1, 0.5, 0.25, 0.1, 0.03)
 
 
@@ -51,11 +51,11 @@ def _bits(fitted: Fitted, factor: Factor) -> float:
     most_rows = max(_LEAST_ROWS, budget // classes)
     statistic = fitted.by_class.statistics[factor.name]
     if isinstance(feature, Simulated) and (
-        rehearsal := feature.rehearsal(statistic, fitted.class_weight, draws)
+        simulation := feature.simulate_held_out(statistic, fitted.class_weight, draws)
     ):
-        rehearsed = Typical(rehearsal.encoded, plan.prior[rehearsal.truth] / draws)
-        blocks = _blocks(rehearsed, classes, max(_LEAST_ROWS, most_rows // len(_SHARES)))
-        savings = np.sum([_saved(plan, factor, rehearsal, block) for block in blocks], axis=0)
+        simulated = Typical(simulation.encoded, plan.prior[simulation.truth] / draws)
+        blocks = _blocks(simulated, classes, max(_LEAST_ROWS, most_rows // len(_SHARES)))
+        savings = np.sum([_saved(plan, factor, simulation, block) for block in blocks], axis=0)
         return max(0.0, float(savings.max())) / math.log(2)
     share = plan.prior / np.where(fitted.class_weight > 0, fitted.class_weight, 1.0)
     blocks = _blocks(factor.term.typical(share, draws), classes, most_rows)
@@ -97,13 +97,13 @@ def _divergence(plan: Plan, factor: Factor, block: _Block) -> float:
     return float(surprise.sum(axis=0) @ block.chance)
 
 
-def _saved(plan: Plan, factor: Factor, rehearsal: Rehearsal, block: _Block) -> list[float]:
+def _saved(plan: Plan, factor: Factor, simulation: Simulation, block: _Block) -> list[float]:
     """The log loss that the term saves on rows that it has not seen, at each share of its weight."""
     rows = np.flatnonzero(block.chance > 0)
-    truth = rehearsal.truth[block.rows[rows]]
+    truth = simulation.truth[block.rows[rows]]
     savings = []
     for share in _SHARES:
-        kernel = Kernel(plan.log_prior, [Weighted(0, rehearsal.term, factor.weight * share)])
+        kernel = Kernel(plan.log_prior, [Weighted(0, simulation.term, factor.weight * share)])
         logs = kernel.score([block.encoded], len(block.rows), "log_posterior")
         savings.append(float((logs[truth, rows] - plan.log_prior[truth]) @ block.chance[rows]))
     return savings

@@ -94,7 +94,7 @@ def _refuse_inexact(fitted: Fitted, chosen: int, rivals: Bools) -> None:
 
 def _tabulate(factor: Factor) -> Tabled:
     assert isinstance(factor.term, Tabular), "any other term has been refused"
-    return factor.term.tabled()
+    return factor.term.tabulate()
 
 
 def _scores(factor: Factor, tabled: Tabled) -> Floats:

@@ -102,7 +102,7 @@ class Levels(Contrast):
 
     def _name(self, level: int) -> str:
         name: str = self.lookup.levels[int(level)]
-        return name if self.lookup.finder.ranges else quoted(name)
+        return name if self.lookup.encoder.ranges else quoted(name)
 
     def changes(self, mix: Mix) -> Sequence[Change]:
         if (sides := self._sides(mix)) is None:
@@ -122,7 +122,7 @@ class Levels(Contrast):
             yield Change("levels", surprise, share_size(outside, share), words)
         # Good and Turing: a training row, left out, would be unseen if its level was pruned or only
         # just kept. Weights hide which levels those are.
-        least = self.lookup.finder.least_count()
+        least = self.lookup.encoder.least_count()
         barely = least * np.count_nonzero(self._trained if self.survey.weighted else self._trained == least)
         if everything > (expected := min(1.0, outside + barely / rows)):
             words = (
@@ -174,7 +174,7 @@ class Levels(Contrast):
             return []
         p, _, q, rows = sides
         shown = self._tested[np.argsort(-np.maximum(p, q)[self._tested], kind="stable")[:_DRAWN]]
-        shown = np.sort(shown) if self.lookup.finder.ordered else shown
+        shown = np.sort(shown) if self.lookup.encoder.ordered else shown
         names, before, after = self.lookup.levels.gather(shown).to_list(), [*p[shown]], [*q[shown]]
         others = {
             "(others)": (p.sum() - sum(before), q.sum() - sum(after)),
