@@ -9,35 +9,49 @@ from bayesdsl.errors import (
     DataError,
     MissingExtraError,
     ModelFileError,
+    Problem,
     SpecError,
 )
 from bayesdsl.version import __version__
 
 if TYPE_CHECKING:
     from bayesdsl.api import Classifier, Model, compile, load_model, validate
-    from bayesdsl.evaluation.compare import compare
+    from bayesdsl.evaluation.compare import Comparison, compare
     from bayesdsl.evaluation.evaluate import evaluate
-    from bayesdsl.inspection.diagnosis import diagnose
-    from bayesdsl.inspection.report.page import report
-    from bayesdsl.io.sources import Files
+    from bayesdsl.evaluation.metrics import Evaluation
+    from bayesdsl.inspection.diagnosis import Finding, diagnose
+    from bayesdsl.inspection.drift.result import Drift
+    from bayesdsl.inspection.report.page import Report, report
+    from bayesdsl.io.sources import Files, TableLike
+    from bayesdsl.model.records import Prediction
     from bayesdsl.spec.definition import Spec
     from bayesdsl.spec.parse import load_spec, parse_spec
     from bayesdsl.spec.schema import schema
-    from bayesdsl.testing.checking import check
+    from bayesdsl.testing.checking import Outcome, check
     from bayesdsl.tuning.inference.infer_spec import infer_spec
-    from bayesdsl.tuning.tune import tune
+    from bayesdsl.tuning.tune import Tuning, tune
 
 __all__ = [
     "BayesDSLError",
     "BayesDSLWarning",
     "Classifier",
+    "Comparison",
     "DataError",
+    "Drift",
+    "Evaluation",
     "Files",
+    "Finding",
     "MissingExtraError",
     "Model",
     "ModelFileError",
+    "Outcome",
+    "Prediction",
+    "Problem",
+    "Report",
     "Spec",
     "SpecError",
+    "TableLike",
+    "Tuning",
     "__version__",
     "check",
     "compare",
@@ -57,17 +71,20 @@ __all__ = [
 # Names load on first use, so that `bayesdsl --help` does not wait for Polars and NumPy.
 _HOMES = {
     "api": ("Classifier", "Model", "compile", "load_model", "validate"),
-    "evaluation.compare": ("compare",),
+    "evaluation.compare": ("Comparison", "compare"),
     "evaluation.evaluate": ("evaluate",),
-    "inspection.diagnosis": ("diagnose",),
-    "inspection.report.page": ("report",),
-    "io.sources": ("Files",),
+    "evaluation.metrics": ("Evaluation",),
+    "inspection.diagnosis": ("Finding", "diagnose"),
+    "inspection.drift.result": ("Drift",),
+    "inspection.report.page": ("Report", "report"),
+    "io.sources": ("Files", "TableLike"),
+    "model.records": ("Prediction",),
     "spec.definition": ("Spec",),
     "spec.parse": ("load_spec", "parse_spec"),
     "spec.schema": ("schema",),
-    "testing.checking": ("check",),
+    "testing.checking": ("Outcome", "check"),
     "tuning.inference.infer_spec": ("infer_spec",),
-    "tuning.tune": ("tune",),
+    "tuning.tune": ("Tuning", "tune"),
 }
 
 if not TYPE_CHECKING:

@@ -120,7 +120,7 @@ class Model:
         return pl.concat([*score_table(self._fitted, opened, lambda s: score_frame(s.scores, names), output)])
 
     @overload
-    def annotate(
+    def annotate(  # type: ignore[overload-overlap]
         self, frame: pl.LazyFrame, *, prefix: str = ..., reasons: int = ..., reasons_for: Label | None = ...
     ) -> pl.LazyFrame: ...
     @overload
@@ -333,7 +333,7 @@ def compile(spec: SpecLike) -> Classifier:
     return Classifier(as_spec(spec))
 
 
-def validate(spec: SpecLike, table: TableLike = None) -> Spec:
+def validate(spec: SpecLike, table: TableLike | None = None) -> Spec:
     """Check a spec and, if given, a table against it. Every fault is reported in one error."""
     checked = as_spec(spec)
     if table is not None:

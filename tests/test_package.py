@@ -122,4 +122,4 @@ def test_every_public_name_is_in_the_docs():
     manual = "".join((ROOT / f"docs/{page}.md").read_text() for page in ("python", "testing", "extending"))
     members = [name for name in vars(bayesdsl.Model) if not name.startswith("_")]
     for name in (*bayesdsl.__all__, *bayesdsl.testing.__all__, *bayesdsl.extend.__all__, *members):
-        assert f"`{name}" in manual or name in ("__version__", "Outcome"), name
+        assert f"`{name}" in manual or name == "__version__", name

@@ -117,7 +117,7 @@ def compare(
     b: SpecLike | TrainedModel,
     table: TableLike,
     *,
-    test: TableLike = None,
+    test: TableLike | None = None,
     test_size: float | None = None,
     folds: int | None = None,
     seed: int = 0,

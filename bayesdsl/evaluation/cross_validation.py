@@ -92,7 +92,7 @@ def refuse_copies(table: Table) -> None:
 class Protocol:
     """Which rows are held out. The fields are the arguments of `evaluate`."""
 
-    test: TableLike = None
+    test: TableLike | None = None
     test_size: float | None = None
     folds: int | None = None
     seed: int = 0

@@ -93,7 +93,7 @@ def evaluate(
     spec: SpecLike | TrainedModel,
     table: TableLike,
     *,
-    test: TableLike = None,
+    test: TableLike | None = None,
     test_size: float | None = None,
     folds: int | None = None,
     seed: int = 0,
@@ -115,7 +115,9 @@ def evaluate(
     return assess(subject, opened, replace(protocol, test=tested), by)[0]
 
 
-def tables_for(subject: Spec | Fitted, table: TableLike, test: TableLike) -> tuple[Table, Table | None]:
+def tables_for(
+    subject: Spec | Fitted, table: TableLike, test: TableLike | None
+) -> tuple[Table, Table | None]:
     """Open a table and, if there is one, its test table."""
     if test is not None and test is table:
         raise DataError("the test table is the training table; leave it out to cross-validate")

@@ -5,10 +5,12 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
+
+import polars as pl
 
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
@@ -23,10 +25,6 @@ from bayesdsl.io.frames import frame_part
 from bayesdsl.io.table import Batch, Part, Provenance, Wanted
 from bayesdsl.spec.definition import DataSettings
 from bayesdsl.spec.parse import with_settings
-
-# A Polars, pandas or Arrow table, a dict of columns, a list of dicts, a path or glob, a list of
-# those, or Files.
-TableLike = Any
 
 
 class Files:
@@ -75,6 +73,36 @@ class Table:
                 raise DataError(
                     f"cannot read {part.name or 'the table'}: {error.strerror or error}"
                 ) from error
+
+
+class _ArrowTable(Protocol):
+    """A table that offers the Arrow stream interface, as those of PyArrow and DuckDB do."""
+
+    def __arrow_c_stream__(self) -> object: ...
+
+
+class _PandasFrame(Protocol):
+    """A pandas frame, known by its members so that the type does not depend on pandas being installed."""
+
+    @property
+    def columns(self) -> object: ...
+    @property
+    def iloc(self) -> object: ...
+
+
+# Whatever can be passed as a table: a frame, a dict of columns or one record, a list of records,
+# a path or glob, a list of those, or Files. A Table is one that has been opened already.
+TableLike = (
+    pl.DataFrame
+    | pl.LazyFrame
+    | _PandasFrame
+    | _ArrowTable
+    | Mapping[Any, object]
+    | PathLike
+    | Sequence[Mapping[Any, object] | PathLike]
+    | Files
+    | Table
+)
 
 
 def open_table(data: TableLike, settings: DataSettings) -> Table:

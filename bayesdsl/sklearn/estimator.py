@@ -382,9 +382,10 @@ def _trained(
     name = spec.sample_weight or name
     weighted = spec.model_copy(update={"sample_weight": name})
     features = [column for column in frame if column.name not in (spec.target, name)]
-    table: TableLike = pl.DataFrame([*features, labels.alias(spec.target), weight.alias(name)])
+    labelled = pl.DataFrame([*features, labels.alias(spec.target), weight.alias(name)])
+    table: TableLike = labelled
     if sparse is not None:
-        weighted, table = sparse.opened(weighted, table, training=True)
+        weighted, table = sparse.opened(weighted, labelled, training=True)
     if so_far is None:
         model = compile(weighted).fit(table)
     else:

@@ -157,7 +157,7 @@ def verify(
 def check(
     spec: SpecLike,
     *,
-    data: TableLike = None,
+    data: TableLike | None = None,
     model: Model | str | Any = None,
     laws: Sequence[Law] = LAWS,
     laws_only: bool = False,

@@ -79,7 +79,7 @@ def report(
     spec: SpecLike | TrainedModel,
     table: TableLike,
     *,
-    test: TableLike = None,
+    test: TableLike | None = None,
     test_size: float | None = None,
     folds: int | None = None,
     seed: int = 0,
