@@ -177,7 +177,7 @@ class Model:
                 "reasons_for": reasons_for,
                 "escape_formulas": escape_formulas,
             }
-            write_each(cluster, partial(self.write_predictions, **options), table, output)
+            write_each(cluster, self._fitted, partial(self.write_predictions, **options), table, output)
             return
         if reasons and reasons_for is None:
             reasons_for = rank

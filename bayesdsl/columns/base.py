@@ -19,6 +19,17 @@ from bayesdsl.columns.spelling import fold, is_local, keys_of, local_clock, tidy
 WrittenAs = Literal["numbers", "dates", "times"]
 
 
+class Parsed(NamedTuple):
+    """Numbers, with NaN for missing ones, and what they stand for."""
+
+    numbers: Floats
+    written_as: WrittenAs = "numbers"
+
+    def take(self, rows: Ints | slice) -> Parsed:
+        """Return the numbers of some rows."""
+        return Parsed(self.numbers[rows], self.written_as)
+
+
 def combine_written_as(kinds: Iterable[WrittenAs | None]) -> WrittenAs | None:
     """Return what the parts of one column stand for together. A part without values may say "numbers"."""
     found = set(kinds)
@@ -126,6 +137,8 @@ class Conventions(NamedTuple):
     column_format: ColumnFormat | None = None
     # Whether a two-digit year may put even a date of birth in the future.
     fixed_century: bool = False
+    # The column's numbers, if it is text that was already parsed to detect its format.
+    parsed: Parsed | None = None
 
     def among(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
         """Which cells are one of these values, however they are spelled."""

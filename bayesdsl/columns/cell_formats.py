@@ -1,77 +1,79 @@
-"""How a file writes its numbers and dates."""
+"""How a column writes its numbers and dates, and the rules that settle a cell with two readings.
+
+Every value here is immutable. A format starts from what the settings declare, and each batch of cells
+gives a narrower one. `io/format_detection.py` does that for a whole table.
+"""
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import lru_cache
-from typing import NamedTuple
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Bools
 from bayesdsl.columns.unreadable import UnreadableError
 
-# The mark that was taken for a column whose cells, such as 1.200, could have had either.
-ASSUMED_POINT = "assumed point"
-
-
-class FormatField(StrEnum):
-    """Something that all the cells of a column in one file must agree on."""
-
-    DECIMAL = "decimal"
-    DATE_ORDER = "date_order"
-    CURRENCY = "currency"
-    # Plain numbers, percentages or dates.
-    KIND = "kind"
-    # Whether its values are "numbers", "dates" or "times". All the files of a model must agree on this one.
-    QUANTITY = "quantity"
-    CENTURY = "century"
+DECIMAL_MARKS = frozenset(".,")
+DATE_ORDERS = frozenset({"day-first", "month-first", "year-first"})
+# What the cells of a numeric column of text are, in the words that messages use.
+Kind = Literal["plain numbers", "percentages", "dates", "times or durations"]
 
 
 class Locale(NamedTuple):
-    """What was declared about a file, and the decimal mark that its first rows plainly use, if any."""
+    """The decimal mark and date order that were declared for a file, and the mark that its first rows use."""
 
     decimal: str | None = None
     date_order: str | None = None
     sniffed_decimal: str | None = None
 
 
+class FormatField(StrEnum):
+    """A part of a column's format that a model remembers. The values are those of the model file."""
+
+    DECIMAL = "decimal"
+    DATE_ORDER = "date_order"
+    # Whether its values are "numbers", "dates" or "times". All the files of a model must agree on this one.
+    QUANTITY = "quantity"
+    CENTURY = "century"
+
+
 class ObservedFormat(NamedTuple):
-    """A way in which some file wrote a column. The column "" stands for the file as a whole."""
+    """One fact about how some file wrote a column. The column "" stands for the file as a whole."""
 
     column: str
-    format_field: FormatField
-    way: str
+    field: FormatField
+    value: str
 
 
+ObservedFormats = frozenset[ObservedFormat]
+
+# The mark that was taken for a column whose cells, such as 1.200, could have had either.
+ASSUMED_POINT = "assumed point"
 # A model of an earlier format read a two-digit year as 1969 to 2068 even in a date of birth, and still does.
 FIXED_CENTURY = ObservedFormat("", FormatField.CENTURY, "fixed")
 
 
-def find_formats(formats: Iterable[ObservedFormat], column: str, format_field: FormatField) -> set[str]:
-    """How these files wrote a column or, if none of them showed that, how they wrote the others."""
-    shown = [
-        observed
-        for observed in formats
-        if observed.format_field == format_field and observed.way != ASSUMED_POINT
-    ]
-    return {observed.way for observed in shown if observed.column == column} or {
-        observed.way for observed in shown
-    }
+def find_formats(formats: Iterable[ObservedFormat], column: str, format_field: FormatField) -> frozenset[str]:
+    """Return the values that a field was seen to have in this column or, if it had none, in the others."""
+    shown = [found for found in formats if found.field == format_field and found.value != ASSUMED_POINT]
+    in_column = frozenset(found.value for found in shown if found.column == column)
+    return in_column or frozenset(found.value for found in shown)
 
 
 QUANTITY_NOUNS = {"numbers": "plain numbers", "dates": "dates", "times": "times or durations"}
 
 
 @lru_cache(maxsize=16)
-def quantities_in(formats: frozenset[ObservedFormat]) -> Mapping[str, frozenset[str]]:
+def quantities_in(formats: ObservedFormats) -> Mapping[str, frozenset[str]]:
     """Return what each numeric column may hold. Only a model of an earlier format allows more than one."""
     found: dict[str, frozenset[str]] = {}
-    for column, format_field, way in formats:
+    for column, format_field, value in formats:
         if format_field == FormatField.QUANTITY:
-            found[column] = found.get(column, frozenset()) | {way}
+            found[column] = found.get(column, frozenset()) | {value}
     return found
 
 
@@ -81,74 +83,148 @@ def name_quantity(quantities: Collection[str]) -> str:
 
 
 class FormatHints(NamedTuple):
-    """The ways that are used around a column which does not show its own, nearest first."""
+    """The decimal marks or date orders that are used around an ambiguous column, nearest first."""
 
-    file: Collection[str] = ()
-    other_files: Collection[str] = ()
-    training: Collection[str] = ()
+    file: frozenset[str] = frozenset()
+    other_files: frozenset[str] = frozenset()
+    training: frozenset[str] = frozenset()
 
-    def settle(self, fitting: Collection[str]) -> str | None:
-        """The way of the nearest that agree among themselves, if it fits the column."""
-        for ways in self:
-            if len(ways) == 1:
-                return next((way for way in ways if way in fitting), None)
+    def choose(self, possible: Collection[str]) -> str | None:
+        """Return the value of the nearest source that has only one, if that value is possible."""
+        for values in self:
+            if len(values) == 1:
+                return next((value for value in values if value in possible), None)
         return None
 
 
-class ColumnFormat:
-    """The ways that fit all the cells of one column that have been read. Threads may share one.
+def narrow_to_fitting(possible: frozenset[str], fits: Mapping[str, Bools], fault: str) -> frozenset[str]:
+    """Return those of the possible marks or orders that fit every cell.
 
-    This one knows only the cells that it is shown. `io/column_reader.py` has one that can read on.
+    `fits` says which cells each of them fits. If none fits all, the fewest cells that would do are refused.
     """
+    if fitting := frozenset(value for value in possible if fits[value].all()):
+        return fitting
+    likeliest = max((fits[value] for value in sorted(possible)), key=np.count_nonzero)
+    raise UnreadableError(~likeliest, fault, "write them all one way")
 
-    def __init__(self, locale: Locale) -> None:
-        self.locale = locale
-        self._lock = threading.Lock()
-        declared = {FormatField.DECIMAL: locale.decimal, FormatField.DATE_ORDER: locale.date_order}
-        self._fitting = {format_field: frozenset([way]) for format_field, way in declared.items() if way}
-        self.assumes_point = False
-        # Whether a cell such as 950, and one such as 1.200, has been read.
-        self.has_bare = self.has_padded = False
 
-    def fitting(self, format_field: FormatField) -> frozenset[str] | None:
-        """None if no cell has had anything to show."""
-        return self._fitting.get(format_field)
+class NumberFormat(NamedTuple):
+    """How a column writes numbers. The flags matter only while no cell has shown the decimal mark."""
 
-    def known(self, format_field: FormatField) -> str | None:
-        """The one way that fits, if there is only one."""
-        ways = self._fitting.get(format_field, ())
-        return next(iter(ways)) if len(ways) == 1 else None
+    # The mark that was declared, or that some cell can only be read with.
+    decimal: str | None = None
+    currency: str | None = None
+    # Whether there is a cell such as 1.234, and one such as 1,234.
+    has_ambiguous_point: bool = False
+    has_ambiguous_comma: bool = False
+    # Whether there is a cell such as 950, and one such as 1.200.
+    has_bare: bool = False
+    has_padded: bool = False
+    hints: FormatHints = FormatHints()
 
-    def narrow(self, format_field: FormatField, ways: Iterable[str]) -> bool:
-        """Keep only these ways. If that would leave none, change nothing and return False."""
-        with self._lock:
-            left = frozenset(ways)
-            left &= self._fitting.get(format_field, left)
-            if left:
-                self._fitting[format_field] = left
-            return bool(left)
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether some cell has two readings, and no cell says which is right."""
+        return self.decimal is None and (self.has_ambiguous_point or self.has_ambiguous_comma)
 
-    def agree(self, format_field: FormatField, fits: Mapping[str, Bools], fault: str) -> None:
-        """Narrow to the ways that fit every cell. Failing that, refuse the fewest cells that would do."""
-        if not self.narrow(format_field, (way for way, cells in fits.items() if cells.all())):
-            allowed = sorted(self.fitting(format_field) or fits)
-            likeliest = max((fits[way] for way in allowed), key=np.count_nonzero)
-            raise UnreadableError(~likeliest, fault, "write them all one way")
+    @property
+    def needs_other_files(self) -> bool:
+        """Whether the rest of the file leaves the mark of an ambiguous column open."""
+        return len(self.hints.file) != 1 or self._distrusts_file
 
-    def read_on(self) -> None:
-        """Take in the rest of the column, because the cells in hand are unclear."""
+    @property
+    def assumes_point(self) -> bool:
+        """Whether ambiguous cells are read with a decimal point only because nothing speaks against one."""
+        if not self.is_ambiguous or self.has_ambiguous_comma or self._distrusts_file:
+            return False
+        # No program writes both 950 and 1.200 with a decimal point.
+        doubted = (self.has_bare and self.has_padded) or "," in self.hints.other_files | self.hints.training
+        return not doubted and self.hints.choose(DECIMAL_MARKS) is None
 
-    def hints(self, format_field: FormatField) -> FormatHints:
-        if format_field == FormatField.DECIMAL and self.locale.sniffed_decimal:
-            return FormatHints(file={self.locale.sniffed_decimal})
-        return FormatHints()
+    def choose_mark(self) -> str | None:
+        """Return the mark that the cells show or, for ambiguous ones, that the hints give. It may be None."""
+        if not self.is_ambiguous:
+            return self.decimal
+        if self._distrusts_file:
+            return self.hints._replace(file=frozenset()).choose([","])
+        return "." if self.assumes_point else self.hints.choose(DECIMAL_MARKS)
 
-    def formats(self, column: str) -> Iterator[ObservedFormat]:
-        """What is worth remembering for later files."""
-        for format_field in (FormatField.DECIMAL, FormatField.DATE_ORDER):
-            if way := self.known(format_field):
-                yield ObservedFormat(column, format_field, way)
+    @property
+    def _distrusts_file(self) -> bool:
+        # Files with decimal commas often have a column, such as a latitude, that a program wrote with points.
+        return self.has_ambiguous_point and "," in self.hints.file
+
+
+class DateFormat(NamedTuple):
+    """How a column writes dates of three numbers, such as 31/12/2024."""
+
+    # The order that was declared, or else all those that fit every cell.
+    orders: frozenset[str] = DATE_ORDERS
+    # Whether there is a cell such as 01/02/2024.
+    has_ambiguous_date: bool = False
+    hints: FormatHints = FormatHints()
+
+    @property
+    def order(self) -> str | None:
+        """The order, if only one is possible."""
+        return min(self.orders) if len(self.orders) == 1 else None
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether some cell has two readings, and no cell says which is right."""
+        return self.has_ambiguous_date and self.order is None
+
+    @property
+    def needs_other_files(self) -> bool:
+        """Whether the rest of the file leaves the order of an ambiguous column open."""
+        return len(self.hints.file) != 1
+
+
+class ColumnFormat(NamedTuple):
+    """What all the cells of one numeric column of text, in one file, must agree on."""
+
+    locale: Locale = Locale()
+    # This is None until a cell has had a value.
+    kind: Kind | None = None
+    number: NumberFormat = NumberFormat()
+    date: DateFormat = DateFormat()
+
+    @classmethod
+    def from_locale(cls, locale: Locale) -> ColumnFormat:
+        """Return the format of a column of which no cell has been read."""
+        hints = FormatHints(file=frozenset([locale.sniffed_decimal] if locale.sniffed_decimal else []))
+        orders = frozenset([locale.date_order]) if locale.date_order else DATE_ORDERS
+        return cls(locale, None, NumberFormat(locale.decimal, hints=hints), DateFormat(orders))
+
+    @property
+    def is_ambiguous(self) -> bool:
+        """Whether the cells leave the decimal mark or the date order open, and it matters."""
+        return self.number.is_ambiguous or self.date.is_ambiguous
+
+    def list_observed(self, column: str) -> Iterator[ObservedFormat]:
+        """Yield the facts about this column that can settle other columns and later files."""
+        if self.number.decimal:
+            yield ObservedFormat(column, FormatField.DECIMAL, self.number.decimal)
+        if self.number.assumes_point:
+            yield ObservedFormat(column, FormatField.DECIMAL, ASSUMED_POINT)
+        if self.date.order:
+            yield ObservedFormat(column, FormatField.DATE_ORDER, self.date.order)
         if self.locale.sniffed_decimal and not self.locale.decimal:
             yield ObservedFormat("", FormatField.DECIMAL, self.locale.sniffed_decimal)
-        if self.assumes_point:
-            yield ObservedFormat(column, FormatField.DECIMAL, ASSUMED_POINT)
+
+
+@dataclass(frozen=True)
+class BatchFormats:
+    """The formats under which a batch of rows is parsed."""
+
+    # The format of each numeric column that the batch holds as text.
+    columns: Mapping[str, ColumnFormat] = field(default_factory=dict)
+    # Whether the first values of each numeric column, in any file, were "numbers", "dates" or "times".
+    quantities: Mapping[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def observed(self) -> ObservedFormats:
+        """What a model that is trained on the batch remembers of its formats."""
+        written = (found for name, column in self.columns.items() for found in column.list_observed(name))
+        held = (ObservedFormat(name, FormatField.QUANTITY, value) for name, value in self.quantities.items())
+        return frozenset([*written, *held])

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats
-from bayesdsl.columns.cell_formats import ColumnFormat, FormatField
+from bayesdsl.columns.cell_formats import ColumnFormat, DateFormat, narrow_to_fitting
 from bayesdsl.columns.unreadable import Cause, UnreadableError
 
 _PARTS = (
@@ -34,6 +34,8 @@ _ISO_DURATION = (
     r"^(?<sign>-)?p(?:(?<d>[0-9]+)d)?"
     rf"(?:t(?:(?<h>[0-9]+)h)?(?:(?<m>[0-9]+)m)?(?:(?<s>[0-9]+{_SECONDS})s)?)?$"
 )
+# How a date starts, after any weekday, if it can show the order of day, month and year.
+SHOWS_DATE_ORDER = r"^\s*(?:[a-zA-Z]+,? )?[0-9]{1,2}[-/.] ?[0-9]{1,2}[-/.]"
 # How a time of day or a duration starts, and no date does.
 _UNDATED = r"^(?:[+-]?[0-9]+(?::| day)|-?p[0-9t])"
 _BIRTH_NAME = re.compile(
@@ -51,17 +53,22 @@ def names_birth_date(column: str) -> bool:
     return bool(_BIRTH_NAME.search(words)) and not _FUTURE_NAME.search(words)
 
 
-def seconds_of(cells: pl.Series, column_format: ColumnFormat, *, past: bool = False) -> tuple[Floats, Bools]:
-    """Return the seconds of each trimmed, lower-cased cell, and which of the cells are dates.
+def seconds_of(
+    cells: pl.Series, column_format: ColumnFormat, *, past: bool = False, guess: bool = False
+) -> tuple[Floats, Bools, DateFormat]:
+    """Return the seconds of each trimmed, lower-cased cell, which cells are dates, and the narrowed format.
 
     A cell that is no date, time of day or duration gives NaN. Two-digit years run from 1969 to 2068,
     unless the dates are known to be `past`: then one that would lie after today is a century earlier.
+    With `guess`, an ambiguous date is read in any possible order, where it would otherwise be refused.
     """
-    seconds, is_date = _moments(cells, column_format, past)
+    parts = cells.str.extract_groups(_PARTS).struct.unnest()
+    numeric_days, date_format = _read_numeric_dates(parts["day"], column_format, guess=guess)
+    seconds, is_date = _moments(parts, numeric_days, past)
     unread = np.flatnonzero(np.isnan(seconds) & cells.str.contains(_UNDATED).fill_null(False).to_numpy())
     if len(unread):
         seconds[unread] = _durations(cells[unread])
-    return seconds, is_date
+    return seconds, is_date, date_format
 
 
 def _durations(cells: pl.Series) -> Floats:
@@ -78,9 +85,7 @@ def _durations(cells: pl.Series) -> Floats:
     return as_clock.fill_null(as_iso).to_numpy()
 
 
-def _moments(cells: pl.Series, column_format: ColumnFormat, past: bool) -> tuple[Floats, Bools]:
-    parts = cells.str.extract_groups(_PARTS).struct.unnest()
-
+def _moments(parts: pl.DataFrame, numeric_days: Floats, past: bool) -> tuple[Floats, Bools]:
     def number(name: str) -> Floats:
         return parts[name].str.replace(",", ".").cast(pl.Float64).fill_null(0).to_numpy()
 
@@ -89,7 +94,7 @@ def _moments(cells: pl.Series, column_format: ColumnFormat, past: bool) -> tuple
     for found in (
         _days(day, _DAY_NAME, "$1-$2-$3", "%b"),
         _days(day, _NAME_DAY, "$2-$1-$3", "%b"),
-        _numeric(day, column_format),
+        numeric_days,
     ):
         days = np.where(np.isnan(days), found, days)
     if past:
@@ -120,38 +125,32 @@ def _days(day: pl.Series, pattern: str, day_month_year: str, month: str) -> Floa
     )
 
 
-def _numeric(day: pl.Series, column_format: ColumnFormat) -> Floats:
-    """Dates of three numbers, in the stated order or in the only one that fits the whole column."""
+def _read_numeric_dates(
+    day: pl.Series, column_format: ColumnFormat, *, guess: bool
+) -> tuple[Floats, DateFormat]:
+    """Return the days since 1970 of dates such as 31/12/2024, and the format as they narrow it."""
     readings = {
         "day-first": _days(day, _YEAR_LAST, "$1-$2-$3", "%m"),
         "month-first": _days(day, _YEAR_LAST, "$2-$1-$3", "%m"),
         "year-first": _days(day, _SHORT_YEAR_FIRST, "$3-$2-$1", "%m"),
     }
+    date_format = column_format.date
     if column_format.locale.date_order is not None:
-        return readings[column_format.locale.date_order]
+        return readings[column_format.locale.date_order], date_format
     dated = ~np.isnan(list(readings.values())).all(axis=0)
     if not dated.any():
-        return readings["day-first"]
+        return readings["day-first"], date_format
     fits = {order: ~dated | ~np.isnan(days) for order, days in readings.items()}
-    column_format.agree(
-        FormatField.DATE_ORDER, fits, "but other dates have day and month the other way round"
-    )
-
-    def fitting() -> list[str]:
-        return sorted(column_format.fitting(FormatField.DATE_ORDER) or ())
-
-    def unclear() -> Bools:
-        days = np.array([readings[order] for order in fitting()])
-        return np.asarray(dated & (days != days[0]).any(axis=0))
-
-    if unclear().any():
-        column_format.read_on()
-    if not unclear().any():
-        return readings[fitting()[0]]
-    if order := column_format.hints(FormatField.DATE_ORDER).settle(fitting()):
-        return readings[order]
+    fault = "but other dates have day and month the other way round"
+    date_format = date_format._replace(orders=narrow_to_fitting(date_format.orders, fits, fault))
+    orders = sorted(date_format.orders)
+    days = np.array([readings[order] for order in orders])
+    if not (ambiguous := dated & (days != days[0]).any(axis=0)).any():
+        return readings[orders[0]], date_format
+    if order := orders[0] if guess else date_format.hints.choose(orders):
+        return readings[order], date_format._replace(has_ambiguous_date=True)
     advice = "say which with --date-order (data.date_order in a spec)"
-    raise UnreadableError(unclear(), f"which could be {' or '.join(fitting())}", advice, Cause.DATE_ORDER)
+    raise UnreadableError(ambiguous, f"which could be {' or '.join(orders)}", advice, Cause.DATE_ORDER)
 
 
 _YEAR, _MONTH = r"((?:19|20)[0-9]{2})", r"(0?[1-9]|1[0-2])"

@@ -8,7 +8,6 @@ from abc import ABC
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,13 +18,21 @@ from bayesdsl.columns.base import (
     Accepted,
     Conventions,
     Domain,
+    Parsed,
     Reading,
     Values,
     WrittenAs,
     combine_written_as,
 )
-from bayesdsl.columns.cell_formats import ColumnFormat, FormatField, Locale
-from bayesdsl.columns.dates import names_birth_date, seconds_of
+from bayesdsl.columns.cell_formats import (
+    DECIMAL_MARKS,
+    ColumnFormat,
+    Kind,
+    Locale,
+    NumberFormat,
+    narrow_to_fitting,
+)
+from bayesdsl.columns.dates import SHOWS_DATE_ORDER, names_birth_date, seconds_of
 from bayesdsl.columns.spelling import USUAL_MARKERS, as_text, keys_of, strings
 from bayesdsl.columns.unreadable import Cause, UnreadableError
 
@@ -79,13 +86,6 @@ _NOT_A_NUMBER = (
 )
 
 
-class Parsed(NamedTuple):
-    """Numbers, with NaN for missing ones, and what they stand for."""
-
-    numbers: Floats
-    written_as: WrittenAs = "numbers"
-
-
 def _grouped(mark: str) -> str:
     return rf"[+-]?[1-9][0-9]{{0,2}}(?:[{mark}][0-9]{{3}})+"
 
@@ -131,11 +131,17 @@ def without_marks(numbers: pl.Series) -> pl.Series:
 
 
 def numbers_in(
-    values: pl.Series, column_format: ColumnFormat | None, markers: tuple[str, ...], *, past: bool = False
+    values: pl.Series,
+    column_format: ColumnFormat | None,
+    markers: tuple[str, ...],
+    *,
+    past: bool = False,
+    parsed: Parsed | None = None,
 ) -> Parsed:
-    """Raises UnreadableError for a cell that is neither a number, a date nor missing.
+    """Read a column of any type as numbers. Text must agree with `column_format`, or else only with itself.
 
-    With `past`, a two-digit year never puts a date in the future.
+    Raises UnreadableError for a cell that is neither a number, a date nor missing. With `past`, a two-digit
+    year never puts a date in the future. `parsed` is what `detect_format` made of these cells, if anything.
     """
     dtype = values.dtype
     if dtype == pl.Float64:
@@ -149,8 +155,10 @@ def numbers_in(
         result = Parsed(
             _in_seconds(values.to_physical(), per_second), "dates" if dtype == pl.Datetime else "times"
         )
+    elif parsed is not None and not (past and parsed.written_as == "dates"):
+        result = parsed
     else:
-        result = _from_text(as_text(values), column_format or ColumnFormat(Locale()), markers, past)
+        result = _parse_text(as_text(values), column_format or ColumnFormat(), markers, past)
     if numeric := numeric_markers(markers):
         if dtype.is_float() and dtype != pl.Float64:
             rounded = pl.Series(numeric).cast(dtype).cast(pl.Float64)
@@ -185,76 +193,86 @@ def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
     return (*exact, *narrow.filter(telling))
 
 
-def _from_text(text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...], past: bool) -> Parsed:
-    if (plain := _plain(text, column_format)) is not None:
-        return Parsed(plain)
-    codes, distinct = factorize(text)
-    cells = distinct.fill_null("").str.strip_chars().str.to_lowercase()
-    blank = cells.is_in([*USUAL_MARKERS, *keys_of(markers, False)])
+def _parse_text(text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...], past: bool) -> Parsed:
+    if plain := _parse_plain(text, column_format, column_format.number.choose_mark()):
+        return plain[0]
+    codes, cells = _distinct_cells(text, markers)
     try:
-        result = _parsed(cells.set(blank, ""), blank.to_numpy(), np.bincount(codes), column_format, past)
+        parsed, _ = _parse_cells(cells, np.bincount(codes), column_format, past=past)
     except UnreadableError as error:
         found = error.unreadable
         raise UnreadableError(found.where[codes], found.fault, found.advice, found.cause) from None
-    return result._replace(numbers=result.numbers[codes])
+    return parsed.take(codes)
 
 
-def _plain(text: pl.Series, column_format: ColumnFormat) -> Floats | None:
-    """The quick way, for cells that are all plain numbers and whose mark is not in doubt."""
-    mark, gaps = column_format.known(FormatField.DECIMAL), text.null_count()
+def _distinct_cells(text: pl.Series, markers: tuple[str, ...]) -> tuple[Ints, pl.Series]:
+    """Return a code for each row, and the cells that the codes index: trimmed, lower-cased, '' if missing."""
+    codes, distinct = factorize(text)
+    cells = distinct.fill_null("").str.strip_chars().str.to_lowercase()
+    return codes, cells.set(cells.is_in([*USUAL_MARKERS, *keys_of(markers, False)]), "")
+
+
+def _parse_plain(
+    text: pl.Series, column_format: ColumnFormat, mark: str | None
+) -> tuple[Parsed, ColumnFormat] | None:
+    """Parse text by a cast, and narrow its format, if all cells are plain numbers whose mark is not in doubt.
+
+    `mark` is the decimal mark, if that is settled. Any other text gives None.
+    """
+    number_format, gaps = column_format.number, text.null_count()
     if gaps == len(text):
-        return np.full(len(text), np.nan)
-    if mark != "." and not column_format.assumes_point:
-        whole = text.cast(pl.Int64, strict=False)
-        if whole.null_count() == gaps:
-            numbers = whole.cast(pl.Float64).to_numpy()
-            column_format.has_bare = column_format.has_bare or bool((np.abs(numbers) >= 10).any())
-            return numbers if column_format.narrow(FormatField.KIND, ["plain numbers"]) else None
-        if mark == "," or not text.head(_GLANCE).str.contains(_PLAIN_POINT).any():
-            return None
-    plain = text.cast(pl.Float64, strict=False)
-    if plain.null_count() > gaps or not (
-        column_format.assumes_point or column_format.narrow(FormatField.DECIMAL, ["."])
-    ):
+        return Parsed(np.full(len(text), np.nan)), column_format
+    if column_format.kind not in (None, "plain numbers"):
         return None
-    return plain.to_numpy() if column_format.narrow(FormatField.KIND, ["plain numbers"]) else None
+    if mark != "." and (whole := text.cast(pl.Int64, strict=False)).null_count() == gaps:
+        numbers = whole.cast(pl.Float64).to_numpy()
+        if not number_format.has_bare:
+            number_format = number_format._replace(has_bare=bool((np.abs(numbers) >= 10).any()))
+    else:
+        if mark is None and text.head(_GLANCE).str.contains(_PLAIN_POINT).any():
+            mark, number_format = ".", number_format._replace(decimal=".")
+        if mark != "." or (floats := text.cast(pl.Float64, strict=False)).null_count() > gaps:
+            return None
+        numbers = floats.to_numpy()
+    return Parsed(numbers), column_format._replace(kind="plain numbers", number=number_format)
 
 
 def plain_type(text: pl.Series, locale: Locale) -> pl.DataType | None:
     """The type as which more such cells may be parsed, if these settle all that later ones could show."""
-    column_format = ColumnFormat(locale)
-    if _plain(text, column_format) is None or column_format.known(FormatField.KIND) is None:
+    plain = _parse_plain(text, ColumnFormat.from_locale(locale), locale.decimal)
+    if plain is None or plain[1].kind is None:
         return None
-    if column_format.known(FormatField.DECIMAL) == ".":
+    if plain[1].number.decimal == ".":
         return pl.Float64()
-    return pl.Int64() if column_format.has_bare else None
+    return pl.Int64() if plain[1].number.has_bare else None
 
 
-def _parsed(
-    cells: pl.Series, blank: Bools, frequency: np.ndarray, column_format: ColumnFormat, past: bool
-) -> Parsed:
-    percent = cells.str.contains(r"[^%]%\)?$")
+def _parse_cells(
+    cells: pl.Series, frequency: Ints, column_format: ColumnFormat, *, past: bool = False, guess: bool = False
+) -> tuple[Parsed, ColumnFormat]:
+    """Parse `_distinct_cells`, of which each stands for `frequency` rows, and narrow the format by them.
+
+    With `guess`, an ambiguous cell is read in any possible way, where it would otherwise be refused.
+    """
+    present = (cells != "").to_numpy()
+    if not present.any():
+        return Parsed(np.full(len(cells), np.nan)), column_format
     # Among plain numbers a percentage could be either of two values, so it must be all or none.
-    percentages = percent.any() and (percent | (cells == "")).all()
-    numbers = (
-        _numbers(cells.str.replace(r"\s*%(\)?)$", "$1"), column_format) / 100
-        if percentages
-        else _numbers(cells, column_format)
-    )
-    unread = np.isnan(numbers) & ~blank
-    if not unread.any():
-        _require_one(
-            column_format, FormatField.KIND, "percentages" if percentages else "plain numbers", ~blank
-        )
-        return Parsed(numbers)
-    seconds, is_date = seconds_of(cells, column_format, past=past)
-    not_date, not_time = ~is_date & ~blank, (np.isnan(seconds) | is_date) & ~blank
-    if not not_date.any():
-        _require_one(column_format, FormatField.KIND, "dates", ~blank)
-        return Parsed(seconds, "dates")
-    if not not_time.any():
-        _require_one(column_format, FormatField.KIND, "times or durations", ~blank)
-        return Parsed(seconds, "times")
+    percentages = (cells.str.contains(r"[^%]%\)?$").to_numpy() == present).all()
+    amounts = cells.str.replace(r"\s*%(\)?)$", "$1") if percentages else cells
+    numbers, number_format = _parse_amounts(amounts, column_format, guess=guess)
+    if not (unread := np.isnan(numbers) & present).any():
+        kind: Kind = "percentages" if percentages else "plain numbers"
+        _require_same(column_format.kind, kind, present)
+        parsed = Parsed(numbers / 100 if percentages else numbers)
+        return parsed, column_format._replace(kind=kind, number=number_format)
+    seconds, is_date, date_format = seconds_of(cells, column_format, past=past, guess=guess)
+    not_date, not_time = ~is_date & present, (np.isnan(seconds) | is_date) & present
+    if not (not_date.any() and not_time.any()):
+        kind = "times or durations" if not_date.any() else "dates"
+        _require_same(column_format.kind, kind, present)
+        parsed = Parsed(seconds, "dates" if kind == "dates" else "times")
+        return parsed, column_format._replace(kind=kind, date=date_format)
     # The column is taken to be of the kind that leaves the fewest rows to blame.
     as_number, as_date, as_time = (frequency[wrong].sum() for wrong in (unread, not_date, not_time))
     if as_date < as_number and as_date <= as_time:
@@ -266,31 +284,37 @@ def _parsed(
     raise UnreadableError(unread, "which is not a number", _NOT_A_NUMBER, Cause.STRAY)
 
 
-def _require_one(column_format: ColumnFormat, format_field: FormatField, way: str, where: Bools) -> None:
-    if where.any() and not column_format.narrow(format_field, [way]):
-        raise UnreadableError(
-            where, f"but other rows have {column_format.known(format_field)}", "write them all one way"
-        )
+def _require_same(earlier: str | None, found: str, where: Bools) -> None:
+    """Refuse the cells `where` if their kind or currency is not the one that other rows had."""
+    if earlier not in (None, found):
+        raise UnreadableError(where, f"but other rows have {earlier}", "write them all one way")
 
 
-def _numbers(cells: pl.Series, column_format: ColumnFormat) -> Floats:
+def _parse_amounts(
+    cells: pl.Series, column_format: ColumnFormat, *, guess: bool
+) -> tuple[Floats, NumberFormat]:
+    """Return the number in each cell, or NaN if it has none, and the format as the cells narrow it."""
+    number_format = column_format.number
     if cells.str.contains(r"[^0-9.,e+-]|-$").any():
         cells = cells.str.replace_many(_WIDE_FORMS).replace({"true": "1", "false": "0"})
         found = find_currencies(cells)
         if len(currencies := found.drop_nulls().unique()) == 1:
-            _require_one(column_format, FormatField.CURRENCY, currencies[0], found.is_not_null().to_numpy())
+            _require_same(number_format.currency, currencies[0], found.is_not_null().to_numpy())
+            number_format = number_format._replace(currency=currencies[0])
             cells = strip_currency(cells).zip_with(found.is_not_null(), cells)
         cells = lead_with_sign(cells)
         spaced = cells.str.contains("^" + _grouped(r"\s'’") + "(?:[.,][0-9]*)?$")
         cells = cells.str.replace_all(r"[\s'’]", "").zip_with(spaced, cells)
     if (indian := cells.str.contains(_INDIAN_GROUPS)).any():
-        column_format.narrow(FormatField.DECIMAL, ["."])
+        number_format = number_format._replace(decimal=number_format.decimal or ".")
         cells = cells.str.replace_all(",", "").zip_with(indian, cells)
     point, comma = (cells.str.contains(pattern) for pattern in (_WITH_POINT, _WITH_COMMA))
-    if (
-        column_format.locale.decimal
-        or _decimal_mark(cells, point.to_numpy(), comma.to_numpy(), column_format)
-    ) == ",":
+    if column_format.locale.decimal is None:
+        number_format, ambiguous = _narrow_decimal(cells, point.to_numpy(), comma.to_numpy(), number_format)
+        if ambiguous.any() and not guess and number_format.choose_mark() is None:
+            fault = "which could have a decimal mark or a thousands separator"
+            raise UnreadableError(ambiguous, fault, _ADVICE)
+    if number_format.choose_mark() == ",":
         cells = (
             cells.str.replace_all(".", "", literal=True)
             .str.replace(",", ".")
@@ -299,42 +323,89 @@ def _numbers(cells: pl.Series, column_format: ColumnFormat) -> Floats:
         )
     else:
         cells = cells.str.replace_all(",", "").zip_with(point, cells)
-    return cells.cast(pl.Float64, strict=False).to_numpy()
+    return cells.cast(pl.Float64, strict=False).to_numpy(), number_format
 
 
-def _decimal_mark(cells: pl.Series, point: Bools, comma: Bools, column_format: ColumnFormat) -> str:
-    """The mark that the whole column shows, or else the one that is used around it.
+def _narrow_decimal(
+    cells: pl.Series, point: Bools, comma: Bools, number_format: NumberFormat
+) -> tuple[NumberFormat, Bools]:
+    """Return the format with what the cells show of the decimal mark, and which of them stay ambiguous.
 
     `point` and `comma` say which cells are numbers under each mark.
     """
+    possible = frozenset([number_format.decimal]) if number_format.decimal else DECIMAL_MARKS
     fits = {".": point | ~comma, ",": comma | ~point}
-    column_format.agree(FormatField.DECIMAL, fits, "but other values use the other decimal mark")
-    if mark := column_format.known(FormatField.DECIMAL):
-        return mark
-    column_format.has_bare = column_format.has_bare or cells.str.contains(r"^[+-]?[0-9]{2,}$").any()
-    column_format.has_padded = (
-        column_format.has_padded or cells.str.contains(r"^[+-]?[0-9]+\.[0-9]{2}0$").any()
+    marks = narrow_to_fitting(possible, fits, "but other values use the other decimal mark")
+    if len(marks) == 1:
+        return number_format._replace(decimal=min(marks)), np.zeros(len(cells), bool)
+    has_point, has_comma = (
+        point & comma & cells.str.contains(mark, literal=True).to_numpy() for mark in ".,"
     )
-    has_point, has_comma = (point & comma & cells.str.contains(m, literal=True).to_numpy() for m in ".,")
-    if not (unclear := has_point | has_comma).any():
-        return "."
-    column_format.read_on()
-    if mark := column_format.known(FormatField.DECIMAL):
-        return mark
-    hints = column_format.hints(FormatField.DECIMAL)
-    if "," in hints.file and has_point.any():
-        # Files with decimal commas often have a column, such as a latitude, that a program wrote with points.
-        mark = hints._replace(file=()).settle([","])
-    elif (mark := hints.settle([".", ","])) is None and not has_comma.any():
-        # No program writes both 950 and 1.200 with a decimal point.
-        doubted = (column_format.has_bare and column_format.has_padded) or "," in (
-            *hints.other_files,
-            *hints.training,
-        )
-        mark, column_format.assumes_point = None if doubted else ".", not doubted
-    if mark is None:
-        raise UnreadableError(unclear, "which could have a decimal mark or a thousands separator", _ADVICE)
-    return mark
+    narrowed = number_format._replace(
+        has_ambiguous_point=number_format.has_ambiguous_point or bool(has_point.any()),
+        has_ambiguous_comma=number_format.has_ambiguous_comma or bool(has_comma.any()),
+        has_bare=number_format.has_bare or cells.str.contains(r"^[+-]?[0-9]{2,}$").any(),
+        has_padded=number_format.has_padded or cells.str.contains(r"^[+-]?[0-9]+\.[0-9]{2}0$").any(),
+    )
+    return narrowed, has_point | has_comma
+
+
+# Up to so many rows, the first batch of a column is parsed whole to detect its format.
+_WHOLE_ROWS = 1 << 15
+# A character that may be part of a currency, since no other spelling of a number needs it.
+_SHOWS_CURRENCY = r"[^0-9.,eE+\-%()'’ \u00a0\u202f]"
+
+
+def detect_format(
+    text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...]
+) -> tuple[ColumnFormat, Parsed | None]:
+    """Return a format as these cells narrow it. Cells that are invalid, or that contradict it, are ignored.
+
+    The numbers are returned too if every cell was parsed along the way and none was in doubt, so that
+    `numbers_in` need not parse them again.
+    """
+    if plain := _parse_plain(text, column_format, column_format.number.decimal):
+        return plain[1], plain[0]
+    if column_format.kind is None and len(text) <= _WHOLE_ROWS:
+        return _narrow_format(text, column_format, markers)
+    # The first few cells usually settle most of the format, which leaves few others worth parsing.
+    step = _GLANCE
+    while len(text := _informative_cells(text, column_format)):
+        column_format, _ = _narrow_format(text.head(step), column_format, markers)
+        text, step = text.slice(step), 16 * step
+    return column_format, None
+
+
+def _informative_cells(text: pl.Series, column_format: ColumnFormat) -> pl.Series:
+    """Return the cells that could narrow the format, and perhaps a few more."""
+    if column_format.kind is None:
+        return text
+    number_format, patterns = column_format.number, []
+    if column_format.kind == "dates" and column_format.date.order is None:
+        patterns.append(SHOWS_DATE_ORDER)
+    if column_format.kind in ("plain numbers", "percentages"):
+        if number_format.currency is None:
+            patterns.append(_SHOWS_CURRENCY)
+        if number_format.decimal is None:
+            patterns.append("[.,．，]" if number_format.has_bare else r"[.,．，]|\d\d")
+    if not patterns:
+        return text.clear()
+    return text.filter(text.str.contains("|".join(patterns))).unique(maintain_order=True)
+
+
+def _narrow_format(
+    text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...]
+) -> tuple[ColumnFormat, Parsed | None]:
+    """Do what `detect_format` does, by parsing every cell."""
+    codes, cells = _distinct_cells(text, markers)
+    frequency, all_valid = np.bincount(codes), True
+    while True:
+        try:
+            parsed, narrowed = _parse_cells(cells, frequency, column_format, guess=True)
+        except UnreadableError as error:
+            cells, all_valid = cells.set(pl.Series(error.unreadable.where), ""), False
+        else:
+            return narrowed, parsed.take(codes) if all_valid and not narrowed.is_ambiguous else None
 
 
 _OTHER_DISTRIBUTION = "use binned or gaussian"
@@ -392,7 +463,8 @@ class _Numeric(Reading, ABC):
 
     def parse(self, column: pl.Series, conventions: Conventions) -> Measured:
         past = self.past and not conventions.fixed_century
-        return Measured(*numbers_in(column, conventions.column_format, conventions.markers, past=past))
+        column_format, markers = conventions.column_format, conventions.markers
+        return Measured(*numbers_in(column, column_format, markers, past=past, parsed=conventions.parsed))
 
 
 @dataclass(frozen=True)

@@ -237,9 +237,8 @@ def _in_table_order(examined: Examination) -> Iterator[_Waiting]:
     for batch, held_out in examined.scored:
         if len(held_out.position):
             held_out = held_out.take(np.argsort(held_out.position))
-            part = 0 if batch.provenance is None else batch.provenance.at
             yield _Waiting(
-                batch, held_out, part * _ROWS_OF_A_PART + np.asarray(batch.rows)[held_out.position]
+                batch, held_out, batch.part * _ROWS_OF_A_PART + np.asarray(batch.rows)[held_out.position]
             )
 
 

@@ -176,7 +176,7 @@ def _on_folds(dealer: Dealer, protocol: Protocol) -> Examination:
 
 
 def _on_test(fitted: Fitted, table: Table, more: Beside) -> Examination:
-    spec, reader = fitted.spec, reader_for(fitted.spec, table, more.inputs)
+    spec, reader = fitted.spec, reader_for(fitted.spec, table)
     weights = (spec.sample_weight,) if spec.sample_weight else ()
     wanted = more.added_to(replace(scoring_columns(fitted, [spec.target]), optional=weights))
     unlabelled = 0

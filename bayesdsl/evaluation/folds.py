@@ -57,7 +57,7 @@ class Dealer:
 
     @cached_property
     def reader(self) -> Reader:
-        return reader_for(self.spec, self.table, self._beside.inputs)
+        return reader_for(self.spec, self.table)
 
     def keys(self) -> Iterator[pl.Series]:
         """What the splitting reads of each labelled row."""
@@ -152,8 +152,7 @@ def by_fold(dealer: Dealer, split: Split) -> Summary:
         code, pairs = Pairs.of(rows.label, rows.spellings, fold, split.blocks)
         return summary_of(spec, reader, replace(rows, label=code, spellings=pairs.names))
 
-    total = total_of(spec, in_order(work, dealer.dealt(split, BATCH_ROWS, "Counting")))
-    return replace(total, formats=reader.table_formats.formats())
+    return total_of(spec, in_order(work, dealer.dealt(split, BATCH_ROWS, "Counting")))
 
 
 def leaving_out_each(paired: Summary, choices: Iterable[Collection[int]]) -> Iterator[Summary]:

@@ -118,7 +118,7 @@ def sample_of(
 ) -> Sample:
     if most_rows < 1:
         raise SpecError(f"the sample needs at least one row, not {most_rows}")
-    reader = reader_for(spec, table, splitting.inputs)
+    reader = reader_for(spec, table)
     reservoir = Reservoir(most_rows, len(inputs_of(spec)), seed)
     labels_alone = spec.model_copy(update={"features": {}})
     summaries: list[Summary] = []

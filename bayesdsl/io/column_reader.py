@@ -1,15 +1,10 @@
-"""Reading a batch's columns as the features need them, and saying where any invalid value is.
-
-A chunk that shows its decimal mark and date order is read at once, and a later one that disagrees
-is refused. Only a chunk that is unclear has the whole file looked through, and then the others.
-"""
+"""Reading a batch's columns as the features need them, and saying where any invalid value is."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
 import polars as pl
@@ -19,142 +14,17 @@ from bayesdsl.columns.base import Conventions, Derivation, Input, Values, gather
 from bayesdsl.columns.cell_formats import (
     FIXED_CENTURY,
     QUANTITY_NOUNS,
-    ColumnFormat,
-    FormatField,
-    FormatHints,
-    Locale,
-    ObservedFormat,
-    find_formats,
+    ObservedFormats,
     name_quantity,
     quantities_in,
 )
 from bayesdsl.columns.levels import ClockLevels
-from bayesdsl.columns.numbers import Measured, Numbers, numbers_in, numeric_markers, without_marks
+from bayesdsl.columns.numbers import Measured, Numbers, numeric_markers, without_marks
 from bayesdsl.columns.unreadable import Unreadable, UnreadableError
 from bayesdsl.errors import DataError, quoted
-from bayesdsl.io.table import Batch, Provenance, invalid_values
-
-# What means "missing", by column.
-Markers = Mapping[str, tuple[str, ...]]
+from bayesdsl.io.table import Batch, invalid_values
 
 TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
-
-
-class TableFormats:
-    """The ColumnFormat of each numeric column in each part of a table. `numeric` lists those columns."""
-
-    def __init__(
-        self, numeric: Callable[[], Markers] = dict, trained: frozenset[ObservedFormat] = frozenset()
-    ) -> None:
-        self._numeric, self._trained = numeric, trained
-        self._trained_quantities = quantities_in(trained)
-        self.fixed_century = FIXED_CENTURY in trained
-        self._quantities: dict[str, str] = {}
-        self._styles: dict[tuple[int, str], ColumnFormat] = {}
-        self._surveyed: dict[int, list[ObservedFormat]] = {}
-        # One thread surveys while the others wait. What it reads must not set off another survey.
-        self._surveying = threading.RLock()
-        self._busy = False
-
-    def of(self, batch: Batch, column: str) -> ColumnFormat:
-        if batch.provenance is None:
-            return ColumnFormat(batch.locale)
-        key = (batch.provenance.at, column)
-        if key not in self._styles:
-            self._styles.setdefault(key, _InFile(batch.locale, self, batch.provenance, column))
-        return self._styles[key]
-
-    def formats(self) -> frozenset[ObservedFormat]:
-        """What the files have shown."""
-        notations = (
-            observed
-            for (_, name), column_format in self._styles.items()
-            for observed in column_format.formats(name)
-        )
-        quantities = (
-            ObservedFormat(name, FormatField.QUANTITY, way) for name, way in self._quantities.items()
-        )
-        return frozenset([*notations, *quantities])
-
-    def require_one_quantity(self, column: str, values: Values) -> None:
-        """Refuse dates, times or plain numbers in a column where training or other rows had another."""
-        if (found := values.written_as) is None or found == self._quantities.get(column):
-            return
-        if (missing := values.missing()).all():
-            return
-        if found not in (allowed := self._trained_quantities.get(column, {found})):
-            held = f"training had {name_quantity(allowed)} there"
-        elif (earlier := self._quantities.setdefault(column, found)) != found:
-            held = f"other rows have {QUANTITY_NOUNS[earlier]}"
-        else:
-            return
-        advice = f"write them all one way, since {QUANTITY_NOUNS[found]} are on another scale"
-        raise UnreadableError(~missing, f"but {held}", advice)
-
-    def survey(self, provenance: Provenance) -> list[ObservedFormat]:
-        """Read a part to its end, once, and give what it shows."""
-        parts, at, wanted = provenance
-        with self._surveying:
-            if at not in self._surveyed and not self._busy:
-                self._busy, columns = True, self._numeric()
-                try:
-                    for batch, _ in parts[at].batches(wanted):
-                        self._take_in(replace(batch, provenance=provenance), columns)
-                finally:
-                    self._busy = False
-                own = [(name, self._styles.get((at, name))) for name in columns]
-                self._surveyed[at] = [
-                    observed
-                    for name, column_format in own
-                    if column_format
-                    for observed in column_format.formats(name)
-                ]
-            return self._surveyed.get(at, [])
-
-    def hints(self, provenance: Provenance, column: str, format_field: FormatField) -> FormatHints:
-        with self._surveying:
-            if self._busy:
-                raise _PutOff
-            file = find_formats(self.survey(provenance), column, format_field)
-            others = [
-                observed
-                for at in range(len(provenance.parts))
-                if at != provenance.at and list(file) != ["."]
-                for observed in self.survey(provenance._replace(at=at))
-            ]
-        return FormatHints(
-            file,
-            find_formats(others, column, format_field),
-            find_formats(self._trained, column, format_field),
-        )
-
-    def _take_in(self, batch: Batch, columns: Markers) -> None:
-        for name, markers in columns.items():
-            if name in batch.columns and batch.columns[name].dtype in TEXT_TYPES:
-                # Whatever is wrong with a cell is reported when its turn comes.
-                with suppress(UnreadableError, _PutOff):
-                    numbers_in(numeric_cells(batch, name, batch.columns[name]), self.of(batch, name), markers)
-
-
-class _PutOff(Exception):
-    """A survey only gathers evidence, so it drops a chunk at the point of having to decide."""
-
-
-class _InFile(ColumnFormat):
-    def __init__(
-        self, locale: Locale, table_formats: TableFormats, provenance: Provenance, column: str
-    ) -> None:
-        super().__init__(locale)
-        self._styles, self._provenance, self._column = table_formats, provenance, column
-        self._hints: dict[FormatField, FormatHints] = {}
-
-    def read_on(self) -> None:
-        self._styles.survey(self._provenance)
-
-    def hints(self, format_field: FormatField) -> FormatHints:
-        if format_field not in self._hints:
-            self._hints[format_field] = self._styles.hints(self._provenance, self._column, format_field)
-        return self._hints[format_field]
 
 
 def numeric_cells(batch: Batch, name: str, cells: pl.Series) -> pl.Series:
@@ -171,11 +41,19 @@ _NOT_PLAIN = _NOT_SCALAR | {pl.Null}
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads columns under a table's missing markers and a spec's rule for letter case."""
+    """Reads columns under a table's missing markers and a spec's rule for letter case.
+
+    It keeps no state, so threads may share one. Numbers and dates are read under the batch's own formats.
+    """
 
     markers: tuple[str, ...]
     case_sensitive: bool
-    table_formats: TableFormats = field(default_factory=TableFormats)
+    # How a model's training files were written.
+    trained: ObservedFormats = frozenset()
+
+    @cached_property
+    def _trained_quantities(self) -> Mapping[str, frozenset[str]]:
+        return quantities_in(self.trained)
 
     def values(self, inputs: Sequence[Input], batch: Batch) -> Values:
         """What a feature with these inputs reads."""
@@ -192,22 +70,18 @@ class Reader:
         if kind in _NOT_PLAIN and wanted.accepts.kind != "lists":
             cells = scalars(batch, wanted.column)
             kind = cells.dtype.base_type()
+        markers, parsed = self.markers + wanted.markers, None
         if wanted.accepts.kind == "numbers" and kind in TEXT_TYPES:
-            cells, column_format = (
-                numeric_cells(batch, wanted.column, cells),
-                self.table_formats.of(batch, wanted.column),
-            )
+            cells, column_format = numeric_cells(batch, wanted.column, cells), batch.format_of(wanted.column)
+            parsed = batch.parsed.get((wanted.column, markers))
+        fixed_century = FIXED_CENTURY in self.trained
         conventions = Conventions(
-            self.markers + wanted.markers,
-            self.case_sensitive,
-            batch.locale,
-            column_format,
-            self.table_formats.fixed_century,
+            markers, self.case_sensitive, batch.locale, column_format, fixed_century, parsed
         )
         try:
             values = wanted.reading.read(cells, conventions)
             if wanted.accepts.kind == "numbers" and wanted.accepts.domain != "time" and not wanted.derivation:
-                self.table_formats.require_one_quantity(wanted.column, values)
+                self._require_one_quantity(batch, wanted.column, values)
         except UnreadableError as error:
             raise invalid_values(batch, wanted.column, error.unreadable) from None
         if wanted.refuse_missing and (absent := values.missing()).any():
@@ -241,6 +115,20 @@ class Reader:
     def derive(self, name: str, derivation: Derivation, batch: Batch) -> pl.Series:
         """Return a derived column as it is computed, before any feature checks it."""
         return self._derived(name, derivation, batch).columns[name]
+
+    def _require_one_quantity(self, batch: Batch, column: str, values: Values) -> None:
+        """Refuse dates, times or plain numbers in a column where training or earlier rows had another."""
+        if (found := values.written_as) is None:
+            return
+        if found not in (allowed := self._trained_quantities.get(column, (found,))):
+            held = f"training had {name_quantity(allowed)} there"
+        elif (earlier := batch.formats.quantities.get(column, found)) != found:
+            held = f"other rows have {QUANTITY_NOUNS[earlier]}"
+        else:
+            return
+        if not (missing := values.missing()).all():
+            advice = f"write them all one way, since {QUANTITY_NOUNS[found]} are on another scale"
+            raise UnreadableError(~missing, f"but {held}", advice)
 
     def _derived(self, name: str, derivation: Derivation, batch: Batch) -> Batch:
         if name not in batch.derived:

@@ -6,7 +6,8 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,14 +16,15 @@ import polars as pl
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import announce
-from bayesdsl.columns.cell_formats import Locale, ObservedFormat
+from bayesdsl.columns.cell_formats import Locale, ObservedFormat, ObservedFormats
 from bayesdsl.errors import DataError, did_you_mean
 from bayesdsl.io.documents import DocumentFolder, holds_documents
 from bayesdsl.io.fingerprints import Content
 from bayesdsl.io.folders import files_below, is_system_file, partition_keys, tables_among, with_partitions
+from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.formats import open_file
 from bayesdsl.io.frames import frame_part
-from bayesdsl.io.table import Batch, Part, Provenance, Wanted
+from bayesdsl.io.table import Batch, Part, Wanted
 from bayesdsl.spec.definition import DataSettings
 from bayesdsl.spec.parse import with_settings
 
@@ -32,6 +34,9 @@ class Files:
 
     `Files("export.csv", encoding="cp1252")` goes wherever a table goes. "-" is standard input.
     """
+
+    # See `Table.other_files`. Only a Shard has any.
+    _other_files: ObservedFormats | None = frozenset()
 
     def __init__(self, *paths: PathLike, **settings: Any) -> None:
         with_settings(DataSettings(), settings)
@@ -44,6 +49,14 @@ class Files:
         )
 
 
+class Shard(Files):
+    """One file of a table that is spread over a cluster, with the formats of the others if they are known."""
+
+    def __init__(self, file: Files, other_files: ObservedFormats | None) -> None:
+        super().__init__(*file.paths, **file.settings)
+        self._other_files = other_files
+
+
 @dataclass(frozen=True)
 class Table:
     """The parts of a table, and the settings under which they are read."""
@@ -51,28 +64,52 @@ class Table:
     parts: Sequence[Part]
     settings: DataSettings
     # How a model's training files were written, which settles what these leave unclear.
-    trained: frozenset[ObservedFormat] = frozenset()
+    trained: ObservedFormats = frozenset()
     # What is behind each part. The default is that of a frame.
     contents: Sequence[Content] = (Content(),)
+    # On a cluster, how the table's files that are not among `parts` are written. None if not yet known.
+    other_files: ObservedFormats | None = frozenset()
 
     @property
     def name(self) -> str:
         return (self.parts[0].name if len(self.parts) == 1 else "") or "the table"
 
     def batches(self, wanted: Wanted, doing: str = "Reading") -> Iterator[Batch]:
-        rows = 0
-        for at, part in enumerate(self.parts):
-            try:
+        """Yield the rows of every part in order, with the formats of the `wanted.numeric` columns."""
+        rows, detector = 0, self._format_detector(wanted)
+        for index, part in enumerate(self.parts):
+            with _naming_os_errors(part):
                 for batch, share in part.batches(wanted):
                     rows += len(batch)
                     announce(
-                        f"{doing} {rows:,} rows", None if share is None else (at + share) / len(self.parts)
+                        f"{doing} {rows:,} rows", None if share is None else (index + share) / len(self.parts)
                     )
-                    yield replace(batch, provenance=Provenance(self.parts, at, wanted))
-            except OSError as error:
-                raise DataError(
-                    f"cannot read {part.name or 'the table'}: {error.strerror or error}"
-                ) from error
+                    yield detector.attach_formats(batch, index, wanted.numeric)
+
+    def survey_formats(self, wanted: Wanted) -> ObservedFormats:
+        """Read every part to its end, and return what the cells of the `wanted.numeric` columns show."""
+        observed, detector = set[ObservedFormat](), self._format_detector(wanted)
+        for index, part in enumerate(self.parts):
+            with _naming_os_errors(part):
+                observed |= detector.survey(index).observed
+        return frozenset(observed)
+
+    def _format_detector(self, wanted: Wanted) -> FormatDetector:
+        return FormatDetector(
+            self.parts,
+            wanted,
+            markers=self.settings.missing,
+            trained=self.trained,
+            other_files=self.other_files,
+        )
+
+
+@contextmanager
+def _naming_os_errors(part: Part) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"cannot read {part.name or 'the table'}: {error.strerror or error}") from error
 
 
 class _ArrowTable(Protocol):
@@ -116,7 +153,7 @@ def open_table(data: TableLike, settings: DataSettings) -> Table:
     settings = with_settings(settings, files.settings)
     names = table_names(files.paths, settings)
     parts, contents = zip(*(_open_part(name, settings) for name in names), strict=True)
-    return Table(with_partitions(parts), settings, contents=contents)
+    return Table(with_partitions(parts), settings, contents=contents, other_files=files._other_files)
 
 
 def _open_part(name: str, settings: DataSettings) -> tuple[Part, Content]:

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Ints
-from bayesdsl.columns.base import Input, sources_of
-from bayesdsl.columns.cell_formats import Locale
+from bayesdsl.columns.base import Input, Parsed, sources_of
+from bayesdsl.columns.cell_formats import BatchFormats, ColumnFormat, Locale
 from bayesdsl.columns.unreadable import Cause, Unreadable
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
 
@@ -31,6 +31,15 @@ class AbsentColumnsError(DataError):
         self.columns = columns
 
 
+class NumericColumn(NamedTuple):
+    """A column that is read as numbers, dates or times, and so has a format to detect."""
+
+    # What means "missing" to the features that read it, beside the table's own markers.
+    markers: tuple[str, ...] = ()
+    # Whether a mix of numbers, dates and times is refused. A column that only gives its hour may have one.
+    has_one_quantity: bool = True
+
+
 @dataclass(frozen=True)
 class Wanted:
     """The columns to read. With `everything`, the table's other named columns come too, in its order."""
@@ -45,6 +54,8 @@ class Wanted:
     lists: Mapping[str, str | None] = field(default_factory=dict)
     # Columns whose spelling nobody needs, so that a text file may give them as numbers.
     numbers: frozenset[str] = frozenset()
+    # The columns whose formats each batch is given, if it has them.
+    numeric: Mapping[str, NumericColumn] = field(default_factory=dict)
 
     @cached_property
     def names(self) -> Collection[str]:
@@ -98,7 +109,23 @@ class Beside(NamedTuple):
 
     def added_to(self, wanted: Wanted) -> Wanted:
         columns = (source.column for source in sources_of(self.inputs))
-        return replace(wanted, required=(*wanted.required, *columns), copied=self.copied)
+        numeric = numeric_columns(self.inputs, wanted.numeric)
+        return replace(wanted, required=(*wanted.required, *columns), copied=self.copied, numeric=numeric)
+
+
+def numeric_columns(
+    inputs: Iterable[Input], beside: Mapping[str, NumericColumn] | None = None
+) -> dict[str, NumericColumn]:
+    """Return `Wanted.numeric` for these inputs, added to any columns that are read `beside` them."""
+    columns = dict(beside or {})
+    for source in sources_of(inputs):
+        if source.accepts.kind == "numbers":
+            column = NumericColumn(source.markers, source.accepts.domain != "time")
+            if (other := columns.get(source.column, column)) != column:
+                markers = tuple(dict.fromkeys(other.markers + column.markers))
+                column = NumericColumn(markers, other.has_one_quantity or column.has_one_quantity)
+            columns[source.column] = column
+    return columns
 
 
 def lists_among(inputs: Iterable[Input]) -> dict[str, str | None]:
@@ -134,12 +161,8 @@ def _absence(absent: Sequence[str], header: Sequence[str], source: str, advice: 
     return "\n".join(lines)
 
 
-class Provenance(NamedTuple):
-    """A batch is from `parts[at]`, which was asked for `wanted`. That is enough to read any of them again."""
-
-    parts: Sequence[Part]
-    at: int
-    wanted: Wanted
+# Columns of text as numbers, by name and by the markers of missing values that they were parsed under.
+ParsedColumns = dict[tuple[str, tuple[str, ...]], Parsed]
 
 
 @dataclass(frozen=True)
@@ -155,7 +178,11 @@ class Batch:
     locale: Locale = field(default=Locale())
     # In a column of text, the cells that the file holds as numbers, which have a point whatever its mark.
     typed: Mapping[str, Bools] = field(default_factory=dict)
-    provenance: Provenance | None = None
+    # The index of its file or frame among the table's parts.
+    part: int = 0
+    formats: BatchFormats = field(default=BatchFormats())
+    # What was parsed to detect the formats. `replace` drops it, since the copy may have other cells.
+    parsed: ParsedColumns = field(default_factory=dict, init=False, repr=False)
     # Each derived column that was computed. It is a batch apart, since the table may have one so named.
     derived: dict[str, Batch] = field(default_factory=dict, init=False, repr=False)
     # What was read to compute them.
@@ -168,6 +195,16 @@ class Batch:
     def untyped(self) -> bool:
         """Whether columns are text only because the file has no types."""
         return self.lines is not None
+
+    def with_formats(self, part: int, formats: BatchFormats, parsed: ParsedColumns) -> Batch:
+        """Return the same rows with their part, their formats and the columns that are already parsed."""
+        batch = replace(self, part=part, formats=formats)
+        batch.parsed.update(parsed)
+        return batch
+
+    def format_of(self, column: str) -> ColumnFormat:
+        """Return the format of a numeric column of text. If none was detected, only the locale is known."""
+        return self.formats.columns.get(column) or ColumnFormat.from_locale(self.locale)
 
     def holding(self, wanted: Input) -> Batch:
         """This batch, or that of a derived column which has been read."""
@@ -185,14 +222,18 @@ class Batch:
         columns = {name: values.slice(start, stop - start) for name, values in self.columns.items()}
         lines = None if self.lines is None else self.lines[start:stop]
         typed = {name: cells[start:stop] for name, cells in self.typed.items()}
-        return replace(self, columns=columns, rows=self.rows[start:stop], lines=lines, typed=typed)
+        batch = replace(self, columns=columns, rows=self.rows[start:stop], lines=lines, typed=typed)
+        batch.parsed.update({key: found.take(slice(start, stop)) for key, found in self.parsed.items()})
+        return batch
 
     def take(self, positions: Ints) -> Batch:
         rows = np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
         columns = {name: values[positions] for name, values in self.columns.items()}
         lines = None if self.lines is None else self.lines[positions]
         typed = {name: cells[positions] for name, cells in self.typed.items()}
-        return replace(self, columns=columns, rows=rows[positions], lines=lines, typed=typed)
+        batch = replace(self, columns=columns, rows=rows[positions], lines=lines, typed=typed)
+        batch.parsed.update({key: found.take(positions) for key, found in self.parsed.items()})
+        return batch
 
     def pieces(self, most_rows: int, text_costs: Mapping[str, int] | None = None) -> Iterator[Batch]:
         """Even slices that bound the rows, and the text to be tokenised. An empty batch is one piece."""

@@ -1,7 +1,7 @@
 """Training and prediction on Dask workers. Each worker reads its own files.
 
-Each is first read alone. One that leaves its decimal mark or date order unclear is read again,
-once it is known what all the others show.
+A file whose ambiguous numbers or dates only the other files can settle gives up, and is run again once
+their formats are known. So a cluster reads every cell as one process does.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
@@ -23,87 +24,20 @@ from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.extras import require
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import announce
-from bayesdsl.columns.cell_formats import ASSUMED_POINT, FormatField, ObservedFormat, find_formats
-from bayesdsl.errors import BayesDSLError, DataError, collected_warnings, quoted, warn
-from bayesdsl.io.sources import Files, Table, TableLike, as_files, open_table, table_names
-from bayesdsl.io.table import Provenance
+from bayesdsl.columns.cell_formats import (
+    ObservedFormats,
+)
+from bayesdsl.errors import BayesDSLError, DataError, collected_warnings, warn
+from bayesdsl.io.format_detection import OtherFilesNeededError
+from bayesdsl.io.sources import Files, Shard, TableLike, as_files, open_table, table_names
+from bayesdsl.io.table import Wanted
 from bayesdsl.io.writing import refuse_overwriting
+from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.scoring import scoring_columns
 from bayesdsl.model.summary import Summary
-from bayesdsl.model.training import reader_for, summarise, total_of, training_columns
+from bayesdsl.model.training import summarise, total_of, training_columns
 from bayesdsl.spec.definition import DataSettings, Spec
 from bayesdsl.spec.parse import with_settings
-
-ObservedFormats = frozenset[ObservedFormat]
-
-
-class Shown(NamedTuple):
-    """How a file is written, and whether it could be counted on that knowledge alone."""
-
-    formats: ObservedFormats
-    counted: bool
-
-
-def read_alone(spec: Spec, table: Table) -> tuple[Summary | None, Shown]:
-    """A file's Summary, unless it has cells that were refused, which the other files may yet settle."""
-    try:
-        summary = summarise(spec, table)
-    except DataError:
-        table_formats, wanted = reader_for(spec, table).table_formats, training_columns(spec)
-        surveys = [
-            table_formats.survey(Provenance(table.parts, at, wanted)) for at in range(len(table.parts))
-        ]
-        return None, Shown(frozenset().union(*surveys), counted=False)
-    return summary, Shown(summary.formats, counted=True)
-
-
-def unsettled(files: Sequence[Shown], trained: ObservedFormats) -> Iterator[tuple[int, ObservedFormats]]:
-    """The position of each file that must be read again, and the formats of all the others."""
-    files_with = Counter(observed for file in files for observed in file.formats)
-    for at, file in enumerate(files):
-        assumed = _assumed_points(file.formats)
-        if file.counted and not assumed:
-            continue
-        others = frozenset(
-            observed for observed, count in files_with.items() if count > 1 or observed not in file.formats
-        )
-        if not file.counted or any(
-            _has_commas(others, name) or _has_commas(trained, name) for name in assumed
-        ):
-            yield at, others
-
-
-def read_among(spec: Spec, table: Table, others: ObservedFormats, trained: ObservedFormats) -> Summary:
-    """A file's Summary, with what it leaves unclear settled by the other files or else by training."""
-    summary = summarise(spec, replace(table, trained=frozenset(_nearest(spec, others, trained))))
-    for column in _assumed_points(summary.formats):
-        if _has_commas(others, column):
-            raise DataError(
-                f"column {quoted(column)} has values which could have a decimal mark or a thousands "
-                "separator, and the other files use both marks; "
-                "pass --decimal , or --decimal . (data.decimal in a spec)"
-            )
-    return summary
-
-
-def _nearest(spec: Spec, others: ObservedFormats, trained: ObservedFormats) -> Iterator[ObservedFormat]:
-    """For each column, the way that the other files agree on, or else training's, or else all of them."""
-    for column in training_columns(spec).names:
-        for format_field in (FormatField.DECIMAL, FormatField.DATE_ORDER):
-            beside, earlier = (
-                find_formats(others, column, format_field),
-                find_formats(trained, column, format_field),
-            )
-            agreed = next((ways for ways in (beside, earlier) if len(ways) == 1), beside | earlier)
-            yield from (ObservedFormat(column, format_field, way) for way in agreed)
-
-
-def _assumed_points(formats: ObservedFormats) -> list[str]:
-    return sorted(observed.column for observed in formats if observed.way == ASSUMED_POINT)
-
-
-def _has_commas(formats: ObservedFormats, column: str) -> bool:
-    return "," in find_formats(formats, column, FormatField.DECIMAL)
-
 
 # A Dask Client, a scheduler's address, or "local".
 Cluster = Any
@@ -114,13 +48,16 @@ _POLARS_THREADS = "POLARS_MAX_THREADS"
 _KEPT_SUFFIXES = (".parquet", ".ndjson", ".arrow", ".xlsx")
 
 
-class _Counted(NamedTuple):
+class _Outcome(NamedTuple):
     """What a worker made of some files, with the warnings for the user, who cannot see a worker's."""
 
-    # None for a file that waits for the others to settle how it is read.
-    summary: Summary | None
     warnings: list[str]
-    shown: Shown | None = None
+    # The counts, if the task was to train.
+    summary: Summary | None = None
+    # How the file is written, if the task found that out.
+    formats: ObservedFormats | None = None
+    # Whether the task gave up because it needs the formats of the other files.
+    gave_up: bool = False
 
 
 def summarise_on(
@@ -141,7 +78,11 @@ def summarise_on(
     with _client(cluster) as client:
         shards = _shards(client, data, settings)
         shared = client.submit(_same, spec.model_copy(update={"data": settings}), pure=False)
-        level = _count_each(client, shared, shards, trained)
+
+        def count(_: int, shard: Shard) -> Any:
+            return client.submit(_count_shard, shared, trained, shard, pure=False)
+
+        level = _run_on_each(client, count, shards, settings, training_columns(spec), "Counting")
         while len(level) > 1:
             groups = [level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN)]
             level = [client.submit(_merge, shared, group, pure=False) for group in groups]
@@ -151,23 +92,48 @@ def summarise_on(
     return cast("Summary", total.summary)
 
 
-def _count_each(client: Any, spec: Any, shards: Sequence[Files], trained: ObservedFormats) -> list[Any]:
-    """A finished task for each file."""
-    tasks = [client.submit(_count_alone, spec, shard, pure=False) for shard in shards]
-    _wait(client, tasks, shards, "Counting")
-    shown = client.gather(client.map(attrgetter("shown"), tasks, pure=False))
-    again = {
-        at: client.submit(_count_among, spec, shards[at], others, trained, pure=False)
-        for at, others in unsettled(shown, trained)
-    }
-    _wait(client, list(again.values()), [shards[at] for at in again], "Recounting")
-    return [again.get(at, task) for at, task in enumerate(tasks)]
+def _run_on_each(
+    client: Any,
+    submit: Callable[[int, Shard], Any],
+    files: Sequence[Files],
+    settings: DataSettings,
+    wanted: Wanted,
+    doing: str,
+) -> list[Any]:
+    """Return a finished task for each file. `submit(index, shard)` starts one, whose result is an _Outcome.
+
+    If any task gives up, the files whose formats are not yet known are surveyed, as they are read under
+    `settings` and `wanted`. Each task that gave up then runs again with the formats of all the other files.
+    """
+
+    def finish(tasks: dict[int, Any], doing: str) -> dict[int, Any]:
+        _wait(client, list(tasks.values()), [files[index] for index in tasks], doing)
+        return tasks
+
+    unknown: ObservedFormats | None = None if len(files) > 1 else frozenset()
+    tasks = finish({index: submit(index, Shard(file, unknown)) for index, file in enumerate(files)}, doing)
+    reports = client.gather(client.map(attrgetter("gave_up", "formats"), list(tasks.values()), pure=False))
+    if unsettled := [index for index, (gave_up, _) in enumerate(reports) if gave_up]:
+        formats = {index: found for index, (_, found) in enumerate(reports) if found is not None}
+        surveys = {
+            index: client.submit(_survey_shard, settings, wanted, file, pure=False)
+            for index, file in enumerate(files)
+            if index not in formats
+        }
+        formats |= client.gather(finish(surveys, "Surveying"))
+        files_with = Counter(observed for found in formats.values() for observed in found)
+        others = {index: frozenset(files_with - Counter(formats[index])) for index in unsettled}
+        tasks |= finish({index: submit(index, Shard(files[index], others[index])) for index in others}, doing)
+    return list(tasks.values())
 
 
 def write_each(
-    cluster: Cluster, write: Callable[[Files, Path], None], data: TableLike, folder: PathLike
+    cluster: Cluster, fitted: Fitted, write: Callable[[Files, Path], None], data: TableLike, folder: PathLike
 ) -> None:
-    """Run `write(input, output)` for each file, with the output in `folder` under the input's name."""
+    """Run `write(input, output)` for each file, with the output in `folder` under the input's name.
+
+    `write` scores the input with `fitted`, and leaves no output if it fails.
+    """
     with _client(cluster) as client:
         shards = _shards(client, data, DataSettings())
         sources = [shard.paths[0] for shard in shards]
@@ -180,14 +146,15 @@ def write_each(
                     f"{other.paths[0]} and {shard.paths[0]} would both be written to {output}; rename one"
                 )
             refuse_overwriting(output, [inputs.get(output.resolve(), shard.paths[0])])
-        shared = client.submit(_same, write, pure=False)
-        tasks = [
-            client.submit(_write_shard, shared, shard, output, pure=False)
-            for output, shard in outputs.items()
-        ]
-        _wait(client, tasks, shards, "Scoring")
-        for messages in client.gather(tasks):
-            for warning in messages:
+        shared, paths = client.submit(_same, write, pure=False), list(outputs)
+
+        def score(index: int, shard: Shard) -> Any:
+            return client.submit(_write_shard, shared, shard, paths[index], pure=False)
+
+        settings, wanted = fitted.spec.data.portable(), scoring_columns(fitted)
+        tasks = _run_on_each(client, score, shards, settings, wanted, "Scoring")
+        for outcome in client.gather(tasks):
+            for warning in outcome.warnings:
                 warn(warning)
 
 
@@ -316,28 +283,35 @@ def _naming(shard: Files) -> Iterator[None]:
         raise error if shard.paths[0] in str(error) else DataError(f"{shard.paths[0]}: {error}") from None
 
 
-def _count_alone(spec: Spec, shard: Files) -> _Counted:
-    with _naming(shard), collected_warnings() as messages:
-        summary, shown = read_alone(spec, open_table(shard, spec.data))
-    return _Counted(summary, messages, shown)
+def _attempt(work: Callable[[], Summary | None], shard: Shard) -> _Outcome:
+    """Run `work` on one file, or give up if it needs the formats of the others and has not been told them."""
+    try:
+        with _naming(shard), collected_warnings() as messages:
+            summary = work()
+    except OtherFilesNeededError as error:
+        return _Outcome([], formats=error.observed, gave_up=True)
+    return _Outcome(messages, summary, None if summary is None else summary.formats)
 
 
-def _count_among(spec: Spec, shard: Files, others: ObservedFormats, trained: ObservedFormats) -> _Counted:
-    with _naming(shard), collected_warnings() as messages:
-        return _Counted(read_among(spec, open_table(shard, spec.data), others, trained), messages)
+def _survey_shard(settings: DataSettings, wanted: Wanted, shard: Files) -> ObservedFormats:
+    # The task that scores or counts the file gives its warnings.
+    with _naming(shard), collected_warnings():
+        return open_table(shard, settings).survey_formats(wanted)
 
 
-def _merge(spec: Spec, parts: Sequence[_Counted]) -> _Counted:
+def _count_shard(spec: Spec, trained: ObservedFormats, shard: Shard) -> _Outcome:
+    return _attempt(lambda: summarise(spec, replace(open_table(shard, spec.data), trained=trained)), shard)
+
+
+def _merge(spec: Spec, parts: Sequence[_Outcome]) -> _Outcome:
     with collected_warnings() as messages:
         total = total_of(spec, [cast("Summary", part.summary) for part in parts])
-    return _Counted(total, [warning for part in parts for warning in part.warnings] + messages)
+    return _Outcome([warning for part in parts for warning in part.warnings] + messages, total)
 
 
-def _write_shard(write: Callable[[Files, Path], None], shard: Files, output: Path) -> list[str]:
+def _write_shard(write: Callable[[Files, Path], None], shard: Shard, output: Path) -> _Outcome:
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise DataError(f"cannot make the folder {output.parent}: {error.strerror}") from None
-    with _naming(shard), collected_warnings() as messages:
-        write(shard, output)
-    return messages
+    return _attempt(partial(write, shard, output), shard)

@@ -24,7 +24,7 @@ from bayesdsl.io.sources import Table, TableLike, open_table
 from bayesdsl.io.table import BATCH_ROWS, Batch, Wanted, invalid_values, lists_among
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Factor, Output, Plan
-from bayesdsl.model.training import counting_invalid_values, reader_for
+from bayesdsl.model.training import counting_invalid_values, numeric_columns_of, reader_for
 
 # Fewer rows than this, in training or in a batch, show nothing.
 _LEAST_ROWS = 20
@@ -230,7 +230,12 @@ def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
 def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:
     sources = fitted.plan.sources
     columns = (*(wanted.column for wanted in sources), *also)
-    return Wanted(columns, target=fitted.spec.target, lists=lists_among(sources))
+    return Wanted(
+        columns,
+        target=fitted.spec.target,
+        lists=lists_among(sources),
+        numeric=numeric_columns_of(fitted.spec),
+    )
 
 
 def batch_rows(classes: int) -> int:

@@ -192,9 +192,11 @@ def _formats(manifest: Mapping[str, Any], spec: Spec) -> frozenset[ObservedForma
             ObservedFormat(str(column), FormatField(format_field), str(way))
             for column, format_field, way in manifest["habits"]
         )
-    declared = ColumnFormat(Locale(spec.data.decimal, spec.data.date_order))
+    declared = ColumnFormat.from_locale(Locale(spec.data.decimal, spec.data.date_order))
     return frozenset(
-        observed for wanted in sources_of(inputs_of(spec)) for observed in declared.formats(wanted.column)
+        observed
+        for wanted in sources_of(inputs_of(spec))
+        for observed in declared.list_observed(wanted.column)
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -19,7 +19,7 @@ from bayesdsl.columns.numbers import numbers_in
 from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, SpecError
-from bayesdsl.io.column_reader import Reader, TableFormats
+from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.fingerprints import fingerprinting
 from bayesdsl.io.sources import Table
 from bayesdsl.io.table import (
@@ -29,10 +29,11 @@ from bayesdsl.io.table import (
     Beside,
     InvalidValues,
     InvalidValuesError,
-    Provenance,
+    NumericColumn,
     Wanted,
     lists_among,
     numbers_among,
+    numeric_columns,
 )
 from bayesdsl.model.fitted import fitted_from, refuse_oversized
 from bayesdsl.model.labels import Labelled, check_classes, labelled
@@ -85,21 +86,26 @@ class UnknownNameError(SpecError, DataError):
     """A derived column reads a name that the table lacks. Either of them may be at fault."""
 
 
-def reader_for(spec: Spec, table: Table, more: Sequence[Input] = ()) -> Reader:
-    def numeric() -> dict[str, tuple[str, ...]]:
-        columns = {} if spec.sample_weight is None else {spec.sample_weight: table.settings.missing}
-        for wanted in sources_of([*inputs_of(spec), *more]):
-            if wanted.accepts.kind == "numbers":
-                columns[wanted.column] = columns.get(wanted.column, table.settings.missing) + wanted.markers
-        return columns
+def reader_for(spec: Spec, table: Table) -> Reader:
+    """Return the reader of a table's batches under a spec."""
+    return Reader(table.settings.missing, spec.case_sensitive, table.trained)
 
-    return Reader(table.settings.missing, spec.case_sensitive, TableFormats(numeric, table.trained))
+
+def numeric_columns_of(spec: Spec) -> dict[str, NumericColumn]:
+    """Return `Wanted.numeric` for a spec: the columns that features and row weights read as numbers."""
+    weights = {} if spec.sample_weight is None else {spec.sample_weight: NumericColumn()}
+    return numeric_columns(inputs_of(spec), weights)
 
 
 def training_columns(spec: Spec) -> Wanted:
     weights = () if spec.sample_weight is None else (spec.sample_weight,)
     columns = (wanted.column for wanted in sources_of(inputs_of(spec)))
-    return Wanted((spec.target, *columns, *weights), target=spec.target, lists=lists_among(inputs_of(spec)))
+    return Wanted(
+        (spec.target, *columns, *weights),
+        target=spec.target,
+        lists=lists_among(inputs_of(spec)),
+        numeric=numeric_columns_of(spec),
+    )
 
 
 def training_batches(
@@ -126,8 +132,7 @@ def summarise(spec: Spec, table: Table) -> Summary:
     rows_in_part = [0] * len(table.parts)
 
     def work(batch: Batch) -> tuple[int, Summary]:
-        part = cast("Provenance", batch.provenance).at
-        return part, summary_of(spec, reader, labelled(spec, reader, batch))
+        return batch.part, summary_of(spec, reader, labelled(spec, reader, batch))
 
     def summaries() -> Iterator[Summary]:
         batches = training_batches(spec, table, numbers=numbers_among(inputs_of(spec), [spec.target]))
@@ -141,7 +146,7 @@ def summarise(spec: Spec, table: Table) -> Summary:
         CountedTable(content.base_name, rows, fingerprint=content.fingerprint)
         for content, rows in zip(table.contents, rows_in_part, strict=True)
     )
-    return replace(total, formats=reader.table_formats.formats(), batches=counted)
+    return replace(total, batches=counted)
 
 
 def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:
@@ -189,7 +194,14 @@ def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
     sizes = coded.sizes.astype(np.float64)
     weight = sizes if rows.weight is None else np.bincount(rows.label, rows.weight).astype(np.float64)
     return Summary(
-        rows.spellings, sizes, weight, statistics, rows.text_labels, rows.unlabelled, profiles=profiles
+        rows.spellings,
+        sizes,
+        weight,
+        statistics,
+        rows.text_labels,
+        rows.unlabelled,
+        formats=rows.batch.formats.observed,
+        profiles=profiles,
     )
 
 

@@ -22,7 +22,7 @@ from bayesdsl.columns.expressions import DAY
 from bayesdsl.columns.spelling import strings
 from bayesdsl.distributions.statistics.counts import POOLED, is_hash
 from bayesdsl.errors import DataError, SpecError, collected_warnings, listed
-from bayesdsl.io.table import Wanted, lists_among
+from bayesdsl.io.table import Wanted, lists_among, numeric_columns
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Plan
 from bayesdsl.model.scoring import Job, open_for_scoring, score
@@ -388,7 +388,8 @@ class ModelRows:
         return [name for name in names if name not in self._overrides]
 
     def _accepts(self, plan: Plan, frame: pl.DataFrame) -> bool:
-        wanted = Wanted(tuple(source.column for source in plan.sources), lists=lists_among(plan.sources))
+        columns = tuple(source.column for source in plan.sources)
+        wanted = Wanted(columns, lists=lists_among(plan.sources), numeric=numeric_columns(plan.sources))
         try:
             with collected_warnings(), listening(None):
                 table = open_for_scoring(self._fitted, frame)

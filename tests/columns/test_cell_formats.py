@@ -1,11 +1,17 @@
 """A column is read one way in each file, however the file is cut into chunks."""
 
+from pathlib import Path
+
 import pytest
 from support import fitted
 
 import bayesdsl
 from bayesdsl import DataError, Files
+from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.csv import reader as delimited
+from bayesdsl.io.sources import open_table
+from bayesdsl.model.training import training_columns
+from bayesdsl.spec.definition import inputs_of
 
 GAUSSIAN = {"x": "gaussian"}
 DAY = 86_400
@@ -102,3 +108,67 @@ def test_a_model_of_both_decimal_marks_does_not_assume_a_point(table):
     model = fitted(GAUSSIAN, [table(["1,5", "2,5"], name="a.csv"), table([], ["3.5", "4.5"], name="b.csv")])
     with pytest.raises(DataError, match="decimal mark or a thousands separator"):
         model.predict(table(["1.200"]))
+
+
+@pytest.fixture
+def reads(monkeypatch):
+    """Lists the name of a text file each time that it is read, and makes every chunk a batch of its own."""
+    names, batches = [], delimited.Delimited.batches
+
+    def counted(self, wanted):
+        names.append(Path(self.name).name)
+        return batches(self, wanted)
+
+    monkeypatch.setattr(delimited.Delimited, "batches", counted)
+    monkeypatch.setattr(delimited, "STREAM_ROWS", 1)
+    return names
+
+
+@pytest.mark.parametrize("cell", ["7", "2.5", "2,5", "$2.50", "12%", "2024-12-31", "31/12/2024", "18:30:00"])
+def test_a_file_without_ambiguous_cells_is_read_once(table, reads, cell):
+    model = fitted(GAUSSIAN, table([cell], [cell]))
+    assert reads == ["d.csv"]
+    model.predict(table([cell], name="new.csv"))
+    assert reads == ["d.csv", "new.csv"]
+
+
+@pytest.mark.parametrize(("late", "expected"), [(["2,5"], "aab"), ([], "aabb")])
+def test_other_files_are_surveyed_only_if_an_ambiguous_one_does_not_settle_itself(
+    table, reads, late, expected
+):
+    fitted(GAUSSIAN, [table(["1.200"], late, name="a.csv"), table([], ["2,5"], name="b.csv")])
+    assert reads == [f"{name}.csv" for name in expected]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["2.5", "$5", "€5"], r"'€5' on line 402 .* but other rows have \$"),
+        (["7", "2,5", "2.5"], "'2.5' on line 402 .* other decimal mark"),
+        (["NA", "12%", "12"], "'12' on line 402 .* but other rows have percentages"),
+        (["2024-01-05", "13/01/2024", "01/13/2024"], "'01/13/2024' on line 402 .* other way round"),
+    ],
+)
+def test_a_late_batch_must_agree_with_what_a_middle_one_settled(table, reads, cells, message):
+    first, middle, last = ([cell] * 100 for cell in cells)
+    path = table([], [*first, *[""] * 100, *middle, *[""] * 100, *last])
+    with pytest.raises(DataError, match=message):
+        fitted(GAUSSIAN, path)
+
+
+def test_batches_are_parsed_alike_in_any_order_and_without_their_file(table, reads):
+    spec = bayesdsl.compile({"target": "y", "features": GAUSSIAN}).spec
+    path = table(["1.200"], ["2,5"])
+    batches = list(open_table(path, spec.data).batches(training_columns(spec)))
+    path.unlink()
+    parsed = [Reader((), False).values(inputs_of(spec), batch).numbers for batch in reversed(batches)]
+    assert len(parsed) > 2
+    assert [number for numbers in reversed(parsed) for number in numbers] == [1200] * 100 + [2.5]
+
+
+@pytest.mark.parametrize(
+    ("early", "late", "mean"), [("1.200", "2,5", 1200), ("02/01/1970", "13/01/1970", DAY)]
+)
+def test_the_last_cell_of_a_large_frame_settles_the_others(early, late, mean):
+    frame = {"x": [early] * 40_000 + [late], "y": ["A"] * 40_000 + ["B"]}
+    assert means(fitted(GAUSSIAN, frame))[0] == pytest.approx(mean)

@@ -82,7 +82,7 @@ def test_a_bad_shard_is_named(client, shards, tmp_path):
         CLASSIFIER.fit(shards, cluster=client)
 
 
-@pytest.mark.parametrize("step", ["_files_under", "_count_alone", "_merge", "_write_shard"])
+@pytest.mark.parametrize("step", ["_files_under", "_count_shard", "_merge", "_write_shard"])
 def test_a_cancelled_task_stops_the_work_with_a_message(client, shards, tmp_path, monkeypatch, step):
     submit = client.submit
 
@@ -183,6 +183,38 @@ def test_a_file_that_the_others_do_not_settle_is_refused(client, write, cells):
     for cluster in (None, client):
         with pytest.raises(bayesdsl.DataError, match=r"0\.csv: column 'x' .* which could"):
             NUMBER.fit(file_for_each(write, *cells), cluster=cluster)
+
+
+@pytest.mark.parametrize(
+    ("trained", "cells", "expected"),
+    [
+        (["1.5", "1200.5"], ["1.200", "2,5"], ["B", "A"]),
+        (["1,5", "1200,5"], ["1.200", "2.5"], ["A", "A"]),
+        (["1,5", "1200,5"], ["1.200", "7"], ["B", "A"]),
+        (["1", "1200"], ["1,200", "2.5"], ["B", "A"]),
+        (["1970-01-02", "1970-02-01"], ["02/01/1970", "13/01/1970"], ["A", "A"]),
+        (["1970-01-02", "1970-02-01"], ["02/01/1970", "01/13/1970"], ["B", "A"]),
+    ],
+)
+def test_prediction_settles_an_unclear_file_as_in_one_process(
+    client, write, tmp_path, trained, cells, expected
+):
+    model = NUMBER.fit(write("train.csv", f"x;y\n{trained[0]};A\n{trained[1]};B\n"))
+    files = file_for_each(write, *cells)
+    model.write_predictions(files, tmp_path / "out", cluster=client)
+    written = pl.concat(pl.read_csv(path) for path in sorted((tmp_path / "out").iterdir()))
+    assert written["prediction"].to_list() == model.predict(files).to_list() == expected
+
+
+def test_prediction_refuses_a_file_that_the_others_cast_doubt_on(client, write, tmp_path):
+    model, files = (
+        NUMBER.fit(write("train.csv", "x;y\n1;A\n9;B\n")),
+        file_for_each(write, "1.200", "2,5", "2.5"),
+    )
+    for cluster, output in ((None, "out.csv"), (client, "out")):
+        with pytest.raises(bayesdsl.DataError, match=r"0\.csv: column 'x' .* which could"):
+            model.write_predictions(files, tmp_path / output, cluster=cluster)
+    assert not (tmp_path / "out/0.csv").exists()
 
 
 def test_two_files_can_each_settle_a_column_of_the_other(client, write):

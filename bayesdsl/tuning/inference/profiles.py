@@ -21,9 +21,18 @@ from bayesdsl.columns.numbers import Measured, numbers_in
 from bayesdsl.columns.spelling import as_text, strings
 from bayesdsl.columns.unreadable import Unreadable, UnreadableError
 from bayesdsl.errors import DataError
-from bayesdsl.io.column_reader import TEXT_TYPES, Reader, TableFormats, numeric_cells
+from bayesdsl.io.column_reader import TEXT_TYPES, Reader, numeric_cells
+from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.sources import Table
-from bayesdsl.io.table import BATCH_ROWS, Batch, InvalidValuesError, Wanted, invalid_values
+from bayesdsl.io.table import (
+    BATCH_ROWS,
+    Batch,
+    InvalidValuesError,
+    NumericColumn,
+    Wanted,
+    invalid_values,
+    numeric_columns,
+)
 
 # The most that the sample holds. To stay within its bytes, it gives up rows only down to the least.
 _ROWS, _CELLS, _BYTES, _CELL_CHARACTERS = 50_000, 4_000_000, 200_000_000, 4_000
@@ -44,7 +53,7 @@ class Profile:
 
     sample: Batch
     by_file: list[Batch]
-    table_formats: TableFormats
+    detector: FormatDetector
     witnesses: dict[str, pl.Series]
     dtypes: dict[str, pl.DataType]
     rows: int
@@ -60,25 +69,30 @@ class Profile:
 
     def read(self, wanted: Input, markers: tuple[str, ...]) -> Values:
         """Read the sample as a feature would read the table."""
-        reader, parts = Reader(markers, False, self.table_formats), []
+        reader, parts = Reader(markers, False), []
+        numeric = {
+            name: column._replace(markers=markers + column.markers)
+            for name, column in numeric_columns([wanted]).items()
+        }
         for batch in self.by_file:
             if wanted.accepts.kind == "lists" and self.dtypes[wanted.column].is_nested():
                 lists = batch.columns[wanted.column].str.split(BETWEEN_ELEMENTS)
                 batch = replace(batch, columns={wanted.column: lists}, typed={})
-            parts.append(reader.read(wanted, batch))
+            parts.append(reader.read(wanted, self.detector.attach_formats(batch, batch.part, numeric)))
         return parts[0] if len(parts) == 1 else parts[0].joined(parts)
 
     def numbers(self, name: str, markers: tuple[str, ...], without: Bools | None = None) -> Measured:
         """A column of the sample as training would read it, but for the rows to do `without`."""
-        parts, start = [], 0
-        for batch in self.by_file:
+        parts, start, numeric = [], 0, {name: NumericColumn(markers, has_one_quantity=False)}
+        for sampled in self.by_file:
+            batch = self.detector.attach_formats(sampled, sampled.part, numeric)
             cells, rows = numeric_cells(batch, name, batch.columns[name]), slice(start, start + len(batch))
-            if without is not None:
-                cells = cells.set(pl.Series(without[rows]), None)
+            parsed, past = batch.parsed.get((name, markers)), names_birth_date(name)
+            if without is not None and without[rows].any():
+                cells, parsed = cells.set(pl.Series(without[rows]), None), None
             try:
-                column_format = self.table_formats.of(batch, name)
                 parts.append(
-                    Measured(*numbers_in(cells, column_format, markers, past=names_birth_date(name)))
+                    Measured(*numbers_in(cells, batch.format_of(name), markers, past=past, parsed=parsed))
                 )
             except UnreadableError as error:
                 found, where = error.unreadable, np.zeros(len(self.sample), bool)
@@ -109,7 +123,8 @@ def profile_of(table: Table, target: str) -> Profile:
     dtypes: dict[str, pl.DataType] = {}
     names: list[str] = []
     rows, size, stride, longest = 0, 0, 1, _CELL_CHARACTERS
-    for whole in table.batches(Wanted((target,), target=target, everything=True), "Looking at"):
+    wanted = Wanted((target,), target=target, everything=True)
+    for whole in table.batches(wanted, "Looking at"):
         _refuse_too_wide(table, len(whole.columns) - 1)
         if not dtypes:
             dtypes = {name: column.dtype for name, column in whole.columns.items()}
@@ -141,8 +156,9 @@ def profile_of(table: Table, target: str) -> Profile:
                 held, stride = _halved(held), 2 * stride
             held.append(_spelled_out(batch.take(np.arange(-rows % stride, len(batch), stride)), longest))
             rows += len(batch)
-    table_formats = TableFormats(lambda: dict.fromkeys(names, table.settings.missing))
-    return Profile(_joined(held), _by_file(held), table_formats, witnesses, dtypes, rows, longest)
+    numeric = dict.fromkeys(names, NumericColumn(table.settings.missing))
+    detector = FormatDetector(table.parts, replace(wanted, numeric=numeric))
+    return Profile(_joined(held), _by_file(held), detector, witnesses, dtypes, rows, longest)
 
 
 def can_be_spelled(dtype: pl.DataType) -> bool:
