@@ -103,6 +103,8 @@ _INDIAN_GROUPS = r"^[+-]?[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}(?:\.[0-9]*)?$"
 _PLAIN_POINT = r"^[+-]?(?:0|[0-9]{4,})?\.|\.(?:[0-9]{0,2}|[0-9]{4,})$"
 # So many first cells are searched for one before the slower, full reading is needed.
 _GLANCE = 256
+# Up to so many cells are parsed whole, since a look at the first few would save little.
+_WHOLE_ROWS = 1 << 15
 
 
 def mark_shown(rows: Sequence[Sequence[str]]) -> str | None:
@@ -194,7 +196,7 @@ def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
 
 
 def _parse_text(text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...], past: bool) -> Parsed:
-    if plain := _parse_plain(text, column_format, column_format.number.choose_mark()):
+    if plain := _parse_plain(text, column_format, column_format.number.choose_mark(), markers):
         return plain[0]
     codes, cells = _distinct_cells(text, markers)
     try:
@@ -213,9 +215,9 @@ def _distinct_cells(text: pl.Series, markers: tuple[str, ...]) -> tuple[Ints, pl
 
 
 def _parse_plain(
-    text: pl.Series, column_format: ColumnFormat, mark: str | None
+    text: pl.Series, column_format: ColumnFormat, mark: str | None, markers: tuple[str, ...]
 ) -> tuple[Parsed, ColumnFormat] | None:
-    """Parse text by a cast, and narrow its format, if all cells are plain numbers whose mark is not in doubt.
+    """Parse text by a cast, and narrow its format, if all cells are missing or plain numbers of a clear mark.
 
     `mark` is the decimal mark, if that is settled. Any other text gives None.
     """
@@ -224,22 +226,45 @@ def _parse_plain(
         return Parsed(np.full(len(text), np.nan)), column_format
     if column_format.kind not in (None, "plain numbers"):
         return None
-    if mark != "." and (whole := text.cast(pl.Int64, strict=False)).null_count() == gaps:
+    # Until other cells have shown the kind, one such as -999 may be a marker among dates.
+    allowed = markers if column_format.kind else None
+    if mark != "." and (whole := _cast_all(text, pl.Int64(), allowed)) is not None:
         numbers = whole.cast(pl.Float64).to_numpy()
         if not number_format.has_bare:
             number_format = number_format._replace(has_bare=bool((np.abs(numbers) >= 10).any()))
     else:
         if mark is None and text.head(_GLANCE).str.contains(_PLAIN_POINT).any():
             mark, number_format = ".", number_format._replace(decimal=".")
-        if mark != "." or (floats := text.cast(pl.Float64, strict=False)).null_count() > gaps:
+        if (
+            mark != "."
+            or (floats := _cast_all(text, pl.Float64(), allowed if column_format.number.decimal else None))
+            is None
+        ):
             return None
         numbers = floats.to_numpy()
     return Parsed(numbers), column_format._replace(kind="plain numbers", number=number_format)
 
 
+def _cast_all(text: pl.Series, dtype: pl.DataType, markers: tuple[str, ...] | None) -> pl.Series | None:
+    """Return the text cast to a type, or None if some cell does not fit.
+
+    Unless `markers` is None, a cell that is one of them or one of the usual ones becomes null.
+    """
+    # Trying the first cells saves casting the whole of a column that is written in another way.
+    for cells in (text.head(_GLANCE), text) if len(text) > _WHOLE_ROWS else (text,):
+        numbers = cells.cast(dtype, strict=False)
+        if numbers.null_count() > cells.null_count():
+            if markers is None:
+                return None
+            _, unfit = _distinct_cells(cells.filter(numbers.is_null()), markers)
+            if (unfit != "").any():
+                return None
+    return numbers
+
+
 def plain_type(text: pl.Series, locale: Locale) -> pl.DataType | None:
     """The type as which more such cells may be parsed, if these settle all that later ones could show."""
-    plain = _parse_plain(text, ColumnFormat.from_locale(locale), locale.decimal)
+    plain = _parse_plain(text, ColumnFormat.from_locale(locale), locale.decimal, ())
     if plain is None or plain[1].kind is None:
         return None
     if plain[1].number.decimal == ".":
@@ -350,8 +375,6 @@ def _narrow_decimal(
     return narrowed, has_point | has_comma
 
 
-# Up to so many rows, the first batch of a column is parsed whole to detect its format.
-_WHOLE_ROWS = 1 << 15
 # A character that may be part of a currency, since no other spelling of a number needs it.
 _SHOWS_CURRENCY = r"[^0-9.,eE+\-%()'’ \u00a0\u202f]"
 
@@ -364,7 +387,7 @@ def detect_format(
     The numbers are returned too if every cell was parsed along the way and none was in doubt, so that
     `numbers_in` need not parse them again.
     """
-    if plain := _parse_plain(text, column_format, column_format.number.decimal):
+    if plain := _parse_plain(text, column_format, column_format.number.decimal, markers):
         return plain[1], plain[0]
     if column_format.kind is None and len(text) <= _WHOLE_ROWS:
         return _narrow_format(text, column_format, markers)

@@ -172,3 +172,10 @@ def test_batches_are_parsed_alike_in_any_order_and_without_their_file(table, rea
 def test_the_last_cell_of_a_large_frame_settles_the_others(early, late, mean):
     frame = {"x": [early] * 40_000 + [late], "y": ["A"] * 40_000 + ["B"]}
     assert means(fitted(GAUSSIAN, frame))[0] == pytest.approx(mean)
+
+
+@pytest.mark.parametrize("cell", ["7", "7.5"])
+def test_a_late_marker_among_plain_numbers_is_missing_and_a_late_word_is_refused(table, reads, cell):
+    assert means(fitted(GAUSSIAN, table([cell], [" n/a", cell]))) == [float(cell)] * 2
+    with pytest.raises(DataError, match=r"'n/b' on line 102 .* not a number"):
+        fitted(GAUSSIAN, table([cell], ["n/b", cell]))
