@@ -65,6 +65,17 @@ def join_synonyms(spelled: pl.Series, case_sensitive: bool) -> pl.Series:
     return spelled.clone().scatter(rows, strings(usual[key] for key in keys.gather(rows)))
 
 
+def _widen_32_bit_levels(rows: Mapping[float, int]) -> dict[float, int]:
+    """Return the row of each level that is how a 32-bit float is spelled, by that float's exact value.
+
+    A 32-bit 0.1 is counted as the level 0.1, but is 0.10000000149011612 in a record or a 64-bit column.
+    """
+    narrow = pl.Series(list(rows), dtype=pl.Float64).cast(pl.Float32)
+    spelled = narrow.cast(pl.String).cast(pl.Float64)
+    levels = zip(rows, narrow, spelled, strict=True)
+    return {exact: rows[level] for level, exact, spelling in levels if spelling == level}
+
+
 @dataclass(frozen=True)
 class Synonyms:
     """The row of each level, by what it means. Of levels that mean the same, the first in sorted order."""
@@ -85,11 +96,12 @@ class Synonyms:
             return sorted(zip(keys.gather(rows), rows, strict=True), reverse=True)
 
         truths = dict(matching(f"^({'|'.join(TRUTHS)})$"))
+        numbers = {float(key): row for key, row in matching(FRACTIONAL)}
         return Synonyms(
             truths={TRUTHS[key]: row for key, row in truths.items() if TRUTHS[key] not in truths},
             moments={moment: row for key, row in matching(MOMENT) if (moment := moment_of(key))},
             times=dict(matching(f"^{_CLOCK}$")),
-            numbers={float(key): row for key, row in matching(FRACTIONAL)},
+            numbers=_widen_32_bit_levels(numbers) | numbers,
             zoned=any_zoned(keys),
         )
 

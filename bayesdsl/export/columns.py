@@ -80,6 +80,7 @@ def rows_of_numbers(rows: Mapping[str, int], synonyms: Synonyms) -> dict[float, 
     """The row that Python finds for each double that has one, given the row of each spelling."""
     rows = {**synonyms.truths, **rows}
     near = strings(rows).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
+    near = pl.concat([near, pl.Series(list(synonyms.numbers), dtype=pl.Float64)])
     found = {}
     for value, key in zip(near, as_text(near), strict=True):
         if (row := rows.get(key, synonyms.row(key, numeric=True))) is not None:

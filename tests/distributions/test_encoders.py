@@ -63,6 +63,31 @@ def test_true_and_1_are_one_level_where_training_had_both():
     assert posterior(train, 1) == posterior(train, True) == pytest.approx(UNSEEN)
 
 
+WIDENED = pl.Series([0.1], dtype=pl.Float32).item()
+
+
+def test_a_32_bit_level_is_found_once_it_has_been_widened():
+    train = pl.DataFrame(two_levels(2.25, 0.1)).cast({"x": pl.Float32})
+    model, record = fitted({"x": "categorical"}, train), train.to_dicts()[-1]
+    assert record["x"] == WIDENED != 0.1
+    assert model.predict_record(record).probabilities["B"] == pytest.approx(MATCHED)
+    assert model.predict_proba(train.cast({"x": pl.Float64}))["B"][-1] == pytest.approx(MATCHED)
+
+
+@pytest.mark.parametrize(
+    ("other", "level", "cell", "expected"),
+    [
+        (2.25, 0.1, WIDENED, MATCHED),
+        (0.1, WIDENED, WIDENED, MATCHED),
+        (2.25, 0.1, 0.100000001, UNSEEN),
+        (2.25, 0.1, str(WIDENED), UNSEEN),
+        (2.25, 0.50000001, 0.5, UNSEEN),
+    ],
+)
+def test_only_the_exact_32_bit_float_that_a_level_spells_is_its_synonym(other, level, cell, expected):
+    assert posterior(two_levels(other, level), cell) == pytest.approx(expected)
+
+
 def test_a_marker_is_missing_before_it_is_a_synonym():
     assert posterior(two_levels(False, True), 1, data={"missing": ["1"]}) == pytest.approx(UNSEEN)
 

@@ -219,6 +219,16 @@ def test_a_column_may_have_another_type_than_in_training(table, feature, trained
     table.assert_agrees(model, frame, [KINDS[name]._asdict()[table.dialect]])
 
 
+@pytest.mark.parametrize("column", ["x", "same"])
+def test_a_32_bit_level_is_found_in_a_column_of_doubles(table, column):
+    train = pl.DataFrame({"x": [0.1, 0.1, 2.25], "y": list("AAB")})
+    feature = {"distribution": "categorical", "column": column, "unseen": "error"}
+    model = fitted({"f": feature}, train, derived={"same": "x * 1"})
+    table.assert_agrees(
+        model, train.select(pl.col("x").cast(pl.Float32).cast(pl.Float64)), ["DOUBLE PRECISION"]
+    )
+
+
 def test_decimals_that_round_to_one_double_are_two_levels(table):
     if table.dialect == "sqlite":
         pytest.skip("SQLite has no decimals")

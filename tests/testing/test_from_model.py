@@ -289,12 +289,10 @@ def test_a_law_that_is_given_a_model_meets_its_levels():
 @pytest.mark.parametrize("name", MODELS)
 def test_the_laws_hold_on_the_cases_of_a_model(name):
     features, top = MODELS[name]
-    # In a record, a 32-bit float is a Python float, which is spelled as another level.
-    table = TABLE.cast({"small": pl.Float64})
-    assert_law(testing.records_match_batches, fitted(features, table, **top), examples=6)
+    assert_law(testing.records_match_batches, fitted(features, TABLE, **top), examples=6)
     beyond_the_reference = {"clock", "wait", "written", "lap", "price", "minute"}
     plain = {feature: options for feature, options in features.items() if feature not in beyond_the_reference}
-    assert_law(testing.log_space_matches_linear_space, fitted(plain, table, **top), examples=6)
+    assert_law(testing.log_space_matches_linear_space, fitted(plain, TABLE, **top), examples=6)
 
 
 @pytest.mark.parametrize("law", [testing.log_space_matches_linear_space, testing.units_do_not_matter])

@@ -8,7 +8,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
@@ -16,6 +16,7 @@ from itertools import groupby
 from typing import Any
 from zoneinfo import ZoneInfo
 
+import numpy as np
 import polars as pl
 
 from bayesdsl.distributions.formula import Training
@@ -241,9 +242,18 @@ _MOMENT = re.compile(
 _FRACTION = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9]\d*|(\.\d+)?e[+-]\d+)", re.ASCII)
 
 
-def synonym(cell: Any, key: str, levels: Iterable[str]) -> str | None:
+def synonym(cell: Any, key: str, levels: Collection[str]) -> str | None:
     """The first level that means what the cell does. `key` is the cell's own."""
-    return min((level for level in levels if _same(cell, key, level)), default=None)
+    ranked = [(0, level) for level in levels if _same(cell, key, level)]
+    if isinstance(cell, float | Decimal) and _FRACTION.fullmatch(key):
+        # A number that a 32-bit float holds exactly may be a level in that float's shorter spelling.
+        narrow = ctypes.c_float(float(key)).value
+        if narrow == float(key):
+            spelled = float(str(np.float32(narrow)))
+            ranked += [
+                (1, level) for level in levels if _FRACTION.fullmatch(level) and float(level) == spelled
+            ]
+    return min(ranked)[1] if ranked else None
 
 
 def joined_levels(levels: set[str]) -> dict[str, str]:
