@@ -48,13 +48,16 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]{0,9}[1-9])?")
 
 # A key of the spec, alone or with the name or number of something under it.
 Entry = tuple[str | int, ...]
+# Stands for an empty line in a list of comments. No comment that was read can be this text.
+BLANK_LINE = "\n"
 
 
 @dataclass(frozen=True)
 class Comments:
     """Remarks above a spec, beside its features and below the last; and over or after any entry.
 
-    A pickled spec stores them as a plain tuple, so the fields keep their order.
+    The lists hold `BLANK_LINE` wherever the text had an empty line. A pickled spec stores the comments as a
+    plain tuple, so the fields keep their order.
     """
 
     above: Sequence[str] = ()
@@ -91,11 +94,11 @@ def yaml_text(plain: Mapping[str, Any], comments: Comments) -> str:
             lines += _remarks(comments.below, 2)
     # An entry that only restated a default is not written, but what was said of it is.
     lines += _remarks([*chain(*over.values()), *after.values()], 0)
-    return "\n".join(lines) + "\n"
+    return "\n".join(lines).strip("\n") + "\n"
 
 
 def _remarks(texts: Sequence[str], indent: int) -> list[str]:
-    return [f"{' ' * indent}# {printable(text)}".rstrip() for text in texts]
+    return ["" if text == BLANK_LINE else f"{' ' * indent}# {printable(text)}".rstrip() for text in texts]
 
 
 def _item(mapping: Mapping[str, Any]) -> list[str]:

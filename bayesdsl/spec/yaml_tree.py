@@ -15,7 +15,7 @@ import yaml
 
 from bayesdsl import limits
 from bayesdsl.errors import Problem, Span, SpecError, quoted, warn
-from bayesdsl.spec.writing import Comments, Entry
+from bayesdsl.spec.writing import BLANK_LINE, Comments, Entry
 
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")}
 _TOO_DEEP = f"nesting is over the limit of {limits.SPEC_DEPTH} levels"
@@ -199,27 +199,49 @@ class _Remark(NamedTuple):
 
 
 def comments_in(text: str) -> Comments:
-    """A comment belongs to the entry on its line or that it is indented within, and otherwise to the next."""
-    starts = list(_entries(text))
+    """Collect the comments and blank lines of a spec's text, each under the entry that it belongs to.
+
+    A comment belongs to the entry on its line or that it is indented within, and otherwise to the next.
+    Blank lines go with the comment or the entry that follows them.
+    """
+    starts, source = list(_entries(text)), text.split("\n")
     lines = [start.line for start in starts]
-    above, below = [], []
+    above: list[str] = []
+    below: list[str] = []
     trailing: dict[Entry, str] = {}
     over: dict[Entry, list[str]] = defaultdict(list)
+    # The comments among an entry's own lines, which are written over it since it may become one line.
+    within: dict[Entry, list[str]] = defaultdict(list)
     for remark in _remarks(text):
+        spaced = [*_blank_lines_above(source, remark.line), remark.text]
         if not (passed := bisect_right(lines, remark.line)):
-            above.append(remark.text)
+            above += spaced
             continue
         last, following = starts[passed - 1], starts[passed] if passed < len(starts) else _Start(0, 0, ())
         if remark.line == last.line:
             trailing[last.entry] = remark.text
         elif not remark.alone or remark.column > max(last.column, following.column):
-            over[last.entry].append(remark.text)
+            within[last.entry].append(remark.text)
         elif _is_feature(last.entry) and len(following.entry) < 2 and (remark.column or not following.entry):
-            below.append(remark.text)
+            below += spaced
         else:
-            over[following.entry].append(remark.text)
+            over[following.entry] += spaced
+    # Several entries may start on one line, and the blank lines above it belong to the first.
+    for line, entry in {start.line: start.entry for start in reversed(starts)}.items():
+        if blank := _blank_lines_above(source, line):
+            (above if line == lines[0] else over[entry]).extend(blank)
+    for entry, remarks in within.items():
+        over[entry] += remarks
     beside = {str(entry[1]): trailing.pop(entry) for entry in list(trailing) if _is_feature(entry)}
     return Comments(above, beside, below, dict(over), trailing)
+
+
+def _blank_lines_above(source: Sequence[str], line: int) -> list[str]:
+    """Return one `BLANK_LINE` for each empty line that stands directly above this one."""
+    first = line = min(line, len(source))
+    while first and not source[first - 1].strip():
+        first -= 1
+    return [BLANK_LINE] * (line - first)
 
 
 def _is_feature(entry: Entry) -> bool:
