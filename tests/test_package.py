@@ -88,6 +88,36 @@ def test_the_whole_public_surface_loads_and_fits_without_any_extra():
     assert python("-c", program, cwd=ROOT).stdout == "[]\n"
 
 
+IMPORTING = """
+import gc, importlib, logging, os, pkgutil, signal, sys, threading, tracemalloc, warnings
+import hypothesis.strategies, numpy, polars, scipy.stats, sklearn.metrics, typer
+
+def settings():
+    handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
+    return repr((
+        os.environ, sys.path, sys.meta_path, sys.getrecursionlimit(), sys.excepthook, gc.get_threshold(),
+        handlers, warnings.filters, logging.root.handlers, threading.enumerate(), numpy.geterr(),
+        polars.Config.state(),
+    ))
+
+before = settings()
+tracemalloc.start()
+import bayesdsl
+for module in pkgutil.walk_packages(bayesdsl.__path__, "bayesdsl."):
+    if module.name != "bayesdsl.__main__":
+        importlib.import_module(module.name)
+kept, peak = tracemalloc.get_traced_memory()
+assert settings() == before, (before, settings())
+# Freeing one large block changes how glibc's malloc treats the whole process from then on.
+assert peak - kept < 4 << 20, (kept, peak)
+"""
+
+
+def test_importing_any_module_leaves_the_process_as_it_was():
+    result = python("-c", IMPORTING)
+    assert result.returncode == 0, result.stderr
+
+
 @pytest.mark.parametrize(
     ("module", "extra", "use"),
     [

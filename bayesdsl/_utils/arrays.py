@@ -24,11 +24,6 @@ _GOLDEN = 0x9E3779B97F4A7C15
 # So few values are found sooner in a dict than Polars starts to hash them, if the dict is quick to make.
 _FEW_VALUES, _FEW_ENTRIES = 64, 4096
 
-# glibc hands freed memory back to the system until the process has once freed a larger block (see
-# M_MMAP_THRESHOLD in mallopt(3)). Until then each temporary array is paged in anew, which can take
-# longer than the arithmetic on it. This block is never touched, and is freed at once.
-np.empty(24 << 20, np.uint8)
-
 
 def _hashes(values: pl.Series) -> Keys:
     # Polars would take a name such as ^a.*$ for a pattern.

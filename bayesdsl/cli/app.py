@@ -1,4 +1,4 @@
-"""The `bayesdsl` program: its list of commands, its standard streams and its garbage collector."""
+"""The `bayesdsl` program: its list of commands, its standard streams and its use of memory."""
 
 import atexit
 import codecs
@@ -19,12 +19,24 @@ from bayesdsl.version import __version__
 _STAND_INS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."}
 # New objects between two searches for cycles. Python's own 700 make it search again and again during imports.
 _OBJECTS_PER_COLLECTION = 50_000
+# Freed blocks up to this size are kept for reuse. glibc would ignore a size over 32 MB.
+_REUSED_BYTES = 24 << 20
 
 
 def collect_garbage_seldom() -> None:
     """Nearly all objects come from imports and live to the end, so searching them is time lost."""
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     atexit.register(gc.freeze)
+
+
+def reuse_freed_memory() -> None:
+    """Make glibc keep freed blocks, so that each batch's temporary arrays are not paged in anew.
+
+    It returns a block to the system unless the process has once freed a larger one (see M_MMAP_THRESHOLD in
+    mallopt(3)). This block is never touched and is freed at once, so it costs nothing with another allocator.
+    The setting belongs to the whole process, which is why the library leaves it alone.
+    """
+    bytes(_REUSED_BYTES)
 
 
 def prepare_streams() -> None:
@@ -104,6 +116,7 @@ def _program(
 def main() -> None:
     """The console script."""
     collect_garbage_seldom()
+    reuse_freed_memory()
     prepare_streams()
     # Help and the version are printed outside any command.
     with exit_codes():
