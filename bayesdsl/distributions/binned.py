@@ -1,6 +1,12 @@
-"""The binned distribution, which counts numbers of any shape in bins, and the ways to cut those bins.
+"""The binned distribution, which discretizes a number and treats its bins as the levels of a categorical.
 
-All methods return positions: a cut at i lies between rows i - 1 and i of the counts.
+Training keeps a fine `Histogram` of the values by class. The bins are chosen from it when the term is
+estimated: at the declared `edges`, at quantiles, or by default with supervised minimum description length
+(MDL) discretization. With `raises` or `lowers`, neighbouring bins are then joined until the feature is
+monotone.
+
+The functions that find cuts return positions, not values: a cut at i lies between rows i - 1 and i of the
+counts.
 """
 
 from __future__ import annotations
@@ -22,7 +28,7 @@ from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl._utils.binning import quantile_cuts
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import strings
-from bayesdsl.distributions.categorical import Counted, exact_number
+from bayesdsl.distributions.categorical import Counted, format_bound
 from bayesdsl.distributions.encoders import BinEncoder
 from bayesdsl.distributions.feature import Conflict, Context
 from bayesdsl.distributions.feature_protocols import Reshapable
@@ -33,93 +39,11 @@ from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Itemised
 from bayesdsl.distributions.statistics.histogram import Histogram
 
-# Scores this close, relative to the rows they cover, are equal: rounding must not choose a cut.
-_EQUAL = 1e-10
-
-
-def mdl_cuts(counts: Entries, penalty: float) -> list[int]:
-    """Split at the least class entropy while the gain pays for describing the cut.
-
-    This is the rule of Fayyad and Irani (1993), with the cost of a cut multiplied by `penalty`.
-    """
-    cuts, pending = [], [counts]
-    while pending:
-        part = pending.pop()
-        if (at := _worthwhile_cut(part, penalty)) is not None:
-            cuts.append(int(part.row[at]))
-            for side in (slice(at), slice(at, None)):
-                pending.append(Entries(part.row[side], part.label[side], part.value[side]))
-    return sorted(cuts)
-
-
-def monotone_cuts(counts: Floats, smoothing: float, chosen: int, *, rising: bool) -> list[int]:
-    """The cuts that remain when neighbouring bins are joined until the chosen class moves one way.
-
-    From the left, the first two bins whose likelihood ratio against any rival goes the wrong way are
-    joined. The last row of `counts` is for missing values. A class's total cancels from the ratios of two
-    bins, so joining changes only the comparisons with the neighbours.
-    """
-    rivals = counts.sum(axis=0) > 0
-    # A class without values has uniform shares, whatever the smoothing.
-    added = np.where(counts[:-1].any(axis=0), smoothing, 1.0)
-
-    def wrong_way(lower: Floats, upper: Floats) -> bool:
-        less, more = (lower + added, upper + added) if rising else (upper + added, lower + added)
-        # A bin that no class can produce has no ratio, and would hide a fall across it.
-        if not (less[rivals].any() and more[rivals].any()):
-            return True
-        return bool((more[chosen] * less < less[chosen] * more * (1 - _EQUAL))[rivals].any())
-
-    starts: list[int] = []
-    bins: list[Floats] = []
-    for start, own in enumerate(counts[:-1]):
-        starts.append(start)
-        bins.append(own)
-        while rivals[chosen] and len(bins) > 1 and wrong_way(bins[-2], bins[-1]):
-            starts.pop()
-            bins[-2:] = [bins[-2] + bins[-1]]
-    return starts[1:]
-
-
-def _worthwhile_cut(counts: Entries, penalty: float) -> int | None:
-    """The first entry above the best cut."""
-    starts = np.flatnonzero(np.diff(counts.row)) + 1
-    label, count, whole = counts.label, counts.value, _by_class(counts.label, counts.value)
-    if not len(starts) or (classes := int(np.count_nonzero(whole))) < 2:
-        return None
-    below, above = _running_bits(label, count), _running_bits(label[::-1], count[::-1])[::-1]
-    remaining, rows = below[starts - 1] + above[starts], float(whole.sum())
-    best = int(starts[np.argmax(remaining <= remaining.min() + _EQUAL * rows)])
-    # By class: all the rows, those below the cut, and those above.
-    lower = np.bincount(label[:best], count[:best], len(whole))
-    parts = np.array([whole, lower, np.bincount(label[best:], count[best:], len(whole))])
-    sizes = parts.sum(axis=1)
-    bits = _n_log_n(sizes) - _n_log_n(parts).sum(axis=1)
-    classes_times_entropy = np.count_nonzero(parts, axis=1) * bits / sizes
-    cost = math.log2(max(rows - 1, 1)) + math.log2(3**classes - 2) + classes_times_entropy @ (-1, 1, 1)
-    gain = bits @ (1, -1, -1)
-    return best if gain > max(penalty * cost, 0) + _EQUAL * rows else None
-
-
-def _by_class(label: Ints, count: Floats) -> Floats:
-    return np.bincount(label, count).astype(np.float64, copy=False)
-
-
-def _running_bits(label: Ints, count: Floats) -> Floats:
-    """The total times the class entropy, of the entries up to each. An entry changes only one class."""
-    order = np.argsort(label.astype(np.uint16), kind="stable")
-    totals = _by_class(label, count)
-    after = np.cumsum(count[order]) - (np.cumsum(totals) - totals)[label[order]]
-    change = np.empty(len(count))
-    change[order] = _n_log_n(after) - _n_log_n(after - count[order])
-    return _n_log_n(np.cumsum(count)) - np.cumsum(change)
-
-
-def _n_log_n(counts: Floats) -> Floats:
-    return np.asarray(counts * np.log2(np.where(counts > 0, counts, 1)))
-
-
-_DAY = 86_400
+# Scores that differ by less than this relative amount are tied, so that rounding never chooses a cut.
+_TIE_TOLERANCE = 1e-10
+_SECONDS_PER_DAY = 86_400
+# Up to this many seconds from 1970, a date has a year that Python can represent.
+_MAX_DATE_SECONDS = 6e10
 
 
 class Binned(Counted, Reshapable):
@@ -154,27 +78,34 @@ class Binned(Counted, Reshapable):
     def summarise(self, values: Measured, rows: Rows) -> Histogram:
         if self.edges is not None:
             # One value stands for each bin, so that the histogram never has to coarsen.
-            values = Measured(self._stand_ins()[self._bins(values)], values.written_as)
+            values = Measured(
+                self._bin_representatives()[self._find_declared_bins(values)], values.written_as
+            )
         return Histogram.of(values, rows)
 
-    def _stand_ins(self) -> Floats:
+    def _bin_representatives(self) -> Floats:
+        """Return one number that falls in each declared bin, followed by NaN for missing values."""
         edges = self.edges or (0.0,)
         return np.array([*edges, np.nextafter(edges[-1], np.inf), np.nan])
 
-    def _bins(self, values: Measured) -> Ints:
-        return BinEncoder(np.array(self.edges)).rows(values)
+    def _find_declared_bins(self, values: Measured) -> Ints:
+        """Return the declared bin of each value. Missing values get the number after the last bin."""
+        return BinEncoder(np.array(self.edges)).find_rows(values)
 
     def itemised(self, values: Measured) -> Itemised:
-        """The items are the numbers of the declared bins, and one more for missing values."""
-        items = strings(map(str, range(len(self._stand_ins()))))
-        return Itemised(self._bins(values), items, None if values.missing().all() else values.written_as)
+        """Return each value's declared bin, as an item "0", "1" and so on. The last item means missing."""
+        items = strings(map(str, range(len(self._bin_representatives()))))
+        return Itemised(
+            self._find_declared_bins(values), items, None if values.missing().all() else values.written_as
+        )
 
     def values_of(self, column: Itemised) -> Measured:
         return Measured(
-            self._stand_ins()[column.items.cast(pl.Int64).to_numpy()][column.code], column.written_as
+            self._bin_representatives()[column.items.cast(pl.Int64).to_numpy()][column.code],
+            column.written_as,
         )
 
-    def most_levels(self, column: Itemised) -> int:
+    def count_levels(self, column: Itemised) -> int:
         return len(self.edges or ()) + 1
 
     def unfit_for_parents(self) -> str | None:
@@ -183,49 +114,58 @@ class Binned(Counted, Reshapable):
         return "it is binned without declared 'edges'" if self.edges is None else None
 
     def estimate(self, statistic: Histogram, context: Context) -> Lookup:
+        """Choose the bin edges, add up the histogram within each bin, and smooth those counts."""
         least, greatest, row = statistic.occupied()
         entries = Entries(row, statistic.label, statistic.count)
         if self.edges is not None:
             edges = np.array(self.edges)
-            reach = (edges[-1] - edges[0]) / len(edges) or abs(edges[0]) or 1.0
-            span = (float(edges[0] - reach), float(edges[-1] + reach))
+            # Training kept only each value's bin, so the range is taken to reach a little past the edges.
+            padding = (edges[-1] - edges[0]) / len(edges) or abs(edges[0]) or 1.0
+            span = (float(edges[0] - padding), float(edges[-1] + padding))
         else:
             counts = entries_of(counts_table(len(least), context.classes, entries), len(least))
-            current = context.format_version > 2
+            # Formats 1 and 2 placed their cuts slightly differently, and must predict as they did.
+            is_current_format = context.format_version > 2
             if self.bins:
-                cuts = quantile_cuts(np.bincount(counts.row, counts.value), self.bins, isolate_ties=current)
+                cuts = quantile_cuts(
+                    np.bincount(counts.row, counts.value), self.bins, isolate_ties=is_current_format
+                )
             else:
-                cuts = mdl_cuts(counts, self.penalty)
+                cuts = _find_mdl_cuts(counts, self.penalty)
             below, above = greatest[np.array(cuts, np.intp) - 1], least[cuts]
-            halfway = _decimal_midpoints(below, above) if current else (below + above) / 2
+            halfway = _find_decimal_midpoints(below, above) if is_current_format else (below + above) / 2
+            # The midpoint of two adjacent floats may round up to the one that belongs in the next bin.
             edges = np.where(halfway < above, halfway, below)
             span = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
         encoder = BinEncoder(edges, span, statistic.written_as, self.edges is not None)
-        bins = encoder.rows(Measured(np.append(greatest, np.nan)))
-        binned = counts_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
+        bins = encoder.find_rows(Measured(np.append(greatest, np.nan)))
+        bin_counts = counts_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
         label = self.lowers if self.raises is None else self.raises
-        if label is not None and (chosen := context.place(label)) >= 0:
-            binned = binned.take(np.arange(len(binned)), axis=0)
-            cuts = monotone_cuts(binned, self.smoothing, chosen, rising=self.raises is not None)
+        if label is not None and (target := context.place(label)) >= 0:
+            bin_counts = bin_counts.take(np.arange(len(bin_counts)), axis=0)
+            cuts = _find_monotone_cuts(bin_counts, self.smoothing, target, rising=self.raises is not None)
             encoder = replace(encoder, edges=edges[np.array(cuts, np.intp) - 1])
-            binned = np.add.reduceat(binned, [0, *cuts, len(binned) - 1])
-        return self.smoothed(strings(_names(encoder.edges, statistic.dates, greatest)), binned, encoder)
+            bin_counts = np.add.reduceat(bin_counts, [0, *cuts, len(bin_counts) - 1])
+        return self.build_lookup(
+            strings(_name_bins(encoder.edges, statistic.dates, greatest)), bin_counts, encoder
+        )
 
-    def _directions(self) -> dict[str, str]:
+    def _monotone_options(self) -> dict[str, str]:
+        """Return the class label of `raises` and of `lowers` by option name, for those that are set."""
         options = {"raises": self.raises, "lowers": self.lowers}
         return {option: label for option, label in options.items() if label is not None}
 
     def monotone_in(self) -> str | None:
-        return next(iter(self._directions()), None)
+        return next(iter(self._monotone_options()), None)
 
     def named_classes(self) -> Mapping[str, Sequence[str]]:
         return {
             **super().named_classes(),
-            **{option: [label] for option, label in self._directions().items()},
+            **{option: [label] for option, label in self._monotone_options().items()},
         }
 
     def with_classes(self, renamed: Callable[[str], str]) -> Binned:
-        directions = {option: renamed(label) for option, label in self._directions().items()}
+        directions = {option: renamed(label) for option, label in self._monotone_options().items()}
         return super().with_classes(renamed).model_copy(update=directions)
 
     def reshapable(self) -> bool:
@@ -233,15 +173,15 @@ class Binned(Counted, Reshapable):
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)
-        chosen = {
+        given = {
             "edges": self.edges is not None,
             "bins": self.bins is not None,
             "penalty": self.penalty != 1,
         }
-        ways = [name for name, is_set in chosen.items() if is_set]
-        if len(ways) > 1:
+        methods = [name for name, is_set in given.items() if is_set]
+        if len(methods) > 1:
             yield Conflict(
-                ways[1], f"{ways[0]!r} and {ways[1]!r} are different ways to cut", "keep one of them"
+                methods[1], f"{methods[0]!r} and {methods[1]!r} are different ways to cut", "keep one of them"
             )
         if self.raises is not None and self.lowers is not None:
             yield Conflict("lowers", "'raises' and 'lowers' cannot both be set", "keep one of them")
@@ -249,26 +189,128 @@ class Binned(Counted, Reshapable):
             yield Conflict("edges", "'edges' must rise strictly", "sort them, and remove repeats")
 
 
-def _decimal_midpoints(below: Floats, above: Floats) -> Floats:
+def _find_mdl_cuts(counts: Entries, penalty: float) -> list[int]:
+    """Split recursively at the least class entropy, while the gain pays for describing the cut.
+
+    This is the rule of Fayyad and Irani (1993), with the cost of a cut multiplied by `penalty`. `counts`
+    holds the weight of each pair of value (its row) and class, in ascending order of value.
+    """
+    cuts, pending = [], [counts]
+    while pending:
+        part = pending.pop()
+        if (split := _find_best_cut(part, penalty)) is not None:
+            cuts.append(int(part.row[split]))
+            for side in (slice(split), slice(split, None)):
+                pending.append(Entries(part.row[side], part.label[side], part.value[side]))
+    return sorted(cuts)
+
+
+def _find_best_cut(counts: Entries, penalty: float) -> int | None:
+    """Return the index of the first entry above the best cut, or None if no cut is worth its cost.
+
+    The best cut leaves the least class entropy. With n rows, k classes and entropy H before the cut, and
+    subscripts 1 and 2 for its two sides, it is accepted if gain > penalty × cost, where, in bits,
+
+        gain = n H - n₁ H₁ - n₂ H₂
+        cost = log₂(n - 1) + log₂(3ᵏ - 2) - k H + k₁ H₁ + k₂ H₂
+    """
+    starts = np.flatnonzero(np.diff(counts.row)) + 1
+    label, count, class_totals = counts.label, counts.value, _sum_by_class(counts.label, counts.value)
+    if not len(starts) or (classes := int(np.count_nonzero(class_totals))) < 2:
+        return None
+    below, above = _accumulate_entropy(label, count), _accumulate_entropy(label[::-1], count[::-1])[::-1]
+    split_entropy, rows = below[starts - 1] + above[starts], float(class_totals.sum())
+    best = int(starts[np.argmax(split_entropy <= split_entropy.min() + _TIE_TOLERANCE * rows)])
+    # `parts` has three rows of counts by class: all values, those below the cut, and those above it.
+    totals_below = np.bincount(label[:best], count[:best], len(class_totals))
+    parts = np.array([class_totals, totals_below, np.bincount(label[best:], count[best:], len(class_totals))])
+    sizes = parts.sum(axis=1)
+    bits = _n_log_n(sizes) - _n_log_n(parts).sum(axis=1)
+    classes_times_entropy = np.count_nonzero(parts, axis=1) * bits / sizes
+    cost = math.log2(max(rows - 1, 1)) + math.log2(3**classes - 2) + classes_times_entropy @ (-1, 1, 1)
+    gain = bits @ (1, -1, -1)
+    return best if gain > max(penalty * cost, 0) + _TIE_TOLERANCE * rows else None
+
+
+def _accumulate_entropy(label: Ints, count: Floats) -> Floats:
+    """Return n × H for each prefix of the entries, where n is its weight and H its class entropy in bits.
+
+    n H = n log₂ n - Σ n_c log₂ n_c over the classes c. Each entry changes only its own class's part of that
+    sum, so the sum is a running total of those changes.
+    """
+    order = np.argsort(label.astype(np.uint16), kind="stable")
+    totals = _sum_by_class(label, count)
+    class_so_far = np.cumsum(count[order]) - (np.cumsum(totals) - totals)[label[order]]
+    change = np.empty(len(count))
+    change[order] = _n_log_n(class_so_far) - _n_log_n(class_so_far - count[order])
+    return _n_log_n(np.cumsum(count)) - np.cumsum(change)
+
+
+def _sum_by_class(label: Ints, count: Floats) -> Floats:
+    return np.bincount(label, count).astype(np.float64, copy=False)
+
+
+def _n_log_n(counts: Floats) -> Floats:
+    """Return n log₂ n for each count, which is 0 for a count of 0."""
+    return np.asarray(counts * np.log2(np.where(counts > 0, counts, 1)))
+
+
+def _find_monotone_cuts(counts: Floats, smoothing: float, target: int, *, rising: bool) -> list[int]:
+    """Return the cuts that remain once bins are joined to make the class `target` monotone.
+
+    This is the pool-adjacent-violators algorithm. From the left, two neighbouring bins are joined if the
+    likelihood ratio of `target` to any other class falls between them (or rises, without `rising`). A class's
+    total cancels when the ratios of two bins are compared, so joining changes only the comparisons with the
+    neighbours.
+
+    `counts` is bins by classes, and its last row is for missing values.
+    """
+    seen_classes = counts.sum(axis=0) > 0
+    # A class without values has uniform shares, whatever the smoothing.
+    pseudocount = np.where(counts[:-1].any(axis=0), smoothing, 1.0)
+
+    def violates_order(lower: Floats, upper: Floats) -> bool:
+        less, more = (
+            (lower + pseudocount, upper + pseudocount)
+            if rising
+            else (upper + pseudocount, lower + pseudocount)
+        )
+        # A bin that no class can produce has no ratio, and would hide a fall across it.
+        if not (less[seen_classes].any() and more[seen_classes].any()):
+            return True
+        return bool((more[target] * less < less[target] * more * (1 - _TIE_TOLERANCE))[seen_classes].any())
+
+    starts: list[int] = []
+    bins: list[Floats] = []
+    for start, bin_counts in enumerate(counts[:-1]):
+        starts.append(start)
+        bins.append(bin_counts)
+        while seen_classes[target] and len(bins) > 1 and violates_order(bins[-2], bins[-1]):
+            starts.pop()
+            bins[-2:] = [bins[-2] + bins[-1]]
+    return starts[1:]
+
+
+def _find_decimal_midpoints(below: Floats, above: Floats) -> Floats:
     """Average the numbers as they are written, so that 0.1 and 0.2 give 0.15 and not 0.15000000000000002."""
     pairs = zip(below.tolist(), above.tolist(), strict=True)
     return np.array([float((Fraction(str(low)) + Fraction(str(high))) / 2) for low, high in pairs])
 
 
-def _names(edges: Floats, dates: bool, values: Floats) -> list[str]:
-    """Name the bins by their exact bounds. `values` are those of training."""
+def _name_bins(edges: Floats, dates: bool, training_values: Floats) -> list[str]:
+    """Name each bin by its exact bounds, as in "≤ 2", "(2, 5]" and "> 5"."""
     if not len(edges):
         return ["any value"]
-    if dates and np.abs(edges).max() < 6e10:
+    if dates and np.abs(edges).max() < _MAX_DATE_SECONDS:
         # Where values have a time, a bare date would seem to take in the whole of its day.
-        midnight = "" if (values % _DAY).any() else " 00:00:00"
-        shown = [str(_last_moment(edge)).removesuffix(midnight) for edge in edges.tolist()]
+        midnight = "" if (training_values % _SECONDS_PER_DAY).any() else " 00:00:00"
+        shown = [str(_floor_to_datetime(edge)).removesuffix(midnight) for edge in edges.tolist()]
     else:
-        shown = [exact_number(edge) for edge in edges.tolist()]
+        shown = [format_bound(edge) for edge in edges.tolist()]
     return [f"≤ {shown[0]}", *(f"({low}, {high}]" for low, high in pairwise(shown)), f"> {shown[-1]}"]
 
 
-def _last_moment(edge: float) -> datetime.datetime:
+def _floor_to_datetime(edge: float) -> datetime.datetime:
     """Return the latest microsecond that is not above an edge, given in seconds since 1970."""
     microseconds = round(Fraction(edge) * 10**6)
     microseconds -= microseconds / 10**6 > edge

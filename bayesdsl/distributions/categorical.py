@@ -1,4 +1,8 @@
-"""The categorical and bernoulli distributions: smoothed shares of counted levels."""
+"""The categorical and Bernoulli distributions, and the base class that they share with binned numbers.
+
+Each counts its levels by class, and estimates a `Lookup` table from the counts with additive (Laplace)
+smoothing. Only these distributions can have parents or be one: see `parents`.
+"""
 
 from __future__ import annotations
 
@@ -27,20 +31,28 @@ from bayesdsl.distributions.feature_protocols import (
     prune_levels,
     refuse_large_table,
 )
-from bayesdsl.distributions.levels import DeclaredLevels, KnownLevels, level_warnings, telling_spellings
+from bayesdsl.distributions.levels import (
+    DeclaredLevels,
+    KnownLevels,
+    find_predictive_spellings,
+    warn_about_levels,
+)
 from bayesdsl.distributions.lookup import Lookup
 from bayesdsl.distributions.options import MinCount, Number, Smoothing, Word, Words
 from bayesdsl.distributions.sparse import Entries, Table, counts_table, entries_of, table_of
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Counts, Itemised, is_hash
-from bayesdsl.distributions.synonyms import MOMENT, TRUTHS, any_zoned, join_synonyms
+from bayesdsl.distributions.synonyms import MOMENT, TRUTHS, has_time_zones, join_synonyms
 from bayesdsl.errors import DataError, quoted
+
+# The items that a flag counts, in the order of its codes. The empty string is a missing value.
+_FLAG_ITEMS = ("false", "true", "")
 
 
 class Counted(Feature, Validated):
-    """A distribution over levels, of which a missing value may be one."""
+    """The base of the distributions over a finite set of levels, of which a missing value may be one."""
 
-    # Parents are other features, so `specs` chooses them itself.
+    # Parents name other features, so `bayesdsl.testing.specs` chooses them and needs no examples.
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {
         "missing": ["level", "error"],
         "backoff": [0, 0.5],
@@ -56,17 +68,22 @@ class Counted(Feature, Validated):
     """With parents: how many rows' worth of the estimate without the last parent is mixed in."""
 
     @abstractmethod
-    def estimate(self, statistic: Any, context: Context) -> Lookup: ...
+    def estimate(self, statistic: Any, context: Context) -> Lookup:
+        """Return the table of log-likelihoods by level and class."""
 
     @abstractmethod
     def itemised(self, values: Any) -> Itemised:
-        """The values as items that add up across tables, to be counted with those of other features."""
+        """Return the values as coded strings, so that they can be counted jointly with other features.
+
+        An item means the same in every batch, so that the counts of several batches can be added.
+        """
 
     @abstractmethod
     def values_of(self, column: Itemised) -> Values:
-        """Values that count as those behind the items did."""
+        """Turn items back into values, which give the same counts as the original values did."""
 
-    def most_levels(self, column: Itemised) -> int:
+    def count_levels(self, column: Itemised) -> int:
+        """Return an upper bound on the number of levels that these items give the feature."""
         return len(column.items)
 
     def parent_names(self) -> Sequence[str]:
@@ -75,32 +92,38 @@ class Counted(Feature, Validated):
     def unfit_for_parents(self) -> str | None:
         return None
 
-    def smoothed(self, levels: pl.Series, counts: Table, encoder: Encoder) -> Lookup:
-        """(count + a) / (n + a × levels), from a row of counts for each level and one for missing values."""
+    def build_lookup(self, levels: pl.Series, counts: Table, encoder: Encoder) -> Lookup:
+        """Smooth the counts into a lookup table of log-likelihoods.
+
+        With a the smoothing and n the class's total count,
+
+            P(level | class) = (count + a) / (n + a × levels)
+
+        `counts` has a column for each class, a row for each level, and then a row for missing values. That
+        row is a level only with `missing: level`, and only if training saw a missing value.
+        """
         classes = counts.shape[1]
         entries = entries_of(counts, len(levels) + int(self.missing == "level"))
         missing_is_level = bool((entries.row == len(levels)).any())
-        scored = len(levels) + int(missing_is_level)
+        scored_levels = len(levels) + int(missing_is_level)
         totals = np.bincount(entries.label, entries.value, classes)
         # Any smoothing above 0 gives a class without values uniform shares.
         smoothing = np.where(totals > 0, self.smoothing, 1.0)
         with np.errstate(divide="ignore"):
-            denominator = np.log(totals + smoothing * scored)
-            uncounted = np.log(smoothing) - denominator
-        logs = np.log(entries.value + self.smoothing) - denominator[entries.label]
-        table = table_of(len(levels) + 2, np.zeros(scored), uncounted, entries._replace(value=logs))
+            denominator = np.log(totals + smoothing * scored_levels)
+            zero_count_logs = np.log(smoothing) - denominator
+        counted_logs = np.log(entries.value + self.smoothing) - denominator[entries.label]
+        table = table_of(
+            len(levels) + 2, np.zeros(scored_levels), zero_count_logs, entries._replace(value=counted_logs)
+        )
         return Lookup(levels, counts, table, encoder, missing_is_level)
 
     def tuning_rounds(self) -> Sequence[Round]:
-        return [Counted._count_gaps, *super().tuning_rounds()]
+        return [Counted._propose_missing_level, *super().tuning_rounds()]
 
-    def _count_gaps(self, values: Values) -> list[Changes]:
+    def _propose_missing_level(self, values: Values) -> list[Changes]:
+        """Propose that tuning try `missing: level`, if there are missing values and they are skipped."""
         return [{"missing": "level"}] if self.missing == "skip" and values.missing().any() else []
-
-
-def exact_number(bound: float) -> str:
-    """Write a bound with the fewest digits that read back as the same number."""
-    return repr(float(bound)).removesuffix(".0")
 
 
 class Categorical(Counted, Prunable, Resumable):
@@ -127,17 +150,17 @@ class Categorical(Counted, Prunable, Resumable):
         return Levels() if self.levels is None else DeclaredLevels(self.levels)
 
     def continuing(self, statistic: Counts) -> Categorical:
-        """Timestamps that were counted without a zone go on being read by the local clock."""
+        """Return the feature that reads timestamps by the local clock, if they were counted without zones."""
         if (
             self.levels is None
             and statistic.items.str.contains(MOMENT).any()
-            and not any_zoned(statistic.items)
+            and not has_time_zones(statistic.items)
         ):
-            return _ByClock.model_construct(**dict(self))
+            return _LocalTimeCategorical.model_construct(**dict(self))
         return self
 
     def inputs(self) -> tuple[Input, ...]:
-        return tuple(replace(wanted, refuse_unseen=self.unseen == "error") for wanted in super().inputs())
+        return tuple(replace(source, refuse_unseen=self.unseen == "error") for source in super().inputs())
 
     def summarise(self, values: Spelled, rows: Rows) -> Counts:
         column = self.itemised(values)
@@ -151,21 +174,22 @@ class Categorical(Counted, Prunable, Resumable):
     def values_of(self, column: Itemised) -> Spelled:
         return Spelled(column.items, column.code)
 
-    def most_levels(self, column: Itemised) -> int:
+    def count_levels(self, column: Itemised) -> int:
         return len(self.levels or column.items)
 
     def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning:
+        """Mark the levels that were counted fewer than `min_count` times, over all their spellings."""
         if self.levels is None:
             spelled = join_synonyms(tidy(items), case_sensitive)
             keys, pruned = prune_levels(spelled, totals, self.min_count, case_sensitive)
-            # A rare 1 is no secret, and as a hash it could not be joined with a later true.
+            # Saving hashes pruned levels. "1" reveals nothing, and its hash could not join a later "true".
             return Pruning(keys, pruned & ~keys.is_in(list(TRUTHS)).to_numpy())
         keys, pruned = prune_levels(items, totals, self.min_count, case_sensitive)
-        # The spec spells a declared level anyway, and no other value is ever scored.
+        # A declared level is in the spec anyway, so hashing it would hide nothing.
         declared = keys.is_in(keys_of(self.levels, case_sensitive)).to_numpy()
         return Pruning(keys, (pruned | is_hash(items)) & ~declared)
 
-    def _kept_levels(self, statistic: Counts, spelled: pl.Series, case_sensitive: bool) -> pl.Series:
+    def _select_levels(self, statistic: Counts, spelled: pl.Series, case_sensitive: bool) -> pl.Series:
         """Return the declared levels, or else those that were seen, less any that are too rare."""
         totals = statistic.by_item(statistic.count)
         if self.levels is None:
@@ -178,19 +202,21 @@ class Categorical(Counted, Prunable, Resumable):
         return levels.filter(Lexicon(keys.filter(~pruned)).find(fold(levels, case_sensitive)) >= 0)
 
     def estimate(self, statistic: Counts, context: Context) -> Lookup:
+        """Join the spellings of each level, drop the rare levels, and smooth the counts."""
         spelled = tidy(statistic.items)
         if self.levels is None and context.format_version > 2:
             spelled = join_synonyms(spelled, context.case_sensitive)
-        levels = self._kept_levels(statistic, spelled, context.case_sensitive)
+        levels = self._select_levels(statistic, spelled, context.case_sensitive)
         keys = fold(levels, context.case_sensitive)
-        level = Lexicon(pl.concat([keys, strings([""])])).find(fold(spelled, context.case_sensitive))
-        level = np.where(level < 0, len(levels) + 1, level)
-        entries = Entries(level[statistic.item], statistic.label, statistic.count)
+        # Each counted spelling maps to its level, to the row for missing values, or past that if unseen.
+        row_of_item = Lexicon(pl.concat([keys, strings([""])])).find(fold(spelled, context.case_sensitive))
+        row_of_item = np.where(row_of_item < 0, len(levels) + 1, row_of_item)
+        entries = Entries(row_of_item[statistic.item], statistic.label, statistic.count)
         counts = counts_table(len(levels) + 1, context.classes, entries)
-        counted = level <= len(levels)
-        known = KnownLevels(levels, keys, statistic.items.filter(counted), level[counted])
+        is_kept = row_of_item <= len(levels)
+        known = KnownLevels(levels, keys, statistic.items.filter(is_kept), row_of_item[is_kept])
         encoder = CategoryEncoder(known, context.case_sensitive, self.levels is not None, self.min_count)
-        return self.smoothed(levels, counts, encoder)
+        return self.build_lookup(levels, counts, encoder)
 
     def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
         if len(statistic.items) > limits.LEVELS:
@@ -201,10 +227,10 @@ class Categorical(Counted, Prunable, Resumable):
         refuse_large_table(self, len(statistic.items), classes)
 
     def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
-        return level_warnings(name, statistic, self.levels, case_sensitive)
+        return warn_about_levels(name, statistic, self.levels, case_sensitive)
 
     def telling_spellings(self, statistic: Counts, class_of_label: Ints) -> Sequence[str]:
-        return () if self.levels else telling_spellings(statistic, class_of_label)
+        return () if self.levels else find_predictive_spellings(statistic, class_of_label)
 
     def tolerant(self) -> Categorical:
         return self.model_copy(update={"unseen": "skip"})
@@ -217,12 +243,11 @@ class Categorical(Counted, Prunable, Resumable):
             yield Conflict("levels", "an empty level is a missing value", "use 'missing: level' to count it")
 
 
-class _ByClock(Categorical):
+class _LocalTimeCategorical(Categorical):
+    """A categorical feature that reads a timestamp with a time zone as its local time, without the zone."""
+
     def reading(self) -> Levels:
         return ClockLevels()
-
-
-_ITEMS = ("false", "true", "")
 
 
 class Bernoulli(Counted):
@@ -246,24 +271,24 @@ class Bernoulli(Counted):
         return Flags(self.values, self.threshold)
 
     def summarise(self, values: Flagged, rows: Rows) -> Counts:
-        return Counts.of(strings(_ITEMS), values.codes, rows)
+        return Counts.of(strings(_FLAG_ITEMS), values.codes, rows)
 
     def itemised(self, values: Flagged) -> Itemised:
-        return Itemised(values.codes, strings(_ITEMS))
+        return Itemised(values.codes, strings(_FLAG_ITEMS))
 
     def values_of(self, column: Itemised) -> Flagged:
-        return Flagged(np.array([_ITEMS.index(item) for item in column.items], np.intp)[column.code])
+        return Flagged(np.array([_FLAG_ITEMS.index(item) for item in column.items], np.intp)[column.code])
 
-    def most_levels(self, column: Itemised) -> int:
+    def count_levels(self, column: Itemised) -> int:
         return 2
 
     def estimate(self, statistic: Counts, context: Context) -> Lookup:
-        rows = np.array([_ITEMS.index(item) for item in statistic.items], np.intp)
-        levels = self.values or _ITEMS[:2]
+        rows = np.array([_FLAG_ITEMS.index(item) for item in statistic.items], np.intp)
+        levels = self.values or _FLAG_ITEMS[:2]
         if self.threshold is not None:
-            levels = (f"≤ {exact_number(self.threshold)}", f"> {exact_number(self.threshold)}")
-        counts = statistic.dense(rows, len(_ITEMS), context.classes)
-        return self.smoothed(strings(levels), counts, BooleanEncoder(self.reading()))
+            levels = (f"≤ {format_bound(self.threshold)}", f"> {format_bound(self.threshold)}")
+        counts = statistic.dense(rows, len(_FLAG_ITEMS), context.classes)
+        return self.build_lookup(strings(levels), counts, BooleanEncoder(self.reading()))
 
     def plain(self) -> Bernoulli:
         return self.model_copy(update={"values": None, "threshold": None})
@@ -276,3 +301,8 @@ class Bernoulli(Counted):
             yield Conflict("threshold", "'threshold' and 'values' cannot both be set", "keep one of them")
         if len(set(keys_of(self.values, case_sensitive)) - {""}) < 2:
             yield Conflict("values", "'values' needs two different values", "write [for false, for true]")
+
+
+def format_bound(bound: float) -> str:
+    """Write a bin's bound with the fewest digits that read back as the same number."""
+    return repr(float(bound)).removesuffix(".0")

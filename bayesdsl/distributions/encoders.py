@@ -30,22 +30,22 @@ class Encoder(ABC):
 
     # Whether the levels have an order of their own, and whether there can be unseen ones.
     ordered: ClassVar[bool] = True
-    open_ended: ClassVar[bool] = False
+    allows_unseen: ClassVar[bool] = False
     # Whether a level is a range of numbers.
     ranges: ClassVar[bool] = False
 
     @abstractmethod
-    def rows(self, values: Any) -> Ints: ...
+    def find_rows(self, values: Any) -> Ints: ...
 
     @abstractmethod
     def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
-        """Describe `rows` as a node over a column, given how often training saw each level."""
+        """Describe `find_rows` as a node over a column, given how often training saw each level."""
 
     @abstractmethod
-    def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+    def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         """Cells that reach the rows of the table. Of very many levels, `rows` are the ones that matter."""
 
-    def cuts(self) -> Sequence[float]:
+    def cut_points(self) -> Sequence[float]:
         """The numbers above which another row begins."""
         return ()
 
@@ -56,7 +56,7 @@ class Encoder(ABC):
     def observed(self, count: Floats) -> Observed:
         return Observed(count)
 
-    def size(self, levels: int) -> str:
+    def describe_size(self, levels: int) -> str:
         return counted(levels, "level")
 
 
@@ -66,18 +66,18 @@ class BooleanEncoder(Encoder):
 
     reading: Flags
 
-    def rows(self, values: Flagged) -> Ints:
+    def find_rows(self, values: Flagged) -> Ints:
         return values.codes
 
     def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
         if self.reading.threshold is None:
             return tree.FlagIndex(source, self.reading.values)
-        return tree.BinIndex(tree.InputColumn.of(source), self.cuts())
+        return tree.BinIndex(tree.InputColumn.of(source), self.cut_points())
 
-    def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+    def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return levels.to_list() if self.reading.threshold is None else [self.reading.threshold]
 
-    def cuts(self) -> Sequence[float]:
+    def cut_points(self) -> Sequence[float]:
         return () if self.reading.threshold is None else (self.reading.threshold,)
 
     def observed(self, count: Floats) -> Observed:
@@ -86,7 +86,7 @@ class BooleanEncoder(Encoder):
         # Training kept only the side of each number, so a range about the threshold stands in.
         return Observed(count, (threshold - 1 - abs(threshold), threshold + 1 + abs(threshold)), assumed=True)
 
-    def size(self, levels: int) -> str:
+    def describe_size(self, levels: int) -> str:
         return ""
 
 
@@ -95,7 +95,7 @@ class CategoryEncoder(Encoder):
     """Finds levels, however they are spelled."""
 
     ordered = False
-    open_ended = True
+    allows_unseen = True
 
     known: KnownLevels
     case_sensitive: bool
@@ -115,7 +115,7 @@ class CategoryEncoder(Encoder):
     def _by_key(self) -> Lexicon:
         return HashingLexicon(pl.concat([self.known.keys, strings([""])]))
 
-    def rows(self, values: Spelled) -> Ints:
+    def find_rows(self, values: Spelled) -> Ints:
         if values.codes is None and values.distinct.dtype.base_type() is pl.String:
             return self._rows(values.distinct, numeric=False)
         codes, distinct = values.factorized()
@@ -144,9 +144,9 @@ class CategoryEncoder(Encoder):
         return found
 
     def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
-        return tree.LevelIndex(source, self.known, self.rows, frequency)
+        return tree.LevelIndex(source, self.known, self.find_rows, frequency)
 
-    def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+    def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return levels.to_list() if self.declared else sorted(set(levels.gather(rows)))
 
 
@@ -168,17 +168,17 @@ class BinEncoder(Encoder):
     written_as: WrittenAs | None = None
     declared: bool = False
 
-    def rows(self, values: Measured) -> Ints:
+    def find_rows(self, values: Measured) -> Ints:
         # NaN sorts after infinity, and so lands on the row for missing values.
         return np.searchsorted(np.append(self.edges, np.inf), values.numbers)
 
     def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
-        return tree.BinIndex(tree.InputColumn.of(source), self.cuts())
+        return tree.BinIndex(tree.InputColumn.of(source), self.cut_points())
 
-    def landmarks(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+    def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
         return [x for edge in self.edges[:most].tolist() for x in (edge, math.nextafter(edge, math.inf))]
 
-    def cuts(self) -> Sequence[float]:
+    def cut_points(self) -> Sequence[float]:
         return [*self.edges.tolist()]
 
     def observed(self, count: Floats) -> Observed:

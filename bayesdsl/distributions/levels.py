@@ -71,7 +71,7 @@ KEEP_APART = "set 'case_sensitive: true' to keep them apart"
 _SIGNIFICANCE = 0.01
 
 
-def telling_spellings(counts: Counts, class_of_label: Ints) -> list[str]:
+def find_predictive_spellings(counts: Counts, class_of_label: Ints) -> list[str]:
     """Return the spellings, if they differ only in letter case and the class depends on them."""
     if len(counts.items) > MOST_COMPARED:
         return []
@@ -95,7 +95,7 @@ def _is_dependent(table: Floats) -> bool:
     return bool(clean or chi2_contingency(table, False, "log-likelihood").pvalue < _SIGNIFICANCE)
 
 
-def joined_spellings(name: str, counts: Counts, case_sensitive: bool) -> Iterator[str]:
+def warn_of_joined_spellings(name: str, counts: Counts, case_sensitive: bool) -> Iterator[str]:
     spelled = tidy(counts.items)
     return _joined(name, spelled, fold(spelled, case_sensitive), counts.by_item(counts.count))
 
@@ -112,7 +112,7 @@ def _joined(name: str, spelled: pl.Series, keys: pl.Series, weight: Floats) -> I
             )
 
 
-def level_warnings(
+def warn_about_levels(
     name: str, counts: Counts, declared: Sequence[str] | None, case_sensitive: bool
 ) -> Iterator[str]:
     spelled = tidy(counts.items)

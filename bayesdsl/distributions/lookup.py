@@ -1,4 +1,7 @@
-"""A table of log-likelihoods, with a row for each level."""
+"""The fitted term of a categorical, Bernoulli or binned feature: log-likelihoods by level and class.
+
+An `Encoder` finds each value's row in the table, and scoring reads that row.
+"""
 
 from __future__ import annotations
 
@@ -21,17 +24,24 @@ from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Typical
 from bayesdsl.distributions.term_protocols import Items, Tabled, Tabular, by_class_and_item, class_blocks
 
-# Tables are added up in advance while the result has at most this many numbers.
-_COMBINED = 1 << 15
-_MOST_DRAWN = 10
+# Small tables are added up in advance, while the result has at most this many cells.
+_MAX_COMBINED_CELLS = 1 << 15
+_MAX_DRAWN_LEVELS = 10
+# How the two rows after the levels are named for a reader.
 MISSING, UNSEEN = "(missing)", "(unseen)"
 
 
 @dataclass(frozen=True)
 class Lookup(Tabular, Fusable):
-    """A row of `table` for each of `levels`, then one for missing values and one for unseen ones.
+    """A table of ln P(level | class), with a row for each level and a column for each class.
 
-    `counts` has the same rows, but for the last.
+    Attributes:
+        levels: The name of each level.
+        counts: The training counts, with a row for each level and then one for missing values.
+        table: The log-likelihoods, with the rows of `counts` and then one for unseen values. A row that
+            gives no evidence holds zeros.
+        encoder: Finds each value's row.
+        missing_is_level: Whether a missing value is scored as a level of its own, rather than skipped.
     """
 
     levels: pl.Series
@@ -46,18 +56,18 @@ class Lookup(Tabular, Fusable):
 
     @property
     def scored_levels(self) -> pl.Series:
-        """The levels that share the probability. The level of missing values, if there is one, is null."""
+        """The levels whose probabilities sum to 1. If missing values are a level, it is last and null."""
         return pl.concat([self.levels, strings([None])]) if self.missing_is_level else self.levels
 
     def encode(self, values: Values) -> Ints:
-        return self.encoder.rows(values)
+        return self.encoder.find_rows(values)
 
     def log_likelihoods(self, encoded: Ints) -> Floats:
         return self.table.take(encoded, axis=0)
 
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
-        return _Tables(members)
+        return _LookupScorer(members)
 
     def absent(self, values: Values, encoded: Ints) -> Bools:
         return np.asarray(encoded == len(self.levels))
@@ -65,22 +75,23 @@ class Lookup(Tabular, Fusable):
     def evidence(self, encoded: Ints) -> Floats:
         return (encoded < len(self.levels) + self.missing_is_level).astype(np.float64)
 
-    def edges(self, at: int) -> Sequence[float]:
-        return self.encoder.cuts()
+    def edges(self, column: int) -> Sequence[float]:
+        return self.encoder.cut_points()
 
-    def slots(self, at: int, values: Values) -> Ints:
+    def slots(self, column: int, values: Values) -> Ints:
         return self.encode(values)
 
     def unseen(self, values: Values, encoded: Ints) -> Bools | None:
-        return np.asarray(encoded == self.unseen_row) if self.encoder.open_ended else None
+        return np.asarray(encoded == self.unseen_row) if self.encoder.allows_unseen else None
 
     def parameters(self) -> Mapping[str, Any]:
-        return next(self._parameters([np.arange(self.table.shape[1])]))
+        return next(self._list_parameters([np.arange(self.table.shape[1])]))
 
     def parameter_blocks(self) -> Iterator[Mapping[str, Any]]:
-        return self._parameters(class_blocks(self.table))
+        return self._list_parameters(class_blocks(self.table))
 
-    def _parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
+    def _list_parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
+        """Yield the columns of `parameters` for each block of class numbers."""
         levels = self.scored_levels
         order = (
             np.arange(len(levels)) if self.encoder.ordered else levels.arg_sort(nulls_last=True).to_numpy()
@@ -92,24 +103,24 @@ class Lookup(Tabular, Fusable):
         return (self.encoder.observed(class_totals(self.counts, len(self.levels))),)
 
     def size(self) -> str:
-        return self.encoder.size(len(self.levels))
+        return self.encoder.describe_size(len(self.levels))
 
     def items(self) -> Items:
         levels = self.scored_levels
         return Items.plain(levels, entries_of(self.counts, len(levels)), self.table)
 
     def cases(self) -> int:
-        return len(self.levels) + 1 + self.encoder.open_ended
+        return len(self.levels) + 1 + self.encoder.allows_unseen
 
-    def case_rows(self) -> Ints:
-        """The rows of the table in the order for a reader."""
+    def rows_in_display_order(self) -> Ints:
+        """Return the table's reachable rows: the levels, sorted by name if unordered, and then the rest."""
         rows = np.arange(self.cases())
         if not self.encoder.ordered:
             rows[: len(self.levels)] = self.levels.arg_sort().to_numpy()
         return rows
 
     def tabulate(self) -> Tabled:
-        rows = self.case_rows()
+        rows = self.rows_in_display_order()
         names = pl.concat([self.levels, strings([MISSING, UNSEEN])]).gather(rows)
         logs, evidence = self.table.take(rows, axis=0), self.evidence(rows)
         count, entries = np.zeros(logs.shape), entries_of(self.counts, len(self.counts))
@@ -117,37 +128,38 @@ class Lookup(Tabular, Fusable):
         return Tabled(names, count[rows], np.exp(logs) * evidence[:, None], logs, evidence)
 
     def typical(self, share: Floats, draws: int) -> Typical:
+        """Return every scored level with its probability over all classes, so that nothing is sampled."""
         rows = np.arange(len(self.scored_levels))
-        present, chance = share * class_totals(self.counts, len(rows)), np.empty(len(rows))
-        for place, logs in blocks_of(self.table, rows):
-            chance[place] = np.exp(logs) @ present
+        class_weight, chance = share * class_totals(self.counts, len(rows)), np.empty(len(rows))
+        for block, logs in blocks_of(self.table, rows):
+            chance[block] = np.exp(logs) @ class_weight
         return Typical(rows, chance)
 
-    def landmarks(self, at: int, most: int) -> Sequence[Any]:
-        """The commonest levels, and the one that tells most against each class."""
+    def landmarks(self, column: int, most: int) -> Sequence[Any]:
+        """Return the commonest levels, and for each class the level that is most evidence against it."""
         if not len(self.levels):
             return ()
-        least, against = np.full(self.table.shape[1], np.inf), np.zeros(self.table.shape[1], np.intp)
-        for place, logs in blocks_of(self.table, np.arange(len(self.levels))):
+        least, least_rows = np.full(self.table.shape[1], np.inf), np.zeros(self.table.shape[1], np.intp)
+        for block, logs in blocks_of(self.table, np.arange(len(self.levels))):
             with np.errstate(invalid="ignore"):
                 logs -= logs.max(axis=1, keepdims=True)
-            own = np.fmin.reduce(logs, axis=0)
-            lower = own < least
-            against[lower] = place.start + (logs[:, lower] == own[lower]).argmax(axis=0)
-            least[lower] = own[lower]
-        commonest = np.argsort(-self._by_level(len(self.levels)))[:most]
-        return self.encoder.landmarks(self.levels, np.concatenate([commonest, against]), most)
+            block_least = np.fmin.reduce(logs, axis=0)
+            lower = block_least < least
+            least_rows[lower] = block.start + (logs[:, lower] == block_least[lower]).argmax(axis=0)
+            least[lower] = block_least[lower]
+        commonest = np.argsort(-self._sum_counts_by_level(len(self.levels)))[:most]
+        return self.encoder.pick_probe_values(self.levels, np.concatenate([commonest, least_rows]), most)
 
     def draw(self, canvas: Canvas, values: Values) -> None:
         levels = self.scored_levels
-        shown = np.argsort(-self._by_level(len(levels)), kind="stable")[:_MOST_DRAWN]
+        shown = np.argsort(-self._sum_counts_by_level(len(levels)), kind="stable")[:_MAX_DRAWN_LEVELS]
         shown = np.sort(shown) if self.encoder.ordered else shown
-        # Only the rows that are shown are filled in, and all the other levels become one that is not.
-        rows, place = self.encode(values), np.full(len(self.table), len(shown) + 1)
-        place[: len(levels)] = len(shown)
-        place[shown] = np.arange(len(shown))
+        # The other levels are pooled into one that is not drawn, so only the shown rows need filling in.
+        rows, bar_of_row = self.encode(values), np.full(len(self.table), len(shown) + 1)
+        bar_of_row[: len(levels)] = len(shown)
+        bar_of_row[shown] = np.arange(len(shown))
         names = pl.concat([levels.gather(shown), strings([""])])
-        canvas.bars(names, np.arange(len(shown)), place[rows], self.table.take(shown, axis=0))
+        canvas.bars(names, np.arange(len(shown)), bar_of_row[rows], self.table.take(shown, axis=0))
 
     def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
         index = self.index_expression(inputs[0])
@@ -156,48 +168,29 @@ class Lookup(Tabular, Fusable):
 
     def index_expression(self, source: Input) -> tree.Index:
         """Describe how a cell of the column finds its row in the table."""
-        return self.encoder.index_expression(source, self._by_level(len(self.levels)))
+        return self.encoder.index_expression(source, self._sum_counts_by_level(len(self.levels)))
 
-    def _by_level(self, rows: int) -> Floats:
+    def _sum_counts_by_level(self, rows: int) -> Floats:
+        """Return the count over all classes of each of the first `rows` rows."""
         entries = entries_of(self.counts, rows)
         return np.bincount(entries.row, entries.value, rows).astype(np.float64)
 
 
-@dataclass(frozen=True)
-class _Combined:
-    """The sum of some tables, with a row for each combination of their rows."""
-
-    at: tuple[int, ...]
-    heights: tuple[int, ...]
-    table: Table
-
-    def plus(self, at: int, table: Table) -> _Combined:
-        own, more = (part.take(np.arange(len(part)), axis=0) for part in (self.table, table))
-        sums = (own[:, None] + more).reshape(-1, table.shape[1])
-        return _Combined((*self.at, at), (*self.heights, len(table)), sums)
-
-    def rows(self, encoded: Sequence[Ints]) -> Ints:
-        row = encoded[self.at[0]]
-        for at, height in zip(self.at[1:], self.heights[1:], strict=True):
-            row = row * height
-            row += encoded[at]
-        return row
-
-
-class _Tables(Scorer):
-    """All the lookups of a model. Small tables are added up in advance, so that one lookup serves them."""
+class _LookupScorer(Scorer):
+    """Scores all of a model's lookup tables. Small ones are summed in advance, and then read as one."""
 
     def __init__(self, members: Sequence[Weighted]) -> None:
-        self._groups: list[_Combined] = []
+        self._groups: list[_CombinedTable] = []
         for member in sorted(members, key=lambda member: len(member.term.table)):
             table = member.term.table if member.weight == 1 else member.term.table * member.weight
-            if self._groups and self._groups[-1].table.size * len(table) <= _COMBINED:
-                self._groups[-1] = self._groups[-1].plus(member.at, table)
+            if self._groups and self._groups[-1].table.size * len(table) <= _MAX_COMBINED_CELLS:
+                self._groups[-1] = self._groups[-1].combine(member.at, table)
             else:
-                self._groups.append(_Combined((member.at,), (len(table),), table))
+                self._groups.append(_CombinedTable((member.at,), (len(table),), table))
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        (first, *others), (first_rows, *other_rows) = self._groups, [g.rows(encoded) for g in self._groups]
+        first, *others = self._groups
+        first_rows, *other_rows = [group.find_rows(encoded) for group in self._groups]
         # Every block is written into the same two arrays, which saves asking the system for memory.
         totals, parts = np.empty((2, blocks[0].stop, first.table.shape[1]))
         for block in blocks:
@@ -206,3 +199,30 @@ class _Tables(Scorer):
             for group, rows in zip(others, other_rows, strict=True):
                 total += group.table.take(rows[block], axis=0, out=part, mode="clip")
             yield total
+
+
+@dataclass(frozen=True)
+class _CombinedTable:
+    """The sum of several features' tables, with a row for each combination of their rows.
+
+    `positions` says where each feature is among the encoded values, and `heights` how many rows its table
+    has. The last feature's row varies fastest.
+    """
+
+    positions: tuple[int, ...]
+    heights: tuple[int, ...]
+    table: Table
+
+    def combine(self, position: int, table: Table) -> _CombinedTable:
+        """Return this table with one more feature's table added to it."""
+        current, added = (part.take(np.arange(len(part)), axis=0) for part in (self.table, table))
+        sums = (current[:, None] + added).reshape(-1, table.shape[1])
+        return _CombinedTable((*self.positions, position), (*self.heights, len(table)), sums)
+
+    def find_rows(self, encoded: Sequence[Ints]) -> Ints:
+        """Return each data row's row in the combined table, given the encoded values of all features."""
+        row = encoded[self.positions[0]]
+        for position, height in zip(self.positions[1:], self.heights[1:], strict=True):
+            row = row * height
+            row += encoded[position]
+        return row

@@ -31,7 +31,7 @@ from bayesdsl.distributions.feature_protocols import (
     prune_levels,
     refuse_large_table,
 )
-from bayesdsl.distributions.levels import KnownLevels, joined_spellings, telling_spellings
+from bayesdsl.distributions.levels import KnownLevels, find_predictive_spellings, warn_of_joined_spellings
 from bayesdsl.distributions.options import MinCount, Word
 from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.statistics.base import Observed, Rows
@@ -59,7 +59,7 @@ class Elements(Occurrences):
 
     def bag_of(self, values: Listed) -> Bag:
         """Each spelling of a known element takes that element's name."""
-        level = self.encoder.rows(Spelled(values.distinct))
+        level = self.encoder.find_rows(Spelled(values.distinct))
         (unseen,) = (level >= len(self.vocabulary)).nonzero()
         level[unseen] = len(self.vocabulary) + np.arange(len(unseen))
         names = pl.concat([self.vocabulary.alias(""), tidy(values.distinct[unseen]).alias("")])
@@ -223,10 +223,10 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
                 "check its column and options"
             )
         elif not self.columns:
-            yield from joined_spellings(name, statistic, case_sensitive)
+            yield from warn_of_joined_spellings(name, statistic, case_sensitive)
 
     def telling_spellings(self, statistic: Counts, class_of_label: Ints) -> Sequence[str]:
-        return () if self.columns else telling_spellings(statistic, class_of_label)
+        return () if self.columns else find_predictive_spellings(statistic, class_of_label)
 
     def simulate_held_out(self, statistic: Counts, class_weight: Floats, draws: int) -> Simulation | None:
         statistic = self._without_pruned(statistic, case_sensitive=True)

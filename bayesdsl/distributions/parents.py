@@ -1,4 +1,16 @@
-"""Features with parents, whose levels depend on the class and on the levels of other columns."""
+"""Features with parents, whose level depends on the class and on the levels of up to three other features.
+
+This relaxes the independence assumption, as tree-augmented Naive Bayes does. Counts for a combination of
+levels are thin, so the estimate backs off one parent at a time. With m the `backoff`, P₀ the estimate without
+parents, x the feature's level, p₁..pⱼ its first j parents' levels and c the class,
+
+    Pⱼ(x | p₁..pⱼ, c) = (count(x, p₁..pⱼ, c) + m Pⱼ₋₁) / (count(p₁..pⱼ, c) + m)
+
+A missing or unseen parent ends the chain, and the estimate so far is used.
+
+`Conditional` is the feature, which counts the child and its parents jointly. `Conditioned` is its fitted
+term. `BackoffTable` computes the term's cells on demand when there are too many to hold.
+"""
 
 from __future__ import annotations
 
@@ -29,105 +41,102 @@ from bayesdsl.distributions.term import Typical
 from bayesdsl.distributions.term_protocols import Items, Tabled, Tabular, by_class_and_item
 from bayesdsl.errors import DataError, quoted
 
-# A table is filled in, which scores faster, up to this many cells or this many for each count that occurs.
-_SMALL, _CELLS_PER_COUNT = 1 << 12, 8
+# A dense array scores faster. A table is made dense if it has at most this many cells,
+_MAX_SMALL_CELLS = 1 << 12
+# or at most this many for each count above 0.
+_CELLS_PER_COUNT = 8
+# For a batch of this many rows it pays to make larger tables dense too,
+_LARGE_BATCH_ROWS = 20_000
+# up to this many cells for the whole model.
+_MAX_FILLED_CELLS = 1 << 22
 
 
-class _Link(NamedTuple):
-    """One step of the chain: counts by the levels of the parents so far, with and without the feature's."""
+class Conditional(Feature, Validated, Resumable):
+    """A feature together with its parents, which takes the declared feature's place in training.
 
-    # How many rows of the whole table the later parents divide each row of `counts` into.
-    stride: int
-    counts: Sparse
-    totals: Sparse
-
-
-@dataclass(frozen=True)
-class BackoffTable:
-    """Stands in for an array of log-likelihoods by row and class, under NumPy's names.
-
-    Rows run through the levels of the feature and of each parent, the last parent's fastest. `alone` is
-    the feature's table without parents, of which the first `levels` rows are scored.
+    `members` has the declared feature (the child) first, and then its parents in order.
     """
 
-    alone: Table
-    levels: int
-    # The number of rows for each level of the feature.
-    combinations: int
-    links: Sequence[_Link]
-    backoff: float
-    weight: float = 1.0
+    statistic = Joint
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return len(self), self.alone.shape[1]
+    members: tuple[Counted, ...]
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    @classmethod
+    def of(cls, feature: Counted, parents: Sequence[Counted]) -> Conditional:
+        """Join a feature to its parents. Its shared options, such as its weight, are kept."""
+        shared = feature.model_dump(include=set(Feature.model_fields))
+        return cls.model_construct(**shared, members=(feature, *parents))
 
-    def __len__(self) -> int:
-        return len(self.alone) * self.combinations
+    def column_names(self) -> Sequence[str]:
+        return [member.column for member in self.members]
 
-    def __mul__(self, weight: float) -> BackoffTable:
-        return replace(self, weight=self.weight * weight)
+    def inputs(self) -> tuple[Input, ...]:
+        return tuple(source for member in self.members for source in member.inputs())
 
-    def __getitem__(self, cells: tuple[Ints, Ints]) -> Floats:
-        row, label = cells
-        logs = self.alone[row // self.combinations, label]
-        for stride, counts, totals in self.links:
-            given = row % self.combinations // stride
-            logs = self._mix(logs, counts[row // stride, label], totals[given, label])
-        return np.where(row // self.combinations < self.levels, self.weight * logs, 0.0)
+    def summarise(self, values: Several, rows: Rows) -> Joint:
+        columns = [member.itemised(part) for member, part in zip(self.members, values.each, strict=True)]
+        return Joint.added(columns, rows.label, rows.groups, rows.weight)
 
-    def take(self, rows: Ints, axis: int = 0, out: Floats | None = None, mode: Any = None) -> Floats:
-        """Return some whole rows. Each different one is worked out once."""
-        code, first = number_keys(rows)
-        rows = rows[first]
-        logs = self.alone.take(rows // self.combinations, axis=0)
-        for stride, counts, totals in self.links:
-            given = rows % self.combinations // stride
-            logs = self._mix(logs, counts.take(rows // stride), totals.take(given))
-        logs[rows // self.combinations >= self.levels] = 0.0
-        return np.take(self.weight * logs, code, axis=0, out=out)
+    def estimate(self, statistic: Joint, context: Context) -> Conditioned:
+        """Estimate each member without parents, which fixes its levels, and then the child given the rest."""
+        cells = Rows(statistic.label, context.classes, statistic.count)
+        values = [
+            member.values_of(part) for member, part in zip(self.members, statistic.columns, strict=True)
+        ]
+        lookups = [
+            member.estimate(member.summarise(part, cells), context)
+            for member, part in zip(self.members, values, strict=True)
+        ]
+        shape = [len(lookup.table) for lookup in lookups]
+        rows = [lookup.encode(part) for lookup, part in zip(lookups, values, strict=True)]
+        entries = Entries(np.ravel(np.ravel_multi_index(rows, shape)), statistic.label, statistic.count)
+        scored = [len(lookup.scored_levels) for lookup in lookups]
+        table = _build_table(lookups[0].table, entries, shape, scored, self.members[0].backoff)
+        counts = sparse_counts(len(table), context.classes, entries)
+        return Conditioned(lookups, self.column_names(), counts, table)
 
-    def _mix(self, before: Floats, count: Floats, total: Floats) -> Floats:
-        with np.errstate(divide="ignore", invalid="ignore"):
-            mixed = np.logaddexp(np.log(count), np.log(self.backoff) + before) - np.log(total + self.backoff)
-        return np.where(total > 0, mixed, before)
+    def refuse_oversized(self, name: str, statistic: Joint, classes: int) -> None:
+        sizes = [
+            member.count_levels(column)
+            for member, column in zip(self.members, statistic.columns, strict=True)
+        ]
+        if math.prod(size + 2 for size in sizes) * classes > limits.COMBINATIONS:
+            levels = " × ".join(f"{size:,}" for size in sizes)
+            raise DataError(
+                f"the feature {quoted(name)} and its parents have {levels} "
+                f"levels, which for all classes is over the limit of {limits.COMBINATIONS:,} "
+                "combinations; give it fewer parents, or parents with fewer levels"
+            )
 
+    def warnings(self, name: str, statistic: Joint, case_sensitive: bool) -> Iterable[str]:
+        return self.members[0].warnings(name, self._marginalize_parents(statistic), case_sensitive)
 
-def build_table(
-    alone: Table, counts: Entries, shape: Sequence[int], scored: Sequence[int], backoff: float
-) -> Floats | BackoffTable:
-    """Return the table for these counts, as an array if that is small or mostly counted.
+    def telling_spellings(self, statistic: Joint, class_of_label: Ints) -> Sequence[str]:
+        return self.members[0].telling_spellings(self._marginalize_parents(statistic), class_of_label)
 
-    The feature and each parent have `shape` rows, of which the first `scored` are levels that count.
-    """
-    classes, indices = alone.shape[1], np.unravel_index(counts.row, shape)
-    combinations, counted, links = math.prod(shape[1:]), indices[0] < scored[0], []
-    for depth in range(1, len(shape)):
-        # A missing or unseen parent counts nothing from here on, which ends the chain.
-        counted &= indices[depth] < scored[depth]
-        row, label, value = counts.row[counted], counts.label[counted], counts.value[counted]
-        stride = math.prod(shape[depth + 1 :])
-        given = combinations // stride
-        by_level = sparse_counts(shape[0] * given, classes, Entries(row // stride, label, value))
-        totals = sparse_counts(given, classes, Entries(row // stride % given, label, value))
-        links.append(_Link(stride, by_level, totals))
-    table = BackoffTable(alone, scored[0], combinations, links, backoff)
-    return fill(table) if table.size <= max(_SMALL, _CELLS_PER_COUNT * len(counts.row)) else table
+    def continuing(self, statistic: Joint) -> Feature:
+        child = self.members[0]
+        return (
+            child.continuing(self._marginalize_parents(statistic)) if isinstance(child, Resumable) else child
+        )
 
-
-# For a batch of so many rows it pays to fill in tables, up to so many cells for the whole model.
-_MANY_ROWS, _FILLED_CELLS = 20_000, 1 << 22
+    def _marginalize_parents(self, statistic: Joint) -> Statistic:
+        """Return the statistic that the child would have counted if it had no parents."""
+        feature, groups = self.members[0], int(statistic.label.max(initial=0)) + 1
+        cells = Rows(statistic.label, groups, statistic.count)
+        return feature.summarise(feature.values_of(statistic.columns[0]), cells)
 
 
 @dataclass(frozen=True)
 class Conditioned(Tabular, Fusable):
-    """`lookups` has the feature and then its parents, each as it would be alone, and `columns` their columns.
+    """A table of ln P(level | parents' levels, class), with a row for each combination of levels.
 
-    Rows of `table` and `counts` run through the rows of those lookups, the last parent's fastest.
+    Attributes:
+        lookups: The child and then each parent, as it would be estimated without parents.
+        columns: The column that each of them reads.
+        counts: The training counts by row and class. There is a row for each combination of the rows of
+            `lookups`, with the last parent's varying fastest.
+        table: The log-likelihoods, in the same layout.
     """
 
     lookups: Sequence[Lookup]
@@ -137,15 +146,17 @@ class Conditioned(Tabular, Fusable):
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
+        """The number of rows in the table of the child and of each parent."""
         return tuple(len(lookup.table) for lookup in self.lookups)
 
     def encode(self, values: Several) -> Ints:
         row = self.lookups[0].encode(values.each[0])
-        for lookup, own in zip(self.lookups[1:], values.each[1:], strict=True):
-            row = row * len(lookup.table) + lookup.encode(own)
+        for lookup, parent_values in zip(self.lookups[1:], values.each[1:], strict=True):
+            row = row * len(lookup.table) + lookup.encode(parent_values)
         return row
 
-    def _own_rows(self, encoded: Ints) -> Ints:
+    def _child_rows(self, encoded: Ints) -> Ints:
+        """Return the row of the child's own lookup for each row of the joint table."""
         return encoded // self._combinations
 
     def log_likelihoods(self, encoded: Ints) -> Floats:
@@ -153,32 +164,32 @@ class Conditioned(Tabular, Fusable):
 
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
-        return _ConditionedScorer(members, classes)
+        return _ConditionalScorer(members, classes)
 
     def evidence(self, encoded: Ints) -> Floats:
-        return self.lookups[0].evidence(self._own_rows(encoded))
+        return self.lookups[0].evidence(self._child_rows(encoded))
 
-    def edges(self, at: int) -> Sequence[float]:
-        return self.lookups[at].edges(0)
+    def edges(self, column: int) -> Sequence[float]:
+        return self.lookups[column].edges(0)
 
-    def slots(self, at: int, values: Values) -> Ints:
-        return self.lookups[at].encode(values)
+    def slots(self, column: int, values: Values) -> Ints:
+        return self.lookups[column].encode(values)
 
     def missing(self, values: Values) -> Bools:
         return values.parts()[0].missing()
 
     def unseen(self, values: Several, encoded: Ints) -> Bools | None:
-        return self.lookups[0].unseen(values.each[0], self._own_rows(encoded))
+        return self.lookups[0].unseen(values.each[0], self._child_rows(encoded))
 
-    def unseen_in(self, at: int, values: Several, encoded: Ints) -> Bools | None:
-        return self.lookups[at].unseen(values.each[at], np.unravel_index(encoded, self.shape)[at])
+    def unseen_in(self, column: int, values: Several, encoded: Ints) -> Bools | None:
+        return self.lookups[column].unseen(values.each[column], np.unravel_index(encoded, self.shape)[column])
 
     def parameters(self) -> Mapping[str, Any]:
-        """The levels under each combination of the parents' levels that training saw."""
+        """List the child's levels under each combination of the parents' levels that training saw."""
         given = np.unique(entries_of(self.counts, len(self.counts)).row % self._combinations)
         levels = len(self.lookups[0].scored_levels)
         rows = (given[:, None] + self._combinations * np.arange(levels)).ravel()
-        names, conditions = self._worded(rows)
+        names, conditions = self._name_rows(rows)
         columns = by_class_and_item(
             "level",
             names,
@@ -193,24 +204,25 @@ class Conditioned(Tabular, Fusable):
             **columns,
         }
 
-    def _worded(self, rows: Ints) -> tuple[pl.Series, pl.Series]:
-        """The level in each of these rows, and the parents' levels in words."""
+    def _name_rows(self, rows: Ints) -> tuple[pl.Series, pl.Series]:
+        """Return the child's level in each of these rows, and the parents' levels as a phrase."""
         levels = [
-            pl.concat([lookup.levels, strings([None, UNSEEN])]).gather(own)
-            for lookup, own in zip(self.lookups, np.unravel_index(rows, self.shape), strict=True)
+            pl.concat([lookup.levels, strings([None, UNSEEN])]).gather(lookup_rows)
+            for lookup, lookup_rows in zip(self.lookups, np.unravel_index(rows, self.shape), strict=True)
         ]
-        links = [" " if lookup.encoder.ranges else " = " for lookup in self.lookups[1:]]
-        return levels[0], self._conditions(levels[1:], links)
+        operators = [" " if lookup.encoder.ranges else " = " for lookup in self.lookups[1:]]
+        return levels[0], self._phrase_conditions(levels[1:], operators)
 
-    def _conditions(self, values: Sequence[pl.Series], links: Sequence[str]) -> pl.Series:
+    def _phrase_conditions(self, values: Sequence[pl.Series], operators: Sequence[str]) -> pl.Series:
+        """Phrase each row's parent values, as in "plan = basic and age > 30". Null is a missing value."""
         phrases = [
-            (column + link + own).fill_null(f"{column} is missing")
-            for column, link, own in zip(self.columns[1:], links, values, strict=True)
+            (column + operator + value).fill_null(f"{column} is missing")
+            for column, operator, value in zip(self.columns[1:], operators, values, strict=True)
         ]
         return reduce(lambda before, more: before + " and " + more, phrases)
 
     def observed(self) -> Sequence[Observed]:
-        return [own for lookup in self.lookups for own in lookup.observed()]
+        return [observed for lookup in self.lookups for observed in lookup.observed()]
 
     def size(self) -> str:
         return f"given {' and '.join(self.columns[1:])}"
@@ -218,149 +230,190 @@ class Conditioned(Tabular, Fusable):
     def items(self) -> Items:
         row, label, count = self._scored_counts()
         rows, item = np.unique(row, return_inverse=True)
-        names, conditions = self._worded(rows)
-        names, given = names.fill_null(MISSING) + " given " + conditions, rows % self._combinations
-        return Items(names, item, label, count, self.table, rows, given)
+        names, conditions = self._name_rows(rows)
+        names = names.fill_null(MISSING) + " given " + conditions
+        return Items(names, item, label, count, self.table, rows, rows % self._combinations)
 
     def _scored_counts(self) -> Entries:
-        """Return the counts of the feature's levels that share the probability."""
+        """Return the counts above 0, without those in which the child's value is skipped."""
         return entries_of(self.counts, len(self.lookups[0].scored_levels) * self._combinations)
 
     @property
     def _combinations(self) -> int:
-        """Of the parents' rows."""
+        """The number of combinations of the parents' rows."""
         return len(self.table) // self.shape[0]
 
     def cases(self) -> int:
         return math.prod(lookup.cases() for lookup in self.lookups)
 
     def tabulate(self) -> Tabled:
-        grid = np.ix_(*(lookup.case_rows() for lookup in self.lookups))
+        grid = np.ix_(*(lookup.rows_in_display_order() for lookup in self.lookups))
         rows = np.ravel(np.ravel_multi_index(grid, self.shape))
-        names, conditions = self._worded(rows)
+        names, conditions = self._name_rows(rows)
         row, label, count = self._scored_counts()
-        given = np.zeros((self._combinations, self.counts.shape[1]))
-        np.add.at(given, (row % self._combinations, label), count)
-        given /= np.maximum(given.sum(axis=0), np.finfo(float).tiny)
+        # A case's share of a class is P(level | parents, class) × P(parents | class).
+        parent_share = np.zeros((self._combinations, self.counts.shape[1]))
+        np.add.at(parent_share, (row % self._combinations, label), count)
+        parent_share /= np.maximum(parent_share.sum(axis=0), np.finfo(float).tiny)
         logs, evidence = self.log_likelihoods(rows), self.evidence(rows)
-        share = np.exp(logs) * evidence[:, None] * given[rows % self._combinations]
+        share = np.exp(logs) * evidence[:, None] * parent_share[rows % self._combinations]
         return Tabled(
             names.fill_null(MISSING) + " given " + conditions, self.counts.take(rows), share, logs, evidence
         )
 
     def typical(self, share: Floats, draws: int) -> Typical:
+        """Return the combinations that training saw, each with its probability over all classes."""
         row, label, count = entries_of(self.counts, len(self.counts))
-        rows, place = np.unique(row, return_inverse=True)
-        chance = np.bincount(place, count * share[label]).astype(np.float64)
+        rows, row_of_entry = np.unique(row, return_inverse=True)
+        chance = np.bincount(row_of_entry, count * share[label]).astype(np.float64)
         return Typical(rows[chance > 0], chance[chance > 0])
 
     def subject(self, name: str) -> str:
         return self.columns[0]
 
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
-        own, *parents = (tidy(column) for column in cells)
+        child, *parents = (tidy(column) for column in cells)
         present = [column.replace("", None) for column in parents]
-        return own + ", given " + self._conditions(present, [" = "] * len(present))
+        return child + ", given " + self._phrase_conditions(present, [" = "] * len(present))
 
-    def landmarks(self, at: int, most: int) -> Sequence[Any]:
-        return self.lookups[at].landmarks(0, most)
+    def landmarks(self, column: int, most: int) -> Sequence[Any]:
+        return self.lookups[column].landmarks(0, most)
 
     def draw(self, canvas: Canvas, values: Several) -> None:
         self.lookups[0].draw(canvas, values.each[0])
 
     def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
         indices = [
-            lookup.index_expression(wanted) for lookup, wanted in zip(self.lookups, inputs, strict=True)
+            lookup.index_expression(source) for lookup, source in zip(self.lookups, inputs, strict=True)
         ]
         evidence = tree.IndexBelow(indices[0], len(self.lookups[0].scored_levels))
         return tree.TermExpression(tree.TableLookup(indices, self.shape, self.table), evidence)
 
 
-class _ConditionedScorer(Scorer):
-    """Scores all of a model's features with parents. The first large batch fills in the smaller tables."""
+class _ConditionalScorer(Scorer):
+    """Scores all of a model's features with parents. The first large batch makes the smaller tables dense."""
 
     def __init__(self, members: Sequence[Weighted], classes: int) -> None:
         self._members, self._classes = members, classes
         self._scorer, self._filled = Lookup.fused(members, classes), False
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        if not self._filled and blocks[-1].stop >= _MANY_ROWS:
-            # Threads that get here together each do this, since one of Polars must not wait on a lock.
+        if not self._filled and blocks[-1].stop >= _LARGE_BATCH_ROWS:
+            # Threads that arrive together each do this work, since a Polars thread must not wait on a lock.
             self._scorer = Lookup.fused(list(self._fill_smallest()), self._classes)
             self._filled = True
         return self._scorer.scores(encoded, blocks, relative)
 
     def _fill_smallest(self) -> Iterator[Weighted]:
+        """Yield every member, smallest first, with a dense table for as many as fit in the limit."""
         cells = 0
         for member in sorted(self._members, key=lambda member: member.term.table.size):
             cells += member.term.table.size
-            if cells <= _FILLED_CELLS:
+            if cells <= _MAX_FILLED_CELLS:
                 member = replace(member, term=replace(member.term, table=fill(member.term.table)))
             yield member
 
 
-class Conditional(Feature, Validated, Resumable):
-    """What the engine runs for a feature with `parents`. `members` has that feature, and then them."""
+@dataclass(frozen=True)
+class BackoffTable:
+    """A table of log-likelihoods by row and class that computes its cells on demand.
 
-    statistic = Joint
+    It stands in for a NumPy array, and so has an array's method names. There is a row for each combination of
+    the rows of the child and its parents, with the last parent's varying fastest.
 
-    members: tuple[Counted, ...]
+    Attributes:
+        marginal: The child's log-likelihoods without parents, ln P₀.
+        levels: How many of the first rows of `marginal` are scored. The others give no evidence.
+        combinations: The number of combinations of the parents' rows.
+        steps: The counts that each parent adds, in order.
+        backoff: The weight m of the estimate before each step.
+        weight: A factor on every cell.
+    """
 
-    @classmethod
-    def of(cls, feature: Counted, parents: Sequence[Counted]) -> Conditional:
-        shared = feature.model_dump(include=set(Feature.model_fields))
-        return cls.model_construct(**shared, members=(feature, *parents))
+    marginal: Table
+    levels: int
+    combinations: int
+    steps: Sequence[_BackoffStep]
+    backoff: float
+    weight: float = 1.0
 
-    def column_names(self) -> Sequence[str]:
-        return [member.column for member in self.members]
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.marginal.shape[1]
 
-    def inputs(self) -> tuple[Input, ...]:
-        return tuple(wanted for member in self.members for wanted in member.inputs())
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
-    def summarise(self, values: Several, rows: Rows) -> Joint:
-        columns = [member.itemised(own) for member, own in zip(self.members, values.each, strict=True)]
-        return Joint.added(columns, rows.label, rows.groups, rows.weight)
+    def __len__(self) -> int:
+        return len(self.marginal) * self.combinations
 
-    def estimate(self, statistic: Joint, context: Context) -> Conditioned:
-        """For each parent in turn, with m the backoff and P₀ the estimate without parents:
+    def __mul__(self, weight: float) -> BackoffTable:
+        return replace(self, weight=self.weight * weight)
 
-        Pⱼ(x | p₁..pⱼ, c) = (count(x, p₁..pⱼ, c) + m Pⱼ₋₁) / (count(p₁..pⱼ, c) + m)
-        """
-        cells = Rows(statistic.label, context.classes, statistic.count)
-        values = [member.values_of(own) for member, own in zip(self.members, statistic.columns, strict=True)]
-        lookups = [
-            member.estimate(member.summarise(own, cells), context)
-            for member, own in zip(self.members, values, strict=True)
-        ]
-        shape = [len(lookup.table) for lookup in lookups]
-        rows = [lookup.encode(own) for lookup, own in zip(lookups, values, strict=True)]
-        entries = Entries(np.ravel(np.ravel_multi_index(rows, shape)), statistic.label, statistic.count)
-        scored = [len(lookup.scored_levels) for lookup in lookups]
-        table = build_table(lookups[0].table, entries, shape, scored, self.members[0].backoff)
-        counts = sparse_counts(len(table), context.classes, entries)
-        return Conditioned(lookups, self.column_names(), counts, table)
+    def __getitem__(self, cells: tuple[Ints, Ints]) -> Floats:
+        row, label = cells
+        logs = self.marginal[row // self.combinations, label]
+        for stride, counts, totals in self.steps:
+            given = row % self.combinations // stride
+            logs = self._interpolate(logs, counts[row // stride, label], totals[given, label])
+        return np.where(row // self.combinations < self.levels, self.weight * logs, 0.0)
 
-    def refuse_oversized(self, name: str, statistic: Joint, classes: int) -> None:
-        sizes = [member.most_levels(own) for member, own in zip(self.members, statistic.columns, strict=True)]
-        if math.prod(size + 2 for size in sizes) * classes > limits.COMBINATIONS:
-            levels = " × ".join(f"{size:,}" for size in sizes)
-            raise DataError(
-                f"the feature {quoted(name)} and its parents have {levels} "
-                f"levels, which for all classes is over the limit of {limits.COMBINATIONS:,} "
-                "combinations; give it fewer parents, or parents with fewer levels"
+    def take(self, rows: Ints, axis: int = 0, out: Floats | None = None, mode: Any = None) -> Floats:
+        """Return some whole rows, computing each distinct one once. `axis` and `mode` are ignored."""
+        code, first = number_keys(rows)
+        rows = rows[first]
+        logs = self.marginal.take(rows // self.combinations, axis=0)
+        for stride, counts, totals in self.steps:
+            given = rows % self.combinations // stride
+            logs = self._interpolate(logs, counts.take(rows // stride), totals.take(given))
+        logs[rows // self.combinations >= self.levels] = 0.0
+        return np.take(self.weight * logs, code, axis=0, out=out)
+
+    def _interpolate(self, log_previous: Floats, count: Floats, total: Floats) -> Floats:
+        """Return ln((count + m × previous) / (total + m)), or ln(previous) where the total is 0."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            mixed = np.logaddexp(np.log(count), np.log(self.backoff) + log_previous) - np.log(
+                total + self.backoff
             )
+        return np.where(total > 0, mixed, log_previous)
 
-    def warnings(self, name: str, statistic: Joint, case_sensitive: bool) -> Iterable[str]:
-        return self.members[0].warnings(name, self._without_parents(statistic), case_sensitive)
 
-    def telling_spellings(self, statistic: Joint, class_of_label: Ints) -> Sequence[str]:
-        return self.members[0].telling_spellings(self._without_parents(statistic), class_of_label)
+class _BackoffStep(NamedTuple):
+    """The counts by class that condition the child on its first j parents.
 
-    def continuing(self, statistic: Joint) -> Feature:
-        child = self.members[0]
-        return child.continuing(self._without_parents(statistic)) if isinstance(child, Resumable) else child
+    `counts` is count(x, p₁..pⱼ, c) and `totals` is count(p₁..pⱼ, c). `stride` is the number of combinations
+    of the later parents, so a row of the whole table divided by it is a row of `counts`.
+    """
 
-    def _without_parents(self, statistic: Joint) -> Statistic:
-        feature, groups = self.members[0], int(statistic.label.max(initial=0)) + 1
-        cells = Rows(statistic.label, groups, statistic.count)
-        return feature.summarise(feature.values_of(statistic.columns[0]), cells)
+    stride: int
+    counts: Sparse
+    totals: Sparse
+
+
+def _build_table(
+    marginal: Table, counts: Entries, shape: Sequence[int], scored: Sequence[int], backoff: float
+) -> Floats | BackoffTable:
+    """Return the log-likelihoods for joint counts, as a dense array if that is small or mostly counted.
+
+    `marginal` is the child's table without parents. For the child and then each parent, `shape` has its
+    number of rows, and `scored` how many of the first of those are levels that give evidence.
+    """
+    classes, indices = marginal.shape[1], np.unravel_index(counts.row, shape)
+    combinations, steps = math.prod(shape[1:]), []
+    counted = indices[0] < scored[0]
+    for depth in range(1, len(shape)):
+        # A missing or unseen parent counts nothing from here on, which ends the chain.
+        counted &= indices[depth] < scored[depth]
+        row, label, value = counts.row[counted], counts.label[counted], counts.value[counted]
+        stride = math.prod(shape[depth + 1 :])
+        combinations_so_far = combinations // stride
+        by_level = sparse_counts(
+            shape[0] * combinations_so_far, classes, Entries(row // stride, label, value)
+        )
+        totals = sparse_counts(
+            combinations_so_far, classes, Entries(row // stride % combinations_so_far, label, value)
+        )
+        steps.append(_BackoffStep(stride, by_level, totals))
+    table = BackoffTable(marginal, scored[0], combinations, steps, backoff)
+    return fill(table) if table.size <= max(_MAX_SMALL_CELLS, _CELLS_PER_COUNT * len(counts.row)) else table

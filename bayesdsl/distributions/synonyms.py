@@ -38,7 +38,7 @@ def moment_of(key: str) -> str | None:
     return f"{since // datetime.timedelta(seconds=1)}{fraction[0] if fraction else '.'}"
 
 
-def any_zoned(keys: pl.Series) -> bool:
+def has_time_zones(keys: pl.Series) -> bool:
     return bool((keys.str.contains(MOMENT) & keys.str.contains(f":.*{_ZONE}$")).any())
 
 
@@ -102,7 +102,7 @@ class Synonyms:
             moments={moment: row for key, row in matching(MOMENT) if (moment := moment_of(key))},
             times=dict(matching(f"^{_CLOCK}$")),
             numbers=_widen_32_bit_levels(numbers) | numbers,
-            zoned=any_zoned(keys),
+            zoned=has_time_zones(keys),
         )
 
     def __bool__(self) -> bool:

@@ -40,7 +40,7 @@ def test_a_fall_against_one_rival_is_enough_to_join():
 def test_the_law_holds_and_catches_bins_that_were_not_joined(monkeypatch):
     spec = {"target": "y", "classes": list("ABC"), "features": binned(6, raises="A") | {"z": "gaussian"}}
     assert_law(testing.monotone_features_move_one_way, spec)
-    monkeypatch.setattr("bayesdsl.distributions.binned.monotone_cuts", lambda *_, **__: [1, 2, 3, 4, 5])
+    monkeypatch.setattr("bayesdsl.distributions.binned._find_monotone_cuts", lambda *_, **__: [1, 2, 3, 4, 5])
     with pytest.raises(AssertionError, match="over the bins of 'x'"):
         assert_law(testing.monotone_features_move_one_way, spec)
 

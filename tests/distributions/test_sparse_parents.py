@@ -27,7 +27,7 @@ def with_parents(children, **options):
 
 
 def hold_sparse(monkeypatch):
-    monkeypatch.setattr(backoff, "_SMALL", 0)
+    monkeypatch.setattr(backoff, "_MAX_SMALL_CELLS", 0)
     monkeypatch.setattr(backoff, "_CELLS_PER_COUNT", 0)
 
 
@@ -63,11 +63,11 @@ def test_the_laws_hold_for_a_sparse_table(options, monkeypatch):
 
 @pytest.mark.parametrize("cells", [0, 30_000, 1_000_000])
 def test_filling_in_tables_for_a_large_batch_changes_no_score(cells, monkeypatch):
-    monkeypatch.setattr(conditioned, "_FILLED_CELLS", cells)
+    monkeypatch.setattr(conditioned, "_MAX_FILLED_CELLS", cells)
     table = random_table(6, 9, 2, 300)
     model = fitted(with_parents(3, weight=0.7), table)
     before = model.predict_joint_log_proba(table)
-    monkeypatch.setattr(conditioned, "_MANY_ROWS", 300)
+    monkeypatch.setattr(conditioned, "_LARGE_BATCH_ROWS", 300)
     assert model.predict_joint_log_proba(table).equals(before)
 
 

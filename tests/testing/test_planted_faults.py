@@ -36,8 +36,8 @@ class PriorAddedTwice(Categorical):
 
 
 class WrongDenominator(Categorical):
-    def smoothed(self, levels, counts, encoder):
-        term = super().smoothed(levels, counts, encoder)
+    def build_lookup(self, levels, counts, encoder):
+        term = super().build_lookup(levels, counts, encoder)
         term.table[:-2] = np.log((counts[:-1] + 1) / (counts[:-1].sum(axis=0) + 1))
         return term
 
