@@ -298,7 +298,7 @@ class _ConditionalScorer(Scorer):
         self._scorer, self._filled = Lookup.fused(members, classes), False
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        if not self._filled and blocks[-1].stop >= _LARGE_BATCH_ROWS:
+        if not self._filled and blocks and blocks[-1].stop >= _LARGE_BATCH_ROWS:
             # Threads that arrive together each do this work, since a Polars thread must not wait on a lock.
             self._scorer = Lookup.fused(list(self._fill_smallest()), self._classes)
             self._filled = True
