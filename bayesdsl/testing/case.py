@@ -23,7 +23,7 @@ from bayesdsl.spec.definition import Spec, derivations_read, inputs_of, linked, 
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.column_strategies import integers
 from bayesdsl.testing.reference.cells import Cells
-from bayesdsl.testing.reference.exact import Exact, NoFormulaError, Reference
+from bayesdsl.testing.reference.exact import ExactScores, NoFormulaError, Reference
 from bayesdsl.testing.strategies import Overrides, table_pairs
 from bayesdsl.verify.counterexamples import as_lines
 
@@ -146,7 +146,7 @@ class Case:
             raise Suspended(str(error)) from None
 
     @cached_property
-    def exact(self) -> list[Exact]:
+    def exact(self) -> list[ExactScores]:
         """For each query row, the reference's `joint` and `posterior` by class, and its `tolerance()`."""
         return [self.reference.answer(row) for row in self.query.to_dicts()]
 
@@ -175,7 +175,7 @@ class Case:
         for wanted in sources_of(inputs_of(self.spec)):
             if wanted.accepts.kind != "numbers":
                 continue
-            read = cells.also_missing(wanted.markers).number
+            read = cells.with_markers(wanted.markers).number
             for cell in (*self.train[wanted.column], *self.query[wanted.column]):
                 try:
                     read(cell)
@@ -234,10 +234,10 @@ def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
     """Cases whose tables are a few rows of a real one."""
     row, cells = integers(0, len(rows) - 1), Cells(spec.to_dict(defaults=True))
     prior = spec.prior if isinstance(spec.prior, Mapping) else {}
-    barred = {cells.fold(label) for label, share in prior.items() if not share}
+    barred = {cells.make_key(label) for label, share in prior.items() if not share}
 
     def case(train: list[int], query: list[int], seed: int) -> Case:
-        assume(not barred.issuperset(map(cells.fold, rows[spec.target][train])))
+        assume(not barred.issuperset(map(cells.make_key, rows[spec.target][train])))
         return _case(spec, rows[train], rows[query], seed)
 
     return st.builds(
@@ -273,7 +273,7 @@ def _columns_behind(spec: Spec, wanted: Input) -> list[str]:
 
 def counts(spec: Spec, cells: Cells, row: Mapping[str, Any]) -> bool:
     """Whether training uses a row."""
-    return cells.level(row[spec.target]) is not None and (
+    return cells.read_level(row[spec.target]) is not None and (
         spec.sample_weight is None or row[spec.sample_weight] > 0
     )
 

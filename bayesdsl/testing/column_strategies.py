@@ -85,7 +85,7 @@ class Filling:
 
 
 def present(values: Sequence[Any], cells: Cells) -> st.SearchStrategy[Any]:
-    return elements([value for value in values if cells.level(value) is not None] or list(values))
+    return elements([value for value in values if cells.read_level(value) is not None] or list(values))
 
 
 def fillings_for(
@@ -97,7 +97,7 @@ def fillings_for(
     """
     gaps = not any(wanted.refuse_missing for wanted in inputs)
     if not gaps:
-        cells = cells.also_missing(marker for wanted in inputs for marker in wanted.markers)
+        cells = cells.with_markers(marker for wanted in inputs for marker in wanted.markers)
     numbers, flags, levels_read, texts, lists = (
         [wanted.accepts for wanted in inputs if wanted.accepts.kind == kind]
         for kind in ("numbers", "flags", "levels", "text", "lists")
@@ -139,7 +139,7 @@ def fillings_for(
     else:
         kinds = _texts([word for accepts in texts for word in accepts.words[:3]], training)
     if not gaps:
-        read = cells.number if numbers else cells.level
+        read = cells.number if numbers else cells.read_level
         return [Filling(kind.dtype, kind.cells.filter(lambda cell: read(cell) is not None)) for kind in kinds]
     return [*kinds, *(Filling(kind.dtype, kind.cells | _blanks(kind.dtype)) for kind in kinds)]
 

@@ -25,7 +25,7 @@ from bayesdsl.spec.definition import inputs_of, linked
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.testing.case import Case, Suspended, assert_close, with_column
 from bayesdsl.testing.reference.cells import Cells
-from bayesdsl.testing.reference.exact import Exact, cost_table
+from bayesdsl.testing.reference.exact import ExactScores, build_cost_matrix
 
 
 def row_order_does_not_matter(case: Case) -> None:
@@ -50,10 +50,12 @@ def label_names_do_not_matter(case: Case) -> None:
     """The names of the labels do not matter."""
     classes, plain = case.model.classes, case.spec.to_dict(defaults=True)
     cells, boolean = Cells(plain), isinstance(classes[0], bool)
-    names = {cells.label(label, boolean): f"class {len(classes) - at:05}" for at, label in enumerate(classes)}
+    names = {
+        cells.read_label(label, boolean): f"class {len(classes) - at:05}" for at, label in enumerate(classes)
+    }
 
     def new_name(label: str) -> str:
-        return names.get(cells.named_label(label, classes[0]), f"absent {label}")
+        return names.get(cells.read_spec_label(label, classes[0]), f"absent {label}")
 
     def renamed(labels: Mapping[str, Any]) -> dict[str, Any]:
         return {new_name(label): value for label, value in labels.items()}
@@ -64,7 +66,7 @@ def label_names_do_not_matter(case: Case) -> None:
     plain["costs"], plain["defaults"] = None, {}
     plain["features"] = {name: own.with_classes(new_name) for name, own in case.spec.features.items()}
     labels = [
-        cells.level(cell) and names.get(cells.label(cell, boolean), "no rows")
+        cells.read_level(cell) and names.get(cells.read_label(cell, boolean), "no rows")
         for cell in case.train[case.spec.target]
     ]
     if plain["classes"] and "no rows" in labels:
@@ -181,7 +183,7 @@ def merged_shards_equal_one_fit(case: Case) -> None:
 
 def _respelled(posteriors: pl.DataFrame, case: Case) -> pl.DataFrame:
     """`update` keeps the first spelling of a class, where one fit takes the commonest."""
-    fold = Cells(case.spec.to_dict(defaults=True)).fold
+    fold = Cells(case.spec.to_dict(defaults=True)).make_key
     columns = {fold(column.name): column for column in posteriors}
     labels = [str(label) for label in case.model.classes]
     same = sorted(columns) == sorted(map(fold, labels))
@@ -299,7 +301,7 @@ def _copied(options: dict[str, Any], copy: int, times: int) -> dict[str, Any]:
     return copied
 
 
-def _assert_exact(case: Case, exact: list[Exact]) -> None:
+def _assert_exact(case: Case, exact: list[ExactScores]) -> None:
     classes, errors = case.model.classes, [row.error for row in exact]
     assert_close(case._joint.rows(), [row.joint for row in exact], errors, classes, "the joint log P")
     nothing: Sequence[float | None] = [None] * len(classes)
@@ -309,7 +311,10 @@ def _assert_exact(case: Case, exact: list[Exact]) -> None:
 
 def predict_is_the_best_class(case: Case) -> None:
     """`predict` gives the most probable class, or with costs the least costly, and the first on a tie."""
-    classes, costs = case.model.classes, cost_table(case.spec.to_dict(defaults=True), case.model.classes)
+    classes, costs = (
+        case.model.classes,
+        build_cost_matrix(case.spec.to_dict(defaults=True), case.model.classes),
+    )
     assert classes == sorted(classes), f"the classes {classes} are not sorted"
     posteriors, choices = case.posteriors.rows(), case.model.predict(case.query)
     if case.spec.abstain_below:

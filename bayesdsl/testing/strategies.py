@@ -334,7 +334,7 @@ def _anchors(spec: Spec) -> list[str]:
 
 def _needed_labels(spec: Spec, cells: Cells) -> list[str]:
     """Return the classes that the spec names without listing them, which a whole table must have."""
-    named = {cells.fold(label): label for label, _, _ in mentioned_classes(spec)}
+    named = {cells.make_key(label): label for label, _, _ in mentioned_classes(spec)}
     if spec.classes or not named:
         return []
     if len(named) == 1 and not isinstance(spec.prior, dict):
@@ -352,10 +352,10 @@ def _give_each_a_row(spec: Spec, columns: dict[str, list[Any]], labels: list[str
 def _labels(spec: Spec, cells: Cells) -> list[Filling]:
     named = [label for actual, row in (spec.costs or {}).items() for label in (actual, *row)]
     if declared := _declared_labels(spec):
-        keys = set(map(cells.fold, declared))
+        keys = set(map(cells.make_key, declared))
         spellings = [
             *declared,
-            *(alias for alias, label in spec.aliases.items() if cells.fold(label) in keys),
+            *(alias for alias, label in spec.aliases.items() if cells.make_key(label) in keys),
         ]
         return [
             Filling(pl.String, present([*spellings[:6], *spellings[:6], None], cells) | elements(declared))
@@ -379,11 +379,11 @@ def _make_trainable(
 ) -> None:
     """Mend the first row if no row has a label and a weight, rather than throw the table away."""
     labels, weights = columns[spec.target], columns.get(spec.sample_weight or "")
-    wanted = {cells.label(label, False) for label in anchors}
+    wanted = {cells.read_label(label, False) for label in anchors}
 
     def counts(at: int) -> bool:
-        usable = cells.level(labels[at]) is not None and (
-            not wanted or cells.label(labels[at], False) in wanted
+        usable = cells.read_level(labels[at]) is not None and (
+            not wanted or cells.read_label(labels[at], False) in wanted
         )
         return usable and (weights is None or weights[at] > 0)
 

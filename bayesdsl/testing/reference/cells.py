@@ -1,4 +1,11 @@
-"""How the exact reference reads single cells and derived columns, in plain Python."""
+"""How the exact reference reads a table, one cell at a time.
+
+`Cells` reads a cell as a level, a label, a number, a flag or tokens. The functions after it split text,
+match different spellings of one value, and compute derived columns.
+
+The *key* of a cell is the text by which it is compared: trimmed, in Unicode's NFC form, and in lower case
+unless the spec is case-sensitive. A *marker* is a value that stands for a missing one, such as "NA".
+"""
 
 from __future__ import annotations
 
@@ -21,16 +28,139 @@ import polars as pl
 
 from bayesdsl.distributions.formula import Training
 
+# An operation and its arguments, as in ("/", ("column", "paid"), ("number", 12.0)).
+Expression = tuple[Any, ...]
+
 # Unicode's White_Space. Python's own idea of a space also takes in four control characters.
 _SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _RUN_OF_SPACES = re.compile(f"[{_SPACES}]+")
-_EMOJI_STYLES = dict.fromkeys([0xFE0E, 0xFE0F, *range(0x1F3FB, 0x1F400)])
-_JOINER, _KEYCAP = "\u200d", "\u20e3"
+# A table for `str.translate` that deletes variation selectors and skin tones.
+_EMOJI_MODIFIERS = dict.fromkeys([0xFE0E, 0xFE0F, *range(0x1F3FB, 0x1F400)])
+_ZERO_WIDTH_JOINER, _KEYCAP = "\u200d", "\u20e3"
+
 _TRUE, _FALSE = ("1", "true", "t", "yes", "y"), ("0", "false", "f", "no", "n")
+_BOOLEAN_SYNONYMS = ({"true", "1"}, {"false", "0"})
+
+_TIME_OF_DAY = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"
+# The groups are the date, the time of day, the fraction of a second and the time zone.
+_TIMESTAMP = re.compile(
+    rf"(\d{{4}}-\d\d-\d\d)(?:[ Tt]({_TIME_OF_DAY})(\.\d+)?([Zz]|[+-](?:0\d|1[0-4]):[0-5]\d)?)?", re.ASCII
+)
+# A number with a fraction that is not zero, or with an exponent.
+_FLOAT_TEXT = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9]\d*|(\.\d+)?e[+-]\d+)", re.ASCII)
+_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
-def spelling(cell: Any) -> str:
-    """The cell as trimmed text; '' if it is missing."""
+class Cells:
+    """Reads single cells under one spec, which is plain data with every default written out.
+
+    `markers` are markers of missing values to use as well as those in the spec's `data.missing`.
+    """
+
+    def __init__(self, spec: dict[str, Any], markers: Iterable[str] = ()) -> None:
+        self._spec = spec
+        self._markers = {self.make_key(marker) for marker in (*spec["data"]["missing"], *markers)}
+        self._aliases = {self.make_key(alias): label for alias, label in spec["aliases"].items()}
+
+    def with_markers(self, markers: Iterable[str]) -> Cells:
+        """Return a reader for one feature, which knows that feature's markers and the table's."""
+        return Cells(self._spec, markers)
+
+    def make_key(self, cell: Any) -> str:
+        """Return the text by which a cell is compared, which is '' for a null or NaN."""
+        return format_cell(cell) if self._spec["case_sensitive"] else format_cell(cell).lower()
+
+    def read_level(self, cell: Any) -> str | None:
+        """Return the key of a cell, or None if the cell is empty or a marker."""
+        key = self.make_key(cell)
+        return key if key and self._markers.isdisjoint({key, self.make_key(drop_time_zone(cell))}) else None
+
+    def read_label(self, cell: Any, boolean: bool) -> str:
+        """Return the key of the class in a target cell, after aliases. The cell must not be missing.
+
+        If the target is `boolean`, the key is "True" or "False".
+        """
+        key = self.make_key(self._aliases.get(self.make_key(cell), cell))
+        if boolean:
+            return str(key.lower() in _TRUE)
+        return str(int(key)) if self._spec["target_type"] == "integer" else key
+
+    def read_spec_label(self, label: str, example: object) -> str:
+        """Return the key of a class that the spec names, or '' if the target's type cannot hold it.
+
+        `example` is any class of the model, and shows whether the target is boolean.
+        """
+        if isinstance(example, bool):
+            return self.read_label(label, True) if self.make_key(label).lower() in _TRUE + _FALSE else ""
+        try:
+            return self.read_label(label, False)
+        except ValueError:
+            return ""
+
+    def number(self, cell: Any) -> float | None:
+        """Return the number in a cell, or None if it is missing. A date counts in seconds since 1970."""
+        if self.read_level(cell) is None:
+            return None
+        if isinstance(cell, datetime.date):
+            timestamp = (
+                cell
+                if isinstance(cell, datetime.datetime)
+                else datetime.datetime.combine(cell, datetime.time())
+            )
+            cell = timestamp.replace(tzinfo=timestamp.tzinfo or datetime.UTC).timestamp()
+        number = float(cell)
+        markers = [marker for marker in map(_parse_number, self._markers) if marker is not None]
+        is_missing = math.isnan(number) or number in (*markers, *map(_round_to_float32, markers))
+        return None if is_missing else number
+
+    def read_flag(self, cell: Any, options: dict[str, Any]) -> bool | None:
+        """Return a cell as a bernoulli feature with these options reads it, or None if it has no flag."""
+        if options["threshold"] is not None:
+            return None if (number := self.number(cell)) is None else number > options["threshold"]
+        if (key := self.read_level(cell)) is None:
+            return None
+        if options["values"]:
+            flags = {self.make_key(value): bool(index) for index, value in enumerate(options["values"])}
+            return flags.get(self.make_key(drop_time_zone(cell)), flags.get(key))
+        return True if key.lower() in _TRUE else False if key.lower() in _FALSE else None
+
+    def tokens(self, cell: Any, options: dict[str, Any]) -> Counter[str]:
+        """Count the tokens and n-grams of a text, before `normalize`. A missing text has none."""
+
+        def clean(text: str) -> str:
+            text = unicodedata.normalize("NFC", text)
+            text = text.lower() if options["lowercase"] else text
+            return text.translate(_EMOJI_MODIFIERS) if options["emoji"] else text
+
+        if cell is None or self.make_key(cell) in self._markers:
+            return Counter()
+        stop_words = set(map(clean, options["stop_words"]))
+        words = [word for word in _tokenize(clean(str(cell)), options) if word and word not in stop_words]
+        separator = "" if options["tokenizer"] == "char" else " "
+        shortest, longest = options["ngrams"]
+        ngrams = [
+            separator.join(words[start : start + length])
+            for length in range(shortest, longest + 1)
+            for start in range(len(words) - length + 1)
+        ]
+        return Counter(set(ngrams) if options["binary"] else ngrams)
+
+
+@dataclass(frozen=True)
+class BuiltInTraining(Training):
+    """The `Training` that a built-in formula is given, whose `cells` also reads levels, flags and tokens."""
+
+    cells: Cells
+
+
+# Spelling and parsing one cell
+
+
+def format_cell(cell: Any) -> str:
+    """Return a cell as trimmed text, or '' for a null or NaN.
+
+    A whole number has no ".0", a boolean is in lower case, and a timestamp with a zone is given in UTC.
+    """
     if cell is None or cell != cell:
         return ""
     if isinstance(cell, bool):
@@ -40,156 +170,77 @@ def spelling(cell: Any) -> str:
     if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
         return str(cell.astimezone(datetime.UTC))
     text = unicodedata.normalize("NFC", str(cell).strip(_SPACES))
-    whole = re.fullmatch(r"(0|-?[1-9][0-9]*)\.0+", text)
-    return whole[1] if whole else text
+    whole_number = re.fullmatch(r"(0|-?[1-9][0-9]*)\.0+", text)
+    return whole_number[1] if whole_number else text
 
 
-def local_clock(cell: Any) -> Any:
-    """A timestamp without its zone; at midnight, its date."""
+def drop_time_zone(cell: Any) -> Any:
+    """Return the local time of a timestamp with a zone, or its date at midnight. Keep any other cell."""
     if not isinstance(cell, datetime.datetime) or cell.tzinfo is None:
         return cell
     return cell.date() if cell.time() == datetime.time() else cell.replace(tzinfo=None)
 
 
-def trimmed(cell: Any) -> str:
-    return cell.strip(_SPACES) if isinstance(cell, str) else spelling(cell)
-
-
-class Cells:
-    """Reads cells under one spec. Each method gives None for a missing cell."""
-
-    def __init__(self, spec: dict[str, Any], markers: Iterable[str] = ()) -> None:
-        self._spec = spec
-        self._markers = {self.fold(marker) for marker in (*spec["data"]["missing"], *markers)}
-        self._aliases = {self.fold(alias): label for alias, label in spec["aliases"].items()}
-
-    def also_missing(self, markers: Iterable[str]) -> Cells:
-        """The same, with a feature's own markers of missing values beside the table's."""
-        return Cells(self._spec, markers)
-
-    def fold(self, cell: Any) -> str:
-        return spelling(cell) if self._spec["case_sensitive"] else spelling(cell).lower()
-
-    def level(self, cell: Any) -> str | None:
-        key = self.fold(cell)
-        return key if key and self._markers.isdisjoint({key, self.fold(local_clock(cell))}) else None
-
-    def label(self, cell: Any, boolean: bool) -> str:
-        """The key of a label, which is taken not to be missing."""
-        key = self.fold(self._aliases.get(self.fold(cell), cell))
-        if boolean:
-            return str(key.lower() in _TRUE)
-        return str(int(key)) if self._spec["target_type"] == "integer" else key
-
-    def named_label(self, label: str, example: object) -> str:
-        """The key of a label that a spec names, or '' if it cannot be of the same type as the example."""
-        if isinstance(example, bool):
-            return self.label(label, True) if self.fold(label).lower() in _TRUE + _FALSE else ""
-        try:
-            return self.label(label, False)
-        except ValueError:
-            return ""
-
-    def number(self, cell: Any) -> float | None:
-        if self.level(cell) is None:
-            return None
-        if isinstance(cell, datetime.date):
-            moment = (
-                cell
-                if isinstance(cell, datetime.datetime)
-                else datetime.datetime.combine(cell, datetime.time())
-            )
-            cell = moment.replace(tzinfo=moment.tzinfo or datetime.UTC).timestamp()
-        number = float(cell)
-        markers = [marker for marker in map(_as_number, self._markers) if marker is not None]
-        return None if math.isnan(number) or number in (*markers, *map(_in_32_bits, markers)) else number
-
-    def flag(self, cell: Any, options: dict[str, Any]) -> bool | None:
-        if options["threshold"] is not None:
-            return None if (number := self.number(cell)) is None else number > options["threshold"]
-        if (key := self.level(cell)) is None:
-            return None
-        if options["values"]:
-            meaning = {self.fold(value): bool(at) for at, value in enumerate(options["values"])}
-            return meaning.get(self.fold(local_clock(cell)), meaning.get(key))
-        return True if key.lower() in _TRUE else False if key.lower() in _FALSE else None
-
-    def tokens(self, cell: Any, options: dict[str, Any]) -> Counter[str]:
-        """How often each token counts, before any scaling by length."""
-
-        def prepared(text: str) -> str:
-            text = unicodedata.normalize("NFC", text)
-            text = text.lower() if options["lowercase"] else text
-            return text.translate(_EMOJI_STYLES) if options["emoji"] else text
-
-        if cell is None or self.fold(cell) in self._markers:
-            return Counter()
-        stop_words = set(map(prepared, options["stop_words"]))
-        words = [word for word in _split(prepared(str(cell)), options) if word and word not in stop_words]
-        glue, (shortest, longest) = "" if options["tokenizer"] == "char" else " ", options["ngrams"]
-        grams = [
-            glue.join(words[at : at + n])
-            for n in range(shortest, longest + 1)
-            for at in range(len(words) - n + 1)
-        ]
-        return Counter(set(grams) if options["binary"] else grams)
-
-
-@dataclass(frozen=True)
-class TrainingCells(Training):
-    """What a built-in formula is given. Its reader of cells also knows levels, flags and tokens."""
-
-    cells: Cells
-
-
-def scaled(tokens: Counter[str], normalize: str) -> dict[str, Decimal]:
-    length = Decimal(1)
-    if normalize == "l1":
-        length = Decimal(tokens.total())
-    elif normalize == "l2":
-        length = Decimal(sum(count * count for count in tokens.values())).sqrt()
-    return {token: count / length for token, count in tokens.items()}
-
-
-def _in_32_bits(marker: float) -> float:
+def _round_to_float32(marker: float) -> float:
     """Return a marker as a 32-bit float holds it, unless that is a whole number that could be a value."""
-    narrow = ctypes.c_float(marker).value
-    return narrow if math.isfinite(narrow) and (not narrow.is_integer() or abs(narrow) > 1e15) else marker
+    rounded = ctypes.c_float(marker).value
+    return rounded if math.isfinite(rounded) and (not rounded.is_integer() or abs(rounded) > 1e15) else marker
 
 
-def _as_number(text: str) -> float | None:
+def _parse_number(text: str) -> float | None:
     try:
         return float(text.replace(",", "."))
     except ValueError:
         return None
 
 
-def _split(text: str, options: dict[str, Any]) -> list[str]:
+# Splitting text into tokens
+
+
+def normalize_counts(tokens: Counter[str], norm: str) -> dict[str, Decimal]:
+    """Divide a text's token counts by their "l1" or "l2" norm. Any other `norm` leaves them as they are."""
+    length = Decimal(1)
+    if norm == "l1":
+        length = Decimal(tokens.total())
+    elif norm == "l2":
+        length = Decimal(sum(count * count for count in tokens.values())).sqrt()
+    return {token: count / length for token, count in tokens.items()}
+
+
+def _tokenize(text: str, options: dict[str, Any]) -> list[str]:
+    """Split a text by the feature's pattern or tokenizer. The result may include empty tokens."""
     if options["pattern"] is not None:
         # A pattern means whatever Polars makes of it.
         return list(pl.Series([text]).str.extract_all(options["pattern"])[0])
     if options["tokenizer"] == "char":
         text = _RUN_OF_SPACES.sub(" ", text).strip(" ")
     if options["emoji"]:
-        return _split_with_emoji(text, options["tokenizer"])
+        return _tokenize_with_emoji(text, options["tokenizer"])
     if options["tokenizer"] == "char":
         return list(text)
     if options["tokenizer"] == "whitespace":
         return _RUN_OF_SPACES.split(text)
-    return ["".join(run) for in_word, run in groupby(text, _in_word) if in_word]
+    return ["".join(run) for is_word, run in groupby(text, _is_word_character) if is_word]
 
 
-def _split_with_emoji(text: str, tokenizer: str) -> list[str]:
-    def in_run(character: str) -> bool:
-        if tokenizer == "char" or character == _KEYCAP or _is_picture(character) or _in_flag(character):
+def _tokenize_with_emoji(text: str, tokenizer: str) -> list[str]:
+    """Split a text so that each emoji is one token, however many code points it has."""
+
+    def continues_token(character: str) -> bool:
+        if (
+            tokenizer == "char"
+            or character == _KEYCAP
+            or _is_pictograph(character)
+            or _is_regional_indicator(character)
+        ):
             return False
-        return _in_word(character) if tokenizer == "word" else character not in _SPACES
+        return _is_word_character(character) if tokenizer == "word" else character not in _SPACES
 
     tokens, start = [], 0
     while start < len(text):
-        stop = _end_of_emoji(text, start)
+        stop = _find_emoji_end(text, start)
         if stop == start:
-            while stop < len(text) and in_run(text[stop]):
+            while stop < len(text) and continues_token(text[stop]):
                 stop += 1
         if stop == start and tokenizer == "char":
             stop += 1
@@ -198,35 +249,38 @@ def _split_with_emoji(text: str, tokenizer: str) -> list[str]:
     return tokens
 
 
-def _end_of_emoji(text: str, start: int) -> int:
-    """Where the emoji at `start` ends, or `start` if there is none."""
+def _find_emoji_end(text: str, start: int) -> int:
+    """Return the index just after the emoji that begins at `start`, or `start` if none begins there."""
     first, second = text[start], text[start + 1 : start + 2]
-    if _in_flag(first):
-        return start + (2 if _in_flag(second) else 1)
+    if _is_regional_indicator(first):
+        return start + (2 if _is_regional_indicator(second) else 1)
     if first in "0123456789#*" and second == _KEYCAP:
         return start + 2
-    if not _is_picture(first):
+    if not _is_pictograph(first):
         return start
     stop = start + 1
-    while text[stop : stop + 1] == _JOINER and _is_picture(text[stop + 1 : stop + 2]):
+    while text[stop : stop + 1] == _ZERO_WIDTH_JOINER and _is_pictograph(text[stop + 1 : stop + 2]):
         stop += 2
+    # Tag characters follow the pictograph in a flag such as Scotland's.
     while "\U000e0020" <= text[stop : stop + 1] <= "\U000e007f":
         stop += 1
     return stop
 
 
-def _in_flag(character: str) -> bool:
+def _is_regional_indicator(character: str) -> bool:
+    """Tell whether a character is one of the letters of which two make a country's flag."""
     return "\U0001f1e6" <= character <= "\U0001f1ff"
 
 
 @lru_cache(maxsize=4096)
-def _is_picture(character: str) -> bool:
-    # Python's tables do not have this property.
+def _is_pictograph(character: str) -> bool:
+    # Python's Unicode tables do not have this property.
     return bool(pl.Series([character]).str.contains(r"\p{Extended_Pictographic}")[0])
 
 
 @lru_cache(maxsize=4096)
-def _in_word(character: str) -> bool:
+def _is_word_character(character: str) -> bool:
+    """Tell whether a character is a letter, mark, digit, connector or joiner, as words consist of those."""
     category = unicodedata.category(character)
     if category in ("So", "Cn"):
         # Python's tables cannot say which symbols are alphabetic, nor know characters newer than they are.
@@ -234,104 +288,119 @@ def _in_word(character: str) -> bool:
     return category[0] in "LM" or category in ("Nd", "Nl", "Pc") or character in "\u200c\u200d"
 
 
-_TRUTHS = ({"true", "1"}, {"false", "0"})
-_CLOCK = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d"
-_MOMENT = re.compile(
-    rf"(\d{{4}}-\d\d-\d\d)(?:[ Tt]({_CLOCK})(\.\d+)?([Zz]|[+-](?:0\d|1[0-4]):[0-5]\d)?)?", re.ASCII
-)
-_FRACTION = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9]\d*|(\.\d+)?e[+-]\d+)", re.ASCII)
+# Matching different spellings of one value
 
 
-def synonym(cell: Any, key: str, levels: Collection[str]) -> str | None:
-    """The first level that means what the cell does. `key` is the cell's own."""
-    ranked = [(0, level) for level in levels if _same(cell, key, level)]
-    if isinstance(cell, float | Decimal) and _FRACTION.fullmatch(key):
+def find_synonym(cell: Any, key: str, levels: Collection[str]) -> str | None:
+    """Return a level that spells the cell's value in another way, such as "1" for true, or None.
+
+    `key` is the key of the cell. An exact match comes before one in 32 bits, and then the order is by text.
+    """
+    ranked = [(0, level) for level in levels if _has_same_value(cell, key, level)]
+    if isinstance(cell, float | Decimal) and _FLOAT_TEXT.fullmatch(key):
         # A number that a 32-bit float holds exactly may be a level in that float's shorter spelling.
-        narrow = ctypes.c_float(float(key)).value
-        if narrow == float(key):
-            spelled = float(str(np.float32(narrow)))
+        rounded = ctypes.c_float(float(key)).value
+        if rounded == float(key):
+            shortened = float(str(np.float32(rounded)))
             ranked += [
-                (1, level) for level in levels if _FRACTION.fullmatch(level) and float(level) == spelled
+                (1, level) for level in levels if _FLOAT_TEXT.fullmatch(level) and float(level) == shortened
             ]
     return min(ranked)[1] if ranked else None
 
 
-def joined_levels(levels: set[str]) -> dict[str, str]:
-    """Map each level that means the same as another to the one that stands for both."""
-    joined = {min(pair): max(pair) for pair in _TRUTHS if pair <= levels}
-    for level in filter(_moment, levels):
-        alike = (other for other in levels if names_zone(other) == names_zone(level))
-        if (first := min(other for other in alike if _moment(other) == _moment(level))) != level:
-            joined[level] = first
-    return joined
+def merge_synonyms(levels: set[str]) -> dict[str, str]:
+    """Map each level that has the same value as another to the one that stands for both.
+
+    "1" becomes "true" and "0" becomes "false". Spellings of one timestamp become the first in text order,
+    but those with a time zone stay apart from those without.
+    """
+    merged = {min(pair): max(pair) for pair in _BOOLEAN_SYNONYMS if pair <= levels}
+    for level in filter(_parse_timestamp, levels):
+        comparable = (other for other in levels if has_time_zone(other) == has_time_zone(level))
+        first = min(other for other in comparable if _parse_timestamp(other) == _parse_timestamp(level))
+        if first != level:
+            merged[level] = first
+    return merged
 
 
-def names_zone(level: str) -> bool:
-    return bool((found := _MOMENT.fullmatch(level)) and found[4])
+def has_time_zone(level: str) -> bool:
+    """Tell whether a level is an ISO timestamp that ends in "Z" or an offset."""
+    return bool((match := _TIMESTAMP.fullmatch(level)) and match[4])
 
 
-def _same(cell: Any, key: str, level: str) -> bool:
-    if {key, level} in _TRUTHS:
+def _has_same_value(cell: Any, key: str, level: str) -> bool:
+    """Tell whether a cell with this key is the same boolean, number, time or timestamp as a level."""
+    if {key, level} in _BOOLEAN_SYNONYMS:
         return True
     if isinstance(cell, float | Decimal):
-        return bool(_FRACTION.fullmatch(key) and _FRACTION.fullmatch(level)) and float(key) == float(level)
-    if time := re.fullmatch(rf"({_CLOCK})\.\d+", key, re.ASCII):
+        both_floats = bool(_FLOAT_TEXT.fullmatch(key) and _FLOAT_TEXT.fullmatch(level))
+        return both_floats and float(key) == float(level)
+    if time := re.fullmatch(rf"({_TIME_OF_DAY})\.\d+", key, re.ASCII):
         return time[1] == level
-    return _moment(key) is not None and _moment(key) == _moment(level)
+    return _parse_timestamp(key) is not None and _parse_timestamp(key) == _parse_timestamp(level)
 
 
-def _moment(text: str) -> tuple[datetime.datetime, Decimal] | None:
-    """The second that ISO text names, and the fraction beyond it."""
-    if not (found := _MOMENT.fullmatch(text)):
+def _parse_timestamp(text: str) -> tuple[datetime.datetime, Decimal] | None:
+    """Return the whole second and the fraction of an ISO date or timestamp, or None for other text.
+
+    Text without a zone is taken to be in UTC.
+    """
+    if not (match := _TIMESTAMP.fullmatch(text)):
         return None
-    day, clock, fraction, zone = found.groups()
+    day, time, fraction, zone = match.groups()
     try:
-        second = datetime.datetime.fromisoformat(f"{day} {clock or '00:00:00'}{(zone or 'Z').upper()}")
+        second = datetime.datetime.fromisoformat(f"{day} {time or '00:00:00'}{(zone or 'Z').upper()}")
     except ValueError:
         return None
     return second, Decimal(fraction or 0)
 
 
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
-
-# An operation and its arguments, as in ("/", ("column", "paid"), ("number", 12.0)).
-Expression = tuple[Any, ...]
+# Derived columns
 
 
-def with_derived(row: Mapping[str, Any], derived: Mapping[str, Expression], cells: Cells) -> dict[str, Any]:
-    return {**row, **{name: _value(expression, row, cells) for name, expression in derived.items()}}
+def with_derived(row: Mapping[str, Any], derived: Mapping[str, Expression], reader: Cells) -> dict[str, Any]:
+    """Return a copy of the row that also has the value of each derived column."""
+    return {**row, **{name: _evaluate(expression, row, reader) for name, expression in derived.items()}}
 
 
-def _value(expression: Expression, row: Mapping[str, Any], cells: Cells) -> float | None:
+def _evaluate(expression: Expression, row: Mapping[str, Any], reader: Cells) -> float | None:
+    """Return the value of an expression for one row, or None if it is missing or undefined."""
     match expression:
         case ("number", number):
             return float(number)
         case ("column", name):
-            return cells.number(row[name])
+            return reader.number(row[name])
         case ("length", name):
-            return None if cells.level(row[name]) is None else float(len(trimmed(row[name])))
+            return None if reader.read_level(row[name]) is None else float(len(_trim(row[name])))
         case ("hour" | "weekday" | "day" | "month" | "year" as part, name, zone):
-            return _time_part(part, cells.number(_mid_second(row[name])), zone)
+            return _extract_time_part(part, reader.number(_avoid_rounding_up(row[name])), zone)
     operation, *operands = expression
-    return _applied(operation, *(_value(operand, row, cells) for operand in operands))
+    return _apply_operation(operation, *(_evaluate(operand, row, reader) for operand in operands))
 
 
-def _mid_second(cell: Any) -> Any:
-    """A moment at the very end of a second, which a float could round up, moved to the middle of it."""
+def _trim(cell: Any) -> str:
+    """Return a cell as text without outer spaces. Text is not normalised, so that it keeps its length."""
+    return cell.strip(_SPACES) if isinstance(cell, str) else format_cell(cell)
+
+
+def _avoid_rounding_up(cell: Any) -> Any:
+    """Move a timestamp at the very end of a second to its middle, so that a float stays in that second."""
     if isinstance(cell, datetime.datetime) and cell.microsecond > 999_000:
         return cell.replace(microsecond=500_000)
     return cell
 
 
-def _time_part(part: str, seconds: float | None, zone: str | None) -> float | None:
+def _extract_time_part(part: str, seconds: float | None, zone: str | None) -> float | None:
+    """Return the hour, weekday, day, month or year of a time since 1970, in `zone` or else in UTC."""
     if seconds is None:
         return None
-    moment = _EPOCH + datetime.timedelta(seconds=math.floor(seconds))
-    local = moment.astimezone(ZoneInfo(zone)) if zone else moment
+    timestamp = _EPOCH + datetime.timedelta(seconds=math.floor(seconds))
+    local = timestamp.astimezone(ZoneInfo(zone)) if zone else timestamp
     return float(local.isoweekday() if part == "weekday" else getattr(local, part))
 
 
-def _applied(operation: str, x: float | None, y: float | None = None) -> float | None:
+def _apply_operation(operation: str, x: float | None, y: float | None = None) -> float | None:
+    """Apply an operator or function to one or two numbers. None is a missing or undefined value."""
     if x is None:
         return None
     match operation:

@@ -1,146 +1,149 @@
-"""The kernel density, the multivariate gaussian and Student's t, straight from their definitions."""
+"""The likelihoods of the kernel density and of the multivariate gaussian or Student's t, by definition.
+
+As in `formulas`, each `fit_` function takes a feature's training rows and returns a function that gives a
+cell one `Likelihood` for each class. Errors and `slack` are measured in roundings of a float.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
 from bayesdsl.distributions.formula import ROUNDING, Formula, Likelihood, decimal
-from bayesdsl.testing.reference.cells import TrainingCells
-from bayesdsl.testing.reference.formulas import TAU, moments
+from bayesdsl.testing.reference.cells import BuiltInTraining
+from bayesdsl.testing.reference.formulas import TAU, NumberRows, compute_moments
 
-Values = Sequence[tuple[int, Fraction, Fraction]]
+_Vector = Sequence[Fraction]
+_Matrix = Sequence[_Vector]
+
+# A covariance that is nearly singular gets this share of each column's overall variance on its diagonal.
+_VARIANCE_FLOOR = Fraction(1, 10**12)
+
+
+# Kernel density
 
 
 @dataclass(frozen=True)
-class _Bell:
+class _Kernel:
+    """One normal density in a mixture, of which it makes up `share`."""
+
     share: Fraction
     centre: Fraction
     variance: Decimal
-    # Rounding the inputs moves the variance by this many roundings of itself.
-    wobble: Decimal
+    # The relative error of the variance that rounding the inputs may cause.
+    variance_error: Decimal
 
 
-def kernel_density(training: TrainingCells) -> Formula:
+def fit_kernel_density(training: BuiltInTraining) -> Formula:
+    """Fit a mixture for each class, with a gaussian kernel on each of the class's numbers.
+
+    Unless the spec gives a bandwidth, it is Silverman's: 0.9 × min(standard deviation, IQR / 1.34) × n^-0.2.
+    Smoothing adds one broad kernel on the overall mean, which is the same for every class and has the share
+    smoothing / (total weight + smoothing). A class without numbers uses those of all rows.
+    """
     rows = training.numbers()
-    mean, spread = moments(rows)
-    if spread < 1e-280:
+    mean, overall_variance = compute_moments(rows)
+    if overall_variance < 1e-280:
         return lambda cell: [Likelihood()] * training.classes
-    overall, largest = decimal(spread).sqrt(), decimal(max(abs(x) for _, _, x in rows))
-    total = sum(w for _, w, _ in rows)
+    overall_deviation, largest = decimal(overall_variance).sqrt(), decimal(max(abs(x) for _, _, x in rows))
+    total = sum(weight for _, weight, _ in rows)
     broad_share = training.smoothing / (total + training.smoothing)
-    mixtures, widest, wobbliest = [], Decimal(0), largest / overall
+    mixtures, max_bandwidth, max_variance_error = [], Decimal(0), largest / overall_deviation
     for label in range(training.classes):
-        own = [row for row in rows if row[0] == label]
-        values = own or rows
-        n = sum((w for _, w, _ in values), Fraction(0))
+        class_rows = [row for row in rows if row[0] == label]
+        sample = class_rows or rows
+        n = sum((weight for _, weight, _ in sample), Fraction(0))
         if training.options["bandwidth"] is None:
-            width = min(
-                decimal(moments(values)[1]).sqrt(), decimal(_interquartile_range(values)) / Decimal("1.34")
-            )
-            width = width if width > overall / 10**12 else overall
-            h, wobble = (
-                Decimal("0.9") * width * decimal(n) ** Decimal("-0.2"),
-                largest / width * decimal(1 + n),
-            )
+            deviation = decimal(compute_moments(sample)[1]).sqrt()
+            scale = min(deviation, decimal(_compute_interquartile_range(sample)) / Decimal("1.34"))
+            scale = scale if scale > overall_deviation / 10**12 else overall_deviation
+            bandwidth = Decimal("0.9") * scale * decimal(n) ** Decimal("-0.2")
+            variance_error = largest / scale * decimal(1 + n)
         else:
-            h, wobble = max(Decimal(training.options["bandwidth"]), overall / 10**12), largest / overall
-        if own:
-            widest, wobbliest = max(widest, h), max(wobbliest, wobble)
-        mixtures.append([_Bell((1 - broad_share) * w / n, x, h * h, wobble) for _, w, x in values])
-    broad = [_Bell(broad_share, mean, decimal(spread) + widest**2, wobbliest)] if broad_share else []
+            bandwidth = max(Decimal(training.options["bandwidth"]), overall_deviation / 10**12)
+            variance_error = largest / overall_deviation
+        if class_rows:
+            max_bandwidth = max(max_bandwidth, bandwidth)
+            max_variance_error = max(max_variance_error, variance_error)
+        mixtures.append(
+            [
+                _Kernel((1 - broad_share) * weight / n, x, bandwidth * bandwidth, variance_error)
+                for _, weight, x in sample
+            ]
+        )
+    broad_variance = decimal(overall_variance) + max_bandwidth**2
+    broad = [_Kernel(broad_share, mean, broad_variance, max_variance_error)] if broad_share else []
 
     def score(cell: Any) -> list[Likelihood]:
         if (x := training.cells.number(cell)) is None:
             return [Likelihood()] * training.classes
-        return [_sum([*bells, *broad], Fraction(x), largest) for bells in mixtures]
+        return [_sum_kernels([*kernels, *broad], Fraction(x), largest) for kernels in mixtures]
 
     return score
 
 
-def _sum(bells: Sequence[_Bell], x: Fraction, largest: Decimal) -> Likelihood:
-    """The slack is how far the sum moves if every bell is off by its own error, all the same way."""
-    logs, errors, farthest = [], [], Decimal(0)
-    for bell in bells:
-        z = abs(decimal(x - bell.centre)) / bell.variance.sqrt()
-        shift = (largest + abs(decimal(x))) / bell.variance.sqrt()
-        peak = (decimal(bell.share) / (TAU * bell.variance).sqrt()).ln()
-        logs.append(peak - z * z / 2)
-        slack = (1 + z) * shift + shift**2 / 10**15 + (1 + z * z) * (1 + bell.wobble) + abs(peak) + 32
-        errors.append(slack * Decimal(ROUNDING))
-        farthest = max(farthest, z)
+def _sum_kernels(kernels: Sequence[_Kernel], x: Fraction, largest: Decimal) -> Likelihood:
+    """Return the density of a mixture at x. `largest` is the greatest absolute value in training.
 
-    def log_sum(sign: int) -> Decimal:
+    The slack is how far the sum moves if every kernel is off by its whole error, all in one direction.
+    """
+    logs, errors, max_z = [], [], Decimal(0)
+    for kernel in kernels:
+        z = abs(decimal(x - kernel.centre)) / kernel.variance.sqrt()
+        z_error = (largest + abs(decimal(x))) / kernel.variance.sqrt()
+        log_peak = (decimal(kernel.share) / (TAU * kernel.variance).sqrt()).ln()
+        logs.append(log_peak - z * z / 2)
+        input_error = (1 + z) * z_error + z_error**2 / 10**15 + (1 + z * z) * (1 + kernel.variance_error)
+        errors.append((input_error + abs(log_peak) + 32) * Decimal(ROUNDING))
+        max_z = max(max_z, z)
+
+    def log_sum_exp(sign: int) -> Decimal:
         moved = [log + sign * error for log, error in zip(logs, errors, strict=True)]
         return max(moved) + sum(((log - max(moved)).exp() for log in moved), Decimal(0)).ln()
 
-    exact = log_sum(0)
-    error = float(max(log_sum(1) - exact, exact - log_sum(-1)))
-    return Likelihood(exponent=exact, slack=math.inf if farthest > 1e115 else error / ROUNDING)
+    exact = log_sum_exp(0)
+    error = float(max(log_sum_exp(1) - exact, exact - log_sum_exp(-1)))
+    return Likelihood(exponent=exact, slack=math.inf if max_z > 1e115 else error / ROUNDING)
 
 
-def _interquartile_range(values: Values) -> Fraction:
-    ordered = sorted((x, w) for _, w, x in values)
-    n = sum((w for _, w in ordered), Fraction(0))
+def _compute_interquartile_range(rows: NumberRows) -> Fraction:
+    """Return the weighted interquartile range of the numbers.
+
+    The sorted numbers are laid end to end, each as long as its weight. A quantile is their mean over a window
+    of length 1, which for weights of 1 is the usual linear interpolation.
+    """
+    ordered = sorted((x, weight) for _, weight, x in rows)
+    n = sum((weight for _, weight in ordered), Fraction(0))
     window = min(n, Fraction(1))
 
-    def quantile(share: Fraction) -> Fraction:
-        begin, start, met = share * (n - window), Fraction(0), []
-        for x, w in ordered:
-            if (overlap := min(start + w, begin + window) - max(start, begin)) > window / 10**9:
-                met.append((0, overlap, x))
-            start += w
-        return moments(met)[0]
+    def compute_quantile(share: Fraction) -> Fraction:
+        window_start, row_start, in_window = share * (n - window), Fraction(0), []
+        for x, weight in ordered:
+            overlap = min(row_start + weight, window_start + window) - max(row_start, window_start)
+            if overlap > window / 10**9:
+                in_window.append((0, overlap, x))
+            row_start += weight
+        return compute_moments(in_window)[0]
 
-    return quantile(Fraction(3, 4)) - quantile(Fraction(1, 4))
-
-
-Vector = Sequence[Fraction]
-Matrix = Sequence[Vector]
-Weighted = Sequence[tuple[Fraction, Vector]]
-
-_FLOOR = Fraction(1, 10**12)
+    return compute_quantile(Fraction(3, 4)) - compute_quantile(Fraction(1, 4))
 
 
-def _moments(rows: Weighted, width: int) -> tuple[Vector, Matrix]:
-    total, columns = sum(w for w, _ in rows) or 1, range(width)
-    mean = [sum((w * x[i] for w, x in rows), Fraction(0)) / total for i in columns]
-    deviations = [(w, [x[i] - mean[i] for i in columns]) for w, x in rows]
-    return mean, [
-        [sum((w * d[i] * d[j] for w, d in deviations), Fraction(0)) / total for j in columns] for i in columns
-    ]
+# Multivariate gaussian and Student's t
 
 
-def _eliminated(matrix: Matrix, vector: Vector) -> tuple[list[Decimal], Decimal]:
-    """The pivots, whose product is the determinant, and vᵀM⁻¹v. It stops at a pivot that is not above 0."""
-    rows, pivots, form = (
-        [[*map(decimal, row), decimal(x)] for row, x in zip(matrix, vector, strict=True)],
-        [],
-        Decimal(0),
-    )
-    for at, row in enumerate(rows):
-        pivots.append(row[at])
-        if row[at] <= 0:
-            break
-        form += row[-1] ** 2 / row[at]
-        for later in rows[at + 1 :]:
-            later[:] = [x - later[at] / row[at] * own for x, own in zip(later, row, strict=True)]
-    return pivots, form
+def fit_multivariate_gaussian(training: BuiltInTraining) -> Formula:
+    """Fit a mean and a covariance for each class, from the training rows that have every column.
 
+        covariance = (1 - pooling) × the class's + pooling × the pooled one + smoothing × diag(variances)
 
-def _widened(matrix: Matrix, variances: Vector, share: Fraction) -> Matrix:
-    return [[x + share * variances[i] * (i == j) for j, x in enumerate(row)] for i, row in enumerate(matrix)]
-
-
-def _part(matrix: Matrix, columns: Sequence[int]) -> Matrix:
-    return [[matrix[i][j] for j in columns] for i in columns]
-
-
-def multivariate_gaussian(training: TrainingCells) -> Formula:
+    The variances are those of all rows. A class without rows has the overall mean and the pooled covariance.
+    Constant columns are left out. A row that lacks some columns is scored by the marginal density of the
+    others, unless `partial` is "skip".
+    """
     options, width = training.options, len(training.options["columns"])
 
     def read(cell: Any) -> list[Fraction | None]:
@@ -148,78 +151,136 @@ def multivariate_gaussian(training: TrainingCells) -> Formula:
         return [None if x is None else Fraction(x) for x in numbers]
 
     rows: list[tuple[int, Fraction, Any]] = [
-        (c, w, x) for c, w, cell in training.rows if None not in (x := read(cell))
+        (label, weight, x) for label, weight, cell in training.rows if None not in (x := read(cell))
     ]
-    centre, overall = _moments([(w, x) for _, w, x in rows], width)
-    variances = [overall[i][i] for i in range(width)]
-    used = [i for i in range(width) if variances[i] >= 1e-280]
-    groups = [[(w, x) for c, w, x in rows if c == label] for label in range(training.classes)]
-    own = [_moments(group, width) for group in groups]
-    shares = [sum(w for w, _ in group) / Fraction(sum(w for _, w, _ in rows) or 1) for group in groups]
-    bells = []
-    for group, (mean, covariance) in zip(groups, own, strict=True):
-        pooling = Fraction(options["pooling"]) if group else Fraction(1)
-        matrix: Matrix = [
-            [
-                (1 - pooling) * covariance[i][j]
-                + pooling * sum(s * m[i][j] for s, (_, m) in zip(shares, own, strict=True))
-                for j in range(width)
-            ]
+    overall_mean, overall_covariance = _compute_vector_moments([(weight, x) for _, weight, x in rows], width)
+    variances = [overall_covariance[i][i] for i in range(width)]
+    varying = [i for i in range(width) if variances[i] >= 1e-280]
+    rows_by_class = [
+        [(weight, x) for row_label, weight, x in rows if row_label == label]
+        for label in range(training.classes)
+    ]
+    class_moments = [_compute_vector_moments(class_rows, width) for class_rows in rows_by_class]
+    total = Fraction(sum(weight for _, weight, _ in rows) or 1)
+    shares = [sum(weight for weight, _ in class_rows) / total for class_rows in rows_by_class]
+    pooled = [
+        [
+            sum(
+                share * covariance[i][j] for share, (_, covariance) in zip(shares, class_moments, strict=True)
+            )
+            for j in range(width)
+        ]
+        for i in range(width)
+    ]
+    normals = []
+    for class_rows, (mean, class_covariance) in zip(rows_by_class, class_moments, strict=True):
+        pooling = Fraction(options["pooling"]) if class_rows else Fraction(1)
+        covariance: _Matrix = [
+            [(1 - pooling) * class_covariance[i][j] + pooling * pooled[i][j] for j in range(width)]
             for i in range(width)
         ]
-        matrix = _widened(matrix, variances, training.smoothing)
-        narrowed = _part(_widened(matrix, variances, -_FLOOR), used)
-        if training.smoothing < _FLOOR and min(_eliminated(narrowed, centre[: len(used)])[0], default=1) <= 0:
-            matrix = _widened(matrix, variances, _FLOOR)
-        bells.append((mean if group else centre, matrix))
+        covariance = _add_to_diagonal(covariance, variances, training.smoothing)
+        if training.smoothing < _VARIANCE_FLOOR:
+            # The floor is needed if the matrix would not be positive definite with that much taken away.
+            reduced = _select_submatrix(_add_to_diagonal(covariance, variances, -_VARIANCE_FLOOR), varying)
+            pivots, _ = _eliminate(reduced, overall_mean[: len(varying)])
+            if min(pivots, default=1) <= 0:
+                covariance = _add_to_diagonal(covariance, variances, _VARIANCE_FLOOR)
+        normals.append((mean if class_rows else overall_mean, covariance))
     largest = [max((abs(x[i]) for _, _, x in rows), default=Fraction(0)) for i in range(width)]
 
+    def measure_rounding(sizes: Mapping[int, Fraction]) -> Decimal:
+        """Return the error from rounding numbers of these sizes, by column, in standard deviations."""
+        return 1 + max(decimal(size) / decimal(variances[i]).sqrt() for i, size in sizes.items())
+
     def score(cell: Any) -> list[Likelihood]:
-        x = read(cell)
-        present = {i: value for i in used if (value := x[i]) is not None}
-        if not present or (len(present) < len(used) and options["partial"] == "skip"):
+        numbers = read(cell)
+        present = {i: x for i in varying if (x := numbers[i]) is not None}
+        if not present or (len(present) < len(varying) and options["partial"] == "skip"):
             return [Likelihood()] * training.classes
-        # Rounding the training values, or these, moves them by this many roundings of the overall spread.
-        wobble, shift = (
-            1 + max(decimal(size) / decimal(variances[i]).sqrt() for i, size in sizes.items())
-            for sizes in (
-                {i: largest[i] for i in present},
-                {i: largest[i] + abs(x) for i, x in present.items()},
-            )
-        )
+        training_error = measure_rounding({i: largest[i] for i in present})
+        query_error = measure_rounding({i: largest[i] + abs(x) for i, x in present.items()})
         results = []
-        for mean, matrix in bells:
-            part = _part(matrix, list(present))
-            pivots, q = _eliminated(part, [x - mean[i] for i, x in present.items()])
+        for mean, covariance in normals:
+            marginal = _select_submatrix(covariance, list(present))
+            pivots, squared_distance = _eliminate(marginal, [x - mean[i] for i, x in present.items()])
             # The trace of the inverse, in units of the overall variances, bounds how errors are magnified.
-            units = [[Fraction(i == j) for j in present] for i in present]
-            narrow = sum(
-                _eliminated(part, unit)[1] * decimal(variances[i])
-                for i, unit in zip(present, units, strict=True)
+            unit_vectors = [[Fraction(i == j) for j in present] for i in present]
+            inverse_trace = sum(
+                _eliminate(marginal, unit_vector)[1] * decimal(variances[i])
+                for i, unit_vector in zip(present, unit_vectors, strict=True)
             )
-            size = max(decimal(matrix[i][i] / variances[i]) for i in present)
-            slack = (
-                len(present)
-                * (1 + q)
-                * (1 + narrow * size.sqrt() * (size.sqrt() + wobble) + narrow * wobble**2 / 10**15)
+            scale = max(decimal(covariance[i][i] / variances[i]) for i in present).sqrt()
+            covariance_error = (
+                1
+                + inverse_trace * scale * (scale + training_error)
+                + inverse_trace * training_error**2 / 10**15
             )
-            slack += (1 + q.sqrt()) * shift * Decimal(narrow).sqrt() + sum(
-                abs(pivot.ln()) for pivot in pivots
-            )
-            results.append(
-                _density(pivots, q, options["degrees_of_freedom"], math.inf if q > 1e200 else float(slack))
-            )
+            distance_error = (1 + squared_distance.sqrt()) * query_error * Decimal(inverse_trace).sqrt()
+            error = len(present) * (1 + squared_distance) * covariance_error
+            error += distance_error + sum(abs(pivot.ln()) for pivot in pivots)
+            slack = math.inf if squared_distance > 1e200 else float(error)
+            results.append(_compute_density(pivots, squared_distance, options["degrees_of_freedom"], slack))
         return results
 
     return score
 
 
-def _density(pivots: Sequence[Decimal], q: Decimal, freedom: float | None, slack: float) -> Likelihood:
-    volume, d = math.prod(pivots, start=Decimal(1)), len(pivots)
-    if freedom is None:
-        return Likelihood(1 / (TAU**d * volume).sqrt(), -q / 2, slack)
-    v, gammas = Decimal(freedom), (math.lgamma((freedom + d) / 2), math.lgamma(freedom / 2))
-    factor = (1 + q / v) ** (-(v + d) / 2) / ((v * TAU / 2) ** d * volume).sqrt()
-    return Likelihood(
-        factor, Decimal(gammas[0] - gammas[1]), slack * (1 + d / freedom) + sum(map(abs, gammas))
-    )
+def _compute_density(
+    pivots: Sequence[Decimal], squared_distance: Decimal, degrees_of_freedom: float | None, slack: float
+) -> Likelihood:
+    """Return the density of Student's t, or of the normal if `degrees_of_freedom` is None.
+
+    In d dimensions, with the squared Mahalanobis distance q and v degrees of freedom, these are
+
+        normal:  e^(-q/2) / √((2π)^d × determinant)
+        t:       Γ((v + d)/2) / Γ(v/2) × (1 + q/v)^(-(v + d)/2) / √((vπ)^d × determinant)
+    """
+    determinant, d = math.prod(pivots, start=Decimal(1)), len(pivots)
+    if degrees_of_freedom is None:
+        return Likelihood(1 / (TAU**d * determinant).sqrt(), -squared_distance / 2, slack)
+    v = Decimal(degrees_of_freedom)
+    log_gammas = math.lgamma((degrees_of_freedom + d) / 2), math.lgamma(degrees_of_freedom / 2)
+    factor = (1 + squared_distance / v) ** (-(v + d) / 2) / ((v * TAU / 2) ** d * determinant).sqrt()
+    slack = slack * (1 + d / degrees_of_freedom) + sum(map(abs, log_gammas))
+    return Likelihood(factor, Decimal(log_gammas[0] - log_gammas[1]), slack)
+
+
+def _compute_vector_moments(rows: Sequence[tuple[Fraction, _Vector]], width: int) -> tuple[_Vector, _Matrix]:
+    """Return the mean and population covariance of (weight, vector) rows. Both are 0 if there are none."""
+    total, columns = sum(weight for weight, _ in rows) or 1, range(width)
+    mean = [sum((weight * x[i] for weight, x in rows), Fraction(0)) / total for i in columns]
+    centred = [(weight, [x[i] - mean[i] for i in columns]) for weight, x in rows]
+    covariance = [
+        [sum((weight * x[i] * x[j] for weight, x in centred), Fraction(0)) / total for j in columns]
+        for i in columns
+    ]
+    return mean, covariance
+
+
+def _eliminate(matrix: _Matrix, vector: _Vector) -> tuple[list[Decimal], Decimal]:
+    """Run Gaussian elimination on a symmetric matrix M and a vector v, and return the pivots and vᵀM⁻¹v.
+
+    The product of the pivots is the determinant. If M is not positive definite, elimination stops early, and
+    the last pivot is 0 or less.
+    """
+    rows = [[*map(decimal, row), decimal(x)] for row, x in zip(matrix, vector, strict=True)]
+    pivots, quadratic_form = [], Decimal(0)
+    for index, pivot_row in enumerate(rows):
+        pivot = pivot_row[index]
+        pivots.append(pivot)
+        if pivot <= 0:
+            break
+        quadratic_form += pivot_row[-1] ** 2 / pivot
+        for row in rows[index + 1 :]:
+            row[:] = [x - row[index] / pivot * above for x, above in zip(row, pivot_row, strict=True)]
+    return pivots, quadratic_form
+
+
+def _add_to_diagonal(matrix: _Matrix, variances: _Vector, share: Fraction) -> _Matrix:
+    """Return matrix + share × diag(variances)."""
+    return [[x + share * variances[i] * (i == j) for j, x in enumerate(row)] for i, row in enumerate(matrix)]
+
+
+def _select_submatrix(matrix: _Matrix, indices: Sequence[int]) -> _Matrix:
+    return [[matrix[i][j] for j in indices] for i in indices]

@@ -1,4 +1,10 @@
-"""The exact reference: Naive Bayes as a product of probabilities, in 60-digit arithmetic."""
+"""Naive Bayes as a product of probabilities, in exact fractions and 60-digit decimals.
+
+    joint(class) = prior(class) × ∏ over features of likelihood(cell | class)^weight × e^offset
+
+Each weight is first divided by the spec's temperature. Beside every result the reference bounds how far
+rounding may move a correct computation in floats, so that the laws need no fixed tolerance.
+"""
 
 from __future__ import annotations
 
@@ -13,39 +19,169 @@ from typing import Any, Protocol
 
 from bayesdsl.distributions.formula import ROUNDING, Formula, Likelihood, Training, decimal
 from bayesdsl.testing.reference import densities, formulas
-from bayesdsl.testing.reference.cells import Cells, Expression, TrainingCells, with_derived
-
-_CONTEXT = decimals.Context(prec=60, Emin=decimals.MIN_EMIN, Emax=decimals.MAX_EMAX)
-# Scores this close are declared a tie, which may move each of them as far.
-_TIES = 2e-11
+from bayesdsl.testing.reference.cells import BuiltInTraining, Cells, Expression, with_derived
 
 Row = Mapping[str, Any]
 
+_DECIMAL_CONTEXT = decimals.Context(prec=60, Emin=decimals.MIN_EMIN, Emax=decimals.MAX_EMAX)
+# The engine treats very close scores as a tie, which may move a posterior by this much.
+_TIE_TOLERANCE = 2e-11
+
+_FORMULA_FITTERS: Mapping[str, Callable[[BuiltInTraining], Formula]] = {
+    "bernoulli": formulas.fit_discrete,
+    "binned": formulas.fit_discrete,
+    "categorical": formulas.fit_discrete,
+    "gaussian": formulas.fit_gaussian,
+    "kernel-density": densities.fit_kernel_density,
+    "lognormal": formulas.fit_lognormal,
+    "multinomial": formulas.fit_multinomial,
+    "multinomial-text": formulas.fit_multinomial_text,
+    "multivariate-gaussian": densities.fit_multivariate_gaussian,
+    "poisson": formulas.fit_poisson,
+}
+
+
+class Reference:
+    """A model that is fitted and scored in exact arithmetic, one row at a time.
+
+    Args:
+        spec: The spec as plain data, with every default written out.
+        features: The spec's features by name, which give their columns and the formula of a plug-in.
+        rows: The training rows, as dicts.
+        classes: The classes, in the order that results should have.
+        derived: The expression of each derived column.
+
+    Raises:
+        NoFormulaError: If a feature of nonzero weight is a plug-in without a reference formula.
+    """
+
+    def __init__(
+        self,
+        spec: dict[str, Any],
+        features: Mapping[str, ReferenceFeature],
+        rows: Sequence[Row],
+        classes: Sequence[object],
+        derived: Mapping[str, Expression],
+    ) -> None:
+        reader, boolean = Cells(spec), isinstance(classes[0], bool)
+        self._add_derived = partial(with_derived, derived=derived, reader=reader)
+        class_index = {reader.read_label(label, boolean): index for index, label in enumerate(classes)}
+
+        def find_class(label: str) -> int | None:
+            return class_index.get(reader.read_spec_label(label, classes[0]))
+
+        labelled = [
+            (class_index[reader.read_label(row[spec["target"]], boolean)], weight, self._add_derived(row))
+            for row in rows
+            if reader.read_level(row[spec["target"]]) is not None
+            and (weight := Fraction(row[spec["sample_weight"]]) if spec["sample_weight"] else Fraction(1))
+        ]
+
+        shares = [
+            sum((weight for label, weight, _ in labelled if label == index), Fraction(0))
+            for index in range(len(classes))
+        ]
+        if spec["prior"] != "empirical":
+            declared = (
+                {}
+                if spec["prior"] == "uniform"
+                else {reader.read_label(label, boolean): prior for label, prior in spec["prior"].items()}
+            )
+            # A class without rows has a prior of 0, whatever the spec declares.
+            shares = [
+                Fraction(declared.get(key, 1) if share else 0)
+                for key, share in zip(class_index, shares, strict=True)
+            ]
+        self._prior = [share / sum(shares) for share in shares]
+
+        self._features = []
+        with decimals.localcontext(_DECIMAL_CONTEXT):
+            for name, options in spec["features"].items():
+                if not options["weight"]:
+                    continue
+                columns = features[name].column_names()
+                feature_rows = [(label, weight, _get_cell(row, columns)) for label, weight, row in labelled]
+                feature_reader = reader.with_markers(options["missing_values"])
+                training = BuiltInTraining(options, feature_rows, len(classes), feature_reader, find_class)
+                formula = _fit_built_in(training, spec["features"]) or features[name].reference(training)
+                if formula is None:
+                    raise NoFormulaError(
+                        f"the distribution {options['distribution']!r} has no reference formula"
+                    )
+                offset_by_class = {
+                    find_class(label): Decimal(offset) for label, offset in (options["offsets"] or {}).items()
+                }
+                offsets = [offset_by_class.get(index, Decimal(0)) for index in range(len(classes))]
+                tempered_weight = Decimal(options["weight"]) / Decimal(spec["temperature"])
+                self._features.append(_FittedFeature(columns, tempered_weight, formula, offsets))
+
+    def answer(self, row: Row, repeats: int = 1) -> ExactScores:
+        """Score one row, as if every feature were declared `repeats` times."""
+        row = self._add_derived(row)
+        with decimals.localcontext(_DECIMAL_CONTEXT):
+            products = [Likelihood(decimal(prior), slack=1.0) for prior in self._prior]
+            for feature in self._features:
+                products = [
+                    Likelihood(
+                        product.factor * likelihood.factor,
+                        product.exponent + likelihood.exponent,
+                        product.slack + likelihood.slack,
+                    )
+                    for product, likelihood in zip(products, feature.score(row, repeats), strict=True)
+                ]
+            joint = [
+                float(product.factor.ln() + product.exponent) if product.factor else -math.inf
+                for product in products
+            ]
+            error = [
+                ROUNDING * (product.slack + abs(log_joint)) if product.factor else 0.0
+                for product, log_joint in zip(products, joint, strict=True)
+            ]
+            if not any(product.factor for product in products):
+                return ExactScores(joint, None, error)
+            # Taking out the largest exponent keeps the powers of e within the range of a Decimal.
+            largest = max(product.exponent for product in products if product.factor)
+            linear = [
+                product.factor * (product.exponent - largest).exp() if product.factor else Decimal(0)
+                for product in products
+            ]
+            return ExactScores(joint, [float(value / sum(linear)) for value in linear], error)
+
 
 @dataclass(frozen=True)
-class Exact:
-    """One row's answer, by class. `error` bounds how far a correct engine's joint may be from `joint`."""
+class ExactScores:
+    """The reference's results for one row. Each list has one number for each class.
+
+    Attributes:
+        joint: The joint log-probabilities, with -inf for a class under which the row is impossible.
+        posterior: The posteriors, or None if the row is impossible under every class.
+        error: How far rounding may move a correct engine's joint log-probabilities from `joint`.
+    """
 
     joint: list[float]
     posterior: list[float] | None
     error: list[float]
 
     def tolerance(self) -> list[float]:
-        """How far each posterior may be off, given that every joint may be off by its error."""
+        """Return how far each posterior may be off, given that every joint may be off by its error."""
         if self.posterior is None:
             return [0.0] * len(self.joint)
         bounds = []
-        for at, p in enumerate(self.posterior):
-            low, high = (self._shifted(at, sign) for sign in (-1, 1))
-            bounds.append(max(high - p, p - low, 0.0) + _TIES)
+        for index, posterior in enumerate(self.posterior):
+            low, high = (self._bound_posterior(index, sign) for sign in (-1, 1))
+            bounds.append(max(high - posterior, posterior - low, 0.0) + _TIE_TOLERANCE)
         return bounds
 
-    def _shifted(self, at: int, sign: int) -> float:
-        own, slack = self.joint[at], self.error[at]
-        if own == -math.inf:
+    def _bound_posterior(self, index: int, sign: int) -> float:
+        """Return a class's posterior when every error is in its favour (`sign` 1) or against it (-1)."""
+        class_joint, class_error = self.joint[index], self.error[index]
+        if class_joint == -math.inf:
             return 0.0
-        others = [pair for c, pair in enumerate(zip(self.joint, self.error, strict=True)) if c != at]
-        gaps = [joint - own - sign * (error + slack) for joint, error in others if joint > -math.inf]
+        gaps = [
+            joint - class_joint - sign * (error + class_error)
+            for other, (joint, error) in enumerate(zip(self.joint, self.error, strict=True))
+            if other != index and joint > -math.inf
+        ]
         return 1 / (1 + sum(math.exp(min(gap, 700)) for gap in gaps))
 
 
@@ -53,147 +189,63 @@ class NoFormulaError(Exception):
     """A distribution, which the message names, has no reference formula."""
 
 
-class Definition(Protocol):
-    """What the reference asks of a feature."""
+class ReferenceFeature(Protocol):
+    """The two methods of a `Feature` that the reference calls, so that it need not import that class."""
 
-    def column_names(self) -> Sequence[str]: ...
+    def column_names(self) -> Sequence[str]:
+        """Return the columns that the feature reads."""
 
-    def reference(self, training: Training) -> Formula | None: ...
+    def reference(self, training: Training) -> Formula | None:
+        """Return a plug-in's formula for these training rows, or None if it has none."""
 
 
 @dataclass(frozen=True)
-class _Learned:
+class _FittedFeature:
+    """One feature's formula, with its weight after temperature and an offset for each class."""
+
     columns: Sequence[str]
     weight: Decimal
     formula: Formula
     offsets: Sequence[Decimal]
 
-    def weighted(self, row: Row, repeats: int) -> Iterator[Likelihood]:
-        """Each class's likelihood to the power of the weight, times e to the power of its offset."""
-        likelihoods, weight = self.formula(_cell(row, self.columns)), self.weight * repeats
-        any_evidence = Decimal(any(own != Likelihood() for own in likelihoods))
-        for own, offset in zip(likelihoods, self.offsets, strict=True):
-            added = offset * repeats * (any_evidence if own.evidence is None else own.evidence)
-            slack = own.slack * float(weight) + abs(float(added))
-            yield Likelihood(own.factor**weight, own.exponent * weight + added, slack)
+    def score(self, row: Row, repeats: int) -> Iterator[Likelihood]:
+        """Yield (likelihood^weight × e^offset)^repeats for each class.
+
+        A cell that gives no evidence gets no offset, and a formula may give it only a share of one.
+        """
+        likelihoods, weight = self.formula(_get_cell(row, self.columns)), self.weight * repeats
+        any_evidence = Decimal(any(likelihood != Likelihood() for likelihood in likelihoods))
+        for likelihood, offset in zip(likelihoods, self.offsets, strict=True):
+            added = offset * repeats * (any_evidence if likelihood.evidence is None else likelihood.evidence)
+            slack = likelihood.slack * float(weight) + abs(float(added))
+            yield Likelihood(likelihood.factor**weight, likelihood.exponent * weight + added, slack)
 
 
-_FORMULAS: Mapping[str, Callable[[TrainingCells], Formula]] = {
-    "bernoulli": formulas.counted,
-    "binned": formulas.counted,
-    "categorical": formulas.counted,
-    "gaussian": formulas.gaussian,
-    "kernel-density": densities.kernel_density,
-    "lognormal": formulas.lognormal,
-    "multinomial": formulas.multinomial,
-    "multinomial-text": formulas.multinomial_text,
-    "multivariate-gaussian": densities.multivariate_gaussian,
-    "poisson": formulas.poisson,
-}
+def _fit_built_in(training: BuiltInTraining, features: Mapping[str, dict[str, Any]]) -> Formula | None:
+    """Return the formula of a built-in distribution, or None for a plug-in.
 
-
-def _built_in_formula(training: TrainingCells, features: Mapping[str, dict[str, Any]]) -> Formula | None:
-    """Return the formula of a built-in distribution, or None for that of a plug-in."""
+    `features` has the options of every feature in the spec, among which the parents are found.
+    """
     options = training.options
-    if options["distribution"] not in _FORMULAS:
+    if options["distribution"] not in _FORMULA_FITTERS:
         return None
     if parents := options.get("parents"):
-        return formulas.conditional(training, [options, *(features[parent] for parent in parents)])
-    return _FORMULAS[options["distribution"]](training)
+        return formulas.fit_with_parents(training, [options, *(features[parent] for parent in parents)])
+    return _FORMULA_FITTERS[options["distribution"]](training)
 
 
-def _cell(row: Row, columns: Sequence[str]) -> Any:
+def _get_cell(row: Row, columns: Sequence[str]) -> Any:
+    """Return the cell of a feature's one column, or a tuple of cells if it has several."""
     return row[columns[0]] if len(columns) == 1 else tuple(row[column] for column in columns)
 
 
-class Reference:
-    """Learns from rows as plain dicts, under a spec as plain data with every default written out."""
-
-    def __init__(
-        self,
-        spec: dict[str, Any],
-        definitions: Mapping[str, Definition],
-        rows: Sequence[Row],
-        classes: Sequence[object],
-        derived: Mapping[str, Expression],
-    ) -> None:
-        cells, boolean = Cells(spec), isinstance(classes[0], bool)
-        self._completed = partial(with_derived, derived=derived, cells=cells)
-        position = {cells.label(label, boolean): at for at, label in enumerate(classes)}
-
-        def place(label: str) -> int | None:
-            return position.get(cells.named_label(label, classes[0]))
-
-        labelled = [
-            (position[cells.label(row[spec["target"]], boolean)], weight, self._completed(row))
-            for row in rows
-            if cells.level(row[spec["target"]]) is not None
-            and (weight := Fraction(row[spec["sample_weight"]]) if spec["sample_weight"] else Fraction(1))
-        ]
-        shares = [sum((w for c, w, _ in labelled if c == at), Fraction(0)) for at in range(len(classes))]
-        if spec["prior"] != "empirical":
-            declared = (
-                {}
-                if spec["prior"] == "uniform"
-                else {cells.label(k, boolean): p for k, p in spec["prior"].items()}
-            )
-            shares = [
-                Fraction(declared.get(key, 1) if share else 0)
-                for key, share in zip(position, shares, strict=True)
-            ]
-        self._prior = [share / sum(shares) for share in shares]
-        self._features = []
-        with decimals.localcontext(_CONTEXT):
-            for name, options in spec["features"].items():
-                if not options["weight"]:
-                    continue
-                columns = definitions[name].column_names()
-                own = [(label, weight, _cell(row, columns)) for label, weight, row in labelled]
-                marked = cells.also_missing(options["missing_values"])
-                training = TrainingCells(options, own, len(classes), marked, place)
-                formula = _built_in_formula(training, spec["features"]) or definitions[name].reference(
-                    training
-                )
-                if formula is None:
-                    raise NoFormulaError(
-                        f"the distribution {options['distribution']!r} has no reference formula"
-                    )
-                given = {
-                    place(label): Decimal(offset) for label, offset in (options["offsets"] or {}).items()
-                }
-                offsets = [given.get(at, Decimal(0)) for at in range(len(classes))]
-                tempered = Decimal(options["weight"]) / Decimal(spec["temperature"])
-                self._features.append(_Learned(columns, tempered, formula, offsets))
-
-    def answer(self, row: Row, repeats: int = 1) -> Exact:
-        """The answer for one row, as if every feature were declared `repeats` times."""
-        row = self._completed(row)
-        with decimals.localcontext(_CONTEXT):
-            products = [Likelihood(decimal(prior), slack=1.0) for prior in self._prior]
-            for feature in self._features:
-                products = [
-                    Likelihood(p.factor * f.factor, p.exponent + f.exponent, p.slack + f.slack)
-                    for p, f in zip(products, feature.weighted(row, repeats), strict=True)
-                ]
-            joint = [float(p.factor.ln() + p.exponent) if p.factor else -math.inf for p in products]
-            error = [
-                ROUNDING * (p.slack + abs(j)) if p.factor else 0.0
-                for p, j in zip(products, joint, strict=True)
-            ]
-            if not any(p.factor for p in products):
-                return Exact(joint, None, error)
-            largest = max(p.exponent for p in products if p.factor)
-            linear = [p.factor * (p.exponent - largest).exp() if p.factor else Decimal(0) for p in products]
-            return Exact(joint, [float(value / sum(linear)) for value in linear], error)
-
-
-def cost_table(spec: dict[str, Any], classes: Sequence[object]) -> list[list[float]]:
-    """The cost of each choice, by actual class and then by chosen class."""
-    cells, boolean = Cells(spec), isinstance(classes[0], bool)
+def build_cost_matrix(spec: dict[str, Any], classes: Sequence[object]) -> list[list[float]]:
+    """Return the costs by actual class and then by chosen class. Where the spec has none, a mistake is 1."""
+    reader, boolean = Cells(spec), isinstance(classes[0], bool)
     costs = {
-        (cells.label(actual, boolean), cells.label(chosen, boolean)): cost
+        (reader.read_label(actual, boolean), reader.read_label(chosen, boolean)): cost
         for actual, row in (spec["costs"] or {}).items()
         for chosen, cost in row.items()
     }
-    keys = [cells.label(label, boolean) for label in classes]
+    keys = [reader.read_label(label, boolean) for label in classes]
     return [[costs.get((actual, chosen), float(actual != chosen)) for chosen in keys] for actual in keys]

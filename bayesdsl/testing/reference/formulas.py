@@ -1,7 +1,10 @@
-"""Each distribution's likelihood, straight from its definition, in linear space and high precision.
+"""The likelihoods of the discrete, gaussian, Poisson and multinomial features, from their definitions.
 
-Nothing here comes from the engine. A formula takes the training cells and gives a function from
-one cell to a Likelihood for each class.
+Each public `fit_` function takes a feature's training rows and returns a `Formula`, which gives a cell one
+`Likelihood` for each class. A row is (label, weight, cell), where the label is the index of its class.
+
+A bare `Likelihood()` is 1, and means that the cell gives no evidence. The `slack` of a likelihood bounds the
+error of a correct computation of its logarithm in floats, as a number of roundings.
 """
 
 from __future__ import annotations
@@ -18,223 +21,338 @@ from typing import Any
 
 from bayesdsl.distributions.formula import Formula, Likelihood, decimal
 from bayesdsl.testing.reference.cells import (
-    TrainingCells,
-    joined_levels,
-    local_clock,
-    names_zone,
-    scaled,
-    spelling,
-    synonym,
+    BuiltInTraining,
+    drop_time_zone,
+    find_synonym,
+    format_cell,
+    has_time_zone,
+    merge_synonyms,
+    normalize_counts,
 )
+
+# The label, weight and number of each training row that has a number.
+NumberRows = Sequence[tuple[int, Fraction, Fraction]]
 
 TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
 
 
-def _log_size(number: Decimal) -> float:
+def _bound_log(number: Decimal) -> float:
+    """Return an upper bound on |ln(number)| from its decimal exponent, since ln(10) < 2.31."""
     return 2.31 * (abs(number.adjusted()) + 1)
 
 
-class Shares:
-    """(count + a) / (n + a × levels). `read` gives a level, or None for a missing cell."""
+# Bernoulli, categorical and binned features
 
-    def __init__(self, training: TrainingCells, read: Callable[[Any], object], levels: set[object]) -> None:
+
+def fit_discrete(training: BuiltInTraining) -> Formula:
+    """Fit a bernoulli, categorical or binned feature that has no parents."""
+    return _count_discrete(training).score
+
+
+def fit_with_parents(training: BuiltInTraining, members: Sequence[dict[str, Any]]) -> Formula:
+    """Fit a discrete feature that is conditioned on parents, backing off by one parent at a time.
+
+        P(level | class, first k parents) = (count + backoff × P(level | class, first k - 1)) / (n + backoff)
+
+    Here n is the weight of the class's rows that match on k parents, and count that of those with the level.
+    `members` has the options of the feature and then of each parent. A cell is a tuple in the same order.
+    """
+    tables: list[_LevelCounts] = []
+    for index, options in enumerate(members):
+        member_rows = [(label, weight, cell[index]) for label, weight, cell in training.rows]
+        reader = training.cells.with_markers(options["missing_values"])
+        tables.append(_count_discrete(replace(training, options=options, rows=member_rows, cells=reader)))
+    backoff = Fraction(members[0]["backoff"])
+
+    def read_known_levels(cell: Sequence[Any]) -> list[object]:
+        """Return the levels of the feature and its parents, up to the first that is missing or unseen."""
+        levels = [table.read(value) for table, value in zip(tables, cell, strict=True)]
+        unknown = [index for index, level in enumerate(levels) if level not in tables[index].levels]
+        return levels[: min(unknown, default=len(levels))]
+
+    rows = [(label, weight, read_known_levels(cell)) for label, weight, cell in training.rows]
+
+    def score(cell: Sequence[Any]) -> list[Likelihood]:
+        results = tables[0].score(cell[0])
+        if not (levels := read_known_levels(cell)):
+            return results
+        for label, without_parents in enumerate(results):
+            probability = tables[0].estimate_probability(levels[0], label)
+            for depth in range(2, len(levels) + 1):
+                matching = [
+                    (weight, row_levels[0])
+                    for row_label, weight, row_levels in rows
+                    if row_label == label and row_levels[1:depth] == levels[1:depth]
+                ]
+                if total := sum(weight for weight, _ in matching):
+                    count = sum(weight for weight, level in matching if level == levels[0])
+                    probability = (count + backoff * probability) / (total + backoff)
+            slack = 4 * without_parents.slack + 1000
+            results[label] = replace(without_parents, factor=decimal(probability), slack=slack)
+        return results
+
+    return score
+
+
+class _LevelCounts:
+    """The weighted counts of a discrete feature by level and class, and the probabilities that they give.
+
+        P(level | class) = (count + smoothing) / (the class's total + smoothing × the number of levels)
+
+    A class without counts gives every level the same probability. `read` gives the level of a cell, or None
+    if it is missing. Under `missing: level`, None is a level too, provided that training has it.
+    """
+
+    def __init__(self, training: BuiltInTraining, read: Callable[[Any], object], levels: set[object]) -> None:
         self._training, self.read = training, read
         self._counts: dict[object, list[Fraction]] = defaultdict(lambda: [Fraction(0)] * training.classes)
         for label, weight, cell in training.rows:
             self._counts[read(cell)][label] += weight
-        counts_gaps = training.options["missing"] == "level" and None in self._counts
-        self.levels = levels | {None} if counts_gaps else levels
-        self._totals = [sum(self._counts[level][c] for level in self.levels) for c in range(training.classes)]
-
-    def _ratio(self, level: object, label: int) -> tuple[Fraction, Fraction]:
-        if not (total := self._totals[label]):
-            return Fraction(1), Fraction(len(self.levels))
-        a = self._training.smoothing
-        return self._counts[level][label] + a, total + a * len(self.levels)
-
-    def share(self, level: object, label: int) -> Fraction:
-        top, bottom = self._ratio(level, label)
-        return top / bottom
-
-    def score(self, cell: Any) -> list[Likelihood]:
-        if (level := self.read(cell)) not in self.levels:
-            return [Likelihood()] * self._training.classes
-        return [
-            Likelihood(decimal(top / bottom), slack=_log_size(decimal(top)) + _log_size(decimal(bottom)))
-            for top, bottom in (self._ratio(level, label) for label in range(self._training.classes))
+        missing_is_level = training.options["missing"] == "level" and None in self._counts
+        self.levels = levels | {None} if missing_is_level else levels
+        self._totals = [
+            sum(self._counts[level][label] for level in self.levels) for label in range(training.classes)
         ]
 
+    def estimate_probability(self, level: object, label: int) -> Fraction:
+        """Return P(level | class)."""
+        numerator, denominator = self._smooth(level, label)
+        return numerator / denominator
 
-def shares_of(training: TrainingCells) -> Shares:
-    """Those of a bernoulli, categorical or binned feature."""
+    def score(self, cell: Any) -> list[Likelihood]:
+        """Return the likelihood of a cell under each class. A level that is not known gives no evidence."""
+        if (level := self.read(cell)) not in self.levels:
+            return [Likelihood()] * self._training.classes
+        results = []
+        for label in range(self._training.classes):
+            numerator, denominator = self._smooth(level, label)
+            slack = _bound_log(decimal(numerator)) + _bound_log(decimal(denominator))
+            results.append(Likelihood(decimal(numerator / denominator), slack=slack))
+        return results
+
+    def _smooth(self, level: object, label: int) -> tuple[Fraction, Fraction]:
+        """Return the numerator and the denominator of P(level | class)."""
+        if not (total := self._totals[label]):
+            return Fraction(1), Fraction(len(self.levels))
+        smoothing = self._training.smoothing
+        return self._counts[level][label] + smoothing, total + smoothing * len(self.levels)
+
+
+def _count_discrete(training: BuiltInTraining) -> _LevelCounts:
+    """Count a bernoulli, binned or categorical feature. The options that it has show which it is."""
     options = training.options
     if "threshold" in options:
-        return Shares(training, lambda cell: training.cells.flag(cell, options), {False, True})
-    return _bins(training) if "edges" in options else _levels(training)
+        return _LevelCounts(training, lambda cell: training.cells.read_flag(cell, options), {False, True})
+    return _count_bins(training) if "edges" in options else _count_categories(training)
 
 
-def counted(training: TrainingCells) -> Formula:
-    return shares_of(training).score
-
-
-def _levels(training: TrainingCells) -> Shares:
-    declared, cells = training.options["levels"], training.cells
-    keys = map(cells.fold, declared) if declared else (cells.level(c) for _, _, c in training.rows)
+def _count_categories(training: BuiltInTraining) -> _LevelCounts:
+    """Count the declared levels, or else those seen in training, and keep those that pass `min_count`."""
+    declared, reader = training.options["levels"], training.cells
+    keys = (
+        map(reader.make_key, declared)
+        if declared
+        else (reader.read_level(cell) for _, _, cell in training.rows)
+    )
     levels = {key for key in keys if key is not None}
-    joined = {} if declared else joined_levels(levels)
-    levels -= joined.keys()
-    by_clock = bool(declared) and not any(map(names_zone, levels))
+    synonyms = {} if declared else merge_synonyms(levels)
+    levels -= synonyms.keys()
+    match_local_time = bool(declared) and not any(map(has_time_zone, levels))
 
-    def level_or_synonym(cell: Any) -> str | None:
-        if (key := cells.level(cell)) is None:
+    def read_category(cell: Any) -> str | None:
+        if (key := reader.read_level(cell)) is None:
             return None
-        if by_clock:
-            key = cells.fold(local_clock(cell))
-        if key in levels or key in joined:
-            return joined.get(key, key)
-        return synonym(cell, key, levels) or key
+        if match_local_time:
+            key = reader.make_key(drop_time_zone(cell))
+        if key in levels or key in synonyms:
+            return synonyms.get(key, key)
+        return find_synonym(cell, key, levels) or key
 
     totals: dict[str | None, Fraction] = defaultdict(Fraction)
     for _, weight, cell in training.rows:
-        totals[level_or_synonym(cell)] += weight
+        totals[read_category(cell)] += weight
     levels = {level for level in levels if training.is_common(totals[level])}
-    return Shares(training, level_or_synonym, set(levels))
+    return _LevelCounts(training, read_category, set(levels))
 
 
-def _bins(training: TrainingCells) -> Shares:
-    edges = _monotone_edges(training, list(training.options["edges"] or _learned_edges(training)))
+def _count_bins(training: BuiltInTraining) -> _LevelCounts:
+    """Count the bins between the declared or learned edges. A number on an edge is in the lower bin."""
+    edges = _merge_until_monotone(training, list(training.options["edges"] or _learn_edges(training)))
 
-    def bin_of(cell: Any) -> int | None:
+    def read_bin(cell: Any) -> int | None:
         return None if (x := training.cells.number(cell)) is None else bisect_left(edges, x)
 
-    return Shares(training, bin_of, set(range(len(edges) + 1)))
+    return _LevelCounts(training, read_bin, set(range(len(edges) + 1)))
 
 
-def _monotone_edges(training: TrainingCells, edges: list[float]) -> list[float]:
-    """Remove the first edge across which a likelihood ratio goes the wrong way, and start again."""
+def _merge_until_monotone(training: BuiltInTraining, edges: list[float]) -> list[float]:
+    """Remove edges from the list until the bins obey `raises` or `lowers`, and return it.
+
+    Each round removes the first edge across which the named class's likelihood ratio to another class moves
+    the wrong way, or beside which a bin has a smoothed count of 0 in every class.
+    """
     raises, lowers = training.options["raises"], training.options["lowers"]
-    chosen = (
+    named_class = (
         None if raises is None and lowers is None else training.place(lowers if raises is None else raises)
     )
-    present = {label for label, _, _ in training.rows}
-    if chosen is None or chosen not in present:
+    classes_with_rows = {label for label, _, _ in training.rows}
+    if named_class is None or named_class not in classes_with_rows:
         return edges
+    margin = 1 - Fraction(1, 10**10)
     while True:
-        counts = {label: [Fraction(0)] * (len(edges) + 1) for label in present}
+        counts = {label: [Fraction(0)] * (len(edges) + 1) for label in classes_with_rows}
         for label, weight, x in training.numbers():
             counts[label][bisect_left(edges, x)] += weight
-        shares = {
-            label: [n + training.smoothing if any(own) else Fraction(1) for n in own]
-            for label, own in counts.items()
+        smoothed = {
+            label: [count + training.smoothing if any(bin_counts) else Fraction(1) for count in bin_counts]
+            for label, bin_counts in counts.items()
         }
-        for at in range(len(edges)):
-            less, more = (at + 1, at) if raises is None else (at, at + 1)
-            own, nearly = shares[chosen], 1 - Fraction(1, 10**10)
-            empty = not all(any(rival[side] for rival in shares.values()) for side in (less, more))
-            if empty or any(own[more] * r[less] < own[less] * r[more] * nearly for r in shares.values()):
-                del edges[at]
+        named, all_classes = smoothed[named_class], smoothed.values()
+        for index in range(len(edges)):
+            # The named class should be at least as likely in the bin `more` as in the bin `less`.
+            less, more = (index + 1, index) if raises is None else (index, index + 1)
+            has_empty_bin = not all(any(other[side] for other in all_classes) for side in (less, more))
+            if has_empty_bin or any(
+                named[more] * other[less] < named[less] * other[more] * margin for other in all_classes
+            ):
+                del edges[index]
                 break
         else:
             return edges
 
 
-def _learned_edges(training: TrainingCells) -> list[float]:
-    by_value: dict[float, Counter[int]] = defaultdict(Counter)
+def _learn_edges(training: BuiltInTraining) -> list[float]:
+    """Learn bin edges: of equal frequency if `bins` is set, and otherwise by minimum description length.
+
+    A cut is an index into the sorted distinct values. Its edge is halfway between that value and the one
+    before, or on the one before if the halfway point rounds up.
+    """
+    counts_by_value: dict[float, Counter[int]] = defaultdict(Counter)
     for label, weight, x in training.numbers():
-        by_value[float(x)][label] += weight  # type: ignore[assignment]
-    values = sorted(by_value)
-    counts = [by_value[value] for value in values]
+        counts_by_value[float(x)][label] += weight  # type: ignore[assignment]
+    values = sorted(counts_by_value)
+    counts = [counts_by_value[value] for value in values]
     if bins := training.options["bins"]:
-        reached = list(accumulate(count.total() for count in counts))
-        shares = [Fraction(part, bins) - Fraction(1, 10**10) for part in range(1, bins) if reached]
-        ranks = [*(bisect_left(reached, share * reached[-1]) for share in shares), len(values) - 1]
+        cumulative = list(accumulate(count.total() for count in counts))
+        quantiles = [Fraction(part, bins) - Fraction(1, 10**10) for part in range(1, bins) if cumulative]
+        ranks = [*(bisect_left(cumulative, share * cumulative[-1]) for share in quantiles), len(values) - 1]
+        # A value on which several quantiles fall is cut on both sides, and so has a bin to itself.
         tied = {rank for rank in ranks if ranks.count(rank) > 1}
         cuts = sorted(({rank + 1 for rank in ranks} | tied) - {0, len(values)})
     else:
-        cuts = _description_cuts(counts, training.options["penalty"])
+        cuts = _find_mdl_cuts(counts, training.options["penalty"])
     halfway = [float(sum(Fraction(str(x)) for x in values[cut - 1 : cut + 1]) / 2) for cut in cuts]
     return [
         middle if middle < values[cut] else values[cut - 1] for middle, cut in zip(halfway, cuts, strict=True)
     ]
 
 
-def _description_cuts(counts: Sequence[Counter[int]], penalty: float) -> list[int]:
-    def entropy(side: Counter[int]) -> float:
-        return -math.fsum(n / side.total() * math.log2(n / side.total()) for n in side.values())
+def _find_mdl_cuts(counts: Sequence[Counter[int]], penalty: float) -> list[int]:
+    """Cut sorted values recursively, by Fayyad and Irani's rule of minimum description length.
 
-    below = list(accumulate(counts))
-    if len(counts) < 2 or len(whole := below[-1]) < 2:
+    `counts` has the weight of each class at each distinct value. The cut that leaves the least entropy is
+    kept if its information gain exceeds penalty × (log2(n - 1) + delta) / n, for rows of total weight n.
+    """
+
+    def compute_entropy(side: Counter[int]) -> float:
+        return -math.fsum(count / side.total() * math.log2(count / side.total()) for count in side.values())
+
+    cumulative = list(accumulate(counts))
+    if len(counts) < 2 or len(whole := cumulative[-1]) < 2:
         return []
-    rows, sides = float(whole.total()), [(left, whole - left) for left in below[:-1]]
-    remaining = [sum(side.total() * entropy(side) for side in pair) / rows for pair in sides]
-    best = next(at for at, value in enumerate(remaining) if value <= min(remaining) + 1e-10)
+    n, splits = float(whole.total()), [(left, whole - left) for left in cumulative[:-1]]
+    entropies = [sum(side.total() * compute_entropy(side) for side in split) / n for split in splits]
+    best = next(index for index, entropy in enumerate(entropies) if entropy <= min(entropies) + 1e-10)
     delta = (
         math.log2(3 ** len(whole) - 2)
-        - len(whole) * entropy(whole)
-        + sum(len(s) * entropy(s) for s in sides[best])
+        - len(whole) * compute_entropy(whole)
+        + sum(len(side) * compute_entropy(side) for side in splits[best])
     )
-    if (
-        entropy(whole) - remaining[best]
-        <= max(0, penalty * (math.log2(max(rows - 1, 1)) + delta) / rows) + 1e-10
-    ):
+    gain = compute_entropy(whole) - entropies[best]
+    if gain <= max(0, penalty * (math.log2(max(n - 1, 1)) + delta) / n) + 1e-10:
         return []
     cut = best + 1
     return [
-        *_description_cuts(counts[:cut], penalty),
+        *_find_mdl_cuts(counts[:cut], penalty),
         cut,
-        *(cut + c for c in _description_cuts(counts[cut:], penalty)),
+        *(cut + later for later in _find_mdl_cuts(counts[cut:], penalty)),
     ]
 
 
-def moments(rows: Sequence[tuple[int, Fraction, Fraction]]) -> tuple[Fraction, Fraction]:
-    total = sum(w for _, w, _ in rows)
-    mean = sum((w * x for _, w, x in rows), Fraction(0)) / (total or 1)
-    return mean, sum((w * (x - mean) ** 2 for _, w, x in rows), Fraction(0)) / (total or 1)
+# Gaussian, lognormal and Poisson features
 
 
-def gaussian(training: TrainingCells, transform: Callable[[float], float] = float) -> Formula:
+def compute_moments(rows: NumberRows) -> tuple[Fraction, Fraction]:
+    """Return the weighted mean and population variance of the numbers. Both are 0 if there are none."""
+    total = sum(weight for _, weight, _ in rows)
+    mean = sum((weight * x for _, weight, x in rows), Fraction(0)) / (total or 1)
+    return mean, sum((weight * (x - mean) ** 2 for _, weight, x in rows), Fraction(0)) / (total or 1)
+
+
+def fit_gaussian(training: BuiltInTraining, transform: Callable[[float], float] = float) -> Formula:
+    """Fit a normal density to each class's numbers, after applying `transform` to them.
+
+        variance = max(the class's variance + smoothing × the overall variance, the overall variance / 1e12)
+
+    A class without numbers takes the moments of all rows. A constant column gives no evidence.
+    """
+
     def read(cell: Any) -> float | None:
         return None if (x := training.cells.number(cell)) is None else transform(x)
 
     rows = training.numbers(read)
-    spread, largest = moments(rows)[1], decimal(max((abs(x) for _, _, x in rows), default=Fraction(0)))
-    own = [moments([row for row in rows if row[0] == label] or rows) for label in range(training.classes)]
-    bells = [
-        (mean, decimal(max(variance + training.smoothing * spread, spread / 10**12)))
-        for mean, variance in own
+    overall_variance = compute_moments(rows)[1]
+    largest = decimal(max((abs(x) for _, _, x in rows), default=Fraction(0)))
+    class_moments = [
+        compute_moments([row for row in rows if row[0] == label] or rows) for label in range(training.classes)
+    ]
+    normals = [
+        (mean, decimal(max(variance + training.smoothing * overall_variance, overall_variance / 10**12)))
+        for mean, variance in class_moments
     ]
 
     def score(cell: Any) -> list[Likelihood]:
-        if (x := read(cell)) is None or spread < 1e-280:
+        if (x := read(cell)) is None or overall_variance < 1e-280:
             return [Likelihood()] * training.classes
         results = []
-        for mean, variance in bells:
+        for mean, variance in normals:
             z = abs(decimal(Fraction(x) - mean)) / variance.sqrt()
-            # Rounding the inputs moves z by this many roundings, and the variance by as many of itself.
-            shift = (largest + abs(Decimal(x))) / variance.sqrt()
-            wobble = largest / variance.sqrt()
-            slack = (1 + z) * shift + shift**2 / 10**15 + (1 + z * z) * (1 + wobble) + (z + 32) ** 2
+            # Rounding the inputs causes an absolute error in z and a relative one in the variance.
+            z_error = (largest + abs(Decimal(x))) / variance.sqrt()
+            variance_error = largest / variance.sqrt()
+            slack = (
+                (1 + z) * z_error + z_error**2 / 10**15 + (1 + z * z) * (1 + variance_error) + (z + 32) ** 2
+            )
             slack = Decimal("Infinity") if z > 1e120 else slack
             results.append(
-                Likelihood(1 / (TAU * variance).sqrt(), -z * z / 2, float(slack) + _log_size(variance))
+                Likelihood(1 / (TAU * variance).sqrt(), -z * z / 2, float(slack) + _bound_log(variance))
             )
         return results
 
     return score
 
 
-def lognormal(training: TrainingCells) -> Formula:
-    return gaussian(training, math.log)
+def fit_lognormal(training: BuiltInTraining) -> Formula:
+    """Fit a normal density to the logarithms. The factor 1/x is left out, as every class shares it."""
+    return fit_gaussian(training, math.log)
 
 
-def poisson(training: TrainingCells) -> Formula:
+def fit_poisson(training: BuiltInTraining) -> Formula:
+    """Fit P(x | class) = rate^x × e^-rate / x!, with each class's rate shrunk toward the overall mean.
+
+        rate = (the class's sum + smoothing × the overall mean) / (the class's weight + smoothing)
+
+    A column that is always 0 in training gives no evidence.
+    """
     rows = training.numbers()
-    mean, a = moments(rows)[0], training.smoothing
+    mean, smoothing = compute_moments(rows)[0], training.smoothing
     rates = []
     for label in range(training.classes):
-        own = [(w, x) for c, w, x in rows if c == label]
+        class_rows = [(weight, x) for row_label, weight, x in rows if row_label == label]
+        class_sum = sum(weight * x for weight, x in class_rows)
+        class_weight = sum(weight for weight, _ in class_rows)
         rates.append(
-            decimal((sum(w * x for w, x in own) + a * mean) / (sum(w for w, _ in own) + a) if own else mean)
+            decimal((class_sum + smoothing * mean) / (class_weight + smoothing) if class_rows else mean)
         )
 
     def score(cell: Any) -> list[Likelihood]:
@@ -242,145 +360,129 @@ def poisson(training: TrainingCells) -> Formula:
             return [Likelihood()] * training.classes
         results = []
         for rate in rates:
-            slack = (x + 1) * (_log_size(rate) + math.log(x + 1)) + float(rate)
+            slack = (x + 1) * (_bound_log(rate) + math.log(x + 1)) + float(rate)
             if x <= 1000 or not rate:
-                results.append(
-                    Likelihood(
-                        (rate ** int(x) if x else Decimal(1)) / math.factorial(min(int(x), 1000)),
-                        -rate,
-                        slack,
-                    )
-                )
+                power = rate ** int(x) if x else Decimal(1)
+                results.append(Likelihood(power / math.factorial(min(int(x), 1000)), -rate, slack))
             else:
-                results.append(
-                    Likelihood(Decimal(1), int(x) * rate.ln() - rate - Decimal(math.lgamma(x + 1)), slack)
-                )
+                # The factorial of a large count would take too long, so this one is found in log space.
+                exponent = int(x) * rate.ln() - rate - Decimal(math.lgamma(x + 1))
+                results.append(Likelihood(Decimal(1), exponent, slack))
         return results
 
     return score
 
 
-def multinomial_text(training: TrainingCells) -> Formula:
-    options, a = training.options, decimal(training.smoothing)
+# Multinomial features
+
+
+def fit_multinomial_text(training: BuiltInTraining) -> Formula:
+    """Fit the product of P(token | class)^amount over the tokens of a text that are in the vocabulary.
+
+        P(token | class) = (count + smoothing) / (the class's total + smoothing × the vocabulary's size)
+
+    With `complement`, the counts are those of all the other classes, and the power is negated.
+    """
+    options, smoothing = training.options, decimal(training.smoothing)
     frequency: dict[str, Fraction] = defaultdict(Fraction)
     counts: list[dict[str, Decimal]] = [defaultdict(Decimal) for _ in range(training.classes)]
     for label, weight, cell in training.rows:
         tokens = training.cells.tokens(cell, options)
-        for token, amount in scaled(tokens, options["normalize"]).items():
+        for token, amount in normalize_counts(tokens, options["normalize"]).items():
             frequency[token] += weight * tokens[token]
             counts[label][token] += decimal(weight) * amount
-    rounded = {token: float(f"{float(n):.12g}") for token, n in frequency.items()}
+    # Frequencies that agree to twelve digits are a tie, which the order of the tokens settles.
+    rounded = {token: float(f"{float(count):.12g}") for token, count in frequency.items()}
     common = [token for token in frequency if training.is_common(frequency[token])]
     vocabulary = set(sorted(common, key=lambda token: (-rounded[token], token))[: options["max_vocabulary"]])
-    totals = [sum((own[token] for token in vocabulary), Decimal(0)) for own in counts]
+    totals = [sum((class_counts[token] for token in vocabulary), Decimal(0)) for class_counts in counts]
 
-    def likelihood(label: int, tokens: dict[str, Decimal]) -> Likelihood:
-        sources = [c for c in range(training.classes) if c != label] if options["complement"] else [label]
-        total, product, slack = sum((totals[c] for c in sources), Decimal(0)), Decimal(1), 0.0
-        for token in vocabulary.intersection(tokens):
-            count = sum((counts[c][token] for c in sources), Decimal(0))
-            top, bottom = (
-                (count + a, total + a * len(vocabulary)) if total else (Decimal(1), Decimal(len(vocabulary)))
+    def score_class(label: int, amounts: dict[str, Decimal]) -> Likelihood:
+        complement = options["complement"]
+        sources = [other for other in range(training.classes) if other != label] if complement else [label]
+        total = sum((totals[source] for source in sources), Decimal(0))
+        product, slack = Decimal(1), 0.0
+        for token in vocabulary.intersection(amounts):
+            count = sum((counts[source][token] for source in sources), Decimal(0))
+            numerator, denominator = Decimal(1), Decimal(len(vocabulary))
+            if total:
+                numerator, denominator = count + smoothing, total + smoothing * len(vocabulary)
+            product *= (numerator / denominator) ** (-amounts[token] if complement else amounts[token])
+            cancellation = 0.0
+            if complement:
+                # The engine finds a complement by subtraction, which is exact only to the size of the whole.
+                overall_count = sum(class_counts[token] for class_counts in counts)
+                cancellation = float(overall_count / numerator + sum(totals) / denominator)
+            slack += float(amounts[token]) * (
+                _bound_log(numerator) + _bound_log(denominator) + _bound_log(smoothing) + cancellation
             )
-            product *= (top / bottom) ** (-tokens[token] if options["complement"] else tokens[token])
-            # The complement is found by subtraction, which is exact only to the size of the whole.
-            lost = (
-                float(sum(c[token] for c in counts) / top + sum(totals) / bottom)
-                if options["complement"]
-                else 0
-            )
-            slack += float(tokens[token]) * (_log_size(top) + _log_size(bottom) + _log_size(a) + lost)
-        known = sum(tokens[token] for token in vocabulary.intersection(tokens))
-        return Likelihood(
-            product, slack=slack, evidence=known / sum(tokens.values()) if known else Decimal(0)
-        )
+        known = sum(amounts[token] for token in vocabulary.intersection(amounts))
+        evidence = known / sum(amounts.values()) if known else Decimal(0)
+        return Likelihood(product, slack=slack, evidence=evidence)
 
     def score(cell: Any) -> list[Likelihood]:
-        tokens = scaled(training.cells.tokens(cell, options), options["normalize"])
-        return [likelihood(label, tokens) for label in range(training.classes)]
+        amounts = normalize_counts(training.cells.tokens(cell, options), options["normalize"])
+        return [score_class(label, amounts) for label in range(training.classes)]
 
     return score
 
 
-def conditional(training: TrainingCells, members: Sequence[dict[str, Any]]) -> Formula:
-    """`members` has the options of the feature, then of each parent. A cell is a tuple with one for each."""
-    shares: list[Shares] = []
-    for at, options in enumerate(members):
-        rows = [(label, weight, cell[at]) for label, weight, cell in training.rows]
-        cells = training.cells.also_missing(options["missing_values"])
-        shares.append(shares_of(replace(training, options=options, rows=rows, cells=cells)))
-    backoff = Fraction(members[0]["backoff"])
+def fit_multinomial(training: BuiltInTraining) -> Formula:
+    """Fit the product of P(element | class)^amount over the elements of a list, or over columns of counts.
 
-    def present(cell: Sequence[Any]) -> list[object]:
-        """The levels of a row, up to the first that is missing or unseen."""
-        levels = [own.read(one) for own, one in zip(shares, cell, strict=True)]
-        ends = [at for at, level in enumerate(levels) if level not in shares[at].levels]
-        return levels[: min(ends, default=len(levels))]
-
-    rows = [(label, weight, present(cell)) for label, weight, cell in training.rows]
-
-    def score(cell: Sequence[Any]) -> list[Likelihood]:
-        results = shares[0].score(cell[0])
-        if not (levels := present(cell)):
-            return results
-        for label, alone in enumerate(results):
-            chance = shares[0].share(levels[0], label)
-            for depth in range(2, len(levels) + 1):
-                alike = [(w, own[0]) for c, w, own in rows if c == label and own[1:depth] == levels[1:depth]]
-                if total := sum(weight for weight, _ in alike):
-                    count = sum(weight for weight, level in alike if level == levels[0])
-                    chance = (count + backoff * chance) / (total + backoff)
-            results[label] = replace(alone, factor=decimal(chance), slack=4 * alone.slack + 1000)
-        return results
-
-    return score
-
-
-def multinomial(training: TrainingCells) -> Formula:
-    """The product of P(element)^count, where P(element) = (count + a) / (elements + a × vocabulary)."""
+    P(element | class) = (count + smoothing) / (the class's total + smoothing × the vocabulary's size)
+    """
     counts: list[dict[str, Fraction]] = [defaultdict(Fraction) for _ in range(training.classes)]
     for label, weight, cell in training.rows:
-        for element, amount in _amounts(training, cell, ()).items():
+        for element, amount in _read_amounts(training, cell, ()).items():
             counts[label][element] += weight * amount
-    vocabulary = set(training.options["columns"] or (element for own in counts for element in own))
+    elements = training.options["columns"] or [element for class_counts in counts for element in class_counts]
     vocabulary = {
-        element for element in vocabulary if training.is_common(sum(own[element] for own in counts))
+        element
+        for element in set(elements)
+        if training.is_common(sum(class_counts[element] for class_counts in counts))
     }
-    totals, a = [sum(own[element] for element in vocabulary) for own in counts], training.smoothing
+    totals = [sum(class_counts[element] for element in vocabulary) for class_counts in counts]
+    smoothing = training.smoothing
 
-    def likelihood(label: int, amounts: dict[str, Fraction]) -> Likelihood:
+    def score_class(label: int, amounts: dict[str, Fraction]) -> Likelihood:
         exponent, slack, known = Decimal(0), 0.0, Fraction(0)
         for element in vocabulary.intersection(amounts):
-            top, bottom = Fraction(1), Fraction(len(vocabulary))
+            numerator, denominator = Fraction(1), Fraction(len(vocabulary))
             if totals[label]:
-                top, bottom = counts[label][element] + a, totals[label] + a * len(vocabulary)
-            if not top:
+                numerator = counts[label][element] + smoothing
+                denominator = totals[label] + smoothing * len(vocabulary)
+            if not numerator:
                 return Likelihood(Decimal(0), evidence=Decimal(0))
-            # A count may be so large that the power is beyond even Decimal.
-            exponent += decimal(amounts[element]) * decimal(top / bottom).ln()
-            slack += float(amounts[element]) * float(2 + abs(decimal(top).ln()) + abs(decimal(bottom).ln()))
+            # A count may be so large that the power is beyond even Decimal, so the logarithms are added.
+            exponent += decimal(amounts[element]) * decimal(numerator / denominator).ln()
+            log_size = 2 + abs(decimal(numerator).ln()) + abs(decimal(denominator).ln())
+            slack += float(amounts[element]) * float(log_size)
             known += amounts[element]
         evidence = decimal(known / sum(amounts.values())) if known else Decimal(0)
         return Likelihood(exponent=exponent, slack=slack, evidence=evidence)
 
     def score(cell: Any) -> list[Likelihood]:
-        amounts = _amounts(training, cell, vocabulary)
-        return [likelihood(label, amounts) for label in range(training.classes)]
+        amounts = _read_amounts(training, cell, vocabulary)
+        return [score_class(label, amounts) for label in range(training.classes)]
 
     return score
 
 
-def _amounts(training: TrainingCells, cell: Any, vocabulary: Collection[str]) -> dict[str, Fraction]:
-    """How much a cell has of each element that it has. One outside the vocabulary may be a synonym."""
-    cells, columns = training.cells, training.options["columns"]
+def _read_amounts(training: BuiltInTraining, cell: Any, vocabulary: Collection[str]) -> dict[str, Fraction]:
+    """Return the amount of each element in a list, a separated text or a tuple of counts, without zeros.
+
+    An element that is not in the vocabulary counts as its synonym there, if it has one.
+    """
+    reader, columns = training.cells, training.options["columns"]
     if columns:
-        numbers = map(cells.number, cell if len(columns) > 1 else [cell])
+        numbers = map(reader.number, cell if len(columns) > 1 else [cell])
         return {column: Fraction(x) for column, x in zip(columns, numbers, strict=True) if x}
     if not isinstance(cell, list):
-        text = cell if isinstance(cell, str) else spelling(cell)
-        cell = [] if cells.level(cell) is None else text.split(training.options["separator"])
+        text = cell if isinstance(cell, str) else format_cell(cell)
+        cell = [] if reader.read_level(cell) is None else text.split(training.options["separator"])
     amounts: dict[str, Fraction] = defaultdict(Fraction)
     for element in cell:
-        if (key := cells.level(element)) is not None:
-            amounts[key if key in vocabulary else synonym(element, key, vocabulary) or key] += 1
+        if (key := reader.read_level(element)) is not None:
+            amounts[key if key in vocabulary else find_synonym(element, key, vocabulary) or key] += 1
     return amounts
