@@ -1,43 +1,86 @@
-"""The parts of a query that all its features add to."""
+"""The query under construction, to which every feature adds, and the limits on its size."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from bayesdsl import limits
+from bayesdsl.errors import SpecError
 from bayesdsl.export.dialects.base import Dialect
-from bayesdsl.export.steps import Budget, Steps
+from bayesdsl.export.steps import Steps
+
+
+@dataclass
+class Budget:
+    """A count of a query's constants, taken before they are written so that a huge table is refused early."""
+
+    spent: int = 0
+    combinations: int = 0
+
+    def spend(self, constants: int, owner: object) -> None:
+        """Count more constants, and raise a SpecError that names their `owner` if they pass the limit."""
+        self.spent += constants
+        if self.spent > limits.SQL_CONSTANTS:
+            raise SpecError(
+                f"{owner} takes the query past the limit of {limits.SQL_CONSTANTS:,} constants; "
+                "use fewer classes, levels or words ('max_vocabulary'), or score with predict"
+            )
+
+    def spend_on_combinations(self, numbers: int, owner: object) -> None:
+        """Count numbers in the tables of features with parents, which have a limit of their own."""
+        self.combinations += numbers
+        if self.combinations > limits.SQL_COMBINATIONS:
+            raise SpecError(
+                f"{owner} takes the query past the limit of {limits.SQL_COMBINATIONS:,} likelihoods for "
+                "features with parents; use fewer parents, levels or bins, or score with predict"
+            )
 
 
 @dataclass
 class Query:
-    """The rows of `source` are called t. `tables` come before the SELECT, and `joins` after its FROM."""
+    """The parts of a query that have been written so far.
+
+    Attributes:
+        sql: The dialect of the database.
+        source_table: The quoted name of the table to score. The query calls it `t`.
+        budget: The count of the constants so far.
+        steps: The values that are computed for each row.
+        tables: The common table expressions, which go in the WITH clause.
+        joins: The JOIN clauses, which follow `FROM source_table AS t`.
+        checked: The names of numbers that are computed for every row even if nothing reads them,
+            because computing them may stop the query.
+    """
 
     sql: Dialect
-    source: str
+    source_table: str
     budget: Budget = field(default_factory=Budget)
     steps: Steps = field(default_factory=Steps)
     tables: list[str] = field(default_factory=list)
     joins: list[str] = field(default_factory=list)
-    # Numbers that are computed for every row, read or not, because computing them may stop the query.
     checked: list[str] = field(default_factory=list)
 
-    def table(self, columns: Sequence[str], rows: Iterable[Iterable[str]], name: str | None = None) -> str:
-        """The name of a new table of constants."""
+    def add_table(
+        self, columns: Sequence[str], rows: Iterable[Iterable[str]], name: str | None = None
+    ) -> str:
+        """Add a table of constants, given as SQL literals, and return its name."""
         name = name or f"bayesdsl_t{len(self.tables)}"
         lines = ",\n  ".join(f"({', '.join(row)})" for row in rows)
         self.tables.append(f"{name}({', '.join(columns)}) AS MATERIALIZED (VALUES\n  {lines})")
         return name
 
-    def joined(self, expression: str) -> str:
-        """An expression of joined tables, in a form that any step can read."""
-        return expression if self.sql.steps_see_the_row else self.steps.named(expression)
+    def read_joined(self, expression: str) -> str:
+        """Return an expression that reads joined tables in a form that any step can use."""
+        return expression if self.sql.steps_see_the_row else self.steps.define(expression)
 
-    def unless(self, faulty: Sequence[str], message: str, cell: str, value: str) -> str:
-        """A name for a number. A row for which any of `faulty` holds stops the query instead."""
-        if not faulty:
+    def add_check(self, faults: Sequence[str], message: str, cell: str, value: str) -> str:
+        """Return the number `value`, guarded so that the query stops on a row where any of `faults` holds.
+
+        The database's error then shows `message`, followed by the text of `cell`.
+        """
+        if not faults:
             return value
-        failure = self.sql.failure(f"bayesdsl: {message}", cell)
-        name = self.steps.named(f"CASE WHEN {' OR '.join(faulty)} THEN {failure} ELSE {value} END")
+        failure = self.sql.fail(f"bayesdsl: {message}", cell)
+        name = self.steps.define(f"CASE WHEN {' OR '.join(faults)} THEN {failure} ELSE {value} END")
         self.checked.append(name)
         return name

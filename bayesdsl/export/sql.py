@@ -1,7 +1,12 @@
-"""A Plan as one SELECT.
+"""Writing a fitted model as one SELECT.
 
-Each row goes through a short chain of steps: cells to values, values to joint scores, scores to
-posteriors. The table needs no key, and no helper column reaches the result.
+Each row goes through a short chain of steps, from its cells to its posterior:
+
+    joint[c]     = ln prior[c] + the sum of the features' weighted log-likelihoods
+    odds[c]      = exp(joint[c] - the largest joint)
+    posterior[c] = odds[c] / the sum of the odds
+
+The table needs no key, and no intermediate column reaches the result.
 """
 
 from __future__ import annotations
@@ -14,81 +19,163 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import SpecError, did_you_mean, listed, printable, quoted
-from bayesdsl.export.columns import Columns, column_of
+from bayesdsl.export.columns import ColumnReader, quote_column
 from bayesdsl.export.dialects import DIALECTS
-from bayesdsl.export.dialects.base import Dialect, ascii_lower, identifier, total
+from bayesdsl.export.dialects.base import Dialect, ascii_lower, quote_identifier, write_sum
 from bayesdsl.export.query import Query
 from bayesdsl.export.terms import TermTranslator
-from bayesdsl.export.writer import IMPOSSIBLE, LEAST_POSSIBLE
+from bayesdsl.export.writer import IMPOSSIBLE, MIN_POSSIBLE_SCORE
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import TIE, Plan, least_answered
 from bayesdsl.model.predictions import Appended
 from bayesdsl.spec.definition import Spec, inputs_of
 
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
-_NEGLIGIBLE = -600
-# How the names of the query's own tables and values are made.
-_RESERVED = re.compile(r"bayesdsl_([tv]?|step_)[0-9]")
+_MIN_EXPONENT = -600
+# The names of the query's own tables and values start like this.
+_RESERVED_NAME = re.compile(r"bayesdsl_([tv]?|step_)[0-9]")
 
 
 def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix: str) -> str:
+    """Return a SELECT of the table's columns, followed by the prediction and each class's posterior.
+
+    `dialect` is a key of `DIALECTS`, and `prefix` goes before the name of each new column. A SpecError is
+    raised if the database cannot reproduce the model, or if the query would be too large for it.
+    """
     if dialect not in DIALECTS:
         hint = did_you_mean(str(dialect), DIALECTS) or f"choose from {', '.join(DIALECTS)}"
         raise SpecError(f"unknown dialect {quoted(dialect)}; {hint}")
     sql, plan, appended = DIALECTS[dialect], fitted.plan, Appended(fitted, prefix)
-    appended.refuse_clash(columns := [wanted.column for wanted in plan.sources])
+    appended.refuse_clash(columns := [source.column for source in plan.sources])
     _check_names(sql, [table, *filter(None, [schema]), *columns], appended.names)
     _check_case(sql, fitted.spec, columns, appended.names)
-    query = Query(sql, ".".join(identifier(name) for name in (schema, table) if name))
+    query = Query(sql, ".".join(quote_identifier(name) for name in (schema, table) if name))
     if plan.costs is not None:
         query.budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
-    odds, whole = _odds(query, _joints(query, Columns(query, fitted.spec, fitted.summary.formats), plan))
-    labels = " ".join(f"WHEN {at} THEN {sql.label(label)}" for at, label in enumerate(plan.classes))
-    choice = _choice(query, odds, whole, plan.costs)
+
+    reader = ColumnReader(query, fitted.spec, fitted.summary.formats)
+    odds, odds_sum = _write_odds(query, _write_joint_scores(query, reader, plan))
+    labels = " ".join(f"WHEN {index} THEN {sql.label(label)}" for index, label in enumerate(plan.classes))
+    choice = _write_prediction(query, odds, odds_sum, plan.costs)
     if plan.abstain_below:
-        choice = _if_sure(query, choice, odds, whole, plan.abstain_below)
-    results = [choice, *(f"{own} / {whole}" for own in odds)]
-    results = [query.steps.named(result) for result in results]
-    steps = query.steps.leading_to(results)
-    if (widest := max(len(step.kept) + len(step.computed) for step in steps)) > sql.most_columns:
+        choice = _abstain_if_unsure(query, choice, odds, odds_sum, plan.abstain_below)
+    results = [choice, *(f"{class_odds} / {odds_sum}" for class_odds in odds)]
+    results = [query.steps.define(result) for result in results]
+
+    steps = query.steps.arrange(results)
+    if (widest := max(len(step.kept) + len(step.computed) for step in steps)) > sql.max_columns:
         raise SpecError(
-            f"{sql.name} allows {sql.most_columns:,} columns in a step, and this model needs {widest:,}"
+            f"{sql.name} allows {sql.max_columns:,} columns in a step, and this model needs {widest:,}"
         )
-    if len(query.joins) > sql.most_joins:
+    if len(query.joins) > sql.max_joins:
         raise SpecError(
-            f"{sql.name} allows {sql.most_joins} joins, "
+            f"{sql.name} allows {sql.max_joins} joins, "
             f"and this model has {len(query.joins)} columns with many levels"
         )
-    chain = sql.chained(steps, results, "".join([f"{query.source} AS t\n", *query.joins]))
+
+    chain = sql.chain_steps(steps, results, "".join([f"{query.source_table} AS t\n", *query.joins]))
     values = [f"CASE {chain.results[0]} {labels} END", *chain.results[1:]]
-    named = ",\n  ".join(
-        f"{value} AS {identifier(name)}" for value, name in zip(values, appended.names, strict=True)
+    selected = ",\n  ".join(
+        f"{value} AS {quote_identifier(name)}" for value, name in zip(values, appended.names, strict=True)
     )
     notes = [
         f"Naive Bayes for {printable(repr(fitted.spec.target))}, exported by bayesdsl for {sql.name}.",
         *sql.notes,
     ]
-    guard = _guard_against_clash(query.source, appended.names)
+    guard = _guard_against_clash(query.source_table, appended.names)
     parts = [f"-- {note}\n" for note in notes]
     # The tables may be most of the query, so they are copied only once.
     if tables := [*query.tables, *chain.tables]:
         parts += ["WITH\n", *(part for table in tables for part in (table, ",\n"))]
         parts[-1] = "\n"
-    return "".join([*parts, f"SELECT\n  {chain.own_columns},\n  {named}\nFROM ", chain.source, guard])
+    return "".join(
+        [*parts, f"SELECT\n  {chain.table_columns},\n  {selected}\nFROM ", chain.from_clause, guard]
+    )
 
 
-def _check_names(sql: Dialect, given: Sequence[str], new: Sequence[str]) -> None:
-    for name in (*given, *new):
-        if not name or "\0" in name or len(name.encode()) > sql.longest_name:
+def _write_joint_scores(query: Query, columns: ColumnReader, plan: Plan) -> list[str]:
+    """Return the name of each class's joint score: its log-prior plus every feature's weighted term."""
+    sql, define = query.sql, query.steps.define
+    terms = [
+        TermTranslator(query, columns, factor, index).translate() for index, factor in enumerate(plan.active)
+    ]
+    settings = define(sql.check_settings(list(dict.fromkeys(map(quote_column, plan.sources)))))
+    # This is 0. Adding it keeps a planner from leaving out a check whose value no term reads.
+    checks = define(
+        f"{sql.number(0)} * coalesce({sql.greatest([settings, *dict.fromkeys(query.checked)])}, 0)"
+    )
+    priors = map(sql.number, np.maximum(plan.log_prior, IMPOSSIBLE))
+    return [
+        define(write_sum([prior, checks, *(scores[c] for scores in terms)])) for c, prior in enumerate(priors)
+    ]
+
+
+def _write_odds(query: Query, joints: Sequence[str]) -> tuple[list[str], str]:
+    """Return the name of each class's odds against the best class, and the name of their sum.
+
+    A class that ties with the best gets exactly 1. All the values are NULL if no class is possible.
+    """
+    sql, define = query.sql, query.steps.define
+    best = define(sql.greatest(joints))
+    odds = [
+        define(
+            f"CASE WHEN {best} < {sql.number(MIN_POSSIBLE_SCORE)} THEN NULL "
+            f"WHEN {joint} - {best} >= {sql.number(-TIE)} THEN 1 "
+            f"WHEN {joint} - {best} < {_MIN_EXPONENT} THEN 0 ELSE exp({joint} - {best}) END"
+        )
+        for joint in joints
+    ]
+    return odds, define(write_sum([sql.number(0), *odds]))
+
+
+def _write_prediction(query: Query, odds: Sequence[str], odds_sum: str, costs: Floats | None) -> str:
+    """Return the index of the most probable class or, with `costs`, of that with the least expected cost.
+
+    `costs` has a row for each true class and a column for each prediction. The first class wins a tie.
+    """
+    sql, define = query.sql, query.steps.define
+    if costs is None:
+        return f"CASE {' '.join(f'WHEN {class_odds} = 1 THEN {c}' for c, class_odds in enumerate(odds))} END"
+    expected_costs = []
+    # Costs are scaled to at most 1 in size, and negligible ones dropped, so that no product underflows.
+    for column in (costs / (np.abs(costs).max() or 1)).T:
+        products = (f"{sql.number(cost)} * {odds[c]}" for c, cost in enumerate(column) if abs(cost) > 1e-30)
+        expected_costs.append(define(write_sum([sql.number(0), *products])))
+    lowest = define(sql.least(expected_costs))
+    cheapest = (
+        f"WHEN {expected_cost} <= {lowest} + {sql.number(TIE)} * abs({lowest}) THEN {c}"
+        for c, expected_cost in enumerate(expected_costs)
+    )
+    return f"CASE WHEN {odds_sum} IS NULL THEN NULL {' '.join(cheapest)} END"
+
+
+def _abstain_if_unsure(
+    query: Query, choice: str, odds: Sequence[str], odds_sum: str, abstain_below: float
+) -> str:
+    """Return `choice`, the index of a class, or NULL where its posterior is below `abstain_below`."""
+    choice = query.steps.define(choice)
+    cases = " ".join(f"WHEN {c} THEN {class_odds}" for c, class_odds in enumerate(odds))
+    chosen_odds = f"CASE {choice} {cases} END"
+    threshold = query.sql.number(least_answered(abstain_below))
+    return f"CASE WHEN {chosen_odds} >= {threshold} * {odds_sum} THEN {choice} END"
+
+
+def _check_names(sql: Dialect, existing: Sequence[str], new: Sequence[str]) -> None:
+    """Refuse names that the database cannot hold, and existing ones that the query uses for itself.
+
+    `existing` has the names of the table, its schema and its columns, and `new` those of the result columns.
+    """
+    for name in (*existing, *new):
+        if not name or "\0" in name or len(name.encode()) > sql.max_name_bytes:
             raise SpecError(
                 f"{sql.name} cannot have the name {quoted(name)}: it is empty, too long or holds a NUL"
             )
-    for name in given:
-        if _RESERVED.match(ascii_lower(name)):
+    for name in existing:
+        if _RESERVED_NAME.match(ascii_lower(name)):
             raise SpecError(f"the query keeps names such as {quoted(name)} for its own steps; rename it")
 
 
-def _check_case(sql: Dialect, spec: Spec, columns: Sequence[str], new: Sequence[str]) -> None:
+def _check_case(sql: Dialect, spec: Spec, read_columns: Sequence[str], new: Sequence[str]) -> None:
     """Refuse names that differ only in case, where the database would take one for the other."""
     if sql.case_sensitive_names:
         return
@@ -97,11 +184,11 @@ def _check_case(sql: Dialect, spec: Spec, columns: Sequence[str], new: Sequence[
             f"{sql.name} cannot name columns for classes that differ only in case ('case_sensitive')"
         )
     # The table may also have the target, and the columns of features that are switched off.
-    unread = [spec.target, *(wanted.column for wanted in inputs_of(spec) if wanted.derivation is None)]
+    unread = [spec.target, *(source.column for source in inputs_of(spec) if source.derivation is None)]
     spellings = defaultdict(set)
-    for name in (*columns, *unread, *new):
+    for name in (*read_columns, *unread, *new):
         spellings[ascii_lower(name)].add(name)
-    for name in columns:
+    for name in read_columns:
         if len(twins := spellings[ascii_lower(name)]) > 1:
             advice = "rename one, or use postgres" if twins.isdisjoint(new) else "give the results a prefix"
             raise SpecError(
@@ -112,59 +199,10 @@ def _check_case(sql: Dialect, spec: Spec, columns: Sequence[str], new: Sequence[
 
 def _guard_against_clash(source: str, new: Sequence[str]) -> str:
     """Return a WHERE clause that keeps every row, but is ambiguous if the table has one of the new names."""
-    names = [identifier(name) for name in new]
+    names = [quote_identifier(name) for name in new]
     zeros = ", ".join(f"0 AS {name}" for name in names)
     return (
         "\n-- An ambiguous name here means that the table has it already: export with a prefix.\n"
         f"WHERE NOT EXISTS (SELECT {', '.join(names)} FROM {source} AS t, (SELECT {zeros}) AS bayesdsl_new "
         "WHERE 1 = 0)"
     )
-
-
-def _joints(query: Query, columns: Columns, plan: Plan) -> list[str]:
-    sql, named = query.sql, query.steps.named
-    terms = [TermTranslator(query, columns, factor, at).translate() for at, factor in enumerate(plan.active)]
-    settings = named(sql.check_settings(list(dict.fromkeys(map(column_of, plan.sources)))))
-    # This is 0. Adding it keeps a planner from leaving out a check whose value no term reads.
-    stop = named(f"{sql.number(0)} * coalesce({sql.greatest([settings, *dict.fromkeys(query.checked)])}, 0)")
-    priors = map(sql.number, np.maximum(plan.log_prior, IMPOSSIBLE))
-    return [named(total([prior, stop, *(own[c] for own in terms)])) for c, prior in enumerate(priors)]
-
-
-def _odds(query: Query, joints: Sequence[str]) -> tuple[list[str], str]:
-    """Each class's odds against the best, and their sum. All are NULL if no class is possible."""
-    sql, named = query.sql, query.steps.named
-    top = named(sql.greatest(joints))
-    odds = [
-        named(
-            f"CASE WHEN {top} < {sql.number(LEAST_POSSIBLE)} THEN NULL "
-            f"WHEN {joint} - {top} >= {sql.number(-TIE)} THEN 1 "
-            f"WHEN {joint} - {top} < {_NEGLIGIBLE} THEN 0 ELSE exp({joint} - {top}) END"
-        )
-        for joint in joints
-    ]
-    return odds, named(total([sql.number(0), *odds]))
-
-
-def _choice(query: Query, odds: Sequence[str], whole: str, costs: Floats | None) -> str:
-    """The number of the predicted class."""
-    sql, named = query.sql, query.steps.named
-    if costs is None:
-        return f"CASE {' '.join(f'WHEN {own} = 1 THEN {c}' for c, own in enumerate(odds))} END"
-    expected = []
-    # Costs are scaled to at most 1 in size, and negligible ones dropped, so that no product underflows.
-    for column in (costs / (np.abs(costs).max() or 1)).T:
-        products = (f"{sql.number(cost)} * {odds[c]}" for c, cost in enumerate(column) if abs(cost) > 1e-30)
-        expected.append(named(total([sql.number(0), *products])))
-    low = named(sql.least(expected))
-    cheapest = (
-        f"WHEN {x} <= {low} + {sql.number(TIE)} * abs({low}) THEN {c}" for c, x in enumerate(expected)
-    )
-    return f"CASE WHEN {whole} IS NULL THEN NULL {' '.join(cheapest)} END"
-
-
-def _if_sure(query: Query, choice: str, odds: Sequence[str], whole: str, abstain_below: float) -> str:
-    """The choice, or NULL where its probability is too low."""
-    choice = query.steps.named(choice)
-    own = f"CASE {choice} {' '.join(f'WHEN {c} THEN {own}' for c, own in enumerate(odds))} END"
-    return f"CASE WHEN {own} >= {query.sql.number(least_answered(abstain_below))} * {whole} THEN {choice} END"

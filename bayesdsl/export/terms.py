@@ -14,20 +14,20 @@ from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.sparse import Cells, fill
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.export import unicode
-from bayesdsl.export.columns import Columns
+from bayesdsl.export.columns import ColumnReader
 from bayesdsl.export.derived import DerivedTranslator
 from bayesdsl.export.quadratic_form import translate_quadratic_form
 from bayesdsl.export.query import Query
-from bayesdsl.export.writer import Writer
+from bayesdsl.export.writer import FeatureWriter
 from bayesdsl.model.plan import Factor
 
 
 class TermTranslator:
-    """Translates the nodes of `bayesdsl.distributions.expression_tree` for a model's `number`-th factor."""
+    """Translates the nodes of `bayesdsl.distributions.expression_tree` for one factor of a model."""
 
-    def __init__(self, query: Query, columns: Columns, factor: Factor, number: int) -> None:
+    def __init__(self, query: Query, columns: ColumnReader, factor: Factor, position: int) -> None:
         self._query, self._columns, self._factor = query, columns, factor
-        self._writer = Writer(query, columns, factor, number)
+        self._writer = FeatureWriter(query, columns, factor, position)
         self._derived = DerivedTranslator(query, columns, factor.name)
         # The scores and the evidence share a level's index, whose constants are counted only once.
         self._level_indices: dict[tree.LevelIndex, str] = {}
@@ -36,11 +36,11 @@ class TermTranslator:
         """Return the factor's part in the score of each class: weight × scores + offsets × evidence."""
         factor, writer = self._factor, self._writer
         try:
-            scores = writer.weighted(self._scores(factor.expression.scores))
+            scores = writer.apply_weight(self._translate_scores(factor.expression.scores))
         except unicode.TooManyMarksError:
             raise SpecError(
                 f"{self._query.sql.name} cannot match the levels of {quoted(factor.name)}: one has a letter "
-                f"with more than {unicode.MOST_MARKS} combining marks; use duckdb or postgres"
+                f"with more than {unicode.MAX_MARKS} combining marks; use duckdb or postgres"
             ) from None
         if factor.offsets is None:
             return scores
@@ -48,60 +48,65 @@ class TermTranslator:
             raise SpecError(
                 f"{factor} cannot be exported: its distribution has no SQL for 'offsets'; remove them"
             )
-        (share,) = writer.step([self._evidence(factor.expression.evidence)])
+        (share,) = writer.step([self._translate_evidence(factor.expression.evidence)])
         offsets = map(writer.number, factor.offsets.tolist())
         return [f"({score} + {offset} * {share})" for score, offset in zip(scores, offsets, strict=True)]
 
-    def _number(self, node: tree.Number) -> str:
+    def _translate_number(self, node: tree.Number) -> str:
+        """Return the value of a node that is a number, which is NULL where it is missing."""
         writer = self._writer
         match node:
             case tree.Clip(operand, low, high):
-                x = self._number(operand)
+                x = self._translate_number(operand)
                 if high - low >= 8 * limits.NUMBER:
                     # No cell that the query accepts lies outside such a range.
                     return x
                 return writer.least(writer.greatest(x, writer.number(low)), writer.number(high))
             case tree.ZeroIfMissing(operand):
-                return f"coalesce({self._number(operand)}, 0)"
+                return f"coalesce({self._translate_number(operand)}, 0)"
         return self._derived.translate(node)
 
-    def _index(self, node: tree.Index) -> str:
+    def _translate_index(self, node: tree.Index) -> str:
+        """Return the row of a likelihood table that a cell selects by its level, its flag or its bin."""
         match node:
             case tree.LevelIndex(source, levels):
                 if node not in self._level_indices:
                     self._query.budget.spend(len(levels.keys), self._factor)
-                    self._level_indices[node] = self._columns.level(source, levels)
+                    self._level_indices[node] = self._columns.read_level(source, levels)
                 return self._level_indices[node]
             case tree.FlagIndex(source, values):
-                return self._columns.flag(source, values)
+                return self._columns.read_flag(source, values)
             case tree.BinIndex(operand, edges):
-                return self._bin_index(self._number(operand), edges)
+                return self._find_bin(self._translate_number(operand), edges)
         assert_never(node)
 
-    def _scores(self, node: tree.Scores) -> Sequence[str]:
+    def _translate_scores(self, node: tree.Scores) -> Sequence[str]:
+        """Return each class's log-likelihood, before the feature's weight is applied."""
         writer = self._writer
         match node:
             case tree.TableLookup():
-                return self._table_lookup(node)
+                return self._translate_lookup(node)
             case tree.TokenSum(source, reading, vocabulary, table):
-                return writer.by_token(source, reading, vocabulary, _fill_within_limit(table))
+                return writer.sum_over_tokens(source, reading, vocabulary, _fill_within_limit(table))
             case tree.ElementSum(source, levels, table):
-                return writer.by_element(source, levels, _fill_within_limit(table))
+                return writer.sum_over_elements(source, levels, _fill_within_limit(table))
             case tree.LinearForm():
-                return self._linear_form(node)
+                return self._translate_linear_form(node)
             case tree.Parabola():
-                return self._parabola(node)
+                return self._translate_parabola(node)
             case tree.GaussianMixture():
-                return self._gaussian_mixture(node)
+                return self._translate_mixture(node)
             case tree.QuadraticForm(numbers, used):
-                cells = [self._number(number) for number in numbers]
+                cells = [self._translate_number(number) for number in numbers]
                 x = [cells[index] for index in used]
-                return translate_quadratic_form(self._query, writer, node, x, self._evidence(node.evidence))
+                return translate_quadratic_form(
+                    self._query, writer, node, x, self._translate_evidence(node.evidence)
+                )
             case tree.IfPresent(number, scores):
-                return writer.if_present(self._number(number), self._scores(scores))
+                return writer.if_present(self._translate_number(number), self._translate_scores(scores))
             case tree.Zeros(checked, classes):
                 for number in checked:
-                    self._number(number)
+                    self._translate_number(number)
                 return ["0"] * classes
             case tree.PluginSql(write):
                 if (written := write(writer)) is None:
@@ -112,36 +117,40 @@ class TermTranslator:
                 return written
         assert_never(node)
 
-    def _evidence(self, node: tree.Evidence) -> str:
+    def _translate_evidence(self, node: tree.Evidence) -> str:
+        """Return how much of the feature a row has, from 0 to 1. The offsets are multiplied by it."""
         writer = self._writer
         match node:
             case tree.IndexBelow(index, limit):
-                return f"CASE WHEN {self._index(index)} < {limit} THEN 1 ELSE 0 END"
+                return f"CASE WHEN {self._translate_index(index)} < {limit} THEN 1 ELSE 0 END"
             case tree.Present(numbers, every):
-                flags = [writer.is_present(self._number(number)) for number in numbers]
+                flags = [writer.is_present(self._translate_number(number)) for number in numbers]
                 return (writer.least if every else writer.greatest)(*flags) if flags else "0"
             case tree.AnyPositive(counts):
-                return f"sign({writer.total([self._number(count) for count in counts])})"
+                return f"sign({writer.total([self._translate_number(count) for count in counts])})"
             case tree.KnownShare():
-                return writer.known_share()
+                return writer.read_known_share()
         assert_never(node)
 
-    def _bin_index(self, x: str, edges: Sequence[float]) -> str:
+    def _find_bin(self, x: str, edges: Sequence[float]) -> str:
+        """Return the name of the index of x's bin. A bin includes its upper edge, and NULL comes last."""
         writer = self._writer
         below = " ".join(f"WHEN {x} <= {writer.edge(edge)} THEN {row}" for row, edge in enumerate(edges))
         (row,) = writer.step([f"CASE WHEN {x} IS NULL THEN {len(edges) + 1} {below} ELSE {len(edges)} END"])
         return row
 
-    def _table_lookup(self, node: tree.TableLookup) -> list[str]:
-        row, *parents = map(self._index, node.indices)
+    def _translate_lookup(self, node: tree.TableLookup) -> list[str]:
+        """Return each class's entry in the table's row for the feature's index and those of its parents."""
+        row, *parents = map(self._translate_index, node.indices)
         if not parents:
             return self._writer.by_row(row, _fill_within_limit(node.table))
         for parent, size in zip(parents, node.sizes[1:], strict=True):
             row = f"({row}) * {size} + {parent}"
-        return self._writer.by_combination(self._writer.step([row])[0], fill(node.table))
+        return self._writer.look_up_deduplicated(self._writer.step([row])[0], fill(node.table))
 
-    def _linear_form(self, node: tree.LinearForm) -> list[str]:
-        writer, counts = self._writer, [self._number(count) for count in node.counts]
+    def _translate_linear_form(self, node: tree.LinearForm) -> list[str]:
+        """Return Σ count[i] × table[i, c] - constant[c] for each class c, where 0 × ln 0 is 0."""
+        writer, counts = self._writer, [self._translate_number(count) for count in node.counts]
 
         def multiply(count: str, logarithm: float) -> str:
             if logarithm == -math.inf:
@@ -154,16 +163,21 @@ class TermTranslator:
             scores.append(f"{products} - {writer.number(constant)}" if constant else products)
         return scores
 
-    def _parabola(self, node: tree.Parabola) -> list[str]:
-        writer, x = self._writer, self._number(node.x)
+    def _translate_parabola(self, node: tree.Parabola) -> list[str]:
+        """Return peak - ((x - centre) × scale)² for each class, which is a normal log-density."""
+        writer, x = self._writer, self._translate_number(node.x)
         return [
             f"{writer.number(peak)} - {writer.square(f'{x} - {writer.number(centre)}', scale)}"
             for peak, centre, scale in zip(node.peak, node.centre, node.scale, strict=True)
         ]
 
-    def _gaussian_mixture(self, node: tree.GaussianMixture) -> list[str]:
-        """Write ln Σ exp(log) as best + ln Σ exp(log - best), over a table of each class's components."""
-        writer, number, x = self._writer, self._writer.number, self._number(node.x)
+    def _translate_mixture(self, node: tree.GaussianMixture) -> list[str]:
+        """Return each class's log-density under a mixture of normals, less an amount that all classes share.
+
+        Each class has a table of components, and each component has log = peak - ((x - centre) × scale)².
+        With `best` as the largest of those, ln Σ exp(log) is written as best + ln Σ exp(log - best).
+        """
+        writer, number, x = self._writer, self._writer.number, self._translate_number(node.x)
         # Below this distance the square would underflow, and could not change the sum.
         log = f"peak - power({writer.greatest(f'abs({x} - centre)', f'{number(1e-100)} / scale')} * scale, 2)"
         tables = [
@@ -181,7 +195,7 @@ class TermTranslator:
 
 
 def _fill_within_limit(table: Cells) -> Floats:
-    """Return every cell. A sparse table that no query could hold is refused before it is filled in."""
+    """Return a table as a dense array. A sparse one that no query could hold is refused instead."""
     if isinstance(table, np.ndarray):
         return table
     rows, classes = table.shape

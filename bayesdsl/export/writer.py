@@ -1,4 +1,7 @@
-"""The tools with which one feature writes its share of a query. A plug-in sees them as a `SqlWriter`."""
+"""The building blocks from which one feature's part of a query is written.
+
+`terms` uses them for the built-in distributions, and a plug-in sees some of them as a `SqlWriter`.
+"""
 
 from __future__ import annotations
 
@@ -13,55 +16,63 @@ from bayesdsl.columns.base import Input
 from bayesdsl.columns.text import Text
 from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.errors import SpecError, quoted, warn
-from bayesdsl.export.columns import Columns, column_of
-from bayesdsl.export.dialects.base import total
+from bayesdsl.export.columns import ColumnReader, quote_column
+from bayesdsl.export.dialects.base import write_sum
 from bayesdsl.export.query import Query
 from bayesdsl.export.tokens import (
     ELEMENT,
-    element_bags,
-    listed_tables,
-    scored_bags,
-    separated_tables,
-    text_tables,
+    write_bag_scores,
+    write_element_bags,
+    write_list_tables,
+    write_split_tables,
+    write_text_tables,
 )
 from bayesdsl.model.plan import Factor
 
 # Stands for ln 0. No possible score comes near it, and many of them add up without overflowing.
 IMPOSSIBLE = -1e290
 # Any score below this has an impossible term in it.
-LEAST_POSSIBLE = -1e275
+MIN_POSSIBLE_SCORE = -1e275
 
 
-class Writer:
-    """The SqlWriter of a model's `number`-th factor."""
+class FeatureWriter:
+    """Writes the SQL of one feature, and counts its constants against the query's budget.
 
-    def __init__(self, query: Query, columns: Columns, factor: Factor, number: int) -> None:
+    It implements `SqlWriter`. A method that scores returns one expression for each class, and takes a `table`
+    of log-likelihoods with a column for each class.
+    """
+
+    def __init__(self, query: Query, columns: ColumnReader, factor: Factor, position: int) -> None:
+        """Make the writer for the factor at `position` in the model. Its tables are named after that."""
         self._query, self._sql, self._columns = query, query.sql, columns
-        self._factor, self._bags = factor, f"bayesdsl_{number}"
+        self._factor, self._prefix = factor, f"bayesdsl_{position}"
         self._may_be_impossible = False
 
-    def weighted(self, terms: Sequence[str]) -> Sequence[str]:
+    def apply_weight(self, terms: Sequence[str]) -> Sequence[str]:
         """Multiply each class's score by the feature's weight. An impossible class stays impossible."""
         if self._factor.weight == 1:
             return terms
         weight = self.number(self._factor.weight)
         if not self._may_be_impossible:
             return [f"{weight} * ({term})" for term in terms]
-        least, impossible = self.number(LEAST_POSSIBLE), self.number(IMPOSSIBLE)
+        least, impossible = self.number(MIN_POSSIBLE_SCORE), self.number(IMPOSSIBLE)
         weighted = f"CASE WHEN term < {least} THEN {impossible} ELSE {weight} * term END"
         return [self._sql.let("term", term, weighted) for term in terms]
 
     def number(self, value: float) -> str:
+        """Return the literal of a finite number."""
         self._spend(1)
         return self._sql.number(value)
 
     def edge(self, value: float) -> str:
+        """Return the literal of a number that cells are compared with, so that its last bit matters."""
         self._spend(1)
-        return self._sql.exactly(value)
+        return self._sql.exact_number(value)
 
     def logarithm(self, value: float) -> str:
+        """Return the literal of a log-likelihood, with `IMPOSSIBLE` in place of ln 0."""
         self._spend(1)
-        return self._logarithm(value)
+        return self._write_logarithm(value)
 
     def greatest(self, *parts: str) -> str:
         return self._sql.greatest(parts)
@@ -70,9 +81,11 @@ class Writer:
         return self._sql.least(parts)
 
     def total(self, parts: Sequence[str]) -> str:
-        return total(parts)
+        """Return the sum of any number of parts, nested to stay within the database's limit on depth."""
+        return write_sum(parts)
 
     def square(self, number: str, times: float) -> str:
+        """Return (number × times)², for `times` above 0, without an error on underflow."""
         self._spend(2)
         return self._sql.square(number, times)
 
@@ -81,121 +94,160 @@ class Writer:
         return f"CASE WHEN {number} IS NULL THEN 0 ELSE 1 END"
 
     def if_present(self, number: str, scores: Sequence[str]) -> list[str]:
+        """Return each of the scores where `number` is not NULL, and 0 where it is."""
         return [f"CASE WHEN {number} IS NULL THEN 0 ELSE {score} END" for score in scores]
 
     def step(self, expressions: Sequence[str]) -> list[str]:
-        return [self._query.steps.named(expression) for expression in expressions]
+        """Return a name for each expression, so that it is computed once for each row."""
+        return [self._query.steps.define(expression) for expression in expressions]
 
     def table(self, **columns: Sequence[float]) -> str:
+        """Add a table of constants with these columns, and return its name."""
         self._spend(sum(map(len, columns.values())))
         rows = (map(self._sql.number, row) for row in zip(*columns.values(), strict=True))
-        return self._query.table(list(columns), rows)
+        return self._query.add_table(list(columns), rows)
 
     def squared_length(self, matrix: Floats, vector: Sequence[str]) -> str:
+        """Return |matrix × vector|². No element of the vector may be NULL."""
         self._spend(matrix.size)
-        return self._sql.squared_length(matrix, vector, self._query.table)
+        return self._sql.squared_length(matrix, vector, self._query.add_table)
 
     def stop_where(self, condition: str, rows: str, advice: str) -> None:
+        """Stop the query on rows where `condition` holds, and warn now that it will.
+
+        The messages say "a row with `rows` of" the feature, and end in `advice`.
+        """
         name = quoted(self._factor.name)
         warn(f"the query will stop on a row with {rows} of {name}; {advice}")
         # A message that is a constant would stop PostgreSQL while it plans the query.
-        nothing = f"CASE WHEN {condition} THEN '' END"
-        self._query.unless(
-            [condition], f"SQL cannot score a row with {rows} of {name}; {advice}", nothing, "0"
+        empty_text = f"CASE WHEN {condition} THEN '' END"
+        self._query.add_check(
+            [condition], f"SQL cannot score a row with {rows} of {name}; {advice}", empty_text, "0"
         )
 
     def read_number(self, at: int = 0) -> str:
-        return self._columns.number(self._factor.inputs[at])
+        """Return the number in the feature's column of index `at`, or NULL where it is missing."""
+        return self._columns.read_number(self._factor.inputs[at])
 
     def read_flag(self, values: tuple[str, str] | None, at: int = 0) -> str:
-        return self._columns.flag(self._factor.inputs[at], values)
+        """Return 0 for false, 1 for true and 2 for missing, from the feature's column of index `at`.
+
+        `values` has the spellings of false and true, or is None for the usual words.
+        """
+        return self._columns.read_flag(self._factor.inputs[at], values)
 
     def by_row(self, row: str, table: Floats) -> list[str]:
+        """Return each class's log-likelihood in the row of the table whose index is `row`."""
         self._spend(table.size)
-        return self._elements(row, table)
+        return self._look_up_row(row, table)
 
-    def by_combination(self, row: str, table: Floats) -> list[str]:
-        """Do as `by_row` does, for a large table in which many rows are alike."""
+    def look_up_deduplicated(self, row: str, table: Floats) -> list[str]:
+        """Look up a row as `by_row` does, but write equal rows of the table only once.
+
+        This suits a feature with parents, whose table has a row for each combination of levels.
+        """
         # Combinations that training never saw repeat the rows that they back off to.
         whole_rows = np.ascontiguousarray(table).view(f"V{table.itemsize * table.shape[1]}").ravel()
-        _, first, place = np.unique(whole_rows, return_index=True, return_inverse=True)
+        _, first, distinct_index = np.unique(whole_rows, return_index=True, return_inverse=True)
         self._query.budget.spend_on_combinations(len(table) + len(first) * table.shape[1], self._factor)
-        (distinct,) = self.step([f"CAST({self._sql.element(place, row)} AS INTEGER)"])
-        return self._elements(distinct, table[first])
+        (distinct_row,) = self.step([f"CAST({self._sql.look_up(distinct_index, row)} AS INTEGER)"])
+        return self._look_up_row(distinct_row, table[first])
 
-    def by_token(self, wanted: Input, reading: Text, vocabulary: pl.Series, table: Floats) -> list[str]:
-        """Return for each class the sum of the table's rows over the tokens of a text."""
+    def sum_over_tokens(
+        self, source: Input, reading: Text, vocabulary: pl.Series, table: Floats
+    ) -> list[str]:
+        """Return for each class the sum of the table's rows over the tokens of a text.
+
+        The table has a row for each word of `vocabulary`, and `reading` says how to tokenise and count.
+        """
         sql = self._sql
         self._spend(len(vocabulary) + table.size)
-        bags = text_tables(sql, self._factor.name, reading, self._bags, self._texts(wanted))
-        words = (
-            (sql.string(vocabulary[at]), at) for at in vocabulary.arg_sort() if sql.can_hold(vocabulary[at])
+        bags = write_text_tables(
+            sql, self._factor.name, reading, self._prefix, self._select_distinct_texts(source)
         )
-        return self._by_bag(self._text(wanted), bags, words, table)
+        words = (
+            (sql.string(vocabulary[row]), row)
+            for row in vocabulary.arg_sort()
+            if sql.can_hold(vocabulary[row])
+        )
+        return self._join_bag_scores(self._read_text(source), bags, words, table)
 
-    def by_element(self, wanted: Input, levels: KnownLevels, table: Floats) -> list[str]:
-        """Return for each class the sum of the table's rows over the elements of a list."""
-        sql, column = self._sql, self._bagged_column(wanted)
+    def sum_over_elements(self, source: Input, levels: KnownLevels, table: Floats) -> list[str]:
+        """Return for each class the sum of the table's rows, one for each level, over a list's elements."""
+        sql, column = self._sql, self._require_table_column(source)
         self._spend(len(levels.keys) + table.size)
-        if (separator := wanted.accepts.separator) is None:
-            text = sql.text(column)
-            bags = listed_tables(sql, self._factor.name, self._bags, column, self._query.source)
-            if wanted.refuse_missing:
-                self._columns.refuse(wanted, f"{column} IS NULL")
+        if (separator := source.accepts.separator) is None:
+            text = sql.cast_text(column)
+            bags = write_list_tables(sql, self._factor.name, self._prefix, column, self._query.source_table)
+            if source.refuse_missing:
+                self._columns.refuse(source, f"{column} IS NULL")
         else:
-            text = self._text(wanted)
-            bags = separated_tables(sql, self._bags, self._texts(wanted), separator)
+            text = self._read_text(source)
+            bags = write_split_tables(sql, self._prefix, self._select_distinct_texts(source), separator)
             if sql.has_lists:
                 # As text, a list would be split in the wrong places.
-                self._columns.refuse(wanted, sql.is_list(column))
-        keys = self._columns.element_keys(wanted, levels, ELEMENT)
-        blank = f"IN ({', '.join(key for key, row in keys.rows.items() if row == len(table))})"
+                self._columns.refuse(source, sql.is_list(column))
+        keys = self._columns.build_element_lookup(source, levels, ELEMENT)
+        blank_test = f"IN ({', '.join(key for key, row in keys.rows.items() if row == len(table))})"
         known = ((key, row) for key, row in keys.rows.items() if row < len(table))
-        return self._by_bag(text, [*bags, element_bags(self._bags, keys.cell, blank)], known, table)
+        return self._join_bag_scores(
+            text, [*bags, write_element_bags(self._prefix, keys.cell_key, blank_test)], known, table
+        )
 
-    def known_share(self) -> str:
-        """Return the share of those tokens or elements that the table has a row for."""
-        return self._query.joined(f"coalesce({self._bags}.known, 0)")
+    def read_known_share(self) -> str:
+        """Return the share of a row's tokens or elements that the model knows, or 0 if it has none.
 
-    def _bagged_column(self, wanted: Input) -> str:
-        if wanted.derivation is not None:
+        It reads the table that `sum_over_tokens` or `sum_over_elements` has joined.
+        """
+        return self._query.read_joined(f"coalesce({self._prefix}.known, 0)")
+
+    def _require_table_column(self, source: Input) -> str:
+        """Return the table's column that an input reads. A derived column is refused, as it has no text."""
+        if source.derivation is not None:
             raise SpecError(f"{self._factor} cannot be exported: it reads a derived number as text")
-        return column_of(wanted)
+        return quote_column(source)
 
-    def _text(self, wanted: Input) -> str:
-        self._bagged_column(wanted)
-        return self._columns.text(wanted)
+    def _read_text(self, source: Input) -> str:
+        """Return the text of an input's cell, which must be a column of the table."""
+        self._require_table_column(source)
+        return self._columns.read_text(source)
 
-    def _texts(self, wanted: Input) -> str:
-        """A query of the feature's different texts `k`."""
-        texts = f"SELECT DISTINCT {self._text(wanted)} AS k FROM {self._query.source} AS t"
-        if wanted.refuse_missing:
-            self._columns.refuse_blank(wanted)
-        if not self._columns.markers(wanted):
+    def _select_distinct_texts(self, source: Input) -> str:
+        """Return a query of the distinct texts `k` in a column, without its markers of missing values."""
+        texts = f"SELECT DISTINCT {self._read_text(source)} AS k FROM {self._query.source_table} AS t"
+        if source.refuse_missing:
+            self._columns.refuse_blank(source)
+        if not self._columns.get_markers(source):
             return texts
-        blanks = self._columns.blanks(wanted)
-        return f"{texts} WHERE NOT {blanks.cell} IN ({', '.join(blanks.rows)})"
+        blanks = self._columns.build_blank_lookup(source)
+        return f"{texts} WHERE NOT {blanks.cell_key} IN ({', '.join(blanks.rows)})"
 
-    def _by_bag(
+    def _join_bag_scores(
         self, text: str, bags: Sequence[str], known: Iterable[tuple[str, int]], table: Floats
     ) -> list[str]:
-        """`text` finds a row's bag. `known` has the literal and the row of each token or element."""
-        query, name, scores = self._query, self._bags, [f"c{c}" for c in range(table.shape[1])]
+        """Join each row to the scores of its bag of tokens or elements, and return each class's score.
+
+        `bags` has the tables that count the tokens of each distinct text, and `text` is the row's key into
+        them. `known` has the literal of each token that the model knows, with its row in `table`.
+        """
+        query, name, scores = self._query, self._prefix, [f"c{c}" for c in range(table.shape[1])]
         # The empty word keeps the table from having no rows.
         words = chain([("''", np.zeros(len(scores)))], ((key, table[row]) for key, row in known))
-        rows = ([key, *map(self._logarithm, logs.tolist())] for key, logs in words)
-        query.table(["k", *scores], rows, f"{name}_words")
-        query.tables += [*bags, scored_bags(name, len(scores))]
+        rows = ([key, *map(self._write_logarithm, logs.tolist())] for key, logs in words)
+        query.add_table(["k", *scores], rows, f"{name}_words")
+        query.tables += [*bags, write_bag_scores(name, len(scores))]
         query.joins.append(f"LEFT JOIN {name} ON {name}.k = {text}\n")
-        return [query.joined(f"coalesce({name}.{score}, 0)") for score in scores]
+        return [query.read_joined(f"coalesce({name}.{score}, 0)") for score in scores]
 
     def _spend(self, constants: int) -> None:
         self._query.budget.spend(constants, self._factor)
 
-    def _logarithm(self, value: float) -> str:
+    def _write_logarithm(self, value: float) -> str:
+        """Return the literal of a log-likelihood that has been counted against the budget already."""
         self._may_be_impossible |= value < IMPOSSIBLE
         return self._sql.number(max(value, IMPOSSIBLE))
 
-    def _elements(self, row: str, table: Floats) -> list[str]:
+    def _look_up_row(self, row: str, table: Floats) -> list[str]:
+        """Return each class's entry in a row of a table that has been counted against the budget already."""
         self._may_be_impossible |= bool(table.min() < IMPOSSIBLE)
-        return [self._sql.element(own, row) for own in np.maximum(table, IMPOSSIBLE).T]
+        return [self._sql.look_up(column, row) for column in np.maximum(table, IMPOSSIBLE).T]

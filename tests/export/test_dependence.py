@@ -10,7 +10,7 @@ from scipy import special, stats
 from support import fitted
 
 import bayesdsl
-from bayesdsl.export.quadratic_form import WIDEST
+from bayesdsl.export.quadratic_form import MAX_MARGINAL_COLUMNS
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -100,13 +100,13 @@ def test_every_pattern_of_gaps_is_scored_as_in_python(database, options):
 
 
 def test_the_widest_group_that_scores_gaps_agrees(database):
-    frame = measurements(400, WIDEST, 2)
+    frame = measurements(400, MAX_MARGINAL_COLUMNS, 2)
     query = frame.head(3).with_columns(x0=pl.Series([None, 1.0, 1.0]), x53=pl.Series([1.0, None, 1.0]))
     database.assert_agrees(fitted(group(frame, pooling=0.9), frame), query)
 
 
 def test_a_wider_group_stops_on_a_row_with_gaps_and_export_warns(database):
-    frame = measurements(400, WIDEST + 1, 2)
+    frame = measurements(400, MAX_MARGINAL_COLUMNS + 1, 2)
     model = fitted(group(frame, pooling=0.9), frame)
     with pytest.warns(bayesdsl.BayesDSLWarning, match="stop on a row with only some columns of 'g'"):
         database.assert_agrees(model, frame.head(2))

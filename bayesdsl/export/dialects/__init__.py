@@ -1,6 +1,6 @@
 """The SQL dialects, with a module for each database.
 
-To add one, subclass `base.Dialect` or `base.RowByRow` in a module of its own, and list it in `DIALECTS`.
+To add one, subclass `base.Dialect` or `base.SubqueryDialect` in a new module, and list it in `DIALECTS`.
 """
 
 from collections.abc import Mapping
