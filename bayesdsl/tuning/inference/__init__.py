@@ -1,1 +1,5 @@
-"""Writing a first spec for a table, which is the `init` command."""
+"""Inferring a first spec from a table, as the `init` command does.
+
+Start at `infer_spec`. `profiles` samples the table, `guessing` chooses a distribution for each column,
+`structured_columns` does so for lists, sequences and dates, and `choice` has the `Guess` that they return.
+"""

@@ -1,4 +1,15 @@
-"""Choosing a distribution for one column, with the reason."""
+"""Choosing a distribution for one column, with the reason.
+
+`guess_column` tries each kind of column in turn. A function that tests for one kind returns None if the
+column is of another. A `Guess` without options means that the column is recognised but left out.
+
+The functions share these views of a column:
+
+    spelled    the sample's cells, trimmed
+    keys       the same in lower case
+    present    the keys that are not missing
+    real       the distinct keys, from the sample and the profile's examples, that are no usual marker
+"""
 
 from __future__ import annotations
 
@@ -18,18 +29,32 @@ from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, repeated, tidy
 from bayesdsl.columns.text import EMOJI
 from bayesdsl.columns.unreadable import Cause, UnreadableError
 from bayesdsl.errors import counted, listed, quoted
-from bayesdsl.tuning.inference.choice import ENOUGH_ROWS, FEW_LEVELS, ID_NAME, Guess, by_shape, list_examples
-from bayesdsl.tuning.inference.profiles import Labelled, Profile, can_be_spelled
-from bayesdsl.tuning.inference.structured_columns import as_lists, as_separated, as_sequence, as_time
+from bayesdsl.tuning.inference.choice import (
+    ENOUGH_ROWS,
+    FEW_LEVELS,
+    ID_NAME,
+    Guess,
+    guess_from_shape,
+    list_examples,
+)
+from bayesdsl.tuning.inference.profiles import LabelledRows, Profile, can_be_spelled
+from bayesdsl.tuning.inference.structured_columns import (
+    guess_lists,
+    guess_separated_lists,
+    guess_sequence,
+    guess_temporal,
+)
 
-_NEARLY_EMPTY = 0.02
+# A column with a value in less than this share of the rows is left out.
+_MIN_FILLED_SHARE = 0.02
 # One value in at most this share of the rows is a tick mark, and not a constant with gaps.
-_TICKED = 0.8
-_STRAY_SHARE = 0.02
+_MAX_TICKED_SHARE = 0.8
+# A column is still numeric if at most this share of its cells cannot be read as numbers.
+_MAX_STRAY_SHARE = 0.02
 # With different values in over this share of the rows, or over so many, a column may be no category.
 _VARIED_SHARE, _VARIED_LEVELS = 0.3, 1000
 # A longer list of levels would bury the rest of a spec.
-_LISTED_LEVELS = 50
+_MAX_LISTED_LEVELS = 50
 _NUMBER_NAME = re.compile(r"(?i)(^|[^a-z])(no|nr|num|number|ref|#)\.?$")
 _CODE_WORD = re.compile(r"(?i)(^|[^a-z])(zip|zipcode|postcode|postal|code)($|[^a-z])")
 # A name that ends like this, once it is split into lower-case words, is that of a code.
@@ -43,26 +68,27 @@ _CODE_NAME = re.compile(
 _QUANTITY_NAME = re.compile(r"(^| )(of|per|by|in|lines) ")
 # Whole numbers that all have the same length, of at least so many digits, are card or article numbers.
 _CODE_DIGITS = 12
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 # Unicode counts these as emoji, but prose has them as signs.
 _SIGNS = "[©®™]"
 
 
-def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelled) -> Guess:
+def guess_column(name: str, profile: Profile, markers: Sequence[str], labelled: LabelledRows) -> Guess:
+    """Choose the feature for the column `name`, in which `markers` stand for missing values."""
     if not can_be_spelled(dtype := profile.dtypes[name]):
         return Guess(None, f"of the type {dtype}")
     blanks = ["", *(marker.strip().lower() for marker in markers)]
     if dtype.is_nested():
-        return as_lists(cast("pl.List", dtype), profile.sample.columns[name], blanks)
+        return guess_lists(cast("pl.List", dtype), profile.sample.columns[name], blanks)
     spelled = tidy(profile.sample.columns[name])
     keys = spelled.str.to_lowercase()
     present = keys.filter(~keys.is_in(blanks))
-    distinct = pl.concat([present, tidy(profile.witnesses[name]).str.to_lowercase()]).unique()
+    distinct = pl.concat([present, tidy(profile.examples[name]).str.to_lowercase()]).unique()
     distinct = distinct.filter(~distinct.is_in(blanks))
     real = distinct.filter(~distinct.is_in(USUAL_MARKERS))
-    if not len(real) or len(present) < _NEARLY_EMPTY * len(keys):
+    if not len(real) or len(present) < _MIN_FILLED_SHARE * len(keys):
         return Guess(None, f"nearly empty ({len(present) / len(keys):.1%} filled)" if len(real) else "empty")
-    if len(distinct) == 1 and len(present) <= _TICKED * len(keys):
+    if len(distinct) == 1 and len(present) <= _MAX_TICKED_SHARE * len(keys):
         return Guess(
             {"distribution": "categorical", "missing": "level"},
             f"{quoted(distinct[0]) if len(present) > 1 else 'one value'} or blank",
@@ -72,24 +98,25 @@ def guess(name: str, profile: Profile, markers: Sequence[str], labelled: Labelle
     if len(distinct) == 1:
         return Guess(None, f"constant, always {quoted(distinct[0])}" if len(present) > 1 else "constant")
     if dtype == pl.Enum:
-        return _as_declared(cast("pl.Enum", dtype).categories.to_list(), blanks, keys)
+        return _guess_enum(cast("pl.Enum", dtype).categories.to_list(), blanks, keys)
     if len(real) > 1 and real.is_in(list(FLAG_WORDS)).all() and len({FLAG_WORDS[word] for word in real}) == 2:
-        return _as_flags(real, keys)
-    if len(real) > 1 and (numeric := _as_numbers(name, profile, keys, real, present, tuple(markers))):
+        return _guess_flag(real, keys)
+    if len(real) > 1 and (numeric := _guess_numeric(name, profile, keys, real, present, tuple(markers))):
         return numeric
-    if separated := as_separated(spelled.filter(~keys.is_in(blanks)), blanks):
+    if separated := guess_separated_lists(spelled.filter(~keys.is_in(blanks)), blanks):
         return separated
     levels = present.n_unique()
     if levels <= min(_VARIED_SHARE * len(present), _VARIED_LEVELS):
-        return _as_levels(spelled, keys, present)
+        return _guess_categorical(spelled, keys, present)
     return (
-        _as_text(present)
-        or as_sequence(name, keys, present, labelled, profile.rows)
-        or _as_levels(spelled, keys, present)
+        _guess_text(present)
+        or guess_sequence(name, keys, present, labelled, profile.rows)
+        or _guess_categorical(spelled, keys, present)
     )
 
 
-def _as_flags(words: pl.Series, keys: pl.Series) -> Guess:
+def _guess_flag(words: pl.Series, keys: pl.Series) -> Guess:
+    """Choose a Bernoulli feature for a column whose distinct `words` all mean true or false."""
     if words.is_in(["0", "1"]).all():
         # It may be a count that has not passed 1 yet.
         options = {"distribution": "bernoulli", "threshold": 0}
@@ -97,17 +124,17 @@ def _as_flags(words: pl.Series, keys: pl.Series) -> Guess:
     return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(words)[:4])}", Spelled(keys))
 
 
-def _as_declared(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series) -> Guess:
-    """A column whose type lists its levels."""
+def _guess_enum(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series) -> Guess:
+    """Choose a categorical feature for a column whose type declares its levels."""
     levels = [level for level in declared if level.strip().lower() not in blanks]
     options: dict[str, Any] = {"distribution": "categorical"}
-    if len(levels) <= _LISTED_LEVELS and not repeated(levels, False):
+    if len(levels) <= _MAX_LISTED_LEVELS and not repeated(levels, False):
         options["levels"] = levels
     reason = f"{counted(len(levels), 'level')}, declared by the table"
     return Guess(options, reason, Spelled(keys), prunable=None if "levels" in options else "items")
 
 
-def _as_numbers(
+def _guess_numeric(
     name: str,
     profile: Profile,
     keys: pl.Series,
@@ -115,6 +142,11 @@ def _as_numbers(
     present: pl.Series,
     markers: tuple[str, ...],
 ) -> Guess | None:
+    """Choose for a column of numbers, dates or times, or return None if it is not one.
+
+    Up to three words among many numbers are taken to mean missing. A few other unreadable cells, the strays,
+    are passed over with a warning. Digits with a leading zero are codes, and not numbers.
+    """
     words = real.filter(~real.str.contains(r"[0-9]|^[+-]?inf") & ~real.str.contains(ACCOUNTING_ZERO))
     if len(words) and (len(words) > 3 or len(real) - len(words) <= FEW_LEVELS):
         return None
@@ -128,17 +160,17 @@ def _as_numbers(
     strays = np.zeros(len(profile.sample), bool)
     while True:
         try:
-            values = profile.numbers(name, markers, strays)
+            values = profile.read_numbers(name, markers, strays)
             break
         except UnreadableError as error:
-            found, invalid = error.unreadable, profile.invalid(name, error.unreadable)
-        if found.cause is Cause.DATE_ORDER:
-            reason = f"dates {found.fault}; set data.date_order to use them"
+            unreadable, invalid = error.unreadable, profile.make_error(name, error.unreadable)
+        if unreadable.cause is Cause.DATE_ORDER:
+            reason = f"dates {unreadable.fault}; set data.date_order to use them"
             return Guess(None, reason, warning=f"left out {quoted(name)}: {invalid}")
-        if found.cause is not Cause.STRAY:
+        if unreadable.cause is not Cause.STRAY:
             raise invalid
-        strays, warning = strays | found.where, warning or str(invalid)
-        if strays.sum() > max(1, _STRAY_SHARE * len(present)) or len(real) <= FEW_LEVELS:
+        strays, warning = strays | unreadable.where, warning or str(invalid)
+        if strays.sum() > max(1, _MAX_STRAY_SHARE * len(present)) or len(real) <= FEW_LEVELS:
             return None
     if (oversized := np.abs(values.numbers) > limits.NUMBER).any():
         if oversized.sum() > len(present) / 2:
@@ -148,27 +180,31 @@ def _as_numbers(
     if values.missing().all():
         return Guess(None, "empty")
     readable = keys.filter(~values.missing())
-    chosen = as_time(name, profile.dtypes[name], values, readable) or _shaped(
+    guess = guess_temporal(name, profile.dtypes[name], values, readable) or _guess_plain_numbers(
         name, values, len(real), Spelled(profile.sample.columns[name]), readable
     )
-    return _with_words(name, replace(chosen, warning=warning), sorted(words))
+    return _add_missing_words(name, replace(guess, warning=warning), sorted(words))
 
 
-def _with_words(name: str, chosen: Guess, words: list[str]) -> Guess:
-    """The guess, with the stray words of its column as missing."""
-    if not words or (chosen.options is None and not chosen.parts):
-        return chosen
+def _add_missing_words(name: str, guess: Guess, words: list[str]) -> Guess:
+    """Return the guess with the words of its otherwise numeric column as missing values, and a warning."""
+    if not words or (guess.options is None and not guess.parts):
+        return guess
     listing = f"{quoted(name)} is numeric but for {listed(words)}, which the spec lists as missing"
-    chosen = replace(chosen, warning=chosen.warning or listing)
-    if chosen.options is None:
-        return replace(chosen, table_markers=tuple(words))
-    return replace(chosen, options=chosen.options | {"missing_values": words})
+    guess = replace(guess, warning=guess.warning or listing)
+    if guess.options is None:
+        return replace(guess, table_markers=tuple(words))
+    return replace(guess, options=guess.options | {"missing_values": words})
 
 
-def _shaped(name: str, values: Measured, levels: int, text: Spelled, cells: pl.Series) -> Guess:
-    """Choose for plain numbers or amounts. `cells` has the spellings of those that are present."""
+def _guess_plain_numbers(name: str, values: Measured, levels: int, text: Spelled, cells: pl.Series) -> Guess:
+    """Choose for numbers that are not dates or times: as codes, as a few levels, or as a measurement.
+
+    `levels` counts the distinct values. `text` is the column as a categorical feature would read it, and
+    `cells` has the spellings of the numbers that are present.
+    """
     x = values.present()
-    if cells.str.contains(r"^-?[0-9]+$").all() and (code := _as_code(name, x, text, cells)):
+    if cells.str.contains(r"^-?[0-9]+$").all() and (code := _guess_code(name, x, text, cells)):
         return code
     if (x == np.floor(x)).all() and levels <= min(FEW_LEVELS, len(x) / 5):
         distinct, counts = np.unique(x, return_counts=True)
@@ -177,11 +213,14 @@ def _shaped(name: str, values: Measured, levels: int, text: Spelled, cells: pl.S
         mostly = "" if (counts[[0, -1]] > 1).all() else "mostly "
         reason = f"only {levels} whole numbers, {mostly}{span}"
         return Guess({"distribution": "categorical"}, reason, text, prunable="items")
-    return by_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}")
+    return guess_from_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}")
 
 
-def _as_code(name: str, x: Floats, text: Spelled, cells: pl.Series) -> Guess | None:
-    """Return None unless these whole numbers name things, so that their size means nothing."""
+def _guess_code(name: str, x: Floats, text: Spelled, cells: pl.Series) -> Guess | None:
+    """Choose for whole numbers that name things, so that their size means nothing, or else return None.
+
+    Codes that many rows share are categorical, and the others are left out as ids.
+    """
     distinct = cells.n_unique()
     if distinct == len(x) >= FEW_LEVELS and (
         ID_NAME.search(name) or _NUMBER_NAME.search(name) or _counts_up(x)
@@ -190,12 +229,12 @@ def _as_code(name: str, x: Floats, text: Spelled, cells: pl.Series) -> Guess | N
     words = re.sub(r"[\W_]+", " ", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)).strip().lower()
     quantity = _QUANTITY_NAME.search(words)
     digits = cells.str.len_bytes()
-    long = digits.n_unique() == 1 and digits[0] >= _CODE_DIGITS and not cells.str.ends_with("000").all()
-    named = ID_NAME.search(name) or (_CODE_NAME.search(words) and not quantity)
-    evidence = "going by the name" if named or not long else "going by their length"
+    is_long = digits.n_unique() == 1 and digits[0] >= _CODE_DIGITS and not cells.str.ends_with("000").all()
+    is_named = ID_NAME.search(name) or (_CODE_NAME.search(words) and not quantity)
+    evidence = "going by the name" if is_named or not is_long else "going by their length"
     if distinct <= len(x) / 3 and _CODE_WORD.search(name) and not quantity:
-        named = True
-    if not (named or long):
+        is_named = True
+    if not (is_named or is_long):
         return None
     if distinct <= len(x) / 3 or len(x) < ENOUGH_ROWS:
         reason = f"{counted(distinct, 'code')}, {evidence}"
@@ -204,22 +243,24 @@ def _as_code(name: str, x: Floats, text: Spelled, cells: pl.Series) -> Guess | N
 
 
 def _counts_up(x: Floats) -> bool:
-    """Whether numbers fill most of their range, or rise in table order without fail."""
+    """Return whether numbers fill most of their range, or rise from each row to the next."""
     return bool(np.ptp(x) < 1.2 * len(x) or (len(x) >= ENOUGH_ROWS and (np.diff(x) > 0).all()))
 
 
-def _as_text(present: pl.Series) -> Guess | None:
-    some = present.gather_every(max(1, len(present) // 2000)).str.replace_all(_SIGNS, "")
+def _guess_text(present: pl.Series) -> Guess | None:
+    """Choose a text feature if the cells have several words, an unspaced script or emoji, else None."""
+    subsample = present.gather_every(max(1, len(present) // 2000)).str.replace_all(_SIGNS, "")
     words, letters, unspaced, emoji = (
-        int(some.str.count_matches(pattern).sum()) for pattern in (r"\S+", r"\p{L}", _UNSPACED, EMOJI)
+        int(subsample.str.count_matches(pattern).sum())
+        for pattern in (r"\S+", r"\p{L}", _UNSPACED_SCRIPT, EMOJI)
     )
     options: dict[str, Any] = {"distribution": "multinomial-text"}
-    if unspaced > 0.3 * letters and letters >= 6 * len(some):
+    if unspaced > 0.3 * letters and letters >= 6 * len(subsample):
         options |= {"tokenizer": "char", "ngrams": [1, 3]}
         reason = "text in a script whose spaces do not separate words well"
-    elif words >= 2.5 * len(some) and letters + 2 * emoji >= 2 * words:
-        reason = f"text, about {words / len(some):,.0f} words in a row"
-    elif emoji >= len(some) / 2 and present.n_unique() > FEW_LEVELS:
+    elif words >= 2.5 * len(subsample) and letters + 2 * emoji >= 2 * words:
+        reason = f"text, about {words / len(subsample):,.0f} words in a row"
+    elif emoji >= len(subsample) / 2 and present.n_unique() > FEW_LEVELS:
         reason = "short text"
     else:
         return None
@@ -228,7 +269,8 @@ def _as_text(present: pl.Series) -> Guess | None:
     return Guess(options, reason, prunable="words")
 
 
-def _as_levels(spelled: pl.Series, keys: pl.Series, present: pl.Series) -> Guess:
+def _guess_categorical(spelled: pl.Series, keys: pl.Series, present: pl.Series) -> Guess:
+    """Choose a categorical feature, or leave the column out as an id if most of its values differ."""
     levels = present.n_unique()
     if levels > 0.5 * len(present) and (len(present) >= ENOUGH_ROWS or levels == len(present) >= FEW_LEVELS):
         return Guess(None, f"an id or a name: {levels:,} different values in {counted(len(present), 'row')}")

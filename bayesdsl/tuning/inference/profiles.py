@@ -1,6 +1,7 @@
-"""One pass over a table without a spec.
+"""Profiling a table in one pass, without a spec.
 
-A sample of its rows, and the rare values that a sample would miss.
+The profile has a sample of evenly spaced rows, bounded in size, and for each column some values from anywhere
+in the table. Those reveal what a sample would miss, such as a rare word among numbers.
 """
 
 from __future__ import annotations
@@ -34,110 +35,129 @@ from bayesdsl.io.table import (
     numeric_columns,
 )
 
-# The most that the sample holds. To stay within its bytes, it gives up rows only down to the least.
-_ROWS, _CELLS, _BYTES, _CELL_CHARACTERS = 50_000, 4_000_000, 200_000_000, 4_000
-_LEAST_ROWS = 200
-_WITNESS_BYTES = 100
-_WITNESSES = 40
+# The limits on the size of the sample.
+_MAX_ROWS, _MAX_CELLS, _MAX_BYTES, _MAX_CELL_CHARACTERS = 50_000, 4_000_000, 200_000_000, 4_000
+# To stay within its bytes, the sample gives up rows only down to so many.
+_MIN_ROWS = 200
+# A column keeps so many numbers and so many other values as examples, each shorter than so many bytes.
+_MAX_EXAMPLE_BYTES = 100
+_MAX_EXAMPLES = 40
 # The sample spells a list as its first elements, with this control character between them.
-BETWEEN_ELEMENTS = "\x01"
-_ELEMENTS, _ELEMENT_BYTES = 200, 16
+ELEMENT_SEPARATOR = "\x01"
+# So many elements of a list are kept, and each is estimated to take so many bytes.
+_MAX_ELEMENTS, _ELEMENT_BYTES = 200, 16
 
 
 @dataclass(frozen=True)
 class Profile:
-    """`sample` holds evenly spaced rows as shortened text. `by_file` has the same in a batch for each file.
+    """What one pass over a table has found.
 
-    `witnesses` has, by column, values from anywhere in the table.
+    Attributes:
+        sample: Evenly spaced rows, with every cell as text and long cells shortened.
+        by_file: The same rows, in one batch for each file.
+        detector: What finds the formats in which each file writes numbers and dates.
+        examples: For each column, some numbers and its shortest other values, from the whole table.
+        dtypes: The type of each column in the table.
+        rows: The number of rows in the table.
+        max_characters: The length beyond which a cell of the sample was shortened.
     """
 
     sample: Batch
     by_file: list[Batch]
     detector: FormatDetector
-    witnesses: dict[str, pl.Series]
+    examples: dict[str, pl.Series]
     dtypes: dict[str, pl.DataType]
     rows: int
-    # A cell of more characters than this was shortened.
-    longest: int
+    max_characters: int
 
     def is_complete(self, name: str) -> bool:
-        """Whether the sample has every row of a column, and the whole of every cell."""
+        """Return whether the sample has every row of a column, and the whole of every cell."""
         cells = self.sample.columns[name]
-        if len(cells) < self.rows or (cells.str.len_chars() >= self.longest - 1).any():
+        if len(cells) < self.rows or (cells.str.len_chars() >= self.max_characters - 1).any():
             return False
-        return not (cells.str.count_matches(BETWEEN_ELEMENTS, literal=True) >= _ELEMENTS - 1).any()
+        return not (cells.str.count_matches(ELEMENT_SEPARATOR, literal=True) >= _MAX_ELEMENTS - 1).any()
 
-    def read(self, wanted: Input, markers: tuple[str, ...]) -> Values:
-        """Read the sample as a feature would read the table."""
+    def read(self, source: Input, markers: tuple[str, ...]) -> Values:
+        """Read an input from the sample as a feature would from the table, with `markers` as missing."""
         reader, parts = Reader(markers, False), []
         numeric = {
             name: column._replace(markers=markers + column.markers)
-            for name, column in numeric_columns([wanted]).items()
+            for name, column in numeric_columns([source]).items()
         }
         for batch in self.by_file:
-            if wanted.accepts.kind == "lists" and self.dtypes[wanted.column].is_nested():
-                lists = batch.columns[wanted.column].str.split(BETWEEN_ELEMENTS)
-                batch = replace(batch, columns={wanted.column: lists}, typed={})
-            parts.append(reader.read(wanted, self.detector.attach_formats(batch, batch.part, numeric)))
+            if source.accepts.kind == "lists" and self.dtypes[source.column].is_nested():
+                lists = batch.columns[source.column].str.split(ELEMENT_SEPARATOR)
+                batch = replace(batch, columns={source.column: lists}, typed={})
+            parts.append(reader.read(source, self.detector.attach_formats(batch, batch.part, numeric)))
         return parts[0] if len(parts) == 1 else parts[0].joined(parts)
 
-    def numbers(self, name: str, markers: tuple[str, ...], without: Bools | None = None) -> Measured:
-        """A column of the sample as training would read it, but for the rows to do `without`."""
+    def read_numbers(self, name: str, markers: tuple[str, ...], skipped: Bools | None = None) -> Measured:
+        """Read a column of the sample as numbers, as training would, but with the `skipped` rows as missing.
+
+        If some cells cannot be read, the UnreadableError marks their rows in the whole sample.
+        """
         parts, start, numeric = [], 0, {name: NumericColumn(markers, has_one_quantity=False)}
         for sampled in self.by_file:
             batch = self.detector.attach_formats(sampled, sampled.part, numeric)
             cells, rows = numeric_cells(batch, name, batch.columns[name]), slice(start, start + len(batch))
             parsed, past = batch.parsed.get((name, markers)), names_birth_date(name)
-            if without is not None and without[rows].any():
-                cells, parsed = cells.set(pl.Series(without[rows]), None), None
+            if skipped is not None and skipped[rows].any():
+                cells, parsed = cells.set(pl.Series(skipped[rows]), None), None
             try:
                 parts.append(
                     Measured(*numbers_in(cells, batch.format_of(name), markers, past=past, parsed=parsed))
                 )
             except UnreadableError as error:
-                found, where = error.unreadable, np.zeros(len(self.sample), bool)
-                where[rows] = found.where
-                raise UnreadableError(where, found.fault, found.advice, found.cause) from None
+                unreadable, where = error.unreadable, np.zeros(len(self.sample), bool)
+                where[rows] = unreadable.where
+                raise UnreadableError(where, unreadable.fault, unreadable.advice, unreadable.cause) from None
             start = rows.stop
         return Measured.joined(parts)
 
-    def invalid(self, name: str, unreadable: Unreadable) -> InvalidValuesError:
-        """The error for some rows of the sample, which names the file of the first."""
+    def make_error(self, name: str, unreadable: Unreadable) -> InvalidValuesError:
+        """Return the error for some unreadable rows of the sample, which names the first one's file."""
         stops = np.cumsum([len(batch) for batch in self.by_file])
-        at = int(np.searchsorted(stops, np.argmax(unreadable.where), side="right"))
-        where = unreadable.where[stops[at] - len(self.by_file[at]) : stops[at]]
-        return invalid_values(self.by_file[at], name, replace(unreadable, where=where))
+        index = int(np.searchsorted(stops, np.argmax(unreadable.where), side="right"))
+        where = unreadable.where[stops[index] - len(self.by_file[index]) : stops[index]]
+        return invalid_values(self.by_file[index], name, replace(unreadable, where=where))
 
 
-class Labelled(NamedTuple):
-    """The rows of the sample that have a label, and for each its place among the `classes`."""
+class LabelledRows(NamedTuple):
+    """The rows of the sample that have a label, and in `truth` the index of each one's among `classes`."""
 
     rows: Ints
     truth: Ints
     classes: list[str]
 
 
-def profile_of(table: Table, target: str) -> Profile:
-    held: list[Batch] = []
-    witnesses: dict[str, pl.Series] = {}
+def profile_table(table: Table, target: str) -> Profile:
+    """Read a table once and return its profile.
+
+    The sample has every `stride`-th row. Whenever it would grow too large, every other row is dropped and the
+    stride doubles.
+    """
+    sampled: list[Batch] = []
+    examples: dict[str, pl.Series] = {}
     dtypes: dict[str, pl.DataType] = {}
     names: list[str] = []
-    rows, size, stride, longest = 0, 0, 1, _CELL_CHARACTERS
+    rows, text_bytes, stride, max_characters = 0, 0, 1, _MAX_CELL_CHARACTERS
     wanted = Wanted((target,), target=target, everything=True)
-    for whole in table.batches(wanted, "Looking at"):
-        _refuse_too_wide(table, len(whole.columns) - 1)
+    for full_batch in table.batches(wanted, "Looking at"):
+        _refuse_too_wide(table, len(full_batch.columns) - 1)
         if not dtypes:
-            dtypes = {name: column.dtype for name, column in whole.columns.items()}
+            dtypes = {name: column.dtype for name, column in full_batch.columns.items()}
             names = [name for name, dtype in dtypes.items() if can_be_spelled(dtype)]
         # Gaps and empty lists at the top of a JSON file say nothing of a column's type.
-        untyped = [name for name in whole.columns if dtypes.get(name) in (pl.Null, pl.List(pl.Null))]
-        dtypes |= {name: whole.columns[name].dtype for name in untyped if whole.columns[name].count()}
+        untyped = [name for name in full_batch.columns if dtypes.get(name) in (pl.Null, pl.List(pl.Null))]
+        dtypes |= {
+            name: full_batch.columns[name].dtype for name in untyped if full_batch.columns[name].count()
+        }
         width = max(1, len(names))
-        most_rows, longest = (
-            min(_ROWS, _CELLS // width),
-            min(_CELL_CHARACTERS, _BYTES // (_LEAST_ROWS * width)),
+        max_rows, max_characters = (
+            min(_MAX_ROWS, _MAX_CELLS // width),
+            min(_MAX_CELL_CHARACTERS, _MAX_BYTES // (_MIN_ROWS * width)),
         )
-        for batch in whole.pieces(BATCH_ROWS):
+        for batch in full_batch.pieces(BATCH_ROWS):
             columns = {
                 name: batch.columns[name]
                 if name in batch.columns and can_be_spelled(batch.columns[name].dtype)
@@ -146,37 +166,43 @@ def profile_of(table: Table, target: str) -> Profile:
             }
             for name, column in columns.items():
                 distinct = strings([]) if column.dtype.is_nested() else as_text(factorize(column)[1])
-                witnesses[name] = _kept(pl.concat([witnesses.get(name, distinct.clear()), distinct]))
+                examples[name] = _select_examples(pl.concat([examples.get(name, distinct.clear()), distinct]))
             batch = replace(batch, columns=columns)
             # The stride grows before any row is spelled out, so that no more than the sample is ever copied.
-            size += sum(_text_bytes(column, longest) for column in columns.values())
-            while (rows + len(batch)) / stride > most_rows or (
-                size / stride > _BYTES and (rows + len(batch)) / stride >= 2 * _LEAST_ROWS
+            text_bytes += sum(_estimate_text_bytes(column, max_characters) for column in columns.values())
+            while (rows + len(batch)) / stride > max_rows or (
+                text_bytes / stride > _MAX_BYTES and (rows + len(batch)) / stride >= 2 * _MIN_ROWS
             ):
-                held, stride = _halved(held), 2 * stride
-            held.append(_spelled_out(batch.take(np.arange(-rows % stride, len(batch), stride)), longest))
+                sampled, stride = _halve(sampled), 2 * stride
+            sampled.append(
+                _spell_batch(batch.take(np.arange(-rows % stride, len(batch), stride)), max_characters)
+            )
             rows += len(batch)
     numeric = dict.fromkeys(names, NumericColumn(table.settings.missing))
     detector = FormatDetector(table.parts, replace(wanted, numeric=numeric))
-    return Profile(_joined(held), _by_file(held), detector, witnesses, dtypes, rows, longest)
+    return Profile(
+        _join_batches(sampled), _join_by_file(sampled), detector, examples, dtypes, rows, max_characters
+    )
 
 
 def can_be_spelled(dtype: pl.DataType) -> bool:
-    """Whether a type holds single values, or lists of them."""
+    """Return whether a type holds single values or lists of them, which the sample can keep as text."""
     if dtype in (pl.List, pl.Array):
         dtype = cast("pl.DataType", cast("pl.List", dtype).inner)
     return holds_single_values(dtype)
 
 
-def _spelled(column: pl.Series) -> pl.Series:
+def _spell_column(column: pl.Series) -> pl.Series:
+    """Return a column as text. A list becomes its first elements, joined by `ELEMENT_SEPARATOR`."""
     if not column.dtype.is_nested():
         return as_text(column)
-    lists = (column.arr.to_list() if column.dtype == pl.Array else column).alias("").list.head(_ELEMENTS)
+    lists = (column.arr.to_list() if column.dtype == pl.Array else column).alias("").list.head(_MAX_ELEMENTS)
     elements = Lists().read(lists, Conventions()).columns()[0]
-    return elements.list.join(BETWEEN_ELEMENTS)
+    return elements.list.join(ELEMENT_SEPARATOR)
 
 
 def _refuse_too_wide(table: Table, columns: int) -> None:
+    """Raise a DataError if the table has more columns beside the target than a spec may have features."""
     if columns > limits.FEATURES:
         raise DataError(
             f"{table.name} has {columns:,} columns beside the target, over the limit of "
@@ -184,54 +210,61 @@ def _refuse_too_wide(table: Table, columns: int) -> None:
         )
 
 
-def _text_bytes(column: pl.Series, longest: int) -> int:
-    """About what a column's text would add to the sample."""
+def _estimate_text_bytes(column: pl.Series, max_characters: int) -> int:
+    """Return about how many bytes a column's text or lists would add to the sample."""
     if column.dtype.is_nested():
         lengths = column.arr.len() if column.dtype == pl.Array else column.list.len()
-        return int((lengths.cast(pl.Int64) * _ELEMENT_BYTES).clip(upper_bound=longest).sum())
+        return int((lengths.cast(pl.Int64) * _ELEMENT_BYTES).clip(upper_bound=max_characters).sum())
     if column.dtype not in TEXT_TYPES:
         return 0
-    return int(as_text(column).str.len_bytes().clip(upper_bound=longest).cast(pl.Int64).sum())
+    return int(as_text(column).str.len_bytes().clip(upper_bound=max_characters).cast(pl.Int64).sum())
 
 
-def _spelled_out(batch: Batch, longest: int) -> Batch:
-    numeric = {name: np.ones(len(batch), bool) for name, c in batch.columns.items() if c.dtype.is_float()}
+def _spell_batch(batch: Batch, max_characters: int) -> Batch:
+    """Return a batch with every cell as shortened text, and a record of which columns were floats."""
+    numeric = {
+        name: np.ones(len(batch), bool) for name, column in batch.columns.items() if column.dtype.is_float()
+    }
     columns = {
-        name: _shortened(_spelled(column), longest).alias("") + "" for name, column in batch.columns.items()
+        name: _shorten(_spell_column(column), max_characters).alias("") + ""
+        for name, column in batch.columns.items()
     }
     return replace(batch, columns=columns, typed={**batch.typed, **numeric})
 
 
-def _shortened(text: pl.Series, longest: int) -> pl.Series:
-    """Long cells as their two ends, since many documents start or end alike."""
-    if not (text.str.len_bytes() > longest).any():
+def _shorten(text: pl.Series, max_characters: int) -> pl.Series:
+    """Cut the middle out of long cells. Both ends are kept, since many documents start or end alike."""
+    if not (text.str.len_bytes() > max_characters).any():
         return text
-    ends = text.str.head(longest // 2) + text.str.tail(longest // 2)
-    return ends.zip_with(text.str.len_chars() > longest, text)
+    ends = text.str.head(max_characters // 2) + text.str.tail(max_characters // 2)
+    return ends.zip_with(text.str.len_chars() > max_characters, text)
 
 
-def _halved(held: list[Batch]) -> list[Batch]:
+def _halve(sampled: list[Batch]) -> list[Batch]:
+    """Return every other row of the sample so far, in one batch for each file."""
     kept, start = [], 0
-    for batch in _by_file(held):
+    for batch in _join_by_file(sampled):
         kept.append(batch.take(np.arange(start % 2, len(batch), 2)))
         start += len(batch)
     return kept
 
 
-def _by_file(batches: list[Batch]) -> list[Batch]:
-    return [_joined(list(own)) for _, own in groupby(batches, lambda batch: batch.source)]
+def _join_by_file(batches: list[Batch]) -> list[Batch]:
+    """Join each run of batches that come from the same file."""
+    return [_join_batches(list(group)) for _, group in groupby(batches, lambda batch: batch.source)]
 
 
-def _kept(values: pl.Series) -> pl.Series:
-    """Some numbers, and the shortest of the values that are not numbers."""
-    values = values.filter(values.str.len_bytes() < _WITNESS_BYTES).unique(maintain_order=True)
+def _select_examples(values: pl.Series) -> pl.Series:
+    """Return the first few distinct numbers, and the shortest of the values that are not numbers."""
+    values = values.filter(values.str.len_bytes() < _MAX_EXAMPLE_BYTES).unique(maintain_order=True)
     numeric = values.str.strip_chars().cast(pl.Float64, strict=False).is_not_null()
     words = values.filter(~numeric)
-    shortest = np.argsort(words.str.len_bytes().to_numpy(), kind="stable")[:_WITNESSES]
-    return pl.concat([values.filter(numeric).head(_WITNESSES), words.gather(shortest)]).alias("") + ""
+    shortest = np.argsort(words.str.len_bytes().to_numpy(), kind="stable")[:_MAX_EXAMPLES]
+    return pl.concat([values.filter(numeric).head(_MAX_EXAMPLES), words.gather(shortest)]).alias("") + ""
 
 
-def _joined(batches: list[Batch]) -> Batch:
+def _join_batches(batches: list[Batch]) -> Batch:
+    """Concatenate batches with the same columns, keeping each row's place in its file."""
     first = batches[0]
     columns = {
         name: pl.concat([batch.columns[name] for batch in batches], rechunk=True) for name in first.columns

@@ -55,7 +55,7 @@ def test_a_rare_level_is_not_quoted_in_a_comment():
 def test_min_count_is_written_only_if_a_value_is_or_may_be_rare(kind, monkeypatch):
     table = table_of(kind, ["late", "order", "the"], rows=400)
     assert "min_count" not in bayesdsl.infer_spec(table, "y").to_yaml()
-    monkeypatch.setattr(profiles, "_ROWS", 300)
+    monkeypatch.setattr(profiles, "_MAX_ROWS", 300)
     assert bayesdsl.infer_spec(table.sort("y"), "y").features["x"].min_count == 2
 
 

@@ -98,11 +98,11 @@ def test_a_table_with_too_many_columns_is_refused(monkeypatch):
 
 
 def test_the_sample_of_long_cells_is_bounded(monkeypatch):
-    monkeypatch.setattr(profiles, "_BYTES", 400_000)
+    monkeypatch.setattr(profiles, "_MAX_BYTES", 400_000)
     table = pl.DataFrame(
         {"x": [f"{'some words ' * 500}{n}" for n in range(2000)], "y": [0, 1, 1, 1, 0] * 400}
     )
-    sample = profiles.profile_of(open_table(table, DataSettings()), "y").sample
+    sample = profiles.profile_table(open_table(table, DataSettings()), "y").sample
     assert sample.columns["x"].str.len_bytes().sum() <= 400_000
     assert bayesdsl.infer_spec(table, "y").features["x"].distribution == "multinomial-text"
 
