@@ -1,4 +1,9 @@
-"""The contract of a distribution. The built-in ones use the same; docs/extending.md shows how."""
+"""The public classes with which a plug-in adds a distribution.
+
+Subclass `Feature` to count training rows into a `Statistic`, and `Density` or `Term` to score new rows. Then
+`register` the feature, or name it in an entry point. The built-in distributions follow the same contract, and
+docs/extending.md walks through it.
+"""
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.base import Several

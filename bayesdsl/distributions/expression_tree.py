@@ -26,7 +26,7 @@ from bayesdsl.distributions.sparse import Cells, Table
 
 
 class TermExpression(NamedTuple):
-    """The tree of one term. Without `evidence`, a feature that has offsets cannot be exported."""
+    """The tree of one term. If `evidence` is None, a feature that has offsets cannot be exported."""
 
     scores: Scores
     evidence: Evidence | None = None
@@ -37,13 +37,14 @@ class TermExpression(NamedTuple):
 
 @dataclass(frozen=True)
 class InputColumn(Column):
-    """One of the feature's columns as numbers, with the feature's own markers and checks."""
+    """One of the feature's columns as numbers, read with the feature's checks and missing-value markers."""
 
     wanted: Input
 
     @classmethod
-    def of(cls, wanted: Input) -> InputColumn:
-        return cls(wanted.column, wanted)
+    def of(cls, source: Input) -> InputColumn:
+        """Build the node that reads one of a feature's inputs."""
+        return cls(source.column, source)
 
     @property
     def source(self) -> Input:
@@ -52,7 +53,7 @@ class InputColumn(Column):
 
 @dataclass(frozen=True)
 class Clip:
-    """A number that is kept from `low` to `high`, so that its square cannot overflow."""
+    """A number limited to the range from `low` to `high`, so that its square cannot overflow."""
 
     operand: Number
     low: float
@@ -69,14 +70,15 @@ class ZeroIfMissing:
 Number = Node | Clip | ZeroIfMissing
 
 
-# Indices. The row after the last level's is for missing values, and the one after that for unseen levels.
+# Indices. With n levels, a missing value has the index n and an unseen level has n + 1.
 
 
 @dataclass(frozen=True, eq=False)
 class LevelIndex:
-    """The position of a cell among the levels, however it is spelled.
+    """The index of a cell among the levels, however the cell is spelled.
 
-    `find` gives it for Values that have been read, and `frequency` is how often training saw each level.
+    `find` computes the same index from values that have already been read. `frequency` has how often
+    training saw each level.
     """
 
     source: Input
@@ -87,7 +89,7 @@ class LevelIndex:
 
 @dataclass(frozen=True)
 class FlagIndex:
-    """0 for false and 1 for true. `values` are the two spellings, if the spec declares them."""
+    """The index of a boolean: 0 for false, 1 for true. `values` are any spellings that the spec gives."""
 
     source: Input
     values: tuple[str, str] | None
@@ -95,7 +97,7 @@ class FlagIndex:
 
 @dataclass(frozen=True)
 class BinIndex:
-    """The bin of a number. One that equals an edge is in the bin below it."""
+    """The index of a number's bin. A number that equals an edge is in the bin below that edge."""
 
     operand: Number
     edges: Sequence[float]
@@ -109,10 +111,10 @@ Index = LevelIndex | FlagIndex | BinIndex
 
 @dataclass(frozen=True, eq=False)
 class TableLookup:
-    """A row of a table of log-likelihoods.
+    """The row of a table of log-likelihoods that some indices select.
 
-    Each index runs through its number of `sizes`. The table has a row for each combination of them, in which
-    the last index changes fastest.
+    `indices[i]` takes `sizes[i]` different values. The table has a row for each combination of them, in
+    which the last index changes fastest.
     """
 
     indices: Sequence[Index]
@@ -122,7 +124,7 @@ class TableLookup:
 
 @dataclass(frozen=True, eq=False)
 class TokenSum:
-    """The sum of the table's rows over the tokens of a text. There is a row for each of `vocabulary`."""
+    """The sum of the table's rows over the tokens of a text. Row i belongs to the token `vocabulary[i]`."""
 
     source: Input
     reading: Text
@@ -132,7 +134,7 @@ class TokenSum:
 
 @dataclass(frozen=True, eq=False)
 class ElementSum:
-    """The sum of the table's rows over the elements of a list. There is a row for each of `levels`."""
+    """The sum of the table's rows over the elements of a list. The table has a row for each of the levels."""
 
     source: Input
     levels: KnownLevels
@@ -141,7 +143,10 @@ class ElementSum:
 
 @dataclass(frozen=True, eq=False)
 class LinearForm:
-    """Σᵢ countᵢ × table[i] - `constant`. The table may hold ln 0, which a count of 0 ignores."""
+    """The scores Σᵢ counts[i] × table[i] - constant, where `constant` has a number for each class.
+
+    The table may hold ln 0, which adds nothing where its count is 0.
+    """
 
     counts: Sequence[Number]
     table: Table
@@ -150,7 +155,7 @@ class LinearForm:
 
 @dataclass(frozen=True, eq=False)
 class Parabola:
-    """peak - ((x - centre) × scale)², which is the log-density of a normal curve for each class."""
+    """The log-density of a normal curve, peak - ((x - centre) × scale)². The arrays are by class."""
 
     x: Number
     peak: Floats
@@ -159,7 +164,7 @@ class Parabola:
 
 
 class Components(NamedTuple):
-    """The normal curves of one class's mixture. Each is exp(peak - ((x - centre) × scale)²)."""
+    """The normal curves of one class's mixture. Curve i is exp(peak[i] - ((x - centre[i]) × scale[i])²)."""
 
     centre: Floats
     peak: Floats
@@ -168,7 +173,7 @@ class Components(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class GaussianMixture:
-    """For each class, the logarithm of the sum of its components at x."""
+    """The logarithm of the sum of each class's normal curves at x. `components` has an element per class."""
 
     x: Number
     components: Sequence[Components]
@@ -176,12 +181,21 @@ class GaussianMixture:
 
 @dataclass(frozen=True, eq=False)
 class QuadraticForm:
-    """The log-density of a multivariate normal or, with v degrees of `freedom`, of Student's t.
+    """The log-density of a multivariate normal distribution, or of a multivariate Student's t.
 
-    With q = |whitening × (x - mean) / scale|² over d numbers, that is peak - q / 2, or for a t,
-    peak - (v + d) / 2 × ln(1 + q / v). `shape` is each class's covariance matrix in units of `scale`.
-    x is the `used` ones among the `numbers`; the others are only checked. A row that lacks some of x is
-    scored on the rest if `marginalize` is set, and otherwise gets zeros.
+    With q = |whitening × (x - mean) / scale|² over d numbers, the normal's is peak - q / 2. With v degrees
+    of freedom, the t's is peak - (v + d) / 2 × ln(1 + q / v).
+
+    Attributes:
+        numbers: All of the feature's columns. Those that are not `used` are only checked.
+        used: The indices of the d numbers that make up x.
+        mean: Each class's mean, of shape (classes, d).
+        scale: The unit in which each number is measured, of shape (d,).
+        shape: Each class's covariance matrix in units of `scale`, of shape (classes, d, d).
+        whitening: For each class, a matrix W such that WᵀW is the inverse of its `shape`.
+        peak: Each class's log-density at its mean.
+        freedom: The degrees of freedom v, or None for a normal distribution.
+        marginalize: Whether a row that lacks some of x is scored on the rest. If not, it gets zeros.
     """
 
     numbers: Sequence[Number]
@@ -242,7 +256,7 @@ Scores = (
 
 @dataclass(frozen=True)
 class IndexBelow:
-    """1 where an index is less than `limit`, and otherwise 0."""
+    """Evidence of 1 where an index is less than `limit`, and of 0 elsewhere."""
 
     index: Index
     limit: int
@@ -250,7 +264,10 @@ class IndexBelow:
 
 @dataclass(frozen=True)
 class Present:
-    """1 where any of the numbers, or `every` one, is present. It is 0 elsewhere, and if there are none."""
+    """Evidence of 1 where any of the numbers is present or, with `every`, where all of them are.
+
+    It is 0 in other rows, and in all rows if there are no numbers.
+    """
 
     numbers: Sequence[Number]
     every: bool = False
@@ -258,14 +275,14 @@ class Present:
 
 @dataclass(frozen=True)
 class AnyPositive:
-    """1 where any of the counts is above 0, and otherwise 0. No count is negative or missing."""
+    """Evidence of 1 where any count is above 0, and of 0 elsewhere. No count is negative or missing."""
 
     counts: Sequence[Number]
 
 
 @dataclass(frozen=True)
 class KnownShare:
-    """The share of a row's tokens or elements for which the term's `TokenSum` or `ElementSum` has a row."""
+    """Evidence equal to the fraction of a row's tokens or elements that the term's table has a row for."""
 
 
 Evidence = IndexBelow | Present | AnyPositive | KnownShare

@@ -1,4 +1,7 @@
-"""What every feature inherits beside its core. Each member has a default that a feature may override."""
+"""The methods that every `Feature` inherits for parents, for tuning and for the laws of `bayesdsl.testing`.
+
+Each has a default, which a distribution may override.
+"""
 
 from __future__ import annotations
 
@@ -10,73 +13,117 @@ from bayesdsl.columns.base import Values
 from bayesdsl.distributions.formula import Formula, Training
 from bayesdsl.distributions.options import SharedOptions
 
-# Other values for some options, and a way to propose a few such sets given the best feature so far.
+# New values for some of a feature's options, by the option's name.
 Changes = Mapping[str, Any]
+# One round of tuning. Given the best feature so far and its values, it returns the changes to try.
 Round = Callable[[Any, Any], Iterable[Changes]]
 
 
 class Linkable(SharedOptions):
-    """How a feature stands to the others in a spec. By default it is independent of them."""
+    """How a feature depends on the others in a spec. By default it has no parents."""
 
     def parent_names(self) -> Sequence[str]:
-        """Return the names of the features on which this one depends."""
+        """Name the features on which this one is conditioned, beside the class.
+
+        Returns:
+            The names of its parents, by default none.
+        """
         return ()
 
     def unfit_for_parents(self) -> str | None:
-        """Say why the feature can neither have parents nor be one, or return None if it can."""
+        """Say why the feature can neither have parents nor be a parent.
+
+        Returns:
+            The reason as a clause for an error message, or None if the feature can do both.
+        """
         return f"it is {self.distribution}"
 
     def monotone_in(self) -> str | None:
-        """Name the option, if any, by which it promises that a probability only ever moves one way.
+        """Name the option that makes a class's probability monotone in this feature's value.
 
-        No other feature may then read its column.
+        No other feature may then read the same column, since it could break that order.
+
+        Returns:
+            The name of the option, or None if the feature has no such constraint.
         """
         return None
 
 
 class Tunable(SharedOptions):
-    """Which options `tune` varies. By default it varies only the weight."""
+    """Which options `tune` varies. By default it varies only the feature's weight."""
 
-    # Values worth trying for some options.
+    # For some options, the values that `tune` should try.
     tunable: ClassVar[Mapping[str, Sequence[Any]]] = {}
 
     def tuning_rounds(self) -> Sequence[Round]:
-        """Return the rounds of the search. Each proposes changes to the best feature so far."""
-        return [partial(_each_value, option, values) for option, values in self.tunable.items()]
+        """List the rounds in which `tune` searches the feature's options.
+
+        Returns:
+            The rounds in order, by default one for each option in `tunable`. A round is a function of the
+            best feature so far and its values, which returns the changes to try.
+        """
+        return [partial(_propose_each_choice, option, choices) for option, choices in self.tunable.items()]
 
     def tolerant(self) -> Self:
-        """Return the feature for held-out rows, which skips an unseen value where this one refuses it."""
+        """Make a version of the feature that can score held-out rows, which may have unseen values.
+
+        Returns:
+            The same feature, except that it skips an unseen value where this one would refuse it.
+        """
         return self
-
-
-def _each_value(option: str, choices: Sequence[Any], feature: Tunable, values: Values) -> list[Changes]:
-    return [{option: choice} for choice in choices]
 
 
 class Checkable(SharedOptions):
     """What the laws of `bayesdsl.testing` need to know. A law that needs more is skipped."""
 
-    # Values to try for each of the feature's own options, simplest first.
+    # Values to try for each of the distribution's options, simplest first.
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {}
 
     @classmethod
     def least(cls) -> dict[str, Any]:
-        """Return an example value for each option that has no default."""
+        """Choose the fewest options with which the distribution can be declared.
+
+        Returns:
+            The first of the `examples` for each option that has no default.
+        """
         return {
             name: cls.examples[name][0] for name, field in cls.model_fields.items() if field.is_required()
         }
 
     def reference(self, training: Training) -> Formula | None:
-        """Return the likelihood in plain Python, apart from the term. Laws that need one skip without it.
+        """Write the likelihood again in plain Python, so that the laws can check the term against it.
 
-        The built-in distributions keep theirs in `bayesdsl.testing.reference`.
+        The built-in distributions keep their formulas in `bayesdsl.testing.reference` instead.
+
+        Args:
+            training: The feature's options and its training rows.
+
+        Returns:
+            A function from a cell to a `Likelihood` for each class. With None, the default, the laws that
+            need a formula are skipped.
         """
         return None
 
     def unit_free(self) -> bool:
-        """Tell whether posteriors stay the same when x becomes a x + b."""
+        """Tell whether the law `units_do_not_matter` applies to the feature.
+
+        Returns:
+            True if the posteriors stay the same when every value x becomes a × x + b.
+        """
         return False
 
     def plain(self) -> Self:
-        """Return the feature that gives the same scores from the `columns` of this one's Values."""
+        """Make a version of the feature that reads values which this one has already parsed.
+
+        Returns:
+            A feature that gives the same scores from `values.columns()` as this one does from the original
+            columns. The default is the feature itself.
+        """
         return self
+
+
+def _propose_each_choice(
+    option: str, choices: Sequence[Any], feature: Tunable, values: Values
+) -> list[Changes]:
+    """Propose each of the choices for one option, whatever the feature and its values."""
+    return [{option: choice} for choice in choices]

@@ -1,14 +1,14 @@
-"""What only some features can do. A feature lists the protocols that it keeps among its base classes.
+"""Optional abilities of a feature. A feature that has one lists its protocol among its base classes.
 
 A caller asks with `isinstance(feature, Prunable)`, and never names a distribution's own class.
 
-| Protocol | The feature | Serves |
+| Protocol | The feature | Used by |
 |---|---|---|
 | `Validated` | checks what it counted | limits and warnings in training |
 | `Prunable` | drops rare levels or words | saving |
 | `Resumable` | reads later rows as it read earlier ones | `update` |
-| `Simulated` | makes up held-out rows | importance |
-| `Reshapable` | is one of several shapes for a number | `tune`, findings |
+| `Simulated` | simulates held-out rows | importance |
+| `Reshapable` | is one of several distributions for a number | `tune`, findings |
 | `MultiView` | can read its column in other ways | `tune` |
 """
 
@@ -36,18 +36,22 @@ class Validated:
     """A feature that checks its statistic during training. It overrides the checks that apply to it."""
 
     def numbers_per_class(self) -> int:
-        """Return how many statistics are held for every class, however few rows the class has."""
+        """Return how many numbers the statistic holds for every class, however few rows the class has."""
         return 1
 
     def refuse_oversized(self, name: str, statistic: Any, classes: int) -> None:
-        """Raise DataError if the statistic, or its term for so many classes, is past a limit."""
+        """Raise DataError if the statistic of the feature `name`, or the term made from it, is too large."""
 
     def warnings(self, name: str, statistic: Any, case_sensitive: bool) -> Iterable[str]:
-        """Give what the user should hear about the training values."""
+        """Return warnings about the training values of the feature `name`."""
         return ()
 
     def telling_spellings(self, statistic: Any, class_of_label: Ints) -> Sequence[str]:
-        """Return the values that told the classes apart, if ignoring letter case makes them all one level."""
+        """Find spellings that predict the class but differ only in letter case, such as "a" and "A".
+
+        They are returned only if ignoring case would leave the feature with a single level.
+        `class_of_label` has the class index of each of the statistic's labels.
+        """
         return ()
 
 
@@ -56,7 +60,7 @@ class Prunable(ABC):
 
     @abstractmethod
     def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning | None:
-        """Say which counted items are too rare to score, given how often each was counted.
+        """Decide which levels or words are too rare to score. `totals` has the count of each item.
 
         Return None if the items are not text from the table.
         """
@@ -71,7 +75,7 @@ class Resumable(ABC):
 
     @abstractmethod
     def continuing(self, statistic: Any) -> Feature:
-        """Return the declared feature that reads more rows as those behind the statistic were read."""
+        """Return the feature with which to read new rows, so that they are read as the counted ones were."""
 
 
 class Simulated(ABC):
@@ -81,12 +85,12 @@ class Simulated(ABC):
     def simulate_held_out(self, statistic: Any, class_weight: Floats, draws: int) -> Simulation | None:
         """Simulate `draws` held-out rows for each class, so that importance is not overstated.
 
-        Return None if nothing was counted.
+        `class_weight` has the training weight of each class. Return None if nothing was counted.
         """
 
 
 class Reshapable:
-    """A distribution of one number, which another such distribution may replace."""
+    """A distribution of one number, which `tune` or a finding may replace with another of this kind."""
 
     def reshapable(self) -> bool:
         """Tell whether, with these options, `tune` may give the column another distribution."""
@@ -97,7 +101,10 @@ class Reshapable:
         return True
 
     def poor_fit(self, values: Any, truth: Ints) -> PoorFit | None:
-        """Name a better distribution if the values, of the classes `truth`, plainly have another shape."""
+        """Suggest a better distribution if this one clearly does not fit the values, or else return None.
+
+        `truth` has the class index of each row.
+        """
         return None
 
 
@@ -110,7 +117,10 @@ class MultiView(ABC):
 
 
 class Pruning(NamedTuple):
-    """For each item that a feature counted: the key by which it is matched, and whether it is pruned."""
+    """The result of `Prunable.prune`, with an element for each item that the feature counted.
+
+    `keys` has the normalised spelling by which the item is matched, and `pruned` whether it is left out.
+    """
 
     keys: pl.Series
     pruned: Bools
@@ -118,7 +128,10 @@ class Pruning(NamedTuple):
 
 @dataclass(frozen=True)
 class PoorFit:
-    """A distribution misplaces up to `gap` of the values, and `better` would suit them."""
+    """A finding that a distribution does not fit its values, with the name of a `better` one.
+
+    `gap` is the Kolmogorov-Smirnov distance between the values and the fitted distribution.
+    """
 
     gap: float
     better: str
@@ -126,7 +139,10 @@ class PoorFit:
 
 @dataclass(frozen=True)
 class View:
-    """`changes` that read a column in another way, and the `rounds` that then tune the other options."""
+    """Another way to read a feature's column, such as a text by its characters instead of its words.
+
+    `changes` are the options that select it, and `rounds` then tune the other options.
+    """
 
     name: str
     description: str
@@ -136,7 +152,10 @@ class View:
 
 @dataclass(frozen=True)
 class Simulation:
-    """A term estimated from part of a statistic, and rows of the classes `truth` made from the rest."""
+    """A term estimated from part of a statistic, and held-out rows simulated from the rest.
+
+    `encoded` has those rows as the term encodes them, and `truth` the class index of each.
+    """
 
     term: Term
     encoded: Any
@@ -144,7 +163,7 @@ class Simulation:
 
 
 def rounded(totals: Floats) -> Floats:
-    """Round counts, so that the order in which fractional weights were added does not decide a comparison."""
+    """Round counts to 12 digits, so that the order in which weights were added cannot decide a comparison."""
     return pl.Series(totals).round_sig_figs(12).to_numpy()
 
 
@@ -157,12 +176,14 @@ def prune_levels(items: pl.Series, totals: Floats, min_count: int, case_sensitiv
     if min_count == 1:
         return Pruning(keys, np.zeros(len(keys), bool))
     level, _ = factorize(keys)
-    rare = rounded(np.bincount(level, totals).astype(np.float64))[level] < min_count
-    return Pruning(keys, (rare & (keys != "").to_numpy()) | (keys == POOLED).to_numpy())
+    level_totals = rounded(np.bincount(level, totals).astype(np.float64))
+    is_rare = (level_totals[level] < min_count) & (keys != "").to_numpy()
+    # The pooled item stands for levels that were pruned before, however large its count is.
+    return Pruning(keys, is_rare | (keys == POOLED).to_numpy())
 
 
 def refuse_large_table(feature: Feature, rows: int, classes: int) -> None:
-    """Refuse a table of likelihoods that would not fit in memory."""
+    """Raise DataError if a table of `rows` × `classes` likelihoods would be over the limit on its size."""
     if rows * classes > limits.TABLE_CELLS:
         raise DataError(
             f"column {quoted(feature.column)} needs {rows:,} × {classes:,} likelihoods, over the limit of "

@@ -1,4 +1,8 @@
-"""What a reference formula is given, and what it gives."""
+"""The input and the output of a reference formula.
+
+A reference formula is a second, plain Python implementation of a distribution, against which the laws of
+`bayesdsl.testing` check the fast one. `Feature.reference` is given a `Training` and returns a `Formula`.
+"""
 
 from __future__ import annotations
 
@@ -9,16 +13,24 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Protocol
 
-# One float's rounding, times a margin for the few dozen operations that a term passes through.
+# The relative rounding error of one float, times a margin for the few dozen operations in a term.
 ROUNDING = 64 * 2.0**-52
 
 
 @dataclass(frozen=True)
 class Likelihood:
-    """factor × e^exponent. The exponent is kept apart because e^(-1e200) is beyond even Decimal.
+    """P(value | class) in high precision, as factor × e^exponent. `Likelihood()` is 1, which is no evidence.
 
-    `slack` is how far a correct float computation of its logarithm may be off, in units of ROUNDING.
-    `evidence` is the share of the feature's offsets that the row gets, if not simply all or none.
+    Attributes:
+        factor: The part of the likelihood that is not in the exponent.
+        exponent: The power of e. It is kept apart because e^(-1e200) underflows even a Decimal.
+        slack: How far a correct float computation of the logarithm may be off, in units of 64 × 2⁻⁵².
+        evidence: The fraction of the feature's offsets that the row gets, or None if it is all or none.
+
+    Example:
+        >>> import bayesdsl.extend as extend
+        >>> extend.Likelihood.from_log(-2.5).exponent
+        Decimal('-2.5')
     """
 
     factor: Decimal = Decimal(1)
@@ -28,14 +40,22 @@ class Likelihood:
 
     @classmethod
     def from_log(cls, logarithm: float, *, error: float = 1e-9) -> Likelihood:
-        """From a log-likelihood in plain floats, which the engine's may miss by `error`."""
+        """Build a likelihood from its logarithm as a float.
+
+        Args:
+            logarithm: The natural logarithm, which may be -inf.
+            error: How far the term's log-likelihood may be from it.
+
+        Returns:
+            The likelihood e^logarithm.
+        """
         if logarithm == -math.inf:
             return cls(Decimal(0))
         return cls(exponent=Decimal(logarithm), slack=error / ROUNDING)
 
 
 class NumberReader(Protocol):
-    """Reads single cells in plain Python, apart from the engine."""
+    """Parses single cells in plain Python, independently of the code that reads tables."""
 
     def number(self, cell: Any) -> float | None:
         """Return the number in a cell, or None if it is missing."""
@@ -43,35 +63,71 @@ class NumberReader(Protocol):
 
 @dataclass(frozen=True)
 class Training:
-    """One feature's options, and a (class, weight, cell) for each training row."""
+    """One feature's options and training rows, from which `Feature.reference` builds its formula.
+
+    Attributes:
+        options: The feature's options, by name.
+        rows: The class index, the exact weight and the unparsed cell of each training row.
+        classes: The number of classes.
+        cells: A parser, whose `number(cell)` gives the number in a cell, or None if it is missing.
+        place: A function from a label to the index of its class, or to None if there is no such class.
+
+    Example:
+        >>> import bayesdsl.extend as extend
+        >>> from fractions import Fraction
+        >>> from types import SimpleNamespace
+        >>> rows = [(0, Fraction(1), 2.5), (1, Fraction(1), None)]
+        >>> parser = SimpleNamespace(number=lambda cell: cell)
+        >>> extend.Training({"smoothing": 1.0}, rows, classes=2, cells=parser).numbers()
+        [(0, Fraction(1, 1), Fraction(5, 2))]
+    """
 
     options: dict[str, Any]
     rows: Sequence[tuple[int, Fraction, Any]]
     classes: int
     cells: NumberReader
-    # The number of the class that a label names, or None.
     place: Callable[[str], int | None] = lambda label: None
 
     @property
     def smoothing(self) -> Fraction:
+        """The option `smoothing`, as an exact fraction."""
         return Fraction(self.options["smoothing"])
 
     def is_common(self, count: Fraction | float) -> bool:
-        """Tell whether an item that was counted so often passes `min_count`, to twelve digits."""
-        least = self.options["min_count"]
-        return bool(least == 1 or float(f"{float(count):.12g}") >= least)
+        """Tell whether a level or word was counted often enough to pass the option `min_count`.
+
+        Args:
+            count: Its weighted count, which is rounded to twelve digits.
+
+        Returns:
+            True if it is kept. A `min_count` of 1 keeps everything.
+        """
+        min_count = self.options["min_count"]
+        return bool(min_count == 1 or float(f"{float(count):.12g}") >= min_count)
 
     def numbers(
         self, read: Callable[[Any], float | None] | None = None
     ) -> list[tuple[int, Fraction, Fraction]]:
-        """The class, weight and number of each row that has one."""
+        """Parse the training rows as numbers, leaving out those that are missing.
+
+        Args:
+            read: A function from a cell to its number or None. The default is `cells.number`.
+
+        Returns:
+            The class index, the weight and the number of each row, the last two as exact fractions.
+        """
         read = read or self.cells.number
-        return [(c, w, Fraction(x)) for c, w, cell in self.rows if (x := read(cell)) is not None]
+        return [
+            (label, weight, Fraction(number))
+            for label, weight, cell in self.rows
+            if (number := read(cell)) is not None
+        ]
 
 
-# From a cell, or a tuple of the cells of several columns, to a Likelihood for each class.
+# A function from one cell to a Likelihood for each class. With several columns it takes a tuple of cells.
 Formula = Callable[[Any], list[Likelihood]]
 
 
 def decimal(number: Fraction) -> Decimal:
+    """Convert a fraction to a Decimal, with the precision of the current context."""
     return Decimal(number.numerator) / number.denominator

@@ -1,4 +1,4 @@
-"""The types of the options in a spec, and the options that every feature has."""
+"""The Pydantic types of the options in a spec, and the options that every feature has."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSche
 from bayesdsl import limits
 
 
-def _spelled(value: object) -> object:
+def _convert_to_text(value: object) -> object:
+    """Convert a number, boolean or date to text. Anything else is left for Pydantic to check."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, bool):
@@ -21,28 +22,32 @@ def _spelled(value: object) -> object:
     return str(value) if isinstance(value, int | float | datetime.date) else value
 
 
-def _whole(value: object) -> object:
+def _parse_exponent_notation(value: object) -> object:
+    """Convert text such as "1e5" to a number. Anything else is left for Pydantic to check."""
     if isinstance(value, str) and re.fullmatch(r"[0-9.]+[eE]\+?[0-9]{1,2}", value):
         return float(value)
     return value
 
 
-def _listed(value: object) -> object:
+def _wrap_in_list(value: object) -> object:
+    """Put a lone word or number in a list. Anything else is left for Pydantic to check."""
     return [value] if isinstance(value, str | int | float) else value
 
 
 # A name, level or label. It is kept as text, whatever it looks like.
-Word = Annotated[str, BeforeValidator(_spelled), WithJsonSchema({"type": ["string", "number", "boolean"]})]
+Word = Annotated[
+    str, BeforeValidator(_convert_to_text), WithJsonSchema({"type": ["string", "number", "boolean"]})
+]
 # A list of words, where a lone word may stand for a list of one.
 Words = Annotated[
     tuple[Word, ...],
-    BeforeValidator(_listed),
+    BeforeValidator(_wrap_in_list),
     WithJsonSchema(
         {"type": ["array", "string", "number"], "items": {"type": ["string", "number", "boolean", "null"]}}
     ),
 ]
-# Lets an integer be written as 1e5.
-WHOLE = BeforeValidator(_whole)
+# Added to the annotation of an integer option, this lets it be written as 1e5.
+WHOLE = BeforeValidator(_parse_exponent_notation)
 Number = Annotated[float, Field(ge=-limits.NUMBER, le=limits.NUMBER)]
 Smoothing = Annotated[float, Field(ge=0, le=limits.SMOOTHING)]
 MinCount = Annotated[int, Field(ge=1, le=10**15), WHOLE]
@@ -76,10 +81,21 @@ class SharedOptions(Options):
     """Options that tuning leaves alone."""
 
     def named_classes(self) -> Mapping[str, Sequence[str]]:
-        """Return the class labels that each option names."""
+        """Find the class labels that the feature's options mention, so that they can be checked.
+
+        Returns:
+            The labels, by the name of each option that mentions any.
+        """
         return {"offsets": list(self.offsets)} if self.offsets else {}
 
-    def with_classes(self, renamed: Callable[[str], str]) -> Self:
-        """Return the same feature with the class labels in its options renamed."""
-        offsets = self.offsets and {renamed(label): offset for label, offset in self.offsets.items()}
+    def with_classes(self, rename: Callable[[str], str]) -> Self:
+        """Rename the class labels that the feature's options mention.
+
+        Args:
+            rename: A function from an old label to the new one.
+
+        Returns:
+            A copy of the feature with the new labels.
+        """
+        offsets = self.offsets and {rename(label): offset for label, offset in self.offsets.items()}
         return self.model_copy(update={"offsets": offsets})

@@ -1,4 +1,7 @@
-"""What a plug-in writes its SQL with, and what any term draws on in a report."""
+"""The two interfaces through which a term writes its SQL and draws its chart.
+
+`bayesdsl.export` and the report implement them, so a term knows neither the SQL dialects nor Altair.
+"""
 
 from __future__ import annotations
 
@@ -12,63 +15,209 @@ from bayesdsl.columns.numbers import Measured
 
 
 class SqlWriter(Protocol):
-    """Builds one feature's share of a query. Every string is an SQL expression.
+    """Builds one feature's part of an SQL query. It is passed to `Term.sql` and `Density.log_density_sql`.
 
-    `at` counts the feature's columns. A row with a cell that Python would refuse stops the query.
+    Unless a method says otherwise, every string that it takes or returns is an SQL expression. A row with a
+    cell that Python would refuse stops the query.
+
+    Example:
+        >>> import bayesdsl.extend as extend
+        >>> from types import SimpleNamespace
+        >>> class StandardLaplace(extend.Density):
+        ...     centres = (0.0, 5.0)  # one for each class
+        ...     def log_density(self, x):
+        ...         return -abs(x - self.centres) - 0.6931
+        ...     def parameters(self):
+        ...         return {"centre": self.centres}
+        ...     def log_density_sql(self, writer: extend.SqlWriter, x):
+        ...         return [f"-abs({x} - {writer.number(centre)})" for centre in self.centres]
+        >>> writer = SimpleNamespace(number=str)  # An export passes the real one.
+        >>> StandardLaplace(training=None).log_density_sql(writer, "x")
+        ['-abs(x - 0.0)', '-abs(x - 5.0)']
     """
 
     def number(self, value: float) -> str:
-        """A finite number."""
+        """Write a constant.
+
+        Args:
+            value: A finite number.
+
+        Returns:
+            The number in the dialect's spelling.
+        """
 
     def edge(self, value: float) -> str:
-        """A finite number that cells are compared with, so that its last bit matters."""
+        """Write a constant that cells are compared with, such as a bin edge.
+
+        Args:
+            value: A finite number.
+
+        Returns:
+            An expression that the database evaluates to exactly this float, down to its last bit.
+        """
 
     def logarithm(self, value: float) -> str:
-        """A log-likelihood, which may be ln 0."""
+        """Write a constant log-likelihood.
 
-    def greatest(self, *parts: str) -> str: ...
+        Args:
+            value: A finite number, or -inf for a likelihood of 0.
 
-    def least(self, *parts: str) -> str: ...
+        Returns:
+            The number, with -inf replaced by a finite one below any possible score.
+        """
+
+    def greatest(self, *parts: str) -> str:
+        """Write a maximum.
+
+        Args:
+            *parts: The numbers to compare.
+
+        Returns:
+            The greatest of them.
+        """
+
+    def least(self, *parts: str) -> str:
+        """Write a minimum.
+
+        Args:
+            *parts: The numbers to compare.
+
+        Returns:
+            The least of them.
+        """
 
     def total(self, parts: Sequence[str]) -> str:
-        """A sum of any number of parts, within the database's limit on depth."""
+        """Write a sum that stays within the database's limit on the depth of an expression.
+
+        Args:
+            parts: The numbers to add, however many they are.
+
+        Returns:
+            Their sum.
+        """
 
     def square(self, number: str, times: float) -> str:
-        """(number × times)², for `times` above 0. It does not underflow."""
+        """Write a square that cannot underflow, which some databases treat as an error.
+
+        Args:
+            number: The expression to square.
+            times: A constant above 0 by which it is multiplied first.
+
+        Returns:
+            (number × times)².
+        """
 
     def read_number(self, at: int = 0) -> str:
-        """The number in a column, NULL where it is missing."""
+        """Read one of the feature's columns as numbers.
+
+        Args:
+            at: The index of the column among `Feature.column_names`.
+
+        Returns:
+            The row's number, which is NULL where it is missing.
+        """
 
     def read_flag(self, values: tuple[str, str] | None, at: int = 0) -> str:
-        """0 for false, 1 for true and 2 for a missing flag."""
+        """Read one of the feature's columns as booleans.
+
+        Args:
+            values: The spellings of false and true, or None for the usual ones.
+            at: The index of the column among `Feature.column_names`.
+
+        Returns:
+            0 for false, 1 for true and 2 for a missing value.
+        """
 
     def if_present(self, number: str, scores: Sequence[str]) -> list[str]:
-        """Return each of the scores where `number` is not NULL, and 0 where it is."""
+        """Make some scores apply only to rows that have a number.
+
+        Args:
+            number: An expression that is NULL where the number is missing.
+            scores: A score for each class.
+
+        Returns:
+            For each class, its score where `number` is not NULL, and 0 where it is.
+        """
 
     def step(self, expressions: Sequence[str]) -> list[str]:
-        """Names for values that are computed once for each row. They may read the names of earlier ones."""
+        """Name intermediate values, so that they are computed once for each row.
+
+        Args:
+            expressions: The values. They may use names that earlier calls returned.
+
+        Returns:
+            A name for each, to use in its place.
+        """
 
     def table(self, **columns: Sequence[float]) -> str:
-        """The name of a table of constants, for use in a subquery."""
+        """Add a table of constants to the query.
+
+        Args:
+            **columns: The numbers of each column, by its name. All have the same length.
+
+        Returns:
+            The name of the table, for use in a subquery.
+        """
 
     def by_row(self, row: str, table: Floats) -> list[str]:
-        """For each class, the log-likelihood in that row of the table."""
+        """Look log-likelihoods up in a table.
+
+        Args:
+            row: An expression for the index of a row of the table, from 0.
+            table: The log-likelihoods, with a column for each class.
+
+        Returns:
+            For each class, its log-likelihood in that row.
+        """
 
     def squared_length(self, matrix: Floats, vector: Sequence[str]) -> str:
-        """|matrix × vector|². No element of the vector may be NULL."""
+        """Write the squared Euclidean length of a constant matrix times a vector.
+
+        Args:
+            matrix: The constants, with a column for each element of the vector.
+            vector: An expression for each element. None of them may be NULL.
+
+        Returns:
+            |matrix × vector|².
+        """
 
     def stop_where(self, condition: str, rows: str, advice: str) -> None:
-        """Stop the query on rows that Python scores and SQL cannot, and warn of it now.
+        """Make the query fail on rows that Python can score and SQL cannot, and warn the user of that now.
 
-        `rows` goes between "a row with" and "of" the feature.
+        Args:
+            condition: An expression that is true for such a row.
+            rows: Plain words that complete the message "a row with ... of FEATURE".
+            advice: Plain words that tell the user what to do.
         """
 
 
 class Canvas(Protocol):
-    """Draws a fitted distribution over the real values, by class."""
+    """Draws a fitted distribution over the data, by class. The report passes one to `Term.draw`.
+
+    Example:
+        >>> import bayesdsl.extend as extend
+        >>> from types import SimpleNamespace
+        >>> class Geometric(extend.Density):
+        ...     def log_density(self, x):
+        ...         return x * [-0.6931, -0.2231] + [-0.6931, -1.6094]
+        ...     def parameters(self):
+        ...         return {"success": [0.5, 0.2]}
+        ...     def draw(self, canvas: extend.Canvas, values):
+        ...         canvas.curve(values, self.log_likelihoods, whole=True)
+        >>> canvas = SimpleNamespace(curve=lambda *_, **options: print(options))  # A report passes its own.
+        >>> Geometric(training=None).draw(canvas, values=None)
+        {'whole': True}
+    """
 
     def bars(self, levels: pl.Series, shown: Ints, rows: Ints, table: Floats) -> None:
-        """The `shown` levels. `rows` has the level of each real value, and `table` the log-likelihoods."""
+        """Draw bars that compare the fitted probability of some levels with their share of the data.
+
+        Args:
+            levels: The name of each level.
+            shown: The indices of the levels to draw.
+            rows: For each row of the data, the index of its level. Other indices are not drawn.
+            table: The fitted log-likelihoods, with a column for each class.
+        """
 
     def curve(
         self,
@@ -78,4 +227,11 @@ class Canvas(Protocol):
         title: str | None = None,
         whole: bool = False,
     ) -> None:
-        """A histogram under a density, which with `whole` exists only at whole numbers."""
+        """Draw each class's fitted density over a histogram of its values.
+
+        Args:
+            values: The number in each row of the data.
+            log_density: A function from a vector of points to log-densities of shape (points, classes).
+            title: A caption for the values, such as the name of their column.
+            whole: Whether the distribution exists only at whole numbers.
+        """

@@ -10,45 +10,54 @@ from bayesdsl._utils.arrays import Floats
 
 
 class Range(NamedTuple):
-    """Each number lies from `low` to `high`."""
+    """An array of closed intervals, each from an element of `low` to the same element of `high`."""
 
     low: Floats
     high: Floats
 
     @classmethod
     def of(cls, *candidates: Floats) -> Range:
-        """The least range that holds them all."""
-        alike = np.broadcast_arrays(*candidates)
-        return cls(np.min(alike, axis=0), np.max(alike, axis=0))
+        """Return the smallest intervals that contain all the candidates, which are broadcast together."""
+        broadcast = np.broadcast_arrays(*candidates)
+        return cls(np.min(broadcast, axis=0), np.max(broadcast, axis=0))
 
     def plus(self, other: Range) -> Range:
+        """Bound the sum of a number in this range and one in the other."""
         return Range(self.low + other.low, self.high + other.high)
 
     def minus(self, other: Range) -> Range:
+        """Bound a number in this range minus one in the other."""
         return Range(self.low - other.high, self.high - other.low)
 
     def times(self, other: Range) -> Range:
-        return Range.of(*(own * factor for own in self for factor in other))
+        """Bound the product of a number in this range and one in the other."""
+        return Range.of(*(end * other_end for end in self for other_end in other))
 
     def against(self, label: int) -> Range:
-        """Each class less one of them. Classes are on the second axis."""
+        """Bound each class's value minus that of the class `label`. The arrays have shape (rows, classes)."""
         margins = self.minus(Range(self.low[:, [label]], self.high[:, [label]]))
         margins.low[:, label] = margins.high[:, label] = 0
         return margins
 
 
 def margins(scores: Floats, against: int) -> Floats:
-    """Each class's score less that of one class."""
+    """Subtract the score of the class `against` from every class's. `scores` has shape (rows, classes)."""
     return scores - scores[:, [against]]
 
 
-def between(first: Floats, last: Floats, slopes: Range, width: Floats) -> Range:
-    """Where a function may lie between two points, given its values there and the range of its slope.
+def bound_between(first: Floats, last: Floats, slopes: Range, width: Floats) -> Range:
+    """Bound a function over an interval, given its values at the two ends and the range of its slope.
 
-    It is below both the steepest line from the first and the steepest line to the last.
+    With `rise` and `fall` the steepest slopes up and down, the function is below both the line that rises
+    from `first` and the line that falls to `last`. Those lines meet at the height
+
+        first + s × (last - first) + s × fall × width,  where s = rise / (rise + fall).
+
+    The lower bound is the same with the two directions swapped.
     """
     rise, fall = np.maximum(slopes.high, 0), np.maximum(-slopes.low, 0)
-    share = np.divide(rise, rise + fall, out=np.zeros_like(rise), where=rise + fall > 0)
-    detour = share * fall * width
-    bounds = (first + (last - first) * (1 - share) - detour, first + (last - first) * share + detour)
-    return Range.of(first, last, *bounds)
+    rise_share = np.divide(rise, rise + fall, out=np.zeros_like(rise), where=rise + fall > 0)
+    overshoot = rise_share * fall * width
+    lowest = first + (last - first) * (1 - rise_share) - overshoot
+    highest = first + (last - first) * rise_share + overshoot
+    return Range.of(first, last, lowest, highest)

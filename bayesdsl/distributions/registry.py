@@ -1,4 +1,8 @@
-"""The one registry: built-in distributions, those that a program registers, and installed ones."""
+"""The registry that finds a distribution's `Feature` class by the name that a spec gives it.
+
+It knows the built-in distributions, those that a program passes to `register`, and those that installed
+packages declare as entry points. An installed one is imported only when it is first needed.
+"""
 
 from __future__ import annotations
 
@@ -19,16 +23,17 @@ from bayesdsl.distributions.poisson import Poisson
 from bayesdsl.distributions.text import MultinomialText
 from bayesdsl.errors import SpecError, quoted
 
-ENTRY_POINTS = "bayesdsl.distributions"
+_ENTRY_POINT_GROUP = "bayesdsl.distributions"
 
-Family = TypeVar("Family", bound=type[Feature])
-
-
-def name_of(family: type[Feature]) -> str:
-    return str(family.model_fields["distribution"].default)
+_FeatureClass = TypeVar("_FeatureClass", bound=type[Feature])
 
 
-_OURS: tuple[type[Feature], ...] = (
+def name_of(feature_class: type[Feature]) -> str:
+    """Return the name by which a spec chooses a distribution: the default of its `distribution` field."""
+    return str(feature_class.model_fields["distribution"].default)
+
+
+_BUILT_IN_CLASSES: tuple[type[Feature], ...] = (
     Bernoulli,
     Categorical,
     Gaussian,
@@ -40,61 +45,110 @@ _OURS: tuple[type[Feature], ...] = (
     KernelDensity,
     MultivariateGaussian,
 )
-BUILT_IN = tuple(map(name_of, _OURS))
+BUILT_IN = tuple(map(name_of, _BUILT_IN_CLASSES))
 
-_known = {name_of(family): family for family in _OURS}
-_loading = threading.RLock()
+# The built-in and registered distributions, by name. An installed one is added when it is first used.
+_known = {name_of(feature_class): feature_class for feature_class in _BUILT_IN_CLASSES}
+_loading_lock = threading.RLock()
 
 
-def register(family: Family) -> Family:
-    """Let specs in this program name a distribution. It works as a class decorator.
+def register(feature_class: _FeatureClass) -> _FeatureClass:
+    """Let the specs in this program use a distribution. It works as a class decorator.
 
-    A package should declare an entry point instead, so that the command line finds it too.
+    A package should declare an entry point instead, so that the command line finds the distribution too.
+
+    Args:
+        feature_class: A subclass of `Feature`, whose field `distribution` has its name as the default.
+
+    Returns:
+        The same class.
+
+    Raises:
+        SpecError: If the name is not in lower case with hyphens, or is that of a built-in distribution.
+
+    Example:
+        >>> import bayesdsl
+        >>> from bayesdsl import extend
+        >>> class UnitNormalTerm(extend.Density):
+        ...     def __init__(self, moments):
+        ...         super().__init__(moments.observed())
+        ...         self.mean = moments.mean
+        ...     def log_density(self, x):
+        ...         return -((x - self.mean) ** 2) / 2 - 0.9189
+        ...     def parameters(self):
+        ...         return {"mean": self.mean}
+        >>> @extend.register
+        ... class UnitNormal(extend.Feature):
+        ...     distribution: str = "unit-normal"
+        ...     statistic = extend.Moments
+        ...     def summarise(self, values, rows):
+        ...         return extend.Moments.of(values, rows)
+        ...     def estimate(self, statistic, context):
+        ...         return UnitNormalTerm(statistic)
+        >>> table = {"x": [0.0, 1.0, 8.0, 9.0], "y": ["low", "low", "high", "high"]}
+        >>> model = bayesdsl.compile({"target": "y", "features": {"x": "unit-normal"}}).fit(table)
+        >>> model.predict({"x": [7.0]}).to_list()
+        ['high']
     """
-    name = name_of(family)
+    name = name_of(feature_class)
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
         raise SpecError(
-            f"{family.__name__} needs a name in lower case with hyphens, "
+            f"{feature_class.__name__} needs a name in lower case with hyphens, "
             'as in: distribution: Literal["my-name"] = "my-name"'
         )
     if name in BUILT_IN:
-        raise SpecError(f"{quoted(name)} is a built-in distribution; give {family.__name__} another name")
-    _known[name] = family
-    return family
+        raise SpecError(
+            f"{quoted(name)} is a built-in distribution; give {feature_class.__name__} another name"
+        )
+    _known[name] = feature_class
+    return feature_class
 
 
 def family_named(name: str) -> type[Feature] | None:
-    """The distribution of this name. An installed one is imported now, if it has not been yet."""
+    """Return the `Feature` class of the distribution with this name, or None if there is none.
+
+    An installed one is imported now if it has not been yet. Raise SpecError if that fails, or if two
+    packages declare the name.
+    """
     if name in _known:
         return _known[name]
-    with _loading:
-        offers = {offer.value: offer for offer in metadata.entry_points(group=ENTRY_POINTS, name=name)}
-        if len(offers) > 1:
+    with _loading_lock:
+        entry_points = {
+            entry_point.value: entry_point
+            for entry_point in metadata.entry_points(group=_ENTRY_POINT_GROUP, name=name)
+        }
+        if len(entry_points) > 1:
             raise SpecError(
-                f"both {' and '.join(offers)} offer the distribution {quoted(name)}; uninstall one"
+                f"both {' and '.join(entry_points)} offer the distribution {quoted(name)}; uninstall one"
             )
-        for offer in offers.values():
-            register(_loaded(offer))
+        for entry_point in entry_points.values():
+            register(_load_entry_point(entry_point))
     return _known.get(name)
 
 
-def _loaded(offer: metadata.EntryPoint) -> type[Feature]:
-    source = f"the distribution {quoted(offer.name)} ({offer.value})"
+def _load_entry_point(entry_point: metadata.EntryPoint) -> type[Feature]:
+    """Import the class that an entry point names, and check that it is a `Feature` of the same name."""
+    source = f"the distribution {quoted(entry_point.name)} ({entry_point.value})"
     try:
-        family = offer.load()
+        feature_class = entry_point.load()
     except Exception as error:
         raise SpecError(
             f"cannot load {source}: {type(error).__name__}: {error}; reinstall its package"
         ) from error
-    if not (isinstance(family, type) and issubclass(family, Feature) and name_of(family) == offer.name):
+    if not (
+        isinstance(feature_class, type)
+        and issubclass(feature_class, Feature)
+        and name_of(feature_class) == entry_point.name
+    ):
         raise SpecError(f"{source} is not a Feature class of that name; correct its package's entry point")
-    return family
+    return feature_class
 
 
 def distribution_names() -> list[str]:
-    """Every name that a spec may use. Nothing is imported."""
-    return list(dict.fromkeys([*_known, *sorted(metadata.entry_points(group=ENTRY_POINTS).names)]))
+    """List every name of a distribution that a spec may use, without importing any plug-in."""
+    return list(dict.fromkeys([*_known, *sorted(metadata.entry_points(group=_ENTRY_POINT_GROUP).names)]))
 
 
 def loaded_families() -> Mapping[str, type[Feature]]:
+    """Return the `Feature` classes by name, leaving out installed ones that have not been imported yet."""
     return dict(_known)

@@ -1,4 +1,9 @@
-"""Batch scorers, each of which adds up the weighted terms of one type with NumPy."""
+"""Batch scorers, each of which adds up the weighted terms of one type with NumPy.
+
+A model groups its terms by type. Those of a `Fusable` type get a scorer that handles them all together, as
+one matrix product does for normal curves. Any other type gets `OneByOne`. The model then adds up what its
+scorers yield, one block of rows at a time.
+"""
 
 from __future__ import annotations
 
@@ -12,33 +17,41 @@ import numpy as np
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import BayesDSLError
 
-# Numbers in a block of scores; the block and its temporaries then stay in the cache.
+# How many scores are computed at once. A block of this size and its temporaries stay in the CPU's cache.
 BLOCK = 1 << 17
 
 
 @dataclass(frozen=True)
 class Weighted:
-    """A term as the kernel holds it: `at` is the place of its encoded values."""
+    """A term together with what a scorer needs to add it to a model's scores.
+
+    Attributes:
+        at: The index of the term's encoded values in the sequence that a scorer is given.
+        term: The fitted term.
+        weight: The number by which its log-likelihoods are multiplied.
+        name: What an error message calls it.
+        offsets: A number for each class, or None. They are added, unweighted, where the term has evidence.
+    """
 
     at: int
     term: Any
     weight: float
-    # What a message calls it.
     name: str = "a term"
-    # By class. They are added, without the weight, where the term has evidence.
     offsets: Floats | None = None
 
 
 class Scorer(ABC):
-    """The weighted sum of some terms."""
+    """Computes the weighted sum of the log-likelihoods of some terms."""
 
-    # The most rows that it wants in a block.
+    # The largest number of rows that the scorer should be given in one block.
     most_rows = BLOCK
 
     @abstractmethod
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        """For each block, an array of rows by classes that the caller may overwrite.
+        """Yield each block's scores, as an array of shape (rows, classes) that the caller may overwrite.
 
+        `encoded` has the encoded values of every term of the model. `blocks` are consecutive slices that
+        cover all the rows. A table without rows has no block, and the caller then never starts the iterator.
         With `relative`, any amount that all classes of a row share may be left out.
         """
 
@@ -53,7 +66,7 @@ class Fusable(ABC):
 
 
 class Offsets(Scorer):
-    """The offsets of some terms, times the evidence that each row gives them."""
+    """Adds up the offsets of some terms, each multiplied by the evidence that a row gives its term."""
 
     def __init__(self, members: Sequence[Weighted]) -> None:
         self._members = members
@@ -66,7 +79,7 @@ class Offsets(Scorer):
 
 
 class OneByOne(Scorer):
-    """Asks each term for its log-likelihoods, and checks what it gets."""
+    """Scores terms that cannot be fused, such as those of plug-ins, by calling each in turn."""
 
     def __init__(self, members: Sequence[Weighted], classes: int) -> None:
         self._members, self._classes = members, classes
@@ -74,20 +87,21 @@ class OneByOne(Scorer):
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
         total = np.zeros((blocks[-1].stop, self._classes))
         for member in self._members:
-            logs = self._checked(member, member.term.log_likelihoods(encoded[member.at]), total.shape)
+            scores = self._check_scores(member, member.term.log_likelihoods(encoded[member.at]), total.shape)
             if relative:
                 # Far from the data a log-density is huge, and adding it would round the other terms away.
-                best = logs.max(axis=1, keepdims=True)
-                logs = logs - np.where(np.isfinite(best), best, 0.0)
-            total += member.weight * logs
+                best = scores.max(axis=1, keepdims=True)
+                scores = scores - np.where(np.isfinite(best), best, 0.0)
+            total += member.weight * scores
         for block in blocks:
             yield total[block]
 
-    def _checked(self, member: Weighted, logs: Floats, shape: tuple[int, ...]) -> Floats:
-        if logs.shape != shape:
-            fault = f"an array of shape {logs.shape} for {shape[0]} rows and {shape[1]} classes"
-        elif not (logs < np.inf).all():
+    def _check_scores(self, member: Weighted, scores: Floats, shape: tuple[int, ...]) -> Floats:
+        """Return a term's log-likelihoods, or raise an error if they have the wrong shape, NaN or +inf."""
+        if scores.shape != shape:
+            fault = f"an array of shape {scores.shape} for {shape[0]} rows and {shape[1]} classes"
+        elif not (scores < np.inf).all():
             fault = "a log-likelihood of NaN or infinity"
         else:
-            return logs
+            return scores
         raise BayesDSLError(f"{member.name} gave {fault}; that is a fault in the distribution's code")

@@ -1,4 +1,9 @@
-"""Tables of levels or words by classes. With many classes, few pairs occur, and only those are held."""
+"""Tables with a row for each level or word and a column for each class, held dense or sparse.
+
+With many classes, few pairs of row and class occur in training. Smoothing gives all the other cells a value
+that is a part for the row plus a part for the class, so `Sparse` stores those parts and the pairs that
+occur. The functions here accept either form.
+"""
 
 from __future__ import annotations
 
@@ -10,14 +15,16 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints, tally
 
-# A table is held whole, which is faster, up to this many cells or this many for each pair that occurs.
-_SMALL, CELLS_PER_PAIR = 1 << 12, 32
-# Cells that are filled in at once.
-_BLOCK = 1 << 20
+# A dense array is faster, so a table is dense if it has at most this many cells in all,
+_ALWAYS_DENSE_CELLS = 1 << 12
+# or at most this many for each pair of row and class that occurs.
+CELLS_PER_PAIR = 32
+# How many cells of a table are made dense at once.
+_BLOCK_CELLS = 1 << 20
 
 
 class Entries(NamedTuple):
-    """The values of some different cells."""
+    """Some cells of a table in coordinate form: the cell at (`row[i]`, `label[i]`) has `value[i]`."""
 
     row: Ints
     label: Ints
@@ -26,15 +33,23 @@ class Entries(NamedTuple):
 
 @dataclass(frozen=True)
 class Sparse:
-    """Stands in for an array, under NumPy's names.
+    """A table that stores only some cells, and offers the parts of NumPy's interface that scoring needs.
 
-    A cell has its entry in `values`, or else `by_class` plus `by_row`. Rows past those of `by_row` are 0.
+    A cell that is not stored has the default `by_row[row] + by_class[class]`, or 0 in a row past the end of
+    `by_row`.
+
+    Attributes:
+        height: The number of rows.
+        by_row: Each row's part of the default. It may be shorter than `height`.
+        by_class: Each class's part of the default.
+        keys: row × classes + class for each stored cell, ascending. A last key beyond every cell is a
+            sentinel, so that a binary search always lands inside the array.
+        values: The value for each key.
     """
 
     height: int
     by_row: Floats
     by_class: Floats
-    # row × classes + class of each value, ascending, and then one that is past every cell.
     keys: Ints
     values: Floats
 
@@ -55,36 +70,40 @@ class Sparse:
         )
 
     def __getitem__(self, cells: tuple[Ints, Ints]) -> Floats:
+        """Return the cells at an array of rows and an array of classes, which are broadcast together."""
         row, label = cells
         keys = row * len(self.by_class) + label
-        at = np.searchsorted(self.keys, keys)
-        usual = np.where(row < len(self.by_row), self._of_rows(row) + self.by_class[label], 0.0)
-        return np.where(self.keys[at] == keys, self.values[at], usual)
+        position = np.searchsorted(self.keys, keys)
+        default = np.where(row < len(self.by_row), self._row_defaults(row) + self.by_class[label], 0.0)
+        return np.where(self.keys[position] == keys, self.values[position], default)
 
     def nonzero(self) -> tuple[Ints, Ints]:
-        """The cells that have entries."""
+        """Return the row and the class of each stored cell."""
         return np.divmod(self.keys[:-1], len(self.by_class))
 
     def take(self, rows: Ints, axis: int = 0, out: Floats | None = None, mode: Any = None) -> Floats:
-        """Some whole rows."""
+        """Return some rows as a dense array. `axis` and `mode` are ignored, and only match NumPy's call."""
         classes = len(self.by_class)
-        result: Floats = np.add(self._of_rows(rows)[:, None], self.by_class, out=out)
+        result: Floats = np.add(self._row_defaults(rows)[:, None], self.by_class, out=out)
         result[rows >= len(self.by_row)] = 0.0
         starts = np.searchsorted(self.keys, rows * classes)
         sizes = np.searchsorted(self.keys, (rows + 1) * classes) - starts
-        at = np.arange(sizes.sum()) + (starts - np.cumsum(sizes) + sizes).repeat(sizes)
-        result[np.arange(len(rows)).repeat(sizes), self.keys[at] % classes] = self.values[at]
+        # This joins the ranges from starts[i] to starts[i] + sizes[i], which hold the entries of each row.
+        positions = np.arange(sizes.sum()) + (starts - np.cumsum(sizes) + sizes).repeat(sizes)
+        result[np.arange(len(rows)).repeat(sizes), self.keys[positions] % classes] = self.values[positions]
         return result
 
-    def _of_rows(self, rows: Ints) -> Floats:
+    def _row_defaults(self, rows: Ints) -> Floats:
+        """Return `by_row` for each row. Past its end the number is arbitrary, and must be masked."""
         return self.by_row.take(rows, mode="clip") if len(self.by_row) else np.zeros(rows.shape)
 
 
+# A table with a column for each class, held in whichever form suits it.
 Table = Floats | Sparse
 
 
 class Cells(Protocol):
-    """What an array of rows by classes shares with everything that stands in for one."""
+    """The read-only interface that a NumPy array of rows by classes shares with every sparse table."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -95,9 +114,13 @@ class Cells(Protocol):
 
 
 def table_of(height: int, by_row: Floats, by_class: Floats, entries: Entries) -> Table:
-    """The table that a Sparse describes, as an array unless that would be mostly repetition."""
+    """Build a table from its entries and the defaults of its other cells, which are as in `Sparse`.
+
+    No cell may recur in the entries. The result is dense unless it would be large and mostly defaults.
+    """
     classes = len(by_class)
-    if classes <= CELLS_PER_PAIR or height * classes <= max(_SMALL, CELLS_PER_PAIR * len(entries.row)):
+    max_dense_cells = max(_ALWAYS_DENSE_CELLS, CELLS_PER_PAIR * len(entries.row))
+    if classes <= CELLS_PER_PAIR or height * classes <= max_dense_cells:
         table = np.zeros((height, classes))
         np.add(by_row[:, None], by_class, out=table[: len(by_row)])
         table[entries.row, entries.label] = entries.value
@@ -110,7 +133,7 @@ def table_of(height: int, by_row: Floats, by_class: Floats, entries: Entries) ->
 
 
 def counts_table(height: int, classes: int, entries: Entries) -> Table:
-    """Counts by row and class, from entries in which a cell may recur. Those of later rows are left out."""
+    """Add up entries, in which a cell may recur, into a table. Rows from `height` on are left out."""
     kept = entries.row < height
     keys, amounts = entries.row[kept] * classes + entries.label[kept], entries.value[kept]
     cells, (sums,) = tally(keys, height * classes, amounts)
@@ -124,48 +147,49 @@ def sparse_counts(height: int, classes: int, entries: Entries) -> Sparse:
     return Sparse(height, np.empty(0), np.zeros(classes), np.append(keys, height * classes), sums)
 
 
-def entries_of(counts: Table, rows: int) -> Entries:
-    """The counts above 0 in the first rows, in order of row."""
+def entries_of(counts: Table, height: int) -> Entries:
+    """Return the non-zero counts in the first `height` rows of a table, in order of row."""
     if isinstance(counts, np.ndarray):
-        cells = np.flatnonzero(counts[:rows] != 0)
+        cells = np.flatnonzero(counts[:height] != 0)
         return Entries(*np.divmod(cells, counts.shape[1]), counts.take(cells))
     row, label = counts.nonzero()
-    row, label = row[row < rows], label[row < rows]
+    row, label = row[row < height], label[row < height]
     return Entries(row, label, counts[row, label])
 
 
-def class_totals(counts: Table, rows: int) -> Floats:
-    """Each class's sum over the first rows."""
+def class_totals(counts: Table, height: int) -> Floats:
+    """Add up each class's counts over the first `height` rows of a table."""
     if isinstance(counts, np.ndarray):
-        return np.asarray(counts[:rows].sum(axis=0))
-    entries = entries_of(counts, rows)
+        return np.asarray(counts[:height].sum(axis=0))
+    entries = entries_of(counts, height)
     return np.bincount(entries.label, entries.value, counts.shape[1]).astype(np.float64)
 
 
 def blocks_of(table: Cells, rows: Ints) -> Iterator[tuple[slice, Floats]]:
-    """Some rows, a bounded number at a time, with their place among `rows`."""
-    step = max(1, _BLOCK // table.shape[1])
+    """Yield some rows of a table in dense blocks of bounded size, as pairs (slice of `rows`, block)."""
+    step = max(1, _BLOCK_CELLS // table.shape[1])
     for start in range(0, len(rows), step):
-        place = slice(start, start + step)
-        yield place, table.take(rows[place], axis=0)
+        part = slice(start, start + step)
+        yield part, table.take(rows[part], axis=0)
 
 
 def product(weights: Any, table: Table) -> Floats:
-    """A SciPy sparse matrix times the table."""
+    """Return `weights @ table` as a dense array, where `weights` is a SciPy CSR matrix."""
     if isinstance(table, np.ndarray):
         return np.asarray(weights @ table)
-    total, used = np.zeros((weights.shape[0], table.shape[1])), np.unique(weights.indices).astype(np.intp)
-    by_column = weights[:, used].tocsc()
-    for place, block in blocks_of(table, used):
-        part = by_column[:, place].tocsr()
-        rows = np.flatnonzero(np.diff(part.indptr))
-        total[rows] += part[rows] @ block
+    total = np.zeros((weights.shape[0], table.shape[1]))
+    used_rows = np.unique(weights.indices).astype(np.intp)
+    by_column = weights[:, used_rows].tocsc()
+    for columns, block in blocks_of(table, used_rows):
+        block_weights = by_column[:, columns].tocsr()
+        rows = np.flatnonzero(np.diff(block_weights.indptr))
+        total[rows] += block_weights[rows] @ block
     return total
 
 
 def fill(table: Cells) -> Floats:
-    """Return every cell of the table as an array."""
-    cells = np.empty(table.shape)
-    for place, block in blocks_of(table, np.arange(table.shape[0])):
-        cells[place] = block
-    return cells
+    """Return the whole table as a dense array."""
+    dense = np.empty(table.shape)
+    for rows, block in blocks_of(table, np.arange(table.shape[0])):
+        dense[rows] = block
+    return dense

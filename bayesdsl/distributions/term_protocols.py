@@ -1,13 +1,16 @@
-"""What only some terms can do. A term lists the protocols that it keeps among its base classes.
+"""Optional abilities of a term. A term that has one lists its protocol among its base classes.
 
 A caller asks with `isinstance(term, Tabular)`, and never names a distribution's own class.
 
-| Protocol | The term | Serves |
+| Protocol | The term | Used by |
 |---|---|---|
-| `Bounded`, `TightlyBounded` | is smooth in its numbers | proofs |
+| `Bounded`, `TightlyBounded` | bounds its scores over ranges of numbers | proofs |
 | `Discrete` | counts levels or words | unseen values, `show`, importance |
 | `Tabular` | is a lookup table | scorecards, proofs |
 | `SumOfPieces` | adds up over words or elements | explanations, proofs |
+
+A *margin* is a log-likelihood ratio: a class's log-likelihood minus that of the class `against`. A `column`
+is an index into the feature's columns.
 """
 
 from __future__ import annotations
@@ -25,26 +28,44 @@ from bayesdsl.distributions.ranges import Range
 from bayesdsl.distributions.sparse import Cells, Entries, Table
 from bayesdsl.distributions.term import Term
 
-_PARAMETER_ROWS = 200_000
+# About how many rows of parameters are built at once.
+_MAX_PARAMETER_ROWS = 200_000
 
 
 class Bounded(Term):
-    """A term that can bound its margins over boxes of numbers.
-
-    A margin is a class's log-likelihood less that of the class `against`. `boxes` has the lowest and the
-    highest number by box and column.
-    """
+    """A term that can bound its margins over boxes, each of which gives a range for every column."""
 
     @abstractmethod
     def bounds(self, boxes: Range, against: int) -> Range | None:
-        """Bound the margins by box and class, or return None if no bound is known."""
+        """Bound each class's log-likelihood minus that of one class, over boxes of numbers.
+
+        Args:
+            boxes: The lowest and the highest numbers, each of shape (boxes, columns).
+            against: The index of the class whose log-likelihood is subtracted.
+
+        Returns:
+            Lower and upper bounds of shape (boxes, classes), or None if no bound is known.
+        """
 
     @abstractmethod
-    def slopes(self, boxes: Range, at: int, against: int) -> Range | None:
-        """Bound the slopes of the margins along column `at`, or return None if no bound is known."""
+    def slopes(self, boxes: Range, column: int, against: int) -> Range | None:
+        """Bound the derivative of each class's log-likelihood minus that of one class, over boxes.
+
+        Args:
+            boxes: The lowest and the highest numbers, each of shape (boxes, columns).
+            column: The index of the feature's column along which the derivative is taken.
+            against: The index of the class whose log-likelihood is subtracted.
+
+        Returns:
+            Lower and upper bounds of shape (boxes, classes), or None if no bound is known.
+        """
 
     def is_constant(self) -> bool:
-        """Tell whether every number gets the same scores."""
+        """Tell whether the term's scores ignore the value.
+
+        Returns:
+            True if every number gets the same scores.
+        """
         return False
 
 
@@ -53,11 +74,11 @@ class TightlyBounded(Bounded):
 
     @abstractmethod
     def closer_bound(self, boxes: Range, against: int, sign: int) -> Floats:
-        """Bound `sign` times the margins from above, more closely than `bounds` does."""
+        """Bound `sign` × margin from above, more tightly than `bounds`. The shape is (boxes, classes)."""
 
     @abstractmethod
     def closer_bound_cost(self, columns: int) -> int:
-        """Return how many numbers `closer_bound` computes for a box that is wide in so many columns."""
+        """Estimate the work of `closer_bound` for one box, in which so many columns have a non-zero width."""
 
 
 class Discrete(Term):
@@ -68,23 +89,23 @@ class Discrete(Term):
         """Return how often training saw each item with each class."""
 
     @abstractmethod
-    def landmarks(self, at: int, most: int) -> Sequence[Any]:
-        """Return about `most` values of column `at` at which the term is likeliest to be extreme or jump."""
+    def landmarks(self, column: int, limit: int) -> Sequence[Any]:
+        """Return about `limit` values of a column at which the term is likeliest to be extreme or to jump."""
 
     def unseen(self, values: Any, encoded: Any) -> Bools | None:
         """Tell which rows hold only what training never saw, or return None if no value can be unseen."""
         return None
 
-    def unseen_in(self, at: int, values: Any, encoded: Any) -> Bools | None:
-        """Tell which rows have an unseen value in column `at`, or return None if none can."""
+    def unseen_in(self, column: int, values: Any, encoded: Any) -> Bools | None:
+        """Tell which rows have an unseen value in one column, or return None if none can."""
         return self.unseen(values, encoded)
 
     def absent(self, values: Any, encoded: Any) -> Bools:
-        """Tell which rows are `missing`. Override it if the encoding tells that sooner than the values."""
+        """Tell which rows are `missing`. Override it if that is faster to tell from the encoded rows."""
         return self.missing(values)
 
     def parameter_blocks(self) -> Iterator[Mapping[str, Any]]:
-        """Give the `parameters` a few classes at a time. Override it if they can be very many."""
+        """Yield the `parameters` a few classes at a time. Override it if they can be very many."""
         yield self.parameters()
 
 
@@ -92,16 +113,16 @@ class Tabular(Discrete):
     """A term that is a lookup table, with a row for each level or bin, or for each combination of them."""
 
     @abstractmethod
-    def edges(self, at: int) -> Sequence[float]:
-        """Return the bin edges of column `at`, or () if it has levels. An edge belongs to the bin below."""
+    def edges(self, column: int) -> Sequence[float]:
+        """Return the bin edges of a column, or () if it has levels. An edge belongs to the bin below it."""
 
     @abstractmethod
-    def slots(self, at: int, values: Any) -> Ints:
-        """Number the values of column `at`, so that those which the table cannot tell apart are equal."""
+    def slots(self, column: int, values: Any) -> Ints:
+        """Return a code for each value of a column. Values that the table cannot tell apart share a code."""
 
     @abstractmethod
     def cases(self) -> int:
-        """Return how many rows `tabulate` would list, without making them."""
+        """Count the rows that `tabulate` would list, without building them."""
 
     @abstractmethod
     def tabulate(self) -> Tabled:
@@ -121,33 +142,45 @@ class SumOfPieces(Discrete):
 
     @abstractmethod
     def encodes_like(self, other: Self) -> bool:
-        """Tell whether what another term of this type encoded also serves this one."""
+        """Tell whether another term of this type encodes values as this one does."""
 
     @abstractmethod
-    def bounds_with_words(self, start: Any, words: pl.Series, most: int, against: int) -> Range | None:
-        """Bound the margins of the cell `start` once up to `most` of the words have been added to it."""
+    def bounds_with_words(self, start: Any, words: pl.Series, max_words: int, against: int) -> Range | None:
+        """Bound the margins of the one value `start`, once up to `max_words` of the words are added to it.
+
+        Return None if no bound is known.
+        """
 
     @abstractmethod
-    def extreme_words(self, words: pl.Series, most: int, against: int) -> Sequence[Sequence[str]]:
-        """Return runs of up to `most` of the words that move some margin most, the strongest first."""
+    def extreme_words(self, words: pl.Series, max_words: int, against: int) -> Sequence[Sequence[str]]:
+        """Return lists of up to `max_words` of the words, each chosen to move some margin as far as it can.
+
+        In each list the word with the greatest effect comes first.
+        """
 
     def gathering(self, values: Any) -> Gathering | None:
-        """Say how the pieces make up words if they are too small to read, as character n-grams are."""
+        """Assign the pieces to words if they are too small to read, as character n-grams are.
+
+        Return None if the pieces can be shown as they are.
+        """
         return None
-
-
-def step_edges(term: Term, at: int) -> Sequence[float] | None:
-    """Return the numbers between which any term is constant in column `at`, or None if it has no steps."""
-    if isinstance(term, Tabular):
-        return term.edges(at)
-    return () if isinstance(term, Bounded) and term.is_constant() else None
 
 
 @dataclass(frozen=True)
 class Items:
-    """How often training saw each level or word with each class, as entries for the pairs that occur.
+    """How often training saw each level or word with each class, for the pairs that occur.
 
-    Item i is scored by row `entry[i]` of `table`. It competes with the items of the same `given[i]`.
+    Attributes:
+        names: The name of each item.
+        item: For each pair, the index of its item.
+        label: For each pair, the index of its class.
+        count: For each pair, its weighted count.
+        table: The term's log-likelihoods, with a column for each class.
+        entry: For each item, the row of `table` that scores it.
+        given: For each item, a code for the parents' values on which it is conditioned. Items with the same
+            code belong to one distribution.
+        amount: If a row can hold many items, their total count in training, and otherwise None. The items of
+            a row share its offsets.
     """
 
     names: pl.Series
@@ -157,20 +190,27 @@ class Items:
     table: Cells
     entry: Ints
     given: Ints
-    # If a row holds many items, the amount of them in all of training. They share the row's offsets.
     amount: float | None = None
 
     @classmethod
     def plain(cls, names: pl.Series, entries: Entries, table: Table, amount: float | None = None) -> Items:
-        """Items that are the first rows of the table."""
+        """Build the items of a term without parents, where item i is scored by row i of the table."""
         return cls(names, *entries, table, np.arange(len(names)), np.zeros(len(names), np.intp), amount)
 
 
 @dataclass(frozen=True)
 class Pieces:
-    """A term taken apart, as a text is into its words. Pieces are sorted by row and then by name.
+    """The words or list elements of some rows, each with the part that it adds to its row's log-likelihood.
 
-    Piece i adds `amount[i]` times row `entry[i]` of `table`, or nothing if that entry is -1.
+    Piece i adds `amount[i] × table[entry[i]]`. Pieces are sorted by row and then by name.
+
+    Attributes:
+        row: For each piece, the index of the input row that has it.
+        names: For each piece, its text.
+        entry: For each piece, its row in `table`, or -1 if it has none and so adds nothing.
+        amount: For each piece, its count in the input row, after any scaling.
+        table: The term's log-likelihoods, with a column for each class.
+        evidence: For each piece, its fraction of the feature's offsets.
     """
 
     row: Ints
@@ -178,17 +218,20 @@ class Pieces:
     entry: Ints
     amount: Floats
     table: Table
-    # Each piece's share of the feature's offsets.
     evidence: Floats
 
     def log_likelihoods(self, classes: Ints) -> Floats:
+        """Return what each piece adds to each of the given classes, with shape (pieces, len(classes))."""
         known = self.entry >= 0
-        logs = np.zeros((len(known), len(classes)))
-        logs[known] = self.table[self.entry[known, None], classes] * self.amount[known, None]
-        return logs
+        scores = np.zeros((len(known), len(classes)))
+        scores[known] = self.table[self.entry[known, None], classes] * self.amount[known, None]
+        return scores
 
     def margins(self, one: Ints, other: Ints) -> Floats:
-        """Each piece's log-odds for one class against another; both are given by row."""
+        """Return each piece's log-likelihood ratio of the class `one` to the class `other`.
+
+        Both have a class index for each input row.
+        """
         known = self.entry >= 0
         entry, row, margins = self.entry[known], self.row[known], np.zeros(len(known))
         margins[known] = self.amount[known] * (self.table[entry, one[row]] - self.table[entry, other[row]])
@@ -197,9 +240,13 @@ class Pieces:
 
 @dataclass(frozen=True)
 class Gathering:
-    """Pieces shared out among the words of their text, which are sorted by row and then by name.
+    """An assignment of character n-grams to the words of their text, so that explanations can show words.
 
-    `shares` is a SciPy sparse matrix of words by pieces, whose columns sum to 1.
+    Attributes:
+        row: For each word, the index of the input row that has it. Words are sorted by row and then by name.
+        names: For each word, its text.
+        shares: A SciPy sparse matrix of shape (words, pieces), with the fraction of each piece that goes to
+            each word. Its columns sum to 1.
     """
 
     row: Ints
@@ -209,9 +256,14 @@ class Gathering:
 
 @dataclass(frozen=True)
 class Tabled:
-    """Every case that a term tells apart. Arrays are by case and class.
+    """A lookup table written out, with a case for each level, bin or combination that it tells apart.
 
-    `share` is each case's part of a class's rows, and `evidence` its part of the feature's offsets.
+    Attributes:
+        names: For each case, its name.
+        count: The training counts, of shape (cases, classes).
+        share: Each case's fraction of a class's rows, of shape (cases, classes).
+        logs: The log-likelihoods, of shape (cases, classes).
+        evidence: For each case, the fraction of the feature's offsets that it gets.
     """
 
     names: pl.Series
@@ -221,21 +273,35 @@ class Tabled:
     evidence: Floats
 
 
+def step_edges(term: Term, column: int) -> Sequence[float] | None:
+    """Return the numbers at which a term that is a step function of one column jumps.
+
+    A constant term has none. Return None if the term is not known to be a step function.
+    """
+    if isinstance(term, Tabular):
+        return term.edges(column)
+    return () if isinstance(term, Bounded) and term.is_constant() else None
+
+
 def by_class_and_item(
-    noun: str, items: pl.Series, order: Ints, counts: Table, logs: Table, classes: Ints
+    item_heading: str, items: pl.Series, order: Ints, counts: Table, log_likelihoods: Table, classes: Ints
 ) -> dict[str, Any]:
-    """The `parameters` of a table of log-likelihoods for some classes, with its items in the given order."""
+    """Build the `parameters` of a discrete term for some classes, with a row for each class and item.
+
+    `order` lists the indices of the items as they should appear within each class, and `item_heading` names
+    their column. `counts` and `log_likelihoods` have shape (items, classes).
+    """
     item, label = np.tile(order, len(classes)), classes.repeat(len(order))
     return {
         "class": label,
-        noun: items.gather(item),
+        item_heading: items.gather(item),
         "count": counts[item, label],
-        "probability": np.exp(logs[item, label]),
+        "probability": np.exp(log_likelihoods[item, label]),
     }
 
 
 def class_blocks(table: Table) -> list[Ints]:
-    """The classes, in runs whose parameters are few enough to hold."""
+    """Split a table's class indices into runs, each with few enough parameters to build at once."""
     items, classes = table.shape
-    step = max(1, _PARAMETER_ROWS // max(items, 1))
+    step = max(1, _MAX_PARAMETER_ROWS // max(items, 1))
     return np.split(np.arange(classes), range(step, classes, step))

@@ -1,1 +1,5 @@
-"""Sufficient statistics that add up, each with its stored form."""
+"""The sufficient statistics that training collects. Each can be added up, stored and restored.
+
+`base` has their contract. `counts` serves levels and words, `histogram` serves binned numbers, and `moments`
+serves means, variances, covariances and sums.
+"""

@@ -1,6 +1,8 @@
-"""Sparse counts by label of levels, tokens and combinations of levels.
+"""Sparse counts by label: `Counts` of levels or tokens, and `Joint` counts of combinations of levels.
 
-A hash is an item like any other, spelled `(hash 0123456789abcdef)`, so its counts add up as usual.
+An *item* is a level or a token, and a *cell* is a pair of item and label that occurs. A saved model may keep
+a pruned item only as a one-way hash. That hash is an item like any other, spelled `(hash 0123456789abcdef)`,
+so its counts add up as usual.
 """
 
 from __future__ import annotations
@@ -24,42 +26,29 @@ from bayesdsl.distributions.statistics.base import (
     checked_amounts,
     checked_codes,
     require_sound,
-    restored_kind,
+    restore_written_as,
 )
 
 # The one item under which a compact model keeps the counts of all the levels that a feature pruned.
 POOLED = "(pruned by min_count)"
-_HASH = r"^\(hash [0-9a-f]{16}\)$"
-
-
-def hash_keys(keys: pl.Series) -> pl.Series:
-    """Return the hash of each key. Stored models depend on this function, so it must never change."""
-    return strings(f"(hash {blake2b(key.encode(), digest_size=8).hexdigest()})" for key in keys.to_list())
-
-
-def is_hash(items: pl.Series) -> Bools:
-    """Tell which items are known only by their hash."""
-    return items.str.contains(_HASH).to_numpy()
-
-
-class HashingLexicon(Lexicon):
-    """A Lexicon that also finds a string whose entry is known only by its hash."""
-
-    @cached_property
-    def _has_hashes(self) -> bool:
-        return bool(is_hash(self._entries).any())
-
-    def find(self, values: pl.Series) -> Ints:
-        found = super().find(values)
-        if self._has_hashes and len(unknown := np.flatnonzero(found < 0)):
-            codes, distinct = factorize(values.gather(unknown))
-            found[unknown] = super().find(hash_keys(distinct))[codes]
-        return found
+_HASH_PATTERN = r"^\(hash [0-9a-f]{16}\)$"
+# The keys of combinations are renumbered before they could pass this, and so never overflow.
+_MAX_KEY = 1 << 62
 
 
 @dataclass(frozen=True)
 class Counts(Statistic):
-    """One cell for each pair of item and label that occurs. Items are spelled as the data had them."""
+    """The weighted count of each pair of item and label that occurs, in coordinate form.
+
+    Attributes:
+        items: The distinct levels or tokens, spelled as the data had them.
+        item: For each cell, its index into `items`.
+        label: For each cell, its label code.
+        count: For each cell, its weighted count.
+        unscaled: For each cell, its count before documents were scaled by length, or None if they were not.
+        present: For each label, the weight of its rows that were not missing. It is kept only where a row may
+            hold any number of items, and is None in models of format version 1.
+    """
 
     kind = "counts"
 
@@ -67,15 +56,12 @@ class Counts(Statistic):
     item: Ints
     label: Ints
     count: Floats
-    # The counts before documents were scaled by length, where that makes them differ.
     unscaled: Floats | None = None
-    # Where a row may hold any number of items: the weight of each label's rows that were not missing.
-    # Format version 1 did not keep it.
     present: Floats | None = None
 
     @classmethod
     def of(cls, items: pl.Series, item: Ints, rows: Rows) -> Counts:
-        """Count one item for each row."""
+        """Count a batch in which each row has one item. `item` has each row's index into `items`."""
         return cls.added(items, item, rows.label, rows.groups, rows.weight)
 
     @classmethod
@@ -88,7 +74,10 @@ class Counts(Statistic):
         count: Floats | None,
         unscaled: Floats | None = None,
     ) -> Counts:
-        """Add up entries in which a pair may recur."""
+        """Add up entries, in which a pair of item and label may recur.
+
+        The arrays have an element for each entry. A `count` of None means 1 for each.
+        """
         keys = item * groups
         keys += label
         amounts = (count,) if unscaled is None else (count, unscaled)
@@ -97,6 +86,7 @@ class Counts(Statistic):
         return cls(copied([items]), item, label, *sums)
 
     def with_gaps(self, missing: Bools, rows: Rows) -> Counts:
+        """Return the counts with `present` set, given which rows of the batch are missing."""
         weight = ~missing if rows.weight is None else rows.weight * ~missing
         return replace(self, present=np.bincount(rows.label, weight, rows.groups).astype(np.float64))
 
@@ -105,9 +95,10 @@ class Counts(Statistic):
         items = parts[0][0].items
         item = parts[0][0].item
         if len(parts) > 1:
-            same, items = factorize(pl.concat([counts.items for counts, _ in parts], rechunk=True))
+            merged_index, items = factorize(pl.concat([counts.items for counts, _ in parts], rechunk=True))
             offsets = np.cumsum([0, *(len(counts.items) for counts, _ in parts)])
-            item = same[np.concatenate([c.item + at for (c, _), at in zip(parts, offsets, strict=False)])]
+            shifted = [counts.item + offset for (counts, _), offset in zip(parts, offsets, strict=False)]
+            item = merged_index[np.concatenate(shifted)]
         label = np.concatenate([codes[counts.label] for counts, codes in parts])
         amounts = [np.concatenate([counts.count for counts, _ in parts])]
         if any(counts.unscaled is not None for counts, _ in parts):
@@ -115,7 +106,9 @@ class Counts(Statistic):
         if len(label) and label.min() < 0:
             kept = label >= 0
             item, label, amounts = item[kept], label[kept], [amount[kept] for amount in amounts]
-        total = replace(cls.added(items, item, label, groups, *amounts), present=_present(parts, groups))
+        total = replace(
+            cls.added(items, item, label, groups, *amounts), present=_total_present_weight(parts, groups)
+        )
         return total.only(total.by_item(total.count) > 0)
 
     @property
@@ -124,8 +117,8 @@ class Counts(Statistic):
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:
         cells = shelf.put("cells", item=self.item, label=self.label, count=self.count, unscaled=self.unscaled)
-        gaps = {} if self.present is None else {"present": self.present.tolist()}
-        return {"items": shelf.put("items", item=self.items), "cells": cells, **gaps}
+        present = {} if self.present is None else {"present": self.present.tolist()}
+        return {"items": shelf.put("items", item=self.items), "cells": cells, **present}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Counts:
@@ -144,8 +137,8 @@ class Counts(Statistic):
         return [(self.items, self.by_item(self.occurrences))]
 
     def with_items(self, items: Sequence[pl.Series], groups: int) -> Counts:
-        same, distinct = factorize(items[0])
-        renamed = self.added(distinct, same[self.item], self.label, groups, self.count, self.unscaled)
+        merged_index, distinct = factorize(items[0])
+        renamed = self.added(distinct, merged_index[self.item], self.label, groups, self.count, self.unscaled)
         return replace(renamed, present=self.present)
 
     @property
@@ -154,30 +147,31 @@ class Counts(Statistic):
         return self.count if self.unscaled is None else self.unscaled
 
     def by_item(self, amounts: Floats) -> Floats:
-        """Add an amount for each cell over the labels."""
+        """Add up an array with a number for each cell, giving each item's total over the labels."""
         return np.bincount(self.item, amounts, len(self.items)).astype(np.float64, copy=False)
 
     def only(self, kept: Bools) -> Counts:
-        """The counts of some of the items."""
+        """Return the counts of only those items for which `kept` is true."""
         if kept.all():
             return self
-        cells = kept[self.item]
+        kept_cells = kept[self.item]
         return Counts(
             self.items.filter(kept),
-            (np.cumsum(kept) - 1)[self.item[cells]],
-            self.label[cells],
-            self.count[cells],
-            None if self.unscaled is None else self.unscaled[cells],
+            (np.cumsum(kept) - 1)[self.item[kept_cells]],
+            self.label[kept_cells],
+            self.count[kept_cells],
+            None if self.unscaled is None else self.unscaled[kept_cells],
             self.present,
         )
 
     def dense(self, rows: Ints, height: int, groups: int) -> Floats:
-        """The counts as a table with a column for each label, item i being added to row `rows[i]`."""
+        """Return the counts as an array of shape (height, groups), adding item i to the row `rows[i]`."""
         flat = np.bincount(rows[self.item] * groups + self.label, self.count, height * groups)
         return flat.astype(np.float64, copy=False).reshape(height, groups)
 
 
-def _present(parts: Sequence[tuple[Counts, Ints]], groups: int) -> Floats | None:
+def _total_present_weight(parts: Sequence[tuple[Counts, Ints]], groups: int) -> Floats | None:
+    """Add up `present` under the new label codes, or return None if any part did not keep it."""
     total = np.zeros(groups)
     for counts, codes in parts:
         if counts.present is None:
@@ -186,12 +180,11 @@ def _present(parts: Sequence[tuple[Counts, Ints]], groups: int) -> Floats | None
     return total
 
 
-# Keys are renumbered before they could pass this, and so never overflow.
-_KEYS = 1 << 62
-
-
 class Itemised(NamedTuple):
-    """Entry i is the item `items[code[i]]`. `written_as` is set if the items are bins of numbers."""
+    """A dictionary-encoded column, whose entry i is the item `items[code[i]]`.
+
+    `written_as` is set only if the items are bins of numbers.
+    """
 
     code: Ints
     items: pl.Series
@@ -200,7 +193,13 @@ class Itemised(NamedTuple):
 
 @dataclass(frozen=True)
 class Joint(Statistic):
-    """One cell for each combination of items and label that occurs."""
+    """The weighted count of each combination of items and label that occurs, for a feature with parents.
+
+    Attributes:
+        columns: For the feature and then each parent, the item that each cell has.
+        label: For each cell, its label code.
+        count: For each cell, its weighted count.
+    """
 
     kind = "joint"
 
@@ -210,27 +209,38 @@ class Joint(Statistic):
 
     @classmethod
     def added(cls, columns: Sequence[Itemised], label: Ints, groups: int, count: Floats | None) -> Joint:
-        """Add up entries in which a combination may recur."""
-        keys, size = label, groups
+        """Add up entries, in which a combination may recur. A `count` of None means 1 for each entry."""
+        # Each combination gets one integer key, with a digit in mixed radix for each column.
+        keys, key_count = label, groups
         for column in columns:
-            if size * len(column.items) > _KEYS:
-                keys, owners = number_keys(keys)
-                size = len(owners)
-            keys, size = keys * len(column.items) + column.code, size * len(column.items)
-        cell, owners = number_keys(keys)
-        sums = np.bincount(cell, count, len(owners)).astype(np.float64)
-        return cls(tuple(_used(column, owners) for column in columns), label[owners], sums)
+            if key_count * len(column.items) > _MAX_KEY:
+                keys, representatives = number_keys(keys)
+                key_count = len(representatives)
+            keys, key_count = keys * len(column.items) + column.code, key_count * len(column.items)
+        cell, representatives = number_keys(keys)
+        sums = np.bincount(cell, count, len(representatives)).astype(np.float64)
+        return cls(
+            tuple(_take_entries(column, representatives) for column in columns), label[representatives], sums
+        )
 
     @classmethod
     def total(cls, parts: Sequence[tuple[Joint, Ints]], groups: int) -> Joint:
         label = np.concatenate([codes[joint.label] for joint, codes in parts])
         kept, columns = label >= 0, []
-        for own in zip(*(joint.columns for joint, _ in parts), strict=True):
-            same, items = factorize(pl.concat([column.items for column in own], rechunk=True))
-            starts = np.cumsum([0, *(len(column.items) for column in own)])
-            code = np.concatenate([column.code + start for column, start in zip(own, starts, strict=False)])
+        for column_parts in zip(*(joint.columns for joint, _ in parts), strict=True):
+            merged_index, items = factorize(
+                pl.concat([column.items for column in column_parts], rechunk=True)
+            )
+            starts = np.cumsum([0, *(len(column.items) for column in column_parts)])
+            code = np.concatenate(
+                [column.code + start for column, start in zip(column_parts, starts, strict=False)]
+            )
             columns.append(
-                Itemised(same[code[kept]], items, combine_written_as(column.written_as for column in own))
+                Itemised(
+                    merged_index[code[kept]],
+                    items,
+                    combine_written_as(column.written_as for column in column_parts),
+                )
             )
         count = np.concatenate([joint.count for joint, _ in parts])
         return cls.added(columns, label[kept], groups, count[kept])
@@ -250,28 +260,58 @@ class Joint(Statistic):
         return self.total([(replace(self, columns=tuple(columns)), np.arange(groups))], groups)
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:
-        codes = {f"item_{at}": column.code for at, column in enumerate(self.columns)}
+        codes = {f"item_{index}": column.code for index, column in enumerate(self.columns)}
         return {
             "cells": shelf.put("cells", **codes, label=self.label, count=self.count),
-            "items": [shelf.put(f"items_{at}", item=column.items) for at, column in enumerate(self.columns)],
+            "items": [
+                shelf.put(f"items_{index}", item=column.items) for index, column in enumerate(self.columns)
+            ],
             "written_as": [column.written_as for column in self.columns],
         }
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Joint:
         cells, columns = shelf.get(stored["cells"]), []
-        kinds = stored["written_as"] if "written_as" in stored else stored["dates"]
-        for at, (path, kind) in enumerate(zip(stored["items"], kinds, strict=True)):
+        written_as_by_column = stored["written_as"] if "written_as" in stored else stored["dates"]
+        for index, (path, written_as) in enumerate(zip(stored["items"], written_as_by_column, strict=True)):
             items = shelf.get(path)["item"].alias("").rechunk()
             require_sound(items.dtype == pl.String and not items.has_nulls())
             columns.append(
-                Itemised(checked_codes(cells[f"item_{at}"], len(items)), items, restored_kind(kind))
+                Itemised(
+                    checked_codes(cells[f"item_{index}"], len(items)), items, restore_written_as(written_as)
+                )
             )
         count = checked_amounts(cells["count"], len(cells))
         return cls(tuple(columns), checked_codes(cells["label"], labels), count)
 
 
-def _used(column: Itemised, entries: Ints) -> Itemised:
-    """Some entries of a column, with only the items that they have."""
+def _take_entries(column: Itemised, entries: Ints) -> Itemised:
+    """Return some entries of a column, dropping the items that none of them has."""
     used, code = np.unique(column.code[entries], return_inverse=True)
     return Itemised(code, copied([column.items.gather(used)]), column.written_as)
+
+
+def hash_keys(keys: pl.Series) -> pl.Series:
+    """Return the hash of each key. Stored models depend on this function, so it must never change."""
+    return strings(f"(hash {blake2b(key.encode(), digest_size=8).hexdigest()})" for key in keys.to_list())
+
+
+def is_hash(items: pl.Series) -> Bools:
+    """Tell which items are known only by their hash."""
+    return items.str.contains(_HASH_PATTERN).to_numpy()
+
+
+class HashingLexicon(Lexicon):
+    """A Lexicon that also finds a string whose entry is known only by its hash."""
+
+    @cached_property
+    def _has_hashes(self) -> bool:
+        return bool(is_hash(self._entries).any())
+
+    def find(self, values: pl.Series) -> Ints:
+        """Return each value's position, trying its hash if its spelling is not listed, or else -1."""
+        found = super().find(values)
+        if self._has_hashes and len(unknown := np.flatnonzero(found < 0)):
+            codes, distinct = factorize(values.gather(unknown))
+            found[unknown] = super().find(hash_keys(distinct))[codes]
+        return found

@@ -1,8 +1,9 @@
-"""Counts of a numeric feature by value and label, in a bounded number of cells.
+"""A histogram of a numeric feature by label, which can be merged and has a bounded number of cells.
 
-Each value has a cell of its own until there are too many. Then the fewest low bits are dropped
-that bring the occupied cells back under the bound. How many bits that takes depends only on the
-set of values, so neither row order nor sharding changes the result.
+A *cell* is the bit pattern of a float, as an integer that sorts as the floats do. Each distinct value has its
+own cell until there are too many. Then the fewest low bits are dropped that bring the occupied cells back
+under the limit. How many bits that takes depends only on the set of values, so neither row order nor sharding
+changes the result. A feature's bins are made from these cells when its term is estimated.
 """
 
 from __future__ import annotations
@@ -24,60 +25,24 @@ from bayesdsl.distributions.statistics.base import (
     checked_amounts,
     checked_codes,
     require_sound,
-    restored_kind,
+    restore_written_as,
 )
 
-NO_VALUE = np.iinfo(np.int64).max
-
-
-def cells_of(numbers: Floats) -> Ints:
-    """Floats as integers in the same order, and NO_VALUE for NaN."""
-    magnitude = np.abs(numbers).view(np.intp)
-    return np.where(np.isnan(numbers), NO_VALUE, np.where(numbers < 0, -magnitude, magnitude))
-
-
-def numbers_of(cells: Ints) -> Floats:
-    """The inverse of `cells_of`."""
-    return np.copysign(np.abs(cells).view(np.float64), cells)
-
-
-def coarser(cells: Ints, bits: int) -> Ints:
-    # Rounding up keeps cells closed on the right, as bins are.
-    return np.where(cells == NO_VALUE, NO_VALUE, -(-cells >> bits))
-
-
-def rounded_up(numbers: Floats, bits: int) -> Floats:
-    """The greatest number in the cell of each, once so many bits are dropped. NaN stays."""
-    return np.where(np.isnan(numbers), np.nan, numbers_of(coarser(cells_of(numbers), bits) << bits))
-
-
-class Bounded(NamedTuple):
-    """Entry i is in the cell `distinct[code[i]]`, once `bits` more bits are dropped."""
-
-    distinct: Ints
-    code: Ints
-    bits: int
-
-
-def bounded(cells: Ints, most: int) -> Bounded:
-    distinct, code = np.unique(cells, return_inverse=True)
-    present = distinct[distinct != NO_VALUE]
-    bits, enough = 0, 63 if len(present) > most else 0
-    while bits < enough:
-        middle = (bits + enough) // 2
-        if np.count_nonzero(np.diff(-present >> middle)) < most:
-            enough = middle
-        else:
-            bits = middle + 1
-    if bits:
-        distinct, joined = np.unique(coarser(distinct, bits), return_inverse=True)
-        code = joined[code]
-    return Bounded(distinct, code, bits)
+# The cell of a missing value. It sorts after the cell of every number.
+_MISSING_CELL = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
 class Histogram(Statistic):
-    """One entry for each pair of cell and label that occurs. Missing values have the cell NO_VALUE."""
+    """The weighted count of each pair of cell and label that occurs, with one entry for each pair.
+
+    Attributes:
+        cell: For each entry, its cell without the dropped bits. Missing values have a cell of their own.
+        label: For each entry, its label code.
+        count: For each entry, its weighted count.
+        dropped_bits: How many low bits have been dropped from every cell.
+        written_as: Whether the column held numbers, dates or times, or None if it had no values.
+    """
 
     kind = "histogram"
 
@@ -89,8 +54,11 @@ class Histogram(Statistic):
 
     @classmethod
     def of(cls, values: Measured, rows: Rows) -> Histogram:
+        """Count the numbers of one batch."""
         written_as = None if values.missing().all() else values.written_as
-        return cls._added(cells_of(values.numbers), rows.label, rows.weight, rows.groups, 0, written_as)
+        return cls._from_entries(
+            cells_of(values.numbers), rows.label, rows.weight, rows.groups, 0, written_as
+        )
 
     @classmethod
     def total(cls, parts: Sequence[tuple[Histogram, Ints]], groups: int) -> Histogram:
@@ -99,10 +67,10 @@ class Histogram(Statistic):
         label = np.concatenate([codes[part.label] for part, codes in parts])
         count = np.concatenate([part.count for part, _ in parts])
         kept, written_as = label >= 0, combine_written_as(part.written_as for part, _ in parts)
-        return cls._added(cell[kept], label[kept], count[kept], groups, bits, written_as)
+        return cls._from_entries(cell[kept], label[kept], count[kept], groups, bits, written_as)
 
     @classmethod
-    def _added(
+    def _from_entries(
         cls,
         cell: Ints,
         label: Ints,
@@ -111,10 +79,11 @@ class Histogram(Statistic):
         bits: int,
         written_as: WrittenAs | None,
     ) -> Histogram:
-        distinct, code, more = bounded(cell, limits.BINS)
+        """Add up entries whose cells already lack `bits` bits, dropping more if there are too many cells."""
+        distinct, code, more_bits = bounded(cell, limits.BINS)
         pairs, (sums,) = tally(code * groups + label, len(distinct) * groups, count)
         code, label = np.divmod(pairs, max(groups, 1))
-        return cls(distinct[code], label, sums, bits + more, written_as)
+        return cls(distinct[code], label, sums, bits + more_bits, written_as)
 
     @property
     def size(self) -> int:
@@ -133,15 +102,64 @@ class Histogram(Statistic):
             checked_codes(cells["label"], labels),
             checked_amounts(cells["count"], len(cells)),
             stored["dropped_bits"],
-            restored_kind(stored.get("written_as", stored.get("dates"))),
+            restore_written_as(stored.get("written_as", stored.get("dates"))),
         )
 
     def occupied(self) -> tuple[Floats, Floats, Ints]:
-        """The least and greatest number of each occupied cell, ascending, and each entry's place among them.
+        """Return the least and the greatest number of each occupied cell, and each entry's index among them.
 
-        Missing values come after the last.
+        The cells are in ascending order. An entry for missing values has the index after the last cell.
         """
-        cells, row = np.unique(np.append(self.cell, NO_VALUE), return_inverse=True)
+        cells, row = np.unique(np.append(self.cell, _MISSING_CELL), return_inverse=True)
         top = cells[:-1] << self.dropped_bits
         bottom = top - ((1 << self.dropped_bits) - 1)
-        return numbers_of(bottom), numbers_of(top), row[:-1]
+        return _cells_to_floats(bottom), _cells_to_floats(top), row[:-1]
+
+
+class CoarsenedCells(NamedTuple):
+    """The result of `bounded`: with `bits` more bits dropped, input i is in the cell `distinct[code[i]]`."""
+
+    distinct: Ints
+    code: Ints
+    bits: int
+
+
+def bounded(cells: Ints, max_cells: int) -> CoarsenedCells:
+    """Drop the fewest low bits that leave at most `max_cells` distinct cells of numbers."""
+    distinct, code = np.unique(cells, return_inverse=True)
+    present = distinct[distinct != _MISSING_CELL]
+    # This is a binary search for the fewest bits. n sorted cells have n - 1 changes between neighbours.
+    bits = 0
+    enough_bits = 63 if len(present) > max_cells else 0
+    while bits < enough_bits:
+        middle = (bits + enough_bits) // 2
+        if np.count_nonzero(np.diff(-present >> middle)) < max_cells:
+            enough_bits = middle
+        else:
+            bits = middle + 1
+    if bits:
+        distinct, coarse_code = np.unique(coarser(distinct, bits), return_inverse=True)
+        code = coarse_code[code]
+    return CoarsenedCells(distinct, code, bits)
+
+
+def cells_of(numbers: Floats) -> Ints:
+    """Convert floats to cells, which are integers in the same order. NaN gets the cell of missing values."""
+    magnitude = np.abs(numbers).view(np.intp)
+    return np.where(np.isnan(numbers), _MISSING_CELL, np.where(numbers < 0, -magnitude, magnitude))
+
+
+def _cells_to_floats(cells: Ints) -> Floats:
+    """Convert cells from which no bits are dropped back to floats, reversing `cells_of`."""
+    return np.copysign(np.abs(cells).view(np.float64), cells)
+
+
+def coarser(cells: Ints, bits: int) -> Ints:
+    """Drop the low bits of each cell, giving ceil(cell / 2^bits). Missing values stay missing."""
+    # Rounding up keeps cells closed on the right, as bins are.
+    return np.where(cells == _MISSING_CELL, _MISSING_CELL, -(-cells >> bits))
+
+
+def rounded_up(numbers: Floats, bits: int) -> Floats:
+    """Round each number up to the greatest in its cell, once `bits` bits are dropped. NaN stays NaN."""
+    return np.where(np.isnan(numbers), np.nan, _cells_to_floats(coarser(cells_of(numbers), bits) << bits))
