@@ -1,4 +1,8 @@
-"""One demand on one model: the rows that it covers, and how the real model answers them."""
+"""A claim: one goal over a set of rows, with the means to score such rows on the real model.
+
+The proof and the local search both propose examples. `Claim` says which columns an example sets and which
+values they may take, and it alone decides whether an example breaks the goal.
+"""
 
 from __future__ import annotations
 
@@ -29,214 +33,257 @@ from bayesdsl.spec.expression_parser import derivations
 from bayesdsl.verify.conditions import Condition
 from bayesdsl.verify.domains import (
     UNSEEN_LEVEL,
-    ColumnReaders,
     Domain,
+    DomainBuilder,
     Use,
+    build_leaf_domain,
     known_levels,
-    leaf_domain,
     number_levels,
 )
 from bayesdsl.verify.goals import Goal
 
 Row = Mapping[str, Any]
 
-_MOST_SETTINGS, _DRAWN = 48, 2_000
+# At most so many values of the varied columns are tried.
+_MAX_VARIED_VALUES = 48
+# So many random rows are drawn to see whether any meets the conditions.
+_EMPTINESS_DRAWS = 2_000
 
 
 class Example(NamedTuple):
-    """A row and, where two are compared, the cells in which the second differs."""
+    """A row to test and, if the goal compares two rows, the values in which the second row differs."""
 
     row: Row
     change: Row
 
 
 class Claim:
-    """An example sets the columns of `cells`, and the model computes the derived columns of `computed`.
+    """One goal of an expectation, together with the rows for which it must hold.
 
-    A computed column that is in `limits` must stay within that domain, or the row is outside the claim.
-    The claim changes the `varied` columns. That reaches the columns `moved`, and the terms `moved_terms`.
+    Attributes:
+        conditions: What `given` says, with one Condition for each column of each feature that it names.
+        given: The column of each of those conditions.
+        varied: The columns that differ between two compared rows. It is empty for a goal about one row.
+        affected_columns: The varied columns, and the derived columns that depend on them.
+        affected_terms: The names of the features whose terms read an affected column.
+        uses: The features that read each column.
+        domains: The domain of each column that an example sets.
+        computed: The expression of each derived column that an example leaves the model to compute.
+        computed_domains: The domain of some computed columns. A row that leaves one is outside the claim.
+        plan: The model's plan, changed to read the columns that an example sets.
     """
 
     def __init__(self, fitted: Fitted, expectation: Expectation, goal: Goal) -> None:
         self.fitted, self.goal = fitted, goal
         factors = {factor.name: factor for factor in fitted.plan.factors}
-        changed = [name for name in [goal.changed()] if name is not None]
+        changed = [name for name in [goal.varied_feature()] if name is not None]
         if absent := [name for name in (*expectation.given, *changed) if name not in factors]:
             raise SpecError(f"the model has no feature {listed(absent)}")
         self.conditions = [
             Condition(fitted, use, written)
             for name, written in expectation.given.items()
-            for use in self._own(factors[name])
+            for use in self._list_direct_uses(factors[name])
         ]
         self.given = [condition.use.wanted.column for condition in self.conditions]
-        self.varied = [use.wanted.column for name in changed for use in self._own(factors[name])]
-        self.moved = reached_columns(fitted.spec, self.varied)
-        self.moved_terms = reached_terms(fitted.spec, self.varied)
+        self.varied = [use.wanted.column for name in changed for use in self._list_direct_uses(factors[name])]
+        self.affected_columns = reached_columns(fitted.spec, self.varied)
+        self.affected_terms = reached_terms(fitted.spec, self.varied)
         uses = defaultdict(list)
-        # A feature that the claim names comes first, since its order and its kind of value count.
-        for factor in sorted(factors.values(), key=lambda own: own.name not in changed):
-            for at, wanted in enumerate(factor.inputs):
-                uses[wanted.column].append(Use(factor, at))
+        # A feature that the claim names comes first, since the domain follows its order and kind of value.
+        for factor in sorted(factors.values(), key=lambda factor: factor.name not in changed):
+            for position, wanted in enumerate(factor.inputs):
+                uses[wanted.column].append(Use(factor, position))
         self.uses: dict[str, list[Use]] = dict(uses)
 
-        needed = list(dict.fromkeys([*self.given, *self.varied, *(w.column for w in fitted.plan.inputs)]))
+        needed = list(
+            dict.fromkeys([*self.given, *self.varied, *(wanted.column for wanted in fitted.plan.inputs)])
+        )
         self._expressions = derivations(fitted.spec.derived, fitted.spec.target)
-        hidden = self._hidden_leaves(needed)
-        free = self._free_columns(needed)
+        hidden = self._find_hidden_leaves(needed)
+        free = self._find_free_columns(needed)
         self.computed = {
             name: self._expressions[name].reading_directly({*free, *hidden})
             for name in needed
             if name in self._expressions and name not in free
         }
         profiles = fitted.summary.profiles
-        self.cells = {
-            name: leaf_domain(hidden[name], profiles.get(hidden[name].name))
+        self.domains = {
+            name: build_leaf_domain(hidden[name], profiles.get(hidden[name].name))
             if name in hidden
-            else self._domain(name)
-            for name in self.columns_behind(needed)
+            else self._build_domain(name)
+            for name in self.resolve_columns(needed)
         }
-        # Where the claim gives or changes a source, the derived column goes wherever that takes it.
+        # A derived column may leave its training range if the claim gives or varies one of its sources.
         carried = reached_columns(fitted.spec, [*self.given, *self.varied]).difference(self.given)
-        self.limits = {name: self._domain(name) for name in self.computed if name not in carried}
-        self.plan = self.plan_setting({*free, *hidden})
+        self.computed_domains = {
+            name: self._build_domain(name) for name in self.computed if name not in carried
+        }
+        self.plan = self.build_plan({*free, *hidden})
 
-    def _own(self, factor: Factor) -> list[Use]:
-        """Return a factor's columns, without those of its parents."""
-        return [Use(factor, at) for at in range(len(self.fitted.spec.features[factor.name].column_names()))]
+    def _list_direct_uses(self, factor: Factor) -> list[Use]:
+        """Return a Use for each of a factor's columns, without those of its parents."""
+        return [
+            Use(factor, position)
+            for position in range(len(self.fitted.spec.features[factor.name].column_names()))
+        ]
 
-    def _hidden_leaves(self, needed: Sequence[str]) -> dict[str, Column]:
+    def _find_hidden_leaves(self, needed: Sequence[str]) -> dict[str, Column]:
         """Find the lengths and parts of times whose column no feature reads. Examples set them directly."""
         leaves = (
             leaf for name in needed if name in self._expressions for leaf in self._expressions[name].leaves()
         )
         return {leaf.label: leaf for leaf in leaves if leaf.label != leaf.name and leaf.name not in self.uses}
 
-    def _free_columns(self, needed: Sequence[str]) -> set[str]:
-        """Find the derived columns that an example sets directly.
+    def _find_free_columns(self, needed: Sequence[str]) -> set[str]:
+        """Find the derived columns that an example sets directly, instead of through their sources.
 
-        They are those that the claim changes, and those that the change does not reach and that have a
-        source which nothing else reads, so that any value of theirs goes with any of the other columns.
+        A derived column is free if the claim varies it. It is also free if the variation does not affect it
+        and it has a source that nothing else reads, since any value of it can then go with any values of the
+        other columns.
         """
         derived = [name for name in needed if name in self._expressions]
         free = set(self.varied).intersection(derived)
 
-        def leaves_of(name: str, set_directly: Collection[str]) -> set[Column]:
+        def find_leaves(name: str, set_directly: Collection[str]) -> set[Column]:
             return set(self._expressions[name].reading_directly(set_directly).leaves())
 
-        behind = {source for name in derived for source in (name, *self._expressions[name].names())}
+        involved = {source for name in derived for source in (name, *self._expressions[name].names())}
         for name in self._expressions:
-            if name in behind and name in self.uses and name not in self.moved:
-                private = {leaf for leaf in leaves_of(name, free) if leaf.name not in self.uses}
-                for other in set(derived) - free - {name} if private else ():
-                    private -= leaves_of(other, free | {name})
-                if private:
+            if name in involved and name in self.uses and name not in self.affected_columns:
+                unshared = {leaf for leaf in find_leaves(name, free) if leaf.name not in self.uses}
+                for other in set(derived) - free - {name} if unshared else ():
+                    unshared -= find_leaves(other, free | {name})
+                if unshared:
                     free.add(name)
         return free
 
-    def columns_behind(self, columns: Iterable[str]) -> list[str]:
-        """Return the columns that an example sets to give these their values."""
-        behind: list[str] = []
+    def resolve_columns(self, columns: Iterable[str]) -> list[str]:
+        """Replace each computed column by its sources, leaving only columns that an example sets."""
+        resolved: list[str] = []
         for name in columns:
-            behind += (
+            resolved += (
                 [leaf.name for leaf in self.computed[name].leaves()] if name in self.computed else [name]
             )
-        return list(dict.fromkeys(behind))
+        return list(dict.fromkeys(resolved))
 
     def is_read_by_interval(self, use: Use) -> bool:
-        """Tell whether a cell may reach several of the bins or levels that a feature has for a column."""
+        """Tell whether one cell may reach several of a feature's bins or levels in a column."""
         column = use.wanted.column
         return column in self.computed or (
-            use.wanted.accepts.kind != "numbers" and self.cells[column].span is not None
+            use.wanted.accepts.kind != "numbers" and self.domains[column].span is not None
         )
 
-    def _domain(self, column: str) -> Domain:
+    def _build_domain(self, column: str) -> Domain:
+        """Return the values that a column may take: what `given` allows, or else what training saw."""
         uses = self.uses.get(column, [])
         leaves = [leaf for node in self.computed.values() for leaf in node.leaves() if leaf.name == column]
-        readers = ColumnReaders(self.fitted, column, uses, leaves, column in self.computed)
-        rising = column in self.varied and self.goal.direction()
+        builder = DomainBuilder(self.fitted, column, uses, leaves, column in self.computed)
+        direction = column in self.varied and self.goal.direction()
         if conditions := [
             condition for condition in self.conditions if condition.use.wanted.column == column
         ]:
-            # The other conditions sift single values exactly, but not a number that stands for its bin.
+            # One condition gives the domain, and the others filter its rows. A filter is exact on listed
+            # values but not on a number that stands for a whole bin, so listed values are preferred.
             first, *others = sorted(
                 conditions,
-                key=lambda own: (isinstance(own.written, Within), own.use.factor.name != self.goal.changed()),
+                key=lambda condition: (
+                    isinstance(condition.written, Within),
+                    condition.use.factor.name != self.goal.varied_feature(),
+                ),
             )
-            domain = first.domain(readers, self.goal.label, others)
-            if not rising:
+            domain = first.build_domain(builder, self.goal.label, others)
+            if not direction:
                 return domain.with_markers([first.use])
             if domain.dtype == pl.String and uses[0].wanted.accepts.kind == "numbers":
-                domain = _in_rising_order(domain, uses[0])
-            return _stepped(domain, uses)
-        domain = readers.trained_domain(self.goal.label)
-        if rising:
-            return _stepped(readers.respell(_in_rising_order(domain, uses[0]), uses[0]), uses)
-        gaps = None not in domain.choices and readers.has_gaps()
-        return (domain.or_missing() if gaps else domain).with_markers(())
+                domain = _sort_choices(domain, uses[0])
+            return _prepare_for_steps(domain, uses)
+        domain = builder.build_from_training(self.goal.label)
+        if direction:
+            return _prepare_for_steps(builder.respell_flags(_sort_choices(domain, uses[0]), uses[0]), uses)
+        may_be_missing = None not in domain.choices and builder.has_gaps()
+        return (domain.or_missing() if may_be_missing else domain).with_markers(())
 
     def describe_domains(self) -> dict[str, str]:
-        """Put the values of each column into words."""
-        return {name: domain.description for name, domain in (self.cells | self.limits).items()}
+        """Describe the domain of each column in words."""
+        return {name: domain.description for name, domain in (self.domains | self.computed_domains).items()}
 
     def is_empty(self) -> bool:
-        """Tell whether conditions on the same or on tied columns left none of many rows."""
+        """Tell whether the conditions seem to contradict each other, because no random row meets them all."""
         random = np.random.default_rng(0)
-        rows = [self.drawn(list(self.cells), random) for _ in range(_DRAWN if self._unsure else 0)]
-        return bool(rows and np.isnan(self.answers(rows)).all())
+        rows = [
+            self.draw_row(list(self.domains), random)
+            for _ in range(_EMPTINESS_DRAWS if self._conditions_to_check else 0)
+        ]
+        return bool(rows and np.isnan(self.score_rows(rows)).all())
 
-    def plan_setting(self, columns: Collection[str]) -> Plan:
-        """Return the model's plan, reading these columns from a table even if they are derived."""
+    def build_plan(self, columns: Collection[str]) -> Plan:
+        """Return the model's plan, changed to read `columns` from a table even if they are derived.
 
-        def as_set(wanted: Input) -> Input:
+        The returned plan also accepts unseen levels.
+        """
+
+        def redirect(wanted: Input) -> Input:
             derived = wanted.derivation is not None and wanted.column not in columns
             expression = self._expressions[wanted.column].reading_directly(columns) if derived else None
             return replace(wanted, refuse_unseen=False, derivation=expression)
 
         factors = (
-            replace(factor, inputs=tuple(map(as_set, factor.inputs))) for factor in self.fitted.plan.factors
+            replace(factor, inputs=tuple(map(redirect, factor.inputs))) for factor in self.fitted.plan.factors
         )
         return replace(self.fitted.plan, factors=tuple(factors))
 
     @cached_property
-    def settings(self) -> list[Row]:
-        """Values for the varied columns. Given a direction, each should give no less than the last."""
+    def varied_values(self) -> list[Row]:
+        """Values to try for the varied columns, in the order along which the probability must not fall."""
         if len(self.varied) > 1:
             random = np.random.default_rng(0)
-            return [self.drawn(self.varied, random) for _ in range(_MOST_SETTINGS)]
-        values = [{name: value} for name in self.varied for value in self.cells[name].landmarks]
-        kept = np.unique(np.linspace(0, len(values) - 1, _MOST_SETTINGS).round().astype(int))
-        return [values[at] for at in kept[:: self.goal.direction() or 1]] if values else []
+            return [self.draw_row(self.varied, random) for _ in range(_MAX_VARIED_VALUES)]
+        values = [{name: value} for name in self.varied for value in self.domains[name].candidates]
+        kept = np.unique(np.linspace(0, len(values) - 1, _MAX_VARIED_VALUES).round().astype(int))
+        return [values[index] for index in kept[:: self.goal.direction() or 1]] if values else []
 
     @cached_property
-    def pairs(self) -> list[tuple[Row, Row]]:
-        """Values for the varied columns in a first and a second row."""
-        steps = [*pairwise(self.settings), *zip(self.settings, self.settings[4:], strict=False)]
-        return steps + ([] if self.goal.direction() else [(b, a) for a, b in steps]) or [({}, {})]
+    def varied_pairs(self) -> list[tuple[Row, Row]]:
+        """Pairs of `varied_values` for a first and a second row, or one empty pair if nothing is varied."""
+        steps = [
+            *pairwise(self.varied_values),
+            *zip(self.varied_values, self.varied_values[4:], strict=False),
+        ]
+        return steps + ([] if self.goal.direction() else [(second, first) for first, second in steps]) or [
+            ({}, {})
+        ]
 
-    def drawn(self, columns: Sequence[str], random: np.random.Generator) -> Row:
-        marks = [self.cells[name].landmarks for name in columns]
-        return {name: own[random.integers(len(own))] for name, own in zip(columns, marks, strict=True)}
+    def draw_row(self, columns: Sequence[str], random: np.random.Generator) -> Row:
+        """Draw one of the candidate values of each of these columns."""
+        candidates = [self.domains[name].candidates for name in columns]
+        return {
+            name: values[random.integers(len(values))]
+            for name, values in zip(columns, candidates, strict=True)
+        }
 
-    def table_of(self, rows: Sequence[Row]) -> Batch:
-        columns = {name: domain.shown([row[name] for row in rows]) for name, domain in self.cells.items()}
+    def to_batch(self, rows: Sequence[Row]) -> Batch:
+        """Return the rows as a batch that `plan` can score."""
+        columns = {
+            name: domain.to_column([row[name] for row in rows]) for name, domain in self.domains.items()
+        }
         return Batch(columns, range(len(rows)))
 
-    def answers(self, rows: Sequence[Row]) -> Floats:
-        """Return log-posteriors by row and class, and NaN for a row that the claim is not about."""
-        reader, answers = Reader((), self.fitted.spec.case_sensitive), []
-        for batch in pieces_for(self.plan, [self.table_of(rows)]):
+    def score_rows(self, rows: Sequence[Row]) -> Floats:
+        """Return log-posteriors of shape (rows, classes), with NaN for a row that is outside the claim."""
+        reader, pieces = Reader((), self.fitted.spec.case_sensitive), []
+        for batch in pieces_for(self.plan, [self.to_batch(rows)]):
             logs = np.full((len(batch), len(self.plan.classes)), np.nan)
-            kept = np.flatnonzero(self.is_scorable(self.plan, reader, batch, self.limits))
-            for condition in self._unsure:
-                kept = kept[condition.met(reader, batch.take(kept))]
+            kept = np.flatnonzero(self.is_scorable(self.plan, reader, batch, self.computed_domains))
+            for condition in self._conditions_to_check:
+                kept = kept[condition.is_met(reader, batch.take(kept))]
             if len(kept):
                 job = Job(batch if len(kept) == len(batch) else batch.take(kept))
                 logs[kept] = score([self.plan], reader, job, "log_posterior")[0].scores.T
-            answers.append(logs)
-        return np.vstack(answers)
+            pieces.append(logs)
+        return np.vstack(pieces)
 
     def is_scorable(self, plan: Plan, reader: Reader, batch: Batch, within: Mapping[str, Domain]) -> Bools:
-        """Tell in which rows the features accept every derived value, and those are `within` any limits."""
+        """Tell in which rows the features accept every derived value, and it is `within` any domain given."""
         scorable = np.ones(len(batch), bool)
         for factor in plan.factors:
             for wanted in factor.inputs:
@@ -247,50 +294,60 @@ class Claim:
                         scorable &= _is_within(within[wanted.column], x)
         return scorable
 
-    def conditions_on(self, plan: Plan, columns: Collection[str]) -> list[Condition]:
-        """Return the conditions on some columns, which they read as this plan does."""
+    def bind_conditions(self, plan: Plan, columns: Collection[str]) -> list[Condition]:
+        """Return the conditions on these columns, changed to read them as `plan` does."""
         factors = {factor.name: factor for factor in plan.factors}
         return [
-            replace(condition, use=Use(factors[condition.use.factor.name], condition.use.at))
+            replace(condition, use=Use(factors[condition.use.factor.name], condition.use.position))
             for condition in self.conditions
             if condition.use.wanted.column in columns
         ]
 
     @cached_property
-    def _unsure(self) -> list[Condition]:
-        """The conditions that an example may miss: those on a computed column, and two on the same one."""
+    def _conditions_to_check(self) -> list[Condition]:
+        """The conditions that a row may still miss: those on a computed column, or two on one column."""
         repeated = {name for name in self.given if self.given.count(name) > 1}
-        return self.conditions_on(self.plan, {*self.computed, *repeated})
+        return self.bind_conditions(self.plan, {*self.computed, *repeated})
 
     def score_examples(self, examples: Sequence[Example]) -> tuple[Floats, Floats]:
-        """Return the `answers` for the first rows of the examples, and for their second rows."""
-        rows = [own.row for own in examples] + [{**own.row, **own.change} for own in examples if self.varied]
-        answers = self.answers(rows)
-        return answers[: len(examples)], answers[-len(examples) :]
+        """Return the log-posteriors of the examples' first rows and of their second rows.
 
-    def measures(self, examples: Sequence[Example]) -> Floats:
-        """Return the goal's measure of each example, by the real model."""
-        return measured(self.goal, *self.score_examples(examples))
+        If nothing is varied, the two are the same.
+        """
+        rows = [example.row for example in examples] + [
+            {**example.row, **example.change} for example in examples if self.varied
+        ]
+        logs = self.score_rows(rows)
+        return logs[: len(examples)], logs[-len(examples) :]
+
+    def measure_examples(self, examples: Sequence[Example]) -> Floats:
+        """Return the violation of each example on the real model. It breaks the claim above the tolerance."""
+        return measure_scored_rows(self.goal, *self.score_examples(examples))
 
     def leaves_domain(self, examples: Sequence[Example]) -> bool:
-        """Tell whether the claim is about only one of the two rows of some example."""
+        """Tell whether some example has one row inside the claim and the other outside it."""
         first, second = self.score_examples(examples)
         return bool((np.isnan(first[:, 0]) != np.isnan(second[:, 0])).any())
 
-    def worst_broken(self, examples: Sequence[Example]) -> Example | None:
-        """Return the worst of the examples, if it breaks the claim."""
-        measures = self.measures(examples)
-        return examples[int(measures.argmax())] if measures.max() > self.goal.limit() else None
+    def find_counterexample(self, examples: Sequence[Example]) -> Example | None:
+        """Return the example with the greatest violation if it breaks the claim, and otherwise None."""
+        violations = self.measure_examples(examples)
+        return examples[int(violations.argmax())] if violations.max() > self.goal.tolerance() else None
 
 
-def measured(goal: Goal, first: Floats, second: Floats) -> Floats:
-    """No class can produce a row of NaN, so the claim is not about it."""
-    measures = goal.measure(np.nan_to_num(first, neginf=-np.inf), np.nan_to_num(second, neginf=-np.inf))
-    return np.where(np.isnan(first[:, 0] + second[:, 0]) | np.isnan(measures), -np.inf, measures)
+def measure_scored_rows(goal: Goal, first: Floats, second: Floats) -> Floats:
+    """Return the goal's violation for each pair of log-posteriors, or -∞ where either of them is NaN.
+
+    NaN marks a row that is outside the claim, or that is impossible under every class.
+    """
+    violations = goal.measure_violation(
+        np.nan_to_num(first, neginf=-np.inf), np.nan_to_num(second, neginf=-np.inf)
+    )
+    return np.where(np.isnan(first[:, 0] + second[:, 0]) | np.isnan(violations), -np.inf, violations)
 
 
-def _in_rising_order(domain: Domain, use: Use) -> Domain:
-    """Order the levels of a domain as the feature that rises reads them, leaving out what it cannot."""
+def _sort_choices(domain: Domain, use: Use) -> Domain:
+    """Sort a domain's choices in the order of the varied feature, leaving out those that it cannot order."""
     if domain.span is not None or domain.words is not None:
         return domain
     if use.wanted.accepts.kind != "numbers":
@@ -299,17 +356,26 @@ def _in_rising_order(domain: Domain, use: Use) -> Domain:
     numbers = number_levels(domain.choices)
     present = np.count_nonzero(~np.isnan(numbers))
     markers = numeric_markers(use.wanted.markers)
-    order = [at for at in np.argsort(numbers)[:present] if numbers[at] not in markers]
-    return replace(domain, choices=[domain.choices[at] for at in order] or [None])
+    order = [index for index in np.argsort(numbers)[:present] if numbers[index] not in markers]
+    return replace(domain, choices=[domain.choices[index] for index in order] or [None])
 
 
-def _stepped(domain: Domain, uses: Sequence[Use]) -> Domain:
-    """Another feature's marker is a number like any other to the one that rises."""
+def _prepare_for_steps(domain: Domain, uses: Sequence[Use]) -> Domain:
+    """Prepare the domain of a column that a monotonic goal steps through. `uses[0]` is the varied feature.
+
+    A missing value has no place in an order, so it is dropped. Another feature's marker is an ordinary number
+    to the varied one, but the score may jump there, so the marker and its two neighbours are tried.
+    """
     markers = domain.with_markers(uses[:1]).choices if domain.span else ()
-    beside = [math.nextafter(x, way) for x in markers if x is not None for way in (-math.inf, math.inf)]
+    beside = [math.nextafter(x, side) for x in markers if x is not None for side in (-math.inf, math.inf)]
     present = [choice for choice in domain.choices if choice is not None] or domain.choices
-    outlying = [x for x in domain.outlying if x in markers]
-    return replace(domain, choices=present, tried=[*domain.tried, *markers, *beside], outlying=outlying)
+    outlying = [x for x in domain.outlying_markers if x in markers]
+    return replace(
+        domain,
+        choices=present,
+        extra_candidates=[*domain.extra_candidates, *markers, *beside],
+        outlying_markers=outlying,
+    )
 
 
 def _is_accepted(wanted: Input, x: Floats) -> Bools:
@@ -325,6 +391,7 @@ def _is_accepted(wanted: Input, x: Floats) -> Bools:
 
 
 def _is_within(domain: Domain, x: Floats) -> Bools:
+    """Tell which derived numbers are in a domain. NaN is a missing value."""
     if domain.span is None or domain.unbounded:
         inside = (
             ~np.isnan(x) if domain.unbounded else np.isin(x, number_levels([*filter(None, domain.choices)]))

@@ -1,4 +1,4 @@
-"""What `given` says of a feature: the domain that it leaves, and which rows meet it."""
+"""The conditions in an expectation's `given`: the domain that each allows, and which rows meet it."""
 
 from __future__ import annotations
 
@@ -21,14 +21,19 @@ from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.table import Batch, InvalidValuesError
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.spec.definition import Within
-from bayesdsl.verify.domains import ColumnReaders, Domain, Use, type_of, word_domain
+from bayesdsl.verify.domains import Domain, DomainBuilder, Use, build_word_domain, choose_dtype
 
-_MOST_COMPARED = 5_000
+# A misspelt value is compared with about so many known ones, to suggest the right one.
+_MAX_HINT_CANDIDATES = 5_000
 
 
 @dataclass(frozen=True)
 class Condition:
-    """What is `written` about one column of a feature."""
+    """What `given` says about one column of a feature.
+
+    `written` is one value, a tuple of values, a `Within` for a range or for words that must be contained, or
+    None for a missing value.
+    """
 
     fitted: Fitted
     use: Use
@@ -36,60 +41,66 @@ class Condition:
 
     @property
     def is_range(self) -> bool:
+        """Whether it gives a range of numbers, as opposed to listed values or words."""
         return isinstance(self.written, Within) and self.use.wanted.accepts.kind == "numbers"
 
-    def domain(self, readers: ColumnReaders, label: int, others: Sequence[Condition]) -> Domain:
-        """Return the values that it allows. A level or word that training never saw is surely a slip.
+    def build_domain(self, builder: DomainBuilder, label: int, others: Sequence[Condition]) -> Domain:
+        """Return the values that the condition allows.
 
-        A range is narrowed to the ranges among `others`, which are conditions on the same column.
+        `label` is the goal's class. A range is narrowed to the ranges among `others`, which are conditions on
+        the same column.
+
+        Raises:
+            DataError: If no value is left, or the condition names a level or word that training never saw.
         """
-        written, kind, uses = self.written, self.use.wanted.accepts.kind, readers.uses
+        written, kind, uses = self.written, self.use.wanted.accepts.kind, builder.uses
         if written is None:
-            missing = readers.missing_domain(self.use)
+            missing = builder.build_missing(self.use)
             if not missing.choices or (self.use.wanted.refuse_missing and self.use.factor.weight):
                 raise DataError(f"'given' has {self._name} missing, which 'missing: error' refuses")
             return missing
         if not isinstance(written, Within):
-            return readers.respell(self._listed(written), self.use)
+            return builder.respell_flags(self._build_listed_domain(written), self.use)
         if kind != "numbers":
             self._refuse_unknown_words(written.contains)
-            return word_domain(uses, written.contains, label)
-        ranges = [other._limits() for other in (self, *others) if other.is_range]
+            return build_word_domain(uses, written.contains, label)
+        ranges = [other._parse_range() for other in (self, *others) if other.is_range]
         least, most = float(np.fmax.reduce(ranges)[0]), float(np.fmin.reduce(ranges)[1])
-        seen, domain = readers.number_domain(math.nan, math.nan), readers.number_domain(least, most)
-        beyond = seen.span and (least > seen.span[1] or most < seen.span[0])
+        trained, domain = builder.build_numeric(math.nan, math.nan), builder.build_numeric(least, most)
+        beyond = trained.span and (least > trained.span[1] or most < trained.span[0])
         reaches_marker = len(domain.with_markers([self.use]).choices) > 0
-        if beyond and math.isnan(least + most) and not (seen.unbounded or reaches_marker):
+        if beyond and math.isnan(least + most) and not (trained.unbounded or reaches_marker):
             raise DataError(
-                f"'given' puts {self._name} beyond what training saw, {seen.description}; "
+                f"'given' puts {self._name} beyond what training saw, {trained.description}; "
                 "give both 'min' and 'max'"
             )
         if domain.span and domain.span[0] > domain.span[1]:
             raise DataError(f"'given' leaves {self._name} no value that it can take")
         return domain
 
-    def met(self, reader: Reader, batch: Batch) -> Bools:
+    def is_met(self, reader: Reader, batch: Batch) -> Bools:
+        """Tell which rows of a batch meet the condition."""
         written, wanted, term = self.written, self.use.wanted, self.use.factor.term
         if written is None:
             return reader.read(wanted, batch).missing()
         if wanted.accepts.kind == "numbers":
             x = np.asarray(reader.read(replace(wanted, reading=Numbers()), batch).as_numbers())
             if not isinstance(written, Within):
-                return np.isin(x, self._listed(written).choices)
-            least, most = self._limits()
+                return np.isin(x, self._build_listed_domain(written).choices)
+            least, most = self._parse_range()
             # A count that is missing is 0.
             x = np.nan_to_num(x) if wanted.accepts.domain == "amount" else x
             return np.asarray(~(np.isnan(x) | (x < least) | (x > most)))
         values = reader.read(wanted, batch)
         if isinstance(written, Within):
             assert isinstance(term, SumOfPieces), "only text and lists have 'contains'"
-            needed, held = term.pieces(self._cells(written.contains)), term.pieces(values)
+            needed, present = term.pieces(self._read_words(written.contains)), term.pieces(values)
             names = needed.names.unique().to_list()
-            return np.asarray(np.bincount(held.row, held.names.is_in(names), len(batch)) == len(names))
-        domain = self._listed(written)
-        choices = self._read(domain.series(domain.choices))
+            return np.asarray(np.bincount(present.row, present.names.is_in(names), len(batch)) == len(names))
+        domain = self._build_listed_domain(written)
+        choices = self._read(domain.to_series(domain.choices))
         if isinstance(term, Tabular):
-            return np.isin(term.slots(self.use.at, values), term.slots(self.use.at, choices))
+            return np.isin(term.slots(self.use.position, values), term.slots(self.use.position, choices))
         allowed = choices.columns()[0].to_list()
         return np.array([cell in allowed for cell in values.columns()[0].to_list()], bool)
 
@@ -97,8 +108,8 @@ class Condition:
     def _name(self) -> str:
         return quoted(self.use.factor.name)
 
-    def _limits(self) -> tuple[float, float]:
-        """NaN for an end that is left open."""
+    def _parse_range(self) -> tuple[float, float]:
+        """Return the least and the greatest number that is allowed, with NaN for an end that is left open."""
         within = self.written
         assert isinstance(within, Within), "only a range has limits"
         if self.use.wanted.column in within.contains:
@@ -110,25 +121,27 @@ class Condition:
         return least, most
 
     def _read(self, cells: pl.Series) -> Values:
+        """Read values from `given` as the feature would, and blame `given` for one that it cannot read."""
         try:
             return self.use.read(cells, self.fitted.spec.case_sensitive)
         except InvalidValuesError as error:
             raise DataError(f"'given' has a value for {self._name} {error.invalid.fault}") from None
 
-    def _cells(self, words: Sequence[str]) -> Values:
-        """A cell for each word, phrase or element."""
+    def _read_words(self, words: Sequence[str]) -> Values:
+        """Read each word, phrase or list element as a row of its own."""
         if self.use.wanted.accepts.kind == "lists":
             return self._read(pl.Series([[word] for word in words], dtype=pl.List(pl.String)))
         return self._read(strings(words))
 
-    def _listed(self, choices: str | Sequence[str]) -> Domain:
+    def _build_listed_domain(self, choices: str | Sequence[str]) -> Domain:
+        """Return the domain of just these values, after checking that the feature knows or can read them."""
         written = [choices] if isinstance(choices, str) else choices
         accepts, description = self.use.wanted.accepts, listed(written, 6)
         cells: Sequence[Any] = written
         if accepts.kind == "lists":
             separator = accepts.separator
             self._refuse_unseen(
-                [own for cell in written for own in (cell.split(separator) if separator else [cell])]
+                [element for cell in written for element in (cell.split(separator) if separator else [cell])]
             )
             cells = written if separator else [[element] for element in written]
         elif accepts.kind == "levels":
@@ -136,26 +149,28 @@ class Condition:
         else:
             self._read(strings(written))
         if accepts.kind != "numbers":
-            return Domain(description, type_of(self.use), cells)
+            return Domain(description, choose_dtype(self.use), cells)
         numbers = numbers_in(strings(written), None, ())
         return Domain(description, pl.Float64, sorted(numbers.numbers.tolist()), quantity=numbers.written_as)
 
     def _refuse_unseen(self, written: Sequence[str]) -> None:
-        term, values = self.use.factor.term, self._cells(written)
+        """Raise a DataError for a value that training never saw, since it is surely a typing mistake."""
+        term, values = self.use.factor.term, self._read_words(written)
         if len(self.use.factor.inputs) > 1 or not isinstance(term, Discrete):
             return
         if (unseen := term.unseen(values, term.encode(values))) is not None and unseen.any():
-            raise self._slip(written[int(unseen.argmax())])
+            raise self._make_unseen_error(written[int(unseen.argmax())])
 
     def _refuse_unknown_words(self, phrases: Sequence[str]) -> None:
+        """Raise a DataError for a phrase, or any word of one, that is not in the vocabulary."""
         if self.use.wanted.accepts.kind == "text" and isinstance(term := self.use.factor.term, SumOfPieces):
             words = [word for phrase in phrases for word in phrase.split()]
-            pieces = term.pieces(self._cells(words))
+            pieces = term.pieces(self._read_words(words))
             if (unknown := pieces.entry < 0).any():
-                raise self._slip(words[pieces.row[unknown][0]])
+                raise self._make_unseen_error(words[pieces.row[unknown][0]])
         self._refuse_unseen(phrases)
 
-    def _slip(self, written: str) -> DataError:
-        known = self.use.landmarks(_MOST_COMPARED)
+    def _make_unseen_error(self, written: str) -> DataError:
+        known = self.use.list_known_values(_MAX_HINT_CANDIDATES)
         hint = did_you_mean(written, known) or f"it saw {listed(known)}"
         return DataError(f"training never saw {quoted(written)} in {self._name}; {hint}")

@@ -1,4 +1,10 @@
-"""The values that a claim covers in one column: what `given` allows, within what training saw."""
+"""Domains: the values that a claim covers in one column.
+
+A `Domain` is a list of single values, and perhaps also a range of numbers or a set of texts. `DomainBuilder`
+derives one from what training saw, as recorded by all the features that read the column. A marker is a value
+that a feature's `missing_values` lists, such as -999. It needs care throughout, because it is missing to that
+feature and an ordinary value to any other.
+"""
 
 from __future__ import annotations
 
@@ -30,39 +36,44 @@ from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Factor
 from bayesdsl.model.summary import ColumnProfile
 
-MOST_WORDS = 8
-# It stands for every level that a feature does not know.
+# A text or a list has at most so many words besides those that `given` requires.
+MAX_WORDS = 8
+# This level stands for every level that a feature does not know.
 UNSEEN_LEVEL = "(an unseen level)"
-# What is tried, and where a proof cuts, in a column whose range training did not keep.
+# Where training kept no range for a column, a search tries these numbers and a proof cuts at them.
 MAGNITUDES = sorted(
     [0.0, *(sign * float(f"{10 ** (step / 2):.1g}") for sign in (1, -1) for step in range(-8, 21))]
 )
 # From the year 1 to the year 9999, in seconds since 1970.
 _ALL_DATES = (-62e9, 253e9)
-_EVERY = 10**9
-_GRID = 17
+# Asking a term for this many levels gives all of them.
+_ALL_LEVELS = 10**9
+# A search tries so many evenly spaced numbers of a span.
+_GRID_POINTS = 17
 # A range that training kept as logarithms may miss its own ends by this share.
 _ROUNDING = 1e-13
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
 class Use(NamedTuple):
-    """A factor, and which of its columns."""
+    """One column as one feature reads it. `position` is the column's index among the factor's inputs."""
 
     factor: Factor
-    at: int
+    position: int
 
     @property
     def wanted(self) -> Input:
-        return self.factor.inputs[self.at]
+        """How the feature reads the column."""
+        return self.factor.inputs[self.position]
 
     @property
     def observed(self) -> Observed:
-        return self.factor.observed[self.at]
+        """What the term recorded about the column in training."""
+        return self.factor.observed[self.position]
 
     @property
     def trained_span(self) -> tuple[float, float] | None:
-        """The range that training saw, widened where it was kept as logarithms."""
+        """The range that training saw, or None. It is widened for rounding if it was kept as logarithms."""
         span = self.observed.span
         if span is None or self.wanted.accepts.domain != "positive":
             return span
@@ -70,47 +81,46 @@ class Use(NamedTuple):
 
     @property
     def edges(self) -> Sequence[float] | None:
-        return step_edges(self.factor.term, self.at)
+        """The bin edges between which the term is constant: () for levels, and None if it has no steps."""
+        return step_edges(self.factor.term, self.position)
 
     def slots(self, values: Values) -> Ints | None:
-        """Number the values so that those in one level or bin are equal, if the term is a table."""
+        """Return the index of each value's level or bin, or None if the term is not a lookup table."""
         term = self.factor.term
-        return term.slots(self.at, values) if isinstance(term, Tabular) else None
+        return term.slots(self.position, values) if isinstance(term, Tabular) else None
 
-    def landmarks(self, most: int) -> Sequence[Any]:
+    def list_known_values(self, most: int) -> Sequence[Any]:
         """Return about `most` of the levels, words or bin edges that the term knows in this column."""
         term = self.factor.term
-        return term.landmarks(self.at, most) if isinstance(term, Discrete) else ()
+        return term.landmarks(self.position, most) if isinstance(term, Discrete) else ()
 
     def read(self, cells: pl.Series, case_sensitive: bool, *, markers: bool = True) -> Values:
-        """Cells of the column itself, even if it is a derived one."""
-        return read_cells(self.wanted if markers else replace(self.wanted, markers=()), cells, case_sensitive)
-
-
-def read_cells(wanted: Input, cells: pl.Series, case_sensitive: bool) -> Values:
-    wanted = replace(wanted, derivation=None, refuse_missing=False)
-    return Reader((), case_sensitive).read(wanted, Batch({wanted.column: cells}, range(len(cells))))
-
-
-@dataclass(frozen=True)
-class Words:
-    """A text or a list: what it `contains`, and then up to eight words of a vocabulary."""
-
-    contains: Sequence[str]
-    vocabulary: pl.Series
-    # What joins the words of a cell, or None for a list.
-    separator: str | None
-
-    def cell(self, more: Sequence[str]) -> Any:
-        words = [*self.contains, *more]
-        return words if self.separator is None else self.separator.join(words)
+        """Read values as the feature would. With `markers=False`, its markers count as ordinary values."""
+        return read_column(
+            self.wanted if markers else replace(self.wanted, markers=()), cells, case_sensitive
+        )
 
 
 @dataclass(frozen=True)
 class Domain:
-    """The `choices`, of which None is a missing value, and also any number in `span` or any of `words`.
+    """The values that a claim covers in one column: the `choices`, any number in `span`, and any of `words`.
 
-    Numbers are floats, and dates are whole seconds. `tried` are other values that a search should try.
+    Numbers are floats, and dates are whole seconds since 1970.
+
+    Attributes:
+        description: The domain in words, as the user sees it.
+        dtype: The Polars type of its values.
+        choices: Single values, of which None is a missing value.
+        span: The least and the greatest number of a range, or None if there is no range.
+        whole: Whether the span holds only whole numbers.
+        quantity: Whether the numbers stand for plain numbers, dates or times.
+        words: A set of texts or lists, or None.
+        extra_candidates: Values that a search should be sure to try, such as bin edges.
+        unbounded: Whether the span reaches every bin, and so stands for all numbers.
+        markers: The numbers that some feature takes for a missing value.
+        outlying_markers: The markers past an open end of the span, where training may have seen them.
+        usually_whole: Whether training saw only whole numbers, so that a counterexample should prefer one.
+        incomplete: Whether it leaves out values that training saw, in which case nothing is proved.
     """
 
     description: str
@@ -119,73 +129,81 @@ class Domain:
     span: tuple[float, float] | None = None
     whole: bool = False
     quantity: WrittenAs = "numbers"
-    words: Words | None = None
-    tried: Sequence[Any] = ()
-    # Whether the span reaches every bin, and so stands for all numbers.
+    words: WordSet | None = None
+    extra_candidates: Sequence[Any] = ()
     unbounded: bool = False
-    # Numbers that some feature takes for a missing value.
     markers: Sequence[float] = ()
-    # Those of them that lie past an open end of the span, where training may have seen them.
-    outlying: Sequence[float] = ()
-    # Whether training saw only whole numbers, so that a counterexample should have one if it can.
+    outlying_markers: Sequence[float] = ()
     usually_whole: bool = False
-    # Whether it leaves out values that training saw, in which case nothing is proved.
-    partial: bool = False
+    incomplete: bool = False
 
     @property
     def dates(self) -> bool:
         return self.quantity == "dates"
 
     @cached_property
-    def landmarks(self) -> list[Any]:
-        """Values to try. Those that have an order are in it, and a missing value is last."""
+    def candidates(self) -> list[Any]:
+        """The values that a search tries: rising numbers from across the span, and then the choices."""
         if self.span is None:
-            return [*self.choices, *self.tried]
+            return [*self.choices, *self.extra_candidates]
         low, high = self.span
-        grid = [float(f"{x:.3g}") if not self.dates else x for x in np.linspace(low, high, _GRID).tolist()]
+        grid = [
+            float(f"{x:.3g}") if not self.dates else x for x in np.linspace(low, high, _GRID_POINTS).tolist()
+        ]
         grid = [float(round(x)) for x in grid] if self.usually_whole else grid
-        numbers = {float(round(x)) if self.whole else x for x in (low, high, *grid, *self.tried)}
-        numbers = numbers - ({*self.markers} - {*self.tried}) or numbers
+        numbers = {float(round(x)) if self.whole else x for x in (low, high, *grid, *self.extra_candidates)}
+        numbers = numbers - ({*self.markers} - {*self.extra_candidates}) or numbers
         return [*sorted(x for x in numbers if low <= x <= high), *self.choices]
 
-    def series(self, values: Sequence[Any]) -> pl.Series:
+    def to_series(self, values: Sequence[Any]) -> pl.Series:
         return pl.Series(values, dtype=self.dtype)
 
-    def shown(self, values: Sequence[Any]) -> pl.Series:
-        """As a table would have them."""
+    def to_column(self, values: Sequence[Any]) -> pl.Series:
+        """Return the values as a table would hold them, with dates and times in their own types."""
         if self.quantity == "numbers":
-            return self.series(values)
+            return self.to_series(values)
         if self.quantity == "times":
-            return (self.series(values) * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
-        return pl.Series([None if x is None else moment(x) for x in values], dtype=pl.Datetime)
+            return (self.to_series(values) * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
+        return pl.Series([None if x is None else _to_datetime(x) for x in values], dtype=pl.Datetime)
 
     def with_markers(self, uses: Sequence[Use]) -> Domain:
-        """With the markers that are in the span or outlying, but not with those of `uses`."""
+        """Add to the choices the markers that are in the span or outlying, except those of `uses`."""
         low, high = self.span or (math.inf, -math.inf)
-        own = {x for use in uses for x in numeric_markers(use.wanted.markers)}
-        more = [x for x in self.markers if x not in own and (x in self.outlying or low <= x <= high)]
+        excluded = {x for use in uses for x in numeric_markers(use.wanted.markers)}
+        more = [
+            x for x in self.markers if x not in excluded and (x in self.outlying_markers or low <= x <= high)
+        ]
         return replace(self, choices=[*more, *self.choices])
 
     def or_missing(self) -> Domain:
+        """Return the domain with a missing value added."""
         return replace(self, description=f"{self.description}, or missing", choices=[*self.choices, None])
 
 
-def moment(seconds: float) -> datetime.datetime:
-    return _EPOCH + datetime.timedelta(seconds=seconds)
+@dataclass(frozen=True)
+class WordSet:
+    """The texts or lists made of the words in `contains` and up to `MAX_WORDS` more from the vocabulary."""
 
+    contains: Sequence[str]
+    vocabulary: pl.Series
+    # What joins the words of a cell, or None for a list.
+    separator: str | None
 
-def type_of(use: Use) -> Any:
-    accepts = use.wanted.accepts
-    if accepts.kind == "lists" and accepts.separator is None:
-        return pl.List(pl.String)
-    return pl.Float64 if accepts.kind == "numbers" else pl.String
+    def compose(self, more: Sequence[str]) -> Any:
+        """Return the text or list that has the required words and then `more`."""
+        words = [*self.contains, *more]
+        return words if self.separator is None else self.separator.join(words)
 
 
 @dataclass(frozen=True)
-class ColumnReaders:
-    """A column with everything that reads it: features, and the `leaves` of computed derived columns.
+class DomainBuilder:
+    """Builds domains for one column from everything that reads it.
 
-    The column is itself `computed` if an example sets its sources.
+    Attributes:
+        name: The column's name.
+        uses: The features that read the column.
+        leaves: The places where the expressions of computed columns read it.
+        computed: Whether the column is itself computed from sources that an example sets.
     """
 
     fitted: Fitted
@@ -205,53 +223,57 @@ class ColumnReaders:
         dates = any(use.observed.dates for use in self.uses)
         return cast("WrittenAs", min(recorded)) if recorded else "dates" if dates else "numbers"
 
-    def _uses_of(self, *kinds: str) -> list[Use]:
+    def _filter_uses(self, *kinds: str) -> list[Use]:
+        """Return the uses that read the column as one of these kinds of value."""
         return [use for use in self.uses if use.wanted.accepts.kind in kinds]
 
-    def trained_domain(self, label: int) -> Domain:
-        """Return all that training saw in the column, apart from its gaps.
+    def build_from_training(self, label: int) -> Domain:
+        """Return all that training saw in the column, apart from blanks. `label` is the goal's class.
 
         A feature that knows every level of training settles the domain, whatever else reads the column.
         """
-        discrete = self._uses_of("levels", "flags")
+        discrete = self._filter_uses("levels", "flags")
         levels = list(dict.fromkeys(level for use in discrete for level in known_levels(use)))
         if discrete and not all(map(self._saw_unseen_levels, discrete)):
-            return self._level_domain(levels)
+            return self._build_categorical(levels)
         scored = [use for use in discrete if use.factor.weight]
-        if self._uses_of("numbers") or not self.uses:
-            return self.number_domain(math.nan, math.nan, levels if scored else ())
-        if self._uses_of("text", "lists") and not scored:
-            return word_domain(self.uses, (), label)
+        if self._filter_uses("numbers") or not self.uses:
+            return self.build_numeric(math.nan, math.nan, levels if scored else ())
+        if self._filter_uses("text", "lists") and not scored:
+            return build_word_domain(self.uses, (), label)
         if self.leaves and all(leaf.label == self.name for leaf in self.leaves):
-            return self.number_domain(math.nan, math.nan, levels)
-        domain = self._level_domain(levels)
+            return self.build_numeric(math.nan, math.nan, levels)
+        domain = self._build_categorical(levels)
         if self.leaves or len(discrete) < len(self.uses):
-            return replace(domain, partial=True)
+            return replace(domain, incomplete=True)
         if any(use.wanted.refuse_unseen for use in scored):
             return domain
         description = f"{listed(levels, 6)}, or an unseen level" if levels else "an unseen level"
         return Domain(description, pl.String, [*domain.choices, UNSEEN_LEVEL])
 
-    def missing_domain(self, use: Use) -> Domain:
-        """Return the cells that are missing to one feature.
+    def build_missing(self, use: Use) -> Domain:
+        """Return the domain of the values that are missing to one feature.
 
-        Its markers count too, if something else reads the column or an expression may compute one.
+        Its markers count beside a blank if something else reads the column, or an expression may compute one.
         """
-        matter = len(self.uses) + len(self.leaves) > 1 or self.computed
-        dtype, markers = type_of(use), [*filter(self._is_readable, use.wanted.markers if matter else ())]
+        markers_matter = len(self.uses) + len(self.leaves) > 1 or self.computed
+        dtype, markers = (
+            choose_dtype(use),
+            [*filter(self._is_readable, use.wanted.markers if markers_matter else ())],
+        )
         refused = any(other.wanted.refuse_missing for other in self.uses if other.factor.weight)
         blank = [] if refused else [None]
         if not markers or dtype == pl.List:
             return Domain("missing", dtype, blank)
-        if self._uses_of("levels", "flags", "text", "lists"):
+        if self._filter_uses("levels", "flags", "text", "lists"):
             return Domain("missing", pl.String, [*markers, *blank])
         return Domain("missing", dtype, [*sorted(map(float, numeric_markers(tuple(markers)))), *blank])
 
-    def respell(self, domain: Domain, use: Use) -> Domain:
+    def respell_flags(self, domain: Domain, use: Use) -> Domain:
         """Spell the choices of a flag as the levels that the column's other features know, such as 'yes'."""
         if use.wanted.accepts.kind != "flags":
             return domain
-        known = dict.fromkeys(level for other in self._uses_of("levels") for level in known_levels(other))
+        known = dict.fromkeys(level for other in self._filter_uses("levels") for level in known_levels(other))
         levels = [*filter(self._is_readable, known)]
         cells = [*domain.choices, *levels]
         values = use.read(strings(cells), self.fitted.spec.case_sensitive).columns()[0].to_list()
@@ -260,20 +282,23 @@ class ColumnReaders:
             choices += [level for level in levels if flags[level] == flags[choice]] or [choice]
         return replace(domain, choices=choices)
 
-    def _level_domain(self, levels: list[str]) -> Domain:
-        """What one feature takes for missing may be a value to whatever else reads the column."""
+    def _build_categorical(self, levels: list[str]) -> Domain:
+        """Return the domain of these levels, with any markers that may be values to another reader."""
         if len(self.uses) + len(self.leaves) > 1 and self._saw_missing():
-            markers = (marker for use in self._uses_of("levels", "flags") for marker in use.wanted.markers)
+            markers = (
+                marker for use in self._filter_uses("levels", "flags") for marker in use.wanted.markers
+            )
             levels = list(dict.fromkeys([*levels, *filter(self._is_readable, markers)]))
         return (
             Domain(listed(levels, 6), pl.String, levels) if levels else Domain("missing", pl.String, [None])
         )
 
     def _is_readable(self, cell: str) -> bool:
+        """Tell whether everything that reads the column accepts this text."""
         readings = [*(use.wanted for use in self.uses), *(leaf.source for leaf in self.leaves)]
         try:
             for wanted in readings:
-                read_cells(wanted, strings([cell]), self.fitted.spec.case_sensitive)
+                read_column(wanted, strings([cell]), self.fitted.spec.case_sensitive)
         except InvalidValuesError:
             return False
         return True
@@ -282,7 +307,7 @@ class ColumnReaders:
         """Tell whether training had levels that this feature pruned, or that its `levels` leave out."""
         if use.wanted.accepts.kind == "flags":
             return False
-        items, _ = self.fitted.summary.statistics[use.factor.name].item_totals()[use.at]
+        items, _ = self.fitted.summary.statistics[use.factor.name].item_totals()[use.position]
         cells = use.read(
             pl.concat([items.alias(""), strings([UNSEEN_LEVEL])]), self.fitted.spec.case_sensitive
         )
@@ -290,24 +315,28 @@ class ColumnReaders:
         return slots is None or slots[-1] in slots[:-1]
 
     def has_gaps(self) -> bool:
-        """Tell whether a cell may be blank. To text, lists and counts, that is an empty one."""
+        """Tell whether the column may be blank: training saw a missing value, and no feature refuses one."""
         return not any(use.wanted.refuse_missing for use in self.uses) and self._saw_missing()
 
     def _saw_missing(self) -> bool:
         """Tell whether training saw a value that is missing to some reader: a blank, or a marker."""
-        able = [
+        counting_uses = [
             use
-            for use in self._uses_of("numbers", "levels", "flags")
+            for use in self._filter_uses("numbers", "levels", "flags")
             if use.wanted.accepts.domain != "amount"
         ]
-        if not able:
+        if not counting_uses:
             return bool(self.leaves) and (self.profile is None or self.profile.gaps)
-        least = min(use.observed.count.sum() for use in able)
-        return bool(least < self.fitted.class_weight.sum() * (1 - 1e-9))
+        least_count = min(use.observed.count.sum() for use in counting_uses)
+        return bool(least_count < self.fitted.class_weight.sum() * (1 - 1e-9))
 
-    def _trained_spans(self, *, bins_suffice: bool) -> list[tuple[float, float]]:
-        """Declared edges keep no range, only one about themselves that reaches every bin."""
-        uses = self._uses_of("numbers")
+    def _find_trained_spans(self, *, bins_suffice: bool) -> list[tuple[float, float]]:
+        """Return the ranges that training recorded for the column, which together cover what it saw.
+
+        A feature with declared edges records only an assumed range that reaches every bin. That is used if
+        `bins_suffice`, which says that nothing tells apart two numbers in one bin.
+        """
+        uses = self._filter_uses("numbers")
         smooth = [use for use in uses if use.edges is None]
         chosen = smooth or [use for use in uses if bins_suffice or not use.observed.assumed]
         spans = [span for use in chosen if (span := use.trained_span)]
@@ -318,42 +347,43 @@ class ColumnReaders:
             spans.append(self.profile.span)
         return spans or [(-limits.NUMBER, limits.NUMBER) if self.quantity == "numbers" else _ALL_DATES]
 
-    def number_domain(self, least: float, most: float, levels: Sequence[str] = ()) -> Domain:
+    def build_numeric(self, least: float, most: float, levels: Sequence[str] = ()) -> Domain:
         """Return the numbers from `least` to `most`, taking what training saw for either that is NaN.
 
         `levels` are those of features that read the same column as levels.
         """
-        uses, numbered = self._uses_of("numbers"), number_levels(levels)
-        named = numbered[~np.isnan(numbered)].tolist()
+        uses, parsed = self._filter_uses("numbers"), number_levels(levels)
+        level_numbers = parsed[~np.isnan(parsed)].tolist()
         bins_suffice = (
             not (self.leaves or levels) and bool(uses) and all(use.edges is not None for use in uses)
         )
         # One number can stand for its bin only if it is set. An expression may go on past an open end.
         bins_suffice &= not self.computed or math.isnan(least) == math.isnan(most)
-        ends = [*np.ravel(self._trained_spans(bins_suffice=bins_suffice)), *named]
+        ends = [*np.ravel(self._find_trained_spans(bins_suffice=bins_suffice)), *level_numbers]
         low = float(np.fmin(min(ends), most)) if math.isnan(least) else least
         high = float(np.fmax(max(ends), least)) if math.isnan(most) else most
         kinds, dates = {use.wanted.accepts.domain for use in uses} - {"any"}, self.quantity == "dates"
         if kinds:
             low = max(low, 0.0) if low > 0 or "positive" not in kinds else min(high, 1e-9)
         usually_whole = self.profile is not None and not self.profile.fractional
-        counts = "count" in kinds or (usually_whole and not self.uses and not dates)
-        if whole := dates or counts:
+        is_count = "count" in kinds or (usually_whole and not self.uses and not dates)
+        if whole := dates or is_count:
             low, high = float(math.ceil(low)), float(math.floor(high))
         if "positive" in kinds and high <= 0:
             low = math.inf
 
         shown = [
-            str(moment(x)).removesuffix(" 00:00:00") if dates else f"{x:.7g}" for x in (min(low, high), high)
+            str(_to_datetime(x)).removesuffix(" 00:00:00") if dates else f"{x:.7g}"
+            for x in (min(low, high), high)
         ]
-        description = f"{'whole numbers from ' if counts else ''}{shown[0]} to {shown[1]}"
+        description = f"{'whole numbers from ' if is_count else ''}{shown[0]} to {shown[1]}"
         unbounded = bins_suffice and math.isnan(least) and math.isnan(most)
         if unbounded or high - low > limits.NUMBER:
             description = "any date" if dates else "any number"
         edges = [edge for use in uses for edge in use.edges or ()]
-        steps = [float(x) for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)]
+        around_edges = [float(x) for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)]
         markers = sorted({float(x) for use in self.uses for x in numeric_markers(use.wanted.markers)})
-        seen = [x for x in markers if self._is_readable(repr(x))] if self._saw_missing() else []
+        seen_markers = [x for x in markers if self._is_readable(repr(x))] if self._saw_missing() else []
         return Domain(
             description,
             pl.Float64,
@@ -361,21 +391,21 @@ class ColumnReaders:
             (low, high),
             whole,
             self.quantity,
-            tried=[
-                *(steps if whole or usually_whole else edges),
-                *named,
+            extra_candidates=[
+                *(around_edges if whole or usually_whole else edges),
+                *level_numbers,
                 *(MAGNITUDES if high - low > limits.NUMBER else ()),
             ],
             unbounded=unbounded,
             markers=markers,
-            outlying=[x for x in seen if not (low <= x <= high or x < least or x > most)],
+            outlying_markers=[x for x in seen_markers if not (low <= x <= high or x < least or x > most)],
             usually_whole=usually_whole,
-            partial=len(named) < len(levels),
+            incomplete=len(level_numbers) < len(levels),
         )
 
 
-def leaf_domain(leaf: Column, profile: ColumnProfile | None) -> Domain:
-    """Return the values of a length or a part of a time, where no feature reads the column itself."""
+def build_leaf_domain(leaf: Column, profile: ColumnProfile | None) -> Domain:
+    """Return the domain of a length or a part of a time, where no feature reads the column itself."""
     assert leaf.whole_range is not None, "a column's own number has a domain of numbers"
     low, high = leaf.whole_range
     if profile is not None and leaf.source.accepts.kind == "text":
@@ -383,13 +413,19 @@ def leaf_domain(leaf: Column, profile: ColumnProfile | None) -> Domain:
     elif profile is not None and profile.span is not None and math.isinf(leaf.rises_within):
         low, high = leaf.computed({leaf.source: pl.Series(profile.span)}, 2).to_list()
     domain = Domain(
-        f"whole numbers from {low:g} to {high:g}", pl.Float64, [], (low, high), True, tried=MAGNITUDES
+        f"whole numbers from {low:g} to {high:g}",
+        pl.Float64,
+        [],
+        (low, high),
+        True,
+        extra_candidates=MAGNITUDES,
     )
     return domain.or_missing() if profile is None or profile.gaps else domain
 
 
 def known_levels(use: Use) -> list[str]:
-    return [str(level) for level in use.landmarks(_EVERY)]
+    """Return every level or word that a feature knows in a column."""
+    return [str(level) for level in use.list_known_values(_ALL_LEVELS)]
 
 
 def number_levels(levels: Sequence[str]) -> Floats:
@@ -402,31 +438,50 @@ def number_levels(levels: Sequence[str]) -> Floats:
     return np.append(number_levels(levels[:half]), number_levels(levels[half:]))
 
 
-def word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) -> Domain:
-    """The words are the tokens of the feature that reads the column in the plainest way.
+def build_word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) -> Domain:
+    """Return the domain of texts or lists that have the words in `contains`, and up to `MAX_WORDS` more.
 
-    The choices are the cells that tell most for or against the class `label`.
+    The vocabulary is that of the feature that reads the column most cheaply. The choices are the texts that
+    give the most evidence for or against the class `label`.
     """
     bags = [use for use in uses if use.wanted.accepts.kind in ("text", "lists")]
-    use = min(bags, key=lambda own: own.wanted.accepts.cost)
+    use = min(bags, key=lambda bag: bag.wanted.accepts.cost)
     accepts, term = use.wanted.accepts, use.factor.term
     vocabulary = term.items().names if isinstance(term, Discrete) else strings([])
     if accepts.kind == "text" and (single := vocabulary.filter(~vocabulary.str.contains(" "))).len():
         vocabulary = single
-    words = Words(contains, vocabulary, " " if accepts.kind == "text" else accepts.separator)
+    words = WordSet(contains, vocabulary, " " if accepts.kind == "text" else accepts.separator)
 
     runs: list[Sequence[str]] = [vocabulary.head(1).to_list()]
-    for own in bags:
-        if not isinstance(own.factor.term, SumOfPieces):
+    for bag in bags:
+        if not isinstance(bag.factor.term, SumOfPieces):
             continue
-        for best in own.factor.term.extreme_words(vocabulary, MOST_WORDS + len(contains), label):
+        for best in bag.factor.term.extreme_words(vocabulary, MAX_WORDS + len(contains), label):
             others = [word for word in best if word not in contains]
-            runs += [best[:1], [best[0]] * MOST_WORDS, others[:MOST_WORDS]]
+            runs += [best[:1], [best[0]] * MAX_WORDS, others[:MAX_WORDS]]
     runs = [run for run in dict.fromkeys(map(tuple, runs)) if run]
-    if contains or not runs or not any(own.wanted.refuse_missing for own in uses):
+    if contains or not runs or not any(bag.wanted.refuse_missing for bag in uses):
         runs.insert(0, [])
     noun = term.piece_noun() if isinstance(term, SumOfPieces) else "word"
-    description = f"up to {MOST_WORDS} of {counted(len(vocabulary), noun)}"
+    description = f"up to {MAX_WORDS} of {counted(len(vocabulary), noun)}"
     if contains:
         description = f"{listed(contains)} and {description}"
-    return Domain(description, type_of(use), [words.cell(run) for run in runs], words=words)
+    return Domain(description, choose_dtype(use), [words.compose(run) for run in runs], words=words)
+
+
+def read_column(wanted: Input, cells: pl.Series, case_sensitive: bool) -> Values:
+    """Read values of the input's column directly, even if it is derived, and allow missing ones."""
+    wanted = replace(wanted, derivation=None, refuse_missing=False)
+    return Reader((), case_sensitive).read(wanted, Batch({wanted.column: cells}, range(len(cells))))
+
+
+def choose_dtype(use: Use) -> Any:
+    """Return the Polars type in which to write values for a feature's column."""
+    accepts = use.wanted.accepts
+    if accepts.kind == "lists" and accepts.separator is None:
+        return pl.List(pl.String)
+    return pl.Float64 if accepts.kind == "numbers" else pl.String
+
+
+def _to_datetime(seconds: float) -> datetime.datetime:
+    return _EPOCH + datetime.timedelta(seconds=seconds)

@@ -1,8 +1,13 @@
 """Branch and bound over a sum of tables, with bounds from mini-bucket elimination (Dechter and Rish, 2003).
 
-Variables are eliminated one by one, each coordinate taking its own best case. What is left says how much
-the variables that are still open could add. Tables are joined only while they stay small, so the bound
-is exact for a sparse model of two classes, and sound for any.
+The variables are columns, their values are the cells of a partition, and each table holds one term's
+coordinates (see `Goal.to_coordinates`). First the variables are eliminated one by one: the tables that have a
+variable are added up, and each coordinate is maximised over it. The resulting tables, called messages, bound
+what the unassigned variables can still add. Then a depth-first search assigns the variables in the reverse
+order, and prunes each node whose bound satisfies the goal.
+
+Tables are joined only while they stay small, so the bound is exact for a sparse model of two classes, and
+sound for any.
 """
 
 from __future__ import annotations
@@ -16,185 +21,135 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
 
-# Numbers in a joined table, and in the nodes that are expanded at once.
-_JOINED, _EXPANDED = 60_000, 40_000
-_AHEAD = 32
+# The most numbers in a joined table, and in the nodes that are expanded at once.
+_MAX_JOINED, _MAX_EXPANDED = 60_000, 40_000
+# So many of the most suspect nodes are searched to the bottom before the rest.
+_BEAM_WIDTH = 32
 # One call of NumPy costs about as much as this many numbers.
-CALL = 4_000
+CALL_COST = 4_000
 
 
 class UnprovedError(Exception):
-    """Why no proof can be had."""
+    """The proof has to give up. The message says why, in words for the user."""
 
 
 @dataclass
 class Budget:
-    """Work is counted in numbers, not in seconds, so that a verdict is the same on every machine."""
+    """The work that a proof may still do.
+
+    It is counted in numbers computed, not in seconds, so that a verdict is the same on every machine.
+    """
 
     left: float
 
     def spend(self, numbers: float) -> None:
+        """Charge for computing so many numbers, and raise UnprovedError if the budget runs out."""
         self.left -= numbers
         if self.left < 0:
             raise UnprovedError("the proof ran out of its budget")
 
 
-class Table(NamedTuple):
-    """For the variable of each axis, `slots` has each cell's place. A last axis has coordinates."""
+class BoundTable(NamedTuple):
+    """A term's coordinates for every combination of the cells of a few variables.
+
+    `values` has an axis for each variable in `slots`, and a last axis of coordinates. `slots[variable][cell]`
+    is the cell's index along its axis. Cells that the term cannot tell apart share an index.
+    """
 
     slots: Mapping[int, Ints]
     values: Floats
 
-    def at(self, cells: Mapping[int, Ints]) -> Floats:
+    def lookup(self, cells: Mapping[int, Ints]) -> Floats:
+        """Return the coordinates for arrays of cells, one for each variable, which are broadcast together."""
         return self.values[tuple(slots[cells[variable]] for variable, slots in self.slots.items())]
 
 
-class Joint(NamedTuple):
+class LazyBound(NamedTuple):
     """A term over too many variables for a table, which is bounded anew as each of them is assigned.
 
-    Each of `bounds` gives coordinates for rows of cells, in which -1 is a variable's whole domain. The later
-    ones are closer and dearer, and are asked only where the earlier ones leave a doubt.
+    Each of `bounds` maps cells of shape (nodes, variables), with -1 for an unassigned variable, to
+    coordinates. The later ones are tighter and cost more, so they see only the nodes that the earlier ones do
+    not prune.
     """
 
     variables: Sequence[int]
     bounds: Sequence[Callable[[Ints], Floats]]
 
 
-def alike(slots: Sequence[Ints]) -> tuple[Ints, Ints]:
-    """The first of each set of cells that share all these slots, and each cell's set."""
-    key = slots[0]
-    for more in slots[1:]:
-        key = np.unique(key, return_inverse=True)[1] * (more.max() + 1) + more
-    _, first, slot = np.unique(key, return_index=True, return_inverse=True)
-    return first, slot
-
-
-class _Bucket:
-    """Tables that are joined. `axes` has the sets of cells that none of them tells apart."""
-
-    def __init__(self) -> None:
-        self.tables: list[Table] = []
-        self.axes: dict[int, tuple[Ints, Ints]] = {}
-
-    def take(self, table: Table) -> bool:
-        axes = dict(self.axes)
-        for variable, slots in table.slots.items():
-            axes[variable] = alike([slots, axes[variable][1]] if variable in axes else [slots])
-        size = math.prod(len(first) for first, _ in axes.values()) * table.values.shape[-1]
-        if self.tables and size > max(_JOINED, self.tables[0].values.size):
-            return False
-        self.tables.append(table)
-        self.axes = axes
-        return True
-
-    def without(self, variable: int, budget: Budget) -> Table:
-        grid = dict(zip(self.axes, np.ix_(*(first for first, _ in self.axes.values())), strict=True))
-        total = sum((table.at(grid) for table in self.tables[1:]), self.tables[0].at(grid))
-        budget.spend((total.size + 5 * CALL) * len(self.tables))
-        slots = {own: slot for own, (_, slot) in self.axes.items() if own != variable}
-        return Table(slots, total.max(axis=list(self.axes).index(variable)))
-
-
-def _order(
-    tables: Sequence[Table], sizes: Sequence[int], last: Sequence[int], late: Collection[int]
-) -> list[int]:
-    """Order the variables for elimination, which is the reverse of the order in which they are assigned.
-
-    Each time, take the one whose neighbours have the fewest combinations, or else that matters least. Those
-    that are `late` come after the others, and before the `last`.
-    """
-    neighbours: list[set[int]] = [set() for _ in sizes]
-    sway = np.zeros(len(sizes))
-    for table in tables:
-        finite = table.values[..., 0][np.isfinite(table.values[..., 0])]
-        for variable in table.slots:
-            neighbours[variable] |= table.slots.keys() - {variable}
-            sway[variable] += np.ptp(finite) if len(finite) else 0
-    logs, order, waiting = np.log(sizes).tolist(), [], set(range(len(sizes))) - set(last)
-    width = {own: sum(logs[other] for other in neighbours[own]) for own in waiting}
-    while waiting:
-        order.append(variable := min(waiting, key=lambda own: (own in late, width[own], sway[own], own)))
-        waiting.remove(variable)
-        for own in neighbours[variable]:
-            neighbours[own] = (neighbours[own] | neighbours[variable]) - {own, variable}
-            width[own] = sum(logs[other] for other in neighbours[own])
-    return [*order, *last]
-
-
 class _Level(NamedTuple):
-    """A variable to assign, the tables that this completes, and what bounds the variables after it."""
+    """One depth of the search.
+
+    It has the variable to assign, the tables that this completes, and the messages that bound the rest.
+    """
 
     variable: int
-    tables: list[Table]
-    ahead: list[Table]
-
-
-def _levels(tables: Sequence[Table], order: Sequence[int], budget: Budget) -> list[_Level]:
-    levels, pending, messages = [], list(tables), list[Table]()
-    for variable in order:
-        own = [table for table in pending if variable in table.slots]
-        levels.append(_Level(variable, own, messages))
-        arrived = own + [table for table in messages if variable in table.slots]
-        pending = [table for table in pending if variable not in table.slots]
-        messages = [table for table in messages if variable not in table.slots]
-        buckets: list[_Bucket] = []
-        for table in sorted(arrived, key=lambda table: -table.values.size):
-            if not any(bucket.take(table) for bucket in buckets):
-                buckets.append(_Bucket())
-                buckets[-1].take(table)
-        messages += [bucket.without(variable, budget) for bucket in buckets]
-        if constants := [table.values for table in messages if not table.slots]:
-            messages = [Table({}, np.sum(constants, axis=0)), *(table for table in messages if table.slots)]
-    return levels[::-1]
+    tables: list[BoundTable]
+    messages: list[BoundTable]
 
 
 class _Nodes(NamedTuple):
-    """Partial assignments, each with the sum of the tables that it completes and a bound on each joint."""
+    """Partial assignments at one depth of the search.
+
+    Attributes:
+        cells: The cell of each variable, or -1 if it is unassigned, with shape (nodes, variables).
+        sums: The sum of the completed tables, with shape (nodes, coordinates).
+        lazy_bounds: The present bound of each LazyBound, with shape (nodes, terms, coordinates).
+    """
 
     cells: Ints
     sums: Floats
-    joints: Floats
+    lazy_bounds: Floats
 
     def take(self, nodes: Ints | slice) -> _Nodes:
-        return _Nodes(self.cells[nodes], self.sums[nodes], self.joints[nodes])
+        return _Nodes(self.cells[nodes], self.sums[nodes], self.lazy_bounds[nodes])
 
 
-def suspects(
-    tables: Sequence[Table],
-    joints: Sequence[Joint],
+def branch_and_bound(
+    tables: Sequence[BoundTable],
+    lazy_bounds: Sequence[LazyBound],
     sizes: Sequence[int],
     first: Sequence[int],
-    at_worst: Callable[[Floats], Floats],
+    bound_violation: Callable[[Floats], Floats],
     budget: Budget,
 ) -> Iterator[Ints]:
-    """Give every assignment for which `at_worst` of the sum is at least 0, the likeliest first.
+    """Yield every assignment that the bounds cannot clear, in arrays of shape (assignments, variables).
 
-    An assignment is a row of cells. Variable i has `sizes[i]` cells, and those that are `first` are assigned
-    before the others. Coordinates of -∞ mark cells that no row has.
+    An assignment is cleared if `bound_violation` of its summed coordinates is below 0. The worst tend to come
+    first. Variable i has `sizes[i]` cells, and those in `first` are assigned before the others. Coordinates
+    of -∞ mark cells that hold no row.
     """
 
-    def doubt(sums: Floats) -> Floats:
-        worst = at_worst(sums)
+    def rate(sums: Floats) -> Floats:
+        """Bound the violation. A node without rows is always pruned, and one whose bound is NaN never."""
+        worst = bound_violation(sums)
         return np.where(np.isneginf(sums[:, 0]), -1.0, np.where(np.isnan(worst), 1.0, worst))
 
-    order = _order(tables, sizes, first, {variable for joint in joints for variable in joint.variables})
-    levels = _levels([table for table in tables if table.slots], order, budget)
+    order = _order_variables(
+        tables, sizes, first, {variable for lazy in lazy_bounds for variable in lazy.variables}
+    )
+    levels = _build_levels([table for table in tables if table.slots], order, budget)
     start = np.sum([table.values for table in tables if not table.slots], axis=0)[None]
     cells, width = np.where(np.array([sizes], np.intp) == 1, 0, -1), start.shape[1]
-    bounds = [np.min([bound(cells) for bound in joint.bounds], axis=0) for joint in joints]
-    root = _Nodes(cells, start, np.reshape(bounds, (1, len(joints), width)))
-    stack = [(0, root)] if levels or doubt(start)[0] >= 0 else []
+    bounds = [np.min([bound(cells) for bound in lazy.bounds], axis=0) for lazy in lazy_bounds]
+    root = _Nodes(cells, start, np.reshape(bounds, (1, len(lazy_bounds), width)))
+    stack = [(0, root)] if levels or rate(start)[0] >= 0 else []
     while stack:
         depth, nodes = stack.pop()
         if depth == len(levels):
             yield nodes.cells
             continue
-        if len(nodes.cells) > (most := max(1, _EXPANDED // (sizes[levels[depth].variable] * max(width, 4)))):
-            stack.append((depth, nodes.take(slice(most, None))))
-            nodes = nodes.take(slice(most))
-        children = _expand(nodes, levels[depth], sizes[levels[depth].variable], joints, doubt, budget)
-        # The best few go ahead alone, since a row that breaks a claim is usually among them.
-        for run in (slice(_AHEAD, None), slice(_AHEAD)) if len(nodes.cells) <= _AHEAD else (slice(None),):
+        if len(nodes.cells) > (
+            max_nodes := max(1, _MAX_EXPANDED // (sizes[levels[depth].variable] * max(width, 4)))
+        ):
+            stack.append((depth, nodes.take(slice(max_nodes, None))))
+            nodes = nodes.take(slice(max_nodes))
+        children = _expand(nodes, levels[depth], sizes[levels[depth].variable], lazy_bounds, rate, budget)
+        # The most suspect few go first, since a row that breaks a claim is usually among them.
+        for run in (
+            (slice(_BEAM_WIDTH, None), slice(_BEAM_WIDTH))
+            if len(nodes.cells) <= _BEAM_WIDTH
+            else (slice(None),)
+        ):
             if len(children.cells[run]):
                 stack.append((depth + 1, children.take(run)))
 
@@ -203,25 +158,124 @@ def _expand(
     nodes: _Nodes,
     level: _Level,
     size: int,
-    joints: Sequence[Joint],
-    doubt: Callable[[Floats], Floats],
+    lazy_bounds: Sequence[LazyBound],
+    rate: Callable[[Floats], Floats],
     budget: Budget,
 ) -> _Nodes:
-    """Assign one more variable, and return the children that are still in doubt, the worst first."""
+    """Assign one more variable, and return the children whose `rate` is at least 0, the highest first."""
     cells = dict(enumerate(nodes.cells.T[:, :, None])) | {level.variable: np.arange(size)}
-    sums = sum((table.at(cells) for table in level.tables), nodes.sums[:, None] + np.zeros((size, 1)))
-    tabled = sum((table.at(cells) for table in level.ahead), sums)
-    budget.spend((sums.size + CALL) * (len(level.tables) + len(level.ahead) + 12))
-    worst = doubt((tabled + nodes.joints.sum(axis=1)[:, None]).reshape(-1, sums.shape[-1]))
+    sums = sum((table.lookup(cells) for table in level.tables), nodes.sums[:, None] + np.zeros((size, 1)))
+    tabled = sum((table.lookup(cells) for table in level.messages), sums)
+    budget.spend((sums.size + CALL_COST) * (len(level.tables) + len(level.messages) + 12))
+    worst = rate((tabled + nodes.lazy_bounds.sum(axis=1)[:, None]).reshape(-1, sums.shape[-1]))
     parent, cell = np.divmod(np.flatnonzero(worst >= 0), size)
-    children = _Nodes(nodes.cells[parent], sums[parent, cell], nodes.joints[parent])
+    children = _Nodes(nodes.cells[parent], sums[parent, cell], nodes.lazy_bounds[parent])
     children.cells[:, level.variable] = cell
     tabled, worst = tabled[parent, cell], worst[worst >= 0]
-    for place, joint in enumerate(joints):
-        for bound in joint.bounds if size > 1 and level.variable in joint.variables else ():
+    for index, lazy in enumerate(lazy_bounds):
+        for bound in lazy.bounds if size > 1 and level.variable in lazy.variables else ():
             if len(worst):
-                children.joints[:, place] = np.minimum(children.joints[:, place], bound(children.cells))
-                worst = doubt(tabled + children.joints.sum(axis=1))
+                children.lazy_bounds[:, index] = np.minimum(
+                    children.lazy_bounds[:, index], bound(children.cells)
+                )
+                worst = rate(tabled + children.lazy_bounds.sum(axis=1))
                 kept = np.flatnonzero(worst >= 0)
                 children, tabled, worst = children.take(kept), tabled[kept], worst[kept]
     return children.take(np.argsort(-worst, kind="stable"))
+
+
+def group_cells(slots: Sequence[Ints]) -> tuple[Ints, Ints]:
+    """Group the cells that are equal in each of these arrays.
+
+    Return the first cell of each group, and the group of each cell.
+    """
+    key = slots[0]
+    for more in slots[1:]:
+        key = np.unique(key, return_inverse=True)[1] * (more.max() + 1) + more
+    _, first, group = np.unique(key, return_index=True, return_inverse=True)
+    return first, group
+
+
+class _MiniBucket:
+    """Tables that are added up before a variable is eliminated.
+
+    `axes` has, for each variable, the result of `group_cells` over all these tables.
+    """
+
+    def __init__(self) -> None:
+        self.tables: list[BoundTable] = []
+        self.axes: dict[int, tuple[Ints, Ints]] = {}
+
+    def try_add(self, table: BoundTable) -> bool:
+        """Add a table unless the joined table would grow too large, and tell whether it was added."""
+        axes = dict(self.axes)
+        for variable, slots in table.slots.items():
+            axes[variable] = group_cells([slots, axes[variable][1]] if variable in axes else [slots])
+        size = math.prod(len(first) for first, _ in axes.values()) * table.values.shape[-1]
+        if self.tables and size > max(_MAX_JOINED, self.tables[0].values.size):
+            return False
+        self.tables.append(table)
+        self.axes = axes
+        return True
+
+    def eliminate(self, variable: int, budget: Budget) -> BoundTable:
+        """Return the sum of the tables, with each coordinate maximised over the variable."""
+        grid = dict(zip(self.axes, np.ix_(*(first for first, _ in self.axes.values())), strict=True))
+        total = sum((table.lookup(grid) for table in self.tables[1:]), self.tables[0].lookup(grid))
+        budget.spend((total.size + 5 * CALL_COST) * len(self.tables))
+        slots = {other: slot for other, (_, slot) in self.axes.items() if other != variable}
+        return BoundTable(slots, total.max(axis=list(self.axes).index(variable)))
+
+
+def _order_variables(
+    tables: Sequence[BoundTable], sizes: Sequence[int], last: Sequence[int], late: Collection[int]
+) -> list[int]:
+    """Order the variables for elimination, which is the reverse of the order in which they are assigned.
+
+    Each step takes the variable whose neighbours have the fewest combinations of cells and, on a tie, the one
+    whose tables vary least. The `late` variables come after the others, and before the `last`.
+    """
+    neighbours: list[set[int]] = [set() for _ in sizes]
+    influence = np.zeros(len(sizes))
+    for table in tables:
+        finite = table.values[..., 0][np.isfinite(table.values[..., 0])]
+        for variable in table.slots:
+            neighbours[variable] |= table.slots.keys() - {variable}
+            influence[variable] += np.ptp(finite) if len(finite) else 0
+    logs, order, waiting = np.log(sizes).tolist(), [], set(range(len(sizes))) - set(last)
+    width = {variable: sum(logs[other] for other in neighbours[variable]) for variable in waiting}
+
+    def priority(candidate: int) -> tuple[bool, float, float, int]:
+        return candidate in late, width[candidate], influence[candidate], candidate
+
+    while waiting:
+        variable = min(waiting, key=priority)
+        order.append(variable)
+        waiting.remove(variable)
+        for neighbour in neighbours[variable]:
+            neighbours[neighbour] = (neighbours[neighbour] | neighbours[variable]) - {neighbour, variable}
+            width[neighbour] = sum(logs[other] for other in neighbours[neighbour])
+    return [*order, *last]
+
+
+def _build_levels(tables: Sequence[BoundTable], order: Sequence[int], budget: Budget) -> list[_Level]:
+    """Eliminate the variables in this order, and return the levels of the search from the root down."""
+    levels, pending, messages = [], list(tables), list[BoundTable]()
+    for variable in order:
+        completed = [table for table in pending if variable in table.slots]
+        levels.append(_Level(variable, completed, messages))
+        arrived = completed + [table for table in messages if variable in table.slots]
+        pending = [table for table in pending if variable not in table.slots]
+        messages = [table for table in messages if variable not in table.slots]
+        buckets: list[_MiniBucket] = []
+        for table in sorted(arrived, key=lambda table: -table.values.size):
+            if not any(bucket.try_add(table) for bucket in buckets):
+                buckets.append(_MiniBucket())
+                buckets[-1].try_add(table)
+        messages += [bucket.eliminate(variable, budget) for bucket in buckets]
+        if constants := [table.values for table in messages if not table.slots]:
+            messages = [
+                BoundTable({}, np.sum(constants, axis=0)),
+                *(table for table in messages if table.slots),
+            ]
+    return levels[::-1]

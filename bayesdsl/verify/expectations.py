@@ -1,4 +1,4 @@
-"""Settling a user's claim about a trained model: real rows first, then a proof, and failing that a search."""
+"""Checking one expectation against a trained model: on real rows first, then by proof, then by search."""
 
 from __future__ import annotations
 
@@ -17,31 +17,37 @@ from bayesdsl.spec.definition import Expectation
 from bayesdsl.verify.claim import Claim, Example
 from bayesdsl.verify.counterexamples import Counterexample, present_example
 from bayesdsl.verify.elimination import UnprovedError
-from bayesdsl.verify.goals import goals_of
-from bayesdsl.verify.local_search import broken_in, climbed
+from bayesdsl.verify.goals import build_goals
+from bayesdsl.verify.local_search import find_counterexample_in_table, hill_climb
 from bayesdsl.verify.proof import Proof
 
 # Where there is no proof, the search climbs so many times, each time from the worst of so many random rows.
-_CLIMBS, _STARTS = 3, 300
+_RESTARTS, _RANDOM_STARTS = 3, 300
 
 
 @dataclass(frozen=True)
 class Ruling:
-    """`detail` has the counterexample, or why there is no proof. `domain` words each column's values.
+    """The outcome of checking one expectation.
 
-    A claim `holds` if nothing broke it, whether or not it was `proved`.
+    Attributes:
+        holds: Whether it was tested and no counterexample was found, with or without a proof.
+        proved: Whether it is proved for every row of its domain.
+        detail: The counterexample as text, the reason why there is no proof, or "proved".
+        domain: The values that it covers in each column, in words.
+        rows: The one or two whole rows that break it, if any do.
+        from_data: Whether those rows come from the user's table.
     """
 
     holds: bool
     proved: bool
     detail: str
     domain: Mapping[str, str] = field(default_factory=dict)
-    # The whole of the rows that break it, and whether they are from the user's table.
     rows: Sequence[Mapping[str, Any]] = ()
     from_data: bool = False
 
 
 def title_of(expectation: Expectation, number: int) -> str:
+    """Return the expectation's name, or else a title made from its number in the spec."""
     return expectation.name or f"expectation {number}"
 
 
@@ -51,49 +57,60 @@ def ruling_on(
     table: Table | None,
     seed: int = 0,
 ) -> Ruling:
-    """A claim that cannot be tested, as one with a misspelt level cannot, does not hold."""
+    """Check every goal of an expectation, and stop at the first that is broken.
+
+    The rows of `table`, if there is one, are tried before any proof. `seed` drives the local search. An
+    expectation that cannot be tested, such as one with a misspelt level, does not hold.
+    """
     plan = fitted.plan
-    if (
-        size := max(len(plan.active), len({own.column for own in plan.inputs}))
-    ) > limits.EXPECTATION_FEATURES:
+    size = max(len(plan.active), len({wanted.column for wanted in plan.inputs}))
+    if size > limits.EXPECTATION_FEATURES:
         limit = f"over the limit of {limits.EXPECTATION_FEATURES} for expectations"
         return Ruling(False, False, f"not tested: the model has {size:,} features, {limit}")
     domain: dict[str, str] = {}
-    doubt = None
+    why_unproved = None
     try:
         with collected_warnings(), np.errstate(all="ignore"), single_threaded_blas:
-            for goal in goals_of(expectation, fitted):
+            for goal in build_goals(expectation, fitted):
                 claim = Claim(fitted, expectation, goal)
-                # A column that rises is never missing, and what is printed must hold for every demand.
-                for name, words in claim.describe_domains().items():
-                    domain[name] = min(domain.get(name, words), words, key=len)
-                if table is not None and (real := broken_in(claim, table)) is not None:
-                    return _broken(real, domain, from_data=True)
-                example, reason = _settle(claim, seed % (1 << 64))
+                # The printed domain must hold for every goal. A monotonic goal leaves out "or missing",
+                # so the shorter description is the narrower one.
+                for name, description in claim.describe_domains().items():
+                    domain[name] = min(domain.get(name, description), description, key=len)
+                if table is not None and (real := find_counterexample_in_table(claim, table)) is not None:
+                    return _report_failure(real, domain, from_data=True)
+                example, reason = _prove_or_refute(claim, seed % (1 << 64))
                 if example is not None:
-                    return _broken(present_example(claim, example), domain)
-                doubt = doubt or reason
+                    return _report_failure(present_example(claim, example), domain)
+                why_unproved = why_unproved or reason
     except BayesDSLError as error:
         return Ruling(False, False, str(error))
-    return Ruling(True, not doubt, f"searched without a proof: {doubt}" if doubt else "proved", domain)
+    return Ruling(
+        True,
+        not why_unproved,
+        f"searched without a proof: {why_unproved}" if why_unproved else "proved",
+        domain,
+    )
 
 
-def _broken(found: Counterexample, domain: Mapping[str, str], *, from_data: bool = False) -> Ruling:
+def _report_failure(found: Counterexample, domain: Mapping[str, str], *, from_data: bool = False) -> Ruling:
     return Ruling(False, False, f"{found.complaint}\n{found.lines}", domain, found.rows, from_data)
 
 
-def _settle(claim: Claim, seed: int) -> tuple[Example | None, str | None]:
-    """Return a counterexample, or why there is no proof, or neither."""
+def _prove_or_refute(claim: Claim, seed: int) -> tuple[Example | None, str | None]:
+    """Return (counterexample, None), (None, why there is no proof), or (None, None) for a proved claim."""
     suspects: Sequence[Example] = ()
     try:
-        for rounds, suspects in enumerate(Proof(claim).doubts()):
-            if broken := claim.worst_broken(suspects):
+        for attempt, suspects in enumerate(Proof(claim).find_suspects()):
+            if broken := claim.find_counterexample(suspects):
                 return broken, None
-            # Where the first bounds mislead, a climb is often quicker than closer ones.
-            if rounds == 0 and (broken := claim.worst_broken([climbed(claim, suspects, seed)])):
+            # Where the first bounds mislead, a climb is often quicker than tighter ones.
+            if attempt == 0 and (broken := claim.find_counterexample([hill_climb(claim, suspects, seed)])):
                 return broken, None
     except UnprovedError as error:
-        starts = [suspects[:20], *[()] * (_CLIMBS - 1)]
-        found = [climbed(claim, start, seed + number, _STARTS) for number, start in enumerate(starts, 1)]
-        return claim.worst_broken(found), str(error)
+        starts = [suspects[:20], *[()] * (_RESTARTS - 1)]
+        found = [
+            hill_climb(claim, start, seed + number, _RANDOM_STARTS) for number, start in enumerate(starts, 1)
+        ]
+        return claim.find_counterexample(found), str(error)
     return None, "no row that meets 'given' was found" if claim.is_empty() else None

@@ -1,4 +1,7 @@
-"""Searching for a row that breaks a claim, among the user's rows and by hill climbing."""
+"""Searching for a counterexample without a proof: by hill climbing, and among the rows of a real table.
+
+Either search can refute a claim, but finding nothing proves nothing.
+"""
 
 from __future__ import annotations
 
@@ -18,82 +21,94 @@ from bayesdsl.io.table import Batch, lists_among
 from bayesdsl.model.plan import Plan
 from bayesdsl.model.scoring import pieces_for, scoring_columns
 from bayesdsl.model.training import reader_for
-from bayesdsl.verify.claim import Claim, Example, measured
-from bayesdsl.verify.counterexamples import Counterexample, log_posteriors, present_rows
-from bayesdsl.verify.domains import MOST_WORDS, Domain
+from bayesdsl.verify.claim import Claim, Example, measure_scored_rows
+from bayesdsl.verify.counterexamples import Counterexample, present_rows, score_batch
+from bayesdsl.verify.domains import MAX_WORDS, Domain
 
-_STARTS, _SWEEPS = 100, 12
+# A climb begins at the worst of so many random examples, and makes at most so many sweeps.
+_RANDOM_STARTS, _MAX_SWEEPS = 100, 12
 # Values tried for one column in a sweep, and for all the columns.
-_VALUES, _CELLS = 700, 1_200
+_MAX_VALUES_PER_COLUMN, _VALUES_PER_SWEEP = 700, 1_200
 # A number is also moved by these shares of its range.
 _NUDGES = (1 / 40, 1 / 160, 1 / 1000)
+# Where a claim compares rows, each real row is scored with many values. This many scores are enough.
+_MAX_SCORED_ROWS = 40_000
 
 
-def climbed(claim: Claim, suspects: Sequence[Example], seed: int, starts: int = _STARTS) -> Example:
-    """Return the worst example found, from the worst of the suspects and of `starts` random ones."""
+def hill_climb(claim: Claim, suspects: Sequence[Example], seed: int, starts: int = _RANDOM_STARTS) -> Example:
+    """Climb towards a greater violation, and return the example reached, which may not break the claim.
+
+    The climb begins at the worst of the `suspects` and of `starts` random examples. Each sweep tries many
+    moves of one column, and then applies the best of them together. It stops at a counterexample, when no
+    move helps, or after `_MAX_SWEEPS` sweeps.
+    """
     random = np.random.default_rng(seed)
-    pool = list(suspects[:_STARTS])
-    for pair in random.integers(len(claim.pairs), size=starts).tolist():
-        first, second = claim.pairs[pair]
-        row = {name: _draw_value(domain, random) for name, domain in claim.cells.items()}
+    pool = list(suspects[:_RANDOM_STARTS])
+    for pair in random.integers(len(claim.varied_pairs), size=starts).tolist():
+        first, second = claim.varied_pairs[pair]
+        row = {name: _draw_value(domain, random) for name, domain in claim.domains.items()}
         pool.append(Example({**row, **first}, second))
-    measures = claim.measures(pool)
-    best, worst = pool[int(measures.argmax())], measures.max()
-    for _ in range(_SWEEPS):
-        if worst > claim.goal.limit() or not (moves := list(_moves(claim, best, random))):
+    violations = claim.measure_examples(pool)
+    best, highest = pool[int(violations.argmax())], violations.max()
+    for _ in range(_MAX_SWEEPS):
+        if highest > claim.goal.tolerance() or not (moves := list(_propose_moves(claim, best, random))):
             break
-        measures = claim.measures([_moved(best, [move]) for move in moves])
-        # The best move in each column, and then ever more of those together.
-        gains: dict[tuple[str, ...], Example] = {}
-        for at in np.argsort(-measures, kind="stable").tolist():
-            if measures[at] > worst:
-                gains.setdefault((*moves[at].row, *moves[at].change)[:1], moves[at])
-        if not gains:
+        violations = claim.measure_examples([_apply_moves(best, [move]) for move in moves])
+        # Take the best move in each column. Then try the best one, the best two together, and so on.
+        best_moves: dict[tuple[str, ...], Example] = {}
+        for index in np.argsort(-violations, kind="stable").tolist():
+            if violations[index] > highest:
+                best_moves.setdefault((*moves[index].row, *moves[index].change)[:1], moves[index])
+        if not best_moves:
             break
-        ranked = list(gains.values())
-        together = [_moved(best, ranked[:count]) for count in range(1, len(ranked) + 1)]
-        measures = claim.measures(together)
-        best, worst = together[int(measures.argmax())], measures.max()
+        ranked = list(best_moves.values())
+        together = [_apply_moves(best, ranked[:count]) for count in range(1, len(ranked) + 1)]
+        violations = claim.measure_examples(together)
+        best, highest = together[int(violations.argmax())], violations.max()
     return best
 
 
 def _draw_value(domain: Domain, random: np.random.Generator) -> Any:
-    """Draw a landmark or, half the time, any number of the span or any run of words."""
+    """Draw one of the domain's candidates or, half the time, any number of its span or any run of words."""
     if random.random() < 0.5:
         if domain.span is not None:
-            return _inside(random.uniform(*domain.span), domain)
+            return _snap_to_domain(random.uniform(*domain.span), domain)
         if domain.words is not None and len(vocabulary := domain.words.vocabulary):
-            words = random.integers(len(vocabulary), size=random.integers(1, MOST_WORDS + 1))
-            return domain.words.cell(vocabulary.gather(words).to_list())
-    return domain.landmarks[random.integers(len(domain.landmarks))]
+            words = random.integers(len(vocabulary), size=random.integers(1, MAX_WORDS + 1))
+            return domain.words.compose(vocabulary.gather(words).to_list())
+    return domain.candidates[random.integers(len(domain.candidates))]
 
 
-def _inside(x: float, domain: Domain) -> float:
+def _snap_to_domain(x: float, domain: Domain) -> float:
+    """Return a number of the span near `x`, or the domain's first candidate if that number is a marker."""
     assert domain.span is not None, "only a span has numbers inside it"
     x = float(round(x)) if domain.whole or domain.usually_whole else x
     x = min(max(x, domain.span[0]), domain.span[1])
-    return domain.landmarks[0] if x in domain.markers else x
+    return domain.candidates[0] if x in domain.markers else x
 
 
-def _moves(claim: Claim, start: Example, random: np.random.Generator) -> Iterator[Example]:
-    yield from (Example(first, second) for first, second in claim.pairs if first)
+def _propose_moves(claim: Claim, start: Example, random: np.random.Generator) -> Iterator[Example]:
+    """Yield the moves to try from an example. A move is an Example that holds only the values to replace."""
+    yield from (Example(first, second) for first, second in claim.varied_pairs if first)
     if not claim.goal.direction():
-        yield from (move for cells in claim.settings for move in (Example(cells, {}), Example({}, cells)))
-    most = min(_VALUES, max(8, _CELLS // max(len(claim.cells), 1)))
-    for name, domain in claim.cells.items():
+        yield from (
+            move for varied in claim.varied_values for move in (Example(varied, {}), Example({}, varied))
+        )
+    most = min(_MAX_VALUES_PER_COLUMN, max(8, _VALUES_PER_SWEEP // max(len(claim.domains), 1)))
+    for name, domain in claim.domains.items():
         if name in claim.varied:
             continue
-        values = domain.landmarks
-        inner = random.permutation(len(values))[:most].tolist()
-        yield from (Example({name: values[at]}, {}) for at in sorted({0, len(values) - 1, *inner}))
+        values = domain.candidates
+        sampled = random.permutation(len(values))[:most].tolist()
+        yield from (Example({name: values[index]}, {}) for index in sorted({0, len(values) - 1, *sampled}))
         if domain.span is not None and not domain.unbounded and (x := start.row[name]) is not None:
             steps = [
                 sign * share * (domain.span[1] - domain.span[0]) for share in _NUDGES for sign in (-1, 1)
             ]
-            yield from (Example({name: _inside(x + step, domain)}, {}) for step in steps)
+            yield from (Example({name: _snap_to_domain(x + step, domain)}, {}) for step in steps)
 
 
-def _moved(example: Example, moves: Sequence[Example]) -> Example:
+def _apply_moves(example: Example, moves: Sequence[Example]) -> Example:
     row, change = dict(example.row), dict(example.change)
     for move in moves:
         row.update(move.row)
@@ -101,28 +116,30 @@ def _moved(example: Example, moves: Sequence[Example]) -> Example:
     return Example(row, change)
 
 
-# Where a claim compares rows, each real row is scored with many values. This many scores are enough.
-_MOST_SCORED = 40_000
+class _ScoredRows(NamedTuple):
+    """The outcome of testing some real rows.
 
-
-class _Tried(NamedTuple):
-    """Rows as they were scored, and for each real row the worst one or two of those."""
+    Attributes:
+        batch: The rows as they were scored, with every variant of each if the claim compares rows.
+        worst: For each real row, the indices in `batch` of its worst row or pair of rows.
+        violations: For each real row, the violation of that row or pair.
+    """
 
     batch: Batch
     worst: Ints
-    measures: Floats
+    violations: Floats
 
 
-def broken_in(claim: Claim, table: Table) -> Counterexample | None:
-    """Return the worst of the table's rows that break the claim, with how many do, or None if none does."""
-    reader, plan = reader_for(claim.fitted.spec, table), claim.plan_setting(claim.varied)
-    rows, broken, worst, highest = 0, 0, None, claim.goal.limit()
-    for batch in _covered(claim, table, reader):
-        tried = (_compared if claim.varied else _alone)(claim, plan, reader, batch)
-        rows, broken = rows + len(batch), broken + int((tried.measures > claim.goal.limit()).sum())
-        if tried.measures.max() > highest:
-            at, highest = int(tried.measures.argmax()), tried.measures.max()
-            worst = tried.batch.take(tried.worst[at])
+def find_counterexample_in_table(claim: Claim, table: Table) -> Counterexample | None:
+    """Return the table's worst counterexample, with a count of the rows that break the claim, or None."""
+    reader, plan = reader_for(claim.fitted.spec, table), claim.build_plan(claim.varied)
+    rows, broken, worst, highest = 0, 0, None, claim.goal.tolerance()
+    for batch in _read_covered_rows(claim, table, reader):
+        scored = (_score_row_pairs if claim.varied else _score_single_rows)(claim, plan, reader, batch)
+        rows, broken = rows + len(batch), broken + int((scored.violations > claim.goal.tolerance()).sum())
+        if scored.violations.max() > highest:
+            index, highest = int(scored.violations.argmax()), scored.violations.max()
+            worst = scored.batch.take(scored.worst[index])
     if worst is None:
         return None
     shown = present_rows(claim, plan, reader, worst)
@@ -131,15 +148,16 @@ def broken_in(claim: Claim, table: Table) -> Counterexample | None:
     return replace(shown, complaint=f"{count}, worst {worst.place(0)}:\n{shown.complaint}")
 
 
-def _covered(claim: Claim, table: Table, reader: Reader) -> Iterator[Batch]:
+def _read_covered_rows(claim: Claim, table: Table, reader: Reader) -> Iterator[Batch]:
+    """Yield the table's rows that meet `given`. If the claim compares rows, yield only the first ones."""
     named = list(sources_of(condition.use.wanted for condition in claim.conditions))
     wanted = scoring_columns(claim.fitted, [source.column for source in named])
     wanted = replace(wanted, lists={**wanted.lists, **lists_among(named)})
-    room = _MOST_SCORED // len(claim.settings) if claim.varied else np.inf
+    room = _MAX_SCORED_ROWS // len(claim.varied_values) if claim.varied else np.inf
     for batch in pieces_for(claim.fitted.plan, table.batches(wanted, "Trying real rows")):
-        met = np.all(
-            [np.ones(len(batch), bool), *(own.met(reader, batch) for own in claim.conditions)], axis=0
-        )
+        met = np.ones(len(batch), bool)
+        for condition in claim.conditions:
+            met &= condition.is_met(reader, batch)
         rows = np.flatnonzero(met)[: int(min(room, len(batch)))]
         if len(rows):
             yield batch.take(rows)
@@ -147,35 +165,36 @@ def _covered(claim: Claim, table: Table, reader: Reader) -> Iterator[Batch]:
             return
 
 
-def _alone(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> _Tried:
-    answers = log_posteriors(plan, reader, batch)
-    return _Tried(batch, np.arange(len(batch))[:, None], measured(claim.goal, answers, answers))
+def _score_single_rows(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> _ScoredRows:
+    """Score real rows as they are, for a claim about one row."""
+    logs = score_batch(plan, reader, batch)
+    return _ScoredRows(batch, np.arange(len(batch))[:, None], measure_scored_rows(claim.goal, logs, logs))
 
 
-def _compared(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> _Tried:
-    """Score each row under every setting of the varied columns."""
-    rows, settings = len(batch), claim.settings
+def _score_row_pairs(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> _ScoredRows:
+    """Score each real row with each of the claim's varied values, and find its worst pair of variants."""
+    rows, settings = len(batch), claim.varied_values
     tiled = batch.take(np.arange(rows).repeat(len(settings)))
     columns: dict[str, pl.Series] = dict(tiled.columns)
     for name in claim.varied:
-        values = claim.cells[name].shown([setting[name] for setting in settings])
+        values = claim.domains[name].to_column([setting[name] for setting in settings])
         columns[name] = values.gather(np.tile(np.arange(len(settings)), rows))
-    typed = {name: own for name, own in tiled.typed.items() if name not in claim.varied}
+    typed = {name: mask for name, mask in tiled.typed.items() if name not in claim.varied}
     tiled = replace(tiled, columns=columns, typed=typed)
-    answers = np.full((len(tiled), len(plan.classes)), np.nan)
+    logs = np.full((len(tiled), len(plan.classes)), np.nan)
     kept = claim.is_scorable(plan, reader, tiled, {})
-    for condition in claim.conditions_on(plan, claim.moved):
-        kept[kept] = condition.met(reader, tiled.take(np.flatnonzero(kept)))
+    for condition in claim.bind_conditions(plan, claim.affected_columns):
+        kept[kept] = condition.is_met(reader, tiled.take(np.flatnonzero(kept)))
     if kept.any():
-        answers[kept] = log_posteriors(plan, reader, tiled.take(np.flatnonzero(kept)))
+        logs[kept] = score_batch(plan, reader, tiled.take(np.flatnonzero(kept)))
 
-    # The worst pair ends at some setting, and starts at the best one that may come before it.
-    odds = np.nan_to_num(claim.goal.log_odds(answers), nan=-np.inf).reshape(rows, -1)
+    # The worst pair ends at some value, and starts at the one of highest odds that may come before it.
+    odds = np.nan_to_num(claim.goal.log_odds(logs), nan=-np.inf).reshape(rows, -1)
     place = np.arange(odds.size).reshape(odds.shape)
     best = np.maximum.accumulate(odds, axis=1) if claim.goal.direction() else odds.max(axis=1, keepdims=True)
     start = np.maximum.accumulate(np.where(odds == best, place, -1), axis=1)
     if not claim.goal.direction():
         start[:] = start[:, -1:]
-    measures = measured(claim.goal, answers[start.ravel()], answers).reshape(odds.shape)
-    end = place[np.arange(rows), measures.argmax(axis=1)]
-    return _Tried(tiled, np.column_stack([start.ravel()[end], end]), measures.max(axis=1))
+    violations = measure_scored_rows(claim.goal, logs[start.ravel()], logs).reshape(odds.shape)
+    end = place[np.arange(rows), violations.argmax(axis=1)]
+    return _ScoredRows(tiled, np.column_stack([start.ravel()[end], end]), violations.max(axis=1))

@@ -14,7 +14,7 @@ from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.term_protocols import step_edges
 from bayesdsl.verify.domains import Domain
-from bayesdsl.verify.partition import PARTS, Cells
+from bayesdsl.verify.partition import PARTS, Partition
 
 LEVELS = ["p", "q", "r"]
 # Every value that the generated models can tell apart.
@@ -302,8 +302,8 @@ def test_a_flag_is_spelled_as_a_categorical_on_its_column_knows_it():
 
 def test_every_step_across_a_column_that_was_cut_leads_upwards():
     domain = Domain("0 to 11", pl.Float64, [], (0.0, 11.0), whole=True)
-    cells = Cells.of(domain, edges=(), parts=PARTS, direction=1)
-    steps = cells.refined(range(len(cells.each))).with_every_step().each
+    partition = Partition.from_domain(domain, edges=(), parts=PARTS, direction=1)
+    steps = partition.refine(range(len(partition.cells))).with_every_step().cells
     assert sorted((step.first, step.last) for step in steps) == list(combinations(range(12), 2))
 
 

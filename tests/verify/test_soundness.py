@@ -33,8 +33,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 def small_budget(monkeypatch):
     """Most claims are settled with little work, and the rest would take most of the time."""
     monkeypatch.setattr(proof, "_BUDGET", 2e7)
-    monkeypatch.setattr(proof, "_BUDGET_FOR_MANY", 2e7)
-    monkeypatch.setattr(proof, "_MOST_ROUNDS", 8)
+    monkeypatch.setattr(proof, "_MULTICLASS_BUDGET", 2e7)
+    monkeypatch.setattr(proof, "_MAX_ROUNDS", 8)
 
 
 @contextmanager
@@ -42,11 +42,11 @@ def without_search():
     """Stop the search, which would find most counterexamples before an unsound proof could show."""
 
     def first_row(claim, *_):
-        row = {name: domain.landmarks[0] for name, domain in claim.cells.items()}
+        row = {name: domain.candidates[0] for name, domain in claim.domains.items()}
         return Example(row, {name: row[name] for name in claim.varied})
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(expectations, "climbed", first_row)
+        patch.setattr(expectations, "hill_climb", first_row)
         yield
 
 
@@ -139,14 +139,14 @@ def flatten_slopes(patch):
 
 
 def drop_last_bins(patch):
-    reached = factor_bounds._Steps.reached
+    reached = factor_bounds._Slots.find_reached
 
     def all_but_last(self, interval, budget):
         box, step = reached(self, interval, budget)
         kept = step != self._missing - 1
         return box[kept], step[kept]
 
-    patch.setattr(factor_bounds._Steps, "reached", all_but_last)
+    patch.setattr(factor_bounds._Slots, "find_reached", all_but_last)
 
 
 # Each fault, with what a spec must spell for it to matter, and the kinds of claim that it bears on.
