@@ -1,4 +1,7 @@
-"""What every command shares: the flags for reading files, warnings, progress and exit codes."""
+"""What every command shares: common arguments, the flags for reading files, messages and exit codes.
+
+This module is imported for `--help`, so it must import neither Polars nor NumPy.
+"""
 
 import functools
 import inspect
@@ -19,7 +22,8 @@ from bayesdsl.errors import BayesDSLError, BayesDSLWarning, printable, quoted
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-Settings = dict[str, Any]
+# The flags for reading files that were given, by their names in `_FILE_FLAGS`.
+FileSettings = dict[str, Any]
 SpecPath = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML spec.")]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model that `fit` stored.")]
 SpecOrModel = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML spec, or a stored model.")]
@@ -39,7 +43,7 @@ ClusterAddress = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler; local starts workers here.")
 ]
 
-# name: (type, placeholder, help). Each is a key of a spec's `data` section.
+# The type, placeholder and help of each flag for reading files. Each is a key of a spec's `data` section.
 _FILE_FLAGS: dict[str, tuple[Any, str, str]] = {
     "separator": (str, "CHAR", "The character between fields, tab, or whitespace for aligned columns."),
     "columns": (str, "A,B,...", "The column names of a file without a header."),
@@ -51,20 +55,22 @@ _FILE_FLAGS: dict[str, tuple[Any, str, str]] = {
     "sheet": (str, "NAME", "The Excel worksheet."),
     "date_order": (str, "ORDER", "day-first, month-first or year-first."),
 }
+# The progress bar appears only after this long.
 _PATIENCE_SECONDS = 0.7
 # The exit code of a run that worked and found against the model: a failed check, drift or a missed bound.
 FAILED_VERDICT = 3
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
-    """Wrap a function for Typer.
+    """Wrap a function as a Typer command that reports its errors and warnings as plain messages.
 
-    One that has a `settings` parameter gets the file flags, gathered into it.
+    If the function has a `settings` parameter, the command takes the flags for reading files in its place.
+    The function then receives the flags that were given as a dictionary, ready for `bayesdsl.Files`.
     """
     parameters = dict(inspect.signature(function).parameters)
     reads_files = parameters.pop("settings", None) is not None
-    for name, (kind, metavar, text) in _FILE_FLAGS.items() if reads_files else ():
-        annotation = Annotated[kind | None, typer.Option(metavar=metavar, help=text)]  # type: ignore[valid-type]
+    for name, (kind, metavar, help_text) in _FILE_FLAGS.items() if reads_files else ():
+        annotation = Annotated[kind | None, typer.Option(metavar=metavar, help=help_text)]  # type: ignore[valid-type]
         parameters[name] = inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
         )
@@ -76,7 +82,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
             if "columns" in settings:
                 settings["columns"] = [name.strip() for name in settings["columns"].split(",")]
             arguments["settings"] = settings
-        with exit_codes(), _plain_warnings():
+        with exit_codes(), _print_warnings_plainly():
             function(**arguments)
 
     command.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
@@ -84,22 +90,22 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def tell(message: str) -> None:
-    """A message for the user, on stderr. The work goes on if nobody is there to read it."""
+def print_message(message: str) -> None:
+    """Print a message for the user on stderr. The work goes on even if stderr cannot be written."""
     try:
         print("\n".join(map(printable, message.split("\n"))), file=sys.stderr, flush=True)
     except OSError:
-        _discard(sys.stderr)
+        _discard_output(sys.stderr)
 
 
-def _discard(stream: TextIO) -> None:
-    # Python flushes the stream once more as it exits, and would complain again.
+def _discard_output(stream: TextIO) -> None:
+    """Point a broken stream at the null device, or Python would fail again when it flushes it on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @contextmanager
 def exit_codes() -> Iterator[None]:
-    """Turn each failure into a message and an exit code."""
+    """Turn each failure inside the block into a message and an exit code, so that no traceback is shown."""
     try:
         try:
             yield
@@ -107,34 +113,38 @@ def exit_codes() -> Iterator[None]:
             raise_if_stopped()
             sys.stdout.flush()
     except BayesDSLError as error:
-        tell(str(error))
+        print_message(str(error))
         sys.exit(1)
     except MemoryError:
-        tell("out of memory; use fewer n-grams, set min_count, or leave out a column with very many levels")
+        print_message(
+            "out of memory; use fewer n-grams, set min_count, or leave out a column with very many levels"
+        )
         sys.exit(1)
     except UnicodeEncodeError as error:
         # Python keeps the bytes of an argument that it cannot decode, which no file can then hold as text.
         around = error.object[max(0, error.start - 20) : error.end + 20]
-        tell(f"cannot write {quoted(around)} as text; give arguments in UTF-8, and set PYTHONUTF8=1")
+        print_message(f"cannot write {quoted(around)} as text; give arguments in UTF-8, and set PYTHONUTF8=1")
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(stop_code())
     except OSError as error:
-        _discard(sys.stdout)
+        _discard_output(sys.stdout)
         if isinstance(error, BrokenPipeError):
+            # A shell reports 128 + SIGPIPE for a program whose reader, such as `head`, has gone.
             sys.exit(141)
-        tell(f"cannot finish: {error}")
+        print_message(f"cannot finish: {error}")
         sys.exit(1)
 
 
 @contextmanager
-def _plain_warnings() -> Iterator[None]:
-    said: set[str] = set()
+def _print_warnings_plainly() -> Iterator[None]:
+    """Print each distinct warning inside the block once, without Python's file name and line number."""
+    printed: set[str] = set()
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        if str(message) not in said:
-            said.add(str(message))
-            tell(f"warning: {message}")
+        if str(message) not in printed:
+            printed.add(str(message))
+            print_message(f"warning: {message}")
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", BayesDSLWarning)
@@ -143,12 +153,12 @@ def _plain_warnings() -> Iterator[None]:
 
 
 @contextmanager
-def progress_bar() -> Iterator[None]:
-    """Show progress on a terminal, once the work has proved to be long."""
+def show_progress() -> Iterator[None]:
+    """Show a progress bar during the block, if stderr is a terminal and the work proves to be long."""
     started = time.monotonic()
     bar: Progress | None = None
 
-    def show(status: str, done: float | None) -> None:
+    def update_bar(status: str, done: float | None) -> None:
         nonlocal bar
         if bar is None and time.monotonic() - started > _PATIENCE_SECONDS:
             from rich.console import Console
@@ -163,7 +173,7 @@ def progress_bar() -> Iterator[None]:
             bar.update(bar.task_ids[0], description=printable(status), completed=done, total=total)
 
     try:
-        with listening(show if sys.stderr.isatty() else None):
+        with listening(update_bar if sys.stderr.isatty() else None):
             yield
     finally:
         if bar is not None:

@@ -1,4 +1,7 @@
-"""Commands that measure and test."""
+"""The commands that measure and test a model: evaluate, compare, diagnose, report and check.
+
+A command's docstring is its `--help`.
+"""
 
 import math
 import shlex
@@ -11,13 +14,13 @@ from bayesdsl.cli.common import (
     FAILED_VERDICT,
     AsJson,
     DataPaths,
+    FileSettings,
     GroupBy,
     OrderBy,
     Seed,
-    Settings,
     SpecOrModel,
-    progress_bar,
-    tell,
+    print_message,
+    show_progress,
 )
 from bayesdsl.errors import SpecError, counted, printable
 
@@ -27,45 +30,10 @@ Folds = Annotated[int | None, typer.Option(min=2, metavar="K", help="How many fo
 By = Annotated[str | None, typer.Option(metavar="COLUMN", help="Also measure each value of this column.")]
 
 
-def _split(
-    test: str | None, test_size: float | None, folds: int | None, settings: Settings
-) -> dict[str, Any]:
-    if sum(way is not None for way in (test, test_size, folds)) > 1:
-        raise typer.BadParameter("choose one of them", param_hint="--test, --test-size, --folds")
-    return {
-        "test": None if test is None else bayesdsl.Files(test, **settings),
-        "test_size": test_size,
-        "folds": folds,
-    }
-
-
-def _bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
-    from bayesdsl.evaluation.metrics import metric_named
-
-    bounds: dict[str, float] = {}
-    for text in texts or ():
-        # A class may be called >=50K.
-        name, _, number = text.rpartition("=") if "=" in text else (text, "", "")
-        try:
-            metric_named(name := name.strip())
-            bound = float(number)
-        except SpecError as error:
-            raise typer.BadParameter(str(error), param_hint=flag) from None
-        except ValueError:
-            bound = math.nan
-        if math.isnan(bound):
-            raise typer.BadParameter(
-                "write MEASURE=NUMBER, as in accuracy=0.9 or recall:yes=0.8", param_hint=flag
-            )
-        # Of two bounds on one measure, the stricter holds.
-        bounds[name] = (max if flag == "--min" else min)(bound, bounds.get(name, bound))
-    return bounds
-
-
 def evaluate(
     spec: SpecOrModel,
     data: DataPaths,
-    settings: Settings,
+    settings: FileSettings,
     test: Test = None,
     test_size: TestSize = None,
     folds: Folds = None,
@@ -94,12 +62,9 @@ def evaluate(
     """
     from bayesdsl.cli import measures, rendering
 
-    lower, upper, split = (
-        _bounds(least, "--min"),
-        _bounds(most, "--max"),
-        _split(test, test_size, folds, settings),
-    )
-    with progress_bar():
+    lower, upper = _parse_bounds(least, "--min"), _parse_bounds(most, "--max")
+    split = _parse_split(test, test_size, folds, settings)
+    with show_progress():
         result = bayesdsl.evaluate(
             spec,
             bayesdsl.Files(*data, **settings),
@@ -110,11 +75,11 @@ def evaluate(
             **split,
         )
     if as_json:
-        rendering.as_json(result.to_dict())
+        rendering.print_json(result.to_dict())
     else:
-        measures.evaluation(result, rank)
+        measures.print_evaluation(result, rank)
     if failures := result.failures(min=lower, max=upper):
-        tell("\n".join(f"failed: {failure}" for failure in failures))
+        print_message("\n".join(f"failed: {failure}" for failure in failures))
         raise typer.Exit(FAILED_VERDICT)
 
 
@@ -122,7 +87,7 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="A spec or a stored model, such as the old one.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The one to hold against it.")],
     data: DataPaths,
-    settings: Settings,
+    settings: FileSettings,
     test: Test = None,
     test_size: TestSize = None,
     folds: Folds = None,
@@ -148,29 +113,29 @@ def compare(
     from bayesdsl.io.writing import write_table
 
     if output is not None:
-        refuse_destroying(output, [a, b, *data, *filter(None, [test])], own=TABLES)
+        refuse_destroying(output, [a, b, *data, *filter(None, [test])], suffixes=TABLES)
     elif keep:
         raise typer.BadParameter("say where to write the changed rows, with -o FILE", param_hint="--keep")
-    split = _split(test, test_size, folds, settings)
+    split = _parse_split(test, test_size, folds, settings)
     split |= {"group_by": group_by, "order_by": order_by}
-    with progress_bar():
+    with show_progress():
         result = bayesdsl.compare(
             a, b, bayesdsl.Files(*data, **settings), seed=seed, keep=keep or (), **split
         )
     if as_json:
-        rendering.as_json(result.to_dict())
+        rendering.print_json(result.to_dict())
     else:
-        measures.comparison(result, a, b)
+        measures.print_comparison(result, a, b)
     if output is not None:
         write_table([result.changed_rows], output)
         cut = (
             f"the first {len(result.changed_rows):,} of " if len(result.changed_rows) < result.changed else ""
         )
-        tell(f"wrote {output}: {cut}{counted(result.changed, 'row')}")
+        print_message(f"wrote {output}: {cut}{counted(result.changed, 'row')}")
 
 
 def diagnose(
-    spec: SpecOrModel, data: DataPaths, settings: Settings, seed: Seed = 0, as_json: AsJson = False
+    spec: SpecOrModel, data: DataPaths, settings: FileSettings, seed: Seed = 0, as_json: AsJson = False
 ) -> None:
     """Find what is naive about a model on this data, and what would help.
 
@@ -180,19 +145,19 @@ def diagnose(
     """
     from bayesdsl.cli import rendering
 
-    with progress_bar():
+    with show_progress():
         findings = bayesdsl.diagnose(spec, bayesdsl.Files(*data, **settings), seed=seed)
     if as_json:
-        rendering.as_json([vars(finding) for finding in findings])
+        rendering.print_json([vars(finding) for finding in findings])
     else:
-        rendering.findings(findings)
+        rendering.print_findings(findings)
 
 
 def report(
     spec: SpecOrModel,
     data: DataPaths,
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Where to write the page.")],
-    settings: Settings,
+    settings: FileSettings,
     test: Test = None,
     test_size: TestSize = None,
     folds: Folds = None,
@@ -212,18 +177,18 @@ def report(
     """
     from bayesdsl.cli.outputs import PAGES, refuse_destroying
 
-    refuse_destroying(output, [spec, *data, *filter(None, [test])], own=PAGES)
-    split = _split(test, test_size, folds, settings)
-    with progress_bar():
+    refuse_destroying(output, [spec, *data, *filter(None, [test])], suffixes=PAGES)
+    split = _parse_split(test, test_size, folds, settings)
+    with show_progress():
         files = bayesdsl.Files(*data, **settings)
         split |= {"group_by": group_by, "order_by": order_by}
         bayesdsl.report(spec, files, seed=seed, by=by, quote_rows=quote_rows, **split).save(output)
-    tell(f"wrote {output}")
+    print_message(f"wrote {output}")
 
 
 def check(
     specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="YAML specs.")],
-    settings: Settings,
+    settings: FileSettings,
     data: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also test on this table and its model.")
     ] = None,
@@ -249,12 +214,12 @@ def check(
 
     if data is not None and model is not None:
         raise typer.BadParameter("choose one of them", param_hint="--data, --model")
-    options = _as_flags({"data": data, "model": model, **settings, "examples": examples, "seed": seed})
+    options = _format_flags({"data": data, "model": model, **settings, "examples": examples, "seed": seed})
     modes = {"laws_only": laws_only, "expectations_only": expectations_only, "require_proof": require_proof}
     flags = [*options, *(f"--{name.replace('_', '-')}" for name, chosen in modes.items() if chosen)]
     table, results = None if data is None else bayesdsl.Files(data, **settings), []
     for path, spec in [(path, bayesdsl.load_spec(path)) for path in specs]:
-        with progress_bar():
+        with show_progress():
             outcomes = bayesdsl.check(
                 spec,
                 data=table,
@@ -266,24 +231,71 @@ def check(
                 require_proof=require_proof,
             )
         passed = all(outcome.status in ("passed", "skipped") for outcome in outcomes)
-        again = shlex.join(["bayesdsl", "check", path, *flags])
+        command = shlex.join(["bayesdsl", "check", path, *flags])
         results.append(
-            {"spec": path, "passed": passed, "reproduce": again, "outcomes": [o.to_dict() for o in outcomes]}
+            {
+                "spec": path,
+                "passed": passed,
+                "reproduce": command,
+                "outcomes": [outcome.to_dict() for outcome in outcomes],
+            }
         )
         if not as_json:
-            rendering.outcomes(path, outcomes)
-            print(end="" if passed else f"Reproduce with: {printable(again)}\n", flush=True)
+            rendering.print_outcomes(path, outcomes)
+            print(end="" if passed else f"Reproduce with: {printable(command)}\n", flush=True)
     passed = all(result["passed"] for result in results)
     if as_json:
-        rendering.as_json({"passed": passed, "specs": results})
+        rendering.print_json({"passed": passed, "specs": results})
     if not passed:
         raise typer.Exit(FAILED_VERDICT)
-    tell("Nothing failed. A pass that is not marked as proved is a search that found no counterexample.")
+    print_message(
+        "Nothing failed. A pass that is not marked as proved is a search that found no counterexample."
+    )
 
 
-def _as_flags(options: Settings) -> list[str]:
+def _parse_split(
+    test: str | None, test_size: float | None, folds: int | None, settings: FileSettings
+) -> dict[str, Any]:
+    """Return the keyword arguments that say how to hold out rows. At most one way may be given."""
+    if sum(way is not None for way in (test, test_size, folds)) > 1:
+        raise typer.BadParameter("choose one of them", param_hint="--test, --test-size, --folds")
+    return {
+        "test": None if test is None else bayesdsl.Files(test, **settings),
+        "test_size": test_size,
+        "folds": folds,
+    }
+
+
+def _parse_bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
+    """Parse the MEASURE=NUMBER values of `--min` or `--max`, whichever `flag` is, into a bound by measure."""
+    from bayesdsl.evaluation.metrics import metric_named
+
+    bounds: dict[str, float] = {}
+    for text in texts or ():
+        # The number follows the last "=", since a class may have a name such as ">=50K".
+        name, _, number = text.rpartition("=") if "=" in text else (text, "", "")
+        try:
+            metric_named(name := name.strip())
+            bound = float(number)
+        except SpecError as error:
+            raise typer.BadParameter(str(error), param_hint=flag) from None
+        except ValueError:
+            bound = math.nan
+        if math.isnan(bound):
+            raise typer.BadParameter(
+                "write MEASURE=NUMBER, as in accuracy=0.9 or recall:yes=0.8", param_hint=flag
+            )
+        # Of two bounds on one measure, the stricter holds.
+        bounds[name] = (max if flag == "--min" else min)(bound, bounds.get(name, bound))
+    return bounds
+
+
+def _format_flags(options: FileSettings) -> list[str]:
+    """Turn options back into the words of a command line, leaving out those that are None."""
     words = []
     for name, value in options.items():
         values = value if name == "missing" else [",".join(value) if name == "columns" else value]
-        words += [word for v in values if v is not None for word in (f"--{name.replace('_', '-')}", str(v))]
+        words += [
+            word for item in values if item is not None for word in (f"--{name.replace('_', '-')}", str(item))
+        ]
     return words

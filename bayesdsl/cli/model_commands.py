@@ -1,4 +1,7 @@
-"""Commands that make and show models."""
+"""The commands that make and show models: fit, merge and show.
+
+A command's docstring is its `--help`.
+"""
 
 from contextlib import AbstractContextManager
 from typing import Annotated
@@ -7,19 +10,19 @@ import typer
 
 import bayesdsl
 from bayesdsl._utils.atomic import locked
-from bayesdsl.cli.common import AsJson, ClusterAddress, ModelPath, Settings, progress_bar, tell
+from bayesdsl.cli.common import AsJson, ClusterAddress, FileSettings, ModelPath, print_message, show_progress
 from bayesdsl.errors import ModelFileError
 
 Compact = Annotated[bool, typer.Option("--compact", help="Drop pruned words. The model cannot then grow.")]
 Again = Annotated[bool, typer.Option("--again", help="Count rows twice that were already counted.")]
-_USUAL_SCALE = {"base_points": 600.0, "base_odds": 50.0, "points_to_double": 20.0}
+_DEFAULT_SCALE = {"base_points": 600.0, "base_odds": 50.0, "points_to_double": 20.0}
 
 
 def fit(
     paths: Annotated[
         list[str], typer.Argument(metavar="SPEC DATA...", help="A spec, then files or globs; - is stdin.")
     ],
-    settings: Settings,
+    settings: FileSettings,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="MODEL", help="Where to store the model.")
     ] = None,
@@ -51,16 +54,16 @@ def fit(
         raise typer.BadParameter("say where to store the model", param_hint="-o MODEL")
     if again and update is None:
         raise typer.BadParameter("only an update can count a file again; add --update", param_hint="--again")
-    refuse_destroying(destination, paths, own=MODELS)
+    refuse_destroying(destination, paths, suffixes=MODELS)
     files = bayesdsl.Files(*data, **settings)
-    with _sole_writer(destination), progress_bar():
+    with _lock_model(destination), show_progress():
         if update is None:
             model = bayesdsl.compile(paths[0]).fit(files, cluster=cluster)
         else:
             spec = paths[0] if has_spec else None
             model = bayesdsl.load_model(update).update(files, spec=spec, cluster=cluster, again=again)
         model.save(destination, compact=compact)
-    tell(f"wrote {destination}: {headline(model._fitted)}")
+    print_message(f"wrote {destination}: {headline(model._fitted)}")
 
 
 def merge(
@@ -84,16 +87,11 @@ def merge(
             "give at least two different models, or pass --again to count one twice",
             param_hint="MODEL MODEL...",
         )
-    refuse_destroying(output, paths, own=MODELS)
-    with _sole_writer(output):
+    refuse_destroying(output, paths, suffixes=MODELS)
+    with _lock_model(output):
         merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths), again=again)
         merged.save(output, compact=compact)
-    tell(f"wrote {output}: {headline(merged._fitted)}")
-
-
-def _sole_writer(model: str) -> AbstractContextManager[None]:
-    """Runs take turns, or the later of two updates would store a model without the other's rows."""
-    return locked(model, ModelFileError, lambda: tell(f"waiting for another run to finish with {model}"))
+    print_message(f"wrote {output}: {headline(merged._fitted)}")
 
 
 def show(
@@ -131,8 +129,8 @@ def show(
     """
     from bayesdsl.cli import rendering
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
-    from bayesdsl.inspection.overview import headline, overview
-    from bayesdsl.inspection.parameters import parameter_frames
+    from bayesdsl.inspection.overview import build_overview, headline
+    from bayesdsl.inspection.parameters import stream_parameters
     from bayesdsl.inspection.scorecard import Scale
     from bayesdsl.io.writing import write_table
 
@@ -151,20 +149,30 @@ def show(
     if scorecard is not None:
         card = loaded.scorecard(scorecard, **given)
         if output is not None:
-            refuse_destroying(output, [model], own=TABLES)
+            refuse_destroying(output, [model], suffixes=TABLES)
             write_table([card], output, escape_formulas=True)
-            tell(f"wrote {output}")
+            print_message(f"wrote {output}")
         if as_json:
-            rendering.as_json_rows([card])
+            rendering.print_json_rows([card])
         elif output is None:
-            rendering.scorecard(card, scorecard, Scale(**_USUAL_SCALE | given))
+            rendering.print_scorecard(card, scorecard, Scale(**_DEFAULT_SCALE | given))
     elif spec:
         print(loaded.spec.to_yaml(), end="")
     elif feature is not None and as_json:
-        rendering.as_json_rows(parameter_frames(loaded._fitted, feature))
+        rendering.print_json_rows(stream_parameters(loaded._fitted, feature))
     elif feature is not None:
-        rendering.as_csv(parameter_frames(loaded._fitted, feature))
+        rendering.print_csv(stream_parameters(loaded._fitted, feature))
     elif as_json:
-        rendering.as_json(overview(loaded._fitted, top))
+        rendering.print_json(build_overview(loaded._fitted, top))
     else:
-        rendering.model(headline(loaded._fitted), overview(loaded._fitted, top))
+        rendering.print_model(headline(loaded._fitted), build_overview(loaded._fitted, top))
+
+
+def _lock_model(model: str) -> AbstractContextManager[None]:
+    """Return a lock on a model's file, for which other runs wait.
+
+    Without it, the later of two simultaneous updates would store a model that lacks the other's rows.
+    """
+    return locked(
+        model, ModelFileError, lambda: print_message(f"waiting for another run to finish with {model}")
+    )

@@ -1,4 +1,4 @@
-"""What a command checks about its output file before it starts work."""
+"""Check, before a command starts work, that writing its output file would destroy nothing of value."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -8,34 +8,42 @@ from bayesdsl.errors import DataError, ModelFileError
 from bayesdsl.io.writing import FORMATS, is_piped, refuse_losing_table, refuse_overwriting
 from bayesdsl.model import storage
 
+# The suffixes of each kind of file that a command writes.
 MODELS, SPECS, PAGES, QUERIES = {".bayes"}, {".yaml", ".yml"}, {".html", ".htm"}, {".sql", ".txt"}
 TABLES = {*FORMATS, ".gz"} - {""}
 _TABLES_ONLY_READ = {".json", ".xls", ".xlsm", ".xlsb", ".ods", ".arff", ".tab", ".dat", ".data", ".zip"}
-_KNOWN = MODELS | SPECS | PAGES | QUERIES | TABLES | _TABLES_ONLY_READ
+_KNOWN_SUFFIXES = MODELS | SPECS | PAGES | QUERIES | TABLES | _TABLES_ONLY_READ
 
 
-def refuse_destroying(output: str, inputs: Collection[str], *, own: Collection[str]) -> None:
-    """Refuse an input, a read-only file, and an existing file of another kind than the command's `own`."""
+def refuse_destroying(output: str, inputs: Collection[str], *, suffixes: Collection[str]) -> None:
+    """Raise a DataError if `output` is one of the inputs, cannot be written, or is another kind of file.
+
+    `suffixes` names the kind of file that the command writes, and is one of the sets above, such as `TABLES`.
+    """
     refuse_unwritable(output, DataError)
     refuse_overwriting(output, inputs)
     if not would_replace(output):
         return
     piped = is_piped(inputs)
-    if _is_another_kind(Path(output).expanduser(), own, piped=piped):
+    if _is_another_kind(Path(output).expanduser(), suffixes, piped=piped):
         raise DataError(f"{output} exists and is another kind of file than this writes; choose another name")
-    if piped and own == TABLES:
+    if piped and suffixes == TABLES:
         refuse_losing_table(output, piped=True)
 
 
-def _is_another_kind(file: Path, own: Collection[str], *, piped: bool) -> bool:
+def _is_another_kind(file: Path, suffixes: Collection[str], *, piped: bool) -> bool:
+    """Return whether an existing file seems to hold something other than the kind that `suffixes` names.
+
+    `piped` says that the command reads stdin, which may come from this very file.
+    """
     suffix = file.suffix.lower()
-    if suffix in own or file.stat().st_size == 0:
+    if suffix in suffixes or file.stat().st_size == 0:
         return False
     # A model is known by its content, whatever its name. Other kinds go by their extension.
-    if own == MODELS:
+    if suffixes == MODELS:
         return not _holds_model(file)
     # A pipe may have come from a table of any name.
-    return suffix in _KNOWN or _holds_model(file) or (piped and own != TABLES)
+    return suffix in _KNOWN_SUFFIXES or _holds_model(file) or (piped and suffixes != TABLES)
 
 
 def _holds_model(file: Path) -> bool:

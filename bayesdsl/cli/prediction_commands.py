@@ -1,4 +1,7 @@
-"""Commands that put a stored model to work, and watch its data for drift."""
+"""The commands that put a stored model to work: predict, explain, export and drift.
+
+A command's docstring is its `--help`.
+"""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -12,13 +15,19 @@ from bayesdsl.cli.common import (
     AsJson,
     ClusterAddress,
     DataPaths,
+    FileSettings,
     ModelPath,
     Prefix,
-    Settings,
-    progress_bar,
-    tell,
+    print_message,
+    show_progress,
 )
-from bayesdsl.errors import DataError, printable
+from bayesdsl.errors import DataError, counted, printable
+
+if TYPE_CHECKING:
+    from bayesdsl.inspection.drift.result import Drift
+
+# `drift` lists at most this many of the features that did not drift.
+_MOST_STEADY = 30
 
 ReasonsFor = Annotated[
     str | None, typer.Option(metavar="CLASS", help="Give the evidence for this class, even where it loses.")
@@ -32,7 +41,7 @@ NoEscapeFormulas = Annotated[
 def predict(
     model: ModelPath,
     data: DataPaths,
-    settings: Settings,
+    settings: FileSettings,
     output: Annotated[
         str | None,
         typer.Option(
@@ -65,14 +74,14 @@ def predict(
       bayesdsl predict churn.bayes new.csv --rank yes --top 100 --keep customer_id --reasons 3
     """
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
-    from bayesdsl.cli.rendering import csv_stream
+    from bayesdsl.cli.rendering import open_csv_stdout
 
     output = None if output == "-" else output
     if output is None and cluster is not None:
         raise typer.BadParameter("with --cluster, name a folder for the results", param_hint="-o OUT")
     if output is not None and cluster is None:
-        refuse_destroying(output, [model, *data], own=TABLES)
-    with csv_stream() as stdout, progress_bar():
+        refuse_destroying(output, [model, *data], suffixes=TABLES)
+    with open_csv_stdout() as stdout, show_progress():
         bayesdsl.load_model(model).write_predictions(
             bayesdsl.Files(*data, **settings),
             stdout if output is None else output,
@@ -86,15 +95,15 @@ def predict(
             cluster=cluster,
         )
     if output is not None:
-        tell(f"wrote {output}")
+        print_message(f"wrote {output}")
     if rank is not None and not keep:
-        tell("the rows are no longer in their order; add --keep COLUMN to tell which is which")
+        print_message("the rows are no longer in their order; add --keep COLUMN to tell which is which")
 
 
 def explain(
     model: ModelPath,
     data: DataPaths,
-    settings: Settings,
+    settings: FileSettings,
     row: Annotated[
         list[int] | None,
         typer.Option(min=0, metavar="N", help="A row, counting from 0. May be repeated. Default: 0."),
@@ -110,14 +119,14 @@ def explain(
       bayesdsl explain churn.bayes new.csv --row 3
     """
     from bayesdsl.cli import rendering
-    from bayesdsl.inspection.explanation import verdicts_of
+    from bayesdsl.inspection.explanation import explain_rows
 
     fitted = bayesdsl.load_model(model)._fitted
-    found = verdicts_of(fitted, bayesdsl.Files(*data, **settings), row or [0], reasons_for)
+    explanations = explain_rows(fitted, bayesdsl.Files(*data, **settings), row or [0], reasons_for)
     if as_json:
-        rendering.as_json([verdict.to_dict() for verdict in found])
+        rendering.print_json([explanation.to_dict() for explanation in explanations])
     else:
-        rendering.verdicts(found, top)
+        rendering.print_explanations(explanations, top)
 
 
 def export(
@@ -146,22 +155,16 @@ def export(
     if output is None:
         print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)
         return
-    refuse_destroying(output, [model], own=QUERIES)
+    refuse_destroying(output, [model], suffixes=QUERIES)
     with replacing(output, DataError) as scratch:
         scratch.write_text(sql + "\n", encoding="utf-8")
-    tell(f"wrote {output}")
-
-
-if TYPE_CHECKING:
-    from bayesdsl.inspection.drift.result import Drift
-
-_MOST_STEADY = 30
+    print_message(f"wrote {output}")
 
 
 def drift(
     model: ModelPath,
     data: DataPaths,
-    settings: Settings,
+    settings: FileSettings,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an HTML page.")
     ] = None,
@@ -177,41 +180,41 @@ def drift(
     from bayesdsl.cli.outputs import PAGES, refuse_destroying
 
     if output is not None:
-        refuse_destroying(output, [model, *data], own=PAGES)
-    with progress_bar():
+        refuse_destroying(output, [model, *data], suffixes=PAGES)
+    with show_progress():
         result = bayesdsl.load_model(model).drift(bayesdsl.Files(*data, **settings))
     if output is not None:
         result.save(output)
     if as_json:
-        rendering.as_json(result.to_dict())
+        rendering.print_json(result.to_dict())
     else:
-        _show(result)
+        _print_drift(result)
     if output is not None:
-        tell(f"wrote {output}")
+        print_message(f"wrote {output}")
     if result.drifted:
         raise typer.Exit(FAILED_VERDICT)
 
 
-def _show(result: "Drift") -> None:
-    from bayesdsl.cli.terminal import MOST_CLASSES, put, table_of, text_of
-    from bayesdsl.errors import counted
+def _print_drift(result: "Drift") -> None:
+    """Print the summary, the drifted features with the first of the others, and the class shares."""
+    from bayesdsl.cli.terminal import MOST_CLASSES, make_table, make_text, print_lines
 
-    put(text_of(f"{counted(result.rows, 'row')}. {result.summary}", "bold"), "")
+    print_lines(make_text(f"{counted(result.rows, 'row')}. {result.summary}", "bold"), "")
     shown = result.features.head(int(result.features["drifted"].sum()) + _MOST_STEADY)
     rows = [
         (
-            text_of("DRIFT", "bold red") if drifted else "ok",
+            make_text("DRIFT", "bold red") if drifted else "ok",
             name,
             f"{size:.1f}" if size else "",
-            text_of(words),
+            make_text(message),
         )
-        for name, drifted, size, words in shown.rows()
+        for name, drifted, size, message in shown.rows()
     ]
-    put(table_of(["", "feature", "size", ""], rows, "llrl"))
+    print_lines(make_table(["", "feature", "size", ""], rows, "llrl"))
     if hidden := len(result.features) - len(shown):
-        put(text_of(f"... and {hidden:,} more without drift; --json has them all", "dim"))
+        print_lines(make_text(f"... and {hidden:,} more without drift; --json has them all", "dim"))
     if len(shares := result.class_shares.drop_nulls()):
         if len(shares) > MOST_CLASSES:
             shares = shares.sort("estimated", descending=True, maintain_order=True).head(MOST_CLASSES)
         lines = [(label, f"{before:.1%}", f"{after:.1%}") for label, before, after in shares.rows()]
-        put("", table_of(["class", "in training", "estimated now"], lines, "lr"))
+        print_lines("", make_table(["class", "in training", "estimated now"], lines, "lr"))

@@ -1,4 +1,7 @@
-"""Results as text for a terminal, or as JSON or CSV."""
+"""Print results as JSON or CSV, and print models, explanations, findings and checks as text.
+
+Evaluations and comparisons are printed by `measures`.
+"""
 
 from __future__ import annotations
 
@@ -15,23 +18,26 @@ from typing import IO, TYPE_CHECKING, Any
 
 from rich.text import Text
 
-from bayesdsl.cli.terminal import MOST_CLASSES, count_of, put, table_of, text_of
+from bayesdsl.cli.terminal import MOST_CLASSES, format_count, make_table, make_text, print_lines
 from bayesdsl.errors import counted, printable
-from bayesdsl.inspection.parameters import percent, shortened
+from bayesdsl.inspection.formatting import format_probability, shorten
 
 if TYPE_CHECKING:
     import polars as pl
 
     from bayesdsl.inspection.diagnosis import Finding
-    from bayesdsl.inspection.explanation import Verdict
+    from bayesdsl.inspection.explanation import RowExplanation
     from bayesdsl.inspection.scorecard import Scale
     from bayesdsl.testing.checking import Outcome
 
-_BAR = 16
+# The longest bar of evidence has this many characters.
+_BAR_WIDTH = 16
 # Features past this many are listed without their classes.
 _DETAILED_FEATURES = 200
-_HELD_BYTES = 1 << 20
-_STATUS = {
+# CSV that waits for a terminal moves from memory to disk at this size.
+_SPOOL_BYTES = 1 << 20
+# The mark and style of each status of a check.
+_STATUS_MARKS = {
     "passed": ("ok  ", "green"),
     "failed": ("FAIL", "bold red"),
     "unproved": ("OPEN", "bold yellow"),
@@ -40,190 +46,192 @@ _STATUS = {
 _UNPROVED_ADVICE = "Narrow it with 'given', loosen its bound, or accept it with 'search_is_enough: true'."
 
 
-def as_json(value: object) -> None:
-    """Strict JSON, which has no infinity: an impossible score is null."""
+def print_json(value: object) -> None:
+    """Print a value as strict JSON, in which an infinite number or NaN becomes null."""
 
-    def finite(part: Any) -> Any:
+    def replace_non_finite(part: Any) -> Any:
         if isinstance(part, dict):
-            return {key: finite(item) for key, item in part.items()}
+            return {key: replace_non_finite(item) for key, item in part.items()}
         if isinstance(part, list | tuple):
-            return [finite(item) for item in part]
+            return [replace_non_finite(item) for item in part]
         return None if isinstance(part, float) and not math.isfinite(part) else part
 
     # Any other mapping is lazy, and is filled only while it is written.
     encoder = json.JSONEncoder(
-        indent=2, ensure_ascii=sys.stdout.isatty(), default=lambda lazy: finite(dict(lazy))
+        indent=2, ensure_ascii=sys.stdout.isatty(), default=lambda lazy: replace_non_finite(dict(lazy))
     )
-    sys.stdout.writelines(encoder.iterencode(finite(value)))
+    sys.stdout.writelines(encoder.iterencode(replace_non_finite(value)))
     print()
 
 
-def as_json_rows(frames: Iterable[pl.DataFrame]) -> None:
-    """One JSON array of the frames' rows, with a line for each."""
-    before = "["
+def print_json_rows(frames: Iterable[pl.DataFrame]) -> None:
+    """Print the rows of all the frames as one JSON array, with a line for each row."""
+    separator = "["
     for frame in frames:
         if rows := frame.write_ndjson().split("\n")[:-1]:
             if sys.stdout.isatty():
+                # Python escapes everything but ASCII, so that no value can control the terminal.
                 rows = [json.dumps(json.loads(row)) for row in rows]
-            print(before, ",\n".join(rows), sep="\n", end="")
-            before = ","
-    print("[]" if before == "[" else "\n]")
+            print(separator, ",\n".join(rows), sep="\n", end="")
+            separator = ","
+    print("[]" if separator == "[" else "\n]")
 
 
 @contextmanager
-def csv_stream() -> Iterator[IO[bytes]]:
-    """Standard output for CSV: unchanged into a file or a pipe, and with control codes spelled out on
-    a terminal.
+def open_csv_stdout() -> Iterator[IO[bytes]]:
+    """Yield a binary stream for CSV that goes to stdout.
+
+    A file or a pipe gets the bytes unchanged. A terminal gets them with control codes spelled out.
     """
     if not sys.stdout.isatty():
         yield sys.stdout.buffer
         return
     # It waits on disk until the block ends, because a progress bar may be drawing on the same terminal.
-    with tempfile.SpooledTemporaryFile(_HELD_BYTES) as held:
-        yield held
-        held.seek(0)
-        with io.TextIOWrapper(held, encoding="utf-8", newline="\n") as lines:
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        yield spool
+        spool.seek(0)
+        with io.TextIOWrapper(spool, encoding="utf-8", newline="\n") as lines:
             for line in lines:
                 print(printable(line.removesuffix("\n")))
 
 
-def as_csv(frames: Iterable[pl.DataFrame]) -> None:
+def print_csv(frames: Iterable[pl.DataFrame]) -> None:
+    """Print the rows of all the frames as one CSV table."""
     from bayesdsl.io.writing import write_csv
 
-    with csv_stream() as stream:
+    with open_csv_stdout() as stream:
         write_csv(frames, stream)
 
 
-def model(headline: str, view: Mapping[str, Any]) -> None:
-    classes = sorted(view["classes"], key=lambda c: -c["count"])[:MOST_CLASSES]
-    shown = [c for c in view["classes"] if c in classes]
-    put(
-        text_of(f"{headline} (compact)" if view["compact"] else headline, "bold"),
-        *filter(None, [view["description"].strip()]),
-        *(
-            [f"It abstains below a probability of {view['abstain_below']:g}."]
-            if view["abstain_below"]
-            else []
-        ),
-        "",
-    )
-    put(
-        table_of(
-            ["class", "rows", "prior"],
-            [(c["class"], count_of(c["count"]), f"{c['prior']:.3f}") for c in shown],
-            "lr",
-        )
-    )
-    if hidden := len(view["classes"]) - len(shown):
-        put(
-            text_of(
-                f"... and {counted(hidden, 'smaller class', 'smaller classes')}; --json has them all", "dim"
-            )
-        )
-    detailed, others = view["features"][:_DETAILED_FEATURES], view["features"][_DETAILED_FEATURES:]
+def print_model(headline: str, overview: Mapping[str, Any]) -> None:
+    """Print a model's classes and features, given the `overview` that `build_overview` returns."""
+    print_lines(make_text(f"{headline} (compact)" if overview["compact"] else headline, "bold"))
+    if description := overview["description"].strip():
+        print_lines(description)
+    if overview["abstain_below"]:
+        print_lines(f"It abstains below a probability of {overview['abstain_below']:g}.")
+
+    largest = sorted(overview["classes"], key=lambda entry: -entry["count"])[:MOST_CLASSES]
+    shown = [entry for entry in overview["classes"] if entry in largest]
+    rows = [(entry["class"], format_count(entry["count"]), f"{entry['prior']:.3f}") for entry in shown]
+    print_lines("", make_table(["class", "rows", "prior"], rows, "lr"))
+    if hidden := len(overview["classes"]) - len(shown):
+        note = f"... and {counted(hidden, 'smaller class', 'smaller classes')}; --json has them all"
+        print_lines(make_text(note, "dim"))
+
+    detailed, others = overview["features"][:_DETAILED_FEATURES], overview["features"][_DETAILED_FEATURES:]
     for feature in detailed:
-        marks = [
-            ("", c["class"], text_of(mark))
-            for c in shown
-            if (mark := feature["by_class"].get(str(c["class"])))
+        descriptions = [
+            ("", entry["class"], make_text(description))
+            for entry in shown
+            if (description := feature["by_class"].get(str(entry["class"])))
         ]
-        put("", _title(feature), *([table_of(["", "", ""], marks, "l")] if marks else []))
+        print_lines(
+            "",
+            _format_feature_title(feature),
+            *([make_table(["", "", ""], descriptions, "l")] if descriptions else []),
+        )
     if others:
         note = f"... and {counted(len(others), 'weaker feature')}; --json describes them by class"
-        put("", text_of(note, "dim"), *map(_title, others))
+        print_lines("", make_text(note, "dim"), *map(_format_feature_title, others))
 
 
-def _title(feature: Mapping[str, Any]) -> Text:
+def _format_feature_title(feature: Mapping[str, Any]) -> Text:
     weight = "" if feature["weight"] == 1 else f"weight {feature['weight']:g}"
     notes = ", ".join(filter(None, [feature["distribution"], feature["size"], weight]))
-    name = text_of(shortened(feature["feature"]), "bold")
-    return Text.assemble(name, f"  importance {percent(feature['share'])}  ", (notes, "dim"))
+    name = make_text(shorten(feature["feature"]), "bold")
+    return Text.assemble(name, f"  importance {format_probability(feature['share'])}  ", (notes, "dim"))
 
 
-def scorecard(card: pl.DataFrame, label: str, scale: Scale) -> None:
-    put(
-        text_of(
+def print_scorecard(card: pl.DataFrame, label: str, scale: Scale) -> None:
+    """Print a scorecard for the class `label`, with a table for each feature."""
+    print_lines(
+        make_text(
             f"Scorecard for {label}: start from {scale.base_points:g}, and add a line of each feature", "bold"
         ),
         f"The odds of {label} are {scale.base_odds:g} to 1 at {scale.base_points:g}, "
         f"and double with every {scale.points_to_double:g} points.",
     )
-    for own in card[1:].partition_by("feature", maintain_order=True):
-        title = text_of(shortened(own["feature"][0]), "bold")
-        title.append(f"  information value {own['information_value'].sum():.3f}", "dim")
+    for lines in card[1:].partition_by("feature", maintain_order=True):
+        title = make_text(shorten(lines["feature"][0]), "bold")
+        title.append(f"  information value {lines['information_value'].sum():.3f}", "dim")
         rows = [
             (
                 level,
-                count_of(count),
-                f"{found / count:.1%}" if count else "-",
+                format_count(count),
+                f"{in_class / count:.1%}" if count else "-",
                 f"{woe:+z.3f}",
                 f"{points:+z.1f}",
             )
-            for level, count, found, woe, points in own["level", "count", "in_class", "woe", "points"].rows()
+            for level, count, in_class, woe, points in lines[
+                "level", "count", "in_class", "woe", "points"
+            ].rows()
         ]
-        put("", title, table_of(["level", "rows", label, "woe", "points"], rows, "lr"))
+        print_lines("", title, make_table(["level", "rows", label, "woe", "points"], rows, "lr"))
 
 
-def verdicts(found: Sequence[Verdict], top: int) -> None:
-    for at, verdict in enumerate(found):
-        if at:
-            put("")
-        put(text_of(verdict.title, "bold"))
-        if not (pieces := verdict.strongest(top)):
+def print_explanations(explanations: Sequence[RowExplanation], top: int) -> None:
+    """Print each row's `top` strongest pieces of evidence, with a bar towards the class that each favours."""
+    for index, explanation in enumerate(explanations):
+        if index:
+            print_lines("")
+        print_lines(make_text(explanation.title, "bold"))
+        if not (pieces := explanation.list_strongest(top)):
             continue
-        longest = max([abs(amount) for _, amount in pieces if math.isfinite(amount)] + [1e-9])
+        longest = max([abs(log_odds) for _, log_odds in pieces if math.isfinite(log_odds)] + [1e-9])
         rows = []
-        for words, amount in pieces:
-            bar = "█" * round(_BAR * min(1, abs(amount) / longest))
-            if amount and not bar:
+        for words, log_odds in pieces:
+            bar = "█" * round(_BAR_WIDTH * min(1, abs(log_odds) / longest))
+            if log_odds and not bar:
                 bar = "▏"
-            sides = ("", Text(bar, "green")) if amount > 0 else (Text(bar, "red"), "")
-            rows.append((words, f"{amount:+.2f}" if amount else "0", *sides))
-        header = ["evidence", "log-odds", f"for {verdict.runner_up}", f"for {verdict.favoured}"]
-        put("", table_of(header, rows, "lrrl"), "", text_of(verdict.conclusion, "dim"))
+            sides = ("", Text(bar, "green")) if log_odds > 0 else (Text(bar, "red"), "")
+            rows.append((words, f"{log_odds:+.2f}" if log_odds else "0", *sides))
+        header = ["evidence", "log-odds", f"for {explanation.runner_up}", f"for {explanation.favoured}"]
+        print_lines("", make_table(header, rows, "lrrl"), "", make_text(explanation.conclusion, "dim"))
 
 
-def findings(found: Sequence[Finding]) -> None:
-    for at, finding in enumerate(found):
-        if at:
-            put("")
-        put(
-            Text.assemble((f"{finding.kind.replace('_', ' ')}: ", "bold"), text_of(finding.message)),
+def print_findings(findings: Sequence[Finding]) -> None:
+    """Print each finding of `diagnose` with its advice."""
+    for index, finding in enumerate(findings):
+        if index:
+            print_lines("")
+        print_lines(
+            Text.assemble((f"{finding.kind.replace('_', ' ')}: ", "bold"), make_text(finding.message)),
             f"  {finding.advice}",
         )
-    if not found:
-        put("Nothing found: no dependent features, badly fitting gaussians, overconfidence or leaks.")
+    if not findings:
+        print_lines("Nothing found: no dependent features, badly fitting gaussians, overconfidence or leaks.")
 
 
-def outcomes(path: str, results: Sequence[Outcome]) -> None:
-    put(text_of(path, "bold"))
-    shown = None
+def print_outcomes(path: str, results: Sequence[Outcome]) -> None:
+    """Print the outcome of each law and expectation that `check` tested for the spec at `path`."""
+    print_lines(make_text(path, "bold"))
+    # Expectations often cover the same values, which are then listed only once.
+    last_domain = None
     for outcome in results:
         first, *rest = outcome.detail.split("\n") if outcome.status != "passed" else [""]
         reason = f" (skipped: {first})" if outcome.status == "skipped" else ""
-        put(
-            Text.assemble(
-                "  ", _STATUS[outcome.status], "  ", text_of(f"{outcome.name}: {outcome.claim}{reason}")
-            )
-        )
+        title = make_text(f"{outcome.name}: {outcome.claim}{reason}")
+        print_lines(Text.assemble("  ", _STATUS_MARKS[outcome.status], "  ", title))
         if outcome.kind == "expectation" and outcome.status == "passed":
             verdict = "proved for every row with" if outcome.proved else f"{outcome.detail}; its domain is"
-            if outcome.domain == shown:
-                _indented([f"{verdict} the same values as above"])
+            if outcome.domain == last_domain:
+                _print_indented([f"{verdict} the same values as above"])
             else:
-                _indented([verdict, *(f"  {name}: {values}" for name, values in outcome.domain.items())])
-            shown = outcome.domain
+                columns = [f"  {name}: {values}" for name, values in outcome.domain.items()]
+                _print_indented([verdict, *columns])
+            last_domain = outcome.domain
         elif outcome.status == "unproved":
-            shown = None
-            _indented([f"unproved: nothing broke it, but it was {first}.", _UNPROVED_ADVICE])
+            last_domain = None
+            _print_indented([f"unproved: nothing broke it, but it was {first}.", _UNPROVED_ADVICE])
         elif outcome.status == "failed" and outcome.kind == "expectation":
-            shown = None
-            _indented([first, *rest])
+            last_domain = None
+            _print_indented([first, *rest])
         elif outcome.status == "failed":
             print("\n".join(f"        {printable(line)}".rstrip() for line in (first, *rest)))
 
 
-def _indented(lines: Iterable[str]) -> None:
+def _print_indented(lines: Iterable[str]) -> None:
     """Print lines under an outcome, wrapped to the width of the terminal."""
     width = max(40, shutil.get_terminal_size().columns)
     for line in map(printable, lines):

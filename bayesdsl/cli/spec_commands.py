@@ -1,4 +1,7 @@
-"""Commands that write and check specs."""
+"""The commands that write and check specs: init, validate, tune and schema.
+
+A command's docstring is its `--help`.
+"""
 
 import json
 from pathlib import Path
@@ -12,13 +15,13 @@ from bayesdsl.cli.common import (
     FAILED_VERDICT,
     AsJson,
     DataPaths,
+    FileSettings,
     GroupBy,
     OrderBy,
     Seed,
-    Settings,
     SpecPath,
-    progress_bar,
-    tell,
+    print_message,
+    show_progress,
 )
 from bayesdsl.errors import SpecError, counted, printable
 
@@ -26,7 +29,7 @@ from bayesdsl.errors import SpecError, counted, printable
 def init(
     data: DataPaths,
     target: Annotated[str, typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict.")],
-    settings: Settings,
+    settings: FileSettings,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="SPEC", help="Default: stdout.")
     ] = None,
@@ -44,19 +47,19 @@ def init(
     from bayesdsl.cli.outputs import SPECS, refuse_destroying
 
     if output is not None:
-        refuse_destroying(output, data, own=SPECS)
+        refuse_destroying(output, data, suffixes=SPECS)
         if would_replace(output) and not force:
             raise SpecError(f"{output} already exists; choose another name, or pass --force to overwrite it")
-    with progress_bar():
+    with show_progress():
         spec = bayesdsl.infer_spec(bayesdsl.Files(*data, **settings), target, header=not no_header)
-    _write(spec.to_yaml(), output)
+    _write_spec(spec.to_yaml(), output)
     if output is not None:
-        tell(f"wrote {output}: {counted(len(spec.features), 'feature')}")
+        print_message(f"wrote {output}: {counted(len(spec.features), 'feature')}")
 
 
 def validate(
     spec: SpecPath,
-    settings: Settings,
+    settings: FileSettings,
     data: Annotated[list[str] | None, typer.Argument(metavar="[DATA]...", help="A table to check.")] = None,
 ) -> None:
     """Report every fault in a spec, and every mismatch with a table.
@@ -65,14 +68,11 @@ def validate(
     Example:
       bayesdsl validate churn.yaml customers.csv
     """
-    with progress_bar():
+    with show_progress():
         checked = bayesdsl.validate(spec, bayesdsl.Files(*data, **settings) if data else None)
     fits = f", and {', '.join(data)} fits it" if data else ""
-    print(
-        printable(
-            f"{spec} is valid{fits}: {checked.target!r} from {counted(len(checked.features), 'feature')}"
-        )
-    )
+    features = counted(len(checked.features), "feature")
+    print(printable(f"{spec} is valid{fits}: {checked.target!r} from {features}"))
 
 
 def tune(
@@ -81,7 +81,7 @@ def tune(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="TUNED", help="Where to write the tuned spec.")
     ],
-    settings: Settings,
+    settings: FileSettings,
     seed: Seed = 0,
     max_rows: Annotated[
         int, typer.Option(min=1, metavar="N", help="Tune on a sample of this size.")
@@ -105,8 +105,8 @@ def tune(
     from bayesdsl.cli.outputs import SPECS, refuse_destroying
     from bayesdsl.spec.definition import text_of
 
-    refuse_destroying(output, [spec, *data], own=SPECS)
-    with progress_bar():
+    refuse_destroying(output, [spec, *data], suffixes=SPECS)
+    with show_progress():
         files = bayesdsl.Files(*data, **settings)
         given = bayesdsl.load_spec(spec)
         if would_replace(output) and not force and not _is_tuning_of(given, output):
@@ -124,22 +124,34 @@ def tune(
             group_by=group_by,
             order_by=order_by,
         )
-    _write(text_of(given) if tuning.kept_because else tuning.spec.to_yaml(), output)
+    _write_spec(text_of(given) if tuning.kept_because else tuning.spec.to_yaml(), output)
     if as_json:
         figures = {
             "before": tuning.before.to_dict(),
             "after": tuning.after.to_dict(),
             "broken": tuning.broken,
         }
-        rendering.as_json({"improved": tuning.improved, "kept_because": tuning.kept_because, **figures})
+        rendering.print_json({"improved": tuning.improved, "kept_because": tuning.kept_because, **figures})
     else:
-        measures.tuning(tuning)
+        measures.print_tuning(tuning)
     terms = sum(feature.weight > 0 for feature in tuning.spec.features.values())
-    tell(f"wrote {output}: {counted(terms, 'feature')} with a weight")
+    print_message(f"wrote {output}: {counted(terms, 'feature')} with a weight")
     for claim, detail in tuning.broken.items():
-        tell(f"could not keep {claim}: {detail.splitlines()[0]}")
+        print_message(f"could not keep {claim}: {detail.splitlines()[0]}")
     if tuning.broken:
         raise typer.Exit(FAILED_VERDICT)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a spec, for editors.
+
+    \b
+    Example:
+      bayesdsl schema > bayesdsl.schema.json
+    """
+    from bayesdsl.spec.schema import schema as spec_schema
+
+    print(json.dumps(spec_schema(), indent=2, ensure_ascii=False))
 
 
 def _is_tuning_of(given: "bayesdsl.Spec", path: str) -> bool:
@@ -158,19 +170,8 @@ def _is_tuning_of(given: "bayesdsl.Spec", path: str) -> bool:
     )
 
 
-def schema() -> None:
-    """Print the JSON Schema of a spec, for editors.
-
-    \b
-    Example:
-      bayesdsl schema > bayesdsl.schema.json
-    """
-    from bayesdsl.spec.schema import schema as spec_schema
-
-    print(json.dumps(spec_schema(), indent=2, ensure_ascii=False))
-
-
-def _write(text: str, output: str | None) -> None:
+def _write_spec(text: str, output: str | None) -> None:
+    """Write the text of a spec to a file, atomically, or to stdout if `output` is None."""
     if output is None:
         print(text, end="")
         return

@@ -1,4 +1,9 @@
-"""Explaining predictions: each feature's exact part in each score, as a table and in words."""
+"""Explain predictions by splitting each score into the exact contribution of each term.
+
+A class's joint score is a sum: ln prior + Σ (weighted log-likelihood of a feature, plus its offsets). A term
+is one summand: the prior, a feature, or one word of a text. `explanation` returns every term for every class,
+for `Model.explain`. `explain_rows` compares two classes in words, for `bayesdsl explain` and the report.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +19,8 @@ from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.spelling import strings
 from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces
 from bayesdsl.errors import DataError, counted
-from bayesdsl.inspection.parameters import percent, refuse_long_result, shortened
+from bayesdsl.inspection.formatting import format_probability, shorten
+from bayesdsl.inspection.parameters import refuse_long_result
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import Batch
@@ -24,79 +30,80 @@ from bayesdsl.model.reasons import readable_pieces, rivals
 from bayesdsl.model.scoring import Job, Scored, open_for_scoring, score, score_table, scoring_columns
 from bayesdsl.model.training import reader_for
 
-PRIOR = "(prior)"
+# What stands in the place of a feature's name for the term of the prior.
+_PRIOR = "(prior)"
 _STATUSES = ("seen", "missing", "unseen")
 _SEEN, _MISSING, _UNSEEN = range(3)
 
 
+def explanation(fitted: Fitted, data: TableLike, words: bool) -> pl.DataFrame:
+    """Return the contribution of each term to each class's score, with a line for each row, term and class.
+
+    With `words`, a feature that is a sum over words or elements has a term for each of them.
+    """
+    classes = np.arange(len(fitted.classes))
+
+    def split_batch(scored: Scored) -> tuple[pl.DataFrame, Floats, int]:
+        return *_tabulate_terms(fitted.plan, scored, words, classes), len(scored.batch)
+
+    # The terms are repeated for each class only once all of them are known to be within the limit.
+    batches, rows_before, term_count = [], 0, 0
+    for terms, contributions, size in score_table(
+        fitted, open_for_scoring(fitted, data), split_batch, "joint"
+    ):
+        batches.append((terms.with_columns(pl.col("row") + rows_before), contributions))
+        rows_before, term_count = rows_before + size, term_count + len(terms)
+        _refuse_too_many_terms(term_count, len(classes))
+    return pl.concat([_repeat_by_class(fitted, terms, contributions) for terms, contributions in batches])
+
+
 @dataclass(frozen=True)
 class _Terms:
-    """Some terms of one feature: the row, value and status of each, and its amounts by class."""
+    """Some terms of one feature, with an entry for each term in every array.
+
+    `status` is an index into `_STATUSES`, and `contributions` has the shape (terms, classes).
+    """
 
     feature: str
     row: Ints
     value: pl.Series
     status: Ints
-    amounts: Floats
+    contributions: Floats
 
 
-def explanation(fitted: Fitted, data: TableLike, words: bool) -> pl.DataFrame:
-    """A row for each input row, term and class."""
-    classes = np.arange(len(fitted.classes))
+def _tabulate_terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> tuple[pl.DataFrame, Floats]:
+    """Return a frame of the row, feature, value and status of each term, and the contributions.
 
-    def finish(scored: Scored) -> tuple[pl.DataFrame, Floats, int]:
-        return *terms_for(fitted.plan, scored, words, classes), len(scored.batch)
-
-    # The terms are repeated for each class only once all of them are known to be within the limit.
-    batches, rows, total = [], 0, 0
-    for terms, amounts, size in score_table(fitted, open_for_scoring(fitted, data), finish, "joint"):
-        batches.append((terms.with_columns(pl.col("row") + rows), amounts))
-        rows, total = rows + size, total + len(terms)
-        _refuse_too_many(total, len(classes))
-    return pl.concat([_by_class(fitted, terms, amounts) for terms, amounts in batches])
-
-
-def _by_class(fitted: Fitted, terms: pl.DataFrame, amounts: Floats) -> pl.DataFrame:
-    classes = len(fitted.classes)
-    each = np.arange(len(terms), dtype=np.uint32).repeat(classes)
-    return pl.DataFrame(
-        {
-            **{name: terms[name].gather(each) for name in ("row", "feature", "value")},
-            "class": fitted.classes.series().gather(np.tile(np.arange(classes, dtype=np.uint32), len(terms))),
-            "contribution": amounts.ravel(),
-            "status": terms["status"].gather(each),
-        }
-    )
-
-
-def terms_for(plan: Plan, scored: Scored, words: bool, classes: Ints) -> tuple[pl.DataFrame, Floats]:
-    """The row, feature, value and status of each term, and its contribution to each of some classes."""
-    parts = list(_terms(plan, scored, words, classes))
+    Terms are sorted by row. The contributions have the shape (terms, classes), for the classes whose indices
+    are in `classes`.
+    """
+    parts = list(_split_into_terms(plan, scored, words, classes))
     row = np.concatenate([part.row for part in parts])
     order = np.argsort(row, kind="stable")
-    owner = np.arange(len(parts)).repeat([len(part.row) for part in parts])
+    part_index = np.arange(len(parts)).repeat([len(part.row) for part in parts])
     terms = {
         "row": row[order],
-        "feature": strings(part.feature for part in parts).gather(owner[order]),
+        "feature": strings(part.feature for part in parts).gather(part_index[order]),
         "value": pl.concat([part.value.alias("") for part in parts]).gather(order),
         "status": strings(_STATUSES).gather(np.concatenate([part.status for part in parts])[order]),
     }
-    return pl.DataFrame(terms), np.concatenate([part.amounts for part in parts])[order]
+    return pl.DataFrame(terms), np.concatenate([part.contributions for part in parts])[order]
 
 
-def _terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_Terms]:
-    size, everyone = len(scored.batch), np.arange(len(scored.batch))
-    split = [
+def _split_into_terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_Terms]:
+    """Yield the terms of the prior, and then those of each feature that has a weight."""
+    size, all_rows = len(scored.batch), np.arange(len(scored.batch))
+    pieces_by_factor = [
         factor.term.pieces(values) if words and isinstance(factor.term, SumOfPieces) else None
         for factor, values in zip(plan.active, scored.values, strict=True)
     ]
-    _refuse_too_many(
-        size + sum(size if pieces is None else len(pieces.row) for pieces in split), len(classes)
+    _refuse_too_many_terms(
+        size + sum(size if pieces is None else len(pieces.row) for pieces in pieces_by_factor), len(classes)
     )
     prior = np.broadcast_to(plan.log_prior[classes], (size, len(classes)))
-    yield _Terms(PRIOR, everyone, strings([]).clear(size), np.full(size, _SEEN), prior)
+    yield _Terms(_PRIOR, all_rows, strings([]).clear(size), np.full(size, _SEEN), prior)
     for factor, values, encoded, pieces in zip(
-        plan.active, scored.values, scored.encoded, split, strict=True
+        plan.active, scored.values, scored.encoded, pieces_by_factor, strict=True
     ):
         status = np.full(size, _SEEN)
         if isinstance(factor.term, Discrete) and (unseen := factor.term.unseen(values, encoded)) is not None:
@@ -105,22 +112,48 @@ def _terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_
         value = scored.in_words(factor).set(pl.Series(status == _MISSING), None)
         if pieces is None:
             scores = factor.scores(encoded, size, len(plan.classes))
-            yield _Terms(factor.name, everyone, value, status, scores[classes].T)
+            yield _Terms(factor.name, all_rows, value, status, scores[classes].T)
             continue
-        known = np.where(pieces.entry >= 0, _SEEN, _UNSEEN)
-        yield _Terms(factor.name, pieces.row, pieces.names, known, factor.piece_scores(pieces, classes))
-        empty = np.setdiff1d(everyone, pieces.row)
-        yield _Terms(factor.name, empty, value[empty], status[empty], np.zeros((len(empty), len(classes))))
+        piece_status = np.where(pieces.entry >= 0, _SEEN, _UNSEEN)
+        yield _Terms(
+            factor.name, pieces.row, pieces.names, piece_status, factor.piece_scores(pieces, classes)
+        )
+        # A row without any words still gets a term, of 0, which shows its status.
+        empty_rows = np.setdiff1d(all_rows, pieces.row)
+        yield _Terms(
+            factor.name,
+            empty_rows,
+            value[empty_rows],
+            status[empty_rows],
+            np.zeros((len(empty_rows), len(classes))),
+        )
 
 
-def _refuse_too_many(terms: int, classes: int) -> None:
+def _repeat_by_class(fitted: Fitted, terms: pl.DataFrame, contributions: Floats) -> pl.DataFrame:
+    """Repeat each term once for each class, beside its contribution to that class."""
+    classes = len(fitted.classes)
+    term_index = np.arange(len(terms), dtype=np.uint32).repeat(classes)
+    return pl.DataFrame(
+        {
+            **{name: terms[name].gather(term_index) for name in ("row", "feature", "value")},
+            "class": fitted.classes.series().gather(np.tile(np.arange(classes, dtype=np.uint32), len(terms))),
+            "contribution": contributions.ravel(),
+            "status": terms["status"].gather(term_index),
+        }
+    )
+
+
+def _refuse_too_many_terms(terms: int, classes: int) -> None:
     advice = "explain fewer rows at a time, or ask annotate for reasons"
     refuse_long_result("the explanation", terms, classes, advice)
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One term's log-odds for the favoured class against the runner-up."""
+    """One term's log-odds for the favoured class against the runner-up.
+
+    `status` is "seen", "missing" or "unseen", and `words` is the phrase that a reader is shown.
+    """
 
     feature: str
     value: str | None
@@ -130,10 +163,12 @@ class Evidence:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    """`evidence` is for the class `favoured` against `runner_up`, and is sorted by strength.
+class RowExplanation:
+    """The prediction for one row, with the evidence for one class against another.
 
-    A row has no prediction if the model abstains, or if it is impossible; then nothing is favoured.
+    `evidence` is for the class `favoured` against `runner_up`, and the strongest comes first. The favoured
+    class is the one that the model chooses, unless the caller named another. `prediction` is None if the
+    model abstains. If no class can produce the row, both `prediction` and `favoured` are None.
     """
 
     row: int
@@ -145,10 +180,11 @@ class Verdict:
 
     @property
     def title(self) -> str:
+        """A heading that names the row, the two classes and their probabilities."""
         if self.favoured is None:
             return f"Row {self.row}: no class can produce this row; use smoothing above 0"
         sides = [
-            f"{shortened(str(label))} ({percent(self.probabilities[label])})"
+            f"{shorten(str(label))} ({format_probability(self.probabilities[label])})"
             for label in (self.favoured, self.runner_up)
             if label is not None
         ]
@@ -156,11 +192,12 @@ class Verdict:
             return f"Row {self.row}: {' rather than '.join(sides)}"
         outcome = "the model abstains"
         if self.prediction is not None:
-            outcome = f"{shortened(str(self.prediction))} is predicted"
+            outcome = f"{shorten(str(self.prediction))} is predicted"
         return f"Row {self.row}: {' against '.join(sides)}; {outcome}"
 
     @property
     def conclusion(self) -> str:
+        """A sentence that gives the sum of the evidence as odds."""
         total = sum(piece.log_odds for piece in self.evidence)
         ahead, behind = (self.runner_up, self.favoured) if total < -1e-9 else (self.favoured, self.runner_up)
         if not math.isfinite(total):
@@ -172,8 +209,8 @@ class Verdict:
             return f"In all {total:+.2f}: {ahead} is {odds} times as likely, but the costs favour {behind}."
         return f"In all {total:+.2f}: {ahead} is {odds} times as likely as {behind}."
 
-    def strongest(self, top: int) -> list[tuple[str, float]]:
-        """The top pieces of evidence, and the rest as one."""
+    def list_strongest(self, top: int) -> list[tuple[str, float]]:
+        """Return the phrase and log-odds of the `top` strongest terms, and of all the others as one."""
         if len(self.evidence) <= top + 1:
             return [(piece.words, piece.log_odds) for piece in self.evidence]
         rest = self.evidence[top:]
@@ -181,6 +218,7 @@ class Verdict:
         return [*shown, (f"{len(rest):,} weaker terms together", sum(piece.log_odds for piece in rest))]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the explanation as plain data, as `explain --json` prints it."""
         probabilities = {str(label): p for label, p in self.probabilities.items()}
         return vars(self) | {
             "probabilities": probabilities,
@@ -188,68 +226,95 @@ class Verdict:
         }
 
 
-def verdict_on(
+def explain_rows(
+    fitted: Fitted, data: TableLike, rows: Sequence[int], label: Label | None
+) -> list[RowExplanation]:
+    """Explain the rows with these numbers, reading the table only as far as the last of them.
+
+    `label` is the class to give the evidence for. None means the class that the model chooses for each row.
+    """
+    favoured = None if label is None else fitted.class_named(label)
+    table, explained, start = open_for_scoring(fitted, data), {}, 0
+    for batch in table.batches(scoring_columns(fitted)):
+        for row in {row for row in rows if start <= row < start + len(batch)}:
+            single_row = batch.slice(row - start, row - start + 1)
+            explained[row] = explain_row(fitted, reader_for(fitted.spec, table), single_row, row, favoured)
+        if (start := start + len(batch)) > max(rows):
+            return [explained[row] for row in rows]
+    raise DataError(f"there is no row {max(rows)}: {table.name} has {counted(start, 'row')}, counted from 0")
+
+
+def explain_row(
     fitted: Fitted, reader: Reader, batch: Batch, row: int, favoured: int | None = None
-) -> Verdict:
-    """The verdict on a batch of one row, which is called `row`."""
+) -> RowExplanation:
+    """Explain a batch that holds one row, whose number in its table is `row`.
+
+    `favoured` is the index of the class to give the evidence for. None means the class that the model
+    chooses.
+    """
+    # The class index -1 means no class, and so picks the None at the end.
     plan, labels = fitted.plan, [*fitted.classes.labels, None]
     (scored,) = score([plan], reader, Job(batch), "posterior")
-    one, other = rivals(plan, scored, favoured)
+    chosen, runner_up = rivals(plan, scored, favoured)
     probabilities = dict(zip(plan.classes, scored.scores[:, 0].tolist(), strict=True))
     prediction = labels[plan.predicted(scored.scores)[0]]
-    if one[0] < 0 or len(plan.classes) < 2:
-        return Verdict(row, prediction, None, probabilities, (), labels[one[0]])
+    if chosen[0] < 0 or len(plan.classes) < 2:
+        return RowExplanation(row, prediction, None, probabilities, (), labels[chosen[0]])
     with np.errstate(invalid="ignore"):
-        evidence = sorted(_evidence(plan, scored, one, other), key=lambda piece: -abs(piece.log_odds))
-    return Verdict(row, prediction, labels[other[0]], probabilities, evidence, labels[one[0]])
+        evidence = sorted(
+            _find_evidence(plan, scored, chosen, runner_up), key=lambda piece: -abs(piece.log_odds)
+        )
+    return RowExplanation(row, prediction, labels[runner_up[0]], probabilities, evidence, labels[chosen[0]])
 
 
-def _evidence(plan: Plan, scored: Scored, one: Ints, other: Ints) -> Iterator[Evidence]:
-    """A term for each feature or, where it has any, for each of its words."""
-    terms, amounts = terms_for(plan, scored, False, np.concatenate([one, other]))
-    prior, *margins = _defined(amounts[:, 0] - amounts[:, 1])
-    yield Evidence(PRIOR, None, "seen", prior, "base rate (the prior)")
-    texts, wholes = readable_pieces(plan, scored), terms.select("value", "status").rows()[1:]
-    for factor, (value, status), margin in zip(plan.active, wholes, margins, strict=True):
-        pieces = texts.get(factor.name)
+def _find_evidence(plan: Plan, scored: Scored, favoured: Ints, runner_up: Ints) -> Iterator[Evidence]:
+    """Yield the evidence of the prior and of each feature or, for a feature that has words, of each word.
+
+    `favoured` and `runner_up` each hold one class index.
+    """
+    terms, contributions = _tabulate_terms(plan, scored, False, np.concatenate([favoured, runner_up]))
+    prior, *margins = _zero_undefined(contributions[:, 0] - contributions[:, 1])
+    yield Evidence(_PRIOR, None, "seen", prior, "base rate (the prior)")
+    pieces_by_feature, values_and_statuses = (
+        readable_pieces(plan, scored),
+        terms.select("value", "status").rows()[1:],
+    )
+    for factor, (value, status), margin in zip(plan.active, values_and_statuses, margins, strict=True):
+        pieces = pieces_by_feature.get(factor.name)
         if pieces is not None and pieces.factor is not factor:
+            # Its evidence is added to the words of another text feature of the same column.
             continue
         parts = [(value, status, margin)]
         if pieces is not None and len(pieces.row):
             statuses = np.where(pieces.known(), "seen", "unseen").tolist()
-            parts = list(zip(pieces.names, statuses, _defined(pieces.margins(one, other)), strict=True))
+            parts = list(
+                zip(pieces.names, statuses, _zero_undefined(pieces.margins(favoured, runner_up)), strict=True)
+            )
         elif pieces is not None and status == "unseen":
             yield Evidence(
-                factor.name, value, status, margin, f"{shortened(factor.subject)} has nothing to count"
+                factor.name, value, status, margin, f"{shorten(factor.subject)} has nothing to count"
             )
             continue
-        for name, state, amount in parts:
-            yield Evidence(factor.name, name, state, amount, _worded(factor, name, state))
+        for part_value, part_status, log_odds in parts:
+            yield Evidence(
+                factor.name,
+                part_value,
+                part_status,
+                log_odds,
+                _describe_value(factor, part_value, part_status),
+            )
 
 
-def _defined(margins: Floats) -> list[float]:
-    """A value that rules both classes out favours neither."""
+def _zero_undefined(margins: Floats) -> list[float]:
+    """Replace NaN log-odds with 0, since a value that rules both classes out favours neither."""
     return [*np.nan_to_num(margins, posinf=np.inf, neginf=-np.inf).tolist()]
 
 
-def _worded(factor: Factor, value: str | None, status: str) -> str:
+def _describe_value(factor: Factor, value: str | None, status: str) -> str:
+    """Return a phrase for a feature's value, such as "island = Dream" or "sex is missing"."""
     if status == "missing":
-        return f"{shortened(factor.subject)} is missing"
+        return f"{shorten(factor.subject)} is missing"
     before, after = factor.term.phrasing
-    phrase = (
-        f"{shortened(factor.subject)}{before}{shortened(str(value), 40 * min(4, len(factor.inputs)))}{after}"
-    )
+    longest_value = 40 * min(4, len(factor.inputs))
+    phrase = f"{shorten(factor.subject)}{before}{shorten(str(value), longest_value)}{after}"
     return f"{phrase} (unseen in training)" if status == "unseen" else phrase
-
-
-def verdicts_of(fitted: Fitted, data: TableLike, rows: Sequence[int], label: Label | None) -> list[Verdict]:
-    """Verdicts on some rows of a table, which is read only as far as the last of them."""
-    favoured = None if label is None else fitted.class_named(label)
-    table, found, start = open_for_scoring(fitted, data), {}, 0
-    for batch in table.batches(scoring_columns(fitted)):
-        for row in {row for row in rows if start <= row < start + len(batch)}:
-            own = batch.slice(row - start, row - start + 1)
-            found[row] = verdict_on(fitted, reader_for(fitted.spec, table), own, row, favoured)
-        if (start := start + len(batch)) > max(rows):
-            return [found[row] for row in rows]
-    raise DataError(f"there is no row {max(rows)}: {table.name} has {counted(start, 'row')}, counted from 0")

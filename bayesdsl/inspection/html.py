@@ -1,17 +1,17 @@
-"""Filling in the templates of the HTML pages, in which users' text stays text."""
+"""Render the Jinja templates of the HTML pages, escaping whatever text comes from the user."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from bayesdsl._utils.extras import require
 from bayesdsl.errors import printable
-from bayesdsl.inspection.parameters import percent, shortened
+from bayesdsl.inspection.formatting import format_figure, format_probability, shorten
 
 
-def rendered(template: str, filters: Mapping[str, Callable[..., Any]], /, **content: Any) -> str:
+def render_template(template: str, filters: Mapping[str, Callable[..., Any]], /, **content: Any) -> str:
+    """Fill in a template with `content`. `filters` are Jinja filters that it needs beside the shared ones."""
     jinja2 = require("jinja2", extra="report", purpose="A page")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -19,17 +19,13 @@ def rendered(template: str, filters: Mapping[str, Callable[..., Any]], /, **cont
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
-        finalize=_plain,
+        finalize=_escape_control_codes,
     )
-    environment.filters |= {"percent": percent, "figure": _figure, **filters}
-    environment.filters["shortened"] = lambda name: shortened(str(name))
+    environment.filters |= {"percent": format_probability, "figure": format_figure, **filters}
+    environment.filters["shorten"] = lambda name: shorten(str(name))
     return str(environment.get_template(template).render(**content))
 
 
-def _figure(value: float | None, form: str) -> str:
-    return "-" if value is None or math.isnan(value) else format(value, form)
-
-
-def _plain(value: object) -> object:
-    """Control codes are spelled out. Escaping markup is left to the template."""
+def _escape_control_codes(value: object) -> object:
+    """Spell out the control codes in a plain string. Escaping markup is left to Jinja."""
     return "\n".join(map(printable, value.split("\n"))) if type(value) is str else value

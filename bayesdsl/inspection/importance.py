@@ -1,4 +1,9 @@
-"""How well each feature, level and word separates the classes."""
+"""Measure how well each feature, level and word separates the classes.
+
+Everything is computed from the fitted model, so no data is needed. `ranking` orders the features by the
+information that each gives about the class. `indicators` lists the levels or words of one feature that point
+to each class.
+"""
 
 from __future__ import annotations
 
@@ -19,108 +24,123 @@ from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Factor, Kernel, Plan
 from bayesdsl.spec.definition import linked
 
-# Rows times classes: the most that are scored at once, for one feature, and for all of them.
-_AT_ONCE, _PER_FEATURE, _IN_ALL = 2_000_000, 20_000_000, 200_000_000
+# The most scores (rows times classes) that are computed in one block, for one feature, and for all features.
+_SCORES_AT_ONCE, _SCORES_PER_FEATURE, _SCORES_IN_ALL = 2_000_000, 20_000_000, 200_000_000
+# Those budgets never cut a feature's sample to fewer rows than this.
 _LEAST_ROWS = 16
-# Fewer bits than this are rounding.
-_NOTHING = 1e-12
-# A simulation is judged at the most favourable of these shares of the feature's weight.
-_SHARES = (1, 0.5, 0.25, 0.1, 0.03)
+# Fewer bits than this are rounding error.
+_NEGLIGIBLE_BITS = 1e-12
+# Simulated rows are scored at each of these shares of the feature's weight, and the best result counts.
+_WEIGHT_SHARES = (1, 0.5, 0.25, 0.1, 0.03)
+
+# A ratio this near to 1 is rounding error.
+_RATIO_TOLERANCE = 1e-9
+# For each indicator that is wanted, this many candidates are checked against the model's own scores.
+_CANDIDATES_PER_RESULT = 4
+# That check compares a class with this many of the classes that have the largest priors.
+_MOST_RIVALS = 50
+_ITEMS_AT_ONCE = 20_000
 
 
 def ranking(fitted: Fitted) -> pl.DataFrame:
-    """Features by the bits of information that each one alone gives about the class."""
-    bits = np.array([_bits(fitted, factor) for factor in fitted.plan.factors])
+    """Rank the features by the bits of information that each one alone gives about the class."""
+    bits = np.array([_measure_information(fitted, factor) for factor in fitted.plan.factors])
     return pl.DataFrame(
         {
             "feature": list(fitted.spec.features),
             "importance": bits,
             "distribution": [feature.distribution for feature in fitted.spec.features.values()],
             "weight": [feature.weight for feature in fitted.spec.features.values()],
-            "share": bits / bits.sum() if bits.sum() > _NOTHING else np.zeros(len(bits)),
+            "share": bits / bits.sum() if bits.sum() > _NEGLIGIBLE_BITS else np.zeros(len(bits)),
         }
     ).sort("importance", descending=True, maintain_order=True)
 
 
-def _bits(fitted: Fitted, factor: Factor) -> float:
+def _measure_information(fitted: Fitted, factor: Factor) -> float:
+    """Return the information, in bits, that one feature gives about the class.
+
+    It is the expected divergence of the posterior from the prior, over values that are typical of the fitted
+    distribution. Where such values would overstate it, the feature simulates held-out rows, and the
+    information is the log loss that it saves on those.
+    """
     if factor.weight == 0:
         return 0.0
     plan, feature = fitted.plan, linked(fitted.spec)[factor.name].feature
-    classes, budget = len(plan.classes), min(_PER_FEATURE, _IN_ALL // len(plan.active))
-    draws = int(np.clip(min(_AT_ONCE, budget) // classes**2, 1, 256))
+    classes, budget = len(plan.classes), min(_SCORES_PER_FEATURE, _SCORES_IN_ALL // len(plan.active))
+    draws = int(np.clip(min(_SCORES_AT_ONCE, budget) // classes**2, 1, 256))
     most_rows = max(_LEAST_ROWS, budget // classes)
     statistic = fitted.by_class.statistics[factor.name]
     if isinstance(feature, Simulated) and (
         simulation := feature.simulate_held_out(statistic, fitted.class_weight, draws)
     ):
         simulated = Typical(simulation.encoded, plan.prior[simulation.truth] / draws)
-        blocks = _blocks(simulated, classes, max(_LEAST_ROWS, most_rows // len(_SHARES)))
-        savings = np.sum([_saved(plan, factor, simulation, block) for block in blocks], axis=0)
+        blocks = _split_into_blocks(simulated, classes, max(_LEAST_ROWS, most_rows // len(_WEIGHT_SHARES)))
+        savings = np.sum([_measure_saved_loss(plan, factor, simulation, block) for block in blocks], axis=0)
         return max(0.0, float(savings.max())) / math.log(2)
-    share = plan.prior / np.where(fitted.class_weight > 0, fitted.class_weight, 1.0)
-    blocks = _blocks(factor.term.typical(share, draws), classes, most_rows)
-    return max(0.0, sum(_divergence(plan, factor, block) for block in blocks)) / math.log(2)
+    row_chance = plan.prior / np.where(fitted.class_weight > 0, fitted.class_weight, 1.0)
+    blocks = _split_into_blocks(factor.term.typical(row_chance, draws), classes, most_rows)
+    return max(0.0, sum(_measure_divergence(plan, factor, block) for block in blocks)) / math.log(2)
 
 
 class _Block(NamedTuple):
-    """Some of the typical rows, and the chance that each stands for."""
+    """Some of a feature's typical rows: their indices, their encoded values and the probability of each."""
 
     rows: Ints
     encoded: Any
     chance: Floats
 
 
-def _blocks(typical: Typical, classes: int, most_rows: int) -> Iterator[_Block]:
-    """The typical rows. Of too many, a sample is taken at even steps along their cumulative chance."""
-    rows, chance, step = np.arange(len(typical.chance)), typical.chance, _AT_ONCE // classes
-    if len(rows) <= min(step, most_rows):
+def _split_into_blocks(typical: Typical, classes: int, most_rows: int) -> Iterator[_Block]:
+    """Yield the typical rows in blocks that are small enough to score at once.
+
+    If there are more than `most_rows`, a systematic sample is taken at even steps along their cumulative
+    probability.
+    """
+    rows, chance, block_size = np.arange(len(typical.chance)), typical.chance, _SCORES_AT_ONCE // classes
+    if len(rows) <= min(block_size, most_rows):
         yield _Block(rows, typical.encoded, chance)
         return
     if len(rows) > most_rows:
-        reached = np.cumsum(chance)
-        each = reached[-1] / most_rows
+        cumulative = np.cumsum(chance)
+        spacing = cumulative[-1] / most_rows
         rows, times = np.unique(
-            np.searchsorted(reached, (np.arange(most_rows) + 0.5) * each), return_counts=True
+            np.searchsorted(cumulative, (np.arange(most_rows) + 0.5) * spacing), return_counts=True
         )
-        chance = times * each
-    for start in range(0, len(rows), step):
-        own = rows[start : start + step]
-        yield _Block(own, typical.encoded[own], chance[start : start + step])
+        chance = times * spacing
+    for start in range(0, len(rows), block_size):
+        block_rows = rows[start : start + block_size]
+        yield _Block(block_rows, typical.encoded[block_rows], chance[start : start + block_size])
 
 
-def _divergence(plan: Plan, factor: Factor, block: _Block) -> float:
-    """The expected divergence of the posterior from the prior. At weight 1 that is mutual information."""
+def _measure_divergence(plan: Plan, factor: Factor, block: _Block) -> float:
+    """Return Σ P(x) × KL(posterior given x ‖ prior) over the rows x of a block, in nats.
+
+    If the feature's weight is 1, the sum over all blocks is its mutual information with the class.
+    """
     kernel = Kernel(plan.log_prior, [Weighted(0, factor.term, factor.weight)])
     posterior = kernel.score([block.encoded], len(block.rows), "posterior")
     with np.errstate(divide="ignore", invalid="ignore"):
-        surprise = np.where(posterior > 0, posterior * (np.log(posterior) - plan.log_prior[:, None]), 0.0)
-    return float(surprise.sum(axis=0) @ block.chance)
+        summands = np.where(posterior > 0, posterior * (np.log(posterior) - plan.log_prior[:, None]), 0.0)
+    return float(summands.sum(axis=0) @ block.chance)
 
 
-def _saved(plan: Plan, factor: Factor, simulation: Simulation, block: _Block) -> list[float]:
-    """The log loss that the term saves on rows that it has not seen, at each share of its weight."""
+def _measure_saved_loss(plan: Plan, factor: Factor, simulation: Simulation, block: _Block) -> list[float]:
+    """Return the log loss, in nats, that a feature saves on held-out rows at each of `_WEIGHT_SHARES`."""
     rows = np.flatnonzero(block.chance > 0)
     truth = simulation.truth[block.rows[rows]]
     savings = []
-    for share in _SHARES:
+    for share in _WEIGHT_SHARES:
         kernel = Kernel(plan.log_prior, [Weighted(0, simulation.term, factor.weight * share)])
-        logs = kernel.score([block.encoded], len(block.rows), "log_posterior")
-        savings.append(float((logs[truth, rows] - plan.log_prior[truth]) @ block.chance[rows]))
+        log_posterior = kernel.score([block.encoded], len(block.rows), "log_posterior")
+        savings.append(float((log_posterior[truth, rows] - plan.log_prior[truth]) @ block.chance[rows]))
     return savings
 
 
-# A ratio this near to 1 is rounding.
-_EVEN = 1e-9
-# The model is asked about so many values for each that is wanted, against so many of the likeliest classes.
-_SPARE, _RIVALS = 4, 50
-_ITEMS_AT_ONCE = 20_000
-
-
 def indicators(fitted: Fitted, name: str, top: int) -> pl.DataFrame:
-    """For each class, the levels or words that favour it most over all other classes.
+    """Return the `top` levels or words of the feature `name` that favour each class most over all the others.
 
-    They are ranked by log ratio times the square root of the count, so a rare one needs a far larger ratio.
-    A value is left out where the model's own score for it points elsewhere.
+    They are ranked by ln(ratio) × √count, so a rare one needs a far larger ratio. A value is left out if the
+    model's own score for it does not favour the class.
     """
     factor = fitted.factor(name)
     if not isinstance(factor.term, Discrete):
@@ -128,57 +148,71 @@ def indicators(fitted: Fitted, name: str, top: int) -> pl.DataFrame:
             f"{factor} has no levels or words; parameters({name!r}) shows how it differs by class"
         )
     items = factor.term.items()
-    ratio = _ratios(items, len(fitted.classes))
+    ratio = _compute_ratios(items, len(fitted.classes))
     frame = pl.DataFrame(
-        {"at": items.label, "item": items.item, "value": items.names.gather(items.item), "count": items.count}
+        {
+            "label": items.label,
+            "item": items.item,
+            "value": items.names.gather(items.item),
+            "count": items.count,
+        }
     )
     candidates = (
         frame.with_columns(ratio=ratio)
-        .filter(pl.col("ratio").is_finite() & (pl.col("ratio") > 1 + _EVEN))
+        .filter(pl.col("ratio").is_finite() & (pl.col("ratio") > 1 + _RATIO_TOLERANCE))
         .with_columns(score=pl.col("ratio").log() * pl.col("count").sqrt())
-        .sort("at", "score", "value", descending=[False, True, False])
-        .group_by("at", maintain_order=True)
-        .head(_SPARE * top)
+        .sort("label", "score", "value", descending=[False, True, False])
+        .group_by("label", maintain_order=True)
+        .head(_CANDIDATES_PER_RESULT * top)
     )
-    item, label = (candidates[column].to_numpy() for column in ("item", "at"))
-    agreed = candidates.filter(_model_favours(fitted, factor, items, item, label))
-    best = agreed.group_by("at", maintain_order=True).head(top)
-    return best.select(fitted.classes.series("class").gather(best["at"]), "value", "count", "ratio")
+    item, label = (candidates[column].to_numpy() for column in ("item", "label"))
+    agreed = candidates.filter(_check_model_favours(fitted, factor, items, item, label))
+    best = agreed.group_by("label", maintain_order=True).head(top)
+    return best.select(fitted.classes.series("class").gather(best["label"]), "value", "count", "ratio")
 
 
-def _ratios(items: Items, classes: int) -> Floats:
-    """How many times commoner each item is in its class than outside, among the items of its `given`."""
+def _compute_ratios(items: Items, classes: int) -> Floats:
+    """Return how many times commoner each entry's item is in the entry's class than in the other classes.
+
+    For a feature with parents, an item's share is taken among the items with the same parent values
+    (`given`).
+    """
     item, count, given = items.item, items.count, items.given[items.item]
     cell = np.unique(given * classes + items.label, return_inverse=True)[1] if given.any() else items.label
     in_class, overall, total = (np.bincount(key, count)[key] for key in (cell, item, given))
     # One occurrence, shared between the two sides by their size, keeps the ratio finite.
-    lift = 1 / np.maximum(total, 1e-300)
+    pseudo_share = 1 / np.maximum(total, 1e-300)
     # A column may be filled in for one class alone. Parents that only one class has leave no ratio.
     outside = total - in_class if given.any() else np.maximum(total - in_class, 1e-300)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return np.asarray((count / in_class + lift) / (np.maximum(overall - count, 0) / outside + lift))
+        return np.asarray(
+            (count / in_class + pseudo_share) / (np.maximum(overall - count, 0) / outside + pseudo_share)
+        )
 
 
-def _model_favours(fitted: Fitted, factor: Factor, items: Items, item: Ints, label: Ints) -> Bools:
-    """Whether each item, as the model scores it, raises its class's odds against the others.
+def _check_model_favours(fitted: Fitted, factor: Factor, items: Items, item: Ints, label: Ints) -> Bools:
+    """Return whether each `item`, as the model scores it, raises the odds of its class `label`.
 
-    Smoothing, monotone bins and offsets can all turn a value away from where its counts point.
+    It does if Σ prior[c] × exp(score[c] - score[label]) < Σ prior[c], over the rival classes c. Smoothing,
+    monotone bins and offsets can all turn a value away from the class that its counts point to.
     """
     plan, offsets = fitted.plan, np.zeros(len(fitted.classes))
     if factor.offsets is not None and factor.weight:
         offsets = factor.offsets * (fitted.class_weight.sum() / items.amount if items.amount else 1.0)
-    rivals = np.argsort(-plan.prior, kind="stable")[:_RIVALS]
+    rivals = np.argsort(-plan.prior, kind="stable")[:_MOST_RIVALS]
 
-    def scores(entry: Ints, classes: Ints) -> Floats:
+    def score_entries(entry: Ints, classes: Ints) -> Floats:
         logs = items.table[entry, classes]
         return np.asarray((factor.weight or 1.0) * logs + offsets[classes])
 
     favours = np.empty(len(item), bool)
     for start in range(0, len(item), _ITEMS_AT_ONCE):
-        some = slice(start, start + _ITEMS_AT_ONCE)
-        entry, own = items.entry[item[some], None], label[some, None]
-        prior = np.where(rivals == own, 0.0, plan.prior[rivals])
+        block = slice(start, start + _ITEMS_AT_ONCE)
+        entry, favoured = items.entry[item[block], None], label[block, None]
+        prior = np.where(rivals == favoured, 0.0, plan.prior[rivals])
         with np.errstate(over="ignore", invalid="ignore"):
-            against = np.where(prior > 0, prior * np.exp(scores(entry, rivals) - scores(entry, own)), 0.0)
-        favours[some] = against.sum(axis=1) < prior.sum(axis=1) * (1 - _EVEN)
+            rival_odds = np.where(
+                prior > 0, prior * np.exp(score_entries(entry, rivals) - score_entries(entry, favoured)), 0.0
+            )
+        favours[block] = rival_odds.sum(axis=1) < prior.sum(axis=1) * (1 - _RATIO_TOLERANCE)
     return favours

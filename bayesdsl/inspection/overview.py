@@ -1,4 +1,4 @@
-"""A model at a glance, as plain data for the terminal and as HTML for a notebook."""
+"""Summarise a model at a glance: as plain data for `bayesdsl show`, and as HTML for a notebook."""
 
 from __future__ import annotations
 
@@ -10,13 +10,15 @@ from typing import Any
 
 from bayesdsl.distributions.term_protocols import Discrete
 from bayesdsl.errors import counted
+from bayesdsl.inspection.formatting import format_probability, shorten
 from bayesdsl.inspection.importance import indicators, ranking
-from bayesdsl.inspection.parameters import percent, priors, shortened
+from bayesdsl.inspection.parameters import priors
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Factor
 
 
 def headline(fitted: Fitted) -> str:
+    """Describe a model in one line: its target, and how many features, classes and training rows it has."""
     return (
         f"{fitted.spec.target!r} from {counted(len(fitted.spec.features), 'feature')}: "
         f"{counted(len(fitted.classes), 'class', 'classes')}, "
@@ -24,15 +26,19 @@ def headline(fitted: Fitted) -> str:
     )
 
 
-def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict[str, Any]:
-    """Classes, and features by importance with what marks each class out."""
+def build_overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict[str, Any]:
+    """Return the classes of a model, and its features in order of importance, as plain data.
+
+    Each feature's `by_class` maps a class to a description of it, which names at most `top` levels or words.
+    With `most_features`, only that many features are included.
+    """
     factors = {factor.name: factor for factor in fitted.plan.factors}
-    classes = {str(label): at for at, label in enumerate(fitted.classes.labels)}
+    class_index = {str(label): index for index, label in enumerate(fitted.classes.labels)}
     features = [
         row
         | {
             "size": factors[row["feature"]].term.size(),
-            "by_class": _Marks(fitted, factors[row["feature"]], classes, top),
+            "by_class": _ClassDescriptions(fitted, factors[row["feature"]], class_index, top),
         }
         for row in ranking(fitted)[:most_features].to_dicts()
     ]
@@ -48,68 +54,69 @@ def overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict
 
 
 @dataclass(frozen=True, eq=False)
-class _Marks(Mapping[str, str]):
-    """What marks each class out in one feature. It is worded on demand, as few of many are shown."""
+class _ClassDescriptions(Mapping[str, str]):
+    """A mapping from each class's label to a phrase about what sets it apart in one feature.
+
+    The phrases are made on demand, because a model may have thousands of classes and only a few are shown.
+    """
 
     fitted: Fitted
     factor: Factor
-    classes: Mapping[str, int]
+    class_index: Mapping[str, int]
     top: int
 
     @cached_property
-    def _telling(self) -> dict[str, str] | None:
+    def _indicator_phrases(self) -> dict[str, str] | None:
+        """Each class's most indicative levels or words with their ratios, or None if the feature has none."""
         if not isinstance(self.factor.term, Discrete):
             return None
-        marks: dict[str, list[str]] = {}
-        for label, value, _, ratio in indicators(self.fitted, self.factor.name, self.top).iter_rows(
-            buffer_size=64
-        ):
+        phrases: dict[str, list[str]] = {}
+        ranked = indicators(self.fitted, self.factor.name, self.top)
+        for label, value, _, ratio in ranked.iter_rows(buffer_size=64):
+            # Quotes show the spaces around a character n-gram.
             text = "(missing)" if value is None else value if value == value.strip() else repr(value)
-            marks.setdefault(str(label), []).append(
-                f"{shortened(text)} ×{ratio:,.{0 if ratio >= 10 else 1}f}"
+            phrases.setdefault(str(label), []).append(
+                f"{shorten(text)} ×{ratio:,.{0 if ratio >= 10 else 1}f}"
             )
-        return {label: ", ".join(texts) for label, texts in marks.items()}
+        return {label: ", ".join(texts) for label, texts in phrases.items()}
 
     def __getitem__(self, label: str) -> str:
-        if self._telling is None:
-            return self.factor.term.describe(self.classes[label])
-        return self._telling[label]
+        if self._indicator_phrases is None:
+            return self.factor.term.describe(self.class_index[label])
+        return self._indicator_phrases[label]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self.classes if self._telling is None else self._telling)
+        return iter(self.class_index if self._indicator_phrases is None else self._indicator_phrases)
 
     def __len__(self) -> int:
-        return len(self.classes if self._telling is None else self._telling)
+        return len(self.class_index if self._indicator_phrases is None else self._indicator_phrases)
 
 
 def notebook_html(fitted: Fitted) -> str:
-    """The twenty most important features, for the first six classes."""
-    view = overview(fitted, top=3, most_features=20)
-    classes = view["classes"][:6]
+    """Render an HTML table of the twenty most important features, for the first six classes."""
+    summary = build_overview(fitted, top=3, most_features=20)
+    classes = summary["classes"][:6]
 
-    def row(tag: str, *cells: object) -> str:
-        return (
-            "<tr>"
-            + "".join(f'<{tag} style="text-align:left">{escape(str(c))}</{tag}>' for c in cells)
-            + "</tr>"
-        )
+    def render_row(tag: str, *cells: object) -> str:
+        content = "".join(f'<{tag} style="text-align:left">{escape(str(cell))}</{tag}>' for cell in cells)
+        return f"<tr>{content}</tr>"
 
-    head = row(
+    head = render_row(
         "th",
         "feature",
         "distribution",
         "importance",
-        *(f"{shortened(str(c['class']))} ({c['prior']:.0%})" for c in classes),
+        *(f"{shorten(str(entry['class']))} ({entry['prior']:.0%})" for entry in classes),
     )
     body = "".join(
-        row(
+        render_row(
             "td",
-            shortened(f["feature"]),
-            f["distribution"],
-            percent(f["share"]),
-            *(f["by_class"].get(str(c["class"]), "") for c in classes),
+            shorten(feature["feature"]),
+            feature["distribution"],
+            format_probability(feature["share"]),
+            *(feature["by_class"].get(str(entry["class"]), "") for entry in classes),
         )
-        for f in view["features"]
+        for feature in summary["features"]
     )
     return (
         "<div><p><b>Naive Bayes</b> for "

@@ -11,7 +11,7 @@ from support import ROOT, fitted
 
 import bayesdsl
 from bayesdsl import DataError
-from bayesdsl.inspection.drift import detection as surveying
+from bayesdsl.inspection.drift import detection
 from bayesdsl.sklearn import BayesClassifier
 
 TOPICS = ["refund charged invoice card twice", "crash sync error upload page", "parcel box late courier door"]
@@ -228,7 +228,7 @@ def test_only_what_scoring_reads_is_needed():
 
 
 def test_a_large_table_is_sampled_from_end_to_end(monkeypatch, tmp_path):
-    monkeypatch.setattr(surveying, "_SAMPLE_ROWS", 300)
+    monkeypatch.setattr(detection, "_SAMPLE_ROWS", 300)
     for at in range(4):
         NEW.with_columns(pl.when(at < 3).then("age")).write_parquet(tmp_path / f"{at}.parquet")
     result = MODEL.drift(tmp_path)

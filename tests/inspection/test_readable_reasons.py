@@ -10,7 +10,7 @@ from pytest import approx
 from support import PENGUINS, ROOT, fitted
 
 import bayesdsl
-from bayesdsl.inspection.explanation import verdicts_of
+from bayesdsl.inspection.explanation import explain_rows
 
 CHARACTERS = {"distribution": "multinomial-text", "tokenizer": "char", "ngrams": [3, 3]}
 TEXTS = {"t": ["ab cd", "ab ab, 漢字", "cd ef!", "ef 🙂 b"], "y": list("AABB")}
@@ -66,7 +66,7 @@ def test_the_words_add_up_to_the_log_odds(text, options, with_words):
     if with_words:
         features["words"] = {"distribution": "multinomial-text", "column": "t"}
     model, query = fitted(features, TEXTS), {"t": [text]}
-    (verdict,) = verdicts_of(model._fitted, query, [0], "A")
+    (verdict,) = explain_rows(model._fitted, query, [0], "A")
     joint = model.predict_joint_log_proba(query).row(0)
     assert sum(piece.log_odds for piece in verdict.evidence) == approx(joint[0] - joint[1])
     shown = [piece.value for piece in verdict.evidence if piece.value]
@@ -119,7 +119,7 @@ def test_a_child_is_compared_among_rows_with_the_same_parents():
 
 def test_a_long_run_among_words_is_one_reason_and_a_short_text_is_not_unseen():
     model = fitted({"t": CHARACTERS}, TEXTS)
-    long, short = verdicts_of(model._fitted, {"t": ["ef " + "ab," * 20 + "x", "ab"]}, [0, 1], None)
+    long, short = explain_rows(model._fitted, {"t": ["ef " + "ab," * 20 + "x", "ab"]}, [0, 1], None)
     assert {piece.value for piece in long.evidence} == {None, "ef", "ab," * 10 + "..."}
     assert "t has nothing to count" in [piece.words for piece in short.evidence]
 

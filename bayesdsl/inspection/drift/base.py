@@ -1,4 +1,8 @@
-"""The contract of a drift test, the shared measures of change, and the test of missing values."""
+"""The interface of a drift test, the statistics that the tests share, and the test of missing values.
+
+A test reports each `Change` with two figures. `neg_log_p` says whether chance could explain it, and `size`
+whether it is large enough to matter. In formulas, p is a share in training and q the share in the new rows.
+"""
 
 from __future__ import annotations
 
@@ -13,64 +17,117 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Bools, Floats
 
-# A share has changed enough to matter at Cohen's small effect, if that is also this many points.
-_SMALL_EFFECT, _LEAST_POINTS = 0.2, 0.03
+# A change in a share matters if Cohen's h reaches a small effect, and the share also moves by this much.
+_SMALL_EFFECT, _LEAST_DIFFERENCE = 0.2, 0.03
+# Longer rows are scaled down to the length at this quantile, so that one long text does not dominate.
+_LONG_ROW_QUANTILE = 0.95
+# The mean of max(z, 0) for a standard normal z.
+_MEAN_POSITIVE_NORMAL = 1 / math.sqrt(2 * math.pi)
+
+
+class DriftTest(ABC):
+    """A comparison of one aspect of a column in training and in the new rows.
+
+    It holds the training statistics by class, so that it can compare the new rows with any mix of the
+    classes.
+    """
+
+    @abstractmethod
+    def find_changes(self, mix: ClassMix) -> Sequence[Change]:
+        """Return every change that is tested for, significant or not, against training under `mix`."""
+
+    @abstractmethod
+    def compute_residuals(self) -> Floats:
+        """Return each class's training mean less the mean of the new rows, for some statistics of a row.
+
+        The shape is (statistics, classes), and the unit is a standard deviation. Weighted by the true class
+        shares of the new rows, each statistic's residuals add up to about 0, which is how those shares are
+        estimated.
+        """
+
+    @abstractmethod
+    def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
+        """Return the lines of a chart that sets training under `mix` beside the new rows."""
+
+    def list_skipped(self) -> Sequence[str]:
+        """Return a note on each thing that could not be tested, with the reason."""
+        return ()
 
 
 @dataclass(frozen=True)
-class Survey:
-    """The weights of the new rows, which sum to their effective number, and facts about training."""
+class DriftContext:
+    """What every drift test needs to know about the new rows and about training.
+
+    Attributes:
+        weight: The weight of each new row, scaled so that the sum is the effective number of rows.
+        class_weight: The total training weight of each class.
+        case_sensitive: Whether levels that differ only in case are different.
+        weighted: Whether the training rows had weights.
+        compact: Whether the model was stored without the items that pruning dropped.
+    """
 
     weight: Floats
     class_weight: Floats
     case_sensitive: bool
-    # Whether training rows had weights, and whether the model has lost what pruning dropped.
     weighted: bool
     compact: bool
 
     @cached_property
-    def size(self) -> float:
+    def effective_rows(self) -> float:
+        """The effective number of new rows."""
         return float(self.weight.sum())
 
 
 @dataclass(frozen=True)
-class Mix:
-    """The training rows, reweighted so that the classes have these shares."""
+class ClassMix:
+    """The training rows, reweighted so that the classes have given shares.
+
+    Attributes:
+        share: The share of each class. The shares sum to 1.
+        class_weight: The total training weight of each class, before reweighting.
+        class_rows: The effective number of training rows of each class.
+    """
 
     share: Floats
     class_weight: Floats
-    # The effective number of rows of each class.
     class_rows: Floats
 
     @cached_property
-    def per_row(self) -> Floats:
-        """Sums by class, times this, give a mean for one row."""
-        return per_class_row(self.share, self.class_weight)
+    def row_share(self) -> Floats:
+        """The share of the mix that a training row of weight 1 holds, by class.
+
+        So `sums @ row_share` turns sums by class into the mean for one row of the mix.
+        """
+        return average_by_class(self.share, self.class_weight)
 
     @cached_property
-    def size(self) -> float:
-        """The effective number of rows."""
-        return 1 / float(per_class_row(self.share**2, self.class_rows).sum())
-
-
-def per_class_row(sums: Floats, class_weight: Floats) -> Floats:
-    return np.asarray(np.divide(sums, class_weight, out=np.zeros(sums.shape), where=class_weight > 0))
+    def effective_rows(self) -> float:
+        """The effective number of training rows after reweighting: 1 / Σ (share² / class_rows)."""
+        return 1 / float(average_by_class(self.share**2, self.class_rows).sum())
 
 
 class Change(NamedTuple):
-    """One way in which a column may have changed. Of those with one `topic`, the first that holds is told.
+    """One way in which a column may have changed.
 
-    Chance gives such a change with a probability of at most about exp(-surprise). It matters from size 1.
+    Attributes:
+        topic: What the change is about. Of those with one topic, only the first that is drift is reported.
+        neg_log_p: Its significance. Chance gives such a change with a probability of at most about
+            exp(-neg_log_p).
+        size: The effect size, divided by the least that matters, so that drift starts at 1.
+        message: The change in words.
     """
 
     topic: str
-    surprise: float
+    neg_log_p: float
     size: float
-    words: str
+    message: str
 
 
-class Line(NamedTuple):
-    """A line of a picture: a figure in training and now, and the part of a bar that each fills."""
+class ChartLine(NamedTuple):
+    """One line of a chart on the drift page: a figure in training (`before`) and in the new rows (`after`).
+
+    A bar is given by its start and end, as shares of the full width. None means that no bar is drawn.
+    """
 
     name: str
     before: str
@@ -79,142 +136,156 @@ class Line(NamedTuple):
     after_bar: tuple[float, float] | None = None
 
 
-class Contrast(ABC):
-    """One side of one column. It holds training by class, so that it can be asked about any mix of them."""
+@dataclass(frozen=True)
+class MissingRateTest(DriftTest):
+    """A test of the share of rows in which a column is missing.
 
-    @abstractmethod
-    def changes(self, mix: Mix) -> Sequence[Change]: ...
+    Attributes:
+        absent: The training weight of the rows without a value, by class.
+        missing: Whether each new row lacks a value.
+        context: The weights of the new rows, and facts about training.
+        subject: Text to put before the message, such as the name of one of a feature's columns.
+    """
 
-    @abstractmethod
-    def residuals(self) -> Floats:
-        """For some figures of a row, each class's mean less that of the new rows, as figures by classes.
+    absent: Floats
+    missing: Bools
+    context: DriftContext
+    subject: str = ""
 
-        They are in standard deviations. Under the true class shares of the new rows, each averages to 0.
-        """
+    @classmethod
+    def from_present(
+        cls, present: Floats, missing: Bools, context: DriftContext, subject: str = ""
+    ) -> MissingRateTest:
+        """Build the test from the training weight of the rows that did have a value, by class."""
+        absent = context.class_weight - present
+        return cls(np.where(absent > 1e-9 * context.class_weight, absent, 0.0), missing, context, subject)
 
-    @abstractmethod
-    def picture(self, mix: Mix) -> Sequence[Line]: ...
+    @cached_property
+    def _new_share(self) -> float:
+        return float(self.context.weight @ self.missing) / self.context.effective_rows
 
-    def skipped(self) -> Sequence[str]:
-        """What could not be tested, and why."""
-        return ()
+    def find_changes(self, mix: ClassMix) -> Sequence[Change]:
+        p, q = float(self.absent @ mix.row_share), self._new_share
+        rows = "every row" if self.missing.all() else f"{format_share(q)} of rows"
+        message = f"{self.subject}missing in {rows}; {format_share(p)} in training"
+        return [
+            Change(
+                "gaps",
+                run_g_test(p, mix.effective_rows, q, self.context.effective_rows),
+                measure_share_change(p, q),
+                message,
+            )
+        ]
+
+    def compute_residuals(self) -> Floats:
+        pooled = (self.absent.sum() / self.context.class_weight.sum() + self._new_share) / 2
+        spread = math.sqrt(max(pooled * (1 - pooled), 0.01))
+        return (average_by_class(self.absent, self.context.class_weight) - self._new_share)[None] / spread
+
+    def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
+        p = float(self.absent @ mix.row_share)
+        return (
+            [ChartLine("missing", format_share(p), format_share(self._new_share))]
+            if p or self._new_share
+            else []
+        )
 
 
-def share_surprise(p: Any, rows: float, q: Any, new_rows: float) -> Any:
-    """Half the G statistic of a share that was p of `rows` and is q of `new_rows`.
+def run_g_test(p: Any, rows: float, q: Any, new_rows: float) -> Any:
+    """Return -ln(p-value) for a share that was p of `rows` and is q of `new_rows`. Shares may be arrays.
 
-    That is Chernoff's bound, which unlike a normal approximation also holds for rare events.
+    It is half the G statistic: rows × KL(p ‖ pooled) + new_rows × KL(q ‖ pooled). That is Chernoff's bound,
+    which unlike a normal approximation also holds for rare events.
     """
     from scipy.special import rel_entr
 
     p, q = np.clip(p, 0, 1), np.clip(q, 0, 1)
-    both = np.clip((p * rows + q * new_rows) / (rows + new_rows), 1e-15, 1 - 1e-15)
+    pooled = np.clip((p * rows + q * new_rows) / (rows + new_rows), 1e-15, 1 - 1e-15)
     sides = ((rows, p), (new_rows, q))
-    return sum(n * (rel_entr(own, both) + rel_entr(1 - own, 1 - both)) for n, own in sides)
+    return sum(n * (rel_entr(share, pooled) + rel_entr(1 - share, 1 - pooled)) for n, share in sides)
 
 
-def share_size(p: Any, q: Any) -> Any:
-    """Cohen's h = 2 |asin √p - asin √q|, in units of the least that matters."""
-    h = 2 * np.abs(np.arcsin(np.sqrt(np.clip(p, 0, 1))) - np.arcsin(np.sqrt(np.clip(q, 0, 1))))
-    return np.minimum(h / _SMALL_EFFECT, np.abs(p - q) / _LEAST_POINTS)
-
-
-def normal_surprise(difference: float, variance: float) -> float:
+def run_z_test(difference: float, variance: float) -> float:
+    """Return z² / 2, which is about -ln(p-value) for a normal `difference` with this variance."""
     return difference**2 / variance / 2 if variance > 0 else 0.0
 
 
-def among(tries: int, surprise: float) -> float:
-    """The surprise of the most surprising of several tries."""
-    return surprise - math.log(max(1, tries))
+def apply_bonferroni(tries: int, neg_log_p: float) -> float:
+    """Correct a -ln(p-value) for being the most significant of several tries."""
+    return neg_log_p - math.log(max(1, tries))
 
 
-def percent(share: float) -> str:
-    """Rounding turns no share into none or all."""
+def measure_share_change(p: Any, q: Any) -> Any:
+    """Return the size of a change in a share from p to q, in units of the least change that matters.
+
+    Both Cohen's h = 2 |asin √p - asin √q| and the plain difference must reach their thresholds.
+    """
+    h = 2 * np.abs(np.arcsin(np.sqrt(np.clip(p, 0, 1))) - np.arcsin(np.sqrt(np.clip(q, 0, 1))))
+    return np.minimum(h / _SMALL_EFFECT, np.abs(p - q) / _LEAST_DIFFERENCE)
+
+
+class TotalVariation(NamedTuple):
+    """The share of a distribution's mass that has moved between its items, and the significance of that."""
+
+    share: float
+    neg_log_p: float
+
+
+def estimate_total_variation(
+    counts: Any, weight: Floats, shares: Floats, amount: float, rows: float
+) -> TotalVariation:
+    """Return a lower estimate of the total variation distance between training and the new rows.
+
+    `counts` is a SciPy matrix with the shape (new rows, items), and `weight` has the weight of each new row.
+    `shares` has each item's share in training, which saw `amount` items in `rows` rows.
+
+    The distance is the sum of q - p over the items that rose. Choosing and measuring those on the same rows
+    would overstate it, so each half of the rows chooses the items for the other half to measure. What
+    sampling noise in `shares` would add is subtracted. The variance is taken over whole rows, since the items
+    of one row are not independent.
+    """
+    lengths = counts.sum(axis=1)
+    scale = weight * scale_down_long_rows(lengths)
+    if not (total := scale @ lengths) or not amount:
+        return TotalVariation(0, 0)
+    totals = scale @ counts
+    # A row that has an item tends to have it this many times, so that many occurrences count as one draw.
+    burstiness = np.divide(
+        (scale * scale / weight) @ counts.power(2), totals, out=np.ones(len(shares)), where=totals > 0
+    )
+    noise = _MEAN_POSITIVE_NORMAL * float(np.sqrt(burstiness * shares / amount).sum())
+    half, excess = np.random.default_rng(0).random(len(scale)) < 0.5, np.zeros(len(scale))
+    for measuring in (half, ~half):
+        choosing_totals = (scale * ~measuring) @ counts
+        risen = choosing_totals > shares * choosing_totals.sum()
+        excess[measuring] = (scale * (counts @ risen - lengths * (shares @ risen + noise)))[measuring]
+    variance = float(excess @ excess) * (1 + weight.sum() / rows)
+    gain = max(0.0, float(excess.sum()))
+    return TotalVariation(gain / total, run_z_test(gain, variance))
+
+
+def scale_down_long_rows(lengths: Floats) -> Floats:
+    """Return a factor for each row, which is 1 unless the row is unusually long and must count for less."""
+    longest = np.quantile(lengths[lengths > 0], _LONG_ROW_QUANTILE) if lengths.any() else 1.0
+    return np.asarray(longest / np.maximum(lengths, longest))
+
+
+def average_by_class(sums: Floats, class_weight: Floats) -> Floats:
+    """Divide sums, whose last axis is the class, by the weight of each class. An empty class gets 0."""
+    return np.asarray(np.divide(sums, class_weight, out=np.zeros(sums.shape), where=class_weight > 0))
+
+
+def format_share(share: float) -> str:
+    """Format a share as a percentage, with a decimal near 0% and 100% so that rounding gives neither."""
     if share < 1e-12 or share > 1 - 1e-12 or 0.0095 <= share <= 0.99:
         return f"{abs(share):.0%}"
     return "<0.1%" if share < 0.0005 else ">99.9%" if share > 0.9995 else f"{share:.1%}"
 
 
-def share_lines(names: Sequence[str], before: Floats, after: Floats) -> list[Line]:
+def draw_shares(names: Sequence[str], before: Floats, after: Floats) -> list[ChartLine]:
+    """Return a chart line for each named share, with the bars scaled so that the largest fills the width."""
     longest = max(before.max(initial=0), after.max(initial=0)) or 1.0
     return [
-        Line(name, percent(p), percent(q), (0, p / longest), (0, q / longest))
+        ChartLine(name, format_share(p), format_share(q), (0, p / longest), (0, q / longest))
         for name, p, q in zip(names, before.tolist(), after.tolist(), strict=True)
     ]
-
-
-# Rows are scaled down to the length of this quantile, so that one long text does not speak for all.
-_LONG = 0.95
-# The mean of max(z, 0) for a standard normal z.
-_HALF_NORMAL = 1 / math.sqrt(2 * math.pi)
-
-
-class Moved(NamedTuple):
-    share: float
-    surprise: float
-
-
-def row_scales(lengths: Floats) -> Floats:
-    longest = np.quantile(lengths[lengths > 0], _LONG) if lengths.any() else 1.0
-    return np.asarray(longest / np.maximum(lengths, longest))
-
-
-def moved_mass(counts: Any, weight: Floats, shares: Floats, amount: float, rows: float) -> Moved:
-    """A lower estimate of the total variation from `shares`, which `amount` items in `rows` rows gave.
-
-    `counts` is a SciPy matrix of new rows by items. Half of the rows choose the items that rose, and the
-    other half measures how much, so that choosing earns nothing. What noise in `shares` earns is taken
-    off. Whole rows are the unit of chance, since the items of one row come together.
-    """
-    lengths = counts.sum(axis=1)
-    scale = weight * row_scales(lengths)
-    if not (total := scale @ lengths) or not amount:
-        return Moved(0, 0)
-    totals = scale @ counts
-    # How many of an item a row has, if it has any: that many make one draw.
-    burst = np.divide(
-        (scale * scale / weight) @ counts.power(2), totals, out=np.ones(len(shares)), where=totals > 0
-    )
-    noise = _HALF_NORMAL * float(np.sqrt(burst * shares / amount).sum())
-    half, excess = np.random.default_rng(0).random(len(scale)) < 0.5, np.zeros(len(scale))
-    for own in (half, ~half):
-        chooser = (scale * ~own) @ counts
-        risen = chooser > shares * chooser.sum()
-        excess[own] = (scale * (counts @ risen - lengths * (shares @ risen + noise)))[own]
-    variance = float(excess @ excess) * (1 + weight.sum() / rows)
-    gain = max(0.0, float(excess.sum()))
-    return Moved(gain / total, normal_surprise(gain, variance))
-
-
-@dataclass(frozen=True)
-class Gaps(Contrast):
-    """`absent` is the training weight without a value, by class. `subject` goes before the words."""
-
-    absent: Floats
-    missing: Bools
-    survey: Survey
-    subject: str = ""
-
-    @classmethod
-    def besides(cls, present: Floats, missing: Bools, survey: Survey, subject: str = "") -> Gaps:
-        absent = survey.class_weight - present
-        return cls(np.where(absent > 1e-9 * survey.class_weight, absent, 0.0), missing, survey, subject)
-
-    @cached_property
-    def _share(self) -> float:
-        return float(self.survey.weight @ self.missing) / self.survey.size
-
-    def changes(self, mix: Mix) -> Sequence[Change]:
-        p, q = float(self.absent @ mix.per_row), self._share
-        rows = "every row" if self.missing.all() else f"{percent(q)} of rows"
-        words = f"{self.subject}missing in {rows}; {percent(p)} in training"
-        return [Change("gaps", share_surprise(p, mix.size, q, self.survey.size), share_size(p, q), words)]
-
-    def residuals(self) -> Floats:
-        usual = (self.absent.sum() / self.survey.class_weight.sum() + self._share) / 2
-        spread = math.sqrt(max(usual * (1 - usual), 0.01))
-        return (per_class_row(self.absent, self.survey.class_weight) - self._share)[None] / spread
-
-    def picture(self, mix: Mix) -> Sequence[Line]:
-        p = float(self.absent @ mix.per_row)
-        return [Line("missing", percent(p), percent(self._share))] if p or self._share else []

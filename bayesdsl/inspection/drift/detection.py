@@ -1,7 +1,12 @@
-"""Deciding from a sample of new rows which features have drifted, and estimating the class shares.
+"""Run the drift tests on a sample of new rows, and estimate the class shares of those rows.
 
-Whatever the shares, the mean of any figure of a row is the classes' own means in those shares. That holds
-for each column alone, so unlike a mean of posteriors it does not lean on the features being independent.
+`prepare_tests` samples the rows and builds each feature's tests. `DriftResults` runs them against training
+under one mix of the classes. `retest_with_estimated_shares` then asks whether other class shares (label
+shift) would account for the changes.
+
+The shares are estimated by matching moments. Whatever the shares, the mean of any statistic of a row is the
+mean of the classes' own means, weighted by those shares. That holds for each column alone, so unlike a mean
+of posteriors it does not rely on the features being independent.
 """
 
 from __future__ import annotations
@@ -21,8 +26,8 @@ from bayesdsl._utils.progress import announce
 from bayesdsl.columns.base import Input, text_columns
 from bayesdsl.errors import DataError
 from bayesdsl.evaluation.sampling import TEXT_BYTES, Held, Reservoir
-from bayesdsl.inspection.drift.base import Change, Contrast, Mix, Survey
-from bayesdsl.inspection.drift.features import contrasts_for
+from bayesdsl.inspection.drift.base import Change, ClassMix, DriftContext, DriftTest
+from bayesdsl.inspection.drift.features import build_tests
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import BATCH_ROWS, Batch
 from bayesdsl.model.fitted import Fitted
@@ -30,46 +35,48 @@ from bayesdsl.model.scoring import open_for_scoring, scoring_columns
 from bayesdsl.model.training import counting_invalid_values, reader_for
 from bayesdsl.spec.definition import linked, with_parents
 
-# Where the columns say little, a share is taken to stay within about this much of what it was.
-_LOOSE = 0.25
-# How much more than the figures the sum of the shares counts.
-_FIRM = 1e4
-
-
-def estimated_shares(residuals: Sequence[Floats], before: Floats, noise: float) -> Floats:
-    """Minimise |residuals × shares|² + noise × |shares - before|² / loose², over shares that sum to 1."""
-    from scipy.optimize import nnls
-
-    (trained,) = before.nonzero()
-    pull, classes = math.sqrt(noise) / _LOOSE, len(trained)
-    figures = np.concatenate([np.zeros((1, len(before))), *residuals])[:, trained]
-    # The triangular factor has the same squares, in no more rows than there are classes.
-    figures = np.asarray(np.linalg.qr(np.clip(np.nan_to_num(figures), -_FIRM, _FIRM), mode="r"))
-    firm = _FIRM * max(1.0, float(np.abs(figures).max()))
-    matrix = np.vstack([figures, pull * np.eye(classes), np.full(classes, firm)])
-    target = np.concatenate([np.zeros(len(figures)), pull * before[trained], [firm]])
-    shares = np.zeros(len(before))
-    shares[trained] = nnls(matrix, target, maxiter=100 * classes)[0]
-    return np.asarray(shares / shares.sum())
-
-
 _SAMPLE_ROWS = 50_000
-# Weights make rows worth fewer. Training did not keep by how much, so they are taken to be worth this share.
-_WORTH_OF_WEIGHTED = 0.5
+# Unequal weights lower the effective number of rows. Training did not record by how much, so a weighted row
+# is taken to be worth this share of a row.
+_WEIGHTED_ROW_WORTH = 0.5
+# The chance of any false alarm, over all the tests of all the features.
+_FALSE_ALARM_RATE = 0.01
+
+# Where the columns say little, a class's share is taken to stay within about this much of what it was.
+_SHARE_PRIOR_SPREAD = 0.25
+# In least squares, the constraint that the shares sum to 1 weighs this many times the largest residual.
+_CONSTRAINT_WEIGHT = 1e4
+# The shares are estimated at most this many more times, each time without one more drifted feature.
+_MOST_REFITS = 3
+# Shares are rejected if they add this much to the steady features' `neg_log_p`: a likelihood ratio of 20.
+_CONTRADICTION = 3.0
+# New class shares explain nothing unless this share of the rows has changed class.
+_LEAST_SHARE_SHIFT = 0.03
+# They explain a change if they leave at most this share of its `neg_log_p`, which is half of its size.
+_UNEXPLAINED_SHARE = 0.25
 
 
-class Surveyed(NamedTuple):
-    """`mixes` are the ways in which training may be meant. With weights, it may be with or without them."""
+class DriftSuite(NamedTuple):
+    """The drift tests of all the features, ready to be run.
+
+    Attributes:
+        rows: The number of rows in the new table.
+        sampled: How many of them the tests use.
+        context: The weights of the sampled rows, and facts about training.
+        tests: The tests of each feature, by its name.
+        mixes: The class mixes of training to compare with. If training had weights and the new rows have
+            none, there is one with the weights and one without.
+    """
 
     rows: int
     sampled: int
-    survey: Survey
-    contrasts: Mapping[str, Sequence[Contrast]]
-    mixes: Sequence[Mix]
+    context: DriftContext
+    tests: Mapping[str, Sequence[DriftTest]]
+    mixes: Sequence[ClassMix]
 
 
-def surveyed(fitted: Fitted, data: TableLike) -> Surveyed:
-    """Of the features that scoring reads: those with a weight, and their parents."""
+def prepare_tests(fitted: Fitted, data: TableLike) -> DriftSuite:
+    """Sample the new rows, and build the tests of the features that have a weight and of their parents."""
     spec, links = fitted.spec, linked(fitted.spec)
     read = {(wanted.column, wanted.reading) for wanted in fitted.plan.inputs}
     inputs = {
@@ -77,49 +84,54 @@ def surveyed(fitted: Fitted, data: TableLike) -> Surveyed:
         for name in with_parents(spec, (factor.name for factor in fitted.plan.active))
         if all((wanted.column, wanted.reading) in read for wanted in links[name].inputs)
     }
-    rows, held = _sample(fitted, data, inputs)
-    weighted, given = spec.sample_weight is not None, held.columns["weight"]
-    weight = given.fill_null(1.0).to_numpy()
-    survey = Survey(
-        _effective(weight / weight.max()), fitted.class_weight, spec.case_sensitive, weighted, fitted.compact
+    rows, held = _sample_rows(fitted, data, inputs)
+    weighted, given_weight = spec.sample_weight is not None, held.columns["weight"]
+    weight = given_weight.fill_null(1.0).to_numpy()
+    context = DriftContext(
+        _scale_to_effective_rows(weight / weight.max()),
+        fitted.class_weight,
+        spec.case_sensitive,
+        weighted,
+        fitted.compact,
     )
-    factors, contrasts = {factor.name: factor for factor in fitted.plan.factors}, {}
-    for at, (name, values) in enumerate(held.values.items()):
-        announce("Comparing", at / len(held.values))
+    factors, tests = {factor.name: factor for factor in fitted.plan.factors}, {}
+    for index, (name, values) in enumerate(held.values.items()):
+        announce("Comparing", index / len(held.values))
         statistic = fitted.by_class.statistics[name]
-        contrasts[name] = contrasts_for(links[name].feature, statistic, factors[name].term, values, survey)
-    class_rows = fitted.by_class.rows * (_WORTH_OF_WEIGHTED if weighted else 1)
-    bases = [fitted.class_weight, class_rows] if weighted and given.has_nulls() else [fitted.class_weight]
-    mixes = [Mix(own / own.sum(), fitted.class_weight, class_rows) for own in bases]
-    return Surveyed(rows, len(weight), survey, contrasts, mixes)
+        tests[name] = build_tests(links[name].feature, statistic, factors[name].term, values, context)
+    class_rows = fitted.by_class.rows * (_WEIGHTED_ROW_WORTH if weighted else 1)
+    class_totals = (
+        [fitted.class_weight, class_rows] if weighted and given_weight.has_nulls() else [fitted.class_weight]
+    )
+    mixes = [ClassMix(totals / totals.sum(), fitted.class_weight, class_rows) for totals in class_totals]
+    return DriftSuite(rows, len(weight), context, tests, mixes)
 
 
-def _effective(weight: Floats) -> Floats:
-    """Weights that sum to Kish's effective number of rows, (Σ w)² / Σ w²."""
-    return np.asarray(weight * weight.sum() / (weight @ weight))
+def _sample_rows(fitted: Fitted, data: TableLike, inputs: Mapping[str, Sequence[Input]]) -> tuple[int, Held]:
+    """Return the number of rows in a table, and a sample of those whose weight is not 0.
 
-
-def _sample(fitted: Fitted, data: TableLike, inputs: Mapping[str, Sequence[Input]]) -> tuple[int, Held]:
-    """The number of rows, and a sample of them with their weights, which are null if the table has none."""
-    table, column = open_for_scoring(fitted, data), fitted.spec.sample_weight
+    The sample has the values of each feature in `inputs`, and a column "weight", which is null if the table
+    has no weights.
+    """
+    table, weight_column = open_for_scoring(fitted, data), fitted.spec.sample_weight
     reader, texts = reader_for(fitted.spec, table), text_columns(fitted.plan.inputs)
-    wanted = replace(scoring_columns(fitted), optional=() if column is None else (column,))
-    cost = max((own.accepts.cost for own in fitted.plan.inputs), default=0) or 1
+    columns = replace(scoring_columns(fitted), optional=() if weight_column is None else (weight_column,))
+    cost = max((column_input.accepts.cost for column_input in fitted.plan.inputs), default=0) or 1
     reservoir, rows = Reservoir(_SAMPLE_ROWS, len(fitted.plan.inputs), 0, TEXT_BYTES // cost), 0
 
-    def batches(doing: str) -> Iterator[Batch]:
-        for batch in table.batches(wanted, doing):
+    def read_batches(doing: str) -> Iterator[Batch]:
+        for batch in table.batches(columns, doing):
             yield from batch.pieces(BATCH_ROWS, texts)
 
-    def checks(batch: Batch) -> Iterator[Callable[[], object]]:
-        return (partial(reader.values, own, batch) for own in inputs.values())
+    def list_checks(batch: Batch) -> Iterator[Callable[[], object]]:
+        return (partial(reader.values, feature_inputs, batch) for feature_inputs in inputs.values())
 
-    with counting_invalid_values(partial(batches, "Checking"), checks):
-        for batch in batches("Reading"):
+    with counting_invalid_values(partial(read_batches, "Checking"), list_checks):
+        for batch in read_batches("Reading"):
             weight = pl.Series("weight", dtype=pl.Float64).clear(len(batch))
-            if column is not None and column in batch.columns:
-                weight = pl.Series("weight", reader.weights(batch, column))
-            values = {name: reader.values(own, batch) for name, own in inputs.items()}
+            if weight_column is not None and weight_column in batch.columns:
+                weight = pl.Series("weight", reader.weights(batch, weight_column))
+            values = {name: reader.values(feature_inputs, batch) for name, feature_inputs in inputs.items()}
             held, rows = Held(values, weight.to_frame()), rows + len(batch)
             reservoir.add(held.take(np.flatnonzero(weight != 0)) if (weight == 0).any() else held)
     if not len(reservoir.held.columns):
@@ -129,92 +141,124 @@ def _sample(fitted: Fitted, data: TableLike, inputs: Mapping[str, Sequence[Input
     return rows, reservoir.held
 
 
-# The chance of a false alarm, which all the tests of all the features share.
-_FALSE_ALARMS = 0.01
-# Shares are estimated again without the worst feature, so many times at most.
-_TRIMS = 3
-# The surprise by which steady features speak against some shares: a likelihood ratio of 20.
-_AGAINST = 3.0
-# Shares explain nothing until this share of the rows has changed class.
-_SHARES_MOVED = 0.03
-# They explain a change if they leave this share of its surprise, which is half of its size.
-_LEFT_OVER = 0.25
+def _scale_to_effective_rows(weight: Floats) -> Floats:
+    """Scale weights so that they sum to Kish's effective number of rows, (Σ w)² / Σ w²."""
+    return np.asarray(weight * weight.sum() / (weight @ weight))
 
 
 @dataclass(frozen=True)
-class Verdicts:
-    """The changes in each feature, from training under a `mix` of its classes."""
+class DriftResults:
+    """The changes in each feature, by its name, against training under one `mix` of the classes."""
 
-    mix: Mix
+    mix: ClassMix
     changes: Mapping[str, Sequence[Change]]
 
     @classmethod
-    def under(cls, mix: Mix, surveyed: Surveyed) -> Verdicts:
-        contrasts = surveyed.contrasts.items()
-        return cls(mix, {name: [c for side in own for c in side.changes(mix)] for name, own in contrasts})
+    def from_suite(cls, mix: ClassMix, suite: DriftSuite) -> DriftResults:
+        """Run every test of a suite against training under `mix`."""
+        changes = {
+            name: [change for test in tests for change in test.find_changes(mix)]
+            for name, tests in suite.tests.items()
+        }
+        return cls(mix, changes)
 
     @cached_property
-    def _bar(self) -> float:
-        """The least surprise that is beyond chance, by Bonferroni's correction."""
-        return math.log(max(1, sum(map(len, self.changes.values()))) / _FALSE_ALARMS)
+    def _threshold(self) -> float:
+        """The least `neg_log_p` that is significant, by Bonferroni's correction over all the changes."""
+        return math.log(max(1, sum(map(len, self.changes.values()))) / _FALSE_ALARM_RATE)
 
-    def beyond_chance(self, name: str) -> list[Change]:
-        return [change for change in self.changes[name] if change.surprise >= self._bar]
+    def list_significant(self, name: str) -> list[Change]:
+        """Return the changes in a feature that chance does not explain, however small they are."""
+        return [change for change in self.changes[name] if change.neg_log_p >= self._threshold]
 
-    def surprise(self, names: Collection[str]) -> float:
-        """The greatest of each of these features, added up."""
-        return sum(max((change.surprise for change in self.changes[name]), default=0.0) for name in names)
+    def sum_neg_log_p(self, names: Collection[str]) -> float:
+        """Return the sum, over these features, of the `neg_log_p` of each one's most significant change."""
+        return sum(max((change.neg_log_p for change in self.changes[name]), default=0.0) for name in names)
 
-    def size(self, name: str) -> float:
-        """That of the largest change which chance does not explain."""
-        return max((float(change.size) for change in self.beyond_chance(name)), default=0.0)
+    def measure_size(self, name: str) -> float:
+        """Return the size of a feature's largest significant change, or 0 if it has none."""
+        return max((float(change.size) for change in self.list_significant(name)), default=0.0)
 
     @cached_property
     def drifted(self) -> list[str]:
-        """The largest first."""
-        return sorted((name for name in self.changes if self.size(name) >= 1), key=self.size, reverse=True)
-
-
-def under_new_shares(surveyed: Surveyed, plain: Verdicts) -> Verdicts | None:
-    """Under the class shares that leave the fewest features drifted. None if there are too many classes.
-
-    A feature that drifted for another reason would bend the shares, so those of the others come first.
-    """
-    if len(plain.mix.share) > limits.ESTIMATED_CLASSES:
-        return None
-    residuals: dict[str, list[Floats]] = {
-        name: [side.residuals() for side in own] for name, own in surveyed.contrasts.items()
-    }
-    noise = 1 / surveyed.survey.size + 1 / plain.mix.size
-
-    def without(names: Collection[str]) -> Verdicts:
-        kept = [own for name, sides in residuals.items() if name not in names for own in sides]
-        return Verdicts.under(
-            replace(plain.mix, share=estimated_shares(kept, plain.mix.share, noise)), surveyed
+        """The features with a change that is significant and large enough to matter, the largest first."""
+        return sorted(
+            (name for name in self.changes if self.measure_size(name) >= 1),
+            key=self.measure_size,
+            reverse=True,
         )
 
-    steady = [name for name in plain.changes if name not in plain.drifted]
-    best, trimmed = without(plain.drifted), list[str]()
-    for _ in range(min(_TRIMS, len(plain.drifted))):
-        verdicts = without(trimmed)
+
+def retest_with_estimated_shares(suite: DriftSuite, baseline: DriftResults) -> DriftResults | None:
+    """Return the results under the estimated class shares that leave the fewest features drifted.
+
+    `baseline` has the results under the training shares. A feature that drifted for another reason would bias
+    the estimate, so the first estimate uses only the steady features. It is then compared with estimates from
+    all features, and from all but the most drifted ones. The result is None if there are too many classes.
+    """
+    if len(baseline.mix.share) > limits.ESTIMATED_CLASSES:
+        return None
+    residuals: dict[str, list[Floats]] = {
+        name: [test.compute_residuals() for test in tests] for name, tests in suite.tests.items()
+    }
+    noise = 1 / suite.context.effective_rows + 1 / baseline.mix.effective_rows
+
+    def retest_without(names: Collection[str]) -> DriftResults:
+        kept = [array for name, arrays in residuals.items() if name not in names for array in arrays]
+        shares = _estimate_class_shares(kept, baseline.mix.share, noise)
+        return DriftResults.from_suite(replace(baseline.mix, share=shares), suite)
+
+    steady = [name for name in baseline.changes if name not in baseline.drifted]
+    best, excluded = retest_without(baseline.drifted), list[str]()
+    for _ in range(min(_MOST_REFITS, len(baseline.drifted))):
+        candidate = retest_without(excluded)
         # Shares that account for one feature are wrong if the steady ones speak against them.
-        contradicted = verdicts.surprise(steady) > best.surprise(steady) + _AGAINST
-        as_good = len(verdicts.drifted) == len(best.drifted) and (len(trimmed) > 0 or not best.drifted)
-        if (as_good or len(verdicts.drifted) < len(best.drifted)) and not contradicted:
-            best = verdicts
-        if not (others := [name for name in verdicts.drifted if name not in trimmed]):
+        contradicted = candidate.sum_neg_log_p(steady) > best.sum_neg_log_p(steady) + _CONTRADICTION
+        as_good = len(candidate.drifted) == len(best.drifted) and (len(excluded) > 0 or not best.drifted)
+        if (as_good or len(candidate.drifted) < len(best.drifted)) and not contradicted:
+            best = candidate
+        if not (others := [name for name in candidate.drifted if name not in excluded]):
             break
-        trimmed.append(others[0])
+        excluded.append(others[0])
     return best
 
 
-def explained_by(shifted: Verdicts, plain: Verdicts) -> list[str]:
-    """The features that drifted only because the class shares changed."""
-    moved = abs(shifted.mix.share - plain.mix.share).sum() / 2
-    if moved < _SHARES_MOVED or len(shifted.drifted) >= len(plain.drifted):
+def _estimate_class_shares(residuals: Sequence[Floats], before: Floats, noise: float) -> Floats:
+    """Return the class shares that best match the new rows, by non-negative least squares.
+
+        minimise |residuals @ shares|² + noise × |shares - before|² / _SHARE_PRIOR_SPREAD²,  with Σ shares = 1
+
+    Each array of `residuals` has the shape (statistics, classes), and `noise` is the sampling variance of a
+    residual. `before` has the training shares. A class without training rows keeps a share of 0.
+    """
+    from scipy.optimize import nnls
+
+    (trained,) = before.nonzero()
+    ridge, classes = math.sqrt(noise) / _SHARE_PRIOR_SPREAD, len(trained)
+    stacked = np.concatenate([np.zeros((1, len(before))), *residuals])[:, trained]
+    # The triangular factor has the same squares, in no more rows than there are classes.
+    stacked = np.asarray(
+        np.linalg.qr(np.clip(np.nan_to_num(stacked), -_CONSTRAINT_WEIGHT, _CONSTRAINT_WEIGHT), mode="r")
+    )
+    constraint = _CONSTRAINT_WEIGHT * max(1.0, float(np.abs(stacked).max()))
+    matrix = np.vstack([stacked, ridge * np.eye(classes), np.full(classes, constraint)])
+    target = np.concatenate([np.zeros(len(stacked)), ridge * before[trained], [constraint]])
+    shares = np.zeros(len(before))
+    shares[trained] = nnls(matrix, target, maxiter=100 * classes)[0]
+    return np.asarray(shares / shares.sum())
+
+
+def find_explained_features(shifted: DriftResults, baseline: DriftResults) -> list[str]:
+    """Return the features that drifted only because the class shares changed.
+
+    `baseline` has the results under the training shares, and `shifted` those under the estimated shares.
+    """
+    moved = abs(shifted.mix.share - baseline.mix.share).sum() / 2
+    if moved < _LEAST_SHARE_SHIFT or len(shifted.drifted) >= len(baseline.drifted):
         return []
     return [
         name
-        for name in plain.drifted
-        if name not in shifted.drifted and shifted.surprise([name]) <= _LEFT_OVER * plain.surprise([name])
+        for name in baseline.drifted
+        if name not in shifted.drifted
+        and shifted.sum_neg_log_p([name]) <= _UNEXPLAINED_SHARE * baseline.sum_neg_log_p([name])
     ]

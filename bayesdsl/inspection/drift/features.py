@@ -1,4 +1,4 @@
-"""Which drift tests each distribution's statistic can support.
+"""Choose the drift tests that each distribution's training statistic can support.
 
 A plug-in gets the default: a test of missing values and, if it keeps moments, of its mean, spread and range.
 """
@@ -31,112 +31,124 @@ from bayesdsl.distributions.statistics.moments import Comoments, Moments
 from bayesdsl.distributions.text import MultinomialText
 from bayesdsl.distributions.tokens import Occurrences, Tokens
 from bayesdsl.errors import quoted
-from bayesdsl.inspection.drift.base import Contrast, Gaps, Survey
-from bayesdsl.inspection.drift.levels import level_contrasts
-from bayesdsl.inspection.drift.numbers import Magnitudes, Shape
-from bayesdsl.inspection.drift.tokens import Bags
+from bayesdsl.inspection.drift.base import DriftContext, DriftTest, MissingRateTest
+from bayesdsl.inspection.drift.levels import build_level_tests
+from bayesdsl.inspection.drift.numbers import NumberTest, TrainingValues
+from bayesdsl.inspection.drift.tokens import TokenTest
 
 
 @singledispatch
-def contrasts_for(
-    feature: Feature, statistic: Any, term: Any, values: Any, survey: Survey
-) -> Sequence[Contrast]:
+def build_tests(
+    feature: Feature, statistic: Any, term: Any, values: Any, context: DriftContext
+) -> Sequence[DriftTest]:
     """Return the tests that compare what training saw of a feature with its new `values`."""
-    gaps = Gaps.besides(term.observed()[0].count, values.missing(), survey)
+    missing_test = MissingRateTest.from_present(term.observed()[0].count, values.missing(), context)
     if (moments := statistic.of_numbers()) is None:
-        return [gaps]
-    # With a label for each row, the statistic shows what number it keeps of each.
-    rows = len(survey.weight)
-    each = cast("Moments", feature.summarise(values, Rows(np.arange(rows), rows)).of_numbers())
-    return [gaps, Magnitudes(moments, np.where(each.weight > 0, each.mean, np.nan), survey)]
+        return [missing_test]
+    # A plug-in may transform its values. With each row as a class, the means are the transformed values.
+    rows = len(context.weight)
+    row_moments = cast("Moments", feature.summarise(values, Rows(np.arange(rows), rows)).of_numbers())
+    return [
+        missing_test,
+        NumberTest(moments, np.where(row_moments.weight > 0, row_moments.mean, np.nan), context),
+    ]
 
 
-@contrasts_for.register
-def _for_levels(
-    feature: Counted, statistic: Any, term: Lookup, values: Any, survey: Survey
-) -> Sequence[Contrast]:
-    return level_contrasts(term, values, survey)
+@build_tests.register
+def _build_level_tests(
+    feature: Counted, statistic: Any, term: Lookup, values: Any, context: DriftContext
+) -> Sequence[DriftTest]:
+    return build_level_tests(term, values, context)
 
 
-@contrasts_for.register
-def _for_parents(
-    feature: Conditional, statistic: Any, term: Conditioned, values: Several, survey: Survey
-) -> Sequence[Contrast]:
+@build_tests.register
+def _build_conditional_tests(
+    feature: Conditional, statistic: Any, term: Conditioned, values: Several, context: DriftContext
+) -> Sequence[DriftTest]:
     """Test the feature's own column alone, since each parent has its own tests."""
-    return level_contrasts(term.lookups[0], values.each[0], survey)
+    return build_level_tests(term.lookups[0], values.each[0], context)
 
 
-@contrasts_for.register
-def _for_bins(
-    feature: Binned, statistic: Histogram, term: Lookup, values: Measured, survey: Survey
-) -> Sequence[Contrast]:
+@build_tests.register
+def _build_binned_tests(
+    feature: Binned, statistic: Histogram, term: Lookup, values: Measured, context: DriftContext
+) -> Sequence[DriftTest]:
     """Test the whole histogram, which is far finer than the bins, unless the spec declares the edges."""
     if feature.edges is not None:
-        return level_contrasts(term, values, survey)
+        return build_level_tests(term, values, context)
     _, greatest, row = statistic.occupied()
     kept = row < len(greatest)
-    shape = Shape(greatest[row[kept]], statistic.label[kept], statistic.count[kept])
-    each = Moments(
-        shape.weight, shape.value, np.zeros(kept.sum()), shape.value, shape.value, statistic.written_as
+    histogram = TrainingValues(greatest[row[kept]], statistic.label[kept], statistic.count[kept])
+    # Each cell of the histogram stands for its greatest value, so the new values are rounded up likewise.
+    cell_moments = Moments(
+        histogram.weight,
+        histogram.value,
+        np.zeros(kept.sum()),
+        histogram.value,
+        histogram.value,
+        statistic.written_as,
     )
-    moments = Moments.total([(each, shape.label)], len(survey.class_weight))
-    magnitudes = Magnitudes(moments, rounded_up(values.numbers, statistic.dropped_bits), survey, shape)
-    return [Gaps.besides(moments.weight, values.missing(), survey), magnitudes]
+    moments = Moments.total([(cell_moments, histogram.label)], len(context.class_weight))
+    number_test = NumberTest(moments, rounded_up(values.numbers, statistic.dropped_bits), context, histogram)
+    return [MissingRateTest.from_present(moments.weight, values.missing(), context), number_test]
 
 
-@contrasts_for.register
-def _for_normal(
-    feature: Gaussian | Lognormal, statistic: Moments, term: Normal, values: Measured, survey: Survey
-) -> Sequence[Contrast]:
-    magnitudes = Magnitudes(statistic, term.encode(values), survey, logarithmic=term.logarithmic)
-    return [Gaps.besides(statistic.weight, values.missing(), survey), magnitudes]
+@build_tests.register
+def _build_normal_tests(
+    feature: Gaussian | Lognormal, statistic: Moments, term: Normal, values: Measured, context: DriftContext
+) -> Sequence[DriftTest]:
+    number_test = NumberTest(statistic, term.encode(values), context, logarithmic=term.logarithmic)
+    return [MissingRateTest.from_present(statistic.weight, values.missing(), context), number_test]
 
 
-@contrasts_for.register
-def _for_kernel_density(
-    feature: KernelDensity, statistic: Points, term: Any, values: Measured, survey: Survey
-) -> Sequence[Contrast]:
-    shape = Shape(statistic.pairs.mean, statistic.label, statistic.pairs.weight)
-    gaps = Gaps.besides(statistic.labels.weight, values.missing(), survey)
-    return [gaps, Magnitudes(statistic.labels, values.numbers, survey, shape)]
+@build_tests.register
+def _build_kernel_density_tests(
+    feature: KernelDensity, statistic: Points, term: Any, values: Measured, context: DriftContext
+) -> Sequence[DriftTest]:
+    points = TrainingValues(statistic.pairs.mean, statistic.label, statistic.pairs.weight)
+    missing_test = MissingRateTest.from_present(statistic.labels.weight, values.missing(), context)
+    return [missing_test, NumberTest(statistic.labels, values.numbers, context, points)]
 
 
-@contrasts_for.register
-def _for_multivariate(
-    feature: MultivariateGaussian, statistic: Comoments, term: Any, values: Values, survey: Survey
-) -> Sequence[Contrast]:
-    """Test each column, and the gaps of the group as a whole, since training counted only complete rows."""
+@build_tests.register
+def _build_multivariate_tests(
+    feature: MultivariateGaussian, statistic: Comoments, term: Any, values: Values, context: DriftContext
+) -> Sequence[DriftTest]:
+    """Test each column on the complete rows, which alone were counted, and the share of incomplete rows."""
     x = np.array([part.as_numbers() for part in values.parts()])
     absent = np.isnan(x)
-    gaps, incomplete = absent.sum(axis=1), absent.any(axis=0)
+    missing_by_column, incomplete = absent.sum(axis=1), absent.any(axis=0)
+    # The message names a column if that one is missing in every incomplete row.
     subject = "a column "
-    if incomplete.any() and gaps.max() == incomplete.sum():
-        subject = f"{quoted(feature.columns[gaps.argmax()])} "
+    if incomplete.any() and missing_by_column.max() == incomplete.sum():
+        subject = f"{quoted(feature.columns[missing_by_column.argmax()])} "
     x[:, incomplete] = np.nan
-    magnitudes = [
-        Magnitudes(moments, numbers, survey, subject=f"{quoted(name)} ")
+    number_tests = [
+        NumberTest(moments, numbers, context, subject=f"{quoted(name)} ")
         for name, moments, numbers in zip(feature.columns, statistic.columns, x, strict=True)
     ]
-    return [Gaps.besides(statistic.weight, incomplete, survey, subject), *magnitudes]
+    return [MissingRateTest.from_present(statistic.weight, incomplete, context, subject), *number_tests]
 
 
-@contrasts_for.register
-def _for_multinomial(
-    feature: Multinomial, statistic: Counts, term: Occurrences, values: Values, survey: Survey
-) -> Sequence[Contrast]:
-    pruned = survey.compact and feature.min_count > 1
+@build_tests.register
+def _build_multinomial_tests(
+    feature: Multinomial, statistic: Counts, term: Occurrences, values: Values, context: DriftContext
+) -> Sequence[DriftTest]:
+    pruned = context.compact and feature.min_count > 1
     if feature.min_count > 1 and not pruned:
         # The rare elements tell how many unseen ones to expect.
-        context = Context(len(survey.class_weight), survey.case_sensitive)
-        term = feature.model_copy(update={"min_count": 1}).estimate(statistic, context)
+        estimation_context = Context(len(context.class_weight), context.case_sensitive)
+        term = feature.model_copy(update={"min_count": 1}).estimate(statistic, estimation_context)
     counts, bag = replace(term.counts, present=statistic.present), term.bag_of(values)
-    return Bags(counts, bag, values.missing(), survey, term.noun, pruned, not feature.columns).with_gaps()
+    return TokenTest(
+        counts, bag, values.missing(), context, term.noun, pruned, not feature.columns
+    ).with_missing_rate_test()
 
 
-@contrasts_for.register
-def _for_text(
-    feature: MultinomialText, statistic: Counts, term: Tokens, values: Documents, survey: Survey
-) -> Sequence[Contrast]:
-    pruned = survey.compact and (feature.min_count > 1 or len(statistic.items) == feature.max_vocabulary)
+@build_tests.register
+def _build_text_tests(
+    feature: MultinomialText, statistic: Counts, term: Tokens, values: Documents, context: DriftContext
+) -> Sequence[DriftTest]:
+    pruned = context.compact and (feature.min_count > 1 or len(statistic.items) == feature.max_vocabulary)
     noun = term.piece_noun() if feature.ngrams[1] == 1 or feature.tokenizer == "char" else "n-gram"
-    return Bags(statistic, values.bag, values.missing(), survey, noun, pruned).with_gaps()
+    return TokenTest(statistic, values.bag, values.missing(), context, noun, pruned).with_missing_rate_test()

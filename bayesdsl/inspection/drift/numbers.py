@@ -1,4 +1,4 @@
-"""A column of numbers: its mean, spread and range and, where training kept it, its shape."""
+"""Drift tests for a column of numbers: its mean, spread and range and, if training kept it, its shape."""
 
 from __future__ import annotations
 
@@ -16,42 +16,47 @@ from bayesdsl.distributions.statistics.moments import Moments
 from bayesdsl.distributions.term_mixins import day, figure
 from bayesdsl.inspection.drift.base import (
     Change,
-    Contrast,
-    Line,
-    Mix,
-    Survey,
-    among,
-    normal_surprise,
-    per_class_row,
-    percent,
-    share_lines,
-    share_size,
-    share_surprise,
+    ChartLine,
+    ClassMix,
+    DriftContext,
+    DriftTest,
+    apply_bonferroni,
+    average_by_class,
+    draw_shares,
+    format_share,
+    measure_share_change,
+    run_g_test,
+    run_z_test,
 )
 
-# A mean matters once it moves this many standard deviations. Where most values are far below a long
-# tail that is too coarse, so this share of the mean also does, if it is at least the last figure.
-_SHIFT, _RELATIVE_SHIFT, _LEAST_SHIFT = 0.2, 0.25, 0.03
-# A standard deviation matters once it changes by this factor, and a shape once this share of the rows has
-# crossed some value, as it does when a normal curve moves by _SHIFT.
-_STRETCH, _CROSSED = 1.3, 0.08
-# A value that this share of the rows has, usually 0, hides what happens to the others.
-_COMMON, _LEAST_OTHERS = 0.3, 0.005
-# Differences below this share of the values' size are rounding, in 64 bits and in 32.
+# A change in the mean matters from this many standard deviations.
+_MEAN_SHIFT = 0.2
+# That is too coarse for values with a long tail. So a change by this share of the mean matters too, if it is
+# at least this many standard deviations.
+_RELATIVE_SHIFT, _LEAST_SHIFT = 0.25, 0.03
+# A change in the standard deviation matters from this factor.
+_SPREAD_FACTOR = 1.3
+# A change in shape matters from this Kolmogorov-Smirnov distance, which a normal curve reaches when it moves
+# by `_MEAN_SHIFT`.
+_LEAST_KS_DISTANCE = 0.08
+# A value that this share of the rows has, usually 0, hides what happens to the others. They are then also
+# tested alone, if they are at least the second share.
+_DOMINANT_SHARE, _LEAST_OTHERS = 0.3, 0.005
+# Differences below this share of the values' size are rounding error, in 64 bits and in 32.
 _ROUNDING, _SINGLE_ROUNDING = 1e-12, 2.0**-23
 _DRAWN_BINS = 8
 
 
-class Shape(NamedTuple):
-    """Training values, each with its class and weight."""
+class TrainingValues(NamedTuple):
+    """The values that training kept, each with its class index and its weight."""
 
     value: Floats
     label: Ints
     weight: Floats
 
 
-class _Spread(NamedTuple):
-    """The values of one side, and the effective number of rows behind them."""
+class _SideStatistics(NamedTuple):
+    """The moments and range of one side, training or the new rows, and its effective number of rows."""
 
     rows: float
     mean: float
@@ -61,97 +66,131 @@ class _Spread(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Magnitudes(Contrast):
-    """`x` has the new values, with NaN for missing ones. `logarithmic` says that all are logarithms."""
+class NumberTest(DriftTest):
+    """A test of the distribution of a column of numbers.
+
+    Attributes:
+        moments: The training moments, by class.
+        x: The new values, with NaN for missing ones.
+        context: The weights of the new rows, and facts about training.
+        training_values: The values that training kept. If there are none, the shape is not tested.
+        logarithmic: Whether `moments` and `x` are of logarithms.
+        subject: Text to put before each message, such as the name of one of a feature's columns.
+    """
 
     moments: Moments
     x: Floats
-    survey: Survey
-    shape: Shape | None = None
+    context: DriftContext
+    training_values: TrainingValues | None = None
     logarithmic: bool = False
     subject: str = ""
 
     @cached_property
     def _present(self) -> tuple[Floats, Floats]:
+        """The new values that are not missing, and their weights."""
         kept = ~np.isnan(self.x)
-        return self.x[kept], self.survey.weight[kept]
+        return self.x[kept], self.context.weight[kept]
 
     @cached_property
-    def _new(self) -> _Spread | None:
+    def _new_statistics(self) -> _SideStatistics | None:
+        """The statistics of the new values, or None if all are missing."""
         x, weight = self._present
         if not len(x):
             return None
+        # Averaging the offsets from one value keeps the mean of a constant column exact.
         mean = float(x[0] + np.average(x - x[0], weights=weight))
         variance = float(np.average((x - mean) ** 2, weights=weight))
-        return _Spread(float(weight.sum()), mean, variance, float(x.min()), float(x.max()))
+        return _SideStatistics(float(weight.sum()), mean, variance, float(x.min()), float(x.max()))
 
     @cached_property
     def _single_precision(self) -> bool:
         """Whether the training values or the new ones may have been stored as 32-bit floats."""
         sides = self._present[0], np.array(self.moments.span() or ())
-        return any(np.array_equal(_in_32_bits(side), side) for side in sides)
+        return any(np.array_equal(_round_to_float32(side), side) for side in sides)
 
-    def _rounding(self, *values: float) -> float:
+    def _bound_rounding_error(self, *values: float) -> float:
         """Return the largest difference between numbers of this size that storing them could explain."""
         if self.logarithmic:
             return _SINGLE_ROUNDING
         return (_SINGLE_ROUNDING if self._single_precision else _ROUNDING) * max(map(abs, values))
 
-    def _old(self, mix: Mix) -> _Spread | None:
-        own, present = self.moments, float(self.moments.weight @ mix.per_row)
-        if (span := own.span()) is None or not present:
+    def _pool_training(self, mix: ClassMix) -> _SideStatistics | None:
+        """Return the statistics of the training values under `mix`, or None if there are none."""
+        moments, present = self.moments, float(self.moments.weight @ mix.row_share)
+        if (span := moments.span()) is None or not present:
             return None
-        reweighted = Moments(own.weight * mix.per_row, own.mean, own.m2 * mix.per_row, own.low, own.high)
-        return _Spread(present * mix.size, *reweighted.pooled(), *span)
+        reweighted = Moments(
+            moments.weight * mix.row_share,
+            moments.mean,
+            moments.m2 * mix.row_share,
+            moments.low,
+            moments.high,
+        )
+        return _SideStatistics(present * mix.effective_rows, *reweighted.pooled(), *span)
 
-    def _shown(self, value: float) -> str:
+    def _format_value(self, value: float) -> str:
+        """Format a value in the column's own units, undoing any logarithm."""
         if self.logarithmic:
             value = math.exp(min(value, 700))
         return day(value) if self.moments.dates else figure(value)
 
-    def _spread_shown(self, variance: float) -> str:
+    def _format_spread(self, variance: float) -> str:
+        """Format the standard deviation for a variance: as a factor for logarithms, and in days for dates."""
         spread = math.sqrt(variance)
         if self.logarithmic:
             return f"×{math.exp(min(spread, 700)):.3g}"
         return f"{spread / 86400:,.1f} days" if self.moments.dates else figure(spread)
 
     @property
-    def _centre(self) -> str:
+    def _mean_name(self) -> str:
         return "geometric mean" if self.logarithmic else "mean"
 
-    def changes(self, mix: Mix) -> Sequence[Change]:
-        old, new = self._old(mix), self._new
+    def find_changes(self, mix: ClassMix) -> Sequence[Change]:
+        old, new = self._pool_training(mix), self._new_statistics
         if old is None or new is None:
             return []
-        shift = self._shift(old, new)
-        others = [*self._stretch(old, new), self._outside(old, new), *self._shapes(mix, old, new)]
+        shift = self._test_mean(old, new)
+        others = [*self._test_spread(old, new), self._test_range(old, new), *self._test_shape(mix, old, new)]
         if shift.size >= 1:
-            # Whatever test finds a change, it matters if the mean moved enough, and is plainest told so.
+            # If the mean moved enough, a change matters whichever test finds it significant. Its message then
+            # starts with the mean, which is the easiest to understand.
             others = [
-                own._replace(size=max(own.size, shift.size), words=f"{shift.words}; {own.words}")
-                for own in others
+                change._replace(
+                    size=max(change.size, shift.size), message=f"{shift.message}; {change.message}"
+                )
+                for change in others
             ]
-        # Of a column that is stuck at one value, the mean alone says too little.
+        # The first change is the one reported. For a column stuck at one value, the mean says too little.
         found = [*others, shift] if new.low == new.high else [shift, *others]
-        return [own._replace(topic=self.subject, words=self.subject + own.words) for own in found]
+        return [
+            change._replace(topic=self.subject, message=self.subject + change.message) for change in found
+        ]
 
-    def _shift(self, old: _Spread, new: _Spread) -> Change:
-        """Either side may lack the other's outliers, so each is given the larger or the joint variance."""
+    def _test_mean(self, old: _SideStatistics, new: _SideStatistics) -> Change:
+        """Test the difference of the means with a z-test.
+
+        Either sample may by chance lack the other's outliers. So the new rows are given the larger of the two
+        variances and training the pooled one, each with the variance between the two means added.
+        """
         moved, spread = new.mean - old.mean, math.sqrt(old.variance)
-        noise = self._rounding(old.low, old.high, new.mean)
-        joint = (old.variance * old.rows + new.variance * new.rows) / (old.rows + new.rows)
+        rounding = self._bound_rounding_error(old.low, old.high, new.mean)
+        pooled = (old.variance * old.rows + new.variance * new.rows) / (old.rows + new.rows)
         between = moved**2 * old.rows * new.rows / (old.rows + new.rows) ** 2
-        variance = (max(old.variance, new.variance) + between) / new.rows + (joint + between) / old.rows
+        variance = (max(old.variance, new.variance) + between) / new.rows + (pooled + between) / old.rows
         relative = _RELATIVE_SHIFT * (1 if self.logarithmic else abs(old.mean))
-        least = min(_SHIFT * spread, max(relative, _LEAST_SHIFT * spread)) or _SHIFT * abs(moved) / 10
-        words = f"{self._centre} {self._shown(old.mean)} → {self._shown(new.mean)}"
-        if abs(moved) <= noise:
-            return Change("", 0, 0, words)
-        return Change("", normal_surprise(moved, variance), abs(moved) / least, words)
+        least = (
+            min(_MEAN_SHIFT * spread, max(relative, _LEAST_SHIFT * spread)) or _MEAN_SHIFT * abs(moved) / 10
+        )
+        message = f"{self._mean_name} {self._format_value(old.mean)} → {self._format_value(new.mean)}"
+        if abs(moved) <= rounding:
+            return Change("", 0, 0, message)
+        return Change("", run_z_test(moved, variance), abs(moved) / least, message)
 
-    def _stretch(self, old: _Spread, new: _Spread) -> Iterator[Change]:
-        """The variance of a variance is m₄ - σ⁴. Training kept no m₄, but with r the range's farther end
-        from the mean, m₄ ≤ r² σ².
+    def _test_spread(self, old: _SideStatistics, new: _SideStatistics) -> Iterator[Change]:
+        """Test the difference of the variances with a z-test, unless the training values were constant.
+
+        The variance of a squared deviation is m₄ - σ⁴. Training kept no fourth moment m₄, but m₄ ≤ r² σ²,
+        where r is the distance from the mean to the farther end of the range.
         """
         if math.sqrt(old.variance) <= _ROUNDING * max(abs(old.low), abs(old.high)):
             return
@@ -159,108 +198,128 @@ class Magnitudes(Contrast):
         scale = math.sqrt(max(old.variance, new.variance))
         before, after = old.variance / scale**2, new.variance / scale**2
         reach = max(old.high - old.mean, old.mean - old.low) / scale
-        fourth = float(np.average(((x - new.mean) / scale) ** 4, weights=weight))
-        noise = max(reach**2 * before, fourth) * (1 / old.rows + 1 / new.rows)
-        size = abs(math.log(max(after, 1e-12) / max(before, 1e-12))) / 2 / math.log(_STRETCH)
-        words = f"spread {self._spread_shown(old.variance)} → {self._spread_shown(new.variance)}"
-        yield Change("", normal_surprise(after - before, noise), size, words)
+        fourth_moment = float(np.average(((x - new.mean) / scale) ** 4, weights=weight))
+        noise = max(reach**2 * before, fourth_moment) * (1 / old.rows + 1 / new.rows)
+        size = abs(math.log(max(after, 1e-12) / max(before, 1e-12))) / 2 / math.log(_SPREAD_FACTOR)
+        message = f"spread {self._format_spread(old.variance)} → {self._format_spread(new.variance)}"
+        yield Change("", run_z_test(after - before, noise), size, message)
 
-    def _outside(self, old: _Spread, new: _Spread) -> Change:
-        """Whatever the shape, new values are no likelier than old ones to be the most extreme."""
+    def _test_range(self, old: _SideStatistics, new: _SideStatistics) -> Change:
+        """Test the share of the new values that are outside the training range.
+
+        Without drift, whatever the distribution, a new value is no likelier than an old one to be the most
+        extreme.
+        """
         x, weight = self._present
-        slack = self._rounding(old.low, old.high)
+        slack = self._bound_rounding_error(old.low, old.high)
         share = float(weight @ ((x < old.low - slack) | (x > old.high + slack))) / new.rows
-        words = (
-            f"{percent(share)} of values are outside the training range, "
-            f"{self._shown(old.low)} to {self._shown(old.high)}"
+        message = (
+            f"{format_share(share)} of values are outside the training range, "
+            f"{self._format_value(old.low)} to {self._format_value(old.high)}"
         )
-        # They may fall at either end, in as many ways as there are of them.
-        surprise = share_surprise(0, old.rows, share, new.rows) - math.log1p(share * new.rows)
-        return Change("", surprise, share_size(0, share), words)
+        # k such values can be split between the two ends in k + 1 ways, which multiplies the p-value.
+        neg_log_p = run_g_test(0, old.rows, share, new.rows) - math.log1p(share * new.rows)
+        return Change("", neg_log_p, measure_share_change(0, share), message)
 
-    def _by_value(self, shape: Shape, mix: Mix) -> tuple[Floats, Floats, Floats]:
-        """The different values of both sides in order, and the share of each side at each."""
+    def _align_distributions(self, training: TrainingValues, mix: ClassMix) -> tuple[Floats, Floats, Floats]:
+        """Return the distinct values of both sides in order, then their old and their new shares."""
         x, weight = self._present
-        both = np.concatenate([shape.value, x])
-        values, code = np.unique(_in_32_bits(both) if self._single_precision else both, return_inverse=True)
-        before = np.bincount(code[: len(shape.value)], shape.weight * mix.per_row[shape.label], len(values))
-        after = np.bincount(code[len(shape.value) :], weight, len(values))
+        both = np.concatenate([training.value, x])
+        values, code = np.unique(
+            _round_to_float32(both) if self._single_precision else both, return_inverse=True
+        )
+        before = np.bincount(
+            code[: len(training.value)], training.weight * mix.row_share[training.label], len(values)
+        )
+        after = np.bincount(code[len(training.value) :], weight, len(values))
         return values, before / before.sum(), after / after.sum()
 
-    def _shapes(self, mix: Mix, old: _Spread, new: _Spread) -> Iterator[Change]:
-        if self.shape is None:
+    def _test_shape(self, mix: ClassMix, old: _SideStatistics, new: _SideStatistics) -> Iterator[Change]:
+        """Compare the two distributions, and again without the commonest value if that one dominates."""
+        if self.training_values is None:
             return
-        values, before, after = self._by_value(self.shape, mix)
-        yield self._crossing(values, before, after, (old.rows, new.rows), "values")
-        common = int((before * old.rows + after * new.rows).argmax())
-        others = 1 - before[common], 1 - after[common]
-        if before[common] >= _COMMON and min(others) >= _LEAST_OTHERS:
-            before[common] = after[common] = 0
-            rows, noun = (
-                (others[0] * old.rows, others[1] * new.rows),
-                f"values other than {self._shown(values[common])}",
-            )
-            yield self._crossing(values, before / others[0], after / others[1], rows, noun)
+        values, before, after = self._align_distributions(self.training_values, mix)
+        yield self._compare_distributions(values, before, after, (old.rows, new.rows), "values")
+        commonest = int((before * old.rows + after * new.rows).argmax())
+        others = 1 - before[commonest], 1 - after[commonest]
+        if before[commonest] >= _DOMINANT_SHARE and min(others) >= _LEAST_OTHERS:
+            before[commonest] = after[commonest] = 0
+            rows = (others[0] * old.rows, others[1] * new.rows)
+            noun = f"values other than {self._format_value(values[commonest])}"
+            yield self._compare_distributions(values, before / others[0], after / others[1], rows, noun)
 
-    def _crossing(
+    def _compare_distributions(
         self, values: Floats, before: Floats, after: Floats, rows: tuple[float, float], noun: str
     ) -> Change:
-        """The size is Kolmogorov and Smirnov's distance D, whose surprise is 2 n D².
+        """Compare two distributions over `values` by the Kolmogorov-Smirnov and Mann-Whitney tests.
 
-        Ranks find a shift sooner. As a share, a rank has a variance of at most 1/12 (Mann and Whitney).
-        Both tests are written out because the two sides are weighted, which `scipy.stats` does not allow.
+        `before` and `after` are the shares at each value, from `rows` = (n₁, n₂) rows. With n = n₁ n₂ / (n₁ +
+        n₂), the Kolmogorov-Smirnov distance D has -ln(p-value) = 2 n D², and it gives the size. Ranks find a
+        shift sooner: the mean rank, as a share, has a variance of at most 1 / (12 n). Both tests are written
+        out because the two sides are weighted, which `scipy.stats` does not allow.
         """
         p, q = 1 - np.cumsum(before), 1 - np.cumsum(after)
-        at = int(np.abs(p - q).argmax())
-        distance, size = abs(p[at] - q[at]), rows[0] * rows[1] / sum(rows)
-        higher = float(after @ (1 - p - before / 2)) - 0.5
-        surprise = among(2, max(2 * size * distance**2, normal_surprise(higher, 1 / 12 / size)))
-        words = (
-            f"{percent(q[at])} of {noun} are above {self._shown(values[at])}; {percent(p[at])} in training"
+        widest = int(np.abs(p - q).argmax())
+        distance, n = abs(p[widest] - q[widest]), rows[0] * rows[1] / sum(rows)
+        rank_shift = float(after @ (1 - p - before / 2)) - 0.5
+        neg_log_p = apply_bonferroni(2, max(2 * n * distance**2, run_z_test(rank_shift, 1 / 12 / n)))
+        cut = self._format_value(values[widest])
+        message = (
+            f"{format_share(q[widest])} of {noun} are above {cut}; {format_share(p[widest])} in training"
         )
-        return Change("", surprise, distance / _CROSSED, words)
+        return Change("", neg_log_p, distance / _LEAST_KS_DISTANCE, message)
 
-    def residuals(self) -> Floats:
-        own, new, (mean, variance) = self.moments, self._new, self.moments.pooled()
+    def compute_residuals(self) -> Floats:
+        moments, new, (mean, variance) = self.moments, self._new_statistics, self.moments.pooled()
         if new is None or math.sqrt(variance) <= _ROUNDING * abs(mean):
-            return np.empty((0, len(own.weight)))
-        present = per_class_row(own.weight, self.survey.class_weight)
-        usual = own.weight.sum() / self.survey.class_weight.sum()
-        return np.asarray(present * (own.mean - new.mean) / math.sqrt(usual * max(variance, new.variance)))[
-            None
-        ]
+            return np.empty((0, len(moments.weight)))
+        present = average_by_class(moments.weight, self.context.class_weight)
+        present_overall = moments.weight.sum() / self.context.class_weight.sum()
+        spread = math.sqrt(present_overall * max(variance, new.variance))
+        return np.asarray(present * (moments.mean - new.mean) / spread)[None]
 
-    def picture(self, mix: Mix) -> Sequence[Line]:
-        old, new = self._old(mix), self._new
+    def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
+        old, new = self._pool_training(mix), self._new_statistics
         if old is None or new is None:
             return []
         low, width = min(old.low, new.low), max(old.high, new.high) - min(old.low, new.low) or 1.0
 
-        def bar(start: float, end: float) -> tuple[float, float]:
+        def place_bar(start: float, end: float) -> tuple[float, float]:
             return max(0.0, (start - low) / width), min(1.0, (end - low) / width)
 
         sides = old, new
-        usual = [bar(own.mean - math.sqrt(own.variance), own.mean + math.sqrt(own.variance)) for own in sides]
-        means = [f"{self._shown(own.mean)} ± {self._spread_shown(own.variance)}" for own in sides]
-        ranges = [f"{self._shown(own.low)} to {self._shown(own.high)}" for own in sides]
+        spread_bars = [
+            place_bar(side.mean - math.sqrt(side.variance), side.mean + math.sqrt(side.variance))
+            for side in sides
+        ]
+        means = [f"{self._format_value(side.mean)} ± {self._format_spread(side.variance)}" for side in sides]
+        ranges = [f"{self._format_value(side.low)} to {self._format_value(side.high)}" for side in sides]
         lines = [
-            Line(self.subject + self._centre, means[0], means[1], *usual),
-            Line(
-                self.subject + "range", ranges[0], ranges[1], bar(old.low, old.high), bar(new.low, new.high)
+            ChartLine(self.subject + self._mean_name, means[0], means[1], *spread_bars),
+            ChartLine(
+                self.subject + "range",
+                ranges[0],
+                ranges[1],
+                place_bar(old.low, old.high),
+                place_bar(new.low, new.high),
             ),
         ]
-        return lines if self.shape is None else [*lines, *self._bins(*self._by_value(self.shape, mix))]
+        return (
+            lines
+            if self.training_values is None
+            else [*lines, *self._draw_bins(*self._align_distributions(self.training_values, mix))]
+        )
 
-    def _bins(self, values: Floats, before: Floats, after: Floats) -> list[Line]:
+    def _draw_bins(self, values: Floats, before: Floats, after: Floats) -> list[ChartLine]:
         """Return each side's share of the rows in bins that divide both sides together equally."""
         if not (cuts := quantile_cuts(before + after, _DRAWN_BINS)):
             return []
-        edges = [self._shown(values[cut - 1]) for cut in cuts]
+        edges = [self._format_value(values[cut - 1]) for cut in cuts]
         names = [*(f"≤ {edge}" for edge in edges), f"> {edges[-1]}"]
-        return share_lines(names, *(np.add.reduceat(shares, [0, *cuts]) for shares in (before, after)))
+        return draw_shares(names, *(np.add.reduceat(shares, [0, *cuts]) for shares in (before, after)))
 
 
-def _in_32_bits(values: Floats) -> Floats:
+def _round_to_float32(values: Floats) -> Floats:
     """Round to the nearest 32-bit float. A value beyond their range stays as it is."""
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32).astype(np.float64)

@@ -1,4 +1,4 @@
-"""`Model.drift`: what has changed since training, in words."""
+"""The result of `Model.drift`: what has changed since training, as frames, in words and as a page."""
 
 from __future__ import annotations
 
@@ -13,34 +13,64 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike, replacing
 from bayesdsl.errors import DataError, counted, listed, quoted
-from bayesdsl.inspection.drift.base import Line, percent, share_lines
-from bayesdsl.inspection.drift.detection import Surveyed, Verdicts, explained_by, surveyed, under_new_shares
-from bayesdsl.inspection.html import rendered
+from bayesdsl.inspection.drift.base import ChartLine, draw_shares, format_share
+from bayesdsl.inspection.drift.detection import (
+    DriftResults,
+    DriftSuite,
+    find_explained_features,
+    prepare_tests,
+    retest_with_estimated_shares,
+)
+from bayesdsl.inspection.html import render_template
 from bayesdsl.io.sources import TableLike
 from bayesdsl.model.fitted import Fitted
 
 _SCHEMA = {"feature": pl.String, "drifted": pl.Boolean, "size": pl.Float64, "message": pl.String}
+# The page draws at most this many features, this many classes, and this many lines for one feature.
 _DRAWN_FEATURES, _DRAWN_CLASSES, _DRAWN_LINES = 200, 20, 24
+# With fewer new rows than this, a summary of no drift comes with a caution.
 _FEW_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False)
 class Drift:
-    """How new rows differ from the training rows. docs/drift.md describes each part."""
+    """How new rows differ from the training rows, as `Model.drift` returns it.
+
+    Attributes:
+        drifted: Whether any feature drifted.
+        summary: The verdict in words.
+        rows: The number of new rows.
+        explained: The features that moved only because the class shares did. They still count as drift.
+        features: A frame with the columns `feature`, `drifted`, `size` and `message`. The drifted features
+            come first, the largest change at the top. Drift starts at a size of 1.
+        class_shares: A frame with each `class`, its share in `training` and its `estimated` share in the new
+            rows, which is null if no estimate could be made.
+        html: A page that sets training beside the new rows.
+    """
 
     drifted: bool
     summary: str
     rows: int
-    # The features that moved only because the class shares did.
     explained: Sequence[str]
     features: pl.DataFrame = field(repr=False)
     class_shares: pl.DataFrame = field(repr=False)
     _target: str = field(repr=False)
     _sampled: int = field(repr=False)
-    _pictures: Mapping[str, Sequence[Line]] = field(repr=False)
+    _charts: Mapping[str, Sequence[ChartLine]] = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data, as `drift --json` prints it."""
+        """Return the result as plain data, as `drift --json` prints it.
+
+        Returns:
+            A dictionary of every attribute but `html`, with each frame as a list of rows.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"fee": "gaussian"}}
+            >>> model = bayesdsl.compile(spec).fit({"fee": [10, 12, 14, 16] * 25, "churned": [0, 1] * 50})
+            >>> model.drift({"fee": [30, 32, 34, 36] * 25}).to_dict()["features"]
+            [{'feature': 'fee', 'drifted': True, 'size': ..., 'message': 'mean 13 → 33'}]
+        """
         return {
             "drifted": self.drifted,
             "summary": self.summary,
@@ -55,100 +85,131 @@ class Drift:
         """A page of training against the new rows. It loads nothing from anywhere."""
         shares = self.class_shares.drop_nulls().sort("training", descending=True, maintain_order=True)
         names, before, after = shares.head(_DRAWN_CLASSES)
-        return rendered(
+        return render_template(
             "drift.html",
             {},
             title=f"{self._target}: drift",
             target=self._target,
             drift=self,
             sampled=self._sampled,
-            pictures=self._pictures,
-            shares=share_lines([str(name) for name in names], before.to_numpy(), after.to_numpy()),
+            charts=self._charts,
+            shares=draw_shares([str(name) for name in names], before.to_numpy(), after.to_numpy()),
         )
 
     def save(self, path: PathLike) -> None:
-        """Write the page, atomically."""
+        """Write the page to a file, atomically.
+
+        Args:
+            path: The file to write. An existing file is replaced.
+
+        Raises:
+            MissingExtraError: If the `report` extra is not installed.
+            DataError: If the file cannot be written.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"fee": "gaussian"}}
+            >>> model = bayesdsl.compile(spec).fit({"fee": [10, 12, 14, 16], "churned": [0, 1, 0, 1]})
+            >>> model.drift({"fee": [11, 15]}).save("drift.html")
+        """
         with replacing(path, DataError) as scratch:
             scratch.write_text(self.html, encoding="utf-8")
 
 
 def drift(fitted: Fitted, data: TableLike) -> Drift:
-    found = surveyed(fitted, data)
-    plain = min((Verdicts.under(mix, found) for mix in found.mixes), key=lambda own: len(own.drifted))
-    shifted = under_new_shares(found, plain)
-    explained = [] if shifted is None else explained_by(shifted, plain)
-    names = [*plain.drifted, *(name for name in fitted.spec.features if name not in plain.drifted)]
-    features = [_described(name, found, plain, explained=name in explained) for name in names]
+    """Test whether the rows of `data` are distributed like the rows that the model was trained on."""
+    suite = prepare_tests(fitted, data)
+    # If training can be read with or without its weights, the reading that fits better counts.
+    baseline = min(
+        (DriftResults.from_suite(mix, suite) for mix in suite.mixes), key=lambda results: len(results.drifted)
+    )
+    shifted = retest_with_estimated_shares(suite, baseline)
+    explained = [] if shifted is None else find_explained_features(shifted, baseline)
+    names = [*baseline.drifted, *(name for name in fitted.spec.features if name not in baseline.drifted)]
+    features = [_describe_feature(name, suite, baseline, explained=name in explained) for name in names]
     # The shares are read from the features that did not drift for another reason.
-    informed = len(plain.drifted) - len(explained) < len(plain.changes)
-    estimated = shifted.mix.share if shifted and informed else [None] * len(fitted.classes)
+    has_usable_feature = len(baseline.drifted) - len(explained) < len(baseline.changes)
+    estimated = shifted.mix.share if shifted and has_usable_feature else [None] * len(fitted.classes)
     shares = pl.DataFrame(
         {
             "class": fitted.classes.series(),
-            "training": plain.mix.share,
+            "training": baseline.mix.share,
             "estimated": pl.Series(estimated, dtype=pl.Float64),
         }
     )
-    pictures = {
-        name: [line for side in found.contrasts[name] for line in side.picture(plain.mix)][:_DRAWN_LINES]
+    charts = {
+        name: [line for test in suite.tests[name] for line in test.draw(baseline.mix)][:_DRAWN_LINES]
         for name in names[:_DRAWN_FEATURES]
-        if name in found.contrasts
+        if name in suite.tests
     }
     return Drift(
-        bool(plain.drifted),
-        _summary(plain, shifted, explained, fitted) if plain.drifted else _all_clear(plain, found.rows),
-        found.rows,
+        bool(baseline.drifted),
+        _summarise_drift(baseline, shifted, explained, fitted)
+        if baseline.drifted
+        else _summarise_no_drift(baseline, suite.rows),
+        suite.rows,
         explained,
         pl.DataFrame(features, _SCHEMA, orient="row"),
         shares,
         fitted.spec.target,
-        found.sampled,
-        pictures,
+        suite.sampled,
+        charts,
     )
 
 
-def _described(
-    name: str, found: Surveyed, verdicts: Verdicts, *, explained: bool
+def _describe_feature(
+    name: str, suite: DriftSuite, results: DriftResults, *, explained: bool
 ) -> tuple[str, bool, float, str]:
-    if name not in found.contrasts:
+    """Return a feature's row of `Drift.features`: its name, whether it drifted, the size and a message.
+
+    `explained` says that the change in the class shares accounts for its drift.
+    """
+    if name not in suite.tests:
         return name, False, 0.0, "not examined, since its weight is 0"
-    real, size = verdicts.beyond_chance(name), verdicts.size(name)
-    told: dict[str, str] = {}
-    for change in real:
+    significant, size = results.list_significant(name), results.measure_size(name)
+    message_by_topic: dict[str, str] = {}
+    for change in significant:
         if change.size >= 1:
-            told.setdefault(change.topic, change.words)
-    parts = list(told.values())
+            message_by_topic.setdefault(change.topic, change.message)
+    parts = list(message_by_topic.values())
     if len(parts) > 4:
         parts[3:] = [f"and {len(parts) - 3:,} more changes"]
     if not parts:
-        slight = max(real, key=lambda change: change.size, default=None)
-        parts = ["no change beyond chance" if slight is None else f"too slight to matter: {slight.words}"]
+        slight = max(significant, key=lambda change: change.size, default=None)
+        parts = ["no change beyond chance" if slight is None else f"too slight to matter: {slight.message}"]
     if explained:
         parts.append("the change in class shares accounts for this")
-    parts += [note for side in found.contrasts[name] for note in side.skipped()]
+    parts += [note for test in suite.tests[name] for note in test.list_skipped()]
     return name, size >= 1, size, "; ".join(parts)
 
 
-def _all_clear(plain: Verdicts, rows: int) -> str:
+def _summarise_no_drift(baseline: DriftResults, rows: int) -> str:
     caution = ", but so few rows show only a gross change" if rows < _FEW_ROWS else ""
-    return f"No drift in {counted(len(plain.changes), 'feature')}{caution}."
+    return f"No drift in {counted(len(baseline.changes), 'feature')}{caution}."
 
 
-def _summary(plain: Verdicts, shifted: Verdicts | None, explained: Sequence[str], fitted: Fitted) -> str:
-    features = counted(len(plain.changes), "feature")
-    summary = f"{len(plain.drifted):,} of {features} drifted: {listed(plain.drifted)}."
+def _summarise_drift(
+    baseline: DriftResults, shifted: DriftResults | None, explained: Sequence[str], fitted: Fitted
+) -> str:
+    """Say which features drifted, and which of them a change in the class shares would explain.
+
+    `shifted` has the results under the estimated shares, or is None if there are too many classes to
+    estimate.
+    """
+    features = counted(len(baseline.changes), "feature")
+    summary = f"{len(baseline.drifted):,} of {features} drifted: {listed(baseline.drifted)}."
     if shifted is None:
         return f"{summary} Class shares are not estimated for over {limits.ESTIMATED_CLASSES} classes."
     if not explained:
         return summary
-    at = int(np.argmax(shifted.mix.share - plain.mix.share))
+    grown = int(np.argmax(shifted.mix.share - baseline.mix.share))
     moved = (
-        f"{quoted(fitted.classes.labels[at])} from {percent(plain.mix.share[at])} "
-        f"to about {percent(shifted.mix.share[at])}"
+        f"{quoted(fitted.classes.labels[grown])} from {format_share(baseline.mix.share[grown])} "
+        f"to about {format_share(shifted.mix.share[grown])}"
     )
     if len(explained) == 1:
-        doubt = f"{quoted(explained[0])}, but so would a fault in that feature"
-        return f"{summary} A change in the class shares ({moved}) would explain {doubt}."
-    if others := [name for name in plain.drifted if name not in explained]:
+        caveat = f"{quoted(explained[0])}, but so would a fault in that feature"
+        return f"{summary} A change in the class shares ({moved}) would explain {caveat}."
+    if others := [name for name in baseline.drifted if name not in explained]:
         return f"{summary} A change in the class shares ({moved}) explains all but {listed(others)}."
     return f"{summary} A change in the class shares ({moved}) explains what moved."

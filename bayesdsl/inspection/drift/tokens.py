@@ -1,4 +1,8 @@
-"""Text, lists and columns of counts: how much a row holds, how much of it is new, and what it is about."""
+"""Drift tests for text, lists and columns of counts.
+
+An item is a word, an n-gram or a list's element. Three changes are tested for: in the number of items in a
+row, in the mix of the items (the topic), and in the share of items that training never saw.
+"""
 
 from __future__ import annotations
 
@@ -17,221 +21,275 @@ from bayesdsl.distributions.term_mixins import figure
 from bayesdsl.errors import listed
 from bayesdsl.inspection.drift.base import (
     Change,
-    Contrast,
-    Gaps,
-    Line,
-    Mix,
-    Survey,
-    moved_mass,
-    normal_surprise,
-    per_class_row,
-    percent,
-    row_scales,
-    share_lines,
+    ChartLine,
+    ClassMix,
+    DriftContext,
+    DriftTest,
+    MissingRateTest,
+    average_by_class,
+    draw_shares,
+    estimate_total_variation,
+    format_share,
+    run_z_test,
+    scale_down_long_rows,
 )
 
-# The topic is judged on so many of the commonest items, of those that training counted this often.
-_COMMONEST, _COMMON = 3_000, 10
-# A topic has changed enough to matter once this share of the items has moved, and a length by this factor.
-_MOVED, _STRETCH = 0.05, 1.3
-# Training kept only the mean length. The variance is taken to be at least the mean times a row that is
-# this many times as long, or has this many items.
-_LONG_ROW, _LEAST_LONG_ROW = 8, 20
-# Unseen items matter once their odds are this many times those expected, if that is also this many points.
-_STRANGE, _LEAST_POINTS = 1.5, 0.03
-# One long row of training can make a word common that no other has. So for each so many common items,
-# the one that fell most is set aside.
+# An item is common if training counted it this often. The topic is judged on at most this many common items.
+_COMMON_COUNT, _MOST_COMMON_ITEMS = 10, 3_000
+# A change of topic matters once this share of the items has moved, and a change of length from this factor.
+_LEAST_MOVED, _LENGTH_FACTOR = 0.05, 1.3
+# Training kept only the mean length, so its variance is taken to be at least the mean times the length of a
+# long row. A long row is this many times the mean, and has at least this many items.
+_LONG_ROW_FACTOR, _LEAST_LONG_ROW = 8, 20
+# Unseen items matter once their odds are this many times those expected, and their share this much higher.
+_UNSEEN_ODDS_FACTOR, _LEAST_DIFFERENCE = 1.5, 0.03
+# One long training row can make a word common that no other row has. So the items that fell most are set
+# aside, one for every this many common items.
 _ITEMS_PER_BURST = 200
-_NAMED, _DRAWN = 3, 4
+# Of the items that rose, and of those that fell, a message names this many and a chart draws this many.
+_MOST_NAMED, _MOST_DRAWN = 3, 4
 
 
 @dataclass(frozen=True)
-class Bags(Contrast):
-    """`counts` is what training saw, unless it is `pruned`. `noun` is what an item is called."""
+class TokenTest(DriftTest):
+    """A test of the items in a column of text, lists or counts.
+
+    Each common item is compared by itself, and all the rarer ones are pooled into one last item.
+
+    Attributes:
+        counts: The items that training counted, by class.
+        bag: The items of the new rows.
+        missing: Whether each new row lacks a value.
+        context: The weights of the new rows, and facts about training.
+        noun: What an item is called in messages, such as "word".
+        pruned: Whether `counts` has lost the rarest items that training saw.
+        open_ended: Whether there can be items that training never saw.
+    """
 
     counts: Counts
     bag: Bag
     missing: Bools
-    survey: Survey
+    context: DriftContext
     noun: str
     pruned: bool = False
-    # Whether there can be items that training never saw.
     open_ended: bool = True
 
-    def with_gaps(self) -> Sequence[Contrast]:
-        """Where training did not count its gaps, they show only as shorter rows."""
+    def with_missing_rate_test(self) -> Sequence[DriftTest]:
+        """Return this test, preceded by a test of the missing values if training counted those.
+
+        If it did not, missing values show only as shorter rows.
+        """
         if self.counts.present is None:
             return [self]
-        return [Gaps.besides(self.counts.present, self.missing, self.survey), self]
+        return [MissingRateTest.from_present(self.counts.present, self.missing, self.context), self]
 
     @cached_property
     def _frequency(self) -> Floats:
+        """How often training saw each item, in all classes together."""
         return self.counts.by_item(self.counts.occurrences)
 
     @cached_property
-    def _common(self) -> Ints:
-        (common,) = (self._frequency >= _COMMON).nonzero()
+    def _common_items(self) -> Ints:
+        """The indices of the common items, the commonest first. Ties are in the order of their names."""
+        (common,) = (self._frequency >= _COMMON_COUNT).nonzero()
         names = self.counts.items.gather(common).rank("ordinal").to_numpy()
-        return common[np.lexsort((names, -self._frequency[common]))[:_COMMONEST]]
+        return common[np.lexsort((names, -self._frequency[common]))[:_MOST_COMMON_ITEMS]]
 
     @cached_property
-    def _place(self) -> Ints:
-        """The column of each item: its own, one for all the rarer ones, and a last for unseen ones."""
-        place = np.append(np.full(len(self.counts.items), len(self._common)), len(self._common) + 1)
-        place[self._common] = np.arange(len(self._common))
-        return place
+    def _position_of_item(self) -> Ints:
+        """Each item's position among the common items. All the rarer ones share the next position.
+
+        A last entry, which the index -1 of an unseen item picks, has the position after that.
+        """
+        position = np.append(
+            np.full(len(self.counts.items), len(self._common_items)), len(self._common_items) + 1
+        )
+        position[self._common_items] = np.arange(len(self._common_items))
+        return position
 
     @cached_property
-    def _trained(self) -> Any:
-        """A SciPy matrix of the common items and the rarer ones, by classes."""
+    def _training_counts(self) -> Any:
+        """A SciPy matrix of the training occurrences, with the shape (common items + 1, classes)."""
         from scipy.sparse import csr_array
 
         occurrences = self.counts.occurrences
-        if self.pruned and (least := self._frequency.min(initial=_COMMON)) < _COMMON:
-            # Good and Turing: an item that was only just kept would be unseen in a row that was left out.
+        if self.pruned and (least := self._frequency.min(initial=_COMMON_COUNT)) < _COMMON_COUNT:
+            # As in Good-Turing, an item that was only just kept would be unseen in a left-out row.
             occurrences = occurrences * (self._frequency[self.counts.item] > least)
-        cells = (self._place[self.counts.item], self.counts.label)
-        return csr_array((occurrences, cells), (len(self._common) + 1, len(self.survey.class_weight)))
+        cells = (self._position_of_item[self.counts.item], self.counts.label)
+        return csr_array((occurrences, cells), (len(self._common_items) + 1, len(self.context.class_weight)))
 
     @cached_property
     def _entries(self) -> tuple[Ints, Floats]:
-        """The item of each entry of the bag, -1 if it is unseen, and how often it occurs."""
+        """The training item of each entry of the bag, or -1 if it is unseen, and how often it occurs."""
         bag = self.bag
         amount = bag.amount if bag.occurrences is None else bag.occurrences
         item = HashingLexicon(self.counts.items).find(bag.tokens)[bag.token]
         return item, np.ones(len(item)) if amount is None else amount
 
     @cached_property
-    def _new(self) -> Any:
-        """New rows by the same items. Unseen ones count as rare, unless pruning took such from training."""
+    def _new_counts(self) -> Any:
+        """A SciPy matrix of the new occurrences, with the shape (new rows, common items + 1).
+
+        Unseen items are pooled with the rare ones. If training was pruned, they are left out, as its own
+        were.
+        """
         from scipy.sparse import csr_array
 
-        (item, amount), rare = self._entries, len(self._common)
+        (item, amount), rare = self._entries, len(self._common_items)
         kept = item >= 0 if self.pruned else np.ones(len(item), bool)
-        cells = (self.bag.document[kept], np.minimum(self._place[item[kept]], rare))
+        cells = (self.bag.document[kept], np.minimum(self._position_of_item[item[kept]], rare))
         return csr_array((amount[kept], cells), (self.bag.size, rare + 1))
 
     @cached_property
     def _lengths(self) -> Floats:
-        return np.asarray(self._new.sum(axis=1))
+        """The number of items in each new row."""
+        return np.asarray(self._new_counts.sum(axis=1))
 
     @cached_property
     def _new_shares(self) -> Floats:
-        totals = (self.survey.weight * row_scales(self._lengths)) @ self._new
+        """Each item's share of the new occurrences, with very long rows scaled down."""
+        totals = (self.context.weight * scale_down_long_rows(self._lengths)) @ self._new_counts
         return np.asarray(totals / (totals.sum() or 1.0))
 
-    def changes(self, mix: Mix) -> Sequence[Change]:
-        per_row = self._trained @ mix.per_row
-        if not (length := float(per_row.sum())):
+    def find_changes(self, mix: ClassMix) -> Sequence[Change]:
+        mean_counts = self._training_counts @ mix.row_share
+        if not (length := float(mean_counts.sum())):
             return []
-        found = list(self._length(length, mix))
+        found = list(self._test_length(length, mix))
         if self._lengths.any():
-            found.append(self._topic(per_row / length, length * mix.size, mix))
-        return [*found, *self._unseen(mix)]
+            found.append(self._test_topic(mean_counts / length, length * mix.effective_rows, mix))
+        return [*found, *self._test_unseen(mix)]
 
-    def _mean_length(self) -> float:
-        return float(np.average(self._lengths, weights=self.survey.weight))
+    def _measure_mean_length(self) -> float:
+        return float(np.average(self._lengths, weights=self.context.weight))
 
-    def _length(self, per_row: float, mix: Mix) -> Iterator[Change]:
-        """Among the rows that are not missing, if training counted those."""
-        weight, present = self.survey.weight, 1.0
+    def _test_length(self, training_length: float, mix: ClassMix) -> Iterator[Change]:
+        """Test the mean number of items in a row, among the rows with a value if training counted those.
+
+        `training_length` is the mean over all the training rows, with or without a value.
+        """
+        weight, present = self.context.weight, 1.0
         if self.counts.present is not None:
-            weight, present = weight * ~self.missing, float(self.counts.present @ mix.per_row)
+            weight, present = weight * ~self.missing, float(self.counts.present @ mix.row_share)
         if not weight.any():
             return
-        before, after = per_row / present, float(np.average(self._lengths, weights=weight))
+        before, after = training_length / present, float(np.average(self._lengths, weights=weight))
         variance = float(np.average((self._lengths - after) ** 2, weights=weight))
-        variance = max(variance, before * max(_LONG_ROW * before, _LEAST_LONG_ROW))
-        words = f"{self.noun}s per row {figure(before)} → {figure(after)}"
+        variance = max(variance, before * max(_LONG_ROW_FACTOR * before, _LEAST_LONG_ROW))
+        message = f"{self.noun}s per row {figure(before)} → {figure(after)}"
         if self.missing.all():
-            words = f"missing in every row; {figure(before)} {self.noun}s per row in training"
-        surprise = normal_surprise(after - before, variance * (1 / weight.sum() + 1 / (present * mix.size)))
-        size = abs(math.log(max(after / before, 1e-3))) / math.log(_STRETCH)
-        yield Change("length", surprise, size, words)
+            message = f"missing in every row; {figure(before)} {self.noun}s per row in training"
+        neg_log_p = run_z_test(
+            after - before, variance * (1 / weight.sum() + 1 / (present * mix.effective_rows))
+        )
+        size = abs(math.log(max(after / before, 1e-3))) / math.log(_LENGTH_FACTOR)
+        yield Change("length", neg_log_p, size, message)
 
-    def _by_change(self, shares: Floats) -> Ints:
-        """The common items, from the one that rose most to the one that fell most."""
+    def _sort_by_change(self, shares: Floats) -> Ints:
+        """Return the positions of the common items, from the one that rose most to the one that fell most."""
         return np.argsort(np.sqrt(shares[:-1]) - np.sqrt(self._new_shares[:-1]), kind="stable")
 
-    def _names(self, columns: Ints) -> list[str]:
-        return self.counts.items.gather(self._common[columns]).to_list()
+    def _name_items(self, positions: Ints) -> list[str]:
+        return self.counts.items.gather(self._common_items[positions]).to_list()
 
-    def _topic(self, shares: Floats, amount: float, mix: Mix) -> Change:
-        fallen = np.argsort(self._new_shares[:-1] - shares[:-1], kind="stable")[
-            : len(shares) // _ITEMS_PER_BURST
-        ]
+    def _test_topic(self, shares: Floats, amount: float, mix: ClassMix) -> Change:
+        """Test how far the mix of items has moved from `shares`, which came from `amount` training items."""
+        by_difference = np.argsort(self._new_shares[:-1] - shares[:-1], kind="stable")
+        fallen = by_difference[: len(shares) // _ITEMS_PER_BURST]
         kept = np.setdiff1d(np.arange(len(shares)), fallen)
-        part = float(shares[kept].sum())
-        moved = moved_mass(
-            self._new[:, kept], self.survey.weight, shares[kept] / part, amount * part, mix.size
+        kept_share = float(shares[kept].sum())
+        moved = estimate_total_variation(
+            self._new_counts[:, kept],
+            self.context.weight,
+            shares[kept] / kept_share,
+            amount * kept_share,
+            mix.effective_rows,
         )
-        order = self._by_change(shares)
+        order = self._sort_by_change(shares)
         risen = self._new_shares[order] > shares[order]
-        sides = {"more": order[risen][:_NAMED], "less": order[~risen][::-1][:_NAMED]}
-        named = [f"{side} of {listed(self._names(own))}" for side, own in sides.items() if len(own)]
-        words = f"the mix of {self.noun}s has changed: {', and '.join(named) or 'more rare ones'}"
-        return Change("topic", moved.surprise, moved.share / _MOVED, words)
+        sides = {"more": order[risen][:_MOST_NAMED], "less": order[~risen][::-1][:_MOST_NAMED]}
+        named = [
+            f"{side} of {listed(self._name_items(positions))}"
+            for side, positions in sides.items()
+            if len(positions)
+        ]
+        message = f"the mix of {self.noun}s has changed: {', and '.join(named) or 'more rare ones'}"
+        return Change("topic", moved.neg_log_p, moved.share / _LEAST_MOVED, message)
 
-    def _unseen_by_row(self) -> Floats:
-        """Only those that their row has once. Training's share of single words predicts no others."""
+    def _count_unseen_by_row(self) -> Floats:
+        """Count the unseen items that occur exactly once in each new row.
+
+        The Good-Turing estimate comes from items that training saw once, so it predicts no repeated ones.
+        """
         (item, amount), width = self._entries, max(1, len(self.bag.tokens))
         (unseen,) = (item < 0).nonzero()
         pairs = self.bag.document[unseen] * width + self.bag.token[unseen]
         pairs, (times,) = tally(pairs, self.bag.size * width, amount[unseen])
         return np.bincount(pairs[times == 1] // width, minlength=self.bag.size).astype(np.float64)
 
-    def _expected_unseen(self, mix: Mix) -> float:
-        """Good and Turing: unseen items are as common as those that were seen once."""
-        weight = self.counts.occurrences * mix.per_row[self.counts.label]
+    def _estimate_unseen_share(self, mix: ClassMix) -> float:
+        """Return the Good-Turing estimate: unseen items are as common as those that training saw once."""
+        weight = self.counts.occurrences * mix.row_share[self.counts.label]
         return float(weight @ (self._frequency[self.counts.item] == 1) / weight.sum())
 
-    def _unseen(self, mix: Mix) -> Iterator[Change]:
-        if not self.open_ended or self.skipped() or not self._lengths.any():
+    def _test_unseen(self, mix: ClassMix) -> Iterator[Change]:
+        """Test whether the share of unseen items is above the Good-Turing estimate."""
+        if not self.open_ended or self.list_skipped() or not self._lengths.any():
             return
-        scale, unseen = self.survey.weight * row_scales(self._lengths), self._unseen_by_row()
-        share, expected = float(scale @ unseen / (scale @ self._lengths)), self._expected_unseen(mix)
+        scale, unseen = self.context.weight * scale_down_long_rows(self._lengths), self._count_unseen_by_row()
+        share, expected = float(scale @ unseen / (scale @ self._lengths)), self._estimate_unseen_share(mix)
         excess = scale * (unseen - self._lengths * expected)
-        variance = float(excess @ excess) * (1 + self.survey.size / mix.size)
-        least = max(_with_odds(expected, _STRANGE) - expected, _LEAST_POINTS)
+        variance = float(excess @ excess) * (1 + self.context.effective_rows / mix.effective_rows)
+        least = max(_multiply_odds(expected, _UNSEEN_ODDS_FACTOR) - expected, _LEAST_DIFFERENCE)
         item, amount = self._entries
         seen_in = np.bincount(self.bag.token, np.minimum(amount, 1) * (item < 0), len(self.bag.tokens))
-        commonest = np.lexsort((self.bag.tokens.rank("ordinal").to_numpy(), -seen_in))[:_NAMED]
+        commonest = np.lexsort((self.bag.tokens.rank("ordinal").to_numpy(), -seen_in))[:_MOST_NAMED]
         names = self.bag.tokens.gather(commonest[seen_in[commonest] > 0]).to_list()
-        words = (
-            f"{percent(share)} of {self.noun}s are unseen, such as {listed(names)}; "
-            f"{percent(expected)} were to be expected"
+        message = (
+            f"{format_share(share)} of {self.noun}s are unseen, such as {listed(names)}; "
+            f"{format_share(expected)} were to be expected"
         )
-        surprise = normal_surprise(max(0.0, float(excess.sum())), variance)
-        yield Change("unseen", surprise, max(0.0, share - expected) / least, words)
+        neg_log_p = run_z_test(max(0.0, float(excess.sum())), variance)
+        yield Change("unseen", neg_log_p, max(0.0, share - expected) / least, message)
 
-    def skipped(self) -> Sequence[str]:
-        if not self.open_ended or not (self.pruned or self.survey.weighted):
+    def list_skipped(self) -> Sequence[str]:
+        if not self.open_ended or not (self.pruned or self.context.weighted):
             return ()
         cause = "this compact model was pruned" if self.pruned else "the training rows had weights"
         return [f"unseen {self.noun}s were not tested, since {cause}"]
 
-    def residuals(self) -> Floats:
-        weight, trained = self.survey.class_weight, self._trained.toarray()
+    def compute_residuals(self) -> Floats:
+        weight, trained = self.context.class_weight, self._training_counts.toarray()
         if not self._lengths.any() or not trained.any():
             return np.empty((0, len(weight)))
-        excess = per_class_row(trained - self._new_shares[:, None] * trained.sum(axis=0), weight)
-        scale = self.survey.weight * row_scales(self._lengths) ** 2
-        squares = scale @ self._new.power(2) / self.survey.size
+        excess = average_by_class(trained - self._new_shares[:, None] * trained.sum(axis=0), weight)
+        scale = self.context.weight * scale_down_long_rows(self._lengths) ** 2
+        squares = scale @ self._new_counts.power(2) / self.context.effective_rows
         variance = np.maximum(squares, trained.sum(axis=1) / weight.sum())
         return np.asarray(excess / np.sqrt(np.maximum(variance, 1e-12))[:, None])
 
-    def picture(self, mix: Mix) -> Sequence[Line]:
-        per_row = self._trained @ mix.per_row
-        lines = [Line(f"{self.noun}s per row", figure(per_row.sum()), figure(self._mean_length()))]
-        if not self._lengths.any() or not per_row.any():
+    def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
+        mean_counts = self._training_counts @ mix.row_share
+        lines = [
+            ChartLine(f"{self.noun}s per row", figure(mean_counts.sum()), figure(self._measure_mean_length()))
+        ]
+        if not self._lengths.any() or not mean_counts.any():
             return lines
-        if self.open_ended and not self.skipped():
-            share = self.survey.weight @ self._unseen_by_row() / (self.survey.weight @ self._lengths)
-            lines.append(Line("unseen", percent(self._expected_unseen(mix)), percent(float(share))))
-        order = self._by_change(shares := per_row / per_row.sum())
-        shown = order if len(order) <= 2 * _DRAWN else np.append(order[:_DRAWN], order[-_DRAWN:])
-        return [*lines, *share_lines(self._names(shown), shares[shown], self._new_shares[shown])]
+        if self.open_ended and not self.list_skipped():
+            share = self.context.weight @ self._count_unseen_by_row() / (self.context.weight @ self._lengths)
+            lines.append(
+                ChartLine(
+                    "unseen", format_share(self._estimate_unseen_share(mix)), format_share(float(share))
+                )
+            )
+        order = self._sort_by_change(shares := mean_counts / mean_counts.sum())
+        shown = (
+            order if len(order) <= 2 * _MOST_DRAWN else np.append(order[:_MOST_DRAWN], order[-_MOST_DRAWN:])
+        )
+        return [*lines, *draw_shares(self._name_items(shown), shares[shown], self._new_shares[shown])]
 
 
-def _with_odds(share: float, factor: float) -> float:
+def _multiply_odds(share: float, factor: float) -> float:
+    """Return the share whose odds are `factor` times those of `share`."""
     return factor * share / (1 - share + factor * share)

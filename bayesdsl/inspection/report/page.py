@@ -1,4 +1,7 @@
-"""The report: evaluation, features, mistakes and findings on one self-contained page."""
+"""Build the report: an evaluation, findings, fitted distributions and mistakes on one HTML page.
+
+`report` gathers the content, `charts` draws it, and `templates/report.html` lays it out.
+"""
 
 from __future__ import annotations
 
@@ -21,12 +24,11 @@ from bayesdsl.errors import DataError, warn
 from bayesdsl.evaluation.cross_validation import Protocol, explain_learned, refuse_overlap
 from bayesdsl.evaluation.evaluate import assess, spec_or_model, tables_for
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut, rarer_class, telling_thresholds
-from bayesdsl.inspection.diagnosis import Finding, findings, sample_for
-from bayesdsl.inspection.explanation import verdict_on
-from bayesdsl.inspection.html import rendered
+from bayesdsl.inspection.diagnosis import Finding, collect_findings, draw_sample
+from bayesdsl.inspection.explanation import explain_row
+from bayesdsl.inspection.html import render_template
 from bayesdsl.inspection.importance import indicators, ranking
 from bayesdsl.inspection.report import charts
-from bayesdsl.inspection.report.charts import feature_chart
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.sources import Table, TableLike, as_files
 from bayesdsl.io.table import Batch
@@ -37,16 +39,25 @@ from bayesdsl.spec.definition import tuning_figures
 from bayesdsl.spec.parse import SpecLike
 from bayesdsl.verify.expectations import ruling_on, title_of
 
-_MISTAKES, _FEATURES, _WORDS, _CLASSES = 6, 24, 8, 200
-# The characters of a mistaken row's text that are shown.
-_QUOTED = 240
+_MOST_MISTAKES = 6
+# Only this many features get a chart, and only this many get a list of words.
+_MOST_FEATURES = 24
+# Such a list has this many words for each class, and this many classes.
+_MOST_WORDS, _MOST_CLASSES = 8, 200
+# This many characters of a misclassified row's text are shown.
+_LONGEST_QUOTE = 240
 
 
 @dataclass(frozen=True, eq=False)
 class Report:
-    """`charts` has the overall Altair charts by name, and `features` one for each feature.
+    """A report on a model and its data, as `report` returns it.
 
-    `evaluation` is None if the table has no rows that are held out from the model or from its tuning.
+    Attributes:
+        evaluation: The measures on held-out rows, or None if the model was trained or tuned on the table.
+        findings: What `diagnose` finds.
+        charts: The Altair charts of the whole model, by name, such as "confusion" and "importance".
+        features: An Altair chart of the fitted distribution of each feature that has one, by name.
+        html: The whole page.
     """
 
     evaluation: Evaluation | None
@@ -58,11 +69,11 @@ class Report:
     @cached_property
     def html(self) -> str:
         """The whole page. It loads nothing from anywhere."""
-        return rendered(
+        return render_template(
             "report.html",
-            {"svg": _svg},
+            {"svg": _render_svg},
             title=f"{self._content['spec'].target}: Naive Bayes report",
-            e=self.evaluation,
+            evaluation=self.evaluation,
             findings=self.findings,
             charts=self.charts,
             feature_charts=self.features,
@@ -70,7 +81,20 @@ class Report:
         )
 
     def save(self, path: PathLike) -> None:
-        """Write the page, atomically."""
+        """Write the page to a file, atomically.
+
+        Args:
+            path: The file to write. An existing file is replaced.
+
+        Raises:
+            DataError: If the file cannot be written.
+
+        Example:
+            >>> import bayesdsl
+            >>> table = {"plan": ["basic", "pro"] * 10, "churned": ["yes", "no"] * 10}
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> bayesdsl.report(spec, table).save("report.html")
+        """
         with replacing(path, DataError) as scratch:
             scratch.write_text(self.html, encoding="utf-8")
 
@@ -88,135 +112,172 @@ def report(
     by: str | None = None,
     quote_rows: bool = False,
 ) -> Report:
-    """Evaluate a spec or a model as `evaluate` does, and describe it. `save(path)` writes the page.
+    """Evaluate a spec or a model as `evaluate` does, and describe it on one self-contained HTML page.
 
-    On a file that it was trained or tuned on, the model is described and not measured. Only with
-    `quote_rows` does the page show single rows: the worst mistakes, and those that break an expectation.
+    On a file that the model was trained or tuned on, it is described but not measured, with a warning.
+
+    Args:
+        spec: A spec or a trained model, or the path of either.
+        table: Labelled rows. A spec is trained on them, and a trained model is measured on them.
+        test: A table to measure on, after training on all of `table`.
+        test_size: The rows of `table` to hold out, as a share below 1 or as a number.
+        folds: The number of folds. If no way to hold out rows is given, 5 folds are used.
+        seed: The seed of every random choice.
+        group_by: A column whose rows with one value are held out together.
+        order_by: A column by which each row is scored only from earlier rows.
+        by: A column for each of whose values the measures are also given.
+        quote_rows: Whether the page may show single rows of the table: the worst mistakes, and rows that
+            break an expectation.
+
+    Returns:
+        The report, whose `save` writes the page.
+
+    Raises:
+        MissingExtraError: If the `report` extra is not installed.
+        SpecError: If the spec is invalid.
+        DataError: If a table cannot be read or does not fit the spec.
+
+    Example:
+        >>> import bayesdsl
+        >>> table = {"plan": ["basic", "pro"] * 10, "churned": ["yes", "no"] * 10}
+        >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+        >>> result = bayesdsl.report(spec, table)
+        >>> result.evaluation.accuracy, list(result.features)
+        (1.0, ['plan'])
     """
     for module in ("altair", "jinja2", "vl_convert"):
         require(module, extra="report", purpose="A report")
-    subject, mistakes = spec_or_model(spec), _Mistakes()
+    subject, mistakes = spec_or_model(spec), _WorstMistakes()
     protocol = Protocol(test, test_size, folds, seed, group_by, order_by)
-    opened, tested = tables_for(subject, table, test)
+    opened, test_table = tables_for(subject, table, test)
     evaluation: Evaluation | None = None
-    if tested is None and (learned := explain_learned(subject, opened)):
-        warn(f"the report has no measures of its own: {learned}")
+    if test_table is None and (reason := explain_learned(subject, opened)):
+        warn(f"the report has no measures of its own: {reason}")
         fitted = subject if isinstance(subject, Fitted) else fit_model(subject, opened)
     else:
-        refuse_overlap(subject, opened, tested)
-        evaluation, fitted = assess(subject, opened, replace(protocol, test=tested), by, mistakes.observe)
-    sample, ranked = sample_for(fitted, opened, seed), ranking(fitted)
+        refuse_overlap(subject, opened, test_table)
+        evaluation, fitted = assess(subject, opened, replace(protocol, test=test_table), by, mistakes.observe)
+    sample, ranked = draw_sample(fitted, opened, seed), ranking(fitted)
     factors = {factor.name: factor for factor in fitted.plan.active}
     announce("Drawing")
-    described = [
+    feature_rows = [
         row | {"size": factors[row["feature"]].term.size()}
         for row in ranked.to_dicts()
         if row["feature"] in factors
     ]
-    drawn = {
-        row["feature"]: feature_chart(fitted, factors[row["feature"]], sample)
-        for row in described[:_FEATURES]
+    feature_charts = {
+        row["feature"]: charts.draw_feature(fitted, factors[row["feature"]], sample)
+        for row in feature_rows[:_MOST_FEATURES]
     }
     nouns = {
         row["feature"]: term.piece_noun()
-        for row in described
+        for row in feature_rows
         if isinstance(term := factors[row["feature"]].term, SumOfPieces)
     }
     content = {
         "spec": fitted.spec,
-        "source": _source(table, opened),
+        "source": _describe_source(table, opened),
         "classes": len(fitted.classes),
-        "features": described,
-        "words": {name: _words(fitted, name) for name in list(nouns)[:_FEATURES]},
+        "features": feature_rows,
+        "words": {name: _list_indicative_words(fitted, name) for name in list(nouns)[:_MOST_FEATURES]},
         "nouns": nouns,
         "expectations": [
-            (title_of(own, number), str(own), ruling_on(own, fitted, opened, seed))
-            for number, own in enumerate(fitted.spec.expectations, 1)
+            (title_of(expectation, number), str(expectation), ruling_on(expectation, fitted, opened, seed))
+            for number, expectation in enumerate(fitted.spec.expectations, 1)
         ],
         "by": by,
         "quote_rows": quote_rows,
         "tuning_figures": tuning_figures(fitted.spec),
-        "mistakes": mistakes.explained(reader_for(fitted.spec, opened)) if quote_rows else [],
+        "mistakes": mistakes.explain(reader_for(fitted.spec, opened)) if quote_rows else [],
     }
-    overall = {"importance": charts.importance(ranked)}
+    overall_charts = {"importance": charts.draw_importance(ranked)}
     if evaluation is not None:
-        overall = _evaluation_charts(evaluation) | overall
-        content |= _evaluation_tables(evaluation)
-    features = {name: chart for name, chart in drawn.items() if chart is not None}
-    return Report(evaluation, findings(fitted, sample, evaluation), overall, features, content)
+        overall_charts = _draw_evaluation(evaluation) | overall_charts
+        content |= _tabulate_evaluation(evaluation)
+    features = {name: chart for name, chart in feature_charts.items() if chart is not None}
+    return Report(evaluation, collect_findings(fitted, sample, evaluation), overall_charts, features, content)
 
 
-def _evaluation_charts(evaluation: Evaluation) -> dict[str, Any]:
-    drawn = {"confusion": charts.confusion(evaluation), "calibration": charts.calibration(evaluation)}
-    drawn["coverage"] = charts.coverage(evaluation)
+def _draw_evaluation(evaluation: Evaluation) -> dict[str, Any]:
+    """Return the charts of an evaluation by name, with the ranking curves only if it has any."""
+    drawn = {
+        "confusion": charts.draw_confusion(evaluation),
+        "calibration": charts.draw_calibration(evaluation),
+    }
+    drawn["coverage"] = charts.draw_coverage(evaluation)
     if len(evaluation.roc):
-        drawn["roc"], drawn["gain"] = charts.roc(evaluation), charts.gain(evaluation)
-        drawn["precision_recall"] = charts.precision_recall(evaluation)
+        drawn["roc"], drawn["gain"] = charts.draw_roc(evaluation), charts.draw_gain(evaluation)
+        drawn["precision_recall"] = charts.draw_precision_recall(evaluation)
     return drawn
 
 
-def _evaluation_tables(evaluation: Evaluation) -> dict[str, Any]:
+def _tabulate_evaluation(evaluation: Evaluation) -> dict[str, Any]:
+    """Return what the template needs for its tables of lift, abstention and the most confused classes."""
     confused = evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
     return {
-        "ranked": rarer_class(evaluation),
+        "lift_class": rarer_class(evaluation),
         "thresholds": telling_thresholds(evaluation).rows(),
         "confused": confused.sort("rows", descending=True, maintain_order=True).head(10).to_dicts(),
     }
 
 
-def _source(table: TableLike, opened: Table) -> str:
-    """File names without their folders, which mean nothing to the page's readers."""
+def _describe_source(table: TableLike, opened: Table) -> str:
+    """Return the names of the table's files without their folders, or "" for a table in memory."""
     if not as_files(table):
         return ""
     names = [re.split(r"[/\\]", part.name)[-1] for part in opened.parts]
     return ", ".join(names if len(names) <= 3 else [*names[:3], "..."])
 
 
-def _words(fitted: Fitted, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
-    groups = indicators(fitted, name, _WORDS).partition_by("class")[:_CLASSES]
+def _list_indicative_words(fitted: Fitted, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
+    """Return each class's label with the words of the feature `name` that point to it most."""
+    groups = indicators(fitted, name, _MOST_WORDS).partition_by("class")[:_MOST_CLASSES]
     return [(str(group["class"][0]), group.to_dicts()) for group in groups]
 
 
-class _Mistakes:
-    """Keeps the rows whose true class the model thought least likely."""
+class _WorstMistakes:
+    """A collector of the misclassified rows whose true class was least likely, relative to the prediction."""
 
     def __init__(self) -> None:
+        # Each has P(true class) / P(prediction), the row, the model that scored it and its true label.
         self._worst: list[tuple[float, Batch, Fitted, str]] = []
 
     def observe(self, batch: Batch, held_out: HeldOut, models: Sequence[Fitted]) -> None:
-        choice, labels = models[0].plan.predicted(held_out.posterior), models[0].classes.labels
-        wrong = np.flatnonzero((choice != held_out.truth) & (choice >= 0) & (held_out.truth < len(labels)))
-        chance = held_out.posterior[held_out.truth[wrong], wrong] / (
-            held_out.posterior[choice[wrong], wrong] + 1e-300
+        """Keep the worst mistakes so far, given a scored batch and the model of each fold."""
+        predicted, labels = models[0].plan.predicted(held_out.posterior), models[0].classes.labels
+        wrong = np.flatnonzero(
+            (predicted != held_out.truth) & (predicted >= 0) & (held_out.truth < len(labels))
         )
-        for at in np.argsort(chance, kind="stable")[:_MISTAKES]:
-            row = wrong[at]
-            self._worst.append(
-                (
-                    chance[at],
-                    batch.take(held_out.position[[row]]),
-                    models[held_out.fold[row]],
-                    str(labels[held_out.truth[row]]),
-                )
-            )
-        self._worst = sorted(self._worst, key=lambda mistake: mistake[0])[:_MISTAKES]
+        odds = held_out.posterior[held_out.truth[wrong], wrong] / (
+            held_out.posterior[predicted[wrong], wrong] + 1e-300
+        )
+        for index in np.argsort(odds, kind="stable")[:_MOST_MISTAKES]:
+            row = wrong[index]
+            single_row, model = batch.take(held_out.position[[row]]), models[held_out.fold[row]]
+            self._worst.append((odds[index], single_row, model, str(labels[held_out.truth[row]])))
+        self._worst = sorted(self._worst, key=lambda mistake: mistake[0])[:_MOST_MISTAKES]
 
-    def explained(self, reader: Reader) -> list[dict[str, Any]]:
+    def explain(self, reader: Reader) -> list[dict[str, Any]]:
+        """Return each mistake's explanation, true label, text and bars of evidence, for the template.
+
+        A bar is a phrase, its log-odds and its width as a percentage. The longest fills half of the track.
+        """
         shown = []
         for _, batch, model, actual in self._worst:
-            verdict = verdict_on(model, reader, batch, int(batch.rows[0]))
-            pieces = verdict.strongest(6)
-            longest = max([abs(amount) for _, amount in pieces if math.isfinite(amount)] + [1e-9])
+            explanation = explain_row(model, reader, batch, int(batch.rows[0]))
+            pieces = explanation.list_strongest(6)
+            longest = max([abs(log_odds) for _, log_odds in pieces if math.isfinite(log_odds)] + [1e-9])
             texts = [batch.columns[column][0] for column in dict.fromkeys(text_columns(model.plan.inputs))]
             text = " · ".join(" ".join(str(text).split()) for text in texts if text)
-            if len(text) > _QUOTED:
-                text = text[:_QUOTED] + "…"
-            bars = [(words, amount, 50 * min(1, abs(amount) / longest)) for words, amount in pieces]
-            shown.append({"verdict": verdict, "actual": actual, "bars": bars, "text": text})
+            if len(text) > _LONGEST_QUOTE:
+                text = text[:_LONGEST_QUOTE] + "…"
+            bars = [(words, log_odds, 50 * min(1, abs(log_odds) / longest)) for words, log_odds in pieces]
+            shown.append({"explanation": explanation, "actual": actual, "bars": bars, "text": text})
         return shown
 
 
-def _svg(chart: Any) -> Any:
+def _render_svg(chart: Any) -> Any:
+    """Render an Altair chart as SVG markup that Jinja will not escape."""
     vl_convert = require("vl_convert", extra="report", purpose="A report")
     markup = require("markupsafe", extra="report", purpose="A report").Markup
     # Vega escapes the text that it draws. An SVG inside HTML needs no namespaces, and so names no address.
