@@ -21,7 +21,7 @@ from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.statistics.base import Rows, Statistic
 from bayesdsl.distributions.term import Term
 from bayesdsl.distributions.term_protocols import SumOfPieces
-from bayesdsl.evaluation.folds import Pairs
+from bayesdsl.evaluation.folds import FoldLabels
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -75,13 +75,13 @@ class CrossFit:
         only: Ints | None = None,
     ) -> None:
         classes = [str(index) for index in range(context.classes)]
-        code, pairs = Pairs.of(truth, classes, fold, int(fold.max()) + 1)
+        code, pairs = FoldLabels.from_rows(truth, classes, fold, int(fold.max()) + 1)
         tested = np.flatnonzero(np.isin(fold, list(withheld)))
         self.rows: Ints = tested if only is None else np.intersect1d(tested, only)
         self._context = context
         self._by_pair = Rows(code, len(pairs.names), weight)
         self._positions = [np.flatnonzero(fold[self.rows] == number) for number in withheld]
-        self._class_of_pair = [pairs.leaving_out(folds, classes) for folds in withheld.values()]
+        self._class_of_pair = [pairs.map_to_labels(folds, classes) for folds in withheld.values()]
 
     def count(self, feature: Feature, values: Values) -> list[CountedFold]:
         """Count the feature's values, which cover every row, and return what each tested fold needs."""

@@ -16,9 +16,9 @@ from bayesdsl.columns.base import Input
 from bayesdsl.columns.levels import ClockLevels
 from bayesdsl.columns.spelling import fold
 from bayesdsl.errors import DataError, quoted
-from bayesdsl.evaluation.cross_validation import Protocol, examination, refuse_overlap
+from bayesdsl.evaluation.cross_validation import Protocol, refuse_overlap, score_held_out_rows
 from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
-from bayesdsl.evaluation.splits import column_input, in_natural_order, spellings_in
+from bayesdsl.evaluation.splits import argsort_naturally, make_column_input, read_spellings
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.sources import Table, TableLike, open_table
 from bayesdsl.io.table import Batch, Beside
@@ -29,64 +29,8 @@ from bayesdsl.model.scoring import open_for_scoring
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 
-
-class Segments:
-    """A tally for each value, which is known by its first spelling. `whole` tallies all the rows."""
-
-    def __init__(self, column: Input, reader: Reader, whole: Tally) -> None:
-        self._column, self._reader, self._whole = column, reader, whole
-        rankings = len(whole.judge.classes) * math.ceil(whole.judge.folds / limits.FEW_FOLDS)
-        self._most = max(1, min(limits.SEGMENTS, limits.SEGMENT_CLASSES // rankings))
-        self._spellings: dict[str, str] = {}
-        self._tallies: dict[str, Tally] = {}
-
-    def add(self, batch: Batch, held_out: HeldOut) -> None:
-        spellings = spellings_in(self._column, self._reader, batch).gather(held_out.position)
-        code, keys = factorize(fold(spellings, self._reader.case_sensitive))
-        if len({*self._tallies, *keys.head(self._most + 1)}) > self._most:
-            raise DataError(
-                f"{quoted(self._column.column)} is over the limit of {self._most:,} segments; "
-                "measure by a column with fewer values"
-                + (", or use fewer folds" if self._whole.judge.folds > limits.FEW_FOLDS else "")
-            )
-        for at, rows in rows_by_code(code):
-            if keys[at] not in self._tallies:
-                self._spellings[keys[at]] = spellings[int(rows[held_out.position[rows].argmin()])]
-                self._tallies[keys[at]] = Tally(self._whole.judge, self._most)
-            self._tallies[keys[at]].add(held_out.take(rows))
-        if not self._whole.ranking.exact:
-            for own in self._tallies.values():
-                own.ranking.coarsen()
-
-    def frame(self, measures: Sequence[str]) -> pl.DataFrame:
-        rows = [
-            {"segment": self._spellings[key] or None, "rows": own.rows, **own.measures()}
-            for key, own in self._tallies.items()
-        ]
-        schema = {"segment": pl.String, "rows": pl.Int64} | dict.fromkeys(measures, pl.Float64)
-        frame = pl.DataFrame(rows, schema).fill_nan(None)
-        return frame[in_natural_order(frame["segment"])]
-
-
-def rows_by_code(code: Ints) -> Iterator[tuple[int, Ints]]:
-    """Each code that occurs, with the rows that have it."""
-    sizes = np.bincount(code)
-    for at, rows in enumerate(np.split(np.argsort(code, kind="stable"), np.cumsum(sizes)[:-1])):
-        if len(rows):
-            yield at, rows
-
-
-# Sees each batch with its scores, and the model of each fold.
+# A callback that is given each batch, the scores of its held-out rows, and the model of each fold.
 Observer = Callable[[Batch, HeldOut, Sequence[Fitted]], None]
-
-
-def spec_or_model(subject: SpecLike | TrainedModel) -> Spec | Fitted:
-    """A path may name either a spec or a stored model."""
-    if isinstance(subject, TrainedModel):
-        return subject._fitted
-    if isinstance(subject, str | os.PathLike) and storage.is_model_file(subject):
-        return storage.load(subject)
-    return as_spec(subject)
 
 
 def evaluate(
@@ -101,18 +45,80 @@ def evaluate(
     order_by: str | None = None,
     by: str | None = None,
 ) -> Evaluation:
-    """Measure a spec on a `test` table, a stratified split or stratified `folds` (5 by default).
+    """Measure a spec or a trained model on held-out rows.
 
-    `test_size` is a share below 1 or a number of rows. A trained model is measured on `table` itself.
-    A split keeps each value of `group_by` whole, or scores rows only from those earlier in `order_by`.
-    With `by`, the result's `segments` has the measures for each value of that column.
-    A file that the model was trained on, or that the spec was tuned on, is refused.
+    A spec is cross-validated, unless `test` or `test_size` is given. Give at most one of `test`, `test_size`
+    and `folds`. A trained model is measured on the whole of `table`, and takes no option that splits it.
+
+    Args:
+        spec: A spec or a trained model, or the path of either.
+        table: The labelled rows, as a frame or as files.
+        test: A table to measure on, after training on all of `table`.
+        test_size: How much of `table` to hold out: a share below 1, or a number of rows.
+        folds: The number of folds, 5 by default. They are stratified unless a column is named below.
+        seed: The seed of a random split.
+        group_by: A column whose rows with the same value stay in the same fold.
+        order_by: A column of numbers or dates. Each fold is then scored by a model of earlier rows.
+        by: A column for each value of which the result's `segments` has the measures.
+
+    Returns:
+        The measures, pooled over all the held-out rows.
+
+    Raises:
+        SpecError: If the spec is invalid, or the options contradict each other.
+        DataError: If the table cannot be read or split, or the rows to measure on include a file that the
+            model was trained on or the spec was tuned on.
+
+    Example:
+        >>> import bayesdsl
+        >>> import polars as pl
+        >>> table = pl.DataFrame({"sky": ["sun", "rain"] * 6, "walk": ["yes", "no"] * 6})
+        >>> spec = {"target": "walk", "features": {"sky": "categorical"}}
+        >>> evaluation = bayesdsl.evaluate(spec, table, folds=3)
+        >>> evaluation.method, evaluation.accuracy
+        ('3 stratified folds, seed 0', 1.0)
     """
     subject = spec_or_model(spec)
     protocol = Protocol(test, test_size, folds, seed, group_by, order_by)
     opened, tested = tables_for(subject, table, test)
     refuse_overlap(subject, opened, tested)
     return assess(subject, opened, replace(protocol, test=tested), by)[0]
+
+
+def assess(
+    subject: Spec | Fitted,
+    data: TableLike,
+    protocol: Protocol,
+    by: str | None = None,
+    observe: Observer = lambda *_: None,
+) -> tuple[Evaluation, Fitted]:
+    """Return the evaluation, and the model that was fitted on all the training rows.
+
+    `by` names a column to measure segments by, and `observe` is called with each scored batch. Unlike
+    `evaluate`, this does not check that the rows are really held out.
+    """
+    columns = () if by is None else (make_column_input(get_spec(subject), by, ClockLevels()),)
+    scores = score_held_out_rows(subject, data, protocol, Beside(columns))
+    accumulator = Tally(scores.make_metric_config())
+    segments = None if not columns else _SegmentMetrics(columns[0], scores.reader, accumulator)
+    for batch, held_out in scores.batches:
+        accumulator.add(held_out)
+        if segments is not None:
+            segments.add(batch, held_out)
+        observe(batch, held_out, scores.models)
+    evaluation = accumulator.evaluation(scores.method)
+    if segments is not None:
+        evaluation = replace(evaluation, segments=segments.to_frame(list(evaluation.measures())))
+    return evaluation, scores.full_model
+
+
+def spec_or_model(subject: SpecLike | TrainedModel) -> Spec | Fitted:
+    """Return a trained model's state, or else a Spec. A path may name either a spec or a stored model."""
+    if isinstance(subject, TrainedModel):
+        return subject._fitted
+    if isinstance(subject, str | os.PathLike) and storage.is_model_file(subject):
+        return storage.load(subject)
+    return as_spec(subject)
 
 
 def tables_for(
@@ -129,28 +135,57 @@ def table_for(subject: Spec | Fitted, table: TableLike) -> Table:
     return open_table(table, subject.data) if isinstance(subject, Spec) else open_for_scoring(subject, table)
 
 
-def spec_of(subject: Spec | Fitted) -> Spec:
+def get_spec(subject: Spec | Fitted) -> Spec:
+    """Return a model's spec, or the spec itself."""
     return subject.spec if isinstance(subject, Fitted) else subject
 
 
-def assess(
-    subject: Spec | Fitted,
-    data: TableLike,
-    protocol: Protocol,
-    by: str | None = None,
-    observe: Observer = lambda *_: None,
-) -> tuple[Evaluation, Fitted]:
-    """The evaluation, and the model of all the training rows."""
-    columns = () if by is None else (column_input(spec_of(subject), by, ClockLevels()),)
-    examined = examination(subject, data, protocol, Beside(columns))
-    tally = Tally(examined.judge())
-    segments = None if not columns else Segments(columns[0], examined.reader, tally)
-    for batch, held_out in examined.scored:
-        tally.add(held_out)
-        if segments is not None:
-            segments.add(batch, held_out)
-        observe(batch, held_out, examined.models)
-    evaluation = tally.evaluation(examined.method)
-    if segments is not None:
-        evaluation = replace(evaluation, segments=segments.frame(list(evaluation.measures())))
-    return evaluation, examined.whole
+class _SegmentMetrics:
+    """Accumulates the measures separately for each value of a column.
+
+    Values match as levels do, and each is shown in its first spelling. `overall` accumulates all the rows.
+    """
+
+    def __init__(self, column: Input, reader: Reader, overall: Tally) -> None:
+        self._column, self._reader, self._overall = column, reader, overall
+        rankings = len(overall.config.classes) * math.ceil(overall.config.folds / limits.FEW_FOLDS)
+        self._max_segments = max(1, min(limits.SEGMENTS, limits.SEGMENT_CLASSES // rankings))
+        self._spellings: dict[str, str] = {}
+        self._accumulators: dict[str, Tally] = {}
+
+    def add(self, batch: Batch, held_out: HeldOut) -> None:
+        """Add a batch's scored rows to their segments."""
+        spellings = read_spellings(self._column, self._reader, batch).gather(held_out.position)
+        code, keys = factorize(fold(spellings, self._reader.case_sensitive))
+        if len({*self._accumulators, *keys.head(self._max_segments + 1)}) > self._max_segments:
+            raise DataError(
+                f"{quoted(self._column.column)} is over the limit of {self._max_segments:,} segments; "
+                "measure by a column with fewer values"
+                + (", or use fewer folds" if self._overall.config.folds > limits.FEW_FOLDS else "")
+            )
+        for index, rows in group_rows_by_code(code):
+            if keys[index] not in self._accumulators:
+                self._spellings[keys[index]] = spellings[int(rows[held_out.position[rows].argmin()])]
+                self._accumulators[keys[index]] = Tally(self._overall.config, self._max_segments)
+            self._accumulators[keys[index]].add(held_out.take(rows))
+        if not self._overall.ranking.exact:
+            for accumulator in self._accumulators.values():
+                accumulator.ranking.coarsen()
+
+    def to_frame(self, measures: Sequence[str]) -> pl.DataFrame:
+        """Return a row of these measures for each segment. Missing values form the null segment."""
+        rows = [
+            {"segment": self._spellings[key] or None, "rows": accumulator.rows, **accumulator.measures()}
+            for key, accumulator in self._accumulators.items()
+        ]
+        schema = {"segment": pl.String, "rows": pl.Int64} | dict.fromkeys(measures, pl.Float64)
+        frame = pl.DataFrame(rows, schema).fill_nan(None)
+        return frame[argsort_naturally(frame["segment"])]
+
+
+def group_rows_by_code(code: Ints) -> Iterator[tuple[int, Ints]]:
+    """Yield each code that occurs, with the indices of the rows that have it."""
+    sizes = np.bincount(code)
+    for value, rows in enumerate(np.split(np.argsort(code, kind="stable"), np.cumsum(sizes)[:-1])):
+        if len(rows):
+            yield value, rows

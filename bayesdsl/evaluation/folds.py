@@ -1,7 +1,10 @@
-"""Folds for a table that may not fit in memory.
+"""Counting every fold of a table in one pass, without holding the table in memory.
 
-Rows are dealt to blocks within fixed windows, so a split depends on the seed and on the order of the
-rows, but not on the file format.
+Each row's label is paired with its block (see `splits`), and training counts those pairs as if they were
+classes. The statistics of a fold's model are then a sum over the pairs of the blocks that it may learn from.
+
+Rows are assigned to blocks within fixed windows, so a split depends on the seed and on the order of the rows,
+but not on the file format.
 """
 
 from __future__ import annotations
@@ -36,67 +39,80 @@ from bayesdsl.model.training import (
 )
 from bayesdsl.spec.definition import Spec, inputs_of
 
-# Changing this would change every seeded split of a larger table.
+# Rows are assigned so many at a time. Changing this would change every seeded split of a larger table.
 _WINDOW = 1 << 17
 # Roughly what a fold's model costs: for a count, beside its share of a table, and for a feature.
 _NUMBERS_PER_COUNT, _NUMBERS_PER_FEATURE = 12, 2_000
 
 
 @dataclass(frozen=True)
-class Dealer:
-    """Goes through a table's labelled rows, as often as asked. `more` is read beside the spec's columns."""
+class FoldAssigner:
+    """Reads a table's labelled rows, as often as it is asked to, and assigns each to a block of a split.
+
+    `beside` names columns to read besides those of the spec and of the splitting.
+    """
 
     spec: Spec
     table: Table
     splitting: Splitting
-    more: Beside
+    beside: Beside
 
     @cached_property
-    def _beside(self) -> Beside:
-        return self.more._replace(inputs=(*self.more.inputs, *self.splitting.inputs))
+    def _extra_columns(self) -> Beside:
+        return self.beside._replace(inputs=(*self.beside.inputs, *self.splitting.inputs))
 
     @cached_property
     def reader(self) -> Reader:
         return reader_for(self.spec, self.table)
 
     def keys(self) -> Iterator[pl.Series]:
-        """What the splitting reads of each labelled row."""
+        """Yield, batch by batch, the key by which each labelled row is split, such as its group."""
 
         def read(batch: Batch) -> pl.Series:
             return self.splitting.keys(self.reader, labelled(self.spec, self.reader, batch).batch)
 
-        with counting_invalid_values(partial(self._batches, "Checking"), lambda own: [partial(read, own)]):
-            yield from map(read, self._batches("Splitting"))
+        with counting_invalid_values(
+            partial(self._read_batches, "Checking"), lambda batch: [partial(read, batch)]
+        ):
+            yield from map(read, self._read_batches("Splitting"))
 
-    def dealt(self, split: Split, most_rows: int, doing: str) -> Iterator[tuple[Labelled, Ints]]:
-        """The labelled rows in pieces, with the block of each row."""
+    def assign_blocks(self, split: Split, max_rows: int, activity: str) -> Iterator[tuple[Labelled, Ints]]:
+        """Yield the labelled rows in pieces of at most `max_rows`, with the block of each row.
+
+        `activity` names the pass in the progress display.
+        """
         spec, texts = self.spec, text_columns(inputs_of(self.spec))
         start, seen = 0, set[str]()
-        for window in _windows(self._batches(doing)):
+        for window in _group_into_windows(self._read_batches(activity)):
             pieces = [
-                labelled(spec, self.reader, own) for batch in window for own in batch.pieces(most_rows, texts)
+                labelled(spec, self.reader, piece)
+                for batch in window
+                for piece in batch.pieces(max_rows, texts)
             ]
             seen.update(*(piece.spellings for piece in pieces))
             check_classes(spec, seen)
             keys = pl.concat([self.splitting.keys(self.reader, piece.batch) for piece in pieces])
-            blocks = split.deal(_classes(spec, pieces), keys, start)
+            blocks = split.deal(_encode_classes(spec, pieces), keys, start)
             start += len(blocks)
             ends = np.cumsum([len(piece.batch) for piece in pieces])
             yield from zip(pieces, np.split(blocks, ends[:-1]), strict=True)
 
-    def _batches(self, doing: str) -> Iterator[Batch]:
-        return self.table.batches(self._beside.added_to(training_columns(self.spec)), doing)
+    def _read_batches(self, activity: str) -> Iterator[Batch]:
+        return self.table.batches(self._extra_columns.added_to(training_columns(self.spec)), activity)
 
 
-def _classes(spec: Spec, pieces: Sequence[Labelled]) -> Ints:
-    """A number for the class of each row of the pieces."""
+def _encode_classes(spec: Spec, pieces: Sequence[Labelled]) -> Ints:
+    """Return a class number for each row of the pieces. Spellings of the same class share a number."""
     keys = [keys_of(unaliased(spec, piece.spellings), spec.case_sensitive) for piece in pieces]
-    rank = {key: at for at, key in enumerate(sorted(set().union(*keys)))}
+    rank = {key: index for index, key in enumerate(sorted(set().union(*keys)))}
     pairs = zip(pieces, keys, strict=True)
-    return np.concatenate([np.array([rank[k] for k in own], np.intp)[piece.label] for piece, own in pairs])
+    return np.concatenate(
+        [np.array([rank[k] for k in piece_keys], np.intp)[piece.label] for piece, piece_keys in pairs]
+    )
 
 
-def _windows(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+def _group_into_windows(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
+    """Regroup batches into windows of exactly `_WINDOW` rows, apart from the last."""
     window: list[Batch] = []
     room = _WINDOW
     for batch in batches:
@@ -112,69 +128,75 @@ def _windows(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
 
 
 @dataclass(frozen=True)
-class Pairs:
+class FoldLabels:
     """Labels that are each paired with a fold, so that one pass counts for every fold.
 
-    A Summary carries a pair as the name "fold label".
+    `names` spells each pair as its fold's number, a space and its label, which is how a Summary carries it.
     """
 
     names: tuple[str, ...]
 
     @classmethod
-    def of(cls, label: Ints, spellings: Sequence[str], fold: Ints, folds: int) -> tuple[Ints, Pairs]:
-        """A code for each row, and the pairs that the codes index."""
+    def from_rows(
+        cls, label: Ints, spellings: Sequence[str], fold: Ints, folds: int
+    ) -> tuple[Ints, FoldLabels]:
+        """Return the index of each row's pair, and the pairs that occur. `label` indexes `spellings`."""
         pair = label * folds + fold
         occurs = np.bincount(pair) > 0
-        names = tuple(f"{at % folds} {spellings[at // folds]}" for at in np.flatnonzero(occurs).tolist())
+        names = tuple(
+            f"{code % folds} {spellings[code // folds]}" for code in np.flatnonzero(occurs).tolist()
+        )
         return (np.cumsum(occurs) - 1)[pair], cls(names)
 
     @cached_property
     def folds(self) -> list[int]:
+        """The fold of each pair."""
         return [int(name.partition(" ")[0]) for name in self.names]
 
     @cached_property
     def labels(self) -> list[str]:
+        """The label of each pair."""
         return [name.partition(" ")[2] for name in self.names]
 
-    def leaving_out(self, withheld: Collection[int], labels: Sequence[str]) -> Ints:
-        """For `Statistic.total`: each pair's place among `labels`, or -1 if its fold is withheld."""
-        place = {label: at for at, label in enumerate(labels)}
+    def map_to_labels(self, withheld: Collection[int], labels: Sequence[str]) -> Ints:
+        """Return each pair's index in `labels`, or -1 if its fold is withheld, as `Statistic.total` needs."""
+        place = {label: index for index, label in enumerate(labels)}
         pairs = zip(self.folds, self.labels, strict=True)
         return np.array([-1 if fold in withheld else place[label] for fold, label in pairs], np.intp)
 
 
-def by_fold(dealer: Dealer, split: Split) -> Summary:
-    """One Summary whose labels are `Pairs`."""
-    spec, reader = dealer.spec, dealer.reader
+def summarise_by_fold(assigner: FoldAssigner, split: Split) -> Summary:
+    """Count the whole table into one Summary, whose labels are the names of `FoldLabels`."""
+    spec, reader = assigner.spec, assigner.reader
 
-    def work(piece: tuple[Labelled, Ints]) -> Summary:
+    def summarise_piece(piece: tuple[Labelled, Ints]) -> Summary:
         rows, fold = piece
-        code, pairs = Pairs.of(rows.label, rows.spellings, fold, split.blocks)
+        code, pairs = FoldLabels.from_rows(rows.label, rows.spellings, fold, split.blocks)
         return summary_of(spec, reader, replace(rows, label=code, spellings=pairs.names))
 
-    return total_of(spec, in_order(work, dealer.dealt(split, BATCH_ROWS, "Counting")))
+    return total_of(spec, in_order(summarise_piece, assigner.assign_blocks(split, BATCH_ROWS, "Counting")))
 
 
-def leaving_out_each(paired: Summary, choices: Iterable[Collection[int]]) -> Iterator[Summary]:
-    """For each choice of folds to withhold, the ordinary Summary of all the others."""
-    pairs = Pairs(paired.labels)
+def leave_out_folds(paired: Summary, choices: Iterable[Collection[int]]) -> Iterator[Summary]:
+    """Yield an ordinary Summary for each choice of folds to withhold, by adding up the other folds."""
+    pairs = FoldLabels(paired.labels)
     labels = sorted(set(pairs.labels))
-    label, own = pairs.leaving_out((), labels), np.array(pairs.folds, np.intp)
+    label, fold = pairs.map_to_labels((), labels), np.array(pairs.folds, np.intp)
     for withheld in choices:
-        kept = ~np.isin(own, list(withheld))
+        kept = ~np.isin(fold, list(withheld))
         occurs = np.bincount(label[kept], minlength=len(labels)) > 0
         codes = np.where(kept, (np.cumsum(occurs) - 1)[label], -1)
         yield paired.relabelled(codes, list(compress(labels, occurs)))
 
 
 def refuse_many_folds(spec: Spec, paired: Summary, whole: Summary, folds: int) -> None:
-    """Refuse before the model of any fold is built, since all of them are held at once."""
+    """Raise a DataError if the models of all the folds, which are held at once, would be too large."""
     per_count = _NUMBERS_PER_COUNT + min(len(whole.labels), CELLS_PER_PAIR)
-    each = whole.size * per_count + len(whole.statistics) * _NUMBERS_PER_FEATURE + paired.size // 4
+    per_fold = whole.size * per_count + len(whole.statistics) * _NUMBERS_PER_FEATURE + paired.size // 4
     if spec.costs is not None:
-        each += len(whole.labels) ** 2
-    if folds > (most := max(limits.FEW_FOLDS, limits.FOLD_NUMBERS // max(each, 1))):
+        per_fold += len(whole.labels) ** 2
+    if folds > (max_folds := max(limits.FEW_FOLDS, limits.FOLD_NUMBERS // max(per_fold, 1))):
         raise DataError(
-            f"the models of {folds:,} folds would hold about {folds * each:,} numbers, over the limit of "
-            f"{limits.FOLD_NUMBERS:,}; use at most {most:,} folds"
+            f"the models of {folds:,} folds would hold about {folds * per_fold:,} numbers, over the limit of "
+            f"{limits.FOLD_NUMBERS:,}; use at most {max_folds:,} folds"
         )

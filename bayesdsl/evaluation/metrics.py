@@ -1,4 +1,9 @@
-"""The measures of a model's quality, how they add up batch by batch, and bounds on them."""
+"""The measures of a model's quality, how they add up batch by batch, and bounds on them.
+
+`HeldOut` is a batch of scored rows. A `Tally` adds such batches into sums whose size does not grow with the
+table, and turns those into the public `Evaluation`. Measures that depend on the order of the scores, such as
+ROC AUC, are left to `ranking`.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +19,7 @@ import polars as pl
 from bayesdsl._utils.arrays import Bools, Floats, Ints, tally
 from bayesdsl.columns.spelling import keys_of
 from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
-from bayesdsl.evaluation.ranking import Ranking, areas_of, described
+from bayesdsl.evaluation.ranking import Ranking, compute_roc_aucs, tabulate_curves
 from bayesdsl.model.labels import Classes
 from bayesdsl.model.plan import answers, confidence_in, decide, least_answered
 
@@ -31,9 +36,50 @@ OF_ANSWERED_ROWS = (
 )
 
 
+# What the confusion matrix shows as predicted for a row without a prediction.
+NO_PREDICTION = "(none)"
+# As in scikit-learn: a true class with probability 0 costs 36.04, not infinity.
+_MIN_PROBABILITY = float(np.finfo(np.float64).eps)
+_CONFIDENCE_BINS = 10
+_THRESHOLDS = (*(np.arange(100) / 100), 0.995, 0.999, 0.9999)
+# The sums kept for each fold: the number of rows, their weight, the weight that accuracy is measured on, the
+# weight predicted correctly, the log loss, and the squared error.
+_ROWS, _WEIGHT, _MEASURED, _RIGHT, _LOSS, _SQUARES = _SUMS = range(6)
+
+
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """How a model did on rows that it was not trained on. docs/evaluating.md defines each measure."""
+    """How a model did on rows that it was not trained on.
+
+    Measures are pooled over all the held-out rows, and weighted by any `sample_weight`. If the model
+    abstains, those that depend on the predicted class cover only the rows that it answers.
+
+    Attributes:
+        method: How the rows were held out, in words.
+        rows: The number of held-out rows.
+        accuracy: The share of rows that are predicted correctly.
+        baseline: The accuracy of always guessing the commonest label of those rows.
+        balanced_accuracy: The mean recall of the classes.
+        macro_f1: The mean F1 of the classes.
+        log_loss: The mean of −ln P(true class), with each row capped at 36.04.
+        brier: The mean squared error of the probabilities, halved for two classes.
+        roc_auc: The mean over classes of the one-vs-rest AUC, or None if no fold has two classes.
+        roc_auc_exact: False if there were so many scores that the AUC comes from a histogram.
+        calibration_error: The mean gap between confidence and accuracy, over ten bands of confidence.
+        expected_cost: The mean cost of the predictions, or None if the spec has no `costs`.
+        per_class: The `rows`, `precision`, `recall`, `f1` and `roc_auc` of each `class`.
+        confusion: The `rows` for each pair of `actual` and `predicted` class that occurs.
+        folds: The `rows`, `accuracy`, `log_loss` and `brier` of each `fold`.
+        calibration: The mean `confidence`, the `accuracy` and the `rows` of each band of confidence.
+        roc: Points on the ROC curve of each class. Of two classes, only the second is listed.
+        coverage: The share of rows that get a prediction.
+        abstain_below: The spec's threshold for abstaining, or None.
+        abstention: The `coverage` and `accuracy` that each `threshold` for abstaining would give.
+        lift: The `precision`, `recall`, `lift` and `threshold` in each top `share` of rows, by class.
+        precision_recall: Points on the precision-recall curve of each class.
+        average_precision: The average precision of each class, by name.
+        segments: The measures for each value of the column `by`, or None if none was named.
+    """
 
     method: str
     rows: int
@@ -62,32 +108,63 @@ class Evaluation:
 
     @property
     def spread(self) -> dict[str, float]:
-        """The standard deviation across folds of accuracy, log loss and Brier score.
+        """The standard deviation across folds of accuracy, log loss and Brier score, by name.
 
-        Empty for one test set.
+        It is empty if there is only one test set.
         """
         names = self.folds.columns[2:] if len(self.folds) > 1 else []
         return {name: float(np.std(self.folds[name].to_numpy(), ddof=1)) for name in names}
 
     def measures(self) -> dict[str, float]:
-        """The overall measures that are defined, by name. Coverage is one only with `abstain_below`."""
+        """Return the overall measures that are defined.
+
+        Returns:
+            The value of each measure, by name. `coverage` is included only if the spec has `abstain_below`.
+
+        Example:
+            >>> import bayesdsl
+            >>> import polars as pl
+            >>> table = pl.DataFrame({"sky": ["sun", "rain"] * 6, "walk": ["yes", "no"] * 6})
+            >>> spec = {"target": "walk", "features": {"sky": "categorical"}}
+            >>> bayesdsl.evaluate(spec, table, folds=2).measures()
+            {'accuracy': 1.0, 'baseline': 0.5, ...}
+        """
         names = [name for name in METRICS if name != "coverage" or self.abstain_below]
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def failures(
         self, *, min: Mapping[str, float] | None = None, max: Mapping[str, float] | None = None
     ) -> list[str]:
-        """A line for each bound that a measure misses. One that could not be measured misses its bound.
+        """Check the measures against bounds.
 
-        A class's own measure is named as in "recall:yes". If the model abstained on any row, a bound on
-        a measure of the answered rows is met only together with a minimum for coverage.
+        A measure that is not defined misses its bound. If the model abstained on any row, a bound on a
+        measure of the answered rows is met only together with a minimum for coverage.
+
+        Args:
+            min: The least value allowed for each measure. One class's measure is named as in "recall:yes".
+            max: The greatest value allowed for each measure, named in the same way.
+
+        Returns:
+            A line of text for each bound that is missed.
+
+        Raises:
+            SpecError: If a bound names an unknown measure or class.
+
+        Example:
+            >>> import bayesdsl
+            >>> import polars as pl
+            >>> table = pl.DataFrame({"sky": ["sun", "rain"] * 6, "walk": ["yes", "no"] * 6})
+            >>> spec = {"target": "walk", "features": {"sky": "categorical"}}
+            >>> evaluation = bayesdsl.evaluate(spec, table, folds=2)
+            >>> evaluation.failures(min={"recall:yes": 0.9}, max={"baseline": 0.4})
+            ['baseline is 0.5, above the maximum of 0.4']
         """
         coverage_is_bounded = any(metric_named(name) == ("coverage", None) for name in min or {})
         hides_rows = self.abstain_below and self.coverage < 1 and not coverage_is_bounded
         lines = []
         for bounds, sign, side in ((min or {}, 1, "below the minimum"), (max or {}, -1, "above the maximum")):
             for name, bound in bounds.items():
-                if (value := self._measure(name)) is None or math.isnan(value):
+                if (value := self._get_measure(name)) is None or math.isnan(value):
                     lines.append(f"{name} is not defined for this spec and data")
                 elif not sign * value >= sign * bound:
                     lines.append(f"{name} is {value:.6g}, {side} of {bound:g}")
@@ -99,7 +176,8 @@ class Evaluation:
                     )
         return lines
 
-    def _measure(self, name: str) -> float | None:
+    def _get_measure(self, name: str) -> float | None:
+        """Return the value of a measure that is named as in a bound, or None if it is not defined."""
         measure, label = metric_named(name)
         if label is None:
             return cast("float | None", getattr(self, measure))
@@ -111,7 +189,20 @@ class Evaluation:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data, as `evaluate --json` prints it."""
+        """Return the evaluation as plain data, as `evaluate --json` prints it.
+
+        Returns:
+            A dict of the measures and the tables, without `calibration`, `roc` and `precision_recall`.
+            Its `confusion` is nested by actual and then by predicted class.
+
+        Example:
+            >>> import bayesdsl
+            >>> import polars as pl
+            >>> table = pl.DataFrame({"sky": ["sun", "rain"] * 6, "walk": ["yes", "no"] * 6})
+            >>> spec = {"target": "walk", "features": {"sky": "categorical"}}
+            >>> bayesdsl.evaluate(spec, table, folds=2).to_dict()["confusion"]
+            {'no': {'no': 6}, 'yes': {'yes': 6}}
+        """
         confusion: dict[str, dict[str, float]] = {}
         for actual, predicted, rows in self.confusion.iter_rows():
             confusion.setdefault(actual, {})[predicted] = int(rows) if rows.is_integer() else rows
@@ -128,7 +219,7 @@ class Evaluation:
 
 
 def metric_named(name: str) -> tuple[str, str | None]:
-    """The measure that a bound names, and the class if it is one class's own."""
+    """Parse a name such as "recall:yes" into its measure and its class, which is None for an overall one."""
     measure, colon, label = name.partition(":")
     measure, known = measure.strip().lower().replace("-", "_"), CLASS_METRICS if colon else METRICS
     if measure in known:
@@ -140,7 +231,7 @@ def metric_named(name: str) -> tuple[str, str | None]:
 
 
 def class_named(evaluation: Evaluation, label: str) -> str:
-    """The class as the evaluation spells it."""
+    """Return a class as the evaluation spells it, ignoring case if nothing matches exactly."""
     labels: list[str] = evaluation.per_class["class"].to_list()
     for exactly in (True, False):
         keys, (key,) = keys_of(labels, exactly), keys_of([label], exactly)
@@ -151,41 +242,37 @@ def class_named(evaluation: Evaluation, label: str) -> str:
 
 
 def rarer_class(evaluation: Evaluation) -> str | None:
-    """Of two classes, the one that a ranked list would look for."""
+    """Return the rarer of two classes, which a ranked list would look for, or None unless two are ranked."""
     ranked = evaluation.per_class.filter(pl.col("class").is_in(list(evaluation.average_precision)))
     return str(ranked.sort("rows", maintain_order=True)["class"][0]) if len(ranked) == 2 else None
 
 
 def telling_thresholds(evaluation: Evaluation) -> pl.DataFrame:
-    """A few rows of `abstention`: round thresholds and the spec's own, while coverage still changes."""
+    """Return the rows of `abstention` worth showing: round thresholds and the spec's, if coverage differs."""
     shown = [0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999, 0.9999, evaluation.abstain_below or 0]
-    rows = evaluation.abstention.filter(pl.col("threshold").is_in([float(own) for own in shown]))
+    rows = evaluation.abstention.filter(pl.col("threshold").is_in([float(threshold) for threshold in shown]))
     return rows.drop_nulls().unique("coverage", keep="first", maintain_order=True)
-
-
-NO_PREDICTION = "(none)"
-# As in scikit-learn: a true class with probability 0 costs 36.04, not infinity.
-_LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
-_CONFIDENCE_BINS = 10
-_THRESHOLDS = (*(np.arange(100) / 100), 0.995, 0.999, 0.9999)
-# What is added up for each fold.
-_ROWS, _WEIGHT, _JUDGED, _RIGHT, _LOSS, _SQUARES = _SUMS = range(6)
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Scored rows and their true classes.
+    """A batch of scored rows, with their true classes.
 
-    Labels that training never saw follow the classes, as `strangers`.
+    Attributes:
+        posterior: Probabilities with shape (classes, rows), and NaN for a row that no class can produce.
+        truth: The index of each row's label among the classes, followed by `unseen_labels`.
+        weight: The weight of each row.
+        fold: The index of the tested fold that each row is in, from 0.
+        position: The index of each row in the batch that it was read from.
+        unseen_labels: The batch's labels that training never saw.
     """
 
     posterior: Floats
     truth: Ints
     weight: Floats
     fold: Ints
-    # Where in its batch each row is.
     position: Ints
-    strangers: Sequence[str] = ()
+    unseen_labels: Sequence[str] = ()
 
     def take(self, rows: Ints) -> HeldOut:
         return HeldOut(
@@ -194,41 +281,53 @@ class HeldOut:
             self.weight[rows],
             self.fold[rows],
             self.position[rows],
-            self.strangers,
+            self.unseen_labels,
         )
 
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    """What the tallies of one model's rows have in common."""
+    """The settings that all the accumulators of one model's rows share.
+
+    Attributes:
+        classes: The model's classes.
+        costs: The costs that the model decides by, indexed by actual and then predicted class, or None.
+        abstain_below: The probability below which the model gives no prediction, or None.
+        folds: The number of tested folds.
+        charged_costs: What mistakes are charged, or None to charge `costs`.
+        unseen_labels: The index of each label that training never saw. They follow the classes, and are
+            added as they turn up.
+    """
 
     classes: Classes
     costs: Floats | None
     abstain_below: float | None = None
     folds: int = 1
-    # What mistakes are charged, if not the `costs` that the model decides by.
-    prices: Floats | None = None
-    # The labels that training never saw, numbered after the classes as they turn up.
-    strangers: dict[str, int] = field(default_factory=dict)
+    charged_costs: Floats | None = None
+    unseen_labels: dict[str, int] = field(default_factory=dict)
 
     @cached_property
     def thresholds(self) -> Floats:
+        """The thresholds of the `abstention` table, in rising order."""
         return np.unique([*_THRESHOLDS, self.abstain_below or 0])
 
-    def predicted(self, held_out: HeldOut) -> Ints:
+    def predict(self, held_out: HeldOut) -> Ints:
+        """Return the predicted class of each row, or -1 where there is no prediction."""
         return answers(held_out.posterior, decide(held_out.posterior, self.costs), self.abstain_below)
 
-    def actual(self, held_out: HeldOut) -> Ints:
-        width, known = len(self.classes), self.strangers
-        strangers = [known.setdefault(label, width + len(known)) for label in held_out.strangers]
-        return np.append(np.arange(width), np.array(strangers, np.intp))[held_out.truth]
+    def encode_truth(self, held_out: HeldOut) -> Ints:
+        """Return the index of each row's label in `list_labels`, recording any new unseen label."""
+        width, known = len(self.classes), self.unseen_labels
+        unseen = [known.setdefault(label, width + len(known)) for label in held_out.unseen_labels]
+        return np.append(np.arange(width), np.array(unseen, np.intp))[held_out.truth]
 
-    def labels(self) -> list[str]:
-        return [*map(str, self.classes.labels), *self.strangers]
+    def list_labels(self) -> list[str]:
+        """Return the classes as text, followed by the unseen labels so far."""
+        return [*map(str, self.classes.labels), *self.unseen_labels]
 
 
-class _ByLabel(NamedTuple):
-    """The weight of the judged rows that have each label, that were given it, and both."""
+class _LabelTotals(NamedTuple):
+    """For each label, the weight of the measured rows that have it, that were predicted it, and both."""
 
     actual: Floats
     predicted: Floats
@@ -236,24 +335,27 @@ class _ByLabel(NamedTuple):
 
     @property
     def recall(self) -> Floats:
-        return _share(self.right, self.actual)
+        return _divide(self.right, self.actual)
 
     @property
     def f1(self) -> Floats:
-        return _share(2 * self.right, self.actual + self.predicted)
+        return _divide(2 * self.right, self.actual + self.predicted)
 
 
 class Tally:
-    """Running sums from which an Evaluation is made. It is one of so many `parts` that are held."""
+    """Adds up scored rows into the running sums from which an Evaluation is made.
 
-    def __init__(self, judge: Judge, parts: int = 1) -> None:
-        self.judge, self.ranking = judge, Ranking(len(judge.classes), judge.folds, parts)
+    `parts` is the number of accumulators that are held at once, which share the memory for their rankings.
+    """
+
+    def __init__(self, config: Judge, parts: int = 1) -> None:
+        self.config, self.ranking = config, Ranking(len(config.classes), config.folds, parts)
         # The weight of each pair of actual and predicted class that occurs, as most never do. A pair's
         # key is actual × (classes + 1) + predicted, where the last is for rows without a prediction.
         self._pairs, self._weights = np.empty(0, np.intp), np.empty(0)
-        self._by_fold = np.zeros((len(_SUMS), judge.folds))
+        self._by_fold = np.zeros((len(_SUMS), config.folds))
         self._by_confidence = np.zeros((3, _CONFIDENCE_BINS))
-        self._by_threshold = np.zeros((2, len(judge.thresholds)))
+        self._by_threshold = np.zeros((2, len(config.thresholds)))
 
     @property
     def rows(self) -> int:
@@ -261,8 +363,8 @@ class Tally:
 
     @staticmethod
     def total(parts: Sequence[Tally]) -> Tally:
-        """One tally of the parts' rows. They share a judge."""
-        total = Tally(parts[0].judge)
+        """Return one accumulator of all the parts' rows. The parts must share their config."""
+        total = Tally(parts[0].config)
         total.ranking = Ranking.total([part.ranking for part in parts])
         total._count_pairs([part._pairs for part in parts], [part._weights for part in parts])
         for part in parts:
@@ -272,84 +374,96 @@ class Tally:
         return total
 
     def add(self, held_out: HeldOut) -> None:
-        judge, truth, weight, width = self.judge, held_out.truth, held_out.weight, len(self.judge.classes)
-        choice = decide(held_out.posterior, judge.costs)
-        answer = answers(held_out.posterior, choice, judge.abstain_below)
+        """Add a batch of scored rows to every sum."""
+        config, truth, weight, width = self.config, held_out.truth, held_out.weight, len(self.config.classes)
+        choice = decide(held_out.posterior, config.costs)
+        answer = answers(held_out.posterior, choice, config.abstain_below)
         posterior = np.nan_to_num(held_out.posterior) if (choice < 0).any() else held_out.posterior
-        pairs = judge.actual(held_out) * (width + 1) + np.where(answer < 0, width, answer)
+        pairs = config.encode_truth(held_out) * (width + 1) + np.where(answer < 0, width, answer)
         self._count_pairs([pairs], [weight])
         p_true = np.where(truth < width, confidence_in(posterior, np.minimum(truth, width - 1)), 0.0)
+        # Σₖ (pₖ − yₖ)² = Σₖ pₖ² − 2 p_true + 1, where y is 1 for the true class and 0 for the others.
         squares = np.einsum("ij,ij->j", posterior, posterior) - 2 * p_true + 1
+        # These are in the order of `_SUMS`.
         per_row = (
             None,
             weight,
-            weight * (answer >= 0) if judge.abstain_below else weight,
+            weight * (answer >= 0) if config.abstain_below else weight,
             weight * (answer == truth),
-            weight * -np.log(np.maximum(p_true, _LEAST_PROBABILITY)),
+            weight * -np.log(np.maximum(p_true, _MIN_PROBABILITY)),
             weight * squares / (2 if width == 2 else 1),
         )
-        self._by_fold += [np.bincount(held_out.fold, amount, judge.folds) for amount in per_row]
-        likeliest = choice if judge.costs is None else decide(held_out.posterior, None)
+        self._by_fold += [np.bincount(held_out.fold, amount, config.folds) for amount in per_row]
+        likeliest = choice if config.costs is None else decide(held_out.posterior, None)
         self._count_confidence(posterior.max(axis=0), likeliest == truth, weight)
         self._count_answers(confidence_in(posterior, choice), choice == truth, weight * (choice >= 0))
         self.ranking.add(posterior, truth, weight, held_out.fold)
 
     def _count_pairs(self, pairs: Sequence[Ints], weights: Sequence[Floats]) -> None:
-        width = len(self.judge.classes)
-        size = (width + len(self.judge.strangers)) * (width + 1)
+        """Add weights to the sparse confusion matrix, by the keys of their pairs."""
+        width = len(self.config.classes)
+        size = (width + len(self.config.unseen_labels)) * (width + 1)
         keys, amounts = np.concatenate([self._pairs, *pairs]), np.concatenate([self._weights, *weights])
         self._pairs, (self._weights,) = tally(keys, size, amounts)
 
     def _count_confidence(self, confidence: Floats, right: Bools, weight: Floats) -> None:
+        """Add the rows' weight, confidence and correctness to their bands of confidence, for calibration."""
         band = np.minimum((confidence * _CONFIDENCE_BINS).astype(np.intp), _CONFIDENCE_BINS - 1)
         amounts = (weight, weight * confidence, weight * right)
         self._by_confidence += [np.bincount(band, amount, _CONFIDENCE_BINS) for amount in amounts]
 
     def _count_answers(self, confidence: Floats, right: Bools, weight: Floats) -> None:
-        """By the highest threshold at which a row is still answered."""
-        least = self.judge.thresholds * least_answered(1)
+        """Add the rows' weight and correctness under the highest threshold that still answers each."""
+        least = self.config.thresholds * least_answered(1)
         band = np.searchsorted(least, confidence, side="right") - 1
         self._by_threshold += [np.bincount(band, amount, len(least)) for amount in (weight, weight * right)]
 
-    def _cells(self, *, judged: bool) -> tuple[Ints, Ints, Floats]:
-        """The actual and predicted class of each pair, and its weight. An abstention is not `judged`."""
-        width, order = len(self.judge.classes), np.argsort(self._pairs)
-        if judged and self.judge.abstain_below:
+    def _list_confusion(self, *, answered_only: bool) -> tuple[Ints, Ints, Floats]:
+        """Return the confusion matrix as arrays of actual class, predicted class and weight.
+
+        A row without a prediction has the index after the last class. With `answered_only`, such rows are
+        left out if the model abstains.
+        """
+        width, order = len(self.config.classes), np.argsort(self._pairs)
+        if answered_only and self.config.abstain_below:
             order = order[self._pairs[order] % (width + 1) < width]
         return *np.divmod(self._pairs[order], width + 1), self._weights[order]
 
-    def _by_label(self) -> _ByLabel:
-        (row, column, rows), width = self._cells(judged=True), len(self.judge.classes)
+    def _total_by_label(self) -> _LabelTotals:
+        (row, column, rows), width = self._list_confusion(answered_only=True), len(self.config.classes)
 
-        def added(label: Ints, counted: Bools) -> Floats:
-            size = width + len(self.judge.strangers)
+        def add_up(label: Ints, counted: Bools) -> Floats:
+            size = width + len(self.config.unseen_labels)
             return np.bincount(label[counted], rows[counted], size).astype(np.float64)
 
         right = (row == column) & (row < width)
-        return _ByLabel(added(row, rows > 0), added(column, column < width), added(row, right))
+        return _LabelTotals(add_up(row, rows > 0), add_up(column, column < width), add_up(row, right))
 
     def measures(self, areas: Mapping[int, float] | None = None) -> dict[str, Any]:
-        """Every overall measure; None or NaN where one is not defined. `areas` are the ROC AUCs, if known."""
-        labels, sums, width = self._by_label(), self._by_fold.sum(axis=1), len(self.judge.classes)
-        areas = areas_of(self.ranking.curves(), width) if areas is None else areas
-        judged, (_, confident, correct) = float(labels.actual.sum()) or math.nan, self._by_confidence
-        prices = self.judge.costs if self.judge.prices is None else self.judge.prices
+        """Return every overall measure by name, with None or NaN for one that is not defined.
+
+        `areas` has the ROC AUC of each class, if those are already computed.
+        """
+        labels, sums, width = self._total_by_label(), self._by_fold.sum(axis=1), len(self.config.classes)
+        areas = compute_roc_aucs(self.ranking.compute_curves(), width) if areas is None else areas
+        measured, (_, confident, correct) = float(labels.actual.sum()) or math.nan, self._by_confidence
+        costs = self.config.costs if self.config.charged_costs is None else self.config.charged_costs
         unanswered = self._weights[self._pairs % (width + 1) == width].sum()
         return {
-            "accuracy": float(labels.right.sum() / judged),
-            "baseline": float(labels.actual.max() / judged),
+            "accuracy": float(labels.right.sum() / measured),
+            "baseline": float(labels.actual.max() / measured),
             "balanced_accuracy": _mean(labels.recall[labels.actual > 0]),
             "macro_f1": _mean(labels.f1[labels.actual + labels.predicted > 0]),
             "log_loss": float(sums[_LOSS] / sums[_WEIGHT]),
             "brier": float(sums[_SQUARES] / sums[_WEIGHT]),
             "roc_auc": float(np.mean(list(areas.values()))) if areas else None,
             "calibration_error": float(np.abs(confident - correct).sum() / sums[_WEIGHT]),
-            "expected_cost": None if prices is None else self._cost(prices) / judged,
+            "expected_cost": None if costs is None else self._sum_costs(costs) / measured,
             "coverage": float(1 - unanswered / self._weights.sum()),
         }
 
-    def _cost(self, costs: Floats) -> float:
-        actual, predicted, rows = self._cells(judged=True)
+    def _sum_costs(self, costs: Floats) -> float:
+        actual, predicted, rows = self._list_confusion(answered_only=True)
         # A label that training never saw, or an impossible row, costs as much as the worst mistake.
         each = np.full(len(rows), costs.max())
         known = np.maximum(actual, predicted) < len(costs)
@@ -357,17 +471,18 @@ class Tally:
         return float(rows @ each)
 
     def evaluation(self, method: str) -> Evaluation:
-        labels, width = self.judge.labels(), len(self.judge.classes)
-        curves = described(list(self.ranking.curves()), labels[:width])
-        (row, column, rows), by_label = self._cells(judged=False), self._by_label()
+        """Return the Evaluation of the rows so far. `method` says how they were held out."""
+        labels, width = self.config.list_labels(), len(self.config.classes)
+        curves = tabulate_curves(list(self.ranking.compute_curves()), labels[:width])
+        (row, column, rows), by_label = self._list_confusion(answered_only=False), self._total_by_label()
         weight, confident, correct = self._by_confidence[:, self._by_confidence[0] > 0]
         per_class = {
             "class": labels,
             "rows": np.bincount(row, rows, len(labels)),
-            "precision": _share(by_label.right, by_label.predicted),
+            "precision": _divide(by_label.right, by_label.predicted),
             "recall": by_label.recall,
             "f1": by_label.f1,
-            "roc_auc": pl.Series([curves.areas.get(at) for at in range(len(labels))], dtype=pl.Float64),
+            "roc_auc": pl.Series([curves.areas.get(index) for index in range(len(labels))], dtype=pl.Float64),
         }
         confusion = {
             "actual": pl.Series(labels).gather(row),
@@ -382,41 +497,43 @@ class Tally:
             roc_auc_exact=self.ranking.exact,
             per_class=pl.DataFrame(per_class),
             confusion=pl.DataFrame(confusion),
-            folds=self._folds(),
+            folds=self._tabulate_folds(),
             calibration=pl.DataFrame(calibration),
             roc=curves.roc,
-            abstain_below=self.judge.abstain_below,
-            abstention=self._abstention(),
+            abstain_below=self.config.abstain_below,
+            abstention=self._tabulate_abstention(),
             lift=curves.lift,
             precision_recall=curves.precision_recall,
             average_precision=curves.average_precision,
         )
 
-    def _folds(self) -> pl.DataFrame:
+    def _tabulate_folds(self) -> pl.DataFrame:
         (used,) = self._by_fold[_WEIGHT].nonzero()
         sums = self._by_fold[:, used]
         return pl.DataFrame(
             {
                 "fold": used,
                 "rows": sums[_ROWS].astype(np.int64),
-                "accuracy": _share(sums[_RIGHT], sums[_JUDGED], math.nan),
+                "accuracy": _divide(sums[_RIGHT], sums[_MEASURED], math.nan),
                 "log_loss": sums[_LOSS] / sums[_WEIGHT],
                 "brier": sums[_SQUARES] / sums[_WEIGHT],
             }
         )
 
-    def _abstention(self) -> pl.DataFrame:
+    def _tabulate_abstention(self) -> pl.DataFrame:
+        """Return the coverage and accuracy at each threshold, by summing the bands at or above it."""
         answered, right = np.cumsum(self._by_threshold[:, ::-1], axis=1)[:, ::-1]
         return pl.DataFrame(
             {
-                "threshold": self.judge.thresholds,
+                "threshold": self.config.thresholds,
                 "coverage": np.minimum(answered / self._by_fold[_WEIGHT].sum(), 1),
-                "accuracy": pl.Series(_share(right, answered, math.nan), nan_to_null=True),
+                "accuracy": pl.Series(_divide(right, answered, math.nan), nan_to_null=True),
             }
         )
 
 
-def _share(part: Floats, whole: Floats, otherwise: float = 0.0) -> Floats:
+def _divide(part: Floats, whole: Floats, otherwise: float = 0.0) -> Floats:
+    """Divide element by element, giving `otherwise` where the divisor is 0."""
     return np.asarray(np.divide(part, whole, out=np.full(len(part), otherwise), where=whole > 0))
 
 

@@ -1,7 +1,10 @@
 """Ranking rows by each class's probability, for AUC, ROC and precision-recall curves, and lift.
 
-A row is ranked only against rows of its own fold. The models of different folds learn different base
-rates, and ranking their scores together would pass that difference off as skill.
+Each class is ranked against the rest: its rows are the positives, and all others the negatives. Scores are
+held exactly up to a limit, and in a histogram beyond it.
+
+A row is ranked only against rows of its own fold. The models of different folds learn different base rates,
+and ranking their scores together would pass that difference off as skill.
 
 The ranks are worked out here, and not by `scipy.stats`, because rows are weighted and arrive in batches.
 """
@@ -17,42 +20,51 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 
+# Past so many scores, a histogram takes their place.
 _EXACT_SCORES = 1_000_000
 # Histograms have this many cells for each of the first few folds. More folds make them coarser.
 _HISTOGRAM_CELLS, _BUDGETED_FOLDS = 4_000_000, 4
 # Cells are even in asinh(log-odds), which spans this range for floats and is finest near even odds.
 _LOW, _HIGH = -7.4, 4.4
-# Scores that are counted at once.
+# About so many scores are added to a histogram at once.
 _BLOCK = 1 << 16
 # Shares and areas are rounded to so many decimals, so that a perfect ranking has an area of exactly 1.
 _DIGITS = 12
 # Folds are averaged at a base rate of at least this, which keeps the slopes of their curves finite.
-_LEAST_RATE = 1e-6
+_MIN_BASE_RATE = 1e-6
+# The top shares of rows for which lift is reported.
+_LIFT_SHARES = np.array([0.01, 0.05, *(np.arange(1, 11) / 10)])
+# A curve is thinned to the points beside so many even steps.
+_CURVE_POINTS = 120
 
 
 class Curve(NamedTuple):
-    """The weight of other rows and of the class's own at or above each falling threshold. It starts at 0."""
+    """The weight of the negatives and of the positives that score at or above each threshold.
+
+    The thresholds fall, and the first point has no rows.
+    """
 
     threshold: Floats
-    others: Floats
-    own: Floats
+    negatives: Floats
+    positives: Floats
 
     @property
-    def reached(self) -> Floats:
-        return self.others + self.own
+    def selected(self) -> Floats:
+        """The weight of all the rows at or above each threshold."""
+        return self.negatives + self.positives
 
     @property
     def recall(self) -> Floats:
-        return self.own / float(self.own[-1])
+        return self.positives / float(self.positives[-1])
 
     @property
     def false_positive_rate(self) -> Floats:
-        return self.others / float(self.others[-1])
+        return self.negatives / float(self.negatives[-1])
 
     @property
     def precision(self) -> Floats:
-        """Where no row is reached yet, it is that of the first ones."""
-        later = self.own[1:] / self.reached[1:]
+        """The precision at each threshold. The first point has no rows, and repeats the second's."""
+        later = self.positives[1:] / self.selected[1:]
         return np.append(later[0], later)
 
     @property
@@ -65,15 +77,20 @@ class Curve(NamedTuple):
 
 
 class _Steps(NamedTuple):
-    """The weight of other rows and of one class's own at each probability, by fold and then falling."""
+    """The weight of the negatives and of the positives at each probability.
+
+    The steps are sorted by fold, and then by falling probability.
+    """
 
     fold: Ints
     probability: Floats
-    others: Floats
-    own: Floats
+    negatives: Floats
+    positives: Floats
 
     def take(self, chosen: Bools) -> _Steps:
-        return _Steps(self.fold[chosen], self.probability[chosen], self.others[chosen], self.own[chosen])
+        return _Steps(
+            self.fold[chosen], self.probability[chosen], self.negatives[chosen], self.positives[chosen]
+        )
 
 
 class Ranking:
@@ -93,9 +110,11 @@ class Ranking:
 
     @property
     def exact(self) -> bool:
+        """Whether the scores themselves are still held, instead of their histogram."""
         return self._histogram is None
 
     def add(self, posterior: Floats, truth: Ints, weight: Floats, fold: Ints) -> None:
+        """Add scored rows. `posterior` has shape (classes, rows), and the others shape (rows,)."""
         self._held.append((posterior, truth, weight, fold))
         self._scores += len(truth) * (1 if self._classes == 2 else self._classes)
         if self._scores > _EXACT_SCORES or not self.exact:
@@ -111,86 +130,89 @@ class Ranking:
             for start in range(0, self._classes, step):
                 scores = posterior[start : start + step]
                 labels = np.arange(start, start + len(scores))[:, None]
-                cell = (labels * self._folds + fold) * self._cells + self._cell_of(scores)
+                cell = (labels * self._folds + fold) * self._cells + self._find_cell(scores)
                 index = (2 * cell + (labels == truth)).ravel()
                 np.add.at(self._histogram.reshape(-1), index, np.tile(weight, len(scores)))
         return self._histogram
 
     @staticmethod
     def total(parts: Sequence[Ranking]) -> Ranking:
-        """One histogram of all the parts' rows."""
+        """Return one ranking of all the parts' rows. This coarsens every part."""
         total = copy.copy(parts[0])
         total._held, total._histogram = [], parts[0].coarsen().copy()
         for part in parts[1:]:
             total._histogram += part.coarsen()
         return total
 
-    def _cell_of(self, probability: Floats) -> Ints:
+    def _find_cell(self, probability: Floats) -> Ints:
+        """Return the histogram cell of each probability."""
         with np.errstate(divide="ignore"):
             position = np.arcsinh(np.log(probability / (1 - probability)).astype(np.float32))
         cell = (np.clip(position, _LOW, _HIGH) - _LOW) * ((self._cells - 1) / (_HIGH - _LOW))
         return np.asarray(cell, np.intp)
 
-    def curves(self) -> Iterator[tuple[int, Curve]]:
+    def compute_curves(self) -> Iterator[tuple[int, Curve]]:
         """Yield the curve of each class that shares some fold with rows of another class."""
         for label in range(self._classes):
             steps = (
-                self._exact_steps(label)
+                self._list_exact_steps(label)
                 if self._histogram is None
-                else self._steps_of(self._histogram[label])
+                else self._list_histogram_steps(self._histogram[label])
             )
-            if (curve := _curve(steps.take(steps.others + steps.own > 0))) is not None:
+            if (curve := _build_curve(steps.take(steps.negatives + steps.positives > 0))) is not None:
                 yield label, curve
 
-    def _steps_of(self, histogram: Floats) -> _Steps:
+    def _list_histogram_steps(self, histogram: Floats) -> _Steps:
+        """Return a step for each cell of one class's histogram, which has shape (folds, cells, 2)."""
         log_odds = np.sinh(np.linspace(_LOW, _HIGH, self._cells))[::-1]
         probability = np.tile(np.exp(-np.logaddexp(0, -log_odds)), self._folds)
-        others, own = histogram[:, ::-1].reshape(-1, 2).T
-        return _Steps(np.arange(self._folds).repeat(self._cells), probability, others, own)
+        negatives, positives = histogram[:, ::-1].reshape(-1, 2).T
+        return _Steps(np.arange(self._folds).repeat(self._cells), probability, negatives, positives)
 
-    def _exact_steps(self, label: int) -> _Steps:
+    def _list_exact_steps(self, label: int) -> _Steps:
+        """Return a step for each distinct probability of one class in each fold."""
         parts = zip(*((posterior[label], *rest) for posterior, *rest in self._held), strict=True)
         probability, truth, weight, fold = map(np.concatenate, parts)
         order = np.argsort(-probability)
         # NumPy's stable sort takes linear time for 16-bit numbers.
         order = order[np.argsort(fold[order].astype(np.uint16), kind="stable")]
-        fold, probability, weight, is_own = (
-            fold[order],
-            probability[order],
-            weight[order],
-            truth[order] == label,
-        )
+        fold, probability, weight = fold[order], probability[order], weight[order]
+        is_positive = truth[order] == label
         starts = np.flatnonzero(np.append(True, (np.diff(fold) != 0) | (np.diff(probability) != 0)))
-        others, own = (np.add.reduceat(weight * side, starts) for side in (~is_own, is_own))
-        return _Steps(fold[starts], probability[starts], others, own)
+        negatives, positives = (
+            np.add.reduceat(weight * side, starts) for side in (~is_positive, is_positive)
+        )
+        return _Steps(fold[starts], probability[starts], negatives, positives)
 
 
-def _curve(steps: _Steps) -> Curve | None:
-    """Return the curve of all the folds, or None if no fold has rows both of the class and of others."""
-    others, own = np.bincount(steps.fold, steps.others), np.bincount(steps.fold, steps.own)
-    if not np.logical_and(others, own).any():
+def _build_curve(steps: _Steps) -> Curve | None:
+    """Return the curve of all the folds, or None if no fold has both positives and negatives."""
+    negatives, positives = np.bincount(steps.fold, steps.negatives), np.bincount(steps.fold, steps.positives)
+    if not np.logical_and(negatives, positives).any():
         return None
     if steps.fold[0] != steps.fold[-1]:
-        steps = _average_folds(steps, others.astype(np.float64), own.astype(np.float64))
+        steps = _average_folds(steps, negatives.astype(np.float64), positives.astype(np.float64))
     return Curve(
         np.append(1.0, steps.probability),
-        np.append(0.0, steps.others.cumsum()),
-        np.append(0.0, steps.own.cumsum()),
+        np.append(0.0, steps.negatives.cumsum()),
+        np.append(0.0, steps.positives.cumsum()),
     )
 
 
-def _average_folds(steps: _Steps, others: Floats, own: Floats) -> _Steps:
-    """Average the folds' ROC curves into the steps of one fold. `others` and `own` are the totals by fold.
+def _average_folds(steps: _Steps, negatives: Floats, positives: Floats) -> _Steps:
+    """Average the folds' ROC curves into the steps of one fold.
 
-    Each fold is reweighted to the class's share of all rows. The folds are then averaged at the same top
-    share of their rows, each in proportion to its pairs of a row of the class and another. So the area is
-    the share of those pairs that are in the right order. Whatever the folds' base rates, constant scores
-    give the diagonal and perfect scores the corner.
+    `negatives` and `positives` are the total weights of each fold. Each fold is reweighted to the class's
+    share of all rows. The folds are then averaged at the same top share of their rows, each in proportion to
+    its pairs of a positive and a negative. So the area is the share of those pairs that are in the right
+    order. Whatever the folds' base rates, constant scores give the diagonal and perfect scores the corner.
     """
-    pairs = (others / others.sum()) * (own / own.sum())
+    pairs = (negatives / negatives.sum()) * (positives / positives.sum())
     steps = steps.take(pairs[steps.fold] > 0)
-    base_rate = np.clip(own.sum() / (own.sum() + others.sum()), _LEAST_RATE, 1 - _LEAST_RATE)
-    run, rise = steps.others / others[steps.fold], steps.own / own[steps.fold]
+    base_rate = np.clip(
+        positives.sum() / (positives.sum() + negatives.sum()), _MIN_BASE_RATE, 1 - _MIN_BASE_RATE
+    )
+    run, rise = steps.negatives / negatives[steps.fold], steps.positives / positives[steps.fold]
     width = np.maximum((1 - base_rate) * run + base_rate * rise, np.finfo(np.float64).tiny)
     opens_fold = np.diff(steps.fold, prepend=-1) != 0
     # The widths in a fold add up to 1, so this is the top share of its fold at which each step starts.
@@ -208,17 +230,16 @@ def _average_folds(steps: _Steps, others: Floats, own: Floats) -> _Steps:
     return _Steps(
         np.zeros(len(shares), np.intp),
         np.minimum(average(steps.probability), 1.0),
-        runs * (others.sum() / runs.sum()),
-        rises * (own.sum() / rises.sum()),
+        runs * (negatives.sum() / runs.sum()),
+        rises * (positives.sum() / rises.sum()),
     )
 
 
-_SHARES = np.array([0.01, 0.05, *(np.arange(1, 11) / 10)])
-_CURVE_POINTS = 120
+class CurveTables(NamedTuple):
+    """The parts of an Evaluation that come from ranking. `areas` has the ROC AUC of each class, by index.
 
-
-class Curves(NamedTuple):
-    """With two classes, each ROC curve mirrors the other, so `roc` has only the second class's."""
+    With two classes, each ROC curve mirrors the other, so `roc` has only the second class's.
+    """
 
     areas: Mapping[int, float]
     average_precision: Mapping[str, float]
@@ -227,55 +248,63 @@ class Curves(NamedTuple):
     lift: pl.DataFrame
 
 
-def areas_of(curves: Iterable[tuple[int, Curve]], classes: int) -> dict[int, float]:
-    """The ROC AUC of each class. Two classes both get that of the second."""
+def compute_roc_aucs(curves: Iterable[tuple[int, Curve]], classes: int) -> dict[int, float]:
+    """Return the ROC AUC of each class that has a curve. Two classes both get that of the second."""
     areas = {label: curve.roc_auc for label, curve in curves if classes != 2 or label == 1}
     return dict.fromkeys(range(2), areas[1]) if classes == 2 and areas else areas
 
 
-def described(curves: Sequence[tuple[int, Curve]], names: Sequence[str]) -> Curves:
+def tabulate_curves(curves: Sequence[tuple[int, Curve]], names: Sequence[str]) -> CurveTables:
+    """Turn the classes' curves into areas, and into tables with few enough points to draw."""
     named = {names[label]: curve for label, curve in curves}
-    roc = {names[label]: _roc(curve) for label, curve in curves if len(names) != 2 or label == 1}
-    return Curves(
-        areas_of(curves, len(names)),
+    roc = {names[label]: _sample_roc(curve) for label, curve in curves if len(names) != 2 or label == 1}
+    return CurveTables(
+        compute_roc_aucs(curves, len(names)),
         {name: curve.average_precision for name, curve in named.items()},
-        _frame(roc, ["false_positive_rate", "true_positive_rate"]),
-        _frame({n: _precision_recall(c) for n, c in named.items()}, ["recall", "precision", "threshold"]),
-        _frame(
-            {name: _lift(curve) for name, curve in named.items()},
+        _stack_classes(roc, ["false_positive_rate", "true_positive_rate"]),
+        _stack_classes(
+            {name: _sample_precision_recall(curve) for name, curve in named.items()},
+            ["recall", "precision", "threshold"],
+        ),
+        _stack_classes(
+            {name: _compute_lift(curve) for name, curve in named.items()},
             ["share", "precision", "recall", "lift", "threshold"],
         ),
     )
 
 
-def _thinned(progress: Floats) -> Ints:
-    """The points on both sides of even steps along a rising sequence."""
+def _thin_out(progress: Floats) -> Ints:
+    """Return the indices on both sides of `_CURVE_POINTS` even steps along a rising sequence."""
     after = np.searchsorted(progress, np.linspace(0, progress[-1], _CURVE_POINTS))
     return np.unique(np.clip([after - 1, after], 0, len(progress) - 1))
 
 
-def _roc(curve: Curve) -> list[Floats]:
-    alarms, hits = curve.false_positive_rate, curve.recall
-    kept = _thinned(alarms + hits)
-    return [alarms[kept], hits[kept]]
+def _sample_roc(curve: Curve) -> list[Floats]:
+    false_positive_rate, recall = curve.false_positive_rate, curve.recall
+    kept = _thin_out(false_positive_rate + recall)
+    return [false_positive_rate[kept], recall[kept]]
 
 
-def _precision_recall(curve: Curve) -> list[Floats]:
-    kept = _thinned(curve.false_positive_rate + curve.recall)[1:]
+def _sample_precision_recall(curve: Curve) -> list[Floats]:
+    kept = _thin_out(curve.false_positive_rate + curve.recall)[1:]
     return [curve.recall[kept], curve.precision[kept], curve.threshold[kept]]
 
 
-def _lift(curve: Curve) -> list[Floats]:
-    """Rows that tie at the cut, or one that it falls within, count in proportion."""
-    reached = curve.reached
-    taken = _SHARES * reached[-1]
-    found = np.interp(taken, reached, curve.own)
-    recall, last = found / curve.own[-1], np.searchsorted(reached, taken * (1 - 1e-12))
-    return [_SHARES, found / taken, recall, recall / _SHARES, curve.threshold[last]]
+def _compute_lift(curve: Curve) -> list[Floats]:
+    """Return the share, precision, recall, lift and threshold for each top share of the rows.
+
+    Rows that tie at the cut, or one that the cut falls within, count in proportion.
+    """
+    selected = curve.selected
+    taken = _LIFT_SHARES * selected[-1]
+    found = np.interp(taken, selected, curve.positives)
+    recall, last = found / curve.positives[-1], np.searchsorted(selected, taken * (1 - 1e-12))
+    return [_LIFT_SHARES, found / taken, recall, recall / _LIFT_SHARES, curve.threshold[last]]
 
 
-def _frame(by_class: Mapping[str, Sequence[Floats]], columns: Sequence[str]) -> pl.DataFrame:
-    owner = np.arange(len(by_class)).repeat([len(own[0]) for own in by_class.values()])
+def _stack_classes(by_class: Mapping[str, Sequence[Floats]], columns: Sequence[str]) -> pl.DataFrame:
+    """Stack each class's arrays, one for each of `columns`, into a frame with a `class` column."""
+    label = np.arange(len(by_class)).repeat([len(arrays[0]) for arrays in by_class.values()])
     figures = np.concatenate([np.empty((len(columns), 0)), *by_class.values()], axis=1)
-    names = pl.Series(list(by_class), dtype=pl.String).gather(owner)
+    names = pl.Series(list(by_class), dtype=pl.String).gather(label)
     return pl.DataFrame({"class": names, **dict(zip(columns, figures, strict=True))})

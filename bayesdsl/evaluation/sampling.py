@@ -20,68 +20,34 @@ from bayesdsl.model.summary import Summary, merged
 from bayesdsl.model.training import reader_for, reporting_invalid_values, summary_of, training_batches
 from bayesdsl.spec.definition import Spec, inputs_of, linked
 
+# A sample holds at most about so many bytes of text.
 TEXT_BYTES = 40_000_000
-_CELLS, _LEAST_ROWS = 20_000_000, 2_000
-
-
-@dataclass(frozen=True)
-class Held:
-    """Some rows in table order: each feature's values, and any other `columns`."""
-
-    values: Mapping[str, Values]
-    columns: pl.DataFrame
-
-    def plus(self, more: Held) -> Held:
-        values = {name: own.joined([own, more.values[name]]) for name, own in self.values.items()}
-        return Held(values, pl.concat([self.columns, more.columns]))
-
-    def take(self, rows: Ints) -> Held:
-        return Held({name: own.take(rows) for name, own in self.values.items()}, self.columns[rows])
-
-
-class Reservoir:
-    """Gives each row a random key and keeps the least. Rows of `width` columns or long texts leave fewer."""
-
-    def __init__(self, most_rows: int, width: int, seed: int, text_bytes: int = TEXT_BYTES) -> None:
-        self._most_rows = min(most_rows, max(_LEAST_ROWS, _CELLS // max(1, width)))
-        self._text_bytes, self._random = text_bytes, np.random.default_rng(seed % (1 << 64))
-        self._held: Held | None = None
-        self._keys: Floats = np.empty(0)
-        self._bar = 1.0
-
-    @property
-    def held(self) -> Held:
-        assert self._held is not None, "a table gives at least one batch"
-        return self._held
-
-    def add(self, more: Held) -> None:
-        keys = self._random.random(len(more.columns))
-        (running,) = (keys < self._bar).nonzero()
-        held = (self._held or more.take(running[:0])).plus(more.take(running))
-        keys = np.append(self._keys, keys[running])
-        text = sum(values.text_bytes() for values in held.values.values())
-        if (room := min(self._most_rows, max(1, len(keys) * self._text_bytes // max(text, 1)))) < len(keys):
-            self._bar = float(np.partition(keys, room)[room])
-            (running,) = (keys < self._bar).nonzero()
-            held, keys = held.take(running), keys[running]
-        self._held, self._keys = held, keys
-
-
+# A wide table is sampled down to so many cells, but for that reason never below so many rows.
+_MAX_CELLS, _MIN_ROWS = 20_000_000, 2_000
 _AT_RANDOM = Splitting()
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Labelled rows in table order, with each feature's values already read and checked."""
+    """A sample of labelled rows in table order, with each feature's values already read and checked.
+
+    Attributes:
+        spec: The spec by which the rows were read.
+        values: The values of each feature, by name.
+        classes: The classes of the whole table.
+        truth: The class index of each row.
+        weight: The weight of each row, or None if the spec has no `sample_weight`.
+        population: The label counts of the whole table, without the statistics of any feature.
+        splitting: How rows are held out.
+        keys: The key by which each row is split, such as its group.
+    """
 
     spec: Spec
     values: dict[str, Values]
     classes: Classes
     truth: Ints
     weight: Floats | None
-    # The whole table's labels, without statistics.
     population: Summary
-    # How rows are held out, and what that reads of each.
     splitting: Splitting
     keys: pl.Series
 
@@ -90,6 +56,7 @@ class Sample:
 
     @property
     def weights(self) -> Floats:
+        """The weight of each row, which is 1 if the spec has no `sample_weight`."""
         return np.ones(len(self)) if self.weight is None else self.weight
 
     def take(self, rows: Ints) -> Sample:
@@ -102,24 +69,28 @@ class Sample:
             weight=None if self.weight is None else self.weight[rows],
         )
 
-    def folds(self, seed: int, most: int) -> tuple[Split, Ints]:
-        """A split, and the block of each row. Rows that are all of one group are split at random."""
+    def folds(self, seed: int, max_folds: int) -> tuple[Split, Ints]:
+        """Return a split into at most `max_folds` folds, and the block of each row.
+
+        Rows that all have the same key are split at random.
+        """
         splitting = self.splitting if self.splitting.can_split(self.keys) else _AT_RANDOM
-        split = splitting.split_held(self.keys, seed, most)
+        split = splitting.split_in_memory(self.keys, seed, max_folds)
         return split, split.deal(self.truth, self.keys)
 
     def labels_only(self, spec: Spec) -> Fitted:
-        """A model without statistics, which knows the prior and costs that `spec` gives the whole table."""
+        """Return a model without features, with the prior and costs that `spec` gives the whole table."""
         return Fitted(spec, self.population, self.classes)
 
 
 def sample_of(
-    spec: Spec, table: Table, most_rows: int, seed: int, splitting: Splitting = _AT_RANDOM
+    spec: Spec, table: Table, max_rows: int, seed: int, splitting: Splitting = _AT_RANDOM
 ) -> Sample:
-    if most_rows < 1:
-        raise SpecError(f"the sample needs at least one row, not {most_rows}")
+    """Read the table once, and return a uniform sample of at most `max_rows` of its labelled rows."""
+    if max_rows < 1:
+        raise SpecError(f"the sample needs at least one row, not {max_rows}")
     reader = reader_for(spec, table)
-    reservoir = Reservoir(most_rows, len(inputs_of(spec)), seed)
+    reservoir = Reservoir(max_rows, len(inputs_of(spec)), seed)
     labels_alone = spec.model_copy(update={"features": {}})
     summaries: list[Summary] = []
     with reporting_invalid_values(spec, table):
@@ -141,3 +112,53 @@ def sample_of(
     return Sample(
         spec, dict(held.values), classes, truth, weight, summaries[0], splitting, held.columns["key"]
     )
+
+
+@dataclass(frozen=True)
+class Held:
+    """Rows held in memory, in table order: the values of each feature by name, and any other `columns`."""
+
+    values: Mapping[str, Values]
+    columns: pl.DataFrame
+
+    def concat(self, more: Held) -> Held:
+        """Return these rows followed by `more`."""
+        values = {name: part.joined([part, more.values[name]]) for name, part in self.values.items()}
+        return Held(values, pl.concat([self.columns, more.columns]))
+
+    def take(self, rows: Ints) -> Held:
+        return Held({name: part.take(rows) for name, part in self.values.items()}, self.columns[rows])
+
+
+class Reservoir:
+    """Draws a uniform sample from a stream, by giving each row a random key and keeping the least keys.
+
+    It keeps fewer than `max_rows` if that many rows of `width` columns would be too large, or if their texts
+    would take more than about `text_bytes`.
+    """
+
+    def __init__(self, max_rows: int, width: int, seed: int, text_bytes: int = TEXT_BYTES) -> None:
+        self._max_rows = min(max_rows, max(_MIN_ROWS, _MAX_CELLS // max(1, width)))
+        self._text_bytes, self._random = text_bytes, np.random.default_rng(seed % (1 << 64))
+        self._held: Held | None = None
+        self._keys: Floats = np.empty(0)
+        self._threshold = 1.0
+
+    @property
+    def held(self) -> Held:
+        """The sample of the rows that have been added so far."""
+        assert self._held is not None, "a table gives at least one batch"
+        return self._held
+
+    def add(self, more: Held) -> None:
+        """Offer more rows, and drop those with the greatest keys if the sample has grown too large."""
+        keys = self._random.random(len(more.columns))
+        (kept,) = (keys < self._threshold).nonzero()
+        held = (self._held or more.take(kept[:0])).concat(more.take(kept))
+        keys = np.append(self._keys, keys[kept])
+        text = sum(values.text_bytes() for values in held.values.values())
+        if (room := min(self._max_rows, max(1, len(keys) * self._text_bytes // max(text, 1)))) < len(keys):
+            self._threshold = float(np.partition(keys, room)[room])
+            (kept,) = (keys < self._threshold).nonzero()
+            held, keys = held.take(kept), keys[kept]
+        self._held, self._keys = held, keys

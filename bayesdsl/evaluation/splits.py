@@ -1,7 +1,8 @@
 """The ways to hold rows out: at random within classes, by whole groups, or by order.
 
-A Splitting looks at a table and gives a Split, which deals each row to a numbered block. Some blocks are
-tested, each by a model of the blocks that it does not withhold.
+A `Splitting` is one of those ways. It reads a key from each row, such as its group, and from the keys it
+makes a `Split`, which assigns each row to a numbered block. Some blocks are tested, and those are the folds.
+Each is scored by a model of all the blocks that are not withheld from it.
 """
 
 from __future__ import annotations
@@ -37,258 +38,59 @@ _ORDER_VALUES = 1 << 20
 Keys = Callable[[], Iterable[pl.Series]]
 
 
-class Split(ABC):
-    """With a `share`, one block is tested. Otherwise `folds` are."""
-
-    @property
-    @abstractmethod
-    def blocks(self) -> int: ...
-
-    @property
-    @abstractmethod
-    def tested(self) -> range: ...
-
-    @property
-    @abstractmethod
-    def method(self) -> str: ...
-
-    @abstractmethod
-    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
-        """The block of each row of a window that `start` rows came before."""
-
-    def withheld(self, block: int) -> Collection[int]:
-        """The blocks that the model of this one may not learn from."""
-        return (block,)
-
-    def foremost(self, count: int) -> range:
-        """The blocks to test if there is time for only so many."""
-        return self.tested[:count]
-
-
-@dataclass(frozen=True)
-class Stratified(Split):
-    """Either `folds` equal folds, or a `share` of the rows in block 0 and the rest in block 1."""
-
-    seed: int
-    folds: int = 2
-    share: float | None = None
-
-    @property
-    def blocks(self) -> int:
-        return self.folds
-
-    @property
-    def tested(self) -> range:
-        return range(self.folds if self.share is None else 1)
-
-    @property
-    def method(self) -> str:
-        if self.share is None:
-            return f"{self.folds} stratified folds, seed {self.seed}"
-        return f"a stratified {self.share:.0%} split, seed {self.seed}"
-
-    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
-        shuffled = np.random.default_rng([self.seed, start]).permutation(len(classes))
-        order = shuffled[np.argsort(classes[shuffled].astype(np.uint16), kind="stable")]
-        turn, fold = start + np.arange(len(classes) + 1), np.empty(len(classes), np.intp)
-        fold[order] = (
-            turn[:-1] % self.folds if self.share is None else np.diff(np.floor(turn * self.share + 0.5)) == 0
-        )
-        return fold
-
-
-@dataclass(frozen=True, eq=False)
-class Grouped(Split):
-    """`block` has the block of each of the `groups`."""
-
-    groups: pl.Series
-    block: Ints
-    folds: int
-    words: str
-
-    @cached_property
-    def _lexicon(self) -> Lexicon:
-        return Lexicon(self.groups)
-
-    @property
-    def blocks(self) -> int:
-        return max(2, self.folds)
-
-    @property
-    def tested(self) -> range:
-        return range(self.folds)
-
-    @property
-    def method(self) -> str:
-        return self.words
-
-    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
-        return self.block[self._lexicon.find(keys)]
-
-
-@dataclass(frozen=True, eq=False)
-class Ordered(Split):
-    """Block i ends with the value `ends[i]`. The first block only trains."""
-
-    ends: Floats
-    words: str
-
-    @property
-    def blocks(self) -> int:
-        return len(self.ends) + 1
-
-    @property
-    def tested(self) -> range:
-        return range(1, self.blocks)
-
-    @property
-    def method(self) -> str:
-        return self.words
-
-    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
-        return np.searchsorted(self.ends, keys.to_numpy())
-
-    def withheld(self, block: int) -> Collection[int]:
-        return range(block, self.blocks)
-
-    def foremost(self, count: int) -> range:
-        return self.tested[-count:]
-
-
-def stratified(keys: Keys, seed: int, folds: int | None, size: float | None) -> Split:
-    """`size` is a share below 1 or a number of rows, as in the other ways to split."""
-    if size is None:
-        return Stratified(seed, folds or DEFAULT_FOLDS)
-    return Stratified(seed, share=size if size < 1 else _share(size, sum(map(len, keys()))))
-
-
-def grouped(column: str, keys: Keys, seed: int, folds: int | None, size: float | None) -> Split:
-    """The largest group goes to the emptiest fold, and so on down, as in scikit-learn's GroupKFold."""
-    groups, rows = _group_sizes(column, keys())
-    _refuse_too_few(column, len(groups), folds or 2, folds)
-    block, kept = np.ones(len(groups), np.intp), f"each {quoted(column)} whole"
-    if size is not None:
-        order = np.random.default_rng(seed).permutation(len(groups))
-        reached = np.cumsum(rows[order]) / rows.sum()
-        last = int(np.abs(reached[:-1] - _share(size, rows.sum())).argmin())
-        block[order[: last + 1]] = 0
-        return Grouped(groups, block, 1, f"a split of {reached[last]:.0%} that keeps {kept}, seed {seed}")
-    folds = folds or min(DEFAULT_FOLDS, len(groups))
-    filled, sizes = [(0, fold) for fold in range(folds)], rows.tolist()
-    for group in np.argsort(rows, kind="stable")[::-1].tolist():
-        held, block[group] = filled[0]
-        heapq.heapreplace(filled, (held + sizes[group], filled[0][1]))
-    return Grouped(groups, block, folds, f"{folds} folds that keep {kept}")
-
-
-def ordered(column: str, keys: Keys, seed: int, folds: int | None, size: float | None) -> Split:
-    """Equal blocks after a first that takes the remainder, as in scikit-learn's TimeSeriesSplit.
-
-    Rows with one value stay together, so a block ends with the value that brings it nearest to its size.
-    """
-    values, rows = _value_sizes(keys())
-    _refuse_too_few(column, len(values), (folds or 1) + 1, folds)
-    reached, total = np.cumsum(rows), int(rows.sum())
-    if size is None:
-        folds = folds or min(DEFAULT_FOLDS, len(values) - 1)
-        wanted = total - total // (folds + 1) * np.arange(folds, 0, -1)
-    else:
-        wanted = np.array([total * (1 - _share(size, total))])
-    nearest = np.searchsorted((reached[:-1] + reached[1:]) / 2, wanted)
-    # Every block gets at least one value.
-    turn = np.arange(len(wanted))
-    last = np.minimum(np.maximum.accumulate(nearest - turn), len(values) - 1 - len(wanted)) + turn
-    if size is None:
-        words = f"{counted(len(last), 'fold')} in order of {quoted(column)}, each scored from earlier rows"
-    else:
-        words = f"the last {1 - reached[last[0]] / total:.0%} in order of {quoted(column)}"
-    return Ordered(values[last], words)
-
-
-def _share(size: float, rows: int) -> float:
-    return size if size < 1 else min(1.0, size / max(rows, 1))
-
-
-def _refuse_too_few(column: str, values: int, needed: int, folds: int | None) -> None:
-    if values < needed:
-        advice = "use fewer folds, or another column" if values > 1 else "use another column"
-        raise DataError(
-            f"{quoted(column)} has {counted(values, 'different value')} in the labelled rows, "
-            f"and {f'{folds} folds need' if folds else 'a split needs'} {needed}; {advice}"
-        )
-
-
-def in_natural_order(names: pl.Series) -> Ints:
-    """The positions that sort names: by value if all are numbers, and else as text. Null comes last."""
-    numbers = names.cast(pl.Float64, strict=False)
-    by = ["number", "name"] if numbers.null_count() == names.null_count() else ["name"]
-    frame = pl.DataFrame({"number": numbers, "name": names}).with_row_index("at")
-    return frame.sort(by, nulls_last=True)["at"].to_numpy().astype(np.intp)
-
-
-def _group_sizes(column: str, pieces: Iterable[pl.Series]) -> tuple[pl.Series, Ints]:
-    def added(parts: list[pl.DataFrame]) -> pl.DataFrame:
-        total = pl.concat(parts).group_by("key").sum()
-        if len(total) > limits.LEVELS:
-            raise DataError(f"{quoted(column)} is over the limit of {limits.LEVELS:,} groups")
-        return total
-
-    parts = [pl.DataFrame(schema={"key": pl.String, "rows": pl.Int64})]
-    for keys in pieces:
-        parts.append(keys.alias("key").value_counts(name="rows").cast({"rows": pl.Int64}))
-        if sum(map(len, parts[1:])) > len(parts[0]):
-            parts = [added(parts)]
-    total = added(parts)
-    total = total[in_natural_order(total["key"])]
-    return total["key"], total["rows"].to_numpy()
-
-
-def _value_sizes(pieces: Iterable[pl.Series]) -> tuple[Floats, Floats]:
-    """The different values in order, and the rows that have each or lie between it and the one before."""
-    values, rows = np.empty(0), np.empty(0)
-    for keys in pieces:
-        values, code = np.unique(np.append(values, keys.to_numpy()), return_inverse=True)
-        rows = np.bincount(code, np.append(rows, np.ones(len(keys)))).astype(np.float64)
-        if len(values) > _ORDER_VALUES:
-            reached = np.cumsum(rows)
-            kept = np.unique(np.searchsorted(reached, np.linspace(0, reached[-1], _ORDER_VALUES // 8)))
-            values, rows = values[kept], np.diff(reached[kept], prepend=0)
-    return values, rows
+def splitting_of(spec: Spec, group_by: str | None, order_by: str | None) -> Splitting:
+    """Return the way to split that these options choose, which is at random if both are None."""
+    if group_by is not None and order_by is not None:
+        raise SpecError("choose one of group_by (--group-by) and order_by (--order-by)")
+    if group_by is not None:
+        return _ByGroup((make_column_input(spec, group_by, ClockLevels()),))
+    if order_by is not None:
+        return _ByOrder((make_column_input(spec, order_by, Numbers()),))
+    return Splitting()
 
 
 @dataclass(frozen=True)
 class Splitting:
-    """At random within classes. The other ways read one of the `inputs`."""
+    """A way to hold rows out. This base class splits at random within classes.
+
+    Its subclasses split by a column, which is their one entry in `inputs`.
+    """
 
     inputs: tuple[Input, ...] = ()
 
     def keys(self, reader: Reader, batch: Batch) -> pl.Series:
-        """What decides each row's block."""
+        """Return the key by which each row of a batch is split. A random split has only nulls."""
         return pl.Series(dtype=pl.Null).clear(len(batch))
 
     def split(self, keys: Keys, seed: int, folds: int | None, size: float | None = None) -> Split:
-        """So many `folds`, or one test set whose `size` is a share below 1 or a number of rows."""
-        return stratified(keys, seed, folds, size)
+        """Return a split into `folds`, or with one test set of `size`: a share below 1, or a number of rows.
 
-    def split_held(self, keys: pl.Series, seed: int, most_folds: int) -> Split:
-        """Folds of rows that are in memory, fewer if the rows cannot make so many."""
-        return stratified(lambda: [keys], seed, min(most_folds, len(keys)), None)
+        With neither, it has `DEFAULT_FOLDS` folds, or fewer if the keys cannot make so many.
+        """
+        return _split_stratified(keys, seed, folds, size)
+
+    def split_in_memory(self, keys: pl.Series, seed: int, max_folds: int) -> Split:
+        """Return `max_folds` folds of rows that are in memory, or fewer if they cannot make so many."""
+        return _split_stratified(lambda: [keys], seed, min(max_folds, len(keys)), None)
 
     def can_split(self, keys: pl.Series) -> bool:
+        """Tell whether rows with these keys can be split in this way."""
         return True
 
 
 class _ByColumn(Splitting):
+    """Splits by a column, which must have a value in every labelled row."""
+
     @property
     def column(self) -> str:
         return self.inputs[0].column
 
     @abstractmethod
-    def _read(self, reader: Reader, batch: Batch) -> pl.Series:
-        """The keys, with null for a missing one."""
+    def _read_keys(self, reader: Reader, batch: Batch) -> pl.Series:
+        """Return the key of each row, with null for a missing one."""
 
     def keys(self, reader: Reader, batch: Batch) -> pl.Series:
-        keys = self._read(reader, batch)
+        keys = self._read_keys(reader, batch)
         if keys.has_nulls():
             fault = Unreadable(
                 keys.is_null().to_numpy(), "but the rows are split by it", "fill it in, or drop those rows"
@@ -301,18 +103,22 @@ class _ByColumn(Splitting):
 
 
 class _ByGroup(_ByColumn):
-    def _read(self, reader: Reader, batch: Batch) -> pl.Series:
-        return fold(spellings_in(self.inputs[0], reader, batch), reader.case_sensitive).replace("", None)
+    """Keeps together the rows with the same value. Values match as levels do."""
+
+    def _read_keys(self, reader: Reader, batch: Batch) -> pl.Series:
+        return fold(read_spellings(self.inputs[0], reader, batch), reader.case_sensitive).replace("", None)
 
     def split(self, keys: Keys, seed: int, folds: int | None, size: float | None = None) -> Split:
-        return grouped(self.column, keys, seed, folds, size)
+        return _split_by_group(self.column, keys, seed, folds, size)
 
-    def split_held(self, keys: pl.Series, seed: int, most_folds: int) -> Split:
-        return self.split(lambda: [keys], seed, min(most_folds, keys.n_unique()))
+    def split_in_memory(self, keys: pl.Series, seed: int, max_folds: int) -> Split:
+        return self.split(lambda: [keys], seed, min(max_folds, keys.n_unique()))
 
 
 class _ByOrder(_ByColumn):
-    def _read(self, reader: Reader, batch: Batch) -> pl.Series:
+    """Orders the rows by a column of numbers, dates or periods such as 2024-Q1."""
+
+    def _read_keys(self, reader: Reader, batch: Batch) -> pl.Series:
         (wanted,) = self.inputs
         if wanted.derivation is None and (cells := scalars(batch, self.column)).dtype in TEXT_TYPES:
             text = cells.cast(pl.String).str.strip_chars()
@@ -333,29 +139,265 @@ class _ByOrder(_ByColumn):
             raise InvalidValuesError(replace(error.invalid, advice=advice)) from None
 
     def split(self, keys: Keys, seed: int, folds: int | None, size: float | None = None) -> Split:
-        return ordered(self.column, keys, seed, folds, size)
+        return _split_by_order(self.column, keys, seed, folds, size)
 
-    def split_held(self, keys: pl.Series, seed: int, most_folds: int) -> Split:
-        return self.split(lambda: [keys], seed, min(most_folds, keys.n_unique() - 1))
-
-
-def splitting_of(spec: Spec, group_by: str | None, order_by: str | None) -> Splitting:
-    if group_by is not None and order_by is not None:
-        raise SpecError("choose one of group_by (--group-by) and order_by (--order-by)")
-    if group_by is not None:
-        return _ByGroup((column_input(spec, group_by, ClockLevels()),))
-    if order_by is not None:
-        return _ByOrder((column_input(spec, order_by, Numbers()),))
-    return Splitting()
+    def split_in_memory(self, keys: pl.Series, seed: int, max_folds: int) -> Split:
+        return self.split(lambda: [keys], seed, min(max_folds, keys.n_unique() - 1))
 
 
-def column_input(spec: Spec, name: str, reading: Reading) -> Input:
-    """A column of the table, or one that the spec derives."""
+class Split(ABC):
+    """An assignment of rows to numbered blocks, which says which blocks are tested and which train each."""
+
+    @property
+    @abstractmethod
+    def blocks(self) -> int:
+        """The number of blocks."""
+
+    @property
+    @abstractmethod
+    def tested(self) -> range:
+        """The blocks that are scored."""
+
+    @property
+    @abstractmethod
+    def method(self) -> str:
+        """The split in words, for `Evaluation.method`."""
+
+    @abstractmethod
+    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
+        """Return the block of each row, given its class and key. `start` rows came before these."""
+
+    def withheld(self, block: int) -> Collection[int]:
+        """Return the blocks that the model which scores this block may not learn from."""
+        return (block,)
+
+    def foremost(self, count: int) -> range:
+        """Return the blocks to test if there is time for only `count` of them."""
+        return self.tested[:count]
+
+
+@dataclass(frozen=True)
+class Stratified(Split):
+    """A random split that keeps the classes' shares.
+
+    It has either `folds` equal folds, or a `share` of the rows in the tested block 0 and the rest in block 1.
+    """
+
+    seed: int
+    folds: int = 2
+    share: float | None = None
+
+    @property
+    def blocks(self) -> int:
+        return self.folds
+
+    @property
+    def tested(self) -> range:
+        return range(self.folds if self.share is None else 1)
+
+    @property
+    def method(self) -> str:
+        if self.share is None:
+            return f"{self.folds} stratified folds, seed {self.seed}"
+        return f"a stratified {self.share:.0%} split, seed {self.seed}"
+
+    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
+        """Shuffle the rows within each class, and then hand them to the blocks in turn."""
+        shuffled = np.random.default_rng([self.seed, start]).permutation(len(classes))
+        order = shuffled[np.argsort(classes[shuffled].astype(np.uint16), kind="stable")]
+        turn, fold = start + np.arange(len(classes) + 1), np.empty(len(classes), np.intp)
+        fold[order] = (
+            turn[:-1] % self.folds if self.share is None else np.diff(np.floor(turn * self.share + 0.5)) == 0
+        )
+        return fold
+
+
+@dataclass(frozen=True, eq=False)
+class GroupSplit(Split):
+    """A split that keeps each group whole. `block` has the block of each of the `groups`.
+
+    If `folds` is 1, block 0 is tested and block 1 only trains.
+    """
+
+    groups: pl.Series
+    block: Ints
+    folds: int
+    description: str
+
+    @cached_property
+    def _lexicon(self) -> Lexicon:
+        return Lexicon(self.groups)
+
+    @property
+    def blocks(self) -> int:
+        return max(2, self.folds)
+
+    @property
+    def tested(self) -> range:
+        return range(self.folds)
+
+    @property
+    def method(self) -> str:
+        return self.description
+
+    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
+        return self.block[self._lexicon.find(keys)]
+
+
+@dataclass(frozen=True, eq=False)
+class OrderedSplit(Split):
+    """A split in which each block is scored by a model of the earlier ones, so the first only trains.
+
+    Block i ends with the value `ends[i]`, and the last block has all later values.
+    """
+
+    ends: Floats
+    description: str
+
+    @property
+    def blocks(self) -> int:
+        return len(self.ends) + 1
+
+    @property
+    def tested(self) -> range:
+        return range(1, self.blocks)
+
+    @property
+    def method(self) -> str:
+        return self.description
+
+    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
+        return np.searchsorted(self.ends, keys.to_numpy())
+
+    def withheld(self, block: int) -> Collection[int]:
+        return range(block, self.blocks)
+
+    def foremost(self, count: int) -> range:
+        return self.tested[-count:]
+
+
+def _split_stratified(keys: Keys, seed: int, folds: int | None, size: float | None) -> Split:
+    """Return a stratified split. `folds` and `size` are as for `Splitting.split`."""
+    if size is None:
+        return Stratified(seed, folds or DEFAULT_FOLDS)
+    return Stratified(seed, share=size if size < 1 else _to_share(size, sum(map(len, keys()))))
+
+
+def _split_by_group(column: str, keys: Keys, seed: int, folds: int | None, size: float | None) -> Split:
+    """Return a split that keeps each group whole.
+
+    For folds, the largest group goes to the emptiest fold, and so on down, as in scikit-learn's GroupKFold.
+    For a test `size`, groups are drawn at random until their rows come nearest to it.
+    """
+    groups, rows = _count_groups(column, keys())
+    _refuse_too_few(column, len(groups), folds or 2, folds)
+    block, kept = np.ones(len(groups), np.intp), f"each {quoted(column)} whole"
+    if size is not None:
+        order = np.random.default_rng(seed).permutation(len(groups))
+        reached = np.cumsum(rows[order]) / rows.sum()
+        last = int(np.abs(reached[:-1] - _to_share(size, rows.sum())).argmin())
+        block[order[: last + 1]] = 0
+        return GroupSplit(groups, block, 1, f"a split of {reached[last]:.0%} that keeps {kept}, seed {seed}")
+    folds = folds or min(DEFAULT_FOLDS, len(groups))
+    filled, sizes = [(0, fold) for fold in range(folds)], rows.tolist()
+    for group in np.argsort(rows, kind="stable")[::-1].tolist():
+        filled_rows, block[group] = filled[0]
+        heapq.heapreplace(filled, (filled_rows + sizes[group], filled[0][1]))
+    return GroupSplit(groups, block, folds, f"{folds} folds that keep {kept}")
+
+
+def _split_by_order(column: str, keys: Keys, seed: int, folds: int | None, size: float | None) -> Split:
+    """Return a split into consecutive blocks of a column's values.
+
+    The blocks are equal after a first that takes the remainder, as in scikit-learn's TimeSeriesSplit. Rows
+    with one value stay together, so a block ends with the value that brings it nearest to its size.
+    """
+    values, rows = _count_values(keys())
+    _refuse_too_few(column, len(values), (folds or 1) + 1, folds)
+    reached, total = np.cumsum(rows), int(rows.sum())
+    if size is None:
+        folds = folds or min(DEFAULT_FOLDS, len(values) - 1)
+        wanted = total - total // (folds + 1) * np.arange(folds, 0, -1)
+    else:
+        wanted = np.array([total * (1 - _to_share(size, total))])
+    nearest = np.searchsorted((reached[:-1] + reached[1:]) / 2, wanted)
+    # Every block gets at least one value.
+    turn = np.arange(len(wanted))
+    last = np.minimum(np.maximum.accumulate(nearest - turn), len(values) - 1 - len(wanted)) + turn
+    if size is None:
+        description = (
+            f"{counted(len(last), 'fold')} in order of {quoted(column)}, each scored from earlier rows"
+        )
+    else:
+        description = f"the last {1 - reached[last[0]] / total:.0%} in order of {quoted(column)}"
+    return OrderedSplit(values[last], description)
+
+
+def _to_share(size: float, rows: int) -> float:
+    """Convert a test size, which is a share below 1 or a number of rows, to a share of `rows`."""
+    return size if size < 1 else min(1.0, size / max(rows, 1))
+
+
+def _refuse_too_few(column: str, values: int, needed: int, folds: int | None) -> None:
+    """Raise a DataError if a column has fewer distinct values than the split needs."""
+    if values < needed:
+        advice = "use fewer folds, or another column" if values > 1 else "use another column"
+        raise DataError(
+            f"{quoted(column)} has {counted(values, 'different value')} in the labelled rows, "
+            f"and {f'{folds} folds need' if folds else 'a split needs'} {needed}; {advice}"
+        )
+
+
+def _count_groups(column: str, pieces: Iterable[pl.Series]) -> tuple[pl.Series, Ints]:
+    """Return the distinct groups in natural order, and the number of rows in each."""
+
+    def add_up(parts: list[pl.DataFrame]) -> pl.DataFrame:
+        total = pl.concat(parts).group_by("key").sum()
+        if len(total) > limits.LEVELS:
+            raise DataError(f"{quoted(column)} is over the limit of {limits.LEVELS:,} groups")
+        return total
+
+    parts = [pl.DataFrame(schema={"key": pl.String, "rows": pl.Int64})]
+    for keys in pieces:
+        parts.append(keys.alias("key").value_counts(name="rows").cast({"rows": pl.Int64}))
+        if sum(map(len, parts[1:])) > len(parts[0]):
+            parts = [add_up(parts)]
+    total = add_up(parts)
+    total = total[argsort_naturally(total["key"])]
+    return total["key"], total["rows"].to_numpy()
+
+
+def _count_values(pieces: Iterable[pl.Series]) -> tuple[Floats, Floats]:
+    """Return the distinct values in order, and the number of rows with each.
+
+    Past `_ORDER_VALUES`, only some values are kept, and each also counts the rows since the one before.
+    """
+    values, rows = np.empty(0), np.empty(0)
+    for keys in pieces:
+        values, code = np.unique(np.append(values, keys.to_numpy()), return_inverse=True)
+        rows = np.bincount(code, np.append(rows, np.ones(len(keys)))).astype(np.float64)
+        if len(values) > _ORDER_VALUES:
+            reached = np.cumsum(rows)
+            kept = np.unique(np.searchsorted(reached, np.linspace(0, reached[-1], _ORDER_VALUES // 8)))
+            values, rows = values[kept], np.diff(reached[kept], prepend=0)
+    return values, rows
+
+
+def make_column_input(spec: Spec, name: str, reading: Reading) -> Input:
+    """Return an Input for a column of the table, or for one that the spec derives."""
     if not isinstance(name, str):
         raise SpecError(f"name one column, not a {type(name).__name__}")
     return Input(name, reading, derivation=derivations(spec.derived, spec.target).get(name))
 
 
-def spellings_in(wanted: Input, reader: Reader, batch: Batch) -> pl.Series:
-    """A column of levels as tidy text, with '' for a missing value."""
+def read_spellings(wanted: Input, reader: Reader, batch: Batch) -> pl.Series:
+    """Read a column of levels as tidy text, with '' for a missing value."""
     return tidy(reader.read(wanted, batch).columns()[0])
+
+
+def argsort_naturally(names: pl.Series) -> Ints:
+    """Return the indices that sort names: by value if all are numbers, or else as text, with null last."""
+    numbers = names.cast(pl.Float64, strict=False)
+    by = ["number", "name"] if numbers.null_count() == names.null_count() else ["name"]
+    frame = pl.DataFrame({"number": numbers, "name": names}).with_row_index("index")
+    return frame.sort(by, nulls_last=True)["index"].to_numpy().astype(np.intp)
