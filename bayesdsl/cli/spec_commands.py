@@ -137,7 +137,9 @@ def tune(
     terms = sum(feature.weight > 0 for feature in tuning.spec.features.values())
     print_message(f"wrote {output}: {counted(terms, 'feature')} with a weight")
     for claim, detail in tuning.broken.items():
-        print_message(f"could not keep {claim}: {detail.splitlines()[0]}")
+        # The indented lines after the complaint list the counterexample's cells, which `check` shows.
+        complaint = detail.partition("\n  ")[0].replace("\n", " ")
+        print_message(f"could not keep {claim}: {complaint}")
     if tuning.broken:
         raise typer.Exit(FAILED_VERDICT)
 

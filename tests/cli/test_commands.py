@@ -109,6 +109,16 @@ def test_explain_gives_the_log_odds_of_the_winner(cli, model):
     assert "bill_length_mm is missing" in cli("explain", "m.bayes", PENGUINS, "--row", 3).stdout
 
 
+def test_tune_says_in_full_how_an_expectation_fails(cli, write):
+    claim = "{name: Wishful, class: b, at_least: 0.9}"
+    write("s.yaml", f"target: y\nfeatures: {{x: categorical}}\nexpectations: [{claim}]\n")
+    write("t.csv", "x,y\n" + "u,a\nu,a\nu,b\nv,b\nv,b\nv,a\n" * 20)
+    message = cli("tune", "s.yaml", "t.csv", "-o", "tuned.yaml", code=3).stderr.splitlines()[-1]
+    assert message.startswith("could not keep Wishful")
+    assert "P(b)" in message.partition("counting from 0): ")[2]
+    assert not message.endswith(":")
+
+
 def test_show_has_a_ranking_the_spec_and_the_parameters(cli, model):
     assert [
         f["feature"] for f in json.loads(cli("show", "m.bayes", "--json").stdout)["features"]
