@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # The longest bar of evidence has this many characters.
 _BAR_WIDTH = 16
+# A longer phrase of evidence is wrapped, so that with its log-odds and two bars it fits in 100 columns.
+_EVIDENCE_WIDTH = 54
 # Features past this many are listed without their classes.
 _DETAILED_FEATURES = 200
 # CSV that waits for a terminal moves from memory to disk at this size.
@@ -187,7 +189,9 @@ def print_explanations(explanations: Sequence[RowExplanation], top: int) -> None
             sides = ("", Text(bar, "green")) if log_odds > 0 else (Text(bar, "red"), "")
             rows.append((words, f"{log_odds:+.2f}" if log_odds else "0", *sides))
         header = ["evidence", "log-odds", f"for {explanation.runner_up}", f"for {explanation.favoured}"]
-        print_lines("", make_table(header, rows, "lrrl"), "", make_text(explanation.conclusion, "dim"))
+        table = make_table(header, rows, "lrrl")
+        table.columns[0].max_width = _EVIDENCE_WIDTH
+        print_lines("", table, "", make_text(explanation.conclusion, "dim"))
 
 
 def print_findings(findings: Sequence[Finding]) -> None:

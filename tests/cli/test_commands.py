@@ -109,6 +109,17 @@ def test_explain_gives_the_log_odds_of_the_winner(cli, model):
     assert "bill_length_mm is missing" in cli("explain", "m.bayes", PENGUINS, "--row", 3).stdout
 
 
+def test_explain_wraps_the_long_label_of_a_multivariate_gaussian(cli, write):
+    columns = "[bill_length_mm, bill_depth_mm, flipper_length_mm, body_mass_g]"
+    size = f"{{distribution: multivariate-gaussian, columns: {columns}}}"
+    write("s.yaml", f"target: species\nfeatures: {{size: {size}, island: categorical}}\n")
+    cli("fit", "s.yaml", PENGUINS, "-o", "m.bayes")
+    printed = cli("explain", "m.bayes", PENGUINS, "--row", 43).stdout
+    assert max(map(len, printed.splitlines())) <= 100
+    assert "size = bill_length_mm 44.1" in printed
+    assert "body_mass_g 4400" in printed
+
+
 def test_tune_says_in_full_how_an_expectation_fails(cli, write):
     claim = "{name: Wishful, class: b, at_least: 0.9}"
     write("s.yaml", f"target: y\nfeatures: {{x: categorical}}\nexpectations: [{claim}]\n")
