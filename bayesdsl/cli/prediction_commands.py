@@ -3,7 +3,9 @@
 A command's docstring is its `--help`.
 """
 
+import pkgutil
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,6 +38,17 @@ NoEscapeFormulas = Annotated[
     bool,
     typer.Option("--no-escape-formulas", help="In CSV, put no ' before text that a spreadsheet would run."),
 ]
+
+
+def _list_dialects() -> str:
+    """Return the names of the SQL dialects as a phrase, such as "duckdb, postgres or sqlite".
+
+    Each dialect has a module of its name. Importing them would make `--help` wait for Polars and NumPy, so
+    the modules are only listed.
+    """
+    folder = Path(bayesdsl.__file__).parent / "export" / "dialects"
+    *others, last = (module.name for module in pkgutil.iter_modules([str(folder)]) if module.name != "base")
+    return f"{', '.join(others)} or {last}"
 
 
 def predict(
@@ -131,7 +144,7 @@ def explain(
 
 def export(
     model: ModelPath,
-    dialect: Annotated[str, typer.Option(metavar="NAME", help="duckdb, postgres or sqlite.")],
+    dialect: Annotated[str, typer.Option(metavar="NAME", help=f"{_list_dialects()}.")],
     table: Annotated[str, typer.Option(metavar="NAME", help="The table or view to score.")],
     schema: Annotated[str | None, typer.Option(metavar="NAME", help="The schema that holds it.")] = None,
     prefix: Prefix = "",
@@ -149,8 +162,7 @@ def export(
     from bayesdsl.export.dialects import DIALECTS
 
     if (dialect := dialect.lower().replace("postgresql", "postgres")) not in DIALECTS:
-        *others, last = DIALECTS
-        raise typer.BadParameter(f"choose {', '.join(others)} or {last}", param_hint="--dialect")
+        raise typer.BadParameter(f"choose {_list_dialects()}", param_hint="--dialect")
     sql = bayesdsl.load_model(model).to_sql(dialect=dialect, table=table, schema=schema, prefix=prefix)
     if output is None:
         print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)

@@ -1,6 +1,8 @@
 import json
 import os
 import pty
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +13,7 @@ from support import PENGUINS, ROOT, python
 
 import bayesdsl
 from bayesdsl.cli import app
+from bayesdsl.export.dialects import DIALECTS
 
 SPEC = ROOT / "specs/penguins.yaml"
 COMMANDS = [command.callback.__name__ for command in app.registered_commands]
@@ -35,6 +38,17 @@ def test_help_imports_neither_polars_nor_numpy():
     }
     assert "typer" in imported
     assert not {"polars", "numpy"} & imported
+
+
+def test_the_help_of_export_lists_exactly_the_dialects(cli):
+    (listed,) = re.findall(r"--dialect NAME +([^.]+)\.", cli("export", "--help").stdout)
+    assert re.split(r",\s+|\s+or\s+", listed) == sorted(DIALECTS)
+
+
+def test_the_help_of_export_finds_a_new_dialect_without_importing_it(tmp_path):
+    package = shutil.copytree(Path(bayesdsl.__file__).parent, tmp_path / "bayesdsl")
+    (package / "export/dialects/oracle.py").write_text("raise ImportError")
+    assert "oracle" in python("-m", "bayesdsl", "export", "--help", cwd=tmp_path).stdout
 
 
 def test_version_and_schema(cli):
