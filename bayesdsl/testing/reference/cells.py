@@ -13,17 +13,18 @@ import ctypes
 import datetime
 import math
 import re
+import struct
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from decimal import Decimal
+from decimal import ROUND_HALF_EVEN, ROUND_UP, Context, Decimal
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
 from zoneinfo import ZoneInfo
 
-import numpy as np
 import polars as pl
 
 from bayesdsl.distributions.formula import Training
@@ -301,11 +302,24 @@ def find_synonym(cell: Any, key: str, levels: Collection[str]) -> str | None:
         # A number that a 32-bit float holds exactly may be a level in that float's shorter spelling.
         rounded = ctypes.c_float(float(key)).value
         if rounded == float(key):
-            shortened = float(str(np.float32(rounded)))
+            shortened = _shorten_float32(rounded)
             ranked += [
                 (1, level) for level in levels if _FLOAT_TEXT.fullmatch(level) and float(level) == shortened
             ]
     return min(ranked)[1] if ranked else None
+
+
+def _shorten_float32(number: float) -> float:
+    """Return the decimal with the fewest digits that rounds to this 32-bit float, such as 0.1."""
+    bits = struct.pack("<f", number)
+    for digits in range(1, 10):
+        # Floats lie further apart above a power of two, so the decimal that fits may not be the nearest.
+        for rounding in (ROUND_HALF_EVEN, ROUND_UP):
+            candidate = float(Context(digits, rounding).create_decimal_from_float(number))
+            with suppress(OverflowError):
+                if struct.pack("<f", candidate) == bits:
+                    return candidate
+    return number
 
 
 def merge_synonyms(levels: set[str]) -> dict[str, str]:
