@@ -1,4 +1,10 @@
-"""YAML to Spec and back, and the JSON Schema."""
+"""The spec: the user's declaration of a model, read from YAML and written back to it.
+
+`definition` defines the `Spec`. `parse` builds one: `yaml_tree` reads the text, pydantic validates each part,
+`messages` rewords pydantic's errors, and `validation` checks that the parts agree. `expression_parser` reads
+the expressions of derived columns, `writing` writes YAML, `schema` builds the JSON Schema for editors, and
+`renaming` finds every mention of a class.
+"""
 
 from collections.abc import Mapping
 from typing import Any

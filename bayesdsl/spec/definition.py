@@ -1,4 +1,9 @@
-"""The Spec, which is what the user declared, with its `data` and `expectations` sections."""
+"""The `Spec`, its `data` and `expectations` sections, and the questions that other packages ask of one.
+
+A spec holds what the user declared and nothing that was learned. Its classes are frozen pydantic models, and
+the docstrings of their fields are the hover help in editors. A spec also keeps its `Origin`, so that an error
+found much later can still point at the user's text.
+"""
 
 from __future__ import annotations
 
@@ -17,20 +22,46 @@ from bayesdsl.distributions.parents import Conditional
 from bayesdsl.distributions.registry import BUILT_IN, loaded_families
 from bayesdsl.errors import Problem, collected_warnings, quoted
 from bayesdsl.spec import _unpickled
-from bayesdsl.spec.expression_parser import ExpressionError, derivations, unknown_name
-from bayesdsl.spec.writing import Comments, without_defaults, yaml_text
-from bayesdsl.spec.yaml_tree import Node, comments_in, read_tree
+from bayesdsl.spec.expression_parser import ExpressionError, derivations, find_missing_column
+from bayesdsl.spec.writing import Comments, format_yaml, strip_defaults
+from bayesdsl.spec.yaml_tree import YamlNode, read_comments, read_tree
 
+# The latest version of the spec language.
+VERSION = 1
 # The separator of aligned columns: any run of spaces and tabs.
 WHITESPACE = "whitespace"
-_NAMED = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "point": "."}
+# The start of the comment in which `tune` records its held-out figures.
+HELD_OUT_PREFIX = "Held out: "
+# The keys of an expectation that claim something. It needs at least one of them.
+CLAIM_KEYS = ("at_least", "at_most", "predicted", "increases_with", "decreases_with", "ignores")
+# The words that may be written in place of a separator or a decimal mark.
+_CHARACTER_NAMES = {
+    "tab": "\t",
+    "\\t": "\t",
+    "comma": ",",
+    "semicolon": ";",
+    "pipe": "|",
+    "space": " ",
+    "point": ".",
+}
+
+# The keys and list indices that lead to a value of a spec, such as ("features", "age", "edges", 0).
+KeyPath = Sequence[str | int]
+_Probability = Annotated[float, Field(ge=0, le=1)]
+_Prior = Annotated[
+    Annotated[Literal["empirical", "uniform"], Tag("(named)")]
+    | Annotated[dict[Word, Annotated[float, Field(ge=0, le=1)]], Tag("(declared)")],
+    Discriminator(lambda value: "(declared)" if isinstance(value, Mapping) else "(named)"),
+]
 
 
-def _named(value: object) -> object:
-    return _NAMED.get(value.lower(), value) if isinstance(value, str) else value
+def _resolve_character_name(value: object) -> object:
+    """Return the character that a word such as "tab" stands for, and any other value unchanged."""
+    return _CHARACTER_NAMES.get(value.lower(), value) if isinstance(value, str) else value
 
 
-def _separator(value: str) -> str:
+def _validate_separator(value: str) -> str:
+    """Return one ASCII character or `WHITESPACE`, and raise ValueError for anything else."""
     if value.lower() == WHITESPACE:
         return WHITESPACE
     if len(value) != 1 or not value.isascii() or value in '\r\n"':
@@ -40,7 +71,8 @@ def _separator(value: str) -> str:
     return value
 
 
-def _quote(value: str) -> str:
+def _validate_quote(value: str) -> str:
+    """Return the quote character, or "none" for any of the ways of turning quoting off."""
     if value.lower() in ("", "none", "false", "no", "off"):
         return "none"
     if len(value) != 1 or not value.isascii() or value.isalnum() or value.isspace() or value in ",;":
@@ -48,7 +80,8 @@ def _quote(value: str) -> str:
     return value
 
 
-def _encoding(value: str) -> str:
+def _validate_encoding(value: str) -> str:
+    """Return the name of the encoding, or raise ValueError if Python cannot read text in it."""
     try:
         io.TextIOWrapper(io.BytesIO(), encoding=value)
     except LookupError:
@@ -61,17 +94,19 @@ def _encoding(value: str) -> str:
 class DataSettings(Options):
     """How files are read. Whatever is left out is worked out from the file."""
 
-    separator: Annotated[str, BeforeValidator(_named), AfterValidator(_separator)] | None = None
+    separator: (
+        Annotated[str, BeforeValidator(_resolve_character_name), AfterValidator(_validate_separator)] | None
+    ) = None
     """The character between fields, or tab, comma, semicolon, pipe, space, or whitespace if aligned."""
     columns: Annotated[tuple[Word, ...], Field(min_length=1)] | None = None
     """The column names, in order, for a file without a header."""
     missing: Words = ()
     """Values that mean "missing", in any column."""
-    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    encoding: Annotated[str, AfterValidator(_validate_encoding)] = "utf-8"
     """The text encoding, such as cp1252, cp949 or utf-16."""
-    decimal: Annotated[Literal[".", ","], BeforeValidator(_named)] | None = None
+    decimal: Annotated[Literal[".", ","], BeforeValidator(_resolve_character_name)] | None = None
     """The decimal mark. The other one then groups thousands."""
-    quote: Annotated[Word, AfterValidator(_quote)] | None = None
+    quote: Annotated[Word, AfterValidator(_validate_quote)] | None = None
     """The character that quotes a field, or none to read quotes as ordinary text."""
     skip_rows: Annotated[int, Field(ge=0, le=10**9)] = 0
     """How many lines to ignore at the top of a file."""
@@ -81,13 +116,12 @@ class DataSettings(Options):
     """How to read a date such as 01/02/2024."""
 
     def portable(self) -> DataSettings:
-        """What a trained model applies to new files, which need not share its training file's format."""
+        """Return the settings that a trained model applies to new files.
+
+        These are the missing markers and the column names. The rest describe the training file's format,
+        which a new file need not share.
+        """
         return DataSettings(missing=self.missing, columns=self.columns)
-
-
-CLAIMS = ("at_least", "at_most", "predicted", "increases_with", "decreases_with", "ignores")
-
-_Probability = Annotated[float, Field(ge=0, le=1)]
 
 
 class Within(Options):
@@ -101,17 +135,19 @@ class Within(Options):
     """A word or phrase, or a list of them, that the text has."""
 
 
-def _shape(value: Any) -> str:
+def _get_condition_tag(value: Any) -> str:
+    """Return the tag of the one form of `Condition` that pydantic should validate the value as."""
     if isinstance(value, Mapping | Within):
         return "(range)"
     return "(choices)" if isinstance(value, list | tuple) else "(value)"
 
 
+# What `given` says of one feature: a value (None if it is missing), a choice of values, or a `Within`.
 Condition = Annotated[
     Annotated[Word | None, Tag("(value)")]
     | Annotated[tuple[Word, ...], Field(min_length=1), Tag("(choices)")]
     | Annotated[Within, Tag("(range)")],
-    Discriminator(_shape),
+    Discriminator(_get_condition_tag),
 ]
 
 
@@ -142,13 +178,14 @@ class Expectation(Options):
     """Pass the claim if it cannot be proved and a search finds no counterexample."""
 
     def varied(self) -> list[str]:
-        """The features whose columns the claim changes."""
+        """Return the names of the features whose columns the claim varies."""
         return [name for name in (self.increases_with, self.decreases_with, self.ignores) if name is not None]
 
     def __str__(self) -> str:
+        """Describe the expectation in words, such as "P(yes) is at least 0.9, given plan = pro"."""
         claims = [
-            text.format(getattr(self, name))
-            for name, text in (
+            template.format(getattr(self, name))
+            for name, template in (
                 ("at_least", "is at least {:g}"),
                 ("at_most", "is at most {:g}"),
                 ("increases_with", "increases with {}"),
@@ -161,11 +198,12 @@ class Expectation(Options):
         parts = [f"P({self.label}) {' and '.join(claims)}"] if claims else []
         if self.predicted is not None:
             parts.append(f"{self.label} is {'' if self.predicted else 'never '}predicted")
-        given = ", ".join(_described(name, condition) for name, condition in self.given.items())
+        given = ", ".join(_describe_condition(name, condition) for name, condition in self.given.items())
         return " and ".join(parts) + (f", given {given}" if given else "")
 
 
-def _described(name: str, condition: str | tuple[str, ...] | Within | None) -> str:
+def _describe_condition(name: str, condition: str | tuple[str, ...] | Within | None) -> str:
+    """Describe the condition on the feature `name` in words, such as "18 <= age <= 65"."""
     if condition is None:
         return f"{name} is missing"
     if isinstance(condition, str):
@@ -179,65 +217,92 @@ def _described(name: str, condition: str | tuple[str, ...] | Within | None) -> s
     return " <= ".join(part for part in (condition.min, name, condition.max) if part is not None)
 
 
-VERSION = 1
-# How the comment with the figures of a tuned spec starts.
-HELD_OUT = "Held out: "
-
-KeyPath = Sequence[str | int]
-
-_Prior = Annotated[
-    Annotated[Literal["empirical", "uniform"], Tag("(named)")]
-    | Annotated[dict[Word, Annotated[float, Field(ge=0, le=1)]], Tag("(declared)")],
-    Discriminator(lambda value: "(declared)" if isinstance(value, Mapping) else "(named)"),
-]
-
-
 @dataclass(frozen=True)
 class Origin:
-    """The text that a spec came from, or the comments that it was made with.
+    """Where a spec came from, kept for error messages and comments. It is ignored in comparing specs.
 
-    Neither counts in comparing specs.
+    Attributes:
+        tree: The parsed YAML, with the position of each value, or None if the spec was not read from text.
+        comments: The comments that `to_yaml` writes. Those of `text` are not copied here.
+        text: The YAML as it was written, or "" if the spec was not read from text.
     """
 
-    tree: Node | None = field(default=None, compare=False)
+    tree: YamlNode | None = field(default=None, compare=False)
     comments: Comments = field(default=Comments(), compare=False)
     text: str = field(default="", compare=False)
 
     def problem(self, path: KeyPath, message: str, hint: str = "", *, key: bool = False) -> Problem:
-        """A fault at `path`: located in the text, or else named by that path."""
+        """Build a `Problem` that points at the value at `path`, or at its key if `key` is true.
+
+        If the spec has no text to point into, the message starts with the dotted path instead.
+        """
         if self.tree is not None:
             return Problem(message, self.tree.locate(path, key=key), hint)
         return Problem(f"{'.'.join(map(str, path))}: {message}" if path else message, None, hint)
 
-    def problem_within(self, path: KeyPath, text: str, error: ExpressionError) -> Problem:
-        """A fault in a part of the `text` at `path`."""
+    def problem_in_expression(self, path: KeyPath, text: str, error: ExpressionError) -> Problem:
+        """Build a `Problem` that underlines the faulty characters of the expression `text` at `path`.
+
+        If the expression is not written verbatim on one line, the problem points at the whole value.
+        """
         problem = self.problem(path, f"in {quoted(path[-1])}, {error.message}", error.hint)
         span = problem.span
-        if span is None or (found := span.source.find(text, span.column - 1)) < 0:
+        if span is None or (offset := span.source.find(text, span.column - 1)) < 0:
             return problem
         return replace(
-            problem, span=replace(span, column=found + error.start + 1, length=error.stop - error.start)
+            problem, span=replace(span, column=offset + error.start + 1, length=error.stop - error.start)
         )
 
 
 class Linked(NamedTuple):
-    """A feature as the engine runs it, and its inputs, which know how any derived column is computed."""
+    """A feature joined to its parents and to the derived columns that it reads.
+
+    Attributes:
+        feature: The declared feature, wrapped in a `Conditional` if it has parents.
+        inputs: The columns that it reads. Each derived one carries its expression.
+    """
 
     feature: Feature
     inputs: tuple[Input, ...]
 
 
 @dataclass(frozen=True)
-class _Links:
-    """What `linked` last found, and from which parts, since a copy of a spec may have others."""
+class _LinkCache:
+    """The last result of `linked`, with the `features` and `derived` sections that it was computed from.
+
+    A copy of a spec inherits the cache but may have other sections, so they are compared before it is used.
+    """
 
     features: object = field(default=None, compare=False)
     derived: object = field(default=None, compare=False)
-    found: Mapping[str, Linked] = field(default_factory=dict, compare=False)
+    by_name: Mapping[str, Linked] = field(default_factory=dict, compare=False)
 
 
 class Spec(Options):
-    """A Naive Bayes model, declared. Get one from `load_spec`, `parse_spec` or `infer_spec`."""
+    """The declaration of a Naive Bayes model. Get one from `load_spec`, `parse_spec` or `infer_spec`.
+
+    A spec is immutable, and has an attribute for each top-level key of its YAML.
+
+    Attributes:
+        version: The version of the spec language.
+        description: What the model is for.
+        target: The column that holds the label.
+        target_type: "text", "integer" or "boolean", or None for the target column's own type.
+        aliases: Other spellings of labels, as {spelling: label}.
+        classes: Every class, or None to take them from the data.
+        prior: "empirical", "uniform" or {class: probability}.
+        temperature: The number that divides every feature's weight.
+        sample_weight: The column that holds each row's weight, or None if each row counts once.
+        costs: {actual: {predicted: cost}}, or None to predict the most probable class.
+        abstain_below: The probability below which nothing is predicted, or None to set no such limit.
+        case_sensitive: Whether letter case tells levels and labels apart.
+        tuned_on: The fingerprints of the files that `tune` learned from.
+        data: How files are read.
+        derived: New columns, as {name: expression}.
+        defaults: Options by distribution, for the features that do not set them.
+        features: Each feature's distribution and options, by the feature's name.
+        expectations: Claims about the trained model.
+    """
 
     version: Annotated[int, Field(ge=1, le=VERSION)] = VERSION
     """The version of the spec language."""
@@ -277,23 +342,48 @@ class Spec(Options):
     """Claims about the trained model, which `bayesdsl check` tries to break."""
 
     _origin: Origin = PrivateAttr(default=Origin())
-    _links: _Links = PrivateAttr(default=_Links())
+    _link_cache: _LinkCache = PrivateAttr(default=_LinkCache())
 
     def to_dict(self, *, defaults: bool = False) -> dict[str, Any]:
-        """Plain data that `compile` accepts. With `defaults`, every option is written out."""
+        """Convert the spec to plain data, which `compile` accepts and JSON can hold.
+
+        Args:
+            defaults: Whether to write out the options that have their default values too.
+
+        Returns:
+            A new dict with the keys of the YAML. Each feature is a dict of its options.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = bayesdsl.parse_spec("{target: churned, features: {age: gaussian}}")
+            >>> spec.to_dict()
+            {'target': 'churned', 'features': {'age': {'distribution': 'gaussian'}}}
+        """
         plain = self.model_dump(mode="json", by_alias=True, exclude_defaults=not defaults)
         for name, feature in self.features.items():
             options = {"distribution": feature.distribution} | plain["features"][name]
             if not defaults and feature.distribution in self.defaults:
-                options = without_defaults(feature, self.defaults[feature.distribution])
+                options = strip_defaults(feature, self.defaults[feature.distribution])
             if not defaults and options.get("column") == name:
                 del options["column"]
             plain["features"][name] = options
         return plain
 
     def to_yaml(self) -> str:
-        """The spec as short YAML."""
-        return yaml_text(self.to_dict(), self._origin.comments)
+        """Write the spec as YAML, leaving out the options that have their default values.
+
+        Returns:
+            Text that `parse_spec` reads back as an equal spec.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = bayesdsl.parse_spec("{target: churned, features: {age: gaussian}}")
+            >>> print(spec.to_yaml())
+            target: churned
+            features:
+              age: gaussian
+        """
+        return format_yaml(self.to_dict(), self._origin.comments)
 
     def __repr__(self) -> str:
         return f"<Spec: {self.target!r} from {len(self.features)} features>"
@@ -307,8 +397,8 @@ class Spec(Options):
         The text goes along, so that an error on a Dask worker can quote it. So does the class of any feature
         that is not a built-in one, because the process that opens the pickle may not have registered it.
         """
-        origin, families = self._origin, loaded_families()
-        built_in = {families[name] for name in BUILT_IN}
+        origin, distributions = self._origin, loaded_families()
+        built_in = {distributions[name] for name in BUILT_IN}
         stored = {
             "spec": self.to_dict(defaults=True),
             "feature_classes": {
@@ -329,10 +419,10 @@ class Spec(Options):
         Those checks use Polars, which a forked worker may be unable to run, and a pool waits for ever for a
         task that fails while being unpickled.
         """
-        features, families = {}, loaded_families()
+        features, distributions = {}, loaded_families()
         for name, options in stored["spec"]["features"].items():
-            family = stored["feature_classes"].get(name) or families[options["distribution"]]
-            features[name] = family.model_validate(options)
+            feature_class = stored["feature_classes"].get(name) or distributions[options["distribution"]]
+            features[name] = feature_class.model_validate(options)
         spec = cls.model_validate(stored["spec"] | {"features": features})
         # Any warning about the text was given when it was first read.
         with collected_warnings():
@@ -342,85 +432,50 @@ class Spec(Options):
 
 
 def linked(spec: Spec) -> Mapping[str, Linked]:
-    """Each feature, joined to the parts of the spec that it names."""
-    links = spec._links
-    if links.features is not spec.features or links.derived is not spec.derived:
-        derived = derivations(spec.derived, spec.target)
+    """Return each feature joined to its parents and derived columns. The result is cached on the spec."""
+    cache = spec._link_cache
+    if cache.features is not spec.features or cache.derived is not spec.derived:
+        expressions = derivations(spec.derived, spec.target)
 
         def link(feature: Feature) -> Linked:
-            if names := feature.parent_names():
-                members = cast("list[Counted]", [feature, *(spec.features[name] for name in names)])
+            if parent_names := feature.parent_names():
+                members = cast("list[Counted]", [feature, *(spec.features[name] for name in parent_names)])
                 feature = Conditional.of(members[0], members[1:])
             inputs = [
-                replace(wanted, derivation=derived[wanted.column]) if wanted.column in derived else wanted
+                replace(wanted, derivation=expressions[wanted.column])
+                if wanted.column in expressions
+                else wanted
                 for wanted in feature.inputs()
             ]
             return Linked(feature, tuple(inputs))
 
-        found = {name: link(feature) for name, feature in spec.features.items()}
-        spec._links = links = _Links(spec.features, spec.derived, found)
-    return links.found
+        by_name = {name: link(feature) for name, feature in spec.features.items()}
+        spec._link_cache = cache = _LinkCache(spec.features, spec.derived, by_name)
+    return cache.by_name
 
 
 def inputs_of(spec: Spec) -> list[Input]:
-    """What all the features read, derived columns included."""
+    """List the inputs of all the features, derived columns included. A column may appear more than once."""
     return [wanted for link in linked(spec).values() for wanted in link.inputs]
 
 
 def derivations_read(spec: Spec) -> dict[str, tuple[Any, ...]]:
-    """The derived columns that features read, as plain data."""
-    return {own.column: own.derivation.plain() for own in inputs_of(spec) if own.derivation is not None}
+    """Return the expression of each derived column that a feature reads, as plain nested tuples."""
+    return {
+        wanted.column: wanted.derivation.plain()
+        for wanted in inputs_of(spec)
+        if wanted.derivation is not None
+    }
 
 
 def with_parents(spec: Spec, names: Iterable[str]) -> dict[str, Feature]:
-    """These features, and all on which they depend."""
-    needed, waiting = set(), list(names)
-    while waiting:
-        if (name := waiting.pop()) not in needed:
+    """Return the named features and all their ancestors, in the spec's order."""
+    needed, to_visit = set(), list(names)
+    while to_visit:
+        if (name := to_visit.pop()) not in needed:
             needed.add(name)
-            waiting += spec.features[name].parent_names()
+            to_visit += spec.features[name].parent_names()
     return {name: feature for name, feature in spec.features.items() if name in needed}
-
-
-def tolerant(spec: Spec) -> Spec:
-    """The spec with unseen values skipped, for work that holds rows out only to learn about the model."""
-    features = {name: feature.tolerant() for name, feature in spec.features.items()}
-    return spec.model_copy(update={"features": features})
-
-
-def problem_at(spec: Spec, path: KeyPath, message: str, hint: str = "", *, key: bool = False) -> Problem:
-    """A fault that only data could show, pointing at the spec's own text."""
-    return spec._origin.problem(path, message, hint, key=key)
-
-
-def unknown_names(spec: Spec, columns: Collection[str]) -> Iterator[Problem]:
-    """The places at which derived columns read these, which a table does not have."""
-    for name, text in spec.derived.items():
-        if error := unknown_name(text, columns):
-            yield spec._origin.problem_within(["derived", name], text, error)
-
-
-def text_of(spec: Spec) -> str:
-    """A spec as it was written, if it was read from text."""
-    return spec._origin.text or spec.to_yaml()
-
-
-def comments_of(spec: Spec) -> Comments:
-    """The comments that a spec was read or made with."""
-    return comments_in(spec._origin.text) if spec._origin.text else spec._origin.comments
-
-
-def tuning_figures(spec: Spec) -> str | None:
-    """Return the held-out figures that `tune` wrote above a spec, if it still has that comment."""
-    lines = (line for line in comments_of(spec).above if line.startswith(HELD_OUT))
-    return next((line.removeprefix(HELD_OUT).rstrip(".") for line in lines), None)
-
-
-def commented(spec: Spec, comments: Comments) -> Spec:
-    """The same spec, with comments for `to_yaml` to write."""
-    copy = spec.model_copy()
-    copy._origin = Origin(comments=comments)
-    return copy
 
 
 def reached_columns(spec: Spec, changed: Collection[str]) -> frozenset[str]:
@@ -432,13 +487,65 @@ def reached_columns(spec: Spec, changed: Collection[str]) -> frozenset[str]:
 
 
 def reached_terms(spec: Spec, changed: Collection[str]) -> list[str]:
-    """Return the features with a weight whose term may move, by their own columns or a parent's."""
-    reached = reached_columns(spec, changed)
+    """Return the features whose scores can change with the `changed` columns.
+
+    A feature counts if its weight is not 0, and it or a parent reads such a column or one derived from it.
+    """
+    affected_columns = reached_columns(spec, changed)
     readers = {
-        name for name, feature in spec.features.items() if not reached.isdisjoint(feature.column_names())
+        name
+        for name, feature in spec.features.items()
+        if not affected_columns.isdisjoint(feature.column_names())
     }
     return [
         name
         for name, feature in spec.features.items()
         if feature.weight and not readers.isdisjoint((name, *feature.parent_names()))
     ]
+
+
+def tolerant(spec: Spec) -> Spec:
+    """Return a copy of the spec whose features skip unseen values instead of refusing them.
+
+    This is for work that holds rows out only to learn about the model, where such values are expected.
+    """
+    features = {name: feature.tolerant() for name, feature in spec.features.items()}
+    return spec.model_copy(update={"features": features})
+
+
+def problem_at(spec: Spec, path: KeyPath, message: str, hint: str = "", *, key: bool = False) -> Problem:
+    """Build a `Problem` that points at the value at `path` in the spec, or at its key if `key` is true.
+
+    This is for the faults of a spec that show only once there is data.
+    """
+    return spec._origin.problem(path, message, hint, key=key)
+
+
+def unknown_names(spec: Spec, missing_columns: Collection[str]) -> Iterator[Problem]:
+    """Yield a problem for each derived column that reads one of the columns that a table lacks."""
+    for name, text in spec.derived.items():
+        if error := find_missing_column(text, missing_columns):
+            yield spec._origin.problem_in_expression(["derived", name], text, error)
+
+
+def text_of(spec: Spec) -> str:
+    """Return the text that the spec was read from, or its `to_yaml` if it was not read from text."""
+    return spec._origin.text or spec.to_yaml()
+
+
+def comments_of(spec: Spec) -> Comments:
+    """Return the comments in the spec's text, or else those that `commented` attached to it."""
+    return read_comments(spec._origin.text) if spec._origin.text else spec._origin.comments
+
+
+def commented(spec: Spec, comments: Comments) -> Spec:
+    """Return a copy of the spec with comments for `to_yaml` to write. The copy has no source text."""
+    copy = spec.model_copy()
+    copy._origin = Origin(comments=comments)
+    return copy
+
+
+def tuning_figures(spec: Spec) -> str | None:
+    """Return the held-out figures that `tune` wrote above a spec, if it still has that comment."""
+    lines = (line for line in comments_of(spec).above if line.startswith(HELD_OUT_PREFIX))
+    return next((line.removeprefix(HELD_OUT_PREFIX).rstrip(".") for line in lines), None)

@@ -1,4 +1,4 @@
-"""Pydantic's findings, in the words of a spec."""
+"""Translating pydantic's validation errors into problems that speak of the spec and point at its text."""
 
 from __future__ import annotations
 
@@ -13,8 +13,10 @@ from bayesdsl.distributions.registry import loaded_families, name_of
 from bayesdsl.errors import Problem, did_you_mean, quoted
 from bayesdsl.spec.definition import VERSION, DataSettings, Expectation, KeyPath, Origin, Spec, Within
 
-_TAGS = ("(named)", "(declared)", "(value)", "(choices)", "(range)", "[key]")
-_EXPECTED = {
+# The steps of an error's location that are not keys of the spec: union tags, and pydantic's mark for a key.
+_NON_KEY_STEPS = ("(named)", "(declared)", "(value)", "(choices)", "(range)", "[key]")
+# What was expected, by the first word of pydantic's error type, such as "float" in "float_parsing".
+_EXPECTED_TYPES = {
     "float": "a number",
     "finite": "a finite number",
     "int": "a whole number",
@@ -24,7 +26,8 @@ _EXPECTED = {
     "dict": "a mapping",
     "model": "a mapping",
 }
-_SHAPES = {
+# How to write the value of each key that takes a list or a mapping.
+_SYNTAX_HINTS = {
     "ngrams": "write [shortest, longest], such as [1, 2]",
     "values": "write [for false, for true]",
     "stop_words": "list the words, such as [a, an, the]",
@@ -37,92 +40,112 @@ _SHAPES = {
     "features": "write one 'column: distribution' on each line",
 }
 # What other Naive Bayes libraries call our keys.
-_ELSEWHERE = {
+_SYNONYMS = {
     **dict.fromkeys(("alpha", "laplace", "var_smoothing"), "smoothing"),
     **dict.fromkeys(("type", "dist", "family"), "distribution"),
-    **{
-        "binarize": "threshold",
-        "ngram_range": "ngrams",
-        "max_features": "max_vocabulary",
-        "min_df": "min_count",
-    },
-    **{"token_pattern": "pattern", "class_prior": "prior", "label": "target"},
-    **{"delimiter": "separator", "sep": "separator", "na_values": "missing"},
+    "binarize": "threshold",
+    "ngram_range": "ngrams",
+    "max_features": "max_vocabulary",
+    "min_df": "min_count",
+    "token_pattern": "pattern",
+    "class_prior": "prior",
+    "label": "target",
+    "delimiter": "separator",
+    "sep": "separator",
+    "na_values": "missing",
 }
 
 
-def keys_of_model(model: type[BaseModel]) -> list[str]:
-    return [field.alias or name for name, field in model.model_fields.items()]
-
-
-def translated(
-    error: ValidationError, model: type[BaseModel], origin: Origin, base: KeyPath
+def translate_errors(
+    error: ValidationError, model: type[BaseModel], origin: Origin, base_path: KeyPath
 ) -> Iterator[Problem]:
-    """One Problem for each finding about the `model` that was read at `base`."""
-    failed = {tuple(finding["loc"][:-1]) for finding in error.errors()}
-    for finding in error.errors():
-        if finding["type"] == "too_short" and tuple(finding["loc"]) in failed:
+    """Yield a `Problem` for each error in validating the part of a spec at `base_path` as a `model`."""
+    with_invalid_items = {tuple(detail["loc"][:-1]) for detail in error.errors()}
+    for detail in error.errors():
+        # Pydantic drops invalid items and then finds the list too short, which is not a second fault.
+        if detail["type"] == "too_short" and tuple(detail["loc"]) in with_invalid_items:
             continue
-        path = [*base, *(step for step in finding["loc"] if step not in _TAGS)]
-        if finding["type"] in ("extra_forbidden", "invalid_key"):
-            yield origin.problem(path, *_unknown(str(path[-1]), _owner(model, path)), key=True)
-        elif finding["type"] == "missing" and isinstance(path[-1], str):
+        path = [*base_path, *(step for step in detail["loc"] if step not in _NON_KEY_STEPS)]
+        if detail["type"] in ("extra_forbidden", "invalid_key"):
+            yield origin.problem(
+                path, *_describe_unknown_key(str(path[-1]), _find_enclosing_model(model, path)), key=True
+            )
+        elif detail["type"] == "missing" and isinstance(path[-1], str):
             yield origin.problem(path[:-1], f"{quoted(path[-1])} is required", key=True)
         else:
-            yield origin.problem(path[:-1] if finding["type"] == "missing" else path, *_wrong(finding, path))
+            yield origin.problem(
+                path[:-1] if detail["type"] == "missing" else path, *_describe_invalid_value(detail, path)
+            )
 
 
-def _owner(model: type[BaseModel], path: KeyPath) -> type[BaseModel]:
+def _find_enclosing_model(model: type[BaseModel], path: KeyPath) -> type[BaseModel]:
+    """Return the model that the last key of `path` was written in: `model` or a section of the spec."""
     if model is not Spec or len(path) == 1:
         return model
     return DataSettings if path[0] == "data" else Expectation if len(path) == 3 else Within
 
 
-def _unknown(key: str, owner: type[BaseModel]) -> tuple[str, str]:
-    known = keys_of_model(owner)
-    hint = f"did you mean {_ELSEWHERE[key]!r}?" if _ELSEWHERE.get(key) in known else did_you_mean(key, known)
-    if not issubclass(owner, Feature):
-        if owner is Spec and key in DataSettings.model_fields:
+def _describe_unknown_key(key: str, model: type[BaseModel]) -> tuple[str, str]:
+    """Return the message and the hint for a key that `model` does not have."""
+    known_keys = _list_keys(model)
+    hint = (
+        f"did you mean {_SYNONYMS[key]!r}?"
+        if _SYNONYMS.get(key) in known_keys
+        else did_you_mean(key, known_keys)
+    )
+    if not issubclass(model, Feature):
+        if model is Spec and key in DataSettings.model_fields:
             hint = "it belongs under 'data'"
-        elif owner is Spec and key in Feature.model_fields:
+        elif model is Spec and key in Feature.model_fields:
             hint = "it is set for each feature"
-        return f"unknown key {quoted(key)}", hint or f"the keys here are {', '.join(known)}"
-    if others := [name for name, family in loaded_families().items() if key in family.model_fields]:
-        hint = f"it is an option of {' and '.join(others)} features"
+        return f"unknown key {quoted(key)}", hint or f"the keys here are {', '.join(known_keys)}"
+    if distributions := [
+        name for name, feature_class in loaded_families().items() if key in feature_class.model_fields
+    ]:
+        hint = f"it is an option of {' and '.join(distributions)} features"
     return (
-        f"unknown option {quoted(key)} for a {name_of(owner)} feature",
-        hint or f"it takes {', '.join(known[1:])}",
+        f"unknown option {quoted(key)} for a {name_of(model)} feature",
+        hint or f"it takes {', '.join(known_keys[1:])}",
     )
 
 
-def _wrong(finding: Mapping[str, Any], path: KeyPath) -> tuple[str, str]:
-    kind, given, context = finding["type"], finding["input"], finding.get("ctx", {})
+def _list_keys(model: type[BaseModel]) -> list[str]:
+    """List the keys of a pydantic model as a spec spells them."""
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _describe_invalid_value(detail: Mapping[str, Any], path: KeyPath) -> tuple[str, str]:
+    """Return the message and the hint for one of pydantic's errors about the value at `path`."""
+    error_type, given, context = detail["type"], detail["input"], detail.get("ctx", {})
     key = next((step for step in reversed(path) if isinstance(step, str)), "the spec")
-    name = (
+    subject = (
         f"the {path[0]} entry {quoted(key)}"
         if path[0] in ("prior", "costs") and key != path[0]
         else quoted(key)
     )
-    found = "" if isinstance(given, Mapping | list | tuple) else f", not {quoted(given)}"
-    hint = _SHAPES.get(key, "")
-    if kind == "value_error":
+    not_given = "" if isinstance(given, Mapping | list | tuple) else f", not {quoted(given)}"
+    hint = _SYNTAX_HINTS.get(key, "")
+    if error_type == "value_error":
         return str(context["error"]), ""
     if list(path) == ["version"]:
-        return f"this bayesdsl reads spec version {VERSION}{found}", "a later version needs a later bayesdsl"
+        return (
+            f"this bayesdsl reads spec version {VERSION}{not_given}",
+            "a later version needs a later bayesdsl",
+        )
     if given is None or given == "":
-        return f"{name} has no value", hint or "give it one, or remove the key"
-    if kind == "literal_error":
+        return f"{subject} has no value", hint or "give it one, or remove the key"
+    if error_type == "literal_error":
         choices = re.findall(r"'([^']*)'", context["expected"])
         expected = context["expected"] + (", or {class: probability}" if key == "prior" else "")
-        return f"{name} must be {expected}{found}", did_you_mean(str(given), choices)
-    if kind == "greater_than_equal":
-        return f"{name} must be at least {context['ge']:g}{found}", ""
-    if kind == "less_than_equal":
-        return f"{name} must be at most {context['le']:g}{found}", ""
-    if kind in ("too_short", "too_long", "missing"):
-        return f"{name} has too {'many' if kind == 'too_long' else 'few'} items", hint
-    if kind.startswith("float") and re.fullmatch(r"-?\d+,\d+", str(given)):
+        return f"{subject} must be {expected}{not_given}", did_you_mean(str(given), choices)
+    if error_type == "greater_than_equal":
+        return f"{subject} must be at least {context['ge']:g}{not_given}", ""
+    if error_type == "less_than_equal":
+        return f"{subject} must be at most {context['le']:g}{not_given}", ""
+    if error_type in ("too_short", "too_long", "missing"):
+        return f"{subject} has too {'many' if error_type == 'too_long' else 'few'} items", hint
+    if error_type.startswith("float") and re.fullmatch(r"-?\d+,\d+", str(given)):
         hint = f"write {given.replace(',', '.')}"
-    if expected := _EXPECTED.get(kind.partition("_")[0]):
-        return f"{name} must be {expected}{found}", hint
-    return f"{name}: {finding['msg']}", hint
+    if expected := _EXPECTED_TYPES.get(error_type.partition("_")[0]):
+        return f"{subject} must be {expected}{not_given}", hint
+    return f"{subject}: {detail['msg']}", hint

@@ -1,4 +1,8 @@
-"""Text, files and mappings to a Spec, with every fault reported at once."""
+"""Building a `Spec` from a file, from text or from a mapping.
+
+Every fault is reported at once. So the helpers here do not raise at the first one: each appends to a shared
+list of `problems` and carries on with what is valid, and one `SpecError` is raised at the end.
+"""
 
 from __future__ import annotations
 
@@ -17,27 +21,46 @@ from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.registry import distribution_names, family_named, name_of
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
 from bayesdsl.spec.definition import DataSettings, Origin, Spec
-from bayesdsl.spec.messages import translated
-from bayesdsl.spec.validation import incoherences
-from bayesdsl.spec.writing import OWN_OPTIONS, with_defaults
+from bayesdsl.spec.messages import translate_errors
+from bayesdsl.spec.validation import find_inconsistencies
+from bayesdsl.spec.writing import PER_FEATURE_OPTIONS, apply_defaults
 from bayesdsl.spec.yaml_tree import read_tree
 
 SpecLike = Spec | PathLike | Mapping[str, Any]
-Part = TypeVar("Part", bound=BaseModel)
+_Part = TypeVar("_Part", bound=BaseModel)
 
-_NICKNAMES = {
+# Words that people write for a distribution. They are not accepted, but the error suggests the real name.
+_DISTRIBUTION_SYNONYMS = {
     "text": "multinomial-text",
     **dict.fromkeys(("list", "tags", "counts"), "multinomial"),
     **dict.fromkeys(("normal", "numeric", "number", "continuous"), "gaussian"),
     **dict.fromkeys(("binary", "boolean", "bool", "flag"), "bernoulli"),
 }
 # Stands in for a faulty target, so that the rest can still be checked.
-_NO_TARGET = "\0"
-_MAY_BE_EMPTY = ("data", "expectations", "aliases", "derived", "defaults")
+_PLACEHOLDER_TARGET = "\0"
+# A section among these that has nothing under its key is treated as absent.
+_OPTIONAL_SECTIONS = ("data", "expectations", "aliases", "derived", "defaults")
 
 
 def load_spec(path: PathLike) -> Spec:
-    """Read and validate a YAML spec."""
+    """Read a spec from a YAML file and validate it.
+
+    Args:
+        path: The path of the file, which must be UTF-8 text.
+
+    Returns:
+        The validated spec.
+
+    Raises:
+        SpecError: If the file cannot be read or the spec is invalid. It lists every problem, with its line.
+
+    Example:
+        >>> import bayesdsl
+        >>> from pathlib import Path
+        >>> _ = Path("churn.yaml").write_text("{target: churned, features: {age: gaussian}}")
+        >>> bayesdsl.load_spec("churn.yaml").target
+        'churned'
+    """
     try:
         with Path(path).expanduser().open(encoding="utf-8") as file:
             text = file.read(limits.SPEC_BYTES + 1)
@@ -55,38 +78,58 @@ def load_spec(path: PathLike) -> Spec:
 
 
 def parse_spec(text: str, *, name: str = "<spec>") -> Spec:
-    """Validate the text of a spec. `name` is what messages call it."""
+    """Read a spec from YAML text and validate it.
+
+    Args:
+        text: The YAML.
+        name: What error messages call the text, in place of a file's name.
+
+    Returns:
+        The validated spec.
+
+    Raises:
+        SpecError: If the spec is invalid. It lists every problem, with its line.
+
+    Example:
+        >>> import bayesdsl
+        >>> bayesdsl.parse_spec("{target: churned, features: {age: gaussian, plan: categorical}}")
+        <Spec: 'churned' from 2 features>
+    """
     if len(text.encode(errors="replace")) > limits.SPEC_BYTES:
         raise SpecError(
             f"{name}: over the limit of {limits.SPEC_BYTES:,} bytes for a spec; is it a data file?"
         )
     tree, problems = read_tree(text, name)
-    return _built(tree.plain(), Origin(tree, text=text), problems)
+    return _build_spec(tree.to_plain(), Origin(tree, text=text), problems)
 
 
 def as_spec(spec: SpecLike) -> Spec:
-    """A Spec from whichever form the caller has."""
+    """Return a `Spec`, given one, an object with one as its `spec`, a file's path or a mapping."""
     if isinstance(spec, Spec):
         return spec
-    if isinstance(own := getattr(spec, "spec", None), Spec):
-        return own
+    if isinstance(held_spec := getattr(spec, "spec", None), Spec):
+        return held_spec
     if isinstance(spec, str | os.PathLike):
         return load_spec(spec)
-    return _built(spec, Origin(), [])
+    return _build_spec(spec, Origin(), [])
 
 
 def with_settings(base: DataSettings, changes: Mapping[str, Any]) -> DataSettings:
-    """File settings with some of them overridden, as flags do."""
+    """Return the file settings with some overridden, as by command-line flags, and validate the result."""
     if not changes:
         return base
     try:
         return DataSettings.model_validate(base.model_dump() | dict(changes))
     except ValidationError as error:
-        found = translated(error, DataSettings, Origin(), ())
-        raise SpecError(*(Problem(p.message.partition(": ")[2], None, p.hint) for p in found)) from None
+        problems = translate_errors(error, DataSettings, Origin(), ())
+        # Without a text, each message starts with "key: ", which means nothing to someone who gave a flag.
+        raise SpecError(
+            *(Problem(problem.message.partition(": ")[2], None, problem.hint) for problem in problems)
+        ) from None
 
 
-def _built(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
+def _build_spec(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
+    """Validate plain data as a spec, or raise a `SpecError` with these `problems` and all that it finds."""
     refuse_broken_fork()
     if not isinstance(plain, Mapping):
         raise SpecError(
@@ -94,121 +137,161 @@ def _built(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
                 (), "a spec is a mapping with the keys 'target' and 'features'", "is this data instead?"
             )
         )
-    top = {k: v for k, v in plain.items() if v is not None or k not in _MAY_BE_EMPTY}
-    declared = top.get("features")
-    names = [str(name) for name in declared] if isinstance(declared, Mapping) else []
-    if len(names) > limits.FEATURES:
-        message = f"{len(names):,} features are over the limit of {limits.FEATURES:,}"
+    sections = {
+        key: value for key, value in plain.items() if value is not None or key not in _OPTIONAL_SECTIONS
+    }
+    declared_features = sections.get("features")
+    feature_names = (
+        [str(name) for name in declared_features] if isinstance(declared_features, Mapping) else []
+    )
+    if len(feature_names) > limits.FEATURES:
+        message = f"{len(feature_names):,} features are over the limit of {limits.FEATURES:,}"
         raise SpecError(origin.problem(["features"], message))
     defaults: dict[str, dict[str, Any]] = {}
-    if isinstance(top.get("defaults"), Mapping):
-        top["defaults"] = defaults = _defaults(top["defaults"], origin, problems)
-    if isinstance(declared, Mapping):
-        found = {
-            str(name): _feature(str(name), options, origin, problems) for name, options in declared.items()
+    if isinstance(sections.get("defaults"), Mapping):
+        sections["defaults"] = defaults = _validate_defaults(sections["defaults"], origin, problems)
+    if isinstance(declared_features, Mapping):
+        features = {
+            str(name): _build_feature(str(name), options, origin, problems)
+            for name, options in declared_features.items()
         }
-        top["features"] = {
-            name: with_defaults(feature, defaults.get(feature.distribution, {}))
-            for name, feature in found.items()
+        sections["features"] = {
+            name: apply_defaults(feature, defaults.get(feature.distribution, {}))
+            for name, feature in features.items()
             if feature is not None
         }
-        if not names:
+        if not feature_names:
             problems.append(origin.problem(["features"], "'features' is empty", "declare at least one"))
-    spec = _valid_part(Spec, top, {"target": _NO_TARGET, "features": {}}, origin, (), problems)
-    problems += incoherences(spec, origin, names)
+    spec = _validate_part(
+        Spec, sections, {"target": _PLACEHOLDER_TARGET, "features": {}}, origin, (), problems
+    )
+    problems += find_inconsistencies(spec, origin, feature_names)
     if problems:
         unique = dict.fromkeys(problems)
-        raise SpecError(*sorted(unique, key=lambda p: (p.span.line, p.span.column) if p.span else (0, 0)))
+        raise SpecError(*sorted(unique, key=_get_position))
     spec._origin = origin
     return spec
 
 
-def _feature(name: str, options: Any, origin: Origin, problems: list[Problem]) -> Feature | None:
+def _get_position(problem: Problem) -> tuple[int, int]:
+    """Return a problem's line and column, or (0, 0) if it has no place in the text."""
+    return (problem.span.line, problem.span.column) if problem.span else (0, 0)
+
+
+def _build_feature(name: str, options: Any, origin: Origin, problems: list[Problem]) -> Feature | None:
+    """Build the feature `name` from a distribution's name, a mapping of options or a `Feature`.
+
+    Invalid options are reported and left out. The result is None if no feature can be built without them.
+    """
     path = ("features", name)
     if isinstance(options, Feature):
         options = options.model_dump()
-    where = path if not isinstance(options, Mapping) else (*path, "distribution")
+    distribution_path = path if not isinstance(options, Mapping) else (*path, "distribution")
     options = dict(options) if isinstance(options, Mapping) else {"distribution": options}
     distribution = options.get("distribution")
     if not isinstance(distribution, str):
-        slip = next((key for key in map(str, options) if did_you_mean(key, ["distribution", "type"])), None)
-        if slip and slip != "distribution":
+        misspelled_key = next(
+            (key for key in map(str, options) if did_you_mean(key, ["distribution", "type"])), None
+        )
+        if misspelled_key and misspelled_key != "distribution":
             hint = "did you mean 'distribution'?"
-            problems.append(origin.problem((*path, slip), f"unknown option {quoted(slip)}", hint, key=True))
+            problems.append(
+                origin.problem(
+                    (*path, misspelled_key), f"unknown option {quoted(misspelled_key)}", hint, key=True
+                )
+            )
         else:
             problems.append(
-                origin.problem(where, f"the feature {quoted(name)} needs a distribution", _choices())
+                origin.problem(
+                    distribution_path,
+                    f"the feature {quoted(name)} needs a distribution",
+                    _suggest_distributions(),
+                )
             )
         return None
-    if (family := _family(distribution, origin, where, problems)) is None:
+    if (feature_class := _resolve_distribution(distribution, origin, distribution_path, problems)) is None:
         return None
-    options["distribution"] = name_of(family)
+    options["distribution"] = name_of(feature_class)
     if options.get("column") is None:
         options["column"] = name
     try:
-        return _valid_part(family, options, {"column": name}, origin, path, problems)
+        return _validate_part(feature_class, options, {"column": name}, origin, path, problems)
     except ValidationError:
         # An option without a default is absent or faulty, which has been noted.
         return None
 
 
-def _family(
-    distribution: str, origin: Origin, where: tuple[str, ...], problems: list[Problem], *, key: bool = False
+def _resolve_distribution(
+    distribution: str, origin: Origin, path: tuple[str, ...], problems: list[Problem], *, key: bool = False
 ) -> type[Feature] | None:
-    spelled = distribution.strip().lower().replace("_", "-")
+    """Return the feature class of a distribution, or report a problem at `path` and return None."""
+    normalised = distribution.strip().lower().replace("_", "-")
     try:
-        family = family_named(spelled)
+        feature_class = family_named(normalised)
     except SpecError as error:
-        problems.append(origin.problem(where, str(error), key=key))
+        problems.append(origin.problem(path, str(error), key=key))
         return None
-    if family is None:
-        hint = did_you_mean(_NICKNAMES.get(spelled, spelled), distribution_names())
-        hint = hint or f"{_choices()}, or install the package that provides it"
-        problems.append(origin.problem(where, f"unknown distribution {quoted(distribution)}", hint, key=key))
-    return family
+    if feature_class is None:
+        hint = did_you_mean(_DISTRIBUTION_SYNONYMS.get(normalised, normalised), distribution_names())
+        hint = hint or f"{_suggest_distributions()}, or install the package that provides it"
+        problems.append(origin.problem(path, f"unknown distribution {quoted(distribution)}", hint, key=key))
+    return feature_class
 
 
-def _defaults(given: Mapping[Any, Any], origin: Origin, problems: list[Problem]) -> dict[str, dict[str, Any]]:
-    """The sound options for each distribution, as plain values of their proper types."""
+def _suggest_distributions() -> str:
+    return f"choose from {', '.join(distribution_names())}"
+
+
+def _validate_defaults(
+    section: Mapping[Any, Any], origin: Origin, problems: list[Problem]
+) -> dict[str, dict[str, Any]]:
+    """Validate the `defaults` section, and return each distribution's valid options as typed plain values.
+
+    The options are validated by building an example feature that has them.
+    """
     defaults = {}
-    for name, options in given.items():
+    for name, options in section.items():
         path = ("defaults", str(name))
-        if (family := _family(str(name), origin, path, problems, key=True)) is None:
+        if (feature_class := _resolve_distribution(str(name), origin, path, problems, key=True)) is None:
             continue
         if not isinstance(options, Mapping):
             message = f"the defaults for {quoted(name)} must be a mapping"
             problems.append(origin.problem(path, message, "write {option: value}"))
             continue
-        for option in set(options).intersection(OWN_OPTIONS):
+        for option in set(options).intersection(PER_FEATURE_OPTIONS):
             problems.append(origin.problem((*path, option), f"{option!r} is set for each feature", key=True))
-        shared = {option: value for option, value in options.items() if option not in OWN_OPTIONS}
-        example = _valid_part(family, family.least() | shared, family.least(), origin, path, problems)
+        shared = {option: value for option, value in options.items() if option not in PER_FEATURE_OPTIONS}
+        example = _validate_part(
+            feature_class, feature_class.least() | shared, feature_class.least(), origin, path, problems
+        )
         for conflict in example.conflicts(False):
             if conflict.option in shared:
                 problems.append(origin.problem((*path, conflict.option), conflict.message, conflict.hint))
-        defaults[name_of(family)] = example.model_dump(
+        defaults[name_of(feature_class)] = example.model_dump(
             mode="json", include=example.model_fields_set & {*shared}
         )
     return defaults
 
 
-def _choices() -> str:
-    return f"choose from {', '.join(distribution_names())}"
-
-
-def _valid_part(
-    model: type[Part],
+def _validate_part(
+    model: type[_Part],
     given: Mapping[Any, Any],
-    stand_ins: Mapping[str, Any],
+    placeholders: Mapping[str, Any],
     origin: Origin,
     path: tuple[str, ...],
     problems: list[Problem],
-) -> Part:
-    """Validate, note the faults, and return what is left without the faulty keys."""
+) -> _Part:
+    """Validate `given`, the part of the spec at `path`, as a pydantic `model`.
+
+    If some keys are invalid, they are reported and the model is built without them, so that later checks can
+    still run. `placeholders` then supplies values for the required keys.
+    """
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        problems += translated(error, model, origin, path)
-        faulty = {finding["loc"][0] for finding in error.errors() if finding["loc"]}
-        sound = {key: value for key, value in given.items() if isinstance(key, str) and key not in faulty}
-        return model.model_validate({**stand_ins, **sound})
+        problems += translate_errors(error, model, origin, path)
+        invalid_keys = {detail["loc"][0] for detail in error.errors() if detail["loc"]}
+        valid = {
+            key: value for key, value in given.items() if isinstance(key, str) and key not in invalid_keys
+        }
+        return model.model_validate({**placeholders, **valid})

@@ -6,7 +6,7 @@ from typing import Any
 
 from bayesdsl.distributions.registry import distribution_names, family_named
 from bayesdsl.spec.definition import Spec
-from bayesdsl.spec.writing import OWN_OPTIONS
+from bayesdsl.spec.writing import PER_FEATURE_OPTIONS
 
 # To an editor's YAML 1.1 or 1.2 parser these may be strings, though bayesdsl reads them as meant.
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^\+?[0-9.]+[eE][+-]?[0-9]+$"}
@@ -14,43 +14,65 @@ _FLAG_AS_TEXT = {"type": "string", "pattern": "^([Yy][Ee][Ss]|[Nn][Oo]|[Oo][Nn]|
 
 
 def schema() -> dict[str, Any]:
-    """The schema, as plain data."""
+    """Build the JSON Schema of a spec, which editors use for completion and hover help.
+
+    Returns:
+        The schema as plain data. It covers every available distribution, those of plug-ins included.
+
+    Example:
+        >>> import bayesdsl
+        >>> bayesdsl.schema()["required"]
+        ['target', 'features']
+    """
     document = Spec.model_json_schema()
     definitions = document["$defs"]
     del definitions["Feature"]
-    families = {name: family for name in distribution_names() if (family := family_named(name))}
-    for name, family in families.items():
-        own = family.model_json_schema()
-        definitions |= own.pop("$defs", {})
-        definitions[name] = own | {"required": ["distribution", *own.get("required", ())]}
-        definitions[name]["properties"]["distribution"]["description"] = family.__doc__
-    short = [{"const": name, "description": family.__doc__} for name, family in families.items()]
-    long = [{"$ref": f"#/$defs/{name}"} for name in families]
+    distributions = {
+        name: feature_class for name in distribution_names() if (feature_class := family_named(name))
+    }
+    for name, feature_class in distributions.items():
+        feature_schema = feature_class.model_json_schema()
+        definitions |= feature_schema.pop("$defs", {})
+        definitions[name] = feature_schema | {
+            "required": ["distribution", *feature_schema.get("required", ())]
+        }
+        definitions[name]["properties"]["distribution"]["description"] = feature_class.__doc__
+    # A feature is written as its distribution's name alone, or as a mapping of options.
+    short_forms = [
+        {"const": name, "description": feature_class.__doc__} for name, feature_class in distributions.items()
+    ]
+    long_forms = [{"$ref": f"#/$defs/{name}"} for name in distributions]
     document["properties"]["features"] |= {
         "minProperties": 1,
-        "additionalProperties": {"anyOf": short + long},
+        "additionalProperties": {"anyOf": short_forms + long_forms},
     }
     document["properties"]["defaults"] |= {
-        "properties": {name: _defaults_for(definitions[name]) for name in families},
+        "properties": {name: _build_defaults_schema(definitions[name]) for name in distributions},
         "additionalProperties": False,
     }
     document["description"] = "A Naive Bayes model, declared for bayesdsl."
-    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_lenient(document)}
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_allow_text_forms(document)}
 
 
-def _defaults_for(family: dict[str, Any]) -> dict[str, Any]:
-    shared = {name: option for name, option in family["properties"].items() if name not in OWN_OPTIONS}
+def _build_defaults_schema(feature_schema: dict[str, Any]) -> dict[str, Any]:
+    """Build the schema of one distribution's entry under `defaults`."""
+    shared = {
+        name: option
+        for name, option in feature_schema["properties"].items()
+        if name not in PER_FEATURE_OPTIONS
+    }
     return {"type": "object", "properties": shared, "additionalProperties": False}
 
 
-def _lenient(part: Any) -> Any:
+def _allow_text_forms(part: Any) -> Any:
+    """Return a copy of a schema in which numbers and booleans may also be text, such as "1e6" or "yes"."""
     if isinstance(part, list):
-        return [_lenient(item) for item in part]
+        return [_allow_text_forms(item) for item in part]
     if not isinstance(part, dict):
         return part
-    part = {key: _lenient(value) for key, value in part.items()}
-    kind = part.get("type")
-    if kind not in ("number", "integer", "boolean"):
+    part = {key: _allow_text_forms(value) for key, value in part.items()}
+    json_type = part.get("type")
+    if json_type not in ("number", "integer", "boolean"):
         return part
-    notes = {key: part.pop(key) for key in ("title", "description", "default") if key in part}
-    return {**notes, "anyOf": [part, _FLAG_AS_TEXT if kind == "boolean" else _NUMBER_AS_TEXT]}
+    metadata = {key: part.pop(key) for key in ("title", "description", "default") if key in part}
+    return {**metadata, "anyOf": [part, _FLAG_AS_TEXT if json_type == "boolean" else _NUMBER_AS_TEXT]}

@@ -1,4 +1,9 @@
-"""Finding faults between the parts of a spec, each of which is valid alone."""
+"""Checking that the parts of a spec agree with each other, once each has been validated alone.
+
+Each check yields a `Problem` for every fault that it finds. The spec that it is given lacks the parts that
+were invalid, so `feature_names` lists every declared feature, valid or not. That keeps a mention of an
+invalid feature from being reported as a second fault.
+"""
 
 from __future__ import annotations
 
@@ -11,69 +16,29 @@ from bayesdsl import limits
 from bayesdsl.columns.expressions import Constant
 from bayesdsl.columns.spelling import FLAG_WORDS, keys_of
 from bayesdsl.errors import Problem, did_you_mean, listed, quoted
-from bayesdsl.spec.definition import CLAIMS, Expectation, KeyPath, Origin, Spec, Within, reached_terms
-from bayesdsl.spec.expression_parser import ExpressionError, Parsed, parsed
-
-
-def faulty_links(spec: Spec, origin: Origin, names: Collection[str]) -> Iterator[Problem]:
-    problems = [*_derived(spec, origin), *_parents(spec, origin, names)]
-    yield from problems or _monotone(spec, origin)
-
-
-def _parents(spec: Spec, origin: Origin, names: Collection[str]) -> Iterator[Problem]:
-    graph = {name: own.parent_names() for name, own in spec.features.items() if own.parent_names()}
-    fit = "parents and their children are bernoulli, categorical, or binned with 'edges'"
-    for name, parents in graph.items():
-        path = ["features", name, "parents"]
-        if reason := spec.features[name].unfit_for_parents():
-            yield origin.problem(path, f"{quoted(name)} cannot have parents: {reason}", fit, key=True)
-        for at, parent in enumerate(parents):
-            if parent not in names:
-                hint = did_you_mean(parent, names) or "declare it, with 'weight: 0' if it is only a parent"
-                yield origin.problem([*path, at], f"{quoted(parent)} is not a feature", hint)
-            elif parent in parents[:at]:
-                yield origin.problem(
-                    [*path, at], f"the parent {quoted(parent)} is listed twice", "remove one"
-                )
-            elif parent in spec.features and (reason := spec.features[parent].unfit_for_parents()):
-                yield origin.problem([*path, at], f"{quoted(parent)} cannot be a parent: {reason}", fit)
-    try:
-        TopologicalSorter(graph).prepare()
-    except CycleError as error:
-        cycle = error.args[1][::-1]
-        message = f"the parents form a cycle: {' → '.join(map(quoted, cycle[:10]))}"
-        yield origin.problem(["features", cycle[0], "parents"], message, "remove one of these links")
-
-
-def _derived(spec: Spec, origin: Origin) -> Iterator[Problem]:
-    done: dict[str, Parsed] = {}
-    for name, text in spec.derived.items():
-        if name in (spec.target, spec.sample_weight):
-            message = f"{quoted(name)} is the target or the row weight, which the table must have"
-            yield origin.problem(["derived", name], message, "give the new column another name", key=True)
-        try:
-            done[name] = parsed(name, text, done, spec.derived, spec.target)
-        except ExpressionError as error:
-            yield origin.problem_within(["derived", name], text, error)
-            done[name] = Parsed(Constant(0.0))
-
-
-def _monotone(spec: Spec, origin: Origin) -> Iterator[Problem]:
-    """A probability is sure to move one way with a column only if no other term moves with it."""
-    for name, feature in spec.features.items():
-        if not ((option := feature.monotone_in()) and feature.weight):
-            continue
-        if others := [other for other in reached_terms(spec, feature.column_names()) if other != name]:
-            message = f"{option!r} cannot hold while {quoted(others[0])} also moves with this column"
-            hint = "remove that feature, or give it weight 0"
-            yield origin.problem(["features", name, str(option)], message, hint, key=True)
-
+from bayesdsl.spec.definition import CLAIM_KEYS, Expectation, KeyPath, Origin, Spec, Within, reached_terms
+from bayesdsl.spec.expression_parser import ExpressionError, ParsedExpression, parsed
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
 
+def find_inconsistencies(spec: Spec, origin: Origin, feature_names: Collection[str]) -> Iterator[Problem]:
+    """Yield a problem for each disagreement between the parts of a spec."""
+    yield from _check_columns(spec, origin)
+    yield from _check_dependencies(spec, origin, feature_names)
+    yield from _check_labels(spec, origin)
+    for name, feature in spec.features.items():
+        for conflict in feature.conflicts(spec.case_sensitive):
+            yield origin.problem(["features", name, conflict.option], conflict.message, conflict.hint)
+    for index, expectation in enumerate(spec.expectations):
+        yield from _check_expectation(spec, expectation, origin, ["expectations", index], feature_names)
+
+
 def typed_keys(labels: Sequence[str], label_type: str | None, case_sensitive: bool) -> list[str | None]:
-    """The key by which each label is compared, or None for one that is not of the type."""
+    """Return the canonical text by which each label is compared, or None if it is not a valid label.
+
+    For example, "+01" has the key "1" if `label_type` is "integer", and "Yes" has "true" if it is "boolean".
+    """
     keys = keys_of(labels, case_sensitive and label_type != "boolean")
     if label_type == "integer":
         return [str(int(key)) if _INTEGER.fullmatch(key) else None for key in keys]
@@ -82,19 +47,8 @@ def typed_keys(labels: Sequence[str], label_type: str | None, case_sensitive: bo
     return [key or None for key in keys]
 
 
-def incoherences(spec: Spec, origin: Origin, names: Collection[str]) -> Iterator[Problem]:
-    """Check a spec from which the invalid parts were removed. `names` has its features, valid or not."""
-    yield from _columns(spec, origin)
-    yield from faulty_links(spec, origin, names)
-    yield from _labels(spec, origin)
-    for name, feature in spec.features.items():
-        for conflict in feature.conflicts(spec.case_sensitive):
-            yield origin.problem(["features", name, conflict.option], conflict.message, conflict.hint)
-    for at, expectation in enumerate(spec.expectations):
-        yield from _expectation(spec, expectation, origin, ["expectations", at], names)
-
-
-def _columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
+def _check_columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    """Check that the target has no other role, and that the `data` settings do not clash."""
     for name, feature in spec.features.items():
         if spec.target in feature.column_names():
             message = f"the target {quoted(spec.target)} cannot also be a feature"
@@ -104,14 +58,86 @@ def _columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
         yield origin.problem(["sample_weight"], "the target cannot also be the row weight")
     if spec.data.separator is not None and spec.data.separator == spec.data.quote:
         yield origin.problem(["data", "quote"], "'quote' and 'separator' must differ")
-    first: dict[str, int] = {}
-    for at, column in enumerate(spec.data.columns or ()):
-        if column and first.setdefault(column, at) != at:
-            yield origin.problem(["data", "columns", at], f"the column {quoted(column)} is named twice")
+    first_index: dict[str, int] = {}
+    for index, column in enumerate(spec.data.columns or ()):
+        if column and first_index.setdefault(column, index) != index:
+            yield origin.problem(["data", "columns", index], f"the column {quoted(column)} is named twice")
 
 
-def _labels(spec: Spec, origin: Origin) -> Iterator[Problem]:
-    def keys(labels: Sequence[str]) -> list[str | None]:
+def _check_dependencies(spec: Spec, origin: Origin, feature_names: Collection[str]) -> Iterator[Problem]:
+    """Check the derived columns and the parents and, if both are valid, the monotone options."""
+    problems = [*_check_derived_columns(spec, origin), *_check_parents(spec, origin, feature_names)]
+    yield from problems or _check_monotone_features(spec, origin)
+
+
+def _check_derived_columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    """Check the name and the expression of each derived column."""
+    expressions: dict[str, ParsedExpression] = {}
+    for name, text in spec.derived.items():
+        if name in (spec.target, spec.sample_weight):
+            message = f"{quoted(name)} is the target or the row weight, which the table must have"
+            yield origin.problem(["derived", name], message, "give the new column another name", key=True)
+        try:
+            expressions[name] = parsed(name, text, expressions, spec.derived, spec.target)
+        except ExpressionError as error:
+            yield origin.problem_in_expression(["derived", name], text, error)
+            # A placeholder lets the later columns that read this one be checked too.
+            expressions[name] = ParsedExpression(Constant(0.0))
+
+
+def _check_parents(spec: Spec, origin: Origin, feature_names: Collection[str]) -> Iterator[Problem]:
+    """Check that parents and their children are discrete features, with no repeat and no cycle."""
+    graph = {
+        name: feature.parent_names() for name, feature in spec.features.items() if feature.parent_names()
+    }
+    discrete_hint = "parents and their children are bernoulli, categorical, or binned with 'edges'"
+    for name, parents in graph.items():
+        path = ["features", name, "parents"]
+        if reason := spec.features[name].unfit_for_parents():
+            yield origin.problem(
+                path, f"{quoted(name)} cannot have parents: {reason}", discrete_hint, key=True
+            )
+        for index, parent in enumerate(parents):
+            if parent not in feature_names:
+                hint = (
+                    did_you_mean(parent, feature_names)
+                    or "declare it, with 'weight: 0' if it is only a parent"
+                )
+                yield origin.problem([*path, index], f"{quoted(parent)} is not a feature", hint)
+            elif parent in parents[:index]:
+                yield origin.problem(
+                    [*path, index], f"the parent {quoted(parent)} is listed twice", "remove one"
+                )
+            elif parent in spec.features and (reason := spec.features[parent].unfit_for_parents()):
+                yield origin.problem(
+                    [*path, index], f"{quoted(parent)} cannot be a parent: {reason}", discrete_hint
+                )
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        message = f"the parents form a cycle: {' → '.join(map(quoted, cycle[:10]))}"
+        yield origin.problem(["features", cycle[0], "parents"], message, "remove one of these links")
+
+
+def _check_monotone_features(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    """Check that no other feature's score depends on the column of a monotone feature.
+
+    Only then is the probability sure to move one way with that column.
+    """
+    for name, feature in spec.features.items():
+        if not ((option := feature.monotone_in()) and feature.weight):
+            continue
+        if others := [other for other in reached_terms(spec, feature.column_names()) if other != name]:
+            message = f"{option!r} cannot hold while {quoted(others[0])} also moves with this column"
+            hint = "remove that feature, or give it weight 0"
+            yield origin.problem(["features", name, str(option)], message, hint, key=True)
+
+
+def _check_labels(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    """Check every mention of a class, and that a declared prior covers the classes and sums to 1."""
+
+    def compute_keys(labels: Sequence[str]) -> list[str | None]:
         return typed_keys(labels, spec.target_type, spec.case_sensitive)
 
     classes = spec.classes or ()
@@ -120,53 +146,69 @@ def _labels(spec: Spec, origin: Origin) -> Iterator[Problem]:
             ["classes"], f"{len(classes):,} classes are over the limit of {limits.CLASSES:,}"
         )
         return
-    known = set(keys(classes))
+    class_keys = set(compute_keys(classes))
 
-    def check(labels: Sequence[str], paths: Sequence[KeyPath], *, key: bool, once: bool) -> Iterator[Problem]:
+    def check_labels(
+        labels: Sequence[str], paths: Sequence[KeyPath], *, key: bool, unique: bool
+    ) -> Iterator[Problem]:
+        """Check that each label is valid, is among any declared classes, and occurs once if `unique`."""
         seen: dict[str, str] = {}
-        for label, path, found in zip(labels, paths, keys(labels), strict=True):
-            if found is None:
+        for label, path, label_key in zip(labels, paths, compute_keys(labels), strict=True):
+            if label_key is None:
                 yield origin.problem(
                     path, f"{quoted(label)} is not a valid {spec.target_type or 'text'} label", key=key
                 )
-            elif classes and found not in known:
+            elif classes and label_key not in class_keys:
                 message = f"{quoted(label)} is not one of 'classes'"
                 yield origin.problem(path, message, did_you_mean(label, classes), key=key)
-            elif once and found in seen:
+            elif unique and label_key in seen:
                 yield origin.problem(
-                    path, f"{quoted(label)} is the same class as {quoted(seen[found])}", key=key
+                    path, f"{quoted(label)} is the same class as {quoted(seen[label_key])}", key=key
                 )
             else:
-                seen[found] = label
+                seen[label_key] = label
 
-    def check_keys(labels: Collection[str], *base: str) -> Iterator[Problem]:
-        return check(list(labels), [[*base, label] for label in labels], key=True, once=True)
+    def check_mapping_keys(labels: Collection[str], *base_path: str) -> Iterator[Problem]:
+        return check_labels(list(labels), [[*base_path, label] for label in labels], key=True, unique=True)
 
-    yield from check(classes, [["classes", at] for at in range(len(classes))], key=False, once=True)
-    yield from check(
-        list(spec.aliases.values()), [["aliases", a] for a in spec.aliases], key=False, once=False
+    yield from check_labels(
+        classes, [["classes", index] for index in range(len(classes))], key=False, unique=True
     )
-    about = [expectation.label for expectation in spec.expectations]
-    yield from check(
-        about, [["expectations", at, "class"] for at in range(len(about))], key=False, once=False
+    yield from check_labels(
+        list(spec.aliases.values()),
+        [["aliases", spelling] for spelling in spec.aliases],
+        key=False,
+        unique=False,
+    )
+    claimed_labels = [expectation.label for expectation in spec.expectations]
+    yield from check_labels(
+        claimed_labels,
+        [["expectations", index, "class"] for index in range(len(claimed_labels))],
+        key=False,
+        unique=False,
     )
     for name, feature in spec.features.items():
         for option, labels in feature.named_classes().items():
-            yield from check(labels, [["features", name, option, n] for n in labels], key=False, once=True)
-    yield from check_keys(spec.costs or {}, "costs")
+            yield from check_labels(
+                labels, [["features", name, option, label] for label in labels], key=False, unique=True
+            )
+    yield from check_mapping_keys(spec.costs or {}, "costs")
     for actual, row in (spec.costs or {}).items():
-        yield from check_keys(row, "costs", actual)
+        yield from check_mapping_keys(row, "costs", actual)
     if isinstance(spec.prior, dict):
-        yield from check_keys(spec.prior, "prior")
+        yield from check_mapping_keys(spec.prior, "prior")
         if abs((total := math.fsum(spec.prior.values())) - 1) > 1e-6:
             yield origin.problem(["prior"], f"the priors sum to {total:.8g}", "they must sum to 1")
-        given = set(keys(list(spec.prior)))
-        if absent := [label for label, key in zip(classes, keys(classes), strict=True) if key not in given]:
+        prior_keys = set(compute_keys(list(spec.prior)))
+        if absent := [
+            label for label, key in zip(classes, compute_keys(classes), strict=True) if key not in prior_keys
+        ]:
             yield origin.problem(["prior"], f"'prior' leaves out {listed(absent)}", "give every class one")
-    yield from _aliases(spec, origin)
+    yield from _check_aliases(spec, origin)
 
 
-def _aliases(spec: Spec, origin: Origin) -> Iterator[Problem]:
+def _check_aliases(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    """Check that each alias leads to one label, and that this label is not itself an alias."""
     sources, targets = (keys_of(side, spec.case_sensitive) for side in (spec.aliases, spec.aliases.values()))
     leads_to = dict(zip(sources, targets, strict=True))
     for spelling, source, target in zip(spec.aliases, sources, targets, strict=True):
@@ -179,65 +221,76 @@ def _aliases(spec: Spec, origin: Origin) -> Iterator[Problem]:
             yield origin.problem(["aliases", spelling], message, "name the final label")
 
 
-def _expectation(
-    spec: Spec, expectation: Expectation, origin: Origin, path: KeyPath, names: Collection[str]
+def _check_expectation(
+    spec: Spec, expectation: Expectation, origin: Origin, path: KeyPath, feature_names: Collection[str]
 ) -> Iterator[Problem]:
-    if all(getattr(expectation, claim) is None for claim in CLAIMS):
-        yield origin.problem(path, "this expectation claims nothing", f"add one of {', '.join(CLAIMS)}")
+    """Check that the expectation at `path` claims something, and that it suits the features it names."""
+    if all(getattr(expectation, claim) is None for claim in CLAIM_KEYS):
+        yield origin.problem(path, "this expectation claims nothing", f"add one of {', '.join(CLAIM_KEYS)}")
     for name, condition in expectation.given.items():
-        place = [*path, "given", name]
-        if name not in names:
-            yield origin.problem(
-                place, f"{quoted(name)} is not a feature", did_you_mean(name, names), key=True
-            )
+        condition_path = [*path, "given", name]
+        if name not in feature_names:
+            hint = did_you_mean(name, feature_names)
+            yield origin.problem(condition_path, f"{quoted(name)} is not a feature", hint, key=True)
         elif name in spec.features and isinstance(condition, Within):
-            accepts, columns = spec.features[name].reading().accepts, spec.features[name].column_names()
-            kind, counts = accepts.kind, accepts.domain == "amount"
-            ranged = condition.min is not None or condition.max is not None
-            if condition.contains and counts:
-                for column in condition.contains:
-                    if column not in columns:
-                        message = f"{quoted(column)} is not among the columns of {quoted(name)}"
-                        yield origin.problem(place, message, did_you_mean(column, columns))
-            elif condition.contains and kind not in ("text", "lists"):
-                yield origin.problem(
-                    place, f"'contains' is for text and lists, and {quoted(name)} is not text"
-                )
-            elif ranged and kind != "numbers":
-                yield origin.problem(
-                    place, f"{quoted(name)} is not numeric", "list its values instead of a range"
-                )
-            elif not ranged and not condition.contains:
-                yield origin.problem(place, "an empty condition", "give 'min', 'max' or 'contains'")
-            elif _number(condition.min) > _number(condition.max):
-                yield origin.problem(place, "'min' is above 'max'")
+            yield from _check_condition(spec, name, condition, origin, condition_path)
     if expectation.ignores is None and expectation.within:
         yield origin.problem([*path, "within"], "'within' belongs to 'ignores'", "add that, or remove this")
     for claim in ("increases_with", "decreases_with", "ignores"):
         if (name := getattr(expectation, claim)) is None:
             continue
-        if name not in names:
-            yield origin.problem(
-                [*path, claim], f"{quoted(name)} is not a feature", did_you_mean(name, names)
-            )
+        if name not in feature_names:
+            hint = did_you_mean(name, feature_names)
+            yield origin.problem([*path, claim], f"{quoted(name)} is not a feature", hint)
         elif name in spec.features:
-            accepts, condition = spec.features[name].reading().accepts, expectation.given.get(name, Within())
-            ordered = accepts.kind in ("numbers", "flags") or accepts.declared or isinstance(condition, tuple)
-            if not isinstance(condition, Within | tuple):
-                moving = "change" if claim == "ignores" else "rise"
-                yield origin.problem([*path, claim], f"'given' fixes {quoted(name)}, so it cannot {moving}")
-            elif claim == "ignores":
-                continue
-            elif len(spec.features[name].column_names()) > 1:
-                yield origin.problem(
-                    [*path, claim], f"{quoted(name)} reads several columns, so it has no order"
-                )
-            elif not ordered:
-                hint = "list its values under 'given', lowest first"
-                yield origin.problem([*path, claim], f"{quoted(name)} has no order", hint)
+            yield from _check_varied_feature(spec, expectation, claim, origin, [*path, claim])
 
 
-def _number(text: str | None) -> float:
+def _check_condition(
+    spec: Spec, name: str, condition: Within, origin: Origin, path: KeyPath
+) -> Iterator[Problem]:
+    """Check that a `min`, `max` or `contains` condition suits the feature `name`."""
+    feature = spec.features[name]
+    accepts, columns = feature.reading().accepts, feature.column_names()
+    has_range = condition.min is not None or condition.max is not None
+    if condition.contains and accepts.domain == "amount":
+        # The feature has a column of counts for each item, so `contains` names columns.
+        for column in condition.contains:
+            if column not in columns:
+                message = f"{quoted(column)} is not among the columns of {quoted(name)}"
+                yield origin.problem(path, message, did_you_mean(column, columns))
+    elif condition.contains and accepts.kind not in ("text", "lists"):
+        yield origin.problem(path, f"'contains' is for text and lists, and {quoted(name)} is not text")
+    elif has_range and accepts.kind != "numbers":
+        yield origin.problem(path, f"{quoted(name)} is not numeric", "list its values instead of a range")
+    elif not has_range and not condition.contains:
+        yield origin.problem(path, "an empty condition", "give 'min', 'max' or 'contains'")
+    elif _parse_float(condition.min) > _parse_float(condition.max):
+        yield origin.problem(path, "'min' is above 'max'")
+
+
+def _check_varied_feature(
+    spec: Spec, expectation: Expectation, claim: str, origin: Origin, path: KeyPath
+) -> Iterator[Problem]:
+    """Check that the feature named by the key `claim` can vary, and has an order if it must rise."""
+    name = getattr(expectation, claim)
+    feature, condition = spec.features[name], expectation.given.get(name, Within())
+    accepts = feature.reading().accepts
+    is_ordered = accepts.kind in ("numbers", "flags") or accepts.declared or isinstance(condition, tuple)
+    if not isinstance(condition, Within | tuple):
+        verb = "change" if claim == "ignores" else "rise"
+        yield origin.problem(path, f"'given' fixes {quoted(name)}, so it cannot {verb}")
+    elif claim == "ignores":
+        return
+    elif len(feature.column_names()) > 1:
+        yield origin.problem(path, f"{quoted(name)} reads several columns, so it has no order")
+    elif not is_ordered:
+        hint = "list its values under 'given', lowest first"
+        yield origin.problem(path, f"{quoted(name)} has no order", hint)
+
+
+def _parse_float(text: str | None) -> float:
+    """Return the number in `text`, or else NaN, with which every comparison of order is false."""
     try:
         return float(text or "nan")
     except ValueError:
