@@ -1,4 +1,8 @@
-"""Finding each value's row in a table of levels: after the levels come missing, then unseen values."""
+"""Encoders, which find the row of each value in a lookup table.
+
+With n levels, rows 0 to n - 1 are the levels, row n is for missing values, and row n + 1 is for values that
+training never saw.
+"""
 
 from __future__ import annotations
 
@@ -28,25 +32,31 @@ from bayesdsl.errors import counted
 class Encoder(ABC):
     """Turns a column's values into row numbers of a lookup table."""
 
-    # Whether the levels have an order of their own, and whether there can be unseen ones.
+    # Whether the levels have an order of their own. If not, they are shown in alphabetical order.
     ordered: ClassVar[bool] = True
+    # Whether a value can match none of the levels.
     allows_unseen: ClassVar[bool] = False
     # Whether a level is a range of numbers.
     ranges: ClassVar[bool] = False
 
     @abstractmethod
-    def find_rows(self, values: Any) -> Ints: ...
+    def find_rows(self, values: Any) -> Ints:
+        """Return the table row of each value."""
 
     @abstractmethod
     def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
-        """Describe `find_rows` as a node over a column, given how often training saw each level."""
+        """Describe `find_rows` as a node of an expression tree, given how often training saw each level."""
 
     @abstractmethod
     def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
-        """Cells that reach the rows of the table. Of very many levels, `rows` are the ones that matter."""
+        """Return input values that between them reach the table's rows, for checks to try.
+
+        Where levels can be very many, only those numbered in `rows` are returned. At most `most` bin edges
+        are used.
+        """
 
     def cut_points(self) -> Sequence[float]:
-        """The numbers above which another row begins."""
+        """Return the numbers above which another row begins, or () if the levels are not ranges."""
         return ()
 
     def least_count(self) -> int:
@@ -54,15 +64,88 @@ class Encoder(ABC):
         return 1
 
     def observed(self, count: Floats) -> Observed:
+        """Return what training saw of the column, given the weight of its values in each class."""
         return Observed(count)
 
     def describe_size(self, levels: int) -> str:
+        """Say how large a table of so many levels is, as in "12 levels", or return "" if that is fixed."""
         return counted(levels, "level")
 
 
 @dataclass(frozen=True)
+class CategoryEncoder(Encoder):
+    """Encodes a category, however its value is spelled.
+
+    `declared` says that the spec lists the levels, and `min_count` is the feature's option of that name.
+    """
+
+    ordered = False
+    allows_unseen = True
+
+    known: KnownLevels
+    case_sensitive: bool
+    declared: bool = False
+    min_count: int = 1
+
+    def least_count(self) -> int:
+        return self.min_count
+
+    @cached_property
+    def _by_spelling(self) -> tuple[Lexicon, Ints]:
+        """The exact spellings seen in training, and the row of each. A failed search, -1, gives row -1."""
+        missing = len(self.known.keys)
+        spellings = pl.concat([self.known.spellings, strings([None])])
+        return Lexicon(spellings), np.append(self.known.level, [missing, -1])
+
+    @cached_property
+    def _by_key(self) -> Lexicon:
+        """The normalised key of each level, and then the empty key of a missing value."""
+        return HashingLexicon(pl.concat([self.known.keys, strings([""])]))
+
+    def find_rows(self, values: Spelled) -> Ints:
+        if values.codes is None and values.distinct.dtype.base_type() is pl.String:
+            return self._match_text(values.distinct, numeric=False)
+        codes, distinct = values.factorized()
+        found = self._match_text(as_text(distinct), numeric=distinct.dtype.is_numeric())
+        if is_local(distinct.dtype) and not self.known.synonyms.zoned:
+            # Levels without a zone may be what the local clock showed, so that is tried before UTC.
+            by_clock = self._match_text(as_text(local_clock(distinct)), numeric=False)
+            found = np.where(by_clock > len(self.known.keys), found, by_clock)
+        return found.take(codes)
+
+    def _match_text(self, cells: pl.Series, *, numeric: bool) -> Ints:
+        """Return the row of each cell, trying its exact spelling, then its normalised key, then synonyms.
+
+        Most cells match exactly, so few pay for the later steps. `numeric` says that the cells were numbers
+        before they became text.
+        """
+        lexicon, level = self._by_spelling
+        found = level.take(lexicon.find(cells))
+        (unmatched,) = (found < 0).nonzero()
+        if len(unmatched):
+            codes, keys = _factorize_keys(
+                cells if len(unmatched) == len(cells) else cells[unmatched], self.case_sensitive
+            )
+            by_key = self._by_key.find(keys)
+            (unknown,) = (by_key < 0).nonzero()
+            by_key[unknown] = len(self.known.keys) + 1
+            if len(unknown) and self.known.synonyms:
+                for index, key in zip(unknown, keys[unknown].to_list(), strict=True):
+                    if (row := self.known.synonyms.row(key, numeric=numeric)) is not None:
+                        by_key[index] = row
+            found[unmatched] = by_key[codes]
+        return found
+
+    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
+        return tree.LevelIndex(source, self.known, self.find_rows, frequency)
+
+    def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+        return levels.to_list() if self.declared else sorted(set(levels.gather(rows)))
+
+
+@dataclass(frozen=True)
 class BooleanEncoder(Encoder):
-    """Finds flags, whose codes are row numbers already."""
+    """Encodes a flag: false, true and missing are rows 0, 1 and 2, as they were coded when read."""
 
     reading: Flags
 
@@ -91,75 +174,12 @@ class BooleanEncoder(Encoder):
 
 
 @dataclass(frozen=True)
-class CategoryEncoder(Encoder):
-    """Finds levels, however they are spelled."""
-
-    ordered = False
-    allows_unseen = True
-
-    known: KnownLevels
-    case_sensitive: bool
-    declared: bool = False
-    min_count: int = 1
-
-    def least_count(self) -> int:
-        return self.min_count
-
-    @cached_property
-    def _exact(self) -> tuple[Lexicon, Ints]:
-        missing = len(self.known.keys)
-        spellings = pl.concat([self.known.seen, strings([None])])
-        return Lexicon(spellings), np.append(self.known.level, [missing, -1])
-
-    @cached_property
-    def _by_key(self) -> Lexicon:
-        return HashingLexicon(pl.concat([self.known.keys, strings([""])]))
-
-    def find_rows(self, values: Spelled) -> Ints:
-        if values.codes is None and values.distinct.dtype.base_type() is pl.String:
-            return self._rows(values.distinct, numeric=False)
-        codes, distinct = values.factorized()
-        found = self._rows(as_text(distinct), numeric=distinct.dtype.is_numeric())
-        if is_local(distinct.dtype) and not self.known.synonyms.zoned:
-            # Levels without a zone may be what the local clock showed, so that is tried before UTC.
-            by_clock = self._rows(as_text(local_clock(distinct)), numeric=False)
-            found = np.where(by_clock > len(self.known.keys), found, by_clock)
-        return found.take(codes)
-
-    def _rows(self, cells: pl.Series, *, numeric: bool) -> Ints:
-        """Cells spelled as a level was in training are found at once; only the others are tidied."""
-        lexicon, level = self._exact
-        found = level.take(lexicon.find(cells))
-        (strange,) = (found < 0).nonzero()
-        if len(strange):
-            codes, keys = _keyed(cells if len(strange) == len(cells) else cells[strange], self.case_sensitive)
-            by_key = self._by_key.find(keys)
-            (unknown,) = (by_key < 0).nonzero()
-            by_key[unknown] = len(self.known.keys) + 1
-            if len(unknown) and self.known.synonyms:
-                for at, key in zip(unknown, keys[unknown].to_list(), strict=True):
-                    if (row := self.known.synonyms.row(key, numeric=numeric)) is not None:
-                        by_key[at] = row
-            found[strange] = by_key[codes]
-        return found
-
-    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
-        return tree.LevelIndex(source, self.known, self.find_rows, frequency)
-
-    def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
-        return levels.to_list() if self.declared else sorted(set(levels.gather(rows)))
-
-
-@remembered
-def _keyed(cells: pl.Series, case_sensitive: bool) -> tuple[Ints, pl.Series]:
-    """A code for each cell, and the key of each code."""
-    codes, distinct = factorize(cells)
-    return codes, fold(tidy(distinct), case_sensitive)
-
-
-@dataclass(frozen=True)
 class BinEncoder(Encoder):
-    """Finds bins, which are closed on the right. Unless they are `declared`, training saw `span`."""
+    """Encodes a number as its bin. A value equal to an edge falls in the bin below it.
+
+    `span` is the range that training saw, or an assumed range if the spec `declared` the edges. `written_as`
+    says whether the column held plain numbers, dates or times.
+    """
 
     ranges = True
 
@@ -176,6 +196,7 @@ class BinEncoder(Encoder):
         return tree.BinIndex(tree.InputColumn.of(source), self.cut_points())
 
     def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
+        """Return each edge and the next float above it, which lie on the two sides of a step."""
         return [x for edge in self.edges[:most].tolist() for x in (edge, math.nextafter(edge, math.inf))]
 
     def cut_points(self) -> Sequence[float]:
@@ -183,3 +204,10 @@ class BinEncoder(Encoder):
 
     def observed(self, count: Floats) -> Observed:
         return Observed(count, self.span, self.written_as, self.declared)
+
+
+@remembered
+def _factorize_keys(cells: pl.Series, case_sensitive: bool) -> tuple[Ints, pl.Series]:
+    """Return a code for each cell, and the normalised key for each code."""
+    codes, distinct = factorize(cells)
+    return codes, fold(tidy(distinct), case_sensitive)

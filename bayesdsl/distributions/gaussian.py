@@ -1,4 +1,8 @@
-"""The gaussian distribution: a normal density for each class, of a number or of its logarithm."""
+"""The gaussian and lognormal distributions: a normal density for each class, of a number or its logarithm.
+
+Training keeps each class's weight, mean and sum of squared deviations. `Normal` is the fitted term of both
+distributions, and `_NormalScorer` scores all of a model's such terms together as matrix products.
+"""
 
 from __future__ import annotations
 
@@ -26,17 +30,112 @@ from bayesdsl.distributions.statistics.moments import Moments
 from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE
 from bayesdsl.distributions.term_mixins import day, figure
 
-# The expanded square loses digits in proportion to (mean - centre)² / variance.
-_EXPANDABLE = 1e3
-# A score this large may come from a number beyond FARTHEST.
+# Expanding the square loses digits in proportion to (mean - centre)² / variance. This is the most allowed.
+_MAX_EXPANDED_DISTANCE = 1e3
+# A score this large may come from a number that should have been clipped.
 _FAR_SCORE = 1e100
-# With fewer in a product, adding up the products would take longer than making them.
-_LEAST_FEATURES = 16
+# With fewer features in each matrix product, adding up the products would take longer than making them.
+_MIN_FEATURES_PER_PRODUCT = 16
+# A class's variance is at least this share of the feature's.
+_VARIANCE_FLOOR = 1e-12
+# A value this many standard deviations from the mean marks a long tail.
+_LONG_TAIL = 6.0
+# A Kolmogorov-Smirnov distance up to this is never reported as a poor fit.
+_MAX_KS_DISTANCE = 0.12
+# The fit is not judged on fewer values than this.
+_MIN_KS_VALUES = 30
+
+
+class _NormalFeature(Feature, Reshapable):
+    """The options and the estimate that the gaussian and lognormal distributions share."""
+
+    statistic = Moments
+    examples: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0, 1e-3, 1]}
+    tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.01, 0.1]}
+
+    smoothing: Smoothing = 1e-9
+    """The share of the feature's overall variance that is added to each class's variance."""
+
+    def estimate(self, statistic: Moments, context: Context) -> Normal:
+        """Estimate each class's mean and variance by maximum likelihood, and smooth the variance.
+
+            variance = the class's variance + smoothing × the variance over all classes
+
+        A class without values takes the overall mean and variance. A constant feature gets variances of 0.
+        """
+        overall_mean, overall_variance = statistic.pooled()
+        present = statistic.weight > 0
+        variance = np.divide(
+            statistic.m2, statistic.weight, out=np.full(len(present), overall_variance), where=present
+        )
+        variance = np.maximum(
+            variance + self.smoothing * overall_variance, _VARIANCE_FLOOR * overall_variance
+        )
+        return Normal(
+            statistic.observed(),
+            np.where(present, statistic.mean, overall_mean),
+            variance if overall_variance >= LEAST_VARIANCE else np.zeros_like(variance),
+        )
+
+
+class Gaussian(_NormalFeature):
+    """A number or a date, normally distributed within each class."""
+
+    distribution: Literal["gaussian"] = "gaussian"
+
+    def summarise(self, values: Measured, rows: Rows) -> Moments:
+        return Moments.of(values, rows)
+
+    def unit_free(self) -> bool:
+        return True
+
+    def suits(self, values: Measured) -> bool:
+        """Tell whether the values have no long tail.
+
+        A gaussian's evidence grows without bound, so with a long tail one new row can undo any gain.
+        """
+        x = values.present()
+        return not len(x) or bool(np.abs(x - x.mean()).max() <= _LONG_TAIL * x.std())
+
+    def poor_fit(self, values: Measured, truth: Ints) -> PoorFit | None:
+        x, truth = values.present(), truth[~values.missing()]
+        if (gap := _measure_ks_distance(x, truth)) <= _find_ks_threshold(x):
+            return None
+        if x.min() > 0 and _measure_ks_distance(np.log(x), truth) < _find_ks_threshold(x) / 2:
+            return PoorFit(gap, "lognormal")
+        return PoorFit(gap, "binned")
+
+
+class Lognormal(_NormalFeature):
+    """A positive amount whose logarithm is normally distributed within each class."""
+
+    distribution: Literal["lognormal"] = "lognormal"
+
+    def reading(self) -> Numbers:
+        return Numbers("positive", self.distribution)
+
+    def summarise(self, values: Measured, rows: Rows) -> Moments:
+        return Moments.of(Measured(np.log(values.numbers), values.written_as), rows)
+
+    def estimate(self, statistic: Moments, context: Context) -> Normal:
+        normal, span = super().estimate(statistic, context), statistic.span()
+        if span is not None:
+            span = (math.exp(span[0]), math.exp(span[1]))
+        return replace(normal, training=replace(normal.training, span=span), logarithmic=True)
+
+    def poor_fit(self, values: Measured, truth: Ints) -> PoorFit | None:
+        x = values.present()
+        gap = _measure_ks_distance(np.log(x), truth[~values.missing()])
+        return PoorFit(gap, "binned") if gap > _find_ks_threshold(x) else None
 
 
 @dataclass(frozen=True)
 class Normal(BuiltInDensity, Fusable):
-    """Over the number or its logarithm. Variance 0 adds nothing."""
+    """A normal density for each class, over the number or, if `logarithmic`, its natural logarithm.
+
+    `mean` and `variance` have an entry for each class. Variances of 0 mark a constant feature, which gives no
+    evidence. The lognormal's factor 1 / x is left out, since all classes share it.
+    """
 
     mean: Floats
     variance: Floats
@@ -47,8 +146,8 @@ class Normal(BuiltInDensity, Fusable):
         return bool(self.variance[0] > 0)
 
     @cached_property
-    def reach(self) -> tuple[float, float]:
-        """The range into which a number is brought."""
+    def clip_range(self) -> tuple[float, float]:
+        """The range to which a number is clipped, so that its squared distance from a mean stays finite."""
         narrowest = self.variance.argmin()
         distance = FARTHEST * math.sqrt(self.variance[narrowest])
         return self.mean[narrowest] - distance, self.mean[narrowest] + distance
@@ -57,8 +156,8 @@ class Normal(BuiltInDensity, Fusable):
         return np.log(values.numbers) if self.logarithmic else values.numbers
 
     def log_density(self, x: Floats) -> Floats:
-        """-ln(2π variance) / 2 - (x - mean)² / (2 variance)."""
-        z = np.clip(x, *self.reach) - self.mean
+        """Return -ln(2π variance) / 2 - (x - mean)² / (2 variance), as rows by classes."""
+        z = np.clip(x, *self.clip_range) - self.mean
         z /= np.sqrt(self.variance)
         z *= z
         z += np.log(2 * math.pi * self.variance)
@@ -66,26 +165,28 @@ class Normal(BuiltInDensity, Fusable):
         return np.asarray(z)
 
     def bounds(self, boxes: Range, against: int) -> Range:
-        """A margin is a parabola, so it is extreme at the ends or at its vertex."""
+        """Bound each log-likelihood ratio, which is a parabola and so is extreme at an end or its vertex."""
         low, high = np.log(boxes) if self.logarithmic else boxes
         precision = 1 / self.variance
-        bend, pull = precision - precision[against], (self.mean - self.mean[against]) * precision
-        vertex = self.mean[against] + np.divide(pull, bend, out=np.zeros_like(bend), where=bend != 0)
-        inner = np.clip(vertex, low, high)
-        own = (inner - self.mean[against]) ** 2 * precision[against] + math.log(
-            2 * math.pi / precision[against]
+        curvature, slope = precision - precision[against], (self.mean - self.mean[against]) * precision
+        vertex = self.mean[against] + np.divide(
+            slope, curvature, out=np.zeros_like(curvature), where=curvature != 0
         )
+        inner = np.clip(vertex, low, high)
+        # Each class has its own vertex. This is -2 × the log-density of `against` at each of them.
+        log_normaliser = math.log(2 * math.pi / precision[against])
+        deviance = (inner - self.mean[against]) ** 2 * precision[against] + log_normaliser
         ends = (margins(self.log_density(x), against) for x in (low, high))
-        return Range.of(*ends, self.log_density(inner) + own / 2)
+        return Range.of(*ends, self.log_density(inner) + deviance / 2)
 
-    def slopes(self, boxes: Range, at: int, against: int) -> Range:
+    def slopes(self, boxes: Range, column: int, against: int) -> Range:
         ends = np.log(boxes) if self.logarithmic else boxes
         slopes = Range.of(*(margins((self.mean - x) / self.variance, against) for x in ends))
         return slopes.times(Range(1 / boxes.high, 1 / boxes.low)) if self.logarithmic else slopes
 
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
-        return _Normals([member for member in members if member.term.informative], classes)
+        return _NormalScorer([member for member in members if member.term.informative], classes)
 
     def parameters(self) -> Mapping[str, Any]:
         return {"count": self.training.count, "mean": self.mean, "variance": self.variance}
@@ -110,20 +211,20 @@ class Normal(BuiltInDensity, Fusable):
             super().draw(canvas, values)
 
     def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
-        number = tree.Clip(Applied("ln", x) if self.logarithmic else x, *self.reach)
+        number = tree.Clip(Applied("ln", x) if self.logarithmic else x, *self.clip_range)
         peak = np.array([-0.5 * math.log(2 * math.pi * variance) for variance in self.variance.tolist()])
         return tree.Parabola(number, peak, self.mean, 1 / np.sqrt(2 * self.variance))
 
 
-class _Normals(Scorer):
-    """All the normal terms of a model as matrix products.
+class _NormalScorer(Scorer):
+    """Scores all of a model's normal terms as matrix products.
 
     With u = x - centre, and m the class's mean less the centre, a weighted term is
 
         p + q (u - m)²  =  q u² - 2 q m u + (p + q m²)
 
-    where p = -weight × ln(2π variance) / 2 and q = -weight / (2 variance). That is linear in u², u and 1.
-    A term whose classes lie so far apart that the expansion would lose digits is scored by its own formula.
+    where p = -weight × ln(2π variance) / 2 and q = -weight / (2 variance). That is linear in u², u and 1. A
+    term whose classes lie so far apart that the expansion would lose digits is scored by its own formula.
     """
 
     most_rows = 1 << 14
@@ -133,150 +234,83 @@ class _Normals(Scorer):
         variance = np.array([member.term.variance for member in members]).reshape(-1, classes)
         # Centring on the narrowest class serves the class that has the most digits to lose.
         centre = np.take_along_axis(mean, variance.argmin(axis=1)[:, None], axis=1)
-        expandable = ((mean - centre) ** 2 / variance).max(axis=1) <= _EXPANDABLE
-        self._direct = [members[at] for at in np.flatnonzero(~expandable).tolist()]
-        self._at = [members[at].at for at in np.flatnonzero(expandable).tolist()]
+        expandable = ((mean - centre) ** 2 / variance).max(axis=1) <= _MAX_EXPANDED_DISTANCE
+        self._direct = [members[index] for index in np.flatnonzero(~expandable).tolist()]
+        self._positions = [members[index].at for index in np.flatnonzero(expandable).tolist()]
 
         weight = np.array([member.weight for member in members])[expandable, None]
         mean, variance, self._centre = mean[expandable], variance[expandable], centre[expandable]
-        self._farthest = FARTHEST * np.sqrt(variance.min(axis=1, keepdims=True))
-        p, q, m = (
-            -0.5 * weight * np.log(2 * math.pi * variance),
-            -0.5 * weight / variance,
-            mean - self._centre,
-        )
-        self._of_square, self._of_u, self._of_one = q, -2 * q * m, p + q * m**2
+        self._clip_distance = FARTHEST * np.sqrt(variance.min(axis=1, keepdims=True))
+        p = -0.5 * weight * np.log(2 * math.pi * variance)
+        q = -0.5 * weight / variance
+        m = mean - self._centre
+        self._square_coefficients, self._linear_coefficients, self._constants = q, -2 * q * m, p + q * m**2
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        columns, plain = [encoded[at] for at in self._at], True
+        columns, complete = [encoded[position] for position in self._positions], True
         for block in blocks:
             # Missing and far numbers show in the result, which is cheaper than looking for them first.
-            if plain:
+            if complete:
                 with np.errstate(over="ignore", invalid="ignore"):
-                    total = self._expanded(columns, block, plain=True)
-                plain = bool(total.min() > -_FAR_SCORE and total.max() < _FAR_SCORE)
-            if not plain:
-                total = self._expanded(columns, block, plain=False)
+                    total = self._score_expanded(columns, block, complete=True)
+                complete = bool(total.min() > -_FAR_SCORE and total.max() < _FAR_SCORE)
+            if not complete:
+                total = self._score_expanded(columns, block, complete=False)
             for member in self._direct:
                 logs = member.term.log_likelihoods(encoded[member.at][block])
                 total += logs if member.weight == 1 else member.weight * logs
             yield total
 
-    def _expanded(self, columns: Sequence[Floats], block: slice, *, plain: bool) -> Floats:
-        """As many features at a time as stay in the cache."""
+    def _score_expanded(self, columns: Sequence[Floats], block: slice, *, complete: bool) -> Floats:
+        """Return the sum of the expanded terms for a block of rows, as rows by classes.
+
+        Each product covers as many features as stay in the CPU's cache. `complete` assumes that no value is
+        missing or needs clipping, which is faster.
+        """
         rows, total = block.stop - block.start, None
-        step = max(_LEAST_FEATURES, BLOCK // (2 * rows))
+        step = max(_MIN_FEATURES_PER_PRODUCT, BLOCK // (2 * rows))
         for start in range(0, len(columns), step):
-            some, features = slice(start, start + step), min(step, len(columns) - start)
-            powers = np.empty((2 * features + (1 if plain else features), rows))
+            chunk, features = slice(start, start + step), min(step, len(columns) - start)
+            powers = np.empty((2 * features + (1 if complete else features), rows))
             square, u, ones = powers[:features], powers[features : 2 * features], powers[2 * features :]
-            np.concatenate([column[block] for column in columns[some]], out=u.reshape(-1))
-            u -= self._centre[some]
-            constants = self._of_one[some]
-            if plain:
+            np.concatenate([column[block] for column in columns[chunk]], out=u.reshape(-1))
+            u -= self._centre[chunk]
+            constants = self._constants[chunk]
+            if complete:
                 ones[:], constants = 1.0, constants.sum(axis=0, keepdims=True)
             else:
                 # Each row gets only the constants of the features that it has.
                 absent = np.isnan(u)
                 np.logical_not(absent, out=ones)
                 u[absent] = 0.0
-                np.clip(u, -self._farthest[some], self._farthest[some], out=u)
+                np.clip(u, -self._clip_distance[chunk], self._clip_distance[chunk], out=u)
             np.square(u, out=square)
-            part = powers.T @ np.concatenate([self._of_square[some], self._of_u[some], constants])
+            part = powers.T @ np.concatenate(
+                [self._square_coefficients[chunk], self._linear_coefficients[chunk], constants]
+            )
             total = part if total is None else np.add(total, part, out=total)
-        return np.zeros((rows, self._of_one.shape[1])) if total is None else total
+        return np.zeros((rows, self._constants.shape[1])) if total is None else total
 
 
-# A class's variance is at least this share of the feature's.
-_FLOOR = 1e-12
-# A value this many standard deviations from the mean marks a long tail.
-_LONG_TAIL = 6.0
-# The greatest gap between the fitted and the real cumulative distribution that passes without comment,
-# and the fewest values on which it is judged.
-_POOR_FIT, _ENOUGH_VALUES = 0.12, 30
+def _measure_ks_distance(x: Floats, truth: Ints) -> float:
+    """Return the Kolmogorov-Smirnov distance from normal of the values, standardised within each class.
 
-
-class _Bell(Feature, Reshapable):
-    statistic = Moments
-    examples: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0, 1e-3, 1]}
-    tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.01, 0.1]}
-
-    smoothing: Smoothing = 1e-9
-    """The share of the feature's overall variance that is added to each class's variance."""
-
-    def estimate(self, statistic: Moments, context: Context) -> Normal:
-        mean, spread = statistic.pooled()
-        present = statistic.weight > 0
-        variance = np.divide(statistic.m2, statistic.weight, out=np.full(len(present), spread), where=present)
-        variance = np.maximum(variance + self.smoothing * spread, _FLOOR * spread)
-        return Normal(
-            statistic.observed(),
-            np.where(present, statistic.mean, mean),
-            variance if spread >= LEAST_VARIANCE else np.zeros_like(variance),
-        )
-
-
-class Gaussian(_Bell):
-    """A number or a date, normally distributed within each class."""
-
-    distribution: Literal["gaussian"] = "gaussian"
-
-    def summarise(self, values: Measured, rows: Rows) -> Moments:
-        return Moments.of(values, rows)
-
-    def unit_free(self) -> bool:
-        return True
-
-    def suits(self, values: Measured) -> bool:
-        """A gaussian's evidence grows without bound, so with a long tail one new row can undo any gain."""
-        x = values.present()
-        return not len(x) or bool(np.abs(x - x.mean()).max() <= _LONG_TAIL * x.std())
-
-    def poor_fit(self, values: Measured, truth: Ints) -> PoorFit | None:
-        x, truth = values.present(), truth[~values.missing()]
-        if (gap := _gap(x, truth)) <= _allowed_gap(x):
-            return None
-        if x.min() > 0 and _gap(np.log(x), truth) < _allowed_gap(x) / 2:
-            return PoorFit(gap, "lognormal")
-        return PoorFit(gap, "binned")
-
-
-class Lognormal(_Bell):
-    """A positive amount whose logarithm is normally distributed within each class."""
-
-    distribution: Literal["lognormal"] = "lognormal"
-
-    def reading(self) -> Numbers:
-        return Numbers("positive", self.distribution)
-
-    def summarise(self, values: Measured, rows: Rows) -> Moments:
-        return Moments.of(Measured(np.log(values.numbers), values.written_as), rows)
-
-    def estimate(self, statistic: Moments, context: Context) -> Normal:
-        normal, span = super().estimate(statistic, context), statistic.span()
-        if span is not None:
-            span = (math.exp(span[0]), math.exp(span[1]))
-        return replace(normal, training=replace(normal.training, span=span), logarithmic=True)
-
-    def poor_fit(self, values: Measured, truth: Ints) -> PoorFit | None:
-        x = values.present()
-        gap = _gap(np.log(x), truth[~values.missing()])
-        return PoorFit(gap, "binned") if gap > _allowed_gap(x) else None
-
-
-def _allowed_gap(x: Floats) -> float:
-    """Few values allow more: 1.95 / √n is the test's bound at the 0.1% level."""
-    return max(_POOR_FIT, 1.95 / math.sqrt(max(1, len(x))))
-
-
-def _gap(x: Floats, truth: Ints) -> float:
-    """The Kolmogorov-Smirnov distance of the standardised residuals from a normal curve."""
+    `truth` has each value's class. Values that are too few, or all equal, give 0.
+    """
     from scipy.special import ndtr
 
-    if len(x) < _ENOUGH_VALUES or not np.ptp(x):
+    if len(x) < _MIN_KS_VALUES or not np.ptp(x):
         return 0.0
     sizes = np.maximum(np.bincount(truth), 1)
     residual = x - (np.bincount(truth, x) / sizes)[truth]
     spread = np.sqrt(np.bincount(truth, residual**2) / sizes)[truth]
     expected = ndtr(np.sort(residual / np.where(spread > 0, spread, 1)))
     return float(np.abs(expected - (np.arange(len(x)) + 0.5) / len(x)).max())
+
+
+def _find_ks_threshold(x: Floats) -> float:
+    """Return the Kolmogorov-Smirnov distance above which the fit to these values is poor.
+
+    A small sample is allowed more: 1.95 / √n is the test's critical value at the 0.1% level.
+    """
+    return max(_MAX_KS_DISTANCE, 1.95 / math.sqrt(max(1, len(x))))

@@ -1,4 +1,8 @@
-"""What features with levels share: known and declared levels, and warnings about spellings."""
+"""The levels of categorical features and lists, and warnings about how training data spells them.
+
+A level may have several spellings, such as "Basic" and " basic". They share one key, which is the text
+trimmed, normalised and, unless the spec is case-sensitive, lower-cased.
+"""
 
 from __future__ import annotations
 
@@ -17,14 +21,28 @@ from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.synonyms import Synonyms
 from bayesdsl.errors import counted, listed, quoted
 
+# Likely typing mistakes are looked for only if there are at most this many labels or levels.
+MOST_COMPARED = 500
+# The advice in a message about spellings that differ only in letter case.
+KEEP_APART = "set 'case_sensitive: true' to keep them apart"
+# The significance level of the test of whether the class depends on a level's spelling.
+_SIGNIFICANCE = 0.01
+
 
 @dataclass(frozen=True)
 class KnownLevels:
-    """`keys` has one entry for each of `levels`; `seen[i]` is a spelling of level `level[i]`."""
+    """The levels of a fitted feature, and the spellings of them that training saw.
+
+    Attributes:
+        levels: The name of each level, as it is shown.
+        keys: The key by which each level is matched.
+        spellings: The spellings that training counted, exactly as the data had them.
+        level: The table row of each of those spellings.
+    """
 
     levels: pl.Series
     keys: pl.Series
-    seen: pl.Series
+    spellings: pl.Series
     level: Ints
 
     @cached_property
@@ -34,73 +52,90 @@ class KnownLevels:
 
 @dataclass(frozen=True)
 class DeclaredLevels(Levels):
-    """Reads a synonym of a level as that level. Counts keep only text, so later the cell's type is lost."""
+    """Reads a column whose levels the spec lists, and respells a synonym of a level as that level.
+
+    This must happen during reading, since what a cell means depends on its type and counts keep only text.
+    """
 
     declared: tuple[str, ...] = ()
 
     def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
         values = super().read(column, conventions)
         keys = keys_of(self.declared, conventions.case_sensitive)
-        if not (synonyms := _synonyms_of(keys)):
+        if not (synonyms := _find_synonyms(keys)):
             return values
         if not synonyms.zoned:
             values = Spelled(local_clock(values.cells))
         codes, distinct = values.factorized()
         spelled, numeric = as_text(distinct), distinct.dtype.is_numeric()
-        found = fold(tidy(spelled), conventions.case_sensitive)
-        strange = (~found.is_in(keys)).arg_true()
-        meant = {
-            at: self.declared[row]
-            for at, key in zip(strange, found.gather(strange), strict=True)
+        cell_keys = fold(tidy(spelled), conventions.case_sensitive)
+        unmatched = (~cell_keys.is_in(keys)).arg_true()
+        respelled = {
+            index: self.declared[row]
+            for index, key in zip(unmatched, cell_keys.gather(unmatched), strict=True)
             if (row := synonyms.row(key, numeric=numeric)) is not None
         }
-        if not meant:
+        if not respelled:
             return Spelled(distinct, codes)
-        return Spelled(strings(meant.get(at, cell) for at, cell in enumerate(spelled)).gather(codes))
+        return Spelled(
+            strings(respelled.get(index, cell) for index, cell in enumerate(spelled)).gather(codes)
+        )
 
 
 @lru_cache(maxsize=256)
-def _synonyms_of(keys: tuple[str, ...]) -> Synonyms:
+def _find_synonyms(keys: tuple[str, ...]) -> Synonyms:
     return Synonyms.of(strings(keys))
 
 
-# Slips are looked for only among this many labels or levels.
-MOST_COMPARED = 500
-KEEP_APART = "set 'case_sensitive: true' to keep them apart"
-# Spellings tell the classes apart if chance would divide the rows so unevenly less often than this.
-_SIGNIFICANCE = 0.01
+def warn_about_levels(
+    name: str, counts: Counts, declared: Sequence[str] | None, case_sensitive: bool
+) -> Iterator[str]:
+    """Yield warnings about joined spellings, a likely typing mistake, and values that are not declared.
 
-
-def find_predictive_spellings(counts: Counts, class_of_label: Ints) -> list[str]:
-    """Return the spellings, if they differ only in letter case and the class depends on them."""
-    if len(counts.items) > MOST_COMPARED:
-        return []
-    spelled = tidy(counts.items).to_list()
-    spellings = sorted(set(spelled) - {""})
-    if len(spellings) < 2 or len(set(keys_of(spellings, False))) > 1:
-        return []
-    row = np.array([spellings.index(spelling) if spelling else -1 for spelling in spelled])
-    table = np.zeros((len(spellings) + 1, class_of_label.max() + 1))
-    np.add.at(table, (row[counts.item], class_of_label[counts.label]), counts.count)
-    table = table[:-1][table[:-1].any(axis=1)][:, table[:-1].any(axis=0)]
-    return spellings if min(table.shape) > 1 and _is_dependent(table) else []
-
-
-def _is_dependent(table: Floats) -> bool:
-    """Apply the G-test to counts by spelling and class. Few rows count too, if they divide cleanly."""
-    # SciPy is slow to import, and few tables get this far.
-    from scipy.stats import chi2_contingency
-
-    clean = (np.count_nonzero(table, axis=0) == 1).all()
-    return bool(clean or chi2_contingency(table, False, "log-likelihood").pvalue < _SIGNIFICANCE)
+    A level is a likely mistake if it differs only in spacing or punctuation from one that is at least three
+    times as common. `declared` is None if the spec does not list the levels.
+    """
+    spelled = tidy(counts.items)
+    keys = fold(spelled, case_sensitive)
+    weight = counts.by_item(counts.count)
+    yield from _describe_joined_spellings(name, spelled, keys, weight)
+    if not declared and len(keys) <= MOST_COMPARED:
+        commonest_by_bare_text: dict[str, int] = {}
+        texts = keys.to_list()
+        for index in np.argsort(-weight, kind="stable").tolist():
+            commonest, text = commonest_by_bare_text.setdefault(bare(texts[index]), index), texts[index]
+            differs = texts[commonest].lower() != text.lower()
+            if differs and any(map(str.isalpha, text)) and weight[commonest] >= 3 * weight[index]:
+                yield (
+                    f"in {quoted(name)}, the level {quoted(spelled[index])} "
+                    f"looks like a slip for {quoted(spelled[commonest])}"
+                )
+                break
+    if declared:
+        undeclared = ~keys.is_in(["", *keys_of(declared, case_sensitive)])
+        if undeclared.any():
+            rows = int(np.ceil(weight[undeclared.to_numpy()].sum()))
+            yield (
+                f"in {quoted(name)}, skipped {counted(rows, 'value')} outside 'levels': "
+                f"{listed(spelled.filter(undeclared).unique().sort().head(100).to_list())}"
+            )
 
 
 def warn_of_joined_spellings(name: str, counts: Counts, case_sensitive: bool) -> Iterator[str]:
+    """Yield a warning if spellings that differ in letter case were counted as one level."""
     spelled = tidy(counts.items)
-    return _joined(name, spelled, fold(spelled, case_sensitive), counts.by_item(counts.count))
+    return _describe_joined_spellings(
+        name, spelled, fold(spelled, case_sensitive), counts.by_item(counts.count)
+    )
 
 
-def _joined(name: str, spelled: pl.Series, keys: pl.Series, weight: Floats) -> Iterator[str]:
+def _describe_joined_spellings(
+    name: str, spelled: pl.Series, keys: pl.Series, weight: Floats
+) -> Iterator[str]:
+    """Yield at most one warning, which lists the spellings of the level with the commonest spelling.
+
+    Only levels with several spellings are considered. The arguments have an entry for each counted item.
+    """
     if any_repeated(keys):
         frame = pl.DataFrame({"key": keys, "spelling": spelled, "weight": weight})
         frame = frame.group_by("key", "spelling").sum().sort("weight", "spelling", descending=[True, False])
@@ -112,30 +147,33 @@ def _joined(name: str, spelled: pl.Series, keys: pl.Series, weight: Floats) -> I
             )
 
 
-def warn_about_levels(
-    name: str, counts: Counts, declared: Sequence[str] | None, case_sensitive: bool
-) -> Iterator[str]:
-    spelled = tidy(counts.items)
-    keys = fold(spelled, case_sensitive)
-    weight = counts.by_item(counts.count)
-    yield from _joined(name, spelled, keys, weight)
-    if not declared and len(keys) <= MOST_COMPARED:
-        usual: dict[str, int] = {}
-        texts = keys.to_list()
-        for at in np.argsort(-weight, kind="stable").tolist():
-            like, text = usual.setdefault(bare(texts[at]), at), texts[at]
-            differs = texts[like].lower() != text.lower()
-            if differs and any(map(str.isalpha, text)) and weight[like] >= 3 * weight[at]:
-                yield (
-                    f"in {quoted(name)}, the level {quoted(spelled[at])} "
-                    f"looks like a slip for {quoted(spelled[like])}"
-                )
-                break
-    if declared:
-        strange = ~keys.is_in(["", *keys_of(declared, case_sensitive)])
-        if strange.any():
-            rows = int(np.ceil(weight[strange.to_numpy()].sum()))
-            yield (
-                f"in {quoted(name)}, skipped {counted(rows, 'value')} outside 'levels': "
-                f"{listed(spelled.filter(strange).unique().sort().head(100).to_list())}"
-            )
+def find_predictive_spellings(counts: Counts, class_of_label: Ints) -> list[str]:
+    """Return the column's spellings if they differ only in letter case and the class depends on them.
+
+    Ignoring case would then discard all of the feature's evidence. Otherwise, return an empty list.
+    `class_of_label` has the class number of each label in `counts`.
+    """
+    if len(counts.items) > MOST_COMPARED:
+        return []
+    spelled = tidy(counts.items).to_list()
+    spellings = sorted(set(spelled) - {""})
+    if len(spellings) < 2 or len(set(keys_of(spellings, False))) > 1:
+        return []
+    # Missing values go to an extra last row, which is then dropped along with empty rows and columns.
+    row = np.array([spellings.index(spelling) if spelling else -1 for spelling in spelled])
+    table = np.zeros((len(spellings) + 1, class_of_label.max() + 1))
+    np.add.at(table, (row[counts.item], class_of_label[counts.label]), counts.count)
+    table = table[:-1][table[:-1].any(axis=1)][:, table[:-1].any(axis=0)]
+    return spellings if min(table.shape) > 1 and _is_dependent(table) else []
+
+
+def _is_dependent(table: Floats) -> bool:
+    """Tell whether the class depends on the spelling, given counts by spelling and class.
+
+    It does if the G-test says so, or if each class has only one spelling, however few the rows.
+    """
+    # SciPy is slow to import, and few tables get this far.
+    from scipy.stats import chi2_contingency
+
+    separates_classes = (np.count_nonzero(table, axis=0) == 1).all()
+    return bool(separates_classes or chi2_contingency(table, False, "log-likelihood").pvalue < _SIGNIFICANCE)

@@ -1,4 +1,9 @@
-"""The multinomial distribution, over the elements of a list or over columns of counts."""
+"""The multinomial distribution, over the elements of a list or over columns of counts.
+
+Both forms are a bag of elements, and are scored as text is: see `tokens`. A list learns its vocabulary in
+training and becomes a `ListTerm`. With `columns`, the vocabulary is the columns' names, and the term is a
+`CountColumnsTerm`.
+"""
 
 from __future__ import annotations
 
@@ -37,102 +42,22 @@ from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.term_protocols import Bounded
-from bayesdsl.distributions.tokens import LEAST_SMOOTHING, Amounts, Occurrences, set_aside, smoothed_logs
+from bayesdsl.distributions.tokens import (
+    MIN_SIMULATION_SMOOTHING,
+    DocumentMatrix,
+    Occurrences,
+    estimate_log_probabilities,
+    simulate_documents,
+)
 from bayesdsl.errors import DataError, quoted
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_NOTHING = "nothing"
-# Training keeps only the totals of a count, so its range is taken to be that of a text's words.
+# How an explanation shows an empty list, or a row of zeros.
+_EMPTY_ROW = "nothing"
+# Training keeps only the totals of a column of counts, so this range is assumed for its values.
 _COUNT_RANGE = (0.0, 8.0)
-
-
-@dataclass(frozen=True)
-class Elements(Occurrences):
-    """The vocabulary is the levels of `encoder`."""
-
-    phrasing = (" has ", "")
-    noun = "element"
-
-    encoder: CategoryEncoder
-
-    def bag_of(self, values: Listed) -> Bag:
-        """Each spelling of a known element takes that element's name."""
-        level = self.encoder.find_rows(Spelled(values.distinct))
-        (unseen,) = (level >= len(self.vocabulary)).nonzero()
-        level[unseen] = len(self.vocabulary) + np.arange(len(unseen))
-        names = pl.concat([self.vocabulary.alias(""), tidy(values.distinct[unseen]).alias("")])
-        token, tokens = factorize(names.gather(level))
-        return Bag(len(values.lengths), tokens, values.rows, token[values.codes])
-
-    def unseen(self, values: Listed, encoded: Amounts) -> Bools:
-        return np.asarray((encoded.known == 0) & (values.lengths > 0))
-
-    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
-        if not cells[0].dtype.is_nested():
-            return tidy(cells[0])
-        text = cells[0].cast(pl.List(pl.String), strict=False).list.join(", ")
-        return text.set(pl.Series(blank(text)), _NOTHING)
-
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
-        return tree.TermExpression(
-            tree.ElementSum(inputs[0], self.encoder.known, self.table), tree.KnownShare()
-        )
-
-
-@dataclass(frozen=True)
-class Tallies(Occurrences, Bounded):
-    """The vocabulary is the names of the columns. `matrix_of` gives their values, without any zeros."""
-
-    phrasing = (" has ", "")
-    noun = "element"
-
-    matrix_of: Callable[[Values], csr_array[np.float64]]
-
-    def encode(self, values: Values) -> Amounts:
-        matrix = self.matrix_of(values)
-        return Amounts(matrix, np.sign(np.diff(matrix.indptr), dtype=np.float64))
-
-    def bag_of(self, values: Values) -> Bag:
-        entries = self.matrix_of(values).tocoo()
-        row, column = (place.astype(np.intp) for place in entries.coords)
-        return Bag(entries.shape[0], self.vocabulary, row, column, amount=entries.data)
-
-    def bounds(self, boxes: Range, against: int) -> Range:
-        """A margin is linear in the counts."""
-        each = margins(self.table.take(np.arange(len(self.table)), axis=0), against)
-        low, high = np.nan_to_num(boxes)
-        up, down = np.maximum(each, 0), np.minimum(each, 0)
-        return Range(low @ up + high @ down, high @ up + low @ down)
-
-    def slopes(self, boxes: Range, at: int, against: int) -> Range:
-        return Range.of(margins(self.table.take(np.full(len(boxes.low), at), axis=0), against))
-
-    def observed(self) -> Sequence[Observed]:
-        return [replace(super().observed()[0], span=_COUNT_RANGE, assumed=True)] * len(self.vocabulary)
-
-    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
-        """The counts that are not 0, as the table writes them."""
-        parts = []
-        for name, column in zip(self.vocabulary, cells, strict=True):
-            text = as_text(column).str.strip_chars()
-            (rows,) = text.str.contains("[1-9]|true").fill_null(False).to_numpy().nonzero()
-            parts.append(pl.DataFrame({"row": rows, "part": f"{name} ×" + text.gather(rows)}))
-        worded = pl.concat(parts).group_by("row").agg(pl.col("part").str.join(", ")).sort("row")
-        return pl.repeat(_NOTHING, len(cells[0]), eager=True).scatter(worded["row"], worded["part"])
-
-    def landmarks(self, at: int, most: int) -> Sequence[Any]:
-        return [0.0, 1.0]
-
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
-        counts = [tree.ZeroIfMissing(tree.InputColumn.of(wanted)) for wanted in inputs]
-        scores = tree.LinearForm(counts, self.table, np.zeros(self.table.shape[1]))
-        return tree.TermExpression(scores, tree.AnyPositive(counts))
-
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class Multinomial(Feature, Validated, Prunable, Simulated):
@@ -162,12 +87,14 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         return self.columns or (self.column,)
 
     def matrix_of(self, values: Values) -> csr_array[np.float64]:
-        """The values of `columns` that are above 0."""
+        """Return the counts in `columns` as a sparse matrix of rows by columns. A missing count is 0."""
         from scipy.sparse import csc_array
 
         columns = [cast("Measured", part).numbers for part in values.parts()]
         rows = [np.flatnonzero(column > 0) for column in columns]
-        counts = np.concatenate([column[own] for column, own in zip(columns, rows, strict=True)])
+        counts = np.concatenate(
+            [column[positive_rows] for column, positive_rows in zip(columns, rows, strict=True)]
+        )
         starts = np.cumsum([0, *map(len, rows)])
         return csc_array((counts, np.concatenate(rows), starts), (len(columns[0]), len(columns))).tocsr()
 
@@ -187,7 +114,8 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
     def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning | None:
         return None if self.columns else prune_levels(items, totals, self.min_count, case_sensitive)
 
-    def _without_pruned(self, statistic: Counts, case_sensitive: bool) -> Counts:
+    def _drop_pruned(self, statistic: Counts, case_sensitive: bool) -> Counts:
+        """Return the counts without the elements that are rarer than `min_count`."""
         if self.min_count == 1:
             return statistic
         totals = statistic.by_item(statistic.count)
@@ -195,16 +123,21 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
 
     def estimate(self, statistic: Counts, context: Context) -> Occurrences:
         if self.columns:
-            counts = self._by_column(statistic)
-            return Tallies(counts, smoothed_logs(counts, context.classes, self.smoothing), self.matrix_of)
-        statistic = self._without_pruned(statistic, context.case_sensitive)
-        known = _levels(statistic, context.case_sensitive)
-        counts = _by_level(statistic, known, context.classes)
-        table = smoothed_logs(counts, context.classes, self.smoothing)
-        return Elements(counts, table, CategoryEncoder(known, context.case_sensitive))
+            counts = self._index_by_column(statistic)
+            return CountColumnsTerm(
+                counts, estimate_log_probabilities(counts, context.classes, self.smoothing), self.matrix_of
+            )
+        statistic = self._drop_pruned(statistic, context.case_sensitive)
+        known = _find_levels(statistic, context.case_sensitive)
+        counts = _sum_by_level(statistic, known, context.classes)
+        table = estimate_log_probabilities(counts, context.classes, self.smoothing)
+        return ListTerm(counts, table, CategoryEncoder(known, context.case_sensitive))
 
-    def _by_column(self, statistic: Counts) -> Counts:
-        """A sum of statistics forgets the columns of zeros, which are in the vocabulary all the same."""
+    def _index_by_column(self, statistic: Counts) -> Counts:
+        """Return the counts with one item for each of `columns`, in that order.
+
+        Adding statistics drops a column that held only zeros, but it is still in the vocabulary.
+        """
         columns = strings(self.columns or ())
         return replace(statistic, items=columns, item=Lexicon(columns).find(statistic.items)[statistic.item])
 
@@ -217,7 +150,7 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         refuse_large_table(self, len(self.columns or statistic.items), classes)
 
     def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
-        if not self._without_pruned(statistic, case_sensitive).size:
+        if not self._drop_pruned(statistic, case_sensitive).size:
             yield (
                 f"the feature {quoted(name)} counted nothing, so it adds nothing; "
                 "check its column and options"
@@ -229,18 +162,20 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         return () if self.columns else find_predictive_spellings(statistic, class_of_label)
 
     def simulate_held_out(self, statistic: Counts, class_weight: Floats, draws: int) -> Simulation | None:
-        statistic = self._without_pruned(statistic, case_sensitive=True)
+        statistic = self._drop_pruned(statistic, case_sensitive=True)
         if not statistic.size:
             return None
         classes = len(class_weight)
         if self.columns:
-            counts = self._by_column(statistic)
+            counts = self._index_by_column(statistic)
         else:
-            counts = _by_level(statistic, _levels(statistic, case_sensitive=True), classes)
-        kept, documents, truth = set_aside(counts, class_weight, draws)
-        # Made-up rows are counts by element, whichever way real ones are written.
-        table = smoothed_logs(kept, classes, self.smoothing or LEAST_SMOOTHING)
-        return Simulation(Tallies(kept, table, self.matrix_of), Amounts.all_known(documents), truth)
+            counts = _sum_by_level(statistic, _find_levels(statistic, case_sensitive=True), classes)
+        kept, documents, truth = simulate_documents(counts, class_weight, draws)
+        # Simulated rows are counts by element, so a list is scored as columns of counts too.
+        table = estimate_log_probabilities(kept, classes, self.smoothing or MIN_SIMULATION_SMOOTHING)
+        return Simulation(
+            CountColumnsTerm(kept, table, self.matrix_of), DocumentMatrix.all_known(documents), truth
+        )
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)
@@ -255,12 +190,100 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
                 yield Conflict("columns", f"the column {quoted(column)} is listed twice", "remove one")
 
 
-def _levels(statistic: Counts, case_sensitive: bool) -> KnownLevels:
+@dataclass(frozen=True)
+class ListTerm(Occurrences):
+    """The fitted term of a list. Its vocabulary is the levels of `encoder`, which matches their spellings."""
+
+    phrasing = (" has ", "")
+    noun = "element"
+
+    encoder: CategoryEncoder
+
+    def bag_of(self, values: Listed) -> Bag:
+        """Return the elements of each list, with every spelling of a known element replaced by its name."""
+        level = self.encoder.find_rows(Spelled(values.distinct))
+        (unseen,) = (level >= len(self.vocabulary)).nonzero()
+        level[unseen] = len(self.vocabulary) + np.arange(len(unseen))
+        names = pl.concat([self.vocabulary.alias(""), tidy(values.distinct[unseen]).alias("")])
+        token, tokens = factorize(names.gather(level))
+        return Bag(len(values.lengths), tokens, values.rows, token[values.codes])
+
+    def unseen(self, values: Listed, encoded: DocumentMatrix) -> Bools:
+        return np.asarray((encoded.known == 0) & (values.lengths > 0))
+
+    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
+        if not cells[0].dtype.is_nested():
+            return tidy(cells[0])
+        text = cells[0].cast(pl.List(pl.String), strict=False).list.join(", ")
+        return text.set(pl.Series(blank(text)), _EMPTY_ROW)
+
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        return tree.TermExpression(
+            tree.ElementSum(inputs[0], self.encoder.known, self.table), tree.KnownShare()
+        )
+
+
+@dataclass(frozen=True)
+class CountColumnsTerm(Occurrences, Bounded):
+    """The fitted term of columns of counts. Its vocabulary is the names of the columns.
+
+    `matrix_of` turns their values into a sparse matrix of rows by columns, which stores no zeros.
+    """
+
+    phrasing = (" has ", "")
+    noun = "element"
+
+    matrix_of: Callable[[Values], csr_array[np.float64]]
+
+    def encode(self, values: Values) -> DocumentMatrix:
+        matrix = self.matrix_of(values)
+        return DocumentMatrix(matrix, np.sign(np.diff(matrix.indptr), dtype=np.float64))
+
+    def bag_of(self, values: Values) -> Bag:
+        entries = self.matrix_of(values).tocoo()
+        row, column = (place.astype(np.intp) for place in entries.coords)
+        return Bag(entries.shape[0], self.vocabulary, row, column, amount=entries.data)
+
+    def bounds(self, boxes: Range, against: int) -> Range:
+        """Bound each log-likelihood ratio, which is linear in the counts and so is extreme at a corner."""
+        per_count = margins(self.table.take(np.arange(len(self.table)), axis=0), against)
+        low, high = np.nan_to_num(boxes)
+        positive, negative = np.maximum(per_count, 0), np.minimum(per_count, 0)
+        return Range(low @ positive + high @ negative, high @ positive + low @ negative)
+
+    def slopes(self, boxes: Range, column: int, against: int) -> Range:
+        return Range.of(margins(self.table.take(np.full(len(boxes.low), column), axis=0), against))
+
+    def observed(self) -> Sequence[Observed]:
+        return [replace(super().observed()[0], span=_COUNT_RANGE, assumed=True)] * len(self.vocabulary)
+
+    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
+        """List each row's counts that are not 0, as in "milk ×2, eggs ×1", spelled as the table has them."""
+        parts = []
+        for name, column in zip(self.vocabulary, cells, strict=True):
+            text = as_text(column).str.strip_chars()
+            (rows,) = text.str.contains("[1-9]|true").fill_null(False).to_numpy().nonzero()
+            parts.append(pl.DataFrame({"row": rows, "part": f"{name} ×" + text.gather(rows)}))
+        worded = pl.concat(parts).group_by("row").agg(pl.col("part").str.join(", ")).sort("row")
+        return pl.repeat(_EMPTY_ROW, len(cells[0]), eager=True).scatter(worded["row"], worded["part"])
+
+    def landmarks(self, column: int, most: int) -> Sequence[Any]:
+        return [0.0, 1.0]
+
+    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+        counts = [tree.ZeroIfMissing(tree.InputColumn.of(source)) for source in inputs]
+        scores = tree.LinearForm(counts, self.table, np.zeros(self.table.shape[1]))
+        return tree.TermExpression(scores, tree.AnyPositive(counts))
+
+
+def _find_levels(statistic: Counts, case_sensitive: bool) -> KnownLevels:
+    """Group the counted spellings into levels, each named by its commonest spelling."""
     spelled = tidy(statistic.items)
     levels: pl.Series = commonest_spellings(spelled, statistic.by_item(statistic.count), case_sensitive)
     keys = fold(levels, case_sensitive)
     return KnownLevels(levels, keys, statistic.items, Lexicon(keys).find(fold(spelled, case_sensitive)))
 
 
-def _by_level(statistic: Counts, known: KnownLevels, classes: int) -> Counts:
+def _sum_by_level(statistic: Counts, known: KnownLevels, classes: int) -> Counts:
+    """Add up the counts of each level's spellings."""
     return Counts.added(known.levels, known.level[statistic.item], statistic.label, classes, statistic.count)

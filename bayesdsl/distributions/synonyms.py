@@ -1,6 +1,8 @@
-"""Other ways to write a level, for a cell that is spelled like none of the levels.
+"""Synonyms of levels: other ways to write the same value, for a cell that is spelled like no level.
 
-A value's spelling depends on the type that holds it: true or 1, 1.50 or 1.5, a date or its midnight.
+Levels are kept as text, but a value's text depends on the type of the column that holds it: true or 1, 1.50
+or 1.5, a date or its midnight. Matching by meaning lets a model score a table whose types differ from those
+of training.
 """
 
 from __future__ import annotations
@@ -18,15 +20,106 @@ from bayesdsl.columns.spelling import fold, strings
 
 _CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
 _ZONE = "([zZ]|[+-](0[0-9]|1[0-4]):[0-5][0-9])"
+# A time of day, an ISO date or timestamp, and a number with a fraction or exponent, as Polars writes them.
 TIME = rf"^{_CLOCK}(\.[0-9]+)?$"
 MOMENT = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([ tT]{_CLOCK}(\.[0-9]+)?{_ZONE}?)?$"
 FRACTIONAL = r"^-?((0|[1-9][0-9]*)(\.[0-9]*[1-9][0-9]*|(\.[0-9]+)?e[+-][0-9]+)|inf)$"
+# Each spelling of a truth value, and its synonym.
 TRUTHS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
+@dataclass(frozen=True)
+class Synonyms:
+    """The table row of each level, by what the level means.
+
+    Of several levels that mean the same, the first in sorted order is used.
+
+    Attributes:
+        truths: Rows by the other spelling of a truth value, such as "1" for the level "true".
+        moments: Rows of dates and timestamps, by the form that `moment_of` gives.
+        times: Rows of times of day in whole seconds, by their text.
+        numbers: Rows of numbers that have a fraction or an exponent, by their value.
+        zoned: Whether any level is a timestamp with a time zone.
+    """
+
+    truths: Mapping[str, int] = field(default_factory=dict)
+    moments: Mapping[str, int] = field(default_factory=dict)
+    times: Mapping[str, int] = field(default_factory=dict)
+    numbers: Mapping[float, int] = field(default_factory=dict)
+    zoned: bool = False
+
+    @staticmethod
+    @remembered
+    def of(keys: pl.Series) -> Synonyms:
+        """Index the levels that have these keys. A level's row is its position among them."""
+
+        # In descending order, so that the first of equal levels is the last to be put in a dict.
+        def find_matches(pattern: str) -> list[tuple[str, int]]:
+            rows = keys.str.contains(pattern).arg_true()
+            return sorted(zip(keys.gather(rows), rows, strict=True), reverse=True)
+
+        truths = dict(find_matches(f"^({'|'.join(TRUTHS)})$"))
+        numbers = {float(key): row for key, row in find_matches(FRACTIONAL)}
+        return Synonyms(
+            truths={TRUTHS[key]: row for key, row in truths.items() if TRUTHS[key] not in truths},
+            moments={moment: row for key, row in find_matches(MOMENT) if (moment := moment_of(key))},
+            times=dict(find_matches(f"^{_CLOCK}$")),
+            numbers=_widen_32_bit_levels(numbers) | numbers,
+            zoned=has_time_zones(keys),
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.truths or self.moments or self.times or self.numbers)
+
+    def row(self, key: str, *, numeric: bool) -> int | None:
+        """Return the row of the level that means the same as `key`, or None if there is none.
+
+        `numeric` says that the cell was typed as a number. Only then is it compared by value, since as text
+        1.1 and 1.10 may be two different codes.
+        """
+        if key in self.truths:
+            return self.truths[key]
+        if numeric:
+            return self.numbers.get(float(key)) if re.match(FRACTIONAL, key) else None
+        if self.times and re.match(TIME, key):
+            return self.times.get(key.partition(".")[0])
+        if self.moments and (moment := moment_of(key)):
+            return self.moments.get(moment)
+        return None
+
+
+def join_synonyms(spelled: pl.Series, case_sensitive: bool) -> pl.Series:
+    """Respell tidied values so that those which mean the same are one level.
+
+    Where both occur, 1 becomes true and 0 false, and a timestamp takes the first of its forms in sorted
+    order.
+    """
+    keys = fold(spelled, case_sensitive)
+    truths = set(keys.filter(keys.is_in(list(TRUTHS))))
+    respelled = {digit: TRUTHS[digit] for digit in "01" if {digit, TRUTHS[digit]} <= truths}
+    is_moment = keys.str.contains(MOMENT)
+    moments = keys.filter(is_moment)
+    # Moments that are all written in one form differ, which saves parsing each of them.
+    if (moments.str.slice(10, 1) + moments.str.slice(19)).n_unique() > 1:
+        first_spelling: dict[tuple[str, bool], str] = {}
+        for key, spelling in sorted(zip(moments, spelled.filter(is_moment), strict=True)):
+            if moment := moment_of(key):
+                # A time without a zone may be a local clock's, so it is not joined to one with a zone.
+                has_zone = bool(re.search(f":.*{_ZONE}$", key))
+                respelled[key] = first_spelling.setdefault((moment, has_zone), spelling)
+    if not respelled:
+        return spelled
+    rows = np.flatnonzero(keys.is_in(list(respelled)).to_numpy())
+    return spelled.clone().scatter(rows, strings(respelled[key] for key in keys.gather(rows)))
+
+
 def moment_of(key: str) -> str | None:
-    """An ISO date or timestamp as its whole seconds since 1970 UTC, a point, and the rest of its digits."""
+    """Return a canonical form of an ISO date or timestamp, or None if `key` is not one.
+
+    The form is the whole seconds since 1970, a point, and any further digits without trailing zeros. A
+    timestamp without a zone is taken to be in UTC.
+    """
     if not re.match(MOMENT, key):
         return None
     try:
@@ -39,30 +132,8 @@ def moment_of(key: str) -> str | None:
 
 
 def has_time_zones(keys: pl.Series) -> bool:
+    """Tell whether any key is a timestamp with a time zone."""
     return bool((keys.str.contains(MOMENT) & keys.str.contains(f":.*{_ZONE}$")).any())
-
-
-def join_synonyms(spelled: pl.Series, case_sensitive: bool) -> pl.Series:
-    """Respell tidied values so that those which mean the same are one level.
-
-    Where both occur, 1 becomes true and 0 false, and a moment takes the first of its forms in sorted order.
-    """
-    keys = fold(spelled, case_sensitive)
-    truths = set(keys.filter(keys.is_in(list(TRUTHS))))
-    usual = {digit: TRUTHS[digit] for digit in "01" if {digit, TRUTHS[digit]} <= truths}
-    is_moment = keys.str.contains(MOMENT)
-    moments = keys.filter(is_moment)
-    # Moments that are all written in one form differ, which saves parsing each of them.
-    if (moments.str.slice(10, 1) + moments.str.slice(19)).n_unique() > 1:
-        first: dict[tuple[str, bool], str] = {}
-        for key, spelling in sorted(zip(moments, spelled.filter(is_moment), strict=True)):
-            if moment := moment_of(key):
-                # A time without a zone may be a local clock's, so it is not joined to one with a zone.
-                usual[key] = first.setdefault((moment, bool(re.search(f":.*{_ZONE}$", key))), spelling)
-    if not usual:
-        return spelled
-    rows = np.flatnonzero(keys.is_in(list(usual)).to_numpy())
-    return spelled.clone().scatter(rows, strings(usual[key] for key in keys.gather(rows)))
 
 
 def _widen_32_bit_levels(rows: Mapping[float, int]) -> dict[float, int]:
@@ -74,48 +145,3 @@ def _widen_32_bit_levels(rows: Mapping[float, int]) -> dict[float, int]:
     spelled = narrow.cast(pl.String).cast(pl.Float64)
     levels = zip(rows, narrow, spelled, strict=True)
     return {exact: rows[level] for level, exact, spelling in levels if spelling == level}
-
-
-@dataclass(frozen=True)
-class Synonyms:
-    """The row of each level, by what it means. Of levels that mean the same, the first in sorted order."""
-
-    truths: Mapping[str, int] = field(default_factory=dict)
-    moments: Mapping[str, int] = field(default_factory=dict)
-    # Levels that are times of day hold whole seconds.
-    times: Mapping[str, int] = field(default_factory=dict)
-    numbers: Mapping[float, int] = field(default_factory=dict)
-    # Whether any level names its zone.
-    zoned: bool = False
-
-    @staticmethod
-    @remembered
-    def of(keys: pl.Series) -> Synonyms:
-        def matching(pattern: str) -> list[tuple[str, int]]:
-            rows = keys.str.contains(pattern).arg_true()
-            return sorted(zip(keys.gather(rows), rows, strict=True), reverse=True)
-
-        truths = dict(matching(f"^({'|'.join(TRUTHS)})$"))
-        numbers = {float(key): row for key, row in matching(FRACTIONAL)}
-        return Synonyms(
-            truths={TRUTHS[key]: row for key, row in truths.items() if TRUTHS[key] not in truths},
-            moments={moment: row for key, row in matching(MOMENT) if (moment := moment_of(key))},
-            times=dict(matching(f"^{_CLOCK}$")),
-            numbers=_widen_32_bit_levels(numbers) | numbers,
-            zoned=has_time_zones(keys),
-        )
-
-    def __bool__(self) -> bool:
-        return bool(self.truths or self.moments or self.times or self.numbers)
-
-    def row(self, key: str, *, numeric: bool) -> int | None:
-        """`numeric` says that the cell is typed as a number. As text, 1.1 and 1.10 may be two codes."""
-        if key in self.truths:
-            return self.truths[key]
-        if numeric:
-            return self.numbers.get(float(key)) if re.match(FRACTIONAL, key) else None
-        if self.times and re.match(TIME, key):
-            return self.times.get(key.partition(".")[0])
-        if self.moments and (moment := moment_of(key)):
-            return self.moments.get(moment)
-        return None

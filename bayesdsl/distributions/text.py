@@ -1,4 +1,8 @@
-"""Free text, as a bag of words or characters."""
+"""The multinomial-text distribution: multinomial or complement Naive Bayes over a bag of tokens.
+
+This module has the options, the counting, the estimate and the settings that tuning tries. Tokenising is in
+`columns.text`, and the fitted term is in `tokens`.
+"""
 
 from __future__ import annotations
 
@@ -30,12 +34,18 @@ from bayesdsl.distributions.options import WHOLE, MinCount, Word
 from bayesdsl.distributions.sparse import Entries, Table, table_of
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Counts, is_hash
-from bayesdsl.distributions.tokens import LEAST_SMOOTHING, Amounts, Tokens, set_aside, smoothed_logs
+from bayesdsl.distributions.tokens import (
+    MIN_SIMULATION_SMOOTHING,
+    DocumentMatrix,
+    Tokens,
+    estimate_log_probabilities,
+    simulate_documents,
+)
 from bayesdsl.errors import DataError, listed, quoted
 
-_Size = Annotated[int, Field(ge=1, le=limits.NGRAM)]
+_NgramSize = Annotated[int, Field(ge=1, le=limits.NGRAM)]
 # Tuning tries character n-grams only up to this many characters of text, as there are several for each.
-_CHARACTERS = 4_000_000
+_MAX_TUNED_CHARACTERS = 4_000_000
 
 
 class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
@@ -68,7 +78,7 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
     """Count each emoji as a token of its own, whatever its skin tone."""
     lowercase: bool = True
     """Lower-case the text before tokenising."""
-    ngrams: tuple[_Size, _Size] = (1, 1)
+    ngrams: tuple[_NgramSize, _NgramSize] = (1, 1)
     """[shortest, longest] run of neighbouring tokens to count."""
     stop_words: tuple[Word, ...] = ()
     """Tokens to drop, before n-grams are formed."""
@@ -90,6 +100,7 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
         return Text(tokenising, self.binary, self.normalize)
 
     def summarise(self, values: Documents, rows: Rows) -> Counts:
+        """Count each token by label. With `normalize`, the unscaled counts are kept too, for pruning."""
         bag = values.bag
         amount, unscaled = bag.amount, None if self.normalize == "none" else bag.occurrences
         if rows.weight is not None:
@@ -101,6 +112,7 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
         return counts.only(counts.by_item(counts.count) > 0) if self.stop_words else counts
 
     def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning:
+        """Mark the tokens below `min_count`, and then all but the `max_vocabulary` commonest."""
         pruned = rounded(totals) < self.min_count if self.min_count > 1 else np.zeros(len(items), bool)
         if self.max_vocabulary is not None and np.count_nonzero(~pruned) > self.max_vocabulary:
             # A hash has no place in sorted order, so it loses a tie. Saving then changes no vocabulary.
@@ -119,10 +131,10 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
         return statistic.only(~self.prune(statistic.items, totals, case_sensitive=True).pruned)
 
     def estimate(self, statistic: Counts, context: Context) -> Tokens:
-        return self._term(self.compacted(statistic), context.classes, self.smoothing)
+        return self._build_term(self.compacted(statistic), context.classes, self.smoothing)
 
-    def _term(self, counts: Counts, classes: int, smoothing: float) -> Tokens:
-        formula = _complement if self.complement else smoothed_logs
+    def _build_term(self, counts: Counts, classes: int, smoothing: float) -> Tokens:
+        formula = _estimate_complement_weights if self.complement else estimate_log_probabilities
         with np.errstate(divide="ignore", invalid="ignore"):
             return Tokens(counts, formula(counts, classes, smoothing), self.reading(), self.complement)
 
@@ -139,53 +151,66 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
         if not self.compacted(statistic).size:
             advice = "check its column and options"
             yield f"the feature {quoted(name)} has no tokens, so it adds nothing; {advice}"
-        if self.stop_words and (idle := self.reading().tokenising.never_matched()):
+        if self.stop_words and (unmatched := self.reading().tokenising.never_matched()):
             advice = "list the parts that it cuts them into, or change 'tokenizer' or 'pattern'"
-            yield f"in {quoted(name)}, the tokenizer never gives the stop words {listed(idle)}; {advice}"
+            yield f"in {quoted(name)}, the tokenizer never gives the stop words {listed(unmatched)}; {advice}"
 
     def simulate_held_out(self, statistic: Counts, class_weight: Floats, draws: int) -> Simulation | None:
         counts = self.compacted(statistic)
         if not counts.size:
             return None
-        kept, documents, truth = set_aside(counts, class_weight, draws)
-        term = self._term(kept, len(class_weight), self.smoothing or LEAST_SMOOTHING)
-        return Simulation(term, Amounts.all_known(documents), truth)
+        kept, documents, truth = simulate_documents(counts, class_weight, draws)
+        term = self._build_term(kept, len(class_weight), self.smoothing or MIN_SIMULATION_SMOOTHING)
+        return Simulation(term, DocumentMatrix.all_known(documents), truth)
 
     def tuning_rounds(self) -> Sequence[Round]:
-        text = MultinomialText
-        return [text._weighings, text._complements, text._smoothings]
+        return [
+            MultinomialText._propose_weightings,
+            MultinomialText._propose_complement,
+            MultinomialText._propose_smoothings,
+        ]
 
-    def _near(self, *steps: float) -> list[dict[str, Any]]:
-        return [{"smoothing": float(f"{(self.smoothing or 0.01) * step:.2g}")} for step in steps]
+    def _scale_smoothing(self, *factors: float) -> list[dict[str, Any]]:
+        """Propose the smoothing times each factor, to two significant digits. 0 is scaled as 0.01."""
+        return [{"smoothing": float(f"{(self.smoothing or 0.01) * factor:.2g}")} for factor in factors]
 
-    def _weighings(self, values: Documents) -> Iterator[Changes]:
+    def _propose_weightings(self, values: Documents) -> Iterator[Changes]:
+        """Propose binary counts at a few smoothings, with and without L2 scaling and the complement."""
         for normalize, smoothings in (("l2", (0.001, 0.01, 0.1)), ("none", (0.03, 0.3))):
             for complement, smoothing in product((False, True), smoothings):
                 changes = {"binary": True, "normalize": normalize, "smoothing": smoothing}
-                yield {k: v for k, v in changes.items() if k not in self.pin} | {"complement": complement}
+                unpinned = {option: value for option, value in changes.items() if option not in self.pin}
+                yield unpinned | {"complement": complement}
 
     def views(self, values: Documents) -> Sequence[View]:
-        short = int(values.text.str.len_chars().cast(pl.Int64).sum()) <= _CHARACTERS
-        shapes: list[tuple[str, str, Changes]] = []
+        """Offer words beside characters, or pairs of words and characters beside words, or longer n-grams."""
+        short = int(values.text.str.len_chars().cast(pl.Int64).sum()) <= _MAX_TUNED_CHARACTERS
+        alternatives: list[tuple[str, str, Changes]] = []
         if self.tokenizer == "char":
-            shapes.append(("words", "words", {"tokenizer": "word", "ngrams": (1, 1)}))
+            alternatives.append(("words", "words", {"tokenizer": "word", "ngrams": (1, 1)}))
             if short and self.ngrams[1] < 4:
-                shapes.append(("runs", "longer runs of characters", {"ngrams": (self.ngrams[0], 4)}))
+                alternatives.append(("runs", "longer runs of characters", {"ngrams": (self.ngrams[0], 4)}))
         else:
             if self.ngrams == (1, 1):
-                shapes.append(("pairs", "words and pairs of words", {"ngrams": (1, 2)}))
+                alternatives.append(("pairs", "words and pairs of words", {"ngrams": (1, 2)}))
             if short and not self.stop_words:
                 characters = {"tokenizer": "char", "pattern": None, "ngrams": (2, 5)}
-                shapes.append(("characters", "runs of characters", characters))
-        rounds = [MultinomialText._complements, MultinomialText._smoothings]
-        return [View(*shape, rounds) for shape in shapes]
+                alternatives.append(("characters", "runs of characters", characters))
+        rounds = [MultinomialText._propose_complement, MultinomialText._propose_smoothings]
+        return [View(*alternative, rounds) for alternative in alternatives]
 
-    def _complements(self, values: Documents) -> list[Changes]:
+    def _propose_complement(self, values: Documents) -> list[Changes]:
+        """Propose other smoothings, and switching `complement` with or without a change of smoothing."""
         flipped = {"complement": not self.complement}
-        return [*self._near(0.3, 3), flipped, *(flipped | step for step in self._near(0.1, 10))]
+        return [
+            *self._scale_smoothing(0.3, 3),
+            flipped,
+            *(flipped | change for change in self._scale_smoothing(0.1, 10)),
+        ]
 
-    def _smoothings(self, values: Documents) -> Sequence[Changes]:
-        return self._near(0.3, 0.5, 2, 3)
+    def _propose_smoothings(self, values: Documents) -> Sequence[Changes]:
+        """Propose smoothings near the present one."""
+        return self._scale_smoothing(0.3, 0.5, 2, 3)
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)
@@ -212,10 +237,16 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
             )
 
 
-def _complement(counts: Counts, classes: int, smoothing: float) -> Table:
+def _estimate_complement_weights(counts: Counts, classes: int, smoothing: float) -> Table:
+    """Return the weights of complement Naive Bayes, -ln θ, by token and class.
+
+    With a the smoothing, θ is the token's share of the text of all the other classes:
+
+        θ = (its count in other classes + a) / (all counts in other classes + a × vocabulary)
+    """
     totals, overall = np.bincount(counts.label, counts.count, classes), counts.by_item(counts.count)
     denominator = np.log(totals.sum() - totals + smoothing * len(counts.items))
-    elsewhere = overall[counts.item] - counts.count
-    logs = denominator[counts.label] - np.log(elsewhere + smoothing)
+    in_other_classes = overall[counts.item] - counts.count
+    logs = denominator[counts.label] - np.log(in_other_classes + smoothing)
     entries = Entries(counts.item, counts.label, logs)
     return table_of(len(counts.items), -np.log(overall + smoothing), denominator, entries)

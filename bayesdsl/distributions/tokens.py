@@ -1,4 +1,11 @@
-"""The term that scores a bag of tokens, for text and for lists."""
+"""The fitted terms of the multinomial model, which score a bag of tokens.
+
+A row's log-likelihood is the sum over its tokens of amount × ln P(token | class). For a table, that is the
+product of a sparse `DocumentMatrix` and a table of tokens by classes. Tokens outside the vocabulary add
+nothing. `Occurrences` does this for text, lists and columns of counts, and `Tokens` is its form for text.
+
+A margin, in the methods that serve proofs, is a class's log-likelihood less that of the class `against`.
+"""
 
 from __future__ import annotations
 
@@ -43,26 +50,23 @@ from bayesdsl.errors import counted
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-
-@dataclass(frozen=True)
-class Amounts:
-    """How much each word of a vocabulary counts in each document, and what share of it is known."""
-
-    matrix: csr_array[np.float64]
-    known: Floats
-
-    @classmethod
-    def all_known(cls, matrix: csr_array[np.float64]) -> Amounts:
-        return cls(matrix, np.ones(matrix.shape[0]))
-
-    def __getitem__(self, rows: Ints) -> Amounts:
-        return Amounts(self.matrix[rows], self.known[rows])
+# Replaces a smoothing of 0 in a simulation, where a held-out token would otherwise rule a class out.
+MIN_SIMULATION_SMOOTHING = 1e-3
+# The chance that a simulation holds out each occurrence of a token.
+_HELD_OUT_SHARE = 0.2
+# Simulated documents have at most this many tokens on average.
+_MAX_MEAN_LENGTH = 500
 
 
 @dataclass(frozen=True)
 class Occurrences(SumOfPieces, Fusable):
-    """What text, lists and columns of counts share. `counts` is what training saw of the vocabulary."""
+    """The base of the terms for text, lists and columns of counts.
 
+    `counts` has the training counts of the vocabulary, and `table` has what one occurrence of each token adds
+    to each class's log-likelihood, as tokens by classes.
+    """
+
+    # What a reader calls one entry of the vocabulary.
     noun: ClassVar[str]
 
     counts: Counts
@@ -70,7 +74,7 @@ class Occurrences(SumOfPieces, Fusable):
 
     @abstractmethod
     def bag_of(self, values: Any) -> Bag:
-        """What each row holds, with known items spelled as in the vocabulary."""
+        """Return the tokens of each row, with the known ones spelled as in the vocabulary."""
 
     @property
     def vocabulary(self) -> pl.Series:
@@ -78,13 +82,15 @@ class Occurrences(SumOfPieces, Fusable):
 
     @cached_property
     def lexicon(self) -> Lexicon:
+        """Finds each token's position in the vocabulary, which is -1 for an unknown token."""
         return HashingLexicon(self.vocabulary)
 
     @cached_property
     def frequency(self) -> Floats:
+        """How often training saw each token over all classes, before any scaling by document length."""
         return self.counts.by_item(self.counts.occurrences)
 
-    def encode(self, values: Any) -> Amounts:
+    def encode(self, values: Any) -> DocumentMatrix:
         from scipy.sparse import csr_array
 
         bag = self.bag_of(values)
@@ -94,68 +100,80 @@ class Occurrences(SumOfPieces, Fusable):
         amount = np.ones(starts[-1]) if bag.amount is None else bag.amount[known]
         matrix: Any = csr_array((amount, word[known], starts), shape=(bag.size, len(self.vocabulary)))
         unknown = np.flatnonzero(~known)
-        lost = np.bincount(
+        unknown_amount = np.bincount(
             bag.document[unknown], None if bag.amount is None else bag.amount[unknown], bag.size
         )
-        kept = np.diff(starts) if bag.amount is None else matrix.sum(axis=1)
-        return Amounts(matrix, kept / np.where(kept > 0, kept + lost, 1))
+        known_amount = np.diff(starts) if bag.amount is None else matrix.sum(axis=1)
+        return DocumentMatrix(
+            matrix, known_amount / np.where(known_amount > 0, known_amount + unknown_amount, 1)
+        )
 
-    def absent(self, values: Any, encoded: Amounts) -> Bools:
+    def absent(self, values: Any, encoded: DocumentMatrix) -> Bools:
+        """Tell which rows are missing. Only a row without known tokens can be, so only those are examined."""
         absent = encoded.known == 0
         if absent.any():
             absent[absent] = values.take(np.flatnonzero(absent)).missing()
         return np.asarray(absent)
 
-    def evidence(self, encoded: Amounts) -> Floats:
+    def evidence(self, encoded: DocumentMatrix) -> Floats:
         return encoded.known
 
-    def log_likelihoods(self, encoded: Amounts) -> Floats:
+    def log_likelihoods(self, encoded: DocumentMatrix) -> Floats:
         return product(encoded.matrix, self.table)
 
     @classmethod
     def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
-        return _Products(members)
+        return _BagScorer(members)
 
     def bounds_with_words(self, start: Any, words: pl.Series, most: int, against: int) -> Range | None:
-        """A list gains one element for each word."""
-        return self._with_more(start, most, against, once=False)
+        """Bound the margins of a list that gains up to `most` elements, one for each added word."""
+        return self._bound_with_more_tokens(start, most, against, distinct=False)
 
     def extreme_words(self, words: pl.Series, most: int, against: int) -> Sequence[Sequence[str]]:
         entries = self.lexicon.find(words)
-        entries, sides = entries[entries >= 0], 2 * self.table.shape[1] + 1
-        best, chosen = np.zeros((0, sides)), np.zeros((0, sides), np.intp)
-        for place, logs in blocks_of(self.table, entries):
-            own = margins(np.maximum(logs, -1e300), against)
-            # For each rival, against each, and against all of them at once.
-            best = np.vstack(
-                [best, np.column_stack([own, -own, -np.delete(own, against, 1).max(1, initial=-np.inf)])]
-            )
-            chosen = np.vstack([chosen, entries[place, None].repeat(sides, axis=1)])
+        entries, directions = entries[entries >= 0], 2 * self.table.shape[1] + 1
+        best, chosen = np.zeros((0, directions)), np.zeros((0, directions), np.intp)
+        for block, logs in blocks_of(self.table, entries):
+            token_margins = margins(np.maximum(logs, -1e300), against)
+            # The directions are: toward each class, away from each, and away from all rivals at once.
+            from_all = -np.delete(token_margins, against, 1).max(1, initial=-np.inf)
+            best = np.vstack([best, np.column_stack([token_margins, -token_margins, from_all])])
+            chosen = np.vstack([chosen, entries[block, None].repeat(directions, axis=1)])
             order = np.argpartition(-best, min(most, len(best)) - 1, axis=0)[:most]
             best, chosen = (np.take_along_axis(kept, order, axis=0) for kept in (best, chosen))
         runs = [
-            own[np.argsort(-gain)][: (gain > 0).sum()] for gain, own in zip(best.T, chosen.T, strict=True)
+            run[np.argsort(-gain)][: (gain > 0).sum()] for gain, run in zip(best.T, chosen.T, strict=True)
         ]
         return [self.vocabulary.gather(run).to_list() for run in runs if len(run)]
 
-    def _with_more(self, start: Any, tokens: int, against: int, *, once: bool) -> Range:
-        """With up to so many more tokens. If each counts only `once`, the best are all different."""
-        encoded = self.encode(start)
-        fixed, best = margins(self.log_likelihoods(encoded), against), self._best(tokens, against, encoded)
-        if once:
-            return Range(fixed + best.low.sum(axis=0), fixed + best.high.sum(axis=0))
-        anew = self._best(1, against, encoded[np.arange(0)])
-        return Range(fixed + tokens * anew.low, fixed + tokens * anew.high)
+    def _bound_with_more_tokens(self, start: Any, tokens: int, against: int, *, distinct: bool) -> Range:
+        """Bound the margins of the row `start` once up to `tokens` tokens are added to it.
 
-    def _best(self, tokens: int, against: int, besides: Amounts) -> Range:
-        """So many of the lowest margins below 0 and of the highest above, as tokens by classes."""
+        With `distinct`, a token counts only once in a row, so the added ones must all be new. Otherwise the
+        strongest token may be repeated.
+        """
+        encoded = self.encode(start)
+        fixed, extremes = (
+            margins(self.log_likelihoods(encoded), against),
+            self._find_extreme_margins(tokens, against, encoded),
+        )
+        if distinct:
+            return Range(fixed + extremes.low.sum(axis=0), fixed + extremes.high.sum(axis=0))
+        single = self._find_extreme_margins(1, against, encoded[np.arange(0)])
+        return Range(fixed + tokens * single.low, fixed + tokens * single.high)
+
+    def _find_extreme_margins(self, tokens: int, against: int, excluded: DocumentMatrix) -> Range:
+        """Return the `tokens` lowest and highest margins of single tokens, each as tokens by classes.
+
+        Both are padded with 0, since a token need not be added. Tokens that occur in `excluded` are left out.
+        """
         low = high = np.zeros((tokens, self.table.shape[1]))
         for _, logs in blocks_of(
-            self.table, np.setdiff1d(np.arange(len(self.table)), besides.matrix.indices)
+            self.table, np.setdiff1d(np.arange(len(self.table)), excluded.matrix.indices)
         ):
-            own = margins(logs, against)
-            low = np.partition(np.vstack([low, own]), tokens - 1, axis=0)[:tokens]
-            high = np.partition(np.vstack([high, own]), -tokens, axis=0)[-tokens:]
+            token_margins = margins(logs, against)
+            low = np.partition(np.vstack([low, token_margins]), tokens - 1, axis=0)[:tokens]
+            high = np.partition(np.vstack([high, token_margins]), -tokens, axis=0)[-tokens:]
         # Log-likelihoods of -inf leave NaN, which sorting hides but which must not pass for a bound.
         return Range(low + 0 * high, high)
 
@@ -163,20 +181,22 @@ class Occurrences(SumOfPieces, Fusable):
         return self.vocabulary is other.vocabulary
 
     def parameters(self) -> Mapping[str, Any]:
-        return next(self._parameters([np.arange(self.table.shape[1])]))
+        return next(self._list_parameters([np.arange(self.table.shape[1])]))
 
     def parameter_blocks(self) -> Iterator[Mapping[str, Any]]:
-        return self._parameters(class_blocks(self.table))
+        return self._list_parameters(class_blocks(self.table))
 
-    def _parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
+    def _list_parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
+        """Yield the columns of `parameters` for each block of class numbers."""
         entries = Entries(self.counts.item, self.counts.label, self.counts.count)
         counts = counts_table(len(self.table), self.table.shape[1], entries)
-        logs = self._log_shares()
+        logs = self._log_probabilities()
         order = self.vocabulary.arg_sort().to_numpy().astype(np.intp)
         for classes in blocks:
             yield by_class_and_item(self.noun, self.vocabulary, order, counts, logs, classes)
 
-    def _log_shares(self) -> Table:
+    def _log_probabilities(self) -> Table:
+        """Return the logarithm of the probability that `parameters` reports, by token and class."""
         return self.table
 
     def observed(self) -> Sequence[Observed]:
@@ -184,12 +204,12 @@ class Occurrences(SumOfPieces, Fusable):
         return (Observed(tokens.astype(np.float64)),)
 
     def typical(self, share: Floats, draws: int) -> Typical:
-        """Documents of one word."""
+        """Return a document of one token for each token, with its probability over all classes."""
         from scipy.sparse import eye_array
 
         chance = self.counts.by_item(self.counts.count * share[self.counts.label])
         return Typical(
-            Amounts.all_known(eye_array(len(chance), format="csr")), chance / (chance.sum() or 1.0)
+            DocumentMatrix.all_known(eye_array(len(chance), format="csr")), chance / (chance.sum() or 1.0)
         )
 
     def size(self) -> str:
@@ -206,7 +226,7 @@ class Occurrences(SumOfPieces, Fusable):
         return self.noun
 
     def pieces(self, values: Any) -> Pieces:
-        """Each different token of each document."""
+        """Return a piece for each distinct token of each document, with its total amount there."""
         bag = self.bag_of(values)
         width = max(1, len(bag.tokens))
         rank = bag.tokens.rank("ordinal").to_numpy().astype(np.intp) - 1
@@ -218,13 +238,17 @@ class Occurrences(SumOfPieces, Fusable):
         evidence = (entry >= 0) * amount / np.bincount(document, amount)[document]
         return Pieces(document, tokens.gather(token), entry, amount, self.table, evidence)
 
-    def landmarks(self, at: int, most: int) -> Sequence[Any]:
+    def landmarks(self, column: int, most: int) -> Sequence[Any]:
+        """Return the commonest tokens."""
         return self.vocabulary.gather(np.argsort(-self.frequency)[:most]).to_list()
 
 
 @dataclass(frozen=True)
 class Tokens(Occurrences):
-    """With `complement`, the table holds -ln θ of the other classes."""
+    """The fitted term of a text feature. `reading` is how its text is tokenised and normalised.
+
+    With `complement`, the table holds -ln θ, where θ is the token's probability in all the other classes.
+    """
 
     phrasing = (" has '", "'")
     noun = "token"
@@ -235,29 +259,33 @@ class Tokens(Occurrences):
     def bag_of(self, values: Documents) -> Bag:
         return values.bag
 
-    def unseen(self, values: Documents, encoded: Amounts) -> Bools:
+    def unseen(self, values: Documents, encoded: DocumentMatrix) -> Bools:
         return np.asarray((encoded.known == 0) & ~self.absent(values, encoded))
 
     def bounds_with_words(self, start: Documents, words: pl.Series, most: int, against: int) -> Range | None:
+        """Bound the margins of a text that gains up to `most` words, from how many tokens they can add.
+
+        Return None if a custom pattern could match across words, since that number is then unknown.
+        """
         tokenising, (shortest, longest) = self.reading.tokenising, self.reading.tokenising.ngrams
         if tokenising.pattern is not None and (words.str.contains(r"\s").any() or not start.missing().all()):
             return None
         if tokenising.tokenizer == "char":
-            each = int(words.str.len_chars().to_numpy().max(initial=0)) + 1
+            tokens_per_word = int(words.str.len_chars().to_numpy().max(initial=0)) + 1
         else:
-            alone = bag_of(words, replace(tokenising, ngrams=(1, 1)))
-            each = int(np.bincount(alone.document).max(initial=1))
-        tokens = most * each * (longest - shortest + 1)
+            word_tokens = bag_of(words, replace(tokenising, ngrams=(1, 1)))
+            tokens_per_word = int(np.bincount(word_tokens.document).max(initial=1))
+        tokens = most * tokens_per_word * (longest - shortest + 1)
         if self.reading.normalize == "none":
-            return self._with_more(start, tokens, against, once=self.reading.binary)
-        # The amounts have a sum, or a length, of at most 1.
-        nothing = self.encode(start)[np.arange(0)]
+            return self._bound_with_more_tokens(start, tokens, against, distinct=self.reading.binary)
+        # Normalised amounts have a sum (l1) or a Euclidean length (l2) of at most 1.
+        no_documents = self.encode(start)[np.arange(0)]
         if self.reading.normalize == "l1":
-            return self._best(1, against, nothing)
-        best = self._best(tokens + len(start.bag.token), against, nothing)
-        return Range(-np.linalg.norm(best.low, axis=0)[None], np.linalg.norm(best.high, axis=0)[None])
+            return self._find_extreme_margins(1, against, no_documents)
+        extremes = self._find_extreme_margins(tokens + len(start.bag.token), against, no_documents)
+        return Range(-np.linalg.norm(extremes.low, axis=0)[None], np.linalg.norm(extremes.high, axis=0)[None])
 
-    def _log_shares(self) -> Table:
+    def _log_probabilities(self) -> Table:
         return self.table * -1.0 if self.complement else self.table
 
     def piece_noun(self) -> str:
@@ -276,72 +304,109 @@ class Tokens(Occurrences):
         return tree.TermExpression(scores, tree.KnownShare())
 
 
-def smoothed_logs(counts: Counts, classes: int, smoothing: float) -> Table:
-    """ln (count + a) / (the class's total + a × vocabulary), by item and class."""
-    totals, words = np.bincount(counts.label, counts.count, classes), len(counts.items)
-    each = np.where(totals > 0, smoothing, 1.0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        denominator = np.log(totals + each * words)
-        logs = np.log(counts.count + smoothing) - denominator[counts.label]
-        absent = np.log(each) - denominator
-    return table_of(words, np.zeros(words), absent, Entries(counts.item, counts.label, logs))
+@dataclass(frozen=True)
+class DocumentMatrix:
+    """Encoded documents.
+
+    Attributes:
+        matrix: The amount of each token in each document, as documents by vocabulary.
+        known: The share of each document's total amount that is in the vocabulary, or 0 if it is empty.
+    """
+
+    matrix: csr_array[np.float64]
+    known: Floats
+
+    @classmethod
+    def all_known(cls, matrix: csr_array[np.float64]) -> DocumentMatrix:
+        """Wrap a matrix of documents that have no tokens outside the vocabulary."""
+        return cls(matrix, np.ones(matrix.shape[0]))
+
+    def __getitem__(self, rows: Ints) -> DocumentMatrix:
+        return DocumentMatrix(self.matrix[rows], self.known[rows])
 
 
-class _Products(Scorer):
-    """One sparse product for each text. Its scores are never large enough to need `relative`."""
+class _BagScorer(Scorer):
+    """Scores bags of tokens with one sparse product for each term.
+
+    It ignores `relative`, since these scores are never large enough to round the other terms away.
+    """
 
     def __init__(self, members: Sequence[Weighted]) -> None:
         self._members = members
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        total = reduce(iadd, (self._product(member, encoded[member.at]) for member in self._members))
+        total = reduce(iadd, (self._score_member(member, encoded[member.at]) for member in self._members))
         for block in blocks:
             yield total[block]
 
     @staticmethod
-    def _product(member: Weighted, encoded: Amounts) -> Floats:
+    def _score_member(member: Weighted, encoded: DocumentMatrix) -> Floats:
         logs: Floats = member.term.log_likelihoods(encoded)
         if member.weight != 1:
             logs *= member.weight
         return logs
 
 
-if TYPE_CHECKING:
+def estimate_log_probabilities(counts: Counts, classes: int, smoothing: float) -> Table:
+    """Return ln P(token | class) by token and class, with additive smoothing a.
+
+        P(token | class) = (count + a) / (the class's total + a × vocabulary)
+
+    A class without counts gets the uniform distribution, even if a is 0.
+    """
+    totals, vocabulary_size = np.bincount(counts.label, counts.count, classes), len(counts.items)
+    class_smoothing = np.where(totals > 0, smoothing, 1.0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        denominator = np.log(totals + class_smoothing * vocabulary_size)
+        logs = np.log(counts.count + smoothing) - denominator[counts.label]
+        zero_count_logs = np.log(class_smoothing) - denominator
+    return table_of(
+        vocabulary_size, np.zeros(vocabulary_size), zero_count_logs, Entries(counts.item, counts.label, logs)
+    )
+
+
+def simulate_documents(counts: Counts, class_weight: Floats, draws: int) -> HeldOutDocuments:
+    """Hold out a random part of each count, and draw `draws` documents for each class from that part.
+
+    A term that is estimated from the kept counts meets these documents as it would new ones. Their lengths
+    are Poisson, with the class's mean length in training. `class_weight` has each class's training weight.
+    """
     from scipy.sparse import csr_array
 
-# Stands in for a smoothing of 0 where a word that was set aside would otherwise rule a class out.
-LEAST_SMOOTHING = 1e-3
-_SET_ASIDE = 0.2
-_LONGEST = 500
-
-
-class SetAside(NamedTuple):
-    kept: Counts
-    documents: csr_array[np.float64]
-    truth: Ints
-
-
-def set_aside(counts: Counts, class_weight: Floats, draws: int) -> SetAside:
-    """Set some of each count aside, and draw `draws` documents for each class from those words."""
-    from scipy.sparse import csr_array
-
-    random, classes, words = np.random.default_rng(0), len(class_weight), len(counts.items)
+    random, classes, vocabulary_size = np.random.default_rng(0), len(class_weight), len(counts.items)
     # A fixed order makes the draws the same however the counts were put together.
     order = np.lexsort((counts.items.rank("ordinal").to_numpy()[counts.item], counts.label))
     word, label, count = counts.item[order], counts.label[order], counts.count[order]
     occurrences = np.clip(np.round(counts.occurrences[order]), 1, 1e15).astype(np.intp)
-    aside = count * random.binomial(occurrences, _SET_ASIDE) / occurrences
-    one_word = count.sum() / occurrences.sum()
+    held_out = count * random.binomial(occurrences, _HELD_OUT_SHARE) / occurrences
+    # What one occurrence counts for on average, which is not 1 once documents are normalised.
+    unit_amount = count.sum() / occurrences.sum()
 
     truth = np.arange(classes).repeat(draws)
-    mass = np.bincount(label, aside, classes)
-    length = np.bincount(label, count, classes) / one_word / np.where(class_weight > 0, class_weight, 1.0)
-    sizes = random.poisson(np.where(mass > 0, np.minimum(length, _LONGEST), 0)[truth])
-    owner = truth.repeat(sizes)
-    points = (np.cumsum(mass) - mass)[owner] + mass[owner] * random.random(len(owner))
-    drawn = word[np.minimum(np.searchsorted(np.cumsum(aside), points), len(word) - 1)]
-    known = np.bincount(word, count - aside, words)[drawn] > 1e-9 * one_word
-    documents = csr_array(
-        (one_word * known, drawn, np.append(0, np.cumsum(sizes))), shape=(len(sizes), words)
+    held_out_total = np.bincount(label, held_out, classes)
+    mean_length = (
+        np.bincount(label, count, classes) / unit_amount / np.where(class_weight > 0, class_weight, 1.0)
     )
-    return SetAside(Counts(counts.items, word, label, np.maximum(count - aside, 0)), documents, truth)
+    sizes = random.poisson(np.where(held_out_total > 0, np.minimum(mean_length, _MAX_MEAN_LENGTH), 0)[truth])
+    # Draw each token by inverting the cumulative held-out counts, within its class's stretch of them.
+    token_class = truth.repeat(sizes)
+    points = (np.cumsum(held_out_total) - held_out_total)[token_class] + held_out_total[
+        token_class
+    ] * random.random(len(token_class))
+    drawn = word[np.minimum(np.searchsorted(np.cumsum(held_out), points), len(word) - 1)]
+    # A token that was held out entirely is unseen, and adds nothing.
+    known = np.bincount(word, count - held_out, vocabulary_size)[drawn] > 1e-9 * unit_amount
+    documents = csr_array(
+        (unit_amount * known, drawn, np.append(0, np.cumsum(sizes))), shape=(len(sizes), vocabulary_size)
+    )
+    return HeldOutDocuments(
+        Counts(counts.items, word, label, np.maximum(count - held_out, 0)), documents, truth
+    )
+
+
+class HeldOutDocuments(NamedTuple):
+    """The counts `kept` for training, and `documents` of the classes `truth` drawn from the other counts."""
+
+    kept: Counts
+    documents: csr_array[np.float64]
+    truth: Ints
