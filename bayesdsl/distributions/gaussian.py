@@ -295,17 +295,20 @@ class _NormalScorer(Scorer):
 def _measure_ks_distance(x: Floats, truth: Ints) -> float:
     """Return the Kolmogorov-Smirnov distance from normal of the values, standardised within each class.
 
-    `truth` has each value's class. Values that are too few, or all equal, give 0.
+    It is measured to the middle of each step of the empirical distribution, and so is the usual statistic
+    less 1 / (2n). `truth` has each value's class. Values that are too few, or all equal, give 0.
     """
-    from scipy.special import ndtr
+    # SciPy's statistics are slow to import, and only diagnosis gets here.
+    from scipy.stats import kstest
 
     if len(x) < _MIN_KS_VALUES or not np.ptp(x):
         return 0.0
     sizes = np.maximum(np.bincount(truth), 1)
     residual = x - (np.bincount(truth, x) / sizes)[truth]
     spread = np.sqrt(np.bincount(truth, residual**2) / sizes)[truth]
-    expected = ndtr(np.sort(residual / np.where(spread > 0, spread, 1)))
-    return float(np.abs(expected - (np.arange(len(x)) + 0.5) / len(x)).max())
+    # The p-value is not used, so the cheap approximation of it will do.
+    test = kstest(residual / np.where(spread > 0, spread, 1), "norm", method="asymp")
+    return float(test.statistic - 0.5 / len(x))
 
 
 def _find_ks_threshold(x: Floats) -> float:
