@@ -1,4 +1,4 @@
-"""A Case, which is a spec, a table to train on and rows to predict, and the parts that laws are made of."""
+"""The `Case` that a law is given, the strategies that draw one, and the helpers that laws share."""
 
 from __future__ import annotations
 
@@ -14,12 +14,11 @@ import polars as pl
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from bayesdsl import limits
 from bayesdsl.api import Model, compile
 from bayesdsl.columns.base import Input, sources_of
-from bayesdsl.errors import collected_warnings, listed, quoted, warn
+from bayesdsl.errors import collected_warnings, quoted
 from bayesdsl.model.training_checks import allowing_ambiguities
-from bayesdsl.spec.definition import Spec, derivations_read, inputs_of, linked, tolerant, with_parents
+from bayesdsl.spec.definition import Spec, derivations_read, inputs_of, linked, tolerant
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.column_strategies import integers
 from bayesdsl.testing.reference.cells import Cells
@@ -27,87 +26,30 @@ from bayesdsl.testing.reference.exact import ExactScores, NoFormulaError, Refere
 from bayesdsl.testing.strategies import Overrides, table_pairs
 from bayesdsl.verify.counterexamples import as_lines
 
-
-def with_few_features(spec: Spec, seed: int) -> Spec:
-    if len(spec.features) <= limits.LAW_FEATURES:
-        return spec
-    warn(
-        f"the laws are tried on {limits.LAW_FEATURES} of the {len(spec.features):,} features; "
-        "another seed chooses others"
-    )
-    chosen = Random(seed).sample(list(spec.features), limits.LAW_FEATURES)
-    features = with_parents(spec, chosen)
-    return spec.model_copy(update={"features": features, "expectations": ()})
-
-
-def with_short_lists(spec: Spec) -> Spec:
-    """The spec with defaults in place of its long lists."""
-    plain: dict[str, Any] = spec.to_dict()
-    dropped = []
-    if max(len(_declared(spec)), len(spec.costs or ())) > limits.LAW_CLASSES:
-        dropped += [key for key in ("classes", "prior", "costs", "aliases") if plain.pop(key, None)]
-    for name, feature in spec.features.items():
-        options = feature.model_dump(mode="json")
-        if len(feature.column_names()) > limits.LAW_FEATURES:
-            options["columns"] = plain["features"][name]["columns"] = options["columns"][
-                : limits.LAW_FEATURES
-            ]
-            dropped.append(f"most of {name}.columns")
-        if long := [
-            key for key, own in options.items() if isinstance(own, list) and len(own) > limits.LAW_LIST
-        ]:
-            if "edges" in long:
-                # A feature with parents, or one that is a parent, must keep some.
-                options["edges"], long = options["edges"][: limits.LAW_LIST], [*set(long) - {"edges"}]
-                dropped.append(f"{name}.edges")
-            plain["features"][name] = {key: own for key, own in options.items() if key not in long}
-            dropped += [f"{name}.{key}" for key in long]
-    if not dropped:
-        return spec
-    warn(f"the laws are tried without {listed(dropped)}, as the spec lists too many classes or values")
-    return as_spec(plain | {"expectations": []})
-
-
-def with_short_cells(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
-    """Text and lists are cut, unless it must match a declared value."""
-    free = {wanted.column for wanted in inputs_of(spec) if not wanted.accepts.declared}
-    if not _declared(spec):
-        free.add(spec.target)
-    return pl.DataFrame([_cut(cells) if cells.name in free else cells for cells in rows])
-
-
-def _cut(cells: pl.Series) -> pl.Series:
-    if cells.dtype == pl.List:
-        return cells.alias("").list.head(limits.LAW_LIST).alias(cells.name)
-    if cells.dtype != pl.String:
-        return cells
-    text = cells.alias("")
-    short = text.str.strip_chars_start().str.head(limits.LAW_CHARACTERS)
-    return short.zip_with(text.str.len_chars() > limits.LAW_CHARACTERS, text).alias(cells.name)
-
-
-def _declared(spec: Spec) -> list[str]:
-    return list(spec.classes or (spec.prior if isinstance(spec.prior, dict) else ()))
-
-
-_USUAL_ROUNDING = 1e-7
+# How far rounding may move a posterior, where there is no reference to give a bound.
+_DEFAULT_TOLERANCE = 1e-7
 _SEEDS = st.integers(0, 99)
 
 
-class Suspended(Exception):
+class LawSkipped(Exception):
     """A law has nothing to compare in this case. The message says why."""
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Generated tables are odd on purpose, so warnings and doubts about them say nothing."""
-    with collected_warnings(), allowing_ambiguities():
-        yield
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Case:
-    """What a law is given. `seed` drives any shuffling or splitting that the law does."""
+    """What a law is given: a spec, a table to train on and rows to predict.
+
+    The model and its results are computed on first use and then kept, so several laws can share one case.
+
+    Attributes:
+        spec: The spec under test.
+        train: The training table.
+        query: The rows to predict.
+        seed: The seed of any shuffling or splitting that a law does.
+        model: The spec, fitted to `train`.
+        posteriors: The model's posteriors for `query`.
+        exact: The exact reference's `joint`, `posterior` and `tolerance()` for each row of `query`.
+    """
 
     spec: Spec
     train: pl.DataFrame
@@ -119,31 +61,28 @@ class Case:
         """The spec, fitted to `train`."""
         return self.fit(self.train)
 
-    def fit(self, train: pl.DataFrame, spec: SpecLike | None = None) -> Model:
-        """Another model: of other rows, or of another spec."""
-        with quietly():
-            return compile(self.spec if spec is None else spec).fit(train)
-
     @cached_property
     def posteriors(self) -> pl.DataFrame:
-        """The model's posteriors for `query`."""
-        with quietly():
+        """The model's posteriors for `query`, with a column for each class."""
+        with ignore_data_warnings():
             return self.model.predict_proba(self.query)
 
     @cached_property
-    def _joint(self) -> pl.DataFrame:
-        with quietly():
+    def joint(self) -> pl.DataFrame:
+        """The model's joint log-probabilities for `query`, with a column for each class."""
+        with ignore_data_warnings():
             return self.model.predict_joint_log_proba(self.query)
 
     @cached_property
     def reference(self) -> Reference:
-        plain, rows = self.spec.to_dict(defaults=True), self.train.to_dicts()
+        """The exact reference, fitted to `train`. Using it skips the law if the reference does not apply."""
+        spec_dict, rows = self.spec.to_dict(defaults=True), self.train.to_dicts()
         features = {name: link.feature for name, link in linked(self.spec).items()}
-        self.skip_unless_numbers_are_plain()
+        skip_unless_numbers_are_plain(self)
         try:
-            return Reference(plain, features, rows, self.model.classes, derivations_read(self.spec))
+            return Reference(spec_dict, features, rows, self.model.classes, derivations_read(self.spec))
         except NoFormulaError as error:
-            raise Suspended(str(error)) from None
+            raise LawSkipped(str(error)) from None
 
     @cached_property
     def exact(self) -> list[ExactScores]:
@@ -152,68 +91,115 @@ class Case:
 
     @cached_property
     def tolerances(self) -> list[list[float]]:
-        """How far rounding may move each posterior. Without a reference formula, a fixed allowance."""
+        """How far rounding may move each posterior, by query row and class. Without a reference, 1e-7."""
         try:
-            return [exact.tolerance() for exact in self.exact]
-        except Suspended:
-            return [[_USUAL_ROUNDING] * len(self.model.classes)] * len(self.query)
+            return [scores.tolerance() for scores in self.exact]
+        except LawSkipped:
+            return [[_DEFAULT_TOLERANCE] * len(self.model.classes)] * len(self.query)
 
-    def without_claims(self) -> dict[str, Any]:
-        """The spec as plain data whose features may be renamed or removed."""
-        return self.spec.to_dict(defaults=True) | {"expectations": []}
+    def fit(self, train: pl.DataFrame, spec: SpecLike | None = None) -> Model:
+        """Fit another model, to other rows or under another spec, without warnings about the data.
+
+        Args:
+            train: The table to train on.
+            spec: The spec to fit, or None for that of the case.
+
+        Returns:
+            The new model. The case keeps its own.
+
+        Raises:
+            SpecError: If the spec is invalid.
+            DataError: If the spec cannot be fitted to the table.
+
+        Example:
+            >>> import bayesdsl
+            >>> import polars as pl
+            >>> spec = bayesdsl.validate({"target": "y", "features": {"x": "gaussian"}})
+            >>> train = pl.DataFrame({"x": [1, 2, 4, 6], "y": ["a", "a", "b", "b"]})
+            >>> case = bayesdsl.testing.Case(spec, train, query=pl.DataFrame({"x": [1, 5]}))
+            >>> case.fit(train.head(2)).classes
+            ['a']
+        """
+        with ignore_data_warnings():
+            return compile(self.spec if spec is None else spec).fit(train)
+
+    def assert_same(self, posteriors: pl.DataFrame, change: str) -> None:
+        """Assert that some posteriors for `query` equal those of the case's model, to within rounding.
+
+        Args:
+            posteriors: What `predict_proba` gave after a change that should not matter.
+            change: A few words for that change, such as "shuffling the rows", which the message includes.
+
+        Raises:
+            AssertionError: If the classes differ, or a posterior is off by more than twice its tolerance.
+
+        Example:
+            >>> import bayesdsl
+            >>> import polars as pl
+            >>> spec = bayesdsl.validate({"target": "y", "features": {"x": "gaussian"}})
+            >>> train = pl.DataFrame({"x": [1, 2, 4, 6], "y": ["a", "a", "b", "b"]})
+            >>> case = bayesdsl.testing.Case(spec, train, query=pl.DataFrame({"x": [1, 5]}))
+            >>> case.assert_same(case.fit(train.reverse()).predict_proba(case.query), "reversing the rows")
+            >>> case.assert_same(case.fit(train.head(2)).predict_proba(case.query), "dropping rows")
+            Traceback (most recent call last):
+            AssertionError: dropping rows changed the classes ['a', 'b'] to ['a']
+        """
+        expected = self.posteriors
+        assert posteriors.columns == expected.columns, (
+            f"{change} changed the classes {expected.columns} to {posteriors.columns}"
+        )
+        # Both results come from the engine, so each may be off by the tolerance.
+        allowed = [[2 * bound for bound in row] for row in self.tolerances]
+        assert_close(posteriors.rows(), expected.rows(), allowed, expected.columns, f"after {change}, P")
 
     def random(self) -> Random:
+        """Return a new random generator, so that a law makes the same choices each time it meets this case.
+
+        Returns:
+            A `random.Random` that is seeded with `seed`.
+
+        Example:
+            >>> import bayesdsl
+            >>> import polars as pl
+            >>> spec = bayesdsl.validate({"target": "y", "features": {"x": "gaussian"}})
+            >>> train = pl.DataFrame({"x": [1, 2, 4, 6], "y": ["a", "a", "b", "b"]})
+            >>> case = bayesdsl.testing.Case(spec, train, query=pl.DataFrame({"x": [1, 5]}))
+            >>> case.random().random() == case.random().random()
+            True
+        """
         return Random(self.seed)
 
     def skip(self, reason: str) -> NoReturn:
-        """Say that the law compared nothing. If it says so of every case, it is reported as skipped."""
-        raise Suspended(reason)
+        """Stop a law that has nothing to compare in this case. One that skips every case counts as skipped.
 
-    def skip_unless_numbers_are_plain(self) -> None:
-        """Skip if a numeric column has cells that only the engine reads, such as times of day or "1,5"."""
-        cells = Cells(self.spec.to_dict(defaults=True))
-        for wanted in sources_of(inputs_of(self.spec)):
-            if wanted.accepts.kind != "numbers":
-                continue
-            read = cells.with_markers(wanted.markers).number
-            for cell in (*self.train[wanted.column], *self.query[wanted.column]):
-                try:
-                    read(cell)
-                except (TypeError, ValueError):
-                    self.skip(
-                        f"the reference reads only plain numbers and dates, but {quoted(wanted.column)} has "
-                        f"{quoted(str(cell))}; give that column numbers with overrides"
-                    )
+        Args:
+            reason: Why the law does not apply, which the outcome shows.
 
-    def assert_same(self, posteriors: pl.DataFrame, change: str) -> None:
-        """Assert that posteriors for `query`, after `change`, are the model's own to within rounding."""
-        own = self.posteriors
-        assert posteriors.columns == own.columns, (
-            f"{change} changed the classes {own.columns} to {posteriors.columns}"
-        )
-        allowed = [[2 * bound for bound in row] for row in self.tolerances]
-        assert_close(posteriors.rows(), own.rows(), allowed, own.columns, f"after {change}, P")
+        Returns:
+            Never.
+
+        Raises:
+            LawSkipped: Always. `verify` and `check` catch it.
+
+        Example:
+            >>> import bayesdsl
+            >>> def never_applies(case):
+            ...     case.skip("the spec has no text")
+            >>> spec = {"target": "y", "features": {"x": "gaussian"}}
+            >>> [outcome] = bayesdsl.check(spec, laws=[never_applies], examples=1)
+            >>> outcome.status, outcome.detail
+            ('skipped', 'the spec has no text')
+        """
+        raise LawSkipped(reason)
 
     def __repr__(self) -> str:
         return (
-            f"\n{self.spec.to_yaml()}\ntraining rows:\n{as_lines(self.train)}\nrows "
-            f"to predict:\n{as_lines(self.query)}\n"
+            f"\n{self.spec.to_yaml()}\ntraining rows:\n{as_lines(self.train)}\n"
+            f"rows to predict:\n{as_lines(self.query)}\n"
         )
 
 
-def assert_close(
-    found: Sequence[Sequence[float | None]],
-    expected: Sequence[Sequence[float | None]],
-    allowed: Sequence[Sequence[float]],
-    classes: Sequence[object],
-    what: str,
-) -> None:
-    assert len(found) == len(expected), f"{len(found)} results for {len(expected)} rows"
-    for row, cells in enumerate(zip(found, expected, allowed, strict=True)):
-        for label, one, other, bound in zip(classes, *cells, strict=True):
-            finite = one is not None and other is not None and math.isfinite(one) and math.isfinite(other)
-            close = finite and abs(one - other) <= bound  # type: ignore[operator]
-            assert one == other or close, f"{what}({label}) of row {row} is {one}, not {other} ± {bound:.1e}"
+# Strategies for cases
 
 
 def cases(
@@ -221,65 +207,146 @@ def cases(
 ) -> st.SearchStrategy[Case]:
     """Draw cases for one spec, or for each spec that a strategy draws.
 
-    Given a model, both tables have the values that it knows, and each case fits its spec anew.
+    Args:
+        spec: A spec, a strategy such as `specs()`, or a trained model. Given a model, both tables have the
+            values that it knows, and each case fits its spec anew.
+        overrides: A strategy for the cells of some columns, by the name of the column or of its feature.
+
+    Returns:
+        A Hypothesis strategy for a `Case`.
+
+    Raises:
+        SpecError: If the spec is invalid, or an override names a derived or unknown column.
+
+    Example:
+        >>> import bayesdsl
+        >>> from hypothesis import given, settings
+        >>> @settings(max_examples=1, database=None, deadline=None)
+        ... @given(bayesdsl.testing.cases({"target": "y", "features": {"x": "gaussian"}}))
+        ... def test_columns(case):
+        ...     print(case.train.columns, case.query.columns)
+        >>> test_columns()
+        ['x', 'y'] ['x']
     """
     if isinstance(spec, st.SearchStrategy):
         return spec.flatmap(lambda drawn: cases(drawn, overrides=overrides))
-    fixed = spec.spec if isinstance(spec, Model) else as_spec(spec)
-    pairs = table_pairs(spec if isinstance(spec, Model) else fixed, overrides or {})
-    return st.builds(lambda pair, seed: _case(fixed, pair[0], pair[1], seed), pairs, _SEEDS)
+    parsed = spec.spec if isinstance(spec, Model) else as_spec(spec)
+    pairs = table_pairs(spec if isinstance(spec, Model) else parsed, overrides or {})
+    return st.builds(lambda pair, seed: _build_case(parsed, pair[0], pair[1], seed), pairs, _SEEDS)
 
 
 def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
-    """Cases whose tables are a few rows of a real one."""
-    row, cells = integers(0, len(rows) - 1), Cells(spec.to_dict(defaults=True))
+    """Draw cases whose two tables are a few of the given rows, chosen with replacement."""
+    row_index, reader = integers(0, len(rows) - 1), Cells(spec.to_dict(defaults=True))
     prior = spec.prior if isinstance(spec.prior, Mapping) else {}
-    barred = {cells.make_key(label) for label, share in prior.items() if not share}
+    zero_prior_labels = {reader.make_key(label) for label, share in prior.items() if not share}
 
-    def case(train: list[int], query: list[int], seed: int) -> Case:
-        assume(not barred.issuperset(map(cells.make_key, rows[spec.target][train])))
-        return _case(spec, rows[train], rows[query], seed)
+    def select_rows(train: list[int], query: list[int], seed: int) -> Case:
+        assume(not zero_prior_labels.issuperset(map(reader.make_key, rows[spec.target][train])))
+        return _build_case(spec, rows[train], rows[query], seed)
 
     return st.builds(
-        case,
-        st.lists(row, min_size=2, max_size=40),
-        st.lists(row, min_size=1, max_size=4),
+        select_rows,
+        st.lists(row_index, min_size=2, max_size=40),
+        st.lists(row_index, min_size=1, max_size=4),
         _SEEDS,
     )
 
 
-def _case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int) -> Case:
-    """Where an unseen level would be an error, predict a level that training has."""
-    plain = spec.to_dict(defaults=True)
-    cells = Cells(plain)
+def _build_case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int) -> Case:
+    """Build a case whose query the model accepts: under `unseen: error`, its levels come from training."""
+    spec_dict = spec.to_dict(defaults=True)
+    reader = Cells(spec_dict)
     if any(
-        own.get("unseen") == "error" and own.get("min_count", 1) > 1 for own in plain["features"].values()
+        options.get("unseen") == "error" and options.get("min_count", 1) > 1
+        for options in spec_dict["features"].values()
     ):
         # In so few rows, `min_count` may prune every level.
         spec = tolerant(spec)
-    for wanted in inputs_of(spec):
-        if wanted.refuse_unseen and not wanted.accepts.declared:
-            counted = [row for row in train.iter_rows(named=True) if counts(spec, cells, row)]
-            for column in _columns_behind(spec, wanted):
-                cells_seen = [counted[at % len(counted)][column] for at in range(len(query))]
-                query = with_column(query, column, cells_seen, train[column].dtype)
+    for column_input in inputs_of(spec):
+        if column_input.refuse_unseen and not column_input.accepts.declared:
+            used_rows = [row for row in train.iter_rows(named=True) if _is_trained_on(spec, reader, row)]
+            for column in _find_columns_to_copy(spec, column_input):
+                seen_cells = [used_rows[index % len(used_rows)][column] for index in range(len(query))]
+                query = replace_column(query, column, seen_cells, train[column].dtype)
     return Case(spec, train, query, seed)
 
 
-def _columns_behind(spec: Spec, wanted: Input) -> list[str]:
-    """An input's column or, with derived ones about, all columns: a new mixture could be invalid."""
-    return [source.column for source in sources_of(inputs_of(spec) if spec.derived else [wanted])]
+def _find_columns_to_copy(spec: Spec, column_input: Input) -> list[str]:
+    """Return the columns to copy from training so that an input has no unseen level.
+
+    With derived columns that means all of them, since a new mixture of cells could derive an invalid value.
+    """
+    return [source.column for source in sources_of(inputs_of(spec) if spec.derived else [column_input])]
 
 
-def counts(spec: Spec, cells: Cells, row: Mapping[str, Any]) -> bool:
-    """Whether training uses a row."""
-    return cells.read_level(row[spec.target]) is not None and (
+def _is_trained_on(spec: Spec, reader: Cells, row: Mapping[str, Any]) -> bool:
+    """Tell whether training uses a row, which needs a label and a weight above 0."""
+    return reader.read_level(row[spec.target]) is not None and (
         spec.sample_weight is None or row[spec.sample_weight] > 0
     )
 
 
-def with_column(table: pl.DataFrame, name: str, values: list[Any], dtype: Any) -> pl.DataFrame:
-    """The table with one column's cells replaced, whatever the column is called."""
+# Helpers for laws
+
+
+@contextmanager
+def ignore_data_warnings() -> Iterator[None]:
+    """Hide warnings and allow ambiguous tables within the block, as generated tables are odd on purpose."""
+    with collected_warnings(), allowing_ambiguities():
+        yield
+
+
+def assert_close(
+    found: Sequence[Sequence[float | None]],
+    expected: Sequence[Sequence[float | None]],
+    allowed: Sequence[Sequence[float]],
+    classes: Sequence[object],
+    quantity: str,
+) -> None:
+    """Assert that two tables of numbers, by row and then class, differ by no more than `allowed`.
+
+    Nulls and infinities must match exactly. `quantity` names the numbers in the message, as in "P".
+    """
+    assert len(found) == len(expected), f"{len(found)} results for {len(expected)} rows"
+    for index, rows in enumerate(zip(found, expected, allowed, strict=True)):
+        for label, value, wanted, bound in zip(classes, *rows, strict=True):
+            close = (
+                value is not None
+                and wanted is not None
+                and math.isfinite(value)
+                and math.isfinite(wanted)
+                and abs(value - wanted) <= bound
+            )
+            assert value == wanted or close, (
+                f"{quantity}({label}) of row {index} is {value}, not {wanted} ± {bound:.1e}"
+            )
+
+
+def skip_unless_numbers_are_plain(case: Case) -> None:
+    """Skip the law if a numeric column has cells that only the engine reads, such as "12:30" or "1,5"."""
+    reader = Cells(case.spec.to_dict(defaults=True))
+    for source in sources_of(inputs_of(case.spec)):
+        if source.accepts.kind != "numbers":
+            continue
+        read_number = reader.with_markers(source.markers).number
+        for cell in (*case.train[source.column], *case.query[source.column]):
+            try:
+                read_number(cell)
+            except (TypeError, ValueError):
+                case.skip(
+                    f"the reference reads only plain numbers and dates, but {quoted(source.column)} has "
+                    f"{quoted(str(cell))}; give that column numbers with overrides"
+                )
+
+
+def dump_without_expectations(spec: Spec) -> dict[str, Any]:
+    """Return a spec as plain data with no expectations, so that its features can be renamed or removed."""
+    return spec.to_dict(defaults=True) | {"expectations": []}
+
+
+def replace_column(table: pl.DataFrame, name: str, values: list[Any], dtype: Any) -> pl.DataFrame:
+    """Return the table with new cells in one column, even if Polars would take its name for a pattern."""
     return pl.DataFrame(
         [pl.Series(name, values, dtype) if column.name == name else column for column in table]
     )

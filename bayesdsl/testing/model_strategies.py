@@ -1,4 +1,11 @@
-"""Drawing rows from what a trained model knows: its levels, words, ranges and bin edges."""
+"""Drawing rows from what a trained model knows: its levels, words, ranges and bin edges.
+
+`_ColumnInspector` lists the cells that are worth trying in one column, as a `_CellPool`. `RowGenerator` draws
+a row from the pools, and repairs it if the model refuses it, as it may when a derived column is invalid.
+
+Each column has a *default cell*, which is a typical known value. Rows shrink toward those, and are repaired
+with them.
+"""
 
 from __future__ import annotations
 
@@ -31,61 +38,214 @@ from bayesdsl.model.training import reader_for
 from bayesdsl.testing.column_strategies import elements, integers
 from bayesdsl.verify.domains import UNSEEN_LEVEL, Use, known_levels, number_levels
 
-_UNSEEN_WORD = "unseenword"
-_GRID = 99
+Row = dict[str, Any]
+
+# Hypothesis has a budget for each example, so it chooses at most so many cells of a row one by one.
+_MAX_DRAWN_CELLS = 60
+_DEFAULT_ROW_TRIES = 500
+# How many numbers are listed within a column's range.
+_GRID_POINTS = 99
+# So many of the commonest words are drawn more often than the rest.
 _COMMON_WORDS = 40
-_MOST_WORDS = 8
-_LONGEST_TEXT = 10_000
+_MAX_WORDS_PER_CELL = 8
+_MAX_TEXT_LENGTH = 10_000
+_UNSEEN_WORD = "unseenword"
 # What stands in for a range that the model did not keep. The dates are those of 2000 to 2029.
-_USUAL_SPANS = {"numbers": (0.0, 100.0), "dates": (10_957 * DAY, 21_914 * DAY), "times": (0.0, DAY - 1)}
+_FALLBACK_SPANS = {"numbers": (0.0, 100.0), "dates": (10_957 * DAY, 21_914 * DAY), "times": (0.0, DAY - 1)}
+
+
+class RowGenerator:
+    """Draws rows for one model, and builds tables of them that the model accepts.
+
+    `overrides` gives some columns a strategy for their cells. Those cells are never repaired.
+    """
+
+    def __init__(self, fitted: Fitted, overrides: Mapping[str, st.SearchStrategy[Any]]) -> None:
+        self._fitted = fitted
+        self._pools = _build_cell_pools(fitted)
+        self._overrides = {name: cells for name, cells in overrides.items() if name in self._pools}
+        self._free_columns = [name for name in self._pools if name not in overrides]
+        # A feature of weight 0 scores nothing, but training still reads its columns.
+        factors = tuple(replace(factor, weight=1.0) for factor in fitted.plan.factors)
+        self._plan = replace(fitted.plan, factors=factors)
+        self._default_row = self._find_default_row()
+
+    def rows(self) -> st.SearchStrategy[Row]:
+        """Draw a row, which the model may refuse until `build_table` has repaired it."""
+        cells = {name: self._pools[name].cells() for name in self._free_columns}
+        if len(cells) <= _MAX_DRAWN_CELLS:
+            free_cells = st.tuples(*cells.values()).map(lambda row: dict(zip(cells, row, strict=True)))
+        else:
+            # A wide row is made from a single seed, and then a few of its cells are drawn anew.
+            change = elements(self._free_columns).flatmap(lambda name: st.tuples(st.just(name), cells[name]))
+            changes = st.lists(change, max_size=_MAX_DRAWN_CELLS // 3).map(dict)
+            free_cells = st.builds(dict.__or__, integers(0, 9999).map(self._build_seeded_row), changes)
+        return st.builds(dict.__or__, free_cells, st.fixed_dictionaries(self._overrides))
+
+    def build_table(self, rows: Sequence[Row]) -> pl.DataFrame:
+        """Return the rows as a table, with default cells in place of any that the model refuses.
+
+        A row that cannot be repaired is dropped. If none is left, Hypothesis is told to draw again.
+        """
+        if self._accepts(self._plan, table := self._build_frame(rows)):
+            return table
+        kept: list[Row] = []
+        for row in rows:
+            if (repaired := self._repair_row(kept, row)) is not None:
+                kept.append(repaired)
+        assume(kept)
+        return self._build_frame(kept)
+
+    def _repair_row(self, earlier: list[Row], row: Row) -> Row | None:
+        """Reset cells to their defaults until the model accepts the row after the earlier ones.
+
+        Return None if that is not enough, unless overrides may be the cause.
+        """
+        while refusing := self._find_refusing_plans(self._build_frame([*earlier, row])):
+            suspects = self._list_free_columns(refusing)
+            to_reset = [name for name in suspects if row[name] != self._default_row[name]]
+            if not to_reset:
+                # An override may make a cell invalid on purpose.
+                overridden = all(
+                    any(column_input.column in self._overrides for column_input in plan.inputs)
+                    for plan in refusing
+                )
+                return row if overridden else None
+            row = row | {name: self._default_row[name] for name in to_reset}
+        return row
+
+    def _find_default_row(self) -> Row:
+        """Return the default cell of each column, or others where the model refuses those together."""
+        row, random = {name: pool.usual[0] for name, pool in self._pools.items()}, Random(0)
+        for _ in range(_DEFAULT_ROW_TRIES):
+            table = self._build_frame([row], overridden=False)
+            refusing = [] if self._accepts(self._plan, table) else self._find_refusing_plans(table)
+            # Whether a feature accepts a row cannot be told before its overridden cells are drawn.
+            refusing = [
+                plan
+                for plan in refusing
+                if not any(source.column in self._overrides for source in plan.sources)
+            ]
+            if not refusing:
+                return row
+            suspects = self._list_free_columns(refusing)
+            name = random.choice(suspects)
+            row[name] = random.choice(self._pools[name].all_cells)
+        raise SpecError(
+            f"found no values of {listed(suspects)} that the model accepts; give some with overrides"
+        )
+
+    def _build_seeded_row(self, seed: int) -> Row:
+        """Return the default cells of the free columns for the seed 0, and random ones for any other."""
+        random = Random(seed)
+        return {
+            name: random.choice(self._pools[name].all_cells) if seed else self._default_row[name]
+            for name in self._free_columns
+        }
+
+    def _build_frame(self, rows: Sequence[Row], *, overridden: bool = True) -> pl.DataFrame:
+        """Return the rows as they are. If they have `overridden` cells, those columns' types are inferred."""
+        inferred = self._overrides if overridden else ()
+        return pl.DataFrame(
+            [
+                pl.Series(
+                    name, [row[name] for row in rows], None if name in inferred else pool.dtype, strict=False
+                )
+                for name, pool in self._pools.items()
+            ]
+        )
+
+    @cached_property
+    def _single_feature_plans(self) -> list[Plan]:
+        return [replace(self._plan, factors=(factor,)) for factor in self._plan.factors]
+
+    def _find_refusing_plans(self, table: pl.DataFrame) -> list[Plan]:
+        """Return a plan of one feature for each feature that refuses the table."""
+        return [plan for plan in self._single_feature_plans if not self._accepts(plan, table)]
+
+    def _list_free_columns(self, plans: Sequence[Plan]) -> list[str]:
+        """Return the columns that the plans read, apart from the overridden ones."""
+        names = dict.fromkeys(source.column for plan in plans for source in plan.sources)
+        return [name for name in names if name not in self._overrides]
+
+    def _accepts(self, plan: Plan, frame: pl.DataFrame) -> bool:
+        """Tell whether a plan scores the frame without a DataError."""
+        columns = tuple(source.column for source in plan.sources)
+        request = Wanted(columns, lists=lists_among(plan.sources), numeric=numeric_columns(plan.sources))
+        try:
+            with collected_warnings(), listening(None):
+                table = open_for_scoring(self._fitted, frame)
+                reader = reader_for(self._fitted.spec, table)
+                for batch in table.batches(request):
+                    score([plan], reader, Job(batch), "joint")
+        except DataError:
+            return False
+        return True
 
 
 @dataclass(frozen=True)
-class ColumnCells:
-    """The cells to draw in one column. The first of the `usual` ones is the column's plain cell."""
+class _CellPool:
+    """The cells to draw in one column.
+
+    Attributes:
+        dtype: The column's Polars type.
+        usual: Values that the model knows. The first is the column's default cell.
+        boundaries: The ends of the range, and both sides of each bin edge.
+        unusual: Missing cells, unseen levels and numbers outside the range.
+        words: The words of a text or the elements of a list, commonest first.
+        separator: What joins the words in a cell, or None if a cell is a list.
+    """
 
     dtype: Any
     usual: Sequence[Any]
-    # The ends of a range, and both sides of each bin edge.
     boundaries: Sequence[Any] = ()
-    # Gaps, unseen levels and numbers outside the range.
     unusual: Sequence[Any] = ()
-    # The words of a text or the elements of a list, commonest first, and what joins them in a text.
     words: Sequence[str] = ()
     separator: str | None = None
 
     @cached_property
-    def every_cell(self) -> list[Any]:
+    def all_cells(self) -> list[Any]:
         return [*self.usual, *self.boundaries, *self.unusual]
 
-    def strategy(self) -> st.SearchStrategy[Any]:
-        """Return a strategy that mostly draws what the model knows, and shrinks to the plain cell."""
+    def cells(self) -> st.SearchStrategy[Any]:
+        """Draw a cell, which is mostly one that the model knows. It shrinks to the default cell."""
         usual = elements(self.usual)
         varied = elements(self.boundaries) if self.boundaries else usual
         if self.words:
             word = elements(self.words[:_COMMON_WORDS]) | elements(self.words)
-            words = st.lists(word, min_size=1, max_size=_MOST_WORDS)
-            varied = words.map(lambda drawn: _join(drawn, self.separator))
+            words = st.lists(word, min_size=1, max_size=_MAX_WORDS_PER_CELL)
+            varied = words.map(lambda drawn: _join_words(drawn, self.separator))
         unusual = elements(self.unusual) if self.unusual else usual
-        return st.sampled_from([usual, usual, varied, usual, varied, varied, unusual]).flatmap(lambda s: s)
+        # Listing a strategy several times makes it likelier.
+        weighted = [usual, usual, varied, usual, varied, varied, unusual]
+        return st.sampled_from(weighted).flatmap(lambda strategy: strategy)
 
 
-def find_cells(fitted: Fitted) -> dict[str, ColumnCells]:
+def _build_cell_pools(fitted: Fitted) -> dict[str, _CellPool]:
     """Return the cells for each column that the model's features read, directly or through derived ones."""
-    readers: dict[str, _Readers] = {}
+    inspectors: dict[str, _ColumnInspector] = {}
     for factor in fitted.plan.factors:
-        for index, wanted in enumerate(factor.inputs):
-            for source in sources_of([wanted]):
-                column = readers.setdefault(source.column, _Readers(fitted, source.column, [], []))
-                column.inputs.append(source)
-                if wanted.derivation is None:
-                    column.uses.append(Use(factor, index))
-    return {name: column.cells() for name, column in readers.items()}
+        for index, column_input in enumerate(factor.inputs):
+            for source in sources_of([column_input]):
+                inspector = inspectors.setdefault(
+                    source.column, _ColumnInspector(fitted, source.column, [], [])
+                )
+                inspector.inputs.append(source)
+                if column_input.derivation is None:
+                    inspector.uses.append(Use(factor, index))
+    return {name: inspector.build_pool() for name, inspector in inspectors.items()}
 
 
 @dataclass(frozen=True)
-class _Readers:
-    """A column with the features that `uses` lists, and the `inputs` of those and of derived columns."""
+class _ColumnInspector:
+    """Finds out what a model knows about one column of the table.
+
+    Attributes:
+        fitted: The model.
+        name: The column's name.
+        inputs: Every way in which the column is read, whether by a feature or by a derived column.
+        uses: The fitted features that read the column directly.
+    """
 
     fitted: Fitted
     name: str
@@ -94,163 +254,191 @@ class _Readers:
 
     @property
     def profile(self) -> ColumnProfile:
+        """What training recorded about the column, such as its type and range."""
         # A model of an earlier format has no profiles, so its numbers may have fractions.
         return self.fitted.summary.profiles.get(self.name, ColumnProfile(fractional=True))
 
-    def cells(self) -> ColumnCells:
-        kinds = {wanted.accepts.kind for wanted in self.inputs}
-        levels = self.levels()
+    def build_pool(self) -> _CellPool:
+        """Return the cells to draw: levels if a feature reads the column so, or else numbers or words."""
+        kinds = {column_input.accepts.kind for column_input in self.inputs}
+        levels = _keep_readable(
+            level for use in self._select_uses("levels", "flags") for level in known_levels(use)
+        )
         if kinds & {"levels", "flags"} and (levels or "numbers" not in kinds):
-            return self.level_cells(levels, numeric="numbers" in kinds)
-        return self.number_cells() if "numbers" in kinds else self.word_cells()
+            return self._build_level_pool(levels, numeric="numbers" in kinds)
+        return self._build_number_pool() if "numbers" in kinds else self._build_word_pool()
 
-    def uses_of(self, *kinds: str) -> list[Use]:
+    def _select_uses(self, *kinds: str) -> list[Use]:
+        """Return the features that read the column as one of these kinds, such as "numbers"."""
         return [use for use in self.uses if use.wanted.accepts.kind in kinds]
 
-    def gaps(self) -> list[Any]:
-        return [] if any(wanted.refuse_missing for wanted in self.inputs) else [None]
+    def _list_missing_cells(self) -> list[Any]:
+        """Return a null in a list, or an empty list if some feature refuses missing values."""
+        return [] if any(column_input.refuse_missing for column_input in self.inputs) else [None]
 
-    def levels(self) -> list[str]:
-        return _spelled(level for use in self.uses_of("levels", "flags") for level in known_levels(use))
-
-    def level_cells(self, levels: list[str], *, numeric: bool) -> ColumnCells:
-        dtype = self.profile.dtype or _infer_type(levels)
-        if not (usual := _parse(levels, dtype)):
+    def _build_level_pool(self, levels: list[str], *, numeric: bool) -> _CellPool:
+        """Return the known levels and an unseen one. A `numeric` column gets the cells of its range too."""
+        dtype = self.profile.dtype or _infer_level_type(levels)
+        if not (usual := _parse_levels(levels, dtype)):
             dtype, usual = pl.String(), levels
-        closed = self.uses_of("flags") or any(wanted.refuse_unseen for wanted in self.inputs)
-        unseen = [] if closed else _unseen_levels(levels, dtype)
+        only_known = self._select_uses("flags") or any(
+            column_input.refuse_unseen for column_input in self.inputs
+        )
+        unseen = [] if only_known else _invent_unseen_levels(levels, dtype)
         boundaries: Sequence[Any] = ()
-        if numeric and not closed:
-            numbers = self.number_cells(dtype)
+        if numeric and not only_known:
+            numbers = self._build_number_pool(dtype)
             boundaries, unseen = [*numbers.boundaries, *numbers.usual], list(filter(None, numbers.unusual))
-        unusual = [*self.gaps(), *unseen]
-        return ColumnCells(dtype, usual or unusual or [None], boundaries, unusual)
+        unusual = [*self._list_missing_cells(), *unseen]
+        return _CellPool(dtype, usual or unusual or [None], boundaries, unusual)
 
-    def word_cells(self) -> ColumnCells:
-        bags = sorted(self.uses_of("text", "lists"), key=lambda use: use.wanted.accepts.cost)
-        # The readers take turns, so that the commonest words of each come early.
-        turns = zip_longest(*map(known_levels, bags))
-        words = _spelled(word for word in chain.from_iterable(turns) if word is not None) or [_UNSEEN_WORD]
-        lists = [wanted.accepts for wanted in self.inputs if wanted.accepts.kind == "lists"]
-        separator = lists[0].separator if lists else " "
-        usual = [_join([word], separator) for word in words[:_COMMON_WORDS]]
-        unusual = [_join(some, separator) for some in ([_UNSEEN_WORD], [words[0], _UNSEEN_WORD])]
-        if self.gaps():
-            unusual = [None, _join([], separator), *unusual]
+    def _build_word_pool(self) -> _CellPool:
+        """Return texts or lists that are made of the model's vocabulary."""
+        uses = sorted(self._select_uses("text", "lists"), key=lambda use: use.wanted.accepts.cost)
+        # The vocabularies are interleaved, so that the commonest words of each come early.
+        interleaved = chain.from_iterable(zip_longest(*map(known_levels, uses)))
+        words = _keep_readable(word for word in interleaved if word is not None) or [_UNSEEN_WORD]
+        as_lists = [
+            column_input.accepts for column_input in self.inputs if column_input.accepts.kind == "lists"
+        ]
+        separator = as_lists[0].separator if as_lists else " "
+        usual = [_join_words([word], separator) for word in words[:_COMMON_WORDS]]
+        unusual = [_join_words([_UNSEEN_WORD], separator), _join_words([words[0], _UNSEEN_WORD], separator)]
+        if self._list_missing_cells():
+            unusual = [None, _join_words([], separator), *unusual]
         if separator is None:
-            return ColumnCells(pl.List(pl.String), usual, (), unusual, words)
+            return _CellPool(pl.List(pl.String), usual, (), unusual, words)
         if lengths := self.profile.lengths:
-            text = (separator.join(words[:_COMMON_WORDS]) + separator) * _LONGEST_TEXT
-            sizes = np.linspace(lengths[0], lengths[1] + 1, 20).clip(1, _LONGEST_TEXT).astype(int)
+            # Texts of the lengths that training saw matter to a derived `length`.
+            text = (separator.join(words[:_COMMON_WORDS]) + separator) * _MAX_TEXT_LENGTH
+            sizes = np.linspace(lengths[0], lengths[1] + 1, 20).clip(1, _MAX_TEXT_LENGTH).astype(int)
             usual += [text[:size] for size in sizes]
-        return ColumnCells(pl.String, usual, (), unusual, words, separator)
+        return _CellPool(pl.String, usual, (), unusual, words, separator)
 
-    def quantity(self) -> str:
+    def _build_number_pool(self, dtype: pl.DataType | None = None) -> _CellPool:
+        """Return numbers, dates or times that lie within the range, on its edges and just outside it.
+
+        The cells are of the type `dtype`, or of the column's own if that is None.
+        """
+        dtype, (low, high) = dtype or self._choose_number_type(), self._find_span()
+        domains = {column_input.accepts.domain for column_input in self.inputs}
+        # The least difference between two cells, or 0 if they may have any fraction.
+        step = 0.0 if self.profile.fractional else 1.0
+        if dtype == pl.Date:
+            step = DAY
+        elif dtype.is_integer() or "count" in domains or self._find_quantity() != "numbers":
+            step = 1.0
+        width = high - low or abs(high) or 1.0
+
+        # The midpoint comes first, as the default. Many columns are skewed, so the low end gets more points.
+        shares = [0.5, *np.linspace(0, 1, _GRID_POINTS - 20), *np.geomspace(1e-4, 0.1, 19)]
+        inside = [low + share * (high - low) for share in map(float, shares)]
+        digits = 3 - math.floor(math.log10(width))
+        inside = [step * round(x / step) if step else min(max(round(x, digits), low), high) for x in inside]
+
+        boundaries = [low, high]
+        for edge in (edge for use in self._select_uses("numbers") for edge in use.edges or ()):
+            below = step * math.floor(edge / step) if step else edge
+            boundaries += [below, below + step if step else _find_next_float(edge, dtype)]
+
+        margin = max(step, step * round(width / 20 / step)) if step else width / 20
+        outside = [low - margin, high + margin, *([low - step, high + step] if step else [])]
+
+        def make_cells(numbers: list[float]) -> list[Any]:
+            """Drop the numbers that a feature refuses, round the rest to the step, and convert them."""
+            if domains & {"positive", "count", "amount"}:
+                numbers = [x for x in numbers if x > 0 or (x == 0 and "positive" not in domains)]
+            numbers = list(dict.fromkeys(step * round(x / step) if step else x for x in numbers))
+            return self._format_numbers(numbers) if dtype == pl.String else _cast_numbers(numbers, dtype)
+
+        usual = make_cells(inside) or make_cells([high + margin, 1.0])
+        unusual = [*self._list_missing_cells(), *make_cells(outside)]
+        return _CellPool(dtype, usual, make_cells(boundaries), unusual)
+
+    def _find_quantity(self) -> str:
         """Return whether the column holds "numbers", "dates" or "times"."""
         recorded = quantities_in(self.fitted.summary.formats).get(self.name)
         if recorded:
             return min(recorded)
         if any(use.observed.dates for use in self.uses):
             return "dates"
-        if not any(wanted.accepts.domain == "time" for wanted in self.inputs):
+        if not any(column_input.accepts.domain == "time" for column_input in self.inputs):
             return "numbers"
         span = self.profile.span
         within_a_day = span is not None and 0 <= span[0] <= span[1] < DAY
         return "times" if within_a_day and self.profile.dtype not in (pl.Date, pl.Datetime) else "dates"
 
-    def span(self) -> Span:
+    def _find_span(self) -> Span:
         """Return the range of training or, where none was kept, one that reaches every bin."""
-        observed = [use.observed for use in self.uses_of("numbers")]
-        kept = [seen.span for seen in observed if seen.span and not seen.assumed]
-        kept += [self.profile.span] if self.profile.span else []
-        spans = kept or [seen.span for seen in observed if seen.span] or [_USUAL_SPANS[self.quantity()]]
+        observed = [use.observed for use in self._select_uses("numbers")]
+        recorded = [seen.span for seen in observed if seen.span and not seen.assumed]
+        recorded += [self.profile.span] if self.profile.span else []
+        spans = (
+            recorded
+            or [seen.span for seen in observed if seen.span]
+            or [_FALLBACK_SPANS[self._find_quantity()]]
+        )
         return min(low for low, _ in spans), max(high for _, high in spans)
 
-    def number_type(self) -> pl.DataType:
-        """Return the type of training or, for a text file, the plainest one that holds its values."""
-        quantity, (low, high) = self.quantity(), self.span()
+    def _choose_number_type(self) -> pl.DataType:
+        """Return the type that training saw or, for a text file, the simplest one that holds its values."""
+        quantity, (low, high) = self._find_quantity(), self._find_span()
         if self.profile.dtype is not None:
             return self.profile.dtype
         if quantity == "dates":
-            timed = low % DAY or high % DAY or (self.profile.span is None and not self.uses)
-            return pl.Datetime() if timed else pl.Date()
+            has_time_of_day = low % DAY or high % DAY or (self.profile.span is None and not self.uses)
+            return pl.Datetime() if has_time_of_day else pl.Date()
         if quantity == "times":
             return pl.Time() if 0 <= low <= high < DAY else pl.Duration()
-        counts = any(wanted.accepts.domain == "count" for wanted in self.inputs)
-        whole = (counts or not self.profile.fractional) and max(-low, high) < 2**53
-        return pl.Int64() if whole else pl.Float64()
+        is_count = any(column_input.accepts.domain == "count" for column_input in self.inputs)
+        is_whole = (is_count or not self.profile.fractional) and max(-low, high) < 2**53
+        return pl.Int64() if is_whole else pl.Float64()
 
-    def number_cells(self, dtype: pl.DataType | None = None) -> ColumnCells:
-        dtype, (low, high) = dtype or self.number_type(), self.span()
-        domains = {wanted.accepts.domain for wanted in self.inputs}
-        # The least difference between two cells, or 0 if they may have any fraction.
-        step = 0.0 if self.profile.fractional else 1.0
-        if dtype == pl.Date:
-            step = DAY
-        elif dtype.is_integer() or "count" in domains or self.quantity() != "numbers":
-            step = 1.0
-        width = high - low or abs(high) or 1.0
-        # Many columns are skewed, with most of their values near the low end.
-        shares = [0.5, *np.linspace(0, 1, _GRID - 20), *np.geomspace(1e-4, 0.1, 19)]
-        inside = [low + share * (high - low) for share in map(float, shares)]
-        digits = 3 - math.floor(math.log10(width))
-        inside = [step * round(x / step) if step else min(max(round(x, digits), low), high) for x in inside]
-        boundaries = [low, high]
-        for edge in (edge for use in self.uses_of("numbers") for edge in use.edges or ()):
-            below = step * math.floor(edge / step) if step else edge
-            boundaries += [below, below + step if step else _next_above(edge, dtype)]
-        margin = max(step, step * round(width / 20 / step)) if step else width / 20
-        outside = [low - margin, high + margin, *([low - step, high + step] if step else [])]
-
-        def cells(numbers: list[float]) -> list[Any]:
-            if domains & {"positive", "count", "amount"}:
-                numbers = [x for x in numbers if x > 0 or (x == 0 and "positive" not in domains)]
-            numbers = list(dict.fromkeys(step * round(x / step) if step else x for x in numbers))
-            return self.write(numbers) if dtype == pl.String else _convert(numbers, dtype)
-
-        usual = cells(inside) or cells([high + margin, 1.0])
-        return ColumnCells(dtype, usual, cells(boundaries), [*self.gaps(), *cells(outside)])
-
-    def write(self, numbers: list[float]) -> list[str]:
-        """Spell numbers for a column that training had as text, so that no cell can be read in two ways."""
-        if self.quantity() == "dates":
-            return [str(x).removesuffix(" 00:00:00") for x in _convert(numbers, pl.Datetime())]
-        if self.quantity() == "times":
-            clocks = [("-" * (x < 0), *divmod(int(abs(x)), 3600)) for x in numbers]
-            return [f"{sign}{hours:02}:{rest // 60:02}:{rest % 60:02}" for sign, hours, rest in clocks]
-        marks = find_formats(self.fitted.summary.formats, self.name, FormatField.DECIMAL)
-        mark = self.fitted.spec.data.decimal or max(marks or {"."})
-        cells = [repr(x).removesuffix(".0") for x in numbers]
-        # Three decimals could be taken for a group of thousands.
-        return [(cell + "0" * (cell[-4:-3] == "." and "e" not in cell)).replace(".", mark) for cell in cells]
+    def _format_numbers(self, numbers: list[float]) -> list[str]:
+        """Write numbers for a column that training had as text, so that no cell can be read in two ways."""
+        if self._find_quantity() == "dates":
+            return [str(x).removesuffix(" 00:00:00") for x in _cast_numbers(numbers, pl.Datetime())]
+        if self._find_quantity() == "times":
+            parts = [("-" * (x < 0), *divmod(int(abs(x)), 3600)) for x in numbers]
+            return [
+                f"{sign}{hours:02}:{seconds // 60:02}:{seconds % 60:02}" for sign, hours, seconds in parts
+            ]
+        seen_marks = find_formats(self.fitted.summary.formats, self.name, FormatField.DECIMAL)
+        decimal_mark = self.fitted.spec.data.decimal or max(seen_marks or {"."})
+        texts = [repr(x).removesuffix(".0") for x in numbers]
+        # Three decimals could be taken for a group of thousands, so they get a fourth.
+        texts = [text + "0" if text[-4:-3] == "." and "e" not in text else text for text in texts]
+        return [text.replace(".", decimal_mark) for text in texts]
 
 
-def _join(words: Sequence[str], separator: str | None) -> Any:
+def _join_words(words: Sequence[str], separator: str | None) -> Any:
+    """Return the words as one cell: a text, or a list if there is no separator."""
     return list(words) if separator is None else separator.join(words)
 
 
-def _spelled(items: Iterable[str]) -> list[str]:
-    """Return the distinct items, without those that a stored model knows only by a hash or as a pool."""
+def _keep_readable(items: Iterable[str]) -> list[str]:
+    """Return the distinct levels or words, without any that a stored model has hashed or pooled."""
     distinct = strings(item for item in dict.fromkeys(items) if item != POOLED)
     return distinct.filter(~is_hash(distinct)).to_list()
 
 
-def _next_above(number: float, dtype: pl.DataType) -> float:
+def _find_next_float(number: float, dtype: pl.DataType) -> float:
+    """Return the next greater float, in 32 bits if the type has 32 and otherwise in 64."""
     if dtype == pl.Float32:
         return float(np.nextafter(np.float32(number), np.float32(np.inf)))
     return math.nextafter(number, math.inf)
 
 
-def _infer_type(levels: list[str]) -> pl.DataType:
-    """Return the type of levels from a text file: flags or whole numbers if all are spelled so, or text."""
+def _infer_level_type(levels: list[str]) -> pl.DataType:
+    """Return the type of levels from a text file: boolean or integer if all are spelled so, or else text."""
     if levels and {level.lower() for level in levels} <= {"true", "false"}:
         return pl.Boolean()
     respelled = strings(levels).cast(pl.Int64, strict=False).cast(pl.String)
     return pl.Int64() if levels and respelled.to_list() == levels else pl.String()
 
 
-def _parse(levels: list[str], dtype: pl.DataType) -> list[Any]:
-    """Return those of the levels that a column of this type can hold."""
+def _parse_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
+    """Return the levels as cells of this type, without those that it cannot hold."""
     if dtype == pl.String or not levels:
         return levels
     if dtype.is_integer():
@@ -258,20 +446,21 @@ def _parse(levels: list[str], dtype: pl.DataType) -> list[Any]:
         exact = strings(levels).cast(dtype, strict=False)
         if not exact.has_nulls():
             return exact.to_list()
-    return _convert([x for x in number_levels(levels).tolist() if not math.isnan(x)], dtype)
+    return _cast_numbers([x for x in number_levels(levels).tolist() if not math.isnan(x)], dtype)
 
 
-def _unseen_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
+def _invent_unseen_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
+    """Return cells of this type that are none of the levels. There may be no such cell, as for a boolean."""
     if dtype == pl.String:
         return [UNSEEN_LEVEL]
     if dtype == pl.Boolean:
-        return [flag for flag in (False, True) if flag not in _parse(levels, dtype)]
+        return [flag for flag in (False, True) if flag not in _parse_levels(levels, dtype)]
     greatest = float(np.fmax.reduce(number_levels(levels), initial=0))
-    return _convert([greatest + (DAY if dtype == pl.Date else 1)], dtype)
+    return _cast_numbers([greatest + (DAY if dtype == pl.Date else 1)], dtype)
 
 
-def _convert(numbers: list[float], dtype: pl.DataType) -> list[Any]:
-    """Return the numbers that this type can hold as its cells. For dates and times they are seconds."""
+def _cast_numbers(numbers: list[float], dtype: pl.DataType) -> list[Any]:
+    """Return numbers as cells of this type, without those that it cannot hold. Times count in seconds."""
     values = pl.Series(numbers, dtype=pl.Float64)
     if dtype == pl.Date:
         values = (values // DAY).cast(pl.Int32, strict=False)
@@ -284,118 +473,3 @@ def _convert(numbers: list[float], dtype: pl.DataType) -> list[Any]:
         # Python has no other years, and 9999-12-31 is a common stand-in for "never".
         cells = cells.filter(cells.dt.year().is_between(1, 9999))
     return cells.to_list()
-
-
-Row = dict[str, Any]
-
-# Hypothesis has a budget for each example, so it chooses at most so many cells of a row one by one.
-_CHOSEN_CELLS = 60
-_PLAIN_ROW_TRIES = 500
-
-
-class ModelRows:
-    """Draws rows for one model. `overrides` has a strategy for some of its columns."""
-
-    def __init__(self, fitted: Fitted, overrides: Mapping[str, st.SearchStrategy[Any]]) -> None:
-        self._fitted = fitted
-        self._columns = find_cells(fitted)
-        self._overrides = {name: cells for name, cells in overrides.items() if name in self._columns}
-        self._free = [name for name in self._columns if name not in overrides]
-        # A feature of weight 0 scores nothing, but training still reads its columns.
-        self._plan = replace(fitted.plan, factors=tuple(replace(f, weight=1.0) for f in fitted.plan.factors))
-        self._plain = self._find_plain_row()
-
-    def strategy(self) -> st.SearchStrategy[Row]:
-        """Return a strategy for rows, which `table` then makes acceptable."""
-        cells = {name: self._columns[name].strategy() for name in self._free}
-        if len(cells) <= _CHOSEN_CELLS:
-            free = st.tuples(*cells.values()).map(lambda row: dict(zip(cells, row, strict=True)))
-        else:
-            change = elements(self._free).flatmap(lambda name: st.tuples(st.just(name), cells[name]))
-            changes = st.lists(change, max_size=_CHOSEN_CELLS // 3).map(dict)
-            free = st.builds(dict.__or__, integers(0, 9999).map(self._seeded_row), changes)
-        return st.builds(dict.__or__, free, st.fixed_dictionaries(self._overrides))
-
-    def table(self, rows: Sequence[Row]) -> pl.DataFrame:
-        """Return the rows as a table, with plain cells in place of any that the model refuses."""
-        if self._accepts(self._plan, table := self._frame(rows)):
-            return table
-        kept: list[Row] = []
-        for row in rows:
-            if (mended := self._mend(kept, row)) is not None:
-                kept.append(mended)
-        assume(kept)
-        return self._frame(kept)
-
-    def _mend(self, earlier: list[Row], row: Row) -> Row | None:
-        """Return the row as the model accepts it after the earlier ones, or None if it cannot."""
-        while refusing := self._refusing(self._frame([*earlier, row])):
-            changed = [name for name in self._blamed(refusing) if row[name] != self._plain[name]]
-            if not changed:
-                # An override may make a cell invalid on purpose.
-                forced = all(any(w.column in self._overrides for w in plan.inputs) for plan in refusing)
-                return row if forced else None
-            row = row | {name: self._plain[name] for name in changed}
-        return row
-
-    def _find_plain_row(self) -> Row:
-        """Return the first cell of each column, or others where the model refuses those together."""
-        row, random = {name: cells.usual[0] for name, cells in self._columns.items()}, Random(0)
-        for _ in range(_PLAIN_ROW_TRIES):
-            table = self._frame([row], overridden=False)
-            refusing = [] if self._accepts(self._plan, table) else self._refusing(table)
-            # Whether a feature accepts a row cannot be told before the overrides are drawn.
-            refusing = [p for p in refusing if not any(w.column in self._overrides for w in p.sources)]
-            if not refusing:
-                return row
-            blamed = self._blamed(refusing)
-            name = random.choice(blamed)
-            row[name] = random.choice(self._columns[name].every_cell)
-        raise SpecError(
-            f"found no values of {listed(blamed)} that the model accepts; give some with overrides"
-        )
-
-    def _seeded_row(self, seed: int) -> Row:
-        """Return the plain row for the seed 0, and any cells of the columns for another."""
-        random = Random(seed)
-        return {
-            name: random.choice(self._columns[name].every_cell) if seed else self._plain[name]
-            for name in self._free
-        }
-
-    def _frame(self, rows: Sequence[Row], *, overridden: bool = True) -> pl.DataFrame:
-        inferred = self._overrides if overridden else ()
-        return pl.DataFrame(
-            [
-                pl.Series(
-                    name, [row[name] for row in rows], None if name in inferred else cells.dtype, strict=False
-                )
-                for name, cells in self._columns.items()
-            ]
-        )
-
-    @cached_property
-    def _feature_plans(self) -> list[Plan]:
-        return [replace(self._plan, factors=(factor,)) for factor in self._plan.factors]
-
-    def _refusing(self, table: pl.DataFrame) -> list[Plan]:
-        """Return a plan for each feature that refuses the table."""
-        return [plan for plan in self._feature_plans if not self._accepts(plan, table)]
-
-    def _blamed(self, plans: Sequence[Plan]) -> list[str]:
-        """Return the columns that the plans read, apart from the overridden ones."""
-        names = dict.fromkeys(wanted.column for plan in plans for wanted in plan.sources)
-        return [name for name in names if name not in self._overrides]
-
-    def _accepts(self, plan: Plan, frame: pl.DataFrame) -> bool:
-        columns = tuple(source.column for source in plan.sources)
-        wanted = Wanted(columns, lists=lists_among(plan.sources), numeric=numeric_columns(plan.sources))
-        try:
-            with collected_warnings(), listening(None):
-                table = open_for_scoring(self._fitted, frame)
-                reader = reader_for(self._fitted.spec, table)
-                for batch in table.batches(wanted):
-                    score([plan], reader, Job(batch), "joint")
-        except DataError:
-            return False
-        return True

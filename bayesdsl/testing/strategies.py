@@ -1,4 +1,9 @@
-"""Hypothesis strategies for specs, and for tables that are valid under a spec or known to a model."""
+"""Hypothesis strategies for whole tables and for specs.
+
+A table's cells are either invented from a spec, by `column_strategies`, or drawn from what a trained model
+knows, by `model_strategies`. This module puts them together in rows, and adds labels and row weights.
+A function that returns a strategy is named for what it draws, as in Hypothesis.
+"""
 
 from __future__ import annotations
 
@@ -21,19 +26,40 @@ from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.training_checks import AmbiguityError, mentioned_classes
 from bayesdsl.spec.definition import Spec, inputs_of, linked
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.testing.column_strategies import Filling, elements, fillings_for, present
-from bayesdsl.testing.model_strategies import ModelRows
+from bayesdsl.testing.column_strategies import (
+    ColumnStrategy,
+    elements,
+    list_column_strategies,
+    non_missing_elements,
+)
+from bayesdsl.testing.model_strategies import RowGenerator
 from bayesdsl.testing.reference.cells import Cells
 
-_NAMES = ("x", "z", "w", "len", "^a.*$", "*", "label", "두 단어", "it's", 'say "so"', "back\\slash", "a--b")
-_SHARED: dict[str, list[Any]] = {
+# A strategy for the cells of some columns, by the name of the column or of its feature.
+Overrides = Mapping[str, st.SearchStrategy[Any]]
+TableStrategy = st.SearchStrategy[pl.DataFrame]
+Row = TypeVar("Row")
+
+# Hypothesis has a budget for each example, so a wide table gets fewer rows.
+_MAX_CELLS = 240
+_TRAINING_ROWS = 12
+_QUERY_ROWS = 4
+# Hypothesis can seldom cut a long row out of the middle of a list, but it can shrink this to False.
+_KEEP_ROW = st.sampled_from([False, *[True] * 15])
+
+# The parts of generated specs. Some of the names would trip up careless use of Polars, YAML or SQL.
+_FEATURE_NAMES = (
+    *("x", "z", "w", "len", "^a.*$", "*", "label"),
+    *("두 단어", "it's", 'say "so"', "back\\slash", "a--b"),
+)
+_COMMON_FEATURE_OPTIONS: dict[str, list[Any]] = {
     "smoothing": [0, 0.5, 1e-6, 100],
     "weight": [0.5, 0, 3],
     "missing": ["error"],
     "missing_values": [["2", "c"]],
     "offsets": [{"A": 0.5, "B": -2}],
 }
-_TOP: dict[str, list[Any]] = {
+_TOP_LEVEL_OPTIONS: dict[str, list[Any]] = {
     "prior": ["uniform", {"A": 0.25, "B": 0.75, "C": 0}],
     "classes": [["A", "B", "C"]],
     "temperature": [2.5, 0.5],
@@ -45,7 +71,7 @@ _TOP: dict[str, list[Any]] = {
     "data": [{"missing": ["NA", "3"]}],
     "defaults": [{"categorical": {"smoothing": 0.25}, "binned": {"bins": 3, "missing": "level"}}],
 }
-# Between them these use every operator and function.
+# Between them these use every operator and function of derived columns.
 _EXPRESSIONS = (
     "p / `q r`",
     "ln(abs(p - 2) * 0.5) + null_if(`q r`, 1)",
@@ -58,98 +84,117 @@ _EXPRESSIONS = (
 )
 
 
-def _some_options(options: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[dict[str, Any]]:
-    # Most options stay at their defaults, so that each is also met nearly alone.
-    pairs = [(key, value) for key, values in options.items() for value in values]
-    return st.lists(elements(pairs), max_size=5).map(dict)
+# Tables
 
 
-@st.composite
-def _features(draw: st.DrawFn, distributions: Sequence[str]) -> dict[str, Any]:
-    distribution = draw(st.sampled_from(distributions))
-    family = family_named(distribution)
-    if family is None:
-        raise SpecError(f"unknown distribution {quoted(distribution)}")
-    options = {"distribution": distribution} | family.least()
-    for name, value in draw(_some_options({**_SHARED, **family.examples})).items():
-        if not any(family.model_validate(options | {name: value}).conflicts(False)):
-            options[name] = value
-    return options
-
-
-def specs(*, distributions: Sequence[str] = BUILT_IN, max_features: int = 4) -> st.SearchStrategy[Spec]:
-    """Valid specs that between them use every option, under awkward column names."""
-    names = elements([*_NAMES, *(f"x{number}" for number in range(max_features))])
-    features = st.dictionaries(names, _features(distributions), min_size=1, max_size=max_features)
-    return st.builds(
-        _spec, _some_options(_TOP), features, st.none() | st.sampled_from(_EXPRESSIONS), st.booleans()
-    )
-
-
-def _spec(top: dict[str, Any], features: dict[str, Any], expression: str | None, linked: bool) -> Spec:
-    plain = {"target": "y", **top, "features": features}
-    if linked:
-        fit = [name for name, own in as_spec(plain).features.items() if not own.unfit_for_parents()]
-        parents = {name: {"parents": fit[:at][-limits.PARENTS :]} for at, name in enumerate(fit)}
-        plain["features"] = {name: options | parents.get(name, {}) for name, options in features.items()}
-    first = inputs_of(as_spec(plain))[0]
-    takes_any_number = first.accepts.kind in ("numbers", "levels") and first.accepts.domain == "any"
-    if expression and takes_any_number and not first.refuse_unseen:
-        plain["derived"] = {first.column: expression}
-    return as_spec(plain)
-
-
-Overrides = Mapping[str, st.SearchStrategy[Any]]
-Tables = st.SearchStrategy[pl.DataFrame]
-Row = TypeVar("Row")
-
-# Hypothesis has a budget for each example, so a wide table gets fewer rows.
-_CELLS = 240
-_TRAINING_ROWS = 12
-_QUERY_ROWS = 4
-# Hypothesis can seldom cut a long row out of the middle of a list, but it can shrink this to False.
-_KEPT = st.sampled_from([False, *[True] * 15])
-
-
-def from_model(model: Model, *, overrides: Overrides | None = None, max_rows: int = _QUERY_ROWS) -> Tables:
-    """Draw tables to predict from what a trained model knows. They shrink to one plain row.
+def from_model(
+    model: Model, *, overrides: Overrides | None = None, max_rows: int = _QUERY_ROWS
+) -> TableStrategy:
+    """Draw tables to predict from what a trained model knows.
 
     Cells are its levels and words, and numbers in and just outside its ranges and on its bin edges, in the
-    columns' own types. Some are missing or unseen, where the model accepts that. `overrides` maps a column
-    or a feature to a strategy for its cells.
+    columns' own types. Some are missing or unseen, where the model accepts that.
+
+    Args:
+        model: A trained model.
+        overrides: A strategy for the cells of some columns, by the name of the column or of its feature.
+        max_rows: The most rows in a table. One with many columns gets fewer.
+
+    Returns:
+        A Hypothesis strategy for Polars data frames, which shrinks toward one row of known values.
+
+    Raises:
+        SpecError: If `model` is not a trained model, an override names a derived or unknown column, or no row
+            can be found that the model accepts.
+
+    Example:
+        >>> import bayesdsl
+        >>> from hypothesis import given, settings
+        >>> spec = {"target": "y", "features": {"plan": "categorical"}}
+        >>> model = bayesdsl.compile(spec).fit({"plan": ["free", "free", "paid"], "y": ["a", "a", "b"]})
+        >>> @settings(max_examples=1, database=None, deadline=None)
+        ... @given(bayesdsl.testing.from_model(model))
+        ... def test_rows(rows):
+        ...     print(rows.to_dicts())
+        >>> test_rows()
+        [{'plan': 'free'}]
     """
     if not isinstance(model, Model):
         raise SpecError(
             f"from_model needs a trained model, not {type(model).__name__}; "
             "fit the spec, or open a stored model with load_model"
         )
-    rows = ModelRows(model._fitted, _overrides_by_column(model.spec, overrides or {}))
-    most = _most_rows(max_rows, len(_readers(model.spec)), training=False)
-    return _some(rows.strategy(), most).map(rows.table)
+    generator = RowGenerator(model._fitted, _resolve_overrides(model.spec, overrides or {}))
+    row_limit = _limit_rows(max_rows, len(_group_inputs_by_column(model.spec)), training=False)
+    return _row_lists(generator.rows(), row_limit).map(generator.build_table)
 
 
 def from_spec(
     spec: SpecLike | Model, *, overrides: Overrides | None = None, max_rows: int = _TRAINING_ROWS
-) -> Tables:
-    """Draw tables to train on. Given a model, they have its classes and the values that it knows.
+) -> TableStrategy:
+    """Draw tables on which a spec can be trained, with a row of each class that it needs.
 
-    `overrides` maps a column or a feature to a strategy for its cells.
+    Args:
+        spec: A spec, for which levels, words and labels are invented. Given a trained model instead, the
+            tables have its classes and the values that it knows.
+        overrides: A strategy for the cells of some columns, by the name of the column or of its feature.
+        max_rows: The most rows in a table, unless the classes need more. One with many columns gets fewer.
+
+    Returns:
+        A Hypothesis strategy for Polars data frames.
+
+    Raises:
+        SpecError: If the spec is invalid, or an override names a derived or unknown column.
+
+    Example:
+        >>> import bayesdsl
+        >>> from hypothesis import given, settings
+        >>> @settings(max_examples=1, database=None, deadline=None)
+        ... @given(bayesdsl.testing.from_spec({"target": "y", "features": {"x": "gaussian"}}))
+        ... def test_columns(table):
+        ...     print(table.columns)
+        >>> test_columns()
+        ['x', 'y']
     """
     if isinstance(spec, Model):
-        fixed, tables = spec.spec, _training_tables_of(spec._fitted, overrides or {}, max_rows, whole=True)
+        parsed = spec.spec
+        tables = _training_tables_from_model(spec._fitted, overrides or {}, max_rows, all_classes=True)
     else:
-        fixed = as_spec(spec)
-        tables = _tables(fixed, overrides or {}, max_rows, training=True, whole=True)
-    return tables.filter(lambda table: not _is_ambiguous(fixed, table))
+        parsed = as_spec(spec)
+        tables = _tables_from_spec(parsed, overrides or {}, max_rows, training=True, all_classes=True)
+    return tables.filter(lambda table: not _is_ambiguous(parsed, table))
 
 
 def queries_from_spec(
     spec: SpecLike | Model, *, overrides: Overrides | None = None, max_rows: int = _QUERY_ROWS
-) -> Tables:
-    """Draw tables to predict for a model of `from_spec`'s tables. Given a model, this is `from_model`."""
+) -> TableStrategy:
+    """Draw tables to predict, with unseen levels and words, for a model fitted to a table of `from_spec`.
+
+    Args:
+        spec: A spec. Given a trained model instead, this is the same as `from_model`.
+        overrides: A strategy for the cells of some columns, by the name of the column or of its feature.
+        max_rows: The most rows in a table. One with many columns gets fewer.
+
+    Returns:
+        A Hypothesis strategy for Polars data frames that have no target column.
+
+    Raises:
+        SpecError: If the spec is invalid, or an override names a derived or unknown column.
+
+    Example:
+        >>> import bayesdsl
+        >>> from hypothesis import given, settings, strategies as st
+        >>> spec = {"target": "y", "features": {"age": "gaussian"}}
+        >>> @settings(max_examples=1, database=None, deadline=None)
+        ... @given(bayesdsl.testing.queries_from_spec(spec, overrides={"age": st.just(18)}, max_rows=1))
+        ... def test_rows(rows):
+        ...     print(rows.to_dicts())
+        >>> test_rows()
+        [{'age': 18}]
+    """
     if isinstance(spec, Model):
         return from_model(spec, overrides=overrides, max_rows=max_rows)
-    return _tables(as_spec(spec), overrides or {}, max_rows, training=False)
+    return _tables_from_spec(as_spec(spec), overrides or {}, max_rows, training=False)
 
 
 def table_pairs(
@@ -160,41 +205,141 @@ def table_pairs(
     Like a fold, the training table may lack a class that the spec names.
     """
     if isinstance(spec, Model):
-        tables = _training_tables_of(spec._fitted, overrides, _TRAINING_ROWS)
+        tables = _training_tables_from_model(spec._fitted, overrides, _TRAINING_ROWS)
         return st.tuples(tables, from_model(spec, overrides=overrides))
 
     @cache
-    def queries(dated: frozenset[str]) -> Tables:
-        return _tables(spec, overrides, _QUERY_ROWS, training=False, dated=dated)
+    def queries(date_columns: frozenset[str]) -> TableStrategy:
+        return _tables_from_spec(spec, overrides, _QUERY_ROWS, training=False, date_columns=date_columns)
 
-    def with_query(train: pl.DataFrame) -> st.SearchStrategy[tuple[pl.DataFrame, pl.DataFrame]]:
-        dated = frozenset(column.name for column in train if column.dtype == pl.Date)
-        return st.tuples(st.just(train), queries(dated))
+    def pair_with_query(train: pl.DataFrame) -> st.SearchStrategy[tuple[pl.DataFrame, pl.DataFrame]]:
+        date_columns = frozenset(column.name for column in train if column.dtype == pl.Date)
+        return st.tuples(st.just(train), queries(date_columns))
 
-    return _tables(spec, overrides, _TRAINING_ROWS, training=True, dated=None).flatmap(with_query)
-
-
-def _is_ambiguous(spec: Spec, table: pl.DataFrame) -> bool:
-    try:
-        with collected_warnings():
-            compile(spec).fit(table)
-    except DataError as error:
-        # An override may make a table invalid on purpose.
-        return isinstance(error, AmbiguityError)
-    return False
+    tables = _tables_from_spec(spec, overrides, _TRAINING_ROWS, training=True, date_columns=None)
+    return tables.flatmap(pair_with_query)
 
 
-def _readers(spec: Spec) -> dict[str, list[Input]]:
-    """Return what is read of each column of the table."""
-    readers: dict[str, list[Input]] = {}
-    for wanted in sources_of(inputs_of(spec)):
-        readers.setdefault(wanted.column, []).append(wanted)
-    return readers
+def _tables_from_spec(
+    spec: Spec,
+    overrides: Overrides,
+    max_rows: int,
+    *,
+    training: bool,
+    all_classes: bool = False,
+    date_columns: Collection[str] | None = (),
+) -> TableStrategy:
+    """Draw tables of invented cells: first a way to fill each column, and then the rows.
+
+    With `all_classes`, a table has a row of each class that the spec needs. `date_columns` are the numeric
+    columns that hold dates, and None lets any of them do so.
+    """
+    reader, overrides = Cells(spec.to_dict(defaults=True)), _resolve_overrides(spec, overrides)
+    choices = {
+        column: list_column_strategies(
+            inputs, reader, training, dates=None if date_columns is None else column in date_columns
+        )
+        for column, inputs in _group_inputs_by_column(spec).items()
+    }
+    if spec.sample_weight is not None and (training or spec.sample_weight in choices):
+        # Every feature accepts small whole numbers, should one read the weights too.
+        weights = [1.0, 2.0, 3.0] if spec.sample_weight in choices else [1.0, 2.0, 3.0, 0.5, 0.0, 1000.0]
+        choices[spec.sample_weight] = [ColumnStrategy(pl.Float64, non_missing_elements(weights, reader))]
+    prior_labels = _find_labels_with_prior(spec)
+    required = _find_required_labels(spec, reader) if all_classes and spec.target not in overrides else []
+    if training:
+        choices[spec.target] = _list_label_strategies(spec, reader)
+    if required:
+        choices[spec.target] = [ColumnStrategy(pl.String, elements([*required, *required, None]))]
+    choices |= {
+        column: [ColumnStrategy(None, cells)] for column, cells in overrides.items() if column in choices
+    }
+    row_limit = _limit_rows(max_rows, len(choices), training=training)
+    choosers = {column: st.sampled_from(options) for column, options in choices.items()}
+
+    @st.composite
+    def tables(draw: st.DrawFn) -> pl.DataFrame:
+        chosen = {column: draw(chooser) for column, chooser in choosers.items()}
+        rows = draw(_row_lists(st.tuples(*(choice.cells for choice in chosen.values())), row_limit))
+        if spec.derived:
+            assume(rows := [row for row in rows if _has_valid_derived_cells(spec, chosen, row)])
+        if len(rows) < len(required):
+            rows = (rows * len(required))[: len(required)]
+        columns = dict(zip(chosen, map(list, zip(*rows, strict=True)), strict=True))
+        if required:
+            _give_each_label_a_row(spec, columns, required)
+        if training:
+            _make_trainable(spec, columns, reader, prior_labels, overrides)
+        return pl.DataFrame(
+            [pl.Series(name, columns[name], choice.dtype, strict=False) for name, choice in chosen.items()]
+        )
+
+    return tables()
 
 
-def _overrides_by_column(spec: Spec, overrides: Overrides) -> dict[str, st.SearchStrategy[Any]]:
+def _training_tables_from_model(
+    fitted: Fitted, overrides: Overrides, max_rows: int, *, all_classes: bool = False
+) -> TableStrategy:
+    """Draw tables of the values and classes that a model knows.
+
+    With `all_classes`, a table has a row of each class that the spec needs.
+    """
+    spec, reader = fitted.spec, Cells(fitted.spec.to_dict(defaults=True))
+    overrides = _resolve_overrides(spec, overrides)
+    labels = [label for label, prior in zip(fitted.classes.labels, fitted.prior, strict=True) if prior]
+    required = []
+    if all_classes and spec.target not in overrides and _find_required_labels(spec, reader):
+        named = fitted.classes.find(spec, [label for label, _, _ in mentioned_classes(spec)])
+        required = list(dict.fromkeys(fitted.classes.labels[index] for index in named if index >= 0))
+        if len(required) == 1:
+            required += [label for label in labels if label not in required][:1]
+    training_columns = {spec.target: overrides.get(spec.target, elements(labels))}
+    if spec.sample_weight is not None:
+        weights = non_missing_elements([1.0, 2.0, 3.0], reader)
+        training_columns[spec.sample_weight] = overrides.get(spec.sample_weight, weights)
+    generator = RowGenerator(fitted, overrides | training_columns)
+    row_limit = _limit_rows(max_rows, len(_group_inputs_by_column(spec)) + 1, training=True)
+    row_lists = _row_lists(generator.rows(), row_limit)
+
+    @st.composite
+    def tables(draw: st.DrawFn) -> pl.DataFrame:
+        table = generator.build_table(draw(row_lists))
+        # The rows are repeated until there is one for each required label.
+        table = table[[index % len(table) for index in range(max(len(table), len(required)))]]
+        columns = {column.name: column for column in table}
+        for name, cells in training_columns.items():
+            if name not in columns:
+                fixed = required if name == spec.target else []
+                drawn = [draw(cells) for _ in range(len(table) - len(fixed))]
+                columns[name] = pl.Series(name, [*fixed, *drawn], strict=False)
+        return pl.DataFrame(list(columns.values()))
+
+    return tables()
+
+
+def _row_lists(row: st.SearchStrategy[Row], max_rows: int) -> st.SearchStrategy[list[Row]]:
+    """Draw 1 to `max_rows` rows, of which shrinking can drop any."""
+    drawn = st.lists(st.tuples(_KEEP_ROW, row), min_size=1, max_size=max_rows)
+    return drawn.map(lambda rows: [values for kept, values in rows if kept] or [rows[0][1]])
+
+
+def _limit_rows(max_rows: int, columns: int, *, training: bool) -> int:
+    """Return how many rows of this width fit in the budget of cells, of which a query gets a quarter."""
+    affordable = max(3, _MAX_CELLS // columns) if training else _MAX_CELLS // 4 // columns
+    return max(1, min(max_rows, affordable))
+
+
+def _group_inputs_by_column(spec: Spec) -> dict[str, list[Input]]:
+    """Return the ways in which features and derived columns read each column of the table."""
+    inputs: dict[str, list[Input]] = {}
+    for source in sources_of(inputs_of(spec)):
+        inputs.setdefault(source.column, []).append(source)
+    return inputs
+
+
+def _resolve_overrides(spec: Spec, overrides: Overrides) -> dict[str, st.SearchStrategy[Any]]:
     """Return the strategy of each overridden column. The name of a feature stands for its columns."""
-    columns = {spec.target, spec.sample_weight or spec.target, *_readers(spec)}
+    columns = {spec.target, spec.sample_weight or spec.target, *_group_inputs_by_column(spec)}
     by_column = {}
     for name, strategy in overrides.items():
         if name in spec.derived:
@@ -211,186 +356,186 @@ def _overrides_by_column(spec: Spec, overrides: Overrides) -> dict[str, st.Searc
     return by_column
 
 
-def _most_rows(max_rows: int, columns: int, *, training: bool) -> int:
-    return max(1, min(max_rows, max(3, _CELLS // columns) if training else _CELLS // 4 // columns))
-
-
-def _some(row: st.SearchStrategy[Row], most: int) -> st.SearchStrategy[list[Row]]:
-    """Return a strategy for 1 to `most` rows, of which shrinking can drop any."""
-    drawn = st.lists(st.tuples(_KEPT, row), min_size=1, max_size=most)
-    return drawn.map(lambda rows: [values for kept, values in rows if kept] or [rows[0][1]])
-
-
-def _training_tables_of(
-    fitted: Fitted, overrides: Overrides, max_rows: int, *, whole: bool = False
-) -> Tables:
-    """Draw a model's rows with its classes. A `whole` table has a row of each class that the spec names."""
-    spec, cells = fitted.spec, Cells(fitted.spec.to_dict(defaults=True))
-    overrides = _overrides_by_column(spec, overrides)
-    labels = [label for label, prior in zip(fitted.classes.labels, fitted.prior, strict=True) if prior]
-    needed = []
-    if whole and spec.target not in overrides and _needed_labels(spec, cells):
-        named = fitted.classes.find(spec, [label for label, _, _ in mentioned_classes(spec)])
-        needed = list(dict.fromkeys(fitted.classes.labels[index] for index in named if index >= 0))
-        if len(needed) == 1:
-            needed += [label for label in labels if label not in needed][:1]
-    extra = {spec.target: overrides.get(spec.target, elements(labels))}
-    if spec.sample_weight is not None:
-        extra[spec.sample_weight] = overrides.get(spec.sample_weight, present([1.0, 2.0, 3.0], cells))
-    model_rows = ModelRows(fitted, overrides | extra)
-    rows = _some(model_rows.strategy(), _most_rows(max_rows, len(_readers(spec)) + 1, training=True))
-
-    @st.composite
-    def tables(draw: st.DrawFn) -> pl.DataFrame:
-        table = model_rows.table(draw(rows))
-        table = table[[index % len(table) for index in range(max(len(table), len(needed)))]]
-        columns = {column.name: column for column in table}
-        for name, strategy in extra.items():
-            if name not in columns:
-                fixed = needed if name == spec.target else []
-                drawn = [draw(strategy) for _ in range(len(table) - len(fixed))]
-                columns[name] = pl.Series(name, [*fixed, *drawn], strict=False)
-        return pl.DataFrame(list(columns.values()))
-
-    return tables()
-
-
-def _tables(
-    spec: Spec,
-    overrides: Overrides,
-    max_rows: int,
-    *,
-    training: bool,
-    whole: bool = False,
-    dated: Collection[str] | None = (),
-) -> Tables:
-    """Draw tables for a spec. Numeric columns have dates if they are `dated`, or may if that is None."""
-    cells, overrides = Cells(spec.to_dict(defaults=True)), _overrides_by_column(spec, overrides)
-    kinds = {
-        column: fillings_for(inputs, cells, training, dates=None if dated is None else column in dated)
-        for column, inputs in _readers(spec).items()
-    }
-    if spec.sample_weight is not None and (training or spec.sample_weight in kinds):
-        counts = spec.sample_weight in kinds
-        kinds[spec.sample_weight] = [
-            Filling(
-                pl.Float64, present([1.0, 2.0, 3.0] if counts else [1.0, 2.0, 3.0, 0.5, 0.0, 1000.0], cells)
-            )
-        ]
-    anchors = _anchors(spec)
-    needed = _needed_labels(spec, cells) if whole and spec.target not in overrides else []
-    if training:
-        kinds[spec.target] = _labels(spec, cells)
-    if needed:
-        kinds[spec.target] = [Filling(pl.String, elements([*needed, *needed, None]))]
-    kinds |= {column: [Filling(None, strategy)] for column, strategy in overrides.items() if column in kinds}
-    most = _most_rows(max_rows, len(kinds), training=training)
-    choices = {column: st.sampled_from(options) for column, options in kinds.items()}
-
-    @st.composite
-    def tables(draw: st.DrawFn) -> pl.DataFrame:
-        chosen = {column: draw(choice) for column, choice in choices.items()}
-        row = st.tuples(*(kind.cells for kind in chosen.values()))
-        rows = draw(_some(row, most))
-        if spec.derived:
-            assume(rows := [own for own in rows if _derivable(spec, chosen, own)])
-        rows = (rows * len(needed))[: len(needed)] if len(rows) < len(needed) else rows
-        columns = dict(zip(chosen, map(list, zip(*rows, strict=True)), strict=True))
-        if needed:
-            _give_each_a_row(spec, columns, needed)
-        if training:
-            _make_trainable(spec, columns, cells, anchors, overrides)
-        return pl.DataFrame(
-            [pl.Series(name, columns[name], kind.dtype, strict=False) for name, kind in chosen.items()]
-        )
-
-    return tables()
-
-
-def _derivable(spec: Spec, fillings: Mapping[str, Filling], row: Sequence[Any]) -> bool:
-    """Whether the features accept what is derived from a row, as a lognormal does only above 0."""
-    columns = {
-        name: pl.Series([cell], dtype=filling.dtype, strict=False)
-        for (name, filling), cell in zip(fillings.items(), row, strict=True)
-    }
-    reader, batch = Reader(spec.data.missing, spec.case_sensitive), Batch(columns, range(1))
+def _is_ambiguous(spec: Spec, table: pl.DataFrame) -> bool:
+    """Tell whether training refuses a table because it can be read in more than one way."""
     try:
-        for wanted in inputs_of(spec):
-            if wanted.derivation is not None:
-                reader.read_for_training(wanted, batch)
+        with collected_warnings():
+            compile(spec).fit(table)
+    except DataError as error:
+        # Other errors are let through, since an override may make a table invalid on purpose.
+        return isinstance(error, AmbiguityError)
+    return False
+
+
+def _has_valid_derived_cells(spec: Spec, chosen: Mapping[str, ColumnStrategy], row: Sequence[Any]) -> bool:
+    """Tell whether the features accept what is derived from a row, as a lognormal does only above 0."""
+    columns = {
+        name: pl.Series([cell], dtype=choice.dtype, strict=False)
+        for (name, choice), cell in zip(chosen.items(), row, strict=True)
+    }
+    engine_reader, batch = Reader(spec.data.missing, spec.case_sensitive), Batch(columns, range(1))
+    try:
+        for column_input in inputs_of(spec):
+            if column_input.derivation is not None:
+                engine_reader.read_for_training(column_input, batch)
     except InvalidValuesError:
         return False
     return True
 
 
-def _declared_labels(spec: Spec) -> list[str]:
+# Labels
+
+
+def get_declared_labels(spec: Spec) -> list[str]:
+    """Return the labels that the spec lists under `classes` or, failing that, under `prior`."""
     return list(spec.classes or (spec.prior if isinstance(spec.prior, dict) else ()))
 
 
-def _anchors(spec: Spec) -> list[str]:
-    """The labels of which a table needs at least one."""
-    return [label for label, p in spec.prior.items() if p] if isinstance(spec.prior, dict) else []
+def _find_labels_with_prior(spec: Spec) -> list[str]:
+    """Return the labels whose declared prior is above 0. If there are any, a table needs one of them."""
+    return [label for label, prior in spec.prior.items() if prior] if isinstance(spec.prior, dict) else []
 
 
-def _needed_labels(spec: Spec, cells: Cells) -> list[str]:
-    """Return the classes that the spec names without listing them, which a whole table must have."""
-    named = {cells.make_key(label): label for label, _, _ in mentioned_classes(spec)}
+def _find_required_labels(spec: Spec, reader: Cells) -> list[str]:
+    """Return the labels that training must see: those that a spec without `classes` names in its options.
+
+    If it names only one, other labels are added, unless a declared prior rules them out.
+    """
+    named = {reader.make_key(label): label for label, _, _ in mentioned_classes(spec)}
     if spec.classes or not named:
         return []
     if len(named) == 1 and not isinstance(spec.prior, dict):
-        rivals = ["true", "false"] if spec.target_type == "boolean" else ["0", "1"]
-        return list(({rival: rival for rival in rivals} | named).values())
+        others = ["true", "false"] if spec.target_type == "boolean" else ["0", "1"]
+        return list(({label: label for label in others} | named).values())
     return list(named.values())
 
 
-def _give_each_a_row(spec: Spec, columns: dict[str, list[Any]], labels: list[str]) -> None:
+def _list_label_strategies(spec: Spec, reader: Cells) -> list[ColumnStrategy]:
+    """Return the ways to fill the target column: with the declared labels, or else with invented ones."""
+    if declared := get_declared_labels(spec):
+        keys = set(map(reader.make_key, declared))
+        aliases = [alias for alias, label in spec.aliases.items() if reader.make_key(label) in keys]
+        # Favouring the first few spellings lets a small table have several rows of one class.
+        favoured = [*declared, *aliases][:6]
+        labels = non_missing_elements([*favoured, *favoured, None], reader) | elements(declared)
+        return [ColumnStrategy(pl.String, labels)]
+    in_costs = [label for actual, row in (spec.costs or {}).items() for label in (actual, *row)]
+    texts = [*in_costs[:4], "A", "B", *list(spec.aliases)[:3], "C", "A", "B", "a ", "합격", None]
+    by_type = {
+        "text": ColumnStrategy(pl.String, st.sampled_from(texts)),
+        "integer": ColumnStrategy(pl.Int64, st.sampled_from([0, 1, 2, 10, -1, 0, 1, None])),
+        "boolean": ColumnStrategy(pl.Boolean, st.booleans()),
+    }
+    if spec.target_type is not None:
+        return [by_type[spec.target_type]]
+    return [by_type["text"]] if in_costs or spec.aliases else list(by_type.values())
+
+
+def _give_each_label_a_row(spec: Spec, columns: dict[str, list[Any]], labels: list[str]) -> None:
+    """Put the labels in the first rows of `columns`, and give those rows a weight if they have none."""
     columns[spec.target][: len(labels)] = labels
     if weights := columns.get(spec.sample_weight or ""):
         weights[: len(labels)] = [weight or 1.0 for weight in weights[: len(labels)]]
 
 
-def _labels(spec: Spec, cells: Cells) -> list[Filling]:
-    named = [label for actual, row in (spec.costs or {}).items() for label in (actual, *row)]
-    if declared := _declared_labels(spec):
-        keys = set(map(cells.make_key, declared))
-        spellings = [
-            *declared,
-            *(alias for alias, label in spec.aliases.items() if cells.make_key(label) in keys),
-        ]
-        return [
-            Filling(pl.String, present([*spellings[:6], *spellings[:6], None], cells) | elements(declared))
-        ]
-    text = Filling(
-        pl.String,
-        st.sampled_from([*named[:4], "A", "B", *list(spec.aliases)[:3], "C", "A", "B", "a ", "합격", None]),
-    )
-    kinds = {
-        "text": text,
-        "integer": Filling(pl.Int64, st.sampled_from([0, 1, 2, 10, -1, 0, 1, None])),
-        "boolean": Filling(pl.Boolean, st.booleans()),
-    }
-    if spec.target_type is not None:
-        return [kinds[spec.target_type]]
-    return [text] if named or spec.aliases else list(kinds.values())
-
-
 def _make_trainable(
-    spec: Spec, columns: dict[str, list[Any]], cells: Cells, anchors: list[str], overrides: Overrides
+    spec: Spec, columns: dict[str, list[Any]], reader: Cells, prior_labels: list[str], overrides: Overrides
 ) -> None:
-    """Mend the first row if no row has a label and a weight, rather than throw the table away."""
+    """Repair the first row in place if training could use no row, rather than throw the table away.
+
+    A usable row has a weight above 0 and a label, which must be among the `prior_labels` if there are any.
+    """
     labels, weights = columns[spec.target], columns.get(spec.sample_weight or "")
-    wanted = {cells.read_label(label, False) for label in anchors}
+    prior_keys = {reader.read_label(label, False) for label in prior_labels}
 
-    def counts(at: int) -> bool:
-        usable = cells.read_level(labels[at]) is not None and (
-            not wanted or cells.read_label(labels[at], False) in wanted
+    def is_usable(index: int) -> bool:
+        has_label = reader.read_level(labels[index]) is not None and (
+            not prior_keys or reader.read_label(labels[index], False) in prior_keys
         )
-        return usable and (weights is None or weights[at] > 0)
+        return has_label and (weights is None or weights[index] > 0)
 
-    if any(map(counts, range(len(labels)))):
+    if any(map(is_usable, range(len(labels)))):
         return
-    if spec.target not in overrides and (anchors or labels[0] is None):
-        labels[0] = [*anchors, *_declared_labels(spec), "1"][0]
+    if spec.target not in overrides and (prior_labels or labels[0] is None):
+        labels[0] = [*prior_labels, *get_declared_labels(spec), "1"][0]
     if weights is not None and spec.sample_weight not in overrides:
         weights[0] = 1.0
-    assume(counts(0))
+    assume(is_usable(0))
+
+
+# Specs
+
+
+def specs(*, distributions: Sequence[str] = BUILT_IN, max_features: int = 4) -> st.SearchStrategy[Spec]:
+    """Draw valid specs that between them use every option, under awkward column names.
+
+    Args:
+        distributions: The names of the distributions that features may have. By default they are the
+            built-in ones. The values of a plug-in's options come from its `examples`.
+        max_features: The most features in a spec.
+
+    Returns:
+        A Hypothesis strategy for a `Spec`, whose target is "y".
+
+    Raises:
+        SpecError: While drawing, if a distribution is unknown.
+
+    Example:
+        >>> import bayesdsl
+        >>> from hypothesis import given, settings
+        >>> @settings(max_examples=1, database=None, deadline=None)
+        ... @given(bayesdsl.testing.specs(distributions=["poisson"], max_features=1))
+        ... def test_spec(spec):
+        ...     print([feature.distribution for feature in spec.features.values()])
+        >>> test_spec()
+        ['poisson']
+    """
+    names = elements([*_FEATURE_NAMES, *(f"x{number}" for number in range(max_features))])
+    features = st.dictionaries(names, _feature_options(distributions), min_size=1, max_size=max_features)
+    expressions = st.none() | st.sampled_from(_EXPRESSIONS)
+    return st.builds(_build_spec, _option_subsets(_TOP_LEVEL_OPTIONS), features, expressions, st.booleans())
+
+
+def _option_subsets(options: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[dict[str, Any]]:
+    """Draw up to five of the options, each with one of its values."""
+    # Most options stay at their defaults, so that each is also met nearly alone.
+    pairs = [(key, value) for key, values in options.items() for value in values]
+    return st.lists(elements(pairs), max_size=5).map(dict)
+
+
+@st.composite
+def _feature_options(draw: st.DrawFn, distributions: Sequence[str]) -> dict[str, Any]:
+    """Draw the options of one feature, leaving out any that conflicts with those drawn before it."""
+    distribution = draw(st.sampled_from(distributions))
+    feature_class = family_named(distribution)
+    if feature_class is None:
+        raise SpecError(f"unknown distribution {quoted(distribution)}")
+    options = {"distribution": distribution} | feature_class.least()
+    for name, value in draw(_option_subsets({**_COMMON_FEATURE_OPTIONS, **feature_class.examples})).items():
+        if not any(feature_class.model_validate(options | {name: value}).conflicts(False)):
+            options[name] = value
+    return options
+
+
+def _build_spec(
+    top_level: dict[str, Any], features: dict[str, Any], expression: str | None, add_parents: bool
+) -> Spec:
+    """Assemble a spec from drawn parts.
+
+    With `add_parents`, each feature that may have parents gets the nearest such features before it. The
+    `expression` derives the first column, provided that its feature accepts any number.
+    """
+    spec_dict = {"target": "y", **top_level, "features": features}
+    if add_parents:
+        eligible = [
+            name for name, feature in as_spec(spec_dict).features.items() if not feature.unfit_for_parents()
+        ]
+        parents = {
+            name: {"parents": eligible[:index][-limits.PARENTS :]} for index, name in enumerate(eligible)
+        }
+        spec_dict["features"] = {name: options | parents.get(name, {}) for name, options in features.items()}
+    first = inputs_of(as_spec(spec_dict))[0]
+    takes_any_number = first.accepts.kind in ("numbers", "levels") and first.accepts.domain == "any"
+    if expression and takes_any_number and not first.refuse_unseen:
+        spec_dict["derived"] = {first.column: expression}
+    return as_spec(spec_dict)

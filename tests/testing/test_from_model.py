@@ -14,8 +14,8 @@ from support import ROOT, assert_law, data_file, fitted
 import bayesdsl
 from bayesdsl import testing
 from bayesdsl.testing import cases, from_model, from_spec, queries_from_spec, specs
-from bayesdsl.testing.case import quietly
-from bayesdsl.testing.checking import search
+from bayesdsl.testing.case import ignore_data_warnings
+from bayesdsl.testing.checking import search_for_failure
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -54,7 +54,7 @@ def feature(distribution, **options):
 
 def draw(strategy, examples=60):
     drawn = []
-    assert search(drawn.append, strategy, examples, 0) is None
+    assert search_for_failure(drawn.append, strategy, examples, 0) is None
     assert drawn
     return drawn
 
@@ -190,7 +190,7 @@ def test_models_of_generated_specs_accept_their_tables():
     @settings(max_examples=80, suppress_health_check=list(HealthCheck))
     @given(st.data())
     def attempt(data):
-        with quietly():
+        with ignore_data_warnings():
             model = data.draw(cases(specs())).model
             table = data.draw(from_model(model))
             accepted.append(len(model.predict(table)) == len(table))
@@ -221,7 +221,7 @@ def assert_blanking_is_found(model, column, strategy, seeds):
         assert model.predict_proba(blanked).equals(model.predict_proba(rows))
 
     for seed in range(seeds):
-        rows, error = search(blanking_changes_nothing, strategy(model), 100, seed)
+        rows, error = search_for_failure(blanking_changes_nothing, strategy(model), 100, seed)
         assert isinstance(error, AssertionError)
         assert len(rows) == 1 and rows.null_count().sum_horizontal().item() == 0
 
@@ -248,7 +248,7 @@ def test_a_failure_that_needs_one_cell_shrinks_to_the_plain_row_with_that_cell()
 
     plain = draw(from_model(model), 1)[0]
     for seed in range(3):
-        assert search(never_pro, from_model(model), 100, seed)[0].equals(
+        assert search_for_failure(never_pro, from_model(model), 100, seed)[0].equals(
             plain.with_columns(plan=pl.lit("pro"))
         )
 

@@ -13,7 +13,7 @@ from bayesdsl import testing
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.registry import BUILT_IN, family_named
 from bayesdsl.testing import cases, from_spec, queries_from_spec, specs, verify
-from bayesdsl.testing.checking import search
+from bayesdsl.testing.checking import search_for_failure
 
 EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.get("BAYESDSL_SEED", 0))
 CHURN = ROOT / "specs/churn.yaml"
@@ -108,7 +108,7 @@ def test_a_suspended_law_is_skipped_with_its_reason():
 )
 def test_cases_have_date_columns_that_the_model_and_the_reference_agree_on(spec):
     drawn = []
-    assert search(drawn.append, cases(spec), 150, 0) is None
+    assert search_for_failure(drawn.append, cases(spec), 150, 0) is None
     dated = [case for case in drawn if pl.Date in case.train.dtypes and pl.Date in case.query.dtypes]
     assert 3 <= len(dated) < len(drawn)
     for case in dated:
