@@ -62,7 +62,7 @@ def test_a_lone_multinomial_without_columns_counts_them_all(dense):
 
 
 def test_any_spec_reads_a_sparse_matrix_as_it_does_a_dense_one(monkeypatch):
-    monkeypatch.setattr("bayesdsl.sklearn.matrices._DENSE_CELLS", 16)
+    monkeypatch.setattr("bayesdsl.sklearn.matrices._MAX_DENSE_CELLS", 16)
     X, y = counts()
     X.data[:6] = [np.nan, 3, 0, 3, np.nan, 0]
     features = {
