@@ -1,4 +1,4 @@
-"""The `bayesdsl` program: its list of commands, its standard streams and its use of memory."""
+"""The entry point of the `bayesdsl` program, which registers its commands and sets up the process."""
 
 import atexit
 import codecs
@@ -15,51 +15,12 @@ from bayesdsl.cli import evaluation_commands, model_commands, prediction_command
 from bayesdsl.cli.common import as_command, exit_codes
 from bayesdsl.version import __version__
 
-# What our own drawings become on a terminal that lacks the characters.
-_STAND_INS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."}
-# New objects between two searches for cycles. Python's own 700 make it search again and again during imports.
+# What the characters of our charts and figures become on a terminal that cannot show them.
+_ASCII_FALLBACKS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."}
+# New objects between two garbage collections. Python's default of 700 triggers many during imports.
 _OBJECTS_PER_COLLECTION = 50_000
 # Freed blocks up to this size are kept for reuse. glibc would ignore a size over 32 MB.
 _REUSED_BYTES = 24 << 20
-
-
-def collect_garbage_seldom() -> None:
-    """Nearly all objects come from imports and live to the end, so searching them is time lost."""
-    gc.set_threshold(_OBJECTS_PER_COLLECTION)
-    atexit.register(gc.freeze)
-
-
-def reuse_freed_memory() -> None:
-    """Make glibc keep freed blocks, so that each batch's temporary arrays are not paged in anew.
-
-    It returns a block to the system unless the process has once freed a larger one (see M_MMAP_THRESHOLD in
-    mallopt(3)). This block is never touched and is freed at once, so it costs nothing with another allocator.
-    The setting belongs to the whole process, which is why the library leaves it alone.
-    """
-    bytes(_REUSED_BYTES)
-
-
-def prepare_streams() -> None:
-    """Make any text printable, on streams that may be closed or may lack Unicode."""
-    # Each closed descriptor is filled in turn, or the next file opened would take its place.
-    # Results for a closed stdout then fail as on any unwritable file, and messages are dropped.
-    if sys.stdin is None:
-        os.open(os.devnull, os.O_WRONLY)
-    if sys.stdout is None:
-        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
-    if sys.stderr is None:
-        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
-    codecs.register_error("bayesdsl", _stand_in)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # Redirected output becomes specs, SQL and JSON, which are UTF-8 whatever the locale.
-            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="bayesdsl")
-
-
-def _stand_in(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeEncodeError)
-    lacking = error.object[error.start : error.end].translate(str.maketrans(_STAND_INS))
-    return lacking.encode("ascii", "backslashreplace").decode(), error.end
 
 
 app = typer.Typer(
@@ -70,35 +31,36 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
+# The commands, in the order in which --help lists them.
 for _command in (
-    *(spec_commands.init, spec_commands.validate, spec_commands.tune),
-    *(model_commands.fit, model_commands.merge, model_commands.show),
-    *(
-        prediction_commands.predict,
-        prediction_commands.explain,
-        prediction_commands.export,
-        prediction_commands.drift,
-    ),
-    *(
-        evaluation_commands.evaluate,
-        evaluation_commands.compare,
-        evaluation_commands.diagnose,
-        evaluation_commands.report,
-        evaluation_commands.check,
-    ),
+    spec_commands.init,
+    spec_commands.validate,
+    spec_commands.tune,
+    model_commands.fit,
+    model_commands.merge,
+    model_commands.show,
+    prediction_commands.predict,
+    prediction_commands.explain,
+    prediction_commands.export,
+    prediction_commands.drift,
+    evaluation_commands.evaluate,
+    evaluation_commands.compare,
+    evaluation_commands.diagnose,
+    evaluation_commands.report,
+    evaluation_commands.check,
     spec_commands.schema,
 ):
     app.command()(as_command(_command))
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
         print(f"bayesdsl {__version__}")
         raise typer.Exit
 
 
 @app.callback()
-def _program(
+def _declare_global_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
@@ -114,12 +76,55 @@ def _program(
 
 
 def main() -> None:
-    """The console script."""
-    collect_garbage_seldom()
-    reuse_freed_memory()
-    prepare_streams()
+    """Run the command line. This is the `bayesdsl` console script."""
+    _reduce_garbage_collection()
+    _reuse_freed_memory()
+    _prepare_streams()
     # Help and the version are printed outside any command.
     with exit_codes():
         unwind_on_signals()
         # Typer would expand globs on Windows, and so read d1.csv for a file that is named d[1].csv.
         app(prog_name="bayesdsl", windows_expand_args=False)
+
+
+def _reduce_garbage_collection() -> None:
+    """Make the garbage collector run seldom, and skip its last pass at exit.
+
+    Nearly all objects come from imports and live to the end, so searching them for cycles is time lost.
+    """
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
+def _reuse_freed_memory() -> None:
+    """Make glibc keep freed blocks, so that each batch's temporary arrays are not paged in anew.
+
+    It returns a block to the system unless the process has once freed a larger one (see M_MMAP_THRESHOLD in
+    mallopt(3)). This block is never touched and is freed at once, so it costs nothing with another allocator.
+    The setting belongs to the whole process, which is why the library leaves it alone.
+    """
+    bytes(_REUSED_BYTES)
+
+
+def _prepare_streams() -> None:
+    """Make any text printable, on streams that may be closed or may lack Unicode."""
+    # Each closed descriptor is filled in turn, or the next file opened would take its place.
+    # Results for a closed stdout then fail as on any unwritable file, and messages are dropped.
+    if sys.stdin is None:
+        os.open(os.devnull, os.O_WRONLY)
+    if sys.stdout is None:
+        sys.stdout = os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    if sys.stderr is None:
+        sys.stderr = os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
+    codecs.register_error("bayesdsl", _replace_unencodable)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Redirected output becomes specs, SQL and JSON, which are UTF-8 whatever the locale.
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="bayesdsl")
+
+
+def _replace_unencodable(error: UnicodeError) -> tuple[str, int]:
+    """Return ASCII for the characters that a stream cannot encode, and the index at which to resume."""
+    assert isinstance(error, UnicodeEncodeError)
+    unencodable = error.object[error.start : error.end].translate(str.maketrans(_ASCII_FALLBACKS))
+    return unencodable.encode("ascii", "backslashreplace").decode(), error.end
