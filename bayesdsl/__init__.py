@@ -69,7 +69,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `bayesdsl --help` does not wait for Polars and NumPy.
-_HOMES = {
+_NAMES_BY_MODULE = {
     "api": ("Classifier", "Model", "compile", "load_model", "validate"),
     "evaluation.compare": ("Comparison", "compare"),
     "evaluation.evaluate": ("evaluate",),
@@ -92,9 +92,9 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in ("extend", "testing", "sklearn"):
             return import_module(f"{__name__}.{name}")
-        for home, names in _HOMES.items():
+        for module, names in _NAMES_BY_MODULE.items():
             if name in names:
-                globals()[name] = getattr(import_module(f"{__name__}.{home}"), name)
+                globals()[name] = getattr(import_module(f"{__name__}.{module}"), name)
                 return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

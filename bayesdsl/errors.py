@@ -1,4 +1,4 @@
-"""The exceptions, the warning, and diagnostics that point at the user's own text."""
+"""The exceptions and the warning of bayesdsl, and helpers that format values for their messages."""
 
 from __future__ import annotations
 
@@ -15,12 +15,20 @@ from types import FrameType
 # Control characters, and the marks that reorder or break a line.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
-_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+_warning_collector: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 @dataclass(frozen=True)
 class Span:
-    """A stretch of one line of a spec. Lines and columns count from 1."""
+    """A stretch of one line of a spec.
+
+    Attributes:
+        file: The name of the spec in messages, which is usually its path.
+        line: The number of the line, counting from 1.
+        column: The position of the first character in the line, counting from 1.
+        length: The number of characters.
+        source: The text of the whole line.
+    """
 
     file: str
     line: int
@@ -31,7 +39,18 @@ class Span:
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault in a spec, with its place and a way to mend it where those are known."""
+    """One fault in a spec. As text, it shows the line of the spec with the fault underlined.
+
+    Attributes:
+        message: What is wrong.
+        span: Where it is in the spec, or None if that is not known.
+        hint: How to correct it, or an empty string.
+
+    Example:
+        >>> import bayesdsl
+        >>> print(bayesdsl.Problem("unknown option 'smothing'", hint="did you mean 'smoothing'?"))
+        unknown option 'smothing'; did you mean 'smoothing'?
+    """
 
     message: str
     span: Span | None = None
@@ -53,15 +72,32 @@ class Problem:
 
 
 class BayesDSLError(Exception):
-    """The base of every error that bayesdsl raises on purpose."""
+    """The base class of every error that bayesdsl raises on purpose."""
 
 
 class SpecError(BayesDSLError, ValueError):
-    """A spec is invalid, or does not allow what was asked. `problems` holds every fault found."""
+    """A spec or an argument is invalid, or the spec does not allow what was asked.
+
+    Args:
+        *problems: The faults, each as a `Problem` or as a plain message.
+
+    Attributes:
+        problems: A `Problem` for every fault that was found.
+
+    Example:
+        >>> import bayesdsl
+        >>> try:
+        ...     bayesdsl.compile({"target": "kind", "features": {"size": "gausian"}})
+        ... except bayesdsl.SpecError as error:
+        ...     print(error.problems[0].hint)
+        did you mean 'gaussian'?
+    """
 
     def __init__(self, *problems: Problem | str) -> None:
         super().__init__(*problems)
-        self.problems = tuple(Problem(p) if isinstance(p, str) else p for p in problems)
+        self.problems = tuple(
+            Problem(problem) if isinstance(problem, str) else problem for problem in problems
+        )
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.problems))
@@ -84,8 +120,8 @@ class BayesDSLWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    """Warn, naming the first caller outside this package as the source."""
-    if (messages := _collected.get()) is not None:
+    """Issue a BayesDSLWarning from the first caller outside this package, unless warnings are collected."""
+    if (messages := _warning_collector.get()) is not None:
         messages.append(message)
         return
     level = 1
@@ -97,42 +133,42 @@ def warn(message: str) -> None:
 
 @contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """Gather the block's warnings in a list, instead of issuing them.
+    """Collect the messages that `warn` gets within the block in a list, instead of issuing them.
 
     `warnings.catch_warnings` would also take those of other threads, and can leave their filters changed.
     """
     messages: list[str] = []
-    token = _collected.set(messages)
+    token = _warning_collector.set(messages)
     try:
         yield messages
     finally:
-        _collected.reset(token)
+        _warning_collector.reset(token)
 
 
 def printable(text: str) -> str:
-    """Spell out the characters that a terminal would obey instead of showing."""
+    """Return the text with escapes for the characters that a terminal would obey instead of showing."""
     return _UNPRINTABLE.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def quoted(value: object) -> str:
-    """A user's value for a message: in quotes, escaped and cut to a readable length."""
+    """Format a user's value for a message: in quotes, escaped and cut to a readable length."""
     text = str(value)
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def listed(values: Sequence[object], most: int = 8) -> str:
-    """The first few values, quoted, and how many more there are."""
-    shown = ", ".join(map(quoted, values[:most]))
-    return f"{shown} and {len(values) - most:,} more" if len(values) > most else shown
+def listed(values: Sequence[object], limit: int = 8) -> str:
+    """Format the first `limit` values for a message, in quotes, and say how many more there are."""
+    shown = ", ".join(map(quoted, values[:limit]))
+    return f"{shown} and {len(values) - limit:,} more" if len(values) > limit else shown
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:
-    """'1 row', '1,200 rows'."""
+    """Format a number with its noun, as in '1 row' or '1,200 rows'. `plural` is for an irregular noun."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A question that offers the nearest choice, or '' if none is near."""
+    """Return a question that suggests the choice most like `word`, or '' if none is close."""
     by_lower = {choice.lower(): choice for choice in choices}
-    near = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.7)
-    return f"did you mean {quoted(by_lower[near[0]])}?" if near else ""
+    matches = difflib.get_close_matches(word.lower()[:200], by_lower, n=1, cutoff=0.7)
+    return f"did you mean {quoted(by_lower[matches[0]])}?" if matches else ""

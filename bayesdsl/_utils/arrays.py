@@ -1,7 +1,7 @@
-"""Numbering, finding and adding up keys in NumPy.
+"""Array types, and fast ways to number, look up and sum by keys in NumPy.
 
-Text is identified by its 64-bit Polars hash. Those hashes change between Polars versions, so
-nothing built here is ever stored.
+Text is identified by its 64-bit Polars hash. Those hashes change between Polars versions, so nothing built
+here is ever stored.
 """
 
 from __future__ import annotations
@@ -20,116 +20,138 @@ Ints = NDArray[np.intp]
 Bools = NDArray[np.bool_]
 Keys = NDArray[np.uint64]
 
-_GOLDEN = 0x9E3779B97F4A7C15
-# So few values are found sooner in a dict than Polars starts to hash them, if the dict is quick to make.
+# 2^64 divided by the golden ratio, the usual multiplier for multiplicative hashing.
+_GOLDEN_RATIO_MULTIPLIER = 0x9E3779B97F4A7C15
+# Up to these numbers of values and entries, a dict is faster than a call to Polars for the hashes.
 _FEW_VALUES, _FEW_ENTRIES = 64, 4096
 
 
-def _hashes(values: pl.Series) -> Keys:
-    # Polars would take a name such as ^a.*$ for a pattern.
-    return values.alias("").hash().to_numpy()
-
-
-@lru_cache(maxsize=1024)
-def _mixer(bits: int, attempt: int) -> tuple[np.uint64, np.uint64]:
-    return np.uint64(pow(_GOLDEN, attempt + 1, 1 << 64)), np.uint64(64 - bits)
-
-
-def _slots(keys: Keys, bits: int, attempt: int) -> Ints:
-    """Multiplicative hashing, with another odd multiplier for each attempt."""
-    multiplier, shift = _mixer(bits, attempt)
-    mixed = keys * multiplier
-    mixed >>= shift
-    return mixed.view(np.intp)
+@remembered
+def factorize(values: pl.Series) -> tuple[Ints, pl.Series]:
+    """Return a code for each value, and the distinct values that the codes index. Null is a value too."""
+    codes, representatives = number_keys(_hash_values(values))
+    return codes, values[representatives]
 
 
 def number_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
-    """Number the distinct 64-bit keys from 0: a code for each key, and a position for each code.
+    """Number the distinct 64-bit keys from 0, in no particular order.
 
-    Keys claim slots in a table, and those that find another key in theirs try again. In the first
-    round only a spread of the keys claim, in a table that stays in the cache: that settles most
-    columns, which have few values.
+    Return `(codes, representatives)`, such that `keys[representatives][codes]` equals `keys`.
+
+    Keys claim slots in a hash table, and those that find another key in their slot try again in the next
+    `attempt`. In the first attempt only an evenly spaced sample of the keys claims slots, in a table that
+    fits the CPU cache. That settles most columns, which have few distinct values.
     """
     keys = keys.view(np.uint64)
     bits = len(keys).bit_length() + 1
     claimants = np.arange(0, len(keys), 1 if attempt else max(1, len(keys) >> 14))
     bits = bits if attempt else min(bits, 16)
-    slots = _slots(keys, bits, attempt)
+    slots = _hash_to_slots(keys, bits, attempt)
     table = np.full(1 << bits, -1, np.intp)
     table[slots if len(claimants) == len(keys) else slots[claimants]] = claimants
     used = np.flatnonzero(table >= 0)
-    owners = table[used]
+    representatives = table[used]
     table[used] = np.arange(len(used))
     codes = table.take(slots)
-    # A key in an unclaimed slot is compared with the first owner, from which it must differ.
-    displaced = np.flatnonzero(keys.take(owners).take(codes, out=slots.view(np.uint64), mode="clip") != keys)
+    # A key in an unclaimed slot is compared with the first representative, from which it must differ.
+    displaced = np.flatnonzero(
+        keys.take(representatives).take(codes, out=slots.view(np.uint64), mode="clip") != keys
+    )
     if not len(displaced):
-        return codes, owners
-    more_codes, more_owners = number_keys(keys[displaced], attempt + 1)
-    codes[displaced] = more_codes + len(owners)
-    return codes, np.concatenate([owners, displaced[more_owners]])
-
-
-@remembered
-def factorize(values: pl.Series) -> tuple[Ints, pl.Series]:
-    """A code for each value, and the distinct values that the codes index. Null is a value."""
-    codes, owners = number_keys(_hashes(values))
-    return codes, values[owners]
+        return codes, representatives
+    more_codes, more_representatives = number_keys(keys[displaced], attempt + 1)
+    codes[displaced] = more_codes + len(representatives)
+    return codes, np.concatenate([representatives, displaced[more_representatives]])
 
 
 def tally(keys: Ints, size: int, *amounts: Floats | None) -> tuple[Ints, list[Floats]]:
-    """Add up positive amounts by key, for keys below `size`. An amount of None counts each key once."""
+    """Sum arrays of positive amounts by key, for keys from 0 to below `size`.
+
+    Return the keys that occur, in no particular order, and their sums for each array of `amounts`. None in
+    place of an array counts each key once.
+    """
     if size <= 4 * len(keys):
         sums = [np.bincount(keys, amount, size) for amount in amounts]
         occupied = np.flatnonzero(sums[0] != 0)
         return occupied, [total[occupied].astype(np.float64, copy=False) for total in sums]
-    codes, owners = number_keys(keys)
-    return keys[owners], [np.bincount(codes, amount).astype(np.float64, copy=False) for amount in amounts]
+    codes, representatives = number_keys(keys)
+    return keys[representatives], [
+        np.bincount(codes, amount).astype(np.float64, copy=False) for amount in amounts
+    ]
 
 
 class Lexicon:
-    """Finds the positions of strings in a fixed list."""
+    """A hash index that finds the positions of strings in a fixed list, such as a vocabulary."""
 
     def __init__(self, entries: pl.Series) -> None:
         self._entries = entries
 
     def find(self, values: pl.Series) -> Ints:
-        """Each value's position, or -1."""
+        """Return the position of each value among the entries, or -1 if it is not one of them."""
         if len(values) <= _FEW_VALUES and len(self._entries) <= _FEW_ENTRIES:
             return np.array([self._positions.get(value, -1) for value in values.to_list()], np.intp)
-        return self._probe(_hashes(values), 0)
+        return self._probe(_hash_values(values), 0)
 
     @cached_property
     def _positions(self) -> dict[str | None, int]:
-        return {entry: at for at, entry in enumerate(self._entries.to_list())}
+        return {entry: index for index, entry in enumerate(self._entries.to_list())}
 
     @cached_property
     def _keys(self) -> Keys:
-        """An empty slot holds -1, which indexes the spare key at the end."""
-        return np.append(_hashes(self._entries), np.uint64(0))
+        """The hash of each entry, and a spare key at the end for the -1 of an empty slot to index."""
+        return np.append(_hash_values(self._entries), np.uint64(0))
 
     @cached_property
     def _tables(self) -> list[tuple[int, NDArray[np.int32]]]:
+        """Hash tables from slot to entry, each with its number of bits.
+
+        An entry that loses its slot in one table goes into the next.
+        """
         tables: list[tuple[int, NDArray[np.int32]]] = []
-        waiting = np.arange(len(self._entries))
-        while len(waiting) or not tables:
-            bits = len(waiting).bit_length() + (5 if len(waiting) < 2048 else 1)
-            slots = _slots(self._keys[waiting], bits, len(tables))
+        unplaced = np.arange(len(self._entries))
+        while len(unplaced) or not tables:
+            bits = len(unplaced).bit_length() + (5 if len(unplaced) < 2048 else 1)
+            slots = _hash_to_slots(self._keys[unplaced], bits, len(tables))
             table = np.full(1 << bits, -1, np.int32)
-            table[slots] = waiting
+            table[slots] = unplaced
             tables.append((bits, table))
-            waiting = waiting[table[slots] != waiting]
+            unplaced = unplaced[table[slots] != unplaced]
         return tables
 
     def _probe(self, keys: Keys, attempt: int) -> Ints:
+        """Return the entry of each key, or -1, searching from the table number `attempt` onwards."""
         bits, table = self._tables[attempt]
-        found = table.take(_slots(keys, bits, attempt)).astype(np.intp)
-        (wrong,) = (self._keys.take(found) != keys).nonzero()
-        if len(wrong):
-            wrong = wrong[found[wrong] >= 0]
-            deeper = len(wrong) and attempt + 1 < len(self._tables)
-            found[wrong] = self._probe(keys[wrong], attempt + 1) if deeper else -1
+        found = table.take(_hash_to_slots(keys, bits, attempt)).astype(np.intp)
+        (mismatched,) = (self._keys.take(found) != keys).nonzero()
+        if len(mismatched):
+            mismatched = mismatched[found[mismatched] >= 0]
+            has_next_table = len(mismatched) and attempt + 1 < len(self._tables)
+            found[mismatched] = self._probe(keys[mismatched], attempt + 1) if has_next_table else -1
         return found
+
+
+def _hash_values(values: pl.Series) -> Keys:
+    """Return the 64-bit hash of each value."""
+    # Polars would take a name such as ^a.*$ for a pattern.
+    return values.alias("").hash().to_numpy()
+
+
+def _hash_to_slots(keys: Keys, bits: int, attempt: int) -> Ints:
+    """Return each key's slot in a hash table of 2^bits slots.
+
+    This is multiplicative hashing: slot = (key × multiplier mod 2^64) >> (64 − bits). Each attempt has
+    another multiplier, so keys that collide in one attempt are unlikely to collide in the next.
+    """
+    multiplier, shift = _choose_multiplier(bits, attempt)
+    mixed = keys * multiplier
+    mixed >>= shift
+    return mixed.view(np.intp)
+
+
+@lru_cache(maxsize=1024)
+def _choose_multiplier(bits: int, attempt: int) -> tuple[np.uint64, np.uint64]:
+    """Return the odd multiplier of this attempt, and the shift that keeps the top `bits` bits."""
+    return np.uint64(pow(_GOLDEN_RATIO_MULTIPLIER, attempt + 1, 1 << 64)), np.uint64(64 - bits)
 
 
 def skewness(x: Floats) -> float:
@@ -141,11 +163,11 @@ def skewness(x: Floats) -> float:
 
 
 def roundest(low: float, high: float, near: float) -> float:
-    """The number with the fewest digits from `low` to below `high`."""
+    """Return a number in [low, high) with the fewest significant digits, preferably a rounding of `near`."""
     if low <= 0 < high:
         return 0.0
     for digits in range(1, 16):
-        for around in (near, (low + high) / 2):
-            if low <= (rounded := float(f"{around:.{digits}g}")) < high:
+        for candidate in (near, (low + high) / 2):
+            if low <= (rounded := float(f"{candidate:.{digits}g}")) < high:
                 return rounded
     return near

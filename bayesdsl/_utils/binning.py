@@ -23,13 +23,13 @@ def quantile_cuts(weights: Floats | Ints, bins: int, *, isolate_ties: bool = Tru
 
     Stored models are cut again when they are loaded, so this rule must not change.
     """
-    reached = np.cumsum(weights)
-    if not len(reached):
+    cumulative = np.cumsum(weights)
+    if not len(cumulative):
         return []
-    last = np.searchsorted(reached, reached[-1] * (np.arange(1, bins + 1) / bins - _TOLERANCE))
-    last[-1] = len(reached) - 1
-    tied = last[1:][np.diff(last) == 0] if isolate_ties else last[:0]
-    return [int(cut) for cut in np.union1d(last + 1, tied) if 0 < cut < len(reached)]
+    last_in_bin = np.searchsorted(cumulative, cumulative[-1] * (np.arange(1, bins + 1) / bins - _TOLERANCE))
+    last_in_bin[-1] = len(cumulative) - 1
+    tied = last_in_bin[1:][np.diff(last_in_bin) == 0] if isolate_ties else last_in_bin[:0]
+    return [int(cut) for cut in np.union1d(last_in_bin + 1, tied) if 0 < cut < len(cumulative)]
 
 
 def quantile_bounds(numbers: Floats, bins: int) -> Floats:

@@ -1,6 +1,8 @@
-"""For a few short strings, the fixed cost of each call into Polars is far more than the work.
+"""Decorators that cache functions of short columns of strings.
 
-The laws read the same small tables again and again, and so does a caller who predicts a few rows at a time.
+For a few short strings, the fixed cost of each call into Polars is far more than the work. The property tests
+read the same small tables again and again, and so does a caller who predicts a few rows at a time. Longer
+columns bypass the caches.
 """
 
 from __future__ import annotations
@@ -15,46 +17,54 @@ import polars as pl
 Options = ParamSpec("Options")
 Result = TypeVar("Result")
 
-_FEW = 64
-_SHORT_BYTES, _KEPT = 8192, 256
-_SHORT_CELL, _KEPT_CELLS = 100, 20_000
+# A longer column is never cached.
+_MAX_CELLS = 64
+_MAX_COLUMN_BYTES, _CACHED_COLUMNS = 8192, 256
+_MAX_CELL_LENGTH, _CACHED_CELLS = 100, 20_000
 
 
 def remembered(
-    work: Callable[Concatenate[pl.Series, Options], Result],
+    function: Callable[Concatenate[pl.Series, Options], Result],
 ) -> Callable[Concatenate[pl.Series, Options], Result]:
-    """Keep a pure function's latest results for a few short strings. Each caller gets a copy."""
+    """Cache a pure function whose first argument is a column, for columns of a few short strings.
 
-    def of_cells(cells: tuple[str | None, ...], *options: Any, **named: Any) -> Result:
-        return work(pl.Series(cells, dtype=pl.String), *options, **named)
+    The other arguments must be hashable. Each caller gets its own copy of the result.
+    """
 
-    kept: Callable[..., Result] = lru_cache(_KEPT)(of_cells)
+    def call_on_cells(cells: tuple[str | None, ...], *options: Any, **keywords: Any) -> Result:
+        return function(pl.Series(cells, dtype=pl.String), *options, **keywords)
 
-    @wraps(work)
-    def of_column(column: pl.Series, /, *options: Options.args, **named: Options.kwargs) -> Result:
-        if len(column) <= _FEW and column.dtype == pl.String and column.estimated_size() <= _SHORT_BYTES:
-            return deepcopy(kept(tuple(column.to_list()), *options, **named))
-        return work(column, *options, **named)
+    cached_call: Callable[..., Result] = lru_cache(_CACHED_COLUMNS)(call_on_cells)
 
-    return of_column
+    @wraps(function)
+    def wrapper(column: pl.Series, /, *options: Options.args, **keywords: Options.kwargs) -> Result:
+        if (
+            len(column) <= _MAX_CELLS
+            and column.dtype == pl.String
+            and column.estimated_size() <= _MAX_COLUMN_BYTES
+        ):
+            return deepcopy(cached_call(tuple(column.to_list()), *options, **keywords))
+        return function(column, *options, **keywords)
+
+    return wrapper
 
 
-def remembered_by_cell(clean: Callable[[pl.Series], pl.Series]) -> Callable[[pl.Series], pl.Series]:
-    """The same for a function that makes a string of each cell, whatever the others are."""
-    known: dict[str | None, str] = {}
+def cache_by_cell(transform: Callable[[pl.Series], pl.Series]) -> Callable[[pl.Series], pl.Series]:
+    """Cache, cell by cell, a function that maps each cell to a string regardless of the other cells."""
+    cache: dict[str | None, str] = {}
 
-    @wraps(clean)
-    def of_column(text: pl.Series) -> pl.Series:
-        if len(text) > _FEW:
-            return clean(text)
+    @wraps(transform)
+    def wrapper(text: pl.Series) -> pl.Series:
+        if len(text) > _MAX_CELLS:
+            return transform(text)
         cells = text.to_list()
-        if None not in (answers := [known.get(cell) for cell in cells]):
-            return text.alias("") if answers == cells else pl.Series(answers, dtype=pl.String)
-        cleaned = clean(text)
-        if len(known) < _KEPT_CELLS:
-            known.update(
-                pair for pair in zip(cells, cleaned, strict=True) if len(pair[0] or "") < _SHORT_CELL
+        if None not in (cached := [cache.get(cell) for cell in cells]):
+            return text.alias("") if cached == cells else pl.Series(cached, dtype=pl.String)
+        transformed = transform(text)
+        if len(cache) < _CACHED_CELLS:
+            cache.update(
+                pair for pair in zip(cells, transformed, strict=True) if len(pair[0] or "") < _MAX_CELL_LENGTH
             )
-        return cleaned
+        return transformed
 
-    return of_column
+    return wrapper

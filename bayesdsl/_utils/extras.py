@@ -11,35 +11,39 @@ from bayesdsl.errors import MissingExtraError
 
 
 def require(module: str, *, extra: str, purpose: str) -> ModuleType:
-    """Import `module`, or say which extra brings it."""
+    """Import an optional module, or raise MissingExtraError saying that `purpose` needs this `extra`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise MissingExtraError(
-            f"{purpose} needs the package {module!r}, which is part of bayesdsl[{extra}]; {_advice(extra)}"
+            f"{purpose} needs the package {module!r}, which is part of bayesdsl[{extra}]; "
+            f"{_advise_installing(extra)}"
         ) from error
 
 
-def _advice(extra: str) -> str:
+def _advise_installing(extra: str) -> str:
+    """Return the advice on how to install the packages of an extra."""
     # bayesdsl itself comes from a wheel or a git URL, so an installer cannot be asked for it by name.
-    if requirements := _requirements(extra):
+    if requirements := _list_requirements(extra):
         return "run pip install " + " ".join(f'"{requirement}"' for requirement in requirements)
     return f'in the checkout of bayesdsl, run pip install ".[{extra}]"'
 
 
-def _requirements(extra: str) -> list[str]:
-    """What the installed bayesdsl lists under an extra. One that runs from its source lists nothing."""
+def _list_requirements(extra: str) -> list[str]:
+    """Return the requirements of an extra, or nothing if bayesdsl runs from its source uninstalled."""
     try:
         declared = metadata.requires("bayesdsl") or []
     except metadata.PackageNotFoundError:
         return []
-    found = []
+    requirements = []
     for line in declared:
         requirement, _, marker = line.partition(";")
         if not re.search(rf"""extra == ['"]{extra}['"]""", marker):
             continue
-        if own := re.match(r"bayesdsl\[(.*)\]", requirement):
-            found += [inner for name in own[1].split(",") for inner in _requirements(name.strip())]
+        if nested_extras := re.match(r"bayesdsl\[(.*)\]", requirement):
+            requirements += [
+                inner for name in nested_extras[1].split(",") for inner in _list_requirements(name.strip())
+            ]
         else:
-            found.append(requirement.strip())
-    return found
+            requirements.append(requirement.strip())
+    return requirements

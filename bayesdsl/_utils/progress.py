@@ -1,4 +1,4 @@
-"""A hook through which long work tells a listener how far it is."""
+"""Progress reports from long work to a listener, such as the command line's progress display."""
 
 from __future__ import annotations
 
@@ -8,13 +8,17 @@ from contextvars import ContextVar
 
 from bayesdsl._utils.signals import raise_if_stopped
 
+# A listener gets the status text, and the share of the work that is done or None.
 Listener = Callable[[str, float | None], None]
 
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 def announce(status: str, done: float | None = None) -> None:
-    """Report the work in hand, and the share of it that is done where that is known."""
+    """Tell the listener what is being done and, if it is known, what share of it is `done`, from 0 to 1.
+
+    This is also where long work notices that a signal has asked the process to stop.
+    """
     raise_if_stopped()
     if listener := _listener.get():
         listener(status, done)

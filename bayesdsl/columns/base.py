@@ -1,4 +1,11 @@
-"""What a feature reads from a batch of rows."""
+"""The interfaces through which a feature reads its columns from a batch of rows.
+
+A feature has an `Input` for each of its columns. The input's `Reading` parses and checks the column's cells
+under the table's `Conventions`, and returns `Values`, which the feature counts or scores. The input of a
+derived column also has a `Derivation`, which computes the cells first.
+
+A *marker* is a value that stands for a missing one, such as "NA" or -999.
+"""
 
 from __future__ import annotations
 
@@ -19,30 +26,127 @@ from bayesdsl.columns.spelling import fold, is_local, keys_of, local_clock, tidy
 WrittenAs = Literal["numbers", "dates", "times"]
 
 
-class Parsed(NamedTuple):
-    """Numbers, with NaN for missing ones, and what they stand for."""
-
-    numbers: Floats
-    written_as: WrittenAs = "numbers"
-
-    def take(self, rows: Ints | slice) -> Parsed:
-        """Return the numbers of some rows."""
-        return Parsed(self.numbers[rows], self.written_as)
+# The numbers that a reading allows. A count is whole and an amount need not be. Neither is below 0.
+Domain = Literal["any", "positive", "count", "amount", "time"]
 
 
-def combine_written_as(kinds: Iterable[WrittenAs | None]) -> WrittenAs | None:
-    """Return what the parts of one column stand for together. A part without values may say "numbers"."""
-    found = set(kinds)
-    in_order: tuple[WrittenAs, ...] = ("dates", "times", "numbers")
-    return next((kind for kind in in_order if kind in found), None)
+@dataclass(frozen=True)
+class Input:
+    """One column of a feature, how it is read, and whether a missing or an unseen value is an error."""
+
+    column: str
+    reading: Reading
+    refuse_missing: bool = False
+    refuse_unseen: bool = False
+    # This feature's markers of a missing value, in addition to those of the table.
+    markers: tuple[str, ...] = ()
+    # How the column is computed, or None if it is read from the table.
+    derivation: Derivation | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "reading", self.reading.for_column(self.column))
+
+    @cached_property
+    def accepts(self) -> Accepted:
+        """A description of the cells that the input's reading accepts."""
+        return self.reading.accepts
+
+
+class Reading(ABC):
+    """A way to parse and check a column, such as reading it as numbers, as levels or as text."""
+
+    @abstractmethod
+    def read(self, column: pl.Series, conventions: Conventions) -> Values:
+        """Parse and check the cells of a column.
+
+        Args:
+            column: The cells, in whatever type the table holds them.
+            conventions: How the cells are written, including the markers of missing values.
+
+        Returns:
+            A value for each row.
+
+        Raises:
+            UnreadableError: If some cells do not fit. The caller reports it as a `DataError`.
+        """
+
+    @property
+    @abstractmethod
+    def accepts(self) -> Accepted:
+        """A description of the cells that this reading accepts."""
+
+    def for_column(self, name: str) -> Reading:
+        """Adapt the reading to a column's name, which may settle what its cells leave open.
+
+        For example, a two-digit year in a column of birth dates is never in the future.
+
+        Args:
+            name: The name of the column.
+
+        Returns:
+            The reading to use for that column.
+        """
+        return self
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A description of the cells that a reading accepts, for code that generates cells or reasons on them."""
+
+    kind: Literal["numbers", "flags", "levels", "text", "lists"]
+    domain: Domain = "any"
+    # The values that the spec lists, in its order.
+    declared: tuple[str, ...] = ()
+    # Cells that the reading treats specially: a threshold, or stop words.
+    thresholds: tuple[float, ...] = ()
+    words: tuple[str, ...] = ()
+    # For text, the memory that it takes to tokenise a byte, relative to single words.
+    cost: int = 0
+    # For lists, the separator that splits a cell of text into elements.
+    separator: str | None = None
+
+
+class Conventions(NamedTuple):
+    """How the cells of a column are written: its missing markers, letter case, and number and date format."""
+
+    markers: tuple[str, ...] = ()
+    case_sensitive: bool = False
+    locale: Locale = Locale()
+    # The format of numbers or dates that are written as text.
+    column_format: ColumnFormat | None = None
+    # Whether a two-digit year may put even a date of birth in the future.
+    fixed_century: bool = False
+    # The column's numbers, if it is text that was already parsed to detect its format.
+    parsed: Parsed | None = None
+
+    def among(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
+        """Return whether each cell is one of these values, compared by key and not by exact spelling.
+
+        A timestamp in a time zone matches either as an instant or by its local clock time.
+        """
+        codes, distinct = factorize(column)
+        keys = list(keys_of(spellings, self.case_sensitive))
+        matches = fold(tidy(distinct), self.case_sensitive).is_in(keys)
+        if is_local(distinct.dtype):
+            matches |= fold(tidy(local_clock(distinct)), self.case_sensitive).is_in(keys)
+        return np.asarray(matches.to_numpy()[codes])
+
+    def mask_markers(self, column: pl.Series) -> pl.Series:
+        """Return the column with null in place of every marker of a missing value."""
+        if not self.markers:
+            return column
+        marked = self.among(column, self.markers)
+        if not marked.any():
+            return column
+        return column.zip_with(pl.Series(~marked), column.clear(len(column)))
 
 
 class Written:
-    """Something that records whether a column held plain numbers, dates or times."""
+    """A base class for values and statistics that record whether a column held numbers, dates or times."""
 
     @property
     def written_as(self) -> WrittenAs | None:
-        """This is None if the column is not numeric, if it had no values, or if that was not recorded."""
+        """What the numbers stand for, or None if there were no numbers or that was not recorded."""
         return None
 
     @property
@@ -52,49 +156,109 @@ class Written:
 
 
 class Values(Written, ABC):
-    """One value for each row, read and checked."""
+    """The parsed and checked values of a feature in a batch, one for each row."""
 
     @abstractmethod
     def missing(self) -> Bools:
-        """Which rows have no value."""
+        """Find the rows that have no value.
+
+        Returns:
+            A boolean for each row, which is true if its value is missing.
+        """
 
     @abstractmethod
     def take(self, rows: Ints) -> Self:
-        """The values of some rows."""
+        """Select some rows.
+
+        Args:
+            rows: The indices of the rows, in the order wanted.
+
+        Returns:
+            The values of those rows.
+        """
 
     @classmethod
     @abstractmethod
     def joined(cls, parts: Sequence[Self]) -> Self:
-        """The rows of several parts, in a copy that keeps no larger batch alive."""
+        """Concatenate the rows of several batches.
+
+        Args:
+            parts: The values of each batch, all of this class.
+
+        Returns:
+            The values of all the rows, in a copy that keeps no larger batch in memory.
+        """
 
     @abstractmethod
     def columns(self) -> list[pl.Series]:
-        """The values as plain typed columns, one for each column that was read."""
+        """Convert the values to Polars.
+
+        Returns:
+            A typed Series for each column that was read.
+        """
 
     def parts(self) -> Sequence[Values]:
-        """The values of each column that was read."""
+        """Split the values by column.
+
+        Returns:
+            The values of each column that was read. Those of a single column are their own only part.
+        """
         return (self,)
 
     def as_numbers(self) -> Floats | None:
-        """The numbers, with NaN for missing ones, if these are numbers."""
+        """Return the values as numbers, if they are one numeric column.
+
+        Returns:
+            A number for each row, with NaN for a missing one, or None for any other kind of values.
+        """
         return None
 
-    def grouped(self, bins: int) -> Ints | None:
-        """A small integer for each row that like values share; None if values have no such groups."""
+    def level_codes(self) -> Ints | None:
+        """Number the distinct values, if they are one column of levels or flags.
+
+        Returns:
+            A small integer for each row, which rows with the same cell share, or None for other values.
+        """
         return None
 
     def text_bytes(self) -> int:
-        """The size of any free text, which takes far more memory than other values."""
+        """Measure any free text or lists, which take far more memory than other values.
+
+        Returns:
+            Their size in bytes, or 0 if there are none.
+        """
         return 0
 
     def shared(self, readings: Sequence[Reading]) -> Self:
-        """The same values under these readings, with the work done that several subsets would repeat."""
+        """Do once the work, such as tokenising, that each subset of the rows would otherwise repeat.
+
+        Args:
+            readings: The reading of each column, whose options the result follows.
+
+        Returns:
+            The same values, ready for `take` to be called many times.
+        """
         return self
 
 
 @dataclass(frozen=True)
 class Several(Values):
-    """The values of several columns. A row is missing when all of them are."""
+    """The values of a feature that reads several columns. A row is missing when all its columns are.
+
+    Attributes:
+        each: The values of each column, in the order of the feature's `column_names`.
+
+    Example:
+        >>> import bayesdsl
+        >>> import numpy as np
+        >>> width = bayesdsl.extend.Measured(np.array([1.0, np.nan, np.nan]))
+        >>> height = bayesdsl.extend.Measured(np.array([2.0, 3.0, np.nan]))
+        >>> values = bayesdsl.extend.Several((width, height))
+        >>> values.missing().tolist()
+        [False, False, True]
+        >>> values.parts()[1].numbers.tolist()
+        [2.0, 3.0, nan]
+    """
 
     each: tuple[Values, ...]
 
@@ -116,137 +280,72 @@ class Several(Values):
         return self.each
 
     def shared(self, readings: Sequence[Reading]) -> Several:
-        return Several(tuple(part.shared([own]) for part, own in zip(self.each, readings, strict=True)))
+        return Several(
+            tuple(part.shared([reading]) for part, reading in zip(self.each, readings, strict=True))
+        )
 
     def text_bytes(self) -> int:
         return sum(part.text_bytes() for part in self.each)
 
 
 def gathered(parts: Sequence[Values]) -> Values:
-    """A feature's values, given those of each of its columns."""
+    """Return a feature's values, given those of each of its columns: the only part, or else `Several`."""
     return parts[0] if len(parts) == 1 else Several(tuple(parts))
 
 
-class Conventions(NamedTuple):
-    """How the cells of a column are written."""
+class Parsed(NamedTuple):
+    """A column's numbers, with NaN for missing ones, and whether they are plain numbers, dates or times."""
 
-    markers: tuple[str, ...] = ()
-    case_sensitive: bool = False
-    locale: Locale = Locale()
-    # For numbers that are written as text.
-    column_format: ColumnFormat | None = None
-    # Whether a two-digit year may put even a date of birth in the future.
-    fixed_century: bool = False
-    # The column's numbers, if it is text that was already parsed to detect its format.
-    parsed: Parsed | None = None
+    numbers: Floats
+    written_as: WrittenAs = "numbers"
 
-    def among(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
-        """Which cells are one of these values, however they are spelled."""
-        codes, distinct = factorize(column)
-        keys = list(keys_of(spellings, self.case_sensitive))
-        found = fold(tidy(distinct), self.case_sensitive).is_in(keys)
-        if is_local(distinct.dtype):
-            found |= fold(tidy(local_clock(distinct)), self.case_sensitive).is_in(keys)
-        return np.asarray(found.to_numpy()[codes])
-
-    def unmarked(self, column: pl.Series) -> pl.Series:
-        """The column with null in place of every marker of a missing value."""
-        if not self.markers:
-            return column
-        marked = self.among(column, self.markers)
-        if not marked.any():
-            return column
-        return column.zip_with(pl.Series(~marked), column.clear(len(column)))
+    def take(self, rows: Ints | slice) -> Parsed:
+        """Return the numbers of some rows."""
+        return Parsed(self.numbers[rows], self.written_as)
 
 
-class Reading(ABC):
-    """A way to turn a column into Values."""
+def combine_written_as(kinds: Iterable[WrittenAs | None]) -> WrittenAs | None:
+    """Return what a column's numbers stand for, given that of each of its parts, or None if none says.
 
-    @abstractmethod
-    def read(self, column: pl.Series, conventions: Conventions) -> Values:
-        """Raises UnreadableError for cells that do not fit."""
-
-    @property
-    @abstractmethod
-    def accepts(self) -> Accepted:
-        """The cells that it takes."""
-
-    def for_column(self, name: str) -> Reading:
-        """Return the reading for a column of this name, which may settle what its cells leave open."""
-        return self
-
-
-# A count is whole and an amount need not be. Neither is below 0.
-Domain = Literal["any", "positive", "count", "amount", "time"]
-
-
-@dataclass(frozen=True)
-class Accepted:
-    """The cells that a reading takes, for whoever must make some up or check a claim about them."""
-
-    kind: Literal["numbers", "flags", "levels", "text", "lists"]
-    domain: Domain = "any"
-    # The values that the spec lists, in its order.
-    declared: tuple[str, ...] = ()
-    # Cells that the reading treats specially: a threshold, or stop words.
-    thresholds: tuple[float, ...] = ()
-    words: tuple[str, ...] = ()
-    # For text: the memory that a byte takes to tokenise, if plain words take 1.
-    cost: int = 0
-    # For lists: what splits a cell of text into one.
-    separator: str | None = None
+    Dates and times take priority, because a part without values may say "numbers".
+    """
+    found = set(kinds)
+    by_priority: tuple[WrittenAs, ...] = ("dates", "times", "numbers")
+    return next((kind for kind in by_priority if kind in found), None)
 
 
 class Derivation(ABC):
-    """How a column is computed from those of a table. `inputs/expressions.py` has the kinds."""
+    """How a derived column is computed from the table's columns. `expressions.py` implements it."""
 
     @abstractmethod
     def sources(self) -> Iterator[Input]:
-        """What it reads of the table. Each gives numbers."""
+        """Yield the inputs that it needs from the table. Each is read as numbers."""
 
     @abstractmethod
     def computed(self, columns: Mapping[Input, pl.Series], rows: int) -> pl.Series:
-        """The column, given the numbers of each source, or the typed dates of one that accepts times."""
+        """Compute the derived column for a batch of `rows` rows, with null where it is missing.
+
+        `columns` has the numbers of each source. A source that accepts times may keep its date type instead.
+        """
 
     @abstractmethod
     def plain(self) -> tuple[Any, ...]:
-        """The same as nested tuples, for the exact reference."""
-
-
-@dataclass(frozen=True)
-class Input:
-    """A column, how a feature reads it, and which of its values are errors."""
-
-    column: str
-    reading: Reading
-    refuse_missing: bool = False
-    refuse_unseen: bool = False
-    # What means "missing" to this feature, beside the table's own markers.
-    markers: tuple[str, ...] = ()
-    # Set where the column is not the table's own.
-    derivation: Derivation | None = None
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "reading", self.reading.for_column(self.column))
-
-    @cached_property
-    def accepts(self) -> Accepted:
-        return self.reading.accepts
+        """Return the expression as nested tuples, which the exact reference evaluates independently."""
 
 
 def sources_of(inputs: Iterable[Input]) -> Iterator[Input]:
-    """What must be read of the table: each input itself, or what it is derived from."""
-    for wanted in inputs:
-        if wanted.derivation is None:
-            yield wanted
+    """Yield the inputs to read from the table: each input itself or, for a derived one, its sources."""
+    for column_input in inputs:
+        if column_input.derivation is None:
+            yield column_input
         else:
-            yield from wanted.derivation.sources()
+            yield from column_input.derivation.sources()
 
 
 def text_columns(inputs: Iterable[Input]) -> dict[str, int]:
-    """The columns that are tokenised, each with the cost of all its readings."""
+    """Map each table column that is tokenised to the total memory cost of all its readings."""
     costs: dict[str, int] = {}
-    for wanted in inputs:
-        if wanted.accepts.cost and wanted.derivation is None:
-            costs[wanted.column] = costs.get(wanted.column, 0) + wanted.accepts.cost
+    for column_input in inputs:
+        if column_input.accepts.cost and column_input.derivation is None:
+            costs[column_input.column] = costs.get(column_input.column, 0) + column_input.accepts.cost
     return costs

@@ -1,7 +1,10 @@
-"""How a column writes its numbers and dates, and the rules that settle a cell with two readings.
+"""How a column writes its numbers and dates, and the rules that settle an ambiguous cell.
+
+The cell 1.200 is ambiguous in its decimal mark, and 01/02/2024 in its date order. Other cells of the column
+usually settle that. If they do not, `FormatHints` from the rest of the file, other files and training do.
 
 Every value here is immutable. A format starts from what the settings declare, and each batch of cells
-gives a narrower one. `io/format_detection.py` does that for a whole table.
+*narrows* it, by ruling out possibilities. `io/format_detection.py` does that for a whole table.
 """
 
 from __future__ import annotations
@@ -20,7 +23,13 @@ from bayesdsl.columns.unreadable import UnreadableError
 DECIMAL_MARKS = frozenset(".,")
 DATE_ORDERS = frozenset({"day-first", "month-first", "year-first"})
 # What the cells of a numeric column of text are, in the words that messages use.
-Kind = Literal["plain numbers", "percentages", "dates", "times or durations"]
+CellKind = Literal["plain numbers", "percentages", "dates", "times or durations"]
+
+# The mark that was taken for a column whose cells, such as 1.200, could have had either.
+ASSUMED_POINT = "assumed point"
+
+
+QUANTITY_NOUNS = {"numbers": "plain numbers", "dates": "dates", "times": "times or durations"}
 
 
 class Locale(NamedTuple):
@@ -29,57 +38,6 @@ class Locale(NamedTuple):
     decimal: str | None = None
     date_order: str | None = None
     sniffed_decimal: str | None = None
-
-
-class FormatField(StrEnum):
-    """A part of a column's format that a model remembers. The values are those of the model file."""
-
-    DECIMAL = "decimal"
-    DATE_ORDER = "date_order"
-    # Whether its values are "numbers", "dates" or "times". All the files of a model must agree on this one.
-    QUANTITY = "quantity"
-    CENTURY = "century"
-
-
-class ObservedFormat(NamedTuple):
-    """One fact about how some file wrote a column. The column "" stands for the file as a whole."""
-
-    column: str
-    field: FormatField
-    value: str
-
-
-ObservedFormats = frozenset[ObservedFormat]
-
-# The mark that was taken for a column whose cells, such as 1.200, could have had either.
-ASSUMED_POINT = "assumed point"
-# A model of an earlier format read a two-digit year as 1969 to 2068 even in a date of birth, and still does.
-FIXED_CENTURY = ObservedFormat("", FormatField.CENTURY, "fixed")
-
-
-def find_formats(formats: Iterable[ObservedFormat], column: str, format_field: FormatField) -> frozenset[str]:
-    """Return the values that a field was seen to have in this column or, if it had none, in the others."""
-    shown = [found for found in formats if found.field == format_field and found.value != ASSUMED_POINT]
-    in_column = frozenset(found.value for found in shown if found.column == column)
-    return in_column or frozenset(found.value for found in shown)
-
-
-QUANTITY_NOUNS = {"numbers": "plain numbers", "dates": "dates", "times": "times or durations"}
-
-
-@lru_cache(maxsize=16)
-def quantities_in(formats: ObservedFormats) -> Mapping[str, frozenset[str]]:
-    """Return what each numeric column may hold. Only a model of an earlier format allows more than one."""
-    found: dict[str, frozenset[str]] = {}
-    for column, format_field, value in formats:
-        if format_field == FormatField.QUANTITY:
-            found[column] = found.get(column, frozenset()) | {value}
-    return found
-
-
-def name_quantity(quantities: Collection[str]) -> str:
-    """Put one of the `quantities_in` into words."""
-    return QUANTITY_NOUNS[min(quantities)]
 
 
 class FormatHints(NamedTuple):
@@ -97,17 +55,6 @@ class FormatHints(NamedTuple):
         return None
 
 
-def narrow_to_fitting(possible: frozenset[str], fits: Mapping[str, Bools], fault: str) -> frozenset[str]:
-    """Return those of the possible marks or orders that fit every cell.
-
-    `fits` says which cells each of them fits. If none fits all, the fewest cells that would do are refused.
-    """
-    if fitting := frozenset(value for value in possible if fits[value].all()):
-        return fitting
-    likeliest = max((fits[value] for value in sorted(possible)), key=np.count_nonzero)
-    raise UnreadableError(~likeliest, fault, "write them all one way")
-
-
 class NumberFormat(NamedTuple):
     """How a column writes numbers. The flags matter only while no cell has shown the decimal mark."""
 
@@ -117,7 +64,7 @@ class NumberFormat(NamedTuple):
     # Whether there is a cell such as 1.234, and one such as 1,234.
     has_ambiguous_point: bool = False
     has_ambiguous_comma: bool = False
-    # Whether there is a cell such as 950, and one such as 1.200.
+    # Whether there is a bare integer such as 950, and a cell padded with a zero such as 1.200.
     has_bare: bool = False
     has_padded: bool = False
     hints: FormatHints = FormatHints()
@@ -151,6 +98,7 @@ class NumberFormat(NamedTuple):
 
     @property
     def _distrusts_file(self) -> bool:
+        """Whether the file's decimal comma is too weak a hint to read 1.234 as over a thousand."""
         # Files with decimal commas often have a column, such as a latitude, that a program wrote with points.
         return self.has_ambiguous_point and "," in self.hints.file
 
@@ -185,7 +133,7 @@ class ColumnFormat(NamedTuple):
 
     locale: Locale = Locale()
     # This is None until a cell has had a value.
-    kind: Kind | None = None
+    kind: CellKind | None = None
     number: NumberFormat = NumberFormat()
     date: DateFormat = DateFormat()
 
@@ -213,6 +161,18 @@ class ColumnFormat(NamedTuple):
             yield ObservedFormat("", FormatField.DECIMAL, self.locale.sniffed_decimal)
 
 
+def narrow_to_fitting(possible: frozenset[str], fits: Mapping[str, Bools], fault: str) -> frozenset[str]:
+    """Return those of the possible decimal marks or date orders that fit every cell.
+
+    `fits` says which cells each of them fits. If none fits all, raise UnreadableError with this `fault` for
+    the cells that contradict the one that fits most.
+    """
+    if fitting := frozenset(value for value in possible if fits[value].all()):
+        return fitting
+    likeliest = max((fits[value] for value in sorted(possible)), key=np.count_nonzero)
+    raise UnreadableError(~likeliest, fault, "write them all one way")
+
+
 @dataclass(frozen=True)
 class BatchFormats:
     """The formats under which a batch of rows is parsed."""
@@ -224,7 +184,56 @@ class BatchFormats:
 
     @cached_property
     def observed(self) -> ObservedFormats:
-        """What a model that is trained on the batch remembers of its formats."""
-        written = (found for name, column in self.columns.items() for found in column.list_observed(name))
-        held = (ObservedFormat(name, FormatField.QUANTITY, value) for name, value in self.quantities.items())
-        return frozenset([*written, *held])
+        """The facts about these formats that a model trained on the batch stores."""
+        formats = (fact for name, column in self.columns.items() for fact in column.list_observed(name))
+        quantities = (
+            ObservedFormat(name, FormatField.QUANTITY, value) for name, value in self.quantities.items()
+        )
+        return frozenset([*formats, *quantities])
+
+
+class FormatField(StrEnum):
+    """A part of a column's format that a model remembers. The values are those of the model file."""
+
+    DECIMAL = "decimal"
+    DATE_ORDER = "date_order"
+    # Whether its values are "numbers", "dates" or "times". All the files of a model must agree on this one.
+    QUANTITY = "quantity"
+    CENTURY = "century"
+
+
+class ObservedFormat(NamedTuple):
+    """One fact about how some file wrote a column. The column "" stands for the file as a whole."""
+
+    column: str
+    field: FormatField
+    value: str
+
+
+ObservedFormats = frozenset[ObservedFormat]
+# A model of an earlier format read a two-digit year as 1969 to 2068 even in a date of birth, and still does.
+FIXED_CENTURY = ObservedFormat("", FormatField.CENTURY, "fixed")
+
+
+def find_formats(formats: Iterable[ObservedFormat], column: str, format_field: FormatField) -> frozenset[str]:
+    """Return the values that a field was seen to have in this column or, if it had none, in the others."""
+    candidates = [
+        observed for observed in formats if observed.field == format_field and observed.value != ASSUMED_POINT
+    ]
+    in_column = frozenset(observed.value for observed in candidates if observed.column == column)
+    return in_column or frozenset(observed.value for observed in candidates)
+
+
+@lru_cache(maxsize=16)
+def quantities_in(formats: ObservedFormats) -> Mapping[str, frozenset[str]]:
+    """Return what each numeric column may hold. Only a model of an earlier format allows more than one."""
+    quantities: dict[str, frozenset[str]] = {}
+    for column, format_field, value in formats:
+        if format_field == FormatField.QUANTITY:
+            quantities[column] = quantities.get(column, frozenset()) | {value}
+    return quantities
+
+
+def name_quantity(quantities: Collection[str]) -> str:
+    """Return the words by which a message names what a column holds, given its `quantities_in` entry."""
+    return QUANTITY_NOUNS[min(quantities)]

@@ -1,6 +1,8 @@
-"""The expression of a derived column. Each node has its meaning in Polars and on intervals.
+"""The expression tree of a derived column.
 
-`bayesdsl.export.derived` translates the nodes into SQL.
+Each `Node` can compute its value with Polars, bound it by interval arithmetic for the prover, and write
+itself as tuples for the exact reference. The leaves that read the table are `Column` and its subclasses.
+`bayesdsl.spec.expression_parser` builds the tree, and `bayesdsl.export.derived` translates it into SQL.
 """
 
 from __future__ import annotations
@@ -19,14 +21,15 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Ints
 from bayesdsl.columns.base import Derivation, Input
 from bayesdsl.columns.intervals import Interval
-from bayesdsl.columns.numbers import TICKS, Numbers, Times
-from bayesdsl.columns.text import Characters
+from bayesdsl.columns.number_parser import TICKS_PER_SECOND
+from bayesdsl.columns.numbers import Numbers, TimeReading
+from bayesdsl.columns.text import LengthReading
 
 TIME_PARTS = ("hour", "weekday", "day", "month", "year")
 OF_A_NUMBER = ("days", "ln", "abs")
 DAY = 86_400.0
-# For each part of a time: its least and its greatest value, and seconds within which no value comes again.
-_CYCLES = {
+# For each part of a time: its least value, its greatest, and a span of seconds too short for a full cycle.
+_TIME_PART_CYCLES = {
     "hour": (0.0, 23.0, DAY * 22 / 24),
     "weekday": (1.0, 7.0, DAY * 5),
     "day": (1.0, 31.0, DAY * 26),
@@ -42,51 +45,18 @@ _OPERATORS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
-    "/": lambda left, right: left / _unless(right, right == 0),
+    "/": lambda left, right: left / _null_where(right, right == 0),
 }
 
-# The numbers that were read for each input, null where one is missing. `Times` may keep their own type.
-Columns = Mapping[Input, pl.Series]
-
-
-def _unless(x: pl.Series, missing: pl.Series) -> pl.Series:
-    return x.set(missing.fill_null(False), None) if missing.any() else x
-
-
-def _since_1970(times: pl.Series) -> tuple[pl.Series, Literal["ns", "us", "ms"]]:
-    """Timestamps, dates or seconds as whole ticks since 1970 UTC, and the unit of a tick."""
-    if isinstance(times.dtype, pl.Datetime):
-        return times.to_physical(), times.dtype.time_unit
-    if times.dtype == pl.Date:
-        return times.cast(pl.Datetime("ms")).to_physical(), "ms"
-    return times.floor().cast(pl.Int64) * 1000, "ms"
-
-
-def _in_zone(seconds: pl.Series, zone: str) -> pl.Series:
-    """Return what the clocks of a zone show at these whole seconds since 1970 UTC."""
-    shift = pl.Series(_seconds_past_zone_tables(seconds.fill_null(0).to_numpy()))
-    moment = ((seconds - shift) * 1000).cast(pl.Datetime("ms", "UTC"))
-    clock = moment.dt.convert_time_zone(zone).dt.replace_time_zone(None)
-    return (clock.to_physical() + shift * 1000).cast(pl.Datetime("ms"))
-
-
-def _seconds_past_zone_tables(seconds: Ints) -> Ints:
-    """Return how far to move each moment back, to a year with the same summer time that Polars knows.
-
-    Polars' tables end with 2099. The rules that go on name weekdays of months from March, so they fall alike
-    in all years whose 1 March is the same weekday.
-    """
-    shift, late = np.zeros_like(seconds), seconds >= _END_OF_ZONE_TABLES
-    months = seconds[late].astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
-    march = (months - (months - 2) % 12).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
-    shift[late] = (march - _MARCH_BY_WEEKDAY[march % 7]) * int(DAY)
-    return shift
+# The numbers that were read for each input, null where one is missing. Dates may keep their own type.
+SourceColumns = Mapping[Input, pl.Series]
 
 
 class Node(Derivation, ABC):
-    """A part of an expression. Its value is a number, or missing."""
+    """A node of an expression tree. Its value in each row is a number, or missing."""
 
     def operands(self) -> tuple[Node, ...]:
+        """Return the node's children."""
         return ()
 
     def sources(self) -> Iterator[Input]:
@@ -94,43 +64,45 @@ class Node(Derivation, ABC):
             yield from operand.sources()
 
     def leaves(self) -> Iterator[Column]:
-        """Give the parts that read the table: a column, its length or a part of its date."""
+        """Yield the nodes that read the table: a column, its length or a part of its date."""
         for operand in self.operands():
             yield from operand.leaves()
 
     def names(self) -> Iterator[str]:
-        """Give the name of every column that it reads, derived ones and their own sources included."""
+        """Yield the name of every column that the node reads, including derived ones and their sources."""
         for operand in self.operands():
             yield from operand.names()
 
     def reading_directly(self, labels: Collection[str]) -> Node:
-        """Return the expression that reads these derived columns and leaves as columns of the table."""
+        """Return a copy with a plain `Column` for each derived column or leaf that `labels` names."""
         operands = {name: field for name, field in vars(self).items() if field in self.operands()}
         return replace(self, **{name: node.reading_directly(labels) for name, node in operands.items()})  # type: ignore[type-var]
 
     @abstractmethod
-    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
-        """Bound its value over some boxes of rows, given a bound on each leaf."""
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        """Bound the node's value over some boxes of rows, given a function that bounds each leaf."""
 
 
 @dataclass(frozen=True)
 class Constant(Node):
+    """A number that is written in the expression."""
+
     value: float
 
-    def computed(self, columns: Columns, rows: int) -> pl.Series:
+    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
         # Polars would multiply by the reciprocal of a lone divisor, and 49 / 49 would not be 1.
         return pl.Series(np.full(rows, self.value))
 
     def plain(self) -> tuple[Any, ...]:
         return ("number", self.value)
 
-    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
         return Interval.between(np.array([self.value]), np.array([self.value]), whole=self.value.is_integer())
 
 
 @dataclass(frozen=True)
 class Derived(Node):
-    """An earlier derived column, by its name and with its expression."""
+    """A reference to an earlier derived column, with that column's expression."""
 
     name: str
     expression: Node
@@ -145,30 +117,31 @@ class Derived(Node):
     def reading_directly(self, labels: Collection[str]) -> Node:
         return Column(self.name) if self.name in labels else super().reading_directly(labels)
 
-    def computed(self, columns: Columns, rows: int) -> pl.Series:
+    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
         return self.expression.computed(columns, rows)
 
     def plain(self) -> tuple[Any, ...]:
         return self.expression.plain()
 
-    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
-        return self.expression.interval(of_leaf)
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.expression.interval(bound_leaf)
 
 
 @dataclass(frozen=True)
 class Column(Node):
-    """A table's column as numbers, in which dates and durations are seconds."""
+    """A leaf that reads a table's column as numbers, in which dates and durations are seconds."""
 
     name: str
 
     @property
     def source(self) -> Input:
+        """The input that this leaf reads."""
         return Input(self.name, Numbers())
 
     def sources(self) -> Iterator[Input]:
         yield self.source
 
-    def computed(self, columns: Columns, rows: int) -> pl.Series:
+    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
         return columns[self.source]
 
     def plain(self) -> tuple[Any, ...]:
@@ -183,8 +156,8 @@ class Column(Node):
     def reading_directly(self, labels: Collection[str]) -> Node:
         return Column(self.label) if self.label in labels else self
 
-    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
-        return of_leaf(self)
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return bound_leaf(self)
 
     @property
     def label(self) -> str:
@@ -193,20 +166,26 @@ class Column(Node):
 
     @property
     def whole_range(self) -> tuple[float, float] | None:
-        """For a leaf that is not the column's own number, the whole numbers that it can give."""
+        """The least and the greatest integer that the leaf can give, or None for a plain column."""
         return None
 
     @property
     def rises_within(self) -> float:
-        """Between two numbers this close in the column, the leaf only rises, unless it ends lower."""
+        """The distance in the source column within which the leaf cannot wrap around unnoticed.
+
+        Between two source values that are closer than this, the leaf never falls, unless it is lower at the
+        second than at the first. For example, the hour cannot come round again within 22 hours.
+        """
         return math.inf
 
 
 @dataclass(frozen=True)
 class Length(Column):
+    """A leaf that gives the number of characters in a column of text."""
+
     @property
     def source(self) -> Input:
-        return Input(self.name, Characters())
+        return Input(self.name, LengthReading())
 
     def plain(self) -> tuple[Any, ...]:
         return ("length", self.name)
@@ -226,24 +205,30 @@ class Length(Column):
 
 @dataclass(frozen=True)
 class TimePart(Column):
+    """A leaf that gives one of the `TIME_PARTS` of a column of dates, in UTC unless a `zone` is given."""
+
     part: str
     zone: str | None = None
 
     @property
     def dated(self) -> bool:
-        """Whether a time of day will not do."""
+        """Whether the part needs a date. Only the hour can be read from a time of day alone."""
         return self.part != "hour"
 
     @property
     def source(self) -> Input:
-        return Input(self.name, Times(needed_by=f"{self.part}()", dated=self.dated))
+        return Input(self.name, TimeReading(needed_by=f"{self.part}()", dated=self.dated))
 
-    def computed(self, columns: Columns, rows: int) -> pl.Series:
-        ticks, unit = _since_1970(columns[self.source])
+    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
+        ticks, unit = _to_epoch_ticks(columns[self.source])
         if self.part == "hour" and self.zone is None:
             # Polars would consult the calendar, which takes several times as long.
-            return (ticks // (3600 * TICKS[unit]) % 24).cast(pl.Float64)
-        local = (_in_zone(ticks // TICKS[unit], self.zone) if self.zone else ticks.cast(pl.Datetime(unit))).dt
+            return (ticks // (3600 * TICKS_PER_SECOND[unit]) % 24).cast(pl.Float64)
+        local = (
+            _to_zone_clock(ticks // TICKS_PER_SECOND[unit], self.zone)
+            if self.zone
+            else ticks.cast(pl.Datetime(unit))
+        ).dt
         parts = (local.hour, local.weekday, local.day, local.month, local.year)
         return parts[TIME_PARTS.index(self.part)]().cast(pl.Float64)
 
@@ -256,16 +241,18 @@ class TimePart(Column):
 
     @property
     def whole_range(self) -> tuple[float, float]:
-        return _CYCLES[self.part][:2]
+        return _TIME_PART_CYCLES[self.part][:2]
 
     @property
     def rises_within(self) -> float:
-        """A zone's clock may be put back."""
-        return 0.0 if self.zone else _CYCLES[self.part][2]
+        """Just under the part's cycle, or 0 in a time zone, whose clock may be put back."""
+        return 0.0 if self.zone else _TIME_PART_CYCLES[self.part][2]
 
 
 @dataclass(frozen=True)
 class Arithmetic(Node):
+    """The sum, difference, product or quotient of two operands. A division by 0 is missing."""
+
     symbol: str
     left: Node
     right: Node
@@ -273,20 +260,20 @@ class Arithmetic(Node):
     def operands(self) -> tuple[Node, ...]:
         return self.left, self.right
 
-    def computed(self, columns: Columns, rows: int) -> pl.Series:
+    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
         left, right = self.left.computed(columns, rows), self.right.computed(columns, rows)
         return _OPERATORS[self.symbol](left, right)
 
     def plain(self) -> tuple[Any, ...]:
         return (self.symbol, self.left.plain(), self.right.plain())
 
-    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
-        return self.left.interval(of_leaf).combine(self.symbol, self.right.interval(of_leaf))
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.left.interval(bound_leaf).combine(self.symbol, self.right.interval(bound_leaf))
 
 
 @dataclass(frozen=True)
 class Applied(Node):
-    """`ln` or `abs` of a number."""
+    """The function `ln` or `abs` of an operand. The logarithm of a number that is not above 0 is missing."""
 
     function: str
     operand: Node
@@ -294,31 +281,68 @@ class Applied(Node):
     def operands(self) -> tuple[Node, ...]:
         return (self.operand,)
 
-    def computed(self, columns: Columns, rows: int) -> pl.Series:
+    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
         x = self.operand.computed(columns, rows)
-        return x.abs() if self.function == "abs" else _unless(x, x <= 0).log()
+        return x.abs() if self.function == "abs" else _null_where(x, x <= 0).log()
 
     def plain(self) -> tuple[Any, ...]:
         return (self.function, self.operand.plain())
 
-    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
-        return self.operand.interval(of_leaf).apply(self.function)
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.operand.interval(bound_leaf).apply(self.function)
 
 
 @dataclass(frozen=True)
 class NullIf(Node):
+    """The operand, or a missing value wherever the operand equals the marker."""
+
     operand: Node
     marker: Node
 
     def operands(self) -> tuple[Node, ...]:
         return self.operand, self.marker
 
-    def computed(self, columns: Columns, rows: int) -> pl.Series:
+    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
         x = self.operand.computed(columns, rows)
-        return _unless(x, x == self.marker.computed(columns, rows))
+        return _null_where(x, x == self.marker.computed(columns, rows))
 
     def plain(self) -> tuple[Any, ...]:
         return ("null_if", self.operand.plain(), self.marker.plain())
 
-    def interval(self, of_leaf: Callable[[Column], Interval]) -> Interval:
-        return self.operand.interval(of_leaf).without(self.marker.interval(of_leaf))
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.operand.interval(bound_leaf).without(self.marker.interval(bound_leaf))
+
+
+def _null_where(numbers: pl.Series, condition: pl.Series) -> pl.Series:
+    """Return the numbers with null wherever the condition is true."""
+    return numbers.set(condition.fill_null(False), None) if condition.any() else numbers
+
+
+def _to_epoch_ticks(times: pl.Series) -> tuple[pl.Series, Literal["ns", "us", "ms"]]:
+    """Return timestamps, dates or seconds as whole ticks since 1970 UTC, and the unit of a tick."""
+    if isinstance(times.dtype, pl.Datetime):
+        return times.to_physical(), times.dtype.time_unit
+    if times.dtype == pl.Date:
+        return times.cast(pl.Datetime("ms")).to_physical(), "ms"
+    return times.floor().cast(pl.Int64) * 1000, "ms"
+
+
+def _to_zone_clock(seconds: pl.Series, zone: str) -> pl.Series:
+    """Return what the clocks of a zone show at these whole seconds since 1970 UTC."""
+    shift = pl.Series(_find_shift_into_zone_tables(seconds.fill_null(0).to_numpy()))
+    instant = ((seconds - shift) * 1000).cast(pl.Datetime("ms", "UTC"))
+    clock = instant.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+    return (clock.to_physical() + shift * 1000).cast(pl.Datetime("ms"))
+
+
+def _find_shift_into_zone_tables(seconds: Ints) -> Ints:
+    """Return how far to move each moment back, to a year with the same summer time that Polars knows.
+
+    Polars' tables end with 2099. The rules that go on name weekdays of months from March, so they fall alike
+    in all years whose 1 March is the same weekday.
+    """
+    shift, late = np.zeros_like(seconds), seconds >= _END_OF_ZONE_TABLES
+    months = seconds[late].astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
+    march = (months - (months - 2) % 12).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
+    shift[late] = (march - _MARCH_BY_WEEKDAY[march % 7]) * int(DAY)
+    return shift

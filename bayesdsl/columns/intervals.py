@@ -1,7 +1,10 @@
 """Interval arithmetic for derived columns: where a value may lie, and how it may change, over a box of rows.
 
-The ends are computed with the same floating-point operations as the values. Those never reverse an order,
-so an interval holds every value that the model would compute, and is exact for a single row.
+A *box* is a set of rows in which each column is confined to a range. The prover bounds many boxes at once, so
+every array here has one entry for each box.
+
+The ends are computed with the same floating-point operations as the values. Those never reverse an order, so
+an interval holds every value that the model would compute, and is exact for a single row.
 """
 
 from __future__ import annotations
@@ -13,7 +16,7 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 
-_TINY = np.nextafter(0.0, 1.0)
+_SMALLEST_POSITIVE = np.nextafter(0.0, 1.0)
 
 # The least and the greatest value, by box.
 Ends = tuple[Floats, Floats]
@@ -21,11 +24,19 @@ Ends = tuple[Floats, Floats]
 
 @dataclass(frozen=True)
 class Interval:
-    """For each box, a value is from `low` to `high`, or missing where `gap` allows that.
+    """Bounds on a value that may be missing, for each of several boxes.
 
-    Where it is `absent` it is always missing, and the ends mean nothing. A box may also stand for a step from
-    one row to another. `change` then bounds the value's derivative along the step, whose length is 1, and
-    `flips` says that the value may go missing or come back on the way.
+    To prove that a value rises or falls, a box may also stand for a step from one row to another, along a
+    path of length 1.
+
+    Attributes:
+        low: The least value.
+        high: The greatest value.
+        gap: Whether the value may be missing.
+        absent: Whether the value is always missing, in which case the ends mean nothing.
+        change: The least and the greatest derivative of the value along the step.
+        flips: Whether the value may go missing, or stop being missing, along the step.
+        whole: Whether every value in every box is a whole number.
     """
 
     low: Floats
@@ -39,24 +50,36 @@ class Interval:
 
     @classmethod
     def between(cls, first: Floats, last: Floats, *, moving: bool = False, whole: bool = False) -> Interval:
-        """Span two values, of which NaN is a missing one. With `moving`, step from one to the other."""
-        lost_first, lost_last = np.isnan(first), np.isnan(last)
+        """Return the interval between two values for each box, of which NaN is a missing one.
+
+        With `moving`, each box is a step from its `first` value to its `last`.
+        """
+        first_missing, last_missing = np.isnan(first), np.isnan(last)
         low, high = np.nan_to_num(np.fmin(first, last)), np.nan_to_num(np.fmax(first, last))
         change = np.nan_to_num(last - first) * moving
-        flips = (lost_first != lost_last) & moving
-        return cls(low, high, lost_first | lost_last, lost_first & lost_last, (change, change), flips, whole)
+        flips = (first_missing != last_missing) & moving
+        return cls(
+            low,
+            high,
+            first_missing | last_missing,
+            first_missing & last_missing,
+            (change, change),
+            flips,
+            whole,
+        )
 
     def take(self, boxes: Ints) -> Interval:
+        """Return the bounds of the boxes with these indices."""
         change = self.change[0][boxes], self.change[1][boxes]
         gap, absent, flips = self.gap[boxes], self.absent[boxes], self.flips[boxes]
         return Interval(self.low[boxes], self.high[boxes], gap, absent, change, flips, self.whole)
 
     def broadcast(self, boxes: int) -> Interval:
-        """Repeat an interval of constants for each box."""
+        """Return the interval for this many boxes, repeating it if it is a constant with only one."""
         return self if len(self.low) == boxes else self.take(np.zeros(boxes, np.intp))
 
     def with_hull(self) -> Interval:
-        """Append a box that holds all the others, and does not move."""
+        """Return the interval with one more box, which contains all the others and is not a step."""
         present = ~self.absent if not self.absent.all() else self.absent
         return Interval(
             np.append(self.low, self.low[present].min()),
@@ -70,63 +93,72 @@ class Interval:
 
     @property
     def moves(self) -> Bools:
+        """Whether the value may change along each box's step."""
         return np.asarray((self.change[0] != 0) | (self.change[1] != 0))
 
     def combine(self, symbol: str, other: Interval) -> Interval:
-        """Apply one of the four arithmetic operators."""
+        """Bound `self symbol other`, where the symbol is +, -, * or /."""
         if symbol == "/":
             return self._divide(other)
         if symbol == "*":
             # (uv)′ = u′v + uv′
             change = _add(multiply(self.change, other.ends), multiply(self.ends, other.change))
-            return self._joined(other, multiply(self.ends, other.ends), change)
+            return self._build_result(other, multiply(self.ends, other.ends), change)
         if symbol == "-":
-            return self._joined(
+            return self._build_result(
                 other, _add(self.ends, _negate(other.ends)), _add(self.change, _negate(other.change))
             )
-        return self._joined(other, _add(self.ends, other.ends), _add(self.change, other.change))
+        return self._build_result(other, _add(self.ends, other.ends), _add(self.change, other.change))
 
     def _divide(self, other: Interval) -> Interval:
-        """(u / v)′ = (u′ − (u / v) v′) / v, and a division by 0 is missing."""
+        """Bound a quotient, whose derivative is (u / v)′ = (u′ − (u / v) v′) / v. u / 0 is missing."""
         other = other.without(Interval.between(np.zeros(1), np.zeros(1)))
-        quotient = _quotient(self.ends, other.ends)
-        change = _quotient(_add(self.change, _negate(multiply(quotient, other.change))), other.ends)
-        return replace(self._joined(other, quotient, change), whole=False)
+        quotient = _divide_ends(self.ends, other.ends)
+        change = _divide_ends(_add(self.change, _negate(multiply(quotient, other.change))), other.ends)
+        return replace(self._build_result(other, quotient, change), whole=False)
 
     def apply(self, function: str) -> Interval:
-        """Apply `abs` or `ln`. The logarithm of a number that is not above 0 is missing."""
+        """Bound `abs` or `ln` of the value. The logarithm of a number that is not above 0 is missing."""
         if function == "abs":
             sign = np.where(self.low < 0, -1.0, 1.0), np.where((self.high > 0) | (self.low >= 0), 1.0, -1.0)
             low, high = np.maximum(np.maximum(self.low, -self.high), 0), np.maximum(-self.low, self.high)
             return replace(self, low=low, high=high, change=multiply(self.change, sign))
-        positive = np.maximum(self.low, _TINY), np.maximum(self.high, _TINY)
+        positive = np.maximum(self.low, _SMALLEST_POSITIVE), np.maximum(self.high, _SMALLEST_POSITIVE)
         low, high = (pl.Series(end).log().to_numpy() for end in positive)
-        logarithm = replace(self, low=low, high=high, change=_quotient(self.change, positive), whole=False)
-        return logarithm._missing_where(self.low <= 0, self.high <= 0, self.moves)
+        logarithm = replace(self, low=low, high=high, change=_divide_ends(self.change, positive), whole=False)
+        return logarithm._mark_missing(self.low <= 0, self.high <= 0, self.moves)
 
     def without(self, marker: Interval) -> Interval:
-        """Make a value missing where it equals the marker."""
-        may = (self.low <= marker.high) & (marker.low <= self.high) & ~marker.absent
-        must = (self.low == marker.high) & (marker.low == self.high) & ~marker.gap
-        return self.broadcast(len(may))._missing_where(may, must, self.moves | marker.moves | marker.flips)
+        """Bound the value once it is made missing wherever it equals the marker."""
+        may_be_missing = (self.low <= marker.high) & (marker.low <= self.high) & ~marker.absent
+        must_be_missing = (self.low == marker.high) & (marker.low == self.high) & ~marker.gap
+        return self.broadcast(len(may_be_missing))._mark_missing(
+            may_be_missing, must_be_missing, self.moves | marker.moves | marker.flips
+        )
 
     @property
     def ends(self) -> Ends:
+        """The least and the greatest value in each box."""
         return self.low, self.high
 
-    def _missing_where(self, may: Bools, must: Bools, moving: Bools) -> Interval:
-        absent = self.absent | must
-        flips = (self.flips | (may & moving)) & ~absent
-        return replace(self, gap=self.gap | may, absent=absent, flips=flips)
+    def _mark_missing(self, may_be_missing: Bools, must_be_missing: Bools, moving: Bools) -> Interval:
+        """Return the interval with further boxes in which the value may be, or must be, missing.
 
-    def _joined(self, other: Interval, ends: Ends, change: Ends) -> Interval:
+        `moving` says in which boxes the cause of that may come or go along the step.
+        """
+        absent = self.absent | must_be_missing
+        flips = (self.flips | (may_be_missing & moving)) & ~absent
+        return replace(self, gap=self.gap | may_be_missing, absent=absent, flips=flips)
+
+    def _build_result(self, other: Interval, ends: Ends, change: Ends) -> Interval:
+        """Return the interval of a binary operation with these bounds, missing where an operand is."""
         absent = self.absent | other.absent
         flips = (self.flips | other.flips) & ~absent
-        joined = Interval(*ends, self.gap | other.gap, absent, change, flips, self.whole and other.whole)
+        result = Interval(*ends, self.gap | other.gap, absent, change, flips, self.whole and other.whole)
         # After an overflow the model may compute ∞ − ∞ or 0 × ∞, which is missing.
         overflowed = np.isinf(self.low + self.high) | np.isinf(other.low + other.high)
         overflowed |= np.isnan(self.low + self.high + other.low + other.high)
-        return joined._missing_where(overflowed, absent, self.moves | other.moves)
+        return result._mark_missing(overflowed, absent, self.moves | other.moves)
 
 
 def multiply(one: Ends, other: Ends) -> Ends:
@@ -141,16 +173,20 @@ def _negate(ends: Ends) -> Ends:
 
 
 def _add(one: Ends, other: Ends) -> Ends:
+    """Add two intervals. An end that is ∞ − ∞ becomes unbounded."""
     low, high = one[0] + other[0], one[1] + other[1]
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
 
 
-def _quotient(dividend: Ends, divisor: Ends) -> Ends:
-    """Divide by the part of an interval that is not 0."""
+def _divide_ends(dividend: Ends, divisor: Ends) -> Ends:
+    """Divide one interval by another, leaving 0 out of the divisor."""
     low, high = divisor
-    across = (low < 0) & (high > 0)
-    low, high = np.where((low == 0) | across, _TINY, low), np.where((high == 0) | across, -_TINY, high)
+    spans_zero = (low < 0) & (high > 0)
+    low, high = (
+        np.where((low == 0) | spans_zero, _SMALLEST_POSITIVE, low),
+        np.where((high == 0) | spans_zero, -_SMALLEST_POSITIVE, high),
+    )
     quotients = np.array(np.broadcast_arrays(*(top / bottom for top in dividend for bottom in (low, high))))
     # A tiny dividend over a tiny divisor stays finite at the ends, so the whole range is taken there.
-    unknown = np.isnan(quotients).any(axis=0) | (across & ((dividend[0] != 0) | (dividend[1] != 0)))
+    unknown = np.isnan(quotients).any(axis=0) | (spans_zero & ((dividend[0] != 0) | (dividend[1] != 0)))
     return np.where(unknown, -np.inf, quotients.min(axis=0)), np.where(unknown, np.inf, quotients.max(axis=0))

@@ -1,4 +1,4 @@
-"""Reading a column as categorical levels, class labels, or yes and no."""
+"""Reading a column as categorical levels or class labels, or as flags, which are true or false."""
 
 from __future__ import annotations
 
@@ -26,15 +26,48 @@ from bayesdsl.columns.spelling import (
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.errors import listed, quoted
 
-# With this many rows for each different cell, looking up the different cells saves time.
-_REPEATS = 20
+# Above this many rows for each distinct cell, it saves time to look up only the distinct cells.
+_MIN_ROWS_PER_DISTINCT = 20
+
+
+FALSE, TRUE, NO_FLAG = 0, 1, 2
+_NOT_A_FLAG = -1
+
+
+@dataclass(frozen=True)
+class Levels(Reading):
+    """Reads a column as categorical levels. `declared` has the levels that the spec lists, if any.
+
+    In a file with decimal commas, a level such as 1,5 is read as 1.5.
+    """
+
+    declared: tuple[str, ...] | None = None
+
+    @property
+    def accepts(self) -> Accepted:
+        return Accepted("levels", declared=self.declared or ())
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
+        locale = conventions.locale
+        if (locale.decimal or locale.sniffed_decimal) == "," and column.dtype == pl.String:
+            column = column.str.replace(r"^\s*(-?[0-9]+),([0-9]+)\s*$", "$1.$2")
+        return Spelled(conventions.mask_markers(column))
+
+
+@dataclass(frozen=True)
+class ClockLevels(Levels):
+    """Reads levels, taking a timestamp in a time zone as its local clock time and not as an instant."""
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
+        return Spelled(local_clock(super().read(column, conventions).cells))
 
 
 @dataclass(frozen=True)
 class Spelled(Values):
-    """Cells as the table has them, null for a marker. Spellings are compared later, on distinct cells.
+    """Categorical cells as the table spells them, with null for a marker of a missing value.
 
-    With `codes`, row i is `distinct[codes[i]]`; without, `distinct` has a cell for every row.
+    Spellings are compared later, when only the distinct cells need it. With `codes`, row i has the cell
+    `distinct[codes[i]]`. Without, `distinct` has a cell for every row, repeats included.
     """
 
     distinct: pl.Series
@@ -42,10 +75,11 @@ class Spelled(Values):
 
     @property
     def cells(self) -> pl.Series:
+        """The cell of each row."""
         return self.distinct if self.codes is None else self.distinct.gather(self.codes)
 
     def factorized(self) -> tuple[Ints, pl.Series]:
-        """A code for each row, and the cells that the codes index."""
+        """Return a code for each row, and the distinct cells that the codes index."""
         return factorize(self.distinct) if self.codes is None else (self.codes, self.distinct)
 
     def missing(self) -> Bools:
@@ -63,49 +97,81 @@ class Spelled(Values):
     def columns(self) -> list[pl.Series]:
         return [self.cells]
 
-    def grouped(self, bins: int) -> Ints:
+    def level_codes(self) -> Ints:
         return self.factorized()[0]
 
     def shared(self, readings: Sequence[Reading]) -> Spelled:
         codes, distinct = self.factorized()
-        return Spelled(distinct, codes) if _REPEATS * len(distinct) < len(codes) else self
+        return Spelled(distinct, codes) if _MIN_ROWS_PER_DISTINCT * len(distinct) < len(codes) else self
 
 
 @dataclass(frozen=True)
-class Levels(Reading):
-    """Reads `Spelled` values."""
+class Flags(Reading):
+    """Reads a column as flags.
 
-    declared: tuple[str, ...] | None = None
+    By default it accepts the usual words, such as yes and no. `values` instead names the cells for false and
+    for true. With a `threshold`, the cells are numbers, and those above it are true.
+    """
+
+    values: tuple[str, str] | None = None
+    threshold: float | None = None
 
     @property
     def accepts(self) -> Accepted:
-        return Accepted("levels", declared=self.declared or ())
+        if self.threshold is not None:
+            return Accepted("numbers", thresholds=(self.threshold,))
+        return Accepted("flags", declared=self.values or ())
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
-        locale = conventions.locale
-        if (locale.decimal or locale.sniffed_decimal) == "," and column.dtype == pl.String:
-            column = column.str.replace(r"^\s*(-?[0-9]+),([0-9]+)\s*$", "$1.$2")
-        return Spelled(conventions.unmarked(column))
+    def read(self, column: pl.Series, conventions: Conventions) -> Flagged:
+        if self.threshold is not None:
+            measured = Numbers().read(column, conventions)
+            return Flagged(
+                np.where(measured.missing(), NO_FLAG, measured.numbers > self.threshold), measured.written_as
+            )
+        uses_defaults = self.values is None and not conventions.markers
+        if uses_defaults and column.dtype == pl.Boolean and not column.has_nulls():
+            return Flagged(column.cast(pl.Int64).to_numpy())
+        codes, distinct = factorize(column)
+        spelled = tidy(distinct)
+        flags = self._to_flag_codes(spelled, conventions)
+        if is_local(distinct.dtype):
+            by_clock = self._to_flag_codes(tidy(local_clock(distinct)), conventions)
+            flags = np.where(by_clock == _NOT_A_FLAG, flags, by_clock)
+        if (flags == _NOT_A_FLAG).any():
+            seen = sorted(set(spelled.filter(flags != NO_FLAG).head(4)))
+            raise self._build_error(flags[codes] == _NOT_A_FLAG, seen)
+        return Flagged(flags.take(codes))
 
+    def _to_flag_codes(self, spelled: pl.Series, conventions: Conventions) -> Ints:
+        """Return the flag code of each tidied spelling, or `_NOT_A_FLAG` if it has none."""
+        case_sensitive = conventions.case_sensitive and self.values is not None
+        words = FLAG_WORDS | {"0,0": False, "1,0": True}
+        if self.values is not None:
+            words = dict(zip(keys_of(self.values, case_sensitive), (False, True), strict=True))
+        code_by_key = {word: TRUE if value else FALSE for word, value in words.items()}
+        code_by_key |= dict.fromkeys(keys_of(conventions.markers, case_sensitive), NO_FLAG)
+        flags = [
+            code_by_key.get(key, NO_FLAG if key.lower() in USUAL_MARKERS else _NOT_A_FLAG)
+            for key in fold(spelled, case_sensitive).to_list()
+        ]
+        return np.array(flags, np.intp)
 
-@dataclass(frozen=True)
-class ClockLevels(Levels):
-    """Reads a timestamp in a zone as what its clock showed, and not as an instant."""
-
-    def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
-        return Spelled(local_clock(super().read(column, conventions).cells))
-
-
-FALSE, TRUE, NO_FLAG = 0, 1, 2
-_NOT_A_FLAG = -1
+    def _build_error(self, where: Bools, seen: Sequence[str]) -> UnreadableError:
+        """Return the error for cells that are not flags. If just two values were `seen`, suggest them."""
+        if self.values is not None:
+            fault = f"which is not one of {listed(self.values)}"
+            return UnreadableError(where, fault, "correct it, or declare the feature categorical")
+        values = f"[{', '.join(map(quoted, seen))}]" if len(seen) == 2 else "[for false, for true]"
+        advice = f"give the feature 'values: {values}' or a 'threshold', or declare it categorical"
+        return UnreadableError(where, "which is not a flag such as true/false, yes/no or 1/0", advice)
 
 
 @dataclass(frozen=True)
 class Flagged(Values):
-    """FALSE, TRUE or NO_FLAG for each row."""
+    """Boolean values, as the code `FALSE`, `TRUE` or, for a missing value, `NO_FLAG` in each row."""
 
     codes: Ints
-    # What was compared with a threshold.
+    # With a threshold, whether the cells that were compared with it were numbers, dates or times.
     written_as: WrittenAs | None = None
 
     def missing(self) -> Bools:
@@ -121,58 +187,5 @@ class Flagged(Values):
     def columns(self) -> list[pl.Series]:
         return [pl.Series(self.codes == TRUE).set(pl.Series(self.missing()), None)]
 
-    def grouped(self, bins: int) -> Ints:
+    def level_codes(self) -> Ints:
         return self.codes
-
-
-@dataclass(frozen=True)
-class Flags(Reading):
-    """Reads `Flagged` values: the usual words, two declared `values`, or numbers above a `threshold`."""
-
-    values: tuple[str, str] | None = None
-    threshold: float | None = None
-
-    @property
-    def accepts(self) -> Accepted:
-        if self.threshold is not None:
-            return Accepted("numbers", thresholds=(self.threshold,))
-        return Accepted("flags", declared=self.values or ())
-
-    def read(self, column: pl.Series, conventions: Conventions) -> Flagged:
-        if self.threshold is not None:
-            read = Numbers().read(column, conventions)
-            return Flagged(np.where(read.missing(), NO_FLAG, read.numbers > self.threshold), read.written_as)
-        plain = self.values is None and not conventions.markers
-        if plain and column.dtype == pl.Boolean and not column.has_nulls():
-            return Flagged(column.cast(pl.Int64).to_numpy())
-        codes, distinct = factorize(column)
-        spelled = tidy(distinct)
-        found = self._meanings(spelled, conventions)
-        if is_local(distinct.dtype):
-            by_clock = self._meanings(tidy(local_clock(distinct)), conventions)
-            found = np.where(by_clock == _NOT_A_FLAG, found, by_clock)
-        if (found == _NOT_A_FLAG).any():
-            seen = sorted(set(spelled.filter(found != NO_FLAG).head(4)))
-            raise self._refusal(found[codes] == _NOT_A_FLAG, seen)
-        return Flagged(found.take(codes))
-
-    def _meanings(self, spelled: pl.Series, conventions: Conventions) -> Ints:
-        exact = conventions.case_sensitive and self.values is not None
-        words = FLAG_WORDS | {"0,0": False, "1,0": True}
-        if self.values is not None:
-            words = dict(zip(keys_of(self.values, exact), (False, True), strict=True))
-        meaning = {word: TRUE if value else FALSE for word, value in words.items()}
-        meaning |= dict.fromkeys(keys_of(conventions.markers, exact), NO_FLAG)
-        found = [
-            meaning.get(key, NO_FLAG if key.lower() in USUAL_MARKERS else _NOT_A_FLAG)
-            for key in fold(spelled, exact).to_list()
-        ]
-        return np.array(found, np.intp)
-
-    def _refusal(self, where: Bools, seen: Sequence[str]) -> UnreadableError:
-        if self.values is not None:
-            fault = f"which is not one of {listed(self.values)}"
-            return UnreadableError(where, fault, "correct it, or declare the feature categorical")
-        values = f"[{', '.join(map(quoted, seen))}]" if len(seen) == 2 else "[for false, for true]"
-        advice = f"give the feature 'values: {values}' or a 'threshold', or declare it categorical"
-        return UnreadableError(where, "which is not a flag such as true/false, yes/no or 1/0", advice)

@@ -1,4 +1,4 @@
-"""A column of lists, or of text that a separator splits into lists."""
+"""Reading a column of lists, or of text that a separator splits into lists."""
 
 from __future__ import annotations
 
@@ -16,10 +16,62 @@ from bayesdsl.columns.unreadable import UnreadableError
 
 
 @dataclass(frozen=True)
-class Listed(Values):
-    """The elements of all rows, one after another: row i has `lengths[i]` of them.
+class Lists(Reading):
+    """Reads a column as lists, dropping missing elements.
 
-    Element j is `distinct[codes[j]]`, spelled as the table has it. None is missing.
+    A `separator` splits cells of text. It leaves the elements of a cell that is already a list whole.
+    """
+
+    separator: str | None = None
+
+    @property
+    def accepts(self) -> Accepted:
+        return Accepted("lists", separator=self.separator)
+
+    def read(self, column: pl.Series, conventions: Conventions) -> Listed:
+        lists = self._to_lists(column, conventions)
+        lengths = lists.list.len().fill_null(0).to_numpy().astype(np.intp)
+        elements = lists.explode(empty_as_null=False, keep_nulls=False)
+        if not holds_single_values(elements.dtype):
+            if lengths.any():
+                advice = "make each element a text, a number or a flag"
+                raise UnreadableError(lengths > 0, "whose elements are not single values", advice)
+            elements = strings([])
+        codes, distinct = factorize(elements.cast(pl.String) if elements.dtype == pl.Null else elements)
+        distinct = Levels().read(distinct, conventions).cells
+        if not (is_present := ~blank(distinct)).all():
+            kept = is_present[codes]
+            lengths = np.bincount(np.repeat(np.arange(len(lists)), lengths)[kept], minlength=len(lists))
+            distinct, codes = distinct.filter(is_present), (np.cumsum(is_present) - 1)[codes[kept]]
+        return Listed(distinct, codes, lengths, lists.is_null().to_numpy())
+
+    def _to_lists(self, column: pl.Series, conventions: Conventions) -> pl.Series:
+        """Return the column with a list type, and null for a missing cell."""
+        if column.dtype == pl.Array:
+            return column.arr.to_list()
+        if column.dtype == pl.List:
+            return column
+        if not holds_single_values(column.dtype):
+            if (present := column.is_not_null().to_numpy()).any():
+                raise UnreadableError(present, "which is not a list", "give every row a list of values")
+            column = strings([]).clear(len(column))
+        text = conventions.mask_markers(as_text(column))
+        present = ~blank(text)
+        if self.separator is None and present.any():
+            advice = "set 'separator' to split text, or 'columns' to read counts"
+            raise UnreadableError(present, "which is not a list", advice)
+        return text.set(pl.Series(~present), None).str.split(self.separator or "")
+
+
+@dataclass(frozen=True)
+class Listed(Values):
+    """A list of elements for each row, stored flat, with the elements of all rows one after another.
+
+    Attributes:
+        distinct: The distinct elements, spelled as the table has them. No element is missing.
+        codes: For each element, its index in `distinct`.
+        lengths: For each row, the number of its elements.
+        absent: For each row, whether it has no list. An empty list is a value, and is not missing.
     """
 
     distinct: pl.Series
@@ -38,19 +90,22 @@ class Listed(Values):
 
     def take(self, rows: Ints) -> Listed:
         lengths = self.lengths[rows]
-        moved = np.cumsum(self.lengths)[rows] - np.cumsum(lengths)
+        # How far each row's elements move towards the front of the flat array.
+        shifts = np.cumsum(self.lengths)[rows] - np.cumsum(lengths)
         used, codes = np.unique(
-            self.codes[np.arange(lengths.sum()) + moved.repeat(lengths)], return_inverse=True
+            self.codes[np.arange(lengths.sum()) + shifts.repeat(lengths)], return_inverse=True
         )
         return Listed(self.distinct.gather(used), codes, lengths, self.absent[rows])
 
     @classmethod
     def joined(cls, parts: Sequence[Listed]) -> Listed:
-        same, distinct = factorize(copied([as_text(part.distinct) for part in parts]))
+        merged_codes, distinct = factorize(copied([as_text(part.distinct) for part in parts]))
         starts = np.cumsum([0, *(len(part.distinct) for part in parts[:-1])])
         return cls(
             distinct,
-            same[np.concatenate([part.codes + start for part, start in zip(parts, starts, strict=True)])],
+            merged_codes[
+                np.concatenate([part.codes + start for part, start in zip(parts, starts, strict=True)])
+            ],
             np.concatenate([part.lengths for part in parts]),
             np.concatenate([part.absent for part in parts]),
         )
@@ -59,56 +114,14 @@ class Listed(Values):
         elements = pl.DataFrame({"row": self.rows, "element": as_text(self.distinct).gather(self.codes)})
         filled = elements.group_by("row", maintain_order=True).agg("element")["element"]
         lists = pl.concat([pl.Series("element", [[], None], pl.List(pl.String)), filled])
-        place = np.where(self.lengths > 0, np.cumsum(self.lengths > 0) + 1, self.absent)
-        return [lists.gather(place).alias("")]
+        # Index 0 is the empty list, 1 is null, and the rows with elements follow.
+        indices = np.where(self.lengths > 0, np.cumsum(self.lengths > 0) + 1, self.absent)
+        return [lists.gather(indices).alias("")]
 
     def text_bytes(self) -> int:
         return self.codes.nbytes + int(self.distinct.estimated_size())
 
 
-@dataclass(frozen=True)
-class Lists(Reading):
-    """Reads `Listed` values. A `separator` splits text, and leaves the elements of a list whole."""
-
-    separator: str | None = None
-
-    @property
-    def accepts(self) -> Accepted:
-        return Accepted("lists", separator=self.separator)
-
-    def read(self, column: pl.Series, conventions: Conventions) -> Listed:
-        lists = self._lists(column, conventions)
-        lengths = lists.list.len().fill_null(0).to_numpy().astype(np.intp)
-        elements = lists.explode(empty_as_null=False, keep_nulls=False)
-        if not holds_single_values(elements.dtype):
-            if lengths.any():
-                advice = "make each element a text, a number or a flag"
-                raise UnreadableError(lengths > 0, "whose elements are not single values", advice)
-            elements = strings([])
-        codes, distinct = factorize(elements.cast(pl.String) if elements.dtype == pl.Null else elements)
-        distinct = Levels().read(distinct, conventions).cells
-        if not (real := ~blank(distinct)).all():
-            kept = real[codes]
-            lengths = np.bincount(np.repeat(np.arange(len(lists)), lengths)[kept], minlength=len(lists))
-            distinct, codes = distinct.filter(real), (np.cumsum(real) - 1)[codes[kept]]
-        return Listed(distinct, codes, lengths, lists.is_null().to_numpy())
-
-    def _lists(self, column: pl.Series, conventions: Conventions) -> pl.Series:
-        if column.dtype == pl.Array:
-            return column.arr.to_list()
-        if column.dtype == pl.List:
-            return column
-        if not holds_single_values(column.dtype):
-            if (present := column.is_not_null().to_numpy()).any():
-                raise UnreadableError(present, "which is not a list", "give every row a list of values")
-            column = strings([]).clear(len(column))
-        text = conventions.unmarked(as_text(column))
-        present = ~blank(text)
-        if self.separator is None and present.any():
-            advice = "set 'separator' to split text, or 'columns' to read counts"
-            raise UnreadableError(present, "which is not a list", advice)
-        return text.set(pl.Series(~present), None).str.split(self.separator or "")
-
-
 def holds_single_values(dtype: pl.DataType) -> bool:
+    """Return whether a type is scalar: not a list, a struct, bytes or a Python object."""
     return not dtype.is_nested() and dtype.base_type() not in (pl.Object, pl.Binary)

@@ -1,4 +1,9 @@
-"""When two values are the same level or label. Callers pass distinct values, never whole columns."""
+"""Deciding when two cells are the same level or label.
+
+A cell goes through three steps. `as_text` writes a value of any type as text. `tidy` gives the spelling that
+is shown to the user. `fold` gives the *key*, by which spellings are compared. These steps are slow, so
+callers pass the distinct values of a column where they can.
+"""
 
 from __future__ import annotations
 
@@ -10,34 +15,25 @@ from functools import lru_cache
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, factorize
-from bayesdsl._utils.cache import remembered, remembered_by_cell
+from bayesdsl._utils.cache import cache_by_cell, remembered
 
 FLAG_WORDS = {
     **dict.fromkeys(("0", "false", "no", "n", "f"), False),
     **dict.fromkeys(("1", "true", "yes", "y", "t"), True),
 }
-# Missing in numeric and flag columns, in any case. Elsewhere these may be real values.
+# These mean a missing value in numeric and flag columns, in any letter case. Elsewhere they may be real.
 USUAL_MARKERS = (
     *("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "missing"),
     *("?", "-", "--", "–", "—", ".", "\\n"),
     # A spreadsheet's errors, which are missing in a workbook too.
     *("#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
 )
+# A whole number written with a fraction of zeros, such as 1.0.
 WHOLE_DECIMAL = r"^(0|-?[1-9][0-9]*)\.0+$"
 
 
-def is_local(dtype: pl.DataType) -> bool:
-    """Whether these are timestamps in a zone other than UTC."""
-    return isinstance(dtype, pl.Datetime) and dtype.time_zone not in (None, "UTC")
-
-
-def local_clock(values: pl.Series) -> pl.Series:
-    """Timestamps as the clock of their own zone showed them. Other values stay as they are."""
-    return values.dt.replace_time_zone(None) if is_local(values.dtype) else values
-
-
 def as_text(values: pl.Series) -> pl.Series:
-    """Values of any scalar type as the text that a file would hold. NaN becomes null."""
+    """Return values of any scalar type as the text that a file would hold. NaN becomes null."""
     dtype = values.dtype
     if dtype == pl.String:
         return values
@@ -56,66 +52,72 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
-def composed(text: pl.Series) -> pl.Series:
-    """NFC, which is slow enough to be worth skipping for ASCII."""
-    foreign = text.str.len_bytes() != text.str.len_chars()
-    if not foreign.any():
-        return text
-    return text.clear(len(text)).zip_with(~foreign, text).str.normalize("NFC").zip_with(foreign, text)
-
-
 def tidy(values: pl.Series) -> pl.Series:
-    """The spelling that is shown: trimmed, NFC, `1.0` as `1`, and '' for a missing value."""
-    return _tidied(as_text(values))
+    """Return the spelling that is shown: trimmed, in NFC, with 1.0 as 1, and '' for a missing value."""
+    return _tidy_text(as_text(values))
 
 
-@remembered_by_cell
-def _tidied(text: pl.Series) -> pl.Series:
-    return composed(text.fill_null("").str.strip_chars()).str.replace(WHOLE_DECIMAL, "$1")
+@cache_by_cell
+def _tidy_text(text: pl.Series) -> pl.Series:
+    return normalize_nfc(text.fill_null("").str.strip_chars()).str.replace(WHOLE_DECIMAL, "$1")
 
 
-@remembered_by_cell
-def _lowered(text: pl.Series) -> pl.Series:
-    return text.str.to_lowercase()
+def normalize_nfc(text: pl.Series) -> pl.Series:
+    """Return the text in Unicode's NFC form. That is slow, so cells of ASCII are skipped."""
+    non_ascii = text.str.len_bytes() != text.str.len_chars()
+    if not non_ascii.any():
+        return text
+    return text.clear(len(text)).zip_with(~non_ascii, text).str.normalize("NFC").zip_with(non_ascii, text)
 
 
 def fold(tidied: pl.Series, case_sensitive: bool) -> pl.Series:
-    """The key by which tidied spellings are compared."""
-    return tidied if case_sensitive else _lowered(tidied)
+    """Return the keys by which tidied spellings are compared: in lower case, unless case matters."""
+    return tidied if case_sensitive else _to_lowercase(tidied)
+
+
+@cache_by_cell
+def _to_lowercase(text: pl.Series) -> pl.Series:
+    return text.str.to_lowercase()
 
 
 def keys_of(values: Iterable[str], case_sensitive: bool) -> tuple[str, ...]:
-    """The keys of a few spellings, such as those that a spec declares."""
-    return _keys_of(tuple(values), case_sensitive)
+    """Return the keys of a few spellings, such as those that a spec declares."""
+    return _compute_keys(tuple(values), case_sensitive)
 
 
 @lru_cache(maxsize=256)
-def _keys_of(values: tuple[str, ...], case_sensitive: bool) -> tuple[str, ...]:
+def _compute_keys(values: tuple[str, ...], case_sensitive: bool) -> tuple[str, ...]:
     return tuple(fold(tidy(strings(values)), case_sensitive)) if values else ()
 
 
-def strings(values: Iterable[str | None]) -> pl.Series:
-    """A String series, also when there are no values to show the type."""
-    return pl.Series(list(values), dtype=pl.String)
+def is_local(dtype: pl.DataType) -> bool:
+    """Return whether this is the type of timestamps in a zone other than UTC."""
+    return isinstance(dtype, pl.Datetime) and dtype.time_zone not in (None, "UTC")
+
+
+def local_clock(values: pl.Series) -> pl.Series:
+    """Return timestamps as the clock of their own zone showed them. Other values stay as they are."""
+    return values.dt.replace_time_zone(None) if is_local(values.dtype) else values
 
 
 def repeated(values: Sequence[str], case_sensitive: bool) -> list[str]:
-    """The values that are another spelling of an earlier one."""
-    first: dict[str, int] = {}
+    """Return the values that have the same key as an earlier one."""
+    first_index: dict[str, int] = {}
     return [
-        values[at]
-        for at, key in enumerate(keys_of(values, case_sensitive))
-        if first.setdefault(key, at) != at
+        values[index]
+        for index, key in enumerate(keys_of(values, case_sensitive))
+        if first_index.setdefault(key, index) != index
     ]
 
 
 @remembered
 def any_repeated(keys: pl.Series) -> bool:
+    """Return whether any key occurs more than once."""
     return len(factorize(keys)[1]) < len(keys)
 
 
 def commonest_spellings(tidied: pl.Series, weight: Floats, case_sensitive: bool) -> pl.Series:
-    """For each key but '', the spelling with the most weight, or the first in sorted order of those."""
+    """Return one spelling for each key but '': that with the most weight, or of those the first in order."""
     keys = fold(tidied, case_sensitive)
     if any_repeated(keys):
         tidied = (
@@ -129,13 +131,13 @@ def commonest_spellings(tidied: pl.Series, weight: Floats, case_sensitive: bool)
 
 
 def flag_twins(keys: Iterable[str]) -> tuple[str, str] | None:
-    """A boolean and the number for it, such as true and 1, if both are among these keys."""
+    """Return a boolean and the number for it, such as true and 1, if both are among these keys, or None."""
     present = {key.lower() for key in keys}
     return next((pair for pair in (("true", "1"), ("false", "0")) if present.issuperset(pair)), None)
 
 
 def bare(label: str) -> str:
-    """A label without the marks that are typed by accident."""
+    """Return a label without the case, separators and outer punctuation in which a typo might differ."""
     return re.sub(r"(?<=\w)[\s_-]+(?=\w)", "", unicodedata.normalize("NFKC", label).lower()).strip(
         " .,;:!'\"`"
     )
@@ -143,10 +145,18 @@ def bare(label: str) -> str:
 
 @remembered
 def blank(cells: pl.Series) -> Bools:
-    """Which cells are null, NaN, empty or only spaces."""
+    """Return whether each cell is null, NaN, empty or only spaces."""
     return (as_text(cells).fill_null("").str.strip_chars() == "").to_numpy()
 
 
+def strings(values: Iterable[str | None]) -> pl.Series:
+    """Return a Series of type String, even when there are no values to show the type."""
+    return pl.Series(list(values), dtype=pl.String)
+
+
 def copied(parts: Sequence[pl.Series]) -> pl.Series:
-    """Strings joined into one Series. A gathered Series points into its whole batch; a copy lets that go."""
+    """Concatenate columns of strings into a Series that owns its memory.
+
+    Strings that were gathered from a batch point into it, and would keep all of it in memory.
+    """
     return pl.concat([part.alias("") for part in parts], rechunk=True) + ""

@@ -1,4 +1,9 @@
-"""Reading a column of free text, and tokenising it into words or character n-grams."""
+"""Reading a column of free text, and tokenising it into a bag of words or character n-grams.
+
+`Text` reads a column as `Documents`, one for each row. `bag_of` tokenises them under the options of a
+`Tokenising`, and gives a `Bag`, which is a sparse document-term matrix. For explanations, `words_over`
+assigns character n-grams back to the words that they came from.
+"""
 
 from __future__ import annotations
 
@@ -14,10 +19,10 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize, number_keys
 from bayesdsl._utils.cache import remembered
 from bayesdsl.columns.base import Accepted, Conventions, Reading, Values
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.spelling import as_text, blank, composed, copied, strings
+from bayesdsl.columns.spelling import as_text, blank, copied, normalize_nfc, strings
 from bayesdsl.columns.unreadable import UnreadableError
 
-_PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
+_TOKEN_PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
 
 _PICTURE, _FLAG_LETTER, _KEYCAP = r"\p{Extended_Pictographic}", r"\p{Regional_Indicator}", r"\x{20E3}"
 # A flag, a keycap, or pictures tied by zero-width joiners, with the tags that name a region.
@@ -28,16 +33,21 @@ EMOJI = (
 # Variation selectors and skin tones, which change only how an emoji is drawn.
 EMOJI_STYLES = r"[\x{FE0E}\x{FE0F}\x{1F3FB}-\x{1F3FF}]"
 # The first alternative that matches is also the longest, so every regex engine cuts alike.
-_WITH_EMOJI = {
+_TOKEN_PATTERNS_WITH_EMOJI = {
     "word": rf"{EMOJI}|[^\W{_PICTURE}{_FLAG_LETTER}{_KEYCAP}]+",
     "whitespace": rf"{EMOJI}|[^\s{_PICTURE}{_FLAG_LETTER}{_KEYCAP}]+",
     "char": rf"{EMOJI}|[\s\S]",
 }
 
 
+# A run of characters is not a word if it is longer than this and the whole text, or in an unspaced script.
+_LONGEST_WORD = 30
+_UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+
+
 @dataclass(frozen=True)
 class Tokenising:
-    """How text is cut into tokens."""
+    """The options that say how text is split into tokens, as a text feature's spec gives them."""
 
     tokenizer: Literal["word", "whitespace", "char"] = "word"
     pattern: str | None = None
@@ -48,202 +58,31 @@ class Tokenising:
 
     @property
     def regex(self) -> str:
-        """What matches one token."""
-        return self.pattern or (_WITH_EMOJI if self.emoji else _PATTERNS)[self.tokenizer]
+        """The regular expression that matches one token."""
+        return self.pattern or (_TOKEN_PATTERNS_WITH_EMOJI if self.emoji else _TOKEN_PATTERNS)[self.tokenizer]
 
     @property
     def joiner(self) -> str:
-        """What stands between the parts of an n-gram."""
+        """The text between the tokens of an n-gram."""
         return "" if self.tokenizer == "char" else " "
 
     @property
     def cost(self) -> int:
-        """The memory that a byte of text takes to tokenise, if plain words take 1."""
+        """The memory that it takes to tokenise a byte of text, relative to single words."""
         return self.ngrams[1] * (2 if self.tokenizer == "char" else 1)
 
     def never_matched(self) -> list[str]:
-        """The stop words that are no token, and so drop nothing."""
+        """Return the stop words that the tokenizer never gives as one token, and so drop nothing."""
         words = strings(self.stop_words)
         bag = bag_of(words, replace(self, stop_words=(), ngrams=(1, 1)))
-        whole = bag.tokens.gather(bag.token) == prepared(words, self).gather(bag.document)
-        matched = set(bag.document[whole.to_numpy()].tolist())
-        return [word for at, word in enumerate(self.stop_words) if at not in matched and word.strip()]
-
-
-@dataclass(frozen=True)
-class Bag:
-    """The tokens of `size` documents, as entries in document order. A token may have several entries."""
-
-    size: int
-    tokens: pl.Series
-    document: Ints
-    token: Ints
-    # How often each entry occurs, and what it counts for once scaled by length. None means 1.
-    occurrences: Floats | None = None
-    amount: Floats | None = None
-
-    def take(self, documents: Ints) -> Bag:
-        """The plain occurrences in some of the documents, which are given in ascending order."""
-        position = np.full(self.size, -1)
-        position[documents] = np.arange(len(documents))
-        kept = np.flatnonzero(position[self.document] >= 0)
-        used, token = np.unique(self.token[kept], return_inverse=True)
-        return Bag(len(documents), self.tokens.gather(used), position[self.document[kept]], token)
-
-
-def overlong(text: pl.Series, options: Tokenising) -> Bools | None:
-    """Which cells have too many tokens, if any has."""
-    most = limits.CELL_TOKENS // options.ngrams[1]
-    if text.estimated_size() <= most or not (text.str.len_bytes() > most).any():
-        return None
-    tokens = text.str.count_matches(options.regex)
-    return (tokens > most).fill_null(False).to_numpy() if (tokens > most).any() else None
-
-
-def prepared(text: pl.Series, options: Tokenising) -> pl.Series:
-    """Text as the tokenizer sees it."""
-    text = composed(text)
-    if options.lowercase:
-        text = text.str.to_lowercase()
-    return text.str.replace_all(EMOJI_STYLES, "") if options.emoji else text
-
-
-@remembered
-def bag_of(text: pl.Series, options: Tokenising) -> Bag:
-    """Tokenise, drop stop words, and form n-grams."""
-    document, words = _split(prepared(text.fill_null("") if text.has_nulls() else text, options), options)
-    token, tokens = factorize(words)
-    if options.stop_words:
-        stopped = tokens.is_in(prepared(strings(options.stop_words), options).to_list()).to_numpy()
-        kept = ~stopped[token]
-        document, token = document[kept], token[kept]
-    bag = Bag(len(text), tokens, document, token)
-    return bag if options.ngrams == (1, 1) else _ngrams(bag, options)
-
-
-def _split(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series]:
-    if options.tokenizer == "char":
-        text = text.str.replace_all(r"\s+", " ").str.strip_chars()
-        return _flattened(text.str.extract_all(options.regex) if options.emoji else text.str.split(""))
-    return _flattened(text.str.extract_all(options.regex))
-
-
-def _flattened(lists: pl.Series) -> tuple[Ints, pl.Series]:
-    document = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
-    words = lists.explode(empty_as_null=False)
-    # A user's pattern may match the empty string.
-    real = words.str.len_bytes() > 0
-    return (document, words) if real.all() else (document[real.to_numpy()], words.filter(real))
-
-
-def _ngrams(words: Bag, options: Tokenising) -> Bag:
-    """Grow n-grams as pairs of codes, and spell out only the distinct ones."""
-    shortest, longest = options.ngrams
-    starts, code, spelled = np.arange(len(words.token)), words.token, words.tokens
-    last_of_document = np.diff(words.document, append=-1) != 0
-    found: list[tuple[Ints, Ints]] = []
-    tokens = strings([])
-    for size in range(1, longest + 1):
-        if size > 1:
-            can_grow = ~last_of_document[starts + size - 2]
-            starts, head = starts[can_grow], code[can_grow]
-            tail = words.token[starts + size - 1]
-            code, owners = number_keys(head * len(words.tokens) + tail)
-            spelled = spelled[head[owners]] + options.joiner + words.tokens[tail[owners]]
-        if size >= shortest:
-            found.append((words.document[starts], code + len(tokens)))
-            tokens = pl.concat([tokens, spelled.alias("")], rechunk=True)
-    document, token = (np.concatenate(column) for column in zip(*found, strict=True))
-    if options.pattern is not None or options.emoji:
-        # Tokens that hold spaces, or that are joined without any, can spell one n-gram in two ways.
-        same, tokens = factorize(tokens)
-        token = same[token]
-    order = np.argsort(document, kind="stable")
-    return Bag(words.size, tokens, document[order], token[order])
-
-
-def ngram_spans(document: Ints, options: Tokenising) -> tuple[Ints, Ints]:
-    """The first token and the size of each n-gram of these tokens, in the order of `bag_of`'s entries."""
-    sizes = range(options.ngrams[0], options.ngrams[1] + 1)
-    fitting = [
-        np.flatnonzero(document[size - 1 :] == document[: max(0, len(document) - size + 1)]) for size in sizes
-    ]
-    start, size = np.concatenate(fitting), np.repeat(sizes, [len(own) for own in fitting])
-    order = np.argsort(document[start], kind="stable")
-    return start[order], size[order]
-
-
-def weighed(bag: Bag, binary: bool, normalize: str) -> Bag:
-    """Apply `binary` and `normalize` to a bag of plain occurrences."""
-    if not binary and normalize == "none":
-        return bag
-    width = max(1, len(bag.tokens))
-    pairs = np.sort(bag.document * width + bag.token)
-    first = np.flatnonzero(np.diff(pairs, prepend=-1))
-    document, token = np.divmod(pairs[first], width)
-    counts = np.ones(len(first)) if binary else np.diff(first, append=len(pairs)).astype(np.float64)
-    amount = counts
-    if normalize == "l1":
-        amount = counts / np.bincount(document, counts)[document]
-    elif normalize == "l2":
-        amount = counts / np.sqrt(np.bincount(document, counts * counts))[document]
-    return Bag(bag.size, bag.tokens, document, token, counts, amount)
-
-
-# A longer run of characters is no word if it is the whole text, nor is one in a script that has no spaces.
-_LONGEST_WORD = 30
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
-
-
-def distinct_by_row(row: Ints, names: pl.Series, name: Ints) -> tuple[Ints, pl.Series, Ints]:
-    """The different pairs of a row and `names[name]`, sorted by both, and the place of each given pair."""
-    rank, width = names.rank("dense").to_numpy().astype(np.intp), len(names) + 1
-    _, first, place = np.unique(row * width + rank[name], return_index=True, return_inverse=True)
-    return row[first], names.gather(name[first]), place
-
-
-def words_over(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series, Any]:
-    """The different words of each row, and their shares of its different n-grams, as words by n-grams.
-
-    An n-gram is shared by its characters that are not spaces. Outside any word, it stands for itself.
-    """
-    from scipy.sparse import csr_array
-
-    characters, grams = bag_of(text, replace(options, ngrams=(1, 1))), bag_of(text, options)
-    is_space = (characters.tokens == " ").to_numpy()[characters.token]
-    run, runs = _runs(characters, is_space)
-    row_of_run = characters.document[np.diff(run, prepend=-1) != 0]
-    long = (runs.str.len_chars() > _LONGEST_WORD).to_numpy()
-    is_word = ~(long & (np.bincount(row_of_run)[row_of_run] == 1)) & ~runs.str.contains(_UNSPACED).to_numpy()
-    runs = (runs.str.head(_LONGEST_WORD) + "...").zip_with(pl.Series(long), runs)
-    start, size = ngram_spans(characters.document, options)
-    # One entry for each character of each n-gram. A lone space counts for the word before it.
-    gram = np.arange(len(start)).repeat(size)
-    character = np.arange(len(gram)) + (start - np.cumsum(size) + size).repeat(size)
-    counts = ~is_space[character] | (np.bincount(gram, ~is_space[character]) == 0)[gram]
-    gram, within = gram[counts], run[character[counts]]
-    name = np.where(is_word[within], within, len(runs) + grams.token[gram])
-    row, names, word = distinct_by_row(grams.document[gram], pl.concat([runs, grams.tokens.alias("")]), name)
-    pieces, _, piece = distinct_by_row(grams.document, grams.tokens, grams.token)
-    share = 1 / (np.bincount(gram)[gram] * np.bincount(piece)[piece[gram]])
-    return row, names, csr_array((share, (word, piece[gram])), shape=(len(row), len(pieces)))
-
-
-def _runs(characters: Bag, is_space: Bools) -> tuple[Ints, pl.Series]:
-    """The run between spaces that each character is in or follows, and each without punctuation around it."""
-    starts = np.diff(characters.document, prepend=-1) != 0
-    starts[1:] |= is_space[:-1]
-    run = np.cumsum(starts) - 1
-    frame = pl.DataFrame({"run": run, "character": characters.tokens.gather(characters.token)})
-    whole = pl.col("character").str.join("").str.strip_chars()
-    runs = frame.group_by("run", maintain_order=True).agg(whole)["character"].alias("")
-    bare = runs.str.replace_all(r"^\p{P}+|\p{P}+$", "")
-    return run, bare.zip_with(bare != "", runs)
+        is_whole_word = bag.tokens.gather(bag.token) == prepared(words, self).gather(bag.document)
+        matched = set(bag.document[is_whole_word.to_numpy()].tolist())
+        return [word for index, word in enumerate(self.stop_words) if index not in matched and word.strip()]
 
 
 @dataclass(frozen=True)
 class Text(Reading):
-    """Reads `Documents`."""
+    """Reads a column as free text, to be tokenised and counted with these options."""
 
     tokenising: Tokenising = field(default=Tokenising())
     binary: bool = False
@@ -254,29 +93,67 @@ class Text(Reading):
         return Accepted("text", words=self.tokenising.stop_words, cost=self.tokenising.cost)
 
     def read(self, column: pl.Series, conventions: Conventions) -> Documents:
-        text = as_text(conventions.unmarked(column))
-        if (where := overlong(text, self.tokenising)) is not None:
+        text = as_text(conventions.mask_markers(column))
+        if (where := _find_overlong_cells(text, self.tokenising)) is not None:
             fault = f"which is over the limit of {limits.CELL_TOKENS:,} tokens and n-grams in a cell"
             raise UnreadableError(where, fault, "shorten it, or use words or shorter n-grams")
         return Documents(text, self)
 
 
 @dataclass(frozen=True)
-class Characters(Reading):
-    """Reads how many characters a text has once it is trimmed. An empty text is missing."""
+class LengthReading(Reading):
+    """Reads the number of characters in each text once it is trimmed. An empty text is missing."""
 
     @property
     def accepts(self) -> Accepted:
         return Accepted("text")
 
     def read(self, column: pl.Series, conventions: Conventions) -> Measured:
-        length = as_text(conventions.unmarked(column)).str.strip_chars().str.len_chars()
+        length = as_text(conventions.mask_markers(column)).str.strip_chars().str.len_chars()
         return Measured(length.replace(0, None).cast(pl.Float64).to_numpy())
 
 
 @dataclass(frozen=True)
+class Bag:
+    """A sparse document-term matrix, as entries in document order.
+
+    A token may have several entries in one document.
+
+    Attributes:
+        size: The number of documents, including those without tokens.
+        tokens: The text of the distinct tokens.
+        document: For each entry, the index of its document.
+        token: For each entry, its index in `tokens`.
+        occurrences: For each entry, how often it occurs. None means once each.
+        amount: For each entry, its count after normalising by the document's length. None means 1 each.
+    """
+
+    size: int
+    tokens: pl.Series
+    document: Ints
+    token: Ints
+    # How often each entry occurs, and what it counts for once scaled by length. None means 1.
+    occurrences: Floats | None = None
+    amount: Floats | None = None
+
+    def take(self, documents: Ints) -> Bag:
+        """Return the bag of some documents, given in ascending order. Each entry must be one occurrence."""
+        position = np.full(self.size, -1)
+        position[documents] = np.arange(len(documents))
+        kept = np.flatnonzero(position[self.document] >= 0)
+        used, token = np.unique(self.token[kept], return_inverse=True)
+        return Bag(len(documents), self.tokens.gather(used), position[self.document[kept]], token)
+
+
+@dataclass(frozen=True)
 class Documents(Values):
-    """A text for each row. It is tokenised when `bag` is first asked for, unless `tokens` has them."""
+    """A text for each row, which is tokenised when `bag` is first needed.
+
+    Attributes:
+        text: The text of each row.
+        reading: The options for tokenising and counting.
+        tokens: The tokens before `binary` and `normalize` apply, if they were computed in advance.
+    """
 
     text: pl.Series
     reading: Text
@@ -286,9 +163,10 @@ class Documents(Values):
 
     @property
     def bag(self) -> Bag:
+        """The token counts of each row, with `binary` and `normalize` applied."""
         if not self._bag:
             tokens = self.tokens or bag_of(self.text, self.reading.tokenising)
-            self._bag.append(weighed(tokens, self.reading.binary, self.reading.normalize))
+            self._bag.append(_weight_counts(tokens, self.reading.binary, self.reading.normalize))
         return self._bag[0]
 
     def missing(self) -> Bools:
@@ -314,3 +192,183 @@ class Documents(Values):
         if self.tokens and reading.tokenising == self.reading.tokenising:
             return Documents(self.text, reading, self.tokens)
         return Documents(self.text, reading, bag_of(self.text, reading.tokenising))
+
+
+@remembered
+def bag_of(text: pl.Series, options: Tokenising) -> Bag:
+    """Tokenise each text, drop stop words and form n-grams. The bag has an entry for each occurrence."""
+    document, words = _split_tokens(
+        prepared(text.fill_null("") if text.has_nulls() else text, options), options
+    )
+    token, tokens = factorize(words)
+    if options.stop_words:
+        stopped = tokens.is_in(prepared(strings(options.stop_words), options).to_list()).to_numpy()
+        kept = ~stopped[token]
+        document, token = document[kept], token[kept]
+    bag = Bag(len(text), tokens, document, token)
+    return bag if options.ngrams == (1, 1) else _build_ngrams(bag, options)
+
+
+def prepared(text: pl.Series, options: Tokenising) -> pl.Series:
+    """Return the text as the tokenizer sees it: in NFC, with `lowercase` and `emoji` applied."""
+    text = normalize_nfc(text)
+    if options.lowercase:
+        text = text.str.to_lowercase()
+    return text.str.replace_all(EMOJI_STYLES, "") if options.emoji else text
+
+
+def _split_tokens(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series]:
+    """Split prepared text into tokens, and return the document and the text of each."""
+    if options.tokenizer == "char":
+        text = text.str.replace_all(r"\s+", " ").str.strip_chars()
+        return _flatten_tokens(text.str.extract_all(options.regex) if options.emoji else text.str.split(""))
+    return _flatten_tokens(text.str.extract_all(options.regex))
+
+
+def _flatten_tokens(lists: pl.Series) -> tuple[Ints, pl.Series]:
+    """Return the document and the text of each non-empty token, given a list of them for each document."""
+    document = np.repeat(np.arange(len(lists)), lists.list.len().to_numpy())
+    words = lists.explode(empty_as_null=False)
+    # A user's pattern may match the empty string.
+    non_empty = words.str.len_bytes() > 0
+    return (document, words) if non_empty.all() else (document[non_empty.to_numpy()], words.filter(non_empty))
+
+
+def _build_ngrams(words: Bag, options: Tokenising) -> Bag:
+    """Return the bag of n-grams, given that of single tokens in the order of the text.
+
+    An n-gram is coded as the pair of its first n − 1 tokens and its last one, so that only the distinct
+    n-grams need to be spelled out as text.
+    """
+    shortest, longest = options.ngrams
+    starts, code, spellings = np.arange(len(words.token)), words.token, words.tokens
+    last_of_document = np.diff(words.document, append=-1) != 0
+    entries: list[tuple[Ints, Ints]] = []
+    tokens = strings([])
+    for size in range(1, longest + 1):
+        if size > 1:
+            can_grow = ~last_of_document[starts + size - 2]
+            starts, prefix = starts[can_grow], code[can_grow]
+            last_word = words.token[starts + size - 1]
+            code, representatives = number_keys(prefix * len(words.tokens) + last_word)
+            spellings = (
+                spellings[prefix[representatives]] + options.joiner + words.tokens[last_word[representatives]]
+            )
+        if size >= shortest:
+            entries.append((words.document[starts], code + len(tokens)))
+            tokens = pl.concat([tokens, spellings.alias("")], rechunk=True)
+    document, token = (np.concatenate(column) for column in zip(*entries, strict=True))
+    if options.pattern is not None or options.emoji:
+        # Tokens that hold spaces, or that are joined without any, can spell one n-gram in two ways.
+        merged_codes, tokens = factorize(tokens)
+        token = merged_codes[token]
+    order = np.argsort(document, kind="stable")
+    return Bag(words.size, tokens, document[order], token[order])
+
+
+def _weight_counts(bag: Bag, binary: bool, normalize: str) -> Bag:
+    """Apply the options `binary` and `normalize` to a bag with an entry for each occurrence.
+
+    With `binary`, each count c of a token in a document becomes 1. The amount is then c / Σc for "l1" and c /
+    √Σc² for "l2", where the sums are over the document.
+    """
+    if not binary and normalize == "none":
+        return bag
+    width = max(1, len(bag.tokens))
+    pairs = np.sort(bag.document * width + bag.token)
+    first = np.flatnonzero(np.diff(pairs, prepend=-1))
+    document, token = np.divmod(pairs[first], width)
+    counts = np.ones(len(first)) if binary else np.diff(first, append=len(pairs)).astype(np.float64)
+    amount = counts
+    if normalize == "l1":
+        amount = counts / np.bincount(document, counts)[document]
+    elif normalize == "l2":
+        amount = counts / np.sqrt(np.bincount(document, counts * counts))[document]
+    return Bag(bag.size, bag.tokens, document, token, counts, amount)
+
+
+def _find_overlong_cells(text: pl.Series, options: Tokenising) -> Bools | None:
+    """Return whether each cell has more tokens than the limit allows, or None if no cell has."""
+    limit = limits.CELL_TOKENS // options.ngrams[1]
+    if text.estimated_size() <= limit or not (text.str.len_bytes() > limit).any():
+        return None
+    token_counts = text.str.count_matches(options.regex)
+    return (token_counts > limit).fill_null(False).to_numpy() if (token_counts > limit).any() else None
+
+
+def words_over(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series, Any]:
+    """Share out each row's character n-grams among the words that they overlap.
+
+    Return the row and the text of each row's distinct words, and a sparse matrix of those words by each row's
+    distinct n-grams, whose columns sum to 1. An n-gram is shared equally by its characters that are not
+    spaces. Outside any word, as in a script without spaces, it stands for itself.
+    """
+    from scipy.sparse import csr_array
+
+    characters, ngrams = bag_of(text, replace(options, ngrams=(1, 1))), bag_of(text, options)
+    is_space = (characters.tokens == " ").to_numpy()[characters.token]
+    run, runs = _find_runs(characters, is_space)
+    row_of_run = characters.document[np.diff(run, prepend=-1) != 0]
+    is_long = (runs.str.len_chars() > _LONGEST_WORD).to_numpy()
+    is_word = (
+        ~(is_long & (np.bincount(row_of_run)[row_of_run] == 1))
+        & ~runs.str.contains(_UNSPACED_SCRIPT).to_numpy()
+    )
+    runs = (runs.str.head(_LONGEST_WORD) + "...").zip_with(pl.Series(is_long), runs)
+    start, size = _find_ngram_spans(characters.document, options)
+    # One entry for each character of each n-gram. A lone space counts for the word before it.
+    ngram = np.arange(len(start)).repeat(size)
+    character = np.arange(len(ngram)) + (start - np.cumsum(size) + size).repeat(size)
+    is_counted = ~is_space[character] | (np.bincount(ngram, ~is_space[character]) == 0)[ngram]
+    ngram, run_of_entry = ngram[is_counted], run[character[is_counted]]
+    name_index = np.where(is_word[run_of_entry], run_of_entry, len(runs) + ngrams.token[ngram])
+    row, names, word = distinct_by_row(
+        ngrams.document[ngram], pl.concat([runs, ngrams.tokens.alias("")]), name_index
+    )
+    row_of_distinct, _, distinct_ngram = distinct_by_row(ngrams.document, ngrams.tokens, ngrams.token)
+    share = 1 / (np.bincount(ngram)[ngram] * np.bincount(distinct_ngram)[distinct_ngram[ngram]])
+    return (
+        row,
+        names,
+        csr_array((share, (word, distinct_ngram[ngram])), shape=(len(row), len(row_of_distinct))),
+    )
+
+
+def _find_runs(characters: Bag, is_space: Bools) -> tuple[Ints, pl.Series]:
+    """Split documents of single characters into runs between spaces.
+
+    Return the run that each character is in or follows, and the text of each run without the punctuation
+    around it.
+    """
+    starts = np.diff(characters.document, prepend=-1) != 0
+    starts[1:] |= is_space[:-1]
+    run = np.cumsum(starts) - 1
+    frame = pl.DataFrame({"run": run, "character": characters.tokens.gather(characters.token)})
+    run_text = pl.col("character").str.join("").str.strip_chars()
+    runs = frame.group_by("run", maintain_order=True).agg(run_text)["character"].alias("")
+    stripped = runs.str.replace_all(r"^\p{P}+|\p{P}+$", "")
+    return run, stripped.zip_with(stripped != "", runs)
+
+
+def _find_ngram_spans(document: Ints, options: Tokenising) -> tuple[Ints, Ints]:
+    """Return the index of each n-gram's first token and its size, in the order of `bag_of`'s entries.
+
+    `document` has the document of each single token.
+    """
+    sizes = range(options.ngrams[0], options.ngrams[1] + 1)
+    fitting = [
+        np.flatnonzero(document[size - 1 :] == document[: max(0, len(document) - size + 1)]) for size in sizes
+    ]
+    start, size = np.concatenate(fitting), np.repeat(sizes, [len(starts) for starts in fitting])
+    order = np.argsort(document[start], kind="stable")
+    return start[order], size[order]
+
+
+def distinct_by_row(row: Ints, names: pl.Series, name_index: Ints) -> tuple[Ints, pl.Series, Ints]:
+    """Find the distinct pairs among `(row[i], names[name_index[i]])`, sorted by row and then by name.
+
+    Return the row and the name of each distinct pair, and for each i the index of its pair.
+    """
+    rank, width = names.rank("dense").to_numpy().astype(np.intp), len(names) + 1
+    _, first, pair_index = np.unique(row * width + rank[name_index], return_index=True, return_inverse=True)
+    return row[first], names.gather(name_index[first]), pair_index

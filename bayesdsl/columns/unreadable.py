@@ -9,9 +9,9 @@ from bayesdsl._utils.arrays import Bools
 
 
 class Cause(Enum):
-    """What kind of fault it is, for code that acts on one. The wording is only for people."""
+    """The kind of fault, so that code can act on it without matching the wording of a message."""
 
-    # Neither a number nor a date, among cells that are.
+    # A cell that is not a number, a date or a time, in a column whose other cells are.
     STRAY = auto()
     # Dates that read differently day first and month first.
     DATE_ORDER = auto()
@@ -20,7 +20,14 @@ class Cause(Enum):
 
 @dataclass(frozen=True)
 class Unreadable:
-    """What is wrong with some cells of a column, before anyone has said where that column is."""
+    """What is wrong with some cells of a column, without the names of the table and the column.
+
+    Attributes:
+        where: For each row, whether its cell is at fault.
+        fault: The clause that follows the cell's value in the message, such as "which is not a number".
+        advice: What the user can do about it.
+        cause: The kind of fault.
+    """
 
     where: Bools
     fault: str
@@ -29,7 +36,7 @@ class Unreadable:
 
 
 class UnreadableError(Exception):
-    """Carries an Unreadable to the caller that knows the column."""
+    """Carries an `Unreadable` up to the caller that knows the column and can word the message."""
 
     def __init__(self, where: Bools, fault: str, advice: str, cause: Cause = Cause.OTHER) -> None:
         self.unreadable = Unreadable(where, fault, advice, cause)

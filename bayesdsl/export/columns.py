@@ -25,7 +25,8 @@ from bayesdsl import limits
 from bayesdsl.columns.base import Input
 from bayesdsl.columns.cell_formats import FormatField, ObservedFormat, find_formats, quantities_in
 from bayesdsl.columns.levels import FALSE, NO_FLAG, TRUE
-from bayesdsl.columns.numbers import LAST_INSTANT, numeric_markers
+from bayesdsl.columns.number_parser import numeric_markers
+from bayesdsl.columns.numbers import LAST_INSTANT
 from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, as_text, keys_of, strings
 from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.distributions.synonyms import FRACTIONAL, TIME, Synonyms, moment_of

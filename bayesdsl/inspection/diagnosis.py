@@ -197,7 +197,7 @@ def leak_accuracy(values: Values, truth: Ints) -> float | None:
         shuffled = np.random.default_rng(0).permutation(rows)
         neighbours = truth[shuffled[np.argsort(numbers[shuffled], kind="stable")]]
         wrong = max(0, int(np.count_nonzero(np.diff(neighbours))) - (classes - 1))
-    elif (code := values.grouped(rows)) is None:
+    elif (code := values.level_codes()) is None:
         return None
     else:
         pairs, (counts,) = tally(code * classes + truth, (int(code.max()) + 1) * classes, None)
@@ -286,7 +286,7 @@ def _find_dependence(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
 def _discretize(values: Values) -> Ints | None:
     """Return the level or the quantile bin of each row, or None for values, such as text, with neither."""
     numbers = values.as_numbers()
-    return values.grouped(_BINS) if numbers is None else quantile_codes(numbers, _BINS)
+    return values.level_codes() if numbers is None else quantile_codes(numbers, _BINS)
 
 
 def _join_rare_levels(codes: Ints) -> Ints:

@@ -19,7 +19,8 @@ from bayesdsl.columns.cell_formats import (
     quantities_in,
 )
 from bayesdsl.columns.levels import ClockLevels
-from bayesdsl.columns.numbers import Measured, Numbers, numeric_markers, without_marks
+from bayesdsl.columns.number_parser import numeric_markers, without_marks
+from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.unreadable import Unreadable, UnreadableError
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.io.table import Batch, invalid_values

@@ -28,7 +28,7 @@ from bayesdsl.columns.cell_formats import (
     find_formats,
     quantities_in,
 )
-from bayesdsl.columns.numbers import detect_format, numbers_in
+from bayesdsl.columns.number_parser import detect_format, numbers_in
 from bayesdsl.io.column_reader import TEXT_TYPES, numeric_cells
 from bayesdsl.io.table import Batch, NumericColumn, Part, Wanted
 

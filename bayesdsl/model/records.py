@@ -26,7 +26,7 @@ from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import Input, Values
 from bayesdsl.columns.cell_formats import Locale, quantities_in
 from bayesdsl.columns.expressions import Applied
-from bayesdsl.columns.numbers import numeric_markers
+from bayesdsl.columns.number_parser import numeric_markers
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.errors import DataError, did_you_mean, listed
 from bayesdsl.io.column_reader import Reader

@@ -15,7 +15,7 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl._utils.parallel import in_order
 from bayesdsl.columns.base import Input, gathered, sources_of, text_columns
-from bayesdsl.columns.numbers import numbers_in
+from bayesdsl.columns.number_parser import numbers_in
 from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, SpecError

@@ -21,7 +21,7 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats
 from bayesdsl.columns.base import Input
 from bayesdsl.columns.expressions import Column
-from bayesdsl.columns.numbers import numeric_markers
+from bayesdsl.columns.number_parser import numeric_markers
 from bayesdsl.errors import SpecError, listed
 from bayesdsl.io.column_reader import Reader
 from bayesdsl.io.table import Batch

@@ -12,7 +12,8 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools
 from bayesdsl.columns.base import Values
-from bayesdsl.columns.numbers import Numbers, numbers_in
+from bayesdsl.columns.number_parser import numbers_in
+from bayesdsl.columns.numbers import Numbers
 from bayesdsl.columns.spelling import strings
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces, Tabular

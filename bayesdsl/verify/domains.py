@@ -24,7 +24,7 @@ from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import Input, Values, WrittenAs
 from bayesdsl.columns.cell_formats import quantities_in
 from bayesdsl.columns.expressions import Column
-from bayesdsl.columns.numbers import numbers_in, numeric_markers
+from bayesdsl.columns.number_parser import numbers_in, numeric_markers
 from bayesdsl.columns.spelling import strings
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.statistics.base import Observed

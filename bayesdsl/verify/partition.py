@@ -22,7 +22,7 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints, roundest
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.expressions import Column
 from bayesdsl.columns.intervals import Interval
-from bayesdsl.columns.numbers import numeric_markers
+from bayesdsl.columns.number_parser import numeric_markers
 from bayesdsl.errors import quoted
 from bayesdsl.verify.claim import Claim
 from bayesdsl.verify.domains import MAGNITUDES, Domain, Use, number_levels, read_column

@@ -47,7 +47,7 @@ def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
     for module in ("engine.training", "engine.scoring"):
         monkeypatch.setattr(f"bayesdsl.{module}.BATCH_ROWS", 2)
     monkeypatch.setattr("bayesdsl.model.summary._LEAST_WAITING", 0)
-    monkeypatch.setattr("bayesdsl._utils.cache._FEW", 0)
+    monkeypatch.setattr("bayesdsl._utils.cache._MAX_CELLS", 0)
     monkeypatch.setattr("bayesdsl._utils.arrays._FEW_VALUES", 0)
     for law in (testing.log_space_matches_linear_space, testing.contributions_add_up):
         assert_law(law, specs(), examples=EXAMPLES, seed=SEED)

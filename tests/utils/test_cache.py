@@ -1,6 +1,6 @@
 import polars as pl
 
-from bayesdsl._utils.cache import remembered, remembered_by_cell
+from bayesdsl._utils.cache import cache_by_cell, remembered
 
 
 def test_few_strings_are_worked_on_once_for_each_option_and_a_caller_cannot_spoil_the_result():
@@ -29,7 +29,7 @@ def test_many_long_or_typed_cells_are_not_kept():
 def test_cells_are_remembered_in_any_company():
     calls = []
 
-    @remembered_by_cell
+    @cache_by_cell
     def upper(text):
         calls.append(len(text))
         return text.str.to_uppercase()

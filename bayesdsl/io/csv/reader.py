@@ -15,7 +15,7 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Ints
 from bayesdsl._utils.parallel import in_order
 from bayesdsl.columns.cell_formats import Locale
-from bayesdsl.columns.numbers import mark_shown
+from bayesdsl.columns.number_parser import mark_shown
 from bayesdsl.errors import DataError, collected_warnings, counted, listed, quoted, warn
 from bayesdsl.io.csv.dialects import aligned_dialects, ways_to_read
 from bayesdsl.io.csv.records import (

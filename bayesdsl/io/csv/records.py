@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from bayesdsl._utils.arrays import Bools, Ints
 from bayesdsl.columns.cell_formats import Locale
-from bayesdsl.columns.numbers import plain_type
+from bayesdsl.columns.number_parser import plain_type
 from bayesdsl.io.header import Layout
 from bayesdsl.io.table import Wanted
 from bayesdsl.io.text_file import with_plain_line_ends

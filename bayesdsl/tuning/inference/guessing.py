@@ -24,7 +24,8 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.levels import Spelled
-from bayesdsl.columns.numbers import ACCOUNTING_ZERO, Measured, find_currencies
+from bayesdsl.columns.number_parser import ACCOUNTING_ZERO, find_currencies
+from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, repeated, tidy
 from bayesdsl.columns.text import EMOJI
 from bayesdsl.columns.unreadable import Cause, UnreadableError

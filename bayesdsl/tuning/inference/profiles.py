@@ -18,7 +18,8 @@ from bayesdsl._utils.arrays import Bools, Ints, factorize
 from bayesdsl.columns.base import Conventions, Input, Values
 from bayesdsl.columns.dates import names_birth_date
 from bayesdsl.columns.lists import Lists, holds_single_values
-from bayesdsl.columns.numbers import Measured, numbers_in
+from bayesdsl.columns.number_parser import numbers_in
+from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import as_text, strings
 from bayesdsl.columns.unreadable import Unreadable, UnreadableError
 from bayesdsl.errors import DataError
