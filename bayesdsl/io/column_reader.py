@@ -1,4 +1,4 @@
-"""Reading a batch's columns as the features need them, and saying where any invalid value is."""
+"""Converting a batch's columns to the values that features need, and locating any invalid value."""
 
 from __future__ import annotations
 
@@ -27,29 +27,21 @@ from bayesdsl.io.table import Batch, invalid_values
 
 TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 
-
-def numeric_cells(batch: Batch, name: str, cells: pl.Series) -> pl.Series:
-    """Text to read as numbers. A cell that the file holds as a number says nothing of its mark."""
-    if name not in batch.typed:
-        return cells
-    return without_marks(cells).zip_with(pl.Series(batch.typed[name]), cells)
-
-
 UNSEEN_ADVICE = "correct it, list it in 'levels', or set 'unseen: skip'"
 _NOT_SCALAR = frozenset({pl.List, pl.Array, pl.Struct, pl.Object, pl.Binary})
-_NOT_PLAIN = _NOT_SCALAR | {pl.Null}
+_NOT_SCALAR_OR_NULL = _NOT_SCALAR | {pl.Null}
 
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads columns under a table's missing markers and a spec's rule for letter case.
+    """Reads columns under a table's missing-value markers and a spec's rule for letter case.
 
-    It keeps no state, so threads may share one. Numbers and dates are read under the batch's own formats.
+    It keeps no state, so threads may share one. Numbers and dates are read under the batch's formats.
     """
 
     markers: tuple[str, ...]
     case_sensitive: bool
-    # How a model's training files were written.
+    # The number and date formats of a model's training files.
     trained: ObservedFormats = frozenset()
 
     @cached_property
@@ -57,56 +49,73 @@ class Reader:
         return quantities_in(self.trained)
 
     def values(self, inputs: Sequence[Input], batch: Batch) -> Values:
-        """What a feature with these inputs reads."""
+        """Return the values of a feature's inputs, combined into one object if there are several."""
         if len(inputs) == 1:
             return self.read(inputs[0], batch)
-        return gathered([self.read(wanted, batch) for wanted in inputs])
+        return gathered([self.read(column_input, batch) for column_input in inputs])
 
-    def read(self, wanted: Input, batch: Batch) -> Values:
-        if wanted.derivation is not None:
-            batch = self._derived(wanted.column, wanted.derivation, batch)
-        cells, column_format = batch.columns[wanted.column], None
+    def read(self, column_input: Input, batch: Batch) -> Values:
+        """Return the values of one input, computing its column first if it is derived.
+
+        Raise InvalidValuesError for a cell that cannot be read, or that is missing under `missing: error`.
+        """
+        if column_input.derivation is not None:
+            batch = self._get_derived_batch(column_input.column, column_input.derivation, batch)
+        cells, column_format = batch.columns[column_input.column], None
         # Polars takes microseconds to give a type, which a wide table would feel.
-        kind = cells.dtype.base_type()
-        if kind in _NOT_PLAIN and wanted.accepts.kind != "lists":
-            cells = scalars(batch, wanted.column)
-            kind = cells.dtype.base_type()
-        markers, parsed = self.markers + wanted.markers, None
-        if wanted.accepts.kind == "numbers" and kind in TEXT_TYPES:
-            cells, column_format = numeric_cells(batch, wanted.column, cells), batch.format_of(wanted.column)
-            parsed = batch.parsed.get((wanted.column, markers))
+        base_type = cells.dtype.base_type()
+        if base_type in _NOT_SCALAR_OR_NULL and column_input.accepts.kind != "lists":
+            cells = scalars(batch, column_input.column)
+            base_type = cells.dtype.base_type()
+        markers, parsed = self.markers + column_input.markers, None
+        if column_input.accepts.kind == "numbers" and base_type in TEXT_TYPES:
+            cells, column_format = (
+                numeric_cells(batch, column_input.column, cells),
+                batch.format_of(column_input.column),
+            )
+            parsed = batch.parsed.get((column_input.column, markers))
         fixed_century = FIXED_CENTURY in self.trained
         conventions = Conventions(
             markers, self.case_sensitive, batch.locale, column_format, fixed_century, parsed
         )
         try:
-            values = wanted.reading.read(cells, conventions)
-            if wanted.accepts.kind == "numbers" and wanted.accepts.domain != "time" and not wanted.derivation:
-                self._require_one_quantity(batch, wanted.column, values)
+            values = column_input.reading.read(cells, conventions)
+            if (
+                column_input.accepts.kind == "numbers"
+                and column_input.accepts.domain != "time"
+                and not column_input.derivation
+            ):
+                self._require_one_quantity(batch, column_input.column, values)
         except UnreadableError as error:
-            raise invalid_values(batch, wanted.column, error.unreadable) from None
-        if wanted.refuse_missing and (absent := values.missing()).any():
+            raise invalid_values(batch, column_input.column, error.unreadable) from None
+        if column_input.refuse_missing and (missing := values.missing()).any():
             fault = Unreadable(
-                absent, "but the spec says 'missing: error'", "fill it in, or set 'missing: skip'"
+                missing, "but the spec says 'missing: error'", "fill it in, or set 'missing: skip'"
             )
-            raise invalid_values(batch, wanted.column, fault)
+            raise invalid_values(batch, column_input.column, fault)
         return values
 
-    def read_for_training(self, wanted: Input, batch: Batch) -> Values:
-        """No Plan yet knows the levels, so one that the spec does not declare is refused here."""
-        values = self.read(wanted, batch)
-        if wanted.refuse_unseen and wanted.accepts.declared:
-            known = self._conventions(batch).among(values.columns()[0], ["", *wanted.accepts.declared])
+    def read_for_training(self, column_input: Input, batch: Batch) -> Values:
+        """Read an input and, under `unseen: error`, refuse any level that the spec's `levels` lack.
+
+        In scoring the fitted model checks for unseen levels, but in training there is none yet.
+        """
+        values = self.read(column_input, batch)
+        if column_input.refuse_unseen and column_input.accepts.declared:
+            known = self._make_conventions(batch).among(
+                values.columns()[0], ["", *column_input.accepts.declared]
+            )
             if not known.all():
                 fault = Unreadable(~known, "which is not in 'levels'", UNSEEN_ADVICE)
-                raise invalid_values(batch.holding(wanted), wanted.column, fault)
+                raise invalid_values(batch.holding(column_input), column_input.column, fault)
         return values
 
     def labels(self, batch: Batch, name: str) -> pl.Series:
-        """A column of labels, with its markers made null."""
-        return ClockLevels().read(scalars(batch, name), self._conventions(batch)).cells
+        """Return a column of class labels, with null for each missing-value marker."""
+        return ClockLevels().read(scalars(batch, name), self._make_conventions(batch)).cells
 
     def weights(self, batch: Batch, name: str) -> Floats:
+        """Return a column of row weights. Refuse a weight that is negative or missing."""
         weights = cast("Measured", self.read(Input(name, Numbers()), batch)).numbers
         if not (valid := weights >= 0).all():
             fault = Unreadable(~valid, "which is not a row weight", "give every row a weight of 0 or more")
@@ -115,53 +124,66 @@ class Reader:
 
     def derive(self, name: str, derivation: Derivation, batch: Batch) -> pl.Series:
         """Return a derived column as it is computed, before any feature checks it."""
-        return self._derived(name, derivation, batch).columns[name]
+        return self._get_derived_batch(name, derivation, batch).columns[name]
 
     def _require_one_quantity(self, batch: Batch, column: str, values: Values) -> None:
         """Refuse dates, times or plain numbers in a column where training or earlier rows had another."""
         if (found := values.written_as) is None:
             return
         if found not in (allowed := self._trained_quantities.get(column, (found,))):
-            held = f"training had {name_quantity(allowed)} there"
+            conflict = f"training had {name_quantity(allowed)} there"
         elif (earlier := batch.formats.quantities.get(column, found)) != found:
-            held = f"other rows have {QUANTITY_NOUNS[earlier]}"
+            conflict = f"other rows have {QUANTITY_NOUNS[earlier]}"
         else:
             return
         if not (missing := values.missing()).all():
             advice = f"write them all one way, since {QUANTITY_NOUNS[found]} are on another scale"
-            raise UnreadableError(~missing, f"but {held}", advice)
+            raise UnreadableError(~missing, f"but {conflict}", advice)
 
-    def _derived(self, name: str, derivation: Derivation, batch: Batch) -> Batch:
+    def _get_derived_batch(self, name: str, derivation: Derivation, batch: Batch) -> Batch:
+        """Return a batch that holds only this derived column, computing and caching it on first use."""
         if name not in batch.derived:
             for source in derivation.sources():
                 if source not in batch.operands:
-                    batch.operands[source] = self._operand(source, batch)
+                    batch.operands[source] = self._read_operand(source, batch)
             batch.derived[name] = replace(
                 batch, columns={name: derivation.computed(batch.operands, len(batch))}, typed={}
             )
         return batch.derived[name]
 
-    def _operand(self, source: Input, batch: Batch) -> pl.Series:
+    def _read_operand(self, source: Input, batch: Batch) -> pl.Series:
+        """Return a source column of a derivation as numbers with nulls, or as dates if it has that type."""
         column = batch.columns[source.column]
-        typed = source.accepts.domain == "time" and column.dtype in (pl.Date, pl.Datetime)
-        if typed and not numeric_markers(self.markers):
-            # The way through seconds and back takes longer than finding the hour or the month.
+        is_temporal = source.accepts.domain == "time" and column.dtype in (pl.Date, pl.Datetime)
+        if is_temporal and not numeric_markers(self.markers):
+            # Converting to seconds and back would take longer than extracting the hour or the month.
             return column
         return pl.Series(self.read(source, batch).as_numbers(), nan_to_null=True)
 
-    def _conventions(self, batch: Batch) -> Conventions:
+    def _make_conventions(self, batch: Batch) -> Conventions:
         return Conventions(self.markers, self.case_sensitive, batch.locale)
 
 
+def numeric_cells(batch: Batch, name: str, cells: pl.Series) -> pl.Series:
+    """Return a text column ready to be parsed as numbers.
+
+    Cells that the source stores as numbers are respelled without a decimal mark (1.25 as 125e-2), so that
+    they are no evidence about the mark of the other cells.
+    """
+    if name not in batch.typed:
+        return cells
+    return without_marks(cells).zip_with(pl.Series(batch.typed[name]), cells)
+
+
 def scalars(batch: Batch, name: str) -> pl.Series:
-    """The column, if its type holds one value in each cell."""
+    """Return a column, refusing any type that does not hold one value per cell. Null becomes String."""
     column = batch.columns[name]
     dtype = column.dtype
-    kind = dtype.base_type()
-    if kind in _NOT_SCALAR:
+    base_type = dtype.base_type()
+    if base_type in _NOT_SCALAR:
         source = f"{batch.source}: " if batch.source else ""
         advice = "convert it to text, numbers or flags"
-        if kind in (pl.List, pl.Array):
+        if base_type in (pl.List, pl.Array):
             advice += ", or read it with a multinomial feature"
         raise DataError(f"{source}column {quoted(name)} has the type {dtype}; {advice}")
-    return column.cast(pl.String) if kind is pl.Null else column
+    return column.cast(pl.String) if base_type is pl.Null else column

@@ -1,7 +1,7 @@
-"""Fingerprints, by which a file is known again under any name.
+"""Fingerprints, which identify a file by its content so that it is recognised under any name.
 
-A fingerprint is the SHA-256 of the file's bytes, after any gzip is undone. Where the rows also depend
-on a chosen sheet or on partition folders, `#` and a short hash of that choice follow.
+A fingerprint is the SHA-256 of the file's bytes, after any gzip is undone. Where the rows also depend on a
+chosen sheet or on partition folders, `#` and a short hash of that selection follow.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bayesdsl.errors import DataError, printable
-from bayesdsl.io.folders import files_below
+from bayesdsl.io.folders import list_files
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,12 @@ class Content:
 
     @property
     def base_name(self) -> str | None:
-        """The name without its folders, which are nobody else's business."""
+        """The file's name without its folders, which may be private. None for a frame."""
         return None if self.name is None else printable(Path(self.name).absolute().name)
 
     @cached_property
     def fingerprint(self) -> str | None:
+        """The fingerprint, which is computed on first use. None for a frame."""
         if self.path is None:
             return None
         try:
@@ -50,11 +51,37 @@ class Content:
         return f"{digest}#{hashlib.sha256(self.selection.encode(errors='replace')).hexdigest()[:8]}"
 
 
+class Fingerprints:
+    """A set of fingerprints, in which a whole file matches any selection from it."""
+
+    def __init__(self, fingerprints: Iterable[str | None] = ()) -> None:
+        self._selections: dict[str, set[str]] = {}
+        for fingerprint in fingerprints:
+            self.add(fingerprint)
+
+    def add(self, fingerprint: str | None) -> None:
+        """Add a fingerprint. None, which stands for a frame, is ignored."""
+        if fingerprint is not None:
+            digest, _, selection = fingerprint.partition("#")
+            self._selections.setdefault(digest, set()).add(selection)
+
+    def __contains__(self, fingerprint: str | None) -> bool:
+        digest, _, selection = (fingerprint or "").partition("#")
+        known = self._selections.get(digest, ())
+        return bool(known) and (not selection or selection in known or "" in known)
+
+    def find_in(self, contents: Sequence[Content]) -> Content | None:
+        """Return the first of these files that is in the set. If the set is empty, none is read."""
+        if not self._selections:
+            return None
+        return next((content for content in contents if content.fingerprint in self), None)
+
+
 @contextmanager
 def fingerprinting(contents: Sequence[Content]) -> Iterator[None]:
-    """Work out these fingerprints on another thread while the block reads the rows."""
+    """Compute and cache these fingerprints on another thread while the block reads the rows."""
     pool = ThreadPoolExecutor(1)
-    # A fault is met again, and raised, when the fingerprint is asked for.
+    # An error on that thread is dropped. It recurs, and is raised, when the fingerprint is asked for.
     for content in contents:
         if content.path is not None:
             pool.submit(getattr, content, "fingerprint")
@@ -74,31 +101,6 @@ def _hash_file(path: Path) -> str:
 
 def _hash_folder(folder: Path) -> str:
     """Hash the documents together with the subfolders that give them their classes."""
-    files = map(Path, files_below(folder))
+    files = map(Path, list_files(folder))
     lines = sorted(f"{_hash_file(file)} {file.parent.relative_to(folder).as_posix()}" for file in files)
     return hashlib.sha256("\n".join(lines).encode(errors="replace")).hexdigest()
-
-
-class Fingerprints:
-    """A set of fingerprints, in which a whole file matches any selection from it."""
-
-    def __init__(self, fingerprints: Iterable[str | None] = ()) -> None:
-        self._selections: dict[str, set[str]] = {}
-        for fingerprint in fingerprints:
-            self.add(fingerprint)
-
-    def add(self, fingerprint: str | None) -> None:
-        if fingerprint is not None:
-            digest, _, selection = fingerprint.partition("#")
-            self._selections.setdefault(digest, set()).add(selection)
-
-    def __contains__(self, fingerprint: str | None) -> bool:
-        digest, _, selection = (fingerprint or "").partition("#")
-        known = self._selections.get(digest, ())
-        return bool(known) and (not selection or selection in known or "" in known)
-
-    def find_in(self, contents: Sequence[Content]) -> Content | None:
-        """Return the first of these files that is in the set. If the set is empty, none is read."""
-        if not self._selections:
-            return None
-        return next((content for content in contents if content.fingerprint in self), None)

@@ -1,4 +1,8 @@
-"""Which files of a folder are read, and Hive partitions, whose `key=value` folders stand for a column."""
+"""Choosing which files of a folder to read, and adding the columns of Hive partitions.
+
+In a Hive-partitioned table, a folder named `key=value` gives every row below it that value in the column
+`key`.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,15 @@ import polars as pl
 from bayesdsl.errors import DataError, listed, warn
 from bayesdsl.io.table import Batch, Part, Wanted, name_key
 
-_NOTE = re.compile(
+_DOCUMENTATION_FILE = re.compile(
     r"(?i)(readme|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|cff))?|.*\.(names|md|pdf)"
 )
 _SYSTEM_FILE = re.compile(r"(?i)(\._|~\$|\.~lock\.).*|\.DS_Store|Thumbs\.db|desktop\.ini|Icon\r")
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PARTITION_FOLDER = re.compile("[^=]+=.*")
+# A value with a leading zero is a code, and stays text.
+_INTEGER = re.compile("0|-?[1-9][0-9]{0,17}")
 
 
 def is_system_file(name: str) -> bool:
@@ -27,17 +36,20 @@ def is_system_file(name: str) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    """Whether a file or folder is some program's own, as .DS_Store, __MACOSX and Spark's _SUCCESS are."""
+    """Return whether a file or folder is private to a program, such as __MACOSX or Spark's _SUCCESS."""
     return is_system_file(name) or (name.startswith((".", "_")) and "=" not in name)
 
 
-def is_note(name: str) -> bool:
-    """Whether a file's name says that it describes the data beside it."""
-    return _NOTE.fullmatch(name) is not None
+def is_documentation(name: str) -> bool:
+    """Return whether a file name, such as README or iris.names, marks a description of the data."""
+    return _DOCUMENTATION_FILE.fullmatch(name) is not None
 
 
-def files_below(folder: Path) -> list[str]:
-    """The files in a folder and its subfolders, in order. Links are followed, to each folder once."""
+def list_files(folder: Path) -> list[str]:
+    """Return the files in a folder and its subfolders, in order and without hidden ones.
+
+    Symbolic links are followed, but each folder is visited only once.
+    """
 
     def fail(error: OSError) -> None:
         raise error
@@ -45,10 +57,10 @@ def files_below(folder: Path) -> list[str]:
     found: list[str] = []
     visited: set[Path] = set()
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=True):
-        if (real := Path(parent).resolve()) in visited:
+        if (resolved := Path(parent).resolve()) in visited:
             folders.clear()
             continue
-        visited.add(real)
+        visited.add(resolved)
         folders[:] = sorted(name for name in folders if not is_hidden(name))
         # Spark's markers have no extension, so a file such as _2023.csv is data like those beside it.
         suffixes = {Path(name).suffix for name in files if not is_hidden(name)} - {""}
@@ -61,29 +73,30 @@ def files_below(folder: Path) -> list[str]:
     return found
 
 
-def tables_among(folder: Path, files: Sequence[str]) -> list[str]:
-    """A folder's files without its notes."""
+def select_table_files(folder: Path, files: Sequence[str]) -> list[str]:
+    """Return a folder's files without its documentation, which is skipped with a warning.
+
+    A Delta Lake table is refused, since reading its files directly would include deleted rows.
+    """
     if (folder / "_delta_log").is_dir():
         raise DataError(
             f"{folder} is a Delta Lake table, whose files include deleted rows; "
             "pass polars.scan_delta of it, or export it as Parquet"
         )
-    notes = [name for name in files if is_note(Path(name).name)]
-    if not notes or len(notes) == len(files):
+    documentation = [name for name in files if is_documentation(Path(name).name)]
+    if not documentation or len(documentation) == len(files):
         return list(files)
-    warn(f"{folder}: skipped {listed([str(Path(name).relative_to(folder)) for name in notes])} as not data")
-    return [name for name in files if not is_note(Path(name).name)]
-
-
-_NULL = "__HIVE_DEFAULT_PARTITION__"
-_PARTITION = re.compile("[^=]+=.*")
-# A leading zero makes a code, which stays text.
-_WHOLE = re.compile("0|-?[1-9][0-9]{0,17}")
+    skipped = [str(Path(name).relative_to(folder)) for name in documentation]
+    warn(f"{folder}: skipped {listed(skipped)} as not data")
+    return [name for name in files if not is_documentation(Path(name).name)]
 
 
 @dataclass(frozen=True)
-class Partitioned:
-    """`values` has one cell for each key. A column of that name in the file itself wins."""
+class _PartitionedPart:
+    """A part with the constant columns that its partition folders add.
+
+    `values` has a Series of one cell for each key. A column of that name in the file takes precedence.
+    """
 
     part: Part
     values: Mapping[str, pl.Series]
@@ -94,45 +107,57 @@ class Partitioned:
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
         by_key = {name_key(key): cell for key, cell in self.values.items()}
-        given = {n: by_key[name_key(n)] for n in (*wanted.names, *wanted.copied) if name_key(n) in by_key}
-        in_file = replace(
+        partition_columns = {
+            name: by_key[name_key(name)]
+            for name in (*wanted.names, *wanted.copied)
+            if name_key(name) in by_key
+        }
+        file_request = replace(
             wanted,
-            required=tuple(name for name in wanted.required if name not in given),
-            copied=tuple(name for name in wanted.copied if name not in given),
-            optional=(*wanted.optional, *given),
+            required=tuple(name for name in wanted.required if name not in partition_columns),
+            copied=tuple(name for name in wanted.copied if name not in partition_columns),
+            optional=(*wanted.optional, *partition_columns),
         )
         if wanted.everything:
-            taken = set(map(name_key, given))
-            given |= {key: cell for key, cell in self.values.items() if name_key(key) not in taken}
-        for batch, share in self.part.batches(in_file):
+            taken = set(map(name_key, partition_columns))
+            partition_columns |= {
+                key: cell for key, cell in self.values.items() if name_key(key) not in taken
+            }
+        for batch, progress in self.part.batches(file_request):
             added = {
                 name: (cell.cast(pl.String) if batch.untyped else cell).new_from_index(0, len(batch))
-                for name, cell in given.items()
+                for name, cell in partition_columns.items()
                 if name not in batch.columns
             }
-            yield replace(batch, columns=batch.columns | added), share
+            yield replace(batch, columns=batch.columns | added), progress
 
 
-def with_partitions(parts: Sequence[Part]) -> list[Part]:
-    """Each part with the columns that its path gives. A key is a number if it is one in every path."""
-    found = [partition_keys(part.name) for part in parts]
-    textual = {key for keys in found for key, value in keys.items() if value and not _WHOLE.fullmatch(value)}
+def add_partition_columns(parts: Sequence[Part]) -> list[Part]:
+    """Return the parts with the columns that their paths give.
 
-    def cell(key: str, value: str | None) -> pl.Series:
-        return pl.Series("", [value], pl.String).cast(pl.String if key in textual else pl.Int64)
+    A key's column holds integers if its value is an integer or missing in every path, and otherwise text.
+    """
+    keys_by_part = [parse_partition_keys(part.name) for part in parts]
+    text_keys = {
+        key for keys in keys_by_part for key, value in keys.items() if value and not _INTEGER.fullmatch(value)
+    }
+
+    def make_cell(key: str, value: str | None) -> pl.Series:
+        return pl.Series("", [value], pl.String).cast(pl.String if key in text_keys else pl.Int64)
 
     return [
-        Partitioned(part, {key: cell(key, value) for key, value in keys.items()}) if keys else part
-        for part, keys in zip(parts, found, strict=True)
+        _PartitionedPart(part, {key: make_cell(key, value) for key, value in keys.items()}) if keys else part
+        for part, keys in zip(parts, keys_by_part, strict=True)
     ]
 
 
 def is_partitioned(name: str) -> bool:
-    return bool(partition_keys(name))
+    """Return whether a file lies directly in a `key=value` folder."""
+    return bool(parse_partition_keys(name))
 
 
-def partition_keys(name: str) -> dict[str, str | None]:
-    """Return the columns and values that the folders of a path stand for."""
-    folders = list(takewhile(_PARTITION.fullmatch, reversed(Path(name).parent.parts)))
+def parse_partition_keys(name: str) -> dict[str, str | None]:
+    """Return the keys and values of the `key=value` folders just above a file. None is a missing value."""
+    folders = list(takewhile(_PARTITION_FOLDER.fullmatch, reversed(Path(name).parent.parts)))
     pairs = [folder.split("=", 1) for folder in reversed(folders)]
-    return {unquote(key): None if value in ("", _NULL) else unquote(value) for key, value in pairs}
+    return {unquote(key): None if value in ("", _HIVE_NULL) else unquote(value) for key, value in pairs}

@@ -1,9 +1,14 @@
-"""Settling the format of each numeric column before a batch is parsed.
+"""Detecting the number or date format of each numeric column before a batch is parsed.
 
-Batches pass through here one at a time, in the table's order, and each leaves with immutable formats. So
-the threads that parse them share nothing, and a cell that contradicts an earlier batch is always the one
-that is refused. A file is read again only if a batch has ambiguous cells, such as 1.200 or 01/02/2024.
-Then it is surveyed to its end, once, and so are the other files if it does not settle them itself.
+Batches pass through the detector one at a time, in the table's order, and each leaves with immutable formats.
+The threads that parse them therefore share nothing, and if two cells contradict each other, it is always the
+later one that is refused.
+
+A file is read again only if a batch has ambiguous cells, such as 1.200 or 01/02/2024. It is then surveyed,
+which means that it is read to its end once just to observe formats. If that does not resolve the ambiguity,
+the other files of the table are surveyed too.
+
+A column's quantity is whether it holds plain numbers, dates or times.
 """
 
 from __future__ import annotations
@@ -35,27 +40,19 @@ from bayesdsl.io.table import Batch, NumericColumn, Part, Wanted
 # A column without a type is read as text that is all missing.
 _READ_AS_TEXT = frozenset({*TEXT_TYPES, pl.Null})
 # With fewer rows than this, starting threads takes longer than looking at the columns one by one.
-_THREADED_ROWS = 20_000
-# So many first cells nearly always include a value.
+_MIN_ROWS_FOR_THREADS = 20_000
+# The first cells are tried before the whole column, because they nearly always include a value.
 _FIRST_CELLS = 64
 
 Format = TypeVar("Format", NumberFormat, DateFormat)
 
 
-class OtherFilesNeededError(Exception):
-    """A file has ambiguous cells, and the files that may settle them are with other workers of a cluster."""
-
-    def __init__(self, observed: ObservedFormats) -> None:
-        super().__init__(observed)
-        # What the survey of this file found.
-        self.observed = observed
-
-
 class FormatDetector:
-    """Gives formats to the batches of one pass over a table. Only the thread that reads the table uses it.
+    """Attaches formats to the batches of one pass over a table. Only the reading thread may use it.
 
-    `markers` mean "missing" in every column. `trained` is what a model's training files showed.
-    `other_files` is what the table's files that are not among `parts` show, or None if that is not yet known.
+    `markers` are the missing-value markers of every column. `trained` has the formats of a model's training
+    files. `other_files` has those of the table's files that are not among `parts`, or is None if they are not
+    yet known.
     """
 
     def __init__(
@@ -69,65 +66,73 @@ class FormatDetector:
     ) -> None:
         self._parts, self._wanted, self._markers = parts, wanted, markers
         self._trained, self._other_files = trained, other_files
-        # By part and column. A column whose whole file was surveyed is final.
+        # The formats found so far, by part and column. One is final once its whole file was surveyed.
         self._formats: dict[int, dict[str, ColumnFormat]] = defaultdict(dict)
         self._final: dict[int, set[str]] = defaultdict(set)
         self._surveys: dict[int, BatchFormats] = {}
         self._quantities: dict[str, str] = {}
 
     def attach_formats(self, batch: Batch, part: int, columns: Mapping[str, NumericColumn]) -> Batch:
-        """Return a batch of `parts[part]` with the formats of these columns.
+        """Return a batch of `parts[part]` with the formats of these columns attached.
 
-        Invalid cells are not refused here. That is left to whoever parses them, who knows which rows count.
+        Invalid cells are not refused here, because only the code that parses them knows which rows count.
         """
         formats, final = self._formats[part], self._final[part]
-        text_columns = _text_columns(batch, columns)
+        text_columns = _select_text_columns(batch, columns)
         open_columns = {name: column for name, column in text_columns.items() if name not in final}
         narrowed, parsed = self._detect(batch, open_columns, formats)
         formats |= narrowed
         for name, column_format in narrowed.items():
             if column_format.is_ambiguous:
-                formats[name] = self._settle(part, name, self.survey(part).columns.get(name, column_format))
+                formats[name] = self._resolve_ambiguity(
+                    part, name, self.survey(part).columns.get(name, column_format)
+                )
                 final.add(name)
-        settled = {name: formats[name] for name in text_columns}
-        self._find_quantities(batch, columns, settled, parsed)
-        reusable = {(name, self._markers + columns[name].markers): found for name, found in parsed.items()}
-        return batch.with_formats(part, BatchFormats(settled, dict(self._quantities)), reusable)
+        resolved = {name: formats[name] for name in text_columns}
+        self._record_quantities(batch, columns, resolved, parsed)
+        reusable = {(name, self._markers + columns[name].markers): values for name, values in parsed.items()}
+        return batch.with_formats(part, BatchFormats(resolved, dict(self._quantities)), reusable)
 
     def survey(self, part: int) -> BatchFormats:
-        """Read a part to its end, unless that was done, and return the formats that its own cells show."""
+        """Return the formats that a part's cells show, reading it to its end on the first call."""
         if part not in self._surveys:
             formats: dict[str, ColumnFormat] = {}
             for batch, _ in self._parts[part].batches(self._wanted):
-                formats |= self._detect(batch, _text_columns(batch, self._wanted.numeric), formats)[0]
+                formats |= self._detect(batch, _select_text_columns(batch, self._wanted.numeric), formats)[0]
             self._surveys[part] = BatchFormats(formats)
         return self._surveys[part]
 
     def _detect(
         self, batch: Batch, columns: Mapping[str, NumericColumn], earlier: Mapping[str, ColumnFormat]
     ) -> tuple[dict[str, ColumnFormat], dict[str, Parsed]]:
-        """Return the earlier formats as this batch narrows them, and any columns that were parsed for it."""
-        unread = ColumnFormat.from_locale(batch.locale)
+        """Narrow the `earlier` formats by the cells of this batch.
+
+        Return the new format of each column, and the values of any columns that had to be parsed.
+        """
+        initial_format = ColumnFormat.from_locale(batch.locale)
 
         def detect(name: str) -> tuple[ColumnFormat, Parsed | None]:
             cells = numeric_cells(batch, name, batch.columns[name]).cast(pl.String)
-            return detect_format(cells, earlier.get(name, unread), self._markers + columns[name].markers)
+            return detect_format(
+                cells, earlier.get(name, initial_format), self._markers + columns[name].markers
+            )
 
-        results = in_order(detect, columns) if len(batch) >= _THREADED_ROWS else map(detect, columns)
+        results = in_order(detect, columns) if len(batch) >= _MIN_ROWS_FOR_THREADS else map(detect, columns)
         found = dict(zip(columns, results, strict=True))
         return (
             {name: column_format for name, (column_format, _) in found.items()},
             {name: parsed for name, (_, parsed) in found.items() if parsed is not None},
         )
 
-    def _settle(self, part: int, column: str, surveyed: ColumnFormat) -> ColumnFormat:
-        """Give a surveyed column the hints for whatever its own cells leave ambiguous."""
+    def _resolve_ambiguity(self, part: int, column: str, surveyed: ColumnFormat) -> ColumnFormat:
+        """Return a surveyed format with hints for an ambiguous decimal mark or date order."""
         return surveyed._replace(
             number=self._add_hints(part, column, FormatField.DECIMAL, surveyed.number),
             date=self._add_hints(part, column, FormatField.DATE_ORDER, surveyed.date),
         )
 
     def _add_hints(self, part: int, column: str, format_field: FormatField, surveyed: Format) -> Format:
+        """Add to an ambiguous format what this file, the training files and, if needed, other files show."""
         if not surveyed.is_ambiguous:
             return surveyed
         hints = FormatHints(
@@ -139,19 +144,20 @@ class FormatDetector:
         return surveyed._replace(hints=hints)
 
     def _survey_others(self, part: int) -> ObservedFormats:
+        """Return the formats observed in every other file of the table."""
         if self._other_files is None:
             raise OtherFilesNeededError(self.survey(part).observed)
         others = (self.survey(other).observed for other in range(len(self._parts)) if other != part)
         return self._other_files.union(*others)
 
-    def _find_quantities(
+    def _record_quantities(
         self,
         batch: Batch,
         columns: Mapping[str, NumericColumn],
         formats: Mapping[str, ColumnFormat],
         parsed: Mapping[str, Parsed],
     ) -> None:
-        """Note the quantity of each column that has its first values here, unless training has fixed it."""
+        """Record the quantity of each column that has its first values here, unless training fixed it."""
         trained = quantities_in(self._trained)
         for name, column in columns.items():
             if len(trained.get(name, ())) == 1 or name in self._quantities:
@@ -162,7 +168,16 @@ class FormatDetector:
                     self._quantities[name] = quantity
 
 
-def _text_columns(batch: Batch, columns: Mapping[str, NumericColumn]) -> dict[str, NumericColumn]:
+class OtherFilesNeededError(Exception):
+    """A file has ambiguous cells, and the files that may settle them are with other workers of a cluster."""
+
+    def __init__(self, observed: ObservedFormats) -> None:
+        super().__init__(observed)
+        # What the survey of this file found.
+        self.observed = observed
+
+
+def _select_text_columns(batch: Batch, columns: Mapping[str, NumericColumn]) -> dict[str, NumericColumn]:
     """Return those of the numeric columns that the batch holds as text."""
     return {
         name: column
@@ -174,7 +189,10 @@ def _text_columns(batch: Batch, columns: Mapping[str, NumericColumn]) -> dict[st
 def _find_quantity(
     cells: pl.Series, column_format: ColumnFormat | None, markers: tuple[str, ...], parsed: Parsed | None
 ) -> str | None:
-    """Return whether a column holds "numbers", "dates" or "times", or None if it has no readable value."""
+    """Return whether a column holds "numbers", "dates" or "times", or None if it has no readable value.
+
+    `column_format` is None for a column that is not text. `parsed` has its values if they were parsed.
+    """
     if column_format is None:
         if not (cells.dtype.is_numeric() or cells.dtype.is_temporal() or cells.dtype == pl.Boolean):
             return None

@@ -1,4 +1,7 @@
-"""Tables that carry their own types: frames in memory, lazy queries, and Parquet and Arrow files."""
+"""Reading tables that have types: frames and dicts in memory, lazy queries, Parquet and Arrow files.
+
+A field of a struct column can be requested by a dotted name, such as `address.city`.
+"""
 
 from __future__ import annotations
 
@@ -18,96 +21,84 @@ from bayesdsl._utils.parallel import on_foreign_thread
 from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.columns.spelling import blank
 from bayesdsl.errors import DataError, counted, quoted
-from bayesdsl.io.objects import UNCONVERTIBLE, Column, column_of, is_nested, is_single, without_extension
+from bayesdsl.io.objects import (
+    CONVERSION_ERRORS,
+    ConvertedColumn,
+    column_of,
+    is_nested,
+    is_single_cell,
+    unwrap_extension,
+)
 from bayesdsl.io.table import STREAM_ROWS, Batch, Wanted, name_key
 
-
-class Place(NamedTuple):
-    """The position of a column, and then of a field at each depth within it."""
-
-    column: int
-    fields: tuple[int, ...] = ()
-
-    def within(self, cells: pl.Series) -> pl.Series:
-        for field in self.fields:
-            cells = cells.struct.unnest().to_series(field)
-        return without_extension(cells).alias("")
-
-
-def places(
-    wanted: Wanted, header: Sequence[str], dtype: Callable[[int], pl.DataType], source: str
-) -> dict[str, Place]:
-    """Where each wanted column is. `dtype` is asked only about columns that may hold a wanted field."""
-    # To choose features, every field counts. To pass a table on, its own columns are enough.
-    choosing = wanted.everything and wanted.target in wanted.required
-    names = (*wanted.names, *wanted.copied)
-    dotted_keys = [name_key(name) for name in names if "." in name]
-    parents = {key[:at] for key in dotted_keys for at, mark in enumerate(key) if mark == "."}
-    found = [(name, Place(at)) for at, name in enumerate(header)]
-    structs = deque(
-        (name, place, dtype(place.column))
-        for name, place in found
-        if choosing or (parents and name_key(name) in parents)
-    )
-    # Breadth first, so that a name which is taken stays with the column or the shallower field.
-    taken, opened = set(header), set()
-    while structs:
-        name, place, kind = structs.popleft()
-        for at, field in enumerate(kind.fields if isinstance(kind, pl.Struct) else ()):
-            opened.add(place)
-            dotted, inner = f"{name}.{field.name}", Place(place.column, (*place.fields, at))
-            structs.append((dotted, inner, field.dtype))  # type: ignore[arg-type]
-            if dotted not in taken:
-                taken.add(dotted)
-                found.append((dotted, inner))
-    if wanted.everything:
-        asked = set(map(name_key, names))
-        found = [
-            (name, place)
-            for name, place in sorted(found, key=lambda pair: pair[1])
-            if name_key(name) in asked or (place not in opened if choosing else not place.fields)
-        ]
-    positions = wanted.positions([name for name, _ in found], source)
-    return {name: found[at][1] for name, at in positions.items()}
-
-
+# A wide table is streamed in batches of fewer rows, so that each has about this many cells.
 _BATCH_CELLS = 1 << 24
 
 
+def open_frame(data: Any, locale: Locale) -> EagerPart | DictPart | LazyPart:
+    """Wrap a Polars, pandas or Arrow table, a dict, or a list of records as a part."""
+    if isinstance(data, pl.LazyFrame):
+        return LazyPart(lambda: data, locale)
+    pandas = sys.modules.get("pandas")
+    if pandas is not None and isinstance(data, pandas.DataFrame):
+        require("pyarrow", extra="pandas", purpose="Reading a pandas frame")
+        return EagerPart(
+            list(map(str, data.columns)), lambda index: column_of(data.iloc[:, index]), len(data), locale
+        )
+    if isinstance(data, Mapping):
+        # A table may be read twice, and an iterator only once.
+        return DictPart(
+            {key: list(value) if isinstance(value, Iterator) else value for key, value in data.items()},
+            locale,
+        )
+    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
+        keys = list(dict.fromkeys(chain.from_iterable(data)))
+        return EagerPart(
+            list(map(str, keys)),
+            lambda index: column_of([row.get(keys[index]) for row in data]),
+            len(data),
+            locale,
+        )
+    frame = data if isinstance(data, pl.DataFrame) else _convert_arrow_table(data)
+    return EagerPart(frame.columns, lambda index: ConvertedColumn(frame.to_series(index)), len(frame), locale)
+
+
 @dataclass(frozen=True)
-class Eager:
-    """Columns in memory. Only the wanted ones are converted."""
+class EagerPart:
+    """A table in memory, read as one batch. `get_column` converts a column, and only if it is requested."""
 
     header: list[str]
-    column: Callable[[int], Column]
+    get_column: Callable[[int], ConvertedColumn]
     height: int
     locale: Locale
     name: str = ""
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
-        converted = cache(self._converted)
+        convert = cache(self._convert_column)
         columns, typed = {}, {}
-        found = places(wanted, self.header, lambda at: converted(at).cells.dtype, "the table")
-        for name, place in found.items():
-            cells, numbers = converted(place.column)
-            columns[name] = place.within(cells)
-            if numbers is not None:
-                typed[name] = numbers
+        paths = _locate_columns(wanted, self.header, lambda index: convert(index).cells.dtype, "the table")
+        for name, path in paths.items():
+            cells, is_number = convert(path.column)
+            columns[name] = path.extract(cells)
+            if is_number is not None:
+                typed[name] = is_number
             if name in wanted.names:
-                _refuse_mixture(name, columns[name], "a list" if name in wanted.lists else "a single value")
+                _refuse_mixed_nesting(
+                    name, columns[name], "a list" if name in wanted.lists else "a single value"
+                )
         yield Batch(columns, range(self.height), locale=self.locale, typed=typed), None
 
-    def _converted(self, at: int) -> Column:
+    def _convert_column(self, index: int) -> ConvertedColumn:
         try:
-            return self.column(at)
-        except UNCONVERTIBLE as error:
+            return self.get_column(index)
+        except CONVERSION_ERRORS as error:
             reason = str(error).partition("\n")[0]
-            raise DataError(f"cannot read the column {quoted(self.header[at])}: {reason}") from error
+            raise DataError(f"cannot read the column {quoted(self.header[index])}: {reason}") from error
 
 
 @dataclass(frozen=True)
-class Keyed:
-    """A dict, which is one record unless a column that is read holds many cells."""
+class DictPart:
+    """A dict, which is either one record or a mapping of names to whole columns."""
 
     values: Mapping[Any, Any]
     locale: Locale
@@ -115,47 +106,34 @@ class Keyed:
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
         header, values = list(map(str, self.values)), list(self.values.values())
-        lengths = {at: len(value) for at, value in enumerate(values) if not is_single(value)}
-        read = {name_key(name) for name in wanted.names}
-        many = [(name_key(header[at]), values[at]) for at in lengths if name_key(header[at]) in read]
-        if _is_record(many, wanted, any_single=len(lengths) < len(values)):
+        lengths = {index: len(value) for index, value in enumerate(values) if not is_single_cell(value)}
+        requested = {name_key(name) for name in wanted.names}
+        sequences = [
+            (name_key(header[index]), values[index])
+            for index in lengths
+            if name_key(header[index]) in requested
+        ]
+        if _is_record(sequences, wanted, has_scalar=len(lengths) < len(values)):
             lengths, height = {}, 1
         else:
             height = next(iter(lengths.values()), 0)
-        for at, length in lengths.items():
+        for index, length in lengths.items():
             if length != height:
                 raise DataError(
                     f"cannot make a table of this dict: {quoted(header[min(lengths)])} has "
-                    f"{counted(height, 'value')} and {quoted(header[at])} has {length:,}; "
+                    f"{counted(height, 'value')} and {quoted(header[index])} has {length:,}; "
                     "give every column the same number, or pass one record as a list of one dict"
                 )
 
-        def column(at: int) -> Column:
-            return column_of(values[at] if at in lengths else [values[at]] * height)
+        def get_column(index: int) -> ConvertedColumn:
+            return column_of(values[index] if index in lengths else [values[index]] * height)
 
-        return Eager(header, column, height, self.locale).batches(wanted)
-
-
-def _is_record(many: Sequence[tuple[str, Any]], wanted: Wanted, *, any_single: bool) -> bool:
-    """Whether a dict is one row. `many` has its entries that are read and hold several values."""
-    separators = {name_key(name): separator for name, separator in wanted.lists.items()}
-    if not all(key in separators and _is_flat_list(value) for key, value in many):
-        return False
-    # With nothing beside it, a flat list is a column wherever its values could be cells.
-    return any_single or any(separators[key] is None and _has_value(value) for key, value in many)
-
-
-def _is_flat_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | np.ndarray) and not any(map(is_nested, value))
-
-
-def _has_value(values: Any) -> bool:
-    return not blank(column_of(values).cells).all()
+        return EagerPart(header, get_column, height, self.locale).batches(wanted)
 
 
 @dataclass(frozen=True)
-class Lazy:
-    """A query that Polars streams. `scan` makes it, so that a file is opened only when it is read."""
+class LazyPart:
+    """A query that Polars streams. `scan` creates it, so that a file is opened only when it is read."""
 
     scan: Callable[[], pl.LazyFrame]
     locale: Locale
@@ -169,13 +147,15 @@ class Lazy:
             query = self.scan()
             schema = query.collect_schema()
             header, dtypes = schema.names(), schema.dtypes()
-            found = places(wanted, header, dtypes.__getitem__, source)
-            read = sorted({place.column for place in found.values()}) or [0][: len(header)]
+            paths = _locate_columns(wanted, header, dtypes.__getitem__, source)
+            # Even if no column is requested, one must be read to count the rows.
+            indices = sorted({path.column for path in paths.values()}) or [0][: len(header)]
             start, total = 0, query.select(pl.len()).collect().item() if self.seekable else None
-            for frame in self._frames(query.select(pl.selectors.by_index(read)), len(read), total):
+            for frame in self._stream_frames(
+                query.select(pl.selectors.by_index(indices)), len(indices), total
+            ):
                 columns = {
-                    name: place.within(frame.get_column(header[place.column]))
-                    for name, place in found.items()
+                    name: path.extract(frame.get_column(header[path.column])) for name, path in paths.items()
                 }
                 rows, start = range(start, start + len(frame)), start + len(frame)
                 yield (
@@ -185,65 +165,121 @@ class Lazy:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise DataError(f"cannot read {source}: {str(error).splitlines()[0]}") from error
 
-    def _frames(self, query: pl.LazyFrame, width: int, total: int | None) -> Iterator[pl.DataFrame]:
-        rows = max(1024, min(STREAM_ROWS, _BATCH_CELLS // max(1, width)))
-        empty = True
-        for frame in _collect_in_batches(query, rows, total):
-            empty = False
+    def _stream_frames(self, query: pl.LazyFrame, width: int, total: int | None) -> Iterator[pl.DataFrame]:
+        """Yield the query's result in frames of bounded size. An empty result gives one empty frame."""
+        batch_rows = max(1024, min(STREAM_ROWS, _BATCH_CELLS // max(1, width)))
+        is_empty = True
+        for frame in _collect_in_batches(query, batch_rows, total):
+            is_empty = False
             yield frame
-        if empty:
+        if is_empty:
             yield pl.DataFrame(schema=query.collect_schema())
 
 
-def _collect_in_batches(query: pl.LazyFrame, rows: int, total: int | None) -> Iterator[pl.DataFrame]:
-    """Yield so many rows at a time. `total` is the query's length, if it can start at any row."""
+class _ColumnPath(NamedTuple):
+    """The index of a column, followed by the index of a struct field at each level of nesting."""
+
+    column: int
+    fields: tuple[int, ...] = ()
+
+    def extract(self, cells: pl.Series) -> pl.Series:
+        """Return the field that this path names, given the top-level column that holds it."""
+        for field in self.fields:
+            cells = cells.struct.unnest().to_series(field)
+        return unwrap_extension(cells).alias("")
+
+
+def _locate_columns(
+    wanted: Wanted, header: Sequence[str], get_dtype: Callable[[int], pl.DataType], source: str
+) -> dict[str, _ColumnPath]:
+    """Return the path of each requested column or struct field.
+
+    `get_dtype` returns the type of the column at an index. It may have to convert the column, so it is called
+    only for columns that could hold a requested field.
+    """
+    # Inferring a spec considers every field. Copying a table needs only its top-level columns.
+    inferring = wanted.everything and wanted.target in wanted.required
+    names = (*wanted.names, *wanted.copied)
+    dotted_keys = [name_key(name) for name in names if "." in name]
+    parents = {key[:end] for key in dotted_keys for end, character in enumerate(key) if character == "."}
+    candidates = [(name, _ColumnPath(index)) for index, name in enumerate(header)]
+    structs = deque(
+        (name, path, get_dtype(path.column))
+        for name, path in candidates
+        if inferring or (parents and name_key(name) in parents)
+    )
+    # Breadth first, so that a name which is taken stays with the column or the shallower field.
+    taken, expanded = set(header), set()
+    while structs:
+        name, path, dtype = structs.popleft()
+        for index, field in enumerate(dtype.fields if isinstance(dtype, pl.Struct) else ()):
+            expanded.add(path)
+            dotted_name, field_path = f"{name}.{field.name}", _ColumnPath(path.column, (*path.fields, index))
+            structs.append((dotted_name, field_path, field.dtype))  # type: ignore[arg-type]
+            if dotted_name not in taken:
+                taken.add(dotted_name)
+                candidates.append((dotted_name, field_path))
+    if wanted.everything:
+        requested = set(map(name_key, names))
+        candidates = [
+            (name, path)
+            for name, path in sorted(candidates, key=lambda pair: pair[1])
+            if name_key(name) in requested or (path not in expanded if inferring else not path.fields)
+        ]
+    positions = wanted.positions([name for name, _ in candidates], source)
+    return {name: candidates[index][1] for name, index in positions.items()}
+
+
+def _is_record(sequences: Sequence[tuple[str, Any]], wanted: Wanted, *, has_scalar: bool) -> bool:
+    """Return whether a dict is one record, as opposed to a dict of columns.
+
+    `sequences` has the normalised name and the value of each requested entry that holds several values. In a
+    record, each must be a flat list that a feature reads as a list. `has_scalar` says whether any entry of
+    the dict is a single value.
+    """
+    separators = {name_key(name): separator for name, separator in wanted.lists.items()}
+    if not all(key in separators and _is_flat_list(value) for key, value in sequences):
+        return False
+    # If the dict has no single value, a flat list is a column as long as its items could be cells.
+    return has_scalar or any(separators[key] is None and _has_value(value) for key, value in sequences)
+
+
+def _is_flat_list(value: Any) -> bool:
+    return isinstance(value, list | tuple | np.ndarray) and not any(map(is_nested, value))
+
+
+def _has_value(values: Any) -> bool:
+    return not blank(column_of(values).cells).all()
+
+
+def _collect_in_batches(query: pl.LazyFrame, batch_rows: int, total: int | None) -> Iterator[pl.DataFrame]:
+    """Return the result in frames of `batch_rows` rows. `total` is its length if the query is seekable."""
     if not on_foreign_thread():
-        return query.collect_batches(chunk_size=rows)
+        return query.collect_batches(chunk_size=batch_rows)
     # Inside another query, `collect_batches` would wait for the very thread that is calling it.
     if total is None:
-        return query.collect().iter_slices(rows)
-    return (query.slice(start, rows).collect() for start in range(0, total, rows))
+        return query.collect().iter_slices(batch_rows)
+    return (query.slice(start, batch_rows).collect() for start in range(0, total, batch_rows))
 
 
-def frame_part(data: Any, locale: Locale) -> Eager | Keyed | Lazy:
-    """Wrap whichever kind of table the caller has in memory."""
-    if isinstance(data, pl.LazyFrame):
-        return Lazy(lambda: data, locale)
-    pandas = sys.modules.get("pandas")
-    if pandas is not None and isinstance(data, pandas.DataFrame):
-        require("pyarrow", extra="pandas", purpose="Reading a pandas frame")
-        return Eager(list(map(str, data.columns)), lambda at: column_of(data.iloc[:, at]), len(data), locale)
-    if isinstance(data, Mapping):
-        # A table may be read twice, and an iterator only once.
-        return Keyed({key: list(v) if isinstance(v, Iterator) else v for key, v in data.items()}, locale)
-    if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
-        keys = list(dict.fromkeys(chain.from_iterable(data)))
-        return Eager(
-            list(map(str, keys)),
-            lambda at: column_of([row.get(keys[at]) for row in data]),
-            len(data),
-            locale,
-        )
-    frame = data if isinstance(data, pl.DataFrame) else _from_arrow(data)
-    return Eager(frame.columns, lambda at: Column(frame.to_series(at)), len(frame), locale)
-
-
-def _from_arrow(data: Any) -> pl.DataFrame:
-    arrow = hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2
-    if not (arrow or isinstance(data, pl.Series)):
+def _convert_arrow_table(data: Any) -> pl.DataFrame:
+    """Convert an Arrow stream or a Series to a frame, and refuse any other object."""
+    is_arrow = hasattr(data, "__arrow_c_stream__") and getattr(data, "ndim", 2) == 2
+    if not (is_arrow or isinstance(data, pl.Series)):
         raise DataError(
             f"cannot read a table from a {type(data).__name__}; pass a Polars, pandas or Arrow table, "
             "a dict of columns, a list of dicts, or a path"
         )
     try:
         return pl.DataFrame(data)
-    except UNCONVERTIBLE as error:
+    except CONVERSION_ERRORS as error:
         raise DataError(
             f"cannot make a table of this {type(data).__name__}: {str(error).splitlines()[0]}"
         ) from error
 
 
-def _refuse_mixture(name: str, cells: pl.Series, expected: str) -> None:
+def _refuse_mixed_nesting(name: str, cells: pl.Series, expected: str) -> None:
+    """Refuse a column that mixes lists, dicts and single values. `expected` says what a row should hold."""
     if cells.dtype == pl.Object:
         for row, value in enumerate(cells):
             if is_nested(value):

@@ -1,4 +1,9 @@
-"""Finding the header, or the first row of data, among the first rows of a file or sheet."""
+"""Finding the header, or the first row of data, among the first rows of a text file or a sheet.
+
+A file can often be read in several ways: with different separators, or from different sheets. These are the
+candidates. `find_layout` picks the candidate and the row that best match the requested column names, and
+skips any title above that row.
+"""
 
 from __future__ import annotations
 
@@ -13,16 +18,16 @@ from bayesdsl.io.non_data_rows import ColumnSample, count_header_rows, is_figure
 from bayesdsl.io.table import Wanted, name_key
 from bayesdsl.spec.definition import DataSettings
 
-Way = TypeVar("Way")
+Candidate = TypeVar("Candidate")
 
-# Stands for "number the columns" where a list of names is expected.
+# Given in place of a list of names, this calls the columns column_1, column_2 and so on.
 NUMBERED = ("\0numbered",)
 SINGLE_QUOTE_ADVICE = 'if values are in single quotes, pass --quote "\'" (data.quote in a spec)'
 
 
 @dataclass(frozen=True)
 class Record:
-    """A row's cells, and the lines on which it starts and ends, from 1."""
+    """The cells of a row, and the lines on which it starts and ends, counting from 1."""
 
     line: int
     last_line: int
@@ -31,48 +36,77 @@ class Record:
 
     @property
     def filled(self) -> int:
+        """The number of cells that are not blank."""
         return sum(1 for cell in self.cells if cell.strip())
 
 
 @dataclass(frozen=True)
 class Layout:
-    """`names` has one entry for each column; `widths` are the numbers of fields that a row may have."""
+    """Where the columns and the data of a text file or a sheet are."""
 
+    # The name of every column in the file, or "" for one without a name.
     names: tuple[str, ...]
+    # The index of each requested column.
     positions: dict[str, int]
+    # The line on which the data starts, counting from 1.
     first_line: int
+    # The numbers of fields that a row may have.
     widths: frozenset[int]
-    headed: bool
+    has_header: bool
 
     def is_header(self, cells: Sequence[str]) -> bool:
+        """Return whether a row repeats the header. A header of a single name never counts as repeated."""
         keys = [name_key(name) for name in self.names]
-        return self.headed and sum(map(bool, keys)) > 1 and [name_key(c) for c in cells[: len(keys)]] == keys
+        if not self.has_header or sum(map(bool, keys)) <= 1:
+            return False
+        return [name_key(cell) for cell in cells[: len(keys)]] == keys
 
 
 def find_layout(
-    ways: Mapping[Way, Sequence[Record]], wanted: Wanted, columns: Sequence[str] | None, source: str
-) -> tuple[Way, Layout]:
-    """Choose among ways of reading a file (separators, or sheets), and lay the chosen one out."""
-    filled = {way: [record for record in records if record.filled] for way, records in ways.items()}
+    candidates: Mapping[Candidate, Sequence[Record]],
+    wanted: Wanted,
+    columns: Sequence[str] | None,
+    source: str,
+) -> tuple[Candidate, Layout]:
+    """Choose a candidate, given the first records of each, and return it with its layout.
+
+    `columns` has the names that the user gave for a file without a header, or is None. They are ignored if
+    the file turns out to have a header after all. `source` names the file in messages.
+    """
+    filled = {
+        candidate: [record for record in records if record.filled]
+        for candidate, records in candidates.items()
+    }
     if not any(filled.values()):
         raise DataError(f"{source} is empty")
-    usual = {way: _usual_width(records) for way, records in filled.items() if records}
+    usual_widths = {candidate: _find_usual_width(records) for candidate, records in filled.items() if records}
     keys = {name_key(name) for name in (*wanted.names, wanted.target or "", *(columns or ()))} - {""}
 
-    def likeness(candidate: tuple[Way, int]) -> tuple[int, bool, bool, int]:
-        way, at = candidate
-        record = filled[way][at]
+    def score_header(choice: tuple[Candidate, int]) -> tuple[int, bool, bool, int]:
+        """Rank a row as the header: by matching names, then fullness, usual width and earliness."""
+        candidate, index = choice
+        record = filled[candidate][index]
         matches = len(keys & {name_key(cell) for cell in record.cells if len(cell) < 1000})
-        width, regular = usual[way]
+        width, regular = usual_widths[candidate]
         substantial = record.filled > (1 if matches else max(1, len(record.cells) // 2))
-        return matches, substantial, len(record.cells) == width and regular, -at
+        return matches, substantial, len(record.cells) == width and regular, -index
 
-    candidates = [(way, at) for way in usual for at in range(min(len(filled[way]), limits.TITLE_LINES + 1))]
-    way, at = max(candidates, key=likeness)
-    matches = likeness((way, at))[0]
+    choices = [
+        (candidate, index)
+        for candidate in usual_widths
+        for index in range(min(len(filled[candidate]), limits.TITLE_LINES + 1))
+    ]
+    candidate, index = max(choices, key=score_header)
+    matches = score_header((candidate, index))[0]
     if columns is not None and (columns == NUMBERED or 2 * matches <= len(set(wanted.required))):
-        return _headless({way: filled[way] for way in usual}, usual, wanted, columns, source)
-    header, below = filled[way][at], filled[way][at + 1 :]
+        return _find_headerless_layout(
+            {candidate: filled[candidate] for candidate in usual_widths},
+            usual_widths,
+            wanted,
+            columns,
+            source,
+        )
+    header, below = filled[candidate][index], filled[candidate][index + 1 :]
     names = tuple(cell.strip().lstrip("\ufeff") for cell in header.cells)
     advice = (
         f"If line {header.line} is data and not a header, name the columns in order with --columns "
@@ -80,23 +114,77 @@ def find_layout(
         "If the header is further down, pass --skip-rows; if a text file is split wrongly, --separator."
     )
     last_line = header.last_line
-    if below and _is_rule(below[0]):
+    if below and _is_underline(below[0]):
         last_line, below = below[0].last_line, below[1:]
     if len(names[0]) > 1 and names[0][0] == names[0][-1] == "'":
         advice, matches = SINGLE_QUOTE_ADVICE.capitalize() + ".", 0
     if _has_row_names(header, below, source):
         names = ("", *names)
     positions = wanted.positions(names, source, advice if matches < 2 else "")
-    _check_rows_above(header, filled[way][:at], below, source)
-    return way, Layout(names, positions, last_line + 1, _widths(names, below), headed=True)
+    _check_rows_above(header, filled[candidate][:index], below, source)
+    return candidate, Layout(
+        names, positions, last_line + 1, _find_allowed_widths(names, below), has_header=True
+    )
+
+
+def _find_headerless_layout(
+    candidates: Mapping[Candidate, Sequence[Record]],
+    usual_widths: Mapping[Candidate, tuple[int, bool]],
+    wanted: Wanted,
+    columns: Sequence[str],
+    source: str,
+) -> tuple[Candidate, Layout]:
+    """Choose a candidate for a file without a header, whose columns are named by `columns`.
+
+    `usual_widths` has the result of `_find_usual_width` for each candidate. The target column may be absent
+    from the file if it is not required. Title rows above the data are skipped with a warning.
+    """
+    choices = [tuple(columns)]
+    if wanted.target in columns and wanted.target not in wanted.required:
+        choices.append(tuple(name for name in columns if name != wanted.target))
+
+    def score_candidate(candidate: Candidate) -> tuple[bool, bool, bool, int]:
+        width, regular = usual_widths[candidate]
+        return any(width == len(names) for names in choices if names != NUMBERED), width > 1, regular, width
+
+    candidate = max(candidates, key=score_candidate)
+    records, (width, _) = candidates[candidate], usual_widths[candidate]
+    if columns == NUMBERED:
+        choices = [tuple(f"column_{number + 1}" for number in range(width))]
+    rows = [record for record in records if len(record.cells) == width]
+    used = max(index + 1 for record in rows for index, cell in enumerate(record.cells) if cell.strip())
+    names = next((names for names in choices if used <= len(names) <= width), None)
+    if names is None:
+        raise DataError(
+            f"{source}: line {rows[0].line} has {counted(width, 'field')}, but --columns (data.columns) "
+            f"names {len(columns)}; name every column, in order"
+        )
+
+    def is_title(record: Record) -> bool:
+        if record.cells[0] in ColumnSample([row.cells for row in rows if row.filled > 1], 0):
+            return False
+        if len(record.cells) < width:
+            return 2 * record.filled <= width
+        return len(names) > 2 and record.filled == 1 and any(map(str.isalpha, record.cells[0]))
+
+    first = next((record for record in records if not is_title(record)), rows[0])
+    if first is not records[0]:
+        title = quoted(" ".join(records[0].cells).strip())
+        warn(
+            f"{source}: skipped {title} as a title; the data starts on line {first.line} "
+            f"(--skip-rows {first.line - 1} confirms it)"
+        )
+    return candidate, Layout(
+        names, wanted.positions(names, source), first.line, frozenset({width}), has_header=False
+    )
 
 
 def skip_second_header(
     layout: Layout, records: Sequence[Record], settings: DataSettings, source: str
 ) -> Layout:
-    """Start the data below the rows of questions or units that some programs write under the names."""
+    """Return the layout with its data starting below any rows of questions or units under the names."""
     below = [record for record in records if record.line >= layout.first_line and record.filled]
-    if not layout.headed or not below:
+    if not layout.has_header or not below:
         return layout
     rows = [record.cells for record in below]
     if not (count := count_header_rows(layout.names, rows, settings.missing, source, below[0].line)):
@@ -123,14 +211,17 @@ def _check_rows_above(header: Record, above: Sequence[Record], below: Sequence[R
         warn(f"{source}: the header is on line {header.line}, and the rows above it were skipped")
 
 
-def _is_rule(record: Record) -> bool:
-    """Whether a row only underlines the header, as database shells and Markdown do."""
+def _is_underline(record: Record) -> bool:
+    """Return whether a row only underlines the header, as database shells and Markdown do."""
     text = " ".join(record.cells)
     return len(record.cells) > 1 and not text.strip("-=+:| ") and ("---" in text or "===" in text)
 
 
 def _has_row_names(header: Record, rows: Sequence[Record], source: str) -> bool:
-    """R gives each row a different name, in a first field that the header leaves out."""
+    """Return whether each row starts with a unique name for which the header has no field, as R writes.
+
+    Raise DataError if it is unclear whether those are row names or a heading is missing.
+    """
     width = len(header.cells) + 1
     if not rows or any(len(row.cells) != width for row in rows):
         return False
@@ -150,61 +241,21 @@ def _has_row_names(header: Record, rows: Sequence[Record], source: str) -> bool:
     return True
 
 
-def _usual_width(records: Sequence[Record]) -> tuple[int, bool]:
-    """The commonest number of fields, and whether nearly every row has it."""
-    width, rows = max(Counter(len(r.cells) for r in records).items(), key=lambda pair: pair[::-1])
-    return width, rows >= 0.9 * len(records) if width > 1 else rows == len(records)
+def _find_usual_width(records: Sequence[Record]) -> tuple[int, bool]:
+    """Return the commonest number of fields, and whether nearly every row has it."""
+    width, count = max(Counter(len(record.cells) for record in records).items(), key=lambda pair: pair[::-1])
+    return width, count >= 0.9 * len(records) if width > 1 else count == len(records)
 
 
-def _widths(names: Sequence[str], rows: Sequence[Record]) -> frozenset[int]:
-    """Unnamed last columns may be left off, and a separator may end every row."""
-    named = max((at + 1 for at, name in enumerate(names) if name), default=1)
+def _find_allowed_widths(names: Sequence[str], rows: Sequence[Record]) -> frozenset[int]:
+    """Return the numbers of fields that a row may have.
+
+    Unnamed last columns may be left off, and every row may end with extra separators.
+    """
+    named = max((index + 1 for index, name in enumerate(names) if name), default=1)
     widths = set(range(named, len(names) + 1))
-    if rows and all(len(r.cells) > len(names) and not "".join(r.cells[len(names) :]).strip() for r in rows):
+    if rows and all(
+        len(row.cells) > len(names) and not "".join(row.cells[len(names) :]).strip() for row in rows
+    ):
         widths = {len(rows[0].cells)}
     return frozenset(widths)
-
-
-def _headless(
-    ways: Mapping[Way, Sequence[Record]],
-    usual: Mapping[Way, tuple[int, bool]],
-    wanted: Wanted,
-    columns: Sequence[str],
-    source: str,
-) -> tuple[Way, Layout]:
-    choices = [tuple(columns)]
-    if wanted.target in columns and wanted.target not in wanted.required:
-        choices.append(tuple(name for name in columns if name != wanted.target))
-
-    def fit(way: Way) -> tuple[bool, bool, bool, int]:
-        width, regular = usual[way]
-        return any(width == len(names) for names in choices if names != NUMBERED), width > 1, regular, width
-
-    way = max(ways, key=fit)
-    records, (width, _) = ways[way], usual[way]
-    if columns == NUMBERED:
-        choices = [tuple(f"column_{number + 1}" for number in range(width))]
-    rows = [record for record in records if len(record.cells) == width]
-    used = max(at + 1 for record in rows for at, cell in enumerate(record.cells) if cell.strip())
-    names = next((names for names in choices if used <= len(names) <= width), None)
-    if names is None:
-        raise DataError(
-            f"{source}: line {rows[0].line} has {counted(width, 'field')}, but --columns (data.columns) "
-            f"names {len(columns)}; name every column, in order"
-        )
-
-    def is_title(record: Record) -> bool:
-        if record.cells[0] in ColumnSample([row.cells for row in rows if row.filled > 1], 0):
-            return False
-        if len(record.cells) < width:
-            return 2 * record.filled <= width
-        return len(names) > 2 and record.filled == 1 and any(map(str.isalpha, record.cells[0]))
-
-    first = next((record for record in records if not is_title(record)), rows[0])
-    if first is not records[0]:
-        title = quoted(" ".join(records[0].cells).strip())
-        warn(
-            f"{source}: skipped {title} as a title; the data starts on line {first.line} "
-            f"(--skip-rows {first.line - 1} confirms it)"
-        )
-    return way, Layout(names, wanted.positions(names, source), first.line, frozenset({width}), headed=False)

@@ -1,4 +1,4 @@
-"""JSON: an object on each line, or an array of objects."""
+"""Reading JSON tables: one object on each line, or an array of objects."""
 
 from __future__ import annotations
 
@@ -16,53 +16,56 @@ import polars as pl
 
 from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, quoted, warn
-from bayesdsl.io.frames import Lazy
+from bayesdsl.io.frames import LazyPart
 from bayesdsl.io.table import Batch, Wanted, name_key
 
-_OPENING = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
-_ONE_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{[ \t\r]*\n")
-
-
-def is_json(start: bytes) -> bool:
-    return _OPENING.match(start) is not None
+_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
+_MULTILINE_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{[ \t\r]*\n")
 
 
 @dataclass(frozen=True)
-class JsonFile:
+class JsonPart:
+    """A JSON file, of which `start` has the first bytes."""
+
     path: Path
     name: str
     locale: Locale
     start: bytes
 
     def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
-        if _ONE_OBJECT.match(self.start):
+        if _MULTILINE_OBJECT.match(self.start):
             raise DataError(
                 f"{self.name} spreads a JSON object over several lines, and is not a table; "
                 "give an array of objects, or one object on each line"
             )
         left_out: set[str] = set()
-        for batch, share in self._parsed(wanted):
-            # Among strings, Polars spells a list out as text, which only the file can tell from a string.
+        for batch, progress in self._read_with_polars(wanted):
+            # Polars turns a list among strings into text. Only the raw JSON shows that it was a list.
             for name, cells in batch.columns.items():
                 used = name in wanted.names or wanted.inferring
-                if used and _bracketed(cells) and (fault := self._mixed.get(name_key(name))):
+                if (
+                    used
+                    and _has_bracketed_text(cells)
+                    and (fault := self._mixed_field_errors.get(name_key(name)))
+                ):
                     if name in wanted.names:
                         raise DataError(f"{self.name}: {fault}")
                     warn(f"{self.name}: left out a column, because {fault}")
                     left_out.add(name)
             columns = {name: cells for name, cells in batch.columns.items() if name not in left_out}
-            yield replace(batch, columns=columns), share
+            yield replace(batch, columns=columns), progress
 
     @property
     def _is_array(self) -> bool:
         return self.start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
-    def _parsed(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def _read_with_polars(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+        """Yield the batches that Polars parses. If it fails, report any field of mixed nesting."""
         try:
-            yield from Lazy(self._scan, self.locale, self.name).batches(wanted)
+            yield from LazyPart(self._scan, self.locale, self.name).batches(wanted)
         except DataError as error:
-            if error.__cause__ is not None and self._mixed:
-                raise DataError(f"{self.name}: {next(iter(self._mixed.values()))}") from error
+            if error.__cause__ is not None and self._mixed_field_errors:
+                raise DataError(f"{self.name}: {next(iter(self._mixed_field_errors.values()))}") from error
             raise
 
     def _scan(self) -> pl.LazyFrame:
@@ -74,36 +77,43 @@ class JsonFile:
         return pl.scan_ndjson(Path(glob.escape(str(self.path))), infer_schema_length=None)
 
     @cached_property
-    def _mixed(self) -> dict[str, str]:
-        """The fault of each field that has single values in some rows, and lists or objects in others."""
-        single: set[str] = set()
-        nested: dict[str, str] = {}
+    def _mixed_field_errors(self) -> dict[str, str]:
+        """A message for each field that mixes single values with lists or objects, by normalised name."""
+        scalar_fields: set[str] = set()
+        nested_fields: dict[str, str] = {}
         # Polars reports text that is not JSON.
         with suppress(ValueError, RecursionError):
-            for row, record in enumerate(self._records()):
-                for name, value in _fields(record):
+            for row, record in enumerate(self._read_records()):
+                for name, value in _iter_fields(record):
                     if isinstance(value, list | dict):
                         kind = "a list" if isinstance(value, list) else "an object"
-                        nested.setdefault(name, f"{kind} in row {row} (counting from 0)")
+                        nested_fields.setdefault(name, f"{kind} in row {row} (counting from 0)")
                     elif value is not None:
-                        single.add(name)
+                        scalar_fields.add(name)
         return {
             name_key(name): f"{quoted(name)} has {first}, among single values; give every row one value"
-            for name, first in nested.items()
-            if name in single
+            for name, first in nested_fields.items()
+            if name in scalar_fields
         }
 
-    def _records(self) -> Iterator[object]:
+    def _read_records(self) -> Iterator[object]:
         with self.path.open("rb") as file:
             yield from json.load(file) if self._is_array else map(json.loads, filter(bytes.strip, file))
 
 
-def _fields(record: object, prefix: str = "") -> Iterator[tuple[str, object]]:
+def is_json(start: bytes) -> bool:
+    """Return whether a file's first bytes open a JSON object or an array of objects."""
+    return _JSON_START.match(start) is not None
+
+
+def _iter_fields(record: object, prefix: str = "") -> Iterator[tuple[str, object]]:
+    """Yield the dotted name and the value of every field of a record, at any depth."""
     if isinstance(record, dict):
         for key, value in record.items():
             yield prefix + key, value
-            yield from _fields(value, f"{prefix}{key}.")
+            yield from _iter_fields(value, f"{prefix}{key}.")
 
 
-def _bracketed(cells: pl.Series) -> bool:
+def _has_bracketed_text(cells: pl.Series) -> bool:
+    """Return whether any cell is text that looks like a JSON list or object."""
     return cells.dtype == pl.String and cells.str.contains(r"(?s)^(?:\[.*\]|\{.*\})$").any()

@@ -1,4 +1,8 @@
-"""Columns of Python objects, and pandas columns, as Polars columns that keep each cell's meaning."""
+"""Converting Python lists, NumPy arrays and pandas columns to Polars without changing any value.
+
+Polars needs one type for a column. Values that share none become text, lists and dicts become List and Struct
+columns, and each library's missing values become null.
+"""
 
 from __future__ import annotations
 
@@ -18,48 +22,52 @@ from bayesdsl._utils.arrays import Bools
 from bayesdsl._utils.extras import require
 from bayesdsl.columns.spelling import as_text, strings
 
-_LISTS = (list, tuple, set, frozenset, np.ndarray, pl.Series)
-UNCONVERTIBLE = (pl.exceptions.PolarsError, TypeError, ValueError, OverflowError, RuntimeError)
-_PLAIN = ({str}, {int}, {float}, {bool})
-_DECIMAL_DIGITS = 38
+_LIST_TYPES = (list, tuple, set, frozenset, np.ndarray, pl.Series)
+CONVERSION_ERRORS = (pl.exceptions.PolarsError, TypeError, ValueError, OverflowError, RuntimeError)
+# A list whose values all have one of these types is converted without cleaning.
+_PLAIN_TYPE_SETS = ({str}, {int}, {float}, {bool})
+_MAX_DECIMAL_DIGITS = 38
 
 
-class Column(NamedTuple):
-    """Where numbers stood among text, all `cells` are text and `typed` marks the numbers."""
+class ConvertedColumn(NamedTuple):
+    """A converted column. If its values had mixed types, `cells` is text and `typed` marks the numbers."""
 
     cells: pl.Series
     typed: Bools | None = None
 
 
-def is_single(value: Any) -> bool:
-    """Whether this is one cell, where a dict might also hold a whole column."""
+def column_of(values: Any) -> ConvertedColumn:
+    """Convert a list, an array, or a column of any frame library to a Polars column."""
+    pandas = sys.modules.get("pandas")
+    if pandas and isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
+        return _convert_pandas(pandas, pandas.Series(values))
+    if isinstance(values, np.ndarray) and values.dtype != object:
+        # Polars takes only some of NumPy's units of time.
+        needs_cast = values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] not in ("D", "ns")
+        return ConvertedColumn(
+            pl.Series(values.astype(f"{values.dtype.char}8[us]") if needs_cast else values)
+        )
+    if isinstance(values, pl.Series):
+        return ConvertedColumn(values)
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        return ConvertedColumn(pl.Series(values))
+    return _convert_objects(values if isinstance(values, list) else list(values))
+
+
+def is_single_cell(value: Any) -> bool:
+    """Return whether a value in a dict is certainly one cell, and cannot be a whole column."""
     if isinstance(value, np.ndarray):
         return value.ndim == 0
     return isinstance(value, str | bytes | Mapping | set | frozenset) or not isinstance(value, Iterable)
 
 
 def is_nested(value: Any) -> bool:
-    return isinstance(value, (*_LISTS, Mapping))
+    """Return whether a value is a list, a dict or a similar container."""
+    return isinstance(value, (*_LIST_TYPES, Mapping))
 
 
-def column_of(values: Any) -> Column:
-    """A list, an array, or a column of any frame library."""
-    pandas = sys.modules.get("pandas")
-    if pandas and isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
-        return _from_pandas(pandas, pandas.Series(values))
-    if isinstance(values, np.ndarray) and values.dtype != object:
-        # Polars takes only some of NumPy's units of time.
-        in_time = values.dtype.kind in "mM" and np.datetime_data(values.dtype)[0] not in ("D", "ns")
-        return Column(pl.Series(values.astype(f"{values.dtype.char}8[us]") if in_time else values))
-    if isinstance(values, pl.Series):
-        return Column(values)
-    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
-        return Column(pl.Series(values))
-    return _from_objects(values if isinstance(values, list) else list(values))
-
-
-def without_extension(cells: pl.Series) -> pl.Series:
-    """An Arrow extension type as plain cells. pandas writes its intervals and periods as such types."""
+def unwrap_extension(cells: pl.Series) -> pl.Series:
+    """Replace an Arrow extension type by its storage type, or by text for pandas' intervals and periods."""
     dtype = cells.dtype
     if not isinstance(dtype, pl.Extension):
         return cells
@@ -67,64 +75,69 @@ def without_extension(cells: pl.Series) -> pl.Series:
     if dtype.ext_name() not in ("pandas.interval", "pandas.period"):
         return stored
     pandas = require("pandas", extra="pandas", purpose="Reading pandas' intervals and periods")
-    details, distinct = json.loads(dtype.ext_metadata() or "{}"), stored.drop_nulls().unique()
+    metadata, distinct = json.loads(dtype.ext_metadata() or "{}"), stored.drop_nulls().unique()
     if dtype.ext_name() == "pandas.period":
-        values = [pandas.Period(ordinal=ordinal, freq=details["freq"]) for ordinal in distinct]
+        values = [pandas.Period(ordinal=ordinal, freq=metadata["freq"]) for ordinal in distinct]
     else:
-        ends = distinct.struct.unnest().iter_rows()
-        values = [None if None in pair else pandas.Interval(*pair, details["closed"]) for pair in ends]
-    names = pl.DataFrame({"stored": distinct, "name": strings(None if v is None else str(v) for v in values)})
+        bounds = distinct.struct.unnest().iter_rows()
+        values = [None if None in pair else pandas.Interval(*pair, metadata["closed"]) for pair in bounds]
+    names = pl.DataFrame(
+        {"stored": distinct, "name": strings(None if value is None else str(value) for value in values)}
+    )
     return stored.to_frame("stored").join(names, "stored", "left", maintain_order="left")["name"]
 
 
-def _from_pandas(pandas: Any, column: Any) -> Column:
+def _convert_pandas(pandas: Any, column: Any) -> ConvertedColumn:
+    """Convert a pandas Series, through Arrow where its type allows that."""
     require("pyarrow", extra="pandas", purpose="Reading a pandas frame")
     dtype = column.dtype
     if isinstance(dtype, pandas.CategoricalDtype) and dtype.categories.inferred_type != "string":
-        levels = _from_pandas(pandas, pandas.Series(dtype.categories)).cells
+        levels = _convert_pandas(pandas, pandas.Series(dtype.categories)).cells
         codes = pl.Series(column.cat.codes.to_numpy())
-        return Column(levels.gather(codes.set(codes < 0, None)))
+        return ConvertedColumn(levels.gather(codes.set(codes < 0, None)))
     if isinstance(dtype, pandas.IntervalDtype | pandas.PeriodDtype):
         codes, distinct = pandas.factorize(column)
-        return Column(strings([*map(str, distinct), None]).gather(codes))
+        return ConvertedColumn(strings([*map(str, distinct), None]).gather(codes))
     if not pandas.api.types.is_object_dtype(dtype):
         try:
-            return Column(cast("pl.Series", pl.from_pandas(column.rename(""))))
-        except UNCONVERTIBLE:
+            return ConvertedColumn(cast("pl.Series", pl.from_pandas(column.rename(""))))
+        except CONVERSION_ERRORS:
             # Arrow has no type for it, as for sparse and complex numbers.
             pass
-    return _from_objects(column.tolist())
+    return _convert_objects(column.tolist())
 
 
-def _from_objects(values: list[Any], depth: int = 0) -> Column:
-    kinds = _kinds(values)
-    if kinds not in _PLAIN:
-        values = _without_gaps(values)
-        kinds = _kinds(values)
-    if any(issubclass(kind, (*_LISTS, Mapping)) for kind in kinds):
-        return Column(_nested(values, kinds, depth + 1))
-    if (cells := _of_one_type(values, kinds)) is not None:
-        return Column(cells)
+def _convert_objects(values: list[Any], depth: int = 0) -> ConvertedColumn:
+    """Convert a list of any Python objects. `depth` counts the lists and dicts that enclose them."""
+    types = _find_types(values)
+    if types not in _PLAIN_TYPE_SETS:
+        values = _normalize_values(values)
+        types = _find_types(values)
+    if any(issubclass(value_type, (*_LIST_TYPES, Mapping)) for value_type in types):
+        return ConvertedColumn(_convert_nested(values, types, depth + 1))
+    if (cells := _convert_uniform(values, types)) is not None:
+        return ConvertedColumn(cells)
     # No type holds them all, and values match by their text anyway.
     text = pl.Series([None], dtype=pl.String).new_from_index(0, len(values))
-    for kind in kinds:
-        rows = [row for row, value in enumerate(values) if type(value) is kind]
-        own = [values[row] for row in rows]
-        alike = None if kind is bytes else _of_one_type(own, {kind})
-        text.scatter(rows, strings(map(str, own)) if alike is None else as_text(alike))
-    return Column(text, np.array([isinstance(value, Number) for value in values], bool))
+    for value_type in types:
+        rows = [row for row, value in enumerate(values) if type(value) is value_type]
+        same_type = [values[row] for row in rows]
+        converted = None if value_type is bytes else _convert_uniform(same_type, {value_type})
+        text.scatter(rows, strings(map(str, same_type)) if converted is None else as_text(converted))
+    return ConvertedColumn(text, np.array([isinstance(value, Number) for value in values], bool))
 
 
-def _kinds(values: Sequence[Any]) -> set[type]:
+def _find_types(values: Sequence[Any]) -> set[type]:
+    """Return the types of the values other than None."""
     return set(map(type, values)) - {type(None)}
 
 
-def _without_gaps(values: Sequence[Any]) -> list[Any]:
-    """None for NaN, NaT and pandas' NA, and Python's own values for NumPy's."""
+def _normalize_values(values: Sequence[Any]) -> list[Any]:
+    """Replace NaN, NaT and pandas' NA by None, and NumPy's scalars by Python's."""
     pandas = sys.modules.get("pandas")
-    gaps = {type(pandas.NA), type(pandas.NaT)} if pandas else set()
+    missing_types = {type(pandas.NA), type(pandas.NaT)} if pandas else set()
 
-    def plain(value: Any) -> Any:
+    def normalize(value: Any) -> Any:
         if isinstance(value, np.datetime64 | np.timedelta64):
             # In nanoseconds, item() would give a bare integer.
             return value.astype(f"{value.dtype.char}8[us]").item()
@@ -136,75 +149,87 @@ def _without_gaps(values: Sequence[Any]) -> list[Any]:
             value = float(str(value))
         elif isinstance(value, np.generic) or (isinstance(value, np.ndarray) and value.ndim == 0):
             value = value.item()
-        return None if type(value) in gaps or (isinstance(value, Number) and value != value) else value
+        return (
+            None if type(value) in missing_types or (isinstance(value, Number) and value != value) else value
+        )
 
-    return [value if type(value) in (str, int) else plain(value) for value in values]
+    return [value if type(value) in (str, int) else normalize(value) for value in values]
 
 
-def _of_one_type(values: list[Any], kinds: set[type]) -> pl.Series | None:
-    """None if Polars has no one type for these values."""
-    if kinds <= {bool, int, float} and len(kinds) > 1:
-        return pl.Series(values, dtype=pl.Float64 if float in kinds else None, strict=False)
-    if len(kinds) > 1 and not any(
-        all(issubclass(kind, base) for kind in kinds) for base in (dt.datetime, dt.timedelta)
+def _convert_uniform(values: list[Any], types: set[type]) -> pl.Series | None:
+    """Return the values as a Series, or None if no single Polars type holds them all."""
+    if types <= {bool, int, float} and len(types) > 1:
+        return pl.Series(values, dtype=pl.Float64 if float in types else None, strict=False)
+    if len(types) > 1 and not any(
+        all(issubclass(value_type, base) for value_type in types) for base in (dt.datetime, dt.timedelta)
     ):
         return None
-    if any(issubclass(kind, Decimal) for kind in kinds) and not _share_a_scale(values):
+    if any(issubclass(value_type, Decimal) for value_type in types) and not _fit_one_decimal_type(values):
         return None
     try:
         cells = pl.Series(values)
-    except UNCONVERTIBLE:
+    except CONVERSION_ERRORS:
         return None
     return None if cells.dtype == pl.Object else cells
 
 
-def _share_a_scale(values: Sequence[Decimal | None]) -> bool:
-    """Whether one Decimal type of Polars holds them all. It panics on others, or makes them null."""
+def _fit_one_decimal_type(values: Sequence[Decimal | None]) -> bool:
+    """Return whether one Polars Decimal type holds all the values. Polars panics or gives nulls if not."""
     present = [value for value in values if value is not None]
     if not all(value.is_finite() for value in present):
         return False
     before_point = max(0, *(value.adjusted() + 1 for value in present))
     after_point = max(0, *(-int(value.as_tuple().exponent) for value in present))
-    return before_point + after_point <= _DECIMAL_DIGITS
+    return before_point + after_point <= _MAX_DECIMAL_DIGITS
 
 
-def _nested(values: list[Any], kinds: set[type], depth: int) -> pl.Series:
-    """A Struct or a List column, or an Object column for a mixture of those and single values."""
+def _convert_nested(values: list[Any], types: set[type], depth: int) -> pl.Series:
+    """Return a Struct column for dicts, a List column for lists, and otherwise an Object column.
+
+    An Object column stands for a mixture or for nesting beyond the limit, and is refused if it is read.
+    """
     if depth <= limits.CELL_DEPTH:
-        if all(issubclass(kind, Mapping) for kind in kinds):
-            return _struct(values, depth)
-        if all(issubclass(kind, _LISTS) for kind in kinds):
-            return _lists(values, depth)
+        if all(issubclass(value_type, Mapping) for value_type in types):
+            return _convert_dicts(values, depth)
+        if all(issubclass(value_type, _LIST_TYPES) for value_type in types):
+            return _convert_lists(values, depth)
     return pl.Series(values, dtype=pl.Object)
 
 
-def _struct(records: list[Any], depth: int) -> pl.Series:
+def _convert_dicts(records: list[Any], depth: int) -> pl.Series:
+    """Return a Struct column with a field for every key that any record has."""
     fields = {}
     for key in dict.fromkeys(key for record in records if record for key in record):
         values = [record.get(key) if record else None for record in records]
-        fields[str(key)] = _inner(values, depth)
+        fields[str(key)] = _convert_inner(values, depth)
     if not fields:
         return pl.Series(records, dtype=pl.Object)
-    return _with_nulls(pl.DataFrame(fields).to_struct(), records)
+    return _restore_nulls(pl.DataFrame(fields).to_struct(), records)
 
 
-def _lists(values: list[Any], depth: int) -> pl.Series:
-    items = _inner([item for value in values if value is not None for item in value], depth)
+def _convert_lists(values: list[Any], depth: int) -> pl.Series:
+    """Return a List column. The items of all rows are converted together, so that they share a type."""
+    items = _convert_inner([item for value in values if value is not None for item in value], depth)
     lengths = np.array([0 if value is None else len(value) for value in values])
     bounds = pl.DataFrame({"start": lengths.cumsum() - lengths, "length": lengths})
     lists = bounds.select(pl.lit(items).implode().list.slice("start", "length")).to_series()
-    return _with_nulls(lists, values)
+    return _restore_nulls(lists, values)
 
 
-def _inner(values: list[Any], depth: int) -> pl.Series:
-    """Polars cannot nest an Object column. As lists, a mixture is still refused wherever it is read."""
-    cells = _from_objects(values, depth).cells
+def _convert_inner(values: list[Any], depth: int) -> pl.Series:
+    """Convert the items of lists, or the values of one struct field.
+
+    Polars cannot nest an Object column, so a mixture becomes lists of text. Those are still refused wherever
+    single values are expected.
+    """
+    cells = _convert_objects(values, depth).cells
     if cells.dtype != pl.Object:
         return cells
     return pl.Series([None if value is None else [str(value)] for value in cells], dtype=pl.List(pl.String))
 
 
-def _with_nulls(cells: pl.Series, values: Sequence[Any]) -> pl.Series:
+def _restore_nulls(cells: pl.Series, values: Sequence[Any]) -> pl.Series:
+    """Return the cells with null in each row where the original value is None."""
     return cells.gather(
-        pl.Series([None if v is None else row for row, v in enumerate(values)], dtype=pl.Int64)
+        pl.Series([None if value is None else row for row, value in enumerate(values)], dtype=pl.Int64)
     )

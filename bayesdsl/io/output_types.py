@@ -1,4 +1,9 @@
-"""Giving each column one type that an output format can hold, which may need the whole table on disk."""
+"""Converting columns to types that an output format can hold.
+
+Any column can be written as text or as JSON. Parquet and Arrow need one type for each column, but the batches
+of different input files may disagree. A `Spool` therefore keeps all batches on disk until the common type is
+known.
+"""
 
 from __future__ import annotations
 
@@ -16,20 +21,23 @@ from polars.io.plugins import register_io_source
 from bayesdsl.errors import DataError
 
 # Polars panics when it spells a date more than about 262,000 years away.
-_MOST_DAYS = 95_000_000
-_TICKS_IN_A_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+_MAX_DAYS = 95_000_000
+_TICKS_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
 _JSON_WRAPPER = '{"v":'
 
 
-def as_text(cells: pl.Series) -> pl.Series:
-    """ISO 8601 for dates, times and durations, hexadecimal for bytes, and JSON for nested values."""
-    return _spelled(cells.alias("")).alias(cells.name)
+def format_as_text(cells: pl.Series) -> pl.Series:
+    """Return a column as text, under the same name.
+
+    Dates, times and durations are written in ISO 8601, bytes in hexadecimal, and nested values as JSON.
+    """
+    return _format_cells(cells.alias("")).alias(cells.name)
 
 
-def _spelled(cells: pl.Series) -> pl.Series:
+def _format_cells(cells: pl.Series) -> pl.Series:
     match cells.dtype:
         case pl.BaseExtension():
-            return _spelled(cells.ext.storage())
+            return _format_cells(cells.ext.storage())
         case pl.Object():
             return pl.Series([None if cell is None else str(cell) for cell in cells], dtype=pl.String)
         case pl.Binary():
@@ -42,59 +50,63 @@ def _spelled(cells: pl.Series) -> pl.Series:
             _refuse_far_dates(cells, 1)
             return cells.cast(pl.String)
         case pl.Datetime(time_unit=unit, time_zone=zone):
-            _refuse_far_dates(cells, _TICKS_IN_A_DAY[unit])
-            return cells.dt.to_string("iso:strict") if zone is None else _zoned(cells)
+            _refuse_far_dates(cells, _TICKS_PER_DAY[unit])
+            return cells.dt.to_string("iso:strict") if zone is None else _format_zoned_datetimes(cells)
         case nested if nested.is_nested():
-            return as_json(cells)
+            return _format_as_json(cells)
     return cells.cast(pl.String)
 
 
-def _refuse_far_dates(cells: pl.Series, ticks_in_a_day: int) -> None:
-    if (cells.to_physical().cast(pl.Float64).abs() / ticks_in_a_day > _MOST_DAYS).any():
+def _refuse_far_dates(cells: pl.Series, ticks_per_day: int) -> None:
+    """Refuse dates so distant that Polars would panic when it formats them."""
+    if (cells.to_physical().cast(pl.Float64).abs() / ticks_per_day > _MAX_DAYS).any():
         raise DataError("a kept date is over 260,000 years away, and has no form as text; write Parquet")
 
 
-def _zoned(cells: pl.Series) -> pl.Series:
-    # An offset is written in whole minutes, which those before standard time were not.
+def _format_zoned_datetimes(cells: pl.Series) -> pl.Series:
+    """Format datetimes with their UTC offset, or in UTC where the offset is not a whole number of minutes."""
+    # ISO 8601 has no seconds in an offset, but local times before standard time zones did.
     utc = cells.dt.convert_time_zone("UTC")
     whole_minutes = (cells.dt.second() == utc.dt.second()).fill_null(True)
     return cells.dt.to_string("iso:strict").zip_with(whole_minutes, utc.dt.to_string("iso:strict"))
 
 
 def fits_json(cells: pl.Series) -> bool:
-    """Whether these are single values that JSON has a type for."""
+    """Return whether JSON has a scalar type for every cell. It has none for NaN or infinity."""
     if cells.dtype.is_float():
         return cells.alias("").is_finite().all()
     return cells.dtype.is_integer() or cells.dtype in (pl.String, pl.Boolean, pl.Null)
 
 
-def as_json(cells: pl.Series) -> pl.Series:
-    """Each cell as a JSON document, in which a value that JSON lacks is a string. A null stays null."""
+def _format_as_json(cells: pl.Series) -> pl.Series:
+    """Return each cell as a JSON document. A value that JSON lacks becomes a string, and null stays null."""
     cells = cells.alias("")
     match cells.dtype:
         case pl.BaseExtension():
-            return as_json(cells.ext.storage())
+            return _format_as_json(cells.ext.storage())
         case pl.Map():
-            return as_json(cells.map.entries())
+            return _format_as_json(cells.map.entries())
         case pl.Array():
-            return as_json(cells.arr.to_list())
+            return _format_as_json(cells.arr.to_list())
         case pl.List():
-            documents = _json_arrays(cells)
+            documents = _format_json_arrays(cells)
         case pl.Struct():
-            documents = json_objects(cells.struct.unnest().get_columns(), len(cells))
+            documents = format_json_objects(cells.struct.unnest().get_columns(), len(cells))
         case _ if fits_json(cells):
-            documents = _encoded(cells)
+            documents = _encode_json_scalars(cells)
         case number if number.is_float():
-            documents = _encoded(cells).zip_with(cells.is_finite().fill_null(True), _encoded(as_text(cells)))
+            documents = _encode_json_scalars(cells).zip_with(
+                cells.is_finite().fill_null(True), _encode_json_scalars(format_as_text(cells))
+            )
         case _:
-            documents = _encoded(as_text(cells))
+            documents = _encode_json_scalars(format_as_text(cells))
     return pl.select(pl.when(cells.is_not_null()).then(documents)).to_series()
 
 
-def json_objects(columns: list[pl.Series], height: int) -> pl.Series:
-    """Each row as a JSON object."""
+def format_json_objects(columns: list[pl.Series], height: int) -> pl.Series:
+    """Return each of the `height` rows of these columns as a JSON object."""
     members = [
-        json.dumps(cells.name, ensure_ascii=False) + ":" + as_json(cells).fill_null("null")
+        json.dumps(cells.name, ensure_ascii=False) + ":" + _format_as_json(cells).fill_null("null")
         for cells in columns
     ]
     if not members:
@@ -102,60 +114,66 @@ def json_objects(columns: list[pl.Series], height: int) -> pl.Series:
     return "{" + pl.select(pl.concat_str(members, separator=",")).to_series() + "}"
 
 
-def _json_arrays(cells: pl.Series) -> pl.Series:
-    items = pl.element().map_batches(as_json, return_dtype=pl.String, is_elementwise=True)
+def _format_json_arrays(cells: pl.Series) -> pl.Series:
+    items = pl.element().map_batches(_format_as_json, return_dtype=pl.String, is_elementwise=True)
     return "[" + cells.list.eval(items.fill_null("null")).list.join(",") + "]"
 
 
-def _encoded(cells: pl.Series) -> pl.Series:
+def _encode_json_scalars(cells: pl.Series) -> pl.Series:
+    """Return the JSON text of each number, string or boolean."""
     # Polars encodes only structs.
     wrapped = cells.to_frame("v").to_struct().struct.json_encode()
     return wrapped.str.strip_prefix(_JSON_WRAPPER).str.strip_suffix("}")
 
 
 def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-    """One frame of the frames' rows. A column whose type differs between them becomes text."""
+    """Concatenate the rows of several frames. A column whose type differs between them becomes text."""
     types = {name: {frame.schema[name] for frame in frames} - {pl.Null()} for name in frames[0].columns}
-    mixed = {name for name, own in types.items() if len(own) > 1 or pl.Object() in own}
-    alike = [[as_text(cells) if cells.name in mixed else cells for cells in frame] for frame in frames]
-    return pl.concat(map(pl.DataFrame, alike), how="vertical_relaxed")
+    mixed = {
+        name for name, column_types in types.items() if len(column_types) > 1 or pl.Object() in column_types
+    }
+    converted = [
+        [format_as_text(cells) if cells.name in mixed else cells for cells in frame] for frame in frames
+    ]
+    return pl.concat(map(pl.DataFrame, converted), how="vertical_relaxed")
 
 
 @dataclass(frozen=True)
 class Spool:
-    """Arrow files in a private folder, which a writer may also use."""
+    """Frames that are kept on disk, one Arrow file each, in a temporary folder that a writer may also use."""
 
     folder: Path
-    pieces: list[Path]
+    files: list[Path]
     rows: int
-    # For each column, the types that it has in one piece or another.
+    # For each column, the types that it has in any of the frames.
     types: dict[str, set[pl.DataType]]
 
-    def frames(self) -> Iterator[pl.DataFrame]:
-        return map(_read, self.pieces)
+    def read_frames(self) -> Iterator[pl.DataFrame]:
+        """Read the frames back one at a time, with their original types."""
+        return map(_read_frame, self.files)
 
-    def query(self) -> pl.LazyFrame:
-        """The batches for a sink to stream, with one type for each column even where input files differ."""
-        common = {name: self._common_type(name) for name, types in self.types.items() if len(types) > 1}
-        schema = next(self._frames_as(common)).schema
-        return register_io_source(lambda *_: self._frames_as(common), schema=schema)
+    def scan(self) -> pl.LazyFrame:
+        """Return a query that streams the frames, with each column converted to its common type."""
+        common = {name: self._find_common_type(name) for name, types in self.types.items() if len(types) > 1}
+        schema = next(self._read_frames_as(common)).schema
+        return register_io_source(lambda *_: self._read_frames_as(common), schema=schema)
 
-    def _frames_as(self, common: dict[str, pl.DataType]) -> Iterator[pl.DataFrame]:
-        for frame in self.frames():
+    def _read_frames_as(self, common: dict[str, pl.DataType]) -> Iterator[pl.DataFrame]:
+        for frame in self.read_frames():
             for name, dtype in common.items():
                 cells = frame.get_column(name)
-                frame.replace_column(frame.get_column_index(name), _converted(cells, dtype))
+                frame.replace_column(frame.get_column_index(name), _convert_column(cells, dtype))
             yield frame
 
-    def _common_type(self, name: str) -> pl.DataType:
-        """The type that all of a column's values fit unchanged, which is text if no other does."""
+    def _find_common_type(self, name: str) -> pl.DataType:
+        """Return a type that holds all of a column's values unchanged, or String if no other does."""
         types = self.types[name] - {pl.Null()}
         if not all(dtype.is_numeric() for dtype in types) and len({dtype.base_type() for dtype in types}) > 1:
             return pl.String()
         try:
             empty = [pl.Series("cells", dtype=dtype).to_frame() for dtype in types]
             widest = pl.concat(empty, how="vertical_relaxed").dtypes[0]
-            columns = (frame.get_column(name).drop_nulls() for frame in self.frames())
+            columns = (frame.get_column(name).drop_nulls() for frame in self.read_frames())
             unchanged = all(
                 cells.is_empty() or cells.cast(widest).cast(cells.dtype).equals(cells) for cells in columns
             )
@@ -165,28 +183,31 @@ class Spool:
 
 
 @contextmanager
-def spooled(frames: Iterable[pl.DataFrame], near: Path) -> Iterator[Spool]:
-    """Hold the frames beside `near`, since the system's temporary folder is often in memory."""
+def spool_frames(frames: Iterable[pl.DataFrame], near: Path) -> Iterator[Spool]:
+    """Write the frames to a `Spool` that lasts as long as the block.
+
+    Its folder is next to the path `near`, since the system's temporary folder is often in memory.
+    """
     with tempfile.TemporaryDirectory(prefix=".bayesdsl-", dir=near.parent) as folder:
-        pieces, rows, types = [], 0, dict[str, set[pl.DataType]]()
+        files, rows, types = [], 0, dict[str, set[pl.DataType]]()
         for frame in frames:
             if pl.Object in frame.dtypes:
                 frame = pl.DataFrame(
-                    [as_text(cells) if cells.dtype.is_object() else cells for cells in frame]
+                    [format_as_text(cells) if cells.dtype.is_object() else cells for cells in frame]
                 )
             for name, dtype in frame.schema.items():
                 types.setdefault(name, set()).add(dtype)
-            descriptor, piece = tempfile.mkstemp(dir=folder)
+            descriptor, path = tempfile.mkstemp(dir=folder)
             with os.fdopen(descriptor, "wb") as file:
                 frame.write_ipc_stream(file, compression="lz4")
-            pieces.append(Path(piece))
+            files.append(Path(path))
             rows += len(frame)
-        yield Spool(Path(folder), pieces, rows, types)
+        yield Spool(Path(folder), files, rows, types)
 
 
-def _read(piece: Path) -> pl.DataFrame:
-    return pl.read_ipc_stream(piece.read_bytes())
+def _read_frame(path: Path) -> pl.DataFrame:
+    return pl.read_ipc_stream(path.read_bytes())
 
 
-def _converted(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
-    return as_text(cells) if dtype == pl.String else cells.cast(dtype)
+def _convert_column(cells: pl.Series, dtype: pl.DataType) -> pl.Series:
+    return format_as_text(cells) if dtype == pl.String else cells.cast(dtype)

@@ -1,4 +1,7 @@
-"""Whatever the caller passes as a table, opened as parts that can be read in batches."""
+"""Opening whatever the caller passes as a table: a frame, records, paths, globs or folders.
+
+`open_table` returns a `Table`, which has one part for each file or frame and reads them in batches.
+"""
 
 from __future__ import annotations
 
@@ -18,35 +21,61 @@ from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import announce
 from bayesdsl.columns.cell_formats import Locale, ObservedFormat, ObservedFormats
 from bayesdsl.errors import DataError, did_you_mean
-from bayesdsl.io.documents import DocumentFolder, holds_documents
+from bayesdsl.io.documents import DocumentFolderPart, holds_documents
 from bayesdsl.io.fingerprints import Content
-from bayesdsl.io.folders import files_below, is_system_file, partition_keys, tables_among, with_partitions
+from bayesdsl.io.folders import (
+    add_partition_columns,
+    is_system_file,
+    list_files,
+    parse_partition_keys,
+    select_table_files,
+)
 from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.formats import open_file
-from bayesdsl.io.frames import frame_part
+from bayesdsl.io.frames import open_frame
 from bayesdsl.io.table import Batch, Part, Wanted
 from bayesdsl.spec.definition import DataSettings
 from bayesdsl.spec.parse import with_settings
 
 
 class Files:
-    """Paths or globs, with settings that win over a spec's `data` section, as flags do.
+    """Files to read as one table, with settings that override the `data` section of a spec.
 
-    `Files("export.csv", encoding="cp1252")` goes wherever a table goes. "-" is standard input.
+    It can be passed wherever a table is expected. The files are not opened until then.
+
+    Args:
+        *paths: Files, folders or glob patterns. "-" is standard input.
+        **settings: Any keys of a spec's `data` section, such as `separator`, `encoding` or `sheet`.
+
+    Attributes:
+        paths: The paths, as strings.
+        settings: The settings that were given.
+
+    Raises:
+        SpecError: If a setting is unknown or has an invalid value.
+
+    Example:
+        >>> import bayesdsl
+        >>> with open("export.csv", "w", encoding="cp1252") as file:
+        ...     print("drink,place", "café,bar", "café,bar", "thé,home", "thé,home", sep="\\n", file=file)
+        >>> spec = {"target": "place", "features": {"drink": "categorical"}}
+        >>> model = bayesdsl.compile(spec).fit(bayesdsl.Files("export.csv", encoding="cp1252"))
+        >>> model.predict({"drink": ["café"]}).to_list()
+        ['bar']
     """
 
     # See `Table.other_files`. Only a Shard has any.
     _other_files: ObservedFormats | None = frozenset()
 
     def __init__(self, *paths: PathLike, **settings: Any) -> None:
+        # A bad setting is refused now, and not when the files are first read.
         with_settings(DataSettings(), settings)
         self.paths = tuple(os.fspath(path) for path in paths)
         self.settings = settings
 
     def __repr__(self) -> str:
-        return (
-            f"Files({', '.join([*map(repr, self.paths), *(f'{k}={v!r}' for k, v in self.settings.items())])})"
-        )
+        settings = [f"{key}={value!r}" for key, value in self.settings.items()]
+        return f"Files({', '.join([*map(repr, self.paths), *settings])})"
 
 
 class Shard(Files):
@@ -59,42 +88,47 @@ class Shard(Files):
 
 @dataclass(frozen=True)
 class Table:
-    """The parts of a table, and the settings under which they are read."""
+    """An opened table: its parts, and the settings under which they are read. It can be read many times."""
 
     parts: Sequence[Part]
     settings: DataSettings
-    # How a model's training files were written, which settles what these leave unclear.
+    # The number and date formats of a model's training files, which resolve ambiguous cells here.
     trained: ObservedFormats = frozenset()
-    # What is behind each part. The default is that of a frame.
+    # The file or folder behind each part, for fingerprints. The default stands for a frame.
     contents: Sequence[Content] = (Content(),)
-    # On a cluster, how the table's files that are not among `parts` are written. None if not yet known.
+    # On a cluster, the formats of the table's files that are not among `parts`. None if not yet known.
     other_files: ObservedFormats | None = frozenset()
 
     @property
     def name(self) -> str:
+        """The name of the table in messages: that of its only file, or else "the table"."""
         return (self.parts[0].name if len(self.parts) == 1 else "") or "the table"
 
-    def batches(self, wanted: Wanted, doing: str = "Reading") -> Iterator[Batch]:
-        """Yield the rows of every part in order, with the formats of the `wanted.numeric` columns."""
-        rows, detector = 0, self._format_detector(wanted)
+    def batches(self, wanted: Wanted, activity: str = "Reading") -> Iterator[Batch]:
+        """Yield the rows of every part in order, with the formats of the `wanted.numeric` columns.
+
+        `activity` is the verb of the progress message, as in "Reading 1,000 rows".
+        """
+        rows, detector = 0, self._make_format_detector(wanted)
         for index, part in enumerate(self.parts):
-            with _naming_os_errors(part):
-                for batch, share in part.batches(wanted):
+            with _translate_os_errors(part):
+                for batch, progress in part.batches(wanted):
                     rows += len(batch)
                     announce(
-                        f"{doing} {rows:,} rows", None if share is None else (index + share) / len(self.parts)
+                        f"{activity} {rows:,} rows",
+                        None if progress is None else (index + progress) / len(self.parts),
                     )
                     yield detector.attach_formats(batch, index, wanted.numeric)
 
     def survey_formats(self, wanted: Wanted) -> ObservedFormats:
-        """Read every part to its end, and return what the cells of the `wanted.numeric` columns show."""
-        observed, detector = set[ObservedFormat](), self._format_detector(wanted)
+        """Read every part to its end, and return the formats observed in the `wanted.numeric` columns."""
+        observed, detector = set[ObservedFormat](), self._make_format_detector(wanted)
         for index, part in enumerate(self.parts):
-            with _naming_os_errors(part):
+            with _translate_os_errors(part):
                 observed |= detector.survey(index).observed
         return frozenset(observed)
 
-    def _format_detector(self, wanted: Wanted) -> FormatDetector:
+    def _make_format_detector(self, wanted: Wanted) -> FormatDetector:
         return FormatDetector(
             self.parts,
             wanted,
@@ -102,14 +136,6 @@ class Table:
             trained=self.trained,
             other_files=self.other_files,
         )
-
-
-@contextmanager
-def _naming_os_errors(part: Part) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise DataError(f"cannot read {part.name or 'the table'}: {error.strerror or error}") from error
 
 
 class _ArrowTable(Protocol):
@@ -125,6 +151,15 @@ class _PandasFrame(Protocol):
     def columns(self) -> object: ...
     @property
     def iloc(self) -> object: ...
+
+
+@contextmanager
+def _translate_os_errors(part: Part) -> Iterator[None]:
+    """Turn an OSError in the block into a DataError that names the part."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"cannot read {part.name or 'the table'}: {error.strerror or error}") from error
 
 
 # Whatever can be passed as a table: a frame, a dict of columns or one record, a list of records,
@@ -143,30 +178,31 @@ TableLike = (
 
 
 def open_table(data: TableLike, settings: DataSettings) -> Table:
-    """Open a table without reading its rows."""
+    """Open a table without reading its rows. Any settings of a `Files` override `settings`."""
     refuse_broken_fork()
     if isinstance(data, Table):
         return data
     files = as_files(data)
     if files is None:
-        return Table([frame_part(data, Locale(settings.decimal, settings.date_order))], settings)
+        return Table([open_frame(data, Locale(settings.decimal, settings.date_order))], settings)
     settings = with_settings(settings, files.settings)
     names = table_names(files.paths, settings)
     parts, contents = zip(*(_open_part(name, settings) for name in names), strict=True)
-    return Table(with_partitions(parts), settings, contents=contents, other_files=files._other_files)
+    return Table(add_partition_columns(parts), settings, contents=contents, other_files=files._other_files)
 
 
 def _open_part(name: str, settings: DataSettings) -> tuple[Part, Content]:
+    """Open a file or a folder of documents, and return it with the `Content` that gives its fingerprint."""
     is_folder = name != "-" and Path(name).is_dir()
-    part, path = (DocumentFolder(name, settings), Path(name)) if is_folder else open_file(name, settings)
-    selection = sorted(f"{key}={value}" for key, value in partition_keys(name).items())
+    part, path = (DocumentFolderPart(name, settings), Path(name)) if is_folder else open_file(name, settings)
+    selection = sorted(f"{key}={value}" for key, value in parse_partition_keys(name).items())
     if settings.sheet is not None:
         selection.append(str(settings.sheet).casefold())
     return part, Content(part.name, path, "/".join(selection))
 
 
 def as_files(data: TableLike) -> Files | None:
-    """The files that `data` names, or None for a table in memory."""
+    """Return the files that `data` names, or None if it is a table in memory or is already open."""
     if isinstance(data, str | os.PathLike):
         return Files(data)
     if isinstance(data, list | tuple) and data and all(isinstance(path, str | os.PathLike) for path in data):
@@ -175,7 +211,7 @@ def as_files(data: TableLike) -> Files | None:
 
 
 def table_names(patterns: Sequence[str], settings: DataSettings) -> list[str]:
-    """What can each be opened on its own: a file, or a whole folder of documents."""
+    """Return the path of each part of a table. A part is a file, or a whole folder of documents."""
     names: list[str] = []
     for pattern in patterns:
         found, path = expanded([pattern]), Path(pattern).expanduser()
@@ -184,7 +220,7 @@ def table_names(patterns: Sequence[str], settings: DataSettings) -> list[str]:
         elif holds_documents(path, found, settings):
             names.append(str(path))
         else:
-            names += tables_among(path, found)
+            names += select_table_files(path, found)
     # A glob such as *.xlsx also finds the file that Excel keeps beside an open workbook.
     names = [name for name in names if not is_system_file(Path(name).name)] or names
     if not names:
@@ -193,17 +229,22 @@ def table_names(patterns: Sequence[str], settings: DataSettings) -> list[str]:
 
 
 def without_repeats(names: Sequence[str]) -> list[str]:
-    """Keep the first name of each file, however many patterns, folders and links lead to it."""
-    first: dict[object, str] = {}
+    """Keep only the first name of each file, however many patterns, folders and links lead to it.
+
+    A file that is reached through different partition folders counts once for each, since its rows differ.
+    """
+    first_names: dict[object, str] = {}
     for name in names:
-        first.setdefault(
-            (name if name == "-" else Path(name).expanduser().resolve(), *partition_keys(name).values()), name
-        )
-    return list(first.values())
+        resolved = name if name == "-" else Path(name).expanduser().resolve()
+        first_names.setdefault((resolved, *parse_partition_keys(name).values()), name)
+    return list(first_names.values())
 
 
 def expanded(patterns: Sequence[str]) -> list[str]:
-    """The files behind paths, globs and folders with their subfolders, in order."""
+    """Expand paths, globs and folders (with their subfolders) into file names, in order.
+
+    A pattern that matches nothing raises DataError. "-" stays as it is.
+    """
     names: list[str] = []
     for pattern in patterns:
         path = Path(pattern).expanduser()
@@ -213,18 +254,21 @@ def expanded(patterns: Sequence[str]) -> list[str]:
             )
         try:
             if path.is_dir():
-                found = files_below(path)
+                found = list_files(path)
             elif pattern == "-" or path.exists():
                 found = [pattern]
             else:
-                found = sorted(p for p in glob.glob(str(path), recursive=True) if Path(p).is_file())  # noqa: PTH207
-            beside = [p.name for p in path.parent.iterdir()] if not found and path.parent.is_dir() else []
+                matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
+                found = sorted(match for match in matches if Path(match).is_file())
+            siblings = (
+                [entry.name for entry in path.parent.iterdir()] if not found and path.parent.is_dir() else []
+            )
         except (OSError, ValueError) as error:
             raise DataError(f"cannot read {pattern[:200]}: {getattr(error, 'strerror', error)}") from None
         if not found:
             reason = "no file matches" if path.is_dir() or re.search(r"[*?[]", pattern) else "no such file"
             raise DataError(
-                f"cannot read {pattern}: {reason}; {did_you_mean(path.name, beside) or 'check the path'}"
+                f"cannot read {pattern}: {reason}; {did_you_mean(path.name, siblings) or 'check the path'}"
             )
         names += found
     if not names:

@@ -1,4 +1,4 @@
-"""A file of text in a declared encoding, which may be gzipped."""
+"""Reading a text file in a declared encoding, with or without gzip compression."""
 
 from __future__ import annotations
 
@@ -24,62 +24,48 @@ ENCODING_ADVICE = (
 
 
 @dataclass(frozen=True)
-class OpenText:
-    """Reads whole lines, with their own line ends. `share` is how much of the file is read."""
-
-    stream: io.TextIOWrapper
-    name: str
-    share: Callable[[], float]
-
-    def line(self) -> str:
-        line = self.stream.readline(limits.RECORD_CHARACTERS)
-        if len(line) == limits.RECORD_CHARACTERS:
-            raise DataError(
-                f"{self.name}: a line is over the limit of {limits.RECORD_CHARACTERS:,} characters"
-            )
-        return line
-
-    def chunk(self, size: int) -> str:
-        text = self.stream.read(size) + self.line()
-        return text if not text or text.endswith(("\n", "\r")) else text + "\n"
-
-
-@dataclass(frozen=True)
 class TextFile:
+    """A text file that can be opened many times. `name` is what messages call it."""
+
     path: Path
     name: str
     encoding: str
     gzipped: bool = False
 
     @contextmanager
-    def opened(self) -> Iterator[OpenText]:
+    def open_stream(self) -> Iterator[TextStream]:
+        """Open the file, and turn any decoding or gzip error within the block into a DataError."""
         size = max(1, self.path.stat().st_size)
         try:
-            self._refuse_false_encoding()
-            with self.path.open("rb") as raw, self._decoded(raw, "strict") as stream:
-                yield OpenText(stream, self.name, lambda: raw.tell() / size)
+            self._refuse_wrong_encoding()
+            with self.path.open("rb") as raw, self._decode(raw, "strict") as stream:
+                yield TextStream(stream, self.name, lambda: raw.tell() / size)
         except UnicodeError:
-            raise DataError(self._undecodable()) from None
+            raise DataError(self._describe_decoding_error()) from None
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise DataError(
                 f"{self.name} is a damaged or unfinished gzip file ({error}); get it again"
             ) from None
 
-    def head(self, size: int) -> str:
-        """The first characters, to tell the format by. What is wrong with them is left for the reading."""
+    def read_head(self, size: int) -> str:
+        """Return the first `size` characters, with plain newlines, for detecting the file's format.
+
+        Decoding and gzip errors are ignored here, because reading the file will report them.
+        """
         with (
             suppress(UnicodeError, EOFError, zlib.error, gzip.BadGzipFile),
             self.path.open("rb") as raw,
-            self._decoded(raw, "replace") as stream,
+            self._decode(raw, "replace") as stream,
         ):
             return stream.read(size).removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         return ""
 
-    def _decoded(self, raw: IO[bytes], errors: str) -> io.TextIOWrapper:
+    def _decode(self, raw: IO[bytes], errors: str) -> io.TextIOWrapper:
         binary = gzip.GzipFile(fileobj=raw) if self.gzipped else raw
         return io.TextIOWrapper(binary, encoding=self.encoding, errors=errors, newline="")
 
-    def _refuse_false_encoding(self) -> None:
+    def _refuse_wrong_encoding(self) -> None:
+        """Refuse a file that starts with the byte order mark of UTF-8 if another encoding was declared."""
         if codecs.lookup(self.encoding).name in ("utf-8", "utf-8-sig"):
             return
         with gzip.open(self.path) if self.gzipped else self.path.open("rb") as file:
@@ -90,13 +76,43 @@ class TextFile:
                 "pass --encoding utf-8 (data.encoding in a spec)"
             )
 
-    def _undecodable(self) -> str:
-        where = ""
-        with suppress(UnicodeError), self.path.open("rb") as raw, self._decoded(raw, "replace") as stream:
-            where = next((f":{at}" for at, line in enumerate(stream, 1) if "\ufffd" in line), "")
-        return f"{self.name}{where}: the text is not valid {self.encoding.upper()}; {ENCODING_ADVICE}"
+    def _describe_decoding_error(self) -> str:
+        """Return the message for text that cannot be decoded, with the first bad line if it can be found."""
+        location = ""
+        with suppress(UnicodeError), self.path.open("rb") as raw, self._decode(raw, "replace") as stream:
+            location = next((f":{number}" for number, line in enumerate(stream, 1) if "\ufffd" in line), "")
+        return f"{self.name}{location}: the text is not valid {self.encoding.upper()}; {ENCODING_ADVICE}"
 
 
-def with_plain_line_ends(cells: pl.Series) -> pl.Series:
-    """Cells as a feature reads them: which system wrote a file is no part of its meaning."""
+@dataclass(frozen=True)
+class TextStream:
+    """An open text file that is read in whole lines, which keep their original line endings.
+
+    Calling `progress` returns the fraction of the file that has been read.
+    """
+
+    stream: io.TextIOWrapper
+    name: str
+    progress: Callable[[], float]
+
+    def read_line(self) -> str:
+        """Return the next line, or "" at the end of the file. Refuse a line that is over the limit."""
+        line = self.stream.readline(limits.RECORD_CHARACTERS)
+        if len(line) == limits.RECORD_CHARACTERS:
+            raise DataError(
+                f"{self.name}: a line is over the limit of {limits.RECORD_CHARACTERS:,} characters"
+            )
+        return line
+
+    def read_chunk(self, size: int) -> str:
+        """Return `size` characters and the rest of their last line, or "" at the end of the file.
+
+        A newline is added if the file's last line lacks one.
+        """
+        text = self.stream.read(size) + self.read_line()
+        return text if not text or text.endswith(("\n", "\r")) else text + "\n"
+
+
+def normalize_line_endings(cells: pl.Series) -> pl.Series:
+    """Replace CRLF and CR within cells by LF, so that features do not depend on who wrote the file."""
     return cells.str.replace_all("\r\n?", "\n")

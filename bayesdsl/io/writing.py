@@ -1,4 +1,7 @@
-"""Frames to CSV, Parquet, Arrow, NDJSON and Excel files, batch by batch and atomically."""
+"""Writing frames to CSV, Parquet, Arrow, NDJSON and Excel files, batch by batch and atomically.
+
+The module also has the checks that keep an output from replacing the data that it was computed from.
+"""
 
 from __future__ import annotations
 
@@ -22,64 +25,187 @@ from bayesdsl._utils.atomic import PathLike, replacing, would_replace
 from bayesdsl.errors import DataError, collected_warnings
 from bayesdsl.io.excel.writer import write_workbook
 from bayesdsl.io.formats import is_read_once, open_file
-from bayesdsl.io.output_types import as_text, fits_json, json_objects, spooled
+from bayesdsl.io.output_types import fits_json, format_as_text, format_json_objects, spool_frames
 from bayesdsl.io.sources import expanded
 from bayesdsl.io.table import Wanted, name_key
 from bayesdsl.spec.definition import DataSettings
 
+# The output format for each file extension.
 FORMATS = {
     **{".csv": "csv", ".txt": "csv", "": "csv", ".tsv": "tsv", ".ndjson": "ndjson", ".jsonl": "ndjson"},
     **{".parquet": "parquet", ".arrow": "ipc", ".ipc": "ipc", ".feather": "ipc", ".xlsx": "xlsx"},
 }
-_FORMULA = r"^\s*[=+\-@]|^[\t\r]"
+_FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 _SIGNED_NUMBER = r"^\s*[+-]?[$€£]?[0-9.,]*(?:[eE][+-]?[0-9]+)? ?[%€]?\s*$"
 # Polars holds several row groups at once, so a wide table needs short ones.
-_GROUP_CELLS, _GROUP_ROWS = 1 << 22, 1 << 18
+_MAX_GROUP_CELLS, _MAX_GROUP_ROWS = 1 << 22, 1 << 18
 # It also holds 4 kB for each column of each Parquet row group until the end. Past this many, groups grow.
-_MOST_CHUNKS = 80_000
+_MAX_COLUMN_CHUNKS = 80_000
 # The last columns that `compare` writes.
-_CHANGED_ROWS = ["row", "actual", "a", "b"]
+_COMPARE_COLUMNS = ["row", "actual", "a", "b"]
+
+
+def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formulas: bool = True) -> None:
+    """Write one or more frames as one table, in the format that the path's extension names.
+
+    With `escape_formulas`, CSV and TSV text that a spreadsheet would run gets a leading apostrophe.
+    """
+    name = os.fspath(path).lower()
+    file_format, gzipped = FORMATS.get(Path(name.removesuffix(".gz")).suffix), name.endswith(".gz")
+    if file_format is None or (gzipped and file_format in ("parquet", "ipc", "xlsx")):
+        known = ", ".join(suffix for suffix in FORMATS if suffix)
+        raise DataError(f"cannot tell what to write to {path}; end the name in one of {known}")
+    with replacing(path, DataError) as scratch, _translate_polars_errors(os.fspath(path)):
+        if file_format == "xlsx":
+            write_workbook(frames, scratch)
+        elif file_format == "parquet":
+            _write_parquet(frames, scratch)
+        elif file_format == "ipc":
+            _write_arrow(frames, scratch)
+        else:
+            texts = (
+                map(_format_json_lines, frames)
+                if file_format == "ndjson"
+                else _format_delimited(frames, file_format, escape_formulas)
+            )
+            with gzip.open(scratch, "wb") if gzipped else scratch.open("wb") as file:
+                file.writelines(map(str.encode, texts))
+
+
+def write_csv(frames: Iterable[pl.DataFrame], stream: IO[bytes], *, escape_formulas: bool = True) -> None:
+    """Write CSV to a stream. It is buffered first, so that nothing is written if any frame fails."""
+    with tempfile.SpooledTemporaryFile(1 << 24) as spool:
+        with _translate_polars_errors("CSV"):
+            for text in _format_delimited(frames, "csv", escape_formulas):
+                spool.write(text.encode())
+        spool.seek(0)
+        shutil.copyfileobj(spool, stream)
+    stream.flush()
+
+
+@contextmanager
+def _translate_polars_errors(output: str) -> Iterator[None]:
+    """Turn a Polars error in the block into a DataError that names the output."""
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise DataError(f"cannot write {output}: {str(error).splitlines()[0]}") from error
+
+
+def _format_json_lines(frame: pl.DataFrame) -> str:
+    """Return a frame as text with one JSON object on each line."""
+    if frame.is_empty():
+        return ""
+    if all(map(fits_json, frame)):
+        return frame.write_ndjson()
+    return "\n".join(format_json_objects(frame.get_columns(), len(frame))) + "\n"
+
+
+def _format_delimited(frames: Iterable[pl.DataFrame], file_format: str, escape: bool) -> Iterator[str]:
+    """Yield the header line and then the rows of each frame, as "csv" or "tsv" text."""
+    separator = "\t" if file_format == "tsv" else ","
+
+    def format_column(cells: pl.Series) -> pl.Series:
+        if cells.dtype.is_numeric():
+            return cells
+        # A negative duration starts with a minus sign, but it is not text that anybody typed.
+        return (
+            _escape_formulas(format_as_text(cells))
+            if escape and not cells.dtype.is_temporal()
+            else format_as_text(cells)
+        )
+
+    for index, frame in enumerate(frames):
+        if index == 0:
+            header = pl.DataFrame([pl.Series([name]) for name in format_column(pl.Series(frame.columns))])
+            yield header.write_csv(include_header=False, separator=separator)
+        yield pl.DataFrame(list(map(format_column, frame))).write_csv(
+            include_header=False, separator=separator
+        )
+
+
+def _escape_formulas(cells: pl.Series) -> pl.Series:
+    """Put an apostrophe before each cell that a spreadsheet would run. A signed number is left alone."""
+    text = cells.alias("")
+    risky = text.str.contains(_FORMULA_START).fill_null(False)
+    if not risky.any():
+        return cells
+    risky &= ~text.str.contains(_SIGNED_NUMBER)
+    return ("'" + text).zip_with(risky, text).alias(cells.name)
+
+
+def _write_parquet(frames: Iterable[pl.DataFrame], scratch: Path) -> None:
+    with spool_frames(_enforce_parquet_limit(frames), scratch) as spool, scratch.open("wb") as file:
+        width = len(spool.types)
+        rows = max(_choose_group_rows(width), spool.rows * width // _MAX_COLUMN_CHUNKS)
+        spool.scan().sink_parquet(file, row_group_size=rows)
+
+
+def _enforce_parquet_limit(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+    """Pass the frames on, and raise DataError once there are too many rows for a table this wide."""
+    rows = 0
+    for frame in frames:
+        rows += len(frame)
+        if rows > (max_rows := limits.PARQUET_ROWS_BY_COLUMNS_SQUARED // frame.width**2):
+            raise DataError(
+                f"a Parquet file of {frame.width:,} columns is over the limit of {max_rows:,} rows; "
+                "write .arrow or .csv, or predict fewer rows at a time"
+            )
+        yield frame
+
+
+def _write_arrow(frames: Iterable[pl.DataFrame], scratch: Path) -> None:
+    with spool_frames(frames, scratch) as spool, scratch.open("wb") as file:
+        spool.scan().sink_ipc(file, record_batch_size=_choose_group_rows(len(spool.types)))
+
+
+def _choose_group_rows(width: int) -> int:
+    """Return the number of rows in a Parquet row group or Arrow record batch of `width` columns."""
+    return min(_MAX_GROUP_ROWS, _MAX_GROUP_CELLS // width)
 
 
 def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse an output that is one of the inputs, under whatever name."""
     path, patterns = Path(output).expanduser(), [os.fspath(given) for given in inputs]
-    if path.is_file() and any(_reads(name, path) for name in expanded(patterns)):
+    if path.is_file() and any(_input_includes(name, path) for name in expanded(patterns)):
         raise DataError(
             f"the output {output} is also an input, and would be overwritten; choose another name"
         )
 
 
 def is_piped(inputs: Iterable[PathLike]) -> bool:
-    """Return whether some input comes through a pipe, which hides the file that it was read from."""
+    """Return whether any input comes through a pipe, which hides the file that it was read from."""
     names = expanded([os.fspath(given) for given in inputs])
-    return any(is_read_once(name) and _regular_file_behind(name) is None for name in names)
+    return any(is_read_once(name) and _stat_regular_file(name) is None for name in names)
 
 
 def refuse_losing_table(
     output: PathLike, *, piped: bool, needed: Collection[str] = (), keep: Collection[str] = ()
 ) -> None:
-    """Refuse to replace a table that may be the source of a pipe, or of a frame.
+    """Refuse to replace a file that may be the source of a piped input or of a frame.
 
-    Such a table has the `needed` columns, and some that the output would not `keep`. A frame may still
-    replace earlier results. A pipe replaces nothing else, since a pipeline can change the columns.
+    Such an input has no path to compare, so the existing output is judged by its columns. It may be the input
+    if it has all the `needed` columns and some that the new output would not `keep`.
+
+    For a frame, that file is refused unless it holds earlier results. For a pipe it is always refused, and so
+    is any other file without results, since a pipeline can change the columns.
     """
     if not would_replace(output) or Path(output).expanduser().stat().st_size == 0:
         return
-    names = _column_names(output)
-    others = _without_results(names)
-    keys = set(map(name_key, others))
+    names = _read_column_names(output)
+    data_columns = _drop_result_columns(names)
+    keys = set(map(name_key, data_columns))
     may_be_input = bool(needed) and keys >= set(map(name_key, needed)) and keys - set(map(name_key, keep))
-    is_results = others != names
-    if (may_be_input or not is_results) if piped else (may_be_input and not is_results):
+    has_results = data_columns != names
+    if (may_be_input or not has_results) if piped else (may_be_input and not has_results):
         raise DataError(
             f"the output {output} holds data other than earlier results, and may be where the "
             f"{'piped input' if piped else 'table'} came from; choose another name, or delete the file first"
         )
 
 
-def _column_names(path: PathLike) -> list[str]:
-    """Return the names of a file's columns, or none if it is no table."""
+def _read_column_names(path: PathLike) -> list[str]:
+    """Return the names of a file's columns, or an empty list if it cannot be read as a table."""
     try:
         with collected_warnings():
             part, _ = open_file(os.fspath(path), DataSettings(quote='"'))
@@ -90,10 +216,10 @@ def _column_names(path: PathLike) -> list[str]:
     return [name.removeprefix("'") for name in batch.columns]
 
 
-def _without_results(names: list[str]) -> list[str]:
+def _drop_result_columns(names: list[str]) -> list[str]:
     """Leave out the columns that `predict` or `compare` adds, under any prefix."""
-    if names[-len(_CHANGED_ROWS) :] == _CHANGED_ROWS:
-        return names[: -len(_CHANGED_ROWS)]
+    if names[-len(_COMPARE_COLUMNS) :] == _COMPARE_COLUMNS:
+        return names[: -len(_COMPARE_COLUMNS)]
     for name, following in pairwise(names):
         prefix = name.removesuffix("prediction")
         if prefix != name and following.startswith(f"{prefix}p_"):
@@ -102,124 +228,20 @@ def _without_results(names: list[str]) -> list[str]:
     return names
 
 
-def _reads(name: str, file: Path) -> bool:
-    """Return whether reading this input reads that file."""
+def _input_includes(name: str, file: Path) -> bool:
+    """Return whether the input `name` is `file`, or is a folder that contains it."""
     source = Path(name).expanduser()
     if name != "-" and source.is_dir():
         return file.resolve().is_relative_to(source.resolve())
-    behind = _regular_file_behind(name)
-    return behind is not None and os.path.samestat(behind, file.stat())
+    status = _stat_regular_file(name)
+    return status is not None and os.path.samestat(status, file.stat())
 
 
-def _regular_file_behind(name: str) -> os.stat_result | None:
+def _stat_regular_file(name: str) -> os.stat_result | None:
+    """Return the status of the regular file that an input reads, or None if it is a pipe or the like."""
     try:
         status = os.fstat(sys.stdin.fileno()) if name == "-" else Path(name).expanduser().stat()
     except (OSError, ValueError, AttributeError):
         # Standard input is closed, or is no file of the system's.
         return None
     return status if stat.S_ISREG(status.st_mode) else None
-
-
-def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formulas: bool = True) -> None:
-    """Write at least one frame, in the format that the path's extension names."""
-    name = os.fspath(path).lower()
-    kind, zipped = FORMATS.get(Path(name.removesuffix(".gz")).suffix), name.endswith(".gz")
-    if kind is None or (zipped and kind in ("parquet", "ipc", "xlsx")):
-        known = ", ".join(suffix for suffix in FORMATS if suffix)
-        raise DataError(f"cannot tell what to write to {path}; end the name in one of {known}")
-    with replacing(path, DataError) as scratch, _explained(os.fspath(path)):
-        if kind == "xlsx":
-            write_workbook(frames, scratch)
-        elif kind == "parquet":
-            _parquet(frames, scratch)
-        elif kind == "ipc":
-            _arrow(frames, scratch)
-        else:
-            texts = (
-                map(_json_lines, frames) if kind == "ndjson" else _delimited(frames, kind, escape_formulas)
-            )
-            with gzip.open(scratch, "wb") if zipped else scratch.open("wb") as file:
-                file.writelines(map(str.encode, texts))
-
-
-def write_csv(frames: Iterable[pl.DataFrame], stream: IO[bytes], *, escape_formulas: bool = True) -> None:
-    """Write CSV to a stream, but only once all of it is known to be good."""
-    with tempfile.SpooledTemporaryFile(1 << 24) as spool:
-        with _explained("CSV"):
-            for text in _delimited(frames, "csv", escape_formulas):
-                spool.write(text.encode())
-        spool.seek(0)
-        shutil.copyfileobj(spool, stream)
-    stream.flush()
-
-
-@contextmanager
-def _explained(output: str) -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise DataError(f"cannot write {output}: {str(error).splitlines()[0]}") from error
-
-
-def _json_lines(frame: pl.DataFrame) -> str:
-    if frame.is_empty():
-        return ""
-    if all(map(fits_json, frame)):
-        return frame.write_ndjson()
-    return "\n".join(json_objects(frame.get_columns(), len(frame))) + "\n"
-
-
-def _delimited(frames: Iterable[pl.DataFrame], kind: str, escape: bool) -> Iterator[str]:
-    separator = "\t" if kind == "tsv" else ","
-
-    def fields(cells: pl.Series) -> pl.Series:
-        if cells.dtype.is_numeric():
-            return cells
-        # A negative duration starts with a minus sign, but it is not text that anybody typed.
-        return (
-            _escape_formulas(as_text(cells)) if escape and not cells.dtype.is_temporal() else as_text(cells)
-        )
-
-    for index, frame in enumerate(frames):
-        if index == 0:
-            header = pl.DataFrame([pl.Series([name]) for name in fields(pl.Series(frame.columns))])
-            yield header.write_csv(include_header=False, separator=separator)
-        yield pl.DataFrame(list(map(fields, frame))).write_csv(include_header=False, separator=separator)
-
-
-def _escape_formulas(cells: pl.Series) -> pl.Series:
-    """Put an apostrophe before each cell that a spreadsheet would run. A signed number is left alone."""
-    text = cells.alias("")
-    risky = text.str.contains(_FORMULA).fill_null(False)
-    if not risky.any():
-        return cells
-    risky &= ~text.str.contains(_SIGNED_NUMBER)
-    return ("'" + text).zip_with(risky, text).alias(cells.name)
-
-
-def _parquet(frames: Iterable[pl.DataFrame], scratch: Path) -> None:
-    with spooled(_within_parquet_limit(frames), scratch) as spool, scratch.open("wb") as file:
-        width = len(spool.types)
-        rows = max(_group_rows(width), spool.rows * width // _MOST_CHUNKS)
-        spool.query().sink_parquet(file, row_group_size=rows)
-
-
-def _within_parquet_limit(frames: Iterable[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-    rows = 0
-    for frame in frames:
-        rows += len(frame)
-        if rows > (most := limits.PARQUET_ROWS_BY_COLUMNS_SQUARED // frame.width**2):
-            raise DataError(
-                f"a Parquet file of {frame.width:,} columns is over the limit of {most:,} rows; "
-                "write .arrow or .csv, or predict fewer rows at a time"
-            )
-        yield frame
-
-
-def _arrow(frames: Iterable[pl.DataFrame], scratch: Path) -> None:
-    with spooled(frames, scratch) as spool, scratch.open("wb") as file:
-        spool.query().sink_ipc(file, record_batch_size=_group_rows(len(spool.types)))
-
-
-def _group_rows(width: int) -> int:
-    return min(_GROUP_ROWS, _GROUP_CELLS // width)

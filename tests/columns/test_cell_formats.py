@@ -19,7 +19,7 @@ DAY = 86_400
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(delimited, "_CHUNK", 200)
+    monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", 200)
 
 
 @pytest.fixture
@@ -113,13 +113,13 @@ def test_a_model_of_both_decimal_marks_does_not_assume_a_point(table):
 @pytest.fixture
 def reads(monkeypatch):
     """Lists the name of a text file each time that it is read, and makes every chunk a batch of its own."""
-    names, batches = [], delimited.Delimited.batches
+    names, batches = [], delimited.DelimitedPart.batches
 
     def counted(self, wanted):
         names.append(Path(self.name).name)
         return batches(self, wanted)
 
-    monkeypatch.setattr(delimited.Delimited, "batches", counted)
+    monkeypatch.setattr(delimited.DelimitedPart, "batches", counted)
     monkeypatch.setattr(delimited, "STREAM_ROWS", 1)
     return names
 

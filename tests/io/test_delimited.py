@@ -111,7 +111,7 @@ def test_real_cells_of_several_lines_are_read(write):
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text('a,;" \t\r\n', max_size=8), min_size=1, max_size=6), st.sampled_from([9, 30, 999]))
 def test_any_valid_cell_is_kept_as_it_is(write, monkeypatch, notes, chunk):
-    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK", chunk)
+    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_CHARACTERS", chunk)
     csv.writer(text := io.StringIO()).writerows([("x", "note"), *enumerate(notes)])
     table = fitted({"x": "gaussian"}, FRAME).annotate(Files(write("t.csv", text.getvalue()), quote='"'))
     assert table["note"].fill_null("").to_list() == notes

@@ -21,7 +21,7 @@ LATE_CELLS = [
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(delimited, "_CHUNK", 100)
+    monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", 100)
 
 
 def rows(start, form):

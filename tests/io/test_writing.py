@@ -87,7 +87,7 @@ def test_no_rows_give_a_header(write, name, read):
 
 
 def test_a_wide_table_is_written_in_short_row_groups(write, monkeypatch):
-    monkeypatch.setattr("bayesdsl.io.writing._GROUP_CELLS", 6)
+    monkeypatch.setattr("bayesdsl.io.writing._MAX_GROUP_CELLS", 6)
     MODEL.write_predictions(TABLE, "o.parquet")
     assert pyarrow.parquet.read_metadata("o.parquet").num_row_groups == 2
 

@@ -1,7 +1,11 @@
-"""Finding the records and fields of a chunk of delimited text, and turning them into columns.
+"""Splitting a chunk of delimited text into records and fields, and parsing them into columns.
 
-Polars pads short rows and trusts every quote, so each chunk is measured here, in NumPy, before
-Polars parses it.
+Polars pads short rows and trusts every quote, so it would misread a malformed file in silence. Each chunk is
+therefore scanned first by `scan_records`, which finds its records and counts their fields with bit operations
+in NumPy. `ChunkParser` then hands it to Polars.
+
+A record is one row of the file. It spans several lines if a quoted field contains a line break. Quoting is
+regular if quotes only enclose whole fields, or are doubled within them.
 """
 
 from __future__ import annotations
@@ -21,142 +25,111 @@ from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.columns.number_parser import plain_type
 from bayesdsl.io.header import Layout
 from bayesdsl.io.table import Wanted
-from bayesdsl.io.text_file import with_plain_line_ends
+from bayesdsl.io.text_file import normalize_line_endings
 
-_WORD, _ONE = 64, np.uint64(1)
-# So many bytes are compared at a time, which then stay in the cache for the next comparison.
-_AT_ONCE = 1 << 19
-
-
-@dataclass(frozen=True)
-class Marks:
-    """Position i is bit i mod 64 of word i div 64. There is room for the position after the last byte."""
-
-    words: NDArray[Any]
-
-    @classmethod
-    def of(cls, data: bytes, sought: bytes) -> list[Marks]:
-        """The marks of each of the bytes that are sought."""
-        codes = np.frombuffer(data, np.uint8)
-        words = np.zeros((len(sought), len(data) // _WORD + 1), "<u8")
-        for start in range(0, len(data), _AT_ONCE):
-            for code, own in zip(sought, words.view(np.uint8), strict=True):
-                packed = np.packbits(codes[start : start + _AT_ONCE] == code, bitorder="little")
-                own[start // 8 : start // 8 + len(packed)] = packed
-        return list(map(cls, words))
-
-    def __bool__(self) -> bool:
-        return bool(self.words.any())
-
-    def __or__(self, other: Marks) -> Marks:
-        return Marks(self.words | other.words)
-
-    def __and__(self, other: Marks) -> Marks:
-        return Marks(self.words & other.words)
-
-    def __sub__(self, other: Marks) -> Marks:
-        return Marks(self.words & ~other.words)
-
-    def next(self) -> Marks:
-        """The position after each mark, and the first position."""
-        words = self.words << 1
-        words[1:] |= self.words[:-1] >> (_WORD - 1)
-        words[0] |= _ONE
-        return Marks(words)
-
-    def previous(self) -> Marks:
-        """The position before each mark."""
-        words = self.words >> 1
-        words[:-1] |= self.words[1:] << (_WORD - 1)
-        return Marks(words)
-
-    def enclosed(self) -> Marks:
-        """Where the number of marks so far is odd: from each opening quote to before its closing one."""
-        words = self.words.copy()
-        for shift in (1, 2, 4, 8, 16, 32):
-            words ^= words << shift
-        # A word that ends within quotes turns the next one over.
-        words[1:] ^= -np.bitwise_xor.accumulate(words[:-1] >> (_WORD - 1))
-        return Marks(words)
-
-    def positions(self) -> Ints:
-        occupied = np.flatnonzero(self.words != 0)
-        bits = np.flatnonzero(
-            np.unpackbits(self.words[occupied].view(np.uint8), bitorder="little").view(bool)
-        )
-        return np.asarray(occupied[bits // _WORD] * _WORD + bits % _WORD)
-
-    def at(self, positions: Ints) -> Bools:
-        word, bit = _places(positions)
-        return np.asarray(self.words[word] & bit != 0)
-
-    def before(self, positions: Ints) -> Ints:
-        """How many marks there are before each position."""
-        word, bit = _places(positions)
-        reached = np.cumsum(np.bitwise_count(self.words), dtype=np.intp)
-        return np.asarray(reached[word] - np.bitwise_count(self.words[word] & ~(bit - _ONE)))
-
-
-def _places(positions: Ints) -> tuple[Ints, NDArray[np.uint64]]:
-    return positions // _WORD, _ONE << (positions % _WORD).astype(np.uint64)
-
+_WORD_BITS, _ONE = 64, np.uint64(1)
+# Bytes are compared in blocks of this size, so that a block stays in the cache for the next comparison.
+_BLOCK_BYTES = 1 << 19
 
 _NEWLINE, _RETURN = 10, 13
 
-
-class Row(NamedTuple):
-    text: str
-    cells: list[str]
+ColumnsByName = dict[str, pl.Series]
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """In aligned text, `gap` is the pattern of what lies between fields, and stands for the separator."""
+    """The separator and the quote character of a text file. If `quote` is None, quotes are ordinary text.
+
+    For columns that are aligned with whitespace, `gap` is a regular expression for the space between two
+    fields, and each gap is replaced by `separator` before parsing. It is None for other files.
+    """
 
     separator: str
     quote: str | None
     gap: str | None = None
 
-    def closed_up(self, text: str) -> str:
-        """Aligned text with one separator for each gap, and none at the ends of a line."""
+    def collapse_gaps(self, text: str) -> str:
+        """Replace each gap in aligned text by one separator, and trim each line, outside quotes."""
         if self.gap is None:
             return text
         if self.quote is None or self.quote not in text:
             trimmed = "\n".join([line.strip(" \t") for line in text.split("\n")])
             return re.sub(self.gap, self.separator, trimmed)
-        q = re.escape(self.quote)
-        pieces = rf"(?m)((?<!\S){q}(?:[^{q}]++|{q}{q})*+{q}(?!\S))|^[ \t]++|(?<![ \t])[ \t]++$|({self.gap})"
-        return re.sub(pieces, lambda found: self.separator if found[2] else found[1] or "", text)
+        quote_re = re.escape(self.quote)
+        # Group 1 is a quoted field, and group 2 a gap. The other two branches match the ends of a line.
+        pattern = (
+            rf"(?m)((?<!\S){quote_re}(?:[^{quote_re}]++|{quote_re}{quote_re})*+{quote_re}(?!\S))"
+            rf"|^[ \t]++|(?<![ \t])[ \t]++$|({self.gap})"
+        )
+        return re.sub(pattern, lambda match: self.separator if match[2] else match[1] or "", text)
 
-    def rows(self, text: str) -> Iterator[Row]:
-        """A forgiving reader of closed-up text, for the few rows that are looked at one by one.
+    def split_rows(self, text: str) -> Iterator[Row]:
+        """Yield the rows of text whose gaps have been collapsed, tolerating irregular quoting.
 
-        The csv module would do, but its limit on a field's length can be lifted only for a whole process.
+        This is for the few rows that are inspected one by one. The csv module would do, but its limit on a
+        field's length can be lifted only for a whole process.
         """
         start = 0
         while start < len(text):
             end = text.find("\n", start)
             end = len(text) if end < 0 else end
             if self.quote and self.quote in text[start:end]:
-                cells, end = self._quoted_cells(text, start, self.quote)
+                cells, end = self._split_quoted_record(text, start, self.quote)
             else:
                 cells = text[start:end].split(self.separator) if end > start else []
             yield Row(text[start:end], cells)
             start = end + 1
 
-    def cells(self, record: str) -> list[str]:
-        return next((row.cells for row in self.rows(record)), [])
+    def split_cells(self, record: str) -> list[str]:
+        """Return the cells of one record."""
+        return next((row.cells for row in self.split_rows(record)), [])
 
-    def _quoted_cells(self, text: str, start: int, quote: str) -> tuple[list[str], int]:
-        q, pad = re.escape(quote), "" if self.separator == " " else " *+"
-        field = re.compile(rf"(?:{pad}{q}((?:[^{q}]++|{q}{q})*+){q}?)?([^{re.escape(self.separator)}\n]*+)")
+    def _split_quoted_record(self, text: str, start: int, quote: str) -> tuple[list[str], int]:
+        """Return the cells of the record that begins at `start`, and the offset at which it ends."""
+        quote_re, padding = re.escape(quote), "" if self.separator == " " else " *+"
+        field_pattern = re.compile(
+            rf"(?:{padding}{quote_re}((?:[^{quote_re}]++|{quote_re}{quote_re})*+){quote_re}?)?"
+            rf"([^{re.escape(self.separator)}\n]*+)"
+        )
         cells = []
-        while found := field.match(text, start):
-            cells.append((found[1] or "").replace(2 * quote, quote) + found[2])
-            start = found.end() + 1
-            if not text.startswith(self.separator, found.end()):
+        while match := field_pattern.match(text, start):
+            cells.append((match[1] or "").replace(2 * quote, quote) + match[2])
+            start = match.end() + 1
+            if not text.startswith(self.separator, match.end()):
                 break
         return cells, start - 1
+
+
+class Row(NamedTuple):
+    """The text of one record without its final newline, and its unquoted cells."""
+
+    text: str
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class ScannedChunk:
+    """The complete records of a chunk of text, with regular quoting, and the position of each."""
+
+    # The records in UTF-8, with every line ending in LF.
+    data: bytes
+    # The same, but with the file's original line endings inside quoted fields.
+    verbatim: bytes
+    # Shape (records + 1,): the offset in `data` of each record, and then the length of `data`.
+    starts: Ints
+    # Shape (records + 1,): the first line of each record in the chunk, from 0, and then the number of lines.
+    lines: Ints
+    # Shape (records,): the number of fields in each record, and whether the record has no content.
+    fields: Ints
+    blank: Bools
+    # The text of an unfinished record at the end of the chunk, which belongs with the next chunk.
+    rest: str
+    # Whether the quoting was regular in the file, and needed no repair.
+    was_regular: bool
+
+    def get_record(self, index: int) -> str:
+        """Return the text of one record, without its final newline."""
+        return self.data[self.starts[index] : self.starts[index + 1] - 1].decode()
 
 
 class StrayQuoteError(Exception):
@@ -166,154 +139,37 @@ class StrayQuoteError(Exception):
         self.line = line
 
 
-@dataclass(frozen=True)
-class Records:
-    """The whole records of a chunk, with regular quoting. `rest` is an unfinished one at its end."""
+def scan_records(raw: str, dialect: Dialect) -> ScannedChunk:
+    """Find the records in text that stops at the end of a line, and count their fields.
 
-    # Every line ends in \n here; `verbatim` has the file's own line ends within quotes.
-    data: bytes
-    verbatim: bytes
-    starts: Ints
-    # The line of each record within the chunk, from 0, and then the number of lines.
-    lines: Ints
-    fields: Ints
-    blank: Bools
-    rest: str
-    # Whether the quoting was regular as the file has it.
-    valid: bool
-
-    def text(self, at: int) -> str:
-        return self.data[self.starts[at] : self.starts[at + 1] - 1].decode()
-
-
-def measure(raw: str, dialect: Dialect) -> Records:
-    """Measure text that stops at the end of a line."""
-    data = _with_newlines(raw.encode())
-    if dialect.gap is not None:
-        data = dialect.closed_up(data.decode()).encode()
-    newlines, closing, separators, valid = _scanned(data, dialect)
-    if not valid:
-        data = _requoted(data.decode(), dialect).encode()
-        newlines, closing, separators, _ = _scanned(data, dialect)
-    starts, lines = np.concatenate([[0], newlines[closing] + 1]), np.concatenate([[0], closing + 1])
-    data = verbatim = data[: starts[-1]]
-    if lines[-1] > len(closing) and "\r" in raw:
-        inner = np.setdiff1d(np.arange(lines[-1]), closing, assume_unique=True)
-        verbatim = _with_line_ends(data, newlines[inner], inner, raw)
-    fields = np.diff(separators.before(starts)) + 1
-    blank = _blank(np.frombuffer(data, np.uint8), starts, dialect)
-    rest = after_lines(raw, int(lines[-1])) if lines[-1] < len(newlines) or not valid else ""
-    return Records(data, verbatim, starts, lines, fields, blank, rest, valid)
-
-
-def with_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def after_lines(text: str, count: int) -> str:
-    """What follows the first `count` lines."""
-    if not count:
-        return text
-    data = text.encode()
-    ends = _line_ends(data)
-    return data[ends[count - 1] + 1 :].decode() if count < len(ends) else ""
-
-
-def _line_ends(data: bytes) -> Ints:
-    """The last byte of each line."""
-    codes = np.frombuffer(data, np.uint8)
-    ends = codes == _NEWLINE
-    if b"\r" in data:
-        ends |= (codes == _RETURN) & ~np.append(ends[1:], False)
-    return np.flatnonzero(ends)
-
-
-def _with_line_ends(data: bytes, newlines: Ints, lines: Ints, raw: str) -> bytes:
-    """Put back, at these newlines of `data`, what ends these lines of `raw`."""
-    original = np.frombuffer(b" " + raw.encode(), np.uint8)
-    ends = _line_ends(original.tobytes())[lines]
-    restored = np.frombuffer(data, np.uint8).copy()
-    restored[newlines] = original[ends]
-    paired = (original[ends] == _NEWLINE) & (original[ends - 1] == _RETURN)
-    return np.insert(restored, newlines[paired], _RETURN).tobytes()
-
-
-def _with_newlines(data: bytes) -> bytes:
-    """As `with_newlines`, but several times as quick for the usual ends of lines from Windows."""
-    if b"\r" not in data:
-        return data
-    returns, newlines = Marks.of(data, b"\r\n")
-    if returns - newlines.previous():
-        return with_newlines(data.decode()).encode()
-    return data.replace(b"\r", b"")
-
-
-class _Scan(NamedTuple):
-    """`closing` numbers the newlines that are outside quotes. All the `separators` are."""
-
-    newlines: Ints
-    closing: Ints
-    separators: Marks
-    # Whether quotes only enclose whole fields, or are doubled within them.
-    regular: bool
-
-
-def _scanned(data: bytes, dialect: Dialect) -> _Scan:
-    if dialect.quote is None or dialect.quote.encode() not in data:
-        separators, ends = Marks.of(data, f"{dialect.separator}\n".encode())
-        newlines = ends.positions()
-        return _Scan(newlines, np.arange(len(newlines)), separators, True)
-    separators, ends, quotes = Marks.of(data, f"{dialect.separator}\n{dialect.quote}".encode())
-    newlines, enclosed, bounds = ends.positions(), quotes.enclosed(), quotes | separators | ends
-    opens_within, closes_within = (quotes & enclosed) - bounds.next(), quotes - enclosed - bounds.previous()
-    closing = np.flatnonzero(~enclosed.at(newlines))
-    return _Scan(newlines, closing, separators - enclosed, not (opens_within or closes_within))
-
-
-def _requoted(text: str, dialect: Dialect) -> str:
-    """Drop spaces around quoted fields, and quote the fields in which a quote is plain text.
-
-    It stops at a field whose quote is still open at the end.
+    Irregular quoting is repaired where its meaning is clear. Otherwise StrayQuoteError is raised.
     """
-    quote = str(dialect.quote)
-    q, ends = re.escape(quote), re.escape(dialect.separator) + r"\n"
-    pad, inside = "" if dialect.separator == " " else " *", f"(?:[^{q}]++|{q}{q})*+"
-    field = re.compile(
-        f"(?<![^{ends}])(?:{pad}(?P<closed>{q}{inside}{q}){pad}(?=[{ends}])"
-        f"|{pad}(?P<open>{q}{inside})\\Z|(?P<plain>[^{ends}{q}]*+{q}[^{ends}]*+))"
-    )
-    pieces, done = [], 0
-    for found in field.finditer(text):
-        pieces.append(text[done : found.start()])
-        if found["open"] is not None:
-            return "".join(pieces)
-        plain, done = found["plain"], found.end()
-        if plain and plain.lstrip().startswith(quote) and plain.count(quote) == 1:
-            raise StrayQuoteError(text.count("\n", 0, found.start()))
-        pieces.append(found["closed"] or quote + plain.replace(quote, 2 * quote) + quote)
-    return "".join([*pieces, text[done:]])
-
-
-def _blank(data: NDArray[np.uint8], starts: Ints, dialect: Dialect) -> Bools:
-    content = np.ones(256, bool)
-    content[list(f" \t\n\x1a{dialect.separator}{dialect.quote or ''}".encode())] = False
-    first, last = starts[:-1], starts[1:] - 1
-    suspects = np.flatnonzero(~content[data[first]])
-    for at in (first + 1, (first + last) // 2, last - 2):
-        suspects = suspects[~content[data[np.clip(at[suspects], first[suspects], last[suspects])]]]
-    return ~np.logical_or.reduceat(content[data], first) if len(suspects) else np.zeros(len(first), bool)
-
-
-Columns = dict[str, pl.Series]
+    data = _normalize_newline_bytes(raw.encode())
+    if dialect.gap is not None:
+        data = dialect.collapse_gaps(data.decode()).encode()
+    newlines, record_ends, separators, was_regular = _find_delimiters(data, dialect)
+    if not was_regular:
+        data = _repair_quoting(data.decode(), dialect).encode()
+        newlines, record_ends, separators, _ = _find_delimiters(data, dialect)
+    starts, lines = np.concatenate([[0], newlines[record_ends] + 1]), np.concatenate([[0], record_ends + 1])
+    data = verbatim = data[: starts[-1]]
+    if lines[-1] > len(record_ends) and "\r" in raw:
+        quoted_newlines = np.setdiff1d(np.arange(lines[-1]), record_ends, assume_unique=True)
+        verbatim = _restore_line_ends(data, newlines[quoted_newlines], quoted_newlines, raw)
+    fields = np.diff(separators.count_before(starts)) + 1
+    blank = _find_blank_records(np.frombuffer(data, np.uint8), starts, dialect)
+    rest = skip_lines(raw, int(lines[-1])) if lines[-1] < len(newlines) or not was_regular else ""
+    return ScannedChunk(data, verbatim, starts, lines, fields, blank, rest, was_regular)
 
 
 @dataclass
-class Fields:
-    """Parses the chunks of one file.
+class ChunkParser:
+    """Parses the scanned chunks of one file into columns.
 
-    A column of `wanted.numbers` is parsed as numbers at once if the last chunk that came as text showed
-    that nothing else needs doing to it. A chunk that does not fit comes as text, with all its checks.
-    The numbers are the same either way, so it does not matter which thread is first.
+    Columns are parsed as text by default. Once a chunk shows that a column of `wanted.numbers` holds only
+    plain numbers, later chunks parse it directly as numbers, which is faster. A chunk for which that fails is
+    parsed as text again, and gets all the usual checks. The numbers are the same either way, so it does not
+    matter which thread finishes first.
     """
 
     dialect: Dialect
@@ -322,17 +178,19 @@ class Fields:
     locale: Locale
     _types: Mapping[int, pl.DataType] = field(default_factory=dict)
 
-    def columns(self, records: Records) -> Columns:
+    def parse_chunk(self, records: ScannedChunk) -> ColumnsByName:
+        """Return the requested columns of a chunk, with one cell for each record, blank ones included."""
         if types := self._types:
             with suppress(pl.exceptions.ComputeError):
-                return self._parsed(records, types)
-        columns = self._parsed(records, {})
+                return self._parse_with_types(records, types)
+        columns = self._parse_with_types(records, {})
         numbers = {self.layout.positions[name]: columns[name] for name in self.wanted.numbers & {*columns}}
-        shown = {at: plain_type(cells, self.locale) for at, cells in numbers.items()}
-        self._types = {at: plain for at, plain in shown.items() if plain is not None}
+        detected = {index: plain_type(cells, self.locale) for index, cells in numbers.items()}
+        self._types = {index: dtype for index, dtype in detected.items() if dtype is not None}
         return columns
 
-    def _parsed(self, records: Records, types: Mapping[int, pl.DataType]) -> Columns:
+    def _parse_with_types(self, records: ScannedChunk, types: Mapping[int, pl.DataType]) -> ColumnsByName:
+        """Parse a chunk with Polars. `types` maps a column's index to its type, and the others are text."""
         positions = self.layout.positions
         if not positions:
             return {}
@@ -340,7 +198,7 @@ class Fields:
         frame = pl.read_csv(
             b"0\n" + records.verbatim,
             has_header=False,
-            schema={str(at): types.get(at, pl.String) for at in range(len(self.layout.names))},
+            schema={str(index): types.get(index, pl.String) for index in range(len(self.layout.names))},
             columns=sorted(set(positions.values())),
             separator=self.dialect.separator,
             quote_char=self.dialect.quote,
@@ -348,15 +206,223 @@ class Fields:
             missing_columns="insert",
             extra_columns="ignore",
         ).slice(1)
-        columns = {name: frame[str(at)] for name, at in positions.items()}
+        columns = {name: frame[str(index)] for name, index in positions.items()}
         if records.verbatim is not records.data:
-            read = [name for name, at in positions.items() if at not in types and not self.wanted.keeps(name)]
-            columns |= {name: with_plain_line_ends(columns[name]) for name in read}
+            feature_columns = [
+                name
+                for name, index in positions.items()
+                if index not in types and not self.wanted.copies_to_output(name)
+            ]
+            columns |= {name: normalize_line_endings(columns[name]) for name in feature_columns}
         return columns
 
 
-def joined(parts: Sequence[pl.Series]) -> pl.Series:
-    """A column of several chunks. If some came as text, the numbers of the others become text again."""
-    if len({part.dtype for part in parts}) > 1:
-        parts = [part.cast(pl.String) for part in parts]
-    return pl.concat(parts)
+def concat_chunks(chunks: Sequence[pl.Series]) -> pl.Series:
+    """Concatenate one column of several chunks. If their types differ, all of them become text."""
+    if len({chunk.dtype for chunk in chunks}) > 1:
+        chunks = [chunk.cast(pl.String) for chunk in chunks]
+    return pl.concat(chunks)
+
+
+@dataclass(frozen=True)
+class BitMask:
+    """A set of byte positions, stored as one bit for each byte of some text.
+
+    Position i is bit i mod 64 of word i div 64. There is room for the position after the last byte. The
+    operators `|`, `&` and `-` are union, intersection and difference.
+    """
+
+    words: NDArray[Any]
+
+    @classmethod
+    def from_bytes(cls, data: bytes, targets: bytes) -> list[BitMask]:
+        """Return, for each byte in `targets`, the mask of the positions at which `data` has it."""
+        codes = np.frombuffer(data, np.uint8)
+        words = np.zeros((len(targets), len(data) // _WORD_BITS + 1), "<u8")
+        for start in range(0, len(data), _BLOCK_BYTES):
+            for code, mask_bytes in zip(targets, words.view(np.uint8), strict=True):
+                packed = np.packbits(codes[start : start + _BLOCK_BYTES] == code, bitorder="little")
+                mask_bytes[start // 8 : start // 8 + len(packed)] = packed
+        return list(map(cls, words))
+
+    def __bool__(self) -> bool:
+        return bool(self.words.any())
+
+    def __or__(self, other: BitMask) -> BitMask:
+        return BitMask(self.words | other.words)
+
+    def __and__(self, other: BitMask) -> BitMask:
+        return BitMask(self.words & other.words)
+
+    def __sub__(self, other: BitMask) -> BitMask:
+        return BitMask(self.words & ~other.words)
+
+    def shift_forward(self) -> BitMask:
+        """Return the mask of the position after each one in this mask, together with position 0."""
+        words = self.words << 1
+        words[1:] |= self.words[:-1] >> (_WORD_BITS - 1)
+        words[0] |= _ONE
+        return BitMask(words)
+
+    def shift_back(self) -> BitMask:
+        """Return the mask of the position before each one in this mask."""
+        words = self.words >> 1
+        words[:-1] |= self.words[1:] << (_WORD_BITS - 1)
+        return BitMask(words)
+
+    def prefix_xor(self) -> BitMask:
+        """Return the mask whose bit i is the XOR of bits 0 to i of this one.
+
+        For a mask of quotes, that covers each opening quote and the text up to, but not including, its
+        closing quote.
+        """
+        words = self.words.copy()
+        for shift in (1, 2, 4, 8, 16, 32):
+            words ^= words << shift
+        # Each word now holds its own running parity. It is inverted if the words before it have odd parity.
+        words[1:] ^= -np.bitwise_xor.accumulate(words[:-1] >> (_WORD_BITS - 1))
+        return BitMask(words)
+
+    def positions(self) -> Ints:
+        """Return the positions in the mask, in increasing order."""
+        occupied = np.flatnonzero(self.words != 0)
+        bits = np.flatnonzero(
+            np.unpackbits(self.words[occupied].view(np.uint8), bitorder="little").view(bool)
+        )
+        return np.asarray(occupied[bits // _WORD_BITS] * _WORD_BITS + bits % _WORD_BITS)
+
+    def contains(self, positions: Ints) -> Bools:
+        """Return whether each of these positions is in the mask."""
+        word, bit = _locate_bits(positions)
+        return np.asarray(self.words[word] & bit != 0)
+
+    def count_before(self, positions: Ints) -> Ints:
+        """Count, for each of these positions, the positions in the mask that are smaller."""
+        word, bit = _locate_bits(positions)
+        cumulative = np.cumsum(np.bitwise_count(self.words), dtype=np.intp)
+        return np.asarray(cumulative[word] - np.bitwise_count(self.words[word] & ~(bit - _ONE)))
+
+
+def _locate_bits(positions: Ints) -> tuple[Ints, NDArray[np.uint64]]:
+    """Return the index of each position's word, and a word in which only that position's bit is set."""
+    return positions // _WORD_BITS, _ONE << (positions % _WORD_BITS).astype(np.uint64)
+
+
+def normalize_newlines(text: str) -> str:
+    """Replace every CRLF and CR by LF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def skip_lines(text: str, count: int) -> str:
+    """Return the text that follows the first `count` lines."""
+    if not count:
+        return text
+    data = text.encode()
+    ends = _find_line_ends(data)
+    return data[ends[count - 1] + 1 :].decode() if count < len(ends) else ""
+
+
+def _find_line_ends(data: bytes) -> Ints:
+    """Return the offset of the last byte of each line, whether it ends in LF, CRLF or CR."""
+    codes = np.frombuffer(data, np.uint8)
+    ends = codes == _NEWLINE
+    if b"\r" in data:
+        ends |= (codes == _RETURN) & ~np.append(ends[1:], False)
+    return np.flatnonzero(ends)
+
+
+def _restore_line_ends(data: bytes, newlines: Ints, lines: Ints, raw: str) -> bytes:
+    """Return `data` with some of its newlines replaced by the original line endings of `raw`.
+
+    `newlines` has their offsets in `data`, and `lines` the index of the line that each one ends.
+    """
+    original = np.frombuffer(b" " + raw.encode(), np.uint8)
+    ends = _find_line_ends(original.tobytes())[lines]
+    restored = np.frombuffer(data, np.uint8).copy()
+    restored[newlines] = original[ends]
+    is_crlf = (original[ends] == _NEWLINE) & (original[ends - 1] == _RETURN)
+    return np.insert(restored, newlines[is_crlf], _RETURN).tobytes()
+
+
+def _normalize_newline_bytes(data: bytes) -> bytes:
+    """Do what `normalize_newlines` does to bytes, but several times as fast if every CR is part of a CRLF."""
+    if b"\r" not in data:
+        return data
+    returns, newlines = BitMask.from_bytes(data, b"\r\n")
+    if returns - newlines.shift_back():
+        return normalize_newlines(data.decode()).encode()
+    return data.replace(b"\r", b"")
+
+
+class _Delimiters(NamedTuple):
+    """The newlines and separators of a chunk, and whether its quoting is regular."""
+
+    # The byte offset of every newline.
+    newlines: Ints
+    # The indices into `newlines` of those that are outside quotes, and so end a record.
+    record_ends: Ints
+    # The separators that are outside quotes.
+    separators: BitMask
+    # Whether quotes only enclose whole fields, or are doubled within them.
+    regular: bool
+
+
+def _find_delimiters(data: bytes, dialect: Dialect) -> _Delimiters:
+    """Locate the newlines and separators of text whose lines end in LF, taking quotes into account."""
+    if dialect.quote is None or dialect.quote.encode() not in data:
+        separators, newline_mask = BitMask.from_bytes(data, f"{dialect.separator}\n".encode())
+        newlines = newline_mask.positions()
+        return _Delimiters(newlines, np.arange(len(newlines)), separators, True)
+    separators, newline_mask, quotes = BitMask.from_bytes(
+        data, f"{dialect.separator}\n{dialect.quote}".encode()
+    )
+    newlines, quoted, bounds = (
+        newline_mask.positions(),
+        quotes.prefix_xor(),
+        quotes | separators | newline_mask,
+    )
+    # An opening quote must follow a separator, a newline or a quote, and a closing one must precede one.
+    opens_within = (quotes & quoted) - bounds.shift_forward()
+    closes_within = quotes - quoted - bounds.shift_back()
+    record_ends = np.flatnonzero(~quoted.contains(newlines))
+    return _Delimiters(newlines, record_ends, separators - quoted, not (opens_within or closes_within))
+
+
+def _repair_quoting(text: str, dialect: Dialect) -> str:
+    """Make quoting regular: drop spaces around quoted fields, and quote fields that have a literal quote.
+
+    The result stops before a field whose quote is still open at the end of the text. A field that starts with
+    a quote which is not properly closed raises StrayQuoteError.
+    """
+    quote = str(dialect.quote)
+    quote_re, delimiters = re.escape(quote), re.escape(dialect.separator) + r"\n"
+    padding, inside = (
+        "" if dialect.separator == " " else " *",
+        f"(?:[^{quote_re}]++|{quote_re}{quote_re})*+",
+    )
+    field_pattern = re.compile(
+        f"(?<![^{delimiters}])(?:{padding}(?P<closed>{quote_re}{inside}{quote_re}){padding}(?=[{delimiters}])"
+        f"|{padding}(?P<open>{quote_re}{inside})\\Z|(?P<plain>[^{delimiters}{quote_re}]*+{quote_re}[^{delimiters}]*+))"
+    )
+    pieces, copied_to = [], 0
+    for match in field_pattern.finditer(text):
+        pieces.append(text[copied_to : match.start()])
+        if match["open"] is not None:
+            return "".join(pieces)
+        plain, copied_to = match["plain"], match.end()
+        if plain and plain.lstrip().startswith(quote) and plain.count(quote) == 1:
+            raise StrayQuoteError(text.count("\n", 0, match.start()))
+        pieces.append(match["closed"] or quote + plain.replace(quote, 2 * quote) + quote)
+    return "".join([*pieces, text[copied_to:]])
+
+
+def _find_blank_records(data: NDArray[np.uint8], starts: Ints, dialect: Dialect) -> Bools:
+    """Return whether each record has nothing but whitespace, separators, quotes and Ctrl-Z."""
+    is_content = np.ones(256, bool)
+    is_content[list(f" \t\n\x1a{dialect.separator}{dialect.quote or ''}".encode())] = False
+    first, last = starts[:-1], starts[1:] - 1
+    # A few bytes of each record are probed first, which usually shows that none of them is blank.
+    suspects = np.flatnonzero(~is_content[data[first]])
+    for probe in (first + 1, (first + last) // 2, last - 2):
+        suspects = suspects[~is_content[data[np.clip(probe[suspects], first[suspects], last[suspects])]]]
+    return ~np.logical_or.reduceat(is_content[data], first) if len(suspects) else np.zeros(len(first), bool)
