@@ -1,4 +1,8 @@
-"""The public `Model` and `Classifier`, which join the packages below them into one interface."""
+"""The public `Model` and `Classifier`, which join the packages below them into one interface.
+
+`compile` checks a spec and gives a `Classifier`, whose `fit` gives a `Model`. A model predicts, explains
+itself, learns from more rows, and is stored with `Model.save` and opened with `load_model`.
+"""
 
 from __future__ import annotations
 
@@ -23,34 +27,160 @@ from bayesdsl.inspection.scorecard import Scale, scorecard
 from bayesdsl.io.sources import TableLike, as_files, open_table
 from bayesdsl.io.writing import is_piped, refuse_losing_table, refuse_overwriting, write_csv, write_table
 from bayesdsl.model import _unpickled, storage
-from bayesdsl.model.cluster import Cluster, summarise_on, write_each
+from bayesdsl.model.cluster import Cluster, summarise_on, write_on_cluster
 from bayesdsl.model.fitted import (
     Fitted,
-    combined,
-    continuing,
+    merge_models,
+    prepare_update_spec,
     refuse_compact,
     refuse_recounting,
+    refuse_scored_hashes,
     refuse_unlike,
-    refuse_unspelled,
-    updated,
+    update_model,
 )
 from bayesdsl.model.fitting import fit_model
-from bayesdsl.model.lineage import Lineage, refuse_relatives
+from bayesdsl.model.lineage import Lineage, refuse_shared_roots
 from bayesdsl.model.plan import Label, Output
-from bayesdsl.model.predictions import Appended, ranked
+from bayesdsl.model.predictions import Appended, rank_rows
 from bayesdsl.model.records import Prediction, RecordScorer
-from bayesdsl.model.scoring import open_for_scoring, predictions, score_frame, score_table
+from bayesdsl.model.scoring import open_for_scoring, predictions, score_table, tabulate_scores
 from bayesdsl.model.training import validate_table
 from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 
 
-class Model:
-    """A trained Naive Bayes model. It never changes: `update` and `merge` return new ones.
+def compile(spec: SpecLike) -> Classifier:
+    """Validate a spec, and return a classifier that is ready to fit.
 
-    Get one from `compile(spec).fit(table)` or `load_model(path)`. Results come in input order,
-    one row for each input row.
+    Args:
+        spec: The path of a YAML file, a mapping, or a `Spec`.
+
+    Returns:
+        A `Classifier`, whose `fit` trains a model.
+
+    Raises:
+        SpecError: If the spec cannot be read or is invalid. The error lists every problem.
+
+    Example:
+        >>> import bayesdsl
+        >>> classifier = bayesdsl.compile({"target": "churned", "features": {"plan": "categorical"}})
+        >>> model = classifier.fit({"plan": ["free", "free", "paid"], "churned": ["yes", "yes", "no"]})
+        >>> model.predict({"plan": ["free", "paid"]}).to_list()
+        ['yes', 'no']
+    """
+    return Classifier(as_spec(spec))
+
+
+def validate(spec: SpecLike, table: TableLike | None = None) -> Spec:
+    """Check a spec and, if a table is given, that training on it would succeed.
+
+    Args:
+        spec: The path of a YAML file, a mapping, or a `Spec`.
+        table: Training rows with their labels, or None to check only the spec.
+
+    Returns:
+        The validated spec.
+
+    Raises:
+        SpecError: If the spec is invalid. The error lists every problem.
+        DataError: If the table does not fit the spec. The error lists every fault that was found.
+
+    Example:
+        >>> import bayesdsl
+        >>> spec = {"target": "churned", "features": {"fee": "gaussian"}}
+        >>> bayesdsl.validate(spec, {"fee": [10, 12, 30, 34], "churned": [0, 0, 1, 1]}).target
+        'churned'
+    """
+    checked = as_spec(spec)
+    if table is not None:
+        validate_table(checked, open_table(table, checked.data))
+    return checked
+
+
+def load_model(path: PathLike) -> Model:
+    """Open a model that `Model.save` or `bayesdsl fit` stored. The file holds only data, and no code.
+
+    Args:
+        path: The model file, from this release or an earlier one.
+
+    Returns:
+        The model.
+
+    Raises:
+        ModelFileError: If the file cannot be read, is not a model, is damaged, has a newer format, or uses a
+            distribution that is not installed.
+
+    Example:
+        >>> import bayesdsl
+        >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+        >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+        >>> model = bayesdsl.compile(spec).fit(rows)
+        >>> model.save("monthly.bayes")
+        >>> bayesdsl.load_model("monthly.bayes").predict({"plan": ["free"]}).to_list()
+        ['yes']
+    """
+    refuse_broken_fork()
+    stored = storage.read_file(path)
+    return Model(storage.from_bytes(stored, str(path)), Lineage.from_stored(stored, path))
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A validated spec that has seen no data. Get one from `compile`, and fit it to any number of tables.
+
+    Attributes:
+        spec: The validated spec.
+    """
+
+    spec: Spec
+
+    def fit(self, table: TableLike, *, cluster: Cluster = None) -> Model:
+        """Train a model, in one pass over the table.
+
+        Rows without a label are left out, with a warning.
+
+        Args:
+            table: The training rows with their labels, as a frame, a mapping of columns, a list of records,
+                or files.
+            cluster: A Dask Client, a scheduler's address or "local", to count each file on a worker. The
+                table must then be files that every worker can see.
+
+        Returns:
+            The trained model.
+
+        Raises:
+            DataError: If the table cannot be read, lacks a column, has an invalid value or no labelled rows,
+                or has a class that looks unintended, such as a row of totals.
+
+        Example:
+            >>> import bayesdsl
+            >>> classifier = bayesdsl.compile({"target": "churned", "features": {"fee": "gaussian"}})
+            >>> model = classifier.fit({"fee": [10, 12, 30, 34], "churned": ["no", "no", "yes", "yes"]})
+            >>> model.predict({"fee": [11, 31]}).to_list()
+            ['no', 'yes']
+        """
+        return Model(fit_model(self.spec, table, cluster))
+
+
+class Model:
+    """A trained Naive Bayes model.
+
+    Get one from `compile(spec).fit(table)` or `load_model(path)`. A model never changes, so threads may share
+    it: `update` and `merge` return new ones. Predictions come in input order, one row for each input row.
+
+    Attributes:
+        spec: The spec that the model was trained under.
+        classes: The sorted labels, in the target's own type.
+        batches: A frame that lists the tables that were counted.
+
+    Example:
+        >>> import bayesdsl
+        >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+        >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+        >>> model = bayesdsl.compile(spec).fit(rows)
+        >>> model.classes
+        ['no', 'yes']
     """
 
     def __init__(self, fitted: Fitted | bytes, lineage: Lineage | None = None) -> None:
@@ -59,6 +189,7 @@ class Model:
 
     @property
     def _fitted(self) -> Fitted:
+        """The model's state. An unpickled model holds the bytes of its file until this first reads them."""
         refuse_broken_fork()
         if isinstance(self._state, bytes):
             self._state = storage.from_bytes(self._state, "the pickled model")
@@ -78,35 +209,139 @@ class Model:
     def batches(self) -> pl.DataFrame:
         """The `name`, labelled `rows`, `weight` and `fingerprint` of each table that was counted.
 
-        A frame has no name and no fingerprint.
+        A table that was given in memory has no name and no fingerprint.
         """
         schema = {"name": pl.String, "rows": pl.Int64, "weight": pl.Float64, "fingerprint": pl.String}
         return pl.DataFrame([*map(tuple, self._fitted.summary.batches)], schema, orient="row")
 
     def predict(self, table: TableLike) -> pl.Series:
-        """Each row's most probable class or, with `costs`, the one of least expected cost.
+        """Predict the class of each row.
 
-        It is null where that class has a probability below the spec's `abstain_below`.
+        This is the most probable class or, if the spec has `costs`, the one of least expected cost.
+
+        Args:
+            table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
+                column that the model reads, and no target.
+
+        Returns:
+            A Series named "prediction", of labels in the target's own type. It is null where the chosen class
+            has a probability below the spec's `abstain_below`, and where no class can produce the row.
+
+        Raises:
+            DataError: If the table cannot be read, lacks a column that the model reads, or has an invalid
+                value.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> model.predict({"plan": ["paid", "free"]}).to_list()
+            ['no', 'yes']
         """
         opened = open_for_scoring(self._fitted, table)
-        return pl.concat([*score_table(self._fitted, opened, lambda s: predictions(self._fitted, s.scores))])
+        batches = score_table(self._fitted, opened, lambda scored: predictions(self._fitted, scored.scores))
+        return pl.concat([*batches])
 
     def predict_proba(self, table: TableLike) -> pl.DataFrame:
-        """P(class | row), in a column for each class named `str(label)`."""
-        return self._scores(table, "posterior")
+        """Compute the posterior probability P(class | row) of every class for each row.
+
+        Args:
+            table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
+                column that the model reads, and no target.
+
+        Returns:
+            A frame with a column for each class, named `str(label)`, in the order of `classes`. Each row adds
+            up to 1, or is null if no class can produce it.
+
+        Raises:
+            DataError: If the table cannot be read, lacks a column that the model reads, or has an invalid
+                value.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> model.predict_proba({"plan": ["free", "paid"]})["yes"].round(2).to_list()
+            [0.75, 0.25]
+        """
+        return self._tabulate_scores(table, "posterior")
 
     def predict_log_proba(self, table: TableLike) -> pl.DataFrame:
-        """ln P(class | row), which stays finite where the probability itself rounds to 0."""
-        return self._scores(table, "log_posterior")
+        """Compute ln P(class | row), which stays finite where the probability itself would round to 0.
+
+        Args:
+            table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
+                column that the model reads, and no target.
+
+        Returns:
+            A frame of natural logarithms, with a column for each class, named `str(label)`. A row is null if
+            no class can produce it.
+
+        Raises:
+            DataError: If the table cannot be read, lacks a column that the model reads, or has an invalid
+                value.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> model.predict_log_proba({"plan": ["free", "paid"]})["yes"].round(2).to_list()
+            [-0.29, -1.39]
+        """
+        return self._tabulate_scores(table, "log_posterior")
 
     def predict_joint_log_proba(self, table: TableLike) -> pl.DataFrame:
-        """ln P(class) + Σ weight × ln P(value | class), before normalising."""
-        return self._scores(table, "joint")
+        """Compute the score of every class for each row, before it is normalised.
+
+        The score is ln P(class) + Σ weight × ln P(value | class), summed over the features, plus any
+        `offsets` that the spec gives them. Each weight is divided by the spec's `temperature`.
+
+        Args:
+            table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
+                column that the model reads, and no target.
+
+        Returns:
+            A frame with a column for each class, named `str(label)`. A score is -inf where that class cannot
+            produce the row.
+
+        Raises:
+            DataError: If the table cannot be read, lacks a column that the model reads, or has an invalid
+                value.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> model.predict_joint_log_proba({"plan": ["free"]})["yes"].round(2).to_list()  # ln(0.5 × 0.75)
+            [-0.98]
+        """
+        return self._tabulate_scores(table, "joint")
 
     def predict_record(self, record: Mapping[str, Any]) -> Prediction:
-        """The `prediction` and the `probabilities` by class of one record, far sooner than from a table.
+        """Predict the class of one record, which is far quicker than scoring a table of one row.
 
-        Every column that the model reads must be a key. None is a missing value.
+        Args:
+            record: A mapping from column names to values. Every column that the model reads must be a key,
+                and None is a missing value.
+
+        Returns:
+            A `Prediction`, with the `prediction` and the `probabilities` by class.
+
+        Raises:
+            DataError: If the record is not a mapping, lacks a key, or has an invalid value.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> result = model.predict_record({"plan": "free"})
+            >>> result.prediction, round(result.probabilities["yes"], 2)
+            ('yes', 0.75)
         """
         refuse_broken_fork()
         return self._record_scorer.predict(record)
@@ -115,9 +350,13 @@ class Model:
     def _record_scorer(self) -> RecordScorer:
         return RecordScorer(self._fitted)
 
-    def _scores(self, table: TableLike, output: Output) -> pl.DataFrame:
+    def _tabulate_scores(self, table: TableLike, output: Output) -> pl.DataFrame:
+        """Return one kind of score for every row of a table, with a column for each class."""
         names, opened = list(map(str, self._fitted.classes.labels)), open_for_scoring(self._fitted, table)
-        return pl.concat([*score_table(self._fitted, opened, lambda s: score_frame(s.scores, names), output)])
+        batches = score_table(
+            self._fitted, opened, lambda scored: tabulate_scores(scored.scores, names), output
+        )
+        return pl.concat([*batches])
 
     @overload
     def annotate(  # type: ignore[overload-overlap]
@@ -130,17 +369,42 @@ class Model:
     def annotate(
         self, frame: TableLike, *, prefix: str = "", reasons: int = 0, reasons_for: Label | None = None
     ) -> pl.DataFrame | pl.LazyFrame:
-        """The frame with `prediction`, `p_<class>` and the top `reasons` appended; lazy if it was lazy.
+        """Append the prediction, the class probabilities and, if asked, the reasons to a table.
 
-        `prefix` goes before the name of every new column. Reasons favour each row's chosen class, or
-        the class `reasons_for`.
+        Args:
+            frame: The rows, as a Polars DataFrame or LazyFrame, or any other table.
+            prefix: Text to put before the name of every new column.
+            reasons: How many reasons to give for each row, from 0 to 100. A reason is a value or a word that
+                favours the row's class over the likeliest other class. The strongest comes first.
+            reasons_for: The class that the reasons should favour, instead of each row's chosen class.
+
+        Returns:
+            The table's own columns, then `prediction`, `p_<class>` for each class, and `reason_<n>` and
+            `evidence_<n>` for each reason. Evidence is in log-odds, and both are null where a row has no more
+            reasons. The result is a LazyFrame if `frame` was one, and otherwise a DataFrame.
+
+        Raises:
+            DataError: If the table cannot be scored, or already has a column with one of the new names.
+            SpecError: If `reasons` is out of range, or `reasons_for` is not a class or is given without
+                `reasons`.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> scored = model.annotate({"id": [7], "plan": ["free"]}, reasons=1)
+            >>> scored.columns
+            ['id', 'plan', 'prediction', 'p_no', 'p_yes', 'reason_1', 'evidence_1']
+            >>> scored.select("id", "prediction").row(0)
+            (7, 'yes')
         """
         appended = Appended(self._fitted, prefix, reasons, reasons_for)
         if isinstance(frame, pl.LazyFrame):
-            return appended.lazy(frame)
+            return appended.append_to_lazy_frame(frame)
         if isinstance(frame, pl.DataFrame):
-            return appended.eager(frame)
-        return pl.concat([*appended.frames(frame, everything=True)], how="diagonal_relaxed")
+            return appended.append_to_frame(frame)
+        return pl.concat([*appended.iter_frames(frame, everything=True)], how="diagonal_relaxed")
 
     def write_predictions(
         self,
@@ -156,11 +420,42 @@ class Model:
         escape_formulas: bool = True,
         cluster: Cluster = None,
     ) -> None:
-        """Stream the `keep` columns and those of `annotate` to a file, or as CSV to a binary stream.
+        """Score a table batch by batch and write the results, as `bayesdsl predict` does.
 
-        With `rank`, the `top` rows that are likeliest to be that class come out, the likeliest first,
-        and reasons favour that class. On a `cluster`, `output` is a folder, which gets one file for
-        each input file.
+        The output has the `keep` columns, followed by those that `annotate` appends.
+
+        Args:
+            table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
+                column that the model reads, and no target.
+            output: A path, whose suffix chooses the format, or a binary stream, which gets CSV. On a cluster
+                it is a folder, which gets one file for each input file.
+            keep: The columns of the table to copy to the output, such as an id.
+            prefix: Text to put before the name of every new column.
+            reasons: How many reasons to give for each row, from 0 to 100.
+            reasons_for: The class that the reasons should favour. By default it is the class `rank` if that
+                is given, and otherwise each row's chosen class.
+            rank: A class by which to sort the rows, with the likeliest to be that class first.
+            top: With `rank`, how many rows to write. By default all are written.
+            escape_formulas: Whether, in CSV and TSV, to put ' before text that a spreadsheet would run as a
+                formula. Turn it off if a program will read the file.
+            cluster: A Dask Client, a scheduler's address or "local", to score each file on a worker.
+
+        Raises:
+            DataError: If the table cannot be scored, or the output cannot be written or would replace the
+                input.
+            SpecError: If an option is invalid, such as `top` without `rank`, or `rank` on a cluster.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> customers = {"id": [7, 8], "plan": ["paid", "free"]}
+            >>> model.write_predictions(customers, "at_risk.csv", keep=["id"], rank="yes", top=1)
+            >>> from pathlib import Path
+            >>> print(Path("at_risk.csv").read_text())
+            id,prediction,p_no,p_yes
+            8,yes,0.2...,0.7...
         """
         keep = [keep] if isinstance(keep, str) else keep
         if rank is None and top is not None:
@@ -177,12 +472,14 @@ class Model:
                 "reasons_for": reasons_for,
                 "escape_formulas": escape_formulas,
             }
-            write_each(cluster, self._fitted, partial(self.write_predictions, **options), table, output)
+            write_on_cluster(cluster, self._fitted, partial(self.write_predictions, **options), table, output)
             return
         if reasons and reasons_for is None:
             reasons_for = rank
         appended = Appended(self._fitted, prefix, reasons, reasons_for)
-        frames = appended.frames(table, keep) if rank is None else ranked(appended, table, keep, rank, top)
+        frames = (
+            appended.iter_frames(table, keep) if rank is None else rank_rows(appended, table, keep, rank, top)
+        )
         if not isinstance(output, str | os.PathLike):
             write_csv(frames, output, escape_formulas=escape_formulas)
             return
@@ -194,81 +491,258 @@ class Model:
         write_table(frames, output, escape_formulas=escape_formulas)
 
     def explain(self, table: TableLike, *, words: bool = False) -> pl.DataFrame:
-        """Each term's `contribution` by `row`, `feature`, `value` and `class`, with the value's `status`.
+        """Split each row's score for each class into the contributions of the prior and the features.
 
-        For a row and class the contributions add up to the joint log-probability. The prior is the
-        feature "(prior)". With `words`, a text gives a term for each of its tokens.
+        For one row and class, the contributions add up to the result of `predict_joint_log_proba`.
+
+        Args:
+            table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
+                column that the model reads, and no target.
+            words: Whether to give each token of a text, and each element of a list, a line of its own.
+
+        Returns:
+            A frame with a line for each input `row`, `feature` and `class`. It has the feature's `value`, the
+            value's `status`, such as seen, unseen or missing, and the `contribution`. The prior is listed as
+            the feature "(prior)".
+
+        Raises:
+            DataError: If the table cannot be scored, or the result would have too many lines.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> terms = model.explain({"plan": ["free"]})
+            >>> for term in terms.iter_rows(named=True):
+            ...     print(term["feature"], term["class"], round(term["contribution"], 2))
+            (prior) no -0.69
+            (prior) yes -0.69
+            plan no -1.39
+            plan yes -0.29
         """
         return explanation(self._fitted, table, words)
 
     def parameters(self, feature: str | None = None) -> pl.DataFrame:
-        """What was learned about a feature or, without one, each class's count and prior."""
+        """Show what the model learned about one feature, or about the classes.
+
+        Args:
+            feature: The name of a feature, or None for the classes.
+
+        Returns:
+            Without a feature, a frame of each `class`, its `count` and its `prior`. With one, a frame whose
+            columns depend on the distribution, such as `class`, `level`, `count` and `probability` for a
+            categorical feature, or `class`, `count`, `mean` and `variance` for a gaussian one.
+
+        Raises:
+            SpecError: If the model has no such feature.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> model.parameters().rows()
+            [('no', 2.0, 0.5), ('yes', 2.0, 0.5)]
+            >>> model.parameters("plan").columns
+            ['class', 'level', 'count', 'probability']
+        """
         return priors(self._fitted) if feature is None else parameters(self._fitted, feature)
 
     def importance(self, feature: str | None = None, *, top: int = 10) -> pl.DataFrame:
-        """The features, ranked by the bits that each alone gives about the class, and their `share`.
+        """Rank the features by how much each says about the class, or rank the values of one feature.
 
-        Given a feature, its `top` most informative levels or words for each class.
+        Args:
+            feature: The name of a feature that has levels or words, or None to rank the features.
+            top: With a feature, the most levels or words to give for each class.
+
+        Returns:
+            Without a feature, a frame of each `feature`, its `importance`, `distribution`, `weight` and
+            `share` of the total importance, the most important first. Importance is the bits of information
+            that the feature alone gives about the class. With a feature, a frame of the values that most
+            favour each class over the others, with the columns `class`, `value`, `count` and `ratio`.
+
+        Raises:
+            SpecError: If the model has no such feature, or the feature has no levels or words.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> model.importance().select("feature", "share").rows()
+            [('plan', 1.0)]
+            >>> model.importance("plan", top=1).select("class", "value").rows()
+            [('no', 'paid'), ('yes', 'free')]
         """
         return ranking(self._fitted) if feature is None else indicators(self._fitted, feature, top)
 
     def scorecard(
         self, cls: Label, base_points: float = 600, base_odds: float = 50, points_to_double: float = 20
     ) -> pl.DataFrame:
-        """The `points` of each `level` of each `feature`, with counts and weights of evidence.
+        """Express the model as a table of points that add up to a score for one class.
 
-        A score is `base_points` plus a row's points. It rises with the odds of `cls`, which are
-        `base_odds` to 1 at `base_points` and double with every `points_to_double`.
+        A row's score is `base_points` plus the points of its level of each feature. The score rises with the
+        odds of `cls` against the other classes.
+
+        Args:
+            cls: The class whose odds the score measures.
+            base_points: The score at which the odds are `base_odds` to 1.
+            base_odds: The odds of `cls` at a score of `base_points`.
+            points_to_double: The number of points that doubles the odds.
+
+        Returns:
+            A frame with a line for the base points, and then the `points` of each `level` or bin of each
+            `feature`, with its counts and its weight of evidence.
+
+        Raises:
+            SpecError: If the model has no such class, the scale is invalid, or no sum of points can give the
+                model's odds exactly, as with a gaussian feature.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> card = model.scorecard("yes", base_odds=1)
+            >>> [(level, round(points)) for level, points in card.select("level", "points").rows()[1:3]]
+            [('free', 32), ('paid', -32)]
         """
         return scorecard(self._fitted, cls, Scale(base_points, base_odds, points_to_double))
 
     def drift(self, table: TableLike) -> Drift:
-        """Whether the table's rows, which need no labels, still look like those of training."""
+        """Test whether new rows still look like the training rows, feature by feature.
+
+        Args:
+            table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
+                column that the model reads, and no target.
+
+        Returns:
+            A `Drift`, which says whether anything `drifted`, and how each of the `features` changed.
+
+        Raises:
+            DataError: If the table cannot be read, lacks a column that the model reads, or has an invalid
+                value.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"fee": "gaussian"}}
+            >>> model = bayesdsl.compile(spec).fit({"fee": [10, 12, 14, 16] * 25, "churned": [0, 1] * 50})
+            >>> model.drift({"fee": [30, 32, 34, 36] * 25}).drifted
+            True
+        """
         return drift(self._fitted, table)
 
     def update(
         self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None, again: bool = False
     ) -> Model:
-        """The model that one fit on the earlier rows and these would give.
+        """Learn from more rows, without reading the earlier ones again.
 
-        A `spec` must count as the model's own does. Its other options and its `data` take over.
-        A file that was already counted is refused, unless it is to count `again`.
+        Args:
+            table: The new rows, with their labels.
+            spec: A spec to use from now on. It must count rows as the model's own does, with the same target,
+                features and distributions. Its other options, such as smoothing, and its `data` settings take
+                over.
+            cluster: A Dask Client, a scheduler's address or "local", to count each file on a worker. The
+                table must then be files that every worker can see.
+            again: Whether to accept a file that was already counted, and count its rows twice.
+
+        Returns:
+            A new model, which is the one that a single fit on the earlier rows and these would give.
+
+        Raises:
+            DataError: If the table cannot be read, does not fit the spec, or was already counted.
+            SpecError: If `spec` is invalid, or counts rows differently from the model's own.
+            ModelFileError: If the model was saved compact.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> newer = model.update({"plan": ["paid"], "churned": ["no"]})
+            >>> newer.parameters().select("class", "count").rows()
+            [('no', 3.0), ('yes', 2.0)]
         """
         refuse_compact(self._fitted, "be updated")
         if spec is None:
-            chosen, settings = self.spec, self.spec.data.portable()
+            new_spec, settings = self.spec, self.spec.data.portable()
         else:
-            chosen = as_spec(spec)
-            settings = chosen.data
-            refuse_unlike(self.spec, chosen)
-        more = summarise_on(
-            cluster, continuing(self._fitted, chosen), table, settings, self._fitted.summary.formats
+            new_spec = as_spec(spec)
+            settings = new_spec.data
+            refuse_unlike(self.spec, new_spec)
+        new_summary = summarise_on(
+            cluster,
+            prepare_update_spec(self._fitted, new_spec),
+            table,
+            settings,
+            self._fitted.summary.formats,
         )
         if not again:
-            refuse_recounting([self._fitted.summary, more])
-        fitted = updated(self._fitted, chosen, more)
-        review_training(fitted, more.unlabelled)
+            refuse_recounting([self._fitted.summary, new_summary])
+        fitted = update_model(self._fitted, new_spec, new_summary)
+        review_training(fitted, new_summary.unlabelled)
         return Model(fitted, self._lineage)
 
     def merge(self, other: Model, *others: Model, again: bool = False) -> Model:
-        """The model that one fit on all these models' rows would give, under this one's spec.
+        """Combine this model with others that were trained on different rows.
 
-        Models that share rows are refused, unless those rows are to count `again`.
+        Args:
+            other: A model whose spec counts rows as this one's does.
+            *others: More such models.
+            again: Whether to accept models that share rows, and count those rows twice.
+
+        Returns:
+            A new model, which is the one that a single fit on all their rows would give under this model's
+            spec.
+
+        Raises:
+            DataError: If two models counted the same file or grew from the same model, or if their data was
+                written in ways that conflict.
+            SpecError: If an argument is not a Model, or the specs count rows differently.
+            ModelFileError: If one of the models was saved compact.
+
+        Example:
+            >>> import bayesdsl
+            >>> classifier = bayesdsl.compile({"target": "churned", "features": {"plan": "categorical"}})
+            >>> march = classifier.fit({"plan": ["free", "paid"], "churned": ["yes", "no"]})
+            >>> april = classifier.fit({"plan": ["free", "paid", "paid"], "churned": ["yes", "no", "no"]})
+            >>> march.merge(april).parameters().select("class", "count").rows()
+            [('no', 3.0), ('yes', 2.0)]
         """
         models = (self, other, *others)
         if not all(isinstance(model, Model) for model in models):
             raise SpecError("merge takes Models; open a stored one with load_model first")
-        fitted, lineages = combined([model._fitted for model in models]), [model._lineage for model in models]
+        fitted, lineages = (
+            merge_models([model._fitted for model in models]),
+            [model._lineage for model in models],
+        )
         if not again:
             refuse_recounting([model._fitted.summary for model in models])
-            refuse_relatives(lineages)
+            refuse_shared_roots(lineages)
         review_training(fitted, 0)
-        return Model(fitted, Lineage.joined(lineages))
+        return Model(fitted, Lineage.from_merge(lineages))
 
     def save(self, path: PathLike, *, compact: bool = False) -> None:
-        """Store the model atomically. A compact file drops pruned words, and cannot be updated or merged.
+        """Store the model in a file that `load_model` opens. The file is written whole or not at all.
 
-        A file that another run has changed since this model came from it is not replaced.
+        Args:
+            path: Where to write it, by convention with the suffix .bayes.
+            compact: Whether to drop the counts of pruned words and levels. A compact model predicts the same,
+                but cannot be updated or merged.
+
+        Raises:
+            ModelFileError: If the file cannot be written, if the model is over the size limit, or if another
+                run has changed the file since this model was loaded from it or saved to it.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> model.save("churn.bayes")
+            >>> bayesdsl.load_model("churn.bayes").classes
+            ['no', 'yes']
         """
         self._lineage.store(storage.to_bytes(self._fitted.compacted() if compact else self._fitted), path)
 
@@ -280,11 +754,37 @@ class Model:
         schema: str | None = None,
         prefix: str = "",
     ) -> str:
-        """One SELECT that gives the table's columns and those that `annotate` appends.
+        """Write the model as a SQL query, so that a database can score its own rows.
 
-        `dialect` is "duckdb", "postgres" or "sqlite".
+        Args:
+            dialect: "duckdb", "postgres" or "sqlite".
+            table: The name of the database table or view to score.
+            schema: The database schema that holds the table, if it must be named.
+            prefix: Text to put before the name of every new column.
+
+        Returns:
+            One SELECT statement. It gives the table's columns, then `prediction` and `p_<class>` for each
+            class.
+
+        Raises:
+            SpecError: If the dialect is unknown, the database cannot reproduce one of the features, or the
+                query would be too large for it.
+            DataError: If a new column would have the name of one that the model reads.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> query = model.to_sql("sqlite", "customers")
+            >>> import sqlite3
+            >>> database = sqlite3.connect(":memory:")
+            >>> _ = database.execute("CREATE TABLE customers AS SELECT 'free' AS plan")
+            >>> database.execute(query).fetchone()[:2]
+            ('free', 'yes')
+            >>> database.close()
         """
-        refuse_unspelled(self._fitted)
+        refuse_scored_hashes(self._fitted)
         return to_sql(self._fitted, dialect, table, schema, prefix)
 
     def __repr__(self) -> str:
@@ -299,43 +799,8 @@ class Model:
 
     @classmethod
     def _from_pickle(cls, stored: bytes) -> Model:
-        # It is read on first use, because a pool waits for ever for a task that fails while being unpickled.
-        return cls(stored, Lineage.opened(stored))
+        """Return a model that reads the bytes of its model file on first use.
 
-
-def load_model(path: PathLike) -> Model:
-    """Open a model that `Model.save` or `bayesdsl fit` stored."""
-    refuse_broken_fork()
-    stored = storage.read_file(path)
-    return Model(storage.from_bytes(stored, str(path)), Lineage.opened(stored, path))
-
-
-@dataclass(frozen=True)
-class Classifier:
-    """A validated spec that has seen no data."""
-
-    spec: Spec
-
-    def fit(self, table: TableLike, *, cluster: Cluster = None) -> Model:
-        """Train in one pass. `cluster` is a Dask Client, a scheduler's address, or "local"."""
-        return Model(fit_model(self.spec, table, cluster))
-
-
-def compile(spec: SpecLike) -> Classifier:
-    """Validate a spec, given as a path, a mapping or a Spec.
-
-    >>> model = compile({"target": "y", "features": {"c": "categorical"}}).fit(
-    ...     {"c": ["a", "a", "b"], "y": ["A", "A", "B"]}
-    ... )
-    >>> model.predict({"c": ["a", "b"]}).to_list()
-    ['A', 'B']
-    """
-    return Classifier(as_spec(spec))
-
-
-def validate(spec: SpecLike, table: TableLike | None = None) -> Spec:
-    """Check a spec and, if given, a table against it. Every fault is reported in one error."""
-    checked = as_spec(spec)
-    if table is not None:
-        validate_table(checked, open_table(table, checked.data))
-    return checked
+        They are not read now, because a process pool waits for ever for a task that fails to be unpickled.
+        """
+        return cls(stored, Lineage.from_stored(stored))

@@ -1,7 +1,7 @@
-"""Training and prediction on Dask workers. Each worker reads its own files.
+"""Training and prediction on Dask workers. Each worker reads its own files, and a shard is one file.
 
-A file whose ambiguous numbers or dates only the other files can settle gives up, and is run again once
-their formats are known. So a cluster reads every cell as one process does.
+A task whose file has ambiguous numbers or dates that only the other files can settle gives up, and is run
+again once their formats are known. So a cluster reads every cell as one process does.
 """
 
 from __future__ import annotations
@@ -24,9 +24,7 @@ from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.extras import require
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import announce
-from bayesdsl.columns.cell_formats import (
-    ObservedFormats,
-)
+from bayesdsl.columns.cell_formats import ObservedFormats
 from bayesdsl.errors import BayesDSLError, DataError, collected_warnings, warn
 from bayesdsl.io.format_detection import OtherFilesNeededError
 from bayesdsl.io.sources import Files, Shard, TableLike, as_files, open_table, table_names
@@ -42,13 +40,15 @@ from bayesdsl.spec.parse import with_settings
 # A Dask Client, a scheduler's address, or "local".
 Cluster = Any
 
+# How many summaries one task merges.
 _FAN_IN = 8
 _CONNECT_SECONDS = 10
 _POLARS_THREADS = "POLARS_MAX_THREADS"
+# An output file keeps its input's format if that is one of these, and is otherwise CSV.
 _KEPT_SUFFIXES = (".parquet", ".ndjson", ".arrow", ".xlsx")
 
 
-class _Outcome(NamedTuple):
+class _TaskResult(NamedTuple):
     """What a worker made of some files, with the warnings for the user, who cannot see a worker's."""
 
     warnings: list[str]
@@ -65,31 +65,64 @@ def summarise_on(
     spec: Spec,
     data: TableLike,
     settings: DataSettings,
-    trained: ObservedFormats = frozenset(),
+    trained_formats: ObservedFormats = frozenset(),
 ) -> Summary:
-    """Summarise each file on a worker and merge in a tree; without a cluster, summarise here.
+    """Summarise each file on a worker and merge the results in a tree, or do it all here without a cluster.
 
-    A task changes nothing, and its result enters the tree once. So Dask can run it
-    again after losing a worker, and no shard is lost or counted twice.
+    `trained_formats` are the number and date formats of a model that is being updated.
+
+    A task changes nothing, and its result enters the tree once. So Dask can run it again after losing a
+    worker, and no shard is lost or counted twice.
     """
     refuse_broken_fork()
     if cluster is None:
-        return summarise(spec, replace(open_table(data, settings), trained=trained))
-    with _client(cluster) as client:
-        shards = _shards(client, data, settings)
-        shared = client.submit(_same, spec.model_copy(update={"data": settings}), pure=False)
+        return summarise(spec, replace(open_table(data, settings), trained=trained_formats))
+    with _connect(cluster) as client:
+        shards = _list_shards(client, data, settings)
+        shared_spec = client.submit(_broadcast, spec.model_copy(update={"data": settings}), pure=False)
 
-        def count(_: int, shard: Shard) -> Any:
-            return client.submit(_count_shard, shared, trained, shard, pure=False)
+        def submit_count(_: int, shard: Shard) -> Any:
+            return client.submit(_count_shard, shared_spec, trained_formats, shard, pure=False)
 
-        level = _run_on_each(client, count, shards, settings, training_columns(spec), "Counting")
-        while len(level) > 1:
-            groups = [level[at : at + _FAN_IN] for at in range(0, len(level), _FAN_IN)]
-            level = [client.submit(_merge, shared, group, pure=False) for group in groups]
-        total = level[0].result()
+        tasks = _run_on_each(client, submit_count, shards, settings, training_columns(spec), "Counting")
+        while len(tasks) > 1:
+            groups = [tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN)]
+            tasks = [client.submit(_merge_results, shared_spec, group, pure=False) for group in groups]
+        total = tasks[0].result()
     for warning in total.warnings:
         warn(warning)
     return cast("Summary", total.summary)
+
+
+def write_on_cluster(
+    cluster: Cluster, fitted: Fitted, write: Callable[[Files, Path], None], data: TableLike, folder: PathLike
+) -> None:
+    """Run `write(input, output)` for each file, with the output in `folder` under the input's name.
+
+    `write` scores the input with `fitted`, and leaves no output if it fails.
+    """
+    with _connect(cluster) as client:
+        shards = _list_shards(client, data, DataSettings())
+        sources = [shard.paths[0] for shard in shards]
+        inputs = {Path(source).resolve(): source for source in sources}
+        outputs: dict[Path, Files] = {}
+        for shard, name in zip(shards, _name_outputs(sources), strict=True):
+            output = Path(folder).expanduser().absolute() / name
+            if (other := outputs.setdefault(output, shard)) is not shard:
+                raise DataError(
+                    f"{other.paths[0]} and {shard.paths[0]} would both be written to {output}; rename one"
+                )
+            refuse_overwriting(output, [inputs.get(output.resolve(), shard.paths[0])])
+        shared_write, paths = client.submit(_broadcast, write, pure=False), list(outputs)
+
+        def submit_write(index: int, shard: Shard) -> Any:
+            return client.submit(_write_shard, shared_write, shard, paths[index], pure=False)
+
+        settings, wanted = fitted.spec.data.portable(), scoring_columns(fitted)
+        tasks = _run_on_each(client, submit_write, shards, settings, wanted, "Scoring")
+        for outcome in client.gather(tasks):
+            for warning in outcome.warnings:
+                warn(warning)
 
 
 def _run_on_each(
@@ -100,18 +133,22 @@ def _run_on_each(
     wanted: Wanted,
     doing: str,
 ) -> list[Any]:
-    """Return a finished task for each file. `submit(index, shard)` starts one, whose result is an _Outcome.
+    """Run a task on each file, and return the finished tasks in the order of the files.
 
-    If any task gives up, the files whose formats are not yet known are surveyed, as they are read under
-    `settings` and `wanted`. Each task that gave up then runs again with the formats of all the other files.
+    `submit(index, shard)` starts one, whose result is a `_TaskResult`. If any task gives up, the files whose
+    formats are not yet known are surveyed, as they are read under `settings` and `wanted`. Each task that
+    gave up then runs again with the formats of all the other files.
     """
 
-    def finish(tasks: dict[int, Any], doing: str) -> dict[int, Any]:
-        _wait(client, list(tasks.values()), [files[index] for index in tasks], doing)
+    def wait_for(tasks: dict[int, Any], doing: str) -> dict[int, Any]:
+        _wait_for_tasks(client, list(tasks.values()), [files[index] for index in tasks], doing)
         return tasks
 
-    unknown: ObservedFormats | None = None if len(files) > 1 else frozenset()
-    tasks = finish({index: submit(index, Shard(file, unknown)) for index, file in enumerate(files)}, doing)
+    # None says that the other files' formats are not known yet. A lone file has no others to wait for.
+    other_formats: ObservedFormats | None = None if len(files) > 1 else frozenset()
+    tasks = wait_for(
+        {index: submit(index, Shard(file, other_formats)) for index, file in enumerate(files)}, doing
+    )
     reports = client.gather(client.map(attrgetter("gave_up", "formats"), list(tasks.values()), pure=False))
     if unsettled := [index for index, (gave_up, _) in enumerate(reports) if gave_up]:
         formats = {index: found for index, (_, found) in enumerate(reports) if found is not None}
@@ -120,46 +157,18 @@ def _run_on_each(
             for index, file in enumerate(files)
             if index not in formats
         }
-        formats |= client.gather(finish(surveys, "Surveying"))
+        formats |= client.gather(wait_for(surveys, "Surveying"))
         files_with = Counter(observed for found in formats.values() for observed in found)
+        # A format is in the other files if any file has it after this file's own are taken away.
         others = {index: frozenset(files_with - Counter(formats[index])) for index in unsettled}
-        tasks |= finish({index: submit(index, Shard(files[index], others[index])) for index in others}, doing)
+        tasks |= wait_for(
+            {index: submit(index, Shard(files[index], others[index])) for index in others}, doing
+        )
     return list(tasks.values())
 
 
-def write_each(
-    cluster: Cluster, fitted: Fitted, write: Callable[[Files, Path], None], data: TableLike, folder: PathLike
-) -> None:
-    """Run `write(input, output)` for each file, with the output in `folder` under the input's name.
-
-    `write` scores the input with `fitted`, and leaves no output if it fails.
-    """
-    with _client(cluster) as client:
-        shards = _shards(client, data, DataSettings())
-        sources = [shard.paths[0] for shard in shards]
-        inputs = {Path(source).resolve(): source for source in sources}
-        outputs: dict[Path, Files] = {}
-        for shard, name in zip(shards, _output_names(sources), strict=True):
-            output = Path(folder).expanduser().absolute() / name
-            if (other := outputs.setdefault(output, shard)) is not shard:
-                raise DataError(
-                    f"{other.paths[0]} and {shard.paths[0]} would both be written to {output}; rename one"
-                )
-            refuse_overwriting(output, [inputs.get(output.resolve(), shard.paths[0])])
-        shared, paths = client.submit(_same, write, pure=False), list(outputs)
-
-        def score(index: int, shard: Shard) -> Any:
-            return client.submit(_write_shard, shared, shard, paths[index], pure=False)
-
-        settings, wanted = fitted.spec.data.portable(), scoring_columns(fitted)
-        tasks = _run_on_each(client, score, shards, settings, wanted, "Scoring")
-        for outcome in client.gather(tasks):
-            for warning in outcome.warnings:
-                warn(warning)
-
-
-def _output_names(sources: Sequence[str]) -> list[Path]:
-    """Each file's own name or, if any two are alike, its path from the folder that holds them all."""
+def _name_outputs(sources: Sequence[str]) -> list[Path]:
+    """Name each output after its input, keeping the subfolders too if any two names are alike."""
     paths = [Path(os.path.normpath(source.removesuffix(".gz"))) for source in sources]
     paths = [path if path.suffix in _KEPT_SUFFIXES else path.with_suffix(".csv") for path in paths]
     if len({path.name for path in paths}) == len(paths):
@@ -168,7 +177,7 @@ def _output_names(sources: Sequence[str]) -> list[Path]:
     return [path.relative_to(root) for path in paths]
 
 
-def _distributed() -> ModuleType:
+def _import_distributed() -> ModuleType:
     return require("distributed", extra="cluster", purpose="Running on a cluster")
 
 
@@ -190,8 +199,12 @@ def _one_polars_thread_in_new_processes() -> Iterator[None]:
 
 
 @contextmanager
-def _client(cluster: Cluster) -> Iterator[Any]:
-    distributed = _distributed()
+def _connect(cluster: Cluster) -> Iterator[Any]:
+    """Provide a Dask Client for the block, and turn Dask's failures into errors that say what to do.
+
+    A client or a local cluster that is started here is closed afterwards. The caller's own is left open.
+    """
+    distributed = _import_distributed()
     with ExitStack() as stack:
         if cluster == "local":
             stack.enter_context(_one_polars_thread_in_new_processes())
@@ -225,18 +238,22 @@ def _client(cluster: Cluster) -> Iterator[Any]:
             ) from None
 
 
-def _shards(client: Any, data: TableLike, settings: DataSettings) -> list[Files]:
+def _list_shards(client: Any, data: TableLike, settings: DataSettings) -> list[Files]:
+    """Return one Files for each file that the data names, with globs and folders expanded by a worker."""
     files = as_files(data)
     if files is None or "-" in files.paths:
         raise DataError("a cluster reads files: pass paths or a glob that every worker can see")
     paths = [os.path.expanduser(path) for path in files.paths]  # noqa: PTH111
     settings = with_settings(settings, files.settings)
-    names = client.submit(_files_under, Path.cwd(), paths, settings, pure=False).result()
+    names = client.submit(_expand_paths, Path.cwd(), paths, settings, pure=False).result()
     return [Files(name, **files.settings) for name in names]
 
 
-def _files_under(folder: Path, paths: Sequence[str], settings: DataSettings) -> list[str]:
-    """The files that a worker finds. The caller's working folder is a name, even with [ or * in it."""
+def _expand_paths(folder: Path, paths: Sequence[str], settings: DataSettings) -> list[str]:
+    """Return the files that paths or globs name on a worker, relative to the caller's working `folder`.
+
+    The folder is taken literally, even if its name has [ or * in it.
+    """
     escaped = Path(glob.escape(str(folder)))
     patterns = []
     for path in paths:
@@ -250,8 +267,9 @@ def _files_under(folder: Path, paths: Sequence[str], settings: DataSettings) -> 
         raise DataError(str(error).replace(str(escaped), str(folder))) from None
 
 
-def _wait(client: Any, tasks: Sequence[Any], shards: Sequence[Files], doing: str) -> None:
-    distributed = _distributed()
+def _wait_for_tasks(client: Any, tasks: Sequence[Any], shards: Sequence[Files], doing: str) -> None:
+    """Wait for the task of each shard, showing progress. If one fails, cancel the rest and raise an error."""
+    distributed = _import_distributed()
     names: Mapping[str, str] = {task.key: shard.paths[0] for task, shard in zip(tasks, shards, strict=True)}
     for done, task in enumerate(distributed.as_completed(tasks, loop=client.loop), 1):
         if task.status == "cancelled":
@@ -270,46 +288,53 @@ def _wait(client: Any, tasks: Sequence[Any], shards: Sequence[Files], doing: str
         announce(f"{doing} {done:,} of {len(tasks):,} files", done / len(tasks))
 
 
-def _same(value: Any) -> Any:
-    # As a task's result, the value is sent once and can be made again if its worker dies.
+def _broadcast(value: Any) -> Any:
+    """Return the value. As a task's result it is sent once, and can be made again if its worker dies."""
     return value
 
 
 @contextmanager
-def _naming(shard: Files) -> Iterator[None]:
+def _naming_file_in_errors(shard: Files) -> Iterator[None]:
+    """Put the file's path in front of any DataError of the block that does not already name it."""
     try:
         yield
     except DataError as error:
         raise error if shard.paths[0] in str(error) else DataError(f"{shard.paths[0]}: {error}") from None
 
 
-def _attempt(work: Callable[[], Summary | None], shard: Shard) -> _Outcome:
+def _attempt(work: Callable[[], Summary | None], shard: Shard) -> _TaskResult:
     """Run `work` on one file, or give up if it needs the formats of the others and has not been told them."""
     try:
-        with _naming(shard), collected_warnings() as messages:
+        with _naming_file_in_errors(shard), collected_warnings() as messages:
             summary = work()
     except OtherFilesNeededError as error:
-        return _Outcome([], formats=error.observed, gave_up=True)
-    return _Outcome(messages, summary, None if summary is None else summary.formats)
+        return _TaskResult([], formats=error.observed, gave_up=True)
+    return _TaskResult(messages, summary, None if summary is None else summary.formats)
 
 
 def _survey_shard(settings: DataSettings, wanted: Wanted, shard: Files) -> ObservedFormats:
+    """Return how one file writes its numbers and dates."""
     # The task that scores or counts the file gives its warnings.
-    with _naming(shard), collected_warnings():
+    with _naming_file_in_errors(shard), collected_warnings():
         return open_table(shard, settings).survey_formats(wanted)
 
 
-def _count_shard(spec: Spec, trained: ObservedFormats, shard: Shard) -> _Outcome:
-    return _attempt(lambda: summarise(spec, replace(open_table(shard, spec.data), trained=trained)), shard)
+def _count_shard(spec: Spec, trained_formats: ObservedFormats, shard: Shard) -> _TaskResult:
+    """Summarise one file on a worker."""
+    return _attempt(
+        lambda: summarise(spec, replace(open_table(shard, spec.data), trained=trained_formats)), shard
+    )
 
 
-def _merge(spec: Spec, parts: Sequence[_Outcome]) -> _Outcome:
+def _merge_results(spec: Spec, parts: Sequence[_TaskResult]) -> _TaskResult:
+    """Merge the summaries and the warnings of several tasks on a worker."""
     with collected_warnings() as messages:
         total = total_of(spec, [cast("Summary", part.summary) for part in parts])
-    return _Outcome([warning for part in parts for warning in part.warnings] + messages, total)
+    return _TaskResult([warning for part in parts for warning in part.warnings] + messages, total)
 
 
-def _write_shard(write: Callable[[Files, Path], None], shard: Shard, output: Path) -> _Outcome:
+def _write_shard(write: Callable[[Files, Path], None], shard: Shard, output: Path) -> _TaskResult:
+    """Score one file on a worker and write the result, making the output's folder if need be."""
     try:
         output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -1,7 +1,11 @@
-"""Estimating a Plan from a Spec and a Summary. Only here are smoothing, pruning, priors and costs applied.
+"""A trained model's state: estimating its parameters, and adding more rows or other models to it.
 
-Saving replaces each with a one-way hash. When later rows spell such an item, its counts join theirs,
-so a model that was stored can still grow and merge exactly.
+A `Fitted` holds a Spec and a Summary of unsmoothed counts, and estimates the Plan that scores from them.
+Smoothing, pruning, priors and costs are applied only at that step, so summaries can be added exactly.
+
+An item is a word or a level. Items that pruning leaves out may be private, so saving replaces each with a
+one-way hash. When later rows contain such an item, its stored counts join theirs, so a model that was stored
+can still be updated and merged exactly.
 """
 
 from __future__ import annotations
@@ -22,102 +26,57 @@ from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.distributions.statistics.counts import POOLED, hash_keys, is_hash
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
 from bayesdsl.io.fingerprints import Fingerprints
-from bayesdsl.model.labels import Classes, classes_of, refuse_unlisted
+from bayesdsl.model.labels import Classes, refuse_unlisted_classes, settle_classes
 from bayesdsl.model.plan import Factor, Label, Plan
 from bayesdsl.model.summary import Summary, merged
 from bayesdsl.spec.definition import Spec, derivations_read, linked, problem_at
 from bayesdsl.version import FORMAT_VERSION
 
 
-def hash_pruned(spec: Spec, summary: Summary) -> Summary:
-    """Replace every pruned item with the hash of its key."""
-
-    def rename(items: pl.Series, pruning: Pruning) -> pl.Series:
-        hidden = np.flatnonzero(pruning.pruned & ~is_hash(items) & (items != POOLED).to_numpy())
-        return items.clone().scatter(hidden, hash_keys(pruning.keys.gather(hidden)))
-
-    return _rename_items(spec, summary, rename)
-
-
-def pool_pruned(spec: Spec, summary: Summary) -> Summary:
-    """Replace all the pruned items of a column with one, which keeps only their total count."""
-    return _rename_items(spec, summary, lambda items, pruning: items.set(pl.Series(pruning.pruned), POOLED))
-
-
-def spell_hashes(spec: Spec, summary: Summary) -> Summary:
-    """Join each hash with the item that it stands for, wherever the summary also has that item spelled."""
-
-    def rename(items: pl.Series, pruning: Pruning) -> pl.Series:
-        hashed = is_hash(items)
-        if not hashed.any():
-            return items
-        hashes, spelled = np.flatnonzero(hashed), np.flatnonzero(~hashed)
-        found = Lexicon(hash_keys(pruning.keys.gather(spelled))).find(items.gather(hashes))
-        return items.clone().scatter(hashes[found >= 0], items.gather(spelled[found[found >= 0]]))
-
-    return _rename_items(spec, summary, rename)
-
-
-def count_unspelled(spec: Spec, name: str, statistic: Statistic) -> int:
-    """Count the items that a feature scores although it knows only their hashes."""
-    return sum(
-        int(np.count_nonzero(is_hash(items) & ~pruning.pruned))
-        for items, pruning in _prunings(spec, name, statistic)
-        if pruning is not None
-    )
-
-
-def _prunings(spec: Spec, name: str, statistic: Statistic) -> Iterator[tuple[pl.Series, Pruning | None]]:
-    """Give the items of each column of a feature's statistic: its own, and then those of its parents."""
-    feature = spec.features[name]
-    members = [feature, *(spec.features[parent] for parent in feature.parent_names())]
-    for member, (items, totals) in zip(members, statistic.item_totals(), strict=False):
-        yield (
-            items,
-            member.prune(items, totals, spec.case_sensitive) if isinstance(member, Prunable) else None,
-        )
-
-
-def _rename_items(spec: Spec, summary: Summary, rename: Callable[[pl.Series, Pruning], pl.Series]) -> Summary:
-    statistics = dict(summary.statistics)
-    for name, statistic in summary.statistics.items():
-        columns = list(_prunings(spec, name, statistic))
-        renamed = [items if pruning is None else rename(items, pruning) for items, pruning in columns]
-        if not all(new.equals(old) for new, (old, _) in zip(renamed, columns, strict=True)):
-            statistics[name] = statistic.with_items(renamed, len(summary.labels))
-    return replace(summary, statistics=statistics)
-
-
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    """A trained model's state. A compact one has lost what pruning dropped."""
+    """The state of a trained model, from which its parameters are estimated on first use.
+
+    Attributes:
+        spec: The spec that it was trained under.
+        summary: The unsmoothed statistics, by label as the data spelled it. Several labels may be one class.
+        classes: The classes that those labels name.
+        compact: Whether the counts of pruned items were pooled, so that it cannot be updated or merged.
+        format_version: The file format in which the model was first stored, whose estimators it keeps. Adding
+            rows brings a model up to date.
+    """
 
     spec: Spec
     summary: Summary
     classes: Classes
     compact: bool = False
-    # The format in which the model was first stored. Adding rows brings a model up to date.
     format_version: int = FORMAT_VERSION
 
     @cached_property
     def by_class(self) -> Summary:
-        """The Summary with one label for each class."""
+        """The summary with the labels of each class added up, so that its label codes are class indices."""
         codes = self.classes.find(self.spec, self.summary.labels)
         return self.summary.relabelled(codes, [str(label) for label in self.classes.labels])
 
     @cached_property
     def class_weight(self) -> Floats:
+        """The total weight of each class's training rows."""
         codes = self.classes.find(self.spec, self.summary.labels)
         return np.bincount(codes, self.summary.weight, len(self.classes)).astype(np.float64)
 
     @cached_property
     def prior(self) -> Floats:
+        """P(class) for each class: the declared prior, a uniform one, or the class's share of the weight.
+
+        A class without training rows always has a prior of 0.
+        """
         declared, weight = self.spec.prior, self.class_weight
         if isinstance(declared, dict):
-            found = self.classes.find(self.spec, list(declared))
-            self._refuse_omissions(found.tolist(), list(declared))
+            class_indices = self.classes.find(self.spec, list(declared))
+            self._refuse_incomplete_prior(class_indices.tolist(), list(declared))
+            is_class = class_indices >= 0
             shares = np.bincount(
-                found[found >= 0], np.array(list(declared.values()))[found >= 0], len(weight)
+                class_indices[is_class], np.array(list(declared.values()))[is_class], len(weight)
             )
             weight = np.where(weight > 0, shares, 0.0)
             if not weight.any():
@@ -130,6 +89,10 @@ class Fitted:
 
     @cached_property
     def costs(self) -> Floats | None:
+        """The cost of each outcome, indexed by actual and then predicted class, or None if none is declared.
+
+        An outcome that the spec leaves out costs 0 if the prediction is right and 1 if it is wrong.
+        """
         if self.spec.costs is None:
             return None
         costs = 1.0 - np.eye(len(self.classes))
@@ -142,6 +105,7 @@ class Fitted:
 
     @cached_property
     def plan(self) -> Plan:
+        """The estimated parameters, ready for scoring."""
         context = replace(self.classes.context(self.spec), format_version=self.format_version)
         statistics = self.by_class.statistics
         factors = tuple(
@@ -151,7 +115,7 @@ class Fitted:
                 inputs,
                 feature.weight / self.spec.temperature,
                 feature.estimate(statistics[name], context),
-                self._offsets(feature.offsets),
+                self._build_offsets(feature.offsets),
             )
             for name, (feature, inputs) in linked(self.spec).items()
         )
@@ -164,15 +128,17 @@ class Fitted:
             float(self.class_weight.sum()),
         )
 
-    def _offsets(self, declared: Mapping[str, float] | None) -> Floats | None:
+    def _build_offsets(self, declared: Mapping[str, float] | None) -> Floats | None:
+        """Return a feature's declared offsets as an array by class, or None if it has none."""
         if not declared:
             return None
-        found = self.classes.find(self.spec, list(declared))
+        class_indices = self.classes.find(self.spec, list(declared))
         offsets = np.zeros(len(self.classes))
-        offsets[found[found >= 0]] = np.array(list(declared.values()))[found >= 0]
+        offsets[class_indices[class_indices >= 0]] = np.array(list(declared.values()))[class_indices >= 0]
         return offsets
 
     def factor(self, name: str) -> Factor:
+        """Return the factor of the feature with this name, or raise a SpecError that suggests another."""
         for factor in self.plan.factors:
             if factor.name == name:
                 return factor
@@ -181,28 +147,35 @@ class Fitted:
         raise SpecError(f"the model has no feature {quoted(name)}; {hint}")
 
     def class_named(self, label: Label) -> int:
-        """The number of the class that a user names."""
-        if (found := int(self.classes.find(self.spec, [str(label)])[0])) < 0:
-            names = [str(own) for own in self.classes.labels]
+        """Return the index of the class that a user names, or raise a SpecError that suggests another."""
+        if (class_index := int(self.classes.find(self.spec, [str(label)])[0])) < 0:
+            names = [str(class_label) for class_label in self.classes.labels]
             hint = did_you_mean(str(label), names) or f"its classes are {listed(names)}"
             raise SpecError(f"the model has no class {quoted(label)}; {hint}")
-        return found
+        return class_index
 
     def compacted(self) -> Fitted:
+        """Return a smaller model that scores the same, but has lost the separate counts of pruned items."""
         links = linked(self.spec)
-        statistics = {
-            name: feature.compacted(own) if isinstance(feature := links[name].feature, Prunable) else own
-            for name, own in self.summary.statistics.items()
-        }
-        summary = pool_pruned(self.spec, replace(self.summary, statistics=statistics))
+        statistics = dict(self.summary.statistics)
+        for name, statistic in self.summary.statistics.items():
+            if isinstance(feature := links[name].feature, Prunable):
+                statistics[name] = feature.compacted(statistic)
+        summary = _pool_pruned(self.spec, replace(self.summary, statistics=statistics))
         return replace(self, summary=summary, compact=True)
 
-    def _refuse_omissions(self, found: Sequence[int], declared: Sequence[str]) -> None:
-        given = set(found)
-        omitted = [self.classes.labels[at] for at in np.flatnonzero(self.class_weight) if at not in given]
+    def _refuse_incomplete_prior(self, class_indices: Sequence[int], declared: Sequence[str]) -> None:
+        """Raise a DataError if the declared prior leaves out a class that has training rows.
+
+        `class_indices` has the class of each `declared` label, or -1 for one that names no class.
+        """
+        given = set(class_indices)
+        omitted = [
+            self.classes.labels[index] for index in np.flatnonzero(self.class_weight) if index not in given
+        ]
         if omitted:
-            spare = [label for label, at in zip(declared, found, strict=True) if at < 0]
-            hint = did_you_mean(spare[0], map(str, omitted)) if spare else ""
+            unmatched = [label for label, index in zip(declared, class_indices, strict=True) if index < 0]
+            hint = did_you_mean(unmatched[0], map(str, omitted)) if unmatched else ""
             message = f"the data has the class {listed(omitted)}, which 'prior' leaves out"
             raise DataError(
                 str(problem_at(self.spec, ["prior"], message, hint or "give every class a prior"))
@@ -210,9 +183,12 @@ class Fitted:
 
 
 def fitted_from(
-    spec: Spec, summary: Summary, earlier: Sequence[Label] = (), *, compact: bool = False
+    spec: Spec, summary: Summary, earlier_labels: Sequence[Label] = (), *, compact: bool = False
 ) -> Fitted:
-    """Settle the classes, and refuse now whatever would stop the Plan from being built later."""
+    """Build a model from its counts, and refuse now whatever would stop its Plan from being built later.
+
+    `earlier_labels` are the classes of a model that is being updated or opened, which keep their spelling.
+    """
     if not summary.labels:
         reason = "the table has no rows" if spec.sample_weight is None else "no row has a weight above 0"
         if summary.unlabelled:
@@ -221,7 +197,8 @@ def fitted_from(
                 "and there are no others"
             )
         raise DataError(f"there is nothing to learn from: {reason}")
-    fitted = Fitted(spec, summary, classes_of(spec, summary, earlier), compact)
+    fitted = Fitted(spec, summary, settle_classes(spec, summary, earlier_labels), compact)
+    # Computing the prior raises an error if the declared one does not fit the classes.
     _ = fitted.prior
     if spec.costs is not None and len(fitted.classes) > limits.COSTED_CLASSES:
         message = (
@@ -232,7 +209,75 @@ def fitted_from(
     return fitted
 
 
+def prepare_update_spec(fitted: Fitted, spec: Spec) -> Spec:
+    """Return the spec under which to count more rows, so that their statistics add to the model's."""
+    statistics = fitted.summary.statistics
+    features = {
+        name: feature.continuing(statistics[name]) if isinstance(feature, Resumable) else feature
+        for name, (feature, _) in linked(spec).items()
+    }
+    return spec.model_copy(update={"features": features})
+
+
+def update_model(fitted: Fitted, spec: Spec, new_summary: Summary) -> Fitted:
+    """Return the model with the counts of more rows added, under `spec`.
+
+    The classes keep their spelling and, where the new labels allow it, their type.
+    """
+    _refuse_mixed_decimal_marks([fitted.summary, new_summary])
+    refuse_unlisted_classes(spec, fitted.classes)
+    total = replace(merged([fitted.summary, new_summary]), text_labels=fitted.classes.kind == "text")
+    return fitted_from(spec, _resolve_hashes(spec, total), fitted.classes.labels)
+
+
+def merge_models(models: Sequence[Fitted]) -> Fitted:
+    """Return one model of all these models' rows, under the first one's spec."""
+    for model in models:
+        refuse_compact(model, "be merged")
+        refuse_unlike(models[0].spec, model.spec)
+    spec = models[0].spec
+    _refuse_mixed_decimal_marks([model.summary for model in models])
+    return fitted_from(spec, _resolve_hashes(spec, merged([model.summary for model in models])))
+
+
+def refuse_unlike(first: Spec, second: Spec) -> None:
+    """Raise a SpecError with each difference that keeps the summaries of two specs from being added.
+
+    Options that only affect estimation, such as smoothing and weights, may differ.
+    """
+    settings: dict[str, tuple[object, object]] = {
+        repr(key): (getattr(first, key), getattr(second, key))
+        for key in ("target", "target_type", "aliases", "sample_weight", "case_sensitive")
+    }
+    # An update may add 'classes' to a spec without it, which is how a user says that a suspect class is real.
+    if first.classes:
+        settings["'classes'"] = (sorted(first.classes), sorted(second.classes or ()))
+    settings["'data.missing'"] = (sorted(first.data.missing), sorted(second.data.missing))
+    settings["'derived'"] = (derivations_read(first), derivations_read(second))
+    differences = [
+        f"the feature {quoted(name)} is in only one"
+        for name in sorted({*first.features} ^ {*second.features})
+    ]
+    for name, feature in first.features.items():
+        other = second.features.get(name, feature)
+        options: tuple[str, ...] = ("distribution",)
+        if other.distribution == feature.distribution:
+            settings[f"'parents' of {quoted(name)}"] = (feature.parent_names(), other.parent_names())
+            options = ("column", "missing", "missing_values", *feature.counting)
+        settings |= {
+            f"{key!r} of {quoted(name)}": (getattr(feature, key), getattr(other, key)) for key in options
+        }
+    differences += [
+        f"{what} is {quoted(one)} in one and {quoted(two)} in the other"
+        for what, (one, two) in settings.items()
+        if one != two
+    ]
+    if differences:
+        raise SpecError(*(f"cannot merge models that count differently: {text}" for text in differences))
+
+
 def refuse_oversized(spec: Spec, summary: Summary, classes: int = 1) -> None:
+    """Raise an error if any feature's statistic is over its size limit, for this number of classes."""
     links = linked(spec)
     for name, statistic in summary.statistics.items():
         if isinstance(feature := links[name].feature, Validated):
@@ -240,6 +285,7 @@ def refuse_oversized(spec: Spec, summary: Summary, classes: int = 1) -> None:
 
 
 def refuse_compact(fitted: Fitted, action: str) -> None:
+    """Raise a ModelFileError if the model is compact. `action` completes "a compact model cannot ..."."""
     if fitted.compact:
         raise ModelFileError(
             f"a compact model cannot {action}: it has lost counts; use one saved without 'compact'"
@@ -250,23 +296,28 @@ def refuse_recounting(summaries: Sequence[Summary]) -> None:
     """Refuse to add up summaries of which two have counted the same file."""
     earlier = Fingerprints()
     for summary in summaries:
-        for batch in summary.batches:
-            if batch.rows and batch.fingerprint in earlier:
-                names = (b.name for s in summaries for b in s.batches if b.fingerprint == batch.fingerprint)
-                alias = "" if (first := next(names)) == batch.name else f", as {first}"
+        for table in summary.batches:
+            if table.rows and table.fingerprint in earlier:
+                names = (
+                    other.name
+                    for part in summaries
+                    for other in part.batches
+                    if other.fingerprint == table.fingerprint
+                )
+                alias = "" if (first := next(names)) == table.name else f", as {first}"
                 raise DataError(
-                    f"the rows of {batch.name} were already counted{alias}; "
+                    f"the rows of {table.name} were already counted{alias}; "
                     "to count them twice, pass --again (again=True in Python)"
                 )
-        for batch in summary.batches:
-            earlier.add(batch.fingerprint)
+        for table in summary.batches:
+            earlier.add(table.fingerprint)
 
 
-def refuse_mixed_marks(summaries: Sequence[Summary]) -> None:
+def _refuse_mixed_decimal_marks(summaries: Sequence[Summary]) -> None:
     """Refuse to add up summaries of which one took 1.200 for 1.2 while another has decimal commas."""
-    for doubtful, other in permutations({summary.formats for summary in summaries}, 2):
-        for column, format_field, way in sorted(doubtful):
-            if way == ASSUMED_POINT and "," in find_formats(other, column, format_field):
+    for formats, other_formats in permutations({summary.formats for summary in summaries}, 2):
+        for column, format_field, value in sorted(formats):
+            if value == ASSUMED_POINT and "," in find_formats(other_formats, column, format_field):
                 raise DataError(
                     f"values of {quoted(column)} such as 1.200 were taken to have a decimal point in some "
                     "files, but other files have decimal commas; count those with such values again, with "
@@ -274,10 +325,10 @@ def refuse_mixed_marks(summaries: Sequence[Summary]) -> None:
                 )
 
 
-def refuse_unspelled(fitted: Fitted) -> None:
+def refuse_scored_hashes(fitted: Fitted) -> None:
     """Refuse to export a model that scores an item which it knows only by its hash."""
     for factor in fitted.plan.active:
-        if number := count_unspelled(fitted.spec, factor.name, fitted.summary.statistics[factor.name]):
+        if number := _count_scored_hashes(fitted.spec, factor.name, fitted.summary.statistics[factor.name]):
             raise SpecError(
                 f"cannot export {factor}: it scores {counted(number, 'word or level', 'words or levels')} "
                 "that the stored models had pruned, and knows only a hash of each; "
@@ -285,62 +336,65 @@ def refuse_unspelled(fitted: Fitted) -> None:
             )
 
 
-def continuing(fitted: Fitted, spec: Spec) -> Spec:
-    """The spec under which to count more rows for this model."""
-    statistics = fitted.summary.statistics
-    features = {
-        name: feature.continuing(statistics[name]) if isinstance(feature, Resumable) else feature
-        for name, (feature, _) in linked(spec).items()
-    }
-    return spec.model_copy(update={"features": features})
+def hash_pruned(spec: Spec, summary: Summary) -> Summary:
+    """Return the summary with every pruned item replaced by the hash of its key."""
+
+    def rename(items: pl.Series, pruning: Pruning) -> pl.Series:
+        to_hash = np.flatnonzero(pruning.pruned & ~is_hash(items) & (items != POOLED).to_numpy())
+        return items.clone().scatter(to_hash, hash_keys(pruning.keys.gather(to_hash)))
+
+    return _rename_items(spec, summary, rename)
 
 
-def updated(fitted: Fitted, spec: Spec, more: Summary) -> Fitted:
-    """Add rows. The classes keep their spelling and, where the new labels allow, their type."""
-    refuse_mixed_marks([fitted.summary, more])
-    refuse_unlisted(spec, fitted.classes)
-    total = replace(merged([fitted.summary, more]), text_labels=fitted.classes.kind == "text")
-    return fitted_from(spec, spell_hashes(spec, total), fitted.classes.labels)
+def _pool_pruned(spec: Spec, summary: Summary) -> Summary:
+    """Return the summary with all the pruned items of each column replaced by one, which has their total."""
+    return _rename_items(spec, summary, lambda items, pruning: items.set(pl.Series(pruning.pruned), POOLED))
 
 
-def combined(models: Sequence[Fitted]) -> Fitted:
-    """One model of all their rows, under the first one's spec."""
-    for model in models:
-        refuse_compact(model, "be merged")
-        refuse_unlike(models[0].spec, model.spec)
-    spec = models[0].spec
-    refuse_mixed_marks([model.summary for model in models])
-    return fitted_from(spec, spell_hashes(spec, merged([model.summary for model in models])))
+def _resolve_hashes(spec: Spec, summary: Summary) -> Summary:
+    """Return the summary with each hash joined to the item that it stands for, if that item is there too."""
+
+    def rename(items: pl.Series, pruning: Pruning) -> pl.Series:
+        is_hashed = is_hash(items)
+        if not is_hashed.any():
+            return items
+        hash_rows, text_rows = np.flatnonzero(is_hashed), np.flatnonzero(~is_hashed)
+        found = Lexicon(hash_keys(pruning.keys.gather(text_rows))).find(items.gather(hash_rows))
+        return items.clone().scatter(hash_rows[found >= 0], items.gather(text_rows[found[found >= 0]]))
+
+    return _rename_items(spec, summary, rename)
 
 
-def refuse_unlike(first: Spec, second: Spec) -> None:
-    """Summaries add up only if the specs count the same things in the same way."""
-    pairs: dict[str, tuple[object, object]] = {
-        repr(key): (getattr(first, key), getattr(second, key))
-        for key in ("target", "target_type", "aliases", "sample_weight", "case_sensitive")
-    }
-    # An update may bring the list, which is how a user says that a doubtful class is real.
-    if first.classes:
-        pairs["'classes'"] = (sorted(first.classes), sorted(second.classes or ()))
-    pairs["'data.missing'"] = (sorted(first.data.missing), sorted(second.data.missing))
-    pairs["'derived'"] = (derivations_read(first), derivations_read(second))
-    differences = [
-        f"the feature {quoted(name)} is in only one"
-        for name in sorted({*first.features} ^ {*second.features})
-    ]
-    for name, feature in first.features.items():
-        other = second.features.get(name, feature)
-        options: tuple[str, ...] = ("distribution",)
-        if other.distribution == feature.distribution:
-            pairs[f"'parents' of {quoted(name)}"] = (feature.parent_names(), other.parent_names())
-            options = ("column", "missing", "missing_values", *feature.counting)
-        pairs |= {
-            f"{key!r} of {quoted(name)}": (getattr(feature, key), getattr(other, key)) for key in options
-        }
-    differences += [
-        f"{what} is {quoted(one)} in one and {quoted(two)} in the other"
-        for what, (one, two) in pairs.items()
-        if one != two
-    ]
-    if differences:
-        raise SpecError(*(f"cannot merge models that count differently: {text}" for text in differences))
+def _count_scored_hashes(spec: Spec, name: str, statistic: Statistic) -> int:
+    """Count the items that a feature scores although it knows only their hashes."""
+    return sum(
+        int(np.count_nonzero(is_hash(items) & ~pruning.pruned))
+        for items, pruning in _iter_prunings(spec, name, statistic)
+        if pruning is not None
+    )
+
+
+def _iter_prunings(spec: Spec, name: str, statistic: Statistic) -> Iterator[tuple[pl.Series, Pruning | None]]:
+    """Yield the items of each column of a feature's statistic, with which of them are pruned.
+
+    The feature's own column comes first, and then those of its parents. The Pruning is None for a column
+    whose distribution never prunes.
+    """
+    feature = spec.features[name]
+    members = [feature, *(spec.features[parent] for parent in feature.parent_names())]
+    for member, (items, totals) in zip(members, statistic.item_totals(), strict=False):
+        yield (
+            items,
+            member.prune(items, totals, spec.case_sensitive) if isinstance(member, Prunable) else None,
+        )
+
+
+def _rename_items(spec: Spec, summary: Summary, rename: Callable[[pl.Series, Pruning], pl.Series]) -> Summary:
+    """Apply `rename` to the items of each prunable column. Items that get the same name are added up."""
+    statistics = dict(summary.statistics)
+    for name, statistic in summary.statistics.items():
+        columns = list(_iter_prunings(spec, name, statistic))
+        renamed = [items if pruning is None else rename(items, pruning) for items, pruning in columns]
+        if not all(new.equals(old) for new, (old, _) in zip(renamed, columns, strict=True)):
+            statistics[name] = statistic.with_items(renamed, len(summary.labels))
+    return replace(summary, statistics=statistics)

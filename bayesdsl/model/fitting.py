@@ -1,4 +1,4 @@
-"""Fitting a spec to a table from start to end, and how the packages below `Model` accept one."""
+"""Fitting a spec to a table from start to end: count the rows, settle the classes, and review the result."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from bayesdsl.spec.parse import with_settings
 
 @runtime_checkable
 class TrainedModel(Protocol):
-    """A `bayesdsl.Model`, as seen by the packages that it is built on and that cannot import it."""
+    """A `bayesdsl.Model`, as seen by the packages that it is built on and that therefore cannot import it."""
 
     @property
     def _fitted(self) -> Fitted: ...

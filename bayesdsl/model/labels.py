@@ -1,4 +1,9 @@
-"""From the target column to a model's classes."""
+"""Reading the target column, and settling a model's classes from the labels in it.
+
+A spelling is a label as the data wrote it. Its key is what remains after applying the spec's `aliases`, its
+`target_type` and, unless it is `case_sensitive`, ignoring letter case. Spellings with one key are one class.
+Training counts by spelling, and the classes are settled only when all the rows have been seen.
+"""
 
 from __future__ import annotations
 
@@ -37,7 +42,13 @@ _DTYPES: dict[str, pl.DataType] = {"text": pl.String(), "integer": pl.Int64(), "
 
 @dataclass(frozen=True)
 class Classes:
-    """A model's labels in sorted order, and the key by which each is recognised."""
+    """A model's classes, in sorted order.
+
+    Attributes:
+        labels: Each class's label, in the target's own type.
+        keys: The key by which each class is recognised, however it is spelled.
+        kind: The type of the labels: "text", "integer" or "boolean".
+    """
 
     labels: tuple[Label, ...]
     keys: tuple[str, ...]
@@ -47,127 +58,76 @@ class Classes:
         return len(self.labels)
 
     def series(self, name: str = "") -> pl.Series:
+        """Return the labels as a Polars column."""
         return pl.Series(name, self.labels, dtype=_DTYPES[self.kind])
 
     def find(self, spec: Spec, spellings: Sequence[str]) -> Ints:
-        """The class that each spelling names, or -1."""
-        position: dict[str | None, int] = {key: at for at, key in enumerate(self.keys)}
+        """Return the index of the class that each spelling names, or -1 if it names none."""
+        position: dict[str | None, int] = {key: index for index, key in enumerate(self.keys)}
         keys = typed_keys(unaliased(spec, spellings), self.kind, spec.case_sensitive)
         return np.array([position.get(key, -1) for key in keys], np.intp)
 
     def find_by_meaning(self, spec: Spec, spellings: Sequence[str]) -> Ints:
-        """Do as `find`, but also take true for the class 1 and 1 for the class true, and so for false."""
+        """Return the same as `find`, but also match true with 1 and false with 0, in either direction."""
         found, keys = self.find(spec, spellings), keys_of(unaliased(spec, spellings), False)
         return np.where(found < 0, self.find(spec, [TRUTHS.get(key, "") for key in keys]), found)
 
     def context(self, spec: Spec) -> Context:
+        """Return what a feature needs to know of the classes to estimate its parameters."""
         return Context(len(self), spec.case_sensitive, lambda label: int(self.find(spec, [label])[0]))
 
 
-@dataclass(frozen=True)
-class Labelled:
-    """The rows of a batch that have a label and a weight above 0. `label` indexes `spellings`."""
+def settle_classes(spec: Spec, summary: Summary, earlier_labels: Sequence[Label] = ()) -> Classes:
+    """Settle the classes of a summary's labels, together with any that the spec declares.
 
-    batch: Batch
-    label: Ints
-    spellings: tuple[str, ...]
-    weight: Floats | None
-    text_labels: bool
-    unlabelled: int
-
-
-def unaliased(spec: Spec, spellings: Sequence[str]) -> Sequence[str]:
-    if not spec.aliases:
-        return spellings
-    meant = dict(
-        zip(keys_of(spec.aliases, spec.case_sensitive), keys_of(spec.aliases.values(), True), strict=True)
-    )
-    keys = keys_of(spellings, spec.case_sensitive)
-    return [meant.get(key, spelling) for key, spelling in zip(keys, spellings, strict=True)]
-
-
-def labelled(spec: Spec, reader: Reader, batch: Batch, *, declared_only: bool = True) -> Labelled:
-    """Read the target and the row weights. A weight column that was not asked for gives equal weights."""
-    column = reader.labels(batch, spec.target)
-    codes, distinct = factorize(column)
-    tidied = tidy(distinct)
-    if len(tidied) > 2 * limits.CLASSES:
-        check_classes(spec, tidied.head(2 * limits.CLASSES).to_list())
-    written = _without_errors(spec, tidied.to_list())
-    names, renumbered = np.unique(np.array(["", *written], object), return_inverse=True)
-    spellings, label = tuple(names[1:]), (renumbered[1:] - 1).take(codes)
-    _refuse_repeated_header(spec, batch, spellings, label)
-    if declared_only:
-        _refuse_strangers(spec, batch, spellings, label)
-    unlabelled, weight = int(np.count_nonzero(label < 0)), None
-    if unlabelled:
-        batch, label = batch.take(np.flatnonzero(label >= 0)), label[label >= 0]
-    if spec.sample_weight in batch.columns:
-        weight = reader.weights(batch, spec.sample_weight)
-        if len(kept := np.flatnonzero(weight)) < len(weight):
-            present, label = np.unique(label[kept], return_inverse=True)
-            batch, weight, spellings = batch.take(kept), weight[kept], tuple(spellings[at] for at in present)
-    textual = column.dtype in (pl.String, pl.Categorical, pl.Enum) and not batch.untyped and bool(spellings)
-    return Labelled(batch, label, spellings, weight, textual, unlabelled)
-
-
-def _without_errors(spec: Spec, spellings: list[str]) -> list[str]:
-    """Blank a spreadsheet's errors, such as #N/A, unless the spec declares them as labels."""
-    if not (errors := list(filter(_SPREADSHEET_ERROR.fullmatch, spellings))):
-        return spellings
-    declared = keys_of([*(spec.classes or ()), *spec.aliases], False)
-    blank = {error for error in errors if error.lower() not in declared}
-    return ["" if spelling in blank else spelling for spelling in spellings]
-
-
-def _refuse_repeated_header(spec: Spec, batch: Batch, spellings: Sequence[str], label: Ints) -> None:
-    """A class may be named as the target is, so the other columns must hold their names too."""
-    others = [name for name in batch.columns if name != spec.target]
-    if spec.classes or not others:
-        return
-    target = name_key(spec.target)
-    for code in (code for code, spelling in enumerate(spellings) if spelling.lower() == target):
-        rows = np.flatnonzero(label == code)
-        echoes = sum(_holds_only(batch.columns[name], rows, name) for name in others)
-        if 2 * echoes >= len(others):
-            advice = "delete that row or, if this is a real class, list every class in 'classes'"
-            fault = Unreadable(label == code, "where the header is repeated", advice)
-            raise invalid_values(batch, spec.target, fault)
-
-
-def _holds_only(column: pl.Series, rows: Ints, name: str) -> bool:
-    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
-        return False
-    return all(name_key(cell or "") == name_key(name) for cell in column.gather(rows).unique())
-
-
-def _refuse_strangers(spec: Spec, batch: Batch, spellings: Sequence[str], label: Ints) -> None:
-    if spec.classes is None and spec.target_type in (None, "text"):
-        return
-    keys = typed_keys(unaliased(spec, spellings), spec.target_type, spec.case_sensitive)
-    allowed = set(typed_keys(spec.classes, spec.target_type, spec.case_sensitive) if spec.classes else keys)
-    strange = np.array([key is None or key not in allowed for key in keys] + [False])
-    if strange.any():
-        fault = (
-            f"which is not in 'classes' ({listed(spec.classes)})"
-            if spec.classes
-            else f"which is not {spec.target_type}"
+    A class with several spellings takes the one in `earlier_labels`, or else the one that the spec declares,
+    or else the commonest.
+    """
+    check_classes(spec, summary.labels)
+    spellings, declared = unaliased(spec, summary.labels), keys_of(spec.classes or (), True)
+    kind = spec.target_type or _infer_label_type(spellings, declared, earlier_labels, summary.text_labels)
+    totals: dict[str, float] = {}
+    for spelling, weight in zip(spellings, summary.weight.tolist(), strict=True):
+        totals[spelling] = totals.get(spelling, 0.0) + weight
+    # Weights are rounded so that the order in which they were added cannot break a tie.
+    ranked = sorted(totals, key=lambda spelling: (-float(f"{totals[spelling]:.12g}"), spelling))
+    ranked = [*(label for label in earlier_labels if isinstance(label, str)), *declared, *ranked]
+    labels: dict[str, Label] = {}
+    for spelling, key in zip(ranked, typed_keys(ranked, kind, spec.case_sensitive), strict=True):
+        if key is None:
+            raise DataError(
+                f"the label {quoted(spelling)} is not {kind}; correct it, or change 'target_type'"
+            )
+        labels.setdefault(
+            key, spelling if kind == "text" else int(key) if kind == "integer" else key == "true"
         )
-        advice = "correct it, map it in 'aliases', or change " + (
-            "'classes'" if spec.classes else "'target_type'"
-        )
-        raise invalid_values(batch, spec.target, Unreadable(strange[label], fault, advice))
+    keys = sorted(labels, key=labels.__getitem__)
+    return Classes(tuple(labels[key] for key in keys), tuple(keys), kind)
 
 
-def refuse_unlisted(spec: Spec, classes: Classes) -> None:
-    """Refuse a spec whose `classes` leave out one that a model already has."""
-    found = set(classes.find(spec, spec.classes or ()).tolist())
-    if spec.classes and (left := [label for index, label in enumerate(classes.labels) if index not in found]):
-        raise DataError(f"'classes' leaves out {listed(left)}, which the model has; list every class")
+def _infer_label_type(
+    spellings: Sequence[str], declared: Sequence[str], earlier_labels: Sequence[Label], text_labels: bool
+) -> str:
+    """Choose the type of the labels: "integer", "boolean" or "text".
+
+    `text_labels` says that some of them came from a column whose type is text. Labels that write one truth
+    value in two ways, such as true and 1, are boolean, so that they become one class.
+    """
+    words = {spelling.lower() for spelling in (*spellings, *declared)}
+    if not text_labels and all(_PLAIN_INTEGER.fullmatch(word) for word in words):
+        return "integer"
+    if not text_labels and words <= {"true", "false"}:
+        return "boolean"
+    if declared or not words <= TRUTHS.keys():
+        return "text"
+    # A model that was stored with both true and 1 as classes keeps them.
+    earlier_texts = [label for label in earlier_labels if isinstance(label, str)]
+    is_boolean = not flag_twins(earlier_texts) if flag_twins(words) else not (text_labels or earlier_texts)
+    return "boolean" if is_boolean else "text"
 
 
 def check_classes(spec: Spec, spellings: Collection[str]) -> None:
-    """Refuse a target that is an id or a measurement."""
+    """Refuse a target that looks like an id or a measurement: too many labels, or many fractional numbers."""
     if len(spellings) <= limits.FRACTIONAL_CLASSES:
         return
     keys = strings(set(keys_of(unaliased(spec, list(spellings)), spec.case_sensitive)) - {""})
@@ -190,32 +150,16 @@ def check_classes(spec: Spec, spellings: Collection[str]) -> None:
         )
 
 
-def classes_of(spec: Spec, summary: Summary, earlier: Sequence[Label] = ()) -> Classes:
-    """Name the classes as `earlier` did, or else as the spec declares them, or else by the commoner
-    spelling.
-    """
-    check_classes(spec, summary.labels)
-    spellings, declared = unaliased(spec, summary.labels), keys_of(spec.classes or (), True)
-    kind = spec.target_type or _kind(spellings, declared, earlier, summary.text_labels)
-    totals: dict[str, float] = {}
-    for spelling, weight in zip(spellings, summary.weight.tolist(), strict=True):
-        totals[spelling] = totals.get(spelling, 0.0) + weight
-    ranked = sorted(totals, key=lambda spelling: (-float(f"{totals[spelling]:.12g}"), spelling))
-    ranked = [*(label for label in earlier if isinstance(label, str)), *declared, *ranked]
-    labels: dict[str, Label] = {}
-    for spelling, key in zip(ranked, typed_keys(ranked, kind, spec.case_sensitive), strict=True):
-        if key is None:
-            raise DataError(
-                f"the label {quoted(spelling)} is not {kind}; correct it, or change 'target_type'"
-            )
-        labels.setdefault(
-            key, spelling if kind == "text" else int(key) if kind == "integer" else key == "true"
-        )
-    keys = sorted(labels, key=labels.__getitem__)
-    return Classes(tuple(labels[key] for key in keys), tuple(keys), kind)
+def refuse_unlisted_classes(spec: Spec, classes: Classes) -> None:
+    """Refuse a spec whose `classes` leave out one that a model already has."""
+    found = set(classes.find(spec, spec.classes or ()).tolist())
+    if spec.classes and (
+        omitted := [label for index, label in enumerate(classes.labels) if index not in found]
+    ):
+        raise DataError(f"'classes' leaves out {listed(omitted)}, which the model has; list every class")
 
 
-def joined_labels(spec: Spec, summary: Summary, classes: Classes) -> dict[int, list[str]]:
+def find_case_variants(spec: Spec, summary: Summary, classes: Classes) -> dict[int, list[str]]:
     """Return the spellings of each class that the data wrote in more than one letter case."""
     if classes.kind != "text":
         return {}
@@ -226,16 +170,124 @@ def joined_labels(spec: Spec, summary: Summary, classes: Classes) -> dict[int, l
     return {index: sorted(group) for index, group in groups.items() if len(group) > 1}
 
 
-def _kind(spellings: Sequence[str], declared: Sequence[str], earlier: Sequence[Label], text: bool) -> str:
-    """Choose the type of the labels. `text` says that some of them came from a column of that type."""
-    words = {spelling.lower() for spelling in (*spellings, *declared)}
-    if not text and all(_PLAIN_INTEGER.fullmatch(word) for word in words):
-        return "integer"
-    if not text and words <= {"true", "false"}:
-        return "boolean"
-    if declared or not words <= TRUTHS.keys():
-        return "text"
-    # A model that was stored with both true and 1 as classes keeps them.
-    named = [label for label in earlier if isinstance(label, str)]
-    joined = not flag_twins(named) if flag_twins(words) else not (text or named)
-    return "boolean" if joined else "text"
+def unaliased(spec: Spec, spellings: Sequence[str]) -> Sequence[str]:
+    """Return the spellings, with each one that the spec's `aliases` lists replaced by the label it means."""
+    if not spec.aliases:
+        return spellings
+    replacements = dict(
+        zip(keys_of(spec.aliases, spec.case_sensitive), keys_of(spec.aliases.values(), True), strict=True)
+    )
+    keys = keys_of(spellings, spec.case_sensitive)
+    return [replacements.get(key, spelling) for key, spelling in zip(keys, spellings, strict=True)]
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The rows of a batch that have a label and a weight above 0.
+
+    Attributes:
+        batch: Those rows.
+        label: For each row, the index of its label in `spellings`.
+        spellings: The distinct labels, sorted, as the data wrote them.
+        weight: Each row's weight, or None if all rows weigh 1.
+        text_labels: Whether the target column's own type is text, so that "1" is not a number.
+        unlabelled: The number of rows that were left out because they had no label.
+    """
+
+    batch: Batch
+    label: Ints
+    spellings: tuple[str, ...]
+    weight: Floats | None
+    text_labels: bool
+    unlabelled: int
+
+
+def labelled(spec: Spec, reader: Reader, batch: Batch, *, declared_only: bool = True) -> Labelled:
+    """Read the labels and row weights of a batch, and leave out the rows with no label or a weight of 0.
+
+    If the batch lacks the weight column, all rows weigh the same. With `declared_only`, a label that the
+    spec's `classes` or `target_type` rules out is an error.
+    """
+    column = reader.labels(batch, spec.target)
+    codes, distinct = factorize(column)
+    tidied = tidy(distinct)
+    if len(tidied) > 2 * limits.CLASSES:
+        check_classes(spec, tidied.head(2 * limits.CLASSES).to_list())
+    written = _blank_spreadsheet_errors(spec, tidied.to_list())
+    # The blank label sorts first, so subtracting 1 gives the rows without a label the code -1.
+    names, renumbered = np.unique(np.array(["", *written], object), return_inverse=True)
+    spellings, label = tuple(names[1:]), (renumbered[1:] - 1).take(codes)
+    _refuse_repeated_header(spec, batch, spellings, label)
+    if declared_only:
+        _refuse_undeclared_labels(spec, batch, spellings, label)
+    unlabelled, weight = int(np.count_nonzero(label < 0)), None
+    if unlabelled:
+        batch, label = batch.take(np.flatnonzero(label >= 0)), label[label >= 0]
+    if spec.sample_weight in batch.columns:
+        weight = reader.weights(batch, spec.sample_weight)
+        if len(kept := np.flatnonzero(weight)) < len(weight):
+            present, label = np.unique(label[kept], return_inverse=True)
+            batch, weight, spellings = (
+                batch.take(kept),
+                weight[kept],
+                tuple(spellings[code] for code in present),
+            )
+    text_labels = (
+        column.dtype in (pl.String, pl.Categorical, pl.Enum) and not batch.untyped and bool(spellings)
+    )
+    return Labelled(batch, label, spellings, weight, text_labels, unlabelled)
+
+
+def _blank_spreadsheet_errors(spec: Spec, spellings: list[str]) -> list[str]:
+    """Blank a spreadsheet's errors, such as #N/A, unless the spec declares them as labels."""
+    if not (errors := list(filter(_SPREADSHEET_ERROR.fullmatch, spellings))):
+        return spellings
+    declared = keys_of([*(spec.classes or ()), *spec.aliases], False)
+    blank = {error for error in errors if error.lower() not in declared}
+    return ["" if spelling in blank else spelling for spelling in spellings]
+
+
+def _refuse_repeated_header(spec: Spec, batch: Batch, spellings: Sequence[str], label: Ints) -> None:
+    """Refuse rows that repeat the header, as happens when files are joined end to end.
+
+    A real class may have the target's name, so at least half of the other columns must hold their own names
+    in those rows too.
+    """
+    others = [name for name in batch.columns if name != spec.target]
+    if spec.classes or not others:
+        return
+    target = name_key(spec.target)
+    for code in (code for code, spelling in enumerate(spellings) if spelling.lower() == target):
+        rows = np.flatnonzero(label == code)
+        columns_with_name = sum(_holds_column_name(batch.columns[name], rows, name) for name in others)
+        if 2 * columns_with_name >= len(others):
+            advice = "delete that row or, if this is a real class, list every class in 'classes'"
+            fault = Unreadable(label == code, "where the header is repeated", advice)
+            raise invalid_values(batch, spec.target, fault)
+
+
+def _holds_column_name(column: pl.Series, rows: Ints, name: str) -> bool:
+    """Tell whether a column has its own name in every one of these rows."""
+    if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return False
+    return all(name_key(cell or "") == name_key(name) for cell in column.gather(rows).unique())
+
+
+def _refuse_undeclared_labels(spec: Spec, batch: Batch, spellings: Sequence[str], label: Ints) -> None:
+    """Refuse labels that are not among the spec's `classes`, or not of its `target_type`."""
+    if spec.classes is None and spec.target_type in (None, "text"):
+        return
+    keys = typed_keys(unaliased(spec, spellings), spec.target_type, spec.case_sensitive)
+    allowed = set(typed_keys(spec.classes, spec.target_type, spec.case_sensitive) if spec.classes else keys)
+    # The last entry is for the code -1, of the rows without a label.
+    is_undeclared = np.array([key is None or key not in allowed for key in keys] + [False])
+    if is_undeclared.any():
+        fault = (
+            f"which is not in 'classes' ({listed(spec.classes)})"
+            if spec.classes
+            else f"which is not {spec.target_type}"
+        )
+        advice = "correct it, map it in 'aliases', or change " + (
+            "'classes'" if spec.classes else "'target_type'"
+        )
+        raise invalid_values(batch, spec.target, Unreadable(is_undeclared[label], fault, advice))

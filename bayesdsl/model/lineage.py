@@ -1,4 +1,4 @@
-"""What a model in memory knows of where it came from, so that no rows are counted twice or lost.
+"""Where a model in memory came from, so that no rows are counted twice and no saved update is lost.
 
 A fit starts a lineage, and so does opening a stored model. Updates stay in it, and a merge joins several.
 """
@@ -16,22 +16,25 @@ from bayesdsl.errors import DataError, ModelFileError
 
 @dataclass(frozen=True)
 class Lineage:
-    """`roots` stand for the fits and stored models whose rows it holds.
+    """The origins of a model, which it shares with the models that are updated from it.
 
-    `files` has, for each path, the digests of what the lineage last read or wrote there.
+    Attributes:
+        roots: A token for each fit, and the digest of each stored model, whose rows it holds.
+        files: For each path, the digests of what the lineage last read or wrote there.
     """
 
     roots: set[Hashable] = field(default_factory=lambda: {object()})
     files: dict[Path, set[str]] = field(default_factory=dict)
 
     @classmethod
-    def opened(cls, stored: bytes, path: PathLike | None = None) -> Lineage:
-        """Start the lineage of a model that was read from these bytes."""
-        digest = _digest(stored)
-        return cls({digest}, {} if path is None else {_resolved(path): {digest}})
+    def from_stored(cls, stored: bytes, path: PathLike | None = None) -> Lineage:
+        """Start the lineage of a model that was read from these bytes. A pickled model has no `path`."""
+        digest = _hash_content(stored)
+        return cls({digest}, {} if path is None else {_resolve_path(path): {digest}})
 
     @classmethod
-    def joined(cls, lineages: Sequence[Lineage]) -> Lineage:
+    def from_merge(cls, lineages: Sequence[Lineage]) -> Lineage:
+        """Return the lineage of a merged model, which has the roots and files of all its parts."""
         files: dict[Path, set[str]] = {}
         for lineage in lineages:
             for path, digests in lineage.files.items():
@@ -40,11 +43,15 @@ class Lineage:
 
     def store(self, stored: bytes, path: PathLike) -> None:
         """Write a model file, unless another run has changed it since this lineage read or wrote it."""
-        digest = _digest(stored)
+        digest = _hash_content(stored)
         with locked(path, ModelFileError), replacing(path, ModelFileError) as scratch:
-            file = _resolved(path)
-            known = self.files.get(file)
-            if known and would_replace(path) and _digest(file.read_bytes()) not in {digest, *known}:
+            file = _resolve_path(path)
+            known_digests = self.files.get(file)
+            if (
+                known_digests
+                and would_replace(path)
+                and _hash_content(file.read_bytes()) not in {digest, *known_digests}
+            ):
                 raise ModelFileError(
                     f"cannot write {path}: it has changed since this model was loaded or saved, and the "
                     "change would be lost; load it again and repeat the update, or save under another name"
@@ -54,21 +61,22 @@ class Lineage:
         self.roots.add(digest)
 
 
-def refuse_relatives(lineages: Sequence[Lineage]) -> None:
+def refuse_shared_roots(lineages: Sequence[Lineage]) -> None:
     """Refuse to merge two models that share a root, and so share rows."""
-    holder: dict[Hashable, int] = {}
+    first_with_root: dict[Hashable, int] = {}
     for position, lineage in enumerate(lineages, 1):
         for root in lineage.roots:
-            if holder.setdefault(root, position) != position:
+            if first_with_root.setdefault(root, position) != position:
+                first = first_with_root[root]
                 raise DataError(
-                    f"models {holder[root]} and {position} are the same model or grew from it, so its rows "
+                    f"models {first} and {position} are the same model or grew from it, so its rows "
                     "were already counted; to count them twice, pass --again (again=True in Python)"
                 )
 
 
-def _digest(stored: bytes) -> str:
+def _hash_content(stored: bytes) -> str:
     return hashlib.sha256(stored).hexdigest()
 
 
-def _resolved(path: PathLike) -> Path:
+def _resolve_path(path: PathLike) -> Path:
     return Path(path).expanduser().resolve()

@@ -1,7 +1,15 @@
-"""The Plan, which holds the numbers that score, and the kernel that turns them into posteriors.
+"""The Plan, which holds a model's estimated parameters, and the arithmetic from them to a prediction.
 
-Results have a row for each class and a column for each input row, so that a class's results are
-contiguous and become a Polars column without a copy.
+For a row x and a class c,
+
+    joint(c) = ln P(c) + Σ over features f of (weight_f × ln P(x_f | c) + evidence_f(x) × offset_f(c))
+    P(c | x) = exp(joint(c)) / Σ over classes k of exp(joint(k))
+
+where evidence_f(x) is the fraction of the feature's offsets that its value gets, and is 0 for a value that
+adds nothing. A row is impossible if every class gives it a probability of 0.
+
+Scores have shape (classes, rows), so that a class's scores are contiguous and become a Polars column without
+a copy.
 """
 
 from __future__ import annotations
@@ -23,131 +31,78 @@ from bayesdsl.distributions.term import Term
 from bayesdsl.distributions.term_protocols import Pieces
 from bayesdsl.errors import quoted
 
+# A class's label, in the target's own type.
+Label = str | int | bool
+# Which scores to compute: joint(c), ln P(c | x) or P(c | x).
 Output = Literal["joint", "log_posterior", "posterior"]
 
 # Log-probabilities this close are a tie: adding the same terms in another order moves them as much.
 TIE = 1e-11
 
 
-class Kernel:
-    """Adds weighted terms to an offset for each class, one cache-sized block of rows at a time."""
+@dataclass(frozen=True)
+class Plan:
+    """Everything that scoring needs. Arrays follow the order of `classes`.
 
-    def __init__(self, offset: Floats, members: Sequence[Weighted]) -> None:
-        self._offset = offset
-        by_shape: dict[type[Term], list[Weighted]] = defaultdict(list)
-        for member in members:
-            by_shape[type(member.term)].append(member)
-        self._scorers = [
-            shape.fused(alike, len(offset)) if issubclass(shape, Fusable) else OneByOne(alike, len(offset))
-            for shape, alike in by_shape.items()
-        ]
-        if shifted := [member for member in members if member.offsets is not None]:
-            self._scorers.append(Offsets(shifted))
-        most_rows = [BLOCK // max(8, len(offset)), *(scorer.most_rows for scorer in self._scorers)]
-        self._step = max(64, min(most_rows))
+    Attributes:
+        classes: The sorted labels.
+        prior: P(class) for each class.
+        factors: One for each feature, in the spec's order.
+        costs: The cost of each outcome, by actual and then predicted class, or None for no costs.
+        abstain_below: The probability under which no class is predicted, or None to always predict.
+        trained: The total weight of the training rows.
+    """
 
-    def score(self, encoded: Sequence[Any], rows: int, output: Output = "joint") -> Floats:
-        """Score `rows` rows, given what each term encoded. An impossible row has posteriors of NaN."""
-        result = np.empty((len(self._offset), rows))
-        for block, total in self._sums(encoded, rows, output != "joint"):
-            joint = np.add(total.T, self._offset[:, None], order="C")
-            if output == "joint":
-                result[:, block] = joint
-            else:
-                _normalise(joint, result[:, block], logarithmic=output == "log_posterior")
-        return result
+    classes: tuple[Label, ...]
+    prior: Floats
+    factors: tuple[Factor, ...]
+    costs: Floats | None
+    abstain_below: float | None = None
+    trained: float = 0.0
 
-    def margins(self, encoded: Sequence[Any], one: Ints, other: Ints) -> Floats:
-        """Each row's terms for one class less those for another, without holding those of every class."""
-        result = np.empty(len(one))
-        for block, total in self._sums(encoded, len(one), False):
-            rows = np.arange(len(total))
-            result[block] = total[rows, one[block]] - total[rows, other[block]]
-        return result
+    def predicted(self, posterior: Floats) -> Ints:
+        """Return each row's predicted class index, or -1 if the row is impossible or the model abstains."""
+        return answers(posterior, decide(posterior, self.costs), self.abstain_below)
 
-    def best_besides(self, encoded: Sequence[Any], passed_over: Ints) -> Ints:
-        """Each row's class of the highest joint score, other than the one given for that row."""
-        result = np.empty_like(passed_over)
-        for block, total in self._sums(encoded, len(passed_over), False):
-            # An impossible class must still rank above the one that is passed over.
-            joint = np.maximum(total + self._offset, np.finfo(float).min)
-            joint[np.arange(len(joint)), passed_over[block]] = -np.inf
-            result[block] = joint.argmax(axis=1)
-        return result
+    @cached_property
+    def active(self) -> tuple[Factor, ...]:
+        """The factors that scoring reads. A weight of 0 removes a factor, even one that rules a class out."""
+        return tuple(factor for factor in self.factors if factor.weight > 0)
 
-    def _sums(self, encoded: Sequence[Any], rows: int, relative: bool) -> Iterator[tuple[slice, Floats]]:
-        """Each block of rows, with the sum of its terms as rows by classes."""
-        blocks = [slice(start, min(rows, start + self._step)) for start in range(0, rows, self._step)]
-        streams = [scorer.scores(encoded, blocks, relative) for scorer in self._scorers]
-        for block, *parts in zip(blocks, *streams, strict=False):
-            total = parts[0] if parts else np.zeros((block.stop - block.start, len(self._offset)))
-            for part in parts[1:]:
-                total += part
-            yield block, total
+    @cached_property
+    def inputs(self) -> tuple[Input, ...]:
+        """The columns that the active factors read, derived columns included."""
+        return tuple(factor_input for factor in self.active for factor_input in factor.inputs)
 
+    @cached_property
+    def sources(self) -> tuple[Input, ...]:
+        """The columns that a table must supply: `inputs`, with each derived one replaced by its sources."""
+        return tuple(sources_of(self.inputs))
 
-def _normalise(joint: Floats, out: Floats, *, logarithmic: bool) -> None:
-    with np.errstate(invalid="ignore", under="ignore"):
-        joint -= joint.max(axis=0)
-        # Each row's best is now 0; any further score this close to 0 is tied with it.
-        if np.count_nonzero(joint < -TIE) < joint.size - joint.shape[1]:
-            joint[joint >= -TIE] = 0.0
-        if logarithmic:
-            np.subtract(joint, np.log(np.exp(joint).sum(axis=0)), out=out)
-        else:
-            np.exp(joint, out=joint)
-            np.divide(joint, joint.sum(axis=0), out=out)
+    @cached_property
+    def log_prior(self) -> Floats:
+        """The logarithm of the prior, which is -inf for a class whose prior is 0."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.prior)
 
-
-def posterior_of(joint: Floats) -> Floats:
-    """Normalise joint log-probabilities that were added up elsewhere."""
-    _normalise(joint.copy(), posterior := np.empty_like(joint), logarithmic=False)
-    return posterior
-
-
-def row_blocks(scores: Floats) -> list[slice]:
-    """Runs of input rows, for work that copies their scores, as NumPy's argmax over classes does."""
-    classes, rows = scores.shape
-    step = max(64, BLOCK // classes)
-    return [slice(start, start + step) for start in range(0, rows, step)]
-
-
-def decide(posterior: Floats, costs: Floats | None) -> Ints:
-    """The most probable or the least costly class of each row: the first on a tie, -1 if impossible."""
-    if costs is None:
-        choice = np.empty(posterior.shape[1], np.intp)
-        for block in row_blocks(posterior):
-            choice[block] = posterior[:, block].argmax(axis=0)
-    else:
-        expected = costs.T @ posterior
-        least = expected.min(axis=0)
-        choice = (expected <= least + TIE * np.abs(least)).argmax(axis=0)
-    return np.where(np.isnan(posterior[0]), -1, choice)
-
-
-def confidence_in(posterior: Floats, choice: Ints) -> Floats:
-    """The probability of each row's chosen class; NaN for an impossible row."""
-    return posterior[choice, np.arange(len(choice))]
-
-
-def least_answered(abstain_below: float) -> float:
-    """The lowest probability that gets an answer. Rounding does not take one of just that below it."""
-    return abstain_below * (1 - TIE)
-
-
-def answers(posterior: Floats, choice: Ints, abstain_below: float | None) -> Ints:
-    """The choices, with -1 for those that are too unsure."""
-    if not abstain_below:
-        return choice
-    return np.where(confidence_in(posterior, choice) >= least_answered(abstain_below), choice, -1)
-
-
-Label = str | int | bool
+    @cached_property
+    def kernel(self) -> Kernel:
+        """The kernel that adds the active factors to the log prior."""
+        return Kernel(self.log_prior, [factor.weighted(index) for index, factor in enumerate(self.active)])
 
 
 @dataclass(frozen=True)
 class Factor:
-    """One feature's part in the score."""
+    """One feature's part in the joint score.
+
+    Attributes:
+        name: The feature's name in the spec.
+        distribution: The name of its distribution.
+        inputs: The columns that it reads, and how.
+        weight: What its log-likelihoods are multiplied by: the spec's weight divided by the temperature.
+        term: Its estimated distribution, which gives ln P(value | class).
+        offsets: What it adds to each class's score when its value is evidence, or None if nothing.
+    """
 
     name: str
     distribution: str
@@ -161,6 +116,7 @@ class Factor:
 
     @cached_property
     def observed(self) -> Sequence[Observed]:
+        """What training saw of each input column."""
         return self.term.observed()
 
     @cached_property
@@ -168,24 +124,31 @@ class Factor:
         """The term's arithmetic as a tree over the feature's inputs, without the weight and offsets."""
         return self.term.expression(self.inputs)
 
-    def weighted(self, at: int = 0) -> Weighted:
-        return Weighted(at, self.term, self.weight, str(self), self.offsets)
+    def weighted(self, index: int = 0) -> Weighted:
+        """Return the factor as a Kernel takes it. `index` is the position of its values in `encoded`."""
+        return Weighted(index, self.term, self.weight, str(self), self.offsets)
 
     def scores(self, encoded: Any, rows: int, classes: int) -> Floats:
-        """Its weighted log-likelihoods and its offsets, by class and row."""
+        """Return the weighted log-likelihoods plus the offsets, with shape (classes, rows)."""
         return Kernel(np.zeros(classes), [self.weighted()]).score([encoded], rows)
 
     def margins(self, encoded: Any, one: Ints, other: Ints, classes: int) -> Floats:
-        """Its part in the log-odds of one class against another; both are given by row."""
+        """Return the factor's part in each row's log-odds of the class `one` against the class `other`.
+
+        Both have a class index for each row, and `classes` is the number of classes.
+        """
         return Kernel(np.zeros(classes), [self.weighted()]).margins([encoded], one, other)
 
     def piece_scores(self, pieces: Pieces, classes: Ints) -> Floats:
-        """The `scores` of each piece for some classes, as pieces by classes."""
+        """Return what each word or list element adds to some classes, with shape (pieces, len(classes))."""
         scores = self.weight * pieces.log_likelihoods(classes)
         return scores if self.offsets is None else scores + pieces.evidence[:, None] * self.offsets[classes]
 
     def piece_margins(self, pieces: Pieces, one: Ints, other: Ints) -> Floats:
-        """Each piece's part in the log-odds of one class against another; both are given by row."""
+        """Return each word's or list element's part in the log-odds of the class `one` against `other`.
+
+        Both have a class index for each input row.
+        """
         margins = self.weight * pieces.margins(one, other)
         if self.offsets is None:
             return margins
@@ -193,45 +156,146 @@ class Factor:
 
     @cached_property
     def subject(self) -> str:
+        """What reasons and explanations call the feature."""
         return self.term.subject(self.name)
 
 
-@dataclass(frozen=True)
-class Plan:
-    """Arrays follow the order of `classes`; `costs` is indexed by actual class, then predicted."""
+class Kernel:
+    """Adds weighted terms to an offset for each class, one cache-sized block of rows at a time.
 
-    classes: tuple[Label, ...]
-    prior: Floats
-    factors: tuple[Factor, ...]
-    costs: Floats | None
-    abstain_below: float | None = None
-    # The weight of all the training rows.
-    trained: float = 0.0
+    The offset is usually the log prior. Terms of one type are scored together where that type allows it. In
+    every method, `encoded` has what each term's `encode` returned for the rows.
+    """
 
-    def predicted(self, posterior: Floats) -> Ints:
-        """The class of each row; -1 if it is impossible, or the model abstains."""
-        return answers(posterior, decide(posterior, self.costs), self.abstain_below)
+    def __init__(self, offset: Floats, terms: Sequence[Weighted]) -> None:
+        self._offset = offset
+        by_type: dict[type[Term], list[Weighted]] = defaultdict(list)
+        for weighted in terms:
+            by_type[type(weighted.term)].append(weighted)
+        self._scorers = [
+            term_type.fused(group, len(offset))
+            if issubclass(term_type, Fusable)
+            else OneByOne(group, len(offset))
+            for term_type, group in by_type.items()
+        ]
+        if with_offsets := [weighted for weighted in terms if weighted.offsets is not None]:
+            self._scorers.append(Offsets(with_offsets))
+        row_limits = [BLOCK // max(8, len(offset)), *(scorer.most_rows for scorer in self._scorers)]
+        self._block_rows = max(64, min(row_limits))
 
-    @cached_property
-    def active(self) -> tuple[Factor, ...]:
-        """The factors that scoring reads. Weight 0 removes a term, even an impossible one."""
-        return tuple(factor for factor in self.factors if factor.weight > 0)
+    def score(self, encoded: Sequence[Any], rows: int, output: Output = "joint") -> Floats:
+        """Return scores of shape (classes, rows). An impossible row has posteriors of NaN."""
+        result = np.empty((len(self._offset), rows))
+        for block, total in self._sum_terms(encoded, rows, relative=output != "joint"):
+            joint = np.add(total.T, self._offset[:, None], order="C")
+            if output == "joint":
+                result[:, block] = joint
+            else:
+                _normalise(joint, result[:, block], logarithmic=output == "log_posterior")
+        return result
 
-    @cached_property
-    def inputs(self) -> tuple[Input, ...]:
-        """What the active factors read."""
-        return tuple(wanted for factor in self.active for wanted in factor.inputs)
+    def margins(self, encoded: Sequence[Any], one: Ints, other: Ints) -> Floats:
+        """Return each row's sum of terms for the class `one`, less that for the class `other`.
 
-    @cached_property
-    def sources(self) -> tuple[Input, ...]:
-        """What they need of a table."""
-        return tuple(sources_of(self.inputs))
+        Both have a class index for each row. The kernel's own offset is left out, and only one block of
+        scores is held at a time.
+        """
+        result = np.empty(len(one))
+        for block, total in self._sum_terms(encoded, len(one), relative=False):
+            rows = np.arange(len(total))
+            result[block] = total[rows, one[block]] - total[rows, other[block]]
+        return result
 
-    @cached_property
-    def log_prior(self) -> Floats:
-        with np.errstate(divide="ignore"):
-            return np.log(self.prior)
+    def find_runner_up(self, encoded: Sequence[Any], excluded: Ints) -> Ints:
+        """Return each row's class of the highest joint score, other than the one `excluded` for that row."""
+        result = np.empty_like(excluded)
+        for block, total in self._sum_terms(encoded, len(excluded), relative=False):
+            # An impossible class must still rank above the excluded one.
+            joint = np.maximum(total + self._offset, np.finfo(float).min)
+            joint[np.arange(len(joint)), excluded[block]] = -np.inf
+            result[block] = joint.argmax(axis=1)
+        return result
 
-    @cached_property
-    def kernel(self) -> Kernel:
-        return Kernel(self.log_prior, [factor.weighted(at) for at, factor in enumerate(self.active)])
+    def _sum_terms(
+        self, encoded: Sequence[Any], rows: int, *, relative: bool
+    ) -> Iterator[tuple[slice, Floats]]:
+        """Yield each block of rows with the sum of its terms, of shape (rows, classes).
+
+        With `relative`, an amount that all the classes of a row share may be left out.
+        """
+        blocks = [
+            slice(start, min(rows, start + self._block_rows)) for start in range(0, rows, self._block_rows)
+        ]
+        streams = [scorer.scores(encoded, blocks, relative) for scorer in self._scorers]
+        for block, *parts in zip(blocks, *streams, strict=False):
+            total = parts[0] if parts else np.zeros((block.stop - block.start, len(self._offset)))
+            for part in parts[1:]:
+                total += part
+            yield block, total
+
+
+def _normalise(joint: Floats, out: Floats, *, logarithmic: bool) -> None:
+    """Write the softmax of `joint` over classes to `out`, or its logarithm. `joint` is overwritten."""
+    with np.errstate(invalid="ignore", under="ignore"):
+        joint -= joint.max(axis=0)
+        # Each row's best is now 0; any further score this close to 0 is tied with it.
+        if np.count_nonzero(joint < -TIE) < joint.size - joint.shape[1]:
+            joint[joint >= -TIE] = 0.0
+        if logarithmic:
+            np.subtract(joint, np.log(np.exp(joint).sum(axis=0)), out=out)
+        else:
+            np.exp(joint, out=joint)
+            np.divide(joint, joint.sum(axis=0), out=out)
+
+
+def posterior_of(joint: Floats) -> Floats:
+    """Return the posteriors of joint log-probabilities. Both have shape (classes, rows)."""
+    _normalise(joint.copy(), posterior := np.empty_like(joint), logarithmic=False)
+    return posterior
+
+
+def split_row_blocks(scores: Floats) -> list[slice]:
+    """Split the rows of (classes, rows) scores into cache-sized slices.
+
+    They are for work that copies the scores, as NumPy's argmax over classes does.
+    """
+    classes, rows = scores.shape
+    step = max(64, BLOCK // classes)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def decide(posterior: Floats, costs: Floats | None) -> Ints:
+    """Return each row's most probable class or, given `costs`, the one of least expected cost.
+
+    The expected cost of predicting k is the sum over classes c of P(c | x) × costs[c, k]. The first class
+    wins a tie, and an impossible row gets -1.
+    """
+    if costs is None:
+        choice = np.empty(posterior.shape[1], np.intp)
+        for block in split_row_blocks(posterior):
+            choice[block] = posterior[:, block].argmax(axis=0)
+    else:
+        expected_cost = costs.T @ posterior
+        least = expected_cost.min(axis=0)
+        choice = (expected_cost <= least + TIE * np.abs(least)).argmax(axis=0)
+    return np.where(np.isnan(posterior[0]), -1, choice)
+
+
+def confidence_in(posterior: Floats, choice: Ints) -> Floats:
+    """Return the probability of each row's chosen class, which is NaN for an impossible row."""
+    return posterior[choice, np.arange(len(choice))]
+
+
+def least_answered(abstain_below: float) -> float:
+    """Return the lowest probability at which the model does not abstain.
+
+    It is just under `abstain_below`, so that rounding cannot reject a probability of exactly that value.
+    """
+    return abstain_below * (1 - TIE)
+
+
+def answers(posterior: Floats, choice: Ints, abstain_below: float | None) -> Ints:
+    """Return the chosen classes, with -1 wherever the probability is below `abstain_below`."""
+    if not abstain_below:
+        return choice
+    return np.where(confidence_in(posterior, choice) >= least_answered(abstain_below), choice, -1)

@@ -18,147 +18,184 @@ from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import BATCH_ROWS
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Label
-from bayesdsl.model.reasons import reason_names, reasons
+from bayesdsl.model.reasons import build_reason_columns, name_reason_columns
 from bayesdsl.model.scoring import (
     Job,
     Scored,
     open_for_scoring,
     predictions,
     score,
-    score_frame,
     score_table,
     scoring_columns,
+    tabulate_scores,
 )
 from bayesdsl.model.training import reader_for
 
-MOST_REASONS = 100
+_MAX_REASONS = 100
 
 
 @dataclass(frozen=True)
 class Appended:
+    """The columns that prediction appends: `prediction`, `p_<class>` for each class, and any reasons.
+
+    Attributes:
+        fitted: The model.
+        prefix: What goes before the name of every new column.
+        reasons: How many reasons to give for each row.
+        reasons_for: The class that the reasons favour, or None for each row's chosen class.
+    """
+
     fitted: Fitted
     prefix: str = ""
     reasons: int = 0
     reasons_for: Label | None = None
 
     def __post_init__(self) -> None:
-        if not 0 <= self.reasons <= MOST_REASONS:
-            raise SpecError(f"reasons must be from 0 to {MOST_REASONS}, not {self.reasons}")
-        if self.favoured is not None and not self.reasons:
+        if not 0 <= self.reasons <= _MAX_REASONS:
+            raise SpecError(f"reasons must be from 0 to {_MAX_REASONS}, not {self.reasons}")
+        if self.favoured_class is not None and not self.reasons:
             raise SpecError("say how many reasons to give for that class, as in reasons=3 or --reasons 3")
 
     @cached_property
-    def favoured(self) -> int | None:
+    def favoured_class(self) -> int | None:
+        """The index of the class `reasons_for`, or None if there is none."""
         return None if self.reasons_for is None else self.fitted.class_named(self.reasons_for)
 
     @property
     def names(self) -> list[str]:
+        """The names of the new columns, in order."""
         names = [
             "prediction",
             *(f"p_{label}" for label in self.fitted.classes.labels),
-            *reason_names(self.reasons),
+            *name_reason_columns(self.reasons),
         ]
         return [self.prefix + name for name in names]
 
     def refuse_clash(self, columns: Sequence[str]) -> None:
+        """Raise a DataError if a new column would have the name of one of these."""
         if clash := sorted(set(columns).intersection(self.names)):
             raise DataError(
                 f"the table already has {listed(clash)}, which the results would replace; "
                 "give the new columns a prefix, as in prefix='nb_' or --prefix nb_"
             )
 
-    def frames(
+    def iter_frames(
         self, data: TableLike, keep: Sequence[str] = (), everything: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """The kept columns and the appended ones, batch by batch."""
+        """Score a table, and yield for each batch its `keep` columns followed by the new ones.
+
+        With `everything`, all of the table's columns are kept.
+        """
         self.refuse_clash(keep := list(dict.fromkeys(keep)))
 
         def finish(scored: Scored) -> pl.DataFrame:
-            return self.frame(scored, list(scored.batch.columns) if everything else keep)
+            return self.build_frame(scored, list(scored.batch.columns) if everything else keep)
 
         wanted = replace(scoring_columns(self.fitted), everything=everything, copied=tuple(keep))
         return score_table(self.fitted, open_for_scoring(self.fitted, data), finish, wanted=wanted)
 
-    def frame(self, scored: Scored, kept: Sequence[str]) -> pl.DataFrame:
+    def build_frame(self, scored: Scored, kept: Sequence[str]) -> pl.DataFrame:
+        """Return the `kept` columns of a batch followed by the new ones. Its scores must be posteriors."""
         self.refuse_clash(kept)
         names, classes = self.names, len(self.fitted.classes)
-        why = reasons(self.fitted, scored, self.reasons, self.favoured) if self.reasons else []
+        reason_columns = (
+            build_reason_columns(self.fitted, scored, self.reasons, self.favoured_class)
+            if self.reasons
+            else []
+        )
         return pl.DataFrame(
             [
                 *(scored.batch.columns[name].alias(name) for name in kept),
                 predictions(self.fitted, scored.scores, names[0]),
-                *score_frame(scored.scores, names[1 : classes + 1]),
-                *(column.alias(name) for column, name in zip(why, names[classes + 1 :], strict=True)),
+                *tabulate_scores(scored.scores, names[1 : classes + 1]),
+                *(
+                    column.alias(name)
+                    for column, name in zip(reason_columns, names[classes + 1 :], strict=True)
+                ),
             ]
         )
 
-    def eager(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def append_to_frame(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Return the frame with the new columns appended."""
         self.refuse_clash(frame.columns)
-        return pl.DataFrame([*frame, *pl.concat([*self.frames(frame)])])
+        return pl.DataFrame([*frame, *pl.concat([*self.iter_frames(frame)])])
 
-    def lazy(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+    def append_to_lazy_frame(self, frame: pl.LazyFrame) -> pl.LazyFrame:
+        """Return a lazy query that appends the new columns, batch by batch, when it runs."""
         # Scoring no rows gives the schema, and finds a missing column before the query runs.
-        schema = self.eager(pl.DataFrame(schema=frame.collect_schema())).schema
-        return frame.map_batches(self.eager, schema=schema, streamable=True, slice_pushdown=True)
+        schema = self.append_to_frame(pl.DataFrame(schema=frame.collect_schema())).schema
+        return frame.map_batches(self.append_to_frame, schema=schema, streamable=True, slice_pushdown=True)
 
 
-class _Leaders(NamedTuple):
-    """Rows of the result, with the log-odds that rank them."""
+class _Shortlist(NamedTuple):
+    """Rows that may make the ranked list, with the log-odds that rank them."""
 
     log_odds: Floats
     frame: pl.DataFrame
 
 
-def ranked(
-    appended: Appended, data: TableLike, keep: Sequence[str], label: Label, top: int | None
+def rank_rows(
+    columns: Appended, data: TableLike, keep: Sequence[str], label: Label, top: int | None
 ) -> Iterator[pl.DataFrame]:
-    """The `top` rows or all of them, the likeliest first. Rows that tie keep their order."""
-    fitted, keep = appended.fitted, list(dict.fromkeys(keep))
-    at, most = fitted.class_named(label), _most_rows(len(appended.names) + len(keep))
+    """Yield the `top` rows that are likeliest to be the class `label`, the likeliest first.
+
+    If `top` is None, all rows are yielded. Rows that tie keep their order. Each has the `keep` columns
+    followed by the new `columns`.
+    """
+    fitted, keep = columns.fitted, list(dict.fromkeys(keep))
+    class_index, max_rows = fitted.class_named(label), _compute_row_limit(len(columns.names) + len(keep))
     if top is not None and top < 1:
         raise SpecError(f"top must be at least 1, not {top}")
-    appended.refuse_clash(keep)
+    columns.refuse_clash(keep)
     table = open_for_scoring(fitted, data)
     reader = reader_for(fitted.spec, table)
 
-    def finish(scored: Scored) -> _Leaders:
+    def finish(scored: Scored) -> _Shortlist:
         # Reasons cost far more than scores, so they are found only for rows that may make the list.
-        log_odds = _log_odds(scored.scores, at)
-        rows = _best(log_odds, top)
-        (again,) = score([fitted.plan], reader, Job(scored.batch.take(rows)), "posterior")
-        return _Leaders(log_odds[rows], appended.frame(again, keep))
+        log_odds = _compute_log_odds(scored.scores, class_index)
+        rows = _find_top_rows(log_odds, top)
+        (rescored,) = score([fitted.plan], reader, Job(scored.batch.take(rows)), "posterior")
+        return _Shortlist(log_odds[rows], columns.build_frame(rescored, keep))
 
-    held: list[_Leaders] = []
+    pending: list[_Shortlist] = []
     wanted = replace(scoring_columns(fitted), copied=tuple(keep))
-    for leaders in score_table(fitted, table, finish, "log_posterior", wanted):
-        held.append(leaders)
-        rows = sum(len(own.frame) for own in held)
-        if min(rows, top or rows) > most:
-            raise DataError(f"a ranked list of these columns may have {most:,} rows; ask for a smaller top")
+    for shortlist in score_table(fitted, table, finish, "log_posterior", wanted):
+        pending.append(shortlist)
+        rows = sum(len(part.frame) for part in pending)
+        if min(rows, top or rows) > max_rows:
+            raise DataError(
+                f"a ranked list of these columns may have {max_rows:,} rows; ask for a smaller top"
+            )
         if top is not None and rows > 2 * top:
-            held = [_merged(held, top)]
-    frame = _merged(held, top).frame
+            pending = [_merge_shortlists(pending, top)]
+    frame = _merge_shortlists(pending, top).frame
     yield from frame.iter_slices(BATCH_ROWS) if len(frame) else [frame]
 
 
-def _most_rows(columns: int) -> int:
+def _compute_row_limit(columns: int) -> int:
+    """Return the most rows that a ranked list with this many columns may have."""
     return limits.RANKED_CELLS // columns
 
 
-def _log_odds(logs: Floats, at: int) -> Floats:
-    """Unlike probabilities, these still differ among rows that are all but certain. NaN if impossible."""
+def _compute_log_odds(log_posterior: Floats, class_index: int) -> Floats:
+    """Return each row's log-odds of one class against all the others, or NaN if the row is impossible.
+
+    Unlike probabilities, log-odds still differ among rows that are all but certain.
+    """
     with np.errstate(invalid="ignore"):
-        others = np.logaddexp.reduce(np.delete(logs, at, axis=0), axis=0, initial=-np.inf)
-    return np.asarray(logs[at] - others)
+        others = np.logaddexp.reduce(np.delete(log_posterior, class_index, axis=0), axis=0, initial=-np.inf)
+    return np.asarray(log_posterior[class_index] - others)
 
 
-def _best(log_odds: Floats, top: int | None) -> Ints:
+def _find_top_rows(log_odds: Floats, top: int | None) -> Ints:
+    """Return the indices of the `top` highest log-odds, the highest first and NaN last."""
     return np.argsort(-log_odds, kind="stable")[:top]
 
 
-def _merged(parts: Sequence[_Leaders], top: int | None) -> _Leaders:
+def _merge_shortlists(parts: Sequence[_Shortlist], top: int | None) -> _Shortlist:
+    """Merge shortlists into one of their `top` rows, in rank order."""
     log_odds = np.concatenate([part.log_odds for part in parts])
-    rows = _best(log_odds, top)
+    rows = _find_top_rows(log_odds, top)
     frame = stacked([part.frame for part in parts])[rows]
     # Gathered text points into the whole batch that it came from, until it is written out afresh.
-    return _Leaders(log_odds[rows], pl.read_ipc_stream(frame.write_ipc_stream(None).getvalue()))
+    return _Shortlist(log_odds[rows], pl.read_ipc_stream(frame.write_ipc_stream(None).getvalue()))

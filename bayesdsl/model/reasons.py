@@ -1,4 +1,9 @@
-"""Reasons for a prediction: each row's strongest evidence for a class against its nearest rival."""
+"""Reasons for a prediction: each row's strongest evidence for a class against its nearest rival.
+
+The margin of a feature is its part in the log-odds of the winning class against the runner-up. A feature that
+is a sum over pieces (words, character n-grams or list elements) has a margin for each word instead. A row's
+reasons are its largest positive margins.
+"""
 
 from __future__ import annotations
 
@@ -16,175 +21,225 @@ from bayesdsl.columns.spelling import strings
 from bayesdsl.columns.text import distinct_by_row
 from bayesdsl.distributions.term_protocols import Gathering, Pieces, SumOfPieces
 from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.plan import Factor, Plan, decide, row_blocks
+from bayesdsl.model.plan import Factor, Plan, decide, split_row_blocks
 from bayesdsl.model.scoring import Scored
 
 
-class _View(NamedTuple):
-    """One feature's pieces of a column."""
+def build_reason_columns(fitted: Fitted, scored: Scored, count: int, favoured: int | None) -> list[pl.Series]:
+    """Return two columns for each of the `count` strongest reasons: its words, and its evidence in log-odds.
 
-    factor: Factor
-    pieces: Pieces
-    gathering: Gathering | None
-
-    @property
-    def shown(self) -> Pieces | Gathering:
-        return self.gathering or self.pieces
-
-    def gathered(self, by_piece: Floats) -> Any:
-        return by_piece if self.gathering is None else self.gathering.shares @ by_piece
-
-
-@dataclass(frozen=True)
-class Readable:
-    """Words, sorted by row and then by name. `places` has the word of each thing that each view shows."""
-
-    row: Ints
-    names: pl.Series
-    views: Sequence[_View]
-    places: Sequence[Ints]
-
-    @property
-    def factor(self) -> Factor:
-        """The feature under whose name they are shown."""
-        return self.views[0].factor
-
-    def margins(self, one: Ints, other: Ints) -> Floats:
-        """Each word's part in the log-odds of one class against another; both are given by row."""
-        return self._added([view.factor.piece_margins(view.pieces, one, other) for view in self.views])
-
-    def known(self) -> Bools:
-        """Whether training saw any part of each word."""
-        return self._added([(view.pieces.entry >= 0).astype(np.float64) for view in self.views]) > 0
-
-    def _added(self, by_piece: Sequence[Floats]) -> Floats:
-        amounts = np.concatenate([view.gathered(own) for view, own in zip(self.views, by_piece, strict=True)])
-        return np.bincount(np.concatenate(self.places), amounts, len(self.row)).astype(np.float64)
-
-
-def readable_pieces(plan: Plan, scored: Scored) -> dict[str, Readable]:
-    """For each feature that has pieces. Where a column is read by character, all its views share one."""
-    by_column: dict[str, list[_View]] = {}
-    for factor, values in zip(plan.active, scored.values, strict=True):
-        if isinstance(factor.term, SumOfPieces):
-            view = _View(factor, factor.term.pieces(values), factor.term.gathering(values))
-            by_column.setdefault(factor.inputs[0].column, []).append(view)
-    found: dict[str, Readable] = {}
-    for views in by_column.values():
-        if len(views) > 1 and any(view.gathering for view in views):
-            found |= dict.fromkeys((view.factor.name for view in views), _together(views))
-        else:
-            found |= {view.factor.name: _alone(view) for view in views}
-    return found
-
-
-def _alone(view: _View) -> Readable:
-    return Readable(view.shown.row, view.shown.names, [view], [np.arange(len(view.shown.row))])
-
-
-def _together(views: Sequence[_View]) -> Readable:
-    rows, names = (
-        [view.shown.row for view in views],
-        pl.concat([view.shown.names.alias("") for view in views]),
-    )
-    row, names, place = distinct_by_row(np.concatenate(rows), names, np.arange(len(names)))
-    return Readable(row, names, views, np.split(place, np.cumsum([len(own) for own in rows])[:-1]))
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    """A piece of evidence for every row, and how to word it for some of the rows."""
-
-    margin: Floats
-    worded: Callable[[Ints], pl.Series]
-
-
-def rivals(plan: Plan, scored: Scored, favoured: int | None = None) -> tuple[Ints, Ints]:
-    """Each row's chosen class or the `favoured` one (-1 if impossible), and the likeliest of the others."""
-    posterior = scored.scores
-    winner = decide(posterior, plan.costs)
-    if favoured is not None:
-        winner = np.where(winner < 0, winner, favoured)
-    runner_up = np.empty_like(winner)
-    for block in row_blocks(posterior):
-        others = np.nan_to_num(posterior[:, block])
-        others[winner[block], np.arange(others.shape[1])] = -1
-        runner_up[block] = others.argmax(axis=0)
-    # Posteriors that have underflowed to 0 no longer rank their classes.
-    if len(posterior) > 2 and (tied := posterior[runner_up, np.arange(len(winner))] == 0).any():
-        runner_up[tied] = plan.kernel.best_besides(scored.encoded, winner)[tied]
-    return winner, runner_up
-
-
-def reason_names(count: int) -> list[str]:
-    return [f"{noun}_{rank + 1}" for rank in range(count) for noun in ("reason", "evidence")]
-
-
-def reasons(fitted: Fitted, scored: Scored, count: int, favoured: int | None) -> list[pl.Series]:
-    """A reason and its evidence in log-odds, `count` times over; null where there are no more."""
+    Both are null where a row has no more reasons. Reasons argue for the class with the index `favoured` or,
+    if that is None, for each row's chosen class.
+    """
     winner, runner_up = rivals(fitted.plan, scored, favoured)
     rows = np.arange(len(winner))
     with np.errstate(invalid="ignore"):
         no_reason = _Candidate(np.zeros(len(rows)), lambda _: strings([]))
-        candidates = [no_reason, *_candidates(fitted, scored, winner, runner_up, count)]
+        candidates = [no_reason, *_iter_candidates(fitted, scored, winner, runner_up, count)]
     margins = np.stack([candidate.margin for candidate in candidates], axis=1)
     margins[~(margins > 0) | (winner < 0)[:, None]] = 0
     columns = []
     for _ in range(count):
         best = margins.argmax(axis=1)
         evidence, margins[rows, best] = margins[rows, best], 0
-        groups = {int(at): np.flatnonzero(best == at) for at in np.flatnonzero(np.bincount(best)) if at}
-        worded = [
+        # Each candidate is put into words only for the rows that chose it. Candidate 0 is "no reason".
+        rows_by_candidate = {
+            int(candidate_index): np.flatnonzero(best == candidate_index)
+            for candidate_index in np.flatnonzero(np.bincount(best))
+            if candidate_index
+        }
+        phrases = [
             strings([None]),
-            *(candidates[at].worded(chosen).alias("") for at, chosen in groups.items()),
+            *(
+                candidates[candidate_index].describe(chosen).alias("")
+                for candidate_index, chosen in rows_by_candidate.items()
+            ),
         ]
+        # This is each row's position among the joined phrases, of which the first is null.
         position = np.zeros(len(rows), np.intp)
-        chosen_rows = np.concatenate([rows[:0], *groups.values()])
+        chosen_rows = np.concatenate([rows[:0], *rows_by_candidate.values()])
         position[chosen_rows] = np.arange(len(chosen_rows)) + 1
         columns += [
-            pl.concat(worded).gather(position),
+            pl.concat(phrases).gather(position),
             pl.Series(np.where(best > 0, evidence, np.nan), nan_to_null=True),
         ]
     return columns
 
 
-def _candidates(
+def name_reason_columns(count: int) -> list[str]:
+    """Return the names of the columns of `count` reasons: reason_1, evidence_1, reason_2 and so on."""
+    return [f"{noun}_{rank + 1}" for rank in range(count) for noun in ("reason", "evidence")]
+
+
+def rivals(plan: Plan, scored: Scored, favoured: int | None = None) -> tuple[Ints, Ints]:
+    """Return two class indices for each row: the winner, and the likeliest of the other classes.
+
+    The winner is the `favoured` class if one is given, and otherwise the row's chosen class. It is -1 for an
+    impossible row. The scores must be posteriors.
+    """
+    posterior = scored.scores
+    winner = decide(posterior, plan.costs)
+    if favoured is not None:
+        winner = np.where(winner < 0, winner, favoured)
+    runner_up = np.empty_like(winner)
+    for block in split_row_blocks(posterior):
+        others = np.nan_to_num(posterior[:, block])
+        others[winner[block], np.arange(others.shape[1])] = -1
+        runner_up[block] = others.argmax(axis=0)
+    # Posteriors that have underflowed to 0 no longer rank their classes.
+    if len(posterior) > 2 and (tied := posterior[runner_up, np.arange(len(winner))] == 0).any():
+        runner_up[tied] = plan.kernel.find_runner_up(scored.encoded, winner)[tied]
+    return winner, runner_up
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    """A possible reason for every row.
+
+    Attributes:
+        margin: Its part in each row's log-odds of the winning class against the runner-up.
+        describe: A function that puts it into words for the rows with the given indices.
+    """
+
+    margin: Floats
+    describe: Callable[[Ints], pl.Series]
+
+
+def _iter_candidates(
     fitted: Fitted, scored: Scored, winner: Ints, runner_up: Ints, count: int
 ) -> Iterator[_Candidate]:
-    texts = readable_pieces(fitted.plan, scored)
+    """Yield a candidate for each feature or, for one that is a sum over pieces, for its strongest words."""
+    words_by_feature = readable_pieces(fitted.plan, scored)
     for factor, values, encoded in zip(fitted.plan.active, scored.values, scored.encoded, strict=True):
-        if factor.name not in texts:
+        if factor.name not in words_by_feature:
             margin = factor.margins(encoded, winner, runner_up, len(fitted.classes))
-            yield _Candidate(margin, partial(_valued, factor, scored, values))
-        elif (pieces := texts[factor.name]).factor is factor:
-            yield from _best_pieces(pieces, winner, runner_up, count)
+            yield _Candidate(margin, partial(_describe_value, factor, scored, values))
+        elif (words := words_by_feature[factor.name]).factor is factor:
+            yield from _iter_strongest_words(words, winner, runner_up, count)
 
 
-def _valued(factor: Factor, scored: Scored, values: Values, rows: Ints) -> pl.Series:
-    worded = _phrase(factor, scored.in_words(factor, rows))
-    return worded.set(pl.Series(factor.term.missing(values.take(rows))), f"{factor.subject} is missing")
-
-
-def _best_pieces(pieces: Readable, winner: Ints, runner_up: Ints, count: int) -> Iterator[_Candidate]:
-    """The strongest piece of each row, then the next, and so on. The first by name wins a tie."""
-    margin = pieces.margins(winner, runner_up)
+def _iter_strongest_words(
+    words: WordEvidence, winner: Ints, runner_up: Ints, count: int
+) -> Iterator[_Candidate]:
+    """Yield each row's strongest word, then its next, up to `count`. The first by name wins a tie."""
+    margin = words.margins(winner, runner_up)
     margin[~(margin > 0)] = 0
-    starts = np.flatnonzero(np.diff(pieces.row, prepend=-1))
+    starts = np.flatnonzero(np.diff(words.row, prepend=-1))
     for _ in range(count):
         if not margin.any():
             return
         strongest, chosen = np.zeros(len(winner)), np.zeros(len(winner), np.intp)
-        strongest[pieces.row[starts]] = np.maximum.reduceat(margin, starts)
-        tied = np.flatnonzero(margin == strongest[pieces.row])
-        first = tied[np.diff(pieces.row[tied], prepend=-1) != 0]
-        chosen[pieces.row[first]], margin[first] = first, 0
-        yield _Candidate(strongest, partial(_named, pieces.factor, pieces.names, chosen))
+        strongest[words.row[starts]] = np.maximum.reduceat(margin, starts)
+        tied = np.flatnonzero(margin == strongest[words.row])
+        first = tied[np.diff(words.row[tied], prepend=-1) != 0]
+        chosen[words.row[first]], margin[first] = first, 0
+        yield _Candidate(strongest, partial(_describe_word, words.factor, words.names, chosen))
 
 
-def _named(factor: Factor, names: pl.Series, chosen: Ints, rows: Ints) -> pl.Series:
-    return _phrase(factor, names.gather(chosen[rows]))
+def _describe_value(factor: Factor, scored: Scored, values: Values, rows: Ints) -> pl.Series:
+    """Put a feature's value in some rows into words, or say that it is missing."""
+    phrases = _build_phrase(factor, scored.in_words(factor, rows))
+    return phrases.set(pl.Series(factor.term.missing(values.take(rows))), f"{factor.subject} is missing")
 
 
-def _phrase(factor: Factor, value: pl.Series) -> pl.Series:
+def _describe_word(factor: Factor, names: pl.Series, chosen: Ints, rows: Ints) -> pl.Series:
+    """Put into words the reason of some rows. `chosen` has, for every row, an index into `names`."""
+    return _build_phrase(factor, names.gather(chosen[rows]))
+
+
+def _build_phrase(factor: Factor, value: pl.Series) -> pl.Series:
+    """Return each value within the phrase that the feature's distribution uses for a reason."""
     before, after = factor.term.phrasing
     return factor.subject + before + value + after
+
+
+def readable_pieces(plan: Plan, scored: Scored) -> dict[str, WordEvidence]:
+    """Return the words of each active feature that is a sum over pieces, by feature name.
+
+    If any feature reads a column as character n-grams, all the features of that column share one result, so
+    that a word is shown once with all of its evidence.
+    """
+    by_column: dict[str, list[_FeaturePieces]] = {}
+    for factor, values in zip(plan.active, scored.values, strict=True):
+        if isinstance(factor.term, SumOfPieces):
+            view = _FeaturePieces(factor, factor.term.pieces(values), factor.term.gathering(values))
+            by_column.setdefault(factor.inputs[0].column, []).append(view)
+    by_feature: dict[str, WordEvidence] = {}
+    for views in by_column.values():
+        if len(views) > 1 and any(view.assignment for view in views):
+            by_feature |= dict.fromkeys((view.factor.name for view in views), _merge_words(views))
+        else:
+            by_feature |= {view.factor.name: _list_words(view) for view in views}
+    return by_feature
+
+
+@dataclass(frozen=True)
+class WordEvidence:
+    """The words of one column as reasons show them, with the evidence of one or more features for each.
+
+    Attributes:
+        row: For each word, the index of the input row that has it. Words are sorted by row and then by name.
+        names: For each word, its text.
+        views: The features whose pieces add to these words.
+        word_indices: For each view, the index here of each of its own words.
+    """
+
+    row: Ints
+    names: pl.Series
+    views: Sequence[_FeaturePieces]
+    word_indices: Sequence[Ints]
+
+    @property
+    def factor(self) -> Factor:
+        """The factor under whose name the words are shown."""
+        return self.views[0].factor
+
+    def margins(self, one: Ints, other: Ints) -> Floats:
+        """Return each word's part in the log-odds of the class `one` against the class `other`.
+
+        Both have a class index for each input row.
+        """
+        return self._sum_by_word([view.factor.piece_margins(view.pieces, one, other) for view in self.views])
+
+    def known(self) -> Bools:
+        """Tell for each word whether the model knows any of its pieces."""
+        return self._sum_by_word([(view.pieces.entry >= 0).astype(np.float64) for view in self.views]) > 0
+
+    def _sum_by_word(self, by_piece: Sequence[Floats]) -> Floats:
+        """Add up an amount for each piece of each view into an amount for each word."""
+        amounts = np.concatenate(
+            [view.sum_by_word(view_amounts) for view, view_amounts in zip(self.views, by_piece, strict=True)]
+        )
+        return np.bincount(np.concatenate(self.word_indices), amounts, len(self.row)).astype(np.float64)
+
+
+class _FeaturePieces(NamedTuple):
+    """One feature's pieces of a column, and their `assignment` to words if they are character n-grams."""
+
+    factor: Factor
+    pieces: Pieces
+    assignment: Gathering | None
+
+    @property
+    def words(self) -> Pieces | Gathering:
+        """What a reader is shown: the words that the pieces were assigned to, or else the pieces."""
+        return self.assignment or self.pieces
+
+    def sum_by_word(self, by_piece: Floats) -> Any:
+        """Turn an amount for each piece into an amount for each of `words`."""
+        return by_piece if self.assignment is None else self.assignment.shares @ by_piece
+
+
+def _list_words(view: _FeaturePieces) -> WordEvidence:
+    """Return the words of one feature."""
+    return WordEvidence(view.words.row, view.words.names, [view], [np.arange(len(view.words.row))])
+
+
+def _merge_words(views: Sequence[_FeaturePieces]) -> WordEvidence:
+    """Return the distinct words of several features of one column."""
+    rows = [view.words.row for view in views]
+    names = pl.concat([view.words.names.alias("") for view in views])
+    row, names, word_index = distinct_by_row(np.concatenate(rows), names, np.arange(len(names)))
+    return WordEvidence(
+        row, names, views, np.split(word_index, np.cumsum([len(view_rows) for view_rows in rows])[:-1])
+    )

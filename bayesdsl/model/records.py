@@ -1,10 +1,11 @@
 """Scoring one record, for which making and reading a table would take nearly all the time.
 
-An `Interpreter` scores the terms whose expression trees it knows: so far, table lookups and parabolas. Other
-features go through the one scoring driver, and so does the whole of a record with a cell that needs a closer
-look. To interpret another node, write a subclass and list it in `_INTERPRETERS`.
+An `_Interpreter` scores the terms whose expression trees it knows, which are table lookups and parabolas,
+straight from the record's Python values. Other features are scored as a table of one row. So is the whole
+record if one of its cells needs parsing or may be invalid. To interpret another node, write a subclass and
+list it in `_INTERPRETERS`.
 
-The law `records_match_batches` holds the two ways together.
+The law `records_match_batches` checks that the two ways agree.
 """
 
 from __future__ import annotations
@@ -38,189 +39,97 @@ from bayesdsl.model.scoring import Job, open_for_scoring, score_jobs, scoring_co
 from bayesdsl.model.training import reader_for
 from bayesdsl.spec.definition import Spec
 
-_NUMBERS = frozenset({float, int, np.float64, np.int64})
+_NUMBER_TYPES = frozenset({float, int, np.float64, np.int64})
 # Two equal values of one of these types are the same level, which is not so of timestamps or decimals.
-_LEVELS = frozenset({str, bool, np.bool_, type(None), *_NUMBERS})
-# For each column: the commonest levels that are found in advance, and other cells that are remembered.
-_KNOWN, _REMEMBERED = 10_000, 4_096
-_LONGEST_REMEMBERED = 200
+_LEVEL_TYPES = frozenset({str, bool, np.bool_, type(None), *_NUMBER_TYPES})
+# For each column, this many of the commonest levels are looked up in advance.
+_PRELOADED_LEVELS = 10_000
+# The lookups of this many other cells are cached for each column, unless their text is over this length.
+_CACHED_CELLS = 4_096
+_MAX_CACHED_LENGTH = 200
 
-
-class NotPlainError(Exception):
-    """Only reading the record as a table can tell what a cell means, or what is wrong with it."""
-
-
-class Cells:
-    """Makes a function for each column of a spec. It takes a cell, and may raise NotPlainError."""
-
-    def __init__(self, spec: Spec, quantities: Mapping[str, Collection[str]]) -> None:
-        """`quantities` says what each numeric column held in training: numbers, dates or times."""
-        self._quantities = quantities
-        settings = spec.data.portable()
-        self._reader = Reader(settings.missing, spec.case_sensitive)
-        self._locale = Locale(settings.decimal, settings.date_order)
-
-    def can_read(self, wanted: Input) -> bool:
-        """Tell whether a column's cells can be read one at a time."""
-        if wanted.derivation is not None:
-            return False
-        if wanted.accepts.kind == "numbers":
-            is_number = "numbers" in self._quantities.get(wanted.column, ["numbers"])
-            return is_number and wanted.accepts.domain in ("any", "positive")
-        return wanted.accepts.kind in ("levels", "flags")
-
-    def number_reader(
-        self, wanted: Input, reach: tuple[float, float] = (-math.inf, math.inf), *, logarithmic: bool = False
-    ) -> Callable[[Any], float]:
-        """It gives the number or its logarithm, which must be within `reach`, and NaN for a missing one."""
-        markers = frozenset(numeric_markers(self._reader.markers + wanted.markers))
-        least = math.ulp(0) if wanted.accepts.domain == "positive" else -limits.NUMBER
-        low, high = map(float, reach)
-
-        def read(cell: Any) -> float:
-            if cell is not None:
-                if type(cell) not in _NUMBERS:
-                    raise NotPlainError
-                if least <= cell <= limits.NUMBER and (number := float(cell)) not in markers:
-                    number = math.log(number) if logarithmic else number
-                    if low <= number <= high:
-                        return number
-                if cell == cell and cell not in markers:
-                    raise NotPlainError
-            if wanted.refuse_missing:
-                raise NotPlainError
-            return math.nan
-
-        return read
-
-    def row_finder(self, index: tree.Index) -> tuple[str, Callable[[Any], int]] | None:
-        """Return the column of an index and a function that evaluates it on a cell, or None if none can."""
-        match index:
-            case tree.BinIndex(tree.InputColumn(column, wanted), edges) if self.can_read(wanted):
-                return column, self._step_finder(wanted, edges)
-            case tree.FlagIndex(wanted, values) if self.can_read(wanted):
-                spellings = list(values or ("false", "true"))
-                return wanted.column, self._level_finder(wanted, spellings, attrgetter("codes"))
-            case tree.LevelIndex(wanted, known, find, frequency) if self.can_read(wanted):
-                commonest = known.levels.gather(np.argsort(-frequency)[:_KNOWN]).to_list()
-                refused = len(known.levels) + 1 if wanted.refuse_unseen else None
-                return wanted.column, self._level_finder(wanted, commonest, find, refused)
-        return None
-
-    def _step_finder(self, wanted: Input, edges: Sequence[float]) -> Callable[[Any], int]:
-        read, missing = self.number_reader(wanted), len(edges) + 1
-
-        def find(cell: Any) -> int:
-            number = read(cell)
-            return missing if math.isnan(number) else bisect_left(edges, number)
-
-        return find
-
-    def _level_finder(
-        self, wanted: Input, expected: list[str], encode: Callable[[Any], Ints], refused: int | None = None
-    ) -> Callable[[Any], int]:
-        """Read each spelling once, as a column is read, and the `expected` ones in advance.
-
-        `encode` turns Values into rows of the table. A cell that lands on the row `refused` is not plain.
-        """
-
-        def rows_of(cells: list[Any]) -> list[int]:
-            rows: list[int] = encode(self._read(wanted, cells)).tolist()
-            if refused in rows:
-                raise NotPlainError
-            return rows
-
-        def read(cell: Any) -> int:
-            return rows_of([cell])[0]
-
-        known: dict[str, int] = {}
-        if expected:
-            with suppress(NotPlainError):
-                known = dict(zip(expected, rows_of(expected), strict=True))
-        remembered = lru_cache(_REMEMBERED, typed=True)(read)
-
-        def find(cell: Any) -> int:
-            if type(cell) is str:
-                if cell in known:
-                    return known[cell]
-                return remembered(cell) if len(cell) <= _LONGEST_REMEMBERED else read(cell)
-            if type(cell) not in _LEVELS:
-                raise NotPlainError
-            return remembered(cell if cell == cell else None)
-
-        return find
-
-    def _read(self, wanted: Input, cells: list[Any]) -> Values:
-        try:
-            batch = Batch({wanted.column: column_of(cells).cells}, range(len(cells)), locale=self._locale)
-            return self._reader.read(wanted, batch)
-        except (DataError, UnicodeError):
-            raise NotPlainError from None
-
+# For each feature, the weighted rows of its table are cached up to this many numbers.
+_CACHED_SCORES = 1 << 14
 
 Record = Mapping[str, Any]
 
-# For each feature, the weighted rows of its table are kept up to this many numbers.
-_KEPT_SCORES = 1 << 14
-
 
 class Prediction(NamedTuple):
-    """`prediction` is None if the model abstains. All is None if no class can produce the record."""
+    """The result of `Model.predict_record`.
+
+    Attributes:
+        prediction: The predicted label. It is None if the model abstains, or no class can produce the record.
+        probabilities: P(class | record), by label. Every value is None if no class can produce the record.
+    """
 
     prediction: Label | None
     probabilities: dict[Label, float | None]
 
 
 class RecordScorer:
-    """Threads may share one."""
+    """Scores one record at a time with a model. Threads may share one."""
 
     def __init__(self, fitted: Fitted) -> None:
         self._fitted, self._plan = fitted, fitted.plan
-        cells = Cells(fitted.spec, quantities_in(fitted.summary.formats))
-        self._interpreters: list[Interpreter] = []
-        others = list(self._plan.active)
-        for kind in _INTERPRETERS:
-            interpreter = kind(cells)
-            left = [factor for factor in others if not interpreter.take(factor)]
-            if len(left) < len(others):
+        cell_readers = _CellReaders(fitted.spec, quantities_in(fitted.summary.formats))
+        self._interpreters: list[_Interpreter] = []
+        remaining = list(self._plan.active)
+        for interpreter_type in _INTERPRETERS:
+            interpreter = interpreter_type(cell_readers)
+            declined = [factor for factor in remaining if not interpreter.accept(factor)]
+            if len(declined) < len(remaining):
                 self._interpreters.append(interpreter)
-            others = left
-        self._others = replace(self._plan, factors=tuple(others)) if others else None
-        self._keys = frozenset(wanted.column for wanted in self._plan.sources)
+            remaining = declined
+        self._uninterpreted = replace(self._plan, factors=tuple(remaining)) if remaining else None
+        self._keys = frozenset(source.column for source in self._plan.sources)
 
     def predict(self, record: Record) -> Prediction:
+        """Return the prediction and the class probabilities of one record."""
         if not isinstance(record, Mapping):
             raise DataError(
                 f"a record is a mapping from column names to values, not a {type(record).__name__}; "
                 "pass a dict, or give a table to predict"
             )
-        joint = self._quickly(record)
+        joint = self._interpret(record)
         if joint is None:
-            joint = self._as_table(self._plan, record)
+            joint = self._score_as_table(self._plan, record)
         posterior, classes = posterior_of(joint[:, None]), self._plan.classes
-        chances, chosen = posterior[:, 0].tolist(), self._plan.predicted(posterior).item()
-        if math.isnan(chances[0]):
+        probabilities, chosen = posterior[:, 0].tolist(), self._plan.predicted(posterior).item()
+        if math.isnan(probabilities[0]):
             return Prediction(None, dict.fromkeys(classes))
-        return Prediction(None if chosen < 0 else classes[chosen], dict(zip(classes, chances, strict=True)))
+        return Prediction(
+            None if chosen < 0 else classes[chosen], dict(zip(classes, probabilities, strict=True))
+        )
 
-    def _quickly(self, record: Record) -> Floats | None:
-        """Joint scores, up to an amount that all classes share; None if there may be something to report."""
+    def _interpret(self, record: Record) -> Floats | None:
+        """Return the joint score of each class, up to an amount that all classes share.
+
+        Return None if the whole record must be scored as a table, because a key is absent, a cell needs a
+        closer look, or no class can produce it.
+        """
         if not self._keys <= record.keys():
             return None
         parts: list[Floats] = []
         try:
             for interpreter in self._interpreters:
-                parts += interpreter.scores(record)
-        except NotPlainError:
+                parts += interpreter.score(record)
+        except _NeedsTableError:
             return None
-        parts.append(self._as_table(self._others, record) if self._others else self._plan.log_prior)
+        parts.append(
+            self._score_as_table(self._uninterpreted, record) if self._uninterpreted else self._plan.log_prior
+        )
         joint: Floats = np.add.reduce(parts)
         return None if joint[joint.argmax()] == -math.inf else joint
 
-    def _as_table(self, plan: Plan, record: Record) -> Floats:
-        """The log-posteriors under some or all of the factors, with every check and warning of `predict`."""
+    def _score_as_table(self, plan: Plan, record: Record) -> Floats:
+        """Return each class's log-posterior under `plan`, with every check and warning that a table gets.
+
+        The plan has all of the model's factors, or only those that no interpreter accepted.
+        """
         table = open_for_scoring(self._fitted, [record])
-        wanted = replace(scoring_columns(self._fitted), required=tuple(own.column for own in plan.sources))
+        wanted = replace(
+            scoring_columns(self._fitted), required=tuple(source.column for source in plan.sources)
+        )
         try:
             (scores,) = score_jobs(
                 [plan],
@@ -230,31 +139,35 @@ class RecordScorer:
                 "log_posterior",
             )
         except AbsentColumnsError as error:
-            raise DataError(_absence(error.columns, record, self._keys)) from None
+            raise DataError(_describe_absent_keys(error.columns, record, self._keys)) from None
         return scores[:, 0]
 
 
-def _absence(absent: Sequence[str], record: Record, read: frozenset[str]) -> str:
-    spare = [str(key) for key in record if key not in read]
-    advice = did_you_mean(absent[0], spare) or "give None for a value that is missing"
+def _describe_absent_keys(absent: Sequence[str], record: Record, needed: frozenset[str]) -> str:
+    """Return the message for a record that lacks some of the `needed` keys, suggesting a misspelt one."""
+    unused = [str(key) for key in record if key not in needed]
+    advice = did_you_mean(absent[0], unused) or "give None for a value that is missing"
     return f"the record has no {'key' if len(absent) == 1 else 'keys'} {listed(absent)}; {advice}"
 
 
-class Interpreter(ABC):
+class _Interpreter(ABC):
     """Scores one record under all of a model's terms whose expression trees have one form."""
 
-    def __init__(self, cells: Cells) -> None:
-        self._cells = cells
+    def __init__(self, cell_readers: _CellReaders) -> None:
+        self._cell_readers = cell_readers
 
     @abstractmethod
-    def take(self, factor: Factor) -> bool:
-        """Take a factor on if its tree has this form and its cells can be read, and tell whether it did."""
+    def accept(self, factor: Factor) -> bool:
+        """Add a factor to those scored here if its tree has this form and its cells can be read.
+
+        Return whether it was added.
+        """
 
     @abstractmethod
-    def scores(self, record: Record) -> list[Floats]:
+    def score(self, record: Record) -> list[Floats]:
         """Return arrays by class that add up to the factors' weighted scores and offsets.
 
-        Raise NotPlainError if the record must be read as a table.
+        Raise _NeedsTableError if the record must be read as a table.
         """
 
 
@@ -266,26 +179,28 @@ class _Axis(NamedTuple):
     stride: int
 
 
-class _TableLookups(Interpreter):
-    """Interprets `TableLookup`. The weighted rows that were used last are kept."""
+class _TableLookups(_Interpreter):
+    """Interprets `TableLookup`, and caches the weighted rows that were used most recently."""
 
-    def __init__(self, cells: Cells) -> None:
-        super().__init__(cells)
+    def __init__(self, cell_readers: _CellReaders) -> None:
+        super().__init__(cell_readers)
         self._tables: list[tuple[list[_Axis], Callable[[int], Floats]]] = []
 
-    def take(self, factor: Factor) -> bool:
+    def accept(self, factor: Factor) -> bool:
         match factor.expression:
             case tree.TableLookup(indices, sizes, table), tree.IndexBelow(index, limit) if (
                 index is indices[0]
             ):
-                finders = [finder for node in indices if (finder := self._cells.row_finder(node))]
+                finders = [
+                    finder for node in indices if (finder := self._cell_readers.make_index_finder(node))
+                ]
             case _:
                 return False
         if len(finders) < len(indices):
             return False
         axes = [_Axis(*finder, math.prod(sizes[position + 1 :])) for position, finder in enumerate(finders)]
 
-        @lru_cache(max(16, _KEPT_SCORES // table.shape[1]))
+        @lru_cache(max(16, _CACHED_SCORES // table.shape[1]))
         def weighted_row(row: int) -> Floats:
             scores: Floats = factor.weight * table.take(np.array([row]), axis=0)[0]
             has_evidence = row // axes[0].stride < limit
@@ -294,7 +209,7 @@ class _TableLookups(Interpreter):
         self._tables.append((axes, weighted_row))
         return True
 
-    def scores(self, record: Record) -> list[Floats]:
+    def score(self, record: Record) -> list[Floats]:
         parts = []
         for axes, weighted_row in self._tables:
             row = 0
@@ -304,26 +219,29 @@ class _TableLookups(Interpreter):
         return parts
 
 
-class _Parabolas(Interpreter):
+class _Parabolas(_Interpreter):
     """Interprets a `Parabola` in a column or in its logarithm, for all such terms in one NumPy expression.
 
     It adds up  weight × (peak - ((x - centre) × scale)²) + offsets  over the numbers that are present.
     """
 
-    def __init__(self, cells: Cells) -> None:
-        super().__init__(cells)
+    def __init__(self, cell_readers: _CellReaders) -> None:
+        super().__init__(cell_readers)
         self._readers: list[tuple[str, Callable[[Any], float]]] = []
         # The peak, centre and scale of each term, with its weight and offsets worked in.
         self._weighted: list[tuple[Floats, Floats, Floats]] = []
 
-    def take(self, factor: Factor) -> bool:
+    def accept(self, factor: Factor) -> bool:
         match factor.expression.scores:
             case tree.IfPresent(
                 tree.InputColumn(column, wanted) as number,
                 tree.Parabola(tree.Clip(x, low, high), peak, centre, scale),
-            ) if x in (number, Applied("ln", number)) and self._cells.can_read(wanted):
+            ) if x in (number, Applied("ln", number)) and self._cell_readers.can_read(wanted):
                 self._readers.append(
-                    (column, self._cells.number_reader(wanted, (low, high), logarithmic=x != number))
+                    (
+                        column,
+                        self._cell_readers.make_number_reader(wanted, (low, high), logarithmic=x != number),
+                    )
                 )
                 offsets = 0.0 if factor.offsets is None else factor.offsets
                 self._weighted.append(
@@ -337,14 +255,147 @@ class _Parabolas(Interpreter):
         """The peaks, centres and scales, each as terms by classes."""
         return tuple(map(np.array, zip(*self._weighted, strict=True)))
 
-    def scores(self, record: Record) -> list[Floats]:
+    def score(self, record: Record) -> list[Floats]:
         peak, centre, scale = self._stacked
         numbers = [read(record[column]) for column, read in self._readers]
         z = (np.array(numbers)[:, None] - centre) * scale
-        logs = peak - z * z
+        term_scores = peak - z * z
         if math.isnan(sum(numbers)):
-            logs[np.isnan(logs)] = 0.0
-        return [np.add.reduce(logs)]
+            term_scores[np.isnan(term_scores)] = 0.0
+        return [np.add.reduce(term_scores)]
 
 
-_INTERPRETERS: Sequence[type[Interpreter]] = (_TableLookups, _Parabolas)
+_INTERPRETERS: Sequence[type[_Interpreter]] = (_TableLookups, _Parabolas)
+
+
+class _NeedsTableError(Exception):
+    """Only reading the record as a table can tell what a cell means, or what is wrong with it."""
+
+
+class _CellReaders:
+    """Makes, for each column of a spec, a function that reads one cell and may raise _NeedsTableError."""
+
+    def __init__(self, spec: Spec, quantities: Mapping[str, Collection[str]]) -> None:
+        """Prepare to read a spec's columns.
+
+        `quantities` says what each numeric column held in training: numbers, dates or times.
+        """
+        self._quantities = quantities
+        settings = spec.data.portable()
+        self._reader = Reader(settings.missing, spec.case_sensitive)
+        self._locale = Locale(settings.decimal, settings.date_order)
+
+    def can_read(self, column_input: Input) -> bool:
+        """Tell whether a column's cells can be read one at a time."""
+        if column_input.derivation is not None:
+            return False
+        if column_input.accepts.kind == "numbers":
+            is_number = "numbers" in self._quantities.get(column_input.column, ["numbers"])
+            return is_number and column_input.accepts.domain in ("any", "positive")
+        return column_input.accepts.kind in ("levels", "flags")
+
+    def make_number_reader(
+        self,
+        column_input: Input,
+        bounds: tuple[float, float] = (-math.inf, math.inf),
+        *,
+        logarithmic: bool = False,
+    ) -> Callable[[Any], float]:
+        """Return a function from a cell to its number or that number's logarithm, or to NaN if it is missing.
+
+        The function raises _NeedsTableError for any other cell, and for a result outside `bounds`.
+        """
+        markers = frozenset(numeric_markers(self._reader.markers + column_input.markers))
+        least = math.ulp(0) if column_input.accepts.domain == "positive" else -limits.NUMBER
+        low, high = map(float, bounds)
+
+        def read(cell: Any) -> float:
+            if cell is not None:
+                if type(cell) not in _NUMBER_TYPES:
+                    raise _NeedsTableError
+                if least <= cell <= limits.NUMBER and (number := float(cell)) not in markers:
+                    number = math.log(number) if logarithmic else number
+                    if low <= number <= high:
+                        return number
+                # Only NaN differs from itself, and it is a missing value.
+                if cell == cell and cell not in markers:
+                    raise _NeedsTableError
+            if column_input.refuse_missing:
+                raise _NeedsTableError
+            return math.nan
+
+        return read
+
+    def make_index_finder(self, index: tree.Index) -> tuple[str, Callable[[Any], int]] | None:
+        """Return the column of an index and a function that evaluates it on a cell, or None if none can."""
+        match index:
+            case tree.BinIndex(tree.InputColumn(column, wanted), edges) if self.can_read(wanted):
+                return column, self._make_bin_finder(wanted, edges)
+            case tree.FlagIndex(wanted, values) if self.can_read(wanted):
+                spellings = list(values or ("false", "true"))
+                return wanted.column, self._make_level_finder(wanted, spellings, attrgetter("codes"))
+            case tree.LevelIndex(wanted, known, find, frequency) if self.can_read(wanted):
+                commonest = known.levels.gather(np.argsort(-frequency)[:_PRELOADED_LEVELS]).to_list()
+                refused = len(known.levels) + 1 if wanted.refuse_unseen else None
+                return wanted.column, self._make_level_finder(wanted, commonest, find, refused)
+        return None
+
+    def _make_bin_finder(self, column_input: Input, edges: Sequence[float]) -> Callable[[Any], int]:
+        """Return a function from a cell to the index of its bin. Missing values follow the last bin."""
+        read, missing_bin = self.make_number_reader(column_input), len(edges) + 1
+
+        def find(cell: Any) -> int:
+            number = read(cell)
+            return missing_bin if math.isnan(number) else bisect_left(edges, number)
+
+        return find
+
+    def _make_level_finder(
+        self,
+        column_input: Input,
+        expected: list[str],
+        encode: Callable[[Any], Ints],
+        refused: int | None = None,
+    ) -> Callable[[Any], int]:
+        """Return a function from a cell to its level's row in the lookup table.
+
+        Each spelling is read as a column would be and then cached, and the `expected` ones are read in
+        advance. `encode` turns Values into rows of the table. A cell that lands on the row `refused` raises
+        _NeedsTableError.
+        """
+
+        def find_rows(cells: list[Any]) -> list[int]:
+            rows: list[int] = encode(self._read_as_column(column_input, cells)).tolist()
+            if refused in rows:
+                raise _NeedsTableError
+            return rows
+
+        def read(cell: Any) -> int:
+            return find_rows([cell])[0]
+
+        known: dict[str, int] = {}
+        if expected:
+            with suppress(_NeedsTableError):
+                known = dict(zip(expected, find_rows(expected), strict=True))
+        read_cached = lru_cache(_CACHED_CELLS, typed=True)(read)
+
+        def find(cell: Any) -> int:
+            if type(cell) is str:
+                if cell in known:
+                    return known[cell]
+                return read_cached(cell) if len(cell) <= _MAX_CACHED_LENGTH else read(cell)
+            if type(cell) not in _LEVEL_TYPES:
+                raise _NeedsTableError
+            return read_cached(cell if cell == cell else None)
+
+        return find
+
+    def _read_as_column(self, column_input: Input, cells: list[Any]) -> Values:
+        """Read some cells as a column of a table, and raise _NeedsTableError if any is invalid."""
+        try:
+            batch = Batch(
+                {column_input.column: column_of(cells).cells}, range(len(cells)), locale=self._locale
+            )
+            return self._reader.read(column_input, batch)
+        except (DataError, UnicodeError):
+            raise _NeedsTableError from None

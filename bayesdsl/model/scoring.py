@@ -1,4 +1,9 @@
-"""Scoring a table one batch at a time, and warning of inputs that have plainly broken since training."""
+"""Scoring a table one batch at a time, and warning of inputs that have plainly broken since training.
+
+`score_table` scores with one model, and `score_jobs` with several at once, as cross-validation does. For each
+batch, every feature's columns are read, its term encodes them, and the plan's kernel adds the terms. Cheap
+counts of unseen, missing and out-of-range values are kept on the way, and become warnings at the end.
+"""
 
 from __future__ import annotations
 
@@ -24,187 +29,56 @@ from bayesdsl.io.sources import Table, TableLike, open_table
 from bayesdsl.io.table import BATCH_ROWS, Batch, Wanted, invalid_values, lists_among
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.plan import Factor, Output, Plan
-from bayesdsl.model.training import counting_invalid_values, numeric_columns_of, reader_for
+from bayesdsl.model.training import counting_invalid_values, find_numeric_columns, reader_for
 
-# Fewer rows than this, in training or in a batch, show nothing.
-_LEAST_ROWS = 20
+Result = TypeVar("Result")
+AnyJob = TypeVar("AnyJob", bound="Job")
+
+# The most scores, rows times classes, that one batch may have.
+_MAX_BATCH_SCORES = 1 << 22
+# The significant digits with which a derived number is shown.
+_DIGITS_SHOWN = 7
+
+# With fewer rows than this, in training or in a batch, missing and far values are not counted.
+_MIN_CHECKED_ROWS = 20
+# The shares of the rows that warnings call "nearly every" and "most".
 _NEARLY_ALL, _MOST = 0.9, 0.5
 # A number is far outside the training range once it is this share of the range's width beyond it,
 # or this share below a positive minimum, as it is in larger units.
-_FAR = 0.5
-# Training kept only how many words a text had. With so many in a row, it nearly always had some.
-_USUAL_PIECES = 3
-# A column of numbers is looked at whole only if one of so many, evenly spaced, is amiss.
-_PROBES = 12
-_MOST_WARNINGS = 5
-
-
-@dataclass(frozen=True)
-class Strangeness:
-    """Counts by column, over the `rows` of batches that were large enough. They add up."""
-
-    rows: int = 0
-    missing: Counter[str] = field(default_factory=Counter)
-    far: Counter[str] = field(default_factory=Counter)
-    ranges: dict[str, Observed] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], rows: int) -> Strangeness:
-        if min(rows, plan.trained) < _LEAST_ROWS:
-            return _NOTHING
-        found = cls(rows)
-        for factor, read, own in zip(plan.active, values, encoded, strict=True):
-            found._look_at(factor, read, own, plan.trained)
-        return found
-
-    def _look_at(self, factor: Factor, values: Values, encoded: Any, trained: float) -> None:
-        term = factor.term
-        if isinstance(term, SumOfPieces) and len(factor.observed) > 1:
-            # Of columns that are counted together, training kept neither their ranges nor their gaps.
-            return
-        usual = trained * (_USUAL_PIECES if isinstance(term, SumOfPieces) else _NEARLY_ALL)
-        for wanted, part, observed in zip(factor.inputs, values.parts(), factor.observed, strict=True):
-            if (numbers := part.as_numbers()) is not None:
-                if not self._amiss(wanted.column, numbers, observed):
-                    continue
-                missing = part.missing()
-            elif part is values and isinstance(term, Discrete):
-                missing = term.absent(values, encoded)
-            else:
-                missing = part.missing()
-            if (count := np.count_nonzero(missing)) and observed.count.sum() >= usual:
-                self.missing[wanted.column] = int(count)
-
-    def _amiss(self, column: str, numbers: Floats, observed: Observed) -> bool:
-        """Whether any of a few numbers is missing or far. If so, those that are far are counted."""
-        low, high = _near(observed)
-        for number in numbers[:: max(1, len(numbers) // _PROBES)].tolist():
-            if not low <= number <= high:
-                break
-        else:
-            return False
-        if far := np.count_nonzero((numbers < low) | (numbers > high)):
-            self.far[column], self.ranges[column] = int(far), observed
-        return True
-
-    def __add__(self, other: Strangeness) -> Strangeness:
-        if not other.rows:
-            return self
-        return Strangeness(
-            self.rows + other.rows,
-            self.missing + other.missing,
-            self.far + other.far,
-            self.ranges | other.ranges,
-        )
-
-    def warnings(self) -> Iterator[str]:
-        advice = "`bayesdsl drift` shows what has changed"
-        if blank := [name for name, count in self.missing.items() if count >= _NEARLY_ALL * self.rows]:
-            yield (
-                f"{listed(blank)} {'is' if len(blank) == 1 else 'are'} missing in nearly every row, "
-                f"but training nearly always had a value; {advice}"
-            )
-        far = [name for name, count in self.far.items() if count > _MOST * (self.rows - self.missing[name])]
-        for name in far[:_MOST_WARNINGS]:
-            observed = self.ranges[name]
-            low, high = map(day if observed.dates else figure, observed.span or ())
-            yield (
-                f"most values of {quoted(name)} are far outside the training range, {low} to {high}, "
-                f"so these predictions are suspect; {advice}"
-            )
-
-
-def _near(observed: Observed) -> tuple[float, float]:
-    """The numbers that are not far outside the training range."""
-    if observed.span is None or observed.assumed or observed.span[0] == observed.span[1]:
-        return -np.inf, np.inf
-    low, high = observed.span
-    margin = _FAR * (high - low)
-    return low - (min(margin, _FAR * low) if low > 0 else margin), high + margin
-
-
-_NOTHING = Strangeness()
-
+_FAR_MARGIN = 0.5
+# Of a text, training kept only the count of words. With this many per row, it was nearly always present.
+_USUAL_WORDS_PER_ROW = 3
+# A column of numbers is checked in full only if one of this many, evenly spaced, is missing or far.
+_PROBE_COUNT = 12
+_MAX_RANGE_WARNINGS = 5
 
 # A column is worth a warning when this many of its values, and this share, were never seen.
 _MANY_UNSEEN, _MANY_UNSEEN_SHARE = 5, 0.25
 
 
 @dataclass(frozen=True)
-class Noticed:
-    """Counts over some scored rows, which add up over batches."""
-
-    rows: int = 0
-    impossible: int = 0
-    unseen: Counter[str] = field(default_factory=Counter)
-    strange: Strangeness = field(default_factory=Strangeness)
-
-    @classmethod
-    def of(cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], scores: Floats) -> Noticed:
-        unseen: Counter[str] = Counter()
-        for factor, read, own in zip(plan.active, values, encoded, strict=True):
-            found = factor.term.unseen(read, own) if isinstance(factor.term, Discrete) else None
-            if found is not None and (count := np.count_nonzero(found)):
-                unseen[factor.name] = int(count)
-        return cls(
-            scores.shape[1],
-            _impossible(scores),
-            unseen,
-            Strangeness.of(plan, values, encoded, scores.shape[1]),
-        )
-
-    def __add__(self, other: Noticed) -> Noticed:
-        return Noticed(
-            self.rows + other.rows,
-            self.impossible + other.impossible,
-            self.unseen + other.unseen,
-            self.strange + other.strange,
-        )
-
-    def warnings(self) -> Iterator[str]:
-        if self.impossible:
-            yield (
-                f"no class can produce {counted(self.impossible, 'row')}, "
-                "so their results are null; use smoothing above 0"
-            )
-        yield from self.strange.warnings()
-        for name, count in self.unseen.items():
-            if count >= max(_MANY_UNSEEN, _MANY_UNSEEN_SHARE * self.rows):
-                yield (
-                    f"{count:,} of {self.rows:,} values of {quoted(name)} are "
-                    "unseen in training and add nothing; is it the same column?"
-                )
-
-
-def _impossible(scores: Floats) -> int:
-    """An impossible row has posteriors of NaN, or joint scores that are all ln 0."""
-    possible = np.isfinite(scores[0])
-    if possible.all():
-        return 0
-    return int(np.count_nonzero(~np.isfinite(scores[:, ~possible]).any(axis=0)))
-
-
-Result = TypeVar("Result")
-
-# Rows times classes in one batch of scores.
-_BATCH_SCORES = 1 << 22
-_DIGITS_SHOWN = 7
-
-
-@dataclass(frozen=True)
 class Job:
-    """A batch to score. Several plans need `shares`, which list the rows that each of them scores."""
+    """A batch to score.
+
+    Attributes:
+        batch: The rows.
+        shares: For each plan, the indices of the rows that it scores. None means that one plan scores all.
+    """
 
     batch: Batch
     shares: Sequence[Ints] | None = None
 
 
-AnyJob = TypeVar("AnyJob", bound=Job)
-
-
 @dataclass(frozen=True)
 class Scored:
-    """What one plan's active factors read and encoded from a batch, and the scores by class and row."""
+    """The result of scoring a batch with one plan.
+
+    Attributes:
+        batch: The whole batch, even if the plan scored only some of its rows.
+        values: What each active factor read from the scored rows.
+        encoded: Those values, as each factor's term encoded them.
+        scores: The scores, of shape (classes, rows).
+    """
 
     batch: Batch
     values: Sequence[Values]
@@ -212,84 +86,16 @@ class Scored:
     scores: Floats
 
     def in_words(self, factor: Factor, rows: Ints | None = None) -> pl.Series:
-        """A factor's values for a reader, in all rows of the batch or in some."""
-        cells = [self._cells(wanted) for wanted in factor.inputs]
+        """Return a factor's values as text for people to read, in the given `rows` or else in all rows."""
+        cells = [self._read_cells(factor_input) for factor_input in factor.inputs]
         return factor.term.in_words(cells if rows is None else [column.gather(rows) for column in cells])
 
-    def _cells(self, wanted: Input) -> pl.Series:
-        cells = self.batch.holding(wanted).columns[wanted.column]
-        if wanted.derivation is None:
+    def _read_cells(self, factor_input: Input) -> pl.Series:
+        """Return an input's cells as the table has them. Derived numbers that are not whole are rounded."""
+        cells = self.batch.holding(factor_input).columns[factor_input.column]
+        if factor_input.derivation is None:
             return cells
         return cells.zip_with(cells == cells.floor(), cells.round_sig_figs(_DIGITS_SHOWN))
-
-
-def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
-    return replace(open_table(data, fitted.spec.data.portable()), trained=fitted.summary.formats)
-
-
-def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:
-    sources = fitted.plan.sources
-    columns = (*(wanted.column for wanted in sources), *also)
-    return Wanted(
-        columns,
-        target=fitted.spec.target,
-        lists=lists_among(sources),
-        numeric=numeric_columns_of(fitted.spec),
-    )
-
-
-def batch_rows(classes: int) -> int:
-    return min(BATCH_ROWS, _BATCH_SCORES // classes)
-
-
-def pieces_for(plan: Plan, batches: Iterable[Batch]) -> Iterator[Batch]:
-    texts = text_columns(plan.inputs)
-    for batch in batches:
-        yield from batch.pieces(batch_rows(len(plan.classes)), texts)
-
-
-def score(plans: Sequence[Plan], reader: Reader, job: Job, output: Output) -> list[Scored]:
-    """Read a batch once, then encode and score it with each of the plans, which are all of one spec."""
-    by_factor = [_encoded(alike, reader, job) for alike in zip(*(plan.active for plan in plans), strict=True)]
-    results = []
-    for at, plan in enumerate(plans):
-        values, encoded = [own[at].values for own in by_factor], [own[at].encoded for own in by_factor]
-        rows = len(job.batch) if job.shares is None else len(job.shares[at])
-        results.append(Scored(job.batch, values, encoded, plan.kernel.score(encoded, rows, output)))
-    return results
-
-
-def score_jobs(
-    plans: Sequence[Plan],
-    reader: Reader,
-    jobs: Callable[[str], Iterable[AnyJob]],
-    finish: Callable[[AnyJob, list[Scored]], Result],
-    output: Output = "posterior",
-) -> Iterator[Result]:
-    """`finish` of each job, in order. Warnings about the whole table follow the last.
-
-    `jobs` is told what is being done. It is called again if there are invalid values to count.
-    """
-
-    def work(job: AnyJob) -> tuple[Result, list[Noticed]]:
-        results = score(plans, reader, job, output)
-        noticed = [
-            Noticed.of(plan, own.values, own.encoded, own.scores)
-            for plan, own in zip(plans, results, strict=True)
-        ]
-        return finish(job, results), noticed
-
-    def checks(job: AnyJob) -> Iterator[Callable[[], object]]:
-        for alike in zip(*(plan.active for plan in plans), strict=True):
-            yield partial(_encoded, alike, reader, job)
-
-    total = Noticed()
-    with counting_invalid_values(lambda: jobs("Checking"), checks):
-        for result, noticed in in_order(work, jobs("Scoring")):
-            total = sum(noticed, total)
-            yield result
-    for message in total.warnings():
-        warn(message)
 
 
 def score_table(
@@ -299,62 +105,321 @@ def score_table(
     output: Output = "posterior",
     wanted: Wanted | None = None,
 ) -> Iterator[Result]:
-    """`score_jobs` for one model and every row of a table."""
+    """Score every row of a table with one model, and yield `finish(scored)` for each batch in order.
 
-    def jobs(doing: str) -> Iterator[Job]:
+    `wanted` is the columns to read, which by default are only those that the model needs.
+    """
+
+    def iter_jobs(doing: str) -> Iterator[Job]:
         return map(Job, pieces_for(fitted.plan, table.batches(wanted or scoring_columns(fitted), doing)))
 
     reader = reader_for(fitted.spec, table)
-    return score_jobs([fitted.plan], reader, jobs, lambda _, results: finish(results[0]), output)
+    return score_jobs([fitted.plan], reader, iter_jobs, lambda _, results: finish(results[0]), output)
+
+
+def score_jobs(
+    plans: Sequence[Plan],
+    reader: Reader,
+    jobs: Callable[[str], Iterable[AnyJob]],
+    finish: Callable[[AnyJob, list[Scored]], Result],
+    output: Output = "posterior",
+) -> Iterator[Result]:
+    """Score each job with the plans, and yield `finish(job, results)` for each in order.
+
+    Warnings about the whole table are issued after the last. `jobs` takes a label for the progress display
+    and returns the jobs. It is called a second time if there are invalid values to count.
+    """
+
+    def score_job(job: AnyJob) -> tuple[Result, list[_Diagnostics]]:
+        results = score(plans, reader, job, output)
+        diagnostics = [
+            _Diagnostics.from_batch(plan, scored.values, scored.encoded, scored.scores)
+            for plan, scored in zip(plans, results, strict=True)
+        ]
+        return finish(job, results), diagnostics
+
+    def iter_checks(job: AnyJob) -> Iterator[Callable[[], object]]:
+        for factors in zip(*(plan.active for plan in plans), strict=True):
+            yield partial(_encode_feature, factors, reader, job)
+
+    total = _Diagnostics()
+    with counting_invalid_values(lambda: jobs("Checking"), iter_checks):
+        for result, diagnostics in in_order(score_job, jobs("Scoring")):
+            total = sum(diagnostics, total)
+            yield result
+    for message in total.iter_warnings():
+        warn(message)
+
+
+def score(plans: Sequence[Plan], reader: Reader, job: Job, output: Output) -> list[Scored]:
+    """Read a batch once, then encode and score it with each of the plans, which are all of one spec."""
+    by_factor = [
+        _encode_feature(factors, reader, job)
+        for factors in zip(*(plan.active for plan in plans), strict=True)
+    ]
+    results = []
+    for plan_index, plan in enumerate(plans):
+        values = [by_plan[plan_index].values for by_plan in by_factor]
+        encoded = [by_plan[plan_index].encoded for by_plan in by_factor]
+        rows = len(job.batch) if job.shares is None else len(job.shares[plan_index])
+        results.append(Scored(job.batch, values, encoded, plan.kernel.score(encoded, rows, output)))
+    return results
 
 
 class _Encoded(NamedTuple):
+    """The values that a factor read, and the same values as its term encoded them."""
+
     values: Values
     encoded: Any
 
 
-def _encoded(alike: Sequence[Factor], reader: Reader, job: Job) -> list[_Encoded]:
-    """One feature's values, as the factor of each plan encodes its share of them."""
-    inputs = alike[0].inputs
+def _encode_feature(factors: Sequence[Factor], reader: Reader, job: Job) -> list[_Encoded]:
+    """Read one feature's values once, and encode each plan's rows with that plan's factor.
+
+    `factors` has the feature's factor in each plan. An unseen level raises an error if the spec says so.
+    """
+    inputs = factors[0].inputs
     values = reader.values(inputs, job.batch)
     if job.shares is None:
-        results = [_Encoded(values, alike[0].term.encode(values))]
+        results = [_Encoded(values, factors[0].term.encode(values))]
     else:
         if len(job.shares) > 1:
-            values = values.shared([wanted.reading for wanted in inputs])
-        parts = zip(alike, map(values.take, job.shares), strict=True)
+            values = values.shared([factor_input.reading for factor_input in inputs])
+        parts = zip(factors, map(values.take, job.shares), strict=True)
         results = [_Encoded(part, factor.term.encode(part)) for factor, part in parts]
-    for column, wanted in enumerate(inputs):
-        if not wanted.refuse_unseen:
+    for column, factor_input in enumerate(inputs):
+        if not factor_input.refuse_unseen:
             continue
         unseen = np.zeros(len(job.batch), bool)
-        for at, (factor, result) in enumerate(zip(alike, results, strict=True)):
+        for plan_index, (factor, result) in enumerate(zip(factors, results, strict=True)):
             term = factor.term
-            if isinstance(term, Discrete) and (found := term.unseen_in(column, *result)) is not None:
-                unseen[slice(None) if job.shares is None else job.shares[at]] = found
+            if isinstance(term, Discrete) and (is_unseen := term.unseen_in(column, *result)) is not None:
+                unseen[slice(None) if job.shares is None else job.shares[plan_index]] = is_unseen
         if unseen.any():
             fault = Unreadable(unseen, "which is an unseen level", UNSEEN_ADVICE)
-            raise invalid_values(job.batch.holding(wanted), wanted.column, fault)
+            raise invalid_values(job.batch.holding(factor_input), factor_input.column, fault)
     return results
 
 
-def score_frame(scores: Floats, names: Sequence[str]) -> pl.DataFrame:
-    """A column for each class, null where a row is impossible."""
-    gaps = bool(np.isnan(scores[0]).any())
-    return pl.DataFrame(
-        [pl.Series(name, row, nan_to_null=gaps) for name, row in zip(names, scores, strict=True)]
+def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
+    """Open a table with the model's data settings, and with the number and date formats of its training."""
+    return replace(open_table(data, fitted.spec.data.portable()), trained=fitted.summary.formats)
+
+
+def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:
+    """Return the columns that scoring reads: those of the active factors, and the ones named in `also`."""
+    sources = fitted.plan.sources
+    columns = (*(source.column for source in sources), *also)
+    return Wanted(
+        columns,
+        target=fitted.spec.target,
+        lists=lists_among(sources),
+        numeric=find_numeric_columns(fitted.spec),
     )
 
 
-def label_series(fitted: Fitted, choice: Ints, name: str) -> pl.Series:
-    """The labels of chosen classes, null for -1."""
-    return (
-        fitted.classes.series()
-        .extend_constant(None, 1)
-        .gather(choice % (len(fitted.classes) + 1))
-        .alias(name)
-    )
+def batch_rows(classes: int) -> int:
+    """Return the most rows to score at once for this number of classes."""
+    return min(BATCH_ROWS, _MAX_BATCH_SCORES // classes)
+
+
+def pieces_for(plan: Plan, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Split batches into ones that are small enough for the plan to score."""
+    texts = text_columns(plan.inputs)
+    for batch in batches:
+        yield from batch.pieces(batch_rows(len(plan.classes)), texts)
 
 
 def predictions(fitted: Fitted, posterior: Floats, name: str = "prediction") -> pl.Series:
-    return label_series(fitted, fitted.plan.predicted(posterior), name)
+    """Return each row's predicted label, or null if the row is impossible or the model abstains."""
+    return _gather_labels(fitted, fitted.plan.predicted(posterior), name)
+
+
+def _gather_labels(fitted: Fitted, choice: Ints, name: str) -> pl.Series:
+    """Return the label of each chosen class index, or null for -1."""
+    labels_then_null = fitted.classes.series().extend_constant(None, 1)
+    return labels_then_null.gather(choice % (len(fitted.classes) + 1)).alias(name)
+
+
+def tabulate_scores(scores: Floats, names: Sequence[str]) -> pl.DataFrame:
+    """Return (classes, rows) scores as a frame with a column for each class, and null in place of NaN."""
+    has_impossible = bool(np.isnan(scores[0]).any())
+    return pl.DataFrame(
+        [
+            pl.Series(name, class_scores, nan_to_null=has_impossible)
+            for name, class_scores in zip(names, scores, strict=True)
+        ]
+    )
+
+
+@dataclass(frozen=True)
+class _InputAnomalies:
+    """Counts of missing and out-of-range values, which add up over batches.
+
+    Attributes:
+        rows: The number of rows in the batches that were large enough to check.
+        missing: The missing values in each column that training nearly always had a value for.
+        far: The numbers in each column that are far outside its training range.
+        ranges: What training saw of each column in `far`.
+    """
+
+    rows: int = 0
+    missing: Counter[str] = field(default_factory=Counter)
+    far: Counter[str] = field(default_factory=Counter)
+    ranges: dict[str, Observed] = field(default_factory=dict)
+
+    @classmethod
+    def from_batch(
+        cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], rows: int
+    ) -> _InputAnomalies:
+        """Count the anomalies in one batch, given what each active factor read and encoded."""
+        if min(rows, plan.trained) < _MIN_CHECKED_ROWS:
+            return _NO_ANOMALIES
+        counts = cls(rows)
+        for factor, factor_values, factor_encoded in zip(plan.active, values, encoded, strict=True):
+            counts._count_factor(factor, factor_values, factor_encoded, plan.trained)
+        return counts
+
+    def _count_factor(self, factor: Factor, values: Values, encoded: Any, training_weight: float) -> None:
+        """Record the missing and far values in the columns of one factor."""
+        term = factor.term
+        if isinstance(term, SumOfPieces) and len(factor.observed) > 1:
+            # Of columns that are counted together, training kept neither their ranges nor their gaps.
+            return
+        usual_count = training_weight * (
+            _USUAL_WORDS_PER_ROW if isinstance(term, SumOfPieces) else _NEARLY_ALL
+        )
+        for factor_input, part, observed in zip(factor.inputs, values.parts(), factor.observed, strict=True):
+            if (numbers := part.as_numbers()) is not None:
+                if not self._probe_numbers(factor_input.column, numbers, observed):
+                    continue
+                missing = part.missing()
+            elif part is values and isinstance(term, Discrete):
+                missing = term.absent(values, encoded)
+            else:
+                missing = part.missing()
+            if (count := np.count_nonzero(missing)) and observed.count.sum() >= usual_count:
+                self.missing[factor_input.column] = int(count)
+
+    def _probe_numbers(self, column: str, numbers: Floats, observed: Observed) -> bool:
+        """Tell whether any of a few sampled numbers is missing or far. If so, record all the far ones."""
+        low, high = _find_plausible_range(observed)
+        for number in numbers[:: max(1, len(numbers) // _PROBE_COUNT)].tolist():
+            if not low <= number <= high:
+                break
+        else:
+            return False
+        if far := np.count_nonzero((numbers < low) | (numbers > high)):
+            self.far[column], self.ranges[column] = int(far), observed
+        return True
+
+    def __add__(self, other: _InputAnomalies) -> _InputAnomalies:
+        if not other.rows:
+            return self
+        return _InputAnomalies(
+            self.rows + other.rows,
+            self.missing + other.missing,
+            self.far + other.far,
+            self.ranges | other.ranges,
+        )
+
+    def iter_warnings(self) -> Iterator[str]:
+        """Yield a warning for the columns that are nearly all missing, and for each that is mostly far."""
+        advice = "`bayesdsl drift` shows what has changed"
+        if blank := [name for name, count in self.missing.items() if count >= _NEARLY_ALL * self.rows]:
+            yield (
+                f"{listed(blank)} {'is' if len(blank) == 1 else 'are'} missing in nearly every row, "
+                f"but training nearly always had a value; {advice}"
+            )
+        far = [name for name, count in self.far.items() if count > _MOST * (self.rows - self.missing[name])]
+        for name in far[:_MAX_RANGE_WARNINGS]:
+            observed = self.ranges[name]
+            low, high = map(day if observed.dates else figure, observed.span or ())
+            yield (
+                f"most values of {quoted(name)} are far outside the training range, {low} to {high}, "
+                f"so these predictions are suspect; {advice}"
+            )
+
+
+_NO_ANOMALIES = _InputAnomalies()
+
+
+def _find_plausible_range(observed: Observed) -> tuple[float, float]:
+    """Return the bounds beyond which a number is far outside the training range.
+
+    They are infinite if training kept no range, or saw only one value.
+    """
+    if observed.span is None or observed.assumed or observed.span[0] == observed.span[1]:
+        return -np.inf, np.inf
+    low, high = observed.span
+    margin = _FAR_MARGIN * (high - low)
+    return low - (min(margin, _FAR_MARGIN * low) if low > 0 else margin), high + margin
+
+
+@dataclass(frozen=True)
+class _Diagnostics:
+    """The counts from which the warnings about a scored table are made. They add up over batches.
+
+    Attributes:
+        rows: The number of rows that were scored.
+        impossible: The number of rows that no class can produce.
+        unseen: For each feature, the number of values that training never saw.
+        anomalies: The missing and out-of-range values.
+    """
+
+    rows: int = 0
+    impossible: int = 0
+    unseen: Counter[str] = field(default_factory=Counter)
+    anomalies: _InputAnomalies = field(default_factory=_InputAnomalies)
+
+    @classmethod
+    def from_batch(
+        cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], scores: Floats
+    ) -> _Diagnostics:
+        """Count one batch, given what each active factor read and encoded, and the (classes, rows) scores."""
+        unseen: Counter[str] = Counter()
+        for factor, factor_values, factor_encoded in zip(plan.active, values, encoded, strict=True):
+            is_unseen = (
+                factor.term.unseen(factor_values, factor_encoded)
+                if isinstance(factor.term, Discrete)
+                else None
+            )
+            if is_unseen is not None and (count := np.count_nonzero(is_unseen)):
+                unseen[factor.name] = int(count)
+        return cls(
+            scores.shape[1],
+            _count_impossible(scores),
+            unseen,
+            _InputAnomalies.from_batch(plan, values, encoded, scores.shape[1]),
+        )
+
+    def __add__(self, other: _Diagnostics) -> _Diagnostics:
+        return _Diagnostics(
+            self.rows + other.rows,
+            self.impossible + other.impossible,
+            self.unseen + other.unseen,
+            self.anomalies + other.anomalies,
+        )
+
+    def iter_warnings(self) -> Iterator[str]:
+        """Yield the warnings that these counts call for."""
+        if self.impossible:
+            yield (
+                f"no class can produce {counted(self.impossible, 'row')}, "
+                "so their results are null; use smoothing above 0"
+            )
+        yield from self.anomalies.iter_warnings()
+        for name, count in self.unseen.items():
+            if count >= max(_MANY_UNSEEN, _MANY_UNSEEN_SHARE * self.rows):
+                yield (
+                    f"{count:,} of {self.rows:,} values of {quoted(name)} are "
+                    "unseen in training and add nothing; is it the same column?"
+                )
+
+
+def _count_impossible(scores: Floats) -> int:
+    """Count the rows that no class can produce: their posteriors are NaN, or their joint scores all -inf."""
+    possible = np.isfinite(scores[0])
+    if possible.all():
+        return 0
+    return int(np.count_nonzero(~np.isfinite(scores[:, ~possible]).any(axis=0)))

@@ -1,4 +1,8 @@
-"""The stored form of a model: a zip of one JSON document and some Parquet tables. It holds no code."""
+"""The model file: a zip of one JSON manifest and some Parquet tables. It holds no code.
+
+A file stores the spec and the unsmoothed statistics, and the parameters are estimated again after it is
+opened. Every earlier format version still opens. docs/model-file.md describes the layout.
+"""
 
 from __future__ import annotations
 
@@ -27,10 +31,11 @@ from bayesdsl.spec.definition import Spec, inputs_of, linked
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.version import FORMAT_VERSION, __version__
 
-FORMAT = "bayesdsl-model"
+_FORMAT_NAME = "bayesdsl-model"
 _MANIFEST = "model.json"
 _ZIP_START = b"PK"
-_DAMAGE = (
+# Whatever opening a truncated or altered file can raise.
+_DAMAGE_ERRORS = (
     *(zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, ArithmeticError),
     *(
         AttributeError,
@@ -43,11 +48,36 @@ _DAMAGE = (
 )
 
 
+def load(path: PathLike) -> Fitted:
+    """Open the model file at a path."""
+    return from_bytes(read_file(path), str(path))
+
+
+def read_file(path: PathLike) -> bytes:
+    """Return the bytes of a model file. Of a file that is not a zip, only the first bytes are read."""
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            start = file.read(len(_ZIP_START))
+            return start + file.read() if start == _ZIP_START else start
+    except OSError as error:
+        raise ModelFileError(f"cannot read the model {path}: {error.strerror}") from None
+
+
+def is_model_file(path: PathLike) -> bool:
+    """Tell whether a file is meant as a model rather than a spec, by its suffix or by its being a zip."""
+    if (given := Path(path).expanduser()).suffix == ".bayes":
+        return True
+    try:
+        return given.is_file() and zipfile.is_zipfile(given)
+    except OSError:
+        return False
+
+
 def to_bytes(fitted: Fitted) -> bytes:
-    """Return the content of a model file."""
+    """Return the content of a model file. Pruned words and levels are stored only as hashes."""
     summary, members = hash_pruned(fitted.spec, fitted.summary), dict[str, bytes]()
     manifest = {
-        "format": FORMAT,
+        "format": _FORMAT_NAME,
         "format_version": FORMAT_VERSION,
         "estimated_as": fitted.format_version,
         "written_by": __version__,
@@ -62,7 +92,8 @@ def to_bytes(fitted: Fitted) -> bytes:
         "batches": [batch._asdict() for batch in summary.batches],
         "columns": {name: profile._asdict() for name, profile in sorted(summary.profiles.items())},
         "statistics": [
-            _stored(summary.statistics[name], at, members) for at, name in enumerate(fitted.spec.features)
+            _store_statistic(summary.statistics[name], index, members)
+            for index, name in enumerate(fitted.spec.features)
         ],
     }
     members = {_MANIFEST: json.dumps(manifest, allow_nan=False).encode()} | members
@@ -79,58 +110,35 @@ def to_bytes(fitted: Fitted) -> bytes:
     return file.getvalue()
 
 
-def _stored(statistic: Statistic, at: int, members: dict[str, bytes]) -> dict[str, Any]:
-    return {"kind": statistic.kind, **statistic.stored(Shelf(members, f"features/{at}"))}
-
-
-def load(path: PathLike) -> Fitted:
-    return from_bytes(read_file(path), str(path))
-
-
-def read_file(path: PathLike) -> bytes:
-    """Read a model file. Of any other file, only enough is read to tell that it is none."""
-    try:
-        with Path(path).expanduser().open("rb") as file:
-            start = file.read(len(_ZIP_START))
-            return start + file.read() if start == _ZIP_START else start
-    except OSError as error:
-        raise ModelFileError(f"cannot read the model {path}: {error.strerror}") from None
-
-
-def is_model_file(path: PathLike) -> bool:
-    """Whether a file is meant as a model rather than a spec."""
-    if (given := Path(path).expanduser()).suffix == ".bayes":
-        return True
-    try:
-        return given.is_file() and zipfile.is_zipfile(given)
-    except OSError:
-        return False
+def _store_statistic(statistic: Statistic, index: int, members: dict[str, bytes]) -> dict[str, Any]:
+    """Return the manifest entry of feature number `index`, and add its Parquet tables to `members`."""
+    return {"kind": statistic.kind, **statistic.stored(Shelf(members, f"features/{index}"))}
 
 
 def from_bytes(stored: bytes, name: str) -> Fitted:
-    """Open the content of a model file, which messages call `name`."""
-    foreign = ModelFileError(
+    """Rebuild a model from the content of its file. Error messages call the file `name`."""
+    not_a_model = ModelFileError(
         f"{name} is not a bayesdsl model; make one with `bayesdsl fit SPEC DATA -o MODEL`"
     )
     if not stored.startswith(_ZIP_START):
-        raise foreign
+        raise not_a_model
     try:
         with zipfile.ZipFile(io.BytesIO(stored)) as archive:
             if sum(member.file_size for member in archive.infolist()) > limits.MODEL_BYTES:
                 raise ModelFileError(f"{name} is over the limit of {limits.MODEL_BYTES:,} bytes for a model")
             manifest = json.loads(archive.read(_MANIFEST)) if _MANIFEST in archive.namelist() else {}
-            if manifest.get("format") != FORMAT:
-                raise foreign
+            if manifest.get("format") != _FORMAT_NAME:
+                raise not_a_model
             if manifest["format_version"] > FORMAT_VERSION:
                 raise ModelFileError(
                     f"{name} has format version {manifest['format_version']}, which is newer than this "
                     f"bayesdsl reads ({FORMAT_VERSION}); upgrade bayesdsl"
                 )
             _require_distributions(manifest["spec"], name)
-            return _restored(manifest, {member: archive.read(member) for member in archive.namelist()})
+            return _restore_model(manifest, {member: archive.read(member) for member in archive.namelist()})
     except ModelFileError:
         raise
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         reason = (str(error).splitlines() or [type(error).__name__])[0]
         raise ModelFileError(
             f"{name} is truncated or damaged ({reason}); copy it again, or fit it again"
@@ -138,6 +146,7 @@ def from_bytes(stored: bytes, name: str) -> Fitted:
 
 
 def _require_distributions(spec: Mapping[str, Any], name: str) -> None:
+    """Raise a ModelFileError if a stored spec uses a distribution that cannot be loaded."""
     for distribution in dict.fromkeys(options["distribution"] for options in spec["features"].values()):
         try:
             family = family_named(distribution)
@@ -150,15 +159,16 @@ def _require_distributions(spec: Mapping[str, Any], name: str) -> None:
             )
 
 
-def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
+def _restore_model(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
+    """Rebuild a model from its manifest and the zip's other files, checking that they are consistent."""
     spec, labels = as_spec(dict(manifest["spec"])), tuple(manifest["labels"])
     require_sound(manifest["format_version"] in range(1, FORMAT_VERSION + 1))
     require_sound(all(isinstance(label, str) for label in labels))
     statistics = {}
-    for at, (name, stored) in enumerate(zip(spec.features, manifest["statistics"], strict=True)):
+    for index, (name, stored) in enumerate(zip(spec.features, manifest["statistics"], strict=True)):
         statistic = linked(spec)[name].feature.statistic
         require_sound(stored["kind"] == statistic.kind)
-        statistics[name] = statistic.restored(stored, len(labels), Shelf(members, f"features/{at}"))
+        statistics[name] = statistic.restored(stored, len(labels), Shelf(members, f"features/{index}"))
     rows, weight = (checked_amounts(manifest[key], len(labels)) for key in ("rows", "weight"))
     require_sound(bool(weight.all()))
     summary = Summary(
@@ -167,8 +177,8 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
         weight,
         statistics,
         bool(manifest["text_labels"]),
-        formats=_formats(manifest, spec) | _old_readings(manifest, spec, statistics),
-        batches=_batches(manifest),
+        formats=_restore_formats(manifest, spec) | _infer_legacy_formats(manifest, spec, statistics),
+        batches=_restore_counted_tables(manifest),
         profiles=TypeAdapter(dict[str, ColumnProfile]).validate_python(manifest.get("columns", {})),
     )
     fitted = fitted_from(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
@@ -178,37 +188,49 @@ def _restored(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
     return replace(fitted, format_version=estimated_as)
 
 
-def _batches(manifest: Mapping[str, Any]) -> tuple[CountedTable, ...]:
-    """Versions 1 and 2 did not record their tables, so all their rows are one without a name."""
+def _restore_counted_tables(manifest: Mapping[str, Any]) -> tuple[CountedTable, ...]:
+    """Return the tables that the model has counted.
+
+    Versions 1 and 2 did not record their tables, so all their rows count as one table without a name.
+    """
     if manifest["format_version"] < 3:
         return (CountedTable(None, int(sum(manifest["rows"]))),)
     return tuple(TypeAdapter(list[CountedTable]).validate_python(manifest["batches"]))
 
 
-def _formats(manifest: Mapping[str, Any], spec: Spec) -> frozenset[ObservedFormat]:
-    """Version 1 remembers only the decimal mark and the date order that were declared."""
+def _restore_formats(manifest: Mapping[str, Any], spec: Spec) -> frozenset[ObservedFormat]:
+    """Return how the training files wrote their numbers and dates.
+
+    Version 1 stored only the decimal mark and the date order that the spec declared.
+    """
     if manifest["format_version"] > 1:
         return frozenset(
-            ObservedFormat(str(column), FormatField(format_field), str(way))
-            for column, format_field, way in manifest["habits"]
+            ObservedFormat(str(column), FormatField(format_field), str(value))
+            for column, format_field, value in manifest["habits"]
         )
     declared = ColumnFormat.from_locale(Locale(spec.data.decimal, spec.data.date_order))
     return frozenset(
         observed
-        for wanted in sources_of(inputs_of(spec))
-        for observed in declared.list_observed(wanted.column)
+        for source in sources_of(inputs_of(spec))
+        for observed in declared.list_observed(source.column)
     )
 
 
-def _old_readings(
+def _infer_legacy_formats(
     manifest: Mapping[str, Any], spec: Spec, statistics: Mapping[str, Statistic]
 ) -> set[ObservedFormat]:
-    """Versions 1 and 2 recorded of some statistics whether they held dates, and never knew a time."""
+    """Return the formats that make a model of version 1 or 2 read its columns as it did when it was stored.
+
+    Those versions put two-digit years in a fixed century. Their numeric statistics recorded whether a column
+    held dates or numbers, but not whether it held times, so times are accepted as well.
+    """
     if manifest["format_version"] >= 3:
         return set()
     formats = {FIXED_CENTURY}
-    for name, (_, (wanted, *_)) in linked(spec).items():
-        if statistics[name].kind in ("moments", "sums", "histogram") and wanted.derivation is None:
-            ways = ("dates" if statistics[name].dates else "numbers", "times")
-            formats |= {ObservedFormat(wanted.column, FormatField.QUANTITY, way) for way in ways}
+    for name, (_, (first_input, *_)) in linked(spec).items():
+        if statistics[name].kind in ("moments", "sums", "histogram") and first_input.derivation is None:
+            quantities = ("dates" if statistics[name].dates else "numbers", "times")
+            formats |= {
+                ObservedFormat(first_input.column, FormatField.QUANTITY, quantity) for quantity in quantities
+            }
     return formats

@@ -1,7 +1,9 @@
 """The Summary: everything that training learns from rows, unsmoothed, in a form that adds up.
 
-Scoring needs none of this. It lets a proof cover the sources of derived columns, and lets generated rows
-and counterexamples look like the table's own.
+Batches, files, folds and whole models are all combined by adding their summaries.
+
+A summary also has a `ColumnProfile` of each column, which scoring does not need. Profiles let a proof cover
+the sources of derived columns, and let generated rows and counterexamples look like the table's own.
 """
 
 from __future__ import annotations
@@ -18,8 +20,10 @@ from bayesdsl.columns.cell_formats import ObservedFormat, name_quantity, quantit
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.errors import DataError, quoted
 
+# The least and the greatest of some numbers.
 Span = tuple[float, float]
 
+# The Polars types that take no parameters, by name.
 _PLAIN_TYPES = {
     str(dtype): dtype()
     for dtype in (
@@ -29,160 +33,103 @@ _PLAIN_TYPES = {
 }
 _TYPE_NAMES: dict[type[pl.DataType], str] = {dtype.base_type(): name for name, dtype in _PLAIN_TYPES.items()}
 
-
-class ColumnProfile(NamedTuple):
-    """`span`, `lengths` and `gaps` are kept only where the features' own statistics may not show them."""
-
-    # The name of its Polars type. It is None for a text file, or where tables differed.
-    type_name: str | None = None
-    # Whether some number had a fraction.
-    fractional: bool = False
-    # Its least and greatest number, with dates as seconds, and its least and greatest length.
-    span: Span | None = None
-    lengths: Span | None = None
-    gaps: bool = False
-
-    def plus(self, other: ColumnProfile) -> ColumnProfile:
-        if self == other:
-            return self
-        return ColumnProfile(
-            self.type_name if self.type_name == other.type_name else None,
-            self.fractional or other.fractional,
-            _hull(self.span, other.span),
-            _hull(self.lengths, other.lengths),
-            self.gaps or other.gaps,
-        )
-
-    @property
-    def dtype(self) -> pl.DataType | None:
-        kind, _, zone = (self.type_name or "").partition(" ")
-        if kind == "Datetime":
-            return pl.Datetime(time_zone=zone or None)
-        return pl.Duration() if kind == "Duration" else _PLAIN_TYPES.get(kind)
-
-
-def name_type(dtype: pl.DataType) -> str | None:
-    """Return the `type_name` of a column of this type."""
-    if isinstance(dtype, pl.Datetime):
-        return f"Datetime {dtype.time_zone or ''}".strip()
-    kind = dtype.base_type()
-    if kind in (pl.Categorical, pl.Enum):
-        return "String"
-    return "Duration" if kind is pl.Duration else _TYPE_NAMES.get(kind)
-
-
-def has_fraction(numbers: Floats) -> bool:
-    """Tell whether any number is not whole. The first one usually settles that."""
-    return bool(len(numbers) and (numbers[0] % 1 > 0 or (np.floor(numbers) < numbers).any()))
-
-
-def span_of(numbers: Floats) -> Span | None:
-    """Return the least and the greatest of the numbers that are not missing, if there are any."""
-    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
-    return (float(low), float(high)) if low <= high else None
-
-
-def total_profiles(parts: Iterable[Mapping[str, ColumnProfile]]) -> dict[str, ColumnProfile]:
-    """Add up the profiles of several tables. A column is kept only if all of them have it."""
-    total, *others = map(dict, parts)
-    for part in others:
-        total = {name: profile.plus(part[name]) for name, profile in total.items() if name in part}
-    return total
-
-
-def _hull(one: Span | None, other: Span | None) -> Span | None:
-    if one is None or other is None:
-        return one or other
-    return min(one[0], other[0]), max(one[1], other[1])
-
-
-# In cells: what one statistic costs to hold however small it is, and how many may wait to be merged.
-_OVERHEAD = 100
-_LEAST_WAITING = 4_000_000
-# Small summaries are merged sooner, once there are this many.
-_MANY_PARTS = 64
-
-
-class CountedTable(NamedTuple):
-    """A file or frame whose rows were counted. A frame has neither `name` nor `fingerprint`."""
-
-    name: str | None
-    rows: int
-    # What its counts have been multiplied by since.
-    weight: float = 1.0
-    fingerprint: str | None = None
+# What one statistic costs to hold however small it is, in the units of `Summary.size`.
+_STATISTIC_OVERHEAD = 100
+# Summaries in a stream are due to be merged once they pass this total size, or this number.
+_PENDING_SIZE_TO_MERGE = 4_000_000
+_PENDING_COUNT_TO_MERGE = 64
 
 
 @dataclass(frozen=True)
 class Summary:
-    """Statistics by feature. Their label codes index `labels`, which are spelled as the data had them."""
+    """The sufficient statistics of some rows.
+
+    Attributes:
+        labels: The labels as the data spelled them. A label's code is its index here.
+        rows: The number of rows with each label.
+        weight: The total weight of the rows with each label.
+        statistics: Each feature's statistic, by feature name. They are indexed by label code.
+        text_labels: Whether some labels came from a column whose type is text, so that "1" is not a number.
+        unlabelled: The number of rows that were left out because they had no label.
+        formats: How the files wrote their numbers and dates.
+        batches: The files and frames that were counted.
+        profiles: The profile of each column, by name. A model of an earlier file format has none.
+    """
 
     labels: tuple[str, ...]
     rows: Floats
     weight: Floats
     statistics: Mapping[str, Statistic]
-    # Whether some labels came from a column whose type is text, so that "1" is not a number.
     text_labels: bool = False
     unlabelled: int = 0
-    # How the files wrote their numbers and dates.
     formats: frozenset[ObservedFormat] = frozenset()
     batches: tuple[CountedTable, ...] = ()
-    # By column of the table. A model of an earlier format has none.
     profiles: Mapping[str, ColumnProfile] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
+        """The total size of the statistics, as a measure of the memory that they take."""
         return sum(statistic.size for statistic in self.statistics.values())
 
     def relabelled(self, codes: Ints, labels: Sequence[str]) -> Summary:
-        """Give label i the code `codes[i]` among `labels`; -1 drops it."""
+        """Return the summary with label i renamed to `labels[codes[i]]`, or dropped if that code is -1.
+
+        Labels that get the same code are added up.
+        """
         if np.array_equal(codes, np.arange(len(labels))) and tuple(labels) == self.labels:
             return self
-        return _total([(self, codes)], tuple(labels))
+        return _add_summaries([(self, codes)], tuple(labels))
+
+
+class CountedTable(NamedTuple):
+    """A file or frame whose rows were counted.
+
+    Attributes:
+        name: The file's name, or None for a frame.
+        rows: The number of its rows that were counted.
+        weight: What its counts have been multiplied by since.
+        fingerprint: What identifies the file's content, or None for a frame.
+    """
+
+    name: str | None
+    rows: int
+    weight: float = 1.0
+    fingerprint: str | None = None
 
 
 def merged(summaries: Sequence[Summary]) -> Summary:
-    """The Summary of all the rows behind these."""
+    """Return the summary of all the rows behind these summaries, whose labels may differ."""
     if len(summaries) == 1:
         return summaries[0]
     _refuse_mixed_quantities(summaries)
     labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
     code = {label: index for index, label in enumerate(labels)}
-    return _total([(s, np.array([code[label] for label in s.labels], np.intp)) for s in summaries], labels)
-
-
-def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:
-    shared: dict[str, frozenset[str]] = {}
-    for formats in dict.fromkeys(summary.formats for summary in summaries):
-        for column, quantities in quantities_in(formats).items():
-            if (earlier := shared.get(column, quantities)).isdisjoint(quantities):
-                raise DataError(
-                    f"column {quoted(column)} holds {name_quantity(earlier)} in some tables and "
-                    f"{name_quantity(quantities)} in others; write it one way"
-                )
-            shared[column] = earlier & quantities
+    parts = [(summary, np.array([code[label] for label in summary.labels], np.intp)) for summary in summaries]
+    return _add_summaries(parts, labels)
 
 
 def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:
-    """Merge a stream, checking each new total.
+    """Merge a stream of summaries in bounded memory, calling `check` on each new running total.
 
-    Parts wait until they outweigh it, which keeps the work linear.
+    Summaries wait until together they are over twice the size of the running total. The total is thus not
+    copied for every small batch, and the work stays linear.
     """
-    held: list[Summary] = []
-    waiting = 0
+    pending: list[Summary] = []
+    pending_size = 0
     for summary in summaries:
-        held.append(summary)
-        waiting += summary.size + _OVERHEAD * len(summary.statistics)
-        due = waiting > _LEAST_WAITING or len(held) > _MANY_PARTS
-        if due and len(held) > 1 and waiting > 2 * held[0].size:
-            held, waiting = [merged(held)], 0
-            check(held[0])
-    total = merged(held)
+        pending.append(summary)
+        pending_size += summary.size + _STATISTIC_OVERHEAD * len(summary.statistics)
+        due = pending_size > _PENDING_SIZE_TO_MERGE or len(pending) > _PENDING_COUNT_TO_MERGE
+        if due and len(pending) > 1 and pending_size > 2 * pending[0].size:
+            pending, pending_size = [merged(pending)], 0
+            check(pending[0])
+    total = merged(pending)
     check(total)
     return total
 
 
-def _total(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Summary:
+def _add_summaries(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Summary:
+    """Add up summaries. Each comes with the index in `labels` of each of its own labels, or -1 to drop it."""
     rows, weight = np.zeros(len(labels)), np.zeros(len(labels))
     for summary, codes in parts:
         kept = codes >= 0
@@ -196,5 +143,94 @@ def _total(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Su
     unlabelled = sum(summary.unlabelled for summary, _ in parts)
     formats = frozenset(observed for summary, _ in parts for observed in summary.formats)
     batches = tuple(batch for summary, _ in parts for batch in summary.batches)
-    profiles = total_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
+    profiles = _add_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
     return Summary(labels, rows, weight, statistics, text_labels, unlabelled, formats, batches, profiles)
+
+
+def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:
+    """Raise a DataError if a column holds, for example, numbers in one summary and dates in another."""
+    shared: dict[str, frozenset[str]] = {}
+    for formats in dict.fromkeys(summary.formats for summary in summaries):
+        for column, quantities in quantities_in(formats).items():
+            if (earlier := shared.get(column, quantities)).isdisjoint(quantities):
+                raise DataError(
+                    f"column {quoted(column)} holds {name_quantity(earlier)} in some tables and "
+                    f"{name_quantity(quantities)} in others; write it one way"
+                )
+            shared[column] = earlier & quantities
+
+
+class ColumnProfile(NamedTuple):
+    """What one column of the training data looked like. The field names are keys of the model file.
+
+    `span`, `lengths` and `gaps` are kept only where the features' own statistics may not show them.
+
+    Attributes:
+        type_name: The name of its Polars type. It is None for a text file, or where tables differed.
+        fractional: Whether some number was not whole.
+        span: Its least and greatest number, with dates as seconds.
+        lengths: The least and greatest length of its values.
+        gaps: Whether some value was missing.
+    """
+
+    type_name: str | None = None
+    fractional: bool = False
+    span: Span | None = None
+    lengths: Span | None = None
+    gaps: bool = False
+
+    def plus(self, other: ColumnProfile) -> ColumnProfile:
+        """Return the profile of the rows of both."""
+        if self == other:
+            return self
+        return ColumnProfile(
+            self.type_name if self.type_name == other.type_name else None,
+            self.fractional or other.fractional,
+            _join_spans(self.span, other.span),
+            _join_spans(self.lengths, other.lengths),
+            self.gaps or other.gaps,
+        )
+
+    @property
+    def dtype(self) -> pl.DataType | None:
+        """The Polars type that `type_name` names, or None if it is unknown."""
+        kind, _, zone = (self.type_name or "").partition(" ")
+        if kind == "Datetime":
+            return pl.Datetime(time_zone=zone or None)
+        return pl.Duration() if kind == "Duration" else _PLAIN_TYPES.get(kind)
+
+
+def name_type(dtype: pl.DataType) -> str | None:
+    """Return the `ColumnProfile.type_name` of a column of this type, or None for a type that is not kept."""
+    if isinstance(dtype, pl.Datetime):
+        return f"Datetime {dtype.time_zone or ''}".strip()
+    kind = dtype.base_type()
+    if kind in (pl.Categorical, pl.Enum):
+        return "String"
+    return "Duration" if kind is pl.Duration else _TYPE_NAMES.get(kind)
+
+
+def has_fraction(numbers: Floats) -> bool:
+    """Tell whether any number is not whole. The first one usually settles that."""
+    return bool(len(numbers) and (numbers[0] % 1 > 0 or (np.floor(numbers) < numbers).any()))
+
+
+def find_span(numbers: Floats) -> Span | None:
+    """Return the least and the greatest of the numbers that are not missing, if there are any."""
+    low, high = np.fmin.reduce(numbers, initial=np.inf), np.fmax.reduce(numbers, initial=-np.inf)
+    return (float(low), float(high)) if low <= high else None
+
+
+def _add_profiles(parts: Iterable[Mapping[str, ColumnProfile]]) -> dict[str, ColumnProfile]:
+    """Add up the profiles of several tables. A column is kept only if all of them have it."""
+    total, *others = map(dict, parts)
+    for part in others:
+        total = {name: profile.plus(part[name]) for name, profile in total.items() if name in part}
+    return total
+
+
+def _join_spans(one: Span | None, other: Span | None) -> Span | None:
+    """Return the smallest span that covers both. None is an empty span."""
+    if one is None or other is None:
+        return one or other
+    return min(one[0], other[0]), max(one[1], other[1])

@@ -1,4 +1,8 @@
-"""Counting a table's rows into a Summary, one batch at a time."""
+"""Counting a table's rows into a Summary, in one pass and one batch at a time.
+
+Batches are summarised on several threads and merged in order. If one has an invalid value, the table is read
+a second time, so that a single error can report all of its invalid values.
+"""
 
 from __future__ import annotations
 
@@ -42,121 +46,96 @@ from bayesdsl.model.summary import (
     CountedTable,
     Summary,
     accumulated,
+    find_span,
     has_fraction,
     name_type,
-    span_of,
 )
 from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec, inputs_of, linked, unknown_names
 
-_MOST_SHOWN = 50
+_MAX_FAULTS_SHOWN = 50
 
-Piece = TypeVar("Piece")
-Checks = Callable[[Piece], Iterable[Callable[[], object]]]
-
-
-def invalid_values_in(batches: Iterable[Piece], checks: Checks[Piece]) -> list[str]:
-    """Run every check on every batch, and add up what they raise by column and fault."""
-    found: dict[tuple[str, str], InvalidValues] = {}
-    for batch in batches:
-        in_batch: dict[tuple[str, str], InvalidValues] = {}
-        for check in checks(batch):
-            try:
-                check()
-            except InvalidValuesError as error:
-                in_batch[error.invalid.column, error.invalid.fault] = error.invalid
-        for key, invalid in in_batch.items():
-            found[key] = found[key].plus(invalid) if key in found else invalid
-    lines = [str(invalid) for invalid in found.values()]
-    if len(lines) > _MOST_SHOWN:
-        return [*lines[:_MOST_SHOWN], f"... and {len(lines) - _MOST_SHOWN:,} more"]
-    return lines
-
-
-@contextmanager
-def counting_invalid_values(batches: Callable[[], Iterable[Piece]], checks: Checks[Piece]) -> Iterator[None]:
-    """Turn the first InvalidValuesError of the block into a DataError about the whole table."""
-    try:
-        yield
-    except InvalidValuesError as first:
-        raise DataError("\n".join(invalid_values_in(batches(), checks)) or str(first)) from None
-
-
-class UnknownNameError(SpecError, DataError):
-    """A derived column reads a name that the table lacks. Either of them may be at fault."""
-
-
-def reader_for(spec: Spec, table: Table) -> Reader:
-    """Return the reader of a table's batches under a spec."""
-    return Reader(table.settings.missing, spec.case_sensitive, table.trained)
-
-
-def numeric_columns_of(spec: Spec) -> dict[str, NumericColumn]:
-    """Return `Wanted.numeric` for a spec: the columns that features and row weights read as numbers."""
-    weights = {} if spec.sample_weight is None else {spec.sample_weight: NumericColumn()}
-    return numeric_columns(inputs_of(spec), weights)
-
-
-def training_columns(spec: Spec) -> Wanted:
-    weights = () if spec.sample_weight is None else (spec.sample_weight,)
-    columns = (wanted.column for wanted in sources_of(inputs_of(spec)))
-    return Wanted(
-        (spec.target, *columns, *weights),
-        target=spec.target,
-        lists=lists_among(inputs_of(spec)),
-        numeric=numeric_columns_of(spec),
-    )
-
-
-def training_batches(
-    spec: Spec,
-    table: Table,
-    doing: str = "Counting",
-    more: Sequence[Input] = (),
-    numbers: frozenset[str] = frozenset(),
-) -> Iterator[Batch]:
-    texts = text_columns(inputs_of(spec))
-    wanted = replace(Beside(tuple(more)).added_to(training_columns(spec)), numbers=numbers)
-    try:
-        for batch in table.batches(wanted, doing):
-            yield from batch.pieces(BATCH_ROWS, texts)
-    except AbsentColumnsError as error:
-        if problems := list(unknown_names(spec, error.columns)):
-            raise UnknownNameError(*problems, str(error)) from None
-        raise
+AnyBatch = TypeVar("AnyBatch")
+# Gives the checks of one batch. Each is a function that may raise InvalidValuesError.
+Checks = Callable[[AnyBatch], Iterable[Callable[[], object]]]
 
 
 def summarise(spec: Spec, table: Table) -> Summary:
-    """One pass over the table."""
+    """Count all of a table's rows in one pass, and record the files that they came from."""
     reader = reader_for(spec, table)
     rows_in_part = [0] * len(table.parts)
 
-    def work(batch: Batch) -> tuple[int, Summary]:
+    def summarise_part(batch: Batch) -> tuple[int, Summary]:
         return batch.part, summary_of(spec, reader, labelled(spec, reader, batch))
 
-    def summaries() -> Iterator[Summary]:
+    def iter_summaries() -> Iterator[Summary]:
         batches = training_batches(spec, table, numbers=numbers_among(inputs_of(spec), [spec.target]))
-        for part, summary in in_order(work, batches):
+        for part, summary in in_order(summarise_part, batches):
             rows_in_part[part] += int(summary.rows.sum())
             yield summary
 
     with reporting_invalid_values(spec, table), fingerprinting(table.contents):
-        total = total_of(spec, _few_classes(spec, summaries()))
-    counted = tuple(
+        total = total_of(spec, _limit_classes(spec, iter_summaries()))
+    counted_tables = tuple(
         CountedTable(content.base_name, rows, fingerprint=content.fingerprint)
         for content, rows in zip(table.contents, rows_in_part, strict=True)
     )
-    return replace(total, batches=counted)
+    return replace(total, batches=counted_tables)
+
+
+def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
+    """Count the labelled rows of one batch: each feature's statistic, and a profile of each column."""
+    _refuse_many_statistics(spec, len(rows.spellings))
+    label_codes = Rows(rows.label, len(rows.spellings), rows.weight)
+    statistics, profiles = {}, dict[str, ColumnProfile]()
+    for name, (feature, inputs) in linked(spec).items():
+        parts = [reader.read_for_training(feature_input, rows.batch) for feature_input in inputs]
+        statistics[name] = feature.summarise(gathered(parts), label_codes)
+        for feature_input, values in zip(inputs, parts, strict=True):
+            if feature_input.derivation is None:
+                # A statistic of several numeric columns keeps only some of their range.
+                profile = _profile_column(
+                    rows.batch,
+                    feature_input.column,
+                    values.as_numbers(),
+                    keep_span=len(feature.column_names()) > 1,
+                )
+                profiles[feature_input.column] = profile.plus(profiles.get(feature_input.column, profile))
+    for source, operand in rows.batch.operands.items():
+        profile = _profile_operand(rows.batch, source, operand)
+        profiles[source.column] = profile.plus(profiles.get(source.column, profile))
+    row_counts = label_codes.sizes.astype(np.float64)
+    weight = row_counts if rows.weight is None else np.bincount(rows.label, rows.weight).astype(np.float64)
+    return Summary(
+        rows.spellings,
+        row_counts,
+        weight,
+        statistics,
+        rows.text_labels,
+        rows.unlabelled,
+        formats=rows.batch.formats.observed,
+        profiles=profiles,
+    )
 
 
 def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:
-    """Merge a stream of summaries, and stop as soon as it outgrows a limit."""
+    """Merge a stream of summaries, and raise an error as soon as their total outgrows a limit."""
 
     def check(total: Summary) -> None:
         refuse_oversized(spec, total)
         _refuse_many_statistics(spec, len(total.labels))
 
     return accumulated(summaries, check)
+
+
+def _limit_classes(spec: Spec, summaries: Iterable[Summary]) -> Iterator[Summary]:
+    """Yield the summaries unchanged, but raise an error as soon as the target has too many labels."""
+    seen: set[str] = set()
+    for summary in summaries:
+        if not seen.issuperset(summary.labels):
+            seen.update(summary.labels)
+            check_classes(spec, seen)
+        yield summary
 
 
 def _refuse_many_statistics(spec: Spec, labels: int) -> None:
@@ -173,100 +152,149 @@ def _refuse_many_statistics(spec: Spec, labels: int) -> None:
         )
 
 
-def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
-    """The Summary of one batch."""
-    _refuse_many_statistics(spec, len(rows.spellings))
-    coded = Rows(rows.label, len(rows.spellings), rows.weight)
-    statistics, profiles = {}, dict[str, ColumnProfile]()
-    for name, (feature, inputs) in linked(spec).items():
-        parts = [reader.read_for_training(wanted, rows.batch) for wanted in inputs]
-        statistics[name] = feature.summarise(gathered(parts), coded)
-        for wanted, values in zip(inputs, parts, strict=True):
-            if wanted.derivation is None:
-                # A statistic of several numeric columns keeps only some of their range.
-                found = _profile(
-                    rows.batch, wanted.column, values.as_numbers(), ranged=len(feature.column_names()) > 1
-                )
-                profiles[wanted.column] = found.plus(profiles.get(wanted.column, found))
-    for source, operand in rows.batch.operands.items():
-        found = _profile_operand(rows.batch, source, operand)
-        profiles[source.column] = found.plus(profiles.get(source.column, found))
-    sizes = coded.sizes.astype(np.float64)
-    weight = sizes if rows.weight is None else np.bincount(rows.label, rows.weight).astype(np.float64)
-    return Summary(
-        rows.spellings,
-        sizes,
-        weight,
-        statistics,
-        rows.text_labels,
-        rows.unlabelled,
-        formats=rows.batch.formats.observed,
-        profiles=profiles,
-    )
-
-
-def _profile(batch: Batch, column: str, numbers: Floats | None, *, ranged: bool) -> ColumnProfile:
-    """Profile a column of the batch from the numbers that were read of it, if any were."""
+def _profile_column(batch: Batch, column: str, numbers: Floats | None, *, keep_span: bool) -> ColumnProfile:
+    """Profile a column of the batch from the numbers that were read from it, or None if there were none."""
     dtype = batch.columns[column].dtype
     fractional = numbers is not None and not dtype.is_integer() and has_fraction(numbers)
     profile = ColumnProfile(None if batch.untyped else name_type(dtype), fractional)
-    return profile._replace(span=span_of(numbers)) if ranged and numbers is not None else profile
+    return profile._replace(span=find_span(numbers)) if keep_span and numbers is not None else profile
 
 
 def _profile_operand(batch: Batch, source: Input, operand: pl.Series) -> ColumnProfile:
     """Profile a column from what a derived column read of it: numbers, typed dates or lengths."""
     if operand.dtype.is_temporal():
-        numbers = numbers_in(
-            operand.gather([operand.arg_min() or 0, operand.arg_max() or 0][: len(operand)]), None, ()
-        ).numbers
+        # Only the range is kept, so only the earliest and the latest value need converting.
+        extremes = [operand.arg_min() or 0, operand.arg_max() or 0][: len(operand)]
+        numbers = numbers_in(operand.gather(extremes), None, ()).numbers
     else:
         numbers = operand.to_numpy()
-    profile = _profile(batch, source.column, numbers, ranged=True)._replace(gaps=operand.has_nulls())
+    profile = _profile_column(batch, source.column, numbers, keep_span=True)._replace(
+        gaps=operand.has_nulls()
+    )
     return profile if source.accepts.kind == "numbers" else profile._replace(span=None, lengths=profile.span)
 
 
-def training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callable[[], object]]:
-    """One check for the labels and weights, and one for each feature whose column is in the batch."""
-    if spec.target in batch.columns:
-        yield partial(labelled, spec, reader, batch)
-        with suppress(InvalidValuesError):
-            batch = labelled(spec, reader, batch).batch
-    for wanted in inputs_of(spec):
-        if all(source.column in batch.columns for source in sources_of([wanted])):
-            yield partial(reader.read_for_training, wanted, batch)
+def training_batches(
+    spec: Spec,
+    table: Table,
+    doing: str = "Counting",
+    extra_inputs: Sequence[Input] = (),
+    numbers: frozenset[str] = frozenset(),
+) -> Iterator[Batch]:
+    """Yield a table's rows in batches that are small enough to count.
+
+    `doing` labels the progress display. `extra_inputs` are read besides the spec's own columns, and the
+    columns in `numbers` are needed only as numbers, so a reader may parse them as it goes.
+    """
+    texts = text_columns(inputs_of(spec))
+    wanted = replace(Beside(tuple(extra_inputs)).added_to(training_columns(spec)), numbers=numbers)
+    try:
+        for batch in table.batches(wanted, doing):
+            yield from batch.pieces(BATCH_ROWS, texts)
+    except AbsentColumnsError as error:
+        if problems := list(unknown_names(spec, error.columns)):
+            raise UnknownNameError(*problems, str(error)) from None
+        raise
 
 
-def reporting_invalid_values(spec: Spec, table: Table) -> AbstractContextManager[None]:
-    checks = partial(training_checks, spec, reader_for(spec, table))
-    return counting_invalid_values(lambda: training_batches(spec, table, "Checking"), checks)
+def training_columns(spec: Spec) -> Wanted:
+    """Return the columns that training reads: the target, the features' sources and the row weights."""
+    weights = () if spec.sample_weight is None else (spec.sample_weight,)
+    columns = (source.column for source in sources_of(inputs_of(spec)))
+    return Wanted(
+        (spec.target, *columns, *weights),
+        target=spec.target,
+        lists=lists_among(inputs_of(spec)),
+        numeric=find_numeric_columns(spec),
+    )
 
 
-def _few_classes(spec: Spec, summaries: Iterable[Summary]) -> Iterator[Summary]:
-    seen: set[str] = set()
-    for summary in summaries:
-        if not seen.issuperset(summary.labels):
-            seen.update(summary.labels)
-            check_classes(spec, seen)
-        yield summary
+def find_numeric_columns(spec: Spec) -> dict[str, NumericColumn]:
+    """Return `Wanted.numeric` for a spec: the columns that features and row weights read as numbers."""
+    weights = {} if spec.sample_weight is None else {spec.sample_weight: NumericColumn()}
+    return numeric_columns(inputs_of(spec), weights)
+
+
+def reader_for(spec: Spec, table: Table) -> Reader:
+    """Return the reader of a table's batches under a spec."""
+    return Reader(table.settings.missing, spec.case_sensitive, table.trained)
+
+
+class UnknownNameError(SpecError, DataError):
+    """A derived column reads a name that the table lacks. Either the spec or the table may be at fault."""
 
 
 def validate_table(spec: Spec, table: Table) -> int:
-    """The number of rows, if training on them would succeed."""
+    """Check that training on a table would succeed, and return its number of labelled and unlabelled rows.
+
+    Rows with a weight of 0 are not counted. One DataError reports every fault that is found.
+    """
     try:
         summary = summarise(spec, table)
     except DataError as error:
         raise DataError(
-            "\n".join(dict.fromkeys([*str(error).splitlines(), *_other_faults(spec, table)]))
+            "\n".join(dict.fromkeys([*str(error).splitlines(), *_find_hidden_faults(spec, table)]))
         ) from None
     review_training(fitted_from(spec, summary), summary.unlabelled)
     return int(summary.rows.sum()) + summary.unlabelled
 
 
-def _other_faults(spec: Spec, table: Table) -> list[str]:
-    """Invalid values in the columns that are there, which an absent column would otherwise hide."""
+def _find_hidden_faults(spec: Spec, table: Table) -> list[str]:
+    """Describe the invalid values in the columns that are there, which an absent column would hide."""
     wanted = training_columns(spec)
     batches = table.batches(replace(wanted, required=(), optional=wanted.required), "Checking")
     try:
-        return invalid_values_in(batches, partial(training_checks, spec, reader_for(spec, table)))
+        return _describe_invalid_values(
+            batches, partial(_iter_training_checks, spec, reader_for(spec, table))
+        )
     except DataError:
         return []
+
+
+def reporting_invalid_values(spec: Spec, table: Table) -> AbstractContextManager[None]:
+    """Return a context in which an invalid training value raises a DataError about the whole table."""
+    checks = partial(_iter_training_checks, spec, reader_for(spec, table))
+    return counting_invalid_values(lambda: training_batches(spec, table, "Checking"), checks)
+
+
+@contextmanager
+def counting_invalid_values(
+    batches: Callable[[], Iterable[AnyBatch]], checks: Checks[AnyBatch]
+) -> Iterator[None]:
+    """Turn the first InvalidValuesError of the block into a DataError about the whole table.
+
+    `batches` is called only then, to read the table again, and `checks` is run on each of its batches.
+    """
+    try:
+        yield
+    except InvalidValuesError as first:
+        raise DataError("\n".join(_describe_invalid_values(batches(), checks)) or str(first)) from None
+
+
+def _describe_invalid_values(batches: Iterable[AnyBatch], checks: Checks[AnyBatch]) -> list[str]:
+    """Run every check on every batch, and return a line for each column and fault, with its total count."""
+    found: dict[tuple[str, str], InvalidValues] = {}
+    for batch in batches:
+        in_batch: dict[tuple[str, str], InvalidValues] = {}
+        for check in checks(batch):
+            try:
+                check()
+            except InvalidValuesError as error:
+                in_batch[error.invalid.column, error.invalid.fault] = error.invalid
+        for key, invalid in in_batch.items():
+            found[key] = found[key].plus(invalid) if key in found else invalid
+    lines = [str(invalid) for invalid in found.values()]
+    if len(lines) > _MAX_FAULTS_SHOWN:
+        return [*lines[:_MAX_FAULTS_SHOWN], f"... and {len(lines) - _MAX_FAULTS_SHOWN:,} more"]
+    return lines
+
+
+def _iter_training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callable[[], object]]:
+    """Yield one check for the labels and weights, and one for each input whose columns are in the batch."""
+    if spec.target in batch.columns:
+        yield partial(labelled, spec, reader, batch)
+        with suppress(InvalidValuesError):
+            batch = labelled(spec, reader, batch).batch
+    for feature_input in inputs_of(spec):
+        if all(source.column in batch.columns for source in sources_of([feature_input])):
+            yield partial(reader.read_for_training, feature_input, batch)

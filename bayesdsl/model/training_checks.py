@@ -1,7 +1,7 @@
-"""Reviewing a trained model: refusing classes or levels that look unintended, and warning of surprises.
+"""Reviewing a trained model: refusing classes or levels that look unintended, and warning of likely errors.
 
-These rules hold for a model of a whole table. A fold or a cluster's part may well lack a class, and a
-stored model must still open, so neither is checked.
+These rules hold for a model of a whole table. A fold or a cluster's part may well lack a class, and a stored
+model must still open, so neither is checked.
 """
 
 from __future__ import annotations
@@ -21,22 +21,59 @@ from bayesdsl.distributions.levels import KEEP_APART, MOST_COMPARED
 from bayesdsl.distributions.term_protocols import step_edges
 from bayesdsl.errors import DataError, Problem, counted, did_you_mean, listed, quoted, warn
 from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.labels import joined_labels
+from bayesdsl.model.labels import find_case_variants
 from bayesdsl.spec.definition import KeyPath, Spec, linked, problem_at
 
-_SUM = (
+# Words for a total, in the languages that spreadsheets are commonly written in.
+_TOTAL_WORDS = (
     r"(sub|grand)?[- ]?tota(ls?|le|al|ux|li)|sum|somme|suma|soma|(gesamt|zwischen|end)?summe|summa|razem"
     r"|(ins)?gesamt(ergebnis)?|toplam|итого?|всего|합계|총계|소계|合計|合计|总计|總計|総計|小計|小计"
 )
-_TOTAL = re.compile(rf"\W*({_SUM})(\W+(all|overall|general|général|geral|generale|\d+))?\W*", re.IGNORECASE)
+_TOTAL_LABEL = re.compile(
+    rf"\W*({_TOTAL_WORDS})(\W+(all|overall|general|général|geral|generale|\d+))?\W*", re.IGNORECASE
+)
 # "North total" may name a row of totals, but "total loss" and "average" are often real classes.
-_PERHAPS_TOTAL = re.compile(rf"(.*\W)?({_SUM})(\W.*)?|\W*(overall|average|avg|mean)\W*", re.IGNORECASE)
+_POSSIBLE_TOTAL_LABEL = re.compile(
+    rf"(.*\W)?({_TOTAL_WORDS})(\W.*)?|\W*(overall|average|avg|mean)\W*", re.IGNORECASE
+)
 # What programs write for a missing value. Words such as "none" and "unknown" are often real classes.
-_MARKERS = frozenset({"na", "n/a", "n.a.", "<na>", "nan", "null", "?", "\\n"})
+_MISSING_MARKERS = frozenset({"na", "n/a", "n.a.", "<na>", "nan", "null", "?", "\\n"})
 # A class is rare with at most this share of the rows, or with a few rows beside a far commoner class.
 _RARE_SHARE, _FEW_ROWS, _FAR_COMMONER = 0.05, 3, 5
 
-_checking: ContextVar[bool] = ContextVar("checking", default=True)
+# It is False inside `allowing_ambiguities`.
+_refusing_ambiguities: ContextVar[bool] = ContextVar("checking", default=True)
+
+# Numbers and signs tell labels such as HER2+ and HER2- apart on purpose.
+_DELIBERATE_MARKS = re.compile(r"\d+|[+<>=≤≥#*]|[-−](?!\w)|^[-−]")
+
+
+def review_training(fitted: Fitted, unlabelled: int) -> None:
+    """Refuse a trained model that is ambiguous, or else issue its warnings.
+
+    `unlabelled` is the number of rows that this run left out because they had no label.
+    """
+    refuse_ambiguities(fitted)
+    if unlabelled:
+        warn(f"left out {counted(unlabelled, 'row')} without a label in {quoted(fitted.spec.target)}")
+    for find in (
+        _describe_joined_labels,
+        _describe_label_typos,
+        _collect_feature_warnings,
+        _describe_flattened_features,
+    ):
+        for warning in find(fitted):
+            warn(warning)
+
+
+def refuse_ambiguities(fitted: Fitted) -> None:
+    """Raise an AmbiguityError for the likely mistakes in a model of a whole table.
+
+    These are classes that are probably not real, distinctions that ignoring letter case loses, and classes
+    that the spec names but no row has.
+    """
+    if _refusing_ambiguities.get():
+        refuse(*false_classes(fitted), *lost_spellings(fitted), *absent_classes(fitted))
 
 
 class AmbiguityError(DataError):
@@ -45,22 +82,16 @@ class AmbiguityError(DataError):
 
 @contextmanager
 def allowing_ambiguities() -> Iterator[None]:
-    """Let the block train on tables that hold only some of the rows, such as a law's or one batch."""
-    token = _checking.set(False)
+    """Turn `refuse_ambiguities` off in the block, for training on only some rows, such as a law's."""
+    token = _refusing_ambiguities.set(False)
     try:
         yield
     finally:
-        _checking.reset(token)
-
-
-def refuse_ambiguities(fitted: Fitted) -> None:
-    """Refuse a model of a whole table that has false classes, lost spellings or absent classes."""
-    if _checking.get():
-        refuse(*false_classes(fitted), *lost_spellings(fitted), *absent_classes(fitted))
+        _refusing_ambiguities.reset(token)
 
 
 def refuse(*problems: Problem | str) -> None:
-    """Raise one error with all the problems, if there are any."""
+    """Raise one AmbiguityError with all the problems, if there are any."""
     if problems:
         raise AmbiguityError("\n".join(map(str, problems)))
 
@@ -81,7 +112,7 @@ def absent_classes(fitted: Fitted, known: Collection[str] = ()) -> Iterator[Prob
 
 
 def mentioned_classes(spec: Spec) -> Iterator[tuple[str, str, KeyPath]]:
-    """Give each label that a rule of the spec names, with the rule's key and its place in the spec."""
+    """Yield each label that an option of the spec names, with the option's key and its path in the spec."""
     if isinstance(spec.prior, dict):
         yield from ((label, "prior", ["prior", label]) for label in spec.prior)
     for actual, row in (spec.costs or {}).items():
@@ -95,12 +126,12 @@ def mentioned_classes(spec: Spec) -> Iterator[tuple[str, str, KeyPath]]:
 
 
 def lost_spellings(fitted: Fitted) -> Iterator[str]:
-    """Find the target or the features of which ignoring letter case leaves nothing to tell apart."""
+    """Yield a message for the target, and for each feature, whose information is all in its letter case."""
     spec = fitted.spec
     if spec.case_sensitive:
         return
     if len(fitted.classes) == 1 and not spec.classes:
-        for spellings in joined_labels(spec, fitted.summary, fitted.classes).values():
+        for spellings in find_case_variants(spec, fitted.summary, fitted.classes).values():
             yield (
                 f"the labels {listed(spellings)} differ only in letter case, so {quoted(spec.target)} "
                 f"has one class; {KEEP_APART}, or list every class in 'classes'"
@@ -118,12 +149,15 @@ def lost_spellings(fitted: Fitted) -> Iterator[str]:
 
 
 def false_classes(fitted: Fitted) -> Iterator[str]:
-    """Find the classes that are probably totals, markers of missing values, or one class written twice."""
+    """Yield a message for each class that looks like a total, a missing value or another class."""
     spec, labels = fitted.spec, fitted.classes.labels
     if spec.classes:
         return
-    rows = _by_class(fitted, fitted.summary.rows)
-    for what, indexes in (("a total", _totals(fitted, rows)), ("a missing label", _markers(fitted, rows))):
+    rows = _sum_by_class(fitted, fitted.summary.rows)
+    for what, indexes in (
+        ("a total", _find_total_classes(fitted, rows)),
+        ("a missing label", _find_marker_classes(fitted, rows)),
+    ):
         for index in indexes[:5]:
             yield (
                 f"the label {quoted(labels[index])} in {quoted(spec.target)} has "
@@ -137,13 +171,17 @@ def false_classes(fitted: Fitted) -> Iterator[str]:
         )
 
 
-def _by_class(fitted: Fitted, by_label: Floats) -> Floats:
+def _sum_by_class(fitted: Fitted, by_label: Floats) -> Floats:
+    """Add up an amount for each label of the summary into one for each class."""
     codes = fitted.classes.find(fitted.spec, fitted.summary.labels)
     return np.bincount(codes, by_label, len(fitted.classes)).astype(np.float64)
 
 
 def _is_rare(rows: Floats, index: int) -> bool:
-    """Tell whether a class has too few rows, beside the others, to be taken for real on that ground."""
+    """Tell whether a class has so few rows, beside the others, that it may be a mistake.
+
+    `rows` has the number of rows in each class.
+    """
     others = np.delete(rows, index)
     if rows[index] == 1:
         return bool(others.max(initial=0) > 1)
@@ -154,118 +192,133 @@ def _is_rare(rows: Floats, index: int) -> bool:
     return bool(few or rows[index] <= min(_RARE_SHARE * rows.sum(), float(np.median(others)) / 2))
 
 
-def _totals(fitted: Fitted, rows: Floats) -> list[int]:
-    """A row of totals has a word such as Total for its label or, where labels are numbers, their sum."""
+def _find_total_classes(fitted: Fitted, rows: Floats) -> list[int]:
+    """Return the indices of the classes that are probably rows of totals.
+
+    Such a row has a word such as Total for its label or, where labels are numbers, their sum.
+    """
     if fitted.classes.kind == "integer":
-        return _summed_labels(np.array(fitted.classes.labels, np.float64), rows)
+        return _find_summed_labels(np.array(fitted.classes.labels, np.float64), rows)
     labels = [str(label) for label in fitted.classes.labels]
-    named = [index for index, label in enumerate(labels) if _PERHAPS_TOTAL.fullmatch(label)]
-    if not named or len(named) == len(labels):
+    suspects = [index for index, label in enumerate(labels) if _POSSIBLE_TOTAL_LABEL.fullmatch(label)]
+    if not suspects or len(suspects) == len(labels):
         return []
-    usual = np.median(np.delete(rows, named))
+    usual_rows = np.median(np.delete(rows, suspects))
     return [
         index
-        for index in named
-        if (_TOTAL.fullmatch(labels[index]) and _is_rare(rows, index))
-        or (rows[index] == 1 and usual >= _FAR_COMMONER)
-        or _holds_sums(fitted, rows, index, named)
+        for index in suspects
+        if (_TOTAL_LABEL.fullmatch(labels[index]) and _is_rare(rows, index))
+        or (rows[index] == 1 and usual_rows >= _FAR_COMMONER)
+        or _holds_sums(fitted, rows, index, suspects)
     ]
 
 
-def _summed_labels(labels: Floats, rows: Floats) -> list[int]:
-    """Find the largest labels, if they are few, stand apart from the rest, and add up to as much."""
-    sums, below = np.cumsum(labels * rows), np.cumsum(rows)
-    few = _FAR_COMMONER * (below[-1] - below[:-1]) <= below[:-1]
-    cuts = np.flatnonzero((2 * sums[:-1] == sums[-1]) & (labels[1:] > 2 * np.abs(labels[:-1])) & few)
+def _find_summed_labels(labels: Floats, rows: Floats) -> list[int]:
+    """Return the indices of the largest labels, if they are few, stand apart, and sum to the rest."""
+    sums, rows_below = np.cumsum(labels * rows), np.cumsum(rows)
+    # Entry i of each array describes a cut between the sorted labels i and i + 1.
+    few_above = _FAR_COMMONER * (rows_below[-1] - rows_below[:-1]) <= rows_below[:-1]
+    equal_sums = 2 * sums[:-1] == sums[-1]
+    wide_gap = labels[1:] > 2 * np.abs(labels[:-1])
+    cuts = np.flatnonzero(equal_sums & wide_gap & few_above)
     return list(range(cuts[0] + 1, len(labels))) if len(cuts) and rows.max() > 1 else []
 
 
 def _holds_sums(fitted: Fitted, rows: Floats, index: int, suspects: list[int]) -> bool:
-    """Tell whether a number adds up to as much in this class as in the real ones, in far fewer rows."""
+    """Tell whether some numeric feature has the same sum in one class as in all the real classes together.
+
+    The real classes are those that are not `suspects`. The class must have at most half as many rows.
+    """
     if 2 * rows[index] > np.delete(rows, suspects).sum():
         return False
     for statistic in fitted.summary.statistics.values():
         if (moments := statistic.of_numbers()) is not None:
-            sums = _by_class(fitted, moments.weight * moments.mean)
+            sums = _sum_by_class(fitted, moments.weight * moments.mean)
             if sums[index] and np.isclose(sums[index], np.delete(sums, suspects).sum(), rtol=1e-4, atol=0):
                 return True
     return False
 
 
-def _markers(fitted: Fitted, rows: Floats) -> list[int]:
-    """A marker is suspect if it is rare, or if all the other labels are numbers or flags."""
+def _find_marker_classes(fitted: Fitted, rows: Floats) -> list[int]:
+    """Return the indices of the classes, such as NA, that probably mark a missing label.
+
+    A marker is suspect if it is rare, or if all the other labels are whole numbers or flags.
+    """
     keys = [key.lower() for key in fitted.classes.keys]
-    others = [key for key in keys if key not in _MARKERS]
+    others = [key for key in keys if key not in _MISSING_MARKERS]
     if len(others) < 2 or len(others) == len(keys):
         return []
-    typed = all(key in FLAG_WORDS or key.lstrip("-").isdigit() for key in others)
+    all_typed = all(key in FLAG_WORDS or key.lstrip("-").isdigit() for key in others)
     # Among other short codes, NA is Namibia or North America.
-    codes = not typed and any(len(key) == 2 and key.isalpha() and key not in FLAG_WORDS for key in others)
+    has_short_codes = not all_typed and any(
+        len(key) == 2 and key.isalpha() and key not in FLAG_WORDS for key in others
+    )
     return [
         index
         for index, key in enumerate(keys)
-        if key in _MARKERS and not (codes and key == "na") and (typed or _is_rare(rows, index))
+        if key in _MISSING_MARKERS
+        and not (has_short_codes and key == "na")
+        and (all_typed or _is_rare(rows, index))
     ]
 
 
-# Numbers and signs tell labels such as HER2+ and HER2- apart on purpose.
-_MEANT = re.compile(r"\d+|[+<>=≤≥#*]|[-−](?!\w)|^[-−]")
-
-
-def review_training(fitted: Fitted, unlabelled: int) -> None:
-    """Refuse a training run that is ambiguous, or else issue its warnings. It left out `unlabelled` rows."""
-    refuse_ambiguities(fitted)
-    if unlabelled:
-        warn(f"left out {counted(unlabelled, 'row')} without a label in {quoted(fitted.spec.target)}")
-    for find in (_joined_labels, _slips, _features, _flattened_features):
-        for warning in find(fitted):
-            warn(warning)
-
-
-def _joined_labels(fitted: Fitted) -> Iterator[str]:
-    for index, spellings in list(joined_labels(fitted.spec, fitted.summary, fitted.classes).items())[:5]:
+def _describe_joined_labels(fitted: Fitted) -> Iterator[str]:
+    """Yield a warning for each class, up to five, that the data wrote in more than one letter case."""
+    for index, spellings in list(find_case_variants(fitted.spec, fitted.summary, fitted.classes).items())[:5]:
         yield f"joined the labels {listed(spellings)} as {quoted(fitted.classes.labels[index])}; {KEEP_APART}"
 
 
-def _slips(fitted: Fitted) -> Iterator[str]:
+def _describe_label_typos(fitted: Fitted) -> Iterator[str]:
+    """Yield a warning for each label, up to five, that looks like a misspelling of a commoner one."""
     if fitted.classes.kind != "text" or fitted.spec.classes or len(fitted.classes) > MOST_COMPARED:
         return
     weight = dict(zip(map(str, fitted.classes.labels), fitted.class_weight.tolist(), strict=True))
-    ranked, found = sorted(weight, key=lambda label: -weight[label]), 0
-    for at, label in enumerate(ranked):
-        like = [
-            other for other in ranked[:at] if bare(other) == bare(label) and other.lower() != label.lower()
+    ranked, typo_count = sorted(weight, key=lambda label: -weight[label]), 0
+    for rank, label in enumerate(ranked):
+        intended = [
+            other for other in ranked[:rank] if bare(other) == bare(label) and other.lower() != label.lower()
         ]
-        like += _typed_for(label, [other for other in ranked[:at] if weight[other] >= 10 * weight[label]])
-        if like and (found := found + 1) <= 5:
+        intended += _find_intended_label(
+            label, [other for other in ranked[:rank] if weight[other] >= 10 * weight[label]]
+        )
+        if intended and (typo_count := typo_count + 1) <= 5:
             yield (
-                f"the label {quoted(label)} looks like a slip for {quoted(like[0])}; if it is, add "
-                f"'aliases: {{{quoted(label)}: {quoted(like[0])}}}', and if not, list both in 'classes'"
+                f"the label {quoted(label)} looks like a slip for {quoted(intended[0])}; if it is, add "
+                f"'aliases: {{{quoted(label)}: {quoted(intended[0])}}}', and if not, list both in 'classes'"
             )
 
 
-def _typed_for(label: str, commoner: Sequence[str]) -> list[str]:
-    alike = [
+def _find_intended_label(label: str, commoner: Sequence[str]) -> list[str]:
+    """Return the commoner label that this one is probably a typo for, in a list that is empty if none is."""
+    similar_length = [
         other for other in commoner if abs(len(other) - len(label)) < 2 and other.lower() != label.lower()
     ]
-    near = difflib.get_close_matches(label, alike, n=1, cutoff=0.75)
-    return [other for other in near if _MEANT.findall(other) == _MEANT.findall(label) and len(other) > 2]
+    closest = difflib.get_close_matches(label, similar_length, n=1, cutoff=0.75)
+    return [
+        other
+        for other in closest
+        if _DELIBERATE_MARKS.findall(other) == _DELIBERATE_MARKS.findall(label) and len(other) > 2
+    ]
 
 
-def _features(fitted: Fitted) -> Iterator[str]:
+def _collect_feature_warnings(fitted: Fitted) -> Iterator[str]:
+    """Yield the warnings that each feature gives about its own statistic."""
     for name, (feature, _) in linked(fitted.spec).items():
         if isinstance(feature, Validated):
             yield from feature.warnings(name, fitted.summary.statistics[name], fitted.spec.case_sensitive)
 
 
-def _flattened_features(fitted: Fitted) -> Iterator[str]:
-    """Name each feature whose monotone rule joins all its bins into one."""
+def _describe_flattened_features(fitted: Fitted) -> Iterator[str]:
+    """Yield a warning for each feature whose monotone rule joins all its bins into one."""
     context = fitted.classes.context(fitted.spec)
     for name, feature in fitted.spec.features.items():
         if feature.weight and (option := feature.monotone_in()):
-            statistic, free = fitted.by_class.statistics[name], feature.model_copy(update={option: None})
-            free_edges = step_edges(free.estimate(statistic, context), 0)
-            if free_edges and not step_edges(feature.estimate(statistic, context), 0):
+            statistic, unconstrained = (
+                fitted.by_class.statistics[name],
+                feature.model_copy(update={option: None}),
+            )
+            unconstrained_edges = step_edges(unconstrained.estimate(statistic, context), 0)
+            if unconstrained_edges and not step_edges(feature.estimate(statistic, context), 0):
                 rule = f"{option}: {feature.named_classes()[option][0]}"
                 yield (
                     f"the rows go against {quoted(rule)} of {quoted(name)}, "

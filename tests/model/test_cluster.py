@@ -82,7 +82,7 @@ def test_a_bad_shard_is_named(client, shards, tmp_path):
         CLASSIFIER.fit(shards, cluster=client)
 
 
-@pytest.mark.parametrize("step", ["_files_under", "_count_shard", "_merge", "_write_shard"])
+@pytest.mark.parametrize("step", ["_expand_paths", "_count_shard", "_merge_results", "_write_shard"])
 def test_a_cancelled_task_stops_the_work_with_a_message(client, shards, tmp_path, monkeypatch, step):
     submit = client.submit
 
@@ -102,10 +102,10 @@ def test_local_workers_give_polars_one_thread_each(write):
     program = """
 import os
 import polars as pl
-from bayesdsl.model.cluster import _client
+from bayesdsl.model.cluster import _connect
 
 if __name__ == "__main__":
-    with _client("local") as client:
+    with _connect("local") as client:
         print(set(client.run(pl.thread_pool_size).values()), pl.thread_pool_size())
     print(os.environ["POLARS_MAX_THREADS"])
 """

@@ -53,7 +53,7 @@ def test_a_record_gets_the_known_answer_by_class_in_the_targets_type():
     ],
 )
 def test_lookups_and_parabolas_are_scored_without_making_a_table(monkeypatch, features):
-    monkeypatch.delattr("bayesdsl.model.records.RecordScorer._as_table")
+    monkeypatch.delattr("bayesdsl.model.records.RecordScorer._score_as_table")
     assert_as_in_a_batch(fitted(features, TABLE), RECORD)
 
 

@@ -46,8 +46,8 @@ def test_each_distribution_scores_a_record_as_in_a_batch(distribution):
 def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
     for module in ("model.training", "model.scoring"):
         monkeypatch.setattr(f"bayesdsl.{module}.BATCH_ROWS", 2)
-    monkeypatch.setattr("bayesdsl.model.summary._LEAST_WAITING", 0)
     monkeypatch.setattr("bayesdsl._utils.cache._MAX_CELLS", 0)
+    monkeypatch.setattr("bayesdsl.model.summary._PENDING_SIZE_TO_MERGE", 0)
     monkeypatch.setattr("bayesdsl._utils.arrays._FEW_VALUES", 0)
     for law in (testing.log_space_matches_linear_space, testing.contributions_add_up):
         assert_law(law, specs(), examples=EXAMPLES, seed=SEED)
