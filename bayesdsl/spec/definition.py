@@ -23,6 +23,7 @@ from bayesdsl.distributions.registry import BUILT_IN, loaded_families
 from bayesdsl.errors import Problem, collected_warnings, quoted
 from bayesdsl.spec import _unpickled
 from bayesdsl.spec.expression_parser import ExpressionError, derivations, find_missing_column
+from bayesdsl.spec.long_lists import move_out_of_features
 from bayesdsl.spec.writing import Comments, format_yaml, strip_defaults
 from bayesdsl.spec.yaml_tree import YamlNode, read_comments, read_tree
 
@@ -225,17 +226,21 @@ class Origin:
         tree: The parsed YAML, with the position of each value, or None if the spec was not read from text.
         comments: The comments that `to_yaml` writes. Those of `text` are not copied here.
         text: The YAML as it was written, or "" if the spec was not read from text.
+        moved: For each feature's option that was written in a top-level section, the path of that entry.
     """
 
     tree: YamlNode | None = field(default=None, compare=False)
     comments: Comments = field(default=Comments(), compare=False)
     text: str = field(default="", compare=False)
+    moved: Mapping[tuple[str | int, ...], KeyPath] = field(default_factory=dict, compare=False)
 
     def problem(self, path: KeyPath, message: str, hint: str = "", *, key: bool = False) -> Problem:
         """Build a `Problem` that points at the value at `path`, or at its key if `key` is true.
 
         If the spec has no text to point into, the message starts with the dotted path instead.
         """
+        if (entry := self.moved.get(tuple(path[:3]))) is not None:
+            path = (*entry, *path[3:])
         if self.tree is not None:
             return Problem(message, self.tree.locate(path, key=key), hint)
         return Problem(f"{'.'.join(map(str, path))}: {message}" if path else message, None, hint)
@@ -383,7 +388,7 @@ class Spec(Options):
             features:
               age: gaussian
         """
-        return format_yaml(self.to_dict(), self._origin.comments)
+        return format_yaml(move_out_of_features(self.to_dict()), self._origin.comments)
 
     def __repr__(self) -> str:
         return f"<Spec: {self.target!r} from {len(self.features)} features>"

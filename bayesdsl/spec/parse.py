@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import zipfile
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +21,8 @@ from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.registry import distribution_names, family_named, name_of
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
-from bayesdsl.spec.definition import DataSettings, Origin, Spec
+from bayesdsl.spec import long_lists
+from bayesdsl.spec.definition import DataSettings, KeyPath, Origin, Spec
 from bayesdsl.spec.messages import translate_errors
 from bayesdsl.spec.validation import find_inconsistencies
 from bayesdsl.spec.writing import PER_FEATURE_OPTIONS, apply_defaults
@@ -140,6 +142,7 @@ def _build_spec(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
     sections = {
         key: value for key, value in plain.items() if value is not None or key not in _OPTIONAL_SECTIONS
     }
+    sections = {key: value for key, value in sections.items() if key not in long_lists.SECTIONS}
     declared_features = sections.get("features")
     feature_names = (
         [str(name) for name in declared_features] if isinstance(declared_features, Mapping) else []
@@ -151,8 +154,11 @@ def _build_spec(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
     if isinstance(sections.get("defaults"), Mapping):
         sections["defaults"] = defaults = _validate_defaults(sections["defaults"], origin, problems)
     if isinstance(declared_features, Mapping):
+        declared_features = {str(name): options for name, options in declared_features.items()}
+        for section in long_lists.SECTIONS:
+            declared_features, origin = _apply_long_lists(declared_features, section, plain, origin, problems)
         features = {
-            str(name): _build_feature(str(name), options, origin, problems)
+            name: _build_feature(name, options, origin, problems)
             for name, options in declared_features.items()
         }
         sections["features"] = {
@@ -171,6 +177,32 @@ def _build_spec(plain: Any, origin: Origin, problems: list[Problem]) -> Spec:
         raise SpecError(*sorted(unique, key=_get_position))
     spec._origin = origin
     return spec
+
+
+def _apply_long_lists(
+    features: dict[str, Any], section: str, plain: Mapping[str, Any], origin: Origin, problems: list[Problem]
+) -> tuple[dict[str, Any], Origin]:
+    """Return the features with the top-level `edges` or `offsets` in them, and an origin that knows it."""
+    if (given := plain.get(section)) is None:
+        return features, origin
+    owner = "column" if section == "edges" else "feature"
+    if not isinstance(given, Mapping):
+        problems.append(
+            origin.problem([section], f"{section!r} must have an entry for each {owner}, by name")
+        )
+        return features, origin
+    entries = {str(name): entry for name, entry in given.items()}
+    features, taken = long_lists.move_into_features(features, section, entries)
+    for name in entries.keys() - taken.values():
+        message = f"no feature takes the {section} of the {owner} {quoted(name)}"
+        hint = (
+            "remove this entry" if name in features else did_you_mean(name, features) or "remove this entry"
+        )
+        problems.append(origin.problem([section, name], message, hint, key=True))
+    moved: dict[tuple[str | int, ...], KeyPath] = {
+        ("features", name, section): (section, entry) for name, entry in taken.items()
+    }
+    return features, replace(origin, moved={**origin.moved, **moved})
 
 
 def _get_position(problem: Problem) -> tuple[int, int]:

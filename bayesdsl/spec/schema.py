@@ -11,6 +11,10 @@ from bayesdsl.spec.writing import PER_FEATURE_OPTIONS
 # To an editor's YAML 1.1 or 1.2 parser these may be strings, though bayesdsl reads them as meant.
 _NUMBER_AS_TEXT = {"type": "string", "pattern": r"^\+?[0-9.]+[eE][+-]?[0-9]+$"}
 _FLAG_AS_TEXT = {"type": "string", "pattern": "^([Yy][Ee][Ss]|[Nn][Oo]|[Oo][Nn]|[Oo][Ff][Ff])$"}
+_LONG_LISTS = {
+    "edges": "{column: edges}, for each binned feature of that column that does not say how to cut.",
+    "offsets": "{feature: offsets}, for a feature that has none among its own options.",
+}
 
 
 def schema() -> dict[str, Any]:
@@ -50,6 +54,13 @@ def schema() -> dict[str, Any]:
         "properties": {name: _build_defaults_schema(definitions[name]) for name in distributions},
         "additionalProperties": False,
     }
+    for section, description in _LONG_LISTS.items():
+        entry = definitions["binned"]["properties"][section]
+        document["properties"][section] = {
+            "type": "object",
+            "description": description,
+            "additionalProperties": entry,
+        }
     document["description"] = "A Naive Bayes model, declared for bayesdsl."
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_allow_text_forms(document)}
 

@@ -74,6 +74,9 @@ def format_yaml(plain: Mapping[str, Any], comments: Comments) -> str:
             blocks = _format_features(value, comments.beside)
         elif key == "expectations":
             blocks = {index: _format_list_item(expectation) for index, expectation in enumerate(value)}
+        elif key in ("edges", "offsets"):
+            above_entry.setdefault((key,), [BLANK_LINE])
+            blocks = {name: _format_numbers(name, numbers) for name, numbers in value.items()}
         elif key in ("data", "derived", "defaults"):
             blocks = {name: _format_mapping({name: item}, 2) for name, item in value.items()}
         else:
@@ -143,7 +146,7 @@ def _format_mapping(mapping: Mapping[str, Any], indent: int) -> list[str]:
         if isinstance(value, Mapping) and value and len(head) + len(value_text) >= _LINE_WIDTH:
             lines += [head, *_format_mapping(value, indent + 2)]
         elif isinstance(value, list) and len(value) > 1 and len(head) + len(value_text) >= _LINE_WIDTH:
-            lines += _wrap_list(f"{head} [", value, indent + 2)
+            lines += _wrap_items(f"{head} [", list(map(inline, value)), "]", indent + 2)
         else:
             lines.append(f"{head} {value_text}")
     return lines
@@ -154,15 +157,23 @@ def _is_long_key(key: Any) -> bool:
     return len(inline(key).encode()) > _MAX_KEY_BYTES
 
 
-def _wrap_list(start: str, items: Sequence[Any], indent: int) -> list[str]:
-    """Return the lines of a bracketed list. `start` is the first line up to and including its "["."""
-    lines = [start + inline(items[0])]
-    for item in map(inline, items[1:]):
+def _format_numbers(name: str, numbers: Sequence[float] | Mapping[str, float]) -> list[str]:
+    """Return the lines of an entry under `edges` or `offsets`, with as many numbers on each as fit."""
+    if not isinstance(numbers, Mapping) or _is_long_key(name):
+        return _format_mapping({name: numbers}, 2)
+    pairs = [inline({label: number})[1:-1] for label, number in numbers.items()]
+    return _wrap_items(f"  {inline(name)}: {{", pairs, "}", 4)
+
+
+def _wrap_items(start: str, items: Sequence[str], end: str, indent: int) -> list[str]:
+    """Return the lines of a bracketed list. `start` ends with its opening bracket, and `end` closes it."""
+    lines = [start + items[0]]
+    for item in items[1:]:
         if len(lines[-1]) + len(item) + 3 <= _LINE_WIDTH:
             lines[-1] += f", {item}"
         else:
             lines[-1:] = [lines[-1] + ",", " " * indent + item]
-    return [*lines[:-1], lines[-1] + "]"]
+    return [*lines[:-1], lines[-1] + end]
 
 
 def apply_defaults(feature: Feature, defaults: Mapping[str, Any]) -> Feature:
