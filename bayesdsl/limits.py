@@ -30,7 +30,11 @@ COVARIANCES = 20_000_000
 CLASS_STATISTICS = 40_000_000
 PARENTS = 3
 # Combinations of a feature's levels with its parents', times classes.
-COMBINATIONS = 20_000_000
+# Only the combinations that occur are held. A double must be able to number them all exactly.
+COMBINATIONS = 10**15
+SMOOTHED_COUNTS = 20_000_000
+LISTED_COMBINATIONS = 20_000_000
+SPAN = 100
 MODEL_BYTES = 4_000_000_000
 NUMBER = 1e100
 SMOOTHING = 1e12

@@ -2,8 +2,8 @@
 
 Training keeps a fine `Histogram` of the values by class. The bins are chosen from it when the term is
 estimated: at the declared `edges`, at quantiles, or by default with supervised minimum description length
-(MDL) discretization. With `raises` or `lowers`, neighbouring bins are then joined until the feature is
-monotone.
+(MDL) discretization. A `span` then spreads the counts over neighbouring bins. Last, with `raises` or
+`lowers`, neighbouring bins are joined until the feature is monotone.
 
 The functions that find cuts return positions, not values: a cut at i lies between rows i - 1 and i of the
 counts.
@@ -33,8 +33,9 @@ from bayesdsl.distributions.encoders import BinEncoder
 from bayesdsl.distributions.feature import Conflict, Context
 from bayesdsl.distributions.feature_protocols import Reshapable
 from bayesdsl.distributions.lookup import Lookup
+from bayesdsl.distributions.neighbours import spreading_matrix
 from bayesdsl.distributions.options import Number, Word
-from bayesdsl.distributions.sparse import Entries, counts_table, entries_of
+from bayesdsl.distributions.sparse import Entries, counts_table, entries_of, fill
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Itemised
 from bayesdsl.distributions.statistics.histogram import Histogram
@@ -56,6 +57,7 @@ class Binned(Counted, Reshapable):
         "edges": [[2], [-1, 0, 4.5]],
         "bins": [2, 5],
         "penalty": [0, 0.3],
+        "span": [0.3, 0.05],
         "raises": ["A"],
         "lowers": ["A", "B"],
     }
@@ -108,6 +110,9 @@ class Binned(Counted, Reshapable):
     def count_levels(self, column: Itemised) -> int:
         return len(self.edges or ()) + 1
 
+    def count_bins(self) -> int | None:
+        return None if self.edges is None else len(self.edges) + 1
+
     def unfit_for_parents(self) -> str | None:
         if option := self.monotone_in():
             return f"it has {option!r}"
@@ -121,7 +126,7 @@ class Binned(Counted, Reshapable):
             edges = np.array(self.edges)
             # Training kept only each value's bin, so the range is taken to reach a little past the edges.
             padding = (edges[-1] - edges[0]) / len(edges) or abs(edges[0]) or 1.0
-            span = (float(edges[0] - padding), float(edges[-1] + padding))
+            extent = (float(edges[0] - padding), float(edges[-1] + padding))
         else:
             counts = entries_of(counts_table(len(least), context.classes, entries), len(least))
             # Formats 1 and 2 placed their cuts slightly differently, and must predict as they did.
@@ -136,19 +141,22 @@ class Binned(Counted, Reshapable):
             halfway = _find_decimal_midpoints(below, above) if is_current_format else (below + above) / 2
             # The midpoint of two adjacent floats may round up to the one that belongs in the next bin.
             edges = np.where(halfway < above, halfway, below)
-            span = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
-        encoder = BinEncoder(edges, span, statistic.written_as, self.edges is not None)
+            extent = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
+        encoder = BinEncoder(edges, extent, statistic.written_as, self.edges is not None)
         bins = encoder.find_rows(Measured(np.append(greatest, np.nan)))
         bin_counts = counts_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
+        spread = bin_counts
+        if self.span:
+            bin_counts = fill(bin_counts)
+            spread = spreading_matrix(bin_counts[:-1].sum(axis=1), self.span, len(bin_counts)) @ bin_counts
         label = self.lowers if self.raises is None else self.raises
         if label is not None and (target := context.place(label)) >= 0:
-            bin_counts = bin_counts.take(np.arange(len(bin_counts)), axis=0)
-            cuts = _find_monotone_cuts(bin_counts, self.smoothing, target, rising=self.raises is not None)
+            cuts = _find_monotone_cuts(fill(spread), self.smoothing, target, rising=self.raises is not None)
             encoder = replace(encoder, edges=edges[np.array(cuts, np.intp) - 1])
-            bin_counts = np.add.reduceat(bin_counts, [0, *cuts, len(bin_counts) - 1])
-        return self.build_lookup(
-            strings(_name_bins(encoder.edges, statistic.dates, greatest)), bin_counts, encoder
-        )
+            starts = [0, *cuts, len(bin_counts) - 1]
+            bin_counts, spread = (np.add.reduceat(fill(table), starts) for table in (bin_counts, spread))
+        names = strings(_name_bins(encoder.edges, statistic.dates, greatest))
+        return self.build_lookup(names, bin_counts, encoder, spread)
 
     def _monotone_options(self) -> dict[str, str]:
         """Return the class label of `raises` and of `lowers` by option name, for those that are set."""

@@ -52,11 +52,12 @@ _FLAG_ITEMS = ("false", "true", "")
 class Counted(Feature, Validated):
     """The base of the distributions over a finite set of levels, of which a missing value may be one."""
 
-    # Parents name other features, so `bayesdsl.testing.specs` chooses them and needs no examples.
+    # Parents name other features, and a span needs bins, so `bayesdsl.testing.specs` chooses both itself.
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {
         "missing": ["level", "error"],
         "backoff": [0, 0.5],
         "parents": [],
+        "span": [],
     }
     tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.2, 1.0, 5.0, 25.0]}
 
@@ -66,6 +67,8 @@ class Counted(Feature, Validated):
     """Up to three other features on which this one depends, within each class."""
     backoff: Smoothing = 5.0
     """With parents: how many rows' worth of the estimate without the last parent is mixed in."""
+    span: Annotated[float, Field(ge=0, le=limits.SPAN)] = 0.0
+    """Smooths the counts over its own and its parents' neighbouring bins. It is a share of the rows."""
 
     @abstractmethod
     def estimate(self, statistic: Any, context: Context) -> Lookup:
@@ -86,13 +89,19 @@ class Counted(Feature, Validated):
         """Return an upper bound on the number of levels that these items give the feature."""
         return len(column.items)
 
+    def count_bins(self) -> int | None:
+        """Return the number of bins that the spec declares, or None if it declares none."""
+        return None
+
     def parent_names(self) -> Sequence[str]:
         return self.parents
 
     def unfit_for_parents(self) -> str | None:
         return None
 
-    def build_lookup(self, levels: pl.Series, counts: Table, encoder: Encoder) -> Lookup:
+    def build_lookup(
+        self, levels: pl.Series, counts: Table, encoder: Encoder, spread: Table | None = None
+    ) -> Lookup:
         """Smooth the counts into a lookup table of log-likelihoods.
 
         With a the smoothing and n the class's total count,
@@ -100,10 +109,11 @@ class Counted(Feature, Validated):
             P(level | class) = (count + a) / (n + a × levels)
 
         `counts` has a column for each class, a row for each level, and then a row for missing values. That
-        row is a level only with `missing: level`, and only if training saw a missing value.
+        row is a level only with `missing: level`, and only if training saw a missing value. If there are
+        counts that were `spread` over neighbouring bins, the formula takes those instead.
         """
         classes = counts.shape[1]
-        entries = entries_of(counts, len(levels) + int(self.missing == "level"))
+        entries = entries_of(counts if spread is None else spread, len(levels) + int(self.missing == "level"))
         missing_is_level = bool((entries.row == len(levels)).any())
         scored_levels = len(levels) + int(missing_is_level)
         totals = np.bincount(entries.label, entries.value, classes)

@@ -109,6 +109,27 @@ Index = LevelIndex | FlagIndex | BinIndex
 # Scores.
 
 
+class BackoffStep(NamedTuple):
+    """How one more parent changes a row's log-likelihoods.
+
+    `rows` numbers the counted combinations of the child and the parents so far, which get `logs` instead. Any
+    other adds the `discounts` of its parents' combination, if that is among the `given`.
+    """
+
+    rows: Ints
+    logs: Floats
+    given: Ints
+    discounts: Floats
+
+
+class BackoffChain(NamedTuple):
+    """The child's table without parents, whose first `levels` rows give evidence, and each parent's step."""
+
+    marginal: Table
+    levels: int
+    steps: Sequence[BackoffStep]
+
+
 @dataclass(frozen=True, eq=False)
 class TableLookup:
     """The row of a table of log-likelihoods that some indices select.
@@ -120,6 +141,8 @@ class TableLookup:
     indices: Sequence[Index]
     sizes: Sequence[int]
     table: Cells
+    # For a table of which few rows were counted, a way to get the same numbers without filling it in.
+    list_steps: Callable[[], BackoffChain] | None = None
 
 
 @dataclass(frozen=True, eq=False)

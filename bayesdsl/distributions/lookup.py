@@ -59,6 +59,13 @@ class Lookup(Tabular, Fusable):
         """The levels whose probabilities sum to 1. If missing values are a level, it is last and null."""
         return pl.concat([self.levels, strings([None])]) if self.missing_is_level else self.levels
 
+    def bin_counts(self) -> Floats | None:
+        """Count the training values of all classes in each bin. Return None if the levels are not bins."""
+        if not self.encoder.ranges:
+            return None
+        entries = entries_of(self.counts, len(self.levels))
+        return np.bincount(entries.row, entries.value, len(self.levels)).astype(np.float64)
+
     def encode(self, values: Values) -> Ints:
         return self.encoder.find_rows(values)
 

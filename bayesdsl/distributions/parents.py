@@ -6,7 +6,8 @@ parents, x the feature's level, p₁..pⱼ its first j parents' levels and c the
 
     Pⱼ(x | p₁..pⱼ, c) = (count(x, p₁..pⱼ, c) + m Pⱼ₋₁) / (count(p₁..pⱼ, c) + m)
 
-A missing or unseen parent ends the chain, and the estimate so far is used.
+A missing or unseen parent ends the chain, and the estimate so far is used. With a `span`, the counts
+of every step are first smoothed over neighbouring bins (see `neighbours`).
 
 `Conditional` is the feature, which counts the child and its parents jointly. `Conditioned` is its fitted
 term. `BackoffTable` computes the term's cells on demand when there are too many to hold.
@@ -32,9 +33,18 @@ from bayesdsl.distributions.categorical import Counted
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Resumable, Validated
 from bayesdsl.distributions.lookup import MISSING, UNSEEN, Lookup
+from bayesdsl.distributions.neighbours import lending_matrix, smooth_entries, spreading_matrix
 from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
-from bayesdsl.distributions.sparse import Entries, Sparse, Table, entries_of, fill, sparse_counts
+from bayesdsl.distributions.sparse import (
+    Entries,
+    Sparse,
+    Table,
+    counts_table,
+    entries_of,
+    fill,
+    sparse_counts,
+)
 from bayesdsl.distributions.statistics.base import Observed, Rows, Statistic
 from bayesdsl.distributions.statistics.counts import Joint
 from bayesdsl.distributions.term import Typical
@@ -90,8 +100,7 @@ class Conditional(Feature, Validated, Resumable):
         shape = [len(lookup.table) for lookup in lookups]
         rows = [lookup.encode(part) for lookup, part in zip(lookups, values, strict=True)]
         entries = Entries(np.ravel(np.ravel_multi_index(rows, shape)), statistic.label, statistic.count)
-        scored = [len(lookup.scored_levels) for lookup in lookups]
-        table = _build_table(lookups[0].table, entries, shape, scored, self.members[0].backoff)
+        table = _build_table(lookups, entries, self.members[0].backoff, self.members[0].span)
         counts = sparse_counts(len(table), context.classes, entries)
         return Conditioned(lookups, self.column_names(), counts, table)
 
@@ -100,12 +109,22 @@ class Conditional(Feature, Validated, Resumable):
             member.count_levels(column)
             for member, column in zip(self.members, statistic.columns, strict=True)
         ]
-        if math.prod(size + 2 for size in sizes) * classes > limits.COMBINATIONS:
-            levels = " × ".join(f"{size:,}" for size in sizes)
+        cells, levels = (
+            math.prod(size + 2 for size in sizes) * classes,
+            " × ".join(f"{size:,}" for size in sizes),
+        )
+        if cells > limits.COMBINATIONS:
             raise DataError(
                 f"the feature {quoted(name)} and its parents have {levels} "
                 f"levels, which for all classes is over the limit of {limits.COMBINATIONS:,} "
                 "combinations; give it fewer parents, or parents with fewer levels"
+            )
+        # A span fills in every combination of bins, for each combination of the other levels that occurs.
+        bins = math.prod(count + 2 for member in self.members if (count := member.count_bins()))
+        if self.members[0].span and min(cells, bins * len(statistic.count)) > limits.SMOOTHED_COUNTS:
+            raise DataError(
+                f"the feature {quoted(name)} and its parents have {levels} levels, which with a 'span' is "
+                f"over the limit of {limits.SMOOTHED_COUNTS:,} smoothed counts; give it fewer parents or bins"
             )
 
     def warnings(self, name: str, statistic: Joint, case_sensitive: bool) -> Iterable[str]:
@@ -185,10 +204,17 @@ class Conditioned(Tabular, Fusable):
         return self.lookups[column].unseen(values.each[column], np.unravel_index(encoded, self.shape)[column])
 
     def parameters(self) -> Mapping[str, Any]:
-        """List the child's levels under each combination of the parents' levels that training saw."""
+        """List the child's levels under each combination of the parents' levels that training saw.
+
+        If those are very many, list only the levels that training saw under each.
+        """
         given = np.unique(entries_of(self.counts, len(self.counts)).row % self._combinations)
         levels = len(self.lookups[0].scored_levels)
-        rows = (given[:, None] + self._combinations * np.arange(levels)).ravel()
+        if len(given) * levels * self.counts.shape[1] > limits.LISTED_COMBINATIONS:
+            rows = np.unique(self._scored_counts().row)
+            rows = rows[np.argsort(rows % self._combinations, kind="stable")]
+        else:
+            rows = (given[:, None] + self._combinations * np.arange(levels)).ravel()
         names, conditions = self._name_rows(rows)
         columns = by_class_and_item(
             "level",
@@ -287,7 +313,8 @@ class Conditioned(Tabular, Fusable):
             lookup.index_expression(source) for lookup, source in zip(self.lookups, inputs, strict=True)
         ]
         evidence = tree.IndexBelow(indices[0], len(self.lookups[0].scored_levels))
-        return tree.TermExpression(tree.TableLookup(indices, self.shape, self.table), evidence)
+        list_steps = None if isinstance(self.table, np.ndarray) else self.table.list_steps
+        return tree.TermExpression(tree.TableLookup(indices, self.shape, self.table, list_steps), evidence)
 
 
 class _ConditionalScorer(Scorer):
@@ -366,9 +393,21 @@ class BackoffTable:
         logs = self.marginal.take(rows // self.combinations, axis=0)
         for stride, counts, totals in self.steps:
             given = rows % self.combinations // stride
-            logs = self._interpolate(logs, counts.take(rows // stride), totals.take(given))
+            logs = self._interpolate(logs, counts.take(rows // stride, axis=0), totals.take(given, axis=0))
         logs[rows // self.combinations >= self.levels] = 0.0
         return np.take(self.weight * logs, code, axis=0, out=out)
+
+    def list_steps(self) -> tree.BackoffChain:
+        """Return the table as the few rows at which each step of the chain differs from the one before."""
+        steps = []
+        for depth, (stride, counts, totals) in enumerate(self.steps, 1):
+            rows = np.unique(entries_of(counts, len(counts)).row)
+            given = np.unique(entries_of(totals, len(totals)).row)
+            logs = replace(self, steps=self.steps[:depth]).take(rows * stride)
+            total = totals.take(given, axis=0)
+            discounts = self._interpolate(np.zeros_like(total), np.zeros_like(total), total)
+            steps.append(tree.BackoffStep(rows, logs, given, discounts))
+        return tree.BackoffChain(self.marginal, self.levels, steps)
 
     def _interpolate(self, log_previous: Floats, count: Floats, total: Floats) -> Floats:
         """Return ln((count + m × previous) / (total + m)), or ln(previous) where the total is 0."""
@@ -387,33 +426,50 @@ class _BackoffStep(NamedTuple):
     """
 
     stride: int
-    counts: Sparse
-    totals: Sparse
+    counts: Table
+    totals: Table
 
 
 def _build_table(
-    marginal: Table, counts: Entries, shape: Sequence[int], scored: Sequence[int], backoff: float
+    lookups: Sequence[Lookup], counts: Entries, backoff: float, span: float
 ) -> Floats | BackoffTable:
     """Return the log-likelihoods for joint counts, as a dense array if that is small or mostly counted.
 
-    `marginal` is the child's table without parents. For the child and then each parent, `shape` has its
-    number of rows, and `scored` how many of the first of those are levels that give evidence.
+    `lookups` has the child and then each parent, as estimated without parents.
     """
-    classes, indices = marginal.shape[1], np.unravel_index(counts.row, shape)
-    combinations, steps = math.prod(shape[1:]), []
+    shape, scored = (
+        [len(lookup.table) for lookup in lookups],
+        [len(lookup.scored_levels) for lookup in lookups],
+    )
+    classes, indices = lookups[0].table.shape[1], np.unravel_index(counts.row, shape)
+    matrices = {
+        axis: (lending_matrix if axis else spreading_matrix)(bin_counts, span, shape[axis])
+        for axis, lookup in enumerate(lookups)
+        if span and (bin_counts := lookup.bin_counts()) is not None
+    }
+    combinations, steps, filled = math.prod(shape[1:]), [], len(counts.row)
     counted = indices[0] < scored[0]
     for depth in range(1, len(shape)):
         # A missing or unseen parent counts nothing from here on, which ends the chain.
         counted &= indices[depth] < scored[depth]
-        row, label, value = counts.row[counted], counts.label[counted], counts.value[counted]
         stride = math.prod(shape[depth + 1 :])
-        combinations_so_far = combinations // stride
-        by_level = sparse_counts(
-            shape[0] * combinations_so_far, classes, Entries(row // stride, label, value)
-        )
-        totals = sparse_counts(
-            combinations_so_far, classes, Entries(row // stride % combinations_so_far, label, value)
-        )
+        given = combinations // stride
+        entries = Entries(counts.row[counted] // stride, counts.label[counted], counts.value[counted])
+        so_far = {axis: matrix for axis, matrix in matrices.items() if axis <= depth}
+        entries = smooth_entries(entries, shape[: depth + 1], so_far)
+        by_level = _add_up(shape[0] * given, classes, entries)
+        totals = _add_up(given, classes, entries._replace(row=entries.row % given))
         steps.append(_BackoffStep(stride, by_level, totals))
-    table = BackoffTable(marginal, scored[0], combinations, steps, backoff)
-    return fill(table) if table.size <= max(_MAX_SMALL_CELLS, _CELLS_PER_COUNT * len(counts.row)) else table
+        filled = max(filled, len(entries.row))
+    table = BackoffTable(lookups[0].table, scored[0], combinations, steps, backoff)
+    return fill(table) if _is_mostly_counted(table.size, filled) else table
+
+
+def _add_up(height: int, classes: int, entries: Entries) -> Table:
+    """Return a table of counts, which is sparse unless it is small or mostly counted."""
+    dense = _is_mostly_counted(height * classes, len(entries.row))
+    return (counts_table if dense else sparse_counts)(height, classes, entries)
+
+
+def _is_mostly_counted(cells: int, counts: int) -> bool:
+    return cells <= max(_MAX_SMALL_CELLS, _CELLS_PER_COUNT * counts)

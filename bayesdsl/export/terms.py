@@ -21,6 +21,9 @@ from bayesdsl.export.query import Query
 from bayesdsl.export.writer import FeatureWriter
 from bayesdsl.model.plan import Factor
 
+# A sparse table of a feature with parents is filled in, which is quicker to read, up to this many rows.
+_MAX_FILLED_ROWS = 200_000
+
 
 class TermTranslator:
     """Translates the nodes of `bayesdsl.distributions.expression_tree` for one factor of a model."""
@@ -144,9 +147,34 @@ class TermTranslator:
         row, *parents = map(self._translate_index, node.indices)
         if not parents:
             return self._writer.by_row(row, _fill_within_limit(node.table))
+        if node.list_steps is not None and node.table.shape[0] > _MAX_FILLED_ROWS:
+            return self._translate_backoff(node.list_steps(), [row, *parents], node.sizes)
         for parent, size in zip(parents, node.sizes[1:], strict=True):
             row = f"({row}) * {size} + {parent}"
         return self._writer.look_up_deduplicated(self._writer.step([row])[0], fill(node.table))
+
+    def _translate_backoff(
+        self, chain: tree.BackoffChain, indices: Sequence[str], sizes: Sequence[int]
+    ) -> list[str]:
+        """Follow a chain of parents step by step, so that only the counted combinations are written."""
+        writer = self._writer
+        child, *parents = writer.step([f"CAST({index} AS BIGINT)" for index in indices])
+        scores, row, given = (
+            writer.by_row(f"CAST({child} AS INTEGER)", _fill_within_limit(chain.marginal)),
+            child,
+            "0",
+        )
+        for step, parent, size in zip(chain.steps, parents, sizes[1:], strict=True):
+            row, given = writer.step([f"{row} * {size} + {parent}", f"{given} * {size} + {parent}"])
+            is_counted, logs = writer.look_up_sparse(row, step.rows, step.logs)
+            _, discounts = writer.look_up_sparse(given, step.given, step.discounts)
+            scores = writer.step(
+                [
+                    f"CASE WHEN {is_counted} THEN {log} ELSE {before} + {discount} END"
+                    for log, before, discount in zip(logs, scores, discounts, strict=True)
+                ]
+            )
+        return [f"CASE WHEN {child} < {chain.levels} THEN {score} ELSE 0 END" for score in scores]
 
     def _translate_linear_form(self, node: tree.LinearForm) -> list[str]:
         """Return Σ count[i] × table[i, c] - constant[c] for each class c, where 0 × ln 0 is 0."""

@@ -5,13 +5,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, count
 
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Floats
+from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import Input
 from bayesdsl.columns.text import Text
 from bayesdsl.distributions.levels import KnownLevels
@@ -153,6 +154,26 @@ class FeatureWriter:
         (distinct_row,) = self.step([f"CAST({self._sql.look_up(distinct_index, row)} AS INTEGER)"])
         return self._look_up_row(distinct_row, table[first])
 
+    def look_up_sparse(self, key: str, keys: Ints, table: Floats) -> tuple[str, list[str]]:
+        """Return whether an integer `key` is among the `keys`, and its row of the table, or else zeros.
+
+        Not every database can search constants quickly, but each can index them. So the keys are placed by a
+        perfect hash: key mod b picks a bucket, and the bucket's start + key mod its size is the key's slot.
+        """
+        starts, sizes, slots = _build_perfect_hash(keys)
+        held, rows = np.zeros(sizes.sum() + 1, np.intp), np.zeros((sizes.sum() + 1, table.shape[1]))
+        # 0 marks an empty slot, and the last one is for every key that is not found.
+        held[slots], rows[slots] = keys + 1, table
+        self._query.budget.spend_on_combinations(2 * len(starts) + len(held), self._factor)
+        (bucket,) = self.step([f"CAST({key} % {len(starts)} AS INTEGER)"])
+        start, size = (f"CAST({self._sql.look_up(part, bucket)} AS INTEGER)" for part in (starts, sizes))
+        (slot,) = self.step([f"CAST({start} + {key} % {size} AS INTEGER)"])
+        absent = len(held) - 1
+        (found,) = self.step(
+            [f"CASE WHEN {self._sql.look_up(held, slot)} = {key} + 1 THEN {slot} ELSE {absent} END"]
+        )
+        return f"{found} < {absent}", self.look_up_deduplicated(found, rows)
+
     def sum_over_tokens(
         self, source: Input, reading: Text, vocabulary: pl.Series, table: Floats
     ) -> list[str]:
@@ -251,3 +272,21 @@ class FeatureWriter:
         """Return each class's entry in a row of a table that has been counted against the budget already."""
         self._may_be_impossible |= bool(table.min() < IMPOSSIBLE)
         return [self._sql.look_up(column, row) for column in np.maximum(table, IMPOSSIBLE).T]
+
+
+def _build_perfect_hash(keys: Ints) -> tuple[Ints, Ints, Ints]:
+    """Return each bucket's first slot and its size, and a different slot for each of some distinct keys.
+
+    A bucket gets the least size by which its keys all leave different remainders.
+    """
+    # With a prime number of buckets, the keys of one bucket share no remainder by a small size.
+    buckets = next(n for n in count(len(keys) // 2 + 2) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+    bucket = keys % buckets
+    sizes = np.maximum(np.bincount(bucket, minlength=buckets), 1)
+    while True:
+        starts = np.cumsum(sizes) - sizes
+        slots = starts[bucket] + keys % sizes[bucket]
+        collides = np.bincount(slots)[slots] > 1
+        if not collides.any():
+            return starts, sizes, slots
+        sizes[np.unique(bucket[collides])] += 1

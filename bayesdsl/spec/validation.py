@@ -112,6 +112,18 @@ def _check_parents(spec: Spec, origin: Origin, feature_names: Collection[str]) -
                 yield origin.problem(
                     [*path, index], f"{quoted(parent)} cannot be a parent: {reason}", discrete_hint
                 )
+    for name, feature in spec.features.items():
+        related = [spec.features[other] for other in (name, *graph.get(name, ())) if other in spec.features]
+        has_bins = any(other.distribution == "binned" for other in related)
+        if (
+            feature.model_dump(include={"span"}).get("span")
+            and not has_bins
+            and feature.unfit_for_parents() is None
+        ):
+            message = (
+                f"'span' smooths over neighbouring bins, but neither {quoted(name)} nor a parent is binned"
+            )
+            yield origin.problem(["features", name, "span"], message, "remove it, or use 'binned'", key=True)
     try:
         TopologicalSorter(graph).prepare()
     except CycleError as error:

@@ -522,7 +522,8 @@ def _build_spec(
 ) -> Spec:
     """Assemble a spec from drawn parts.
 
-    With `add_parents`, each feature that may have parents gets the nearest such features before it. The
+    With `add_parents`, each feature that may have parents gets the nearest such features before it, and
+    the span of any that has one. The
     `expression` derives the first column, provided that its feature accepts any number.
     """
     spec_dict = {"target": "y", **top_level, "features": features}
@@ -530,9 +531,12 @@ def _build_spec(
         eligible = [
             name for name, feature in as_spec(spec_dict).features.items() if not feature.unfit_for_parents()
         ]
-        parents = {
+        parents: dict[str, dict[str, Any]] = {
             name: {"parents": eligible[:index][-limits.PARENTS :]} for index, name in enumerate(eligible)
         }
+        for child in parents.values():
+            spans = [features[parent]["span"] for parent in child["parents"] if "span" in features[parent]]
+            child |= {"span": spans[0]} if spans else {}
         spec_dict["features"] = {name: options | parents.get(name, {}) for name, options in features.items()}
     first = inputs_of(as_spec(spec_dict))[0]
     takes_any_number = first.accepts.kind in ("numbers", "levels") and first.accepts.domain == "any"

@@ -13,6 +13,7 @@ from functools import partial
 
 import numpy as np
 
+from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.distributions.ranges import Range, margins
 from bayesdsl.distributions.term_protocols import TightlyBounded
@@ -268,9 +269,16 @@ class Proof:
         return tables, []
 
     def _fits_table(self, bounds: FactorBounds, shape: Sequence[int]) -> bool:
-        """Tell whether a factor's table of this shape is small enough, or no larger than the model's own."""
+        """Tell whether a factor's table of this shape is small enough. A lookup must have one."""
         direct = set(bounds.columns) == {wanted.column for wanted in bounds.factor.inputs}
-        if len(shape) <= 1 or (is_stepwise(bounds.factor) and direct):
+        if len(shape) <= 1:
+            return True
+        if is_stepwise(bounds.factor) and direct:
+            if math.prod(shape) * len(self._claim.plan.classes) > limits.LISTED_COMBINATIONS:
+                raise UnprovedError(
+                    f"{bounds.factor} has too many combinations of levels; "
+                    "name some of its columns in 'given'"
+                )
             return True
         few_columns = is_stepwise(bounds.factor) or sum(size > 1 for size in shape) <= _MAX_TABLE_COLUMNS
         return few_columns and math.prod(shape) * len(self._claim.plan.classes) <= _MAX_TABLE_SIZE

@@ -61,6 +61,19 @@ def test_the_laws_hold_for_a_sparse_table(options, monkeypatch):
     assert [outcome.detail for outcome in outcomes if outcome.status == "failed"] == []
 
 
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_billions_of_combinations_train_score_and_list_those_that_occur():
+    table = random_table(4, 2000, 2, 6000).drop_nulls()
+    model = fitted(with_parents(1), table, prior="uniform")
+    assert (model.predict(table) == table["y"]).mean() > 0.9
+    assert len(model.parameters("c3")) == 2 * len(table)
+    claim = {"class": 1, "at_most": 1 - 1e-12}
+    (outcome,) = bayesdsl.check(
+        model.spec.to_dict() | {"expectations": [claim]}, model=model, expectations_only=True
+    )
+    assert outcome.status == "unproved" and "too many combinations" in outcome.detail
+
+
 @pytest.mark.parametrize("cells", [0, 30_000, 1_000_000])
 def test_filling_in_tables_for_a_large_batch_changes_no_score(cells, monkeypatch):
     monkeypatch.setattr(conditioned, "_MAX_FILLED_CELLS", cells)

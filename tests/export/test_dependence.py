@@ -52,6 +52,31 @@ def test_many_features_with_parents_read_each_column_once(database):
         assert len({own.to_sql(database.dialect, "rows").count(column) for own in (model, alone)}) == 1
 
 
+@pytest.mark.parametrize(
+    "options", [{"span": 0.2}, {"backoff": 0}, {"weight": 0.5, "offsets": {1: 2}}], ids=str
+)
+def test_parents_with_many_levels_are_written_sparsely_and_agree(database, options):
+    random = np.random.default_rng(0)
+    frame = pl.DataFrame(
+        {name: random.zipf(1.15, 2100) % 9000 for name in "abc"} | {"y": np.arange(2100) % 3}
+    )
+    frame = frame.with_columns(pl.col("a", "b", "c").replace(3, None), x=random.normal(size=2100))
+    features = {name: {"distribution": "categorical", "weight": 0} for name in "bc"} | {
+        "x": {"distribution": "binned", "edges": [-1, 0, 1]},
+        "a": {"distribution": "categorical", "parents": ["b", "x", "c"], **options},
+    }
+    model = fitted(features, frame[:2000])
+    assert len(model.to_sql(database.dialect, "t")) < 4_000_000
+    database.assert_agrees(model, frame[1900:])
+
+
+def test_smoothed_bins_with_parents_agree(database):
+    frame = measurements(300, 3, 2)
+    binned = {"distribution": "binned", "edges": [-1, 0, 0.5, 1], "span": 0.15}
+    features = {"x0": binned | {"parents": ["x1", "x2"]}, "x1": binned, "x2": binned}
+    database.assert_agrees(fitted(features, frame[:250]), frame[250:])
+
+
 def test_too_many_combinations_are_refused_under_the_stated_limit(monkeypatch):
     monkeypatch.setattr(bayesdsl.limits, "SQL_COMBINATIONS", 20)
     features = {"p": "categorical", "c": {"distribution": "categorical", "parents": ["p"]}}

@@ -12,10 +12,11 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -55,6 +56,7 @@ def fit_with_parents(training: BuiltInTraining, members: Sequence[dict[str, Any]
         P(level | class, first k parents) = (count + backoff × P(level | class, first k - 1)) / (n + backoff)
 
     Here n is the weight of the class's rows that match on k parents, and count that of those with the level.
+    With a span, a row in a neighbouring bin counts in part.
     `members` has the options of the feature and then of each parent. A cell is a tuple in the same order.
     """
     tables: list[_LevelCounts] = []
@@ -62,7 +64,7 @@ def fit_with_parents(training: BuiltInTraining, members: Sequence[dict[str, Any]
         member_rows = [(label, weight, cell[index]) for label, weight, cell in training.rows]
         reader = training.cells.with_markers(options["missing_values"])
         tables.append(_count_discrete(replace(training, options=options, rows=member_rows, cells=reader)))
-    backoff = Fraction(members[0]["backoff"])
+    backoff, span = Fraction(members[0]["backoff"]), members[0]["span"]
 
     def read_known_levels(cell: Sequence[Any]) -> list[object]:
         """Return the levels of the feature and its parents, up to the first that is missing or unseen."""
@@ -79,19 +81,57 @@ def fit_with_parents(training: BuiltInTraining, members: Sequence[dict[str, Any]
         for label, without_parents in enumerate(results):
             probability = tables[0].estimate_probability(levels[0], label)
             for depth in range(2, len(levels) + 1):
-                matching = [
-                    (weight, row_levels[0])
-                    for row_label, weight, row_levels in rows
-                    if row_label == label and row_levels[1:depth] == levels[1:depth]
-                ]
-                if total := sum(weight for weight, _ in matching):
-                    count = sum(weight for weight, level in matching if level == levels[0])
+                total = count = Fraction(0)
+                for row_label, weight, row_levels in rows:
+                    if row_label == label and len(row_levels) >= depth:
+                        for index in range(1, depth):
+                            weight *= tables[index].find_closeness(levels[index], row_levels[index], span)
+                        total += weight
+                        count += weight * tables[0].find_spread_share(levels[0], row_levels[0], span)
+                if total:
                     probability = (count + backoff * probability) / (total + backoff)
-            slack = 4 * without_parents.slack + 1000
+            slack = 4 * (without_parents.slack + _slack_of_span(span)) + 1000
             results[label] = replace(without_parents, factor=decimal(probability), slack=slack)
         return results
 
     return score
+
+
+def _slack_of_span(span: float) -> float:
+    """Return the rounding that a span adds. The narrower it is, the more a position's last digit matters."""
+    return 100 + 10 / span if span else 0.0
+
+
+class _Bins:
+    """Where bins lie among the training values, which says how close two of them are under a span h.
+
+        K(i, j) = exp(-(u(i) - u(j))² / 2h²)
+
+    Here u is the share of the values in lower bins, plus half of the bin's own. A K below 1e-60 is 0.
+    """
+
+    def __init__(self, weights: Sequence[Fraction]) -> None:
+        total = sum(weights) or 1
+        self._positions = [
+            (sum(weights[:index]) + weight / 2) / total for index, weight in enumerate(weights)
+        ]
+        self.find_closeness = cache(self._compute_closeness)
+        self._sum_closeness = cache(
+            lambda source, span: sum(
+                self.find_closeness(index, source, span) for index in range(len(weights))
+            )
+        )
+
+    def find_spread_share(self, target: int, source: int, span: float) -> Fraction:
+        """Return K(target, source) over the sum of K(k, source) for every bin k."""
+        return Fraction(self.find_closeness(target, source, span) / self._sum_closeness(source, span))
+
+    def _compute_closeness(self, one: int, other: int, span: float) -> Fraction:
+        if not span:
+            return Fraction(one == other)
+        exponent = ((self._positions[one] - self._positions[other]) / Fraction(span)) ** 2 / 2
+        closeness = math.exp(-exponent) if exponent < 700 else 0.0
+        return Fraction(closeness if closeness >= 1e-60 else 0)
 
 
 class _LevelCounts:
@@ -103,16 +143,36 @@ class _LevelCounts:
     if it is missing. Under `missing: level`, None is a level too, provided that training has it.
     """
 
-    def __init__(self, training: BuiltInTraining, read: Callable[[Any], object], levels: set[object]) -> None:
-        self._training, self.read = training, read
+    def __init__(
+        self,
+        training: BuiltInTraining,
+        read: Callable[[Any], object],
+        levels: set[object],
+        bins: _Bins | None = None,
+        counts: Iterable[tuple[int, Fraction, object]] | None = None,
+    ) -> None:
+        """`counts` has labels, weights and levels to count in place of the training rows."""
+        self._training, self.read, self._bins = training, read, bins
         self._counts: dict[object, list[Fraction]] = defaultdict(lambda: [Fraction(0)] * training.classes)
-        for label, weight, cell in training.rows:
-            self._counts[read(cell)][label] += weight
+        for label, weight, level in counts or ((c, w, read(cell)) for c, w, cell in training.rows):
+            self._counts[level][label] += weight
         missing_is_level = training.options["missing"] == "level" and None in self._counts
         self.levels = levels | {None} if missing_is_level else levels
         self._totals = [
             sum(self._counts[level][label] for level in self.levels) for label in range(training.classes)
         ]
+
+    def find_closeness(self, level: Any, other: Any, span: float) -> Fraction:
+        """Return how far a row at another level counts as one at this level of a parent."""
+        if self._bins is None or None in (level, other):
+            return Fraction(level == other)
+        return self._bins.find_closeness(level, other, span)
+
+    def find_spread_share(self, level: Any, other: Any, span: float) -> Fraction:
+        """Return the share of a row at another level that is spread to this one."""
+        if self._bins is None or None in (level, other):
+            return Fraction(level == other)
+        return self._bins.find_spread_share(level, other, span)
 
     def estimate_probability(self, level: object, label: int) -> Fraction:
         """Return P(level | class)."""
@@ -127,6 +187,7 @@ class _LevelCounts:
         for label in range(self._training.classes):
             numerator, denominator = self._smooth(level, label)
             slack = _bound_log(decimal(numerator)) + _bound_log(decimal(denominator))
+            slack += _slack_of_span(self._training.options["span"])
             results.append(Likelihood(decimal(numerator / denominator), slack=slack))
         return results
 
@@ -177,16 +238,38 @@ def _count_categories(training: BuiltInTraining) -> _LevelCounts:
 
 def _count_bins(training: BuiltInTraining) -> _LevelCounts:
     """Count the bins between the declared or learned edges. A number on an edge is in the lower bin."""
-    edges = _merge_until_monotone(training, list(training.options["edges"] or _learn_edges(training)))
+    edges, span = list(training.options["edges"] or _learn_edges(training)), training.options["span"]
+    counts = [[Fraction(0)] * (len(edges) + 1) for _ in range(training.classes)]
+    for label, weight, x in training.numbers():
+        counts[label][bisect_left(edges, x)] += weight
+    bins, indices = (
+        _Bins([sum(by_class, Fraction(0)) for by_class in zip(*counts, strict=True)]),
+        range(len(edges) + 1),
+    )
+    if span:
+        counts = [
+            [
+                sum((n * bins.find_spread_share(i, j, span) for j, n in enumerate(row) if n), Fraction(0))
+                for i in indices
+            ]
+            for row in counts
+        ]
+    _merge_until_monotone(training, edges, counts)
 
     def read_bin(cell: Any) -> int | None:
         return None if (x := training.cells.number(cell)) is None else bisect_left(edges, x)
 
-    return _LevelCounts(training, read_bin, set(range(len(edges) + 1)))
+    counted: list[tuple[int, Fraction, object]] = [
+        (label, count, index) for label, row in enumerate(counts) for index, count in enumerate(row)
+    ]
+    counted += [(label, weight, None) for label, weight, cell in training.rows if read_bin(cell) is None]
+    return _LevelCounts(training, read_bin, set(range(len(edges) + 1)), bins, counted)
 
 
-def _merge_until_monotone(training: BuiltInTraining, edges: list[float]) -> list[float]:
-    """Remove edges from the list until the bins obey `raises` or `lowers`, and return it.
+def _merge_until_monotone(
+    training: BuiltInTraining, edges: list[float], counts: list[list[Fraction]]
+) -> None:
+    """Remove edges, and join the `counts` by class and bin, until the bins obey `raises` or `lowers`.
 
     Each round removes the first edge across which the named class's likelihood ratio to another class moves
     the wrong way, or beside which a bin has a smoothed count of 0 in every class.
@@ -197,15 +280,14 @@ def _merge_until_monotone(training: BuiltInTraining, edges: list[float]) -> list
     )
     classes_with_rows = {label for label, _, _ in training.rows}
     if named_class is None or named_class not in classes_with_rows:
-        return edges
+        return
     margin = 1 - Fraction(1, 10**10)
     while True:
-        counts = {label: [Fraction(0)] * (len(edges) + 1) for label in classes_with_rows}
-        for label, weight, x in training.numbers():
-            counts[label][bisect_left(edges, x)] += weight
         smoothed = {
-            label: [count + training.smoothing if any(bin_counts) else Fraction(1) for count in bin_counts]
-            for label, bin_counts in counts.items()
+            label: [
+                count + training.smoothing if any(counts[label]) else Fraction(1) for count in counts[label]
+            ]
+            for label in classes_with_rows
         }
         named, all_classes = smoothed[named_class], smoothed.values()
         for index in range(len(edges)):
@@ -216,9 +298,11 @@ def _merge_until_monotone(training: BuiltInTraining, edges: list[float]) -> list
                 named[more] * other[less] < named[less] * other[more] * margin for other in all_classes
             ):
                 del edges[index]
+                for row in counts:
+                    row[index : index + 2] = [row[index] + row[index + 1]]
                 break
         else:
-            return edges
+            return
 
 
 def _learn_edges(training: BuiltInTraining) -> list[float]:
