@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import public_data
+import smoothness
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
@@ -19,6 +20,19 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 import bayesdsl
+
+# The test log loss of CatBoost 1.2.10 on the same rows, untuned but for one_hot_max_size=64, as published with
+# the data.
+CATBOOST = {
+    "amazon_access": 0.1445,
+    "attrition": 0.3108,
+    "bank_churn": 0.3207,
+    "hmeq": 0.1826,
+    "hotel": 0.2834,
+    "magic": 0.2745,
+    "mlc_churn": 0.1567,
+    "steel": 0.5539,
+}
 
 
 class Result(NamedTuple):
@@ -87,10 +101,35 @@ def cell(accuracy, loss):
     return f"{accuracy:.4f}" + ("" if np.isnan(loss) else f" / {loss:.3f}")
 
 
-def line(name, results, tuning_seconds, peer_seconds):
+def line(name, results, tuning_seconds, peer_seconds, terms):
     cells = [cell(accuracy, loss) for accuracy, loss, _ in results]
     times = [f"{tuning_seconds:.1f} s", f"{tuning_seconds / peer_seconds:.1f}×"]
-    return f"| {' | '.join([name, *cells, *times])} |"
+    return f"| {' | '.join([name, *cells, f'{terms:.0f}', *times])} |"
+
+
+def count_terms(spec):
+    return sum(feature.weight > 0 for feature in spec.features.values())
+
+
+def compare_with_catboost():
+    """Set the test log loss on the business tables against CatBoost's."""
+    print("\n| | init, tune | CatBoost | ratio | terms | tuning time |\n|" + "---|" * 6)
+    ratios, terms, times = [], [], []
+    for name in public_data.BUSINESS:
+        train, test, target = public_data.load(name)
+        spec = bayesdsl.infer_spec(train, target)
+        start = time.perf_counter()
+        tuned = bayesdsl.tune(spec, train).spec
+        times.append(time.perf_counter() - start)
+        loss = ours(tuned, train, test).log_loss
+        ratios.append(loss / CATBOOST[name])
+        terms.append(count_terms(tuned))
+        print(
+            f"| {name} | {loss:.4f} | {CATBOOST[name]} | {ratios[-1]:.3f} | {terms[-1]} | {times[-1]:.1f} s |",
+            flush=True,
+        )
+    overall = f"{np.exp(np.log(ratios).mean()):.3f} | {np.median(terms):g} | {np.mean(times):.1f} s"
+    print(f"| geometric mean, median, mean | | | {overall} |")
 
 
 def compare(names, peers):
@@ -109,10 +148,11 @@ def compare(names, peers):
         }
         if not results:
             print(
-                f"\n| | {' | '.join(row)} | tuning time | against {[*row][-1]} |\n|" + "---|" * (len(row) + 3)
+                f"\n| | {' | '.join(row)} | terms | tuning time | against {[*row][-1]} |\n|"
+                + "---|" * (len(row) + 4)
             )
         results.append(list(row.values()))
-        times.append((seconds, results[-1][-1].training_seconds))
+        times.append((seconds, results[-1][-1].training_seconds, count_terms(tuned)))
         print(line(name, results[-1], *times[-1]), flush=True)
     print(line("mean", np.mean(results, axis=0), *np.mean(times, axis=0)))
 
@@ -121,5 +161,7 @@ if __name__ == "__main__":
     if public_data.folder() is None:
         sys.exit("skipped: set BAYESDSL_DATA to the folder of public data sets")
     warnings.simplefilter("ignore")
+    compare_with_catboost()
     compare(public_data.TABLES, table_peers)
     compare(public_data.TEXTS, text_peers)
+    smoothness.print_table()

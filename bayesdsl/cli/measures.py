@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _MATRIX_CLASSES = 10
 _MOST_SEGMENTS = 50
 _SEGMENT_MEASURES = ("accuracy", "baseline", "log_loss", "roc_auc", "expected_cost", "coverage")
+_LADDER_ROWS = 5
 
 
 def print_evaluation(result: Evaluation, rank: str | None) -> None:
@@ -185,7 +186,7 @@ def _explain_no_winner(measure: str, low: float | None, result: Comparison) -> s
 
 
 def print_tuning(result: Tuning) -> None:
-    """Print the measures before and after tuning, and say so if the spec did not improve."""
+    """Print the measures before and after tuning and those of other sizes, or why the spec was kept."""
     before, after = result.before.measures(), result.after.measures()
     names = [
         name for name in ("accuracy", "log_loss", "calibration_error", "expected_cost") if name in before
@@ -200,5 +201,31 @@ def print_tuning(result: Tuning) -> None:
     )
     if result.kept_because:
         print_lines("", f"The spec is kept as it was, because {result.kept_because}.")
-    elif not result.improved:
-        print_lines("", "The spec is cut down to the terms allowed. That does not make it better.")
+        return
+    _print_ladder(result)
+    if not result.improved:
+        print_lines("", "The spec is cut down to the size allowed. That does not make it better.")
+
+
+def _print_ladder(result: Tuning) -> None:
+    """Print the size that was chosen, the best, and a few others, from the smallest to the largest."""
+    rungs, losses = result.ladder.rows(), result.ladder["log_loss"].to_list()
+    if len(rungs) < 2:
+        return
+    chosen, best = losses.index(result.after.log_loss), losses.index(min(losses))
+    spread = {round(step * (len(rungs) - 1) / (_LADDER_ROWS - 1)) for step in range(_LADDER_ROWS)}
+    rows = [
+        (
+            f"{terms:,}",
+            f"{loss:.4f}",
+            f"{accuracy:.4f}",
+            "chosen" if index == chosen else "best" * (index == best),
+        )
+        for index, (terms, loss, accuracy) in enumerate(rungs)
+        if index in {*spread, chosen, best}
+    ]
+    print_lines("", make_table(["terms", "log_loss", "accuracy", ""], rows, "rrrl"))
+    if chosen != best:
+        print_lines(
+            "", "The chosen model is the smallest that is nearly as good as the best; see --tolerance."
+        )

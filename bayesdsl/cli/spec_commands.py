@@ -89,6 +89,12 @@ def tune(
     max_terms: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Leave at most this many features with a weight.")
     ] = None,
+    tolerance: Annotated[
+        float,
+        typer.Option(
+            min=0, metavar="SHARE", help="Take the smallest model within this share of the best log loss."
+        ),
+    ] = 0.01,
     naive: Annotated[bool, typer.Option("--naive", help="Add no features, so all stay independent.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Overwrite an unrelated spec.")] = False,
     group_by: GroupBy = None,
@@ -120,6 +126,7 @@ def tune(
             seed=seed,
             max_rows=max_rows,
             max_terms=max_terms,
+            tolerance=tolerance,
             naive=naive,
             group_by=group_by,
             order_by=order_by,
@@ -129,6 +136,7 @@ def tune(
         figures = {
             "before": tuning.before.to_dict(),
             "after": tuning.after.to_dict(),
+            "ladder": tuning.ladder.to_dicts(),
             "broken": tuning.broken,
         }
         rendering.print_json({"improved": tuning.improved, "kept_because": tuning.kept_because, **figures})

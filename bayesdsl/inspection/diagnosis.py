@@ -29,7 +29,7 @@ from bayesdsl.inspection.importance import ranking
 from bayesdsl.io.sources import Table, TableLike
 from bayesdsl.model.fitted import Fitted
 from bayesdsl.model.fitting import TrainedModel
-from bayesdsl.spec.definition import Spec, linked, tolerant, with_parents
+from bayesdsl.spec.definition import Spec, linked, tolerant, tuning_figures, with_parents
 from bayesdsl.spec.parse import SpecLike
 from bayesdsl.spec.writing import inline
 
@@ -125,12 +125,21 @@ def draw_sample(fitted: Fitted, table: Table, seed: int) -> Sample:
 def collect_findings(fitted: Fitted, sample: Sample, evaluation: Evaluation | None) -> list[Finding]:
     """Run every check on a sample. Without an `evaluation`, overconfidence is not checked."""
     names = [name for name in ranking(fitted)["feature"] if name in sample.values]
+    naive = [*_find_dependence(sample, names), *_find_bad_fits(sample, names)]
     return [
         *_find_leaks(sample, names),
         *(() if evaluation is None else _find_overconfidence(evaluation)),
-        *_find_dependence(sample, names),
-        *_find_bad_fits(sample, names),
+        *(finding for finding in naive if not _was_weighed_by_tuning(fitted.spec, finding.features)),
     ]
+
+
+def _was_weighed_by_tuning(spec: Spec, names: Sequence[str]) -> bool:
+    """Tell whether `tune` set these features' weights, and so has allowed for what is naive about them.
+
+    A feature that was added by hand since then is known by its default weight.
+    """
+    is_tuned = bool(spec.tuned_on or tuning_figures(spec))
+    return is_tuned and all(spec.features[name].weight != 1 for name in names)
 
 
 def _find_leaks(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:

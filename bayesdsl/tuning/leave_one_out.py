@@ -8,204 +8,269 @@ to those of `CrossFit`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl._utils.binning import round_edges
+from bayesdsl._utils.arrays import Bools, Floats, Ints, number_keys
 from bayesdsl.columns.base import Values
-from bayesdsl.columns.numbers import Measured
-from bayesdsl.distributions.binned import Binned
 from bayesdsl.distributions.categorical import Counted
 from bayesdsl.distributions.feature import Context
+from bayesdsl.distributions.neighbours import bin_positions, lending_matrix, smooth_array, spreading_matrix
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.tuning.proposals import Proposal, Scored
+from bayesdsl.tuning.proposals import Proposal, TermScores
 
-# Numbers are cut into about so many bins of equal size.
-_BINS = (2, 4, 8, 16)
-_ROWS_PER_BIN = 20
-_MOST_LEVELS = 200
+# Screening joins a number's bins into this many.
+_COARSE_BINS = 5
+# Without any smoothing, a row that is alone in its cell would be impossible.
+_LEAST_SMOOTHING = 1e-3
+# An estimate starts from the one without its last parent, so about this many numbers of those are kept.
+_KEPT_NUMBERS = 16_000_000
+_KEPT_MATRICES = 1_000
 
 
 @dataclass(frozen=True, eq=False)
 class Variable:
-    """A proposal of a counted feature, and the level of each row. The code `levels` adds nothing."""
+    """A counted feature as small integers, which may have parents or be one.
+
+    Attributes:
+        proposal: The feature.
+        code: The level of each row. The code `levels` stands for a missing or unseen value.
+        levels: The number of levels that are scored.
+        min_count: The count below which a level is unseen.
+        bin_counts: For a binned number, the weight of the rows in each bin, and otherwise None.
+    """
 
     proposal: Proposal
     code: Ints
     levels: int
-    has_gaps: bool
     min_count: int = 1
+    bin_counts: Floats | None = None
 
     @property
     def column(self) -> str:
         return self.proposal.feature.column
 
-    def present(self, rows: Ints | slice = slice(None)) -> Bools:
+    @property
+    def is_binned(self) -> bool:
+        return self.bin_counts is not None
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return bool(self.code.max() == self.levels)
+
+    @cached_property
+    def coarse(self) -> Variable:
+        """The variable with its bins joined into a few of about equal weight, which are quick to screen."""
+        if self.bin_counts is None or self.levels <= _COARSE_BINS + 1:
+            return self
+        part = np.minimum(bin_positions(self.bin_counts) * _COARSE_BINS, _COARSE_BINS - 1).astype(np.intp)
+        joined = np.unique(part, return_inverse=True)[1]
+        level = np.append(joined, joined.max() + 1 + np.arange(self.levels + 1 - len(joined)))
+        return Variable(self.proposal, level[self.code], int(level[-1]))
+
+    def is_present(self, rows: Ints | slice = slice(None)) -> Bools:
         return self.code[rows] < self.levels
 
 
-class Coder:
-    """Makes the variables of a sample. Many proposals differ only in options that leave the codes alone."""
-
-    def __init__(self, sample: Sample) -> None:
-        self.sample = sample
-        self._coded: dict[tuple[object, ...], tuple[NDArray[Any], int]] = {}
-
-    def variable(self, proposal: Proposal) -> Variable:
-        feature = cast("Counted", proposal.running)
-        options = feature.model_dump(include={"distribution", "missing", "min_count", *feature.counting})
-        if (key := (proposal.read, *options.values())) not in self._coded:
-            self._coded[key] = self._code(feature, proposal.read(self.sample.values))
-        code, levels = self._coded[key]
-        return Variable(
-            proposal, code.astype(np.intp), levels, bool(code.max() == levels), options.get("min_count", 1)
-        )
-
-    def _code(self, feature: Counted, values: Values) -> tuple[NDArray[Any], int]:
-        """The feature learns its levels from each distinct item, weighted by the rows that have it."""
-        column = feature.itemised(values)
-        seen = np.flatnonzero(np.bincount(column.code))
-        distinct = feature.values_of(column._replace(code=seen))
-        weight = np.bincount(column.code, self.sample.weights)[seen].astype(np.float64)
-        counted = feature.summarise(distinct, Rows(np.zeros(len(seen), np.intp), 1, weight))
-        lookup = feature.estimate(counted, Context(1, self.sample.spec.case_sensitive))
-        levels = len(lookup.scored_levels)
-        level = np.zeros(len(column.items), np.min_scalar_type(levels))
-        level[seen] = np.minimum(lookup.encode(distinct), levels)
-        return level.take(column.code), levels
-
-
-def numbers_of(proposal: Proposal, sample: Sample) -> Floats | None:
-    """The numbers that a feature reads, unless they are dates, whose round figures would mean nothing."""
-    values = proposal.read(sample.values)
-    if values.as_numbers() is None or cast("Measured", values).dates:
-        return None
-    return values.as_numbers()
-
-
-def variables_of(proposal: Proposal, coder: Coder) -> Iterator[Variable]:
-    """A feature itself if it can be a parent, and its numbers cut in a few ways."""
-    tried: set[tuple[float, ...]] = {()}
-    if proposal.running.unfit_for_parents() is None:
-        tried.add(proposal.feature.model_dump().get("edges", ()))
-        if 1 < (own := coder.variable(proposal)).levels <= _MOST_LEVELS:
-            yield own
-    if (numbers := numbers_of(proposal, coder.sample)) is None:
-        return
-    present = np.count_nonzero(~np.isnan(numbers))
-    shared = proposal.feature.model_dump(include={"column", "missing", "missing_values"})
-    for bins in _BINS:
-        edges = round_edges(numbers, bins)
-        if edges not in tried and (bins <= 4 or bins * _ROWS_PER_BIN <= present):
-            tried.add(edges)
-            cut, size = Binned(edges=edges, weight=0, **shared), len(edges) + 1
-            reason = f"{cut.column} in {size} bins"
-            yield coder.variable(Proposal(f"{cut.column}_in_{size}", cut, cut, proposal.read, reason))
-
-
-# Without any, a row that is alone in its cell would be impossible.
-_LEAST_SMOOTHING = 1e-3
-# A longer link starts from a shorter one's estimate, so about this many numbers of those are kept.
-_KEPT_NUMBERS = 4_000_000
-_NUMBERS_BY_CLASS = 500
-
-
-class Link(NamedTuple):
-    """A child, then its parents."""
+class Dependency(NamedTuple):
+    """A child and then its parents, with the options that smooth their counts."""
 
     variables: tuple[Variable, ...]
     backoff: float = 5.0
+    span: float = 0.0
 
     @property
     def cells(self) -> int:
+        """The number of combinations of their codes."""
         return math.prod(variable.levels + 1 for variable in self.variables)
+
+    @property
+    def has_bins(self) -> bool:
+        return any(variable.is_binned for variable in self.variables)
+
+
+class VariableEncoder:
+    """Makes the variables of a sample. Many proposals differ only in options that leave the codes alone."""
+
+    def __init__(self, sample: Sample) -> None:
+        self._sample = sample
+        self._encoded: dict[tuple[object, ...], tuple[NDArray[Any], int, Floats | None]] = {}
+
+    def encode(self, proposal: Proposal) -> Variable:
+        """Return the variable of a proposal that is fit to be a parent."""
+        feature = cast("Counted", proposal.linked_feature)
+        options = feature.model_dump(include={"distribution", "missing", "min_count", *feature.counting})
+        if (key := (proposal.read, *options.values())) not in self._encoded:
+            self._encoded[key] = self._find_levels(feature, proposal.read(self._sample.values))
+        code, levels, bin_counts = self._encoded[key]
+        return Variable(proposal, code.astype(np.intp), levels, options.get("min_count", 1), bin_counts)
+
+    def _find_levels(self, feature: Counted, values: Values) -> tuple[NDArray[Any], int, Floats | None]:
+        """Let the feature learn its levels from each distinct item, weighted by the rows that have it."""
+        column = feature.itemised(values)
+        seen = np.flatnonzero(np.bincount(column.code))
+        distinct = feature.values_of(column._replace(code=seen))
+        weight = np.bincount(column.code, self._sample.weights)[seen].astype(np.float64)
+        counted = feature.summarise(distinct, Rows(np.zeros(len(seen), np.intp), 1, weight))
+        lookup = feature.estimate(counted, Context(1, self._sample.spec.case_sensitive))
+        levels = len(lookup.scored_levels)
+        level = np.zeros(len(column.items), np.min_scalar_type(levels))
+        level[seen] = np.minimum(lookup.encode(distinct), levels)
+        return level.take(column.code), levels, lookup.bin_counts()
 
 
 class Estimate(NamedTuple):
-    """`chance` is P(child | parents, class) by cell and class. The others are by row."""
+    """P(child | parents, class) for the rows of a sample.
 
-    chance: Floats
+    Attributes:
+        probability: By class and cell, from all the rows.
+        cell: Each row's cell.
+        left_out: For each row, the probability under its own class once the row is taken out of the counts.
+        counted: What each row adds to the counts, which is nothing if one of the variables is missing.
+    """
+
+    probability: NDArray[Any]
     cell: Ints
-    # The chance of the row's own cell and class, without the row.
-    left_out: Floats
-    # What the row adds to the counts: nothing if one of the link's variables is missing.
+    left_out: NDArray[Any]
     counted: Floats
 
 
-class Counter:
-    """Counts links over the rows of a sample."""
+class _Counts(NamedTuple):
+    """Smoothed counts by class and cell, each row's cell, and the count at each row's own class and cell."""
+
+    table: NDArray[Any]
+    cell: Ints
+    of_row: NDArray[Any]
+
+
+class LeaveOneOut:
+    """Counts dependencies over the rows of a sample, and scores each row without itself."""
 
     def __init__(self, truth: Ints, weight: Floats | None, classes: int, kept: int = _KEPT_NUMBERS) -> None:
         self.truth, self.classes = truth, classes
-        self._own = np.ones(len(truth)) if weight is None else weight
-        self._unweighted = self._own if weight is None else None
-        # Single precision is quicker, but row weights can take a chance out of its range.
+        self._weight = np.ones(len(truth)) if weight is None else weight
+        self._unweighted = self._weight if weight is None else None
+        # Single precision is quicker, but row weights can take a probability out of its range.
         self.precision: type[Any] = np.float32 if weight is None else np.float64
-        self._places = truth * len(truth) + np.arange(len(truth))
-        self._shorter = lru_cache(kept // (3 * len(truth) + _NUMBERS_BY_CLASS * classes))(self._estimate)
+        self._rows = np.arange(len(truth))
+        self._true_cells = truth * len(truth) + self._rows
+        room = max(4, kept // (len(truth) * (classes + 4)))
+        self._kept_estimate = lru_cache(room)(self._estimate)
+        self._kept_groups = lru_cache(room)(self._group_rows)
+        self._kept_evidence = lru_cache(room)(self._find_evidence)
+        self._kept_matrix = lru_cache(_KEPT_MATRICES)(self._build_matrix)
 
-    def estimate(self, link: Link) -> Estimate:
-        """For a link that is likely to be asked for again, or to be extended."""
-        return self._shorter(link if len(link.variables) > 1 else Link(link.variables))
+    def score(self, dependency: Dependency) -> TermScores:
+        """Return the log-likelihoods of the child, given its parents."""
+        probability, cell, left_out, _ = self._estimate(dependency)
+        scores = np.log(probability).astype(np.float32, copy=False)
+        if cell is not self._rows:
+            scores = scores.take(cell, axis=1)
+        scores.ravel()[self._true_cells] = np.log(left_out)
+        evidence = self._kept_evidence(dependency.variables[0])
+        if not evidence.all():
+            scores *= evidence
+        return TermScores(scores, evidence)
 
-    def counts(self, keys: Ints, size: int, counted: Floats) -> Floats:
-        """Add up what the rows count. `keys` may have several for each row, along its first axis."""
+    def estimate(self, dependency: Dependency, *, keep: bool = True) -> Estimate:
+        """Return the estimate of a dependency. `keep` is for one that is likely to be asked for again."""
+        if not keep:
+            return self._estimate(dependency)
+        if len(dependency.variables) == 1:
+            dependency = Dependency(dependency.variables, span=dependency.span)
+        return self._kept_estimate(dependency)
+
+    def count(self, keys: Ints, size: int, counted: Floats) -> NDArray[Any]:
+        """Add up what the rows count, by key. `keys` may have several for each row, along its first axis."""
         weight = None if counted is self._unweighted else np.broadcast_to(counted, keys.shape).ravel()
-        return np.bincount(keys.ravel(), weight, size).astype(np.float64, copy=False)
+        return np.bincount(keys.ravel(), weight, size).astype(self.precision)
 
-    def _estimate(self, link: Link) -> Estimate:
+    def _estimate(self, dependency: Dependency) -> Estimate:
         """Without parents, (count + a) / (n + a × levels). With one more, (count + m × before) / (n + m)."""
-        child, last, classes = link.variables[0], link.variables[-1], self.classes
-        if len(link.variables) == 1:
-            added = max(child.proposal.feature.smoothing, _LEAST_SMOOTHING)
-            cell, counted, pull = child.code, _where_present(self._own, child), added * max(child.levels, 1)
-            prior, own_prior = np.full((child.levels + 1, classes), added), np.array(added)
+        variables, backoff, span = dependency
+        child, last = variables[0], variables[-1]
+        before = self.estimate(dependency._replace(variables=variables[:-1])) if variables[1:] else None
+        counted = self._weight if before is None else before.counted
+        if last.has_gaps:
+            counted = counted * last.is_present()
+        counts = self._count_cells(variables, span, counted, child)
+        totals = self._count_cells(variables[1:], span, counted, child)
+
+        # Where cells outnumber rows, each row becomes a cell of its own. `examples` has a row of each cell.
+        if counts.table.shape[1] < len(self._rows):
+            probability, cell, examples = counts.table, counts.cell, np.zeros(counts.table.shape[1], np.intp)
+            examples[cell] = self._rows
         else:
-            before, pull = self.estimate(link._replace(variables=link.variables[:-1])), link.backoff
-            cell, counted = before.cell * (last.levels + 1) + last.code, _where_present(before.counted, last)
-            prior, own_prior = (pull * before.chance).repeat(last.levels + 1, axis=0), pull * before.left_out
-        key = cell * classes + self.truth
-        counts = self.counts(key, prior.size, counted).reshape(child.levels + 1, -1, classes)
-        totals = counts.sum(axis=0)
-        others = totals[None].repeat(len(counts), axis=0).take(key) - counted
-        left_out = (counts.take(key) - counted + own_prior) / (others + pull)
-        chance = (counts + prior.reshape(counts.shape)) / (totals + pull)
-        chance[-1] = 1.0
-        if child.has_gaps:
-            left_out[~child.present()] = 1.0
-        return Estimate(chance.reshape(-1, classes), cell, left_out, counted)
+            probability, cell, examples = counts.table.take(counts.cell, axis=1), self._rows, self._rows
 
-    def scored(self, link: Link) -> Scored:
-        chance, cell, left_out, counted = self._estimate(link)
-        terms = (
-            np.log(chance.T, dtype=self.precision, order="C")
-            .astype(np.float32, copy=False)
-            .take(cell, axis=1)
-        )
-        terms.ravel()[self._places] = np.log(left_out, dtype=self.precision)
-        evidence: Bools = left_out != 1
-        if len(link.variables) == 1:
-            # Without this row, its level may be unseen, or too rare for `min_count`.
-            others = self.counts(cell, len(chance), counted).take(cell) - counted
-            min_count = link.variables[0].min_count
-            evidence &= others >= min_count if min_count > 1 else others > 0
-            if not evidence.all():
-                terms[:, ~evidence] = 0
-        return Scored(terms, evidence.astype(np.float32))
+        # Spreading leaves only part of a row's weight in its own bin.
+        in_own_cell = counted
+        if span and child.is_binned:
+            in_own_cell = counted * self._kept_matrix(child, span, True).diagonal().take(child.code)
+        left_out = np.maximum(counts.of_row - in_own_cell, 0)
+        if before is None:
+            smoothing = max(child.proposal.feature.smoothing, _LEAST_SMOOTHING)
+            pseudo_rows = smoothing * max(child.levels, 1)
+            probability += smoothing
+            left_out += smoothing
+        else:
+            pseudo_rows = backoff
+            probability += backoff * before.probability.take(before.cell.take(examples), axis=1)
+            left_out += backoff * before.left_out
+        probability /= (totals.table + pseudo_rows).take(totals.cell.take(examples), axis=1)
+        left_out /= np.maximum(totals.of_row - counted, 0) + pseudo_rows
+        return Estimate(probability, cell, left_out.astype(self.precision, copy=False), counted)
+
+    def _count_cells(
+        self, variables: tuple[Variable, ...], span: float, counted: Floats, child: Variable
+    ) -> _Counts:
+        """Count every combination of the bins, but only the combinations of other levels that occur."""
+        binned = [variable for variable in variables if variable.is_binned]
+        cell, cells = self._kept_groups(tuple(variable for variable in variables if not variable.is_binned))
+        shape = [cells, *(variable.levels + 1 for variable in binned)]
+        for variable in binned:
+            cell, cells = cell * (variable.levels + 1) + variable.code, cells * (variable.levels + 1)
+        keys = self.truth * cells + cell
+        table = self.count(keys, self.classes * cells, counted)
+        if span and binned:
+            matrices = [self._kept_matrix(variable, span, variable is child) for variable in binned]
+            table = smooth_array(table.reshape(-1, *shape[1:]), matrices).ravel()
+        return _Counts(table.reshape(self.classes, cells), cell, table.take(keys))
+
+    def _group_rows(self, variables: tuple[Variable, ...]) -> tuple[Ints, int]:
+        """Return a number for each row's combination of levels, and how many numbers there may be."""
+        if not variables:
+            return np.zeros(len(self._rows), np.intp), 1
+        group, groups = self._kept_groups(variables[:-1])
+        size = variables[-1].levels + 1
+        group, groups = group * size + variables[-1].code, groups * size
+        if groups > len(self._rows):
+            group, examples = number_keys(group)
+            groups = len(examples)
+        return group, groups
+
+    def _build_matrix(self, variable: Variable, span: float, is_child: bool) -> NDArray[Any]:
+        assert variable.bin_counts is not None
+        build = spreading_matrix if is_child else lending_matrix
+        matrix = build(variable.bin_counts, span, variable.levels + 1)
+        # Products of smaller numbers would be subnormal in single precision, which is slow.
+        return np.where(matrix < 1e-9, 0, matrix).astype(self.precision)
+
+    def _find_evidence(self, child: Variable) -> NDArray[np.float32]:
+        """Tell which rows are scored. Without the row, its level may be unseen or under `min_count`."""
+        evidence = child.is_present()
+        if not child.is_binned:
+            others = np.bincount(child.code, self._weight).take(child.code) - self._weight
+            evidence &= others >= child.min_count if child.min_count > 1 else others > 0
+        return evidence.astype(np.float32)
 
 
-def _where_present(counted: Floats, variable: Variable) -> Floats:
-    return counted * variable.present() if variable.has_gaps else counted
-
-
-class FoldCounter(Counter):
+class LeaveFoldOut(LeaveOneOut):
     """Takes a row's whole fold out of the counts, where the rows of a group or a period vouch for each other.
 
     Screening still leaves out single rows. It only proposes, and every proposal is then scored.
@@ -215,13 +280,13 @@ class FoldCounter(Counter):
         super().__init__(truth, weight, classes)
         kept = _KEPT_NUMBERS // len(numbers := np.unique(fold))
         self._folds = [
-            (np.flatnonzero(fold == number), Counter(truth, self._own * (fold != number), classes, kept))
-            for number in numbers
+            (np.flatnonzero(fold == n), LeaveOneOut(truth, self._weight * (fold != n), classes, kept))
+            for n in numbers
         ]
 
-    def scored(self, link: Link) -> Scored:
-        terms = np.empty((self.classes, len(self.truth)), np.float32)
+    def score(self, dependency: Dependency) -> TermScores:
+        scores = np.empty((self.classes, len(self.truth)), np.float32)
         evidence = np.empty(len(self.truth), np.float32)
-        for rows, others in self._folds:
-            terms[:, rows], evidence[rows] = others.scored(link).take(rows)
-        return Scored(terms, evidence)
+        for rows, other_folds in self._folds:
+            scores[:, rows], evidence[rows] = other_folds.score(dependency).take(rows)
+        return TermScores(scores, evidence)

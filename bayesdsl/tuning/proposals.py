@@ -1,37 +1,43 @@
-"""A feature that the search may add to the spec, and its out-of-fold scores."""
+"""A feature that the search may put in the spec, and its cross-fitted scores."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import Values, text_columns
+from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.evaluation.cross_fit import CountedFold, CrossFit
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.spec.definition import linked
-from bayesdsl.tuning.weights import Terms, as_terms
-
-_LONGEST_NAME = 60
+from bayesdsl.spec.definition import inputs_of, linked
+from bayesdsl.tuning.weights import Scores, WeightedTerm, to_scores
 
 
 @dataclass(frozen=True, eq=False)
 class Proposal:
-    """`feature` is what the spec would say, and `running` what the engine would run for it.
+    """A declared feature, perhaps with other options, or a feature to add.
 
-    `read` finds its values among those of the declared features. An addition has a `reason`, and its
-    `name` is only a wish. It may need other features as `parents`, and `derived` columns.
+    Attributes:
+        name: The feature's name. An addition gets a number after it if the name is taken.
+        feature: What the spec would say.
+        linked_feature: What the engine would run for it, which includes its parents.
+        read: Finds its values among those of the declared features.
+        reason: Why it is added. A declared feature has none.
+        parents: The proposals on which it depends.
+        derived: The derived columns that it needs, as {name: expression}.
     """
 
     name: str
     feature: Feature
-    running: Feature
+    linked_feature: Feature
     read: Callable[[Mapping[str, Values]], Values]
     reason: str = ""
     parents: tuple[Proposal, ...] = ()
@@ -42,21 +48,31 @@ class Proposal:
         return not self.reason
 
     @property
-    def held(self) -> bool:
-        """Whether its weight is pinned."""
+    def weight_is_pinned(self) -> bool:
         return "weight" in self.feature.pin
 
     @property
+    def offsets_are_pinned(self) -> bool:
+        return "offsets" in self.feature.pin
+
+    @property
     def reads_text(self) -> bool:
-        return bool(text_columns(self.running.inputs()))
+        return bool(text_columns(self.linked_feature.inputs()))
 
-    def as_feature(self, feature: Feature) -> Proposal:
-        """The same proposal with other options. It has no parents."""
-        return replace(self, feature=feature, running=feature.tolerant())
+    def with_feature(self, feature: Feature) -> Proposal:
+        """Return the same proposal with other options. It must have no parents."""
+        return replace(self, feature=feature, linked_feature=feature.tolerant())
+
+    def read_numbers(self, sample: Sample) -> Floats | None:
+        """Return the numbers that it reads. Dates give None, since their round figures would mean nothing."""
+        values = self.read(sample.values)
+        if values.as_numbers() is None or cast("Measured", values).dates:
+            return None
+        return values.as_numbers()
 
 
-class Part(NamedTuple):
-    """A proposal with its weight and offsets. `worth` is how far the log loss rises without it."""
+class WeightedProposal(NamedTuple):
+    """A proposal as part of a model. `worth` is how far the mean log loss rises without it."""
 
     proposal: Proposal
     weight: float
@@ -64,41 +80,14 @@ class Part(NamedTuple):
     worth: float = 0.0
 
 
-def declared_parts(sample: Sample) -> list[Part]:
-    """The features that score in the given spec."""
-    spec, parts = sample.spec, []
-    context = sample.classes.context(spec)
-    for name, link in linked(spec).items():
-        feature, offsets = spec.features[name], None
-        if feature.offsets:
-            offsets = np.zeros(context.classes)
-            for label, offset in feature.offsets.items():
-                if (at := context.place(label)) >= 0:
-                    offsets[at] = offset
-        if feature.weight:
-            proposal = Proposal(name, feature, link.feature.tolerant(), itemgetter(name))
-            parts.append(Part(proposal, feature.weight, offsets))
-    return parts
+class TermScores(NamedTuple):
+    """A term's unweighted scores by class and row, and each row's share of its offsets."""
 
+    scores: Scores
+    evidence: NDArray[np.float32]
 
-def for_addition(feature: Feature, **changes: object) -> Feature:
-    """A declared feature's way of reading its column, without its own part in the score."""
-    return feature.model_copy(update={"weight": 0.0, "offsets": None, "pin": (), **changes})
-
-
-def one_word(name: str) -> str:
-    """A name for something new, which needs no quotes."""
-    return re.sub(r"\W+", "_", name)[:_LONGEST_NAME].strip("_")
-
-
-class Scored(NamedTuple):
-    """Unweighted terms by class and row, and how much evidence each row gave."""
-
-    terms: Terms
-    evidence: Terms
-
-    def take(self, rows: Ints) -> Scored:
-        return Scored(self.terms.take(rows, axis=1), self.evidence[rows])
+    def take(self, rows: Ints) -> TermScores:
+        return TermScores(self.scores.take(rows, axis=1), self.evidence[rows])
 
 
 class ProposalScorer:
@@ -115,20 +104,71 @@ class ProposalScorer:
         self._values: dict[object, Values] = {}
         self._counted: dict[object, list[CountedFold]] = {}
 
-    def scored(self, proposal: Proposal) -> Scored:
-        """Return the proposal's out-of-fold terms for `rows`."""
-        feature = proposal.running
+    def score(self, proposal: Proposal) -> TermScores:
+        """Return the proposal's out-of-fold scores for `rows`."""
+        feature = proposal.linked_feature
         options = feature.model_dump(include=set(feature.counting))
         key = (proposal.read, feature.statistic, feature.reading(), *options.values())
         if key not in self._counted:
             self._counted.clear()
             self._counted[key] = self._cross_fit.count(feature, self._read(proposal))
         log_likelihoods, evidence = self._cross_fit.score(feature, self._counted[key])
-        return Scored(as_terms(log_likelihoods), evidence)
+        return TermScores(to_scores(log_likelihoods), evidence)
+
+    def score_model(self, model: Sequence[WeightedProposal], known: dict[Proposal, TermScores]) -> Scores:
+        """Return a model's scores for `rows`, without the prior. `known` keeps the terms scored so far."""
+        total = np.zeros((len(self._sample.classes), len(self.rows)), np.float32)
+        for proposal, weight, offsets, _ in model:
+            if weight or offsets is not None:
+                if proposal not in known:
+                    known[proposal] = self.score(proposal)
+                WeightedTerm(None, *known[proposal], weight, offsets).add_to(total)
+        return total
 
     def _read(self, proposal: Proposal) -> Values:
         """Return the proposal's values in every row, prepared once for all the folds."""
         values = self._values.get(proposal.read) or proposal.read(self._sample.values)
-        values = values.shared([wanted.reading for wanted in proposal.running.inputs()])
+        values = values.shared([wanted.reading for wanted in proposal.linked_feature.inputs()])
         self._values = {proposal.read: values}
         return values
+
+
+def list_declared(sample: Sample) -> list[WeightedProposal]:
+    """Return the features that score in the given spec, with their weights and offsets."""
+    spec, declared = sample.spec, []
+    context = sample.classes.context(spec)
+    for name, link in linked(spec).items():
+        feature, offsets = spec.features[name], None
+        if feature.offsets:
+            offsets = np.zeros(context.classes)
+            for label, offset in feature.offsets.items():
+                if (position := context.place(label)) >= 0:
+                    offsets[position] = offset
+        if feature.weight:
+            proposal = Proposal(name, feature, link.feature.tolerant(), itemgetter(name))
+            declared.append(WeightedProposal(proposal, feature.weight, offsets))
+    return declared
+
+
+def copy_for_addition(feature: Feature, **changes: object) -> Feature:
+    """Copy a feature's way of reading its column, without its weight, offsets and pins."""
+    return feature.model_copy(update={"weight": 0.0, "offsets": None, "pin": (), **changes})
+
+
+def join_name(*words: str) -> str:
+    """Join words and column names with underscores. Signs stay, since they may tell two columns apart."""
+    return re.sub(r"\s+", "_", " ".join(words).strip())
+
+
+def name_derived_column(wish: str, expression: str, sample: Sample, added: Mapping[str, str]) -> str:
+    """Return a name for a derived column: that of an equal one in the spec, or else one that is free."""
+    spec = sample.spec
+    for name, existing in spec.derived.items():
+        if existing == expression:
+            return name
+    taken = {spec.target, spec.sample_weight, *spec.derived, *added, *(i.column for i in inputs_of(spec))}
+    name, number = wish, 1
+    while name in taken:
+        number += 1
+        name = f"{wish}_{number}"
+    return name

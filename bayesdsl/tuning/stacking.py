@@ -1,103 +1,86 @@
-"""Mixing the stages of a search in the shares that rows outside the search favour.
+"""Stacking: mixing the stages of a search in the shares that rows outside the search favour.
 
-A search flatters whatever it chose. So it is run again without each of a few folds, and the scores that
-its stages give those folds are blended. That both prefers the simpler stages where rows are few, and
-calibrates the result. A mix of sums of terms is again a sum of terms.
+A search flatters whatever it chose. So it is run again without each of a few folds, and the scores that its
+stages give those folds are weighed. That both prefers the simpler stages where rows are few, and calibrates
+the result. A mix of sums of terms is again a sum of terms.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.tuning.proposals import Part, Proposal, ProposalScorer, Scored
-from bayesdsl.tuning.search import Stage
-from bayesdsl.tuning.weights import Blend, Member, Terms
+from bayesdsl.tuning.context import SearchFit
+from bayesdsl.tuning.proposals import Proposal
+from bayesdsl.tuning.weights import Scores, WeightedTerm, WeightFit
 
 # A stage must save this many nats over the simpler ones together, and so many for each term that it adds.
 _WORTHWHILE, _PER_TERM = 0.5, 0.1
-# The measure of a mix comes from so many folds of the held-out rows.
+# What the shares gain by being fitted to the held-out rows is measured on so many folds of those.
 _FOLDS = 5
 
 
-class HeldOutScores:
-    """Scores for the rows that a ProposalScorer tests. `known` has terms for all the rows of its sample."""
+class Stacker:
+    """Fits the shares of the stages to held-out rows.
 
-    def __init__(self, scorer: ProposalScorer, classes: int, known: Mapping[Proposal, Scored]) -> None:
-        self._scorer, self._shape = scorer, (classes, len(scorer.rows))
-        self._scored = {proposal: scored.take(scorer.rows) for proposal, scored in known.items()}
+    `fixed` has those rows' scores that no share changes, and `scores` their scores under each stage. `sizes`
+    has the number of terms in each stage.
+    """
 
-    def of(self, parts: Sequence[Part]) -> Terms:
-        """Without the prior."""
-        scores = np.zeros(self._shape, np.float32)
-        for proposal, weight, offsets, _ in parts:
-            if weight or offsets is not None:
-                if proposal not in self._scored:
-                    self._scored[proposal] = self._scorer.scored(proposal)
-                Member(None, *self._scored[proposal], weight, offsets).add_to(scores)
-        return scores
+    def __init__(
+        self, truth: Ints, weight: Floats, fixed: Scores, scores: Sequence[Scores], sizes: Sequence[int]
+    ) -> None:
+        self._truth, self._weight, self._fixed = truth, weight / weight.mean(), fixed
+        self._scores, self._sizes = scores, sizes
 
-
-class Mixer:
-    """`fixed` are the held-out scores that no share changes, and `scores` those of each stage."""
-
-    def __init__(self, truth: Ints, weight: Floats, fixed: Terms, scores: Sequence[Terms]) -> None:
-        self._truth, self._weight, self._fixed, self._scores = truth, weight / weight.mean(), fixed, scores
-
-    def shares(self, stages: Sequence[Stage], max_terms: int | None, rows: Bools | None = None) -> Floats:
-        """A share for each stage, learnt from these rows or from all."""
-        weight, ones = self._weight if rows is None else self._weight * rows, np.ones(0, np.float32)
-        members = [Member(at, own, ones, 1 / len(stages)) for at, own in enumerate(self._scores)]
-        blend = Blend(self._truth, weight, self._fixed, members)
+    def fit_shares(self, rows: Bools | None = None) -> Floats:
+        """Return a share for each stage, learned from these rows or from all."""
+        weight, no_evidence = self._weight if rows is None else self._weight * rows, np.ones(0, np.float32)
+        count = len(self._scores)
+        stages = [WeightedTerm(stage, self._scores[stage], no_evidence, 1 / count) for stage in range(count)]
+        fit = WeightFit(self._truth, weight, self._fixed, stages)
         while True:
-            blend.fit(0.01)
-            blend.members = [own for own in blend.members if own.weight]
-            shares = np.zeros(len(stages))
-            shares[[own.label for own in blend.members]] = [own.weight for own in blend.members]
-            if len(blend.members) <= 1:
-                return shares
-            worth, terms = blend.worth(), _terms(stages, shares)
-            added = terms - _terms(
-                stages, np.where(np.arange(len(stages)) < blend.members[-1].label, shares, 0)
-            )
-            if max_terms is not None and terms > max_terms:
-                blend.drop([blend.members[int(worth.argmin())]])
-            elif worth[-1] < _WORTHWHILE + _PER_TERM * added:
-                blend.drop(blend.members[-1:])
-            else:
-                return shares
+            fit.fit(0.01)
+            fit.terms = [stage for stage in fit.terms if stage.weight]
+            if len(fit.terms) > 1:
+                *simpler, richest = (self._sizes[stage.key] for stage in fit.terms)
+                if fit.estimate_worth()[-1] < _WORTHWHILE + _PER_TERM * max(0, richest - max(simpler)):
+                    fit.drop(fit.terms[-1:])
+                    continue
+            shares = np.zeros(count)
+            shares[[stage.key for stage in fit.terms]] = [stage.weight for stage in fit.terms]
+            return shares
 
-    def held_out(self, stages: Sequence[Stage], max_terms: int | None) -> Terms:
-        """The scores of the mix, each from shares that its own row had no say in."""
-        scores, fold = self._fixed.copy(), np.arange(len(self._truth)) % _FOLDS
-        for own in (fold == number for number in range(_FOLDS)):
-            for share, stage in zip(self.shares(stages, max_terms, ~own), self._scores, strict=True):
-                scores[:, own] += np.float32(share) * stage[:, own]
-        return scores
+    def undo_optimism(self, shares: Floats) -> Scores:
+        """Return what to add to the mix's scores, so that each row is scored by shares fitted without it."""
+        correction, fold = np.zeros_like(self._fixed), np.arange(len(self._truth)) % _FOLDS
+        for rows in (fold == number for number in range(_FOLDS)):
+            for change, scores in zip(self.fit_shares(~rows) - shares, self._scores, strict=True):
+                correction[:, rows] += np.float32(change) * scores[:, rows]
+        return correction
 
 
-# A feature's offsets count only while it has some weight.
-_LEAST_WEIGHT = 0.001
+def mix_stages(stages: Sequence[SearchFit], shares: Floats) -> SearchFit:
+    """Return every term of the first stages once, with its weights and offsets added up in these shares.
 
-
-def mixed(stages: Sequence[Stage], shares: Floats) -> list[Part]:
-    """Every proposal once, with its weights and offsets added up in these shares. A pinned weight stays."""
-    parts: dict[Proposal, Part] = {}
-    for stage, share in zip(stages, shares.tolist(), strict=True):
-        for proposal, weight, offsets, _ in stage:
-            total = parts.get(proposal, Part(proposal, 0.0))
-            if proposal.held:
-                total = total._replace(weight=weight)
-            elif share:
-                total = total._replace(weight=total.weight + share * weight)
-            if share and offsets is not None:
-                added = share * offsets + (0 if total.offsets is None else total.offsets)
-                total = total._replace(weight=max(total.weight, _LEAST_WEIGHT), offsets=added)
-            parts[proposal] = total
-    return list(parts.values())
-
-
-def _terms(stages: Sequence[Stage], shares: Floats) -> int:
-    return sum(part.weight > 0 for part in mixed(stages, shares))
+    A pinned weight stays. The first stage ties all its features together, so the terms are the later stages'.
+    """
+    weights: dict[Proposal, float] = {}
+    offsets: dict[Proposal, Floats] = {}
+    for stage, share in zip(stages, shares.tolist(), strict=False):
+        for term in stage.terms if share else ():
+            for proposal in term.key:
+                weights[proposal] = weights.get(proposal, 0.0) + share * term.weight
+            if term.offsets is not None:
+                offsets[term.key[0]] = offsets.get(term.key[0], 0.0) + share * term.offsets
+    terms = {term.key[0]: term for stage in stages[1 : max(2, len(shares))] for term in stage.terms}
+    mixed = [
+        replace(
+            term, weight=term.weight if term.pinned else weights.get(first, 0.0), offsets=offsets.get(first)
+        )
+        for first, term in terms.items()
+    ]
+    return WeightFit(stages[0].truth, stages[0].row_weight, stages[0].fixed, mixed)

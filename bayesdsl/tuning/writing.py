@@ -1,4 +1,8 @@
-"""The parts that a search chose, as a spec that a person can read."""
+"""Writing the model that a search chose as a spec that a person can read.
+
+The features come in four groups: the user's own that score, the additions, those that have no weight but
+whose columns others read, and the unused ones.
+"""
 
 from __future__ import annotations
 
@@ -12,18 +16,24 @@ from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import counted
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.spec.definition import Spec, commented, comments_of
+from bayesdsl.spec.definition import HELD_OUT_PREFIX, Spec, commented, comments_of, reached_terms
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.tuning.proposals import Part, Proposal, for_addition, one_word
+from bayesdsl.spec.writing import BLANK_LINE, EntryPath
+from bayesdsl.tuning.proposals import Proposal, WeightedProposal, copy_for_addition
 
-# The lines that stand above a tuned spec start like this, and tuning again replaces them.
-_HEADINGS = ("Tuned on ", "Held out: ")
-# How the comments of additions end.
+# The first of the two lines above a tuned spec starts like this. Tuning again replaces both.
+_TUNED_ON = "Tuned on "
+# How the comments of additions end, by which tuning again knows them.
 _WORTH, _PARENT = "; without it, log loss ", ", only as a parent"
+# The headings of the groups of features after the first.
+_ADDED = "Added by tuning, the most useful first."
+_READ_BY_OTHERS = "These have no weight, but other features read their columns."
+_UNUSED = "The model does not use these columns."
 
 
-def tuned_before(spec: Spec) -> bool:
-    return any(line.startswith(_HEADINGS) for line in comments_of(spec).above)
+def was_tuned(spec: Spec) -> bool:
+    """Tell whether `tune` wrote this spec."""
+    return any(line.startswith((_TUNED_ON, HELD_OUT_PREFIX)) for line in comments_of(spec).above)
 
 
 def fold_temperature(spec: Spec) -> Spec:
@@ -40,35 +50,78 @@ def fold_temperature(spec: Spec) -> Spec:
     return commented(folded, replace(comments, after=after))
 
 
-def written(sample: Sample, parts: Sequence[Part], seed: int, before: Evaluation, after: Evaluation) -> Spec:
-    """The given spec with its features as tuned, and then the additions, the most useful first."""
+def write_spec(
+    sample: Sample, parts: Sequence[WeightedProposal], seed: int, before: Evaluation, after: Evaluation
+) -> Spec:
+    """Return the sample's spec with these parts as its features. They include every declared proposal."""
     given, comments = sample.spec, comments_of(sample.spec)
-    writer = _Writer(sample, comments.beside)
-    additions = [part for part in parts if not part.proposal.declared and part.weight > 0]
-    parents = {parent for part in additions for parent in part.proposal.parents}
-    for part in parts:
-        # A feature that has no part left keeps the options that the user gave it.
-        if part.proposal.declared and (part.weight or part.proposal in parents):
-            writer.change(part)
-    for part in sorted(additions, key=lambda part: -part.worth):
-        writer.add(part)
-    writer.drop_spent_additions()
+    writer = _FeatureWriter(sample, comments.beside)
+    writer.write(parts)
     spec = as_spec(given.to_dict() | {"derived": writer.derived, "features": writer.features})
+    spec, over = _group_features(spec, writer.notes, comments.over)
 
     measures = f"accuracy {before.accuracy:.3f} -> {after.accuracy:.3f}, log loss {before.log_loss:.3f} -> "
-    if tuned_before(given):
+    if was_tuned(given):
         measures = f"accuracy {after.accuracy:.3f}, log loss "
-    above = [line for line in comments.above if not line.startswith(_HEADINGS)]
-    above.append(f"{_HEADINGS[0]}{counted(len(sample), 'row')}, seed {seed}.")
-    above.append(f"{_HEADINGS[1]}{measures}{after.log_loss:.3f}.")
-    return commented(spec, replace(comments, above=above, beside=writer.notes))
+    above = [line for line in comments.above if not line.startswith((_TUNED_ON, HELD_OUT_PREFIX))]
+    above.append(f"{_TUNED_ON}{counted(len(sample), 'row')}, seed {seed}.")
+    above.append(f"{HELD_OUT_PREFIX}{measures}{after.log_loss:.3f}.")
+    return commented(spec, replace(comments, above=above, beside=writer.notes, over=over))
 
 
-def _note(reason: str, worth: float) -> str:
+def _group_features(
+    spec: Spec, notes: Mapping[str, str], over: Mapping[EntryPath, Sequence[str]]
+) -> tuple[Spec, dict[EntryPath, Sequence[str]]]:
+    """Return the spec with its features in groups, and the comments `over` its entries with headings."""
+    groups: dict[str, list[str]] = {"": [], _ADDED: [], _READ_BY_OTHERS: [], _UNUSED: []}
+    for name, feature in spec.features.items():
+        if feature.weight:
+            heading = _ADDED if _WORTH in notes.get(name, "") else ""
+        else:
+            heading = _READ_BY_OTHERS if reached_terms(spec, feature.column_names()) else _UNUSED
+        groups[heading].append(name)
+    groups[_ADDED].sort(key=lambda name: -_read_worth(notes[name]))
+    lines: dict[EntryPath, Sequence[str]] = {entry: _strip_headings(texts) for entry, texts in over.items()}
+    order = [name for names in groups.values() for name in names]
+    for heading, names in groups.items():
+        if heading and names:
+            entry = ("features", names[0])
+            lines[entry] = [*[BLANK_LINE] * (names[0] != order[0]), heading, *lines.get(entry, ())]
+    return spec.model_copy(update={"features": {name: spec.features[name] for name in order}}), lines
+
+
+def _strip_headings(texts: Sequence[str]) -> list[str]:
+    """Return comment lines without the headings of an earlier tuning, or the blank line before each."""
+    kept: list[str] = []
+    for text in texts:
+        if text not in (_ADDED, _READ_BY_OTHERS, _UNUSED):
+            kept.append(text)
+        elif kept[-1:] == [BLANK_LINE]:
+            kept.pop()
+    return kept
+
+
+def _round_weight(weight: float) -> float:
+    """Round to three digits, but never to 1, which would not be written and so would not look tuned."""
+    rounded = float(f"{weight:.3g}")
+    return 0.999 if rounded == 1 else rounded
+
+
+def _write_note(reason: str, worth: float) -> str:
     return reason + _WORTH + np.format_float_positional(worth, 1, fractional=False, trim="-", sign=True)
 
 
-class _Writer:
+def _read_worth(note: str) -> float:
+    """Return the figure that ends a note, or 0 if the user has rewritten it."""
+    try:
+        return float(note.rpartition(_WORTH)[2])
+    except ValueError:
+        return 0.0
+
+
+class _FeatureWriter:
+    """Builds the `features` and `derived` sections of a tuned spec, and the `notes` beside the features."""
+
     def __init__(self, sample: Sample, notes: Mapping[str, str]) -> None:
         self._given, self._labels = sample.spec, sample.classes.labels
         self.derived = dict(self._given.derived)
@@ -81,66 +134,87 @@ class _Writer:
         self.notes = dict(notes)
         self._names: dict[Proposal, str] = {}
 
-    def options(self, part: Part) -> dict[str, Any]:
+    def write(self, parts: Sequence[WeightedProposal]) -> None:
+        """Change the declared features, and add the others."""
+        additions = [part for part in parts if not part.proposal.declared and part.weight > 0]
+        used = [proposal for part in additions for proposal in (part.proposal, *part.proposal.parents)]
+        binned = {proposal.feature.column for proposal in used if proposal.feature.distribution == "binned"}
+        for part in parts:
+            declared = part.proposal
+            # A feature that has no part left keeps the options that the user gave it.
+            if declared.declared and (part.weight or declared in used or declared.feature.column in binned):
+                self._change(part)
+            # Where only its numbers in bins are used, they take its place and its name.
+            bins = next((other for other in used if other.read is declared.read and not other.declared), None)
+            if declared.declared and not (part.weight or declared.feature.pin) and bins and _is_binned(bins):
+                self._names[bins], self.features[declared.name] = declared.name, bins.feature.model_dump()
+        for part in sorted(additions, key=lambda part: -part.worth):
+            self._add(part)
+        self._drop_spent_additions()
+
+    def _change(self, part: WeightedProposal) -> None:
+        name = part.proposal.name
+        self.features[name] = self._list_options(part)
+        reason, was_added, _ = self.notes.get(name, "").partition(_WORTH)
+        if was_added and not part.proposal.weight_is_pinned:
+            self.notes[name] = _write_note(reason, part.worth)
+
+    def _add(self, part: WeightedProposal) -> None:
+        proposal, options = part.proposal, self._list_options(part)
+        if proposal.parents:
+            options["parents"] = [self._find_parent(parent) for parent in proposal.parents]
+        self.derived |= proposal.derived
+        name = self._choose_name(proposal)
+        self.features[name] = options
+        if name not in self._given.features:
+            self.notes[name] = _write_note(proposal.reason, part.worth)
+
+    def _list_options(self, part: WeightedProposal) -> dict[str, Any]:
         feature = part.proposal.feature
         options = feature.model_dump(exclude=None if feature.column else {"column"})
-        options["weight"] = part.weight if part.proposal.held else float(f"{part.weight:.3g}")
-        if "offsets" not in feature.pin:
-            options["offsets"] = None if part.offsets is None else self._offsets(part.offsets)
+        options["weight"] = part.weight if part.proposal.weight_is_pinned else _round_weight(part.weight)
+        if not part.proposal.offsets_are_pinned:
+            options["offsets"] = None if part.offsets is None else self._round_offsets(part.offsets)
         return options
 
-    def _offsets(self, offsets: Floats) -> dict[Any, float] | None:
-        """The median class gets none, since only differences count."""
+    def _round_offsets(self, offsets: Floats) -> dict[Any, float] | None:
+        """Return the offsets by label. The median class gets none, since only differences count."""
         rounded = np.round(offsets - np.sort(offsets)[(len(offsets) - 1) // 2], 2).tolist()
-        return {label: own for label, own in zip(self._labels, rounded, strict=True) if own} or None
+        return {label: offset for label, offset in zip(self._labels, rounded, strict=True) if offset} or None
 
-    def add(self, part: Part) -> None:
-        proposal, options = part.proposal, self.options(part)
-        if proposal.parents:
-            options["parents"] = [self._parent(parent) for parent in proposal.parents]
-        self.derived |= proposal.derived
-        name = self._name(proposal)
-        self.features[name] = options
-        self.notes[name] = _note(proposal.reason, part.worth)
-
-    def change(self, part: Part) -> None:
-        name = part.proposal.name
-        self.features[name] = self.options(part)
-        reason, added, _ = self.notes.get(name, "").partition(_WORTH)
-        if added and not part.proposal.held:
-            self.notes[name] = _note(reason, part.worth)
-
-    def drop_spent_additions(self) -> None:
-        """Those of an earlier tuning that no longer score, unless something names them."""
-        named = {name for own in self._given.expectations for name in (*own.given, *own.varied())}
+    def _drop_spent_additions(self) -> None:
+        """Drop the additions of an earlier tuning that no longer score, unless something names them."""
+        named = {name for claim in self._given.expectations for name in (*claim.given, *claim.varied())}
         while True:
             needed = named.union(*(options.get("parents", ()) for options in self.features.values()))
-            ours = [name for name, note in self.notes.items() if _WORTH in note or note.endswith(_PARENT)]
-            if not (
-                spent := [name for name in ours if name not in needed and not self.features[name]["weight"]]
-            ):
+            added = [name for name, note in self.notes.items() if _WORTH in note or note.endswith(_PARENT)]
+            spent = [name for name in added if name not in needed and not self.features[name]["weight"]]
+            if not spent:
                 return
             for name in spent:
                 del self.features[name], self.notes[name]
 
-    def _parent(self, parent: Proposal) -> str:
-        """The name of a feature that reads its column in this way, which is added if need be."""
+    def _find_parent(self, parent: Proposal) -> str:
+        """Return the name of a feature that reads a column in this way, and add one if there is none."""
         if parent.declared:
             return parent.name
         for name, feature in self._given.features.items():
-            if not feature.weight and for_addition(feature) == parent.feature:
+            if not feature.weight and copy_for_addition(feature) == parent.feature:
                 return name
-        if (name := self._name(parent)) not in self.features:
+        if (name := self._choose_name(parent)) not in self.features:
             self.features[name] = parent.feature.model_dump()
             self.notes[name] = parent.reason + _PARENT
         return name
 
-    def _name(self, proposal: Proposal) -> str:
+    def _choose_name(self, proposal: Proposal) -> str:
         if proposal not in self._names:
-            name = wish = one_word(proposal.name)
-            number = 1
+            name, number = proposal.name, 1
             while name in self.features:
                 number += 1
-                name = f"{wish}_{number}"
+                name = f"{proposal.name}_{number}"
             self._names[proposal] = name
         return self._names[proposal]
+
+
+def _is_binned(proposal: Proposal) -> bool:
+    return proposal.feature.distribution == "binned"

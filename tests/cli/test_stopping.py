@@ -15,7 +15,7 @@ MISHAPS = {
 PROGRAM = """
 import contextlib, os, signal
 from bayesdsl.cli import main
-from bayesdsl.tuning import tune
+from bayesdsl.tuning import nested_search
 signal.signal(signal.SIGINT, signal.default_int_handler)
 stop = lambda: signal.raise_signal({number:d})
 usual = {place}
@@ -31,7 +31,7 @@ main()
 @pytest.mark.parametrize(
     ("number", "place", "mishap"),
     [
-        *((signal.SIGINT, "tune.Workbench", mishap) for mishap in MISHAPS),
+        *((signal.SIGINT, "nested_search.SearchContext", mishap) for mishap in MISHAPS),
         (signal.SIGTERM, "os.fsync", "swallowed"),
     ],
 )

@@ -1,5 +1,7 @@
 """The comments and blank lines of a hand-written spec survive being written again."""
 
+import re
+
 import pytest
 from support import ROOT
 
@@ -56,15 +58,14 @@ def test_a_blank_line_is_kept_after_a_block_of_text_and_not_repeated_for_entries
 
 
 def test_tuning_keeps_them_and_adds_none_when_it_is_repeated():
-    def layout(text):
-        """List the comments, blank lines and feature names that the hand-written spec has, in order."""
-        starts = [line if "#" in line[:3] else line.partition(":")[0] for line in text.splitlines()]
-        return [start for start in starts if start in known]
-
-    known = {*SPACED.splitlines(), "features", "  plan", "  monthly_fee", "  support_calls", "expectations"}
     text = SPACED
     for _ in range(2):
         tuning = bayesdsl.tune(bayesdsl.parse_spec(text), ROOT / "examples/customers.csv", max_terms=5)
         text = tuning.spec.to_yaml()
         assert "# Tuned on" in text
-        assert layout(text) == layout(SPACED)
+        for kept in ("\n\n\nfeatures:", "  # The contract.\n  plan:", "\n\n  # Money.\n\n  monthly_fee:"):
+            assert text.count(kept) == 1
+        assert "\n\n  # customer_id: left out\n\n# What must hold.\nexpectations:" in text
+        # Each heading of a group of features, and the list of edges, brings one blank line of its own.
+        headings = re.findall(r"\n\n(  # (Added by|These have|The model)|edges:)", text)
+        assert text.splitlines().count("") == SPACED.splitlines().count("") + len(headings)

@@ -44,7 +44,7 @@ def scoring(spec):
 def test_parents_are_found_named_and_explained_and_nothing_idle_is_added():
     tuning = bayesdsl.tune(LEVELS, parity(2000))
     added = {name: own for name, own in tuning.spec.features.items() if name not in LEVELS["features"]}
-    assert list(tuning.spec.features)[:4] == list(LEVELS["features"])
+    assert tuning.spec.features.keys() >= LEVELS["features"].keys()
     assert {"a", "b", "c"} in [{own.column, *own.parents} for own in added.values()]
     assert len(added) <= 4 and not any("idle" in name for name in added)
     for name, own in added.items():
@@ -58,7 +58,7 @@ def test_parents_are_found_named_and_explained_and_nothing_idle_is_added():
 
 
 def test_naive_adds_nothing():
-    assert list(bayesdsl.tune(LEVELS, parity(500), naive=True).spec.features) == list(LEVELS["features"])
+    assert bayesdsl.tune(LEVELS, parity(500), naive=True).spec.features.keys() == LEVELS["features"].keys()
 
 
 @pytest.mark.parametrize("most", [1, 2, 3])
@@ -164,5 +164,5 @@ def test_tuning_again_removes_spent_additions_and_owns_up_to_the_flattery():
         "features:", "features:\n  mine: {distribution: categorical, column: idle}"
     )
     again = bayesdsl.tune(bayesdsl.parse_spec(text), parity(600).with_columns(y="idle"), max_terms=1)
-    assert len(first.features) > 4 and list(again.spec.features) == ["mine", *LEVELS["features"]]
+    assert len(first.features) > 4 and again.spec.features.keys() == {"mine", *LEVELS["features"]}
     assert "flatters" in again.before.method and "->" not in again.spec.to_yaml()

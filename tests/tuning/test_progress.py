@@ -27,10 +27,10 @@ def test_the_share_done_rises_through_every_search():
 def test_ctrl_c_in_the_search_gives_the_terminal_back_and_keeps_the_earlier_spec(write):
     earlier = write("tuned.yaml", SPEC.read_text())
     impatient = (
-        "import signal; from bayesdsl.cli import main, running; running._PATIENCE_SECONDS = -1\n"
+        "import signal; from bayesdsl.cli import main, common; common._PATIENCE_SECONDS = -1\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "from bayesdsl.tuning.blend import Blend\n"
-        "Blend.admit = lambda *_: signal.raise_signal(signal.SIGINT); main()"
+        "from bayesdsl.tuning.weights import WeightFit\n"
+        "WeightFit.admit = lambda *_: signal.raise_signal(signal.SIGINT); main()"
     )
     screen, terminal = pty.openpty()
     command = [sys.executable, "-c", impatient, "tune", SPEC, PENGUINS, "-o", earlier]

@@ -33,7 +33,7 @@ def with_options(**features):
 def test_tuning_discounts_repeats_drops_noise_and_bins_odd_shapes():
     tuning = bayesdsl.tune(SPEC, table(4000), naive=True)
     features = tuning.spec.features
-    assert list(features) == list(SPEC["features"])
+    assert features.keys() == SPEC["features"].keys()
     assert features["x"].weight + features["copy"].weight == pytest.approx(1, abs=0.25)
     assert features["noise"].weight < 0.3 or features["noise"].smoothing > 1
     assert features["band"].distribution == "binned"
@@ -110,7 +110,7 @@ def test_the_measure_does_not_flatter_a_search_through_noise():
 def test_a_spec_that_costs_make_it_keep_says_so():
     """Far too sure as it is, under some costs it happens to decide these rows more cheaply."""
     random = np.random.default_rng(0)
-    y = random.random(600) < 0.5
+    y = random.random(300) < 0.5
     spec = {"target": "y", "features": {"x": {"distribution": "gaussian", "weight": 4}}}
     frame = pl.DataFrame({"x": random.normal(y * 1.0), "y": y})
     tunings = [bayesdsl.tune(spec | {"costs": {True: {False: 1 + at / 10}}}, frame) for at in range(1, 12)]
@@ -181,7 +181,7 @@ derived:
 
 
 def test_it_warns_when_many_classes_leave_few_rows_for_each(monkeypatch):
-    monkeypatch.setattr(sys.modules[bayesdsl.tune.__module__], "_TERMS", 1)
+    monkeypatch.setattr(sys.modules[bayesdsl.tune.__module__], "_MOST_SCORES", 1)
     frame = table(1100).with_columns(y=pl.int_range(1100) % 60)
     with pytest.warns(bayesdsl.BayesDSLWarning, match="room for only 1,000 rows"):
         bayesdsl.tune({"target": "y", "features": {"x": "gaussian"}}, frame, naive=True)
@@ -199,5 +199,5 @@ def test_any_spec_is_tuned_to_one_that_reads_back_and_trains(data):
         assert "nothing to tune" in str(error) or "tuning needs at least" in str(error)
         reject()
     assert bayesdsl.parse_spec(tuned.to_yaml()) == tuned
-    assert list(tuned.features)[: len(spec.features)] == list(spec.features)
+    assert tuned.features.keys() >= spec.features.keys()
     bayesdsl.compile(tuned).fit(frame)

@@ -1,0 +1,145 @@
+"""Nested cross-validation: one search on all the rows, and the same search without some, to judge it by."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesdsl._utils.progress import announce
+from bayesdsl.errors import counted
+from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Judge, Tally
+from bayesdsl.evaluation.sampling import Sample
+from bayesdsl.model.plan import posterior_of
+from bayesdsl.spec.definition import Spec
+from bayesdsl.tuning.context import SearchContext, SearchFit, prior_scores, weigh_rows_by_prior
+from bayesdsl.tuning.proposals import Proposal, ProposalScorer, TermScores, WeightedProposal, list_declared
+from bayesdsl.tuning.pruning import count_terms, list_parts, list_sizes, measure_worth, prune
+from bayesdsl.tuning.search import Constraints, Search
+from bayesdsl.tuning.stacking import Stacker, mix_stages
+from bayesdsl.tuning.weights import Scores
+from bayesdsl.tuning.writing import fold_temperature, was_tuned, write_spec
+
+# The search is run again without each of so many folds, until this many rows have been held out.
+_FOLDS, _HELD_OUT_ROWS = 4, 3_000
+
+
+class Rung(NamedTuple):
+    """One size of model: its number of terms, its fit on all the rows, and its held-out measures."""
+
+    terms: int
+    fit: SearchFit
+    held_out: Evaluation
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """A search without one fold, and what scores that fold's rows."""
+
+    search: Search
+    scorer: ProposalScorer
+    scored: dict[Proposal, TermScores]
+
+    def score(self, model: Sequence[WeightedProposal]) -> Scores:
+        return self.scorer.score_model(model, self.scored)
+
+    def score_unpinned(self, fit: SearchFit) -> Scores:
+        return self.score([part for part in list_parts(fit) if not part.proposal.weight_is_pinned])
+
+
+class NestedSearch:
+    """Runs the searches when it is made.
+
+    Attributes:
+        before: The measures of the given spec on the held-out rows.
+    """
+
+    def __init__(self, sample: Sample, seed: int, constraints: Constraints) -> None:
+        sample = replace(sample, spec=fold_temperature(sample.spec))
+        self._sample, self._seed, self._constraints = sample, seed, constraints
+        self._declared = list_declared(sample)
+        self._split, self._fold = sample.folds(seed + 1, _FOLDS)
+        self._tested = self._split.foremost(math.ceil(_HELD_OUT_ROWS * _FOLDS / len(sample)))
+        self._whole = self._search(sample, {}, 0)
+        self._folds = [self._search_without(number) for number in self._tested]
+        self._rows = np.concatenate([fold.scorer.rows for fold in self._folds])
+        self._row_weight = weigh_rows_by_prior(sample)[self._rows]
+        prior = prior_scores(sample, len(self._rows))
+        self._fixed = prior + np.hstack([fold.score(self._list_pinned(fold.search)) for fold in self._folds])
+        self.before = self._measure(prior + np.hstack([fold.score(self._declared) for fold in self._folds]))
+
+    def list_ladders(self, max_terms: int | None) -> Iterator[list[Rung]]:
+        """Give the rungs, smallest first, of the mix of all the stages, and then of ever fewer stages."""
+        stages, truth = self._whole.stages, self._sample.truth[self._rows]
+        scores = [
+            np.hstack([fold.score_unpinned(fold.search.stages[stage]) for fold in self._folds])
+            for stage in range(len(stages))
+        ]
+        for count in range(len(stages), 0, -1):
+            stage_sizes = [count_terms(stage) for stage in stages[:count]]
+            stacker = Stacker(truth, self._row_weight, self._fixed, scores[:count], stage_sizes)
+            shares = stacker.fit_shares()
+            mixes = [
+                mix_stages(search.stages, shares)
+                for search in (self._whole, *(f.search for f in self._folds))
+            ]
+            sizes = list_sizes(max(map(count_terms, mixes)), max_terms)
+            announce("Choosing the size")
+            whole, *by_fold = (prune(mix, sizes) for mix in mixes)
+            fixed = self._fixed + stacker.undo_optimism(shares)
+            # Several sizes may give one model of all the rows. The folds' largest models then stand for it.
+            rungs = []
+            for terms, size in {count_terms(whole[size]): size for size in sizes}.items():
+                parts = [
+                    fold.score_unpinned(fits[size]) for fold, fits in zip(self._folds, by_fold, strict=True)
+                ]
+                rungs.append(Rung(terms, whole[size], self._measure(fixed + np.hstack(parts))))
+            yield rungs
+
+    def write(self, rung: Rung) -> Spec:
+        """Return a rung's model as a spec."""
+        parts = measure_worth(rung.fit)
+        scoring = {part.proposal for part in parts}
+        declared = [proposal for term in self._whole.stages[1].terms for proposal in term.key]
+        parts += [WeightedProposal(proposal, 0.0) for proposal in declared if proposal not in scoring]
+        return write_spec(self._sample, parts, self._seed, self.before, rung.held_out)
+
+    def _search(self, sample: Sample, known: Mapping[Proposal, TermScores], turn: int) -> Search:
+        search = Search(SearchContext(sample, self._seed, known), self._declared, self._constraints)
+        doing = f"Checking on fold {turn} of {len(self._tested)}" if turn else "Tuning"
+        for status, done in search.run():
+            announce(f"{doing}: {status}", (turn + done) / (1 + len(self._tested)))
+        return search
+
+    def _search_without(self, number: int) -> _Fold:
+        """Search without one fold. Texts keep the options and the scores that all the rows gave them."""
+        withheld, texts = self._split.withheld(number), self._whole.texts
+        training = np.flatnonzero(~np.isin(self._fold, list(withheld)))
+        known = {proposal: scores.take(training) for proposal, scores in texts.items()}
+        search = self._search(self._sample.take(training), known, self._tested.index(number) + 1)
+        scorer = ProposalScorer(self._sample, self._fold, {number: withheld})
+        return _Fold(
+            search, scorer, {proposal: scores.take(scorer.rows) for proposal, scores in texts.items()}
+        )
+
+    def _list_pinned(self, search: Search) -> list[WeightedProposal]:
+        """Return what no share changes: the terms whose weights are pinned, and the pinned offsets."""
+        weights = [part for part in list_parts(search.stages[0]) if part.proposal.weight_is_pinned]
+        return weights + [
+            part._replace(weight=0) for part in self._declared if part.proposal.offsets_are_pinned
+        ]
+
+    def _measure(self, scores: Scores) -> Evaluation:
+        sample, rows = self._sample, self._rows
+        tally = Tally(Judge(sample.classes, sample.labels_only(sample.spec).costs, folds=len(self._tested)))
+        posterior, fold = posterior_of(scores.astype(np.float64)), self._fold[rows] - self._tested.start
+        tally.add(HeldOut(posterior, sample.truth[rows], self._row_weight, fold, rows))
+        method = f"{counted(len(rows), 'row')} that the search did not see"
+        if sample.splitting.inputs:
+            method += f", from {self._split.method}"
+        if was_tuned(sample.spec):
+            method += "; if the given spec was tuned on them, 'before' flatters it"
+        return tally.evaluation(method)
