@@ -18,32 +18,38 @@ from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl.errors import SpecError
 from bayesdsl.export.sql import to_sql
-from bayesdsl.inspection.drift.result import Drift, drift
-from bayesdsl.inspection.explanation import explanation
-from bayesdsl.inspection.importance import indicators, ranking
-from bayesdsl.inspection.overview import headline, notebook_html
-from bayesdsl.inspection.parameters import parameters, priors
-from bayesdsl.inspection.scorecard import Scale, scorecard
+from bayesdsl.inspection.drift.result import Drift, detect_drift
+from bayesdsl.inspection.explanation import tabulate_contributions
+from bayesdsl.inspection.importance import rank_features, rank_indicators
+from bayesdsl.inspection.overview import describe_model, render_notebook_html
+from bayesdsl.inspection.parameters import tabulate_parameters, tabulate_priors
+from bayesdsl.inspection.scorecard import PointScale, build_scorecard
 from bayesdsl.io.sources import TableLike, as_files, open_table
-from bayesdsl.io.writing import is_piped, refuse_losing_table, refuse_overwriting, write_csv, write_table
+from bayesdsl.io.writing import (
+    is_piped,
+    refuse_overwriting,
+    refuse_replacing_possible_input,
+    write_csv,
+    write_table,
+)
 from bayesdsl.model import _unpickled, storage
 from bayesdsl.model.cluster import Cluster, summarise_on, write_on_cluster
 from bayesdsl.model.fitted import (
-    Fitted,
+    FittedModel,
     merge_models,
     prepare_update_spec,
     refuse_compact,
+    refuse_incompatible_specs,
     refuse_recounting,
     refuse_scored_hashes,
-    refuse_unlike,
     update_model,
 )
 from bayesdsl.model.fitting import fit_model
 from bayesdsl.model.lineage import Lineage, refuse_shared_roots
 from bayesdsl.model.plan import Label, Output
-from bayesdsl.model.predictions import Appended, rank_rows
+from bayesdsl.model.predictions import PredictionColumns, rank_rows
 from bayesdsl.model.records import Prediction, RecordScorer
-from bayesdsl.model.scoring import open_for_scoring, predictions, score_table, tabulate_scores
+from bayesdsl.model.scoring import open_for_scoring, predict_labels, score_table, tabulate_scores
 from bayesdsl.model.training import validate_table
 from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec
@@ -183,12 +189,12 @@ class Model:
         ['no', 'yes']
     """
 
-    def __init__(self, fitted: Fitted | bytes, lineage: Lineage | None = None) -> None:
+    def __init__(self, fitted: FittedModel | bytes, lineage: Lineage | None = None) -> None:
         self._state = fitted
         self._lineage = lineage or Lineage()
 
     @property
-    def _fitted(self) -> Fitted:
+    def _fitted(self) -> FittedModel:
         """The model's state. An unpickled model holds the bytes of its file until this first reads them."""
         refuse_broken_fork()
         if isinstance(self._state, bytes):
@@ -212,7 +218,7 @@ class Model:
         A table that was given in memory has no name and no fingerprint.
         """
         schema = {"name": pl.String, "rows": pl.Int64, "weight": pl.Float64, "fingerprint": pl.String}
-        return pl.DataFrame([*map(tuple, self._fitted.summary.batches)], schema, orient="row")
+        return pl.DataFrame([*map(tuple, self._fitted.summary.counted_tables)], schema, orient="row")
 
     def predict(self, table: TableLike) -> pl.Series:
         """Predict the class of each row.
@@ -240,7 +246,9 @@ class Model:
             ['no', 'yes']
         """
         opened = open_for_scoring(self._fitted, table)
-        batches = score_table(self._fitted, opened, lambda scored: predictions(self._fitted, scored.scores))
+        batches = score_table(
+            self._fitted, opened, lambda scored: predict_labels(self._fitted, scored.scores)
+        )
         return pl.concat([*batches])
 
     def predict_proba(self, table: TableLike) -> pl.DataFrame:
@@ -399,7 +407,7 @@ class Model:
             >>> scored.select("id", "prediction").row(0)
             (7, 'yes')
         """
-        appended = Appended(self._fitted, prefix, reasons, reasons_for)
+        appended = PredictionColumns(self._fitted, prefix, reasons, reasons_for)
         if isinstance(frame, pl.LazyFrame):
             return appended.append_to_lazy_frame(frame)
         if isinstance(frame, pl.DataFrame):
@@ -476,7 +484,7 @@ class Model:
             return
         if reasons and reasons_for is None:
             reasons_for = rank
-        appended = Appended(self._fitted, prefix, reasons, reasons_for)
+        appended = PredictionColumns(self._fitted, prefix, reasons, reasons_for)
         frames = (
             appended.iter_frames(table, keep) if rank is None else rank_rows(appended, table, keep, rank, top)
         )
@@ -487,7 +495,7 @@ class Model:
             refuse_overwriting(output, files.paths)
         if files is None or is_piped(files.paths):
             needed = [source.column for source in self._fitted.plan.sources]
-            refuse_losing_table(output, piped=files is not None, needed=needed, keep=keep)
+            refuse_replacing_possible_input(output, piped=files is not None, needed=needed, keep=keep)
         write_table(frames, output, escape_formulas=escape_formulas)
 
     def explain(self, table: TableLike, *, words: bool = False) -> pl.DataFrame:
@@ -521,7 +529,7 @@ class Model:
             plan no -1.39
             plan yes -0.29
         """
-        return explanation(self._fitted, table, words)
+        return tabulate_contributions(self._fitted, table, words)
 
     def parameters(self, feature: str | None = None) -> pl.DataFrame:
         """Show what the model learned about one feature, or about the classes.
@@ -547,7 +555,9 @@ class Model:
             >>> model.parameters("plan").columns
             ['class', 'level', 'count', 'probability']
         """
-        return priors(self._fitted) if feature is None else parameters(self._fitted, feature)
+        return (
+            tabulate_priors(self._fitted) if feature is None else tabulate_parameters(self._fitted, feature)
+        )
 
     def importance(self, feature: str | None = None, *, top: int = 10) -> pl.DataFrame:
         """Rank the features by how much each says about the class, or rank the values of one feature.
@@ -575,7 +585,7 @@ class Model:
             >>> model.importance("plan", top=1).select("class", "value").rows()
             [('no', 'paid'), ('yes', 'free')]
         """
-        return ranking(self._fitted) if feature is None else indicators(self._fitted, feature, top)
+        return rank_features(self._fitted) if feature is None else rank_indicators(self._fitted, feature, top)
 
     def scorecard(
         self, cls: Label, base_points: float = 600, base_odds: float = 50, points_to_double: float = 20
@@ -608,7 +618,7 @@ class Model:
             >>> [(level, round(points)) for level, points in card.select("level", "points").rows()[1:3]]
             [('free', 32), ('paid', -32)]
         """
-        return scorecard(self._fitted, cls, Scale(base_points, base_odds, points_to_double))
+        return build_scorecard(self._fitted, cls, PointScale(base_points, base_odds, points_to_double))
 
     def drift(self, table: TableLike) -> Drift:
         """Test whether new rows still look like the training rows, feature by feature.
@@ -631,7 +641,7 @@ class Model:
             >>> model.drift({"fee": [30, 32, 34, 36] * 25}).drifted
             True
         """
-        return drift(self._fitted, table)
+        return detect_drift(self._fitted, table)
 
     def update(
         self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None, again: bool = False
@@ -666,11 +676,11 @@ class Model:
         """
         refuse_compact(self._fitted, "be updated")
         if spec is None:
-            new_spec, settings = self.spec, self.spec.data.portable()
+            new_spec, settings = self.spec, self.spec.data.for_new_files()
         else:
             new_spec = as_spec(spec)
             settings = new_spec.data
-            refuse_unlike(self.spec, new_spec)
+            refuse_incompatible_specs(self.spec, new_spec)
         new_summary = summarise_on(
             cluster,
             prepare_update_spec(self._fitted, new_spec),
@@ -744,7 +754,7 @@ class Model:
             >>> bayesdsl.load_model("churn.bayes").classes
             ['no', 'yes']
         """
-        self._lineage.store(storage.to_bytes(self._fitted.compacted() if compact else self._fitted), path)
+        self._lineage.store(storage.to_bytes(self._fitted.to_compact() if compact else self._fitted), path)
 
     def to_sql(
         self,
@@ -788,10 +798,10 @@ class Model:
         return to_sql(self._fitted, dialect, table, schema, prefix)
 
     def __repr__(self) -> str:
-        return f"<Model for {headline(self._fitted)}>"
+        return f"<Model for {describe_model(self._fitted)}>"
 
     def _repr_html_(self) -> str:
-        return notebook_html(self._fitted)
+        return render_notebook_html(self._fitted)
 
     def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[Any, ...]]:
         # A pickle holds the model file, and so outlives this release's classes and Polars' hashes.

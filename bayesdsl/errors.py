@@ -132,7 +132,7 @@ def warn(message: str) -> None:
 
 
 @contextmanager
-def collected_warnings() -> Iterator[list[str]]:
+def collect_warnings() -> Iterator[list[str]]:
     """Collect the messages that `warn` gets within the block in a list, instead of issuing them.
 
     `warnings.catch_warnings` would also take those of other threads, and can leave their filters changed.

@@ -21,8 +21,8 @@ from sklearn.svm import LinearSVC
 
 import bayesdsl
 
-# The test log loss of CatBoost 1.2.10 on the same rows, untuned but for one_hot_max_size=64, as published with
-# the data.
+# The test log loss of CatBoost 1.2.10 on the same rows, untuned but for one_hot_max_size=64, from the data
+# folder's README.
 CATBOOST = {
     "amazon_access": 0.1445,
     "attrition": 0.3108,
@@ -125,7 +125,8 @@ def compare_with_catboost():
         ratios.append(loss / CATBOOST[name])
         terms.append(count_terms(tuned))
         print(
-            f"| {name} | {loss:.4f} | {CATBOOST[name]} | {ratios[-1]:.3f} | {terms[-1]} | {times[-1]:.1f} s |",
+            f"| {name} | {loss:.4f} | {CATBOOST[name]} | {ratios[-1]:.3f} | {terms[-1]} "
+            f"| {times[-1]:.1f} s |",
             flush=True,
         )
     overall = f"{np.exp(np.log(ratios).mean()):.3f} | {np.median(terms):g} | {np.mean(times):.1f} s"

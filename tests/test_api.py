@@ -12,7 +12,7 @@ from support import PENGUINS, ROOT, fitted
 
 import bayesdsl
 from bayesdsl import BayesDSLWarning, DataError, SpecError
-from bayesdsl.model.summary import accumulated
+from bayesdsl.model.summary import accumulate_summaries
 
 C = {"c": "categorical"}
 CUSTOMERS = pl.read_csv(ROOT / "examples/customers.csv")
@@ -217,7 +217,7 @@ def test_many_batches_equal_one_weighted_batch():
 def test_small_summaries_do_not_pile_up_while_a_long_table_streams():
     part = fitted({"c": "categorical"}, {"c": ["a", "b"], "y": ["x", "z"]})._fitted.summary
     totals = [0]
-    accumulated([part] * 1000, lambda total: totals.append(total.rows[0]))
+    accumulate_summaries([part] * 1000, lambda total: totals.append(total.rows[0]))
     assert totals[-1] == 1000
     assert np.diff(totals).max() < 100
 

@@ -24,6 +24,6 @@ def test_a_cell_is_limited_by_its_tokens_and_not_by_its_length(monkeypatch):
 
 def test_long_texts_are_worked_on_apart_wherever_they_lie():
     text = pl.Series(["a"] * 1000 + ["a" * 1_000_000] * 4)
-    pieces = list(Batch({"x": text}, range(len(text))).pieces(10_000, {"x": 6}))
+    pieces = list(Batch({"x": text}, range(len(text))).split_evenly(10_000, {"x": 6}))
     assert [row for piece in pieces for row in piece.rows] == list(range(len(text)))
     assert max(piece.columns["x"].str.len_bytes().sum() for piece in pieces) <= 1_001_000

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bayesdsl._utils.cache import remembered
+from bayesdsl._utils.cache import cache_short_columns
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.intp]
@@ -26,14 +26,14 @@ _GOLDEN_RATIO_MULTIPLIER = 0x9E3779B97F4A7C15
 _FEW_VALUES, _FEW_ENTRIES = 64, 4096
 
 
-@remembered
+@cache_short_columns
 def factorize(values: pl.Series) -> tuple[Ints, pl.Series]:
     """Return a code for each value, and the distinct values that the codes index. Null is a value too."""
-    codes, representatives = number_keys(_hash_values(values))
+    codes, representatives = factorize_keys(_hash_values(values))
     return codes, values[representatives]
 
 
-def number_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
+def factorize_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
     """Number the distinct 64-bit keys from 0, in no particular order.
 
     Return `(codes, representatives)`, such that `keys[representatives][codes]` equals `keys`.
@@ -59,12 +59,12 @@ def number_keys(keys: NDArray[Any], attempt: int = 0) -> tuple[Ints, Ints]:
     )
     if not len(displaced):
         return codes, representatives
-    more_codes, more_representatives = number_keys(keys[displaced], attempt + 1)
+    more_codes, more_representatives = factorize_keys(keys[displaced], attempt + 1)
     codes[displaced] = more_codes + len(representatives)
     return codes, np.concatenate([representatives, displaced[more_representatives]])
 
 
-def tally(keys: Ints, size: int, *amounts: Floats | None) -> tuple[Ints, list[Floats]]:
+def sum_by_key(keys: Ints, size: int, *amounts: Floats | None) -> tuple[Ints, list[Floats]]:
     """Sum arrays of positive amounts by key, for keys from 0 to below `size`.
 
     Return the keys that occur, in no particular order, and their sums for each array of `amounts`. None in
@@ -74,13 +74,13 @@ def tally(keys: Ints, size: int, *amounts: Floats | None) -> tuple[Ints, list[Fl
         sums = [np.bincount(keys, amount, size) for amount in amounts]
         occupied = np.flatnonzero(sums[0] != 0)
         return occupied, [total[occupied].astype(np.float64, copy=False) for total in sums]
-    codes, representatives = number_keys(keys)
+    codes, representatives = factorize_keys(keys)
     return keys[representatives], [
         np.bincount(codes, amount).astype(np.float64, copy=False) for amount in amounts
     ]
 
 
-class Lexicon:
+class StringIndex:
     """A hash index that finds the positions of strings in a fixed list, such as a vocabulary."""
 
     def __init__(self, entries: pl.Series) -> None:
@@ -154,7 +154,7 @@ def _choose_multiplier(bits: int, attempt: int) -> tuple[np.uint64, np.uint64]:
     return np.uint64(pow(_GOLDEN_RATIO_MULTIPLIER, attempt + 1, 1 << 64)), np.uint64(64 - bits)
 
 
-def skewness(x: Floats) -> float:
+def compute_skewness(x: Floats) -> float:
     """Return the sample skewness, or 0 for numbers that do not vary.
 
     This asks Polars, because importing `scipy.stats` would add half a second to `init` and `tune`.
@@ -162,7 +162,7 @@ def skewness(x: Floats) -> float:
     return float(np.nan_to_num(pl.Series(x).skew() or 0.0))
 
 
-def roundest(low: float, high: float, near: float) -> float:
+def find_roundest(low: float, high: float, near: float) -> float:
     """Return a number in [low, high) with the fewest significant digits, preferably a rounding of `near`."""
     if low <= 0 < high:
         return 0.0

@@ -31,7 +31,7 @@ _held_locks: ContextVar[frozenset[Path]] = ContextVar("held_locks", default=froz
 
 
 @contextmanager
-def replacing(path: PathLike, error_type: type[BayesDSLError]) -> Iterator[Path]:
+def write_atomically(path: PathLike, error_type: type[BayesDSLError]) -> Iterator[Path]:
     """Yield a scratch path, and move it onto `path` if the block succeeds."""
     refuse_unwritable(path, error_type)
     expanded = Path(path).expanduser()
@@ -66,7 +66,7 @@ def would_replace(path: PathLike) -> bool:
 
 
 @contextmanager
-def locked(
+def lock_file(
     path: PathLike, error_type: type[BayesDSLError], on_wait: Callable[[], None] = lambda: None
 ) -> Iterator[None]:
     """Hold an exclusive lock on an existing file, against other threads and processes that replace it.

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from bayesdsl._utils.arrays import Floats, Ints, roundest
+from bayesdsl._utils.arrays import Floats, Ints, find_roundest
 
 # A quantile counts as reached within this share of the weight, so that rounding never moves a cut.
 _TOLERANCE = 1e-10
 
 
-def quantile_cuts(weights: Floats | Ints, bins: int, *, isolate_ties: bool = True) -> list[int]:
+def find_quantile_cuts(weights: Floats | Ints, bins: int, *, isolate_ties: bool = True) -> list[int]:
     """Return the cuts that divide distinct ascending values, which have these weights, into equal bins.
 
     There is a cut after the first value at which each 1/bins of the weight is reached. Quantiles that fall
@@ -32,7 +32,7 @@ def quantile_cuts(weights: Floats | Ints, bins: int, *, isolate_ties: bool = Tru
     return [int(cut) for cut in np.union1d(last_in_bin + 1, tied) if 0 < cut < len(cumulative)]
 
 
-def quantile_bounds(numbers: Floats, bins: int) -> Floats:
+def find_quantile_bounds(numbers: Floats, bins: int) -> Floats:
     """Return the greatest number in each of at most `bins` bins of equal size, ignoring NaN.
 
     If there are no more distinct numbers than bins, each gets a bin of its own.
@@ -40,15 +40,15 @@ def quantile_bounds(numbers: Floats, bins: int) -> Floats:
     distinct, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
     if len(distinct) <= bins:
         return distinct
-    return distinct.take([cut - 1 for cut in (*quantile_cuts(counts, bins), len(distinct))])
+    return distinct.take([cut - 1 for cut in (*find_quantile_cuts(counts, bins), len(distinct))])
 
 
-def quantile_codes(numbers: Floats, bins: int) -> Ints:
-    """Return the index of each number's bin among its `quantile_bounds`. NaN comes after the last bin."""
-    return np.searchsorted(quantile_bounds(numbers, bins), numbers)
+def assign_quantile_bins(numbers: Floats, bins: int) -> Ints:
+    """Return each number's bin among those of `find_quantile_bounds`. NaN comes after the last bin."""
+    return np.searchsorted(find_quantile_bounds(numbers, bins), numbers)
 
 
-def round_edges(numbers: Floats, bins: int) -> tuple[float, ...]:
+def choose_round_edges(numbers: Floats, bins: int) -> tuple[float, ...]:
     """Return edges to write in a spec: near the quantiles, and each with as few digits as will do.
 
     An edge may move past a tenth of a bin's rows to become round. Each edge is therefore placed in turn,
@@ -70,6 +70,6 @@ def round_edges(numbers: Floats, bins: int) -> tuple[float, ...]:
             break
         slack = int(bin_rows / 10)
         low, high = ordered[max(cut - 1 - slack, start)], ordered[min(cut + slack, size - 1)]
-        edges.append(roundest(float(low), float(high), float(ordered[cut - 1])))
+        edges.append(find_roundest(float(low), float(high), float(ordered[cut - 1])))
         start = int(np.searchsorted(ordered, edges[-1], "right"))
     return tuple(edges)

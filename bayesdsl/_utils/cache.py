@@ -23,7 +23,7 @@ _MAX_COLUMN_BYTES, _CACHED_COLUMNS = 8192, 256
 _MAX_CELL_LENGTH, _CACHED_CELLS = 100, 20_000
 
 
-def remembered(
+def cache_short_columns(
     function: Callable[Concatenate[pl.Series, Options], Result],
 ) -> Callable[Concatenate[pl.Series, Options], Result]:
     """Cache a pure function whose first argument is a column, for columns of a few short strings.

@@ -10,7 +10,7 @@ from types import ModuleType
 from bayesdsl.errors import MissingExtraError
 
 
-def require(module: str, *, extra: str, purpose: str) -> ModuleType:
+def import_extra(module: str, *, extra: str, purpose: str) -> ModuleType:
     """Import an optional module, or raise MissingExtraError saying that `purpose` needs this `extra`."""
     try:
         return importlib.import_module(module)

@@ -33,7 +33,7 @@ _PROBE_SECONDS = 4
 _IMPORTING_PID = os.getpid()
 
 
-def in_order(
+def map_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], *, ahead: int | None = None
 ) -> Iterator[Result]:
     """Yield `function(item)` for each item, in order, computing the results in a pool of threads.
@@ -105,7 +105,7 @@ class _SingleThreadedBlas:
     """
 
     def __init__(self) -> None:
-        # Re-entrant, because the garbage collector may close an abandoned `in_order` at any point.
+        # Re-entrant, because the garbage collector may close an abandoned `map_in_threads` at any point.
         self._lock, self._users = threading.RLock(), 0
         self._limit = ExitStack()
 

@@ -14,7 +14,7 @@ Listener = Callable[[str, float | None], None]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
-def announce(status: str, done: float | None = None) -> None:
+def report_progress(status: str, done: float | None = None) -> None:
     """Tell the listener what is being done and, if it is known, what share of it is `done`, from 0 to 1.
 
     This is also where long work notices that a signal has asked the process to stop.
@@ -25,7 +25,7 @@ def announce(status: str, done: float | None = None) -> None:
 
 
 @contextmanager
-def listening(listener: Listener | None) -> Iterator[None]:
+def listen_to_progress(listener: Listener | None) -> Iterator[None]:
     """Send announcements to `listener`, or to nobody, within the block."""
     token = _listener.set(listener)
     try:

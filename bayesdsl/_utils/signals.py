@@ -29,7 +29,7 @@ def raise_if_stopped() -> None:
         raise KeyboardInterrupt
 
 
-def stop_code() -> int:
+def get_interrupt_exit_code() -> int:
     """Return the exit code after a KeyboardInterrupt: 128 plus the number of the first signal."""
     return 128 + (_received_signals[0] if _received_signals else signal.SIGINT)
 

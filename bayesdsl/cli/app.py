@@ -12,7 +12,7 @@ import typer
 
 from bayesdsl._utils.signals import unwind_on_signals
 from bayesdsl.cli import evaluation_commands, model_commands, prediction_commands, spec_commands
-from bayesdsl.cli.common import as_command, exit_codes
+from bayesdsl.cli.common import exit_on_error, wrap_command
 from bayesdsl.version import __version__
 
 # What the characters of our charts and figures become on a terminal that cannot show them.
@@ -50,7 +50,7 @@ for _command in (
     evaluation_commands.check,
     spec_commands.schema,
 ):
-    app.command()(as_command(_command))
+    app.command()(wrap_command(_command))
 
 
 def _print_version(requested: bool) -> None:
@@ -81,7 +81,7 @@ def main() -> None:
     _reuse_freed_memory()
     _prepare_streams()
     # Help and the version are printed outside any command.
-    with exit_codes():
+    with exit_on_error():
         unwind_on_signals()
         # Typer would expand globs on Windows, and so read d1.csv for a file that is named d[1].csv.
         app(prog_name="bayesdsl", windows_expand_args=False)

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
-from bayesdsl._utils.progress import listening
-from bayesdsl._utils.signals import raise_if_stopped, stop_code
+from bayesdsl._utils.progress import listen_to_progress
+from bayesdsl._utils.signals import get_interrupt_exit_code, raise_if_stopped
 from bayesdsl.errors import BayesDSLError, BayesDSLWarning, printable, quoted
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ _PATIENCE_SECONDS = 0.7
 FAILED_VERDICT = 3
 
 
-def as_command(function: Callable[..., None]) -> Callable[..., None]:
+def wrap_command(function: Callable[..., None]) -> Callable[..., None]:
     """Wrap a function as a Typer command that reports its errors and warnings as plain messages.
 
     If the function has a `settings` parameter, the command takes the flags for reading files in its place.
@@ -82,7 +82,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
             if "columns" in settings:
                 settings["columns"] = [name.strip() for name in settings["columns"].split(",")]
             arguments["settings"] = settings
-        with exit_codes(), _print_warnings_plainly():
+        with exit_on_error(), _print_warnings_plainly():
             function(**arguments)
 
     command.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]
@@ -104,7 +104,7 @@ def _discard_output(stream: TextIO) -> None:
 
 
 @contextmanager
-def exit_codes() -> Iterator[None]:
+def exit_on_error() -> Iterator[None]:
     """Turn each failure inside the block into a message and an exit code, so that no traceback is shown."""
     try:
         try:
@@ -126,7 +126,7 @@ def exit_codes() -> Iterator[None]:
         print_message(f"cannot write {quoted(around)} as text; give arguments in UTF-8, and set PYTHONUTF8=1")
         sys.exit(1)
     except KeyboardInterrupt:
-        sys.exit(stop_code())
+        sys.exit(get_interrupt_exit_code())
     except OSError as error:
         _discard_output(sys.stdout)
         if isinstance(error, BrokenPipeError):
@@ -173,7 +173,7 @@ def show_progress() -> Iterator[None]:
             bar.update(bar.task_ids[0], description=printable(status), completed=done, total=total)
 
     try:
-        with listening(update_bar if sys.stderr.isatty() else None):
+        with listen_to_progress(update_bar if sys.stderr.isatty() else None):
             yield
     finally:
         if bar is not None:

@@ -268,14 +268,14 @@ def _parse_split(
 
 def _parse_bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
     """Parse the MEASURE=NUMBER values of `--min` or `--max`, whichever `flag` is, into a bound by measure."""
-    from bayesdsl.evaluation.metrics import metric_named
+    from bayesdsl.evaluation.metrics import parse_metric_name
 
     bounds: dict[str, float] = {}
     for text in texts or ():
         # The number follows the last "=", since a class may have a name such as ">=50K".
         name, _, number = text.rpartition("=") if "=" in text else (text, "", "")
         try:
-            metric_named(name := name.strip())
+            parse_metric_name(name := name.strip())
             bound = float(number)
         except SpecError as error:
             raise typer.BadParameter(str(error), param_hint=flag) from None

@@ -8,14 +8,14 @@ import polars as pl
 
 from bayesdsl.cli.terminal import MOST_CLASSES, format_count, make_table, make_text, print_lines
 from bayesdsl.errors import counted, quoted
-from bayesdsl.evaluation.compare import Comparison, answer_unequally
+from bayesdsl.evaluation.compare import Comparison, has_unequal_coverage
 from bayesdsl.evaluation.metrics import (
+    ANSWERED_ROW_METRICS,
     NO_PREDICTION,
-    OF_ANSWERED_ROWS,
     Evaluation,
-    class_named,
-    rarer_class,
-    telling_thresholds,
+    find_evaluated_class,
+    find_rarer_class,
+    select_abstention_rows,
 )
 from bayesdsl.inspection.formatting import format_figure
 
@@ -34,14 +34,14 @@ def print_evaluation(result: Evaluation, rank: str | None) -> None:
 
     `rank` is the class whose lift is shown. None means the rarer class if there are two, and else no lift.
     """
-    ranked = rarer_class(result) if rank is None else class_named(result, rank)
+    ranked = find_rarer_class(result) if rank is None else find_evaluated_class(result, rank)
     print_lines(make_text(f"{counted(result.rows, 'row')}, {result.method}", "bold"), "")
     _print_measures(result)
     _print_classes(result)
     _print_confusion(result)
     if ranked is not None:
         _print_lift(result, ranked)
-    if len(thresholds := telling_thresholds(result)) > 1:
+    if len(thresholds := select_abstention_rows(result)) > 1:
         rows = [
             (f"{threshold:g}", f"{coverage:.1%}", f"{accuracy:.1%}")
             for threshold, coverage, accuracy in thresholds.rows()
@@ -180,7 +180,7 @@ def print_comparison(result: Comparison, first: str, second: str) -> None:
 
 def _explain_no_winner(measure: str, low: float | None, result: Comparison) -> str:
     """Say why neither model is better on a measure. `low` is the start of its interval, if it has one."""
-    if measure in OF_ANSWERED_ROWS and answer_unequally(result.differences):
+    if measure in ANSWERED_ROW_METRICS and has_unequal_coverage(result.differences):
         return "not comparable: each is of the rows it answers"
     return "" if low is None else "no clear difference"
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import bayesdsl
-from bayesdsl._utils.atomic import locked
+from bayesdsl._utils.atomic import lock_file
 from bayesdsl.cli.common import AsJson, ClusterAddress, FileSettings, ModelPath, print_message, show_progress
 from bayesdsl.errors import ModelFileError
 
@@ -45,7 +45,7 @@ def fit(
       bayesdsl fit december.csv --update churn.bayes
     """
     from bayesdsl.cli.outputs import MODELS, refuse_destroying
-    from bayesdsl.inspection.overview import headline
+    from bayesdsl.inspection.overview import describe_model
 
     has_spec = update is None or paths[0].lower().endswith((".yaml", ".yml"))
     if not (data := paths[has_spec:]):
@@ -63,7 +63,7 @@ def fit(
             spec = paths[0] if has_spec else None
             model = bayesdsl.load_model(update).update(files, spec=spec, cluster=cluster, again=again)
         model.save(destination, compact=compact)
-    print_message(f"wrote {destination}: {headline(model._fitted)}")
+    print_message(f"wrote {destination}: {describe_model(model._fitted)}")
 
 
 def merge(
@@ -79,10 +79,10 @@ def merge(
       bayesdsl merge north.bayes south.bayes -o all.bayes
     """
     from bayesdsl.cli.outputs import MODELS, refuse_destroying
-    from bayesdsl.inspection.overview import headline
-    from bayesdsl.io.sources import expanded, without_repeats
+    from bayesdsl.inspection.overview import describe_model
+    from bayesdsl.io.sources import drop_repeated_files, expand_paths
 
-    if len(paths := expanded(models) if again else without_repeats(expanded(models))) < 2:
+    if len(paths := expand_paths(models) if again else drop_repeated_files(expand_paths(models))) < 2:
         raise typer.BadParameter(
             "give at least two different models, or pass --again to count one twice",
             param_hint="MODEL MODEL...",
@@ -91,7 +91,7 @@ def merge(
     with _lock_model(output):
         merged = bayesdsl.Model.merge(*map(bayesdsl.load_model, paths), again=again)
         merged.save(output, compact=compact)
-    print_message(f"wrote {output}: {headline(merged._fitted)}")
+    print_message(f"wrote {output}: {describe_model(merged._fitted)}")
 
 
 def show(
@@ -129,9 +129,9 @@ def show(
     """
     from bayesdsl.cli import rendering
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
-    from bayesdsl.inspection.overview import build_overview, headline
+    from bayesdsl.inspection.overview import build_overview, describe_model
     from bayesdsl.inspection.parameters import stream_parameters
-    from bayesdsl.inspection.scorecard import Scale
+    from bayesdsl.inspection.scorecard import PointScale
     from bayesdsl.io.writing import write_table
 
     if scorecard is None and output is not None:
@@ -155,7 +155,7 @@ def show(
         if as_json:
             rendering.print_json_rows([card])
         elif output is None:
-            rendering.print_scorecard(card, scorecard, Scale(**_DEFAULT_SCALE | given))
+            rendering.print_scorecard(card, scorecard, PointScale(**_DEFAULT_SCALE | given))
     elif spec:
         print(loaded.spec.to_yaml(), end="")
     elif feature is not None and as_json:
@@ -165,7 +165,7 @@ def show(
     elif as_json:
         rendering.print_json(build_overview(loaded._fitted, top))
     else:
-        rendering.print_model(headline(loaded._fitted), build_overview(loaded._fitted, top))
+        rendering.print_model(describe_model(loaded._fitted), build_overview(loaded._fitted, top))
 
 
 def _lock_model(model: str) -> AbstractContextManager[None]:
@@ -173,6 +173,6 @@ def _lock_model(model: str) -> AbstractContextManager[None]:
 
     Without it, the later of two simultaneous updates would store a model that lacks the other's rows.
     """
-    return locked(
+    return lock_file(
         model, ModelFileError, lambda: print_message(f"waiting for another run to finish with {model}")
     )

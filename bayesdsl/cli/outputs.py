@@ -5,12 +5,12 @@ from pathlib import Path
 
 from bayesdsl._utils.atomic import refuse_unwritable, would_replace
 from bayesdsl.errors import DataError, ModelFileError
-from bayesdsl.io.writing import FORMATS, is_piped, refuse_losing_table, refuse_overwriting
+from bayesdsl.io.writing import OUTPUT_FORMATS, is_piped, refuse_overwriting, refuse_replacing_possible_input
 from bayesdsl.model import storage
 
 # The suffixes of each kind of file that a command writes.
 MODELS, SPECS, PAGES, QUERIES = {".bayes"}, {".yaml", ".yml"}, {".html", ".htm"}, {".sql", ".txt"}
-TABLES = {*FORMATS, ".gz"} - {""}
+TABLES = {*OUTPUT_FORMATS, ".gz"} - {""}
 _TABLES_ONLY_READ = {".json", ".xls", ".xlsm", ".xlsb", ".ods", ".arff", ".tab", ".dat", ".data", ".zip"}
 _KNOWN_SUFFIXES = MODELS | SPECS | PAGES | QUERIES | TABLES | _TABLES_ONLY_READ
 
@@ -28,7 +28,7 @@ def refuse_destroying(output: str, inputs: Collection[str], *, suffixes: Collect
     if _is_another_kind(Path(output).expanduser(), suffixes, piped=piped):
         raise DataError(f"{output} exists and is another kind of file than this writes; choose another name")
     if piped and suffixes == TABLES:
-        refuse_losing_table(output, piped=True)
+        refuse_replacing_possible_input(output, piped=True)
 
 
 def _is_another_kind(file: Path, suffixes: Collection[str], *, piped: bool) -> bool:

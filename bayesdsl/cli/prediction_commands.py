@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import bayesdsl
-from bayesdsl._utils.atomic import replacing
+from bayesdsl._utils.atomic import write_atomically
 from bayesdsl.cli.common import (
     FAILED_VERDICT,
     AsJson,
@@ -168,7 +168,7 @@ def export(
         print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)
         return
     refuse_destroying(output, [model], suffixes=QUERIES)
-    with replacing(output, DataError) as scratch:
+    with write_atomically(output, DataError) as scratch:
         scratch.write_text(sql + "\n", encoding="utf-8")
     print_message(f"wrote {output}")
 

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from bayesdsl.inspection.diagnosis import Finding
     from bayesdsl.inspection.explanation import RowExplanation
-    from bayesdsl.inspection.scorecard import Scale
+    from bayesdsl.inspection.scorecard import PointScale
     from bayesdsl.testing.checking import Outcome
 
 # The longest bar of evidence has this many characters.
@@ -145,7 +145,7 @@ def _format_feature_title(feature: Mapping[str, Any]) -> Text:
     return Text.assemble(name, f"  importance {format_probability(feature['share'])}  ", (notes, "dim"))
 
 
-def print_scorecard(card: pl.DataFrame, label: str, scale: Scale) -> None:
+def print_scorecard(card: pl.DataFrame, label: str, scale: PointScale) -> None:
     """Print a scorecard for the class `label`, with a table for each feature."""
     print_lines(
         make_text(

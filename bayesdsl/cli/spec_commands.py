@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import bayesdsl
-from bayesdsl._utils.atomic import replacing, would_replace
+from bayesdsl._utils.atomic import would_replace, write_atomically
 from bayesdsl.cli.common import (
     FAILED_VERDICT,
     AsJson,
@@ -109,7 +109,7 @@ def tune(
     """
     from bayesdsl.cli import measures, rendering
     from bayesdsl.cli.outputs import SPECS, refuse_destroying
-    from bayesdsl.spec.definition import text_of
+    from bayesdsl.spec.definition import get_source_text
 
     refuse_destroying(output, [spec, *data], suffixes=SPECS)
     with show_progress():
@@ -131,7 +131,7 @@ def tune(
             group_by=group_by,
             order_by=order_by,
         )
-    _write_spec(text_of(given) if tuning.kept_because else tuning.spec.to_yaml(), output)
+    _write_spec(get_source_text(given) if tuning.kept_because else tuning.spec.to_yaml(), output)
     if as_json:
         figures = {
             "before": tuning.before.to_dict(),
@@ -166,7 +166,7 @@ def schema() -> None:
 
 def _is_tuning_of(given: "bayesdsl.Spec", path: str) -> bool:
     """Tell whether a file holds nothing but what `tune` could have written for this spec."""
-    from bayesdsl.spec.definition import text_of, tuning_figures
+    from bayesdsl.spec.definition import find_tuning_figures, get_source_text
 
     if not Path(path).expanduser().stat().st_size:
         return True
@@ -175,8 +175,8 @@ def _is_tuning_of(given: "bayesdsl.Spec", path: str) -> bool:
     except SpecError:
         return False
     related = earlier.target == given.target and bool(earlier.features.keys() & given.features.keys())
-    return text_of(earlier) == text_of(given) or (
-        related and bool(earlier.tuned_on or tuning_figures(earlier))
+    return get_source_text(earlier) == get_source_text(given) or (
+        related and bool(earlier.tuned_on or find_tuning_figures(earlier))
     )
 
 
@@ -185,5 +185,5 @@ def _write_spec(text: str, output: str | None) -> None:
     if output is None:
         print(text, end="")
         return
-    with replacing(output, SpecError) as scratch:
+    with write_atomically(output, SpecError) as scratch:
         scratch.write_text(text, encoding="utf-8")

@@ -1,8 +1,8 @@
 """The interfaces through which a feature reads its columns from a batch of rows.
 
-A feature has an `Input` for each of its columns. The input's `Reading` parses and checks the column's cells
-under the table's `Conventions`, and returns `Values`, which the feature counts or scores. The input of a
-derived column also has a `Derivation`, which computes the cells first.
+A feature has a `ColumnInput` for each of its columns. The input's `Reading` parses and checks the column's
+cells under the table's `CellConventions`, and returns `Values`, which the feature counts or scores. The input
+of a derived column also has a `Derivation`, which computes the cells first.
 
 A *marker* is a value that stands for a missing one, such as "NA" or -999.
 """
@@ -20,7 +20,13 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize
 from bayesdsl.columns.cell_formats import ColumnFormat, Locale
-from bayesdsl.columns.spelling import fold, is_local, keys_of, local_clock, tidy
+from bayesdsl.columns.spelling import (
+    fold_case,
+    has_local_zone,
+    normalize_spelling,
+    to_local_clock,
+    to_spelling_keys,
+)
 
 # What numbers stand for. Dates are seconds since 1970 UTC. Times of day and durations are seconds from 0.
 WrittenAs = Literal["numbers", "dates", "times"]
@@ -31,7 +37,7 @@ Domain = Literal["any", "positive", "count", "amount", "time"]
 
 
 @dataclass(frozen=True)
-class Input:
+class ColumnInput:
     """One column of a feature, how it is read, and whether a missing or an unseen value is an error."""
 
     column: str
@@ -47,7 +53,7 @@ class Input:
         object.__setattr__(self, "reading", self.reading.for_column(self.column))
 
     @cached_property
-    def accepts(self) -> Accepted:
+    def accepts(self) -> AcceptedCells:
         """A description of the cells that the input's reading accepts."""
         return self.reading.accepts
 
@@ -56,7 +62,7 @@ class Reading(ABC):
     """A way to parse and check a column, such as reading it as numbers, as levels or as text."""
 
     @abstractmethod
-    def read(self, column: pl.Series, conventions: Conventions) -> Values:
+    def read(self, column: pl.Series, conventions: CellConventions) -> Values:
         """Parse and check the cells of a column.
 
         Args:
@@ -72,7 +78,7 @@ class Reading(ABC):
 
     @property
     @abstractmethod
-    def accepts(self) -> Accepted:
+    def accepts(self) -> AcceptedCells:
         """A description of the cells that this reading accepts."""
 
     def for_column(self, name: str) -> Reading:
@@ -90,7 +96,7 @@ class Reading(ABC):
 
 
 @dataclass(frozen=True)
-class Accepted:
+class AcceptedCells:
     """A description of the cells that a reading accepts, for code that generates cells or reasons on them."""
 
     kind: Literal["numbers", "flags", "levels", "text", "lists"]
@@ -106,7 +112,7 @@ class Accepted:
     separator: str | None = None
 
 
-class Conventions(NamedTuple):
+class CellConventions(NamedTuple):
     """How the cells of a column are written: its missing markers, letter case, and number and date format."""
 
     markers: tuple[str, ...] = ()
@@ -117,31 +123,33 @@ class Conventions(NamedTuple):
     # Whether a two-digit year may put even a date of birth in the future.
     fixed_century: bool = False
     # The column's numbers, if it is text that was already parsed to detect its format.
-    parsed: Parsed | None = None
+    parsed: ParsedNumbers | None = None
 
-    def among(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
+    def match_spellings(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
         """Return whether each cell is one of these values, compared by key and not by exact spelling.
 
         A timestamp in a time zone matches either as an instant or by its local clock time.
         """
         codes, distinct = factorize(column)
-        keys = list(keys_of(spellings, self.case_sensitive))
-        matches = fold(tidy(distinct), self.case_sensitive).is_in(keys)
-        if is_local(distinct.dtype):
-            matches |= fold(tidy(local_clock(distinct)), self.case_sensitive).is_in(keys)
+        keys = list(to_spelling_keys(spellings, self.case_sensitive))
+        matches = fold_case(normalize_spelling(distinct), self.case_sensitive).is_in(keys)
+        if has_local_zone(distinct.dtype):
+            matches |= fold_case(normalize_spelling(to_local_clock(distinct)), self.case_sensitive).is_in(
+                keys
+            )
         return np.asarray(matches.to_numpy()[codes])
 
     def mask_markers(self, column: pl.Series) -> pl.Series:
         """Return the column with null in place of every marker of a missing value."""
         if not self.markers:
             return column
-        marked = self.among(column, self.markers)
+        marked = self.match_spellings(column, self.markers)
         if not marked.any():
             return column
         return column.zip_with(pl.Series(~marked), column.clear(len(column)))
 
 
-class Written:
+class HasWrittenAs:
     """A base class for values and statistics that record whether a column held numbers, dates or times."""
 
     @property
@@ -155,7 +163,7 @@ class Written:
         return self.written_as == "dates"
 
 
-class Values(Written, ABC):
+class Values(HasWrittenAs, ABC):
     """The parsed and checked values of a feature in a batch, one for each row."""
 
     @abstractmethod
@@ -179,7 +187,7 @@ class Values(Written, ABC):
 
     @classmethod
     @abstractmethod
-    def joined(cls, parts: Sequence[Self]) -> Self:
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
         """Concatenate the rows of several batches.
 
         Args:
@@ -221,7 +229,7 @@ class Values(Written, ABC):
         """
         return None
 
-    def text_bytes(self) -> int:
+    def count_text_bytes(self) -> int:
         """Measure any free text or lists, which take far more memory than other values.
 
         Returns:
@@ -229,7 +237,7 @@ class Values(Written, ABC):
         """
         return 0
 
-    def shared(self, readings: Sequence[Reading]) -> Self:
+    def prepare_for_subsets(self, readings: Sequence[Reading]) -> Self:
         """Do once the work, such as tokenising, that each subset of the rows would otherwise repeat.
 
         Args:
@@ -246,7 +254,7 @@ class Several(Values):
     """The values of a feature that reads several columns. A row is missing when all its columns are.
 
     Attributes:
-        each: The values of each column, in the order of the feature's `column_names`.
+        by_column: The values of each column, in the order of the feature's `column_names`.
 
     Example:
         >>> import bayesdsl
@@ -260,48 +268,51 @@ class Several(Values):
         [2.0, 3.0, nan]
     """
 
-    each: tuple[Values, ...]
+    by_column: tuple[Values, ...]
 
     def missing(self) -> Bools:
-        return np.asarray(np.all([part.missing() for part in self.each], axis=0))
+        return np.asarray(np.all([part.missing() for part in self.by_column], axis=0))
 
     def take(self, rows: Ints) -> Several:
-        return Several(tuple(part.take(rows) for part in self.each))
+        return Several(tuple(part.take(rows) for part in self.by_column))
 
     @classmethod
-    def joined(cls, parts: Sequence[Several]) -> Several:
-        by_column = zip(*(part.each for part in parts), strict=True)
-        return cls(tuple(column[0].joined(column) for column in by_column))
+    def concatenate(cls, parts: Sequence[Several]) -> Several:
+        by_column = zip(*(part.by_column for part in parts), strict=True)
+        return cls(tuple(column[0].concatenate(column) for column in by_column))
 
     def columns(self) -> list[pl.Series]:
-        return [column for part in self.each for column in part.columns()]
+        return [column for part in self.by_column for column in part.columns()]
 
     def parts(self) -> Sequence[Values]:
-        return self.each
+        return self.by_column
 
-    def shared(self, readings: Sequence[Reading]) -> Several:
+    def prepare_for_subsets(self, readings: Sequence[Reading]) -> Several:
         return Several(
-            tuple(part.shared([reading]) for part, reading in zip(self.each, readings, strict=True))
+            tuple(
+                part.prepare_for_subsets([reading])
+                for part, reading in zip(self.by_column, readings, strict=True)
+            )
         )
 
-    def text_bytes(self) -> int:
-        return sum(part.text_bytes() for part in self.each)
+    def count_text_bytes(self) -> int:
+        return sum(part.count_text_bytes() for part in self.by_column)
 
 
-def gathered(parts: Sequence[Values]) -> Values:
+def combine_column_values(parts: Sequence[Values]) -> Values:
     """Return a feature's values, given those of each of its columns: the only part, or else `Several`."""
     return parts[0] if len(parts) == 1 else Several(tuple(parts))
 
 
-class Parsed(NamedTuple):
+class ParsedNumbers(NamedTuple):
     """A column's numbers, with NaN for missing ones, and whether they are plain numbers, dates or times."""
 
     numbers: Floats
     written_as: WrittenAs = "numbers"
 
-    def take(self, rows: Ints | slice) -> Parsed:
+    def take(self, rows: Ints | slice) -> ParsedNumbers:
         """Return the numbers of some rows."""
-        return Parsed(self.numbers[rows], self.written_as)
+        return ParsedNumbers(self.numbers[rows], self.written_as)
 
 
 def combine_written_as(kinds: Iterable[WrittenAs | None]) -> WrittenAs | None:
@@ -318,22 +329,22 @@ class Derivation(ABC):
     """How a derived column is computed from the table's columns. `expressions.py` implements it."""
 
     @abstractmethod
-    def sources(self) -> Iterator[Input]:
+    def sources(self) -> Iterator[ColumnInput]:
         """Yield the inputs that it needs from the table. Each is read as numbers."""
 
     @abstractmethod
-    def computed(self, columns: Mapping[Input, pl.Series], rows: int) -> pl.Series:
+    def compute(self, columns: Mapping[ColumnInput, pl.Series], rows: int) -> pl.Series:
         """Compute the derived column for a batch of `rows` rows, with null where it is missing.
 
         `columns` has the numbers of each source. A source that accepts times may keep its date type instead.
         """
 
     @abstractmethod
-    def plain(self) -> tuple[Any, ...]:
+    def to_tuples(self) -> tuple[Any, ...]:
         """Return the expression as nested tuples, which the exact reference evaluates independently."""
 
 
-def sources_of(inputs: Iterable[Input]) -> Iterator[Input]:
+def iter_source_inputs(inputs: Iterable[ColumnInput]) -> Iterator[ColumnInput]:
     """Yield the inputs to read from the table: each input itself or, for a derived one, its sources."""
     for column_input in inputs:
         if column_input.derivation is None:
@@ -342,7 +353,7 @@ def sources_of(inputs: Iterable[Input]) -> Iterator[Input]:
             yield from column_input.derivation.sources()
 
 
-def text_columns(inputs: Iterable[Input]) -> dict[str, int]:
+def sum_text_column_costs(inputs: Iterable[ColumnInput]) -> dict[str, int]:
     """Map each table column that is tokenised to the total memory cost of all its readings."""
     costs: dict[str, int] = {}
     for column_input in inputs:

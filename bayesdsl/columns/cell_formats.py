@@ -225,7 +225,7 @@ def find_formats(formats: Iterable[ObservedFormat], column: str, format_field: F
 
 
 @lru_cache(maxsize=16)
-def quantities_in(formats: ObservedFormats) -> Mapping[str, frozenset[str]]:
+def find_quantities(formats: ObservedFormats) -> Mapping[str, frozenset[str]]:
     """Return what each numeric column may hold. Only a model of an earlier format allows more than one."""
     quantities: dict[str, frozenset[str]] = {}
     for column, format_field, value in formats:
@@ -235,5 +235,5 @@ def quantities_in(formats: ObservedFormats) -> Mapping[str, frozenset[str]]:
 
 
 def name_quantity(quantities: Collection[str]) -> str:
-    """Return the words by which a message names what a column holds, given its `quantities_in` entry."""
+    """Return the words by which a message names what a column holds, given its `find_quantities` entry."""
     return QUANTITY_NOUNS[min(quantities)]

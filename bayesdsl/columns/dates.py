@@ -13,7 +13,7 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats
 from bayesdsl.columns.cell_formats import ColumnFormat, DateFormat, narrow_to_fitting
-from bayesdsl.columns.unreadable import Cause, UnreadableError
+from bayesdsl.columns.unreadable import UnreadableCause, UnreadableError
 
 # Splits a cell into its date (`day`), hours, minutes, seconds, am or pm (`half`), and offset from UTC.
 _DATE_AND_TIME = (
@@ -135,7 +135,9 @@ def _parse_numeric_dates(
     if order:
         return days_by_order[order], date_format._replace(has_ambiguous_date=True)
     advice = "say which with --date-order (data.date_order in a spec)"
-    raise UnreadableError(ambiguous, f"which could be {' or '.join(orders)}", advice, Cause.DATE_ORDER)
+    raise UnreadableError(
+        ambiguous, f"which could be {' or '.join(orders)}", advice, UnreadableCause.DATE_ORDER
+    )
 
 
 def _parse_days(date_text: pl.Series, pattern: str, day_month_year: str, month_format: str) -> Floats:
@@ -177,13 +179,13 @@ def _parse_durations(cells: pl.Series) -> Floats:
     return as_clock.fill_null(as_iso).to_numpy()
 
 
-def names_birth_date(column: str) -> bool:
+def is_birth_date_name(column: str) -> bool:
     """Return whether a column's name says that it holds dates of birth, which lie in the past."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column)
     return bool(_BIRTH_NAME.search(words)) and not _FUTURE_NAME.search(words)
 
 
-def with_periods_as_dates(text: pl.Series) -> pl.Series:
+def convert_periods_to_dates(text: pl.Series) -> pl.Series:
     """Replace each month, ISO week or quarter by its first day, as in 2024-01-01, and keep other cells."""
     cell = pl.first()
     spellings = (
@@ -206,7 +208,7 @@ def with_periods_as_dates(text: pl.Series) -> pl.Series:
     return text.to_frame("cell").select(pl.coalesce(first_day, cell)).to_series().alias("")
 
 
-def dotted_months(text: pl.Series) -> bool:
+def are_dotted_months(text: pl.Series) -> bool:
     """Return whether all cells are months like 07.2023, or 2023.7 and 2023.10, which missort as numbers."""
     cells = text.filter(text.str.len_bytes() > 0)
     if cells.n_unique() < 2:

@@ -19,21 +19,21 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Ints
-from bayesdsl.columns.base import Derivation, Input
+from bayesdsl.columns.base import ColumnInput, Derivation
 from bayesdsl.columns.intervals import Interval
 from bayesdsl.columns.number_parser import TICKS_PER_SECOND
 from bayesdsl.columns.numbers import Numbers, TimeReading
 from bayesdsl.columns.text import LengthReading
 
 TIME_PARTS = ("hour", "weekday", "day", "month", "year")
-OF_A_NUMBER = ("days", "ln", "abs")
-DAY = 86_400.0
+NUMBER_FUNCTIONS = ("days", "ln", "abs")
+SECONDS_PER_DAY = 86_400.0
 # For each part of a time: its least value, its greatest, and a span of seconds too short for a full cycle.
 _TIME_PART_CYCLES = {
-    "hour": (0.0, 23.0, DAY * 22 / 24),
-    "weekday": (1.0, 7.0, DAY * 5),
-    "day": (1.0, 31.0, DAY * 26),
-    "month": (1.0, 12.0, DAY * 330),
+    "hour": (0.0, 23.0, SECONDS_PER_DAY * 22 / 24),
+    "weekday": (1.0, 7.0, SECONDS_PER_DAY * 5),
+    "day": (1.0, 31.0, SECONDS_PER_DAY * 26),
+    "month": (1.0, 12.0, SECONDS_PER_DAY * 330),
     "year": (1.0, 9999.0, math.inf),
 }
 _END_OF_ZONE_TABLES = np.datetime64("2100-01-01", "s").astype(np.int64)
@@ -49,7 +49,7 @@ _OPERATORS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
 }
 
 # The numbers that were read for each input, null where one is missing. Dates may keep their own type.
-SourceColumns = Mapping[Input, pl.Series]
+SourceColumns = Mapping[ColumnInput, pl.Series]
 
 
 class Node(Derivation, ABC):
@@ -59,7 +59,7 @@ class Node(Derivation, ABC):
         """Return the node's children."""
         return ()
 
-    def sources(self) -> Iterator[Input]:
+    def sources(self) -> Iterator[ColumnInput]:
         for operand in self.operands():
             yield from operand.sources()
 
@@ -73,10 +73,10 @@ class Node(Derivation, ABC):
         for operand in self.operands():
             yield from operand.names()
 
-    def reading_directly(self, labels: Collection[str]) -> Node:
+    def replace_with_columns(self, labels: Collection[str]) -> Node:
         """Return a copy with a plain `Column` for each derived column or leaf that `labels` names."""
         operands = {name: field for name, field in vars(self).items() if field in self.operands()}
-        return replace(self, **{name: node.reading_directly(labels) for name, node in operands.items()})  # type: ignore[type-var]
+        return replace(self, **{name: node.replace_with_columns(labels) for name, node in operands.items()})  # type: ignore[type-var]
 
     @abstractmethod
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
@@ -89,19 +89,21 @@ class Constant(Node):
 
     value: float
 
-    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
+    def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
         # Polars would multiply by the reciprocal of a lone divisor, and 49 / 49 would not be 1.
         return pl.Series(np.full(rows, self.value))
 
-    def plain(self) -> tuple[Any, ...]:
+    def to_tuples(self) -> tuple[Any, ...]:
         return ("number", self.value)
 
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
-        return Interval.between(np.array([self.value]), np.array([self.value]), whole=self.value.is_integer())
+        return Interval.from_endpoints(
+            np.array([self.value]), np.array([self.value]), whole=self.value.is_integer()
+        )
 
 
 @dataclass(frozen=True)
-class Derived(Node):
+class DerivedColumn(Node):
     """A reference to an earlier derived column, with that column's expression."""
 
     name: str
@@ -114,14 +116,14 @@ class Derived(Node):
         yield self.name
         yield from self.expression.names()
 
-    def reading_directly(self, labels: Collection[str]) -> Node:
-        return Column(self.name) if self.name in labels else super().reading_directly(labels)
+    def replace_with_columns(self, labels: Collection[str]) -> Node:
+        return Column(self.name) if self.name in labels else super().replace_with_columns(labels)
 
-    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
-        return self.expression.computed(columns, rows)
+    def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
+        return self.expression.compute(columns, rows)
 
-    def plain(self) -> tuple[Any, ...]:
-        return self.expression.plain()
+    def to_tuples(self) -> tuple[Any, ...]:
+        return self.expression.to_tuples()
 
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
         return self.expression.interval(bound_leaf)
@@ -134,17 +136,17 @@ class Column(Node):
     name: str
 
     @property
-    def source(self) -> Input:
+    def source(self) -> ColumnInput:
         """The input that this leaf reads."""
-        return Input(self.name, Numbers())
+        return ColumnInput(self.name, Numbers())
 
-    def sources(self) -> Iterator[Input]:
+    def sources(self) -> Iterator[ColumnInput]:
         yield self.source
 
-    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
+    def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
         return columns[self.source]
 
-    def plain(self) -> tuple[Any, ...]:
+    def to_tuples(self) -> tuple[Any, ...]:
         return ("column", self.name)
 
     def leaves(self) -> Iterator[Column]:
@@ -153,7 +155,7 @@ class Column(Node):
     def names(self) -> Iterator[str]:
         yield self.name
 
-    def reading_directly(self, labels: Collection[str]) -> Node:
+    def replace_with_columns(self, labels: Collection[str]) -> Node:
         return Column(self.label) if self.label in labels else self
 
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
@@ -165,12 +167,12 @@ class Column(Node):
         return self.name
 
     @property
-    def whole_range(self) -> tuple[float, float] | None:
+    def integer_range(self) -> tuple[float, float] | None:
         """The least and the greatest integer that the leaf can give, or None for a plain column."""
         return None
 
     @property
-    def rises_within(self) -> float:
+    def monotone_span(self) -> float:
         """The distance in the source column within which the leaf cannot wrap around unnoticed.
 
         Between two source values that are closer than this, the leaf never falls, unless it is lower at the
@@ -184,10 +186,10 @@ class Length(Column):
     """A leaf that gives the number of characters in a column of text."""
 
     @property
-    def source(self) -> Input:
-        return Input(self.name, LengthReading())
+    def source(self) -> ColumnInput:
+        return ColumnInput(self.name, LengthReading())
 
-    def plain(self) -> tuple[Any, ...]:
+    def to_tuples(self) -> tuple[Any, ...]:
         return ("length", self.name)
 
     @property
@@ -195,11 +197,11 @@ class Length(Column):
         return f"length({self.name})"
 
     @property
-    def whole_range(self) -> tuple[float, float]:
+    def integer_range(self) -> tuple[float, float]:
         return 1.0, limits.NUMBER
 
     @property
-    def rises_within(self) -> float:
+    def monotone_span(self) -> float:
         return 0.0
 
 
@@ -216,10 +218,10 @@ class TimePart(Column):
         return self.part != "hour"
 
     @property
-    def source(self) -> Input:
-        return Input(self.name, TimeReading(needed_by=f"{self.part}()", dated=self.dated))
+    def source(self) -> ColumnInput:
+        return ColumnInput(self.name, TimeReading(needed_by=f"{self.part}()", dated=self.dated))
 
-    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
+    def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
         ticks, unit = _to_epoch_ticks(columns[self.source])
         if self.part == "hour" and self.zone is None:
             # Polars would consult the calendar, which takes several times as long.
@@ -232,7 +234,7 @@ class TimePart(Column):
         parts = (local.hour, local.weekday, local.day, local.month, local.year)
         return parts[TIME_PARTS.index(self.part)]().cast(pl.Float64)
 
-    def plain(self) -> tuple[Any, ...]:
+    def to_tuples(self) -> tuple[Any, ...]:
         return (self.part, self.name, self.zone)
 
     @property
@@ -240,11 +242,11 @@ class TimePart(Column):
         return f"{self.part}({self.name}, {self.zone!r})" if self.zone else f"{self.part}({self.name})"
 
     @property
-    def whole_range(self) -> tuple[float, float]:
+    def integer_range(self) -> tuple[float, float]:
         return _TIME_PART_CYCLES[self.part][:2]
 
     @property
-    def rises_within(self) -> float:
+    def monotone_span(self) -> float:
         """Just under the part's cycle, or 0 in a time zone, whose clock may be put back."""
         return 0.0 if self.zone else _TIME_PART_CYCLES[self.part][2]
 
@@ -260,19 +262,19 @@ class Arithmetic(Node):
     def operands(self) -> tuple[Node, ...]:
         return self.left, self.right
 
-    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
-        left, right = self.left.computed(columns, rows), self.right.computed(columns, rows)
+    def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
+        left, right = self.left.compute(columns, rows), self.right.compute(columns, rows)
         return _OPERATORS[self.symbol](left, right)
 
-    def plain(self) -> tuple[Any, ...]:
-        return (self.symbol, self.left.plain(), self.right.plain())
+    def to_tuples(self) -> tuple[Any, ...]:
+        return (self.symbol, self.left.to_tuples(), self.right.to_tuples())
 
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
         return self.left.interval(bound_leaf).combine(self.symbol, self.right.interval(bound_leaf))
 
 
 @dataclass(frozen=True)
-class Applied(Node):
+class UnaryFunction(Node):
     """The function `ln` or `abs` of an operand. The logarithm of a number that is not above 0 is missing."""
 
     function: str
@@ -281,12 +283,12 @@ class Applied(Node):
     def operands(self) -> tuple[Node, ...]:
         return (self.operand,)
 
-    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
-        x = self.operand.computed(columns, rows)
+    def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
+        x = self.operand.compute(columns, rows)
         return x.abs() if self.function == "abs" else _null_where(x, x <= 0).log()
 
-    def plain(self) -> tuple[Any, ...]:
-        return (self.function, self.operand.plain())
+    def to_tuples(self) -> tuple[Any, ...]:
+        return (self.function, self.operand.to_tuples())
 
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
         return self.operand.interval(bound_leaf).apply(self.function)
@@ -302,15 +304,15 @@ class NullIf(Node):
     def operands(self) -> tuple[Node, ...]:
         return self.operand, self.marker
 
-    def computed(self, columns: SourceColumns, rows: int) -> pl.Series:
-        x = self.operand.computed(columns, rows)
-        return _null_where(x, x == self.marker.computed(columns, rows))
+    def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
+        x = self.operand.compute(columns, rows)
+        return _null_where(x, x == self.marker.compute(columns, rows))
 
-    def plain(self) -> tuple[Any, ...]:
-        return ("null_if", self.operand.plain(), self.marker.plain())
+    def to_tuples(self) -> tuple[Any, ...]:
+        return ("null_if", self.operand.to_tuples(), self.marker.to_tuples())
 
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
-        return self.operand.interval(bound_leaf).without(self.marker.interval(bound_leaf))
+        return self.operand.interval(bound_leaf).null_if(self.marker.interval(bound_leaf))
 
 
 def _null_where(numbers: pl.Series, condition: pl.Series) -> pl.Series:
@@ -344,5 +346,5 @@ def _find_shift_into_zone_tables(seconds: Ints) -> Ints:
     shift, late = np.zeros_like(seconds), seconds >= _END_OF_ZONE_TABLES
     months = seconds[late].astype("datetime64[s]").astype("datetime64[M]").astype(np.int64)
     march = (months - (months - 2) % 12).astype("datetime64[M]").astype("datetime64[D]").astype(np.int64)
-    shift[late] = (march - _MARCH_BY_WEEKDAY[march % 7]) * int(DAY)
+    shift[late] = (march - _MARCH_BY_WEEKDAY[march % 7]) * int(SECONDS_PER_DAY)
     return shift

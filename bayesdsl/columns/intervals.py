@@ -32,24 +32,26 @@ class Interval:
     Attributes:
         low: The least value.
         high: The greatest value.
-        gap: Whether the value may be missing.
-        absent: Whether the value is always missing, in which case the ends mean nothing.
-        change: The least and the greatest derivative of the value along the step.
-        flips: Whether the value may go missing, or stop being missing, along the step.
+        may_be_missing: Whether the value may be missing.
+        always_missing: Whether the value is always missing, in which case the ends mean nothing.
+        derivative: The least and the greatest derivative of the value along the step.
+        missingness_may_change: Whether the value may go missing, or stop being missing, along the step.
         whole: Whether every value in every box is a whole number.
     """
 
     low: Floats
     high: Floats
-    gap: Bools
-    absent: Bools
-    change: Ends
-    flips: Bools
+    may_be_missing: Bools
+    always_missing: Bools
+    derivative: Ends
+    missingness_may_change: Bools
     # Whether every value is a whole number.
     whole: bool = False
 
     @classmethod
-    def between(cls, first: Floats, last: Floats, *, moving: bool = False, whole: bool = False) -> Interval:
+    def from_endpoints(
+        cls, first: Floats, last: Floats, *, moving: bool = False, whole: bool = False
+    ) -> Interval:
         """Return the interval between two values for each box, of which NaN is a missing one.
 
         With `moving`, each box is a step from its `first` value to its `last`.
@@ -70,8 +72,12 @@ class Interval:
 
     def take(self, boxes: Ints) -> Interval:
         """Return the bounds of the boxes with these indices."""
-        change = self.change[0][boxes], self.change[1][boxes]
-        gap, absent, flips = self.gap[boxes], self.absent[boxes], self.flips[boxes]
+        change = self.derivative[0][boxes], self.derivative[1][boxes]
+        gap, absent, flips = (
+            self.may_be_missing[boxes],
+            self.always_missing[boxes],
+            self.missingness_may_change[boxes],
+        )
         return Interval(self.low[boxes], self.high[boxes], gap, absent, change, flips, self.whole)
 
     def broadcast(self, boxes: int) -> Interval:
@@ -80,21 +86,21 @@ class Interval:
 
     def with_hull(self) -> Interval:
         """Return the interval with one more box, which contains all the others and is not a step."""
-        present = ~self.absent if not self.absent.all() else self.absent
+        present = ~self.always_missing if not self.always_missing.all() else self.always_missing
         return Interval(
             np.append(self.low, self.low[present].min()),
             np.append(self.high, self.high[present].max()),
-            np.append(self.gap, self.gap.any()),
-            np.append(self.absent, self.absent.all()),
-            (np.append(self.change[0], 0.0), np.append(self.change[1], 0.0)),
-            np.append(self.flips, False),
+            np.append(self.may_be_missing, self.may_be_missing.any()),
+            np.append(self.always_missing, self.always_missing.all()),
+            (np.append(self.derivative[0], 0.0), np.append(self.derivative[1], 0.0)),
+            np.append(self.missingness_may_change, False),
             self.whole,
         )
 
     @property
-    def moves(self) -> Bools:
+    def may_change(self) -> Bools:
         """Whether the value may change along each box's step."""
-        return np.asarray((self.change[0] != 0) | (self.change[1] != 0))
+        return np.asarray((self.derivative[0] != 0) | (self.derivative[1] != 0))
 
     def combine(self, symbol: str, other: Interval) -> Interval:
         """Bound `self symbol other`, where the symbol is +, -, * or /."""
@@ -102,19 +108,24 @@ class Interval:
             return self._divide(other)
         if symbol == "*":
             # (uv)′ = u′v + uv′
-            change = _add(multiply(self.change, other.ends), multiply(self.ends, other.change))
-            return self._build_result(other, multiply(self.ends, other.ends), change)
+            change = _add(
+                multiply_intervals(self.derivative, other.ends),
+                multiply_intervals(self.ends, other.derivative),
+            )
+            return self._build_result(other, multiply_intervals(self.ends, other.ends), change)
         if symbol == "-":
             return self._build_result(
-                other, _add(self.ends, _negate(other.ends)), _add(self.change, _negate(other.change))
+                other, _add(self.ends, _negate(other.ends)), _add(self.derivative, _negate(other.derivative))
             )
-        return self._build_result(other, _add(self.ends, other.ends), _add(self.change, other.change))
+        return self._build_result(other, _add(self.ends, other.ends), _add(self.derivative, other.derivative))
 
     def _divide(self, other: Interval) -> Interval:
         """Bound a quotient, whose derivative is (u / v)′ = (u′ − (u / v) v′) / v. u / 0 is missing."""
-        other = other.without(Interval.between(np.zeros(1), np.zeros(1)))
+        other = other.null_if(Interval.from_endpoints(np.zeros(1), np.zeros(1)))
         quotient = _divide_ends(self.ends, other.ends)
-        change = _divide_ends(_add(self.change, _negate(multiply(quotient, other.change))), other.ends)
+        change = _divide_ends(
+            _add(self.derivative, _negate(multiply_intervals(quotient, other.derivative))), other.ends
+        )
         return replace(self._build_result(other, quotient, change), whole=False)
 
     def apply(self, function: str) -> Interval:
@@ -122,18 +133,22 @@ class Interval:
         if function == "abs":
             sign = np.where(self.low < 0, -1.0, 1.0), np.where((self.high > 0) | (self.low >= 0), 1.0, -1.0)
             low, high = np.maximum(np.maximum(self.low, -self.high), 0), np.maximum(-self.low, self.high)
-            return replace(self, low=low, high=high, change=multiply(self.change, sign))
+            return replace(self, low=low, high=high, derivative=multiply_intervals(self.derivative, sign))
         positive = np.maximum(self.low, _SMALLEST_POSITIVE), np.maximum(self.high, _SMALLEST_POSITIVE)
         low, high = (pl.Series(end).log().to_numpy() for end in positive)
-        logarithm = replace(self, low=low, high=high, change=_divide_ends(self.change, positive), whole=False)
-        return logarithm._mark_missing(self.low <= 0, self.high <= 0, self.moves)
+        logarithm = replace(
+            self, low=low, high=high, derivative=_divide_ends(self.derivative, positive), whole=False
+        )
+        return logarithm._mark_missing(self.low <= 0, self.high <= 0, self.may_change)
 
-    def without(self, marker: Interval) -> Interval:
+    def null_if(self, marker: Interval) -> Interval:
         """Bound the value once it is made missing wherever it equals the marker."""
-        may_be_missing = (self.low <= marker.high) & (marker.low <= self.high) & ~marker.absent
-        must_be_missing = (self.low == marker.high) & (marker.low == self.high) & ~marker.gap
+        may_be_missing = (self.low <= marker.high) & (marker.low <= self.high) & ~marker.always_missing
+        must_be_missing = (self.low == marker.high) & (marker.low == self.high) & ~marker.may_be_missing
         return self.broadcast(len(may_be_missing))._mark_missing(
-            may_be_missing, must_be_missing, self.moves | marker.moves | marker.flips
+            may_be_missing,
+            must_be_missing,
+            self.may_change | marker.may_change | marker.missingness_may_change,
         )
 
     @property
@@ -146,22 +161,34 @@ class Interval:
 
         `moving` says in which boxes the cause of that may come or go along the step.
         """
-        absent = self.absent | must_be_missing
-        flips = (self.flips | (may_be_missing & moving)) & ~absent
-        return replace(self, gap=self.gap | may_be_missing, absent=absent, flips=flips)
+        absent = self.always_missing | must_be_missing
+        flips = (self.missingness_may_change | (may_be_missing & moving)) & ~absent
+        return replace(
+            self,
+            may_be_missing=self.may_be_missing | may_be_missing,
+            always_missing=absent,
+            missingness_may_change=flips,
+        )
 
     def _build_result(self, other: Interval, ends: Ends, change: Ends) -> Interval:
         """Return the interval of a binary operation with these bounds, missing where an operand is."""
-        absent = self.absent | other.absent
-        flips = (self.flips | other.flips) & ~absent
-        result = Interval(*ends, self.gap | other.gap, absent, change, flips, self.whole and other.whole)
+        absent = self.always_missing | other.always_missing
+        flips = (self.missingness_may_change | other.missingness_may_change) & ~absent
+        result = Interval(
+            *ends,
+            self.may_be_missing | other.may_be_missing,
+            absent,
+            change,
+            flips,
+            self.whole and other.whole,
+        )
         # After an overflow the model may compute ∞ − ∞ or 0 × ∞, which is missing.
         overflowed = np.isinf(self.low + self.high) | np.isinf(other.low + other.high)
         overflowed |= np.isnan(self.low + self.high + other.low + other.high)
-        return result._mark_missing(overflowed, absent, self.moves | other.moves)
+        return result._mark_missing(overflowed, absent, self.may_change | other.may_change)
 
 
-def multiply(one: Ends, other: Ends) -> Ends:
+def multiply_intervals(one: Ends, other: Ends) -> Ends:
     """Multiply two intervals, taking 0 × ∞ as 0."""
     products = np.array(np.broadcast_arrays(*(left * right for left in one for right in other)))
     products[np.isnan(products)] = 0.0

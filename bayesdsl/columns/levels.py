@@ -9,19 +9,19 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Ints, factorize
-from bayesdsl.columns.base import Accepted, Conventions, Reading, Values, WrittenAs
+from bayesdsl.columns.base import AcceptedCells, CellConventions, Reading, Values, WrittenAs
 from bayesdsl.columns.numbers import Numbers
 from bayesdsl.columns.spelling import (
+    DEFAULT_MISSING_MARKERS,
     FLAG_WORDS,
-    USUAL_MARKERS,
     as_text,
-    blank,
-    copied,
-    fold,
-    is_local,
-    keys_of,
-    local_clock,
-    tidy,
+    concat_strings,
+    find_blank_cells,
+    fold_case,
+    has_local_zone,
+    normalize_spelling,
+    to_local_clock,
+    to_spelling_keys,
 )
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.errors import listed, quoted
@@ -30,12 +30,12 @@ from bayesdsl.errors import listed, quoted
 _MIN_ROWS_PER_DISTINCT = 20
 
 
-FALSE, TRUE, NO_FLAG = 0, 1, 2
+FALSE, TRUE, MISSING_FLAG = 0, 1, 2
 _NOT_A_FLAG = -1
 
 
 @dataclass(frozen=True)
-class Levels(Reading):
+class LevelReading(Reading):
     """Reads a column as categorical levels. `declared` has the levels that the spec lists, if any.
 
     In a file with decimal commas, a level such as 1,5 is read as 1.5.
@@ -44,26 +44,26 @@ class Levels(Reading):
     declared: tuple[str, ...] | None = None
 
     @property
-    def accepts(self) -> Accepted:
-        return Accepted("levels", declared=self.declared or ())
+    def accepts(self) -> AcceptedCells:
+        return AcceptedCells("levels", declared=self.declared or ())
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
+    def read(self, column: pl.Series, conventions: CellConventions) -> LevelValues:
         locale = conventions.locale
         if (locale.decimal or locale.sniffed_decimal) == "," and column.dtype == pl.String:
             column = column.str.replace(r"^\s*(-?[0-9]+),([0-9]+)\s*$", "$1.$2")
-        return Spelled(conventions.mask_markers(column))
+        return LevelValues(conventions.mask_markers(column))
 
 
 @dataclass(frozen=True)
-class ClockLevels(Levels):
+class ClockLevelReading(LevelReading):
     """Reads levels, taking a timestamp in a time zone as its local clock time and not as an instant."""
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
-        return Spelled(local_clock(super().read(column, conventions).cells))
+    def read(self, column: pl.Series, conventions: CellConventions) -> LevelValues:
+        return LevelValues(to_local_clock(super().read(column, conventions).cells))
 
 
 @dataclass(frozen=True)
-class Spelled(Values):
+class LevelValues(Values):
     """Categorical cells as the table spells them, with null for a marker of a missing value.
 
     Spellings are compared later, when only the distinct cells need it. With `codes`, row i has the cell
@@ -78,35 +78,35 @@ class Spelled(Values):
         """The cell of each row."""
         return self.distinct if self.codes is None else self.distinct.gather(self.codes)
 
-    def factorized(self) -> tuple[Ints, pl.Series]:
+    def to_codes(self) -> tuple[Ints, pl.Series]:
         """Return a code for each row, and the distinct cells that the codes index."""
         return factorize(self.distinct) if self.codes is None else (self.codes, self.distinct)
 
     def missing(self) -> Bools:
-        return blank(self.cells)
+        return find_blank_cells(self.cells)
 
-    def take(self, rows: Ints) -> Spelled:
+    def take(self, rows: Ints) -> LevelValues:
         if self.codes is None:
-            return Spelled(self.distinct[rows])
-        return Spelled(self.distinct, self.codes.take(rows))
+            return LevelValues(self.distinct[rows])
+        return LevelValues(self.distinct, self.codes.take(rows))
 
     @classmethod
-    def joined(cls, parts: Sequence[Spelled]) -> Spelled:
-        return cls(copied([as_text(part.cells) for part in parts]))
+    def concatenate(cls, parts: Sequence[LevelValues]) -> LevelValues:
+        return cls(concat_strings([as_text(part.cells) for part in parts]))
 
     def columns(self) -> list[pl.Series]:
         return [self.cells]
 
     def level_codes(self) -> Ints:
-        return self.factorized()[0]
+        return self.to_codes()[0]
 
-    def shared(self, readings: Sequence[Reading]) -> Spelled:
-        codes, distinct = self.factorized()
-        return Spelled(distinct, codes) if _MIN_ROWS_PER_DISTINCT * len(distinct) < len(codes) else self
+    def prepare_for_subsets(self, readings: Sequence[Reading]) -> LevelValues:
+        codes, distinct = self.to_codes()
+        return LevelValues(distinct, codes) if _MIN_ROWS_PER_DISTINCT * len(distinct) < len(codes) else self
 
 
 @dataclass(frozen=True)
-class Flags(Reading):
+class FlagReading(Reading):
     """Reads a column as flags.
 
     By default it accepts the usual words, such as yes and no. `values` instead names the cells for false and
@@ -117,42 +117,43 @@ class Flags(Reading):
     threshold: float | None = None
 
     @property
-    def accepts(self) -> Accepted:
+    def accepts(self) -> AcceptedCells:
         if self.threshold is not None:
-            return Accepted("numbers", thresholds=(self.threshold,))
-        return Accepted("flags", declared=self.values or ())
+            return AcceptedCells("numbers", thresholds=(self.threshold,))
+        return AcceptedCells("flags", declared=self.values or ())
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Flagged:
+    def read(self, column: pl.Series, conventions: CellConventions) -> FlagValues:
         if self.threshold is not None:
             measured = Numbers().read(column, conventions)
-            return Flagged(
-                np.where(measured.missing(), NO_FLAG, measured.numbers > self.threshold), measured.written_as
+            return FlagValues(
+                np.where(measured.missing(), MISSING_FLAG, measured.numbers > self.threshold),
+                measured.written_as,
             )
         uses_defaults = self.values is None and not conventions.markers
         if uses_defaults and column.dtype == pl.Boolean and not column.has_nulls():
-            return Flagged(column.cast(pl.Int64).to_numpy())
+            return FlagValues(column.cast(pl.Int64).to_numpy())
         codes, distinct = factorize(column)
-        spelled = tidy(distinct)
+        spelled = normalize_spelling(distinct)
         flags = self._to_flag_codes(spelled, conventions)
-        if is_local(distinct.dtype):
-            by_clock = self._to_flag_codes(tidy(local_clock(distinct)), conventions)
+        if has_local_zone(distinct.dtype):
+            by_clock = self._to_flag_codes(normalize_spelling(to_local_clock(distinct)), conventions)
             flags = np.where(by_clock == _NOT_A_FLAG, flags, by_clock)
         if (flags == _NOT_A_FLAG).any():
-            seen = sorted(set(spelled.filter(flags != NO_FLAG).head(4)))
+            seen = sorted(set(spelled.filter(flags != MISSING_FLAG).head(4)))
             raise self._build_error(flags[codes] == _NOT_A_FLAG, seen)
-        return Flagged(flags.take(codes))
+        return FlagValues(flags.take(codes))
 
-    def _to_flag_codes(self, spelled: pl.Series, conventions: Conventions) -> Ints:
+    def _to_flag_codes(self, spelled: pl.Series, conventions: CellConventions) -> Ints:
         """Return the flag code of each tidied spelling, or `_NOT_A_FLAG` if it has none."""
         case_sensitive = conventions.case_sensitive and self.values is not None
         words = FLAG_WORDS | {"0,0": False, "1,0": True}
         if self.values is not None:
-            words = dict(zip(keys_of(self.values, case_sensitive), (False, True), strict=True))
+            words = dict(zip(to_spelling_keys(self.values, case_sensitive), (False, True), strict=True))
         code_by_key = {word: TRUE if value else FALSE for word, value in words.items()}
-        code_by_key |= dict.fromkeys(keys_of(conventions.markers, case_sensitive), NO_FLAG)
+        code_by_key |= dict.fromkeys(to_spelling_keys(conventions.markers, case_sensitive), MISSING_FLAG)
         flags = [
-            code_by_key.get(key, NO_FLAG if key.lower() in USUAL_MARKERS else _NOT_A_FLAG)
-            for key in fold(spelled, case_sensitive).to_list()
+            code_by_key.get(key, MISSING_FLAG if key.lower() in DEFAULT_MISSING_MARKERS else _NOT_A_FLAG)
+            for key in fold_case(spelled, case_sensitive).to_list()
         ]
         return np.array(flags, np.intp)
 
@@ -167,21 +168,21 @@ class Flags(Reading):
 
 
 @dataclass(frozen=True)
-class Flagged(Values):
-    """Boolean values, as the code `FALSE`, `TRUE` or, for a missing value, `NO_FLAG` in each row."""
+class FlagValues(Values):
+    """Boolean values, as the code `FALSE`, `TRUE` or, for a missing value, `MISSING_FLAG` in each row."""
 
     codes: Ints
     # With a threshold, whether the cells that were compared with it were numbers, dates or times.
     written_as: WrittenAs | None = None
 
     def missing(self) -> Bools:
-        return np.asarray(self.codes == NO_FLAG)
+        return np.asarray(self.codes == MISSING_FLAG)
 
-    def take(self, rows: Ints) -> Flagged:
-        return Flagged(self.codes[rows])
+    def take(self, rows: Ints) -> FlagValues:
+        return FlagValues(self.codes[rows])
 
     @classmethod
-    def joined(cls, parts: Sequence[Flagged]) -> Flagged:
+    def concatenate(cls, parts: Sequence[FlagValues]) -> FlagValues:
         return cls(np.concatenate([part.codes for part in parts]))
 
     def columns(self) -> list[pl.Series]:

@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Ints, factorize
-from bayesdsl.columns.base import Accepted, Conventions, Reading, Values
-from bayesdsl.columns.levels import Levels
-from bayesdsl.columns.spelling import as_text, blank, copied, strings
+from bayesdsl.columns.base import AcceptedCells, CellConventions, Reading, Values
+from bayesdsl.columns.levels import LevelReading
+from bayesdsl.columns.spelling import as_text, concat_strings, find_blank_cells, to_string_series
 from bayesdsl.columns.unreadable import UnreadableError
 
 
 @dataclass(frozen=True)
-class Lists(Reading):
+class ListReading(Reading):
     """Reads a column as lists, dropping missing elements.
 
     A `separator` splits cells of text. It leaves the elements of a cell that is already a list whole.
@@ -25,10 +25,10 @@ class Lists(Reading):
     separator: str | None = None
 
     @property
-    def accepts(self) -> Accepted:
-        return Accepted("lists", separator=self.separator)
+    def accepts(self) -> AcceptedCells:
+        return AcceptedCells("lists", separator=self.separator)
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Listed:
+    def read(self, column: pl.Series, conventions: CellConventions) -> ListValues:
         lists = self._to_lists(column, conventions)
         lengths = lists.list.len().fill_null(0).to_numpy().astype(np.intp)
         elements = lists.explode(empty_as_null=False, keep_nulls=False)
@@ -36,16 +36,16 @@ class Lists(Reading):
             if lengths.any():
                 advice = "make each element a text, a number or a flag"
                 raise UnreadableError(lengths > 0, "whose elements are not single values", advice)
-            elements = strings([])
+            elements = to_string_series([])
         codes, distinct = factorize(elements.cast(pl.String) if elements.dtype == pl.Null else elements)
-        distinct = Levels().read(distinct, conventions).cells
-        if not (is_present := ~blank(distinct)).all():
+        distinct = LevelReading().read(distinct, conventions).cells
+        if not (is_present := ~find_blank_cells(distinct)).all():
             kept = is_present[codes]
             lengths = np.bincount(np.repeat(np.arange(len(lists)), lengths)[kept], minlength=len(lists))
             distinct, codes = distinct.filter(is_present), (np.cumsum(is_present) - 1)[codes[kept]]
-        return Listed(distinct, codes, lengths, lists.is_null().to_numpy())
+        return ListValues(distinct, codes, lengths, lists.is_null().to_numpy())
 
-    def _to_lists(self, column: pl.Series, conventions: Conventions) -> pl.Series:
+    def _to_lists(self, column: pl.Series, conventions: CellConventions) -> pl.Series:
         """Return the column with a list type, and null for a missing cell."""
         if column.dtype == pl.Array:
             return column.arr.to_list()
@@ -54,9 +54,9 @@ class Lists(Reading):
         if not holds_single_values(column.dtype):
             if (present := column.is_not_null().to_numpy()).any():
                 raise UnreadableError(present, "which is not a list", "give every row a list of values")
-            column = strings([]).clear(len(column))
+            column = to_string_series([]).clear(len(column))
         text = conventions.mask_markers(as_text(column))
-        present = ~blank(text)
+        present = ~find_blank_cells(text)
         if self.separator is None and present.any():
             advice = "set 'separator' to split text, or 'columns' to read counts"
             raise UnreadableError(present, "which is not a list", advice)
@@ -64,7 +64,7 @@ class Lists(Reading):
 
 
 @dataclass(frozen=True)
-class Listed(Values):
+class ListValues(Values):
     """A list of elements for each row, stored flat, with the elements of all rows one after another.
 
     Attributes:
@@ -88,18 +88,18 @@ class Listed(Values):
     def missing(self) -> Bools:
         return self.absent
 
-    def take(self, rows: Ints) -> Listed:
+    def take(self, rows: Ints) -> ListValues:
         lengths = self.lengths[rows]
         # How far each row's elements move towards the front of the flat array.
         shifts = np.cumsum(self.lengths)[rows] - np.cumsum(lengths)
         used, codes = np.unique(
             self.codes[np.arange(lengths.sum()) + shifts.repeat(lengths)], return_inverse=True
         )
-        return Listed(self.distinct.gather(used), codes, lengths, self.absent[rows])
+        return ListValues(self.distinct.gather(used), codes, lengths, self.absent[rows])
 
     @classmethod
-    def joined(cls, parts: Sequence[Listed]) -> Listed:
-        merged_codes, distinct = factorize(copied([as_text(part.distinct) for part in parts]))
+    def concatenate(cls, parts: Sequence[ListValues]) -> ListValues:
+        merged_codes, distinct = factorize(concat_strings([as_text(part.distinct) for part in parts]))
         starts = np.cumsum([0, *(len(part.distinct) for part in parts[:-1])])
         return cls(
             distinct,
@@ -118,7 +118,7 @@ class Listed(Values):
         indices = np.where(self.lengths > 0, np.cumsum(self.lengths > 0) + 1, self.absent)
         return [lists.gather(indices).alias("")]
 
-    def text_bytes(self) -> int:
+    def count_text_bytes(self) -> int:
         return self.codes.nbytes + int(self.distinct.estimated_size())
 
 

@@ -1,6 +1,6 @@
 """Parsing a column of any type as numbers, without guessing where a spelling is ambiguous.
 
-`numbers_in` converts typed columns directly. Text takes one of two paths. Plain numbers, such as 12.5, are
+`parse_numbers` converts typed columns directly. Text takes one of two paths. Plain numbers, such as 12.5, are
 cast by Polars. Anything else is parsed once for each distinct cell, which handles thousands separators,
 decimal commas, currencies, percentages, dates and times.
 
@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize
-from bayesdsl.columns.base import Parsed
+from bayesdsl.columns.base import ParsedNumbers
 from bayesdsl.columns.cell_formats import (
     DECIMAL_MARKS,
     CellKind,
@@ -28,8 +28,8 @@ from bayesdsl.columns.cell_formats import (
     narrow_to_fitting,
 )
 from bayesdsl.columns.dates import SHOWS_DATE_ORDER, parse_seconds
-from bayesdsl.columns.spelling import USUAL_MARKERS, as_text, keys_of, strings
-from bayesdsl.columns.unreadable import Cause, UnreadableError
+from bayesdsl.columns.spelling import DEFAULT_MISSING_MARKERS, as_text, to_spelling_keys, to_string_series
+from bayesdsl.columns.unreadable import UnreadableCause, UnreadableError
 
 # The common codes of ISO 4217. Any three letters would also match the prefixes of ids.
 _CURRENCY_CODES = (
@@ -83,14 +83,14 @@ def _build_number_pattern(decimal: str, group: str) -> str:
 _WITH_POINT, _WITH_COMMA = _build_number_pattern(".", ","), _build_number_pattern(",", ".")
 
 
-def numbers_in(
+def parse_numbers(
     values: pl.Series,
     column_format: ColumnFormat | None,
     markers: tuple[str, ...],
     *,
     past: bool = False,
-    parsed: Parsed | None = None,
-) -> Parsed:
+    parsed: ParsedNumbers | None = None,
+) -> ParsedNumbers:
     """Read a column of any type as numbers. Text must agree with `column_format`, or else only with itself.
 
     Raises UnreadableError for a cell that is neither a number, a date nor missing. With `past`, a two-digit
@@ -98,21 +98,21 @@ def numbers_in(
     """
     dtype = values.dtype
     if dtype == pl.Float64:
-        result = Parsed(values.to_numpy())
+        result = ParsedNumbers(values.to_numpy())
     elif dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
-        result = Parsed(values.cast(pl.Float64).to_numpy())
+        result = ParsedNumbers(values.cast(pl.Float64).to_numpy())
     elif dtype == pl.Date:
-        result = Parsed(values.to_physical().cast(pl.Float64).to_numpy() * 86400, "dates")
+        result = ParsedNumbers(values.to_physical().cast(pl.Float64).to_numpy() * 86400, "dates")
     elif dtype.is_temporal():
         per_second = TICKS_PER_SECOND["ns" if dtype == pl.Time else dtype.time_unit]  # type: ignore[attr-defined]
-        result = Parsed(
+        result = ParsedNumbers(
             _ticks_to_seconds(values.to_physical(), per_second), "dates" if dtype == pl.Datetime else "times"
         )
     elif parsed is not None and not (past and parsed.written_as == "dates"):
         result = parsed
     else:
         result = _parse_text(as_text(values), column_format or ColumnFormat(), markers, past)
-    if numeric := numeric_markers(markers):
+    if numeric := find_numeric_markers(markers):
         if dtype.is_float() and dtype != pl.Float64:
             rounded = pl.Series(numeric).cast(dtype).cast(pl.Float64)
             numeric += tuple(rounded.filter(rounded.is_finite() & (rounded != 0)))
@@ -137,14 +137,14 @@ def _ticks_to_seconds(ticks: pl.Series, per_second: int) -> Floats:
 
 
 @lru_cache(maxsize=64)
-def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
+def find_numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
     """Return the markers that are numbers, and what a 32-bit float makes of them.
 
     So -999.9 is still found once such a column was widened. A rounded marker that is a whole number
     could be a real value, and is left out.
     """
     exact = (
-        strings(marker.strip().replace(",", ".") for marker in markers)
+        to_string_series(marker.strip().replace(",", ".") for marker in markers)
         .cast(pl.Float64, strict=False)
         .drop_nulls()
     )
@@ -155,7 +155,9 @@ def numeric_markers(markers: tuple[str, ...]) -> tuple[float, ...]:
     return (*exact, *rounded.filter(is_distinctive))
 
 
-def _parse_text(text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...], past: bool) -> Parsed:
+def _parse_text(
+    text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...], past: bool
+) -> ParsedNumbers:
     """Parse a column of text, by a cast if possible and otherwise by parsing its distinct cells."""
     if plain := _parse_plain(text, column_format, column_format.number.choose_mark(), markers):
         return plain[0]
@@ -165,7 +167,7 @@ def _parse_text(text: pl.Series, column_format: ColumnFormat, markers: tuple[str
     except UnreadableError as error:
         unreadable = error.unreadable
         raise UnreadableError(
-            unreadable.where[codes], unreadable.fault, unreadable.advice, unreadable.cause
+            unreadable.at_fault[codes], unreadable.fault, unreadable.advice, unreadable.cause
         ) from None
     return parsed.take(codes)
 
@@ -174,19 +176,19 @@ def _factorize_cells(text: pl.Series, markers: tuple[str, ...]) -> tuple[Ints, p
     """Return a code for each row, and the cells that the codes index: trimmed, lower-cased, '' if missing."""
     codes, distinct = factorize(text)
     cells = distinct.fill_null("").str.strip_chars().str.to_lowercase()
-    return codes, cells.set(cells.is_in([*USUAL_MARKERS, *keys_of(markers, False)]), "")
+    return codes, cells.set(cells.is_in([*DEFAULT_MISSING_MARKERS, *to_spelling_keys(markers, False)]), "")
 
 
 def _parse_plain(
     text: pl.Series, column_format: ColumnFormat, mark: str | None, markers: tuple[str, ...]
-) -> tuple[Parsed, ColumnFormat] | None:
+) -> tuple[ParsedNumbers, ColumnFormat] | None:
     """Parse text by a cast, and narrow its format, if all cells are missing or plain numbers of a clear mark.
 
     `mark` is the decimal mark, if that is settled. Any other text gives None.
     """
     number_format, null_count = column_format.number, text.null_count()
     if null_count == len(text):
-        return Parsed(np.full(len(text), np.nan)), column_format
+        return ParsedNumbers(np.full(len(text), np.nan)), column_format
     if column_format.kind not in (None, "plain numbers"):
         return None
     # Until other cells have shown the kind, one such as -999 may be a marker among dates.
@@ -204,7 +206,7 @@ def _parse_plain(
         if floats is None:
             return None
         numbers = floats.to_numpy()
-    return Parsed(numbers), column_format._replace(kind="plain numbers", number=number_format)
+    return ParsedNumbers(numbers), column_format._replace(kind="plain numbers", number=number_format)
 
 
 def _cast_all(text: pl.Series, dtype: pl.DataType, markers: tuple[str, ...] | None) -> pl.Series | None:
@@ -226,7 +228,7 @@ def _cast_all(text: pl.Series, dtype: pl.DataType, markers: tuple[str, ...] | No
 
 def _parse_cells(
     cells: pl.Series, frequency: Ints, column_format: ColumnFormat, *, past: bool = False, guess: bool = False
-) -> tuple[Parsed, ColumnFormat]:
+) -> tuple[ParsedNumbers, ColumnFormat]:
     """Parse the result of `_factorize_cells`, and return the numbers and the format as they narrow it.
 
     The cells are tried as numbers or percentages, and then as dates or times. Each stands for `frequency`
@@ -234,7 +236,7 @@ def _parse_cells(
     """
     present = (cells != "").to_numpy()
     if not present.any():
-        return Parsed(np.full(len(cells), np.nan)), column_format
+        return ParsedNumbers(np.full(len(cells), np.nan)), column_format
     # Among plain numbers a percentage could be either of two values, so it must be all or none.
     percentages = (cells.str.contains(r"[^%]%\)?$").to_numpy() == present).all()
     amounts = cells.str.replace(r"\s*%(\)?)$", "$1") if percentages else cells
@@ -242,14 +244,14 @@ def _parse_cells(
     if not (not_number := np.isnan(numbers) & present).any():
         kind: CellKind = "percentages" if percentages else "plain numbers"
         _require_same(column_format.kind, kind, present)
-        parsed = Parsed(numbers / 100 if percentages else numbers)
+        parsed = ParsedNumbers(numbers / 100 if percentages else numbers)
         return parsed, column_format._replace(kind=kind, number=number_format)
     seconds, is_date, date_format = parse_seconds(cells, column_format, past=past, guess=guess)
     not_date, not_time = ~is_date & present, (np.isnan(seconds) | is_date) & present
     if not (not_date.any() and not_time.any()):
         kind = "times or durations" if not_date.any() else "dates"
         _require_same(column_format.kind, kind, present)
-        parsed = Parsed(seconds, "dates" if kind == "dates" else "times")
+        parsed = ParsedNumbers(seconds, "dates" if kind == "dates" else "times")
         return parsed, column_format._replace(kind=kind, date=date_format)
     # The column is taken to be of the kind that leaves the fewest rows to blame.
     wrong_as_number, wrong_as_date, wrong_as_time = (
@@ -257,11 +259,11 @@ def _parse_cells(
     )
     if wrong_as_date < wrong_as_number and wrong_as_date <= wrong_as_time:
         advice = "write it as 2024-12-31, or list it in --missing"
-        raise UnreadableError(not_date, "which is not a date", advice, Cause.STRAY)
+        raise UnreadableError(not_date, "which is not a date", advice, UnreadableCause.STRAY)
     if wrong_as_time < wrong_as_number:
         advice = "write it as 18:30:00, or list it in --missing"
-        raise UnreadableError(not_time, "which is not a time or a duration", advice, Cause.STRAY)
-    raise UnreadableError(not_number, "which is not a number", _NOT_A_NUMBER_ADVICE, Cause.STRAY)
+        raise UnreadableError(not_time, "which is not a time or a duration", advice, UnreadableCause.STRAY)
+    raise UnreadableError(not_number, "which is not a number", _NOT_A_NUMBER_ADVICE, UnreadableCause.STRAY)
 
 
 def _require_same(earlier: str | None, found: str, where: Bools) -> None:
@@ -358,11 +360,11 @@ def _move_sign_to_front(cells: pl.Series) -> pl.Series:
 
 def detect_format(
     text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...]
-) -> tuple[ColumnFormat, Parsed | None]:
+) -> tuple[ColumnFormat, ParsedNumbers | None]:
     """Return a format as these cells narrow it. Cells that are invalid, or that contradict it, are ignored.
 
     The numbers are returned too if every cell was parsed along the way and none was in doubt, so that
-    `numbers_in` need not parse them again.
+    `parse_numbers` need not parse them again.
     """
     if plain := _parse_plain(text, column_format, column_format.number.decimal, markers):
         return plain[1], plain[0]
@@ -395,7 +397,7 @@ def _select_informative_cells(text: pl.Series, column_format: ColumnFormat) -> p
 
 def _narrow_format(
     text: pl.Series, column_format: ColumnFormat, markers: tuple[str, ...]
-) -> tuple[ColumnFormat, Parsed | None]:
+) -> tuple[ColumnFormat, ParsedNumbers | None]:
     """Do what `detect_format` does, by parsing every cell."""
     codes, cells = _factorize_cells(text, markers)
     frequency, all_valid = np.bincount(codes), True
@@ -403,16 +405,16 @@ def _narrow_format(
         try:
             parsed, narrowed = _parse_cells(cells, frequency, column_format, guess=True)
         except UnreadableError as error:
-            cells, all_valid = cells.set(pl.Series(error.unreadable.where), ""), False
+            cells, all_valid = cells.set(pl.Series(error.unreadable.at_fault), ""), False
         else:
             return narrowed, parsed.take(codes) if all_valid and not narrowed.is_ambiguous else None
 
 
-def mark_shown(rows: Sequence[Sequence[str]]) -> str | None:
+def sniff_decimal_mark(rows: Sequence[Sequence[str]]) -> str | None:
     """Return the decimal mark that some columns of these rows clearly use, or None if none or both are."""
     point, comma, marks = re.compile(_WITH_POINT), re.compile(_WITH_COMMA), set()
     for column in zip(*(row for row in rows if len(row) == len(rows[0])), strict=True):
-        cells = {cell.strip().lower() for cell in column}.difference(USUAL_MARKERS)
+        cells = {cell.strip().lower() for cell in column}.difference(DEFAULT_MISSING_MARKERS)
         cells = {_strip_unit(cell[:100]) for cell in cells}
         by_point, by_comma = all(map(point.match, cells)), all(map(comma.match, cells))
         if by_point != by_comma:
@@ -430,7 +432,7 @@ def _strip_unit(cell: str) -> str:
     return amount.removesuffix("%")
 
 
-def plain_type(text: pl.Series, locale: Locale) -> pl.DataType | None:
+def infer_plain_dtype(text: pl.Series, locale: Locale) -> pl.DataType | None:
     """Return the type to which later cells of this column may be cast directly, or None.
 
     There is such a type if these cells are plain numbers, and already show all that later plain numbers could
@@ -444,7 +446,7 @@ def plain_type(text: pl.Series, locale: Locale) -> pl.DataType | None:
     return pl.Int64() if plain[1].number.has_bare else None
 
 
-def without_marks(numbers: pl.Series) -> pl.Series:
+def to_exponent_notation(numbers: pl.Series) -> pl.Series:
     """Rewrite plain numbers so that they read the same under either decimal mark: 1.25 as 125e-2."""
     parts = numbers.str.extract_groups(r"^(?<whole>-?[0-9]+)\.(?<part>[0-9]+)(?:[eE](?<power>[+-]?[0-9]+))?$")
     whole, fraction, power = parts.struct.unnest()

@@ -15,22 +15,22 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import (
-    Accepted,
-    Conventions,
+    AcceptedCells,
+    CellConventions,
     Domain,
     Reading,
     Values,
     WrittenAs,
     combine_written_as,
 )
-from bayesdsl.columns.dates import names_birth_date
-from bayesdsl.columns.number_parser import numbers_in
+from bayesdsl.columns.dates import is_birth_date_name
+from bayesdsl.columns.number_parser import parse_numbers
 from bayesdsl.columns.spelling import as_text
 from bayesdsl.columns.unreadable import UnreadableError
 
 _OTHER_DISTRIBUTION_ADVICE = "use binned or gaussian"
 # A timestamp whose fraction of a second starts like this may round up to the next second, and the next day.
-LAST_INSTANT = ".9999"
+END_OF_SECOND_FRACTION = ".9999"
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Measured(Values):
         return Measured(self.numbers[rows], self.written_as)
 
     @classmethod
-    def joined(cls, parts: Sequence[Measured]) -> Measured:
+    def concatenate(cls, parts: Sequence[Measured]) -> Measured:
         written_as = combine_written_as(part.written_as for part in parts)
         return cls(np.concatenate([part.numbers for part in parts]), written_as)
 
@@ -73,7 +73,7 @@ class Measured(Values):
     def as_numbers(self) -> Floats:
         return self.numbers
 
-    def present(self) -> Floats:
+    def drop_missing(self) -> Floats:
         """Drop the missing values.
 
         Returns:
@@ -92,13 +92,13 @@ class _NumericReading(Reading, ABC):
     past: bool = field(default=False, kw_only=True)
 
     def for_column(self, name: str) -> Reading:
-        return replace(self, past=True) if names_birth_date(name) else self
+        return replace(self, past=True) if is_birth_date_name(name) else self
 
-    def _parse(self, column: pl.Series, conventions: Conventions) -> Measured:
+    def _parse(self, column: pl.Series, conventions: CellConventions) -> Measured:
         """Parse the column, without checking that the numbers suit the feature."""
         past = self.past and not conventions.fixed_century
         column_format, markers = conventions.column_format, conventions.markers
-        return Measured(*numbers_in(column, column_format, markers, past=past, parsed=conventions.parsed))
+        return Measured(*parse_numbers(column, column_format, markers, past=past, parsed=conventions.parsed))
 
 
 @dataclass(frozen=True)
@@ -126,10 +126,10 @@ class Numbers(_NumericReading):
     thresholds: tuple[float, ...] = field(default=(), compare=False)
 
     @property
-    def accepts(self) -> Accepted:
-        return Accepted("numbers", self.domain, thresholds=self.thresholds)
+    def accepts(self) -> AcceptedCells:
+        return AcceptedCells("numbers", self.domain, thresholds=self.thresholds)
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+    def read(self, column: pl.Series, conventions: CellConventions) -> Measured:
         values = self._parse(column, conventions)
         numbers = values.numbers
         if not len(numbers):
@@ -168,14 +168,14 @@ class TimeReading(_NumericReading):
     dated: bool = True
 
     @property
-    def accepts(self) -> Accepted:
-        return Accepted("numbers", "time")
+    def accepts(self) -> AcceptedCells:
+        return AcceptedCells("numbers", "time")
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+    def read(self, column: pl.Series, conventions: CellConventions) -> Measured:
         values = self._parse(column, conventions)
         if values.dates and column.dtype != pl.Date:
             may_round_up = (
-                as_text(column).str.contains(LAST_INSTANT, literal=True).fill_null(False).to_numpy()
+                as_text(column).str.contains(END_OF_SECOND_FRACTION, literal=True).fill_null(False).to_numpy()
             )
             seconds = values.numbers
             # Undo any rounding up to a whole second, which could change the hour or the day.

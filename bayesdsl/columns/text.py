@@ -1,8 +1,8 @@
 """Reading a column of free text, and tokenising it into a bag of words or character n-grams.
 
-`Text` reads a column as `Documents`, one for each row. `bag_of` tokenises them under the options of a
-`Tokenising`, and gives a `Bag`, which is a sparse document-term matrix. For explanations, `words_over`
-assigns character n-grams back to the words that they came from.
+`TextReading` reads a column as `TextValues`, one for each row. `tokenise_documents` tokenises them under the
+options of a `TokenizerOptions`, and gives a `TokenBag`, which is a sparse document-term matrix. For
+explanations, `share_ngrams_among_words` assigns character n-grams back to the words that they came from.
 """
 
 from __future__ import annotations
@@ -15,11 +15,17 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize, number_keys
-from bayesdsl._utils.cache import remembered
-from bayesdsl.columns.base import Accepted, Conventions, Reading, Values
+from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize, factorize_keys
+from bayesdsl._utils.cache import cache_short_columns
+from bayesdsl.columns.base import AcceptedCells, CellConventions, Reading, Values
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.spelling import as_text, blank, copied, normalize_nfc, strings
+from bayesdsl.columns.spelling import (
+    as_text,
+    concat_strings,
+    find_blank_cells,
+    normalize_nfc,
+    to_string_series,
+)
 from bayesdsl.columns.unreadable import UnreadableError
 
 _TOKEN_PATTERNS = {"word": r"\w+", "whitespace": r"\S+", "char": r"(?s)."}
@@ -46,7 +52,7 @@ _UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{
 
 
 @dataclass(frozen=True)
-class Tokenising:
+class TokenizerOptions:
     """The options that say how text is split into tokens, as a text feature's spec gives them."""
 
     tokenizer: Literal["word", "whitespace", "char"] = "word"
@@ -71,33 +77,33 @@ class Tokenising:
         """The memory that it takes to tokenise a byte of text, relative to single words."""
         return self.ngrams[1] * (2 if self.tokenizer == "char" else 1)
 
-    def never_matched(self) -> list[str]:
+    def find_unmatched_stop_words(self) -> list[str]:
         """Return the stop words that the tokenizer never gives as one token, and so drop nothing."""
-        words = strings(self.stop_words)
-        bag = bag_of(words, replace(self, stop_words=(), ngrams=(1, 1)))
-        is_whole_word = bag.tokens.gather(bag.token) == prepared(words, self).gather(bag.document)
+        words = to_string_series(self.stop_words)
+        bag = tokenise_documents(words, replace(self, stop_words=(), ngrams=(1, 1)))
+        is_whole_word = bag.tokens.gather(bag.token) == preprocess_text(words, self).gather(bag.document)
         matched = set(bag.document[is_whole_word.to_numpy()].tolist())
         return [word for index, word in enumerate(self.stop_words) if index not in matched and word.strip()]
 
 
 @dataclass(frozen=True)
-class Text(Reading):
+class TextReading(Reading):
     """Reads a column as free text, to be tokenised and counted with these options."""
 
-    tokenising: Tokenising = field(default=Tokenising())
+    tokenising: TokenizerOptions = field(default=TokenizerOptions())
     binary: bool = False
     normalize: Literal["none", "l1", "l2"] = "none"
 
     @property
-    def accepts(self) -> Accepted:
-        return Accepted("text", words=self.tokenising.stop_words, cost=self.tokenising.cost)
+    def accepts(self) -> AcceptedCells:
+        return AcceptedCells("text", words=self.tokenising.stop_words, cost=self.tokenising.cost)
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Documents:
+    def read(self, column: pl.Series, conventions: CellConventions) -> TextValues:
         text = as_text(conventions.mask_markers(column))
         if (where := _find_overlong_cells(text, self.tokenising)) is not None:
             fault = f"which is over the limit of {limits.CELL_TOKENS:,} tokens and n-grams in a cell"
             raise UnreadableError(where, fault, "shorten it, or use words or shorter n-grams")
-        return Documents(text, self)
+        return TextValues(text, self)
 
 
 @dataclass(frozen=True)
@@ -105,16 +111,16 @@ class LengthReading(Reading):
     """Reads the number of characters in each text once it is trimmed. An empty text is missing."""
 
     @property
-    def accepts(self) -> Accepted:
-        return Accepted("text")
+    def accepts(self) -> AcceptedCells:
+        return AcceptedCells("text")
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+    def read(self, column: pl.Series, conventions: CellConventions) -> Measured:
         length = as_text(conventions.mask_markers(column)).str.strip_chars().str.len_chars()
         return Measured(length.replace(0, None).cast(pl.Float64).to_numpy())
 
 
 @dataclass(frozen=True)
-class Bag:
+class TokenBag:
     """A sparse document-term matrix, as entries in document order.
 
     A token may have several entries in one document.
@@ -136,17 +142,17 @@ class Bag:
     occurrences: Floats | None = None
     amount: Floats | None = None
 
-    def take(self, documents: Ints) -> Bag:
+    def take(self, documents: Ints) -> TokenBag:
         """Return the bag of some documents, given in ascending order. Each entry must be one occurrence."""
         position = np.full(self.size, -1)
         position[documents] = np.arange(len(documents))
         kept = np.flatnonzero(position[self.document] >= 0)
         used, token = np.unique(self.token[kept], return_inverse=True)
-        return Bag(len(documents), self.tokens.gather(used), position[self.document[kept]], token)
+        return TokenBag(len(documents), self.tokens.gather(used), position[self.document[kept]], token)
 
 
 @dataclass(frozen=True)
-class Documents(Values):
+class TextValues(Values):
     """A text for each row, which is tokenised when `bag` is first needed.
 
     Attributes:
@@ -156,60 +162,62 @@ class Documents(Values):
     """
 
     text: pl.Series
-    reading: Text
-    tokens: Bag | None = None
+    reading: TextReading
+    tokens: TokenBag | None = None
     # Before Python 3.12, `cached_property` would let only one thread at a time tokenise.
-    _bag: list[Bag] = field(default_factory=list, init=False, repr=False, compare=False)
+    _bag: list[TokenBag] = field(default_factory=list, init=False, repr=False, compare=False)
 
     @property
-    def bag(self) -> Bag:
+    def bag(self) -> TokenBag:
         """The token counts of each row, with `binary` and `normalize` applied."""
         if not self._bag:
-            tokens = self.tokens or bag_of(self.text, self.reading.tokenising)
+            tokens = self.tokens or tokenise_documents(self.text, self.reading.tokenising)
             self._bag.append(_weight_counts(tokens, self.reading.binary, self.reading.normalize))
         return self._bag[0]
 
     def missing(self) -> Bools:
-        return blank(self.text)
+        return find_blank_cells(self.text)
 
-    def take(self, rows: Ints) -> Documents:
+    def take(self, rows: Ints) -> TextValues:
         ascending = bool((np.diff(rows) > 0).all())
         tokens = self.tokens.take(rows) if self.tokens and ascending else None
-        return Documents(self.text[rows], self.reading, tokens)
+        return TextValues(self.text[rows], self.reading, tokens)
 
     @classmethod
-    def joined(cls, parts: Sequence[Documents]) -> Documents:
-        return cls(copied([part.text for part in parts]), parts[0].reading)
+    def concatenate(cls, parts: Sequence[TextValues]) -> TextValues:
+        return cls(concat_strings([part.text for part in parts]), parts[0].reading)
 
     def columns(self) -> list[pl.Series]:
         return [self.text]
 
-    def text_bytes(self) -> int:
+    def count_text_bytes(self) -> int:
         return int(self.text.str.len_bytes().cast(pl.Int64).sum())
 
-    def shared(self, readings: Sequence[Reading]) -> Documents:
-        reading = cast("Text", readings[0])
+    def prepare_for_subsets(self, readings: Sequence[Reading]) -> TextValues:
+        reading = cast("TextReading", readings[0])
         if self.tokens and reading.tokenising == self.reading.tokenising:
-            return Documents(self.text, reading, self.tokens)
-        return Documents(self.text, reading, bag_of(self.text, reading.tokenising))
+            return TextValues(self.text, reading, self.tokens)
+        return TextValues(self.text, reading, tokenise_documents(self.text, reading.tokenising))
 
 
-@remembered
-def bag_of(text: pl.Series, options: Tokenising) -> Bag:
+@cache_short_columns
+def tokenise_documents(text: pl.Series, options: TokenizerOptions) -> TokenBag:
     """Tokenise each text, drop stop words and form n-grams. The bag has an entry for each occurrence."""
     document, words = _split_tokens(
-        prepared(text.fill_null("") if text.has_nulls() else text, options), options
+        preprocess_text(text.fill_null("") if text.has_nulls() else text, options), options
     )
     token, tokens = factorize(words)
     if options.stop_words:
-        stopped = tokens.is_in(prepared(strings(options.stop_words), options).to_list()).to_numpy()
+        stopped = tokens.is_in(
+            preprocess_text(to_string_series(options.stop_words), options).to_list()
+        ).to_numpy()
         kept = ~stopped[token]
         document, token = document[kept], token[kept]
-    bag = Bag(len(text), tokens, document, token)
+    bag = TokenBag(len(text), tokens, document, token)
     return bag if options.ngrams == (1, 1) else _build_ngrams(bag, options)
 
 
-def prepared(text: pl.Series, options: Tokenising) -> pl.Series:
+def preprocess_text(text: pl.Series, options: TokenizerOptions) -> pl.Series:
     """Return the text as the tokenizer sees it: in NFC, with `lowercase` and `emoji` applied."""
     text = normalize_nfc(text)
     if options.lowercase:
@@ -217,7 +225,7 @@ def prepared(text: pl.Series, options: Tokenising) -> pl.Series:
     return text.str.replace_all(EMOJI_STYLES, "") if options.emoji else text
 
 
-def _split_tokens(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series]:
+def _split_tokens(text: pl.Series, options: TokenizerOptions) -> tuple[Ints, pl.Series]:
     """Split prepared text into tokens, and return the document and the text of each."""
     if options.tokenizer == "char":
         text = text.str.replace_all(r"\s+", " ").str.strip_chars()
@@ -234,7 +242,7 @@ def _flatten_tokens(lists: pl.Series) -> tuple[Ints, pl.Series]:
     return (document, words) if non_empty.all() else (document[non_empty.to_numpy()], words.filter(non_empty))
 
 
-def _build_ngrams(words: Bag, options: Tokenising) -> Bag:
+def _build_ngrams(words: TokenBag, options: TokenizerOptions) -> TokenBag:
     """Return the bag of n-grams, given that of single tokens in the order of the text.
 
     An n-gram is coded as the pair of its first n − 1 tokens and its last one, so that only the distinct
@@ -244,13 +252,13 @@ def _build_ngrams(words: Bag, options: Tokenising) -> Bag:
     starts, code, spellings = np.arange(len(words.token)), words.token, words.tokens
     last_of_document = np.diff(words.document, append=-1) != 0
     entries: list[tuple[Ints, Ints]] = []
-    tokens = strings([])
+    tokens = to_string_series([])
     for size in range(1, longest + 1):
         if size > 1:
             can_grow = ~last_of_document[starts + size - 2]
             starts, prefix = starts[can_grow], code[can_grow]
             last_word = words.token[starts + size - 1]
-            code, representatives = number_keys(prefix * len(words.tokens) + last_word)
+            code, representatives = factorize_keys(prefix * len(words.tokens) + last_word)
             spellings = (
                 spellings[prefix[representatives]] + options.joiner + words.tokens[last_word[representatives]]
             )
@@ -263,10 +271,10 @@ def _build_ngrams(words: Bag, options: Tokenising) -> Bag:
         merged_codes, tokens = factorize(tokens)
         token = merged_codes[token]
     order = np.argsort(document, kind="stable")
-    return Bag(words.size, tokens, document[order], token[order])
+    return TokenBag(words.size, tokens, document[order], token[order])
 
 
-def _weight_counts(bag: Bag, binary: bool, normalize: str) -> Bag:
+def _weight_counts(bag: TokenBag, binary: bool, normalize: str) -> TokenBag:
     """Apply the options `binary` and `normalize` to a bag with an entry for each occurrence.
 
     With `binary`, each count c of a token in a document becomes 1. The amount is then c / Σc for "l1" and c /
@@ -284,10 +292,10 @@ def _weight_counts(bag: Bag, binary: bool, normalize: str) -> Bag:
         amount = counts / np.bincount(document, counts)[document]
     elif normalize == "l2":
         amount = counts / np.sqrt(np.bincount(document, counts * counts))[document]
-    return Bag(bag.size, bag.tokens, document, token, counts, amount)
+    return TokenBag(bag.size, bag.tokens, document, token, counts, amount)
 
 
-def _find_overlong_cells(text: pl.Series, options: Tokenising) -> Bools | None:
+def _find_overlong_cells(text: pl.Series, options: TokenizerOptions) -> Bools | None:
     """Return whether each cell has more tokens than the limit allows, or None if no cell has."""
     limit = limits.CELL_TOKENS // options.ngrams[1]
     if text.estimated_size() <= limit or not (text.str.len_bytes() > limit).any():
@@ -296,7 +304,7 @@ def _find_overlong_cells(text: pl.Series, options: Tokenising) -> Bools | None:
     return (token_counts > limit).fill_null(False).to_numpy() if (token_counts > limit).any() else None
 
 
-def words_over(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series, Any]:
+def share_ngrams_among_words(text: pl.Series, options: TokenizerOptions) -> tuple[Ints, pl.Series, Any]:
     """Share out each row's character n-grams among the words that they overlap.
 
     Return the row and the text of each row's distinct words, and a sparse matrix of those words by each row's
@@ -305,7 +313,10 @@ def words_over(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series, A
     """
     from scipy.sparse import csr_array
 
-    characters, ngrams = bag_of(text, replace(options, ngrams=(1, 1))), bag_of(text, options)
+    characters, ngrams = (
+        tokenise_documents(text, replace(options, ngrams=(1, 1))),
+        tokenise_documents(text, options),
+    )
     is_space = (characters.tokens == " ").to_numpy()[characters.token]
     run, runs = _find_runs(characters, is_space)
     row_of_run = characters.document[np.diff(run, prepend=-1) != 0]
@@ -322,10 +333,10 @@ def words_over(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series, A
     is_counted = ~is_space[character] | (np.bincount(ngram, ~is_space[character]) == 0)[ngram]
     ngram, run_of_entry = ngram[is_counted], run[character[is_counted]]
     name_index = np.where(is_word[run_of_entry], run_of_entry, len(runs) + ngrams.token[ngram])
-    row, names, word = distinct_by_row(
+    row, names, word = find_distinct_by_row(
         ngrams.document[ngram], pl.concat([runs, ngrams.tokens.alias("")]), name_index
     )
-    row_of_distinct, _, distinct_ngram = distinct_by_row(ngrams.document, ngrams.tokens, ngrams.token)
+    row_of_distinct, _, distinct_ngram = find_distinct_by_row(ngrams.document, ngrams.tokens, ngrams.token)
     share = 1 / (np.bincount(ngram)[ngram] * np.bincount(distinct_ngram)[distinct_ngram[ngram]])
     return (
         row,
@@ -334,7 +345,7 @@ def words_over(text: pl.Series, options: Tokenising) -> tuple[Ints, pl.Series, A
     )
 
 
-def _find_runs(characters: Bag, is_space: Bools) -> tuple[Ints, pl.Series]:
+def _find_runs(characters: TokenBag, is_space: Bools) -> tuple[Ints, pl.Series]:
     """Split documents of single characters into runs between spaces.
 
     Return the run that each character is in or follows, and the text of each run without the punctuation
@@ -350,8 +361,8 @@ def _find_runs(characters: Bag, is_space: Bools) -> tuple[Ints, pl.Series]:
     return run, stripped.zip_with(stripped != "", runs)
 
 
-def _find_ngram_spans(document: Ints, options: Tokenising) -> tuple[Ints, Ints]:
-    """Return the index of each n-gram's first token and its size, in the order of `bag_of`'s entries.
+def _find_ngram_spans(document: Ints, options: TokenizerOptions) -> tuple[Ints, Ints]:
+    """Return the index of each n-gram's first token and its size, in the order of the bag's entries.
 
     `document` has the document of each single token.
     """
@@ -364,7 +375,7 @@ def _find_ngram_spans(document: Ints, options: Tokenising) -> tuple[Ints, Ints]:
     return start[order], size[order]
 
 
-def distinct_by_row(row: Ints, names: pl.Series, name_index: Ints) -> tuple[Ints, pl.Series, Ints]:
+def find_distinct_by_row(row: Ints, names: pl.Series, name_index: Ints) -> tuple[Ints, pl.Series, Ints]:
     """Find the distinct pairs among `(row[i], names[name_index[i]])`, sorted by row and then by name.
 
     Return the row and the name of each distinct pair, and for each i the index of its pair.

@@ -8,7 +8,7 @@ from enum import Enum, auto
 from bayesdsl._utils.arrays import Bools
 
 
-class Cause(Enum):
+class UnreadableCause(Enum):
     """The kind of fault, so that code can act on it without matching the wording of a message."""
 
     # A cell that is not a number, a date or a time, in a column whose other cells are.
@@ -19,24 +19,26 @@ class Cause(Enum):
 
 
 @dataclass(frozen=True)
-class Unreadable:
+class UnreadableCells:
     """What is wrong with some cells of a column, without the names of the table and the column.
 
     Attributes:
-        where: For each row, whether its cell is at fault.
+        at_fault: For each row, whether its cell is at fault.
         fault: The clause that follows the cell's value in the message, such as "which is not a number".
         advice: What the user can do about it.
         cause: The kind of fault.
     """
 
-    where: Bools
+    at_fault: Bools
     fault: str
     advice: str
-    cause: Cause = Cause.OTHER
+    cause: UnreadableCause = UnreadableCause.OTHER
 
 
 class UnreadableError(Exception):
-    """Carries an `Unreadable` up to the caller that knows the column and can word the message."""
+    """Carries an `UnreadableCells` up to the caller that knows the column and can word the message."""
 
-    def __init__(self, where: Bools, fault: str, advice: str, cause: Cause = Cause.OTHER) -> None:
-        self.unreadable = Unreadable(where, fault, advice, cause)
+    def __init__(
+        self, where: Bools, fault: str, advice: str, cause: UnreadableCause = UnreadableCause.OTHER
+    ) -> None:
+        self.unreadable = UnreadableCells(where, fault, advice, cause)

@@ -25,19 +25,19 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl._utils.binning import quantile_cuts
+from bayesdsl._utils.binning import find_quantile_cuts
 from bayesdsl.columns.numbers import Measured, Numbers
-from bayesdsl.columns.spelling import strings
-from bayesdsl.distributions.categorical import Counted, format_bound
+from bayesdsl.columns.spelling import to_string_series
+from bayesdsl.distributions.categorical import DiscreteFeature, format_bound
 from bayesdsl.distributions.encoders import BinEncoder
 from bayesdsl.distributions.feature import Conflict, Context
-from bayesdsl.distributions.feature_protocols import Reshapable
-from bayesdsl.distributions.lookup import Lookup
+from bayesdsl.distributions.feature_protocols import Replaceable
+from bayesdsl.distributions.lookup import LookupTerm
 from bayesdsl.distributions.neighbours import spreading_matrix
 from bayesdsl.distributions.options import Number, Word
-from bayesdsl.distributions.sparse import Entries, counts_table, entries_of, fill
+from bayesdsl.distributions.sparse import TableEntries, build_count_table, densify, find_nonzero_entries
 from bayesdsl.distributions.statistics.base import Rows
-from bayesdsl.distributions.statistics.counts import Itemised
+from bayesdsl.distributions.statistics.counts import ItemColumn
 from bayesdsl.distributions.statistics.histogram import Histogram
 
 # Scores that differ by less than this relative amount are tied, so that rounding never chooses a cut.
@@ -47,13 +47,13 @@ _SECONDS_PER_DAY = 86_400
 _MAX_DATE_SECONDS = 6e10
 
 
-class Binned(Counted, Reshapable):
+class Binned(DiscreteFeature, Replaceable):
     """A number or a date, as a categorical over bins. By default the classes decide where to cut."""
 
     statistic = Histogram
     counting = ("edges",)
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {
-        **Counted.examples,
+        **DiscreteFeature.examples,
         "edges": [[2], [-1, 0, 4.5]],
         "bins": [2, 5],
         "penalty": [0, 0.3],
@@ -94,45 +94,45 @@ class Binned(Counted, Reshapable):
         """Return the declared bin of each value. Missing values get the number after the last bin."""
         return BinEncoder(np.array(self.edges)).find_rows(values)
 
-    def itemised(self, values: Measured) -> Itemised:
+    def to_items(self, values: Measured) -> ItemColumn:
         """Return each value's declared bin, as an item "0", "1" and so on. The last item means missing."""
-        items = strings(map(str, range(len(self._bin_representatives()))))
-        return Itemised(
+        items = to_string_series(map(str, range(len(self._bin_representatives()))))
+        return ItemColumn(
             self._find_declared_bins(values), items, None if values.missing().all() else values.written_as
         )
 
-    def values_of(self, column: Itemised) -> Measured:
+    def from_items(self, column: ItemColumn) -> Measured:
         return Measured(
             self._bin_representatives()[column.items.cast(pl.Int64).to_numpy()][column.code],
             column.written_as,
         )
 
-    def count_levels(self, column: Itemised) -> int:
+    def count_levels(self, column: ItemColumn) -> int:
         return len(self.edges or ()) + 1
 
     def count_bins(self) -> int | None:
         return None if self.edges is None else len(self.edges) + 1
 
-    def unfit_for_parents(self) -> str | None:
-        if option := self.monotone_in():
+    def explain_why_no_parents(self) -> str | None:
+        if option := self.monotone_option():
             return f"it has {option!r}"
         return "it is binned without declared 'edges'" if self.edges is None else None
 
-    def estimate(self, statistic: Histogram, context: Context) -> Lookup:
+    def estimate(self, statistic: Histogram, context: Context) -> LookupTerm:
         """Choose the bin edges, add up the histogram within each bin, and smooth those counts."""
-        least, greatest, row = statistic.occupied()
-        entries = Entries(row, statistic.label, statistic.count)
+        least, greatest, row = statistic.find_occupied_cells()
+        entries = TableEntries(row, statistic.label, statistic.count)
         if self.edges is not None:
             edges = np.array(self.edges)
             # Training kept only each value's bin, so the range is taken to reach a little past the edges.
             padding = (edges[-1] - edges[0]) / len(edges) or abs(edges[0]) or 1.0
             extent = (float(edges[0] - padding), float(edges[-1] + padding))
         else:
-            counts = entries_of(counts_table(len(least), context.classes, entries), len(least))
+            counts = find_nonzero_entries(build_count_table(len(least), context.classes, entries), len(least))
             # Formats 1 and 2 placed their cuts slightly differently, and must predict as they did.
             is_current_format = context.format_version > 2
             if self.bins:
-                cuts = quantile_cuts(
+                cuts = find_quantile_cuts(
                     np.bincount(counts.row, counts.value), self.bins, isolate_ties=is_current_format
                 )
             else:
@@ -144,18 +144,20 @@ class Binned(Counted, Reshapable):
             extent = (float(least[0]), float(greatest[-1])) if len(least) else (0.0, 0.0)
         encoder = BinEncoder(edges, extent, statistic.written_as, self.edges is not None)
         bins = encoder.find_rows(Measured(np.append(greatest, np.nan)))
-        bin_counts = counts_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
+        bin_counts = build_count_table(len(edges) + 2, context.classes, entries._replace(row=bins[row]))
         spread = bin_counts
         if self.span:
-            bin_counts = fill(bin_counts)
+            bin_counts = densify(bin_counts)
             spread = spreading_matrix(bin_counts[:-1].sum(axis=1), self.span, len(bin_counts)) @ bin_counts
         label = self.lowers if self.raises is None else self.raises
-        if label is not None and (target := context.place(label)) >= 0:
-            cuts = _find_monotone_cuts(fill(spread), self.smoothing, target, rising=self.raises is not None)
+        if label is not None and (target := context.find_class(label)) >= 0:
+            cuts = _find_monotone_cuts(
+                densify(spread), self.smoothing, target, rising=self.raises is not None
+            )
             encoder = replace(encoder, edges=edges[np.array(cuts, np.intp) - 1])
             starts = [0, *cuts, len(bin_counts) - 1]
-            bin_counts, spread = (np.add.reduceat(fill(table), starts) for table in (bin_counts, spread))
-        names = strings(_name_bins(encoder.edges, statistic.dates, greatest))
+            bin_counts, spread = (np.add.reduceat(densify(table), starts) for table in (bin_counts, spread))
+        names = to_string_series(_name_bins(encoder.edges, statistic.dates, greatest))
         return self.build_lookup(names, bin_counts, encoder, spread)
 
     def _monotone_options(self) -> dict[str, str]:
@@ -163,7 +165,7 @@ class Binned(Counted, Reshapable):
         options = {"raises": self.raises, "lowers": self.lowers}
         return {option: label for option, label in options.items() if label is not None}
 
-    def monotone_in(self) -> str | None:
+    def monotone_option(self) -> str | None:
         return next(iter(self._monotone_options()), None)
 
     def named_classes(self) -> Mapping[str, Sequence[str]]:
@@ -172,11 +174,11 @@ class Binned(Counted, Reshapable):
             **{option: [label] for option, label in self._monotone_options().items()},
         }
 
-    def with_classes(self, renamed: Callable[[str], str]) -> Binned:
+    def rename_classes(self, renamed: Callable[[str], str]) -> Binned:
         directions = {option: renamed(label) for option, label in self._monotone_options().items()}
-        return super().with_classes(renamed).model_copy(update=directions)
+        return super().rename_classes(renamed).model_copy(update=directions)
 
-    def reshapable(self) -> bool:
+    def is_replaceable(self) -> bool:
         return self.edges is None
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
@@ -197,7 +199,7 @@ class Binned(Counted, Reshapable):
             yield Conflict("edges", "'edges' must rise strictly", "sort them, and remove repeats")
 
 
-def _find_mdl_cuts(counts: Entries, penalty: float) -> list[int]:
+def _find_mdl_cuts(counts: TableEntries, penalty: float) -> list[int]:
     """Split recursively at the least class entropy, while the gain pays for describing the cut.
 
     This is the rule of Fayyad and Irani (1993), with the cost of a cut multiplied by `penalty`. `counts`
@@ -209,11 +211,11 @@ def _find_mdl_cuts(counts: Entries, penalty: float) -> list[int]:
         if (split := _find_best_cut(part, penalty)) is not None:
             cuts.append(int(part.row[split]))
             for side in (slice(split), slice(split, None)):
-                pending.append(Entries(part.row[side], part.label[side], part.value[side]))
+                pending.append(TableEntries(part.row[side], part.label[side], part.value[side]))
     return sorted(cuts)
 
 
-def _find_best_cut(counts: Entries, penalty: float) -> int | None:
+def _find_best_cut(counts: TableEntries, penalty: float) -> int | None:
     """Return the index of the first entry above the best cut, or None if no cut is worth its cost.
 
     The best cut leaves the least class entropy. With n rows, k classes and entropy H before the cut, and

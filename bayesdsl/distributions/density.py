@@ -13,11 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.columns.base import Input
+from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
-from bayesdsl.distributions.ranges import Range, bound_between, margins
+from bayesdsl.distributions.ranges import Range, bound_between, compute_margins
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Typical
 from bayesdsl.distributions.term_protocols import Bounded
@@ -103,12 +103,12 @@ class Density(Bounded):
 
     def slopes(self, boxes: Range, column: int, against: int) -> Range | None:
         slopes = self.log_density_slopes(*boxes)
-        return None if slopes is None else Range.of(*slopes).against(against)
+        return None if slopes is None else Range.enclosing(*slopes).margins_against(against)
 
     def bounds(self, boxes: Range, against: int) -> Range | None:
         if (slopes := self.slopes(boxes, 0, against)) is None:
             return None
-        margins_at_low, margins_at_high = (margins(self.log_density(x), against) for x in boxes)
+        margins_at_low, margins_at_high = (compute_margins(self.log_density(x), against) for x in boxes)
         return bound_between(margins_at_low, margins_at_high, slopes, boxes.high - boxes.low)
 
     def observed(self) -> Sequence[Observed]:
@@ -140,7 +140,7 @@ class Density(Bounded):
         if self.informative:
             canvas.curve(values, self.log_likelihoods)
 
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         x = tree.InputColumn.of(inputs[0])
         return tree.TermExpression(self._scores_expression(x), tree.Present([x] if self.informative else []))
 

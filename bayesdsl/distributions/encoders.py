@@ -16,12 +16,19 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Floats, Ints, Lexicon, factorize
-from bayesdsl._utils.cache import remembered
-from bayesdsl.columns.base import Input, WrittenAs
-from bayesdsl.columns.levels import Flagged, Flags, Spelled
+from bayesdsl._utils.arrays import Floats, Ints, StringIndex, factorize
+from bayesdsl._utils.cache import cache_short_columns
+from bayesdsl.columns.base import ColumnInput, WrittenAs
+from bayesdsl.columns.levels import FlagReading, FlagValues, LevelValues
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.spelling import as_text, fold, is_local, local_clock, strings, tidy
+from bayesdsl.columns.spelling import (
+    as_text,
+    fold_case,
+    has_local_zone,
+    normalize_spelling,
+    to_local_clock,
+    to_string_series,
+)
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.distributions.statistics.base import Observed
@@ -37,14 +44,14 @@ class Encoder(ABC):
     # Whether a value can match none of the levels.
     allows_unseen: ClassVar[bool] = False
     # Whether a level is a range of numbers.
-    ranges: ClassVar[bool] = False
+    levels_are_ranges: ClassVar[bool] = False
 
     @abstractmethod
     def find_rows(self, values: Any) -> Ints:
         """Return the table row of each value."""
 
     @abstractmethod
-    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
+    def index_expression(self, source: ColumnInput, frequency: Floats) -> tree.Index:
         """Describe `find_rows` as a node of an expression tree, given how often training saw each level."""
 
     @abstractmethod
@@ -59,7 +66,7 @@ class Encoder(ABC):
         """Return the numbers above which another row begins, or () if the levels are not ranges."""
         return ()
 
-    def least_count(self) -> int:
+    def get_min_count(self) -> int:
         """Return how often training must have counted a value for it to be a level."""
         return 1
 
@@ -87,29 +94,29 @@ class CategoryEncoder(Encoder):
     declared: bool = False
     min_count: int = 1
 
-    def least_count(self) -> int:
+    def get_min_count(self) -> int:
         return self.min_count
 
     @cached_property
-    def _by_spelling(self) -> tuple[Lexicon, Ints]:
+    def _by_spelling(self) -> tuple[StringIndex, Ints]:
         """The exact spellings seen in training, and the row of each. A failed search, -1, gives row -1."""
         missing = len(self.known.keys)
-        spellings = pl.concat([self.known.spellings, strings([None])])
-        return Lexicon(spellings), np.append(self.known.level, [missing, -1])
+        spellings = pl.concat([self.known.spellings, to_string_series([None])])
+        return StringIndex(spellings), np.append(self.known.level, [missing, -1])
 
     @cached_property
-    def _by_key(self) -> Lexicon:
+    def _by_key(self) -> StringIndex:
         """The normalised key of each level, and then the empty key of a missing value."""
-        return HashingLexicon(pl.concat([self.known.keys, strings([""])]))
+        return HashingLexicon(pl.concat([self.known.keys, to_string_series([""])]))
 
-    def find_rows(self, values: Spelled) -> Ints:
+    def find_rows(self, values: LevelValues) -> Ints:
         if values.codes is None and values.distinct.dtype.base_type() is pl.String:
             return self._match_text(values.distinct, numeric=False)
-        codes, distinct = values.factorized()
+        codes, distinct = values.to_codes()
         found = self._match_text(as_text(distinct), numeric=distinct.dtype.is_numeric())
-        if is_local(distinct.dtype) and not self.known.synonyms.zoned:
+        if has_local_zone(distinct.dtype) and not self.known.synonyms.zoned:
             # Levels without a zone may be what the local clock showed, so that is tried before UTC.
-            by_clock = self._match_text(as_text(local_clock(distinct)), numeric=False)
+            by_clock = self._match_text(as_text(to_local_clock(distinct)), numeric=False)
             found = np.where(by_clock > len(self.known.keys), found, by_clock)
         return found.take(codes)
 
@@ -131,12 +138,12 @@ class CategoryEncoder(Encoder):
             by_key[unknown] = len(self.known.keys) + 1
             if len(unknown) and self.known.synonyms:
                 for index, key in zip(unknown, keys[unknown].to_list(), strict=True):
-                    if (row := self.known.synonyms.row(key, numeric=numeric)) is not None:
+                    if (row := self.known.synonyms.find_synonym_row(key, numeric=numeric)) is not None:
                         by_key[index] = row
             found[unmatched] = by_key[codes]
         return found
 
-    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
+    def index_expression(self, source: ColumnInput, frequency: Floats) -> tree.Index:
         return tree.LevelIndex(source, self.known, self.find_rows, frequency)
 
     def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
@@ -147,12 +154,12 @@ class CategoryEncoder(Encoder):
 class BooleanEncoder(Encoder):
     """Encodes a flag: false, true and missing are rows 0, 1 and 2, as they were coded when read."""
 
-    reading: Flags
+    reading: FlagReading
 
-    def find_rows(self, values: Flagged) -> Ints:
+    def find_rows(self, values: FlagValues) -> Ints:
         return values.codes
 
-    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
+    def index_expression(self, source: ColumnInput, frequency: Floats) -> tree.Index:
         if self.reading.threshold is None:
             return tree.FlagIndex(source, self.reading.values)
         return tree.BinIndex(tree.InputColumn.of(source), self.cut_points())
@@ -181,7 +188,7 @@ class BinEncoder(Encoder):
     says whether the column held plain numbers, dates or times.
     """
 
-    ranges = True
+    levels_are_ranges = True
 
     edges: Floats
     span: tuple[float, float] | None = None
@@ -192,7 +199,7 @@ class BinEncoder(Encoder):
         # NaN sorts after infinity, and so lands on the row for missing values.
         return np.searchsorted(np.append(self.edges, np.inf), values.numbers)
 
-    def index_expression(self, source: Input, frequency: Floats) -> tree.Index:
+    def index_expression(self, source: ColumnInput, frequency: Floats) -> tree.Index:
         return tree.BinIndex(tree.InputColumn.of(source), self.cut_points())
 
     def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
@@ -206,8 +213,8 @@ class BinEncoder(Encoder):
         return Observed(count, self.span, self.written_as, self.declared)
 
 
-@remembered
+@cache_short_columns
 def _factorize_keys(cells: pl.Series, case_sensitive: bool) -> tuple[Ints, pl.Series]:
     """Return a code for each cell, and the normalised key for each code."""
     codes, distinct = factorize(cells)
-    return codes, fold(tidy(distinct), case_sensitive)
+    return codes, fold_case(normalize_spelling(distinct), case_sensitive)

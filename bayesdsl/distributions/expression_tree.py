@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import Input
+from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.expressions import Column, Node
-from bayesdsl.columns.text import Text
+from bayesdsl.columns.text import TextReading
 from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.distributions.outputs import SqlWriter
-from bayesdsl.distributions.sparse import Cells, Table
+from bayesdsl.distributions.sparse import ClassTable, ReadableTable
 
 
 class TermExpression(NamedTuple):
@@ -39,15 +39,15 @@ class TermExpression(NamedTuple):
 class InputColumn(Column):
     """One of the feature's columns as numbers, read with the feature's checks and missing-value markers."""
 
-    wanted: Input
+    wanted: ColumnInput
 
     @classmethod
-    def of(cls, source: Input) -> InputColumn:
+    def of(cls, source: ColumnInput) -> InputColumn:
         """Build the node that reads one of a feature's inputs."""
         return cls(source.column, source)
 
     @property
-    def source(self) -> Input:
+    def source(self) -> ColumnInput:
         return self.wanted
 
 
@@ -81,7 +81,7 @@ class LevelIndex:
     training saw each level.
     """
 
-    source: Input
+    source: ColumnInput
     levels: KnownLevels
     find: Callable[[Any], Ints]
     frequency: Floats
@@ -91,7 +91,7 @@ class LevelIndex:
 class FlagIndex:
     """The index of a boolean: 0 for false, 1 for true. `values` are any spellings that the spec gives."""
 
-    source: Input
+    source: ColumnInput
     values: tuple[str, str] | None
 
 
@@ -125,7 +125,7 @@ class BackoffStep(NamedTuple):
 class BackoffChain(NamedTuple):
     """The child's table without parents, whose first `levels` rows give evidence, and each parent's step."""
 
-    marginal: Table
+    marginal: ClassTable
     levels: int
     steps: Sequence[BackoffStep]
 
@@ -140,7 +140,7 @@ class TableLookup:
 
     indices: Sequence[Index]
     sizes: Sequence[int]
-    table: Cells
+    table: ReadableTable
     # For a table of which few rows were counted, a way to get the same numbers without filling it in.
     list_steps: Callable[[], BackoffChain] | None = None
 
@@ -149,19 +149,19 @@ class TableLookup:
 class TokenSum:
     """The sum of the table's rows over the tokens of a text. Row i belongs to the token `vocabulary[i]`."""
 
-    source: Input
-    reading: Text
+    source: ColumnInput
+    reading: TextReading
     vocabulary: pl.Series
-    table: Table
+    table: ClassTable
 
 
 @dataclass(frozen=True, eq=False)
 class ElementSum:
     """The sum of the table's rows over the elements of a list. The table has a row for each of the levels."""
 
-    source: Input
+    source: ColumnInput
     levels: KnownLevels
-    table: Table
+    table: ClassTable
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +172,7 @@ class LinearForm:
     """
 
     counts: Sequence[Number]
-    table: Table
+    table: ClassTable
     constant: Floats
 
 
@@ -217,7 +217,7 @@ class QuadraticForm:
         shape: Each class's covariance matrix in units of `scale`, of shape (classes, d, d).
         whitening: For each class, a matrix W such that WᵀW is the inverse of its `shape`.
         peak: Each class's log-density at its mean.
-        freedom: The degrees of freedom v, or None for a normal distribution.
+        degrees_of_freedom: The degrees of freedom v, or None for a normal distribution.
         marginalize: Whether a row that lacks some of x is scored on the rest. If not, it gets zeros.
     """
 
@@ -228,7 +228,7 @@ class QuadraticForm:
     shape: Floats
     whitening: Floats
     peak: Floats
-    freedom: float | None
+    degrees_of_freedom: float | None
     marginalize: bool
 
     @property

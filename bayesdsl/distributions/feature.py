@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from bayesdsl.columns.base import Input, Reading
+from bayesdsl.columns.base import ColumnInput, Reading
 from bayesdsl.columns.numbers import Numbers
 from bayesdsl.distributions.feature_mixins import Checkable, Linkable, Tunable
 from bayesdsl.distributions.statistics.base import Rows, Statistic
@@ -109,15 +109,17 @@ class Feature(Linkable, Tunable, Checkable):
         """
         return (self.column,)
 
-    def inputs(self) -> tuple[Input, ...]:
+    def inputs(self) -> tuple[ColumnInput, ...]:
         """Describe how each of the feature's columns is to be read.
 
         Returns:
-            An `Input` for each column, with its name, its reading and the feature's rules for missing values.
+            A `ColumnInput` for each column, with its name, its reading and the feature's rules for missing
+            values.
         """
         reading, refuse_missing = self.reading(), self.missing == "error"
         return tuple(
-            Input(name, reading, refuse_missing, markers=self.missing_values) for name in self.column_names()
+            ColumnInput(name, reading, refuse_missing, markers=self.missing_values)
+            for name in self.column_names()
         )
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
@@ -165,12 +167,12 @@ class Context:
     Attributes:
         classes: The number of classes.
         case_sensitive: Whether the spec tells levels and labels apart by letter case.
-        place: A function from a label to the index of its class, or to -1 if there is no such class.
+        find_class: A function from a label to the index of its class, or to -1 if there is no such class.
         format_version: The version of the model's file format. A model of an earlier format is estimated by
             that format's rules, so that it predicts as it did.
     """
 
     classes: int
     case_sensitive: bool
-    place: Callable[[str], int] = lambda label: -1
+    find_class: Callable[[str], int] = lambda label: -1
     format_version: int = FORMAT_VERSION

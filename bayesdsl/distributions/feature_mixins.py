@@ -14,9 +14,9 @@ from bayesdsl.distributions.formula import Formula, Training
 from bayesdsl.distributions.options import SharedOptions
 
 # New values for some of a feature's options, by the option's name.
-Changes = Mapping[str, Any]
+OptionChanges = Mapping[str, Any]
 # One round of tuning. Given the best feature so far and its values, it returns the changes to try.
-Round = Callable[[Any, Any], Iterable[Changes]]
+TuningRound = Callable[[Any, Any], Iterable[OptionChanges]]
 
 
 class Linkable(SharedOptions):
@@ -30,7 +30,7 @@ class Linkable(SharedOptions):
         """
         return ()
 
-    def unfit_for_parents(self) -> str | None:
+    def explain_why_no_parents(self) -> str | None:
         """Say why the feature can neither have parents nor be a parent.
 
         Returns:
@@ -38,7 +38,7 @@ class Linkable(SharedOptions):
         """
         return f"it is {self.distribution}"
 
-    def monotone_in(self) -> str | None:
+    def monotone_option(self) -> str | None:
         """Name the option that makes a class's probability monotone in this feature's value.
 
         No other feature may then read the same column, since it could break that order.
@@ -55,7 +55,7 @@ class Tunable(SharedOptions):
     # For some options, the values that `tune` should try.
     tunable: ClassVar[Mapping[str, Sequence[Any]]] = {}
 
-    def tuning_rounds(self) -> Sequence[Round]:
+    def tuning_rounds(self) -> Sequence[TuningRound]:
         """List the rounds in which `tune` searches the feature's options.
 
         Returns:
@@ -64,7 +64,7 @@ class Tunable(SharedOptions):
         """
         return [partial(_propose_each_choice, option, choices) for option, choices in self.tunable.items()]
 
-    def tolerant(self) -> Self:
+    def with_unseen_skipped(self) -> Self:
         """Make a version of the feature that can score held-out rows, which may have unseen values.
 
         Returns:
@@ -80,7 +80,7 @@ class Checkable(SharedOptions):
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {}
 
     @classmethod
-    def least(cls) -> dict[str, Any]:
+    def minimal_options(cls) -> dict[str, Any]:
         """Choose the fewest options with which the distribution can be declared.
 
         Returns:
@@ -112,7 +112,7 @@ class Checkable(SharedOptions):
         """
         return False
 
-    def plain(self) -> Self:
+    def for_parsed_columns(self) -> Self:
         """Make a version of the feature that reads values which this one has already parsed.
 
         Returns:
@@ -124,6 +124,6 @@ class Checkable(SharedOptions):
 
 def _propose_each_choice(
     option: str, choices: Sequence[Any], feature: Tunable, values: Values
-) -> list[Changes]:
+) -> list[OptionChanges]:
     """Propose each of the choices for one option, whatever the feature and its values."""
     return [{option: choice} for choice in choices]

@@ -8,7 +8,7 @@ A caller asks with `isinstance(feature, Prunable)`, and never names a distributi
 | `Prunable` | drops rare levels or words | saving |
 | `Resumable` | reads later rows as it read earlier ones | `update` |
 | `Simulated` | simulates held-out rows | importance |
-| `Reshapable` | is one of several distributions for a number | `tune`, findings |
+| `Replaceable` | is one of several distributions for a number | `tune`, findings |
 | `MultiView` | can read its column in other ways | `tune` |
 """
 
@@ -24,10 +24,10 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize
-from bayesdsl.columns.spelling import fold, tidy
+from bayesdsl.columns.spelling import fold_case, normalize_spelling
 from bayesdsl.distributions.feature import Feature
-from bayesdsl.distributions.feature_mixins import Changes, Round
-from bayesdsl.distributions.statistics.counts import POOLED
+from bayesdsl.distributions.feature_mixins import OptionChanges, TuningRound
+from bayesdsl.distributions.statistics.counts import POOLED_ITEM
 from bayesdsl.distributions.term import Term
 from bayesdsl.errors import DataError, quoted
 
@@ -46,7 +46,7 @@ class Validated:
         """Return warnings about the training values of the feature `name`."""
         return ()
 
-    def telling_spellings(self, statistic: Any, class_of_label: Ints) -> Sequence[str]:
+    def find_predictive_spellings(self, statistic: Any, class_of_label: Ints) -> Sequence[str]:
         """Find spellings that predict the class but differ only in letter case, such as "a" and "A".
 
         They are returned only if ignoring case would leave the feature with a single level.
@@ -65,7 +65,7 @@ class Prunable(ABC):
         Return None if the items are not text from the table.
         """
 
-    def compacted(self, statistic: Any) -> Any:
+    def compact_statistic(self, statistic: Any) -> Any:
         """Return the smallest part of the statistic that gives the same estimate."""
         return statistic
 
@@ -74,7 +74,7 @@ class Resumable(ABC):
     """A feature whose way of reading new rows depends on the rows that it has counted."""
 
     @abstractmethod
-    def continuing(self, statistic: Any) -> Feature:
+    def resume_from(self, statistic: Any) -> Feature:
         """Return the feature with which to read new rows, so that they are read as the counted ones were."""
 
 
@@ -89,10 +89,10 @@ class Simulated(ABC):
         """
 
 
-class Reshapable:
+class Replaceable:
     """A distribution of one number, which `tune` or a finding may replace with another of this kind."""
 
-    def reshapable(self) -> bool:
+    def is_replaceable(self) -> bool:
         """Tell whether, with these options, `tune` may give the column another distribution."""
         return True
 
@@ -100,7 +100,7 @@ class Reshapable:
         """Tell whether `tune` may choose this distribution for such values."""
         return True
 
-    def poor_fit(self, values: Any, truth: Ints) -> PoorFit | None:
+    def find_poor_fit(self, values: Any, truth: Ints) -> PoorFit | None:
         """Suggest a better distribution if this one clearly does not fit the values, or else return None.
 
         `truth` has the class index of each row.
@@ -112,7 +112,7 @@ class MultiView(ABC):
     """A feature whose column can also be read in other ways, as text can by words or by characters."""
 
     @abstractmethod
-    def views(self, values: Any) -> Sequence[View]:
+    def views(self, values: Any) -> Sequence[ColumnView]:
         """Return the other ways to read the column, which `tune` may add beside this feature."""
 
 
@@ -130,15 +130,15 @@ class Pruning(NamedTuple):
 class PoorFit:
     """A finding that a distribution does not fit its values, with the name of a `better` one.
 
-    `gap` is the Kolmogorov-Smirnov distance between the values and the fitted distribution.
+    `ks_distance` is the Kolmogorov-Smirnov distance between the values and the fitted distribution.
     """
 
-    gap: float
+    ks_distance: float
     better: str
 
 
 @dataclass(frozen=True)
-class View:
+class ColumnView:
     """Another way to read a feature's column, such as a text by its characters instead of its words.
 
     `changes` are the options that select it, and `rounds` then tune the other options.
@@ -146,8 +146,8 @@ class View:
 
     name: str
     description: str
-    changes: Changes
-    rounds: Sequence[Round] = ()
+    changes: OptionChanges
+    rounds: Sequence[TuningRound] = ()
 
 
 @dataclass(frozen=True)
@@ -162,7 +162,7 @@ class Simulation:
     truth: Ints
 
 
-def rounded(totals: Floats) -> Floats:
+def round_counts(totals: Floats) -> Floats:
     """Round counts to 12 digits, so that the order in which weights were added cannot decide a comparison."""
     return pl.Series(totals).round_sig_figs(12).to_numpy()
 
@@ -172,14 +172,14 @@ def prune_levels(items: pl.Series, totals: Floats, min_count: int, case_sensitiv
 
     A `min_count` of 1 prunes nothing, not even a level of fractional weight. A missing value is no level.
     """
-    keys = fold(tidy(items), case_sensitive)
+    keys = fold_case(normalize_spelling(items), case_sensitive)
     if min_count == 1:
         return Pruning(keys, np.zeros(len(keys), bool))
     level, _ = factorize(keys)
-    level_totals = rounded(np.bincount(level, totals).astype(np.float64))
+    level_totals = round_counts(np.bincount(level, totals).astype(np.float64))
     is_rare = (level_totals[level] < min_count) & (keys != "").to_numpy()
     # The pooled item stands for levels that were pruned before, however large its count is.
-    return Pruning(keys, is_rare | (keys == POOLED).to_numpy())
+    return Pruning(keys, is_rare | (keys == POOLED_ITEM).to_numpy())
 
 
 def refuse_large_table(feature: Feature, rows: int, classes: int) -> None:

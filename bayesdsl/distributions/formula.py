@@ -14,7 +14,7 @@ from fractions import Fraction
 from typing import Any, Protocol
 
 # The relative rounding error of one float, times a margin for the few dozen operations in a term.
-ROUNDING = 64 * 2.0**-52
+ROUNDING_ERROR = 64 * 2.0**-52
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Likelihood:
         """
         if logarithm == -math.inf:
             return cls(Decimal(0))
-        return cls(exponent=Decimal(logarithm), slack=error / ROUNDING)
+        return cls(exponent=Decimal(logarithm), slack=error / ROUNDING_ERROR)
 
 
 class NumberReader(Protocol):
@@ -70,7 +70,7 @@ class Training:
         rows: The class index, the exact weight and the unparsed cell of each training row.
         classes: The number of classes.
         cells: A parser, whose `number(cell)` gives the number in a cell, or None if it is missing.
-        place: A function from a label to the index of its class, or to None if there is no such class.
+        find_class: A function from a label to the index of its class, or to None if there is no such class.
 
     Example:
         >>> import bayesdsl.extend as extend
@@ -86,7 +86,7 @@ class Training:
     rows: Sequence[tuple[int, Fraction, Any]]
     classes: int
     cells: NumberReader
-    place: Callable[[str], int | None] = lambda label: None
+    find_class: Callable[[str], int | None] = lambda label: None
 
     @property
     def smoothing(self) -> Fraction:
@@ -128,6 +128,6 @@ class Training:
 Formula = Callable[[Any], list[Likelihood]]
 
 
-def decimal(number: Fraction) -> Decimal:
+def fraction_to_decimal(number: Fraction) -> Decimal:
     """Convert a fraction to a Decimal, with the precision of the current context."""
     return Decimal(number.numerator) / number.denominator

@@ -1,7 +1,7 @@
 """The gaussian and lognormal distributions: a normal density for each class, of a number or its logarithm.
 
-Training keeps each class's weight, mean and sum of squared deviations. `Normal` is the fitted term of both
-distributions, and `_NormalScorer` scores all of a model's such terms together as matrix products.
+Training keeps each class's weight, mean and sum of squared deviations. `NormalTerm` is the fitted term of
+both distributions, and `_NormalScorer` scores all of a model's such terms together as matrix products.
 """
 
 from __future__ import annotations
@@ -15,20 +15,20 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.expressions import Applied
+from bayesdsl.columns.expressions import UnaryFunction
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
-from bayesdsl.distributions.feature_protocols import PoorFit, Reshapable
+from bayesdsl.distributions.feature_protocols import PoorFit, Replaceable
 from bayesdsl.distributions.options import Smoothing
 from bayesdsl.distributions.outputs import Canvas
-from bayesdsl.distributions.ranges import Range, margins
-from bayesdsl.distributions.scorers import BLOCK, Fusable, Scorer, Weighted
+from bayesdsl.distributions.ranges import Range, compute_margins
+from bayesdsl.distributions.scorers import SCORES_PER_BLOCK, Fusable, Scorer, ScorerEntry
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.moments import Moments
-from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE
-from bayesdsl.distributions.term_mixins import day, figure
+from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE
+from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
 
 # Expanding the square loses digits in proportion to (mean - centre)² / variance. This is the most allowed.
 _MAX_EXPANDED_DISTANCE = 1e3
@@ -46,7 +46,7 @@ _MAX_KS_DISTANCE = 0.12
 _MIN_KS_VALUES = 30
 
 
-class _NormalFeature(Feature, Reshapable):
+class _NormalFeature(Feature, Replaceable):
     """The options and the estimate that the gaussian and lognormal distributions share."""
 
     statistic = Moments
@@ -56,7 +56,7 @@ class _NormalFeature(Feature, Reshapable):
     smoothing: Smoothing = 1e-9
     """The share of the feature's overall variance that is added to each class's variance."""
 
-    def estimate(self, statistic: Moments, context: Context) -> Normal:
+    def estimate(self, statistic: Moments, context: Context) -> NormalTerm:
         """Estimate each class's mean and variance by maximum likelihood, and smooth the variance.
 
             variance = the class's variance + smoothing × the variance over all classes
@@ -71,10 +71,10 @@ class _NormalFeature(Feature, Reshapable):
         variance = np.maximum(
             variance + self.smoothing * overall_variance, _VARIANCE_FLOOR * overall_variance
         )
-        return Normal(
+        return NormalTerm(
             statistic.observed(),
             np.where(present, statistic.mean, overall_mean),
-            variance if overall_variance >= LEAST_VARIANCE else np.zeros_like(variance),
+            variance if overall_variance >= MIN_VARIANCE else np.zeros_like(variance),
         )
 
 
@@ -94,11 +94,11 @@ class Gaussian(_NormalFeature):
 
         A gaussian's evidence grows without bound, so with a long tail one new row can undo any gain.
         """
-        x = values.present()
+        x = values.drop_missing()
         return not len(x) or bool(np.abs(x - x.mean()).max() <= _LONG_TAIL * x.std())
 
-    def poor_fit(self, values: Measured, truth: Ints) -> PoorFit | None:
-        x, truth = values.present(), truth[~values.missing()]
+    def find_poor_fit(self, values: Measured, truth: Ints) -> PoorFit | None:
+        x, truth = values.drop_missing(), truth[~values.missing()]
         if (gap := _measure_ks_distance(x, truth)) <= _find_ks_threshold(x):
             return None
         if x.min() > 0 and _measure_ks_distance(np.log(x), truth) < _find_ks_threshold(x) / 2:
@@ -117,20 +117,20 @@ class Lognormal(_NormalFeature):
     def summarise(self, values: Measured, rows: Rows) -> Moments:
         return Moments.of(Measured(np.log(values.numbers), values.written_as), rows)
 
-    def estimate(self, statistic: Moments, context: Context) -> Normal:
+    def estimate(self, statistic: Moments, context: Context) -> NormalTerm:
         normal, span = super().estimate(statistic, context), statistic.span()
         if span is not None:
             span = (math.exp(span[0]), math.exp(span[1]))
         return replace(normal, training=replace(normal.training, span=span), logarithmic=True)
 
-    def poor_fit(self, values: Measured, truth: Ints) -> PoorFit | None:
-        x = values.present()
+    def find_poor_fit(self, values: Measured, truth: Ints) -> PoorFit | None:
+        x = values.drop_missing()
         gap = _measure_ks_distance(np.log(x), truth[~values.missing()])
         return PoorFit(gap, "binned") if gap > _find_ks_threshold(x) else None
 
 
 @dataclass(frozen=True)
-class Normal(BuiltInDensity, Fusable):
+class NormalTerm(BuiltInDensity, Fusable):
     """A normal density for each class, over the number or, if `logarithmic`, its natural logarithm.
 
     `mean` and `variance` have an entry for each class. Variances of 0 mark a constant feature, which gives no
@@ -149,7 +149,7 @@ class Normal(BuiltInDensity, Fusable):
     def clip_range(self) -> tuple[float, float]:
         """The range to which a number is clipped, so that its squared distance from a mean stays finite."""
         narrowest = self.variance.argmin()
-        distance = FARTHEST * math.sqrt(self.variance[narrowest])
+        distance = MAX_Z_SCORE * math.sqrt(self.variance[narrowest])
         return self.mean[narrowest] - distance, self.mean[narrowest] + distance
 
     def encode(self, values: Measured) -> Floats:
@@ -176,16 +176,16 @@ class Normal(BuiltInDensity, Fusable):
         # Each class has its own vertex. This is -2 × the log-density of `against` at each of them.
         log_normaliser = math.log(2 * math.pi / precision[against])
         deviance = (inner - self.mean[against]) ** 2 * precision[against] + log_normaliser
-        ends = (margins(self.log_density(x), against) for x in (low, high))
-        return Range.of(*ends, self.log_density(inner) + deviance / 2)
+        ends = (compute_margins(self.log_density(x), against) for x in (low, high))
+        return Range.enclosing(*ends, self.log_density(inner) + deviance / 2)
 
     def slopes(self, boxes: Range, column: int, against: int) -> Range:
         ends = np.log(boxes) if self.logarithmic else boxes
-        slopes = Range.of(*(margins((self.mean - x) / self.variance, against) for x in ends))
+        slopes = Range.enclosing(*(compute_margins((self.mean - x) / self.variance, against) for x in ends))
         return slopes.times(Range(1 / boxes.high, 1 / boxes.low)) if self.logarithmic else slopes
 
     @classmethod
-    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+    def build_scorer(cls, members: Sequence[ScorerEntry], classes: int) -> Scorer:
         return _NormalScorer([member for member in members if member.term.informative], classes)
 
     def parameters(self) -> Mapping[str, Any]:
@@ -196,8 +196,8 @@ class Normal(BuiltInDensity, Fusable):
         if self.logarithmic:
             return f"median {math.exp(mean):.4g}, spread ×{math.exp(min(spread, 700)):.3g}"
         if self.training.dates:
-            return f"{day(mean)} ± {spread / 86400:,.1f} days"
-        return f"{figure(mean)} ± {figure(spread)}"
+            return f"{format_epoch_date(mean)} ± {spread / 86400:,.1f} days"
+        return f"{format_figure(mean)} ± {format_figure(spread)}"
 
     def quantiles(self, shares: Floats) -> Floats:
         from scipy.special import ndtri
@@ -211,7 +211,7 @@ class Normal(BuiltInDensity, Fusable):
             super().draw(canvas, values)
 
     def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
-        number = tree.Clip(Applied("ln", x) if self.logarithmic else x, *self.clip_range)
+        number = tree.Clip(UnaryFunction("ln", x) if self.logarithmic else x, *self.clip_range)
         peak = np.array([-0.5 * math.log(2 * math.pi * variance) for variance in self.variance.tolist()])
         return tree.Parabola(number, peak, self.mean, 1 / np.sqrt(2 * self.variance))
 
@@ -227,20 +227,20 @@ class _NormalScorer(Scorer):
     term whose classes lie so far apart that the expansion would lose digits is scored by its own formula.
     """
 
-    most_rows = 1 << 14
+    max_rows = 1 << 14
 
-    def __init__(self, members: Sequence[Weighted], classes: int) -> None:
+    def __init__(self, members: Sequence[ScorerEntry], classes: int) -> None:
         mean = np.array([member.term.mean for member in members]).reshape(-1, classes)
         variance = np.array([member.term.variance for member in members]).reshape(-1, classes)
         # Centring on the narrowest class serves the class that has the most digits to lose.
         centre = np.take_along_axis(mean, variance.argmin(axis=1)[:, None], axis=1)
         expandable = ((mean - centre) ** 2 / variance).max(axis=1) <= _MAX_EXPANDED_DISTANCE
         self._direct = [members[index] for index in np.flatnonzero(~expandable).tolist()]
-        self._positions = [members[index].at for index in np.flatnonzero(expandable).tolist()]
+        self._positions = [members[index].index for index in np.flatnonzero(expandable).tolist()]
 
         weight = np.array([member.weight for member in members])[expandable, None]
         mean, variance, self._centre = mean[expandable], variance[expandable], centre[expandable]
-        self._clip_distance = FARTHEST * np.sqrt(variance.min(axis=1, keepdims=True))
+        self._clip_distance = MAX_Z_SCORE * np.sqrt(variance.min(axis=1, keepdims=True))
         p = -0.5 * weight * np.log(2 * math.pi * variance)
         q = -0.5 * weight / variance
         m = mean - self._centre
@@ -257,7 +257,7 @@ class _NormalScorer(Scorer):
             if not complete:
                 total = self._score_expanded(columns, block, complete=False)
             for member in self._direct:
-                logs = member.term.log_likelihoods(encoded[member.at][block])
+                logs = member.term.log_likelihoods(encoded[member.index][block])
                 total += logs if member.weight == 1 else member.weight * logs
             yield total
 
@@ -268,7 +268,7 @@ class _NormalScorer(Scorer):
         missing or needs clipping, which is faster.
         """
         rows, total = block.stop - block.start, None
-        step = max(_MIN_FEATURES_PER_PRODUCT, BLOCK // (2 * rows))
+        step = max(_MIN_FEATURES_PER_PRODUCT, SCORES_PER_BLOCK // (2 * rows))
         for start in range(0, len(columns), step):
             chunk, features = slice(start, start + step), min(step, len(columns) - start)
             powers = np.empty((2 * features + (1 if complete else features), rows))

@@ -1,9 +1,9 @@
 """The kernel-density distribution, for numbers of any shape: a normal kernel around each training value.
 
-Training keeps `Points`, which are the values themselves until they are too many, and then the moments of
-narrow cells of values. Each class's density is a mixture of one kernel for each of its points and one broad
-kernel that all classes share. The broad one keeps a value far from all training data from being overwhelming
-evidence.
+Training keeps `PointMoments`, which are the values themselves until they are too many, and then the moments
+of narrow cells of values. Each class's density is a mixture of one kernel for each of its points and one
+broad kernel that all classes share. The broad one keeps a value far from all training data from being
+overwhelming evidence.
 """
 
 from __future__ import annotations
@@ -25,11 +25,17 @@ from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.options import Smoothing
-from bayesdsl.distributions.statistics.base import Rows, Shelf, Statistic, checked_codes, require_sound
-from bayesdsl.distributions.statistics.histogram import bounded, cells_of, coarser
+from bayesdsl.distributions.statistics.base import (
+    Rows,
+    Shelf,
+    Statistic,
+    check_stored_codes,
+    require_consistent,
+)
+from bayesdsl.distributions.statistics.histogram import coarsen_to_limit, drop_low_bits, floats_to_cells
 from bayesdsl.distributions.statistics.moments import Moments
-from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE
-from bayesdsl.distributions.term_mixins import day, figure
+from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE
+from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
 
 # Values are kept exactly until more than this many are distinct.
 _MAX_CELLS = 16_384
@@ -44,7 +50,7 @@ _ROWS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
-class Points(Statistic):
+class PointMoments(Statistic):
     """The sufficient statistic of a kernel density: the training values, in a bounded number of cells.
 
     A point is a pair of cell and label that occurs. Cells are numbered as in `statistics.histogram`.
@@ -66,17 +72,17 @@ class Points(Statistic):
     dropped_bits: int
 
     @classmethod
-    def of(cls, values: Measured, rows: Rows) -> Points:
-        present, x = ~values.missing(), values.present()
+    def of(cls, values: Measured, rows: Rows) -> PointMoments:
+        present, x = ~values.missing(), values.drop_missing()
         weight = np.ones(len(x)) if rows.weight is None else rows.weight[present]
         single_values = Moments(weight, x, np.zeros(len(x)), x, x)
-        unmerged = cls(Moments.of(values, rows), cells_of(x), rows.label[present], single_values, 0)
+        unmerged = cls(Moments.of(values, rows), floats_to_cells(x), rows.label[present], single_values, 0)
         return unmerged._merge_cells()
 
     @classmethod
-    def total(cls, parts: Sequence[tuple[Points, Ints]], groups: int) -> Points:
+    def total(cls, parts: Sequence[tuple[PointMoments, Ints]], groups: int) -> PointMoments:
         bits = max(part.dropped_bits for part, _ in parts)
-        cell = np.concatenate([coarser(part.cell, bits - part.dropped_bits) for part, _ in parts])
+        cell = np.concatenate([drop_low_bits(part.cell, bits - part.dropped_bits) for part, _ in parts])
         label = np.concatenate([codes[part.label] for part, codes in parts])
         kept = label >= 0
         places = np.split(np.where(kept, np.cumsum(kept) - 1, -1), np.cumsum([len(p.cell) for p, _ in parts]))
@@ -87,13 +93,13 @@ class Points(Statistic):
         labels = Moments.total([(part.labels, codes) for part, codes in parts], groups)
         return cls(labels, cell[kept], label[kept], pairs, bits)._merge_cells()
 
-    def _merge_cells(self) -> Points:
+    def _merge_cells(self) -> PointMoments:
         """Return the same values with each point once, in order, and with cells widened if too many."""
-        cells, groups = bounded(self.cell, _MAX_CELLS), max(1, self.labels.size)
+        cells, groups = coarsen_to_limit(self.cell, _MAX_CELLS), max(1, self.labels.size)
         distinct, pair = np.unique(cells.code * groups + self.label, return_inverse=True)
         code, label = np.divmod(distinct, groups)
         pairs = Moments.total([(self.pairs, pair)], len(distinct))
-        return Points(self.labels, cells.distinct[code], label, pairs, self.dropped_bits + cells.bits)
+        return PointMoments(self.labels, cells.distinct[code], label, pairs, self.dropped_bits + cells.bits)
 
     def select_label(self, label: int) -> Moments:
         """Return a label's points in ascending order. A label without values takes those of all labels."""
@@ -118,13 +124,13 @@ class Points(Statistic):
         return {"labels": self.labels.stored(shelf), "cells": cells, "dropped_bits": self.dropped_bits}
 
     @classmethod
-    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Points:
+    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> PointMoments:
         cells = shelf.get(stored["cells"])
-        require_sound(stored["dropped_bits"] in range(64))
+        require_consistent(stored["dropped_bits"] in range(64))
         return cls(
             Moments.restored(stored["labels"], labels, shelf),
             cells["cell"].to_numpy().astype(np.intp, casting="safe"),
-            checked_codes(cells["label"], labels),
+            check_stored_codes(cells["label"], labels),
             Moments.restored(cells.to_dict(), len(cells), shelf),
             stored["dropped_bits"],
         )
@@ -133,7 +139,7 @@ class Points(Statistic):
 class KernelDensity(Feature):
     """A number or a date of any shape: the mean of a bell curve around each of the class's values."""
 
-    statistic = Points
+    statistic = PointMoments
     examples: ClassVar[Mapping[str, Sequence[Any]]] = {"bandwidth": [0.5, 30]}
     tunable: ClassVar[Mapping[str, Sequence[Any]]] = {"smoothing": [0.2, 5.0, 25.0]}
 
@@ -143,10 +149,10 @@ class KernelDensity(Feature):
     bandwidth: Annotated[float, Field(ge=1 / limits.NUMBER, le=limits.NUMBER)] | None = None
     """The standard deviation of each bell. The default is Silverman's rule within each class."""
 
-    def summarise(self, values: Measured, rows: Rows) -> Points:
-        return Points.of(values, rows)
+    def summarise(self, values: Measured, rows: Rows) -> PointMoments:
+        return PointMoments.of(values, rows)
 
-    def estimate(self, statistic: Points, context: Context) -> KernelDensityTerm:
+    def estimate(self, statistic: PointMoments, context: Context) -> KernelDensityTerm:
         """Place a kernel on each point. With h the class's bandwidth and xᵢ its values, the density is
 
             (1 - ε) × the mean of N(x; xᵢ, h²) + ε × N(x; overall mean, overall variance + H²)
@@ -157,7 +163,7 @@ class KernelDensity(Feature):
         overall, total_weight = statistic.labels, statistic.labels.weight.sum()
         mean, variance = overall.pooled()
         no_kernels = Kernels(*np.empty((3, 0)))
-        if variance < LEAST_VARIANCE:
+        if variance < MIN_VARIANCE:
             return KernelDensityTerm(overall.observed(), np.zeros(context.classes), [], no_kernels)
         points = [statistic.select_label(label) for label in range(context.classes)]
         bandwidth = np.array(
@@ -211,7 +217,7 @@ class KernelDensityTerm(BuiltInDensity):
     @cached_property
     def clip_range(self) -> tuple[float, float]:
         """The range to which a number is clipped, so that its squared distance from a kernel stays finite."""
-        centre, distance = self.by_class[0].centre[0], FARTHEST * self.bandwidth.min()
+        centre, distance = self.by_class[0].centre[0], MAX_Z_SCORE * self.bandwidth.min()
         return centre - distance, centre + distance
 
     def log_density(self, x: Floats) -> Floats:
@@ -253,7 +259,9 @@ class KernelDensityTerm(BuiltInDensity):
     def describe(self, at: int) -> str:
         if not self.informative:
             return "no evidence"
-        low, middle, high = (day(x) if self.training.dates else figure(x) for x in self._quartiles[at])
+        low, middle, high = (
+            format_epoch_date(x) if self.training.dates else format_figure(x) for x in self._quartiles[at]
+        )
         return f"median {middle}, half in {low} to {high}"
 
     def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:

@@ -14,17 +14,26 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import Conventions
-from bayesdsl.columns.levels import Levels, Spelled
-from bayesdsl.columns.spelling import any_repeated, as_text, bare, fold, keys_of, local_clock, strings, tidy
+from bayesdsl.columns.base import CellConventions
+from bayesdsl.columns.levels import LevelReading, LevelValues
+from bayesdsl.columns.spelling import (
+    as_text,
+    fold_case,
+    has_duplicate_keys,
+    normalize_spelling,
+    simplify_label,
+    to_local_clock,
+    to_spelling_keys,
+    to_string_series,
+)
 from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.synonyms import Synonyms
 from bayesdsl.errors import counted, listed, quoted
 
 # Likely typing mistakes are looked for only if there are at most this many labels or levels.
-MOST_COMPARED = 500
+MAX_COMPARED_LEVELS = 500
 # The advice in a message about spellings that differ only in letter case.
-KEEP_APART = "set 'case_sensitive: true' to keep them apart"
+CASE_SENSITIVE_ADVICE = "set 'case_sensitive: true' to keep them apart"
 # The significance level of the test of whether the class depends on a level's spelling.
 _SIGNIFICANCE = 0.01
 
@@ -51,7 +60,7 @@ class KnownLevels:
 
 
 @dataclass(frozen=True)
-class DeclaredLevels(Levels):
+class DeclaredLevels(LevelReading):
     """Reads a column whose levels the spec lists, and respells a synonym of a level as that level.
 
     This must happen during reading, since what a cell means depends on its type and counts keep only text.
@@ -59,32 +68,32 @@ class DeclaredLevels(Levels):
 
     declared: tuple[str, ...] = ()
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Spelled:
+    def read(self, column: pl.Series, conventions: CellConventions) -> LevelValues:
         values = super().read(column, conventions)
-        keys = keys_of(self.declared, conventions.case_sensitive)
+        keys = to_spelling_keys(self.declared, conventions.case_sensitive)
         if not (synonyms := _find_synonyms(keys)):
             return values
         if not synonyms.zoned:
-            values = Spelled(local_clock(values.cells))
-        codes, distinct = values.factorized()
+            values = LevelValues(to_local_clock(values.cells))
+        codes, distinct = values.to_codes()
         spelled, numeric = as_text(distinct), distinct.dtype.is_numeric()
-        cell_keys = fold(tidy(spelled), conventions.case_sensitive)
+        cell_keys = fold_case(normalize_spelling(spelled), conventions.case_sensitive)
         unmatched = (~cell_keys.is_in(keys)).arg_true()
         respelled = {
             index: self.declared[row]
             for index, key in zip(unmatched, cell_keys.gather(unmatched), strict=True)
-            if (row := synonyms.row(key, numeric=numeric)) is not None
+            if (row := synonyms.find_synonym_row(key, numeric=numeric)) is not None
         }
         if not respelled:
-            return Spelled(distinct, codes)
-        return Spelled(
-            strings(respelled.get(index, cell) for index, cell in enumerate(spelled)).gather(codes)
+            return LevelValues(distinct, codes)
+        return LevelValues(
+            to_string_series(respelled.get(index, cell) for index, cell in enumerate(spelled)).gather(codes)
         )
 
 
 @lru_cache(maxsize=256)
 def _find_synonyms(keys: tuple[str, ...]) -> Synonyms:
-    return Synonyms.of(strings(keys))
+    return Synonyms.of(to_string_series(keys))
 
 
 def warn_about_levels(
@@ -95,15 +104,18 @@ def warn_about_levels(
     A level is a likely mistake if it differs only in spacing or punctuation from one that is at least three
     times as common. `declared` is None if the spec does not list the levels.
     """
-    spelled = tidy(counts.items)
-    keys = fold(spelled, case_sensitive)
-    weight = counts.by_item(counts.count)
+    spelled = normalize_spelling(counts.items)
+    keys = fold_case(spelled, case_sensitive)
+    weight = counts.sum_by_item(counts.count)
     yield from _describe_joined_spellings(name, spelled, keys, weight)
-    if not declared and len(keys) <= MOST_COMPARED:
+    if not declared and len(keys) <= MAX_COMPARED_LEVELS:
         commonest_by_bare_text: dict[str, int] = {}
         texts = keys.to_list()
         for index in np.argsort(-weight, kind="stable").tolist():
-            commonest, text = commonest_by_bare_text.setdefault(bare(texts[index]), index), texts[index]
+            commonest, text = (
+                commonest_by_bare_text.setdefault(simplify_label(texts[index]), index),
+                texts[index],
+            )
             differs = texts[commonest].lower() != text.lower()
             if differs and any(map(str.isalpha, text)) and weight[commonest] >= 3 * weight[index]:
                 yield (
@@ -112,7 +124,7 @@ def warn_about_levels(
                 )
                 break
     if declared:
-        undeclared = ~keys.is_in(["", *keys_of(declared, case_sensitive)])
+        undeclared = ~keys.is_in(["", *to_spelling_keys(declared, case_sensitive)])
         if undeclared.any():
             rows = int(np.ceil(weight[undeclared.to_numpy()].sum()))
             yield (
@@ -123,9 +135,9 @@ def warn_about_levels(
 
 def warn_of_joined_spellings(name: str, counts: Counts, case_sensitive: bool) -> Iterator[str]:
     """Yield a warning if spellings that differ in letter case were counted as one level."""
-    spelled = tidy(counts.items)
+    spelled = normalize_spelling(counts.items)
     return _describe_joined_spellings(
-        name, spelled, fold(spelled, case_sensitive), counts.by_item(counts.count)
+        name, spelled, fold_case(spelled, case_sensitive), counts.sum_by_item(counts.count)
     )
 
 
@@ -136,14 +148,15 @@ def _describe_joined_spellings(
 
     Only levels with several spellings are considered. The arguments have an entry for each counted item.
     """
-    if any_repeated(keys):
+    if has_duplicate_keys(keys):
         frame = pl.DataFrame({"key": keys, "spelling": spelled, "weight": weight})
         frame = frame.group_by("key", "spelling").sum().sort("weight", "spelling", descending=[True, False])
         groups = frame.group_by("key", maintain_order=True).agg("spelling")["spelling"]
         if len(groups := groups.filter(groups.list.len() > 1)):
             others = f" (and those of {counted(len(groups) - 1, 'more level')})" if len(groups) > 1 else ""
             yield (
-                f"in {quoted(name)}, joined the spellings {listed(groups[0].to_list())}{others}; {KEEP_APART}"
+                f"in {quoted(name)}, joined the spellings {listed(groups[0].to_list())}{others}; "
+                f"{CASE_SENSITIVE_ADVICE}"
             )
 
 
@@ -153,11 +166,11 @@ def find_predictive_spellings(counts: Counts, class_of_label: Ints) -> list[str]
     Ignoring case would then discard all of the feature's evidence. Otherwise, return an empty list.
     `class_of_label` has the class number of each label in `counts`.
     """
-    if len(counts.items) > MOST_COMPARED:
+    if len(counts.items) > MAX_COMPARED_LEVELS:
         return []
-    spelled = tidy(counts.items).to_list()
+    spelled = normalize_spelling(counts.items).to_list()
     spellings = sorted(set(spelled) - {""})
-    if len(spellings) < 2 or len(set(keys_of(spellings, False))) > 1:
+    if len(spellings) < 2 or len(set(to_spelling_keys(spellings, False))) > 1:
         return []
     # Missing values go to an extra last row, which is then dropped along with empty rows and columns.
     row = np.array([spellings.index(spelling) if spelling else -1 for spelling in spelled])

@@ -13,16 +13,22 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.columns.base import Input, Values
-from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.base import ColumnInput, Values
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.encoders import Encoder
 from bayesdsl.distributions.outputs import Canvas
-from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
-from bayesdsl.distributions.sparse import Table, blocks_of, class_totals, entries_of
+from bayesdsl.distributions.scorers import Fusable, Scorer, ScorerEntry
+from bayesdsl.distributions.sparse import ClassTable, find_nonzero_entries, iter_dense_blocks, sum_by_class
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Typical
-from bayesdsl.distributions.term_protocols import Items, Tabled, Tabular, by_class_and_item, class_blocks
+from bayesdsl.distributions.term_protocols import (
+    CaseTable,
+    ItemCounts,
+    Tabular,
+    build_item_parameters,
+    split_classes_into_blocks,
+)
 
 # Small tables are added up in advance, while the result has at most this many cells.
 _MAX_COMBINED_CELLS = 1 << 15
@@ -32,7 +38,7 @@ MISSING, UNSEEN = "(missing)", "(unseen)"
 
 
 @dataclass(frozen=True)
-class Lookup(Tabular, Fusable):
+class LookupTerm(Tabular, Fusable):
     """A table of ln P(level | class), with a row for each level and a column for each class.
 
     Attributes:
@@ -45,8 +51,8 @@ class Lookup(Tabular, Fusable):
     """
 
     levels: pl.Series
-    counts: Table
-    table: Table
+    counts: ClassTable
+    table: ClassTable
     encoder: Encoder
     missing_is_level: bool
 
@@ -57,13 +63,13 @@ class Lookup(Tabular, Fusable):
     @property
     def scored_levels(self) -> pl.Series:
         """The levels whose probabilities sum to 1. If missing values are a level, it is last and null."""
-        return pl.concat([self.levels, strings([None])]) if self.missing_is_level else self.levels
+        return pl.concat([self.levels, to_string_series([None])]) if self.missing_is_level else self.levels
 
     def bin_counts(self) -> Floats | None:
         """Count the training values of all classes in each bin. Return None if the levels are not bins."""
-        if not self.encoder.ranges:
+        if not self.encoder.levels_are_ranges:
             return None
-        entries = entries_of(self.counts, len(self.levels))
+        entries = find_nonzero_entries(self.counts, len(self.levels))
         return np.bincount(entries.row, entries.value, len(self.levels)).astype(np.float64)
 
     def encode(self, values: Values) -> Ints:
@@ -73,10 +79,10 @@ class Lookup(Tabular, Fusable):
         return self.table.take(encoded, axis=0)
 
     @classmethod
-    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+    def build_scorer(cls, members: Sequence[ScorerEntry], classes: int) -> Scorer:
         return _LookupScorer(members)
 
-    def absent(self, values: Values, encoded: Ints) -> Bools:
+    def missing_from_encoded(self, values: Values, encoded: Ints) -> Bools:
         return np.asarray(encoded == len(self.levels))
 
     def evidence(self, encoded: Ints) -> Floats:
@@ -85,7 +91,7 @@ class Lookup(Tabular, Fusable):
     def edges(self, column: int) -> Sequence[float]:
         return self.encoder.cut_points()
 
-    def slots(self, column: int, values: Values) -> Ints:
+    def encode_column(self, column: int, values: Values) -> Ints:
         return self.encode(values)
 
     def unseen(self, values: Values, encoded: Ints) -> Bools | None:
@@ -95,7 +101,7 @@ class Lookup(Tabular, Fusable):
         return next(self._list_parameters([np.arange(self.table.shape[1])]))
 
     def parameter_blocks(self) -> Iterator[Mapping[str, Any]]:
-        return self._list_parameters(class_blocks(self.table))
+        return self._list_parameters(split_classes_into_blocks(self.table))
 
     def _list_parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
         """Yield the columns of `parameters` for each block of class numbers."""
@@ -104,41 +110,43 @@ class Lookup(Tabular, Fusable):
             np.arange(len(levels)) if self.encoder.ordered else levels.arg_sort(nulls_last=True).to_numpy()
         )
         for classes in blocks:
-            yield by_class_and_item("level", levels, order.astype(np.intp), self.counts, self.table, classes)
+            yield build_item_parameters(
+                "level", levels, order.astype(np.intp), self.counts, self.table, classes
+            )
 
     def observed(self) -> Sequence[Observed]:
-        return (self.encoder.observed(class_totals(self.counts, len(self.levels))),)
+        return (self.encoder.observed(sum_by_class(self.counts, len(self.levels))),)
 
     def size(self) -> str:
         return self.encoder.describe_size(len(self.levels))
 
-    def items(self) -> Items:
+    def items(self) -> ItemCounts:
         levels = self.scored_levels
-        return Items.plain(levels, entries_of(self.counts, len(levels)), self.table)
+        return ItemCounts.without_parents(levels, find_nonzero_entries(self.counts, len(levels)), self.table)
 
-    def cases(self) -> int:
+    def count_cases(self) -> int:
         return len(self.levels) + 1 + self.encoder.allows_unseen
 
     def rows_in_display_order(self) -> Ints:
         """Return the table's reachable rows: the levels, sorted by name if unordered, and then the rest."""
-        rows = np.arange(self.cases())
+        rows = np.arange(self.count_cases())
         if not self.encoder.ordered:
             rows[: len(self.levels)] = self.levels.arg_sort().to_numpy()
         return rows
 
-    def tabulate(self) -> Tabled:
+    def tabulate(self) -> CaseTable:
         rows = self.rows_in_display_order()
-        names = pl.concat([self.levels, strings([MISSING, UNSEEN])]).gather(rows)
+        names = pl.concat([self.levels, to_string_series([MISSING, UNSEEN])]).gather(rows)
         logs, evidence = self.table.take(rows, axis=0), self.evidence(rows)
-        count, entries = np.zeros(logs.shape), entries_of(self.counts, len(self.counts))
+        count, entries = np.zeros(logs.shape), find_nonzero_entries(self.counts, len(self.counts))
         count[entries.row, entries.label] = entries.value
-        return Tabled(names, count[rows], np.exp(logs) * evidence[:, None], logs, evidence)
+        return CaseTable(names, count[rows], np.exp(logs) * evidence[:, None], logs, evidence)
 
     def typical(self, share: Floats, draws: int) -> Typical:
         """Return every scored level with its probability over all classes, so that nothing is sampled."""
         rows = np.arange(len(self.scored_levels))
-        class_weight, chance = share * class_totals(self.counts, len(rows)), np.empty(len(rows))
-        for block, logs in blocks_of(self.table, rows):
+        class_weight, chance = share * sum_by_class(self.counts, len(rows)), np.empty(len(rows))
+        for block, logs in iter_dense_blocks(self.table, rows):
             chance[block] = np.exp(logs) @ class_weight
         return Typical(rows, chance)
 
@@ -147,7 +155,7 @@ class Lookup(Tabular, Fusable):
         if not len(self.levels):
             return ()
         least, least_rows = np.full(self.table.shape[1], np.inf), np.zeros(self.table.shape[1], np.intp)
-        for block, logs in blocks_of(self.table, np.arange(len(self.levels))):
+        for block, logs in iter_dense_blocks(self.table, np.arange(len(self.levels))):
             with np.errstate(invalid="ignore"):
                 logs -= logs.max(axis=1, keepdims=True)
             block_least = np.fmin.reduce(logs, axis=0)
@@ -165,35 +173,35 @@ class Lookup(Tabular, Fusable):
         rows, bar_of_row = self.encode(values), np.full(len(self.table), len(shown) + 1)
         bar_of_row[: len(levels)] = len(shown)
         bar_of_row[shown] = np.arange(len(shown))
-        names = pl.concat([levels.gather(shown), strings([""])])
+        names = pl.concat([levels.gather(shown), to_string_series([""])])
         canvas.bars(names, np.arange(len(shown)), bar_of_row[rows], self.table.take(shown, axis=0))
 
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         index = self.index_expression(inputs[0])
         scores = tree.TableLookup([index], [len(self.table)], self.table)
         return tree.TermExpression(scores, tree.IndexBelow(index, len(self.scored_levels)))
 
-    def index_expression(self, source: Input) -> tree.Index:
+    def index_expression(self, source: ColumnInput) -> tree.Index:
         """Describe how a cell of the column finds its row in the table."""
         return self.encoder.index_expression(source, self._sum_counts_by_level(len(self.levels)))
 
     def _sum_counts_by_level(self, rows: int) -> Floats:
         """Return the count over all classes of each of the first `rows` rows."""
-        entries = entries_of(self.counts, rows)
+        entries = find_nonzero_entries(self.counts, rows)
         return np.bincount(entries.row, entries.value, rows).astype(np.float64)
 
 
 class _LookupScorer(Scorer):
     """Scores all of a model's lookup tables. Small ones are summed in advance, and then read as one."""
 
-    def __init__(self, members: Sequence[Weighted]) -> None:
+    def __init__(self, members: Sequence[ScorerEntry]) -> None:
         self._groups: list[_CombinedTable] = []
         for member in sorted(members, key=lambda member: len(member.term.table)):
             table = member.term.table if member.weight == 1 else member.term.table * member.weight
             if self._groups and self._groups[-1].table.size * len(table) <= _MAX_COMBINED_CELLS:
-                self._groups[-1] = self._groups[-1].combine(member.at, table)
+                self._groups[-1] = self._groups[-1].combine(member.index, table)
             else:
-                self._groups.append(_CombinedTable((member.at,), (len(table),), table))
+                self._groups.append(_CombinedTable((member.index,), (len(table),), table))
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
         first, *others = self._groups
@@ -218,9 +226,9 @@ class _CombinedTable:
 
     positions: tuple[int, ...]
     heights: tuple[int, ...]
-    table: Table
+    table: ClassTable
 
-    def combine(self, position: int, table: Table) -> _CombinedTable:
+    def combine(self, position: int, table: ClassTable) -> _CombinedTable:
         """Return this table with one more feature's table added to it."""
         current, added = (part.take(np.arange(len(part)), axis=0) for part in (self.table, table))
         sums = (current[:, None] + added).reshape(-1, table.shape[1])

@@ -17,13 +17,20 @@ import polars as pl
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Bools, Floats, Ints, Lexicon, factorize
-from bayesdsl.columns.base import Input, Reading, Values
-from bayesdsl.columns.levels import Spelled
-from bayesdsl.columns.lists import Listed, Lists
+from bayesdsl._utils.arrays import Bools, Floats, Ints, StringIndex, factorize
+from bayesdsl.columns.base import ColumnInput, Reading, Values
+from bayesdsl.columns.levels import LevelValues
+from bayesdsl.columns.lists import ListReading, ListValues
 from bayesdsl.columns.numbers import Measured, Numbers
-from bayesdsl.columns.spelling import as_text, blank, commonest_spellings, fold, strings, tidy
-from bayesdsl.columns.text import Bag
+from bayesdsl.columns.spelling import (
+    as_text,
+    choose_commonest_spellings,
+    find_blank_cells,
+    fold_case,
+    normalize_spelling,
+    to_string_series,
+)
+from bayesdsl.columns.text import TokenBag
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.encoders import CategoryEncoder
 from bayesdsl.distributions.feature import Conflict, Context, Feature
@@ -38,14 +45,14 @@ from bayesdsl.distributions.feature_protocols import (
 )
 from bayesdsl.distributions.levels import KnownLevels, find_predictive_spellings, warn_of_joined_spellings
 from bayesdsl.distributions.options import MinCount, Word
-from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.ranges import Range, compute_margins
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.term_protocols import Bounded
 from bayesdsl.distributions.tokens import (
     MIN_SIMULATION_SMOOTHING,
+    BagTerm,
     DocumentMatrix,
-    Occurrences,
     estimate_log_probabilities,
     simulate_documents,
 )
@@ -81,12 +88,12 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
     """An element of a list that training counted fewer times than this is unseen. 1 prunes nothing."""
 
     def reading(self) -> Reading:
-        return Numbers("amount", self.distribution) if self.columns else Lists(self.separator)
+        return Numbers("amount", self.distribution) if self.columns else ListReading(self.separator)
 
     def column_names(self) -> Sequence[str]:
         return self.columns or (self.column,)
 
-    def matrix_of(self, values: Values) -> csr_array[np.float64]:
+    def build_matrix(self, values: Values) -> csr_array[np.float64]:
         """Return the counts in `columns` as a sparse matrix of rows by columns. A missing count is 0."""
         from scipy.sparse import csc_array
 
@@ -100,16 +107,16 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
 
     def summarise(self, values: Values, rows: Rows) -> Counts:
         if self.columns:
-            entries = self.matrix_of(values).tocoo()
+            entries = self.build_matrix(values).tocoo()
             row, item = (place.astype(np.intp) for place in entries.coords)
-            items, amount = strings(self.columns), entries.data
+            items, amount = to_string_series(self.columns), entries.data
         else:
-            lists = cast("Listed", values)
+            lists = cast("ListValues", values)
             row, item, items, amount = lists.rows, lists.codes, as_text(lists.distinct), None
         if rows.weight is not None:
             amount = rows.weight[row] if amount is None else amount * rows.weight[row]
-        counts = Counts.added(items, item, rows.label[row], rows.groups, amount)
-        return counts if self.columns else counts.with_gaps(values.missing(), rows)
+        counts = Counts.from_entries(items, item, rows.label[row], rows.groups, amount)
+        return counts if self.columns else counts.with_present_weight(values.missing(), rows)
 
     def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning | None:
         return None if self.columns else prune_levels(items, totals, self.min_count, case_sensitive)
@@ -118,14 +125,16 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         """Return the counts without the elements that are rarer than `min_count`."""
         if self.min_count == 1:
             return statistic
-        totals = statistic.by_item(statistic.count)
-        return statistic.only(~prune_levels(statistic.items, totals, self.min_count, case_sensitive).pruned)
+        totals = statistic.sum_by_item(statistic.count)
+        return statistic.select_items(
+            ~prune_levels(statistic.items, totals, self.min_count, case_sensitive).pruned
+        )
 
-    def estimate(self, statistic: Counts, context: Context) -> Occurrences:
+    def estimate(self, statistic: Counts, context: Context) -> BagTerm:
         if self.columns:
             counts = self._index_by_column(statistic)
             return CountColumnsTerm(
-                counts, estimate_log_probabilities(counts, context.classes, self.smoothing), self.matrix_of
+                counts, estimate_log_probabilities(counts, context.classes, self.smoothing), self.build_matrix
             )
         statistic = self._drop_pruned(statistic, context.case_sensitive)
         known = _find_levels(statistic, context.case_sensitive)
@@ -138,8 +147,10 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
 
         Adding statistics drops a column that held only zeros, but it is still in the vocabulary.
         """
-        columns = strings(self.columns or ())
-        return replace(statistic, items=columns, item=Lexicon(columns).find(statistic.items)[statistic.item])
+        columns = to_string_series(self.columns or ())
+        return replace(
+            statistic, items=columns, item=StringIndex(columns).find(statistic.items)[statistic.item]
+        )
 
     def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
         if len(statistic.items) > limits.LEVELS:
@@ -158,7 +169,7 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         elif not self.columns:
             yield from warn_of_joined_spellings(name, statistic, case_sensitive)
 
-    def telling_spellings(self, statistic: Counts, class_of_label: Ints) -> Sequence[str]:
+    def find_predictive_spellings(self, statistic: Counts, class_of_label: Ints) -> Sequence[str]:
         return () if self.columns else find_predictive_spellings(statistic, class_of_label)
 
     def simulate_held_out(self, statistic: Counts, class_weight: Floats, draws: int) -> Simulation | None:
@@ -174,7 +185,7 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         # Simulated rows are counts by element, so a list is scored as columns of counts too.
         table = estimate_log_probabilities(kept, classes, self.smoothing or MIN_SIMULATION_SMOOTHING)
         return Simulation(
-            CountColumnsTerm(kept, table, self.matrix_of), DocumentMatrix.all_known(documents), truth
+            CountColumnsTerm(kept, table, self.build_matrix), DocumentMatrix.all_known(documents), truth
         )
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
@@ -191,7 +202,7 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
 
 
 @dataclass(frozen=True)
-class ListTerm(Occurrences):
+class ListTerm(BagTerm):
     """The fitted term of a list. Its vocabulary is the levels of `encoder`, which matches their spellings."""
 
     phrasing = (" has ", "")
@@ -199,60 +210,62 @@ class ListTerm(Occurrences):
 
     encoder: CategoryEncoder
 
-    def bag_of(self, values: Listed) -> Bag:
+    def to_bag(self, values: ListValues) -> TokenBag:
         """Return the elements of each list, with every spelling of a known element replaced by its name."""
-        level = self.encoder.find_rows(Spelled(values.distinct))
+        level = self.encoder.find_rows(LevelValues(values.distinct))
         (unseen,) = (level >= len(self.vocabulary)).nonzero()
         level[unseen] = len(self.vocabulary) + np.arange(len(unseen))
-        names = pl.concat([self.vocabulary.alias(""), tidy(values.distinct[unseen]).alias("")])
+        names = pl.concat([self.vocabulary.alias(""), normalize_spelling(values.distinct[unseen]).alias("")])
         token, tokens = factorize(names.gather(level))
-        return Bag(len(values.lengths), tokens, values.rows, token[values.codes])
+        return TokenBag(len(values.lengths), tokens, values.rows, token[values.codes])
 
-    def unseen(self, values: Listed, encoded: DocumentMatrix) -> Bools:
+    def unseen(self, values: ListValues, encoded: DocumentMatrix) -> Bools:
         return np.asarray((encoded.known == 0) & (values.lengths > 0))
 
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         if not cells[0].dtype.is_nested():
-            return tidy(cells[0])
+            return normalize_spelling(cells[0])
         text = cells[0].cast(pl.List(pl.String), strict=False).list.join(", ")
-        return text.set(pl.Series(blank(text)), _EMPTY_ROW)
+        return text.set(pl.Series(find_blank_cells(text)), _EMPTY_ROW)
 
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         return tree.TermExpression(
             tree.ElementSum(inputs[0], self.encoder.known, self.table), tree.KnownShare()
         )
 
 
 @dataclass(frozen=True)
-class CountColumnsTerm(Occurrences, Bounded):
+class CountColumnsTerm(BagTerm, Bounded):
     """The fitted term of columns of counts. Its vocabulary is the names of the columns.
 
-    `matrix_of` turns their values into a sparse matrix of rows by columns, which stores no zeros.
+    `build_matrix` turns their values into a sparse matrix of rows by columns, which stores no zeros.
     """
 
     phrasing = (" has ", "")
     noun = "element"
 
-    matrix_of: Callable[[Values], csr_array[np.float64]]
+    build_matrix: Callable[[Values], csr_array[np.float64]]
 
     def encode(self, values: Values) -> DocumentMatrix:
-        matrix = self.matrix_of(values)
+        matrix = self.build_matrix(values)
         return DocumentMatrix(matrix, np.sign(np.diff(matrix.indptr), dtype=np.float64))
 
-    def bag_of(self, values: Values) -> Bag:
-        entries = self.matrix_of(values).tocoo()
+    def to_bag(self, values: Values) -> TokenBag:
+        entries = self.build_matrix(values).tocoo()
         row, column = (place.astype(np.intp) for place in entries.coords)
-        return Bag(entries.shape[0], self.vocabulary, row, column, amount=entries.data)
+        return TokenBag(entries.shape[0], self.vocabulary, row, column, amount=entries.data)
 
     def bounds(self, boxes: Range, against: int) -> Range:
         """Bound each log-likelihood ratio, which is linear in the counts and so is extreme at a corner."""
-        per_count = margins(self.table.take(np.arange(len(self.table)), axis=0), against)
+        per_count = compute_margins(self.table.take(np.arange(len(self.table)), axis=0), against)
         low, high = np.nan_to_num(boxes)
         positive, negative = np.maximum(per_count, 0), np.minimum(per_count, 0)
         return Range(low @ positive + high @ negative, high @ positive + low @ negative)
 
     def slopes(self, boxes: Range, column: int, against: int) -> Range:
-        return Range.of(margins(self.table.take(np.full(len(boxes.low), column), axis=0), against))
+        return Range.enclosing(
+            compute_margins(self.table.take(np.full(len(boxes.low), column), axis=0), against)
+        )
 
     def observed(self) -> Sequence[Observed]:
         return [replace(super().observed()[0], span=_COUNT_RANGE, assumed=True)] * len(self.vocabulary)
@@ -270,7 +283,7 @@ class CountColumnsTerm(Occurrences, Bounded):
     def landmarks(self, column: int, most: int) -> Sequence[Any]:
         return [0.0, 1.0]
 
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         counts = [tree.ZeroIfMissing(tree.InputColumn.of(source)) for source in inputs]
         scores = tree.LinearForm(counts, self.table, np.zeros(self.table.shape[1]))
         return tree.TermExpression(scores, tree.AnyPositive(counts))
@@ -278,12 +291,18 @@ class CountColumnsTerm(Occurrences, Bounded):
 
 def _find_levels(statistic: Counts, case_sensitive: bool) -> KnownLevels:
     """Group the counted spellings into levels, each named by its commonest spelling."""
-    spelled = tidy(statistic.items)
-    levels: pl.Series = commonest_spellings(spelled, statistic.by_item(statistic.count), case_sensitive)
-    keys = fold(levels, case_sensitive)
-    return KnownLevels(levels, keys, statistic.items, Lexicon(keys).find(fold(spelled, case_sensitive)))
+    spelled = normalize_spelling(statistic.items)
+    levels: pl.Series = choose_commonest_spellings(
+        spelled, statistic.sum_by_item(statistic.count), case_sensitive
+    )
+    keys = fold_case(levels, case_sensitive)
+    return KnownLevels(
+        levels, keys, statistic.items, StringIndex(keys).find(fold_case(spelled, case_sensitive))
+    )
 
 
 def _sum_by_level(statistic: Counts, known: KnownLevels, classes: int) -> Counts:
     """Add up the counts of each level's spellings."""
-    return Counts.added(known.levels, known.level[statistic.item], statistic.label, classes, statistic.count)
+    return Counts.from_entries(
+        known.levels, known.level[statistic.item], statistic.label, classes, statistic.count
+    )

@@ -22,9 +22,9 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.columns.base import Input, Values
+from bayesdsl.columns.base import ColumnInput, Values
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.spelling import strings, tidy
+from bayesdsl.columns.spelling import normalize_spelling, to_string_series
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.feature import Conflict, Context, Feature
 from bayesdsl.distributions.feature_protocols import Validated
@@ -34,8 +34,8 @@ from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.ranges import Range
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.moments import Comoments
-from bayesdsl.distributions.term import FARTHEST, LEAST_VARIANCE, Typical
-from bayesdsl.distributions.term_mixins import figure
+from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE, Typical
+from bayesdsl.distributions.term_mixins import format_figure
 from bayesdsl.distributions.term_protocols import TightlyBounded
 from bayesdsl.errors import DataError, counted, listed, quoted
 
@@ -92,7 +92,7 @@ class MultivariateGaussian(Feature, Validated):
         variances. A class without rows takes the overall mean and the pooled covariance.
         """
         centre, variance = np.array([column.pooled() for column in statistic.columns]).T
-        used, weight = np.flatnonzero(variance >= LEAST_VARIANCE), statistic.weight
+        used, weight = np.flatnonzero(variance >= MIN_VARIANCE), statistic.weight
         scale, seen = np.sqrt(variance[used]), weight > 0
         products = statistic.products[:, used[:, None], used] / scale / scale[:, None]
         pooled = products.sum(axis=0) / (weight.sum() or 1.0)
@@ -127,7 +127,7 @@ class MultivariateGaussian(Feature, Validated):
             )
 
     def warnings(self, name: str, statistic: Comoments, case_sensitive: bool) -> Iterable[str]:
-        partial, complete = statistic.partial.sum(), statistic.weight.sum()
+        partial, complete = statistic.incomplete_weight.sum(), statistic.weight.sum()
         if partial > _MAX_PARTIAL_SHARE * (partial + complete):
             yield (
                 f"the feature {quoted(name)} learns only from complete rows, and so left out "
@@ -226,7 +226,7 @@ class MultivariateTerm(TightlyBounded):
         """
         q, scale = np.empty((len(self.mean), len(x))), self.scale[columns]
         centre = self.mean[0, columns]
-        x = np.clip(x, centre - FARTHEST * scale, centre + FARTHEST * scale)
+        x = np.clip(x, centre - MAX_Z_SCORE * scale, centre + MAX_Z_SCORE * scale)
         for label, matrix in enumerate(whitening.matrix):
             z = (x - self.mean[label, columns]) @ (matrix / scale).T
             np.einsum("ij,ij->i", z, z, out=q[label])
@@ -237,12 +237,13 @@ class MultivariateTerm(TightlyBounded):
     def bounds(self, boxes: Range, against: int) -> Range:
         return self._bound_by_pattern(boxes, lambda quadrics, _, scaled: quadrics.bounds(scaled, against))
 
-    def closer_bound(self, boxes: Range, against: int, sign: int) -> Floats:
+    def tight_upper_bound(self, boxes: Range, against: int, sign: int) -> Floats:
         return self._bound_by_pattern(
-            boxes, lambda quadrics, _, scaled: Range.of(quadrics.closer_bound(scaled, against, sign))
+            boxes,
+            lambda quadrics, _, scaled: Range.enclosing(quadrics.tight_upper_bound(scaled, against, sign)),
         ).high
 
-    def closer_bound_cost(self, columns: int) -> int:
+    def tight_upper_bound_cost(self, columns: int) -> int:
         return 400 * (columns + 4) ** 2 * (len(self.mean) - 1)
 
     def slopes(self, boxes: Range, column: int, against: int) -> Range:
@@ -285,7 +286,7 @@ class MultivariateTerm(TightlyBounded):
         matrix = (self.shape * np.outer(self.scale, self.scale)).reshape(classes * width, width)
         return {
             "class": np.arange(classes).repeat(width),
-            "column": strings([self.names[column] for column in self.used] * classes),
+            "column": to_string_series([self.names[column] for column in self.used] * classes),
             "count": self.training[0].count.repeat(width),
             "mean": self.mean.ravel(),
             "variance": self._standard_deviations.ravel() ** 2,
@@ -301,7 +302,8 @@ class MultivariateTerm(TightlyBounded):
     def describe(self, at: int) -> str:
         spread = self._standard_deviations[at]
         parts = [
-            f"{self.names[self.used[column]]} {figure(self.mean[at, column])} ± {figure(spread[column])}"
+            f"{self.names[self.used[column]]} {format_figure(self.mean[at, column])} "
+            f"± {format_figure(spread[column])}"
             for column in self._rank_by_separation()[:_COLUMNS_DESCRIBED]
         ]
         if len(self.used) > _COLUMNS_DESCRIBED:
@@ -310,7 +312,7 @@ class MultivariateTerm(TightlyBounded):
 
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         parts = (
-            f"{name} " + tidy(column).replace("", "missing")
+            f"{name} " + normalize_spelling(column).replace("", "missing")
             for name, column in zip(self.names, cells, strict=True)
         )
         return reduce(lambda before, more: before + ", " + more, parts)
@@ -334,7 +336,7 @@ class MultivariateTerm(TightlyBounded):
             numbers, lambda x: self._log_density(x[:, None], column, whitening), title=self.names[index]
         )
 
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         numbers = [tree.InputColumn.of(source) for source in inputs]
         if not len(self.used):
             return tree.TermExpression(tree.Zeros(numbers, len(self.mean)), tree.Present([]))
@@ -346,7 +348,7 @@ class MultivariateTerm(TightlyBounded):
             shape=self.shape,
             whitening=self.full_whitening.matrix,
             peak=self.full_whitening.peak,
-            freedom=self.freedom,
+            degrees_of_freedom=self.freedom,
             marginalize=self.marginalize,
         )
         return tree.TermExpression(form, form.evidence)

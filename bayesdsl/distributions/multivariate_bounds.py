@@ -2,7 +2,7 @@
 
 A margin is a class's log-density less that of the class `against`. A box gives each column a range, and
 `boxes` holds the lowest and highest numbers by box and column. `Quadrics.bounds` is cheap and follows from
-the gradient. `Quadrics.closer_bound` is tighter, and solves a semidefinite relaxation.
+the gradient. `Quadrics.tight_upper_bound` is tighter, and solves a semidefinite relaxation.
 
 In the subscripts of `einsum`, n is the box, k the class, and d and e are columns.
 """
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.ranges import Range, compute_margins
 
 # The interior-point method takes at most this many steps.
 _INTERIOR_STEPS = 16
@@ -45,13 +45,13 @@ class Quadrics:
         steepest = np.abs(self.gradients(boxes, against)).max(axis=0)
         reach = np.einsum("nkd,nd->nk", steepest, (boxes.high - boxes.low) / 2)
         if (v := self.freedom) is None:
-            centre = margins(self.peak - q / 2, against)
+            centre = compute_margins(self.peak - q / 2, against)
             return Range(centre - reach, centre + reach)
-        centre = margins(self.peak - self._exponent * np.log1p(q / v), against)
+        centre = compute_margins(self.peak - self._exponent * np.log1p(q / v), against)
         everywhere = self._bound_globally(v, against)
         return Range(np.maximum(centre - reach, everywhere.low), np.minimum(centre + reach, everywhere.high))
 
-    def closer_bound(self, boxes: Range, against: int, sign: int) -> Floats:
+    def tight_upper_bound(self, boxes: Range, against: int, sign: int) -> Floats:
         """Bound `sign` times each margin from above, closely even where a box is wide in many columns.
 
         In z = (y, 1), where y runs from −1 to 1 across a box, v + q is a quadratic form. So a normal margin
@@ -88,7 +88,10 @@ class Quadrics:
         precision = self.matrix.transpose(0, 2, 1) @ self.matrix
         if self.freedom is None:
             swing = np.einsum("kde,ne->nkd", np.abs(precision - precision[against]), radius)
-            return Range(-margins(half_gradient, against) - swing, -margins(half_gradient, against) + swing)
+            return Range(
+                -compute_margins(half_gradient, against) - swing,
+                -compute_margins(half_gradient, against) + swing,
+            )
         swing = np.einsum("kde,ne->nkd", np.abs(precision), radius)
         # The gradient of a t is half that of q, times a factor that depends on q. Each is bounded apart.
         linear, square = (
@@ -98,7 +101,7 @@ class Quadrics:
         factor = Range(
             -2 * self._exponent / (self.freedom + least), -2 * self._exponent / (self.freedom + most)
         )
-        return Range(half_gradient - swing, half_gradient + swing).times(factor).against(against)
+        return Range(half_gradient - swing, half_gradient + swing).times(factor).margins_against(against)
 
     @property
     def _exponent(self) -> float:

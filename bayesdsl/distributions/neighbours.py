@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesdsl._utils.arrays import Floats, number_keys
-from bayesdsl.distributions.sparse import Entries
+from bayesdsl._utils.arrays import Floats, factorize_keys
+from bayesdsl.distributions.sparse import TableEntries
 
 # A smaller K counts as 0, so that the product of those of a feature and three parents never underflows.
 _MIN_KERNEL = 1e-60
@@ -51,7 +51,9 @@ def smooth_array(counts: NDArray[Any], matrices: Sequence[NDArray[Any]]) -> NDAr
     return np.reshape(counts, shape)
 
 
-def smooth_entries(counts: Entries, shape: Sequence[int], matrices: Mapping[int, Floats]) -> Entries:
+def smooth_entries(
+    counts: TableEntries, shape: Sequence[int], matrices: Mapping[int, Floats]
+) -> TableEntries:
     """Smooth sparse counts, whose rows run through an array of this shape, with a matrix for some axes.
 
     The counts are filled in along those axes alone, and only for the classes and other levels that occur.
@@ -65,9 +67,9 @@ def smooth_entries(counts: Entries, shape: Sequence[int], matrices: Mapping[int,
         stride = math.prod(shape[axis + 1 :])
         offsets = (offsets[:, None] + stride * np.arange(shape[axis])).ravel()
         cell, first_row = cell * shape[axis] + indices[axis], first_row - stride * indices[axis]
-    group, examples = number_keys(first_row * (counts.label.max() + 1) + counts.label)
+    group, examples = factorize_keys(first_row * (counts.label.max() + 1) + counts.label)
     dense = np.bincount(group * len(offsets) + cell, counts.value, len(examples) * len(offsets))
     smoothed = smooth_array(dense.reshape(-1, *(shape[axis] for axis in matrices)), [*matrices.values()])
     group, cell = np.divmod(filled := np.flatnonzero(smoothed), len(offsets))
     row = first_row[examples][group] + offsets[cell]
-    return Entries(row, counts.label[examples][group], smoothed.take(filled))
+    return TableEntries(row, counts.label[examples][group], smoothed.take(filled))

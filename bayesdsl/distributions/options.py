@@ -47,10 +47,10 @@ Words = Annotated[
     ),
 ]
 # Added to the annotation of an integer option, this lets it be written as 1e5.
-WHOLE = BeforeValidator(_parse_exponent_notation)
+ALLOW_EXPONENT = BeforeValidator(_parse_exponent_notation)
 Number = Annotated[float, Field(ge=-limits.NUMBER, le=limits.NUMBER)]
 Smoothing = Annotated[float, Field(ge=0, le=limits.SMOOTHING)]
-MinCount = Annotated[int, Field(ge=1, le=10**15), WHOLE]
+MinCount = Annotated[int, Field(ge=1, le=10**15), ALLOW_EXPONENT]
 
 
 class Options(BaseModel):
@@ -88,7 +88,7 @@ class SharedOptions(Options):
         """
         return {"offsets": list(self.offsets)} if self.offsets else {}
 
-    def with_classes(self, rename: Callable[[str], str]) -> Self:
+    def rename_classes(self, rename: Callable[[str], str]) -> Self:
         """Rename the class labels that the feature's options mention.
 
         Args:

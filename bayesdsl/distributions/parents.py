@@ -9,8 +9,8 @@ parents, x the feature's level, p₁..pⱼ its first j parents' levels and c the
 A missing or unseen parent ends the chain, and the estimate so far is used. With a `span`, the counts
 of every step are first smoothed over neighbouring bins (see `neighbours`).
 
-`Conditional` is the feature, which counts the child and its parents jointly. `Conditioned` is its fitted
-term. `BackoffTable` computes the term's cells on demand when there are too many to hold.
+`ConditionalFeature` is the feature, which counts the child and its parents jointly. `ConditionalTerm` is its
+fitted term. `BackoffTable` computes the term's cells on demand when there are too many to hold.
 """
 
 from __future__ import annotations
@@ -25,30 +25,30 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Bools, Floats, Ints, number_keys
-from bayesdsl.columns.base import Input, Several, Values
-from bayesdsl.columns.spelling import strings, tidy
+from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize_keys
+from bayesdsl.columns.base import ColumnInput, Several, Values
+from bayesdsl.columns.spelling import normalize_spelling, to_string_series
 from bayesdsl.distributions import expression_tree as tree
-from bayesdsl.distributions.categorical import Counted
+from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Resumable, Validated
-from bayesdsl.distributions.lookup import MISSING, UNSEEN, Lookup
+from bayesdsl.distributions.lookup import MISSING, UNSEEN, LookupTerm
 from bayesdsl.distributions.neighbours import lending_matrix, smooth_entries, spreading_matrix
 from bayesdsl.distributions.outputs import Canvas
-from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
+from bayesdsl.distributions.scorers import Fusable, Scorer, ScorerEntry
 from bayesdsl.distributions.sparse import (
-    Entries,
-    Sparse,
-    Table,
-    counts_table,
-    entries_of,
-    fill,
-    sparse_counts,
+    ClassTable,
+    SparseTable,
+    TableEntries,
+    build_count_table,
+    build_sparse_counts,
+    densify,
+    find_nonzero_entries,
 )
 from bayesdsl.distributions.statistics.base import Observed, Rows, Statistic
-from bayesdsl.distributions.statistics.counts import Joint
+from bayesdsl.distributions.statistics.counts import JointCounts
 from bayesdsl.distributions.term import Typical
-from bayesdsl.distributions.term_protocols import Items, Tabled, Tabular, by_class_and_item
+from bayesdsl.distributions.term_protocols import CaseTable, ItemCounts, Tabular, build_item_parameters
 from bayesdsl.errors import DataError, quoted
 
 # A dense array scores faster. A table is made dense if it has at most this many cells,
@@ -61,18 +61,18 @@ _LARGE_BATCH_ROWS = 20_000
 _MAX_FILLED_CELLS = 1 << 22
 
 
-class Conditional(Feature, Validated, Resumable):
+class ConditionalFeature(Feature, Validated, Resumable):
     """A feature together with its parents, which takes the declared feature's place in training.
 
     `members` has the declared feature (the child) first, and then its parents in order.
     """
 
-    statistic = Joint
+    statistic = JointCounts
 
-    members: tuple[Counted, ...]
+    members: tuple[DiscreteFeature, ...]
 
     @classmethod
-    def of(cls, feature: Counted, parents: Sequence[Counted]) -> Conditional:
+    def of(cls, feature: DiscreteFeature, parents: Sequence[DiscreteFeature]) -> ConditionalFeature:
         """Join a feature to its parents. Its shared options, such as its weight, are kept."""
         shared = feature.model_dump(include=set(Feature.model_fields))
         return cls.model_construct(**shared, members=(feature, *parents))
@@ -80,18 +80,18 @@ class Conditional(Feature, Validated, Resumable):
     def column_names(self) -> Sequence[str]:
         return [member.column for member in self.members]
 
-    def inputs(self) -> tuple[Input, ...]:
+    def inputs(self) -> tuple[ColumnInput, ...]:
         return tuple(source for member in self.members for source in member.inputs())
 
-    def summarise(self, values: Several, rows: Rows) -> Joint:
-        columns = [member.itemised(part) for member, part in zip(self.members, values.each, strict=True)]
-        return Joint.added(columns, rows.label, rows.groups, rows.weight)
+    def summarise(self, values: Several, rows: Rows) -> JointCounts:
+        columns = [member.to_items(part) for member, part in zip(self.members, values.by_column, strict=True)]
+        return JointCounts.from_entries(columns, rows.label, rows.groups, rows.weight)
 
-    def estimate(self, statistic: Joint, context: Context) -> Conditioned:
+    def estimate(self, statistic: JointCounts, context: Context) -> ConditionalTerm:
         """Estimate each member without parents, which fixes its levels, and then the child given the rest."""
         cells = Rows(statistic.label, context.classes, statistic.count)
         values = [
-            member.values_of(part) for member, part in zip(self.members, statistic.columns, strict=True)
+            member.from_items(part) for member, part in zip(self.members, statistic.columns, strict=True)
         ]
         lookups = [
             member.estimate(member.summarise(part, cells), context)
@@ -99,12 +99,12 @@ class Conditional(Feature, Validated, Resumable):
         ]
         shape = [len(lookup.table) for lookup in lookups]
         rows = [lookup.encode(part) for lookup, part in zip(lookups, values, strict=True)]
-        entries = Entries(np.ravel(np.ravel_multi_index(rows, shape)), statistic.label, statistic.count)
+        entries = TableEntries(np.ravel(np.ravel_multi_index(rows, shape)), statistic.label, statistic.count)
         table = _build_table(lookups, entries, self.members[0].backoff, self.members[0].span)
-        counts = sparse_counts(len(table), context.classes, entries)
-        return Conditioned(lookups, self.column_names(), counts, table)
+        counts = build_sparse_counts(len(table), context.classes, entries)
+        return ConditionalTerm(lookups, self.column_names(), counts, table)
 
-    def refuse_oversized(self, name: str, statistic: Joint, classes: int) -> None:
+    def refuse_oversized(self, name: str, statistic: JointCounts, classes: int) -> None:
         sizes = [
             member.count_levels(column)
             for member, column in zip(self.members, statistic.columns, strict=True)
@@ -127,27 +127,27 @@ class Conditional(Feature, Validated, Resumable):
                 f"over the limit of {limits.SMOOTHED_COUNTS:,} smoothed counts; give it fewer parents or bins"
             )
 
-    def warnings(self, name: str, statistic: Joint, case_sensitive: bool) -> Iterable[str]:
+    def warnings(self, name: str, statistic: JointCounts, case_sensitive: bool) -> Iterable[str]:
         return self.members[0].warnings(name, self._marginalize_parents(statistic), case_sensitive)
 
-    def telling_spellings(self, statistic: Joint, class_of_label: Ints) -> Sequence[str]:
-        return self.members[0].telling_spellings(self._marginalize_parents(statistic), class_of_label)
+    def find_predictive_spellings(self, statistic: JointCounts, class_of_label: Ints) -> Sequence[str]:
+        return self.members[0].find_predictive_spellings(self._marginalize_parents(statistic), class_of_label)
 
-    def continuing(self, statistic: Joint) -> Feature:
+    def resume_from(self, statistic: JointCounts) -> Feature:
         child = self.members[0]
         return (
-            child.continuing(self._marginalize_parents(statistic)) if isinstance(child, Resumable) else child
+            child.resume_from(self._marginalize_parents(statistic)) if isinstance(child, Resumable) else child
         )
 
-    def _marginalize_parents(self, statistic: Joint) -> Statistic:
+    def _marginalize_parents(self, statistic: JointCounts) -> Statistic:
         """Return the statistic that the child would have counted if it had no parents."""
         feature, groups = self.members[0], int(statistic.label.max(initial=0)) + 1
         cells = Rows(statistic.label, groups, statistic.count)
-        return feature.summarise(feature.values_of(statistic.columns[0]), cells)
+        return feature.summarise(feature.from_items(statistic.columns[0]), cells)
 
 
 @dataclass(frozen=True)
-class Conditioned(Tabular, Fusable):
+class ConditionalTerm(Tabular, Fusable):
     """A table of ln P(level | parents' levels, class), with a row for each combination of levels.
 
     Attributes:
@@ -158,9 +158,9 @@ class Conditioned(Tabular, Fusable):
         table: The log-likelihoods, in the same layout.
     """
 
-    lookups: Sequence[Lookup]
+    lookups: Sequence[LookupTerm]
     columns: Sequence[str]
-    counts: Sparse
+    counts: SparseTable
     table: Floats | BackoffTable
 
     @cached_property
@@ -169,8 +169,8 @@ class Conditioned(Tabular, Fusable):
         return tuple(len(lookup.table) for lookup in self.lookups)
 
     def encode(self, values: Several) -> Ints:
-        row = self.lookups[0].encode(values.each[0])
-        for lookup, parent_values in zip(self.lookups[1:], values.each[1:], strict=True):
+        row = self.lookups[0].encode(values.by_column[0])
+        for lookup, parent_values in zip(self.lookups[1:], values.by_column[1:], strict=True):
             row = row * len(lookup.table) + lookup.encode(parent_values)
         return row
 
@@ -182,7 +182,7 @@ class Conditioned(Tabular, Fusable):
         return self.table.take(encoded, axis=0)
 
     @classmethod
-    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+    def build_scorer(cls, members: Sequence[ScorerEntry], classes: int) -> Scorer:
         return _ConditionalScorer(members, classes)
 
     def evidence(self, encoded: Ints) -> Floats:
@@ -191,24 +191,26 @@ class Conditioned(Tabular, Fusable):
     def edges(self, column: int) -> Sequence[float]:
         return self.lookups[column].edges(0)
 
-    def slots(self, column: int, values: Values) -> Ints:
+    def encode_column(self, column: int, values: Values) -> Ints:
         return self.lookups[column].encode(values)
 
     def missing(self, values: Values) -> Bools:
         return values.parts()[0].missing()
 
     def unseen(self, values: Several, encoded: Ints) -> Bools | None:
-        return self.lookups[0].unseen(values.each[0], self._child_rows(encoded))
+        return self.lookups[0].unseen(values.by_column[0], self._child_rows(encoded))
 
-    def unseen_in(self, column: int, values: Several, encoded: Ints) -> Bools | None:
-        return self.lookups[column].unseen(values.each[column], np.unravel_index(encoded, self.shape)[column])
+    def unseen_in_column(self, column: int, values: Several, encoded: Ints) -> Bools | None:
+        return self.lookups[column].unseen(
+            values.by_column[column], np.unravel_index(encoded, self.shape)[column]
+        )
 
     def parameters(self) -> Mapping[str, Any]:
         """List the child's levels under each combination of the parents' levels that training saw.
 
         If those are very many, list only the levels that training saw under each.
         """
-        given = np.unique(entries_of(self.counts, len(self.counts)).row % self._combinations)
+        given = np.unique(find_nonzero_entries(self.counts, len(self.counts)).row % self._combinations)
         levels = len(self.lookups[0].scored_levels)
         if len(given) * levels * self.counts.shape[1] > limits.LISTED_COMBINATIONS:
             rows = np.unique(self._scored_counts().row)
@@ -216,7 +218,7 @@ class Conditioned(Tabular, Fusable):
         else:
             rows = (given[:, None] + self._combinations * np.arange(levels)).ravel()
         names, conditions = self._name_rows(rows)
-        columns = by_class_and_item(
+        columns = build_item_parameters(
             "level",
             names,
             np.arange(len(rows)),
@@ -233,10 +235,10 @@ class Conditioned(Tabular, Fusable):
     def _name_rows(self, rows: Ints) -> tuple[pl.Series, pl.Series]:
         """Return the child's level in each of these rows, and the parents' levels as a phrase."""
         levels = [
-            pl.concat([lookup.levels, strings([None, UNSEEN])]).gather(lookup_rows)
+            pl.concat([lookup.levels, to_string_series([None, UNSEEN])]).gather(lookup_rows)
             for lookup, lookup_rows in zip(self.lookups, np.unravel_index(rows, self.shape), strict=True)
         ]
-        operators = [" " if lookup.encoder.ranges else " = " for lookup in self.lookups[1:]]
+        operators = [" " if lookup.encoder.levels_are_ranges else " = " for lookup in self.lookups[1:]]
         return levels[0], self._phrase_conditions(levels[1:], operators)
 
     def _phrase_conditions(self, values: Sequence[pl.Series], operators: Sequence[str]) -> pl.Series:
@@ -253,26 +255,26 @@ class Conditioned(Tabular, Fusable):
     def size(self) -> str:
         return f"given {' and '.join(self.columns[1:])}"
 
-    def items(self) -> Items:
+    def items(self) -> ItemCounts:
         row, label, count = self._scored_counts()
         rows, item = np.unique(row, return_inverse=True)
         names, conditions = self._name_rows(rows)
         names = names.fill_null(MISSING) + " given " + conditions
-        return Items(names, item, label, count, self.table, rows, rows % self._combinations)
+        return ItemCounts(names, item, label, count, self.table, rows, rows % self._combinations)
 
-    def _scored_counts(self) -> Entries:
+    def _scored_counts(self) -> TableEntries:
         """Return the counts above 0, without those in which the child's value is skipped."""
-        return entries_of(self.counts, len(self.lookups[0].scored_levels) * self._combinations)
+        return find_nonzero_entries(self.counts, len(self.lookups[0].scored_levels) * self._combinations)
 
     @property
     def _combinations(self) -> int:
         """The number of combinations of the parents' rows."""
         return len(self.table) // self.shape[0]
 
-    def cases(self) -> int:
-        return math.prod(lookup.cases() for lookup in self.lookups)
+    def count_cases(self) -> int:
+        return math.prod(lookup.count_cases() for lookup in self.lookups)
 
-    def tabulate(self) -> Tabled:
+    def tabulate(self) -> CaseTable:
         grid = np.ix_(*(lookup.rows_in_display_order() for lookup in self.lookups))
         rows = np.ravel(np.ravel_multi_index(grid, self.shape))
         names, conditions = self._name_rows(rows)
@@ -283,13 +285,13 @@ class Conditioned(Tabular, Fusable):
         parent_share /= np.maximum(parent_share.sum(axis=0), np.finfo(float).tiny)
         logs, evidence = self.log_likelihoods(rows), self.evidence(rows)
         share = np.exp(logs) * evidence[:, None] * parent_share[rows % self._combinations]
-        return Tabled(
+        return CaseTable(
             names.fill_null(MISSING) + " given " + conditions, self.counts.take(rows), share, logs, evidence
         )
 
     def typical(self, share: Floats, draws: int) -> Typical:
         """Return the combinations that training saw, each with its probability over all classes."""
-        row, label, count = entries_of(self.counts, len(self.counts))
+        row, label, count = find_nonzero_entries(self.counts, len(self.counts))
         rows, row_of_entry = np.unique(row, return_inverse=True)
         chance = np.bincount(row_of_entry, count * share[label]).astype(np.float64)
         return Typical(rows[chance > 0], chance[chance > 0])
@@ -298,7 +300,7 @@ class Conditioned(Tabular, Fusable):
         return self.columns[0]
 
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
-        child, *parents = (tidy(column) for column in cells)
+        child, *parents = (normalize_spelling(column) for column in cells)
         present = [column.replace("", None) for column in parents]
         return child + ", given " + self._phrase_conditions(present, [" = "] * len(present))
 
@@ -306,9 +308,9 @@ class Conditioned(Tabular, Fusable):
         return self.lookups[column].landmarks(0, most)
 
     def draw(self, canvas: Canvas, values: Several) -> None:
-        self.lookups[0].draw(canvas, values.each[0])
+        self.lookups[0].draw(canvas, values.by_column[0])
 
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         indices = [
             lookup.index_expression(source) for lookup, source in zip(self.lookups, inputs, strict=True)
         ]
@@ -320,24 +322,24 @@ class Conditioned(Tabular, Fusable):
 class _ConditionalScorer(Scorer):
     """Scores all of a model's features with parents. The first large batch makes the smaller tables dense."""
 
-    def __init__(self, members: Sequence[Weighted], classes: int) -> None:
+    def __init__(self, members: Sequence[ScorerEntry], classes: int) -> None:
         self._members, self._classes = members, classes
-        self._scorer, self._filled = Lookup.fused(members, classes), False
+        self._scorer, self._filled = LookupTerm.build_scorer(members, classes), False
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
         if not self._filled and blocks and blocks[-1].stop >= _LARGE_BATCH_ROWS:
             # Threads that arrive together each do this work, since a Polars thread must not wait on a lock.
-            self._scorer = Lookup.fused(list(self._fill_smallest()), self._classes)
+            self._scorer = LookupTerm.build_scorer(list(self._fill_smallest()), self._classes)
             self._filled = True
         return self._scorer.scores(encoded, blocks, relative)
 
-    def _fill_smallest(self) -> Iterator[Weighted]:
+    def _fill_smallest(self) -> Iterator[ScorerEntry]:
         """Yield every member, smallest first, with a dense table for as many as fit in the limit."""
         cells = 0
         for member in sorted(self._members, key=lambda member: member.term.table.size):
             cells += member.term.table.size
             if cells <= _MAX_FILLED_CELLS:
-                member = replace(member, term=replace(member.term, table=fill(member.term.table)))
+                member = replace(member, term=replace(member.term, table=densify(member.term.table)))
             yield member
 
 
@@ -357,7 +359,7 @@ class BackoffTable:
         weight: A factor on every cell.
     """
 
-    marginal: Table
+    marginal: ClassTable
     levels: int
     combinations: int
     steps: Sequence[_BackoffStep]
@@ -388,7 +390,7 @@ class BackoffTable:
 
     def take(self, rows: Ints, axis: int = 0, out: Floats | None = None, mode: Any = None) -> Floats:
         """Return some whole rows, computing each distinct one once. `axis` and `mode` are ignored."""
-        code, first = number_keys(rows)
+        code, first = factorize_keys(rows)
         rows = rows[first]
         logs = self.marginal.take(rows // self.combinations, axis=0)
         for stride, counts, totals in self.steps:
@@ -401,8 +403,8 @@ class BackoffTable:
         """Return the table as the few rows at which each step of the chain differs from the one before."""
         steps = []
         for depth, (stride, counts, totals) in enumerate(self.steps, 1):
-            rows = np.unique(entries_of(counts, len(counts)).row)
-            given = np.unique(entries_of(totals, len(totals)).row)
+            rows = np.unique(find_nonzero_entries(counts, len(counts)).row)
+            given = np.unique(find_nonzero_entries(totals, len(totals)).row)
             logs = replace(self, steps=self.steps[:depth]).take(rows * stride)
             total = totals.take(given, axis=0)
             discounts = self._interpolate(np.zeros_like(total), np.zeros_like(total), total)
@@ -426,12 +428,12 @@ class _BackoffStep(NamedTuple):
     """
 
     stride: int
-    counts: Table
-    totals: Table
+    counts: ClassTable
+    totals: ClassTable
 
 
 def _build_table(
-    lookups: Sequence[Lookup], counts: Entries, backoff: float, span: float
+    lookups: Sequence[LookupTerm], counts: TableEntries, backoff: float, span: float
 ) -> Floats | BackoffTable:
     """Return the log-likelihoods for joint counts, as a dense array if that is small or mostly counted.
 
@@ -454,7 +456,7 @@ def _build_table(
         counted &= indices[depth] < scored[depth]
         stride = math.prod(shape[depth + 1 :])
         given = combinations // stride
-        entries = Entries(counts.row[counted] // stride, counts.label[counted], counts.value[counted])
+        entries = TableEntries(counts.row[counted] // stride, counts.label[counted], counts.value[counted])
         so_far = {axis: matrix for axis, matrix in matrices.items() if axis <= depth}
         entries = smooth_entries(entries, shape[: depth + 1], so_far)
         by_level = _add_up(shape[0] * given, classes, entries)
@@ -462,13 +464,13 @@ def _build_table(
         steps.append(_BackoffStep(stride, by_level, totals))
         filled = max(filled, len(entries.row))
     table = BackoffTable(lookups[0].table, scored[0], combinations, steps, backoff)
-    return fill(table) if _is_mostly_counted(table.size, filled) else table
+    return densify(table) if _is_mostly_counted(table.size, filled) else table
 
 
-def _add_up(height: int, classes: int, entries: Entries) -> Table:
+def _add_up(height: int, classes: int, entries: TableEntries) -> ClassTable:
     """Return a table of counts, which is sparse unless it is small or mostly counted."""
     dense = _is_mostly_counted(height * classes, len(entries.row))
-    return (counts_table if dense else sparse_counts)(height, classes, entries)
+    return (build_count_table if dense else build_sparse_counts)(height, classes, entries)
 
 
 def _is_mostly_counted(cells: int, counts: int) -> bool:

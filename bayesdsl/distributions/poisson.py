@@ -19,10 +19,10 @@ from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
-from bayesdsl.distributions.feature_protocols import Reshapable
+from bayesdsl.distributions.feature_protocols import Replaceable
 from bayesdsl.distributions.options import Smoothing
 from bayesdsl.distributions.outputs import Canvas
-from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.ranges import Range, compute_margins
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.moments import Moments
 
@@ -30,7 +30,7 @@ from bayesdsl.distributions.statistics.moments import Moments
 _NEARLY_NORMAL = 1e4
 
 
-class Poisson(Feature, Reshapable):
+class Poisson(Feature, Replaceable):
     """A count: rate = (sum + a × the mean over all classes) / (n + a)."""
 
     statistic = Moments
@@ -72,7 +72,7 @@ class PoissonTerm(BuiltInDensity):
 
     def slopes(self, boxes: Range, column: int, against: int) -> Range:
         """Return the slope of each log-likelihood ratio, which is constant since the classes share ln(x!)."""
-        return Range.of(margins(np.log(self.rate) + np.zeros_like(boxes.low), against))
+        return Range.enclosing(compute_margins(np.log(self.rate) + np.zeros_like(boxes.low), against))
 
     def parameters(self) -> Mapping[str, Any]:
         return {"count": self.training.count, "rate": self.rate}

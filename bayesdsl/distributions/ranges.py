@@ -16,7 +16,7 @@ class Range(NamedTuple):
     high: Floats
 
     @classmethod
-    def of(cls, *candidates: Floats) -> Range:
+    def enclosing(cls, *candidates: Floats) -> Range:
         """Return the smallest intervals that contain all the candidates, which are broadcast together."""
         broadcast = np.broadcast_arrays(*candidates)
         return cls(np.min(broadcast, axis=0), np.max(broadcast, axis=0))
@@ -31,16 +31,16 @@ class Range(NamedTuple):
 
     def times(self, other: Range) -> Range:
         """Bound the product of a number in this range and one in the other."""
-        return Range.of(*(end * other_end for end in self for other_end in other))
+        return Range.enclosing(*(end * other_end for end in self for other_end in other))
 
-    def against(self, label: int) -> Range:
+    def margins_against(self, label: int) -> Range:
         """Bound each class's value minus that of the class `label`. The arrays have shape (rows, classes)."""
         margins = self.minus(Range(self.low[:, [label]], self.high[:, [label]]))
         margins.low[:, label] = margins.high[:, label] = 0
         return margins
 
 
-def margins(scores: Floats, against: int) -> Floats:
+def compute_margins(scores: Floats, against: int) -> Floats:
     """Subtract the score of the class `against` from every class's. `scores` has shape (rows, classes)."""
     return scores - scores[:, [against]]
 
@@ -60,4 +60,4 @@ def bound_between(first: Floats, last: Floats, slopes: Range, width: Floats) -> 
     overshoot = rise_share * fall * width
     lowest = first + (last - first) * (1 - rise_share) - overshoot
     highest = first + (last - first) * rise_share + overshoot
-    return Range.of(first, last, lowest, highest)
+    return Range.enclosing(first, last, lowest, highest)

@@ -28,7 +28,7 @@ _ENTRY_POINT_GROUP = "bayesdsl.distributions"
 _FeatureClass = TypeVar("_FeatureClass", bound=type[Feature])
 
 
-def name_of(feature_class: type[Feature]) -> str:
+def get_distribution_name(feature_class: type[Feature]) -> str:
     """Return the name by which a spec chooses a distribution: the default of its `distribution` field."""
     return str(feature_class.model_fields["distribution"].default)
 
@@ -45,10 +45,10 @@ _BUILT_IN_CLASSES: tuple[type[Feature], ...] = (
     KernelDensity,
     MultivariateGaussian,
 )
-BUILT_IN = tuple(map(name_of, _BUILT_IN_CLASSES))
+BUILT_IN_NAMES = tuple(map(get_distribution_name, _BUILT_IN_CLASSES))
 
 # The built-in and registered distributions, by name. An installed one is added when it is first used.
-_known = {name_of(feature_class): feature_class for feature_class in _BUILT_IN_CLASSES}
+_known = {get_distribution_name(feature_class): feature_class for feature_class in _BUILT_IN_CLASSES}
 _loading_lock = threading.RLock()
 
 
@@ -90,13 +90,13 @@ def register(feature_class: _FeatureClass) -> _FeatureClass:
         >>> model.predict({"x": [7.0]}).to_list()
         ['high']
     """
-    name = name_of(feature_class)
+    name = get_distribution_name(feature_class)
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", name):
         raise SpecError(
             f"{feature_class.__name__} needs a name in lower case with hyphens, "
             'as in: distribution: Literal["my-name"] = "my-name"'
         )
-    if name in BUILT_IN:
+    if name in BUILT_IN_NAMES:
         raise SpecError(
             f"{quoted(name)} is a built-in distribution; give {feature_class.__name__} another name"
         )
@@ -104,7 +104,7 @@ def register(feature_class: _FeatureClass) -> _FeatureClass:
     return feature_class
 
 
-def family_named(name: str) -> type[Feature] | None:
+def find_distribution(name: str) -> type[Feature] | None:
     """Return the `Feature` class of the distribution with this name, or None if there is none.
 
     An installed one is imported now if it has not been yet. Raise SpecError if that fails, or if two
@@ -138,7 +138,7 @@ def _load_entry_point(entry_point: metadata.EntryPoint) -> type[Feature]:
     if not (
         isinstance(feature_class, type)
         and issubclass(feature_class, Feature)
-        and name_of(feature_class) == entry_point.name
+        and get_distribution_name(feature_class) == entry_point.name
     ):
         raise SpecError(f"{source} is not a Feature class of that name; correct its package's entry point")
     return feature_class
@@ -149,6 +149,6 @@ def distribution_names() -> list[str]:
     return list(dict.fromkeys([*_known, *sorted(metadata.entry_points(group=_ENTRY_POINT_GROUP).names)]))
 
 
-def loaded_families() -> Mapping[str, type[Feature]]:
+def get_loaded_distributions() -> Mapping[str, type[Feature]]:
     """Return the `Feature` classes by name, leaving out installed ones that have not been imported yet."""
     return dict(_known)

@@ -1,8 +1,8 @@
 """Batch scorers, each of which adds up the weighted terms of one type with NumPy.
 
 A model groups its terms by type. Those of a `Fusable` type get a scorer that handles them all together, as
-one matrix product does for normal curves. Any other type gets `OneByOne`. The model then adds up what its
-scorers yield, one block of rows at a time.
+one matrix product does for normal curves. Any other type gets `UnfusedScorer`. The model then adds up what
+its scorers yield, one block of rows at a time.
 """
 
 from __future__ import annotations
@@ -18,22 +18,22 @@ from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import BayesDSLError
 
 # How many scores are computed at once. A block of this size and its temporaries stay in the CPU's cache.
-BLOCK = 1 << 17
+SCORES_PER_BLOCK = 1 << 17
 
 
 @dataclass(frozen=True)
-class Weighted:
+class ScorerEntry:
     """A term together with what a scorer needs to add it to a model's scores.
 
     Attributes:
-        at: The index of the term's encoded values in the sequence that a scorer is given.
+        index: The index of the term's encoded values in the sequence that a scorer is given.
         term: The fitted term.
         weight: The number by which its log-likelihoods are multiplied.
         name: What an error message calls it.
         offsets: A number for each class, or None. They are added, unweighted, where the term has evidence.
     """
 
-    at: int
+    index: int
     term: Any
     weight: float
     name: str = "a term"
@@ -44,7 +44,7 @@ class Scorer(ABC):
     """Computes the weighted sum of the log-likelihoods of some terms."""
 
     # The largest number of rows that the scorer should be given in one block.
-    most_rows = BLOCK
+    max_rows = SCORES_PER_BLOCK
 
     @abstractmethod
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
@@ -61,33 +61,35 @@ class Fusable(ABC):
 
     @classmethod
     @abstractmethod
-    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+    def build_scorer(cls, members: Sequence[ScorerEntry], classes: int) -> Scorer:
         """Return one scorer for all of a model's terms of this type."""
 
 
-class Offsets(Scorer):
+class OffsetScorer(Scorer):
     """Adds up the offsets of some terms, each multiplied by the evidence that a row gives its term."""
 
-    def __init__(self, members: Sequence[Weighted]) -> None:
+    def __init__(self, members: Sequence[ScorerEntry]) -> None:
         self._members = members
         self._offsets = np.array([member.offsets for member in members])
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        evidence = np.column_stack([member.term.evidence(encoded[member.at]) for member in self._members])
+        evidence = np.column_stack([member.term.evidence(encoded[member.index]) for member in self._members])
         for block in blocks:
             yield evidence[block] @ self._offsets
 
 
-class OneByOne(Scorer):
+class UnfusedScorer(Scorer):
     """Scores terms that cannot be fused, such as those of plug-ins, by calling each in turn."""
 
-    def __init__(self, members: Sequence[Weighted], classes: int) -> None:
+    def __init__(self, members: Sequence[ScorerEntry], classes: int) -> None:
         self._members, self._classes = members, classes
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
         total = np.zeros((blocks[-1].stop, self._classes))
         for member in self._members:
-            scores = self._check_scores(member, member.term.log_likelihoods(encoded[member.at]), total.shape)
+            scores = self._check_scores(
+                member, member.term.log_likelihoods(encoded[member.index]), total.shape
+            )
             if relative:
                 # Far from the data a log-density is huge, and adding it would round the other terms away.
                 best = scores.max(axis=1, keepdims=True)
@@ -96,7 +98,7 @@ class OneByOne(Scorer):
         for block in blocks:
             yield total[block]
 
-    def _check_scores(self, member: Weighted, scores: Floats, shape: tuple[int, ...]) -> Floats:
+    def _check_scores(self, member: ScorerEntry, scores: Floats, shape: tuple[int, ...]) -> Floats:
         """Return a term's log-likelihoods, or raise an error if they have the wrong shape, NaN or +inf."""
         if scores.shape != shape:
             fault = f"an array of shape {scores.shape} for {shape[0]} rows and {shape[1]} classes"

@@ -1,7 +1,7 @@
 """Tables with a row for each level or word and a column for each class, held dense or sparse.
 
 With many classes, few pairs of row and class occur in training. Smoothing gives all the other cells a value
-that is a part for the row plus a part for the class, so `Sparse` stores those parts and the pairs that
+that is a part for the row plus a part for the class, so `SparseTable` stores those parts and the pairs that
 occur. The functions here accept either form.
 """
 
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from bayesdsl._utils.arrays import Floats, Ints, tally
+from bayesdsl._utils.arrays import Floats, Ints, sum_by_key
 
 # A dense array is faster, so a table is dense if it has at most this many cells in all,
 _ALWAYS_DENSE_CELLS = 1 << 12
@@ -23,7 +23,7 @@ CELLS_PER_PAIR = 32
 _BLOCK_CELLS = 1 << 20
 
 
-class Entries(NamedTuple):
+class TableEntries(NamedTuple):
     """Some cells of a table in coordinate form: the cell at (`row[i]`, `label[i]`) has `value[i]`."""
 
     row: Ints
@@ -32,7 +32,7 @@ class Entries(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sparse:
+class SparseTable:
     """A table that stores only some cells, and offers the parts of NumPy's interface that scoring needs.
 
     A cell that is not stored has the default `by_row[row] + by_class[class]`, or 0 in a row past the end of
@@ -64,7 +64,7 @@ class Sparse:
     def __len__(self) -> int:
         return self.height
 
-    def __mul__(self, weight: float) -> Sparse:
+    def __mul__(self, weight: float) -> SparseTable:
         return replace(
             self, by_row=self.by_row * weight, by_class=self.by_class * weight, values=self.values * weight
         )
@@ -99,10 +99,10 @@ class Sparse:
 
 
 # A table with a column for each class, held in whichever form suits it.
-Table = Floats | Sparse
+ClassTable = Floats | SparseTable
 
 
-class Cells(Protocol):
+class ReadableTable(Protocol):
     """The read-only interface that a NumPy array of rows by classes shares with every sparse table."""
 
     @property
@@ -113,8 +113,8 @@ class Cells(Protocol):
     def take(self, rows: Ints, /, axis: int) -> Floats: ...
 
 
-def table_of(height: int, by_row: Floats, by_class: Floats, entries: Entries) -> Table:
-    """Build a table from its entries and the defaults of its other cells, which are as in `Sparse`.
+def build_class_table(height: int, by_row: Floats, by_class: Floats, entries: TableEntries) -> ClassTable:
+    """Build a table from its entries and the defaults of its other cells, which are as in `SparseTable`.
 
     No cell may recur in the entries. The result is dense unless it would be large and mostly defaults.
     """
@@ -127,45 +127,47 @@ def table_of(height: int, by_row: Floats, by_class: Floats, entries: Entries) ->
         return table
     keys = entries.row * classes + entries.label
     order = np.argsort(keys)
-    return Sparse(
+    return SparseTable(
         height, by_row, by_class, np.append(keys[order], height * classes), np.append(entries.value[order], 0)
     )
 
 
-def counts_table(height: int, classes: int, entries: Entries) -> Table:
+def build_count_table(height: int, classes: int, entries: TableEntries) -> ClassTable:
     """Add up entries, in which a cell may recur, into a table. Rows from `height` on are left out."""
     kept = entries.row < height
     keys, amounts = entries.row[kept] * classes + entries.label[kept], entries.value[kept]
-    cells, (sums,) = tally(keys, height * classes, amounts)
-    return table_of(height, np.empty(0), np.zeros(classes), Entries(*np.divmod(cells, classes), sums))
+    cells, (sums,) = sum_by_key(keys, height * classes, amounts)
+    return build_class_table(
+        height, np.empty(0), np.zeros(classes), TableEntries(*np.divmod(cells, classes), sums)
+    )
 
 
-def sparse_counts(height: int, classes: int, entries: Entries) -> Sparse:
+def build_sparse_counts(height: int, classes: int, entries: TableEntries) -> SparseTable:
     """Add up entries in which a cell may recur, into a table that is sparse whatever its shape."""
     keys, cell = np.unique(entries.row * classes + entries.label, return_inverse=True)
     sums = np.bincount(cell, entries.value, len(keys) + 1).astype(np.float64)
-    return Sparse(height, np.empty(0), np.zeros(classes), np.append(keys, height * classes), sums)
+    return SparseTable(height, np.empty(0), np.zeros(classes), np.append(keys, height * classes), sums)
 
 
-def entries_of(counts: Table, height: int) -> Entries:
+def find_nonzero_entries(counts: ClassTable, height: int) -> TableEntries:
     """Return the non-zero counts in the first `height` rows of a table, in order of row."""
     if isinstance(counts, np.ndarray):
         cells = np.flatnonzero(counts[:height] != 0)
-        return Entries(*np.divmod(cells, counts.shape[1]), counts.take(cells))
+        return TableEntries(*np.divmod(cells, counts.shape[1]), counts.take(cells))
     row, label = counts.nonzero()
     row, label = row[row < height], label[row < height]
-    return Entries(row, label, counts[row, label])
+    return TableEntries(row, label, counts[row, label])
 
 
-def class_totals(counts: Table, height: int) -> Floats:
+def sum_by_class(counts: ClassTable, height: int) -> Floats:
     """Add up each class's counts over the first `height` rows of a table."""
     if isinstance(counts, np.ndarray):
         return np.asarray(counts[:height].sum(axis=0))
-    entries = entries_of(counts, height)
+    entries = find_nonzero_entries(counts, height)
     return np.bincount(entries.label, entries.value, counts.shape[1]).astype(np.float64)
 
 
-def blocks_of(table: Cells, rows: Ints) -> Iterator[tuple[slice, Floats]]:
+def iter_dense_blocks(table: ReadableTable, rows: Ints) -> Iterator[tuple[slice, Floats]]:
     """Yield some rows of a table in dense blocks of bounded size, as pairs (slice of `rows`, block)."""
     step = max(1, _BLOCK_CELLS // table.shape[1])
     for start in range(0, len(rows), step):
@@ -173,23 +175,23 @@ def blocks_of(table: Cells, rows: Ints) -> Iterator[tuple[slice, Floats]]:
         yield part, table.take(rows[part], axis=0)
 
 
-def product(weights: Any, table: Table) -> Floats:
+def multiply_by_table(weights: Any, table: ClassTable) -> Floats:
     """Return `weights @ table` as a dense array, where `weights` is a SciPy CSR matrix."""
     if isinstance(table, np.ndarray):
         return np.asarray(weights @ table)
     total = np.zeros((weights.shape[0], table.shape[1]))
     used_rows = np.unique(weights.indices).astype(np.intp)
     by_column = weights[:, used_rows].tocsc()
-    for columns, block in blocks_of(table, used_rows):
+    for columns, block in iter_dense_blocks(table, used_rows):
         block_weights = by_column[:, columns].tocsr()
         rows = np.flatnonzero(np.diff(block_weights.indptr))
         total[rows] += block_weights[rows] @ block
     return total
 
 
-def fill(table: Cells) -> Floats:
+def densify(table: ReadableTable) -> Floats:
     """Return the whole table as a dense array."""
     dense = np.empty(table.shape)
-    for rows, block in blocks_of(table, np.arange(table.shape[0])):
+    for rows, block in iter_dense_blocks(table, np.arange(table.shape[0])):
         dense[rows] = block
     return dense

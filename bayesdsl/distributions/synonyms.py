@@ -15,17 +15,17 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.cache import remembered
-from bayesdsl.columns.spelling import fold, strings
+from bayesdsl._utils.cache import cache_short_columns
+from bayesdsl.columns.spelling import fold_case, to_string_series
 
 _CLOCK = "([01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9]"
 _ZONE = "([zZ]|[+-](0[0-9]|1[0-4]):[0-5][0-9])"
 # A time of day, an ISO date or timestamp, and a number with a fraction or exponent, as Polars writes them.
-TIME = rf"^{_CLOCK}(\.[0-9]+)?$"
-MOMENT = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([ tT]{_CLOCK}(\.[0-9]+)?{_ZONE}?)?$"
-FRACTIONAL = r"^-?((0|[1-9][0-9]*)(\.[0-9]*[1-9][0-9]*|(\.[0-9]+)?e[+-][0-9]+)|inf)$"
+TIME_OF_DAY_PATTERN = rf"^{_CLOCK}(\.[0-9]+)?$"
+TIMESTAMP_PATTERN = rf"^[0-9]{{4}}-[0-9]{{2}}-[0-9]{{2}}([ tT]{_CLOCK}(\.[0-9]+)?{_ZONE}?)?$"
+FRACTION_PATTERN = r"^-?((0|[1-9][0-9]*)(\.[0-9]*[1-9][0-9]*|(\.[0-9]+)?e[+-][0-9]+)|inf)$"
 # Each spelling of a truth value, and its synonym.
-TRUTHS = {"true": "1", "false": "0", "1": "true", "0": "false"}
+BOOLEAN_SYNONYMS = {"true": "1", "false": "0", "1": "true", "0": "false"}
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
@@ -36,21 +36,21 @@ class Synonyms:
     Of several levels that mean the same, the first in sorted order is used.
 
     Attributes:
-        truths: Rows by the other spelling of a truth value, such as "1" for the level "true".
-        moments: Rows of dates and timestamps, by the form that `moment_of` gives.
+        boolean_rows: Rows by the other spelling of a truth value, such as "1" for the level "true".
+        timestamp_rows: Rows of dates and timestamps, by the form that `canonicalize_timestamp` gives.
         times: Rows of times of day in whole seconds, by their text.
         numbers: Rows of numbers that have a fraction or an exponent, by their value.
         zoned: Whether any level is a timestamp with a time zone.
     """
 
-    truths: Mapping[str, int] = field(default_factory=dict)
-    moments: Mapping[str, int] = field(default_factory=dict)
+    boolean_rows: Mapping[str, int] = field(default_factory=dict)
+    timestamp_rows: Mapping[str, int] = field(default_factory=dict)
     times: Mapping[str, int] = field(default_factory=dict)
     numbers: Mapping[float, int] = field(default_factory=dict)
     zoned: bool = False
 
     @staticmethod
-    @remembered
+    @cache_short_columns
     def of(keys: pl.Series) -> Synonyms:
         """Index the levels that have these keys. A level's row is its position among them."""
 
@@ -59,33 +59,41 @@ class Synonyms:
             rows = keys.str.contains(pattern).arg_true()
             return sorted(zip(keys.gather(rows), rows, strict=True), reverse=True)
 
-        truths = dict(find_matches(f"^({'|'.join(TRUTHS)})$"))
-        numbers = {float(key): row for key, row in find_matches(FRACTIONAL)}
+        truths = dict(find_matches(f"^({'|'.join(BOOLEAN_SYNONYMS)})$"))
+        numbers = {float(key): row for key, row in find_matches(FRACTION_PATTERN)}
         return Synonyms(
-            truths={TRUTHS[key]: row for key, row in truths.items() if TRUTHS[key] not in truths},
-            moments={moment: row for key, row in find_matches(MOMENT) if (moment := moment_of(key))},
+            boolean_rows={
+                BOOLEAN_SYNONYMS[key]: row
+                for key, row in truths.items()
+                if BOOLEAN_SYNONYMS[key] not in truths
+            },
+            timestamp_rows={
+                moment: row
+                for key, row in find_matches(TIMESTAMP_PATTERN)
+                if (moment := canonicalize_timestamp(key))
+            },
             times=dict(find_matches(f"^{_CLOCK}$")),
             numbers=_widen_32_bit_levels(numbers) | numbers,
             zoned=has_time_zones(keys),
         )
 
     def __bool__(self) -> bool:
-        return bool(self.truths or self.moments or self.times or self.numbers)
+        return bool(self.boolean_rows or self.timestamp_rows or self.times or self.numbers)
 
-    def row(self, key: str, *, numeric: bool) -> int | None:
+    def find_synonym_row(self, key: str, *, numeric: bool) -> int | None:
         """Return the row of the level that means the same as `key`, or None if there is none.
 
         `numeric` says that the cell was typed as a number. Only then is it compared by value, since as text
         1.1 and 1.10 may be two different codes.
         """
-        if key in self.truths:
-            return self.truths[key]
+        if key in self.boolean_rows:
+            return self.boolean_rows[key]
         if numeric:
-            return self.numbers.get(float(key)) if re.match(FRACTIONAL, key) else None
-        if self.times and re.match(TIME, key):
+            return self.numbers.get(float(key)) if re.match(FRACTION_PATTERN, key) else None
+        if self.times and re.match(TIME_OF_DAY_PATTERN, key):
             return self.times.get(key.partition(".")[0])
-        if self.moments and (moment := moment_of(key)):
-            return self.moments.get(moment)
+        if self.timestamp_rows and (moment := canonicalize_timestamp(key)):
+            return self.timestamp_rows.get(moment)
         return None
 
 
@@ -95,32 +103,34 @@ def join_synonyms(spelled: pl.Series, case_sensitive: bool) -> pl.Series:
     Where both occur, 1 becomes true and 0 false, and a timestamp takes the first of its forms in sorted
     order.
     """
-    keys = fold(spelled, case_sensitive)
-    truths = set(keys.filter(keys.is_in(list(TRUTHS))))
-    respelled = {digit: TRUTHS[digit] for digit in "01" if {digit, TRUTHS[digit]} <= truths}
-    is_moment = keys.str.contains(MOMENT)
+    keys = fold_case(spelled, case_sensitive)
+    truths = set(keys.filter(keys.is_in(list(BOOLEAN_SYNONYMS))))
+    respelled = {
+        digit: BOOLEAN_SYNONYMS[digit] for digit in "01" if {digit, BOOLEAN_SYNONYMS[digit]} <= truths
+    }
+    is_moment = keys.str.contains(TIMESTAMP_PATTERN)
     moments = keys.filter(is_moment)
     # Moments that are all written in one form differ, which saves parsing each of them.
     if (moments.str.slice(10, 1) + moments.str.slice(19)).n_unique() > 1:
         first_spelling: dict[tuple[str, bool], str] = {}
         for key, spelling in sorted(zip(moments, spelled.filter(is_moment), strict=True)):
-            if moment := moment_of(key):
+            if moment := canonicalize_timestamp(key):
                 # A time without a zone may be a local clock's, so it is not joined to one with a zone.
                 has_zone = bool(re.search(f":.*{_ZONE}$", key))
                 respelled[key] = first_spelling.setdefault((moment, has_zone), spelling)
     if not respelled:
         return spelled
     rows = np.flatnonzero(keys.is_in(list(respelled)).to_numpy())
-    return spelled.clone().scatter(rows, strings(respelled[key] for key in keys.gather(rows)))
+    return spelled.clone().scatter(rows, to_string_series(respelled[key] for key in keys.gather(rows)))
 
 
-def moment_of(key: str) -> str | None:
+def canonicalize_timestamp(key: str) -> str | None:
     """Return a canonical form of an ISO date or timestamp, or None if `key` is not one.
 
     The form is the whole seconds since 1970, a point, and any further digits without trailing zeros. A
     timestamp without a zone is taken to be in UTC.
     """
-    if not re.match(MOMENT, key):
+    if not re.match(TIMESTAMP_PATTERN, key):
         return None
     try:
         moment = datetime.datetime.fromisoformat(re.sub(r"\.[0-9]+", "", key.upper()))
@@ -133,7 +143,7 @@ def moment_of(key: str) -> str | None:
 
 def has_time_zones(keys: pl.Series) -> bool:
     """Tell whether any key is a timestamp with a time zone."""
-    return bool((keys.str.contains(MOMENT) & keys.str.contains(f":.*{_ZONE}$")).any())
+    return bool((keys.str.contains(TIMESTAMP_PATTERN) & keys.str.contains(f":.*{_ZONE}$")).any())
 
 
 def _widen_32_bit_levels(rows: Mapping[float, int]) -> dict[float, int]:

@@ -20,9 +20,9 @@ from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term_mixins import Describable, Exportable
 
 # A number is clipped to this many standard deviations from the mean, so that its square stays finite.
-FARTHEST = 1e130
+MAX_Z_SCORE = 1e130
 # A feature with less variance counts as constant, since a small fraction of that variance would underflow.
-LEAST_VARIANCE = 1e-280
+MIN_VARIANCE = 1e-280
 
 
 class Term(Describable, Exportable):

@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 
 import polars as pl
 
-from bayesdsl.columns.base import Input
-from bayesdsl.columns.spelling import tidy
+from bayesdsl.columns.base import ColumnInput
+from bayesdsl.columns.spelling import normalize_spelling
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
 
@@ -42,7 +42,7 @@ class Describable(ABC):
             A phrase such as "mean 5.1, sd 0.35". The default lists the `parameters` other than `count`.
         """
         columns = self.parameters().items()
-        return ", ".join(f"{name} {figure(values[at])}" for name, values in columns if name != "count")
+        return ", ".join(f"{name} {format_figure(values[at])}" for name, values in columns if name != "count")
 
     def size(self) -> str:
         """Say how large the term is.
@@ -72,7 +72,7 @@ class Describable(ABC):
         Returns:
             A string for each row. The default joins the row's cells with commas.
         """
-        return reduce(lambda joined, column: joined + ", " + column, map(tidy, cells))
+        return reduce(lambda joined, column: joined + ", " + column, map(normalize_spelling, cells))
 
     def draw(self, canvas: Canvas, values: Any) -> None:  # noqa: B027
         """Draw the fitted distribution over the data, for the report. The default draws nothing.
@@ -89,7 +89,7 @@ class Exportable:
     A built-in term overrides `expression`, and a plug-in overrides `sql`.
     """
 
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         """Describe the term's arithmetic as an expression tree.
 
         Args:
@@ -114,13 +114,13 @@ class Exportable:
         return None
 
 
-def figure(number: float) -> str:
+def format_figure(number: float) -> str:
     """Format a number with four significant digits, or from 1,000 to 10¹² as a whole number with commas."""
     return f"{number:,.0f}" if 1e3 <= abs(number) < 1e12 else f"{number:.4g}"
 
 
-def day(seconds: float) -> str:
+def format_epoch_date(seconds: float) -> str:
     """Format seconds since 1970 as a date, or as a plain number if they are too many to be one."""
     if abs(seconds) >= _MAX_DATE_SECONDS:
-        return figure(seconds)
+        return format_figure(seconds)
     return f"{datetime.datetime(1970, 1, 1) + datetime.timedelta(seconds=seconds):%Y-%m-%d}"

@@ -25,7 +25,7 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.distributions.ranges import Range
-from bayesdsl.distributions.sparse import Cells, Entries, Table
+from bayesdsl.distributions.sparse import ClassTable, ReadableTable, TableEntries
 from bayesdsl.distributions.term import Term
 
 # About how many rows of parameters are built at once.
@@ -73,19 +73,19 @@ class TightlyBounded(Bounded):
     """A bounded term that also has a tighter bound, which costs more to compute."""
 
     @abstractmethod
-    def closer_bound(self, boxes: Range, against: int, sign: int) -> Floats:
+    def tight_upper_bound(self, boxes: Range, against: int, sign: int) -> Floats:
         """Bound `sign` × margin from above, more tightly than `bounds`. The shape is (boxes, classes)."""
 
     @abstractmethod
-    def closer_bound_cost(self, columns: int) -> int:
-        """Estimate the work of `closer_bound` for one box, in which so many columns have a non-zero width."""
+    def tight_upper_bound_cost(self, columns: int) -> int:
+        """Estimate the work of `tight_upper_bound` for one box that is wide in so many columns."""
 
 
 class Discrete(Term):
     """A term estimated from counts of levels or words, which it calls items."""
 
     @abstractmethod
-    def items(self) -> Items:
+    def items(self) -> ItemCounts:
         """Return how often training saw each item with each class."""
 
     @abstractmethod
@@ -96,11 +96,11 @@ class Discrete(Term):
         """Tell which rows hold only what training never saw, or return None if no value can be unseen."""
         return None
 
-    def unseen_in(self, column: int, values: Any, encoded: Any) -> Bools | None:
+    def unseen_in_column(self, column: int, values: Any, encoded: Any) -> Bools | None:
         """Tell which rows have an unseen value in one column, or return None if none can."""
         return self.unseen(values, encoded)
 
-    def absent(self, values: Any, encoded: Any) -> Bools:
+    def missing_from_encoded(self, values: Any, encoded: Any) -> Bools:
         """Tell which rows are `missing`. Override it if that is faster to tell from the encoded rows."""
         return self.missing(values)
 
@@ -117,15 +117,15 @@ class Tabular(Discrete):
         """Return the bin edges of a column, or () if it has levels. An edge belongs to the bin below it."""
 
     @abstractmethod
-    def slots(self, column: int, values: Any) -> Ints:
+    def encode_column(self, column: int, values: Any) -> Ints:
         """Return a code for each value of a column. Values that the table cannot tell apart share a code."""
 
     @abstractmethod
-    def cases(self) -> int:
+    def count_cases(self) -> int:
         """Count the rows that `tabulate` would list, without building them."""
 
     @abstractmethod
-    def tabulate(self) -> Tabled:
+    def tabulate(self) -> CaseTable:
         """List every case that the term tells apart, with its counts and log-likelihoods."""
 
 
@@ -152,13 +152,13 @@ class SumOfPieces(Discrete):
         """
 
     @abstractmethod
-    def extreme_words(self, words: pl.Series, max_words: int, against: int) -> Sequence[Sequence[str]]:
+    def find_extreme_words(self, words: pl.Series, max_words: int, against: int) -> Sequence[Sequence[str]]:
         """Return lists of up to `max_words` of the words, each chosen to move some margin as far as it can.
 
         In each list the word with the greatest effect comes first.
         """
 
-    def gathering(self, values: Any) -> Gathering | None:
+    def assign_pieces_to_words(self, values: Any) -> WordAssignment | None:
         """Assign the pieces to words if they are too small to read, as character n-grams are.
 
         Return None if the pieces can be shown as they are.
@@ -167,7 +167,7 @@ class SumOfPieces(Discrete):
 
 
 @dataclass(frozen=True)
-class Items:
+class ItemCounts:
     """How often training saw each level or word with each class, for the pairs that occur.
 
     Attributes:
@@ -177,8 +177,8 @@ class Items:
         count: For each pair, its weighted count.
         table: The term's log-likelihoods, with a column for each class.
         entry: For each item, the row of `table` that scores it.
-        given: For each item, a code for the parents' values on which it is conditioned. Items with the same
-            code belong to one distribution.
+        condition: For each item, a code for the parents' values on which it is conditioned. Items with the
+            same code belong to one distribution.
         amount: If a row can hold many items, their total count in training, and otherwise None. The items of
             a row share its offsets.
     """
@@ -187,13 +187,15 @@ class Items:
     item: Ints
     label: Ints
     count: Floats
-    table: Cells
+    table: ReadableTable
     entry: Ints
-    given: Ints
+    condition: Ints
     amount: float | None = None
 
     @classmethod
-    def plain(cls, names: pl.Series, entries: Entries, table: Table, amount: float | None = None) -> Items:
+    def without_parents(
+        cls, names: pl.Series, entries: TableEntries, table: ClassTable, amount: float | None = None
+    ) -> ItemCounts:
         """Build the items of a term without parents, where item i is scored by row i of the table."""
         return cls(names, *entries, table, np.arange(len(names)), np.zeros(len(names), np.intp), amount)
 
@@ -217,7 +219,7 @@ class Pieces:
     names: pl.Series
     entry: Ints
     amount: Floats
-    table: Table
+    table: ClassTable
     evidence: Floats
 
     def log_likelihoods(self, classes: Ints) -> Floats:
@@ -239,7 +241,7 @@ class Pieces:
 
 
 @dataclass(frozen=True)
-class Gathering:
+class WordAssignment:
     """An assignment of character n-grams to the words of their text, so that explanations can show words.
 
     Attributes:
@@ -255,25 +257,25 @@ class Gathering:
 
 
 @dataclass(frozen=True)
-class Tabled:
+class CaseTable:
     """A lookup table written out, with a case for each level, bin or combination that it tells apart.
 
     Attributes:
         names: For each case, its name.
         count: The training counts, of shape (cases, classes).
         share: Each case's fraction of a class's rows, of shape (cases, classes).
-        logs: The log-likelihoods, of shape (cases, classes).
+        log_likelihoods: The log-likelihoods, of shape (cases, classes).
         evidence: For each case, the fraction of the feature's offsets that it gets.
     """
 
     names: pl.Series
     count: Floats
     share: Floats
-    logs: Floats
+    log_likelihoods: Floats
     evidence: Floats
 
 
-def step_edges(term: Term, column: int) -> Sequence[float] | None:
+def find_step_edges(term: Term, column: int) -> Sequence[float] | None:
     """Return the numbers at which a term that is a step function of one column jumps.
 
     A constant term has none. Return None if the term is not known to be a step function.
@@ -283,8 +285,13 @@ def step_edges(term: Term, column: int) -> Sequence[float] | None:
     return () if isinstance(term, Bounded) and term.is_constant() else None
 
 
-def by_class_and_item(
-    item_heading: str, items: pl.Series, order: Ints, counts: Table, log_likelihoods: Table, classes: Ints
+def build_item_parameters(
+    item_heading: str,
+    items: pl.Series,
+    order: Ints,
+    counts: ClassTable,
+    log_likelihoods: ClassTable,
+    classes: Ints,
 ) -> dict[str, Any]:
     """Build the `parameters` of a discrete term for some classes, with a row for each class and item.
 
@@ -300,7 +307,7 @@ def by_class_and_item(
     }
 
 
-def class_blocks(table: Table) -> list[Ints]:
+def split_classes_into_blocks(table: ClassTable) -> list[Ints]:
     """Split a table's class indices into runs, each with few enough parameters to build at once."""
     items, classes = table.shape
     step = max(1, _MAX_PARAMETER_ROWS // max(items, 1))

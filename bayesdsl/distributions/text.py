@@ -16,28 +16,28 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.columns.text import Documents, Text, Tokenising
+from bayesdsl.columns.text import TextReading, TextValues, TokenizerOptions
 from bayesdsl.distributions.feature import Conflict, Context, Feature
-from bayesdsl.distributions.feature_mixins import Changes, Round
+from bayesdsl.distributions.feature_mixins import OptionChanges, TuningRound
 from bayesdsl.distributions.feature_protocols import (
+    ColumnView,
     MultiView,
     Prunable,
     Pruning,
     Simulated,
     Simulation,
     Validated,
-    View,
     refuse_large_table,
-    rounded,
+    round_counts,
 )
-from bayesdsl.distributions.options import WHOLE, MinCount, Word
-from bayesdsl.distributions.sparse import Entries, Table, table_of
+from bayesdsl.distributions.options import ALLOW_EXPONENT, MinCount, Word
+from bayesdsl.distributions.sparse import ClassTable, TableEntries, build_class_table
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Counts, is_hash
 from bayesdsl.distributions.tokens import (
     MIN_SIMULATION_SMOOTHING,
     DocumentMatrix,
-    Tokens,
+    TextTerm,
     estimate_log_probabilities,
     simulate_documents,
 )
@@ -84,7 +84,7 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
     """Tokens to drop, before n-grams are formed."""
     min_count: MinCount = 1
     """Leave out tokens that training counted fewer times than this."""
-    max_vocabulary: Annotated[int, Field(ge=1), WHOLE] | None = None
+    max_vocabulary: Annotated[int, Field(ge=1), ALLOW_EXPONENT] | None = None
     """Keep only this many of the commonest tokens."""
     binary: bool = False
     """Count a token once for each document that has it."""
@@ -93,13 +93,13 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
     complement: bool = False
     """Score a class by how badly the text fits all the other classes (Rennie et al., 2003)."""
 
-    def reading(self) -> Text:
-        tokenising = Tokenising(
+    def reading(self) -> TextReading:
+        tokenising = TokenizerOptions(
             self.tokenizer, self.pattern, self.lowercase, self.ngrams, self.stop_words, self.emoji
         )
-        return Text(tokenising, self.binary, self.normalize)
+        return TextReading(tokenising, self.binary, self.normalize)
 
-    def summarise(self, values: Documents, rows: Rows) -> Counts:
+    def summarise(self, values: TextValues, rows: Rows) -> Counts:
         """Count each token by label. With `normalize`, the unscaled counts are kept too, for pruning."""
         bag = values.bag
         amount, unscaled = bag.amount, None if self.normalize == "none" else bag.occurrences
@@ -107,16 +107,18 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
             weight = rows.weight[bag.document]
             amount = weight if amount is None else amount * weight
             unscaled = None if unscaled is None else unscaled * weight
-        counts = Counts.added(bag.tokens, bag.token, rows.label[bag.document], rows.groups, amount, unscaled)
-        counts = counts.with_gaps(values.missing(), rows)
-        return counts.only(counts.by_item(counts.count) > 0) if self.stop_words else counts
+        counts = Counts.from_entries(
+            bag.tokens, bag.token, rows.label[bag.document], rows.groups, amount, unscaled
+        )
+        counts = counts.with_present_weight(values.missing(), rows)
+        return counts.select_items(counts.sum_by_item(counts.count) > 0) if self.stop_words else counts
 
     def prune(self, items: pl.Series, totals: Floats, case_sensitive: bool) -> Pruning:
         """Mark the tokens below `min_count`, and then all but the `max_vocabulary` commonest."""
-        pruned = rounded(totals) < self.min_count if self.min_count > 1 else np.zeros(len(items), bool)
+        pruned = round_counts(totals) < self.min_count if self.min_count > 1 else np.zeros(len(items), bool)
         if self.max_vocabulary is not None and np.count_nonzero(~pruned) > self.max_vocabulary:
             # A hash has no place in sorted order, so it loses a tie. Saving then changes no vocabulary.
-            tokens = pl.DataFrame({"count": rounded(totals), "hashed": is_hash(items), "token": items})
+            tokens = pl.DataFrame({"count": round_counts(totals), "hashed": is_hash(items), "token": items})
             kept = tokens.with_row_index().top_k(
                 self.max_vocabulary, by=tokens.columns, reverse=[False, True, True]
             )
@@ -124,19 +126,19 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
             pruned[kept["index"].to_numpy()] = False
         return Pruning(items, pruned)
 
-    def compacted(self, statistic: Counts) -> Counts:
+    def compact_statistic(self, statistic: Counts) -> Counts:
         if self.min_count == 1 and self.max_vocabulary is None:
             return statistic
-        totals = statistic.by_item(statistic.occurrences)
-        return statistic.only(~self.prune(statistic.items, totals, case_sensitive=True).pruned)
+        totals = statistic.sum_by_item(statistic.occurrences)
+        return statistic.select_items(~self.prune(statistic.items, totals, case_sensitive=True).pruned)
 
-    def estimate(self, statistic: Counts, context: Context) -> Tokens:
-        return self._build_term(self.compacted(statistic), context.classes, self.smoothing)
+    def estimate(self, statistic: Counts, context: Context) -> TextTerm:
+        return self._build_term(self.compact_statistic(statistic), context.classes, self.smoothing)
 
-    def _build_term(self, counts: Counts, classes: int, smoothing: float) -> Tokens:
+    def _build_term(self, counts: Counts, classes: int, smoothing: float) -> TextTerm:
         formula = _estimate_complement_weights if self.complement else estimate_log_probabilities
         with np.errstate(divide="ignore", invalid="ignore"):
-            return Tokens(counts, formula(counts, classes, smoothing), self.reading(), self.complement)
+            return TextTerm(counts, formula(counts, classes, smoothing), self.reading(), self.complement)
 
     def refuse_oversized(self, name: str, statistic: Counts, classes: int) -> None:
         if len(statistic.items) > limits.VOCABULARY:
@@ -145,25 +147,25 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
                 "use shorter n-grams"
             )
         if len(statistic.items) * classes > limits.TABLE_CELLS:
-            refuse_large_table(self, len(self.compacted(statistic).items), classes)
+            refuse_large_table(self, len(self.compact_statistic(statistic).items), classes)
 
     def warnings(self, name: str, statistic: Counts, case_sensitive: bool) -> Iterable[str]:
-        if not self.compacted(statistic).size:
+        if not self.compact_statistic(statistic).size:
             advice = "check its column and options"
             yield f"the feature {quoted(name)} has no tokens, so it adds nothing; {advice}"
-        if self.stop_words and (unmatched := self.reading().tokenising.never_matched()):
+        if self.stop_words and (unmatched := self.reading().tokenising.find_unmatched_stop_words()):
             advice = "list the parts that it cuts them into, or change 'tokenizer' or 'pattern'"
             yield f"in {quoted(name)}, the tokenizer never gives the stop words {listed(unmatched)}; {advice}"
 
     def simulate_held_out(self, statistic: Counts, class_weight: Floats, draws: int) -> Simulation | None:
-        counts = self.compacted(statistic)
+        counts = self.compact_statistic(statistic)
         if not counts.size:
             return None
         kept, documents, truth = simulate_documents(counts, class_weight, draws)
         term = self._build_term(kept, len(class_weight), self.smoothing or MIN_SIMULATION_SMOOTHING)
         return Simulation(term, DocumentMatrix.all_known(documents), truth)
 
-    def tuning_rounds(self) -> Sequence[Round]:
+    def tuning_rounds(self) -> Sequence[TuningRound]:
         return [
             MultinomialText._propose_weightings,
             MultinomialText._propose_complement,
@@ -174,7 +176,7 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
         """Propose the smoothing times each factor, to two significant digits. 0 is scaled as 0.01."""
         return [{"smoothing": float(f"{(self.smoothing or 0.01) * factor:.2g}")} for factor in factors]
 
-    def _propose_weightings(self, values: Documents) -> Iterator[Changes]:
+    def _propose_weightings(self, values: TextValues) -> Iterator[OptionChanges]:
         """Propose binary counts at a few smoothings, with and without L2 scaling and the complement."""
         for normalize, smoothings in (("l2", (0.001, 0.01, 0.1)), ("none", (0.03, 0.3))):
             for complement, smoothing in product((False, True), smoothings):
@@ -182,10 +184,10 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
                 unpinned = {option: value for option, value in changes.items() if option not in self.pin}
                 yield unpinned | {"complement": complement}
 
-    def views(self, values: Documents) -> Sequence[View]:
+    def views(self, values: TextValues) -> Sequence[ColumnView]:
         """Offer words beside characters, or pairs of words and characters beside words, or longer n-grams."""
         short = int(values.text.str.len_chars().cast(pl.Int64).sum()) <= _MAX_TUNED_CHARACTERS
-        alternatives: list[tuple[str, str, Changes]] = []
+        alternatives: list[tuple[str, str, OptionChanges]] = []
         if self.tokenizer == "char":
             alternatives.append(("words", "words", {"tokenizer": "word", "ngrams": (1, 1)}))
             if short and self.ngrams[1] < 4:
@@ -197,9 +199,9 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
                 characters = {"tokenizer": "char", "pattern": None, "ngrams": (2, 5)}
                 alternatives.append(("characters", "runs of characters", characters))
         rounds = [MultinomialText._propose_complement, MultinomialText._propose_smoothings]
-        return [View(*alternative, rounds) for alternative in alternatives]
+        return [ColumnView(*alternative, rounds) for alternative in alternatives]
 
-    def _propose_complement(self, values: Documents) -> list[Changes]:
+    def _propose_complement(self, values: TextValues) -> list[OptionChanges]:
         """Propose other smoothings, and switching `complement` with or without a change of smoothing."""
         flipped = {"complement": not self.complement}
         return [
@@ -208,7 +210,7 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
             *(flipped | change for change in self._scale_smoothing(0.1, 10)),
         ]
 
-    def _propose_smoothings(self, values: Documents) -> Sequence[Changes]:
+    def _propose_smoothings(self, values: TextValues) -> Sequence[OptionChanges]:
         """Propose smoothings near the present one."""
         return self._scale_smoothing(0.3, 0.5, 2, 3)
 
@@ -237,16 +239,16 @@ class MultinomialText(Feature, Validated, Prunable, Simulated, MultiView):
             )
 
 
-def _estimate_complement_weights(counts: Counts, classes: int, smoothing: float) -> Table:
+def _estimate_complement_weights(counts: Counts, classes: int, smoothing: float) -> ClassTable:
     """Return the weights of complement Naive Bayes, -ln θ, by token and class.
 
     With a the smoothing, θ is the token's share of the text of all the other classes:
 
         θ = (its count in other classes + a) / (all counts in other classes + a × vocabulary)
     """
-    totals, overall = np.bincount(counts.label, counts.count, classes), counts.by_item(counts.count)
+    totals, overall = np.bincount(counts.label, counts.count, classes), counts.sum_by_item(counts.count)
     denominator = np.log(totals.sum() - totals + smoothing * len(counts.items))
     in_other_classes = overall[counts.item] - counts.count
     logs = denominator[counts.label] - np.log(in_other_classes + smoothing)
-    entries = Entries(counts.item, counts.label, logs)
-    return table_of(len(counts.items), -np.log(overall + smoothing), denominator, entries)
+    entries = TableEntries(counts.item, counts.label, logs)
+    return build_class_table(len(counts.items), -np.log(overall + smoothing), denominator, entries)

@@ -2,7 +2,7 @@
 
 A row's log-likelihood is the sum over its tokens of amount × ln P(token | class). For a table, that is the
 product of a sparse `DocumentMatrix` and a table of tokens by classes. Tokens outside the vocabulary add
-nothing. `Occurrences` does this for text, lists and columns of counts, and `Tokens` is its form for text.
+nothing. `BagTerm` does this for text, lists and columns of counts, and `TextTerm` is its form for text.
 
 A margin, in the methods that serve proofs, is a class's log-likelihood less that of the class `against`.
 """
@@ -19,31 +19,37 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints, Lexicon, tally
-from bayesdsl.columns.base import Input
+from bayesdsl._utils.arrays import Bools, Floats, Ints, StringIndex, sum_by_key
+from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.spelling import as_text
-from bayesdsl.columns.text import Bag, Documents, Text, bag_of, words_over
+from bayesdsl.columns.text import (
+    TextReading,
+    TextValues,
+    TokenBag,
+    share_ngrams_among_words,
+    tokenise_documents,
+)
 from bayesdsl.distributions import expression_tree as tree
-from bayesdsl.distributions.ranges import Range, margins
-from bayesdsl.distributions.scorers import Fusable, Scorer, Weighted
+from bayesdsl.distributions.ranges import Range, compute_margins
+from bayesdsl.distributions.scorers import Fusable, Scorer, ScorerEntry
 from bayesdsl.distributions.sparse import (
-    Entries,
-    Table,
-    blocks_of,
-    counts_table,
-    product,
-    table_of,
+    ClassTable,
+    TableEntries,
+    build_class_table,
+    build_count_table,
+    iter_dense_blocks,
+    multiply_by_table,
 )
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.statistics.counts import Counts, HashingLexicon
 from bayesdsl.distributions.term import Typical
 from bayesdsl.distributions.term_protocols import (
-    Gathering,
-    Items,
+    ItemCounts,
     Pieces,
     SumOfPieces,
-    by_class_and_item,
-    class_blocks,
+    WordAssignment,
+    build_item_parameters,
+    split_classes_into_blocks,
 )
 from bayesdsl.errors import counted
 
@@ -59,7 +65,7 @@ _MAX_MEAN_LENGTH = 500
 
 
 @dataclass(frozen=True)
-class Occurrences(SumOfPieces, Fusable):
+class BagTerm(SumOfPieces, Fusable):
     """The base of the terms for text, lists and columns of counts.
 
     `counts` has the training counts of the vocabulary, and `table` has what one occurrence of each token adds
@@ -70,10 +76,10 @@ class Occurrences(SumOfPieces, Fusable):
     noun: ClassVar[str]
 
     counts: Counts
-    table: Table
+    table: ClassTable
 
     @abstractmethod
-    def bag_of(self, values: Any) -> Bag:
+    def to_bag(self, values: Any) -> TokenBag:
         """Return the tokens of each row, with the known ones spelled as in the vocabulary."""
 
     @property
@@ -81,19 +87,19 @@ class Occurrences(SumOfPieces, Fusable):
         return self.counts.items
 
     @cached_property
-    def lexicon(self) -> Lexicon:
+    def lexicon(self) -> StringIndex:
         """Finds each token's position in the vocabulary, which is -1 for an unknown token."""
         return HashingLexicon(self.vocabulary)
 
     @cached_property
     def frequency(self) -> Floats:
         """How often training saw each token over all classes, before any scaling by document length."""
-        return self.counts.by_item(self.counts.occurrences)
+        return self.counts.sum_by_item(self.counts.occurrences)
 
     def encode(self, values: Any) -> DocumentMatrix:
         from scipy.sparse import csr_array
 
-        bag = self.bag_of(values)
+        bag = self.to_bag(values)
         word = self.lexicon.find(bag.tokens).take(bag.token)
         known = word >= 0
         starts = np.searchsorted(bag.document[known], np.arange(bag.size + 1))
@@ -108,7 +114,7 @@ class Occurrences(SumOfPieces, Fusable):
             matrix, known_amount / np.where(known_amount > 0, known_amount + unknown_amount, 1)
         )
 
-    def absent(self, values: Any, encoded: DocumentMatrix) -> Bools:
+    def missing_from_encoded(self, values: Any, encoded: DocumentMatrix) -> Bools:
         """Tell which rows are missing. Only a row without known tokens can be, so only those are examined."""
         absent = encoded.known == 0
         if absent.any():
@@ -119,22 +125,22 @@ class Occurrences(SumOfPieces, Fusable):
         return encoded.known
 
     def log_likelihoods(self, encoded: DocumentMatrix) -> Floats:
-        return product(encoded.matrix, self.table)
+        return multiply_by_table(encoded.matrix, self.table)
 
     @classmethod
-    def fused(cls, members: Sequence[Weighted], classes: int) -> Scorer:
+    def build_scorer(cls, members: Sequence[ScorerEntry], classes: int) -> Scorer:
         return _BagScorer(members)
 
     def bounds_with_words(self, start: Any, words: pl.Series, most: int, against: int) -> Range | None:
         """Bound the margins of a list that gains up to `most` elements, one for each added word."""
         return self._bound_with_more_tokens(start, most, against, distinct=False)
 
-    def extreme_words(self, words: pl.Series, most: int, against: int) -> Sequence[Sequence[str]]:
+    def find_extreme_words(self, words: pl.Series, most: int, against: int) -> Sequence[Sequence[str]]:
         entries = self.lexicon.find(words)
         entries, directions = entries[entries >= 0], 2 * self.table.shape[1] + 1
         best, chosen = np.zeros((0, directions)), np.zeros((0, directions), np.intp)
-        for block, logs in blocks_of(self.table, entries):
-            token_margins = margins(np.maximum(logs, -1e300), against)
+        for block, logs in iter_dense_blocks(self.table, entries):
+            token_margins = compute_margins(np.maximum(logs, -1e300), against)
             # The directions are: toward each class, away from each, and away from all rivals at once.
             from_all = -np.delete(token_margins, against, 1).max(1, initial=-np.inf)
             best = np.vstack([best, np.column_stack([token_margins, -token_margins, from_all])])
@@ -154,7 +160,7 @@ class Occurrences(SumOfPieces, Fusable):
         """
         encoded = self.encode(start)
         fixed, extremes = (
-            margins(self.log_likelihoods(encoded), against),
+            compute_margins(self.log_likelihoods(encoded), against),
             self._find_extreme_margins(tokens, against, encoded),
         )
         if distinct:
@@ -168,34 +174,34 @@ class Occurrences(SumOfPieces, Fusable):
         Both are padded with 0, since a token need not be added. Tokens that occur in `excluded` are left out.
         """
         low = high = np.zeros((tokens, self.table.shape[1]))
-        for _, logs in blocks_of(
+        for _, logs in iter_dense_blocks(
             self.table, np.setdiff1d(np.arange(len(self.table)), excluded.matrix.indices)
         ):
-            token_margins = margins(logs, against)
+            token_margins = compute_margins(logs, against)
             low = np.partition(np.vstack([low, token_margins]), tokens - 1, axis=0)[:tokens]
             high = np.partition(np.vstack([high, token_margins]), -tokens, axis=0)[-tokens:]
         # Log-likelihoods of -inf leave NaN, which sorting hides but which must not pass for a bound.
         return Range(low + 0 * high, high)
 
-    def encodes_like(self, other: Occurrences) -> bool:
+    def encodes_like(self, other: BagTerm) -> bool:
         return self.vocabulary is other.vocabulary
 
     def parameters(self) -> Mapping[str, Any]:
         return next(self._list_parameters([np.arange(self.table.shape[1])]))
 
     def parameter_blocks(self) -> Iterator[Mapping[str, Any]]:
-        return self._list_parameters(class_blocks(self.table))
+        return self._list_parameters(split_classes_into_blocks(self.table))
 
     def _list_parameters(self, blocks: Sequence[Ints]) -> Iterator[Mapping[str, Any]]:
         """Yield the columns of `parameters` for each block of class numbers."""
-        entries = Entries(self.counts.item, self.counts.label, self.counts.count)
-        counts = counts_table(len(self.table), self.table.shape[1], entries)
+        entries = TableEntries(self.counts.item, self.counts.label, self.counts.count)
+        counts = build_count_table(len(self.table), self.table.shape[1], entries)
         logs = self._log_probabilities()
         order = self.vocabulary.arg_sort().to_numpy().astype(np.intp)
         for classes in blocks:
-            yield by_class_and_item(self.noun, self.vocabulary, order, counts, logs, classes)
+            yield build_item_parameters(self.noun, self.vocabulary, order, counts, logs, classes)
 
-    def _log_probabilities(self) -> Table:
+    def _log_probabilities(self) -> ClassTable:
         """Return the logarithm of the probability that `parameters` reports, by token and class."""
         return self.table
 
@@ -207,7 +213,7 @@ class Occurrences(SumOfPieces, Fusable):
         """Return a document of one token for each token, with its probability over all classes."""
         from scipy.sparse import eye_array
 
-        chance = self.counts.by_item(self.counts.count * share[self.counts.label])
+        chance = self.counts.sum_by_item(self.counts.count * share[self.counts.label])
         return Typical(
             DocumentMatrix.all_known(eye_array(len(chance), format="csr")), chance / (chance.sum() or 1.0)
         )
@@ -215,22 +221,24 @@ class Occurrences(SumOfPieces, Fusable):
     def size(self) -> str:
         return counted(len(self.vocabulary), self.noun)
 
-    def items(self) -> Items:
+    def items(self) -> ItemCounts:
         item, count = self.counts.item, self.counts.count
         # Counts that were scaled by document length are brought back to the size of occurrences.
-        count = count * (self.frequency[item] / self.counts.by_item(count)[item])
-        entries = Entries(item, self.counts.label, count)
-        return Items.plain(self.vocabulary, entries, self.table, float(self.counts.count.sum()))
+        count = count * (self.frequency[item] / self.counts.sum_by_item(count)[item])
+        entries = TableEntries(item, self.counts.label, count)
+        return ItemCounts.without_parents(
+            self.vocabulary, entries, self.table, float(self.counts.count.sum())
+        )
 
     def piece_noun(self) -> str:
         return self.noun
 
     def pieces(self, values: Any) -> Pieces:
         """Return a piece for each distinct token of each document, with its total amount there."""
-        bag = self.bag_of(values)
+        bag = self.to_bag(values)
         width = max(1, len(bag.tokens))
         rank = bag.tokens.rank("ordinal").to_numpy().astype(np.intp) - 1
-        pairs, (amount,) = tally(bag.document * width + rank[bag.token], bag.size * width, bag.amount)
+        pairs, (amount,) = sum_by_key(bag.document * width + rank[bag.token], bag.size * width, bag.amount)
         order = np.argsort(pairs)
         document, token = np.divmod(pairs[order], width)
         tokens = bag.tokens.sort()
@@ -244,7 +252,7 @@ class Occurrences(SumOfPieces, Fusable):
 
 
 @dataclass(frozen=True)
-class Tokens(Occurrences):
+class TextTerm(BagTerm):
     """The fitted term of a text feature. `reading` is how its text is tokenised and normalised.
 
     With `complement`, the table holds -ln θ, where θ is the token's probability in all the other classes.
@@ -253,16 +261,16 @@ class Tokens(Occurrences):
     phrasing = (" has '", "'")
     noun = "token"
 
-    reading: Text
+    reading: TextReading
     complement: bool
 
-    def bag_of(self, values: Documents) -> Bag:
+    def to_bag(self, values: TextValues) -> TokenBag:
         return values.bag
 
-    def unseen(self, values: Documents, encoded: DocumentMatrix) -> Bools:
-        return np.asarray((encoded.known == 0) & ~self.absent(values, encoded))
+    def unseen(self, values: TextValues, encoded: DocumentMatrix) -> Bools:
+        return np.asarray((encoded.known == 0) & ~self.missing_from_encoded(values, encoded))
 
-    def bounds_with_words(self, start: Documents, words: pl.Series, most: int, against: int) -> Range | None:
+    def bounds_with_words(self, start: TextValues, words: pl.Series, most: int, against: int) -> Range | None:
         """Bound the margins of a text that gains up to `most` words, from how many tokens they can add.
 
         Return None if a custom pattern could match across words, since that number is then unknown.
@@ -273,7 +281,7 @@ class Tokens(Occurrences):
         if tokenising.tokenizer == "char":
             tokens_per_word = int(words.str.len_chars().to_numpy().max(initial=0)) + 1
         else:
-            word_tokens = bag_of(words, replace(tokenising, ngrams=(1, 1)))
+            word_tokens = tokenise_documents(words, replace(tokenising, ngrams=(1, 1)))
             tokens_per_word = int(np.bincount(word_tokens.document).max(initial=1))
         tokens = most * tokens_per_word * (longest - shortest + 1)
         if self.reading.normalize == "none":
@@ -285,21 +293,21 @@ class Tokens(Occurrences):
         extremes = self._find_extreme_margins(tokens + len(start.bag.token), against, no_documents)
         return Range(-np.linalg.norm(extremes.low, axis=0)[None], np.linalg.norm(extremes.high, axis=0)[None])
 
-    def _log_probabilities(self) -> Table:
+    def _log_probabilities(self) -> ClassTable:
         return self.table * -1.0 if self.complement else self.table
 
     def piece_noun(self) -> str:
         return "character n-gram" if self.reading.tokenising.tokenizer == "char" else "word"
 
-    def gathering(self, values: Documents) -> Gathering | None:
+    def assign_pieces_to_words(self, values: TextValues) -> WordAssignment | None:
         if self.reading.tokenising.tokenizer != "char":
             return None
-        return Gathering(*words_over(values.text, self.reading.tokenising))
+        return WordAssignment(*share_ngrams_among_words(values.text, self.reading.tokenising))
 
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         return as_text(cells[0])
 
-    def expression(self, inputs: Sequence[Input]) -> tree.TermExpression:
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         scores = tree.TokenSum(inputs[0], self.reading, self.vocabulary, self.table)
         return tree.TermExpression(scores, tree.KnownShare())
 
@@ -331,23 +339,23 @@ class _BagScorer(Scorer):
     It ignores `relative`, since these scores are never large enough to round the other terms away.
     """
 
-    def __init__(self, members: Sequence[Weighted]) -> None:
+    def __init__(self, members: Sequence[ScorerEntry]) -> None:
         self._members = members
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
-        total = reduce(iadd, (self._score_member(member, encoded[member.at]) for member in self._members))
+        total = reduce(iadd, (self._score_member(member, encoded[member.index]) for member in self._members))
         for block in blocks:
             yield total[block]
 
     @staticmethod
-    def _score_member(member: Weighted, encoded: DocumentMatrix) -> Floats:
+    def _score_member(member: ScorerEntry, encoded: DocumentMatrix) -> Floats:
         logs: Floats = member.term.log_likelihoods(encoded)
         if member.weight != 1:
             logs *= member.weight
         return logs
 
 
-def estimate_log_probabilities(counts: Counts, classes: int, smoothing: float) -> Table:
+def estimate_log_probabilities(counts: Counts, classes: int, smoothing: float) -> ClassTable:
     """Return ln P(token | class) by token and class, with additive smoothing a.
 
         P(token | class) = (count + a) / (the class's total + a × vocabulary)
@@ -360,8 +368,11 @@ def estimate_log_probabilities(counts: Counts, classes: int, smoothing: float) -
         denominator = np.log(totals + class_smoothing * vocabulary_size)
         logs = np.log(counts.count + smoothing) - denominator[counts.label]
         zero_count_logs = np.log(class_smoothing) - denominator
-    return table_of(
-        vocabulary_size, np.zeros(vocabulary_size), zero_count_logs, Entries(counts.item, counts.label, logs)
+    return build_class_table(
+        vocabulary_size,
+        np.zeros(vocabulary_size),
+        zero_count_logs,
+        TableEntries(counts.item, counts.label, logs),
     )
 
 

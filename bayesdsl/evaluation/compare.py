@@ -20,17 +20,28 @@ from scipy.special import stdtrit
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints, factorize
-from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.errors import DataError, SpecError, listed, quoted
-from bayesdsl.evaluation.cross_validation import HeldOutScores, Protocol, refuse_overlap, score_held_out_rows
-from bayesdsl.evaluation.evaluate import get_spec, group_rows_by_code, spec_or_model
-from bayesdsl.evaluation.metrics import OF_ANSWERED_ROWS, Evaluation, HeldOut, Judge, Tally
-from bayesdsl.evaluation.splits import Splitting, splitting_of
-from bayesdsl.io.output_types import stacked
+from bayesdsl.evaluation.cross_validation import (
+    HeldOutScores,
+    HoldOutOptions,
+    refuse_overlap,
+    score_held_out_rows,
+)
+from bayesdsl.evaluation.evaluate import get_spec, group_rows_by_code, load_spec_or_model
+from bayesdsl.evaluation.metrics import (
+    ANSWERED_ROW_METRICS,
+    Evaluation,
+    HeldOutRows,
+    MetricAccumulator,
+    MetricConfig,
+)
+from bayesdsl.evaluation.splits import Splitter, choose_splitter
+from bayesdsl.io.output_types import stack_frames
 from bayesdsl.io.sources import Table, TableLike, as_files, open_table
-from bayesdsl.io.table import Batch, Beside
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.fitting import TrainedModel
+from bayesdsl.io.table import Batch, ExtraColumns
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.fitting import PublicModel
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike
 
@@ -38,7 +49,7 @@ from bayesdsl.spec.parse import SpecLike
 _RESERVED_COLUMNS = ("row", "actual", "a", "b")
 
 # One model's settings, and its scores for some rows.
-_ScoredBy = tuple[Judge, HeldOut]
+_ScoredBy = tuple[MetricConfig, HeldOutRows]
 
 # The confidence level of the intervals.
 _CONFIDENCE = 0.95
@@ -102,8 +113,8 @@ class Comparison:
 
 
 def compare(
-    a: SpecLike | TrainedModel,
-    b: SpecLike | TrainedModel,
+    a: SpecLike | PublicModel,
+    b: SpecLike | PublicModel,
     table: TableLike,
     *,
     test: TableLike | None = None,
@@ -149,7 +160,7 @@ def compare(
         >>> comparison.a.accuracy, comparison.b.accuracy, comparison.changed
         (0.5, 1.0, 6)
     """
-    subjects = spec_or_model(a), spec_or_model(b)
+    subjects = load_spec_or_model(a), load_spec_or_model(b)
     first, second = map(get_spec, subjects)
     if first.target != second.target:
         raise SpecError(
@@ -157,8 +168,8 @@ def compare(
             "compare two that have the same target"
         )
     changes = _ChangedRows([keep] if isinstance(keep, str) else keep)
-    groups = splitting_of(first, group_by, None)
-    protocol = Protocol(test, test_size, folds, seed, group_by, order_by)
+    groups = choose_splitter(first, group_by, None)
+    protocol = HoldOutOptions(test, test_size, folds, seed, group_by, order_by)
     tables, tests = (
         _open_for_both(table, subjects),
         (None, None) if test is None else _open_for_both(test, subjects),
@@ -167,13 +178,13 @@ def compare(
         refuse_overlap(subject, opened, tested)
     any_spec = any(isinstance(subject, Spec) for subject in subjects)
     # Only a's batches are looked at, so only a reads the groups and the columns to keep.
-    extra_columns = Beside(groups.inputs, changes.keep), Beside()
+    extra_columns = ExtraColumns(groups.inputs, changes.keep), ExtraColumns()
     scores = []
     for subject, opened, tested, beside in zip(subjects, tables, tests, extra_columns, strict=True):
-        if isinstance(subject, Fitted) and any_spec:
+        if isinstance(subject, FittedModel) and any_spec:
             # It scores every row that the spec may be tested on.
-            scores.append(score_held_out_rows(subject, tested or opened, Protocol(), beside))
-        elif isinstance(subject, Fitted):
+            scores.append(score_held_out_rows(subject, tested or opened, HoldOutOptions(), beside))
+        elif isinstance(subject, FittedModel):
             # Nothing is split, but the groups still count in the intervals.
             scores.append(score_held_out_rows(subject, opened, replace(protocol, group_by=None), beside))
         else:
@@ -181,10 +192,11 @@ def compare(
     return _compare_scores(scores[0], scores[1], groups, changes)
 
 
-def _open_for_both(table: TableLike, subjects: Sequence[Spec | Fitted]) -> tuple[Table, Table]:
+def _open_for_both(table: TableLike, subjects: Sequence[Spec | FittedModel]) -> tuple[Table, Table]:
     """Open the table as each subject reads it, and only once if possible, since it may be a pipe."""
     one, other = (
-        subject.data if isinstance(subject, Spec) else subject.spec.data.portable() for subject in subjects
+        subject.data if isinstance(subject, Spec) else subject.spec.data.for_new_files()
+        for subject in subjects
     )
     opened = open_table(table, one)
     if one == other:
@@ -226,9 +238,9 @@ class _ChangedRows:
             {
                 **{name: batch.columns[name].gather(position) for name in self.keep},
                 "row": np.asarray(batch.rows)[position],
-                "actual": strings(config_a.list_labels()).gather(actual),
-                "a": strings([*config_a.list_labels(), None]).gather(predicted_a),
-                "b": strings([*config_b.list_labels(), None]).gather(predicted_b),
+                "actual": to_string_series(config_a.list_labels()).gather(actual),
+                "a": to_string_series([*config_a.list_labels(), None]).gather(predicted_a),
+                "b": to_string_series([*config_b.list_labels(), None]).gather(predicted_b),
             }
         )
         right = {
@@ -248,7 +260,7 @@ class _ChangedRows:
 
     def tabulate_rows(self) -> pl.DataFrame:
         """Return the changed rows that were held."""
-        return stacked(self._rows)
+        return stack_frames(self._rows)
 
 
 class _Jackknife:
@@ -264,15 +276,15 @@ class _Jackknife:
             folds=folds,
             charged_costs=replace(scores.full_model, spec=spec).costs,
         )
-        self.overall, self._block_count = Tally(config), blocks
-        self._blocks: dict[int, Tally] = {}
+        self.overall, self._block_count = MetricAccumulator(config), blocks
+        self._blocks: dict[int, MetricAccumulator] = {}
 
-    def add(self, held_out: HeldOut, block: Ints) -> None:
+    def add(self, held_out: HeldOutRows, block: Ints) -> None:
         """Add scored rows. `block` has the block of each."""
         self.overall.add(held_out)
         for index, rows in group_rows_by_code(block):
             if index not in self._blocks:
-                self._blocks[index] = Tally(self.overall.config, self._block_count * _COARSER)
+                self._blocks[index] = MetricAccumulator(self.overall.config, self._block_count * _COARSER)
             self._blocks[index].add(held_out.take(rows))
             self._blocks[index].ranking.coarsen()
 
@@ -281,11 +293,14 @@ class _Jackknife:
         blocks = list(self._blocks.values())
         if len(blocks) < 2:
             return []
-        return [Tally.total(blocks[:index] + blocks[index + 1 :]).measures() for index in range(len(blocks))]
+        return [
+            MetricAccumulator.total(blocks[:index] + blocks[index + 1 :]).measures()
+            for index in range(len(blocks))
+        ]
 
 
 def _compare_scores(
-    scores_a: HeldOutScores, scores_b: HeldOutScores, groups: Splitting, changes: _ChangedRows
+    scores_a: HeldOutScores, scores_b: HeldOutScores, groups: Splitter, changes: _ChangedRows
 ) -> Comparison:
     """Measure the rows that both models score. If `groups` reads a column, a group stays in one block."""
     classes = max(len(scores_a.full_model.classes), len(scores_b.full_model.classes))
@@ -313,7 +328,7 @@ def _compare_scores(
         raise DataError(
             "the two were tested on no row in common; give them the same labels and data settings"
         )
-    first, second = a.overall.evaluation(scores_a.method), b.overall.evaluation(scores_b.method)
+    first, second = a.overall.to_evaluation(scores_a.method), b.overall.to_evaluation(scores_b.method)
     differences = _tabulate_differences(
         first, second, a.measure_without_each_block(), b.measure_without_each_block()
     )
@@ -326,7 +341,7 @@ class _UnpairedRows(NamedTuple):
     """Rows that one model has scored and that are not paired yet. `place` rises through the table."""
 
     batch: Batch
-    held_out: HeldOut
+    held_out: HeldOutRows
     place: Ints
 
     def keep_after(self, place: int) -> _UnpairedRows | None:
@@ -345,7 +360,9 @@ def _sort_by_place(scores: HeldOutScores) -> Iterator[_UnpairedRows]:
             )
 
 
-def _pair_rows(scores_a: HeldOutScores, scores_b: HeldOutScores) -> Iterator[tuple[Batch, HeldOut, HeldOut]]:
+def _pair_rows(
+    scores_a: HeldOutScores, scores_b: HeldOutScores
+) -> Iterator[tuple[Batch, HeldOutRows, HeldOutRows]]:
     """Yield a's batch, and each model's scores for the rows of it that both have scored.
 
     The two may cut the table into different batches, so this is a merge join on the rows' places.
@@ -397,14 +414,14 @@ def _tabulate_differences(
     figures = dict.fromkeys(("a", "b", "difference", "low", "high"), pl.Float64)
     schema = {"measure": pl.String, **figures, "better": pl.String}
     frame = pl.DataFrame(rows, schema, orient="row").fill_nan(None)
-    if not answer_unequally(frame):
+    if not has_unequal_coverage(frame):
         return frame
     return frame.with_columns(
-        pl.when(~pl.col("measure").is_in(OF_ANSWERED_ROWS)).then("better").alias("better")
+        pl.when(~pl.col("measure").is_in(ANSWERED_ROW_METRICS)).then("better").alias("better")
     )
 
 
-def answer_unequally(differences: pl.DataFrame) -> bool:
+def has_unequal_coverage(differences: pl.DataFrame) -> bool:
     """Tell whether one model clearly answers fewer rows than the other.
 
     That model then has the easier rows, so a better accuracy on them proves nothing.

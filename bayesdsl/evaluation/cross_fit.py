@@ -15,8 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl._utils.parallel import in_order
-from bayesdsl.columns.base import Values, text_columns
+from bayesdsl._utils.parallel import map_in_threads
+from bayesdsl.columns.base import Values, sum_text_column_costs
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.statistics.base import Rows, Statistic
 from bayesdsl.distributions.term import Term
@@ -114,4 +114,4 @@ class CrossFit:
 
 def _map_folds(work: Callable[[_Item], _Result], folds: Iterable[_Item], feature: Feature) -> list[_Result]:
     """Apply `work` to each fold. Only text is slow enough to be worth threads."""
-    return list(in_order(work, folds) if text_columns(feature.inputs()) else map(work, folds))
+    return list(map_in_threads(work, folds) if sum_text_column_costs(feature.inputs()) else map(work, folds))

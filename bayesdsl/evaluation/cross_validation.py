@@ -1,8 +1,8 @@
 """Scoring labelled rows with models that did not learn from them.
 
-`score_held_out_rows` trains what a `Protocol` calls for, and streams the scores of the held-out rows. For
-folds, one pass over the table counts for all the models, and a second scores each row with the model of its
-fold. The `refuse_` functions guard against measuring on rows that were used for training or tuning.
+`score_held_out_rows` trains what a `HoldOutOptions` calls for, and streams the scores of the held-out rows.
+For folds, one pass over the table counts for all the models, and a second scores each row with the model of
+its fold. The `refuse_` functions guard against measuring on rows that were used for training or tuning.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Ints
-from bayesdsl.columns.spelling import bare, keys_of
+from bayesdsl.columns.spelling import simplify_label, to_spelling_keys
 from bayesdsl.errors import DataError, SpecError, counted, did_you_mean, listed, quoted, warn
 from bayesdsl.evaluation.folds import (
     FoldAssigner,
@@ -24,30 +24,30 @@ from bayesdsl.evaluation.folds import (
     refuse_many_folds,
     summarise_by_fold,
 )
-from bayesdsl.evaluation.metrics import HeldOut, Judge
-from bayesdsl.evaluation.splits import splitting_of
-from bayesdsl.io.column_reader import Reader
-from bayesdsl.io.fingerprints import Content, Fingerprints
+from bayesdsl.evaluation.metrics import HeldOutRows, MetricConfig
+from bayesdsl.evaluation.splits import choose_splitter
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.fingerprints import FileContent, FingerprintSet
 from bayesdsl.io.sources import Table, TableLike, open_table
-from bayesdsl.io.table import Batch, Beside, Wanted
-from bayesdsl.model.fitted import Fitted, fitted_from
-from bayesdsl.model.labels import Labelled, check_classes, labelled, unaliased
+from bayesdsl.io.table import Batch, ColumnRequest, ExtraColumns
+from bayesdsl.model.fitted import FittedModel, build_fitted_model
+from bayesdsl.model.labels import LabelledBatch, read_labelled_rows, refuse_too_many_classes, resolve_aliases
 from bayesdsl.model.scoring import (
-    Job,
-    Scored,
-    batch_rows,
+    ScoredBatch,
+    ScoringJob,
+    choose_batch_rows,
     open_for_scoring,
-    pieces_for,
     score_jobs,
-    scoring_columns,
+    select_scoring_columns,
+    split_for_scoring,
 )
-from bayesdsl.model.training import reader_for, reporting_invalid_values, summarise
+from bayesdsl.model.training import make_column_reader, reporting_invalid_values, summarise
 from bayesdsl.model.training_checks import review_training
-from bayesdsl.spec.definition import Spec, tuning_figures
+from bayesdsl.spec.definition import Spec, find_tuning_figures
 
 
 @dataclass(frozen=True)
-class Protocol:
+class HoldOutOptions:
     """Which rows are held out. The fields are the arguments of `evaluate`, and are checked together."""
 
     test: TableLike | None = None
@@ -92,15 +92,15 @@ class HeldOutScores:
         batches: Each batch with the scores of its held-out rows. It can be consumed only once.
     """
 
-    full_model: Fitted
-    models: Sequence[Fitted]
+    full_model: FittedModel
+    models: Sequence[FittedModel]
     method: str
-    reader: Reader
-    batches: Iterator[tuple[Batch, HeldOut]]
+    reader: BatchReader
+    batches: Iterator[tuple[Batch, HeldOutRows]]
 
-    def make_metric_config(self) -> Judge:
+    def make_metric_config(self) -> MetricConfig:
         """Return the settings under which these models' scores are measured."""
-        return Judge(
+        return MetricConfig(
             self.full_model.classes,
             self.full_model.costs,
             self.full_model.spec.abstain_below,
@@ -109,13 +109,13 @@ class HeldOutScores:
 
 
 def score_held_out_rows(
-    subject: Spec | Fitted, data: TableLike, protocol: Protocol, beside: Beside
+    subject: Spec | FittedModel, data: TableLike, protocol: HoldOutOptions, beside: ExtraColumns
 ) -> HeldOutScores:
     """Train whatever models the protocol needs, and return them with a lazy stream of held-out scores.
 
     `beside` names further columns to read with the held-out rows.
     """
-    if isinstance(subject, Fitted):
+    if isinstance(subject, FittedModel):
         if protocol.asks_for_split or protocol.test is not None:
             raise SpecError(
                 "a trained model is measured on the whole table; "
@@ -124,15 +124,15 @@ def score_held_out_rows(
         return _score_test_table(subject, open_for_scoring(subject, data), beside)
     table = open_table(data, subject.data)
     if protocol.test is None:
-        splitting = splitting_of(subject, protocol.group_by, protocol.order_by)
+        splitting = choose_splitter(subject, protocol.group_by, protocol.order_by)
         return _score_folds(FoldAssigner(subject, table, splitting, beside), protocol)
     tested, summary = open_table(protocol.test, subject.data), summarise(subject, table)
-    fitted = fitted_from(subject, summary)
+    fitted = build_fitted_model(subject, summary)
     review_training(fitted, summary.unlabelled)
     return _score_test_table(fitted, replace(tested, trained=summary.formats), beside)
 
 
-def _score_folds(assigner: FoldAssigner, protocol: Protocol) -> HeldOutScores:
+def _score_folds(assigner: FoldAssigner, protocol: HoldOutOptions) -> HeldOutScores:
     """Split the table, fit a model for each tested fold, and score each row with the model of its fold."""
     spec = assigner.spec
     split = assigner.splitting.split(
@@ -140,18 +140,20 @@ def _score_folds(assigner: FoldAssigner, protocol: Protocol) -> HeldOutScores:
     )
     with reporting_invalid_values(spec, assigner.table):
         paired = summarise_by_fold(assigner, split)
-    summaries = leave_out_folds(paired, [(), *map(split.withheld, split.tested)])
-    full_model = fitted_from(spec, next(summaries))
+    summaries = leave_out_folds(paired, [(), *map(split.list_withheld, split.tested)])
+    full_model = build_fitted_model(spec, next(summaries))
     review_training(full_model, paired.unlabelled)
     if len(set(FoldLabels(paired.labels).folds)) < split.blocks:
         rows = counted(int(paired.rows.sum()), "labelled row")
         method = split.method.partition(", seed")[0]
         raise DataError(f"{rows} cannot make {method}; use fewer folds, or another test size")
     refuse_many_folds(spec, paired, full_model.summary, split.blocks)
-    models = [Fitted(spec, summary, full_model.classes) for summary in summaries]
+    models = [FittedModel(spec, summary, full_model.classes) for summary in summaries]
 
     def make_jobs(activity: str) -> Iterator[_LabelledJob]:
-        for rows, block in assigner.assign_blocks(split, batch_rows(len(full_model.classes)), activity):
+        for rows, block in assigner.assign_blocks(
+            split, choose_batch_rows(len(full_model.classes)), activity
+        ):
             yield _LabelledJob(
                 rows.batch, [np.flatnonzero(block == number) for number in split.tested], rows=rows
             )
@@ -165,25 +167,25 @@ def _score_folds(assigner: FoldAssigner, protocol: Protocol) -> HeldOutScores:
     )
 
 
-def _score_test_table(fitted: Fitted, table: Table, beside: Beside) -> HeldOutScores:
+def _score_test_table(fitted: FittedModel, table: Table, beside: ExtraColumns) -> HeldOutScores:
     """Score every labelled row of a table with one model, and warn at the end of any that were unusual."""
-    spec, reader = fitted.spec, reader_for(fitted.spec, table)
+    spec, reader = fitted.spec, make_column_reader(fitted.spec, table)
     weights = (spec.sample_weight,) if spec.sample_weight else ()
-    wanted = beside.added_to(replace(scoring_columns(fitted, [spec.target]), optional=weights))
+    wanted = beside.add_to(replace(select_scoring_columns(fitted, [spec.target]), optional=weights))
     unlabelled = 0
 
     def make_jobs(activity: str) -> Iterator[_LabelledJob]:
         nonlocal unlabelled
-        for batch in pieces_for(fitted.plan, table.batches(wanted, activity)):
-            rows = labelled(spec, reader, batch, declared_only=False)
+        for batch in split_for_scoring(fitted.plan, table.batches(wanted, activity)):
+            rows = read_labelled_rows(spec, reader, batch, declared_only=False)
             unlabelled += rows.unlabelled
             yield _LabelledJob(rows.batch, rows=rows)
 
-    def score_batches() -> Iterator[tuple[Batch, HeldOut]]:
+    def score_batches() -> Iterator[tuple[Batch, HeldOutRows]]:
         rows, unseen_labels = 0, dict[str, None]()
         for batch, held_out in _score_labelled_rows([fitted], reader, make_jobs):
             rows, unseen_labels = rows + len(batch), unseen_labels | dict.fromkeys(held_out.unseen_labels)
-            check_classes(spec, unseen_labels)
+            refuse_too_many_classes(spec, unseen_labels)
             yield batch, held_out
         if not rows:
             raise DataError(
@@ -200,25 +202,25 @@ def _score_test_table(fitted: Fitted, table: Table, beside: Beside) -> HeldOutSc
 
 
 @dataclass(frozen=True, kw_only=True)
-class _LabelledJob(Job):
+class _LabelledJob(ScoringJob):
     """A batch to score, with the labels and weights of its rows."""
 
-    rows: Labelled
+    rows: LabelledBatch
 
 
 def _score_labelled_rows(
-    models: Sequence[Fitted], reader: Reader, make_jobs: Callable[[str], Iterable[_LabelledJob]]
-) -> Iterator[tuple[Batch, HeldOut]]:
+    models: Sequence[FittedModel], reader: BatchReader, make_jobs: Callable[[str], Iterable[_LabelledJob]]
+) -> Iterator[tuple[Batch, HeldOutRows]]:
     """Score labelled rows, each with the model of its fold.
 
     `make_jobs` starts a pass over the table, given the name of the activity for the progress display.
     """
 
-    def finish(job: _LabelledJob, results: list[Scored]) -> tuple[Batch, HeldOut]:
-        shares = [np.arange(len(job.batch))] if job.shares is None else job.shares
+    def finish(job: _LabelledJob, results: list[ScoredBatch]) -> tuple[Batch, HeldOutRows]:
+        shares = [np.arange(len(job.batch))] if job.rows_by_plan is None else job.rows_by_plan
         position = np.concatenate(shares)
         truth, unseen_labels = _encode_labels(models[0], job.rows.spellings)
-        return job.batch, HeldOut(
+        return job.batch, HeldOutRows(
             np.concatenate([scored.scores for scored in results], axis=1),
             truth[job.rows.label[position]],
             np.ones(len(position)) if job.rows.weight is None else job.rows.weight[position],
@@ -230,13 +232,19 @@ def _score_labelled_rows(
     return score_jobs([model.plan for model in models], reader, make_jobs, finish)
 
 
-def _encode_labels(fitted: Fitted, labels: Sequence[str]) -> tuple[Ints, list[str]]:
+def _encode_labels(fitted: FittedModel, labels: Sequence[str]) -> tuple[Ints, list[str]]:
     """Return the class index of each label, and the labels that are no class.
 
     Those labels are numbered after the classes, in the order in which they are listed.
     """
-    found, spellings = fitted.classes.find_by_meaning(fitted.spec, labels), unaliased(fitted.spec, labels)
-    keys, unknown = keys_of(spellings, fitted.spec.case_sensitive), np.flatnonzero(found < 0).tolist()
+    found, spellings = (
+        fitted.classes.find_by_meaning(fitted.spec, labels),
+        resolve_aliases(fitted.spec, labels),
+    )
+    keys, unknown = (
+        to_spelling_keys(spellings, fitted.spec.case_sensitive),
+        np.flatnonzero(found < 0).tolist(),
+    )
     unseen = {keys[index]: spellings[index] for index in unknown}
     number = {key: index for index, key in enumerate(unseen, len(fitted.classes))}
     found[unknown] = [number[keys[index]] for index in unknown]
@@ -247,9 +255,11 @@ def _describe_unseen_labels(labels: list[str], classes: list[str]) -> Iterator[s
     """Yield a warning about test labels that are not among the classes, if there are any."""
     if not labels:
         return
-    by_bare = {bare(label): label for label in classes}
+    by_bare = {simplify_label(label): label for label in classes}
     aliases = [
-        f"{quoted(label)}: {quoted(by_bare[bare(label)])}" for label in labels if bare(label) in by_bare
+        f"{quoted(label)}: {quoted(by_bare[simplify_label(label)])}"
+        for label in labels
+        if simplify_label(label) in by_bare
     ]
     hint = (
         f"if they are slips, add 'aliases: {{{', '.join(aliases[:8])}}}'"
@@ -260,14 +270,14 @@ def _describe_unseen_labels(labels: list[str], classes: list[str]) -> Iterator[s
     yield f"{message}; {hint}" if hint else message
 
 
-def refuse_overlap(subject: Spec | Fitted, table: Table, test: Table | None) -> None:
+def refuse_overlap(subject: Spec | FittedModel, table: Table, test: Table | None) -> None:
     """Refuse to measure a spec or a model on rows that it has learned from."""
-    if (reason := explain_learned(subject, table if test is None else test)) is not None:
+    if (reason := describe_overlap(subject, table if test is None else test)) is not None:
         raise DataError(reason)
     if isinstance(subject, Spec) and test is None:
         refuse_copies(table)
     elif test is not None:
-        training = Fingerprints(content.fingerprint for content in table.contents)
+        training = FingerprintSet(content.fingerprint for content in table.contents)
         if (shared := training.find_in(test.contents)) is not None:
             raise DataError(
                 f"the test file {shared.name} is also among the training files, so it is not held out; "
@@ -275,18 +285,18 @@ def refuse_overlap(subject: Spec | Fitted, table: Table, test: Table | None) -> 
             )
 
 
-def explain_learned(subject: Spec | Fitted, table: Table) -> str | None:
+def describe_overlap(subject: Spec | FittedModel, table: Table) -> str | None:
     """Return a message if the spec was tuned, or the model trained, on a file of this table, or else None."""
-    spec = subject.spec if isinstance(subject, Fitted) else subject
-    if (tuned := Fingerprints(spec.tuned_on).find_in(table.contents)) is not None:
-        figures = tuning_figures(spec)
+    spec = subject.spec if isinstance(subject, FittedModel) else subject
+    if (tuned := FingerprintSet(spec.tuned_on).find_in(table.contents)) is not None:
+        figures = find_tuning_figures(spec)
         return (
             f"the spec was tuned on {tuned.name}, so those rows are not held out; measure it on other rows"
             + (", with --test FILE" if subject is spec else "")
             + (f". On rows that it held out, `tune` found {figures}" if figures else "")
         )
-    batches = subject.summary.batches if isinstance(subject, Fitted) else ()
-    trained_on = Fingerprints(batch.fingerprint for batch in batches if batch.rows)
+    batches = subject.summary.counted_tables if isinstance(subject, FittedModel) else ()
+    trained_on = FingerprintSet(batch.fingerprint for batch in batches if batch.rows)
     if (trained := trained_on.find_in(table.contents)) is not None:
         return (
             f"the model was trained on {trained.name}, so those rows are not held out; measure it on other "
@@ -299,13 +309,13 @@ def explain_learned(subject: Spec | Fitted, table: Table) -> str | None:
 def refuse_copies(table: Table) -> None:
     """Refuse to split a table that has the same file twice. Only files of the same size are compared."""
     sizes = [content.path and content.path.stat().st_size for content in table.contents]
-    files_of_size, first = Counter(sizes), dict[str | None, Content]()
+    files_of_size, first = Counter(sizes), dict[str | None, FileContent]()
     for content, size, part in zip(table.contents, sizes, table.parts, strict=True):
         if not size or files_of_size[size] == 1:
             continue
         earlier = first.setdefault(content.fingerprint, content)
         if earlier is not content and any(
-            len(batch) for batch, _ in part.batches(Wanted((), everything=True))
+            len(batch) for batch, _ in part.batches(ColumnRequest((), all_columns=True))
         ):
             raise DataError(
                 f"{content.name} is a copy of {earlier.name}, so held-out rows would be trained on too; "

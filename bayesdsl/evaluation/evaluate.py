@@ -12,29 +12,29 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Ints, factorize
-from bayesdsl.columns.base import Input
-from bayesdsl.columns.levels import ClockLevels
-from bayesdsl.columns.spelling import fold
+from bayesdsl.columns.base import ColumnInput
+from bayesdsl.columns.levels import ClockLevelReading
+from bayesdsl.columns.spelling import fold_case
 from bayesdsl.errors import DataError, quoted
-from bayesdsl.evaluation.cross_validation import Protocol, refuse_overlap, score_held_out_rows
-from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Tally
+from bayesdsl.evaluation.cross_validation import HoldOutOptions, refuse_overlap, score_held_out_rows
+from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, MetricAccumulator
 from bayesdsl.evaluation.splits import argsort_naturally, make_column_input, read_spellings
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table, TableLike, open_table
-from bayesdsl.io.table import Batch, Beside
+from bayesdsl.io.table import Batch, ExtraColumns
 from bayesdsl.model import storage
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.fitting import TrainedModel
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.fitting import PublicModel
 from bayesdsl.model.scoring import open_for_scoring
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 
 # A callback that is given each batch, the scores of its held-out rows, and the model of each fold.
-Observer = Callable[[Batch, HeldOut, Sequence[Fitted]], None]
+Observer = Callable[[Batch, HeldOutRows, Sequence[FittedModel]], None]
 
 
 def evaluate(
-    spec: SpecLike | TrainedModel,
+    spec: SpecLike | PublicModel,
     table: TableLike,
     *,
     test: TableLike | None = None,
@@ -78,66 +78,66 @@ def evaluate(
         >>> evaluation.method, evaluation.accuracy
         ('3 stratified folds, seed 0', 1.0)
     """
-    subject = spec_or_model(spec)
-    protocol = Protocol(test, test_size, folds, seed, group_by, order_by)
-    opened, tested = tables_for(subject, table, test)
+    subject = load_spec_or_model(spec)
+    protocol = HoldOutOptions(test, test_size, folds, seed, group_by, order_by)
+    opened, tested = open_train_and_test(subject, table, test)
     refuse_overlap(subject, opened, tested)
-    return assess(subject, opened, replace(protocol, test=tested), by)[0]
+    return run_evaluation(subject, opened, replace(protocol, test=tested), by)[0]
 
 
-def assess(
-    subject: Spec | Fitted,
+def run_evaluation(
+    subject: Spec | FittedModel,
     data: TableLike,
-    protocol: Protocol,
+    protocol: HoldOutOptions,
     by: str | None = None,
     observe: Observer = lambda *_: None,
-) -> tuple[Evaluation, Fitted]:
+) -> tuple[Evaluation, FittedModel]:
     """Return the evaluation, and the model that was fitted on all the training rows.
 
     `by` names a column to measure segments by, and `observe` is called with each scored batch. Unlike
     `evaluate`, this does not check that the rows are really held out.
     """
-    columns = () if by is None else (make_column_input(get_spec(subject), by, ClockLevels()),)
-    scores = score_held_out_rows(subject, data, protocol, Beside(columns))
-    accumulator = Tally(scores.make_metric_config())
+    columns = () if by is None else (make_column_input(get_spec(subject), by, ClockLevelReading()),)
+    scores = score_held_out_rows(subject, data, protocol, ExtraColumns(columns))
+    accumulator = MetricAccumulator(scores.make_metric_config())
     segments = None if not columns else _SegmentMetrics(columns[0], scores.reader, accumulator)
     for batch, held_out in scores.batches:
         accumulator.add(held_out)
         if segments is not None:
             segments.add(batch, held_out)
         observe(batch, held_out, scores.models)
-    evaluation = accumulator.evaluation(scores.method)
+    evaluation = accumulator.to_evaluation(scores.method)
     if segments is not None:
         evaluation = replace(evaluation, segments=segments.to_frame(list(evaluation.measures())))
     return evaluation, scores.full_model
 
 
-def spec_or_model(subject: SpecLike | TrainedModel) -> Spec | Fitted:
+def load_spec_or_model(subject: SpecLike | PublicModel) -> Spec | FittedModel:
     """Return a trained model's state, or else a Spec. A path may name either a spec or a stored model."""
-    if isinstance(subject, TrainedModel):
+    if isinstance(subject, PublicModel):
         return subject._fitted
     if isinstance(subject, str | os.PathLike) and storage.is_model_file(subject):
         return storage.load(subject)
     return as_spec(subject)
 
 
-def tables_for(
-    subject: Spec | Fitted, table: TableLike, test: TableLike | None
+def open_train_and_test(
+    subject: Spec | FittedModel, table: TableLike, test: TableLike | None
 ) -> tuple[Table, Table | None]:
     """Open a table and, if there is one, its test table."""
     if test is not None and test is table:
         raise DataError("the test table is the training table; leave it out to cross-validate")
-    return table_for(subject, table), None if test is None else table_for(subject, test)
+    return open_table_for(subject, table), None if test is None else open_table_for(subject, test)
 
 
-def table_for(subject: Spec | Fitted, table: TableLike) -> Table:
+def open_table_for(subject: Spec | FittedModel, table: TableLike) -> Table:
     """Open a table with the settings of a spec, or as a trained model reads new rows."""
     return open_table(table, subject.data) if isinstance(subject, Spec) else open_for_scoring(subject, table)
 
 
-def get_spec(subject: Spec | Fitted) -> Spec:
+def get_spec(subject: Spec | FittedModel) -> Spec:
     """Return a model's spec, or the spec itself."""
-    return subject.spec if isinstance(subject, Fitted) else subject
+    return subject.spec if isinstance(subject, FittedModel) else subject
 
 
 class _SegmentMetrics:
@@ -146,17 +146,17 @@ class _SegmentMetrics:
     Values match as levels do, and each is shown in its first spelling. `overall` accumulates all the rows.
     """
 
-    def __init__(self, column: Input, reader: Reader, overall: Tally) -> None:
+    def __init__(self, column: ColumnInput, reader: BatchReader, overall: MetricAccumulator) -> None:
         self._column, self._reader, self._overall = column, reader, overall
         rankings = len(overall.config.classes) * math.ceil(overall.config.folds / limits.FEW_FOLDS)
         self._max_segments = max(1, min(limits.SEGMENTS, limits.SEGMENT_CLASSES // rankings))
         self._spellings: dict[str, str] = {}
-        self._accumulators: dict[str, Tally] = {}
+        self._accumulators: dict[str, MetricAccumulator] = {}
 
-    def add(self, batch: Batch, held_out: HeldOut) -> None:
+    def add(self, batch: Batch, held_out: HeldOutRows) -> None:
         """Add a batch's scored rows to their segments."""
         spellings = read_spellings(self._column, self._reader, batch).gather(held_out.position)
-        code, keys = factorize(fold(spellings, self._reader.case_sensitive))
+        code, keys = factorize(fold_case(spellings, self._reader.case_sensitive))
         if len({*self._accumulators, *keys.head(self._max_segments + 1)}) > self._max_segments:
             raise DataError(
                 f"{quoted(self._column.column)} is over the limit of {self._max_segments:,} segments; "
@@ -166,7 +166,7 @@ class _SegmentMetrics:
         for index, rows in group_rows_by_code(code):
             if keys[index] not in self._accumulators:
                 self._spellings[keys[index]] = spellings[int(rows[held_out.position[rows].argmin()])]
-                self._accumulators[keys[index]] = Tally(self._overall.config, self._max_segments)
+                self._accumulators[keys[index]] = MetricAccumulator(self._overall.config, self._max_segments)
             self._accumulators[keys[index]].add(held_out.take(rows))
         if not self._overall.ranking.exact:
             for accumulator in self._accumulators.values():

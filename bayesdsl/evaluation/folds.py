@@ -19,25 +19,25 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Ints
-from bayesdsl._utils.parallel import in_order
-from bayesdsl.columns.base import text_columns
-from bayesdsl.columns.spelling import keys_of
+from bayesdsl._utils.parallel import map_in_threads
+from bayesdsl.columns.base import sum_text_column_costs
+from bayesdsl.columns.spelling import to_spelling_keys
 from bayesdsl.distributions.sparse import CELLS_PER_PAIR
 from bayesdsl.errors import DataError
-from bayesdsl.evaluation.splits import Split, Splitting
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.evaluation.splits import Split, Splitter
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table
-from bayesdsl.io.table import BATCH_ROWS, Batch, Beside
-from bayesdsl.model.labels import Labelled, check_classes, labelled, unaliased
+from bayesdsl.io.table import BATCH_ROWS, Batch, ExtraColumns
+from bayesdsl.model.labels import LabelledBatch, read_labelled_rows, refuse_too_many_classes, resolve_aliases
 from bayesdsl.model.summary import Summary
 from bayesdsl.model.training import (
     counting_invalid_values,
-    reader_for,
-    summary_of,
-    total_of,
-    training_columns,
+    make_column_reader,
+    merge_within_limits,
+    select_training_columns,
+    summarise_batch,
 )
-from bayesdsl.spec.definition import Spec, inputs_of
+from bayesdsl.spec.definition import Spec, collect_inputs
 
 # Rows are assigned so many at a time. Changing this would change every seeded split of a larger table.
 _WINDOW = 1 << 17
@@ -54,56 +54,58 @@ class FoldAssigner:
 
     spec: Spec
     table: Table
-    splitting: Splitting
-    beside: Beside
+    splitting: Splitter
+    beside: ExtraColumns
 
     @cached_property
-    def _extra_columns(self) -> Beside:
+    def _extra_columns(self) -> ExtraColumns:
         return self.beside._replace(inputs=(*self.beside.inputs, *self.splitting.inputs))
 
     @cached_property
-    def reader(self) -> Reader:
-        return reader_for(self.spec, self.table)
+    def reader(self) -> BatchReader:
+        return make_column_reader(self.spec, self.table)
 
     def keys(self) -> Iterator[pl.Series]:
         """Yield, batch by batch, the key by which each labelled row is split, such as its group."""
 
         def read(batch: Batch) -> pl.Series:
-            return self.splitting.keys(self.reader, labelled(self.spec, self.reader, batch).batch)
+            return self.splitting.keys(self.reader, read_labelled_rows(self.spec, self.reader, batch).batch)
 
         with counting_invalid_values(
             partial(self._read_batches, "Checking"), lambda batch: [partial(read, batch)]
         ):
             yield from map(read, self._read_batches("Splitting"))
 
-    def assign_blocks(self, split: Split, max_rows: int, activity: str) -> Iterator[tuple[Labelled, Ints]]:
+    def assign_blocks(
+        self, split: Split, max_rows: int, activity: str
+    ) -> Iterator[tuple[LabelledBatch, Ints]]:
         """Yield the labelled rows in pieces of at most `max_rows`, with the block of each row.
 
         `activity` names the pass in the progress display.
         """
-        spec, texts = self.spec, text_columns(inputs_of(self.spec))
+        spec, texts = self.spec, sum_text_column_costs(collect_inputs(self.spec))
         start, seen = 0, set[str]()
         for window in _group_into_windows(self._read_batches(activity)):
             pieces = [
-                labelled(spec, self.reader, piece)
+                read_labelled_rows(spec, self.reader, piece)
                 for batch in window
-                for piece in batch.pieces(max_rows, texts)
+                for piece in batch.split_evenly(max_rows, texts)
             ]
             seen.update(*(piece.spellings for piece in pieces))
-            check_classes(spec, seen)
+            refuse_too_many_classes(spec, seen)
             keys = pl.concat([self.splitting.keys(self.reader, piece.batch) for piece in pieces])
-            blocks = split.deal(_encode_classes(spec, pieces), keys, start)
+            blocks = split.assign_blocks(_encode_classes(spec, pieces), keys, start)
             start += len(blocks)
             ends = np.cumsum([len(piece.batch) for piece in pieces])
             yield from zip(pieces, np.split(blocks, ends[:-1]), strict=True)
 
     def _read_batches(self, activity: str) -> Iterator[Batch]:
-        return self.table.batches(self._extra_columns.added_to(training_columns(self.spec)), activity)
+        return self.table.batches(self._extra_columns.add_to(select_training_columns(self.spec)), activity)
 
 
-def _encode_classes(spec: Spec, pieces: Sequence[Labelled]) -> Ints:
+def _encode_classes(spec: Spec, pieces: Sequence[LabelledBatch]) -> Ints:
     """Return a class number for each row of the pieces. Spellings of the same class share a number."""
-    keys = [keys_of(unaliased(spec, piece.spellings), spec.case_sensitive) for piece in pieces]
+    keys = [to_spelling_keys(resolve_aliases(spec, piece.spellings), spec.case_sensitive) for piece in pieces]
     rank = {key: index for index, key in enumerate(sorted(set().union(*keys)))}
     pairs = zip(pieces, keys, strict=True)
     return np.concatenate(
@@ -169,12 +171,14 @@ def summarise_by_fold(assigner: FoldAssigner, split: Split) -> Summary:
     """Count the whole table into one Summary, whose labels are the names of `FoldLabels`."""
     spec, reader = assigner.spec, assigner.reader
 
-    def summarise_piece(piece: tuple[Labelled, Ints]) -> Summary:
+    def summarise_piece(piece: tuple[LabelledBatch, Ints]) -> Summary:
         rows, fold = piece
         code, pairs = FoldLabels.from_rows(rows.label, rows.spellings, fold, split.blocks)
-        return summary_of(spec, reader, replace(rows, label=code, spellings=pairs.names))
+        return summarise_batch(spec, reader, replace(rows, label=code, spellings=pairs.names))
 
-    return total_of(spec, in_order(summarise_piece, assigner.assign_blocks(split, BATCH_ROWS, "Counting")))
+    return merge_within_limits(
+        spec, map_in_threads(summarise_piece, assigner.assign_blocks(split, BATCH_ROWS, "Counting"))
+    )
 
 
 def leave_out_folds(paired: Summary, choices: Iterable[Collection[int]]) -> Iterator[Summary]:
@@ -186,7 +190,7 @@ def leave_out_folds(paired: Summary, choices: Iterable[Collection[int]]) -> Iter
         kept = ~np.isin(fold, list(withheld))
         occurs = np.bincount(label[kept], minlength=len(labels)) > 0
         codes = np.where(kept, (np.cumsum(occurs) - 1)[label], -1)
-        yield paired.relabelled(codes, list(compress(labels, occurs)))
+        yield paired.relabel(codes, list(compress(labels, occurs)))
 
 
 def refuse_many_folds(spec: Spec, paired: Summary, whole: Summary, folds: int) -> None:

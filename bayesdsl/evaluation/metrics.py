@@ -1,8 +1,8 @@
 """The measures of a model's quality, how they add up batch by batch, and bounds on them.
 
-`HeldOut` is a batch of scored rows. A `Tally` adds such batches into sums whose size does not grow with the
-table, and turns those into the public `Evaluation`. Measures that depend on the order of the scores, such as
-ROC AUC, are left to `ranking`.
+`HeldOutRows` is a batch of scored rows. A `MetricAccumulator` adds such batches into sums whose size does not
+grow with the table, and turns those into the public `Evaluation`. Measures that depend on the order of the
+scores, such as ROC AUC, are left to `ranking`.
 """
 
 from __future__ import annotations
@@ -16,12 +16,12 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints, tally
-from bayesdsl.columns.spelling import keys_of
+from bayesdsl._utils.arrays import Bools, Floats, Ints, sum_by_key
+from bayesdsl.columns.spelling import to_spelling_keys
 from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
 from bayesdsl.evaluation.ranking import Ranking, compute_roc_aucs, tabulate_curves
 from bayesdsl.model.labels import Classes
-from bayesdsl.model.plan import answers, confidence_in, decide, least_answered
+from bayesdsl.model.plan import apply_abstention, compute_abstention_cutoff, decide, get_chosen_probability
 
 METRICS = (
     *("accuracy", "baseline", "balanced_accuracy", "macro_f1", "log_loss", "brier"),
@@ -30,7 +30,7 @@ METRICS = (
 # Each of these is bounded as "measure:class".
 CLASS_METRICS = ("precision", "recall", "f1", "roc_auc", "average_precision")
 # A model that abstains has these measured on the rows that it answers.
-OF_ANSWERED_ROWS = (
+ANSWERED_ROW_METRICS = (
     *("accuracy", "baseline", "balanced_accuracy", "macro_f1", "expected_cost"),
     *("precision", "recall", "f1"),
 )
@@ -159,7 +159,7 @@ class Evaluation:
             >>> evaluation.failures(min={"recall:yes": 0.9}, max={"baseline": 0.4})
             ['baseline is 0.5, above the maximum of 0.4']
         """
-        coverage_is_bounded = any(metric_named(name) == ("coverage", None) for name in min or {})
+        coverage_is_bounded = any(parse_metric_name(name) == ("coverage", None) for name in min or {})
         hides_rows = self.abstain_below and self.coverage < 1 and not coverage_is_bounded
         lines = []
         for bounds, sign, side in ((min or {}, 1, "below the minimum"), (max or {}, -1, "above the maximum")):
@@ -168,7 +168,7 @@ class Evaluation:
                     lines.append(f"{name} is not defined for this spec and data")
                 elif not sign * value >= sign * bound:
                     lines.append(f"{name} is {value:.6g}, {side} of {bound:g}")
-                elif hides_rows and metric_named(name)[0] in OF_ANSWERED_ROWS:
+                elif hides_rows and parse_metric_name(name)[0] in ANSWERED_ROW_METRICS:
                     lines.append(
                         f"{name} is {value:.6g}, but only of the rows answered, and coverage is "
                         f"{self.coverage:.6g}; say how much is enough with --min coverage=SHARE "
@@ -178,10 +178,10 @@ class Evaluation:
 
     def _get_measure(self, name: str) -> float | None:
         """Return the value of a measure that is named as in a bound, or None if it is not defined."""
-        measure, label = metric_named(name)
+        measure, label = parse_metric_name(name)
         if label is None:
             return cast("float | None", getattr(self, measure))
-        label = class_named(self, label)
+        label = find_evaluated_class(self, label)
         if measure == "average_precision":
             return self.average_precision.get(label)
         return cast(
@@ -218,7 +218,7 @@ class Evaluation:
         }
 
 
-def metric_named(name: str) -> tuple[str, str | None]:
+def parse_metric_name(name: str) -> tuple[str, str | None]:
     """Parse a name such as "recall:yes" into its measure and its class, which is None for an overall one."""
     measure, colon, label = name.partition(":")
     measure, known = measure.strip().lower().replace("-", "_"), CLASS_METRICS if colon else METRICS
@@ -230,24 +230,24 @@ def metric_named(name: str) -> tuple[str, str | None]:
     raise SpecError(f"unknown measure {quoted(name)}; {hint}")
 
 
-def class_named(evaluation: Evaluation, label: str) -> str:
+def find_evaluated_class(evaluation: Evaluation, label: str) -> str:
     """Return a class as the evaluation spells it, ignoring case if nothing matches exactly."""
     labels: list[str] = evaluation.per_class["class"].to_list()
     for exactly in (True, False):
-        keys, (key,) = keys_of(labels, exactly), keys_of([label], exactly)
+        keys, (key,) = to_spelling_keys(labels, exactly), to_spelling_keys([label], exactly)
         if key in keys:
             return labels[keys.index(key)]
     hint = did_you_mean(label, labels) or f"the classes are {listed(labels)}"
     raise SpecError(f"there is no class {quoted(label)}; {hint}")
 
 
-def rarer_class(evaluation: Evaluation) -> str | None:
+def find_rarer_class(evaluation: Evaluation) -> str | None:
     """Return the rarer of two classes, which a ranked list would look for, or None unless two are ranked."""
     ranked = evaluation.per_class.filter(pl.col("class").is_in(list(evaluation.average_precision)))
     return str(ranked.sort("rows", maintain_order=True)["class"][0]) if len(ranked) == 2 else None
 
 
-def telling_thresholds(evaluation: Evaluation) -> pl.DataFrame:
+def select_abstention_rows(evaluation: Evaluation) -> pl.DataFrame:
     """Return the rows of `abstention` worth showing: round thresholds and the spec's, if coverage differs."""
     shown = [0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999, 0.9999, evaluation.abstain_below or 0]
     rows = evaluation.abstention.filter(pl.col("threshold").is_in([float(threshold) for threshold in shown]))
@@ -255,7 +255,7 @@ def telling_thresholds(evaluation: Evaluation) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class HeldOut:
+class HeldOutRows:
     """A batch of scored rows, with their true classes.
 
     Attributes:
@@ -274,8 +274,8 @@ class HeldOut:
     position: Ints
     unseen_labels: Sequence[str] = ()
 
-    def take(self, rows: Ints) -> HeldOut:
-        return HeldOut(
+    def take(self, rows: Ints) -> HeldOutRows:
+        return HeldOutRows(
             self.posterior.take(rows, axis=1),
             self.truth[rows],
             self.weight[rows],
@@ -286,7 +286,7 @@ class HeldOut:
 
 
 @dataclass(frozen=True, eq=False)
-class Judge:
+class MetricConfig:
     """The settings that all the accumulators of one model's rows share.
 
     Attributes:
@@ -311,11 +311,13 @@ class Judge:
         """The thresholds of the `abstention` table, in rising order."""
         return np.unique([*_THRESHOLDS, self.abstain_below or 0])
 
-    def predict(self, held_out: HeldOut) -> Ints:
+    def predict(self, held_out: HeldOutRows) -> Ints:
         """Return the predicted class of each row, or -1 where there is no prediction."""
-        return answers(held_out.posterior, decide(held_out.posterior, self.costs), self.abstain_below)
+        return apply_abstention(
+            held_out.posterior, decide(held_out.posterior, self.costs), self.abstain_below
+        )
 
-    def encode_truth(self, held_out: HeldOut) -> Ints:
+    def encode_truth(self, held_out: HeldOutRows) -> Ints:
         """Return the index of each row's label in `list_labels`, recording any new unseen label."""
         width, known = len(self.classes), self.unseen_labels
         unseen = [known.setdefault(label, width + len(known)) for label in held_out.unseen_labels]
@@ -342,13 +344,13 @@ class _LabelTotals(NamedTuple):
         return _divide(2 * self.right, self.actual + self.predicted)
 
 
-class Tally:
+class MetricAccumulator:
     """Adds up scored rows into the running sums from which an Evaluation is made.
 
     `parts` is the number of accumulators that are held at once, which share the memory for their rankings.
     """
 
-    def __init__(self, config: Judge, parts: int = 1) -> None:
+    def __init__(self, config: MetricConfig, parts: int = 1) -> None:
         self.config, self.ranking = config, Ranking(len(config.classes), config.folds, parts)
         # The weight of each pair of actual and predicted class that occurs, as most never do. A pair's
         # key is actual × (classes + 1) + predicted, where the last is for rows without a prediction.
@@ -362,9 +364,9 @@ class Tally:
         return int(self._by_fold[_ROWS].sum())
 
     @staticmethod
-    def total(parts: Sequence[Tally]) -> Tally:
+    def total(parts: Sequence[MetricAccumulator]) -> MetricAccumulator:
         """Return one accumulator of all the parts' rows. The parts must share their config."""
-        total = Tally(parts[0].config)
+        total = MetricAccumulator(parts[0].config)
         total.ranking = Ranking.total([part.ranking for part in parts])
         total._count_pairs([part._pairs for part in parts], [part._weights for part in parts])
         for part in parts:
@@ -373,15 +375,15 @@ class Tally:
             total._by_threshold += part._by_threshold
         return total
 
-    def add(self, held_out: HeldOut) -> None:
+    def add(self, held_out: HeldOutRows) -> None:
         """Add a batch of scored rows to every sum."""
         config, truth, weight, width = self.config, held_out.truth, held_out.weight, len(self.config.classes)
         choice = decide(held_out.posterior, config.costs)
-        answer = answers(held_out.posterior, choice, config.abstain_below)
+        answer = apply_abstention(held_out.posterior, choice, config.abstain_below)
         posterior = np.nan_to_num(held_out.posterior) if (choice < 0).any() else held_out.posterior
         pairs = config.encode_truth(held_out) * (width + 1) + np.where(answer < 0, width, answer)
         self._count_pairs([pairs], [weight])
-        p_true = np.where(truth < width, confidence_in(posterior, np.minimum(truth, width - 1)), 0.0)
+        p_true = np.where(truth < width, get_chosen_probability(posterior, np.minimum(truth, width - 1)), 0.0)
         # Σₖ (pₖ − yₖ)² = Σₖ pₖ² − 2 p_true + 1, where y is 1 for the true class and 0 for the others.
         squares = np.einsum("ij,ij->j", posterior, posterior) - 2 * p_true + 1
         # These are in the order of `_SUMS`.
@@ -396,7 +398,9 @@ class Tally:
         self._by_fold += [np.bincount(held_out.fold, amount, config.folds) for amount in per_row]
         likeliest = choice if config.costs is None else decide(held_out.posterior, None)
         self._count_confidence(posterior.max(axis=0), likeliest == truth, weight)
-        self._count_answers(confidence_in(posterior, choice), choice == truth, weight * (choice >= 0))
+        self._count_answers(
+            get_chosen_probability(posterior, choice), choice == truth, weight * (choice >= 0)
+        )
         self.ranking.add(posterior, truth, weight, held_out.fold)
 
     def _count_pairs(self, pairs: Sequence[Ints], weights: Sequence[Floats]) -> None:
@@ -404,7 +408,7 @@ class Tally:
         width = len(self.config.classes)
         size = (width + len(self.config.unseen_labels)) * (width + 1)
         keys, amounts = np.concatenate([self._pairs, *pairs]), np.concatenate([self._weights, *weights])
-        self._pairs, (self._weights,) = tally(keys, size, amounts)
+        self._pairs, (self._weights,) = sum_by_key(keys, size, amounts)
 
     def _count_confidence(self, confidence: Floats, right: Bools, weight: Floats) -> None:
         """Add the rows' weight, confidence and correctness to their bands of confidence, for calibration."""
@@ -414,7 +418,7 @@ class Tally:
 
     def _count_answers(self, confidence: Floats, right: Bools, weight: Floats) -> None:
         """Add the rows' weight and correctness under the highest threshold that still answers each."""
-        least = self.config.thresholds * least_answered(1)
+        least = self.config.thresholds * compute_abstention_cutoff(1)
         band = np.searchsorted(least, confidence, side="right") - 1
         self._by_threshold += [np.bincount(band, amount, len(least)) for amount in (weight, weight * right)]
 
@@ -470,7 +474,7 @@ class Tally:
         each[known] = costs[actual[known], predicted[known]]
         return float(rows @ each)
 
-    def evaluation(self, method: str) -> Evaluation:
+    def to_evaluation(self, method: str) -> Evaluation:
         """Return the Evaluation of the rows so far. `method` says how they were held out."""
         labels, width = self.config.list_labels(), len(self.config.classes)
         curves = tabulate_curves(list(self.ranking.compute_curves()), labels[:width])

@@ -10,21 +10,26 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints, factorize
 from bayesdsl.columns.base import Values
-from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.errors import SpecError
-from bayesdsl.evaluation.splits import Split, Splitting
+from bayesdsl.evaluation.splits import Split, Splitter
 from bayesdsl.io.sources import Table
-from bayesdsl.model.fitted import Fitted, fitted_from
-from bayesdsl.model.labels import Classes, check_classes, labelled
-from bayesdsl.model.summary import Summary, merged
-from bayesdsl.model.training import reader_for, reporting_invalid_values, summary_of, training_batches
-from bayesdsl.spec.definition import Spec, inputs_of, linked
+from bayesdsl.model.fitted import FittedModel, build_fitted_model
+from bayesdsl.model.labels import Classes, read_labelled_rows, refuse_too_many_classes
+from bayesdsl.model.summary import Summary, merge_summaries
+from bayesdsl.model.training import (
+    iter_training_batches,
+    make_column_reader,
+    reporting_invalid_values,
+    summarise_batch,
+)
+from bayesdsl.spec.definition import Spec, collect_inputs, link_features
 
 # A sample holds at most about so many bytes of text.
 TEXT_BYTES = 40_000_000
 # A wide table is sampled down to so many cells, but for that reason never below so many rows.
 _MAX_CELLS, _MIN_ROWS = 20_000_000, 2_000
-_AT_RANDOM = Splitting()
+_AT_RANDOM = Splitter()
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class Sample:
         truth: The class index of each row.
         weight: The weight of each row, or None if the spec has no `sample_weight`.
         population: The label counts of the whole table, without the statistics of any feature.
-        splitting: How rows are held out.
+        splitter: How rows are held out.
         keys: The key by which each row is split, such as its group.
     """
 
@@ -48,7 +53,7 @@ class Sample:
     truth: Ints
     weight: Floats | None
     population: Summary
-    splitting: Splitting
+    splitter: Splitter
     keys: pl.Series
 
     def __len__(self) -> int:
@@ -69,43 +74,46 @@ class Sample:
             weight=None if self.weight is None else self.weight[rows],
         )
 
-    def folds(self, seed: int, max_folds: int) -> tuple[Split, Ints]:
+    def make_folds(self, seed: int, max_folds: int) -> tuple[Split, Ints]:
         """Return a split into at most `max_folds` folds, and the block of each row.
 
         Rows that all have the same key are split at random.
         """
-        splitting = self.splitting if self.splitting.can_split(self.keys) else _AT_RANDOM
+        splitting = self.splitter if self.splitter.can_split(self.keys) else _AT_RANDOM
         split = splitting.split_in_memory(self.keys, seed, max_folds)
-        return split, split.deal(self.truth, self.keys)
+        return split, split.assign_blocks(self.truth, self.keys)
 
-    def labels_only(self, spec: Spec) -> Fitted:
+    def build_prior_model(self, spec: Spec) -> FittedModel:
         """Return a model without features, with the prior and costs that `spec` gives the whole table."""
-        return Fitted(spec, self.population, self.classes)
+        return FittedModel(spec, self.population, self.classes)
 
 
-def sample_of(
-    spec: Spec, table: Table, max_rows: int, seed: int, splitting: Splitting = _AT_RANDOM
+def sample_table(
+    spec: Spec, table: Table, max_rows: int, seed: int, splitting: Splitter = _AT_RANDOM
 ) -> Sample:
     """Read the table once, and return a uniform sample of at most `max_rows` of its labelled rows."""
     if max_rows < 1:
         raise SpecError(f"the sample needs at least one row, not {max_rows}")
-    reader = reader_for(spec, table)
-    reservoir = Reservoir(max_rows, len(inputs_of(spec)), seed)
+    reader = make_column_reader(spec, table)
+    reservoir = Reservoir(max_rows, len(collect_inputs(spec)), seed)
     labels_alone = spec.model_copy(update={"features": {}})
     summaries: list[Summary] = []
     with reporting_invalid_values(spec, table):
-        for batch in training_batches(spec, table, "Sampling", splitting.inputs):
-            rows = labelled(spec, reader, batch)
-            summaries = [merged([*summaries, summary_of(labels_alone, reader, rows)])]
-            check_classes(spec, summaries[0].labels)
+        for batch in iter_training_batches(spec, table, "Sampling", splitting.inputs):
+            rows = read_labelled_rows(spec, reader, batch)
+            summaries = [merge_summaries([*summaries, summarise_batch(labels_alone, reader, rows)])]
+            refuse_too_many_classes(spec, summaries[0].labels)
             columns = {
-                "label": strings(rows.spellings).gather(rows.label),
+                "label": to_string_series(rows.spellings).gather(rows.label),
                 "weight": np.ones(len(rows.batch)) if rows.weight is None else rows.weight,
                 "key": splitting.keys(reader, rows.batch),
             }
-            values = {name: reader.values(link.inputs, rows.batch) for name, link in linked(spec).items()}
-            reservoir.add(Held(values, pl.DataFrame(columns)))
-    held, classes = reservoir.held, fitted_from(spec, summaries[0]).classes
+            values = {
+                name: reader.read_inputs(link.inputs, rows.batch)
+                for name, link in link_features(spec).items()
+            }
+            reservoir.add(SampledRows(values, pl.DataFrame(columns)))
+    held, classes = reservoir.sampled_rows, build_fitted_model(spec, summaries[0]).classes
     code, spellings = factorize(held.columns["label"])
     weight = None if spec.sample_weight is None else held.columns["weight"].to_numpy(writable=True)
     truth = classes.find(spec, spellings.to_list())[code]
@@ -115,48 +123,48 @@ def sample_of(
 
 
 @dataclass(frozen=True)
-class Held:
+class SampledRows:
     """Rows held in memory, in table order: the values of each feature by name, and any other `columns`."""
 
     values: Mapping[str, Values]
     columns: pl.DataFrame
 
-    def concat(self, more: Held) -> Held:
+    def concat(self, more: SampledRows) -> SampledRows:
         """Return these rows followed by `more`."""
-        values = {name: part.joined([part, more.values[name]]) for name, part in self.values.items()}
-        return Held(values, pl.concat([self.columns, more.columns]))
+        values = {name: part.concatenate([part, more.values[name]]) for name, part in self.values.items()}
+        return SampledRows(values, pl.concat([self.columns, more.columns]))
 
-    def take(self, rows: Ints) -> Held:
-        return Held({name: part.take(rows) for name, part in self.values.items()}, self.columns[rows])
+    def take(self, rows: Ints) -> SampledRows:
+        return SampledRows({name: part.take(rows) for name, part in self.values.items()}, self.columns[rows])
 
 
 class Reservoir:
     """Draws a uniform sample from a stream, by giving each row a random key and keeping the least keys.
 
     It keeps fewer than `max_rows` if that many rows of `width` columns would be too large, or if their texts
-    would take more than about `text_bytes`.
+    would take more than about `count_text_bytes`.
     """
 
     def __init__(self, max_rows: int, width: int, seed: int, text_bytes: int = TEXT_BYTES) -> None:
         self._max_rows = min(max_rows, max(_MIN_ROWS, _MAX_CELLS // max(1, width)))
         self._text_bytes, self._random = text_bytes, np.random.default_rng(seed % (1 << 64))
-        self._held: Held | None = None
+        self._held: SampledRows | None = None
         self._keys: Floats = np.empty(0)
         self._threshold = 1.0
 
     @property
-    def held(self) -> Held:
+    def sampled_rows(self) -> SampledRows:
         """The sample of the rows that have been added so far."""
         assert self._held is not None, "a table gives at least one batch"
         return self._held
 
-    def add(self, more: Held) -> None:
+    def add(self, more: SampledRows) -> None:
         """Offer more rows, and drop those with the greatest keys if the sample has grown too large."""
         keys = self._random.random(len(more.columns))
         (kept,) = (keys < self._threshold).nonzero()
         held = (self._held or more.take(kept[:0])).concat(more.take(kept))
         keys = np.append(self._keys, keys[kept])
-        text = sum(values.text_bytes() for values in held.values.values())
+        text = sum(values.count_text_bytes() for values in held.values.values())
         if (room := min(self._max_rows, max(1, len(keys) * self._text_bytes // max(text, 1)))) < len(keys):
             self._threshold = float(np.partition(keys, room)[room])
             (kept,) = (keys < self._threshold).nonzero()

@@ -1,6 +1,6 @@
 """The ways to hold rows out: at random within classes, by whole groups, or by order.
 
-A `Splitting` is one of those ways. It reads a key from each row, such as its group, and from the keys it
+A `Splitter` is one of those ways. It reads a key from each row, such as its group, and from the keys it
 makes a `Split`, which assigns each row to a numbered block. Some blocks are tested, and those are the folds.
 Each is scored by a model of all the blocks that are not withheld from it.
 """
@@ -17,18 +17,18 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats, Ints, Lexicon
-from bayesdsl.columns.base import Input, Reading
-from bayesdsl.columns.dates import dotted_months, with_periods_as_dates
-from bayesdsl.columns.levels import ClockLevels
+from bayesdsl._utils.arrays import Floats, Ints, StringIndex
+from bayesdsl.columns.base import ColumnInput, Reading
+from bayesdsl.columns.dates import are_dotted_months, convert_periods_to_dates
+from bayesdsl.columns.levels import ClockLevelReading
 from bayesdsl.columns.numbers import Numbers
-from bayesdsl.columns.spelling import fold, tidy
-from bayesdsl.columns.unreadable import Cause, Unreadable
+from bayesdsl.columns.spelling import fold_case, normalize_spelling
+from bayesdsl.columns.unreadable import UnreadableCause, UnreadableCells
 from bayesdsl.errors import DataError, SpecError, counted, quoted
-from bayesdsl.io.column_reader import TEXT_TYPES, Reader, scalars
-from bayesdsl.io.table import Batch, InvalidValuesError, invalid_values
+from bayesdsl.io.column_reader import TEXT_TYPES, BatchReader, get_scalar_column
+from bayesdsl.io.table import Batch, InvalidValuesError, make_invalid_values_error
 from bayesdsl.spec.definition import Spec
-from bayesdsl.spec.expression_parser import derivations
+from bayesdsl.spec.expression_parser import parse_derived_columns
 
 DEFAULT_FOLDS = 5
 # Past so many different values, neighbours are joined. That blurs the sizes of the blocks, not their order.
@@ -38,27 +38,27 @@ _ORDER_VALUES = 1 << 20
 Keys = Callable[[], Iterable[pl.Series]]
 
 
-def splitting_of(spec: Spec, group_by: str | None, order_by: str | None) -> Splitting:
+def choose_splitter(spec: Spec, group_by: str | None, order_by: str | None) -> Splitter:
     """Return the way to split that these options choose, which is at random if both are None."""
     if group_by is not None and order_by is not None:
         raise SpecError("choose one of group_by (--group-by) and order_by (--order-by)")
     if group_by is not None:
-        return _ByGroup((make_column_input(spec, group_by, ClockLevels()),))
+        return _ByGroup((make_column_input(spec, group_by, ClockLevelReading()),))
     if order_by is not None:
         return _ByOrder((make_column_input(spec, order_by, Numbers()),))
-    return Splitting()
+    return Splitter()
 
 
 @dataclass(frozen=True)
-class Splitting:
+class Splitter:
     """A way to hold rows out. This base class splits at random within classes.
 
     Its subclasses split by a column, which is their one entry in `inputs`.
     """
 
-    inputs: tuple[Input, ...] = ()
+    inputs: tuple[ColumnInput, ...] = ()
 
-    def keys(self, reader: Reader, batch: Batch) -> pl.Series:
+    def keys(self, reader: BatchReader, batch: Batch) -> pl.Series:
         """Return the key by which each row of a batch is split. A random split has only nulls."""
         return pl.Series(dtype=pl.Null).clear(len(batch))
 
@@ -78,7 +78,7 @@ class Splitting:
         return True
 
 
-class _ByColumn(Splitting):
+class _ByColumn(Splitter):
     """Splits by a column, which must have a value in every labelled row."""
 
     @property
@@ -86,16 +86,16 @@ class _ByColumn(Splitting):
         return self.inputs[0].column
 
     @abstractmethod
-    def _read_keys(self, reader: Reader, batch: Batch) -> pl.Series:
+    def _read_keys(self, reader: BatchReader, batch: Batch) -> pl.Series:
         """Return the key of each row, with null for a missing one."""
 
-    def keys(self, reader: Reader, batch: Batch) -> pl.Series:
+    def keys(self, reader: BatchReader, batch: Batch) -> pl.Series:
         keys = self._read_keys(reader, batch)
         if keys.has_nulls():
-            fault = Unreadable(
+            fault = UnreadableCells(
                 keys.is_null().to_numpy(), "but the rows are split by it", "fill it in, or drop those rows"
             )
-            raise invalid_values(batch.holding(self.inputs[0]), self.column, fault)
+            raise make_invalid_values_error(batch.get_batch_for(self.inputs[0]), self.column, fault)
         return keys
 
     def can_split(self, keys: pl.Series) -> bool:
@@ -105,8 +105,10 @@ class _ByColumn(Splitting):
 class _ByGroup(_ByColumn):
     """Keeps together the rows with the same value. Values match as levels do."""
 
-    def _read_keys(self, reader: Reader, batch: Batch) -> pl.Series:
-        return fold(read_spellings(self.inputs[0], reader, batch), reader.case_sensitive).replace("", None)
+    def _read_keys(self, reader: BatchReader, batch: Batch) -> pl.Series:
+        return fold_case(read_spellings(self.inputs[0], reader, batch), reader.case_sensitive).replace(
+            "", None
+        )
 
     def split(self, keys: Keys, seed: int, folds: int | None, size: float | None = None) -> Split:
         return _split_by_group(self.column, keys, seed, folds, size)
@@ -118,22 +120,22 @@ class _ByGroup(_ByColumn):
 class _ByOrder(_ByColumn):
     """Orders the rows by a column of numbers, dates or periods such as 2024-Q1."""
 
-    def _read_keys(self, reader: Reader, batch: Batch) -> pl.Series:
+    def _read_keys(self, reader: BatchReader, batch: Batch) -> pl.Series:
         (wanted,) = self.inputs
-        if wanted.derivation is None and (cells := scalars(batch, self.column)).dtype in TEXT_TYPES:
+        if wanted.derivation is None and (cells := get_scalar_column(batch, self.column)).dtype in TEXT_TYPES:
             text = cells.cast(pl.String).str.strip_chars()
-            if dotted_months(text):
-                fault = Unreadable(
+            if are_dotted_months(text):
+                fault = UnreadableCells(
                     text.is_not_null().to_numpy(),
                     "which may be a month or a decimal",
                     "write months as 2024-01",
                 )
-                raise invalid_values(batch, self.column, fault)
-            batch = replace(batch, columns=batch.columns | {self.column: with_periods_as_dates(text)})
+                raise make_invalid_values_error(batch, self.column, fault)
+            batch = replace(batch, columns=batch.columns | {self.column: convert_periods_to_dates(text)})
         try:
             return pl.Series(reader.read(wanted, batch).as_numbers(), nan_to_null=True)
         except InvalidValuesError as error:
-            if error.invalid.cause is not Cause.STRAY:
+            if error.invalid.cause is not UnreadableCause.STRAY:
                 raise
             advice = "rows are ordered by numbers or dates, or by months written as 2024-01"
             raise InvalidValuesError(replace(error.invalid, advice=advice)) from None
@@ -164,20 +166,20 @@ class Split(ABC):
         """The split in words, for `Evaluation.method`."""
 
     @abstractmethod
-    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
+    def assign_blocks(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
         """Return the block of each row, given its class and key. `start` rows came before these."""
 
-    def withheld(self, block: int) -> Collection[int]:
+    def list_withheld(self, block: int) -> Collection[int]:
         """Return the blocks that the model which scores this block may not learn from."""
         return (block,)
 
-    def foremost(self, count: int) -> range:
+    def choose_tested(self, count: int) -> range:
         """Return the blocks to test if there is time for only `count` of them."""
         return self.tested[:count]
 
 
 @dataclass(frozen=True)
-class Stratified(Split):
+class StratifiedSplit(Split):
     """A random split that keeps the classes' shares.
 
     It has either `folds` equal folds, or a `share` of the rows in the tested block 0 and the rest in block 1.
@@ -201,7 +203,7 @@ class Stratified(Split):
             return f"{self.folds} stratified folds, seed {self.seed}"
         return f"a stratified {self.share:.0%} split, seed {self.seed}"
 
-    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
+    def assign_blocks(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
         """Shuffle the rows within each class, and then hand them to the blocks in turn."""
         shuffled = np.random.default_rng([self.seed, start]).permutation(len(classes))
         order = shuffled[np.argsort(classes[shuffled].astype(np.uint16), kind="stable")]
@@ -225,8 +227,8 @@ class GroupSplit(Split):
     description: str
 
     @cached_property
-    def _lexicon(self) -> Lexicon:
-        return Lexicon(self.groups)
+    def _lexicon(self) -> StringIndex:
+        return StringIndex(self.groups)
 
     @property
     def blocks(self) -> int:
@@ -240,7 +242,7 @@ class GroupSplit(Split):
     def method(self) -> str:
         return self.description
 
-    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
+    def assign_blocks(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
         return self.block[self._lexicon.find(keys)]
 
 
@@ -266,21 +268,21 @@ class OrderedSplit(Split):
     def method(self) -> str:
         return self.description
 
-    def deal(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
+    def assign_blocks(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
         return np.searchsorted(self.ends, keys.to_numpy())
 
-    def withheld(self, block: int) -> Collection[int]:
+    def list_withheld(self, block: int) -> Collection[int]:
         return range(block, self.blocks)
 
-    def foremost(self, count: int) -> range:
+    def choose_tested(self, count: int) -> range:
         return self.tested[-count:]
 
 
 def _split_stratified(keys: Keys, seed: int, folds: int | None, size: float | None) -> Split:
-    """Return a stratified split. `folds` and `size` are as for `Splitting.split`."""
+    """Return a stratified split. `folds` and `size` are as for `Splitter.split`."""
     if size is None:
-        return Stratified(seed, folds or DEFAULT_FOLDS)
-    return Stratified(seed, share=size if size < 1 else _to_share(size, sum(map(len, keys()))))
+        return StratifiedSplit(seed, folds or DEFAULT_FOLDS)
+    return StratifiedSplit(seed, share=size if size < 1 else _to_share(size, sum(map(len, keys()))))
 
 
 def _split_by_group(column: str, keys: Keys, seed: int, folds: int | None, size: float | None) -> Split:
@@ -383,16 +385,16 @@ def _count_values(pieces: Iterable[pl.Series]) -> tuple[Floats, Floats]:
     return values, rows
 
 
-def make_column_input(spec: Spec, name: str, reading: Reading) -> Input:
+def make_column_input(spec: Spec, name: str, reading: Reading) -> ColumnInput:
     """Return an Input for a column of the table, or for one that the spec derives."""
     if not isinstance(name, str):
         raise SpecError(f"name one column, not a {type(name).__name__}")
-    return Input(name, reading, derivation=derivations(spec.derived, spec.target).get(name))
+    return ColumnInput(name, reading, derivation=parse_derived_columns(spec.derived, spec.target).get(name))
 
 
-def read_spellings(wanted: Input, reader: Reader, batch: Batch) -> pl.Series:
+def read_spellings(wanted: ColumnInput, reader: BatchReader, batch: Batch) -> pl.Series:
     """Read a column of levels as tidy text, with '' for a missing value."""
-    return tidy(reader.read(wanted, batch).columns()[0])
+    return normalize_spelling(reader.read(wanted, batch).columns()[0])
 
 
 def argsort_naturally(names: pl.Series) -> Ints:

@@ -22,14 +22,25 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl.columns.base import Input
-from bayesdsl.columns.cell_formats import FormatField, ObservedFormat, find_formats, quantities_in
-from bayesdsl.columns.levels import FALSE, NO_FLAG, TRUE
-from bayesdsl.columns.number_parser import numeric_markers
-from bayesdsl.columns.numbers import LAST_INSTANT
-from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, as_text, keys_of, strings
+from bayesdsl.columns.base import ColumnInput
+from bayesdsl.columns.cell_formats import FormatField, ObservedFormat, find_formats, find_quantities
+from bayesdsl.columns.levels import FALSE, MISSING_FLAG, TRUE
+from bayesdsl.columns.number_parser import find_numeric_markers
+from bayesdsl.columns.numbers import END_OF_SECOND_FRACTION
+from bayesdsl.columns.spelling import (
+    DEFAULT_MISSING_MARKERS,
+    FLAG_WORDS,
+    as_text,
+    to_spelling_keys,
+    to_string_series,
+)
 from bayesdsl.distributions.levels import KnownLevels
-from bayesdsl.distributions.synonyms import FRACTIONAL, TIME, Synonyms, moment_of
+from bayesdsl.distributions.synonyms import (
+    FRACTION_PATTERN,
+    TIME_OF_DAY_PATTERN,
+    Synonyms,
+    canonicalize_timestamp,
+)
 from bayesdsl.export.derived import DerivedTranslator
 from bayesdsl.export.dialects.base import MAX_CASES, Dialect, quote_identifier
 from bayesdsl.export.query import Query
@@ -62,7 +73,7 @@ class ColumnReader:
         self._formats = formats
         self._level_tables: dict[tuple[object, ...], str] = {}
 
-    def read_number(self, source: Input) -> str:
+    def read_number(self, source: ColumnInput) -> str:
         """Return the name of a cell's number, which is NULL where the cell is missing.
 
         The query stops on a cell that is unreadable, ambiguous, too large or outside the input's domain, and
@@ -74,8 +85,8 @@ class ColumnReader:
             typed, spelled = self._require_trained_quantity(
                 source, sql.read_typed_number(quote_column(source)), sql.parse_number(cell)
             )
-            missing = [sql.is_marker(cell, [*USUAL_MARKERS, "-nan"])]
-            if declared := keys_of(self.get_markers(source), False):
+            missing = [sql.is_marker(cell, [*DEFAULT_MISSING_MARKERS, "-nan"])]
+            if declared := to_spelling_keys(self.get_markers(source), False):
                 key = (
                     cell if "".join(declared).isascii() else self._define(sql.make_key(cell, False, declared))
                 )
@@ -93,7 +104,7 @@ class ColumnReader:
             x, faults = self._compute_derived(source), []
             shown = _format_number(x)
         if markers := [
-            marker for marker in numeric_markers(self.get_markers(source)) if not math.isnan(marker)
+            marker for marker in find_numeric_markers(self.get_markers(source)) if not math.isnan(marker)
         ]:
             x = f"CASE WHEN {self._is_marked(source, x, markers)} THEN NULL ELSE {x} END"
         if source.refuse_missing:
@@ -109,14 +120,14 @@ class ColumnReader:
         ]
         return self._check(source, faults, shown, x)
 
-    def _require_trained_quantity(self, source: Input, typed: str, spelled: str) -> tuple[str, str]:
+    def _require_trained_quantity(self, source: ColumnInput, typed: str, spelled: str) -> tuple[str, str]:
         """Restrict a cell's number to the quantities that training saw: dates, times or plain numbers.
 
         `typed` is the number that the cell holds by its type, and `spelled` the one that its text spells.
         Both are returned with a guard. For another quantity, the first stops the query and the second is
         NULL.
         """
-        allowed = quantities_in(self._formats).get(source.column)
+        allowed = find_quantities(self._formats).get(source.column)
         if not allowed or source.accepts.domain == "time":
             return typed, spelled
         sql, column, cell = self._sql, quote_column(source), self._read_numeric_text(source)
@@ -134,7 +145,7 @@ class ColumnReader:
             f"CASE WHEN {is_allowed(sql.spells_date(cell), sql.spells_time(cell))} THEN {spelled} END",
         )
 
-    def _is_marked(self, source: Input, x: str, markers: Sequence[float]) -> str:
+    def _is_marked(self, source: ColumnInput, x: str, markers: Sequence[float]) -> str:
         """Return whether a number is a marker or, in a column of 32-bit floats, the nearest to one."""
         marked = f"{x} IN ({', '.join(map(self._sql.exact_number, markers))})"
         with np.errstate(over="ignore"):
@@ -145,7 +156,7 @@ class ColumnReader:
         real = self._define(self._sql.is_real(quote_column(source)))
         return f"{marked} OR {real} AND {x} IN ({', '.join(map(self._sql.exact_number, rounded))})"
 
-    def _may_group_thousands(self, source: Input) -> str:
+    def _may_group_thousands(self, source: ColumnInput) -> str:
         """Return whether a cell is text such as 2.500, whose meaning depends on the rest of its column."""
         sql, column = self._sql, quote_column(source)
         typed = self._define(f"{sql.is_float(column)} OR {sql.is_decimal(column)}")
@@ -153,7 +164,7 @@ class ColumnReader:
         shaped = " OR ".join(f"{digits} LIKE '{'_' * size}.___'" for size in (1, 2, 3))
         return f"NOT {typed} AND ({shaped}) AND substr({digits}, 1, 1) <> '0'"
 
-    def read_seconds(self, source: Input, *, dated: bool) -> str:
+    def read_seconds(self, source: ColumnInput, *, dated: bool) -> str:
         """Return the name of the whole seconds of a date or timestamp, counted from 1970.
 
         Unless the cell must be `dated`, it may also be a time of day, which is counted from midnight.
@@ -168,13 +179,13 @@ class ColumnReader:
         if not dated:
             acceptable.append(f"{sql.spells_time(cell)} AND NOT {self._define(sql.is_interval(column))}")
         shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT))"
-        rounded_up = f"{x} = floor({x}) AND {cell} <> replace({cell}, '{LAST_INSTANT}', '')"
+        rounded_up = f"{x} = floor({x}) AND {cell} <> replace({cell}, '{END_OF_SECOND_FRACTION}', '')"
         whole_seconds = f"CASE WHEN {rounded_up} THEN {x} - 1 ELSE floor({x}) END"
         return self._check(
             source, [f"{x} IS NOT NULL AND NOT ({' OR '.join(acceptable)})"], shown, whole_seconds
         )
 
-    def read_length(self, source: Input) -> str:
+    def read_length(self, source: ColumnInput) -> str:
         """Return the name of the number of characters in a trimmed cell, which is NULL if it is missing."""
         blanks = self.build_blank_lookup(source)
         return self._define(
@@ -182,41 +193,42 @@ class ColumnReader:
             f"ELSE CAST(length({self._sql.trim(self.read_text(source))}) AS DOUBLE PRECISION) END"
         )
 
-    def read_text(self, source: Input) -> str:
+    def read_text(self, source: ColumnInput) -> str:
         """Return an expression, and not a name, for the characters that Python sees in a table's cell."""
         sql, column = self._sql, quote_column(source)
         self.refuse(source, f"{sql.has_other_spelling(column)} OR {sql.is_cut_short(column)}")
         return sql.spell_as_python(column)
 
-    def read_flag(self, source: Input, values: tuple[str, str] | None) -> str:
-        """Return the name of a flag's row: `FALSE`, `TRUE` or `NO_FLAG`. Any other value stops the query.
+    def read_flag(self, source: ColumnInput, values: tuple[str, str] | None) -> str:
+        """Return the name of a flag's row: `FALSE`, `TRUE` or `MISSING_FLAG`. Any other stops the query.
 
         `values` has the spellings of false and true, or is None for the usual words.
         """
         case_sensitive = self._spec.case_sensitive and values is not None
         rows = {word: TRUE if truth else FALSE for word, truth in FLAG_WORDS.items()}
         if values is not None:
-            rows = dict(zip(keys_of(values, case_sensitive), (FALSE, TRUE), strict=True))
+            rows = dict(zip(to_spelling_keys(values, case_sensitive), (FALSE, TRUE), strict=True))
         synonyms = Synonyms()
         if values is not None and not self._sql.has_types and source.derivation is None:
             # The values are in the order of their rows, FALSE and TRUE.
-            synonyms = Synonyms.of(strings(rows))
-        rows |= dict.fromkeys(keys_of(self.get_markers(source), case_sensitive), NO_FLAG)
+            synonyms = Synonyms.of(to_string_series(rows))
+        rows |= dict.fromkeys(to_spelling_keys(self.get_markers(source), case_sensitive), MISSING_FLAG)
         if source.derivation is None:
             keys = _build_key_lookup(self._sql, quote_column(source), rows, synonyms, case_sensitive)
             cell = self._define(keys.cell_key)
-            if_marker = (
-                f"CASE WHEN {self._is_among(self._sql.lower_ascii(cell), USUAL_MARKERS)} THEN {NO_FLAG} END"
-            )
+            is_marker = self._is_among(self._sql.lower_ascii(cell), DEFAULT_MISSING_MARKERS)
+            if_marker = f"CASE WHEN {is_marker} THEN {MISSING_FLAG} END"
             row = self._define(_write_case_lookup(cell, keys.rows, if_marker))
         else:
-            row, cell = self._find_derived_row(source, _find_number_rows(rows, synonyms), NO_FLAG, "NULL")
+            row, cell = self._find_derived_row(
+                source, _find_number_rows(rows, synonyms), MISSING_FLAG, "NULL"
+            )
         faults = [f"{row} IS NULL"]
         if source.refuse_missing:
-            faults.append(f"{row} = {NO_FLAG}")
+            faults.append(f"{row} = {MISSING_FLAG}")
         return self._check(source, faults, cell, row)
 
-    def read_level(self, source: Input, levels: KnownLevels) -> str:
+    def read_level(self, source: ColumnInput, levels: KnownLevels) -> str:
         """Return the name of the row of a cell's level.
 
         The two rows after the levels' are for missing and for unseen values, unless the input refuses those.
@@ -241,55 +253,55 @@ class ColumnReader:
             source, [f"{row} = {index}" for index, refuse in refused.items() if refuse], cell, row
         )
 
-    def build_element_lookup(self, source: Input, levels: KnownLevels, element: str) -> KeyLookup:
+    def build_element_lookup(self, source: ColumnInput, levels: KnownLevels, element: str) -> KeyLookup:
         """Return the lookup of the level of `element`, which is the SQL for one element of a list."""
         rows = self._map_level_rows(source, levels)
         return _build_key_lookup(self._sql, element, rows, levels.synonyms, self._spec.case_sensitive)
 
-    def build_blank_lookup(self, source: Input) -> KeyLookup:
+    def build_blank_lookup(self, source: ColumnInput) -> KeyLookup:
         """Return a lookup whose keys are those that mean that a table's cell is missing."""
-        rows = dict.fromkeys(keys_of(["", *self.get_markers(source)], self._spec.case_sensitive), 0)
+        rows = dict.fromkeys(to_spelling_keys(["", *self.get_markers(source)], self._spec.case_sensitive), 0)
         return _build_key_lookup(self._sql, quote_column(source), rows, Synonyms(), self._spec.case_sensitive)
 
-    def refuse_blank(self, source: Input) -> None:
+    def refuse_blank(self, source: ColumnInput) -> None:
         """Stop the query on a row whose cell is empty or a marker of a missing value."""
         blanks = self.build_blank_lookup(source)
         cell = self._define(blanks.cell_key)
         self._check(source, [f"{cell} IN ({', '.join(blanks.rows)})"], cell, "0")
 
-    def refuse(self, source: Input, condition: str) -> None:
+    def refuse(self, source: ColumnInput, condition: str) -> None:
         """Stop the query on a row of the table for which a condition holds."""
         cell = self._define(f"coalesce({self._sql.cast_text(quote_column(source))}, '')")
         self._check(source, [self._define(condition)], cell, "0")
 
-    def get_markers(self, source: Input) -> tuple[str, ...]:
+    def get_markers(self, source: ColumnInput) -> tuple[str, ...]:
         """Return the markers of missing values for an input: the whole table's and its own."""
         return self._spec.data.missing + source.markers
 
-    def _map_level_rows(self, source: Input, levels: KnownLevels) -> dict[str, int]:
+    def _map_level_rows(self, source: ColumnInput, levels: KnownLevels) -> dict[str, int]:
         """Return the row of each level's key. Markers of missing values get the row after those."""
         case_sensitive = self._spec.case_sensitive
         rows = {key: row for row, key in enumerate(levels.keys)}
         return rows | dict.fromkeys(
-            keys_of(["", *self.get_markers(source)], case_sensitive), len(levels.keys)
+            to_spelling_keys(["", *self.get_markers(source)], case_sensitive), len(levels.keys)
         )
 
-    def _read_numeric_text(self, source: Input) -> str:
+    def _read_numeric_text(self, source: ColumnInput) -> str:
         """Return the name of a cell's text, trimmed and lower-cased to be parsed as a number."""
         return self._define(self._sql.clean_numeric_text(quote_column(source)))
 
-    def _check(self, source: Input, faults: Sequence[str], cell: str, value: str) -> str:
+    def _check(self, source: ColumnInput, faults: Sequence[str], cell: str, value: str) -> str:
         """Return `value`, guarded so that the query stops and shows `cell` where any of `faults` holds."""
         return self._query.add_check(faults, f"{source.column!r} cannot take the value ", cell, value)
 
-    def _compute_derived(self, source: Input) -> str:
+    def _compute_derived(self, source: ColumnInput) -> str:
         """Return the name of a derived column's number, with NULL in place of NaN."""
         assert source.derivation is not None
         x = DerivedTranslator(self._query, self, source.column).translate(source.derivation)
         return self._define(self._sql.nan_to_null(x))
 
     def _find_derived_row(
-        self, source: Input, rows: Mapping[float, int], missing: int, otherwise: int | str
+        self, source: ColumnInput, rows: Mapping[float, int], missing: int, otherwise: int | str
     ) -> tuple[str, str]:
         """Return the name of the row of a derived number, and the number as text for an error message.
 
@@ -315,7 +327,7 @@ class ColumnReader:
         return f"{value} IN ({', '.join(spelled)})"
 
 
-def quote_column(source: Input) -> str:
+def quote_column(source: ColumnInput) -> str:
     """Return the SQL for the column of the table `t` that an input reads."""
     return f"t.{quote_identifier(source.column)}"
 
@@ -327,8 +339,8 @@ def _build_key_lookup(
 
     `rows` has the row of each spelling, markers of missing values included.
     """
-    rows = {**synonyms.truths, **rows}
-    moments = {f" moment {moment}": row for moment, row in synonyms.moments.items()}
+    rows = {**synonyms.boolean_rows, **rows}
+    moments = {f" moment {moment}": row for moment, row in synonyms.timestamp_rows.items()}
     texts = {**rows, **moments, **_find_duration_rows(rows)}
     literals = {sql.string(key): row for key, row in texts.items() if sql.can_hold(key)}
     doubles, reals = (_find_float_rows(rows, synonyms, dtype) for dtype in (pl.Float64(), pl.Float32()))
@@ -358,12 +370,12 @@ def _build_key_lookup(
 
 def _find_number_rows(rows: Mapping[str, int], synonyms: Synonyms) -> dict[float, int]:
     """Return the row that Python finds for each double that has one, given the row of each spelling."""
-    rows = {**synonyms.truths, **rows}
-    candidates = strings(rows).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
+    rows = {**synonyms.boolean_rows, **rows}
+    candidates = to_string_series(rows).cast(pl.Float64, strict=False).drop_nulls().drop_nans()
     candidates = pl.concat([candidates, pl.Series(list(synonyms.numbers), dtype=pl.Float64)])
     number_rows = {}
     for value, key in zip(candidates, as_text(candidates), strict=True):
-        if (row := rows.get(key, synonyms.row(key, numeric=True))) is not None:
+        if (row := rows.get(key, synonyms.find_synonym_row(key, numeric=True))) is not None:
             number_rows[value] = row
     return number_rows
 
@@ -376,12 +388,12 @@ def _make_key_by_value(
     Only the kinds of value that some level has are rewritten, and the keys in `exceptions` never are.
     """
     branches = {}
-    if synonyms.moments:
+    if synonyms.timestamp_rows:
         branches[sql.is_moment("c")] = f"' moment ' || {sql.make_moment_key('c')}"
     if synonyms.times:
         branches[sql.is_time("c")] = "substr(c, 1, 8)"
     if synonyms.numbers and sql.has_types:
-        fractional = f"{sql.is_decimal(column)} AND {sql.matches('c', FRACTIONAL)}"
+        fractional = f"{sql.is_decimal(column)} AND {sql.matches('c', FRACTION_PATTERN)}"
         branches[fractional] = f"' double ' || {sql.encode_double('CAST(c AS DOUBLE PRECISION)')}"
     if not branches:
         return key
@@ -392,20 +404,23 @@ def _make_key_by_value(
 
 def _has_other_row_by_value(key: str, row: int, synonyms: Synonyms, doubles: Mapping[float, int]) -> bool:
     """Return whether a spelling would miss its own `row` if it were looked up by its value."""
-    if re.match(FRACTIONAL, key):
+    if re.match(FRACTION_PATTERN, key):
         return doubles.get(float(key)) != row
-    return bool(re.match(TIME, key) or moment_of(key)) and synonyms.row(key, numeric=False) != row
+    return (
+        bool(re.match(TIME_OF_DAY_PATTERN, key) or canonicalize_timestamp(key))
+        and synonyms.find_synonym_row(key, numeric=False) != row
+    )
 
 
 def _find_float_rows(rows: Mapping[str, int], synonyms: Synonyms, dtype: pl.DataType) -> dict[float, int]:
     """Return the row that Python finds for each float of this width that is nearest to a fractional level."""
-    candidates = pl.Series([float(key) for key in rows if re.match(FRACTIONAL, key)], dtype=pl.Float64).cast(
-        dtype
-    )
+    candidates = pl.Series(
+        [float(key) for key in rows if re.match(FRACTION_PATTERN, key)], dtype=pl.Float64
+    ).cast(dtype)
     float_rows = {}
     for value, key in zip(candidates, as_text(candidates), strict=True):
-        row = rows.get(key, synonyms.row(key, numeric=True))
-        if row is not None and re.match(FRACTIONAL, key):
+        row = rows.get(key, synonyms.find_synonym_row(key, numeric=True))
+        if row is not None and re.match(FRACTION_PATTERN, key):
             float_rows[value] = row
     return float_rows
 

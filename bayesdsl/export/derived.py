@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from bayesdsl.columns.base import Derivation
 from bayesdsl.columns.expressions import (
-    Applied,
     Arithmetic,
     Column,
     Constant,
-    Derived,
+    DerivedColumn,
     Length,
     NullIf,
     TimePart,
+    UnaryFunction,
 )
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.export.query import Query
@@ -34,7 +34,7 @@ class DerivedTranslator:
             case Constant(value):
                 # With a name, a constant is not worked out, and refused, in a branch that no row takes.
                 return self._define(self._sql.exact_number(value))
-            case Derived(_, expression):
+            case DerivedColumn(_, expression):
                 return self.translate(expression)
             case Length():
                 return self._columns.read_length(node.source)
@@ -44,9 +44,9 @@ class DerivedTranslator:
                 return self._columns.read_number(node.source)
             case Arithmetic(symbol, left, right):
                 return self._define(self._sql.calculate(symbol, self.translate(left), self.translate(right)))
-            case Applied("abs", operand):
+            case UnaryFunction("abs", operand):
                 return self._define(f"abs({self.translate(operand)})")
-            case Applied("ln", operand):
+            case UnaryFunction("ln", operand):
                 x = self.translate(operand)
                 return self._define(f"ln(CASE WHEN {x} > 0 THEN {x} END)")
             case NullIf(operand, marker):

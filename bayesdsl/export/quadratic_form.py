@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.distributions.expression_tree import QuadraticForm
-from bayesdsl.distributions.term import FARTHEST
+from bayesdsl.distributions.term import MAX_Z_SCORE
 from bayesdsl.export.query import Query
 from bayesdsl.export.writer import FeatureWriter
 
@@ -43,7 +43,9 @@ def translate_quadratic_form(
             f"coalesce({cell}, 0) - {writer.edge(centre)}"
             for cell, centre in zip(x, mean.tolist(), strict=True)
         ]
-        fall = _write_drop(writer, node.freedom, writer.squared_length(matrix, centred), str(len(x)))
+        fall = _write_drop(
+            writer, node.degrees_of_freedom, writer.squared_length(matrix, centred), str(len(x))
+        )
         densities += writer.step([f"{writer.number(peak)} - {fall}"])
     if node.marginalize and len(x) > 1:
         (present,) = writer.step([writer.total([writer.is_present(cell) for cell in cells])])
@@ -56,7 +58,8 @@ def translate_quadratic_form(
             marginals = _write_marginals(query, has_gaps, x, means, node.scale, node.shape)
             densities = writer.step(
                 [
-                    f"coalesce(-{log_det} / 2 - {_write_drop(writer, node.freedom, q, present)}, {density})"
+                    f"coalesce(-{log_det} / 2 "
+                    f"- {_write_drop(writer, node.degrees_of_freedom, q, present)}, {density})"
                     for (q, log_det), density in zip(marginals, densities, strict=True)
                 ]
             )
@@ -67,7 +70,7 @@ def translate_quadratic_form(
 
 def _clip(writer: FeatureWriter, x: str, centre: float, scale: float) -> str:
     """Keep a number within the range in which its square neither overflows nor underflows."""
-    low, high = writer.number(centre - FARTHEST * scale), writer.number(centre + FARTHEST * scale)
+    low, high = writer.number(centre - MAX_Z_SCORE * scale), writer.number(centre + MAX_Z_SCORE * scale)
     bounded = writer.least(writer.greatest(x, low), high)
     tiny = f"abs({x}) < {writer.number(_NEGLIGIBLE * scale)}"
     return f"CASE WHEN {tiny} THEN 0 WHEN {x} IS NOT NULL THEN {bounded} END"

@@ -25,10 +25,10 @@ from bayesdsl.export.dialects.base import Dialect, ascii_lower, quote_identifier
 from bayesdsl.export.query import Query
 from bayesdsl.export.terms import TermTranslator
 from bayesdsl.export.writer import IMPOSSIBLE, MIN_POSSIBLE_SCORE
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.plan import TIE, Plan, least_answered
-from bayesdsl.model.predictions import Appended
-from bayesdsl.spec.definition import Spec, inputs_of
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.plan import TIE_TOLERANCE, Plan, compute_abstention_cutoff
+from bayesdsl.model.predictions import PredictionColumns
+from bayesdsl.spec.definition import Spec, collect_inputs
 
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
 _MIN_EXPONENT = -600
@@ -36,7 +36,7 @@ _MIN_EXPONENT = -600
 _RESERVED_NAME = re.compile(r"bayesdsl_([tv]?|step_)[0-9]")
 
 
-def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix: str) -> str:
+def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, prefix: str) -> str:
     """Return a SELECT of the table's columns, followed by the prediction and each class's posterior.
 
     `dialect` is a key of `DIALECTS`, and `prefix` goes before the name of each new column. A SpecError is
@@ -45,7 +45,7 @@ def to_sql(fitted: Fitted, dialect: str, table: str, schema: str | None, prefix:
     if dialect not in DIALECTS:
         hint = did_you_mean(str(dialect), DIALECTS) or f"choose from {', '.join(DIALECTS)}"
         raise SpecError(f"unknown dialect {quoted(dialect)}; {hint}")
-    sql, plan, appended = DIALECTS[dialect], fitted.plan, Appended(fitted, prefix)
+    sql, plan, appended = DIALECTS[dialect], fitted.plan, PredictionColumns(fitted, prefix)
     appended.refuse_clash(columns := [source.column for source in plan.sources])
     _check_names(sql, [table, *filter(None, [schema]), *columns], appended.names)
     _check_case(sql, fitted.spec, columns, appended.names)
@@ -120,7 +120,7 @@ def _write_odds(query: Query, joints: Sequence[str]) -> tuple[list[str], str]:
     odds = [
         define(
             f"CASE WHEN {best} < {sql.number(MIN_POSSIBLE_SCORE)} THEN NULL "
-            f"WHEN {joint} - {best} >= {sql.number(-TIE)} THEN 1 "
+            f"WHEN {joint} - {best} >= {sql.number(-TIE_TOLERANCE)} THEN 1 "
             f"WHEN {joint} - {best} < {_MIN_EXPONENT} THEN 0 ELSE exp({joint} - {best}) END"
         )
         for joint in joints
@@ -143,7 +143,7 @@ def _write_prediction(query: Query, odds: Sequence[str], odds_sum: str, costs: F
         expected_costs.append(define(write_sum([sql.number(0), *products])))
     lowest = define(sql.least(expected_costs))
     cheapest = (
-        f"WHEN {expected_cost} <= {lowest} + {sql.number(TIE)} * abs({lowest}) THEN {c}"
+        f"WHEN {expected_cost} <= {lowest} + {sql.number(TIE_TOLERANCE)} * abs({lowest}) THEN {c}"
         for c, expected_cost in enumerate(expected_costs)
     )
     return f"CASE WHEN {odds_sum} IS NULL THEN NULL {' '.join(cheapest)} END"
@@ -156,7 +156,7 @@ def _abstain_if_unsure(
     choice = query.steps.define(choice)
     cases = " ".join(f"WHEN {c} THEN {class_odds}" for c, class_odds in enumerate(odds))
     chosen_odds = f"CASE {choice} {cases} END"
-    threshold = query.sql.number(least_answered(abstain_below))
+    threshold = query.sql.number(compute_abstention_cutoff(abstain_below))
     return f"CASE WHEN {chosen_odds} >= {threshold} * {odds_sum} THEN {choice} END"
 
 
@@ -184,7 +184,7 @@ def _check_case(sql: Dialect, spec: Spec, read_columns: Sequence[str], new: Sequ
             f"{sql.name} cannot name columns for classes that differ only in case ('case_sensitive')"
         )
     # The table may also have the target, and the columns of features that are switched off.
-    unread = [spec.target, *(source.column for source in inputs_of(spec) if source.derivation is None)]
+    unread = [spec.target, *(source.column for source in collect_inputs(spec) if source.derivation is None)]
     spellings = defaultdict(set)
     for name in (*read_columns, *unread, *new):
         spellings[ascii_lower(name)].add(name)

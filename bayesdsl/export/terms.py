@@ -11,7 +11,7 @@ import numpy as np
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.distributions import expression_tree as tree
-from bayesdsl.distributions.sparse import Cells, fill
+from bayesdsl.distributions.sparse import ReadableTable, densify
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.export import unicode
 from bayesdsl.export.columns import ColumnReader
@@ -151,7 +151,7 @@ class TermTranslator:
             return self._translate_backoff(node.list_steps(), [row, *parents], node.sizes)
         for parent, size in zip(parents, node.sizes[1:], strict=True):
             row = f"({row}) * {size} + {parent}"
-        return self._writer.look_up_deduplicated(self._writer.step([row])[0], fill(node.table))
+        return self._writer.look_up_deduplicated(self._writer.step([row])[0], densify(node.table))
 
     def _translate_backoff(
         self, chain: tree.BackoffChain, indices: Sequence[str], sizes: Sequence[int]
@@ -222,7 +222,7 @@ class TermTranslator:
         ]
 
 
-def _fill_within_limit(table: Cells) -> Floats:
+def _fill_within_limit(table: ReadableTable) -> Floats:
     """Return a table as a dense array. A sparse one that no query could hold is refused instead."""
     if isinstance(table, np.ndarray):
         return table
@@ -233,4 +233,4 @@ def _fill_within_limit(table: Cells) -> Floats:
             f"{limits.SQL_CONSTANTS:,} constants; use fewer classes, levels or words ('max_vocabulary'), "
             "or score with predict"
         )
-    return fill(table)
+    return densify(table)

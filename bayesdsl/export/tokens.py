@@ -19,8 +19,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bayesdsl.columns.spelling import strings
-from bayesdsl.columns.text import EMOJI_STYLES, Text, prepared
+from bayesdsl.columns.spelling import to_string_series
+from bayesdsl.columns.text import EMOJI_STYLES, TextReading, preprocess_text
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.export.dialects.base import Dialect
 from bayesdsl.export.unicode import find_matching_ranges
@@ -46,7 +46,7 @@ _MAX_COPIES, _MAX_RANGES = 1_000, 150_000
 ELEMENT = "u.element"
 
 
-def write_text_tables(sql: Dialect, feature: str, reading: Text, prefix: str, texts: str) -> list[str]:
+def write_text_tables(sql: Dialect, feature: str, reading: TextReading, prefix: str, texts: str) -> list[str]:
     """Return the tables from `prefix_texts` to `prefix_bags`, which tokenise each text `k` of a query.
 
     `reading` says how to tokenise and count. `feature` is the feature's name, for error messages.
@@ -74,7 +74,9 @@ def write_text_tables(sql: Dialect, feature: str, reading: Text, prefix: str, te
         spaces = sql.string(str(_translate_regex(r"\s+", sql)))
         text = f"trim(regexp_replace({text}, {spaces}, ' ', 'g'), ' ')"
     tokens = sql.tokenise(f"{prefix}_texts", text, pattern)
-    dropped = ", ".join(map(sql.string, ["", *prepared(strings(tokenising.stop_words), tokenising)]))
+    dropped = ", ".join(
+        map(sql.string, ["", *preprocess_text(to_string_series(tokenising.stop_words), tokenising)])
+    )
     # An n-gram is a token and those that follow it. One that runs past the end of its text is NULL.
     runs = [
         ["w", *(f"lead(w, {ahead}) OVER (PARTITION BY id ORDER BY n)" for ahead in range(1, size))]

@@ -13,7 +13,7 @@ from itertools import islice, permutations
 import numpy as np
 import polars as pl
 
-from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.spelling import to_string_series
 
 SIGMAS = frozenset("σς")
 # A capital sigma is final if a cased letter comes before it and none after, skipping ignorable characters.
@@ -40,7 +40,7 @@ def _list_all_characters() -> pl.Series:
 
 def filter_characters(characters: Iterable[str], atom: str) -> str:
     """Return those of the characters that a regular expression matches, in sorted order."""
-    found = strings(sorted(set(characters)))
+    found = to_string_series(sorted(set(characters)))
     return "".join(found.filter(found.str.contains(atom)))
 
 
@@ -87,7 +87,7 @@ def find_recent_capitals() -> Mapping[str, str]:
 @cache
 def find_recent_combining() -> frozenset[str]:
     """Return the characters that NFC reorders or composes, and that a database may be too old to know."""
-    marks = strings(_list_marks())
+    marks = to_string_series(_list_marks())
     # U+0345 has the highest combining class, so a mark of any other class is moved before it.
     reordered = marks.filter(("\u0345" + marks).str.normalize("NFD").str.ends_with("\u0345"))
     composed = _tabulate_foldings().filter(pl.col("character") != pl.col("nfd"))
@@ -102,7 +102,7 @@ def find_respellings(keys: Iterable[str], case_sensitive: bool) -> dict[str, str
     whenever that is one of `keys`. A capital sigma is left out, because its key depends on its neighbours.
     TooManyMarksError is raised if a letter has too many spellings to list.
     """
-    clusters = strings(keys).str.extract_all(_CLUSTER).explode(empty_as_null=False).unique()
+    clusters = to_string_series(keys).str.extract_all(_CLUSTER).explode(empty_as_null=False).unique()
     if not case_sensitive:
         clusters = clusters.str.strip_chars_start("".join(SIGMAS))
     clusters = clusters.filter(clusters != "").str.normalize("NFD")
@@ -114,7 +114,7 @@ def find_respellings(keys: Iterable[str], case_sensitive: bool) -> dict[str, str
         orient="row",
     ).filter(pl.col("order").str.normalize("NFD") == pl.col("cluster").str.normalize("NFD"))
     characters = _group_by_form(case_sensitive)
-    spellings = strings(
+    spellings = to_string_series(
         sorted(
             {spelling for order in orders["order"] for spelling in _enumerate_spellings(order, characters)}
         )

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import Input
-from bayesdsl.columns.text import Text
+from bayesdsl.columns.base import ColumnInput
+from bayesdsl.columns.text import TextReading
 from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.errors import SpecError, quoted, warn
 from bayesdsl.export.columns import ColumnReader, quote_column
@@ -175,7 +175,7 @@ class FeatureWriter:
         return f"{found} < {absent}", self.look_up_deduplicated(found, rows)
 
     def sum_over_tokens(
-        self, source: Input, reading: Text, vocabulary: pl.Series, table: Floats
+        self, source: ColumnInput, reading: TextReading, vocabulary: pl.Series, table: Floats
     ) -> list[str]:
         """Return for each class the sum of the table's rows over the tokens of a text.
 
@@ -193,7 +193,7 @@ class FeatureWriter:
         )
         return self._join_bag_scores(self._read_text(source), bags, words, table)
 
-    def sum_over_elements(self, source: Input, levels: KnownLevels, table: Floats) -> list[str]:
+    def sum_over_elements(self, source: ColumnInput, levels: KnownLevels, table: Floats) -> list[str]:
         """Return for each class the sum of the table's rows, one for each level, over a list's elements."""
         sql, column = self._sql, self._require_table_column(source)
         self._spend(len(levels.keys) + table.size)
@@ -222,18 +222,18 @@ class FeatureWriter:
         """
         return self._query.read_joined(f"coalesce({self._prefix}.known, 0)")
 
-    def _require_table_column(self, source: Input) -> str:
+    def _require_table_column(self, source: ColumnInput) -> str:
         """Return the table's column that an input reads. A derived column is refused, as it has no text."""
         if source.derivation is not None:
             raise SpecError(f"{self._factor} cannot be exported: it reads a derived number as text")
         return quote_column(source)
 
-    def _read_text(self, source: Input) -> str:
+    def _read_text(self, source: ColumnInput) -> str:
         """Return the text of an input's cell, which must be a column of the table."""
         self._require_table_column(source)
         return self._columns.read_text(source)
 
-    def _select_distinct_texts(self, source: Input) -> str:
+    def _select_distinct_texts(self, source: ColumnInput) -> str:
         """Return a query of the distinct texts `k` in a column, without its markers of missing values."""
         texts = f"SELECT DISTINCT {self._read_text(source)} AS k FROM {self._query.source_table} AS t"
         if source.refuse_missing:

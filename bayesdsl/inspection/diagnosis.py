@@ -16,22 +16,28 @@ from typing import Literal
 
 import numpy as np
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints, tally
-from bayesdsl._utils.binning import quantile_codes
+from bayesdsl._utils.arrays import Bools, Floats, Ints, sum_by_key
+from bayesdsl._utils.binning import assign_quantile_bins
 from bayesdsl.columns.base import Values
-from bayesdsl.distributions.feature_protocols import Reshapable
+from bayesdsl.distributions.feature_protocols import Replaceable
 from bayesdsl.errors import listed, quoted
-from bayesdsl.evaluation.cross_validation import Protocol
-from bayesdsl.evaluation.evaluate import assess, spec_or_model, table_for
+from bayesdsl.evaluation.cross_validation import HoldOutOptions
+from bayesdsl.evaluation.evaluate import load_spec_or_model, open_table_for, run_evaluation
 from bayesdsl.evaluation.metrics import Evaluation
-from bayesdsl.evaluation.sampling import Sample, sample_of
-from bayesdsl.inspection.importance import ranking
+from bayesdsl.evaluation.sampling import Sample, sample_table
+from bayesdsl.inspection.importance import rank_features
 from bayesdsl.io.sources import Table, TableLike
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.fitting import TrainedModel
-from bayesdsl.spec.definition import Spec, linked, tolerant, tuning_figures, with_parents
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.fitting import PublicModel
+from bayesdsl.spec.definition import (
+    Spec,
+    find_tuning_figures,
+    link_features,
+    select_with_ancestors,
+    skip_unseen_values,
+)
 from bayesdsl.spec.parse import SpecLike
-from bayesdsl.spec.writing import inline
+from bayesdsl.spec.writing import format_inline
 
 _SAMPLE_ROWS = 20_000
 
@@ -79,7 +85,7 @@ class Finding:
     advice: str
 
 
-def diagnose(spec: SpecLike | TrainedModel, table: TableLike, *, seed: int = 0) -> list[Finding]:
+def diagnose(spec: SpecLike | PublicModel, table: TableLike, *, seed: int = 0) -> list[Finding]:
     """Look for leaks, features that depend on each other, badly fitting gaussians and overconfidence.
 
     Overconfidence is measured by cross-validation for a spec, and on `table` itself for a trained model. The
@@ -104,27 +110,27 @@ def diagnose(spec: SpecLike | TrainedModel, table: TableLike, *, seed: int = 0) 
         >>> [(finding.kind, finding.features) for finding in bayesdsl.diagnose(spec, table)]
         [('leak', ('refunded',))]
     """
-    subject = spec_or_model(spec)
-    opened = table_for(subject, table)
+    subject = load_spec_or_model(spec)
+    opened = open_table_for(subject, table)
     if isinstance(subject, Spec):
-        subject = tolerant(subject)
-    evaluation, fitted = assess(subject, opened, Protocol(seed=seed))
+        subject = skip_unseen_values(subject)
+    evaluation, fitted = run_evaluation(subject, opened, HoldOutOptions(seed=seed))
     return collect_findings(fitted, draw_sample(fitted, opened, seed), evaluation)
 
 
-def draw_sample(fitted: Fitted, table: Table, seed: int) -> Sample:
+def draw_sample(fitted: FittedModel, table: Table, seed: int) -> Sample:
     """Sample the rows of a table, reading the features that have a weight and their parents.
 
     The spec's classes, prior and sample weights are set aside, so that a row may have any label.
     """
-    features = with_parents(fitted.spec, (factor.name for factor in fitted.plan.active))
+    features = select_with_ancestors(fitted.spec, (factor.name for factor in fitted.plan.active))
     relaxed = {"features": features, "classes": None, "prior": "empirical", "sample_weight": None}
-    return sample_of(fitted.spec.model_copy(update=relaxed), table, _SAMPLE_ROWS, seed)
+    return sample_table(fitted.spec.model_copy(update=relaxed), table, _SAMPLE_ROWS, seed)
 
 
-def collect_findings(fitted: Fitted, sample: Sample, evaluation: Evaluation | None) -> list[Finding]:
+def collect_findings(fitted: FittedModel, sample: Sample, evaluation: Evaluation | None) -> list[Finding]:
     """Run every check on a sample. Without an `evaluation`, overconfidence is not checked."""
-    names = [name for name in ranking(fitted)["feature"] if name in sample.values]
+    names = [name for name in rank_features(fitted)["feature"] if name in sample.values]
     naive = [*_find_dependence(sample, names), *_find_bad_fits(sample, names)]
     return [
         *_find_leaks(sample, names),
@@ -138,7 +144,7 @@ def _was_weighed_by_tuning(spec: Spec, names: Sequence[str]) -> bool:
 
     A feature that was added by hand since then is known by its default weight.
     """
-    is_tuned = bool(spec.tuned_on or tuning_figures(spec))
+    is_tuned = bool(spec.tuned_on or find_tuning_figures(spec))
     return is_tuned and all(spec.features[name].weight != 1 for name in names)
 
 
@@ -148,7 +154,7 @@ def _find_leaks(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     for name in names:
         if missingness_leaks := list(_find_missingness_leaks(sample, name, reported)):
             yield from missingness_leaks
-        elif accuracy := leak_accuracy(sample.values[name], sample.truth):
+        elif accuracy := measure_leak_accuracy(sample.values[name], sample.truth):
             message = (
                 f"{quoted(name)} alone gets {accuracy:.1%} of the labels right, "
                 "so it may be the label in disguise."
@@ -162,7 +168,9 @@ def _find_missingness_leaks(sample: Sample, name: str, reported: set[str]) -> It
     `reported` holds the columns that already have such a finding, and is updated in place.
     """
     labels = sample.classes.labels
-    for wanted, values in zip(linked(sample.spec)[name].inputs, sample.values[name].parts(), strict=False):
+    for wanted, values in zip(
+        link_features(sample.spec)[name].inputs, sample.values[name].parts(), strict=False
+    ):
         filled = ~values.missing()
         if wanted.column in reported or not len(lacking := _find_classes_without(filled, sample.truth)):
             continue
@@ -190,7 +198,7 @@ def _find_classes_without(filled: Bools, truth: Ints) -> Ints:
     )
 
 
-def leak_accuracy(values: Values, truth: Ints) -> float | None:
+def measure_leak_accuracy(values: Values, truth: Ints) -> float | None:
     """Return the accuracy of guessing the label from this feature alone if it suggests a leak, and else None.
 
     A number's label is guessed from the next smaller number, and a level's label is the commonest among the
@@ -209,7 +217,7 @@ def leak_accuracy(values: Values, truth: Ints) -> float | None:
     elif (code := values.level_codes()) is None:
         return None
     else:
-        pairs, (counts,) = tally(code * classes + truth, (int(code.max()) + 1) * classes, None)
+        pairs, (counts,) = sum_by_key(code * classes + truth, (int(code.max()) + 1) * classes, None)
         majority = np.zeros(int(code.max()) + 1)
         np.maximum.at(majority, pairs // classes, counts)
         wrong = rows - int(majority[majority > 1].sum())
@@ -295,7 +303,7 @@ def _find_dependence(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
 def _discretize(values: Values) -> Ints | None:
     """Return the level or the quantile bin of each row, or None for values, such as text, with neither."""
     numbers = values.as_numbers()
-    return values.level_codes() if numbers is None else quantile_codes(numbers, _BINS)
+    return values.level_codes() if numbers is None else assign_quantile_bins(numbers, _BINS)
 
 
 def _join_rare_levels(codes: Ints) -> Ints:
@@ -348,7 +356,7 @@ def _is_correlated(first: Floats, second: Floats, truth: Ints) -> bool:
 def _is_modelled_as_independent(spec: Spec, pair: Sequence[str]) -> bool:
     """Return whether both features have nearly full weight, and no feature reads their columns together."""
     columns = {spec.features[name].column for name in pair}
-    together = any(columns <= {*link.feature.column_names()} for link in linked(spec).values())
+    together = any(columns <= {*link.feature.column_names()} for link in link_features(spec).values())
     return not together and sum(spec.features[name].weight for name in pair) > 1.5
 
 
@@ -358,10 +366,10 @@ def _advise_joining(spec: Spec, names: Sequence[str], linear: bool) -> str:
     With `linear`, they are numbers whose dependence a covariance matrix can express.
     """
     if linear:
-        columns = inline([spec.features[name].column for name in names])
+        columns = format_inline([spec.features[name].column for name in names])
         return f"put one feature `{{distribution: multivariate-gaussian, columns: {columns}}}` in their place"
-    advice = f"give {listed(names[1:])} `parents: {inline(names[:1])}`"
-    if unfit := [name for name in names if spec.features[name].unfit_for_parents()]:
+    advice = f"give {listed(names[1:])} `parents: {format_inline(names[:1])}`"
+    if unfit := [name for name in names if spec.features[name].explain_why_no_parents()]:
         advice += f", after declaring {listed(unfit)} binned with 'edges'"
     return advice
 
@@ -369,10 +377,12 @@ def _advise_joining(spec: Spec, names: Sequence[str], linear: bool) -> str:
 def _find_bad_fits(sample: Sample, names: Sequence[str]) -> Iterator[Finding]:
     """Yield the features whose values are far from the distribution that the spec declares for them."""
     for name in names:
-        feature = linked(sample.spec)[name].feature
-        if isinstance(feature, Reshapable) and (poor := feature.poor_fit(sample.values[name], sample.truth)):
+        feature = link_features(sample.spec)[name].feature
+        if isinstance(feature, Replaceable) and (
+            poor := feature.find_poor_fit(sample.values[name], sample.truth)
+        ):
             message = (
                 f"{quoted(name)} is far from {feature.distribution}: "
-                f"the fitted curve misplaces up to {poor.gap:.0%} of its values."
+                f"the fitted curve misplaces up to {poor.ks_distance:.0%} of its values."
             )
-            yield Finding("bad_fit", (name,), message, f"Declare it '{inline(name)}: {poor.better}'.")
+            yield Finding("bad_fit", (name,), message, f"Declare it '{format_inline(name)}: {poor.better}'.")

@@ -1,8 +1,9 @@
 """Explain predictions by splitting each score into the exact contribution of each term.
 
 A class's joint score is a sum: ln prior + Σ (weighted log-likelihood of a feature, plus its offsets). A term
-is one summand: the prior, a feature, or one word of a text. `explanation` returns every term for every class,
-for `Model.explain`. `explain_rows` compares two classes in words, for `bayesdsl explain` and the report.
+is one summand: the prior, a feature, or one word of a text. `tabulate_contributions` returns every term for
+every class, for `Model.explain`. `explain_rows` compares two classes in words, for `bayesdsl explain` and the
+report.
 """
 
 from __future__ import annotations
@@ -16,19 +17,26 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces
 from bayesdsl.errors import DataError, counted
 from bayesdsl.inspection.formatting import format_probability, shorten
 from bayesdsl.inspection.parameters import refuse_long_result
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import Batch
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Label, Plan
-from bayesdsl.model.reasons import readable_pieces, rivals
-from bayesdsl.model.scoring import Job, Scored, open_for_scoring, score, score_table, scoring_columns
-from bayesdsl.model.training import reader_for
+from bayesdsl.model.reasons import collect_word_evidence, find_winner_and_runner_up
+from bayesdsl.model.scoring import (
+    ScoredBatch,
+    ScoringJob,
+    open_for_scoring,
+    score_one_job,
+    score_table,
+    select_scoring_columns,
+)
+from bayesdsl.model.training import make_column_reader
 
 # What stands in the place of a feature's name for the term of the prior.
 _PRIOR = "(prior)"
@@ -36,14 +44,14 @@ _STATUSES = ("seen", "missing", "unseen")
 _SEEN, _MISSING, _UNSEEN = range(3)
 
 
-def explanation(fitted: Fitted, data: TableLike, words: bool) -> pl.DataFrame:
+def tabulate_contributions(fitted: FittedModel, data: TableLike, words: bool) -> pl.DataFrame:
     """Return the contribution of each term to each class's score, with a line for each row, term and class.
 
     With `words`, a feature that is a sum over words or elements has a term for each of them.
     """
     classes = np.arange(len(fitted.classes))
 
-    def split_batch(scored: Scored) -> tuple[pl.DataFrame, Floats, int]:
+    def split_batch(scored: ScoredBatch) -> tuple[pl.DataFrame, Floats, int]:
         return *_tabulate_terms(fitted.plan, scored, words, classes), len(scored.batch)
 
     # The terms are repeated for each class only once all of them are known to be within the limit.
@@ -71,7 +79,9 @@ class _Terms:
     contributions: Floats
 
 
-def _tabulate_terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> tuple[pl.DataFrame, Floats]:
+def _tabulate_terms(
+    plan: Plan, scored: ScoredBatch, words: bool, classes: Ints
+) -> tuple[pl.DataFrame, Floats]:
     """Return a frame of the row, feature, value and status of each term, and the contributions.
 
     Terms are sorted by row. The contributions have the shape (terms, classes), for the classes whose indices
@@ -83,14 +93,14 @@ def _tabulate_terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> t
     part_index = np.arange(len(parts)).repeat([len(part.row) for part in parts])
     terms = {
         "row": row[order],
-        "feature": strings(part.feature for part in parts).gather(part_index[order]),
+        "feature": to_string_series(part.feature for part in parts).gather(part_index[order]),
         "value": pl.concat([part.value.alias("") for part in parts]).gather(order),
-        "status": strings(_STATUSES).gather(np.concatenate([part.status for part in parts])[order]),
+        "status": to_string_series(_STATUSES).gather(np.concatenate([part.status for part in parts])[order]),
     }
     return pl.DataFrame(terms), np.concatenate([part.contributions for part in parts])[order]
 
 
-def _split_into_terms(plan: Plan, scored: Scored, words: bool, classes: Ints) -> Iterator[_Terms]:
+def _split_into_terms(plan: Plan, scored: ScoredBatch, words: bool, classes: Ints) -> Iterator[_Terms]:
     """Yield the terms of the prior, and then those of each feature that has a weight."""
     size, all_rows = len(scored.batch), np.arange(len(scored.batch))
     pieces_by_factor = [
@@ -101,7 +111,7 @@ def _split_into_terms(plan: Plan, scored: Scored, words: bool, classes: Ints) ->
         size + sum(size if pieces is None else len(pieces.row) for pieces in pieces_by_factor), len(classes)
     )
     prior = np.broadcast_to(plan.log_prior[classes], (size, len(classes)))
-    yield _Terms(_PRIOR, all_rows, strings([]).clear(size), np.full(size, _SEEN), prior)
+    yield _Terms(_PRIOR, all_rows, to_string_series([]).clear(size), np.full(size, _SEEN), prior)
     for factor, values, encoded, pieces in zip(
         plan.active, scored.values, scored.encoded, pieces_by_factor, strict=True
     ):
@@ -109,7 +119,7 @@ def _split_into_terms(plan: Plan, scored: Scored, words: bool, classes: Ints) ->
         if isinstance(factor.term, Discrete) and (unseen := factor.term.unseen(values, encoded)) is not None:
             status[unseen] = _UNSEEN
         status[factor.term.missing(values)] = _MISSING
-        value = scored.in_words(factor).set(pl.Series(status == _MISSING), None)
+        value = scored.format_values(factor).set(pl.Series(status == _MISSING), None)
         if pieces is None:
             scores = factor.scores(encoded, size, len(plan.classes))
             yield _Terms(factor.name, all_rows, value, status, scores[classes].T)
@@ -129,14 +139,16 @@ def _split_into_terms(plan: Plan, scored: Scored, words: bool, classes: Ints) ->
         )
 
 
-def _repeat_by_class(fitted: Fitted, terms: pl.DataFrame, contributions: Floats) -> pl.DataFrame:
+def _repeat_by_class(fitted: FittedModel, terms: pl.DataFrame, contributions: Floats) -> pl.DataFrame:
     """Repeat each term once for each class, beside its contribution to that class."""
     classes = len(fitted.classes)
     term_index = np.arange(len(terms), dtype=np.uint32).repeat(classes)
     return pl.DataFrame(
         {
             **{name: terms[name].gather(term_index) for name in ("row", "feature", "value")},
-            "class": fitted.classes.series().gather(np.tile(np.arange(classes, dtype=np.uint32), len(terms))),
+            "class": fitted.classes.to_series().gather(
+                np.tile(np.arange(classes, dtype=np.uint32), len(terms))
+            ),
             "contribution": contributions.ravel(),
             "status": terms["status"].gather(term_index),
         }
@@ -227,25 +239,27 @@ class RowExplanation:
 
 
 def explain_rows(
-    fitted: Fitted, data: TableLike, rows: Sequence[int], label: Label | None
+    fitted: FittedModel, data: TableLike, rows: Sequence[int], label: Label | None
 ) -> list[RowExplanation]:
     """Explain the rows with these numbers, reading the table only as far as the last of them.
 
     `label` is the class to give the evidence for. None means the class that the model chooses for each row.
     """
-    favoured = None if label is None else fitted.class_named(label)
+    favoured = None if label is None else fitted.get_class_index(label)
     table, explained, start = open_for_scoring(fitted, data), {}, 0
-    for batch in table.batches(scoring_columns(fitted)):
+    for batch in table.batches(select_scoring_columns(fitted)):
         for row in {row for row in rows if start <= row < start + len(batch)}:
             single_row = batch.slice(row - start, row - start + 1)
-            explained[row] = explain_row(fitted, reader_for(fitted.spec, table), single_row, row, favoured)
+            explained[row] = explain_row(
+                fitted, make_column_reader(fitted.spec, table), single_row, row, favoured
+            )
         if (start := start + len(batch)) > max(rows):
             return [explained[row] for row in rows]
     raise DataError(f"there is no row {max(rows)}: {table.name} has {counted(start, 'row')}, counted from 0")
 
 
 def explain_row(
-    fitted: Fitted, reader: Reader, batch: Batch, row: int, favoured: int | None = None
+    fitted: FittedModel, reader: BatchReader, batch: Batch, row: int, favoured: int | None = None
 ) -> RowExplanation:
     """Explain a batch that holds one row, whose number in its table is `row`.
 
@@ -254,10 +268,10 @@ def explain_row(
     """
     # The class index -1 means no class, and so picks the None at the end.
     plan, labels = fitted.plan, [*fitted.classes.labels, None]
-    (scored,) = score([plan], reader, Job(batch), "posterior")
-    chosen, runner_up = rivals(plan, scored, favoured)
+    (scored,) = score_one_job([plan], reader, ScoringJob(batch), "posterior")
+    chosen, runner_up = find_winner_and_runner_up(plan, scored, favoured)
     probabilities = dict(zip(plan.classes, scored.scores[:, 0].tolist(), strict=True))
-    prediction = labels[plan.predicted(scored.scores)[0]]
+    prediction = labels[plan.predict_classes(scored.scores)[0]]
     if chosen[0] < 0 or len(plan.classes) < 2:
         return RowExplanation(row, prediction, None, probabilities, (), labels[chosen[0]])
     with np.errstate(invalid="ignore"):
@@ -267,7 +281,7 @@ def explain_row(
     return RowExplanation(row, prediction, labels[runner_up[0]], probabilities, evidence, labels[chosen[0]])
 
 
-def _find_evidence(plan: Plan, scored: Scored, favoured: Ints, runner_up: Ints) -> Iterator[Evidence]:
+def _find_evidence(plan: Plan, scored: ScoredBatch, favoured: Ints, runner_up: Ints) -> Iterator[Evidence]:
     """Yield the evidence of the prior and of each feature or, for a feature that has words, of each word.
 
     `favoured` and `runner_up` each hold one class index.
@@ -276,7 +290,7 @@ def _find_evidence(plan: Plan, scored: Scored, favoured: Ints, runner_up: Ints) 
     prior, *margins = _zero_undefined(contributions[:, 0] - contributions[:, 1])
     yield Evidence(_PRIOR, None, "seen", prior, "base rate (the prior)")
     pieces_by_feature, values_and_statuses = (
-        readable_pieces(plan, scored),
+        collect_word_evidence(plan, scored),
         terms.select("value", "status").rows()[1:],
     )
     for factor, (value, status), margin in zip(plan.active, values_and_statuses, margins, strict=True):
@@ -286,7 +300,7 @@ def _find_evidence(plan: Plan, scored: Scored, favoured: Ints, runner_up: Ints) 
             continue
         parts = [(value, status, margin)]
         if pieces is not None and len(pieces.row):
-            statuses = np.where(pieces.known(), "seen", "unseen").tolist()
+            statuses = np.where(pieces.find_known_words(), "seen", "unseen").tolist()
             parts = list(
                 zip(pieces.names, statuses, _zero_undefined(pieces.margins(favoured, runner_up)), strict=True)
             )

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from bayesdsl._utils.extras import require
+from bayesdsl._utils.extras import import_extra
 from bayesdsl.errors import printable
 from bayesdsl.inspection.formatting import format_figure, format_probability, shorten
 
 
 def render_template(template: str, filters: Mapping[str, Callable[..., Any]], /, **content: Any) -> str:
     """Fill in a template with `content`. `filters` are Jinja filters that it needs beside the shared ones."""
-    jinja2 = require("jinja2", extra="report", purpose="A page")
+    jinja2 = import_extra("jinja2", extra="report", purpose="A page")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,

@@ -1,8 +1,8 @@
 """Measure how well each feature, level and word separates the classes.
 
-Everything is computed from the fitted model, so no data is needed. `ranking` orders the features by the
-information that each gives about the class. `indicators` lists the levels or words of one feature that point
-to each class.
+Everything is computed from the fitted model, so no data is needed. `rank_features` orders the features by the
+information that each gives about the class. `rank_indicators` lists the levels or words of one feature that
+point to each class.
 """
 
 from __future__ import annotations
@@ -16,13 +16,13 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.distributions.feature_protocols import Simulated, Simulation
-from bayesdsl.distributions.scorers import Weighted
+from bayesdsl.distributions.scorers import ScorerEntry
 from bayesdsl.distributions.term import Typical
-from bayesdsl.distributions.term_protocols import Discrete, Items
+from bayesdsl.distributions.term_protocols import Discrete, ItemCounts
 from bayesdsl.errors import SpecError
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Kernel, Plan
-from bayesdsl.spec.definition import linked
+from bayesdsl.spec.definition import link_features
 
 # The most scores (rows times classes) that are computed in one block, for one feature, and for all features.
 _SCORES_AT_ONCE, _SCORES_PER_FEATURE, _SCORES_IN_ALL = 2_000_000, 20_000_000, 200_000_000
@@ -42,7 +42,7 @@ _MOST_RIVALS = 50
 _ITEMS_AT_ONCE = 20_000
 
 
-def ranking(fitted: Fitted) -> pl.DataFrame:
+def rank_features(fitted: FittedModel) -> pl.DataFrame:
     """Rank the features by the bits of information that each one alone gives about the class."""
     bits = np.array([_measure_information(fitted, factor) for factor in fitted.plan.factors])
     return pl.DataFrame(
@@ -56,7 +56,7 @@ def ranking(fitted: Fitted) -> pl.DataFrame:
     ).sort("importance", descending=True, maintain_order=True)
 
 
-def _measure_information(fitted: Fitted, factor: Factor) -> float:
+def _measure_information(fitted: FittedModel, factor: Factor) -> float:
     """Return the information, in bits, that one feature gives about the class.
 
     It is the expected divergence of the posterior from the prior, over values that are typical of the fitted
@@ -65,11 +65,11 @@ def _measure_information(fitted: Fitted, factor: Factor) -> float:
     """
     if factor.weight == 0:
         return 0.0
-    plan, feature = fitted.plan, linked(fitted.spec)[factor.name].feature
+    plan, feature = fitted.plan, link_features(fitted.spec)[factor.name].feature
     classes, budget = len(plan.classes), min(_SCORES_PER_FEATURE, _SCORES_IN_ALL // len(plan.active))
     draws = int(np.clip(min(_SCORES_AT_ONCE, budget) // classes**2, 1, 256))
     most_rows = max(_LEAST_ROWS, budget // classes)
-    statistic = fitted.by_class.statistics[factor.name]
+    statistic = fitted.class_summary.statistics[factor.name]
     if isinstance(feature, Simulated) and (
         simulation := feature.simulate_held_out(statistic, fitted.class_weight, draws)
     ):
@@ -93,7 +93,7 @@ class _Block(NamedTuple):
 def _split_into_blocks(typical: Typical, classes: int, most_rows: int) -> Iterator[_Block]:
     """Yield the typical rows in blocks that are small enough to score at once.
 
-    If there are more than `most_rows`, a systematic sample is taken at even steps along their cumulative
+    If there are more than `max_rows`, a systematic sample is taken at even steps along their cumulative
     probability.
     """
     rows, chance, block_size = np.arange(len(typical.chance)), typical.chance, _SCORES_AT_ONCE // classes
@@ -117,7 +117,7 @@ def _measure_divergence(plan: Plan, factor: Factor, block: _Block) -> float:
 
     If the feature's weight is 1, the sum over all blocks is its mutual information with the class.
     """
-    kernel = Kernel(plan.log_prior, [Weighted(0, factor.term, factor.weight)])
+    kernel = Kernel(plan.log_prior, [ScorerEntry(0, factor.term, factor.weight)])
     posterior = kernel.score([block.encoded], len(block.rows), "posterior")
     with np.errstate(divide="ignore", invalid="ignore"):
         summands = np.where(posterior > 0, posterior * (np.log(posterior) - plan.log_prior[:, None]), 0.0)
@@ -130,19 +130,19 @@ def _measure_saved_loss(plan: Plan, factor: Factor, simulation: Simulation, bloc
     truth = simulation.truth[block.rows[rows]]
     savings = []
     for share in _WEIGHT_SHARES:
-        kernel = Kernel(plan.log_prior, [Weighted(0, simulation.term, factor.weight * share)])
+        kernel = Kernel(plan.log_prior, [ScorerEntry(0, simulation.term, factor.weight * share)])
         log_posterior = kernel.score([block.encoded], len(block.rows), "log_posterior")
         savings.append(float((log_posterior[truth, rows] - plan.log_prior[truth]) @ block.chance[rows]))
     return savings
 
 
-def indicators(fitted: Fitted, name: str, top: int) -> pl.DataFrame:
+def rank_indicators(fitted: FittedModel, name: str, top: int) -> pl.DataFrame:
     """Return the `top` levels or words of the feature `name` that favour each class most over all the others.
 
     They are ranked by ln(ratio) × √count, so a rare one needs a far larger ratio. A value is left out if the
     model's own score for it does not favour the class.
     """
-    factor = fitted.factor(name)
+    factor = fitted.get_factor(name)
     if not isinstance(factor.term, Discrete):
         raise SpecError(
             f"{factor} has no levels or words; parameters({name!r}) shows how it differs by class"
@@ -168,16 +168,16 @@ def indicators(fitted: Fitted, name: str, top: int) -> pl.DataFrame:
     item, label = (candidates[column].to_numpy() for column in ("item", "label"))
     agreed = candidates.filter(_check_model_favours(fitted, factor, items, item, label))
     best = agreed.group_by("label", maintain_order=True).head(top)
-    return best.select(fitted.classes.series("class").gather(best["label"]), "value", "count", "ratio")
+    return best.select(fitted.classes.to_series("class").gather(best["label"]), "value", "count", "ratio")
 
 
-def _compute_ratios(items: Items, classes: int) -> Floats:
+def _compute_ratios(items: ItemCounts, classes: int) -> Floats:
     """Return how many times commoner each entry's item is in the entry's class than in the other classes.
 
     For a feature with parents, an item's share is taken among the items with the same parent values
     (`given`).
     """
-    item, count, given = items.item, items.count, items.given[items.item]
+    item, count, given = items.item, items.count, items.condition[items.item]
     cell = np.unique(given * classes + items.label, return_inverse=True)[1] if given.any() else items.label
     in_class, overall, total = (np.bincount(key, count)[key] for key in (cell, item, given))
     # One occurrence, shared between the two sides by their size, keeps the ratio finite.
@@ -190,7 +190,9 @@ def _compute_ratios(items: Items, classes: int) -> Floats:
         )
 
 
-def _check_model_favours(fitted: Fitted, factor: Factor, items: Items, item: Ints, label: Ints) -> Bools:
+def _check_model_favours(
+    fitted: FittedModel, factor: Factor, items: ItemCounts, item: Ints, label: Ints
+) -> Bools:
     """Return whether each `item`, as the model scores it, raises the odds of its class `label`.
 
     It does if Σ prior[c] × exp(score[c] - score[label]) < Σ prior[c], over the rival classes c. Smoothing,

@@ -11,13 +11,13 @@ from typing import Any
 from bayesdsl.distributions.term_protocols import Discrete
 from bayesdsl.errors import counted
 from bayesdsl.inspection.formatting import format_probability, shorten
-from bayesdsl.inspection.importance import indicators, ranking
-from bayesdsl.inspection.parameters import priors
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.inspection.importance import rank_features, rank_indicators
+from bayesdsl.inspection.parameters import tabulate_priors
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor
 
 
-def headline(fitted: Fitted) -> str:
+def describe_model(fitted: FittedModel) -> str:
     """Describe a model in one line: its target, and how many features, classes and training rows it has."""
     return (
         f"{fitted.spec.target!r} from {counted(len(fitted.spec.features), 'feature')}: "
@@ -26,7 +26,7 @@ def headline(fitted: Fitted) -> str:
     )
 
 
-def build_overview(fitted: Fitted, top: int, most_features: int | None = None) -> dict[str, Any]:
+def build_overview(fitted: FittedModel, top: int, most_features: int | None = None) -> dict[str, Any]:
     """Return the classes of a model, and its features in order of importance, as plain data.
 
     Each feature's `by_class` maps a class to a description of it, which names at most `top` levels or words.
@@ -40,7 +40,7 @@ def build_overview(fitted: Fitted, top: int, most_features: int | None = None) -
             "size": factors[row["feature"]].term.size(),
             "by_class": _ClassDescriptions(fitted, factors[row["feature"]], class_index, top),
         }
-        for row in ranking(fitted)[:most_features].to_dicts()
+        for row in rank_features(fitted)[:most_features].to_dicts()
     ]
     return {
         "target": fitted.spec.target,
@@ -48,7 +48,7 @@ def build_overview(fitted: Fitted, top: int, most_features: int | None = None) -
         "rows": int(fitted.summary.rows.sum()),
         "abstain_below": fitted.spec.abstain_below,
         "compact": fitted.compact,
-        "classes": priors(fitted).to_dicts(),
+        "classes": tabulate_priors(fitted).to_dicts(),
         "features": features,
     }
 
@@ -60,7 +60,7 @@ class _ClassDescriptions(Mapping[str, str]):
     The phrases are made on demand, because a model may have thousands of classes and only a few are shown.
     """
 
-    fitted: Fitted
+    fitted: FittedModel
     factor: Factor
     class_index: Mapping[str, int]
     top: int
@@ -71,7 +71,7 @@ class _ClassDescriptions(Mapping[str, str]):
         if not isinstance(self.factor.term, Discrete):
             return None
         phrases: dict[str, list[str]] = {}
-        ranked = indicators(self.fitted, self.factor.name, self.top)
+        ranked = rank_indicators(self.fitted, self.factor.name, self.top)
         for label, value, _, ratio in ranked.iter_rows(buffer_size=64):
             # Quotes show the spaces around a character n-gram.
             text = "(missing)" if value is None else value if value == value.strip() else repr(value)
@@ -92,7 +92,7 @@ class _ClassDescriptions(Mapping[str, str]):
         return len(self.class_index if self._indicator_phrases is None else self._indicator_phrases)
 
 
-def notebook_html(fitted: Fitted) -> str:
+def render_notebook_html(fitted: FittedModel) -> str:
     """Render an HTML table of the twenty most important features, for the first six classes."""
     summary = build_overview(fitted, top=3, most_features=20)
     classes = summary["classes"][:6]
@@ -120,5 +120,5 @@ def notebook_html(fitted: Fitted) -> str:
     )
     return (
         "<div><p><b>Naive Bayes</b> for "
-        f"{escape(headline(fitted))}</p><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
+        f"{escape(describe_model(fitted))}</p><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
     )

@@ -10,24 +10,26 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.distributions.term_protocols import Discrete
 from bayesdsl.errors import DataError
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 
 
-def priors(fitted: Fitted) -> pl.DataFrame:
+def tabulate_priors(fitted: FittedModel) -> pl.DataFrame:
     """Return each class with its training weight and its prior."""
     return pl.DataFrame(
-        {"class": fitted.classes.series(), "count": fitted.class_weight, "prior": fitted.prior}
+        {"class": fitted.classes.to_series(), "count": fitted.class_weight, "prior": fitted.prior}
     )
 
 
-def parameters(fitted: Fitted, name: str) -> pl.DataFrame:
+def tabulate_parameters(fitted: FittedModel, name: str) -> pl.DataFrame:
     """Return the parameters of the feature `name` for all classes, as one frame."""
     return pl.concat(stream_parameters(fitted, name, limits.RESULT_ROWS))
 
 
-def stream_parameters(fitted: Fitted, name: str, limit: int = limits.PRINTED_ROWS) -> Iterator[pl.DataFrame]:
+def stream_parameters(
+    fitted: FittedModel, name: str, limit: int = limits.PRINTED_ROWS
+) -> Iterator[pl.DataFrame]:
     """Yield the parameters of the feature `name`, a few classes at a time to bound the memory used."""
-    factor, labels = fitted.factor(name), fitted.classes.series()
+    factor, labels = fitted.get_factor(name), fitted.classes.to_series()
     if isinstance(term := factor.term, Discrete):
         advice = "`bayesdsl show` and importance(feature) list each class's telling values"
         refuse_long_result(f"the parameters of {factor}", len(term.items().names), len(labels), advice, limit)

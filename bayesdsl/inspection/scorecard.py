@@ -16,18 +16,18 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats
-from bayesdsl.distributions.term_protocols import Tabled, Tabular
+from bayesdsl.distributions.term_protocols import CaseTable, Tabular
 from bayesdsl.errors import Problem, SpecError, listed, quoted
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Label
-from bayesdsl.spec.definition import problem_at
+from bayesdsl.spec.definition import locate_problem
 
 # What stands in the place of a feature's name on the line of the base points.
 _BASE = "(base)"
 
 
 @dataclass(frozen=True)
-class Scale:
+class PointScale:
     """How odds become points: `base_points` at `base_odds`, and `points_to_double` more at twice that."""
 
     base_points: float
@@ -47,12 +47,12 @@ class Scale:
         return self.points_to_double / math.log(2)
 
 
-def scorecard(fitted: Fitted, label: Label, scale: Scale) -> pl.DataFrame:
+def build_scorecard(fitted: FittedModel, label: Label, scale: PointScale) -> pl.DataFrame:
     """Return the scorecard for the class `label`: a line of base points, then one for each level or bin.
 
     A SpecError is raised if no sum of points can give the model's odds exactly.
     """
-    plan, chosen = fitted.plan, fitted.class_named(label)
+    plan, chosen = fitted.plan, fitted.get_class_index(label)
     if not 0 < (prior := float(plan.prior[chosen])) < 1 or not plan.active:
         raise SpecError(f"a scorecard needs a feature with a weight, and rows in {quoted(label)} and outside")
     if problems := [problem for factor in plan.active if (problem := _find_problem(fitted, factor))]:
@@ -73,7 +73,7 @@ def scorecard(fitted: Fitted, label: Label, scale: Scale) -> pl.DataFrame:
     return pl.concat([pl.DataFrame([base], lines.schema), lines])
 
 
-def _find_problem(fitted: Fitted, factor: Factor) -> Problem | None:
+def _find_problem(fitted: FittedModel, factor: Factor) -> Problem | None:
     """Return why a feature cannot be put on a scorecard, or None if it can."""
     drop_it = "give it 'weight: 0'"
     if not isinstance(factor.term, Tabular):
@@ -81,17 +81,19 @@ def _find_problem(fitted: Fitted, factor: Factor) -> Problem | None:
         if all(wanted.accepts.kind == "numbers" for wanted in factor.inputs):
             binned = "'binned'" if len(factor.inputs) == 1 else "a 'binned' feature for each column"
             advice = f"declare {binned} in its place, or {drop_it}"
-    elif (cases := factor.term.cases()) > (
+    elif (cases := factor.term.count_cases()) > (
         most := min(limits.SCORECARD_ROWS, limits.RESULT_ROWS // len(fitted.classes))
     ):
         message = f"{factor} would take {cases:,} lines of a scorecard, over the limit of {most:,}"
         advice = f"give it fewer levels or parents, or {drop_it}"
     else:
         return None
-    return problem_at(fitted.spec, ["features", factor.name], message, f"{advice}, and fit again", key=True)
+    return locate_problem(
+        fitted.spec, ["features", factor.name], message, f"{advice}, and fit again", key=True
+    )
 
 
-def _refuse_inexact(fitted: Fitted, chosen: int, rivals: Bools) -> None:
+def _refuse_inexact(fitted: FittedModel, chosen: int, rivals: Bools) -> None:
     """Raise a SpecError if the log-odds of the `chosen` class against its `rivals` together are not a sum.
 
     Against several classes, they are a sum only if at most one feature tells those classes apart.
@@ -108,19 +110,24 @@ def _refuse_inexact(fitted: Fitted, chosen: int, rivals: Bools) -> None:
         )
 
 
-def _tabulate(factor: Factor) -> Tabled:
+def _tabulate(factor: Factor) -> CaseTable:
     assert isinstance(factor.term, Tabular), "any other term has been refused"
     return factor.term.tabulate()
 
 
-def _score_cases(factor: Factor, tabled: Tabled) -> Floats:
+def _score_cases(factor: Factor, tabled: CaseTable) -> Floats:
     """Return what each case adds to each class's score, with the feature's weight and offsets."""
-    scores = factor.weight * tabled.logs
+    scores = factor.weight * tabled.log_likelihoods
     return scores if factor.offsets is None else scores + np.outer(tabled.evidence, factor.offsets)
 
 
 def _build_lines(
-    fitted: Fitted, factor: Factor, chosen: int, other_shares: Floats, prior_log_odds: float, scale: Scale
+    fitted: FittedModel,
+    factor: Factor,
+    chosen: int,
+    other_shares: Floats,
+    prior_log_odds: float,
+    scale: PointScale,
 ) -> pl.DataFrame:
     """Return one feature's lines of the scorecard, with the weight of evidence (`woe`) of each.
 
@@ -129,13 +136,15 @@ def _build_lines(
     """
     tabled = _tabulate(factor)
     woe, log_odds = (
-        _compute_log_ratio(tabled.logs, chosen, other_shares),
+        _compute_log_ratio(tabled.log_likelihoods, chosen, other_shares),
         _compute_log_ratio(_score_cases(factor, tabled), chosen, other_shares),
     )
     if not np.isfinite(woe).all():
         level = tabled.names[int(np.isfinite(woe).argmin())]
         message = f"{factor} rules a class out at {quoted(level)}, which no number of points can"
-        raise SpecError(problem_at(fitted.spec, ["features", factor.name], message, "use smoothing above 0"))
+        raise SpecError(
+            locate_problem(fitted.spec, ["features", factor.name], message, "use smoothing above 0")
+        )
     return pl.DataFrame(
         {
             "feature": factor.name,

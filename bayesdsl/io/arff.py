@@ -20,7 +20,7 @@ import polars as pl
 
 from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, counted, quoted
-from bayesdsl.io.table import Batch, Wanted
+from bayesdsl.io.table import Batch, ColumnRequest
 from bayesdsl.io.text_file import TextFile, TextStream
 from bayesdsl.spec.definition import DataSettings
 
@@ -60,12 +60,14 @@ class ArffPart:
     def name(self) -> str:
         return self.file.name
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         start, positions = 0, None
         locale = Locale(self.settings.decimal, self.settings.date_order)
         for block in self._read_blocks():
             if positions is None:
-                positions = wanted.positions([attribute.name for attribute in block.attributes], self.name)
+                positions = wanted.find_positions(
+                    [attribute.name for attribute in block.attributes], self.name
+                )
             columns = {name: self._convert_column(block, index) for name, index in positions.items()}
             rows, start = range(start, start + len(block.rows)), start + len(block.rows)
             yield Batch(columns, rows, self.name, np.array(block.lines, np.intp), locale), block.progress

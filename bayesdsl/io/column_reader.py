@@ -10,20 +10,20 @@ from typing import cast
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.columns.base import Conventions, Derivation, Input, Values, gathered
+from bayesdsl.columns.base import CellConventions, ColumnInput, Derivation, Values, combine_column_values
 from bayesdsl.columns.cell_formats import (
     FIXED_CENTURY,
     QUANTITY_NOUNS,
     ObservedFormats,
+    find_quantities,
     name_quantity,
-    quantities_in,
 )
-from bayesdsl.columns.levels import ClockLevels
-from bayesdsl.columns.number_parser import numeric_markers, without_marks
+from bayesdsl.columns.levels import ClockLevelReading
+from bayesdsl.columns.number_parser import find_numeric_markers, to_exponent_notation
 from bayesdsl.columns.numbers import Measured, Numbers
-from bayesdsl.columns.unreadable import Unreadable, UnreadableError
+from bayesdsl.columns.unreadable import UnreadableCells, UnreadableError
 from bayesdsl.errors import DataError, quoted
-from bayesdsl.io.table import Batch, invalid_values
+from bayesdsl.io.table import Batch, make_invalid_values_error
 
 TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 
@@ -33,7 +33,7 @@ _NOT_SCALAR_OR_NULL = _NOT_SCALAR | {pl.Null}
 
 
 @dataclass(frozen=True)
-class Reader:
+class BatchReader:
     """Reads columns under a table's missing-value markers and a spec's rule for letter case.
 
     It keeps no state, so threads may share one. Numbers and dates are read under the batch's formats.
@@ -46,15 +46,15 @@ class Reader:
 
     @cached_property
     def _trained_quantities(self) -> Mapping[str, frozenset[str]]:
-        return quantities_in(self.trained)
+        return find_quantities(self.trained)
 
-    def values(self, inputs: Sequence[Input], batch: Batch) -> Values:
+    def read_inputs(self, inputs: Sequence[ColumnInput], batch: Batch) -> Values:
         """Return the values of a feature's inputs, combined into one object if there are several."""
         if len(inputs) == 1:
             return self.read(inputs[0], batch)
-        return gathered([self.read(column_input, batch) for column_input in inputs])
+        return combine_column_values([self.read(column_input, batch) for column_input in inputs])
 
-    def read(self, column_input: Input, batch: Batch) -> Values:
+    def read(self, column_input: ColumnInput, batch: Batch) -> Values:
         """Return the values of one input, computing its column first if it is derived.
 
         Raise InvalidValuesError for a cell that cannot be read, or that is missing under `missing: error`.
@@ -65,17 +65,17 @@ class Reader:
         # Polars takes microseconds to give a type, which a wide table would feel.
         base_type = cells.dtype.base_type()
         if base_type in _NOT_SCALAR_OR_NULL and column_input.accepts.kind != "lists":
-            cells = scalars(batch, column_input.column)
+            cells = get_scalar_column(batch, column_input.column)
             base_type = cells.dtype.base_type()
         markers, parsed = self.markers + column_input.markers, None
         if column_input.accepts.kind == "numbers" and base_type in TEXT_TYPES:
             cells, column_format = (
-                numeric_cells(batch, column_input.column, cells),
-                batch.format_of(column_input.column),
+                prepare_numeric_text(batch, column_input.column, cells),
+                batch.get_format(column_input.column),
             )
             parsed = batch.parsed.get((column_input.column, markers))
         fixed_century = FIXED_CENTURY in self.trained
-        conventions = Conventions(
+        conventions = CellConventions(
             markers, self.case_sensitive, batch.locale, column_format, fixed_century, parsed
         )
         try:
@@ -87,39 +87,41 @@ class Reader:
             ):
                 self._require_one_quantity(batch, column_input.column, values)
         except UnreadableError as error:
-            raise invalid_values(batch, column_input.column, error.unreadable) from None
+            raise make_invalid_values_error(batch, column_input.column, error.unreadable) from None
         if column_input.refuse_missing and (missing := values.missing()).any():
-            fault = Unreadable(
+            fault = UnreadableCells(
                 missing, "but the spec says 'missing: error'", "fill it in, or set 'missing: skip'"
             )
-            raise invalid_values(batch, column_input.column, fault)
+            raise make_invalid_values_error(batch, column_input.column, fault)
         return values
 
-    def read_for_training(self, column_input: Input, batch: Batch) -> Values:
+    def read_for_training(self, column_input: ColumnInput, batch: Batch) -> Values:
         """Read an input and, under `unseen: error`, refuse any level that the spec's `levels` lack.
 
         In scoring the fitted model checks for unseen levels, but in training there is none yet.
         """
         values = self.read(column_input, batch)
         if column_input.refuse_unseen and column_input.accepts.declared:
-            known = self._make_conventions(batch).among(
+            known = self._make_conventions(batch).match_spellings(
                 values.columns()[0], ["", *column_input.accepts.declared]
             )
             if not known.all():
-                fault = Unreadable(~known, "which is not in 'levels'", UNSEEN_ADVICE)
-                raise invalid_values(batch.holding(column_input), column_input.column, fault)
+                fault = UnreadableCells(~known, "which is not in 'levels'", UNSEEN_ADVICE)
+                raise make_invalid_values_error(batch.get_batch_for(column_input), column_input.column, fault)
         return values
 
-    def labels(self, batch: Batch, name: str) -> pl.Series:
+    def read_labels(self, batch: Batch, name: str) -> pl.Series:
         """Return a column of class labels, with null for each missing-value marker."""
-        return ClockLevels().read(scalars(batch, name), self._make_conventions(batch)).cells
+        return ClockLevelReading().read(get_scalar_column(batch, name), self._make_conventions(batch)).cells
 
-    def weights(self, batch: Batch, name: str) -> Floats:
+    def read_weights(self, batch: Batch, name: str) -> Floats:
         """Return a column of row weights. Refuse a weight that is negative or missing."""
-        weights = cast("Measured", self.read(Input(name, Numbers()), batch)).numbers
+        weights = cast("Measured", self.read(ColumnInput(name, Numbers()), batch)).numbers
         if not (valid := weights >= 0).all():
-            fault = Unreadable(~valid, "which is not a row weight", "give every row a weight of 0 or more")
-            raise invalid_values(batch, name, fault)
+            fault = UnreadableCells(
+                ~valid, "which is not a row weight", "give every row a weight of 0 or more"
+            )
+            raise make_invalid_values_error(batch, name, fault)
         return weights
 
     def derive(self, name: str, derivation: Derivation, batch: Batch) -> pl.Series:
@@ -147,35 +149,35 @@ class Reader:
                 if source not in batch.operands:
                     batch.operands[source] = self._read_operand(source, batch)
             batch.derived[name] = replace(
-                batch, columns={name: derivation.computed(batch.operands, len(batch))}, typed={}
+                batch, columns={name: derivation.compute(batch.operands, len(batch))}, stored_as_number={}
             )
         return batch.derived[name]
 
-    def _read_operand(self, source: Input, batch: Batch) -> pl.Series:
+    def _read_operand(self, source: ColumnInput, batch: Batch) -> pl.Series:
         """Return a source column of a derivation as numbers with nulls, or as dates if it has that type."""
         column = batch.columns[source.column]
         is_temporal = source.accepts.domain == "time" and column.dtype in (pl.Date, pl.Datetime)
-        if is_temporal and not numeric_markers(self.markers):
+        if is_temporal and not find_numeric_markers(self.markers):
             # Converting to seconds and back would take longer than extracting the hour or the month.
             return column
         return pl.Series(self.read(source, batch).as_numbers(), nan_to_null=True)
 
-    def _make_conventions(self, batch: Batch) -> Conventions:
-        return Conventions(self.markers, self.case_sensitive, batch.locale)
+    def _make_conventions(self, batch: Batch) -> CellConventions:
+        return CellConventions(self.markers, self.case_sensitive, batch.locale)
 
 
-def numeric_cells(batch: Batch, name: str, cells: pl.Series) -> pl.Series:
+def prepare_numeric_text(batch: Batch, name: str, cells: pl.Series) -> pl.Series:
     """Return a text column ready to be parsed as numbers.
 
     Cells that the source stores as numbers are respelled without a decimal mark (1.25 as 125e-2), so that
     they are no evidence about the mark of the other cells.
     """
-    if name not in batch.typed:
+    if name not in batch.stored_as_number:
         return cells
-    return without_marks(cells).zip_with(pl.Series(batch.typed[name]), cells)
+    return to_exponent_notation(cells).zip_with(pl.Series(batch.stored_as_number[name]), cells)
 
 
-def scalars(batch: Batch, name: str) -> pl.Series:
+def get_scalar_column(batch: Batch, name: str) -> pl.Series:
     """Return a column, refusing any type that does not hold one value per cell. Null becomes String."""
     column = batch.columns[name]
     dtype = column.dtype

@@ -18,7 +18,7 @@ from bayesdsl.io.csv.dialects import SEPARATORS, has_numeric_column, make_aligne
 from bayesdsl.io.csv.records import Dialect
 from bayesdsl.io.folders import is_documentation, is_partitioned, list_files
 from bayesdsl.io.json import is_json
-from bayesdsl.io.table import STREAM_ROWS, Batch, Wanted, name_key
+from bayesdsl.io.table import STREAM_ROWS, Batch, ColumnRequest, normalize_column_name
 from bayesdsl.io.text_file import ENCODING_ADVICE, TextFile, normalize_line_endings
 from bayesdsl.spec.definition import DataSettings
 
@@ -44,12 +44,12 @@ class DocumentFolderPart:
     name: str
     settings: DataSettings
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         files = self._files
         header = ["label", "text"] if any(len(file.parts) > 1 for file in files) else ["text"]
-        if not wanted.everything or "file" in map(name_key, wanted.names):
+        if not wanted.all_columns or "file" in map(normalize_column_name, wanted.names):
             header.append("file")
-        positions = wanted.positions(header, self.name, _FOLDER_ADVICE)
+        positions = wanted.find_positions(header, self.name, _FOLDER_ADVICE)
         locale = Locale(self.settings.decimal, self.settings.date_order)
         start = 0
         for texts in self._read_texts():
@@ -178,7 +178,7 @@ def _share_a_header(heads: Sequence[str], dialect: Dialect) -> bool:
         rows = rows[:-1] if len(head) > _HEAD_CHARACTERS // 2 and len(rows) > 2 else rows
         if len(rows) < 2 or len(rows[0]) < 2 or any(len(row) != len(rows[0]) for row in rows):
             return False
-        headers.add(frozenset(map(name_key, rows[0])))
+        headers.add(frozenset(map(normalize_column_name, rows[0])))
     return len(headers) == 1
 
 

@@ -21,7 +21,7 @@ from bayesdsl.io.folders import list_files
 
 
 @dataclass(frozen=True)
-class Content:
+class FileContent:
     """The bytes behind one part of a table.
 
     `path` is a file or a folder of documents, and None for a frame. `selection` names whatever else
@@ -51,7 +51,7 @@ class Content:
         return f"{digest}#{hashlib.sha256(self.selection.encode(errors='replace')).hexdigest()[:8]}"
 
 
-class Fingerprints:
+class FingerprintSet:
     """A set of fingerprints, in which a whole file matches any selection from it."""
 
     def __init__(self, fingerprints: Iterable[str | None] = ()) -> None:
@@ -70,7 +70,7 @@ class Fingerprints:
         known = self._selections.get(digest, ())
         return bool(known) and (not selection or selection in known or "" in known)
 
-    def find_in(self, contents: Sequence[Content]) -> Content | None:
+    def find_in(self, contents: Sequence[FileContent]) -> FileContent | None:
         """Return the first of these files that is in the set. If the set is empty, none is read."""
         if not self._selections:
             return None
@@ -78,7 +78,7 @@ class Fingerprints:
 
 
 @contextmanager
-def fingerprinting(contents: Sequence[Content]) -> Iterator[None]:
+def fingerprint_in_background(contents: Sequence[FileContent]) -> Iterator[None]:
     """Compute and cache these fingerprints on another thread while the block reads the rows."""
     pool = ThreadPoolExecutor(1)
     # An error on that thread is dropped. It recurs, and is raised, when the fingerprint is asked for.

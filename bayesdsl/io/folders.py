@@ -17,7 +17,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from bayesdsl.errors import DataError, listed, warn
-from bayesdsl.io.table import Batch, Part, Wanted, name_key
+from bayesdsl.io.table import Batch, ColumnRequest, Part, normalize_column_name
 
 _DOCUMENTATION_FILE = re.compile(
     r"(?i)(readme|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|cff))?|.*\.(names|md|pdf)"
@@ -105,12 +105,12 @@ class _PartitionedPart:
     def name(self) -> str:
         return self.part.name
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
-        by_key = {name_key(key): cell for key, cell in self.values.items()}
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
+        by_key = {normalize_column_name(key): cell for key, cell in self.values.items()}
         partition_columns = {
-            name: by_key[name_key(name)]
+            name: by_key[normalize_column_name(name)]
             for name in (*wanted.names, *wanted.copied)
-            if name_key(name) in by_key
+            if normalize_column_name(name) in by_key
         }
         file_request = replace(
             wanted,
@@ -118,14 +118,14 @@ class _PartitionedPart:
             copied=tuple(name for name in wanted.copied if name not in partition_columns),
             optional=(*wanted.optional, *partition_columns),
         )
-        if wanted.everything:
-            taken = set(map(name_key, partition_columns))
+        if wanted.all_columns:
+            taken = set(map(normalize_column_name, partition_columns))
             partition_columns |= {
-                key: cell for key, cell in self.values.items() if name_key(key) not in taken
+                key: cell for key, cell in self.values.items() if normalize_column_name(key) not in taken
             }
         for batch, progress in self.part.batches(file_request):
             added = {
-                name: (cell.cast(pl.String) if batch.untyped else cell).new_from_index(0, len(batch))
+                name: (cell.cast(pl.String) if batch.is_untyped else cell).new_from_index(0, len(batch))
                 for name, cell in partition_columns.items()
                 if name not in batch.columns
             }

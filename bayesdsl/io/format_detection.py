@@ -20,8 +20,8 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.parallel import in_order
-from bayesdsl.columns.base import Parsed
+from bayesdsl._utils.parallel import map_in_threads
+from bayesdsl.columns.base import ParsedNumbers
 from bayesdsl.columns.cell_formats import (
     BatchFormats,
     ColumnFormat,
@@ -31,11 +31,11 @@ from bayesdsl.columns.cell_formats import (
     NumberFormat,
     ObservedFormats,
     find_formats,
-    quantities_in,
+    find_quantities,
 )
-from bayesdsl.columns.number_parser import detect_format, numbers_in
-from bayesdsl.io.column_reader import TEXT_TYPES, numeric_cells
-from bayesdsl.io.table import Batch, NumericColumn, Part, Wanted
+from bayesdsl.columns.number_parser import detect_format, parse_numbers
+from bayesdsl.io.column_reader import TEXT_TYPES, prepare_numeric_text
+from bayesdsl.io.table import Batch, ColumnRequest, NumericColumn, Part
 
 # A column without a type is read as text that is all missing.
 _READ_AS_TEXT = frozenset({*TEXT_TYPES, pl.Null})
@@ -58,7 +58,7 @@ class FormatDetector:
     def __init__(
         self,
         parts: Sequence[Part],
-        wanted: Wanted,
+        wanted: ColumnRequest,
         *,
         markers: tuple[str, ...] = (),
         trained: ObservedFormats = frozenset(),
@@ -104,20 +104,22 @@ class FormatDetector:
 
     def _detect(
         self, batch: Batch, columns: Mapping[str, NumericColumn], earlier: Mapping[str, ColumnFormat]
-    ) -> tuple[dict[str, ColumnFormat], dict[str, Parsed]]:
+    ) -> tuple[dict[str, ColumnFormat], dict[str, ParsedNumbers]]:
         """Narrow the `earlier` formats by the cells of this batch.
 
         Return the new format of each column, and the values of any columns that had to be parsed.
         """
         initial_format = ColumnFormat.from_locale(batch.locale)
 
-        def detect(name: str) -> tuple[ColumnFormat, Parsed | None]:
-            cells = numeric_cells(batch, name, batch.columns[name]).cast(pl.String)
+        def detect(name: str) -> tuple[ColumnFormat, ParsedNumbers | None]:
+            cells = prepare_numeric_text(batch, name, batch.columns[name]).cast(pl.String)
             return detect_format(
                 cells, earlier.get(name, initial_format), self._markers + columns[name].markers
             )
 
-        results = in_order(detect, columns) if len(batch) >= _MIN_ROWS_FOR_THREADS else map(detect, columns)
+        results = (
+            map_in_threads(detect, columns) if len(batch) >= _MIN_ROWS_FOR_THREADS else map(detect, columns)
+        )
         found = dict(zip(columns, results, strict=True))
         return (
             {name: column_format for name, (column_format, _) in found.items()},
@@ -155,10 +157,10 @@ class FormatDetector:
         batch: Batch,
         columns: Mapping[str, NumericColumn],
         formats: Mapping[str, ColumnFormat],
-        parsed: Mapping[str, Parsed],
+        parsed: Mapping[str, ParsedNumbers],
     ) -> None:
         """Record the quantity of each column that has its first values here, unless training fixed it."""
-        trained = quantities_in(self._trained)
+        trained = find_quantities(self._trained)
         for name, column in columns.items():
             if len(trained.get(name, ())) == 1 or name in self._quantities:
                 continue
@@ -187,7 +189,10 @@ def _select_text_columns(batch: Batch, columns: Mapping[str, NumericColumn]) -> 
 
 
 def _find_quantity(
-    cells: pl.Series, column_format: ColumnFormat | None, markers: tuple[str, ...], parsed: Parsed | None
+    cells: pl.Series,
+    column_format: ColumnFormat | None,
+    markers: tuple[str, ...],
+    parsed: ParsedNumbers | None,
 ) -> str | None:
     """Return whether a column holds "numbers", "dates" or "times", or None if it has no readable value.
 
@@ -205,7 +210,7 @@ def _find_quantity(
         return "numbers"
     for rows in (_FIRST_CELLS, len(cells)):
         first = cells if parsed is not None or len(cells) <= rows else cells.head(rows)
-        numbers, quantity = numbers_in(first, column_format, markers, parsed=parsed)
+        numbers, quantity = parse_numbers(first, column_format, markers, parsed=parsed)
         if not np.isnan(numbers[:rows]).all():
             return quantity
     return None

@@ -16,20 +16,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.extras import require
+from bayesdsl._utils.extras import import_extra
 from bayesdsl._utils.parallel import on_foreign_thread
 from bayesdsl.columns.cell_formats import Locale
-from bayesdsl.columns.spelling import blank
+from bayesdsl.columns.spelling import find_blank_cells
 from bayesdsl.errors import DataError, counted, quoted
 from bayesdsl.io.objects import (
     CONVERSION_ERRORS,
     ConvertedColumn,
-    column_of,
+    convert_to_column,
     is_nested,
     is_single_cell,
     unwrap_extension,
 )
-from bayesdsl.io.table import STREAM_ROWS, Batch, Wanted, name_key
+from bayesdsl.io.table import STREAM_ROWS, Batch, ColumnRequest, normalize_column_name
 
 # A wide table is streamed in batches of fewer rows, so that each has about this many cells.
 _BATCH_CELLS = 1 << 24
@@ -41,9 +41,12 @@ def open_frame(data: Any, locale: Locale) -> EagerPart | DictPart | LazyPart:
         return LazyPart(lambda: data, locale)
     pandas = sys.modules.get("pandas")
     if pandas is not None and isinstance(data, pandas.DataFrame):
-        require("pyarrow", extra="pandas", purpose="Reading a pandas frame")
+        import_extra("pyarrow", extra="pandas", purpose="Reading a pandas frame")
         return EagerPart(
-            list(map(str, data.columns)), lambda index: column_of(data.iloc[:, index]), len(data), locale
+            list(map(str, data.columns)),
+            lambda index: convert_to_column(data.iloc[:, index]),
+            len(data),
+            locale,
         )
     if isinstance(data, Mapping):
         # A table may be read twice, and an iterator only once.
@@ -55,7 +58,7 @@ def open_frame(data: Any, locale: Locale) -> EagerPart | DictPart | LazyPart:
         keys = list(dict.fromkeys(chain.from_iterable(data)))
         return EagerPart(
             list(map(str, keys)),
-            lambda index: column_of([row.get(keys[index]) for row in data]),
+            lambda index: convert_to_column([row.get(keys[index]) for row in data]),
             len(data),
             locale,
         )
@@ -73,7 +76,7 @@ class EagerPart:
     locale: Locale
     name: str = ""
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         convert = cache(self._convert_column)
         columns, typed = {}, {}
         paths = _locate_columns(wanted, self.header, lambda index: convert(index).cells.dtype, "the table")
@@ -86,7 +89,7 @@ class EagerPart:
                 _refuse_mixed_nesting(
                     name, columns[name], "a list" if name in wanted.lists else "a single value"
                 )
-        yield Batch(columns, range(self.height), locale=self.locale, typed=typed), None
+        yield Batch(columns, range(self.height), locale=self.locale, stored_as_number=typed), None
 
     def _convert_column(self, index: int) -> ConvertedColumn:
         try:
@@ -104,14 +107,14 @@ class DictPart:
     locale: Locale
     name: str = ""
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         header, values = list(map(str, self.values)), list(self.values.values())
         lengths = {index: len(value) for index, value in enumerate(values) if not is_single_cell(value)}
-        requested = {name_key(name) for name in wanted.names}
+        requested = {normalize_column_name(name) for name in wanted.names}
         sequences = [
-            (name_key(header[index]), values[index])
+            (normalize_column_name(header[index]), values[index])
             for index in lengths
-            if name_key(header[index]) in requested
+            if normalize_column_name(header[index]) in requested
         ]
         if _is_record(sequences, wanted, has_scalar=len(lengths) < len(values)):
             lengths, height = {}, 1
@@ -126,7 +129,7 @@ class DictPart:
                 )
 
         def get_column(index: int) -> ConvertedColumn:
-            return column_of(values[index] if index in lengths else [values[index]] * height)
+            return convert_to_column(values[index] if index in lengths else [values[index]] * height)
 
         return EagerPart(header, get_column, height, self.locale).batches(wanted)
 
@@ -141,7 +144,7 @@ class LazyPart:
     # Whether the query can count its rows, and start at any of them, without reading the others.
     seekable: bool = False
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         source = self.name or "the table"
         try:
             query = self.scan()
@@ -190,7 +193,7 @@ class _ColumnPath(NamedTuple):
 
 
 def _locate_columns(
-    wanted: Wanted, header: Sequence[str], get_dtype: Callable[[int], pl.DataType], source: str
+    wanted: ColumnRequest, header: Sequence[str], get_dtype: Callable[[int], pl.DataType], source: str
 ) -> dict[str, _ColumnPath]:
     """Return the path of each requested column or struct field.
 
@@ -198,15 +201,15 @@ def _locate_columns(
     only for columns that could hold a requested field.
     """
     # Inferring a spec considers every field. Copying a table needs only its top-level columns.
-    inferring = wanted.everything and wanted.target in wanted.required
+    inferring = wanted.all_columns and wanted.target in wanted.required
     names = (*wanted.names, *wanted.copied)
-    dotted_keys = [name_key(name) for name in names if "." in name]
+    dotted_keys = [normalize_column_name(name) for name in names if "." in name]
     parents = {key[:end] for key in dotted_keys for end, character in enumerate(key) if character == "."}
     candidates = [(name, _ColumnPath(index)) for index, name in enumerate(header)]
     structs = deque(
         (name, path, get_dtype(path.column))
         for name, path in candidates
-        if inferring or (parents and name_key(name) in parents)
+        if inferring or (parents and normalize_column_name(name) in parents)
     )
     # Breadth first, so that a name which is taken stays with the column or the shallower field.
     taken, expanded = set(header), set()
@@ -219,25 +222,26 @@ def _locate_columns(
             if dotted_name not in taken:
                 taken.add(dotted_name)
                 candidates.append((dotted_name, field_path))
-    if wanted.everything:
-        requested = set(map(name_key, names))
+    if wanted.all_columns:
+        requested = set(map(normalize_column_name, names))
         candidates = [
             (name, path)
             for name, path in sorted(candidates, key=lambda pair: pair[1])
-            if name_key(name) in requested or (path not in expanded if inferring else not path.fields)
+            if normalize_column_name(name) in requested
+            or (path not in expanded if inferring else not path.fields)
         ]
-    positions = wanted.positions([name for name, _ in candidates], source)
+    positions = wanted.find_positions([name for name, _ in candidates], source)
     return {name: candidates[index][1] for name, index in positions.items()}
 
 
-def _is_record(sequences: Sequence[tuple[str, Any]], wanted: Wanted, *, has_scalar: bool) -> bool:
+def _is_record(sequences: Sequence[tuple[str, Any]], wanted: ColumnRequest, *, has_scalar: bool) -> bool:
     """Return whether a dict is one record, as opposed to a dict of columns.
 
     `sequences` has the normalised name and the value of each requested entry that holds several values. In a
     record, each must be a flat list that a feature reads as a list. `has_scalar` says whether any entry of
     the dict is a single value.
     """
-    separators = {name_key(name): separator for name, separator in wanted.lists.items()}
+    separators = {normalize_column_name(name): separator for name, separator in wanted.lists.items()}
     if not all(key in separators and _is_flat_list(value) for key, value in sequences):
         return False
     # If the dict has no single value, a flat list is a column as long as its items could be cells.
@@ -249,7 +253,7 @@ def _is_flat_list(value: Any) -> bool:
 
 
 def _has_value(values: Any) -> bool:
-    return not blank(column_of(values).cells).all()
+    return not find_blank_cells(convert_to_column(values).cells).all()
 
 
 def _collect_in_batches(query: pl.LazyFrame, batch_rows: int, total: int | None) -> Iterator[pl.DataFrame]:

@@ -15,13 +15,13 @@ from typing import TypeVar
 from bayesdsl import limits
 from bayesdsl.errors import DataError, counted, quoted, warn
 from bayesdsl.io.non_data_rows import ColumnSample, count_header_rows, is_figure
-from bayesdsl.io.table import Wanted, name_key
+from bayesdsl.io.table import ColumnRequest, normalize_column_name
 from bayesdsl.spec.definition import DataSettings
 
 Candidate = TypeVar("Candidate")
 
 # Given in place of a list of names, this calls the columns column_1, column_2 and so on.
-NUMBERED = ("\0numbered",)
+NUMBERED_COLUMNS = ("\0numbered",)
 SINGLE_QUOTE_ADVICE = 'if values are in single quotes, pass --quote "\'" (data.quote in a spec)'
 
 
@@ -56,15 +56,15 @@ class Layout:
 
     def is_header(self, cells: Sequence[str]) -> bool:
         """Return whether a row repeats the header. A header of a single name never counts as repeated."""
-        keys = [name_key(name) for name in self.names]
+        keys = [normalize_column_name(name) for name in self.names]
         if not self.has_header or sum(map(bool, keys)) <= 1:
             return False
-        return [name_key(cell) for cell in cells[: len(keys)]] == keys
+        return [normalize_column_name(cell) for cell in cells[: len(keys)]] == keys
 
 
 def find_layout(
     candidates: Mapping[Candidate, Sequence[Record]],
-    wanted: Wanted,
+    wanted: ColumnRequest,
     columns: Sequence[str] | None,
     source: str,
 ) -> tuple[Candidate, Layout]:
@@ -80,13 +80,15 @@ def find_layout(
     if not any(filled.values()):
         raise DataError(f"{source} is empty")
     usual_widths = {candidate: _find_usual_width(records) for candidate, records in filled.items() if records}
-    keys = {name_key(name) for name in (*wanted.names, wanted.target or "", *(columns or ()))} - {""}
+    keys = {
+        normalize_column_name(name) for name in (*wanted.names, wanted.target or "", *(columns or ()))
+    } - {""}
 
     def score_header(choice: tuple[Candidate, int]) -> tuple[int, bool, bool, int]:
         """Rank a row as the header: by matching names, then fullness, usual width and earliness."""
         candidate, index = choice
         record = filled[candidate][index]
-        matches = len(keys & {name_key(cell) for cell in record.cells if len(cell) < 1000})
+        matches = len(keys & {normalize_column_name(cell) for cell in record.cells if len(cell) < 1000})
         width, regular = usual_widths[candidate]
         substantial = record.filled > (1 if matches else max(1, len(record.cells) // 2))
         return matches, substantial, len(record.cells) == width and regular, -index
@@ -98,7 +100,7 @@ def find_layout(
     ]
     candidate, index = max(choices, key=score_header)
     matches = score_header((candidate, index))[0]
-    if columns is not None and (columns == NUMBERED or 2 * matches <= len(set(wanted.required))):
+    if columns is not None and (columns == NUMBERED_COLUMNS or 2 * matches <= len(set(wanted.required))):
         return _find_headerless_layout(
             {candidate: filled[candidate] for candidate in usual_widths},
             usual_widths,
@@ -120,7 +122,7 @@ def find_layout(
         advice, matches = SINGLE_QUOTE_ADVICE.capitalize() + ".", 0
     if _has_row_names(header, below, source):
         names = ("", *names)
-    positions = wanted.positions(names, source, advice if matches < 2 else "")
+    positions = wanted.find_positions(names, source, advice if matches < 2 else "")
     _check_rows_above(header, filled[candidate][:index], below, source)
     return candidate, Layout(
         names, positions, last_line + 1, _find_allowed_widths(names, below), has_header=True
@@ -130,7 +132,7 @@ def find_layout(
 def _find_headerless_layout(
     candidates: Mapping[Candidate, Sequence[Record]],
     usual_widths: Mapping[Candidate, tuple[int, bool]],
-    wanted: Wanted,
+    wanted: ColumnRequest,
     columns: Sequence[str],
     source: str,
 ) -> tuple[Candidate, Layout]:
@@ -145,11 +147,16 @@ def _find_headerless_layout(
 
     def score_candidate(candidate: Candidate) -> tuple[bool, bool, bool, int]:
         width, regular = usual_widths[candidate]
-        return any(width == len(names) for names in choices if names != NUMBERED), width > 1, regular, width
+        return (
+            any(width == len(names) for names in choices if names != NUMBERED_COLUMNS),
+            width > 1,
+            regular,
+            width,
+        )
 
     candidate = max(candidates, key=score_candidate)
     records, (width, _) = candidates[candidate], usual_widths[candidate]
-    if columns == NUMBERED:
+    if columns == NUMBERED_COLUMNS:
         choices = [tuple(f"column_{number + 1}" for number in range(width))]
     rows = [record for record in records if len(record.cells) == width]
     used = max(index + 1 for record in rows for index, cell in enumerate(record.cells) if cell.strip())
@@ -175,7 +182,7 @@ def _find_headerless_layout(
             f"(--skip-rows {first.line - 1} confirms it)"
         )
     return candidate, Layout(
-        names, wanted.positions(names, source), first.line, frozenset({width}), has_header=False
+        names, wanted.find_positions(names, source), first.line, frozenset({width}), has_header=False
     )
 
 

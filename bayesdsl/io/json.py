@@ -17,7 +17,7 @@ import polars as pl
 from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, quoted, warn
 from bayesdsl.io.frames import LazyPart
-from bayesdsl.io.table import Batch, Wanted, name_key
+from bayesdsl.io.table import Batch, ColumnRequest, normalize_column_name
 
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
 _MULTILINE_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{[ \t\r]*\n")
@@ -32,7 +32,7 @@ class JsonPart:
     locale: Locale
     start: bytes
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         if _MULTILINE_OBJECT.match(self.start):
             raise DataError(
                 f"{self.name} spreads a JSON object over several lines, and is not a table; "
@@ -46,7 +46,7 @@ class JsonPart:
                 if (
                     used
                     and _has_bracketed_text(cells)
-                    and (fault := self._mixed_field_errors.get(name_key(name)))
+                    and (fault := self._mixed_field_errors.get(normalize_column_name(name)))
                 ):
                     if name in wanted.names:
                         raise DataError(f"{self.name}: {fault}")
@@ -59,7 +59,7 @@ class JsonPart:
     def _is_array(self) -> bool:
         return self.start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
-    def _read_with_polars(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def _read_with_polars(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         """Yield the batches that Polars parses. If it fails, report any field of mixed nesting."""
         try:
             yield from LazyPart(self._scan, self.locale, self.name).batches(wanted)
@@ -91,7 +91,9 @@ class JsonPart:
                     elif value is not None:
                         scalar_fields.add(name)
         return {
-            name_key(name): f"{quoted(name)} has {first}, among single values; give every row one value"
+            normalize_column_name(
+                name
+            ): f"{quoted(name)} has {first}, among single values; give every row one value"
             for name, first in nested_fields.items()
             if name in scalar_fields
         }

@@ -23,7 +23,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.columns.spelling import USUAL_MARKERS
+from bayesdsl.columns.spelling import DEFAULT_MISSING_MARKERS
 from bayesdsl.errors import DataError, counted, quoted, warn
 
 _TOTAL_WORD = (
@@ -136,7 +136,7 @@ def count_header_rows(
     cells = {
         column: cell
         for column, cell in cells.items()
-        if cell.lower() not in USUAL_MARKERS and cell not in missing
+        if cell.lower() not in DEFAULT_MISSING_MARKERS and cell not in missing
     }
     if len(names) < 2 or any(map(is_figure, cells.values())):
         return 0
@@ -177,7 +177,7 @@ class ColumnSample:
 
     def __init__(self, rows: Sequence[Row], index: int) -> None:
         cells = [row[index].strip() for row in rows if index < len(row)]
-        self._cells = [cell for cell in cells if cell.lower() not in USUAL_MARKERS]
+        self._cells = [cell for cell in cells if cell.lower() not in DEFAULT_MISSING_MARKERS]
         self._distinct = set(self._cells)
 
     def __contains__(self, cell: str) -> bool:

@@ -19,8 +19,8 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools
-from bayesdsl._utils.extras import require
-from bayesdsl.columns.spelling import as_text, strings
+from bayesdsl._utils.extras import import_extra
+from bayesdsl.columns.spelling import as_text, to_string_series
 
 _LIST_TYPES = (list, tuple, set, frozenset, np.ndarray, pl.Series)
 CONVERSION_ERRORS = (pl.exceptions.PolarsError, TypeError, ValueError, OverflowError, RuntimeError)
@@ -36,7 +36,7 @@ class ConvertedColumn(NamedTuple):
     typed: Bools | None = None
 
 
-def column_of(values: Any) -> ConvertedColumn:
+def convert_to_column(values: Any) -> ConvertedColumn:
     """Convert a list, an array, or a column of any frame library to a Polars column."""
     pandas = sys.modules.get("pandas")
     if pandas and isinstance(values, pandas.Series | pandas.Index | pandas.api.extensions.ExtensionArray):
@@ -74,7 +74,7 @@ def unwrap_extension(cells: pl.Series) -> pl.Series:
     stored = cells.ext.storage()
     if dtype.ext_name() not in ("pandas.interval", "pandas.period"):
         return stored
-    pandas = require("pandas", extra="pandas", purpose="Reading pandas' intervals and periods")
+    pandas = import_extra("pandas", extra="pandas", purpose="Reading pandas' intervals and periods")
     metadata, distinct = json.loads(dtype.ext_metadata() or "{}"), stored.drop_nulls().unique()
     if dtype.ext_name() == "pandas.period":
         values = [pandas.Period(ordinal=ordinal, freq=metadata["freq"]) for ordinal in distinct]
@@ -82,14 +82,17 @@ def unwrap_extension(cells: pl.Series) -> pl.Series:
         bounds = distinct.struct.unnest().iter_rows()
         values = [None if None in pair else pandas.Interval(*pair, metadata["closed"]) for pair in bounds]
     names = pl.DataFrame(
-        {"stored": distinct, "name": strings(None if value is None else str(value) for value in values)}
+        {
+            "stored": distinct,
+            "name": to_string_series(None if value is None else str(value) for value in values),
+        }
     )
     return stored.to_frame("stored").join(names, "stored", "left", maintain_order="left")["name"]
 
 
 def _convert_pandas(pandas: Any, column: Any) -> ConvertedColumn:
     """Convert a pandas Series, through Arrow where its type allows that."""
-    require("pyarrow", extra="pandas", purpose="Reading a pandas frame")
+    import_extra("pyarrow", extra="pandas", purpose="Reading a pandas frame")
     dtype = column.dtype
     if isinstance(dtype, pandas.CategoricalDtype) and dtype.categories.inferred_type != "string":
         levels = _convert_pandas(pandas, pandas.Series(dtype.categories)).cells
@@ -97,7 +100,7 @@ def _convert_pandas(pandas: Any, column: Any) -> ConvertedColumn:
         return ConvertedColumn(levels.gather(codes.set(codes < 0, None)))
     if isinstance(dtype, pandas.IntervalDtype | pandas.PeriodDtype):
         codes, distinct = pandas.factorize(column)
-        return ConvertedColumn(strings([*map(str, distinct), None]).gather(codes))
+        return ConvertedColumn(to_string_series([*map(str, distinct), None]).gather(codes))
     if not pandas.api.types.is_object_dtype(dtype):
         try:
             return ConvertedColumn(cast("pl.Series", pl.from_pandas(column.rename(""))))
@@ -123,7 +126,7 @@ def _convert_objects(values: list[Any], depth: int = 0) -> ConvertedColumn:
         rows = [row for row, value in enumerate(values) if type(value) is value_type]
         same_type = [values[row] for row in rows]
         converted = None if value_type is bytes else _convert_uniform(same_type, {value_type})
-        text.scatter(rows, strings(map(str, same_type)) if converted is None else as_text(converted))
+        text.scatter(rows, to_string_series(map(str, same_type)) if converted is None else as_text(converted))
     return ConvertedColumn(text, np.array([isinstance(value, Number) for value in values], bool))
 
 

@@ -126,7 +126,7 @@ def _encode_json_scalars(cells: pl.Series) -> pl.Series:
     return wrapped.str.strip_prefix(_JSON_WRAPPER).str.strip_suffix("}")
 
 
-def stacked(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+def stack_frames(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
     """Concatenate the rows of several frames. A column whose type differs between them becomes text."""
     types = {name: {frame.schema[name] for frame in frames} - {pl.Null()} for name in frames[0].columns}
     mixed = {

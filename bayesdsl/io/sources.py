@@ -18,11 +18,11 @@ import polars as pl
 
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
-from bayesdsl._utils.progress import announce
+from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.cell_formats import Locale, ObservedFormat, ObservedFormats
 from bayesdsl.errors import DataError, did_you_mean
 from bayesdsl.io.documents import DocumentFolderPart, holds_documents
-from bayesdsl.io.fingerprints import Content
+from bayesdsl.io.fingerprints import FileContent
 from bayesdsl.io.folders import (
     add_partition_columns,
     is_system_file,
@@ -33,9 +33,9 @@ from bayesdsl.io.folders import (
 from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.formats import open_file
 from bayesdsl.io.frames import open_frame
-from bayesdsl.io.table import Batch, Part, Wanted
+from bayesdsl.io.table import Batch, ColumnRequest, Part
 from bayesdsl.spec.definition import DataSettings
-from bayesdsl.spec.parse import with_settings
+from bayesdsl.spec.parse import override_settings
 
 
 class Files:
@@ -69,7 +69,7 @@ class Files:
 
     def __init__(self, *paths: PathLike, **settings: Any) -> None:
         # A bad setting is refused now, and not when the files are first read.
-        with_settings(DataSettings(), settings)
+        override_settings(DataSettings(), settings)
         self.paths = tuple(os.fspath(path) for path in paths)
         self.settings = settings
 
@@ -95,7 +95,7 @@ class Table:
     # The number and date formats of a model's training files, which resolve ambiguous cells here.
     trained: ObservedFormats = frozenset()
     # The file or folder behind each part, for fingerprints. The default stands for a frame.
-    contents: Sequence[Content] = (Content(),)
+    contents: Sequence[FileContent] = (FileContent(),)
     # On a cluster, the formats of the table's files that are not among `parts`. None if not yet known.
     other_files: ObservedFormats | None = frozenset()
 
@@ -104,7 +104,7 @@ class Table:
         """The name of the table in messages: that of its only file, or else "the table"."""
         return (self.parts[0].name if len(self.parts) == 1 else "") or "the table"
 
-    def batches(self, wanted: Wanted, activity: str = "Reading") -> Iterator[Batch]:
+    def batches(self, wanted: ColumnRequest, activity: str = "Reading") -> Iterator[Batch]:
         """Yield the rows of every part in order, with the formats of the `wanted.numeric` columns.
 
         `activity` is the verb of the progress message, as in "Reading 1,000 rows".
@@ -114,13 +114,13 @@ class Table:
             with _translate_os_errors(part):
                 for batch, progress in part.batches(wanted):
                     rows += len(batch)
-                    announce(
+                    report_progress(
                         f"{activity} {rows:,} rows",
                         None if progress is None else (index + progress) / len(self.parts),
                     )
                     yield detector.attach_formats(batch, index, wanted.numeric)
 
-    def survey_formats(self, wanted: Wanted) -> ObservedFormats:
+    def survey_formats(self, wanted: ColumnRequest) -> ObservedFormats:
         """Read every part to its end, and return the formats observed in the `wanted.numeric` columns."""
         observed, detector = set[ObservedFormat](), self._make_format_detector(wanted)
         for index, part in enumerate(self.parts):
@@ -128,7 +128,7 @@ class Table:
                 observed |= detector.survey(index).observed
         return frozenset(observed)
 
-    def _make_format_detector(self, wanted: Wanted) -> FormatDetector:
+    def _make_format_detector(self, wanted: ColumnRequest) -> FormatDetector:
         return FormatDetector(
             self.parts,
             wanted,
@@ -185,20 +185,20 @@ def open_table(data: TableLike, settings: DataSettings) -> Table:
     files = as_files(data)
     if files is None:
         return Table([open_frame(data, Locale(settings.decimal, settings.date_order))], settings)
-    settings = with_settings(settings, files.settings)
-    names = table_names(files.paths, settings)
+    settings = override_settings(settings, files.settings)
+    names = find_part_paths(files.paths, settings)
     parts, contents = zip(*(_open_part(name, settings) for name in names), strict=True)
     return Table(add_partition_columns(parts), settings, contents=contents, other_files=files._other_files)
 
 
-def _open_part(name: str, settings: DataSettings) -> tuple[Part, Content]:
-    """Open a file or a folder of documents, and return it with the `Content` that gives its fingerprint."""
+def _open_part(name: str, settings: DataSettings) -> tuple[Part, FileContent]:
+    """Open a file or a folder of documents, and return it with the content to fingerprint."""
     is_folder = name != "-" and Path(name).is_dir()
     part, path = (DocumentFolderPart(name, settings), Path(name)) if is_folder else open_file(name, settings)
     selection = sorted(f"{key}={value}" for key, value in parse_partition_keys(name).items())
     if settings.sheet is not None:
         selection.append(str(settings.sheet).casefold())
-    return part, Content(part.name, path, "/".join(selection))
+    return part, FileContent(part.name, path, "/".join(selection))
 
 
 def as_files(data: TableLike) -> Files | None:
@@ -210,11 +210,11 @@ def as_files(data: TableLike) -> Files | None:
     return data if isinstance(data, Files) else None
 
 
-def table_names(patterns: Sequence[str], settings: DataSettings) -> list[str]:
+def find_part_paths(patterns: Sequence[str], settings: DataSettings) -> list[str]:
     """Return the path of each part of a table. A part is a file, or a whole folder of documents."""
     names: list[str] = []
     for pattern in patterns:
-        found, path = expanded([pattern]), Path(pattern).expanduser()
+        found, path = expand_paths([pattern]), Path(pattern).expanduser()
         if pattern == "-" or not path.is_dir():
             names += found
         elif holds_documents(path, found, settings):
@@ -225,10 +225,10 @@ def table_names(patterns: Sequence[str], settings: DataSettings) -> list[str]:
     names = [name for name in names if not is_system_file(Path(name).name)] or names
     if not names:
         raise DataError("no files were given")
-    return without_repeats(names)
+    return drop_repeated_files(names)
 
 
-def without_repeats(names: Sequence[str]) -> list[str]:
+def drop_repeated_files(names: Sequence[str]) -> list[str]:
     """Keep only the first name of each file, however many patterns, folders and links lead to it.
 
     A file that is reached through different partition folders counts once for each, since its rows differ.
@@ -240,7 +240,7 @@ def without_repeats(names: Sequence[str]) -> list[str]:
     return list(first_names.values())
 
 
-def expanded(patterns: Sequence[str]) -> list[str]:
+def expand_paths(patterns: Sequence[str]) -> list[str]:
     """Expand paths, globs and folders (with their subfolders) into file names, in order.
 
     A pattern that matches nothing raises DataError. "-" stays as it is.

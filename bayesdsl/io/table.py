@@ -1,8 +1,8 @@
 """The interface between the readers of tables and the code that uses their rows.
 
 A table consists of parts, each of which is one file or one frame. The caller says which columns it needs in a
-`Wanted`, and each `Part` answers with a stream of `Batch` objects. A batch remembers where its rows came
-from, so that an error about an invalid value can name the file and the line.
+`ColumnRequest`, and each `Part` answers with a stream of `Batch` objects. A batch remembers where its rows
+came from, so that an error about an invalid value can name the file and the line.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Ints
-from bayesdsl.columns.base import Input, Parsed, sources_of
+from bayesdsl.columns.base import ColumnInput, ParsedNumbers, iter_source_inputs
 from bayesdsl.columns.cell_formats import BatchFormats, ColumnFormat, Locale
-from bayesdsl.columns.unreadable import Cause, Unreadable
+from bayesdsl.columns.unreadable import UnreadableCause, UnreadableCells
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
 
 # The most rows that are counted or scored at once.
@@ -32,7 +32,7 @@ _KEEP_ADVICE = "--keep takes one column; repeat it for more."
 _MAX_TEXT_BYTES = 1 << 22
 
 # Text columns that were parsed as numbers, keyed by name and by the missing-value markers that were used.
-ParsedColumns = dict[tuple[str, tuple[str, ...]], Parsed]
+ParsedColumns = dict[tuple[str, tuple[str, ...]], ParsedNumbers]
 
 
 class Part(Protocol):
@@ -42,7 +42,7 @@ class Part(Protocol):
     def name(self) -> str:
         """The name of the part in messages, or "" for a frame."""
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         """Yield the batches in order, each with the fraction of the part read so far, or None if unknown."""
 
 
@@ -61,7 +61,7 @@ class Batch:
     locale: Locale = field(default=Locale())
     # For a text column, a mask of the cells that the source stores as numbers, as a workbook does. Their
     # text has a decimal point, whichever decimal mark the other cells use.
-    typed: Mapping[str, Bools] = field(default_factory=dict)
+    stored_as_number: Mapping[str, Bools] = field(default_factory=dict)
     # The index of its file or frame among the table's parts.
     part: int = 0
     formats: BatchFormats = field(default=BatchFormats())
@@ -70,13 +70,13 @@ class Batch:
     # A cache of derived columns. Each has a separate batch, since the table may have a column of that name.
     derived: dict[str, Batch] = field(default_factory=dict, init=False, repr=False)
     # A cache of the source columns that were read to compute the derived ones.
-    operands: dict[Input, pl.Series] = field(default_factory=dict, init=False, repr=False)
+    operands: dict[ColumnInput, pl.Series] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     @property
-    def untyped(self) -> bool:
+    def is_untyped(self) -> bool:
         """Whether the rows come from a text file or a sheet, where a column may be text for lack of types."""
         return self.lines is not None
 
@@ -86,18 +86,18 @@ class Batch:
         batch.parsed.update(parsed)
         return batch
 
-    def format_of(self, column: str) -> ColumnFormat:
+    def get_format(self, column: str) -> ColumnFormat:
         """Return the format of a numeric column of text. If none was detected, only the locale is known."""
         return self.formats.columns.get(column) or ColumnFormat.from_locale(self.locale)
 
-    def holding(self, column_input: Input) -> Batch:
+    def get_batch_for(self, column_input: ColumnInput) -> Batch:
         """Return the batch that holds an input's column.
 
         That is this batch, unless the column is derived. A derived column must already have been read.
         """
         return self if column_input.derivation is None else self.derived[column_input.column]
 
-    def place(self, index: int) -> str:
+    def describe_location(self, index: int) -> str:
         """Describe the location of the row at `index` for a message, as in "in row 3 (counting from 0)"."""
         if self.lines is not None:
             return f"on line {self.lines[index]} (row {self.rows[index]}, counting from 0)"
@@ -109,8 +109,10 @@ class Batch:
             return self
         columns = {name: values.slice(start, stop - start) for name, values in self.columns.items()}
         lines = None if self.lines is None else self.lines[start:stop]
-        typed = {name: mask[start:stop] for name, mask in self.typed.items()}
-        batch = replace(self, columns=columns, rows=self.rows[start:stop], lines=lines, typed=typed)
+        typed = {name: mask[start:stop] for name, mask in self.stored_as_number.items()}
+        batch = replace(
+            self, columns=columns, rows=self.rows[start:stop], lines=lines, stored_as_number=typed
+        )
         batch.parsed.update({key: parsed.take(slice(start, stop)) for key, parsed in self.parsed.items()})
         return batch
 
@@ -119,12 +121,12 @@ class Batch:
         rows = np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
         columns = {name: values[positions] for name, values in self.columns.items()}
         lines = None if self.lines is None else self.lines[positions]
-        typed = {name: mask[positions] for name, mask in self.typed.items()}
-        batch = replace(self, columns=columns, rows=rows[positions], lines=lines, typed=typed)
+        typed = {name: mask[positions] for name, mask in self.stored_as_number.items()}
+        batch = replace(self, columns=columns, rows=rows[positions], lines=lines, stored_as_number=typed)
         batch.parsed.update({key: parsed.take(positions) for key, parsed in self.parsed.items()})
         return batch
 
-    def pieces(self, max_rows: int, text_costs: Mapping[str, int] | None = None) -> Iterator[Batch]:
+    def split_evenly(self, max_rows: int, text_costs: Mapping[str, int] | None = None) -> Iterator[Batch]:
         """Split the batch into slices of about equal size, with at most `max_rows` rows in each.
 
         `text_costs` gives the relative cost of tokenising one byte of each text column. With it, a slice that
@@ -155,7 +157,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class ColumnRequest:
     """A request that says which columns to read from a table, and how they will be used."""
 
     required: tuple[str, ...]
@@ -164,7 +166,7 @@ class Wanted:
     # The target column. Even if it is not read, its name helps to find the header.
     target: str | None = None
     # Whether all other named columns are read too, in the table's order.
-    everything: bool = False
+    all_columns: bool = False
     # Columns to copy to the output. They are looked up separately, so a feature may also read one.
     copied: tuple[str, ...] = ()
     # The columns that are read as lists, each with any separator that splits a cell of text.
@@ -186,13 +188,13 @@ class Wanted:
         The columns that are not named are then only candidates for features, so a reader may leave out a
         faulty one with a warning.
         """
-        return self.everything and self.target in self.names
+        return self.all_columns and self.target in self.names
 
     def copies_to_output(self, name: str) -> bool:
         """Return whether a column is copied to the output, in which case its cells must stay unchanged."""
-        return name in self.copied or (self.everything and not self.inferring)
+        return name in self.copied or (self.all_columns and not self.inferring)
 
-    def positions(self, header: Sequence[str], source: str, advice: str = "") -> dict[str, int]:
+    def find_positions(self, header: Sequence[str], source: str, advice: str = "") -> dict[str, int]:
         """Return the index in `header` of each requested column.
 
         A name is matched exactly if possible, and otherwise ignoring case and spacing. A required column that
@@ -207,15 +209,15 @@ class Wanted:
             loose: dict[str, list[int]] = {}
             for index, name in enumerate(header):
                 if name not in found and (name != self.target or self.target in self.names):
-                    loose.setdefault(name_key(name), []).append(index)
+                    loose.setdefault(normalize_column_name(name), []).append(index)
             found |= {
-                name: loose.pop(name_key(name))
+                name: loose.pop(normalize_column_name(name))
                 for name in self.names
-                if name not in found and name_key(name) in loose
+                if name not in found and normalize_column_name(name) in loose
             }
         if absent := [name for name in dict.fromkeys(self.required) if name not in found]:
             raise AbsentColumnsError(_describe_absent_columns(absent, header, source, advice), absent)
-        if self.everything:
+        if self.all_columns:
             taken = {index for indices in found.values() for index in indices}
             found |= {name: indices for name, indices in exact.items() if name and indices[0] not in taken}
             found = dict(sorted(found.items(), key=lambda pair: pair[1]))
@@ -227,7 +229,9 @@ class Wanted:
                 if name in self.names or not self.inferring:
                     raise DataError(f"{message}; rename one")
                 warn(f"{message}, and were left out; rename one to use them")
-        copies = Wanted(self.copied).positions(header, source, _KEEP_ADVICE) if self.copied else {}
+        copies = (
+            ColumnRequest(self.copied).find_positions(header, source, _KEEP_ADVICE) if self.copied else {}
+        )
         return copies | {name: indices[0] for name, indices in found.items() if len(indices) == 1}
 
 
@@ -240,16 +244,16 @@ class NumericColumn(NamedTuple):
     has_one_quantity: bool = True
 
 
-class Beside(NamedTuple):
+class ExtraColumns(NamedTuple):
     """Columns to read in addition to those of a spec: more inputs, and columns to copy to the output."""
 
-    inputs: tuple[Input, ...] = ()
+    inputs: tuple[ColumnInput, ...] = ()
     copied: tuple[str, ...] = ()
 
-    def added_to(self, wanted: Wanted) -> Wanted:
+    def add_to(self, wanted: ColumnRequest) -> ColumnRequest:
         """Return a request for the columns of `wanted` and these extra ones."""
-        columns = (source.column for source in sources_of(self.inputs))
-        numeric = numeric_columns(self.inputs, wanted.numeric)
+        columns = (source.column for source in iter_source_inputs(self.inputs))
+        numeric = find_numeric_columns(self.inputs, wanted.numeric)
         return replace(wanted, required=(*wanted.required, *columns), copied=self.copied, numeric=numeric)
 
 
@@ -261,16 +265,16 @@ class AbsentColumnsError(DataError):
         self.columns = columns
 
 
-def numeric_columns(
-    inputs: Iterable[Input], existing: Mapping[str, NumericColumn] | None = None
+def find_numeric_columns(
+    inputs: Iterable[ColumnInput], existing: Mapping[str, NumericColumn] | None = None
 ) -> dict[str, NumericColumn]:
     """Return the columns that these inputs read as numbers, dates or times, merged with `existing` ones.
 
-    The result is a value for `Wanted.numeric`. A column that is read several times gets the markers of all
-    its readers.
+    The result is a value for `ColumnRequest.numeric`. A column that is read several times gets the markers of
+    all its readers.
     """
     columns = dict(existing or {})
-    for source in sources_of(inputs):
+    for source in iter_source_inputs(inputs):
         if source.accepts.kind == "numbers":
             column = NumericColumn(source.markers, source.accepts.domain != "time")
             if (other := columns.get(source.column, column)) != column:
@@ -280,8 +284,8 @@ def numeric_columns(
     return columns
 
 
-def lists_among(inputs: Iterable[Input]) -> dict[str, str | None]:
-    """Return the columns that these inputs read as lists, each with its separator (see `Wanted.lists`)."""
+def find_list_columns(inputs: Iterable[ColumnInput]) -> dict[str, str | None]:
+    """Return the columns that these inputs read as lists, each with its separator."""
     return {
         column_input.column: column_input.accepts.separator
         for column_input in inputs
@@ -289,10 +293,10 @@ def lists_among(inputs: Iterable[Input]) -> dict[str, str | None]:
     }
 
 
-def numbers_among(inputs: Iterable[Input], excluded: Iterable[str] = ()) -> frozenset[str]:
+def find_number_only_columns(inputs: Iterable[ColumnInput], excluded: Iterable[str] = ()) -> frozenset[str]:
     """Return the columns that these inputs read only as numbers, apart from the `excluded` ones."""
     numbers, others = set(), set(excluded)
-    for source in sources_of(inputs):
+    for source in iter_source_inputs(inputs):
         if source.accepts.kind == "numbers" and source.accepts.domain != "time":
             numbers.add(source.column)
         else:
@@ -300,7 +304,7 @@ def numbers_among(inputs: Iterable[Input], excluded: Iterable[str] = ()) -> froz
     return frozenset(numbers - others)
 
 
-def name_key(name: str) -> str:
+def normalize_column_name(name: str) -> str:
     """Return a column name in the form in which names are compared, without regard to case or spacing."""
     return " ".join(unicodedata.normalize("NFC", name).lstrip("\ufeff").lower().split())
 
@@ -330,9 +334,9 @@ class InvalidValues:
     fault: str
     advice: str
     count: int
-    cause: Cause = Cause.OTHER
+    cause: UnreadableCause = UnreadableCause.OTHER
 
-    def plus(self, other: InvalidValues) -> InvalidValues:
+    def add_count(self, other: InvalidValues) -> InvalidValues:
         """Return this report with the count of a later one added."""
         return replace(self, count=self.count + other.count)
 
@@ -350,17 +354,17 @@ class InvalidValuesError(DataError):
         self.invalid = invalid
 
 
-def invalid_values(batch: Batch, column: str, unreadable: Unreadable) -> InvalidValuesError:
+def make_invalid_values_error(batch: Batch, column: str, unreadable: UnreadableCells) -> InvalidValuesError:
     """Return the error for the cells that `unreadable` marks, quoting the first one and its location."""
-    index = int(np.argmax(unreadable.where))
+    index = int(np.argmax(unreadable.at_fault))
     value = batch.columns[column].slice(index, 1).to_list()[0]
     shown = "no value" if value is None else quoted(value.strip() if isinstance(value, str) else value)
-    count = int(unreadable.where.sum())
+    count = int(unreadable.at_fault.sum())
     return InvalidValuesError(
         InvalidValues(
             column,
             batch.source,
-            f"{shown} {batch.place(index)}",
+            f"{shown} {batch.describe_location(index)}",
             unreadable.fault,
             unreadable.advice,
             count,

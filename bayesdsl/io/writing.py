@@ -21,17 +21,17 @@ from typing import IO
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.atomic import PathLike, replacing, would_replace
-from bayesdsl.errors import DataError, collected_warnings
+from bayesdsl._utils.atomic import PathLike, would_replace, write_atomically
+from bayesdsl.errors import DataError, collect_warnings
 from bayesdsl.io.excel.writer import write_workbook
 from bayesdsl.io.formats import is_read_once, open_file
 from bayesdsl.io.output_types import fits_json, format_as_text, format_json_objects, spool_frames
-from bayesdsl.io.sources import expanded
-from bayesdsl.io.table import Wanted, name_key
+from bayesdsl.io.sources import expand_paths
+from bayesdsl.io.table import ColumnRequest, normalize_column_name
 from bayesdsl.spec.definition import DataSettings
 
 # The output format for each file extension.
-FORMATS = {
+OUTPUT_FORMATS = {
     **{".csv": "csv", ".txt": "csv", "": "csv", ".tsv": "tsv", ".ndjson": "ndjson", ".jsonl": "ndjson"},
     **{".parquet": "parquet", ".arrow": "ipc", ".ipc": "ipc", ".feather": "ipc", ".xlsx": "xlsx"},
 }
@@ -51,11 +51,11 @@ def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formul
     With `escape_formulas`, CSV and TSV text that a spreadsheet would run gets a leading apostrophe.
     """
     name = os.fspath(path).lower()
-    file_format, gzipped = FORMATS.get(Path(name.removesuffix(".gz")).suffix), name.endswith(".gz")
+    file_format, gzipped = OUTPUT_FORMATS.get(Path(name.removesuffix(".gz")).suffix), name.endswith(".gz")
     if file_format is None or (gzipped and file_format in ("parquet", "ipc", "xlsx")):
-        known = ", ".join(suffix for suffix in FORMATS if suffix)
+        known = ", ".join(suffix for suffix in OUTPUT_FORMATS if suffix)
         raise DataError(f"cannot tell what to write to {path}; end the name in one of {known}")
-    with replacing(path, DataError) as scratch, _translate_polars_errors(os.fspath(path)):
+    with write_atomically(path, DataError) as scratch, _translate_polars_errors(os.fspath(path)):
         if file_format == "xlsx":
             write_workbook(frames, scratch)
         elif file_format == "parquet":
@@ -167,7 +167,7 @@ def _choose_group_rows(width: int) -> int:
 def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse an output that is one of the inputs, under whatever name."""
     path, patterns = Path(output).expanduser(), [os.fspath(given) for given in inputs]
-    if path.is_file() and any(_input_includes(name, path) for name in expanded(patterns)):
+    if path.is_file() and any(_input_includes(name, path) for name in expand_paths(patterns)):
         raise DataError(
             f"the output {output} is also an input, and would be overwritten; choose another name"
         )
@@ -175,11 +175,11 @@ def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
 
 def is_piped(inputs: Iterable[PathLike]) -> bool:
     """Return whether any input comes through a pipe, which hides the file that it was read from."""
-    names = expanded([os.fspath(given) for given in inputs])
+    names = expand_paths([os.fspath(given) for given in inputs])
     return any(is_read_once(name) and _stat_regular_file(name) is None for name in names)
 
 
-def refuse_losing_table(
+def refuse_replacing_possible_input(
     output: PathLike, *, piped: bool, needed: Collection[str] = (), keep: Collection[str] = ()
 ) -> None:
     """Refuse to replace a file that may be the source of a piped input or of a frame.
@@ -194,8 +194,12 @@ def refuse_losing_table(
         return
     names = _read_column_names(output)
     data_columns = _drop_result_columns(names)
-    keys = set(map(name_key, data_columns))
-    may_be_input = bool(needed) and keys >= set(map(name_key, needed)) and keys - set(map(name_key, keep))
+    keys = set(map(normalize_column_name, data_columns))
+    may_be_input = (
+        bool(needed)
+        and keys >= set(map(normalize_column_name, needed))
+        and keys - set(map(normalize_column_name, keep))
+    )
     has_results = data_columns != names
     if (may_be_input or not has_results) if piped else (may_be_input and not has_results):
         raise DataError(
@@ -207,9 +211,9 @@ def refuse_losing_table(
 def _read_column_names(path: PathLike) -> list[str]:
     """Return the names of a file's columns, or an empty list if it cannot be read as a table."""
     try:
-        with collected_warnings():
+        with collect_warnings():
             part, _ = open_file(os.fspath(path), DataSettings(quote='"'))
-            batch, _ = next(part.batches(Wanted((), everything=True)))
+            batch, _ = next(part.batches(ColumnRequest((), all_columns=True)))
     except DataError:
         return []
     # An apostrophe was put before a name that would run as a formula.

@@ -21,21 +21,21 @@ from types import ModuleType
 from typing import Any, NamedTuple, cast
 
 from bayesdsl._utils.atomic import PathLike
-from bayesdsl._utils.extras import require
+from bayesdsl._utils.extras import import_extra
 from bayesdsl._utils.parallel import refuse_broken_fork
-from bayesdsl._utils.progress import announce
+from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.cell_formats import ObservedFormats
-from bayesdsl.errors import BayesDSLError, DataError, collected_warnings, warn
+from bayesdsl.errors import BayesDSLError, DataError, collect_warnings, warn
 from bayesdsl.io.format_detection import OtherFilesNeededError
-from bayesdsl.io.sources import Files, Shard, TableLike, as_files, open_table, table_names
-from bayesdsl.io.table import Wanted
+from bayesdsl.io.sources import Files, Shard, TableLike, as_files, find_part_paths, open_table
+from bayesdsl.io.table import ColumnRequest
 from bayesdsl.io.writing import refuse_overwriting
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.scoring import scoring_columns
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.scoring import select_scoring_columns
 from bayesdsl.model.summary import Summary
-from bayesdsl.model.training import summarise, total_of, training_columns
+from bayesdsl.model.training import merge_within_limits, select_training_columns, summarise
 from bayesdsl.spec.definition import DataSettings, Spec
-from bayesdsl.spec.parse import with_settings
+from bayesdsl.spec.parse import override_settings
 
 # A Dask Client, a scheduler's address, or "local".
 Cluster = Any
@@ -84,7 +84,9 @@ def summarise_on(
         def submit_count(_: int, shard: Shard) -> Any:
             return client.submit(_count_shard, shared_spec, trained_formats, shard, pure=False)
 
-        tasks = _run_on_each(client, submit_count, shards, settings, training_columns(spec), "Counting")
+        tasks = _run_on_each(
+            client, submit_count, shards, settings, select_training_columns(spec), "Counting"
+        )
         while len(tasks) > 1:
             groups = [tasks[start : start + _FAN_IN] for start in range(0, len(tasks), _FAN_IN)]
             tasks = [client.submit(_merge_results, shared_spec, group, pure=False) for group in groups]
@@ -95,7 +97,11 @@ def summarise_on(
 
 
 def write_on_cluster(
-    cluster: Cluster, fitted: Fitted, write: Callable[[Files, Path], None], data: TableLike, folder: PathLike
+    cluster: Cluster,
+    fitted: FittedModel,
+    write: Callable[[Files, Path], None],
+    data: TableLike,
+    folder: PathLike,
 ) -> None:
     """Run `write(input, output)` for each file, with the output in `folder` under the input's name.
 
@@ -118,7 +124,7 @@ def write_on_cluster(
         def submit_write(index: int, shard: Shard) -> Any:
             return client.submit(_write_shard, shared_write, shard, paths[index], pure=False)
 
-        settings, wanted = fitted.spec.data.portable(), scoring_columns(fitted)
+        settings, wanted = fitted.spec.data.for_new_files(), select_scoring_columns(fitted)
         tasks = _run_on_each(client, submit_write, shards, settings, wanted, "Scoring")
         for outcome in client.gather(tasks):
             for warning in outcome.warnings:
@@ -130,7 +136,7 @@ def _run_on_each(
     submit: Callable[[int, Shard], Any],
     files: Sequence[Files],
     settings: DataSettings,
-    wanted: Wanted,
+    wanted: ColumnRequest,
     doing: str,
 ) -> list[Any]:
     """Run a task on each file, and return the finished tasks in the order of the files.
@@ -178,7 +184,7 @@ def _name_outputs(sources: Sequence[str]) -> list[Path]:
 
 
 def _import_distributed() -> ModuleType:
-    return require("distributed", extra="cluster", purpose="Running on a cluster")
+    return import_extra("distributed", extra="cluster", purpose="Running on a cluster")
 
 
 @contextmanager
@@ -244,7 +250,7 @@ def _list_shards(client: Any, data: TableLike, settings: DataSettings) -> list[F
     if files is None or "-" in files.paths:
         raise DataError("a cluster reads files: pass paths or a glob that every worker can see")
     paths = [os.path.expanduser(path) for path in files.paths]  # noqa: PTH111
-    settings = with_settings(settings, files.settings)
+    settings = override_settings(settings, files.settings)
     names = client.submit(_expand_paths, Path.cwd(), paths, settings, pure=False).result()
     return [Files(name, **files.settings) for name in names]
 
@@ -262,7 +268,7 @@ def _expand_paths(folder: Path, paths: Sequence[str], settings: DataSettings) ->
         else:
             patterns.append(str(folder / path if os.path.exists(folder / path) else escaped / path))  # noqa: PTH110
     try:
-        return table_names(patterns, settings)
+        return find_part_paths(patterns, settings)
     except DataError as error:
         raise DataError(str(error).replace(str(escaped), str(folder))) from None
 
@@ -285,7 +291,7 @@ def _wait_for_tasks(client: Any, tasks: Sequence[Any], shards: Sequence[Files], 
                     f"{names[task.key]}: every worker that read this file died; give them more memory"
                 )
             raise error from None
-        announce(f"{doing} {done:,} of {len(tasks):,} files", done / len(tasks))
+        report_progress(f"{doing} {done:,} of {len(tasks):,} files", done / len(tasks))
 
 
 def _broadcast(value: Any) -> Any:
@@ -305,17 +311,17 @@ def _naming_file_in_errors(shard: Files) -> Iterator[None]:
 def _attempt(work: Callable[[], Summary | None], shard: Shard) -> _TaskResult:
     """Run `work` on one file, or give up if it needs the formats of the others and has not been told them."""
     try:
-        with _naming_file_in_errors(shard), collected_warnings() as messages:
+        with _naming_file_in_errors(shard), collect_warnings() as messages:
             summary = work()
     except OtherFilesNeededError as error:
         return _TaskResult([], formats=error.observed, gave_up=True)
     return _TaskResult(messages, summary, None if summary is None else summary.formats)
 
 
-def _survey_shard(settings: DataSettings, wanted: Wanted, shard: Files) -> ObservedFormats:
+def _survey_shard(settings: DataSettings, wanted: ColumnRequest, shard: Files) -> ObservedFormats:
     """Return how one file writes its numbers and dates."""
     # The task that scores or counts the file gives its warnings.
-    with _naming_file_in_errors(shard), collected_warnings():
+    with _naming_file_in_errors(shard), collect_warnings():
         return open_table(shard, settings).survey_formats(wanted)
 
 
@@ -328,8 +334,8 @@ def _count_shard(spec: Spec, trained_formats: ObservedFormats, shard: Shard) -> 
 
 def _merge_results(spec: Spec, parts: Sequence[_TaskResult]) -> _TaskResult:
     """Merge the summaries and the warnings of several tasks on a worker."""
-    with collected_warnings() as messages:
-        total = total_of(spec, [cast("Summary", part.summary) for part in parts])
+    with collect_warnings() as messages:
+        total = merge_within_limits(spec, [cast("Summary", part.summary) for part in parts])
     return _TaskResult([warning for part in parts for warning in part.warnings] + messages, total)
 
 

@@ -1,6 +1,6 @@
 """A trained model's state: estimating its parameters, and adding more rows or other models to it.
 
-A `Fitted` holds a Spec and a Summary of unsmoothed counts, and estimates the Plan that scores from them.
+A `FittedModel` holds a Spec and a Summary of unsmoothed counts, and estimates the Plan that scores from them.
 Smoothing, pruning, priors and costs are applied only at that step, so summaries can be added exactly.
 
 An item is a word or a level. Items that pruning leaves out may be private, so saving replaces each with a
@@ -19,22 +19,22 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats, Lexicon
+from bayesdsl._utils.arrays import Floats, StringIndex
 from bayesdsl.columns.cell_formats import ASSUMED_POINT, find_formats
 from bayesdsl.distributions.feature_protocols import Prunable, Pruning, Resumable, Validated
 from bayesdsl.distributions.statistics.base import Statistic
-from bayesdsl.distributions.statistics.counts import POOLED, hash_keys, is_hash
+from bayesdsl.distributions.statistics.counts import POOLED_ITEM, hash_keys, is_hash
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
-from bayesdsl.io.fingerprints import Fingerprints
+from bayesdsl.io.fingerprints import FingerprintSet
 from bayesdsl.model.labels import Classes, refuse_unlisted_classes, settle_classes
 from bayesdsl.model.plan import Factor, Label, Plan
-from bayesdsl.model.summary import Summary, merged
-from bayesdsl.spec.definition import Spec, derivations_read, linked, problem_at
+from bayesdsl.model.summary import Summary, merge_summaries
+from bayesdsl.spec.definition import Spec, link_features, locate_problem, serialise_derived_inputs
 from bayesdsl.version import FORMAT_VERSION
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedModel:
     """The state of a trained model, from which its parameters are estimated on first use.
 
     Attributes:
@@ -53,10 +53,10 @@ class Fitted:
     format_version: int = FORMAT_VERSION
 
     @cached_property
-    def by_class(self) -> Summary:
+    def class_summary(self) -> Summary:
         """The summary with the labels of each class added up, so that its label codes are class indices."""
         codes = self.classes.find(self.spec, self.summary.labels)
-        return self.summary.relabelled(codes, [str(label) for label in self.classes.labels])
+        return self.summary.relabel(codes, [str(label) for label in self.classes.labels])
 
     @cached_property
     def class_weight(self) -> Floats:
@@ -81,7 +81,7 @@ class Fitted:
             weight = np.where(weight > 0, shares, 0.0)
             if not weight.any():
                 raise DataError(
-                    str(problem_at(self.spec, ["prior"], "every class in the data has a prior of 0"))
+                    str(locate_problem(self.spec, ["prior"], "every class in the data has a prior of 0"))
                 )
         elif declared == "uniform":
             weight = np.sign(weight)
@@ -106,8 +106,8 @@ class Fitted:
     @cached_property
     def plan(self) -> Plan:
         """The estimated parameters, ready for scoring."""
-        context = replace(self.classes.context(self.spec), format_version=self.format_version)
-        statistics = self.by_class.statistics
+        context = replace(self.classes.make_context(self.spec), format_version=self.format_version)
+        statistics = self.class_summary.statistics
         factors = tuple(
             Factor(
                 name,
@@ -117,7 +117,7 @@ class Fitted:
                 feature.estimate(statistics[name], context),
                 self._build_offsets(feature.offsets),
             )
-            for name, (feature, inputs) in linked(self.spec).items()
+            for name, (feature, inputs) in link_features(self.spec).items()
         )
         return Plan(
             self.classes.labels,
@@ -137,7 +137,7 @@ class Fitted:
         offsets[class_indices[class_indices >= 0]] = np.array(list(declared.values()))[class_indices >= 0]
         return offsets
 
-    def factor(self, name: str) -> Factor:
+    def get_factor(self, name: str) -> Factor:
         """Return the factor of the feature with this name, or raise a SpecError that suggests another."""
         for factor in self.plan.factors:
             if factor.name == name:
@@ -146,7 +146,7 @@ class Fitted:
         hint = did_you_mean(str(name), names) or f"its features are {listed(names)}"
         raise SpecError(f"the model has no feature {quoted(name)}; {hint}")
 
-    def class_named(self, label: Label) -> int:
+    def get_class_index(self, label: Label) -> int:
         """Return the index of the class that a user names, or raise a SpecError that suggests another."""
         if (class_index := int(self.classes.find(self.spec, [str(label)])[0])) < 0:
             names = [str(class_label) for class_label in self.classes.labels]
@@ -154,13 +154,13 @@ class Fitted:
             raise SpecError(f"the model has no class {quoted(label)}; {hint}")
         return class_index
 
-    def compacted(self) -> Fitted:
+    def to_compact(self) -> FittedModel:
         """Return a smaller model that scores the same, but has lost the separate counts of pruned items."""
-        links = linked(self.spec)
+        links = link_features(self.spec)
         statistics = dict(self.summary.statistics)
         for name, statistic in self.summary.statistics.items():
             if isinstance(feature := links[name].feature, Prunable):
-                statistics[name] = feature.compacted(statistic)
+                statistics[name] = feature.compact_statistic(statistic)
         summary = _pool_pruned(self.spec, replace(self.summary, statistics=statistics))
         return replace(self, summary=summary, compact=True)
 
@@ -178,13 +178,13 @@ class Fitted:
             hint = did_you_mean(unmatched[0], map(str, omitted)) if unmatched else ""
             message = f"the data has the class {listed(omitted)}, which 'prior' leaves out"
             raise DataError(
-                str(problem_at(self.spec, ["prior"], message, hint or "give every class a prior"))
+                str(locate_problem(self.spec, ["prior"], message, hint or "give every class a prior"))
             )
 
 
-def fitted_from(
+def build_fitted_model(
     spec: Spec, summary: Summary, earlier_labels: Sequence[Label] = (), *, compact: bool = False
-) -> Fitted:
+) -> FittedModel:
     """Build a model from its counts, and refuse now whatever would stop its Plan from being built later.
 
     `earlier_labels` are the classes of a model that is being updated or opened, which keep their spelling.
@@ -197,50 +197,52 @@ def fitted_from(
                 "and there are no others"
             )
         raise DataError(f"there is nothing to learn from: {reason}")
-    fitted = Fitted(spec, summary, settle_classes(spec, summary, earlier_labels), compact)
+    fitted = FittedModel(spec, summary, settle_classes(spec, summary, earlier_labels), compact)
     # Computing the prior raises an error if the declared one does not fit the classes.
     _ = fitted.prior
     if spec.costs is not None and len(fitted.classes) > limits.COSTED_CLASSES:
         message = (
             f"{len(fitted.classes):,} classes are over the limit of {limits.COSTED_CLASSES:,} for 'costs'"
         )
-        raise DataError(str(problem_at(spec, ["costs"], message, "remove 'costs', or group the classes")))
+        raise DataError(str(locate_problem(spec, ["costs"], message, "remove 'costs', or group the classes")))
     refuse_oversized(spec, summary, len(fitted.classes))
     return fitted
 
 
-def prepare_update_spec(fitted: Fitted, spec: Spec) -> Spec:
+def prepare_update_spec(fitted: FittedModel, spec: Spec) -> Spec:
     """Return the spec under which to count more rows, so that their statistics add to the model's."""
     statistics = fitted.summary.statistics
     features = {
-        name: feature.continuing(statistics[name]) if isinstance(feature, Resumable) else feature
-        for name, (feature, _) in linked(spec).items()
+        name: feature.resume_from(statistics[name]) if isinstance(feature, Resumable) else feature
+        for name, (feature, _) in link_features(spec).items()
     }
     return spec.model_copy(update={"features": features})
 
 
-def update_model(fitted: Fitted, spec: Spec, new_summary: Summary) -> Fitted:
+def update_model(fitted: FittedModel, spec: Spec, new_summary: Summary) -> FittedModel:
     """Return the model with the counts of more rows added, under `spec`.
 
     The classes keep their spelling and, where the new labels allow it, their type.
     """
     _refuse_mixed_decimal_marks([fitted.summary, new_summary])
     refuse_unlisted_classes(spec, fitted.classes)
-    total = replace(merged([fitted.summary, new_summary]), text_labels=fitted.classes.kind == "text")
-    return fitted_from(spec, _resolve_hashes(spec, total), fitted.classes.labels)
+    total = replace(merge_summaries([fitted.summary, new_summary]), text_labels=fitted.classes.kind == "text")
+    return build_fitted_model(spec, _resolve_hashes(spec, total), fitted.classes.labels)
 
 
-def merge_models(models: Sequence[Fitted]) -> Fitted:
+def merge_models(models: Sequence[FittedModel]) -> FittedModel:
     """Return one model of all these models' rows, under the first one's spec."""
     for model in models:
         refuse_compact(model, "be merged")
-        refuse_unlike(models[0].spec, model.spec)
+        refuse_incompatible_specs(models[0].spec, model.spec)
     spec = models[0].spec
     _refuse_mixed_decimal_marks([model.summary for model in models])
-    return fitted_from(spec, _resolve_hashes(spec, merged([model.summary for model in models])))
+    return build_fitted_model(
+        spec, _resolve_hashes(spec, merge_summaries([model.summary for model in models]))
+    )
 
 
-def refuse_unlike(first: Spec, second: Spec) -> None:
+def refuse_incompatible_specs(first: Spec, second: Spec) -> None:
     """Raise a SpecError with each difference that keeps the summaries of two specs from being added.
 
     Options that only affect estimation, such as smoothing and weights, may differ.
@@ -253,7 +255,7 @@ def refuse_unlike(first: Spec, second: Spec) -> None:
     if first.classes:
         settings["'classes'"] = (sorted(first.classes), sorted(second.classes or ()))
     settings["'data.missing'"] = (sorted(first.data.missing), sorted(second.data.missing))
-    settings["'derived'"] = (derivations_read(first), derivations_read(second))
+    settings["'derived'"] = (serialise_derived_inputs(first), serialise_derived_inputs(second))
     differences = [
         f"the feature {quoted(name)} is in only one"
         for name in sorted({*first.features} ^ {*second.features})
@@ -278,13 +280,13 @@ def refuse_unlike(first: Spec, second: Spec) -> None:
 
 def refuse_oversized(spec: Spec, summary: Summary, classes: int = 1) -> None:
     """Raise an error if any feature's statistic is over its size limit, for this number of classes."""
-    links = linked(spec)
+    links = link_features(spec)
     for name, statistic in summary.statistics.items():
         if isinstance(feature := links[name].feature, Validated):
             feature.refuse_oversized(name, statistic, classes)
 
 
-def refuse_compact(fitted: Fitted, action: str) -> None:
+def refuse_compact(fitted: FittedModel, action: str) -> None:
     """Raise a ModelFileError if the model is compact. `action` completes "a compact model cannot ..."."""
     if fitted.compact:
         raise ModelFileError(
@@ -294,14 +296,14 @@ def refuse_compact(fitted: Fitted, action: str) -> None:
 
 def refuse_recounting(summaries: Sequence[Summary]) -> None:
     """Refuse to add up summaries of which two have counted the same file."""
-    earlier = Fingerprints()
+    earlier = FingerprintSet()
     for summary in summaries:
-        for table in summary.batches:
+        for table in summary.counted_tables:
             if table.rows and table.fingerprint in earlier:
                 names = (
                     other.name
                     for part in summaries
-                    for other in part.batches
+                    for other in part.counted_tables
                     if other.fingerprint == table.fingerprint
                 )
                 alias = "" if (first := next(names)) == table.name else f", as {first}"
@@ -309,7 +311,7 @@ def refuse_recounting(summaries: Sequence[Summary]) -> None:
                     f"the rows of {table.name} were already counted{alias}; "
                     "to count them twice, pass --again (again=True in Python)"
                 )
-        for table in summary.batches:
+        for table in summary.counted_tables:
             earlier.add(table.fingerprint)
 
 
@@ -325,7 +327,7 @@ def _refuse_mixed_decimal_marks(summaries: Sequence[Summary]) -> None:
                 )
 
 
-def refuse_scored_hashes(fitted: Fitted) -> None:
+def refuse_scored_hashes(fitted: FittedModel) -> None:
     """Refuse to export a model that scores an item which it knows only by its hash."""
     for factor in fitted.plan.active:
         if number := _count_scored_hashes(fitted.spec, factor.name, fitted.summary.statistics[factor.name]):
@@ -340,7 +342,7 @@ def hash_pruned(spec: Spec, summary: Summary) -> Summary:
     """Return the summary with every pruned item replaced by the hash of its key."""
 
     def rename(items: pl.Series, pruning: Pruning) -> pl.Series:
-        to_hash = np.flatnonzero(pruning.pruned & ~is_hash(items) & (items != POOLED).to_numpy())
+        to_hash = np.flatnonzero(pruning.pruned & ~is_hash(items) & (items != POOLED_ITEM).to_numpy())
         return items.clone().scatter(to_hash, hash_keys(pruning.keys.gather(to_hash)))
 
     return _rename_items(spec, summary, rename)
@@ -348,7 +350,9 @@ def hash_pruned(spec: Spec, summary: Summary) -> Summary:
 
 def _pool_pruned(spec: Spec, summary: Summary) -> Summary:
     """Return the summary with all the pruned items of each column replaced by one, which has their total."""
-    return _rename_items(spec, summary, lambda items, pruning: items.set(pl.Series(pruning.pruned), POOLED))
+    return _rename_items(
+        spec, summary, lambda items, pruning: items.set(pl.Series(pruning.pruned), POOLED_ITEM)
+    )
 
 
 def _resolve_hashes(spec: Spec, summary: Summary) -> Summary:
@@ -359,7 +363,7 @@ def _resolve_hashes(spec: Spec, summary: Summary) -> Summary:
         if not is_hashed.any():
             return items
         hash_rows, text_rows = np.flatnonzero(is_hashed), np.flatnonzero(~is_hashed)
-        found = Lexicon(hash_keys(pruning.keys.gather(text_rows))).find(items.gather(hash_rows))
+        found = StringIndex(hash_keys(pruning.keys.gather(text_rows))).find(items.gather(hash_rows))
         return items.clone().scatter(hash_rows[found >= 0], items.gather(text_rows[found[found >= 0]]))
 
     return _rename_items(spec, summary, rename)
@@ -396,5 +400,5 @@ def _rename_items(spec: Spec, summary: Summary, rename: Callable[[pl.Series, Pru
         columns = list(_iter_prunings(spec, name, statistic))
         renamed = [items if pruning is None else rename(items, pruning) for items, pruning in columns]
         if not all(new.equals(old) for new, (old, _) in zip(renamed, columns, strict=True)):
-            statistics[name] = statistic.with_items(renamed, len(summary.labels))
+            statistics[name] = statistic.rename_items(renamed, len(summary.labels))
     return replace(summary, statistics=statistics)

@@ -6,31 +6,31 @@ from typing import Protocol, runtime_checkable
 
 from bayesdsl.io.sources import Files, TableLike
 from bayesdsl.model.cluster import Cluster, summarise_on
-from bayesdsl.model.fitted import Fitted, fitted_from
+from bayesdsl.model.fitted import FittedModel, build_fitted_model
 from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec
-from bayesdsl.spec.parse import with_settings
+from bayesdsl.spec.parse import override_settings
 
 
 @runtime_checkable
-class TrainedModel(Protocol):
+class PublicModel(Protocol):
     """A `bayesdsl.Model`, as seen by the packages that it is built on and that therefore cannot import it."""
 
     @property
-    def _fitted(self) -> Fitted: ...
+    def _fitted(self) -> FittedModel: ...
 
 
-def fit_model(spec: Spec, table: TableLike, cluster: Cluster = None) -> Fitted:
+def fit_model(spec: Spec, table: TableLike, cluster: Cluster = None) -> FittedModel:
     """Count a table's rows under a spec, and refuse or warn of anything wrong with the result."""
-    spec = with_file_settings(spec, table)
+    spec = add_file_settings(spec, table)
     summary = summarise_on(cluster, spec, table, spec.data)
-    fitted = fitted_from(spec, summary)
+    fitted = build_fitted_model(spec, summary)
     review_training(fitted, summary.unlabelled)
     return fitted
 
 
-def with_file_settings(spec: Spec, table: TableLike) -> Spec:
+def add_file_settings(spec: Spec, table: TableLike) -> Spec:
     """Add the settings that came with the training files to a spec, so that the model remembers them."""
     if not isinstance(table, Files) or not table.settings:
         return spec
-    return spec.model_copy(update={"data": with_settings(spec.data, table.settings)})
+    return spec.model_copy(update={"data": override_settings(spec.data, table.settings)})

@@ -16,17 +16,22 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints, factorize
-from bayesdsl.columns.spelling import flag_twins, keys_of, strings, tidy
-from bayesdsl.columns.unreadable import Unreadable
+from bayesdsl.columns.spelling import (
+    find_boolean_synonyms,
+    normalize_spelling,
+    to_spelling_keys,
+    to_string_series,
+)
+from bayesdsl.columns.unreadable import UnreadableCells
 from bayesdsl.distributions.feature import Context
-from bayesdsl.distributions.synonyms import TRUTHS
+from bayesdsl.distributions.synonyms import BOOLEAN_SYNONYMS
 from bayesdsl.errors import DataError, listed, quoted
-from bayesdsl.io.column_reader import Reader
-from bayesdsl.io.table import Batch, invalid_values, name_key
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.table import Batch, make_invalid_values_error, normalize_column_name
 from bayesdsl.model.plan import Label
 from bayesdsl.model.summary import Summary
 from bayesdsl.spec.definition import Spec
-from bayesdsl.spec.validation import typed_keys
+from bayesdsl.spec.validation import compute_label_keys
 
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 # What a spreadsheet shows for a formula that failed, in English and in other common languages.
@@ -57,22 +62,22 @@ class Classes:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def series(self, name: str = "") -> pl.Series:
+    def to_series(self, name: str = "") -> pl.Series:
         """Return the labels as a Polars column."""
         return pl.Series(name, self.labels, dtype=_DTYPES[self.kind])
 
     def find(self, spec: Spec, spellings: Sequence[str]) -> Ints:
         """Return the index of the class that each spelling names, or -1 if it names none."""
         position: dict[str | None, int] = {key: index for index, key in enumerate(self.keys)}
-        keys = typed_keys(unaliased(spec, spellings), self.kind, spec.case_sensitive)
+        keys = compute_label_keys(resolve_aliases(spec, spellings), self.kind, spec.case_sensitive)
         return np.array([position.get(key, -1) for key in keys], np.intp)
 
     def find_by_meaning(self, spec: Spec, spellings: Sequence[str]) -> Ints:
         """Return the same as `find`, but also match true with 1 and false with 0, in either direction."""
-        found, keys = self.find(spec, spellings), keys_of(unaliased(spec, spellings), False)
-        return np.where(found < 0, self.find(spec, [TRUTHS.get(key, "") for key in keys]), found)
+        found, keys = self.find(spec, spellings), to_spelling_keys(resolve_aliases(spec, spellings), False)
+        return np.where(found < 0, self.find(spec, [BOOLEAN_SYNONYMS.get(key, "") for key in keys]), found)
 
-    def context(self, spec: Spec) -> Context:
+    def make_context(self, spec: Spec) -> Context:
         """Return what a feature needs to know of the classes to estimate its parameters."""
         return Context(len(self), spec.case_sensitive, lambda label: int(self.find(spec, [label])[0]))
 
@@ -83,8 +88,8 @@ def settle_classes(spec: Spec, summary: Summary, earlier_labels: Sequence[Label]
     A class with several spellings takes the one in `earlier_labels`, or else the one that the spec declares,
     or else the commonest.
     """
-    check_classes(spec, summary.labels)
-    spellings, declared = unaliased(spec, summary.labels), keys_of(spec.classes or (), True)
+    refuse_too_many_classes(spec, summary.labels)
+    spellings, declared = resolve_aliases(spec, summary.labels), to_spelling_keys(spec.classes or (), True)
     kind = spec.target_type or _infer_label_type(spellings, declared, earlier_labels, summary.text_labels)
     totals: dict[str, float] = {}
     for spelling, weight in zip(spellings, summary.weight.tolist(), strict=True):
@@ -93,7 +98,7 @@ def settle_classes(spec: Spec, summary: Summary, earlier_labels: Sequence[Label]
     ranked = sorted(totals, key=lambda spelling: (-float(f"{totals[spelling]:.12g}"), spelling))
     ranked = [*(label for label in earlier_labels if isinstance(label, str)), *declared, *ranked]
     labels: dict[str, Label] = {}
-    for spelling, key in zip(ranked, typed_keys(ranked, kind, spec.case_sensitive), strict=True):
+    for spelling, key in zip(ranked, compute_label_keys(ranked, kind, spec.case_sensitive), strict=True):
         if key is None:
             raise DataError(
                 f"the label {quoted(spelling)} is not {kind}; correct it, or change 'target_type'"
@@ -118,19 +123,25 @@ def _infer_label_type(
         return "integer"
     if not text_labels and words <= {"true", "false"}:
         return "boolean"
-    if declared or not words <= TRUTHS.keys():
+    if declared or not words <= BOOLEAN_SYNONYMS.keys():
         return "text"
     # A model that was stored with both true and 1 as classes keeps them.
     earlier_texts = [label for label in earlier_labels if isinstance(label, str)]
-    is_boolean = not flag_twins(earlier_texts) if flag_twins(words) else not (text_labels or earlier_texts)
+    is_boolean = (
+        not find_boolean_synonyms(earlier_texts)
+        if find_boolean_synonyms(words)
+        else not (text_labels or earlier_texts)
+    )
     return "boolean" if is_boolean else "text"
 
 
-def check_classes(spec: Spec, spellings: Collection[str]) -> None:
+def refuse_too_many_classes(spec: Spec, spellings: Collection[str]) -> None:
     """Refuse a target that looks like an id or a measurement: too many labels, or many fractional numbers."""
     if len(spellings) <= limits.FRACTIONAL_CLASSES:
         return
-    keys = strings(set(keys_of(unaliased(spec, list(spellings)), spec.case_sensitive)) - {""})
+    keys = to_string_series(
+        set(to_spelling_keys(resolve_aliases(spec, list(spellings)), spec.case_sensitive)) - {""}
+    )
     numbers = keys.cast(pl.Float64, strict=False).drop_nulls()
     advice = "bayesdsl predicts classes, so choose another target or group its values first"
     declared = spec.target_type == "text" or spec.classes
@@ -163,26 +174,30 @@ def find_case_variants(spec: Spec, summary: Summary, classes: Classes) -> dict[i
     """Return the spellings of each class that the data wrote in more than one letter case."""
     if classes.kind != "text":
         return {}
-    spellings = unaliased(spec, summary.labels)
+    spellings = resolve_aliases(spec, summary.labels)
     groups: dict[int, set[str]] = {}
     for spelling, index in zip(spellings, classes.find(spec, spellings).tolist(), strict=True):
         groups.setdefault(index, set()).add(spelling)
     return {index: sorted(group) for index, group in groups.items() if len(group) > 1}
 
 
-def unaliased(spec: Spec, spellings: Sequence[str]) -> Sequence[str]:
+def resolve_aliases(spec: Spec, spellings: Sequence[str]) -> Sequence[str]:
     """Return the spellings, with each one that the spec's `aliases` lists replaced by the label it means."""
     if not spec.aliases:
         return spellings
     replacements = dict(
-        zip(keys_of(spec.aliases, spec.case_sensitive), keys_of(spec.aliases.values(), True), strict=True)
+        zip(
+            to_spelling_keys(spec.aliases, spec.case_sensitive),
+            to_spelling_keys(spec.aliases.values(), True),
+            strict=True,
+        )
     )
-    keys = keys_of(spellings, spec.case_sensitive)
+    keys = to_spelling_keys(spellings, spec.case_sensitive)
     return [replacements.get(key, spelling) for key, spelling in zip(keys, spellings, strict=True)]
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledBatch:
     """The rows of a batch that have a label and a weight above 0.
 
     Attributes:
@@ -202,17 +217,19 @@ class Labelled:
     unlabelled: int
 
 
-def labelled(spec: Spec, reader: Reader, batch: Batch, *, declared_only: bool = True) -> Labelled:
+def read_labelled_rows(
+    spec: Spec, reader: BatchReader, batch: Batch, *, declared_only: bool = True
+) -> LabelledBatch:
     """Read the labels and row weights of a batch, and leave out the rows with no label or a weight of 0.
 
     If the batch lacks the weight column, all rows weigh the same. With `declared_only`, a label that the
     spec's `classes` or `target_type` rules out is an error.
     """
-    column = reader.labels(batch, spec.target)
+    column = reader.read_labels(batch, spec.target)
     codes, distinct = factorize(column)
-    tidied = tidy(distinct)
+    tidied = normalize_spelling(distinct)
     if len(tidied) > 2 * limits.CLASSES:
-        check_classes(spec, tidied.head(2 * limits.CLASSES).to_list())
+        refuse_too_many_classes(spec, tidied.head(2 * limits.CLASSES).to_list())
     written = _blank_spreadsheet_errors(spec, tidied.to_list())
     # The blank label sorts first, so subtracting 1 gives the rows without a label the code -1.
     names, renumbered = np.unique(np.array(["", *written], object), return_inverse=True)
@@ -224,7 +241,7 @@ def labelled(spec: Spec, reader: Reader, batch: Batch, *, declared_only: bool = 
     if unlabelled:
         batch, label = batch.take(np.flatnonzero(label >= 0)), label[label >= 0]
     if spec.sample_weight in batch.columns:
-        weight = reader.weights(batch, spec.sample_weight)
+        weight = reader.read_weights(batch, spec.sample_weight)
         if len(kept := np.flatnonzero(weight)) < len(weight):
             present, label = np.unique(label[kept], return_inverse=True)
             batch, weight, spellings = (
@@ -233,16 +250,16 @@ def labelled(spec: Spec, reader: Reader, batch: Batch, *, declared_only: bool = 
                 tuple(spellings[code] for code in present),
             )
     text_labels = (
-        column.dtype in (pl.String, pl.Categorical, pl.Enum) and not batch.untyped and bool(spellings)
+        column.dtype in (pl.String, pl.Categorical, pl.Enum) and not batch.is_untyped and bool(spellings)
     )
-    return Labelled(batch, label, spellings, weight, text_labels, unlabelled)
+    return LabelledBatch(batch, label, spellings, weight, text_labels, unlabelled)
 
 
 def _blank_spreadsheet_errors(spec: Spec, spellings: list[str]) -> list[str]:
     """Blank a spreadsheet's errors, such as #N/A, unless the spec declares them as labels."""
     if not (errors := list(filter(_SPREADSHEET_ERROR.fullmatch, spellings))):
         return spellings
-    declared = keys_of([*(spec.classes or ()), *spec.aliases], False)
+    declared = to_spelling_keys([*(spec.classes or ()), *spec.aliases], False)
     blank = {error for error in errors if error.lower() not in declared}
     return ["" if spelling in blank else spelling for spelling in spellings]
 
@@ -256,29 +273,34 @@ def _refuse_repeated_header(spec: Spec, batch: Batch, spellings: Sequence[str], 
     others = [name for name in batch.columns if name != spec.target]
     if spec.classes or not others:
         return
-    target = name_key(spec.target)
+    target = normalize_column_name(spec.target)
     for code in (code for code, spelling in enumerate(spellings) if spelling.lower() == target):
         rows = np.flatnonzero(label == code)
         columns_with_name = sum(_holds_column_name(batch.columns[name], rows, name) for name in others)
         if 2 * columns_with_name >= len(others):
             advice = "delete that row or, if this is a real class, list every class in 'classes'"
-            fault = Unreadable(label == code, "where the header is repeated", advice)
-            raise invalid_values(batch, spec.target, fault)
+            fault = UnreadableCells(label == code, "where the header is repeated", advice)
+            raise make_invalid_values_error(batch, spec.target, fault)
 
 
 def _holds_column_name(column: pl.Series, rows: Ints, name: str) -> bool:
     """Tell whether a column has its own name in every one of these rows."""
     if column.dtype not in (pl.String, pl.Categorical, pl.Enum):
         return False
-    return all(name_key(cell or "") == name_key(name) for cell in column.gather(rows).unique())
+    return all(
+        normalize_column_name(cell or "") == normalize_column_name(name)
+        for cell in column.gather(rows).unique()
+    )
 
 
 def _refuse_undeclared_labels(spec: Spec, batch: Batch, spellings: Sequence[str], label: Ints) -> None:
     """Refuse labels that are not among the spec's `classes`, or not of its `target_type`."""
     if spec.classes is None and spec.target_type in (None, "text"):
         return
-    keys = typed_keys(unaliased(spec, spellings), spec.target_type, spec.case_sensitive)
-    allowed = set(typed_keys(spec.classes, spec.target_type, spec.case_sensitive) if spec.classes else keys)
+    keys = compute_label_keys(resolve_aliases(spec, spellings), spec.target_type, spec.case_sensitive)
+    allowed = set(
+        compute_label_keys(spec.classes, spec.target_type, spec.case_sensitive) if spec.classes else keys
+    )
     # The last entry is for the code -1, of the rows without a label.
     is_undeclared = np.array([key is None or key not in allowed for key in keys] + [False])
     if is_undeclared.any():
@@ -290,4 +312,6 @@ def _refuse_undeclared_labels(spec: Spec, batch: Batch, spellings: Sequence[str]
         advice = "correct it, map it in 'aliases', or change " + (
             "'classes'" if spec.classes else "'target_type'"
         )
-        raise invalid_values(batch, spec.target, Unreadable(is_undeclared[label], fault, advice))
+        raise make_invalid_values_error(
+            batch, spec.target, UnreadableCells(is_undeclared[label], fault, advice)
+        )

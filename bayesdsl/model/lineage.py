@@ -10,7 +10,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bayesdsl._utils.atomic import PathLike, locked, replacing, would_replace
+from bayesdsl._utils.atomic import PathLike, lock_file, would_replace, write_atomically
 from bayesdsl.errors import DataError, ModelFileError
 
 
@@ -44,7 +44,7 @@ class Lineage:
     def store(self, stored: bytes, path: PathLike) -> None:
         """Write a model file, unless another run has changed it since this lineage read or wrote it."""
         digest = _hash_content(stored)
-        with locked(path, ModelFileError), replacing(path, ModelFileError) as scratch:
+        with lock_file(path, ModelFileError), write_atomically(path, ModelFileError) as scratch:
             file = _resolve_path(path)
             known_digests = self.files.get(file)
             if (

@@ -23,9 +23,9 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import Input, sources_of
+from bayesdsl.columns.base import ColumnInput, iter_source_inputs
 from bayesdsl.distributions.expression_tree import TermExpression
-from bayesdsl.distributions.scorers import BLOCK, Fusable, Offsets, OneByOne, Weighted
+from bayesdsl.distributions.scorers import SCORES_PER_BLOCK, Fusable, OffsetScorer, ScorerEntry, UnfusedScorer
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Term
 from bayesdsl.distributions.term_protocols import Pieces
@@ -37,7 +37,7 @@ Label = str | int | bool
 Output = Literal["joint", "log_posterior", "posterior"]
 
 # Log-probabilities this close are a tie: adding the same terms in another order moves them as much.
-TIE = 1e-11
+TIE_TOLERANCE = 1e-11
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Plan:
         factors: One for each feature, in the spec's order.
         costs: The cost of each outcome, by actual and then predicted class, or None for no costs.
         abstain_below: The probability under which no class is predicted, or None to always predict.
-        trained: The total weight of the training rows.
+        training_weight: The total weight of the training rows.
     """
 
     classes: tuple[Label, ...]
@@ -58,11 +58,11 @@ class Plan:
     factors: tuple[Factor, ...]
     costs: Floats | None
     abstain_below: float | None = None
-    trained: float = 0.0
+    training_weight: float = 0.0
 
-    def predicted(self, posterior: Floats) -> Ints:
+    def predict_classes(self, posterior: Floats) -> Ints:
         """Return each row's predicted class index, or -1 if the row is impossible or the model abstains."""
-        return answers(posterior, decide(posterior, self.costs), self.abstain_below)
+        return apply_abstention(posterior, decide(posterior, self.costs), self.abstain_below)
 
     @cached_property
     def active(self) -> tuple[Factor, ...]:
@@ -70,14 +70,14 @@ class Plan:
         return tuple(factor for factor in self.factors if factor.weight > 0)
 
     @cached_property
-    def inputs(self) -> tuple[Input, ...]:
+    def inputs(self) -> tuple[ColumnInput, ...]:
         """The columns that the active factors read, derived columns included."""
         return tuple(factor_input for factor in self.active for factor_input in factor.inputs)
 
     @cached_property
-    def sources(self) -> tuple[Input, ...]:
+    def sources(self) -> tuple[ColumnInput, ...]:
         """The columns that a table must supply: `inputs`, with each derived one replaced by its sources."""
-        return tuple(sources_of(self.inputs))
+        return tuple(iter_source_inputs(self.inputs))
 
     @cached_property
     def log_prior(self) -> Floats:
@@ -88,7 +88,9 @@ class Plan:
     @cached_property
     def kernel(self) -> Kernel:
         """The kernel that adds the active factors to the log prior."""
-        return Kernel(self.log_prior, [factor.weighted(index) for index, factor in enumerate(self.active)])
+        return Kernel(
+            self.log_prior, [factor.to_weighted_term(index) for index, factor in enumerate(self.active)]
+        )
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ class Factor:
 
     name: str
     distribution: str
-    inputs: tuple[Input, ...]
+    inputs: tuple[ColumnInput, ...]
     weight: float
     term: Term
     offsets: Floats | None = None
@@ -124,20 +126,20 @@ class Factor:
         """The term's arithmetic as a tree over the feature's inputs, without the weight and offsets."""
         return self.term.expression(self.inputs)
 
-    def weighted(self, index: int = 0) -> Weighted:
+    def to_weighted_term(self, index: int = 0) -> ScorerEntry:
         """Return the factor as a Kernel takes it. `index` is the position of its values in `encoded`."""
-        return Weighted(index, self.term, self.weight, str(self), self.offsets)
+        return ScorerEntry(index, self.term, self.weight, str(self), self.offsets)
 
     def scores(self, encoded: Any, rows: int, classes: int) -> Floats:
         """Return the weighted log-likelihoods plus the offsets, with shape (classes, rows)."""
-        return Kernel(np.zeros(classes), [self.weighted()]).score([encoded], rows)
+        return Kernel(np.zeros(classes), [self.to_weighted_term()]).score([encoded], rows)
 
     def margins(self, encoded: Any, one: Ints, other: Ints, classes: int) -> Floats:
         """Return the factor's part in each row's log-odds of the class `one` against the class `other`.
 
         Both have a class index for each row, and `classes` is the number of classes.
         """
-        return Kernel(np.zeros(classes), [self.weighted()]).margins([encoded], one, other)
+        return Kernel(np.zeros(classes), [self.to_weighted_term()]).margins([encoded], one, other)
 
     def piece_scores(self, pieces: Pieces, classes: Ints) -> Floats:
         """Return what each word or list element adds to some classes, with shape (pieces, len(classes))."""
@@ -167,20 +169,20 @@ class Kernel:
     every method, `encoded` has what each term's `encode` returned for the rows.
     """
 
-    def __init__(self, offset: Floats, terms: Sequence[Weighted]) -> None:
+    def __init__(self, offset: Floats, terms: Sequence[ScorerEntry]) -> None:
         self._offset = offset
-        by_type: dict[type[Term], list[Weighted]] = defaultdict(list)
+        by_type: dict[type[Term], list[ScorerEntry]] = defaultdict(list)
         for weighted in terms:
             by_type[type(weighted.term)].append(weighted)
         self._scorers = [
-            term_type.fused(group, len(offset))
+            term_type.build_scorer(group, len(offset))
             if issubclass(term_type, Fusable)
-            else OneByOne(group, len(offset))
+            else UnfusedScorer(group, len(offset))
             for term_type, group in by_type.items()
         ]
         if with_offsets := [weighted for weighted in terms if weighted.offsets is not None]:
-            self._scorers.append(Offsets(with_offsets))
-        row_limits = [BLOCK // max(8, len(offset)), *(scorer.most_rows for scorer in self._scorers)]
+            self._scorers.append(OffsetScorer(with_offsets))
+        row_limits = [SCORES_PER_BLOCK // max(8, len(offset)), *(scorer.max_rows for scorer in self._scorers)]
         self._block_rows = max(64, min(row_limits))
 
     def score(self, encoded: Sequence[Any], rows: int, output: Output = "joint") -> Floats:
@@ -239,8 +241,8 @@ def _normalise(joint: Floats, out: Floats, *, logarithmic: bool) -> None:
     with np.errstate(invalid="ignore", under="ignore"):
         joint -= joint.max(axis=0)
         # Each row's best is now 0; any further score this close to 0 is tied with it.
-        if np.count_nonzero(joint < -TIE) < joint.size - joint.shape[1]:
-            joint[joint >= -TIE] = 0.0
+        if np.count_nonzero(joint < -TIE_TOLERANCE) < joint.size - joint.shape[1]:
+            joint[joint >= -TIE_TOLERANCE] = 0.0
         if logarithmic:
             np.subtract(joint, np.log(np.exp(joint).sum(axis=0)), out=out)
         else:
@@ -248,7 +250,7 @@ def _normalise(joint: Floats, out: Floats, *, logarithmic: bool) -> None:
             np.divide(joint, joint.sum(axis=0), out=out)
 
 
-def posterior_of(joint: Floats) -> Floats:
+def compute_posterior(joint: Floats) -> Floats:
     """Return the posteriors of joint log-probabilities. Both have shape (classes, rows)."""
     _normalise(joint.copy(), posterior := np.empty_like(joint), logarithmic=False)
     return posterior
@@ -260,7 +262,7 @@ def split_row_blocks(scores: Floats) -> list[slice]:
     They are for work that copies the scores, as NumPy's argmax over classes does.
     """
     classes, rows = scores.shape
-    step = max(64, BLOCK // classes)
+    step = max(64, SCORES_PER_BLOCK // classes)
     return [slice(start, start + step) for start in range(0, rows, step)]
 
 
@@ -277,25 +279,27 @@ def decide(posterior: Floats, costs: Floats | None) -> Ints:
     else:
         expected_cost = costs.T @ posterior
         least = expected_cost.min(axis=0)
-        choice = (expected_cost <= least + TIE * np.abs(least)).argmax(axis=0)
+        choice = (expected_cost <= least + TIE_TOLERANCE * np.abs(least)).argmax(axis=0)
     return np.where(np.isnan(posterior[0]), -1, choice)
 
 
-def confidence_in(posterior: Floats, choice: Ints) -> Floats:
+def get_chosen_probability(posterior: Floats, choice: Ints) -> Floats:
     """Return the probability of each row's chosen class, which is NaN for an impossible row."""
     return posterior[choice, np.arange(len(choice))]
 
 
-def least_answered(abstain_below: float) -> float:
+def compute_abstention_cutoff(abstain_below: float) -> float:
     """Return the lowest probability at which the model does not abstain.
 
     It is just under `abstain_below`, so that rounding cannot reject a probability of exactly that value.
     """
-    return abstain_below * (1 - TIE)
+    return abstain_below * (1 - TIE_TOLERANCE)
 
 
-def answers(posterior: Floats, choice: Ints, abstain_below: float | None) -> Ints:
+def apply_abstention(posterior: Floats, choice: Ints, abstain_below: float | None) -> Ints:
     """Return the chosen classes, with -1 wherever the probability is below `abstain_below`."""
     if not abstain_below:
         return choice
-    return np.where(confidence_in(posterior, choice) >= least_answered(abstain_below), choice, -1)
+    return np.where(
+        get_chosen_probability(posterior, choice) >= compute_abstention_cutoff(abstain_below), choice, -1
+    )

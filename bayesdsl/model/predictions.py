@@ -13,29 +13,29 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.errors import DataError, SpecError, listed
-from bayesdsl.io.output_types import stacked
+from bayesdsl.io.output_types import stack_frames
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import BATCH_ROWS
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Label
 from bayesdsl.model.reasons import build_reason_columns, name_reason_columns
 from bayesdsl.model.scoring import (
-    Job,
-    Scored,
+    ScoredBatch,
+    ScoringJob,
     open_for_scoring,
-    predictions,
-    score,
+    predict_labels,
+    score_one_job,
     score_table,
-    scoring_columns,
+    select_scoring_columns,
     tabulate_scores,
 )
-from bayesdsl.model.training import reader_for
+from bayesdsl.model.training import make_column_reader
 
 _MAX_REASONS = 100
 
 
 @dataclass(frozen=True)
-class Appended:
+class PredictionColumns:
     """The columns that prediction appends: `prediction`, `p_<class>` for each class, and any reasons.
 
     Attributes:
@@ -45,7 +45,7 @@ class Appended:
         reasons_for: The class that the reasons favour, or None for each row's chosen class.
     """
 
-    fitted: Fitted
+    fitted: FittedModel
     prefix: str = ""
     reasons: int = 0
     reasons_for: Label | None = None
@@ -59,7 +59,7 @@ class Appended:
     @cached_property
     def favoured_class(self) -> int | None:
         """The index of the class `reasons_for`, or None if there is none."""
-        return None if self.reasons_for is None else self.fitted.class_named(self.reasons_for)
+        return None if self.reasons_for is None else self.fitted.get_class_index(self.reasons_for)
 
     @property
     def names(self) -> list[str]:
@@ -88,13 +88,13 @@ class Appended:
         """
         self.refuse_clash(keep := list(dict.fromkeys(keep)))
 
-        def finish(scored: Scored) -> pl.DataFrame:
+        def finish(scored: ScoredBatch) -> pl.DataFrame:
             return self.build_frame(scored, list(scored.batch.columns) if everything else keep)
 
-        wanted = replace(scoring_columns(self.fitted), everything=everything, copied=tuple(keep))
+        wanted = replace(select_scoring_columns(self.fitted), all_columns=everything, copied=tuple(keep))
         return score_table(self.fitted, open_for_scoring(self.fitted, data), finish, wanted=wanted)
 
-    def build_frame(self, scored: Scored, kept: Sequence[str]) -> pl.DataFrame:
+    def build_frame(self, scored: ScoredBatch, kept: Sequence[str]) -> pl.DataFrame:
         """Return the `kept` columns of a batch followed by the new ones. Its scores must be posteriors."""
         self.refuse_clash(kept)
         names, classes = self.names, len(self.fitted.classes)
@@ -106,7 +106,7 @@ class Appended:
         return pl.DataFrame(
             [
                 *(scored.batch.columns[name].alias(name) for name in kept),
-                predictions(self.fitted, scored.scores, names[0]),
+                predict_labels(self.fitted, scored.scores, names[0]),
                 *tabulate_scores(scored.scores, names[1 : classes + 1]),
                 *(
                     column.alias(name)
@@ -135,7 +135,7 @@ class _Shortlist(NamedTuple):
 
 
 def rank_rows(
-    columns: Appended, data: TableLike, keep: Sequence[str], label: Label, top: int | None
+    columns: PredictionColumns, data: TableLike, keep: Sequence[str], label: Label, top: int | None
 ) -> Iterator[pl.DataFrame]:
     """Yield the `top` rows that are likeliest to be the class `label`, the likeliest first.
 
@@ -143,22 +143,22 @@ def rank_rows(
     followed by the new `columns`.
     """
     fitted, keep = columns.fitted, list(dict.fromkeys(keep))
-    class_index, max_rows = fitted.class_named(label), _compute_row_limit(len(columns.names) + len(keep))
+    class_index, max_rows = fitted.get_class_index(label), _compute_row_limit(len(columns.names) + len(keep))
     if top is not None and top < 1:
         raise SpecError(f"top must be at least 1, not {top}")
     columns.refuse_clash(keep)
     table = open_for_scoring(fitted, data)
-    reader = reader_for(fitted.spec, table)
+    reader = make_column_reader(fitted.spec, table)
 
-    def finish(scored: Scored) -> _Shortlist:
+    def finish(scored: ScoredBatch) -> _Shortlist:
         # Reasons cost far more than scores, so they are found only for rows that may make the list.
         log_odds = _compute_log_odds(scored.scores, class_index)
         rows = _find_top_rows(log_odds, top)
-        (rescored,) = score([fitted.plan], reader, Job(scored.batch.take(rows)), "posterior")
+        (rescored,) = score_one_job([fitted.plan], reader, ScoringJob(scored.batch.take(rows)), "posterior")
         return _Shortlist(log_odds[rows], columns.build_frame(rescored, keep))
 
     pending: list[_Shortlist] = []
-    wanted = replace(scoring_columns(fitted), copied=tuple(keep))
+    wanted = replace(select_scoring_columns(fitted), copied=tuple(keep))
     for shortlist in score_table(fitted, table, finish, "log_posterior", wanted):
         pending.append(shortlist)
         rows = sum(len(part.frame) for part in pending)
@@ -196,6 +196,6 @@ def _merge_shortlists(parts: Sequence[_Shortlist], top: int | None) -> _Shortlis
     """Merge shortlists into one of their `top` rows, in rank order."""
     log_odds = np.concatenate([part.log_odds for part in parts])
     rows = _find_top_rows(log_odds, top)
-    frame = stacked([part.frame for part in parts])[rows]
+    frame = stack_frames([part.frame for part in parts])[rows]
     # Gathered text points into the whole batch that it came from, until it is written out afresh.
     return _Shortlist(log_odds[rows], pl.read_ipc_stream(frame.write_ipc_stream(None).getvalue()))

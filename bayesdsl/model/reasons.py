@@ -17,24 +17,26 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import Values
-from bayesdsl.columns.spelling import strings
-from bayesdsl.columns.text import distinct_by_row
-from bayesdsl.distributions.term_protocols import Gathering, Pieces, SumOfPieces
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.columns.spelling import to_string_series
+from bayesdsl.columns.text import find_distinct_by_row
+from bayesdsl.distributions.term_protocols import Pieces, SumOfPieces, WordAssignment
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Plan, decide, split_row_blocks
-from bayesdsl.model.scoring import Scored
+from bayesdsl.model.scoring import ScoredBatch
 
 
-def build_reason_columns(fitted: Fitted, scored: Scored, count: int, favoured: int | None) -> list[pl.Series]:
+def build_reason_columns(
+    fitted: FittedModel, scored: ScoredBatch, count: int, favoured: int | None
+) -> list[pl.Series]:
     """Return two columns for each of the `count` strongest reasons: its words, and its evidence in log-odds.
 
     Both are null where a row has no more reasons. Reasons argue for the class with the index `favoured` or,
     if that is None, for each row's chosen class.
     """
-    winner, runner_up = rivals(fitted.plan, scored, favoured)
+    winner, runner_up = find_winner_and_runner_up(fitted.plan, scored, favoured)
     rows = np.arange(len(winner))
     with np.errstate(invalid="ignore"):
-        no_reason = _Candidate(np.zeros(len(rows)), lambda _: strings([]))
+        no_reason = _Candidate(np.zeros(len(rows)), lambda _: to_string_series([]))
         candidates = [no_reason, *_iter_candidates(fitted, scored, winner, runner_up, count)]
     margins = np.stack([candidate.margin for candidate in candidates], axis=1)
     margins[~(margins > 0) | (winner < 0)[:, None]] = 0
@@ -49,7 +51,7 @@ def build_reason_columns(fitted: Fitted, scored: Scored, count: int, favoured: i
             if candidate_index
         }
         phrases = [
-            strings([None]),
+            to_string_series([None]),
             *(
                 candidates[candidate_index].describe(chosen).alias("")
                 for candidate_index, chosen in rows_by_candidate.items()
@@ -71,7 +73,9 @@ def name_reason_columns(count: int) -> list[str]:
     return [f"{noun}_{rank + 1}" for rank in range(count) for noun in ("reason", "evidence")]
 
 
-def rivals(plan: Plan, scored: Scored, favoured: int | None = None) -> tuple[Ints, Ints]:
+def find_winner_and_runner_up(
+    plan: Plan, scored: ScoredBatch, favoured: int | None = None
+) -> tuple[Ints, Ints]:
     """Return two class indices for each row: the winner, and the likeliest of the other classes.
 
     The winner is the `favoured` class if one is given, and otherwise the row's chosen class. It is -1 for an
@@ -106,10 +110,10 @@ class _Candidate:
 
 
 def _iter_candidates(
-    fitted: Fitted, scored: Scored, winner: Ints, runner_up: Ints, count: int
+    fitted: FittedModel, scored: ScoredBatch, winner: Ints, runner_up: Ints, count: int
 ) -> Iterator[_Candidate]:
     """Yield a candidate for each feature or, for one that is a sum over pieces, for its strongest words."""
-    words_by_feature = readable_pieces(fitted.plan, scored)
+    words_by_feature = collect_word_evidence(fitted.plan, scored)
     for factor, values, encoded in zip(fitted.plan.active, scored.values, scored.encoded, strict=True):
         if factor.name not in words_by_feature:
             margin = factor.margins(encoded, winner, runner_up, len(fitted.classes))
@@ -136,9 +140,9 @@ def _iter_strongest_words(
         yield _Candidate(strongest, partial(_describe_word, words.factor, words.names, chosen))
 
 
-def _describe_value(factor: Factor, scored: Scored, values: Values, rows: Ints) -> pl.Series:
+def _describe_value(factor: Factor, scored: ScoredBatch, values: Values, rows: Ints) -> pl.Series:
     """Put a feature's value in some rows into words, or say that it is missing."""
-    phrases = _build_phrase(factor, scored.in_words(factor, rows))
+    phrases = _build_phrase(factor, scored.format_values(factor, rows))
     return phrases.set(pl.Series(factor.term.missing(values.take(rows))), f"{factor.subject} is missing")
 
 
@@ -153,7 +157,7 @@ def _build_phrase(factor: Factor, value: pl.Series) -> pl.Series:
     return factor.subject + before + value + after
 
 
-def readable_pieces(plan: Plan, scored: Scored) -> dict[str, WordEvidence]:
+def collect_word_evidence(plan: Plan, scored: ScoredBatch) -> dict[str, WordEvidence]:
     """Return the words of each active feature that is a sum over pieces, by feature name.
 
     If any feature reads a column as character n-grams, all the features of that column share one result, so
@@ -162,7 +166,9 @@ def readable_pieces(plan: Plan, scored: Scored) -> dict[str, WordEvidence]:
     by_column: dict[str, list[_FeaturePieces]] = {}
     for factor, values in zip(plan.active, scored.values, strict=True):
         if isinstance(factor.term, SumOfPieces):
-            view = _FeaturePieces(factor, factor.term.pieces(values), factor.term.gathering(values))
+            view = _FeaturePieces(
+                factor, factor.term.pieces(values), factor.term.assign_pieces_to_words(values)
+            )
             by_column.setdefault(factor.inputs[0].column, []).append(view)
     by_feature: dict[str, WordEvidence] = {}
     for views in by_column.values():
@@ -201,7 +207,7 @@ class WordEvidence:
         """
         return self._sum_by_word([view.factor.piece_margins(view.pieces, one, other) for view in self.views])
 
-    def known(self) -> Bools:
+    def find_known_words(self) -> Bools:
         """Tell for each word whether the model knows any of its pieces."""
         return self._sum_by_word([(view.pieces.entry >= 0).astype(np.float64) for view in self.views]) > 0
 
@@ -218,10 +224,10 @@ class _FeaturePieces(NamedTuple):
 
     factor: Factor
     pieces: Pieces
-    assignment: Gathering | None
+    assignment: WordAssignment | None
 
     @property
-    def words(self) -> Pieces | Gathering:
+    def words(self) -> Pieces | WordAssignment:
         """What a reader is shown: the words that the pieces were assigned to, or else the pieces."""
         return self.assignment or self.pieces
 
@@ -239,7 +245,7 @@ def _merge_words(views: Sequence[_FeaturePieces]) -> WordEvidence:
     """Return the distinct words of several features of one column."""
     rows = [view.words.row for view in views]
     names = pl.concat([view.words.names.alias("") for view in views])
-    row, names, word_index = distinct_by_row(np.concatenate(rows), names, np.arange(len(names)))
+    row, names, word_index = find_distinct_by_row(np.concatenate(rows), names, np.arange(len(names)))
     return WordEvidence(
         row, names, views, np.split(word_index, np.cumsum([len(view_rows) for view_rows in rows])[:-1])
     )

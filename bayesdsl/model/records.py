@@ -24,19 +24,19 @@ import numpy as np
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import Input, Values
-from bayesdsl.columns.cell_formats import Locale, quantities_in
-from bayesdsl.columns.expressions import Applied
-from bayesdsl.columns.number_parser import numeric_markers
+from bayesdsl.columns.base import ColumnInput, Values
+from bayesdsl.columns.cell_formats import Locale, find_quantities
+from bayesdsl.columns.expressions import UnaryFunction
+from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.errors import DataError, did_you_mean, listed
-from bayesdsl.io.column_reader import Reader
-from bayesdsl.io.objects import column_of
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.objects import convert_to_column
 from bayesdsl.io.table import AbsentColumnsError, Batch
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.plan import Factor, Label, Plan, posterior_of
-from bayesdsl.model.scoring import Job, open_for_scoring, score_jobs, scoring_columns
-from bayesdsl.model.training import reader_for
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.plan import Factor, Label, Plan, compute_posterior
+from bayesdsl.model.scoring import ScoringJob, open_for_scoring, score_jobs, select_scoring_columns
+from bayesdsl.model.training import make_column_reader
 from bayesdsl.spec.definition import Spec
 
 _NUMBER_TYPES = frozenset({float, int, np.float64, np.int64})
@@ -69,9 +69,9 @@ class Prediction(NamedTuple):
 class RecordScorer:
     """Scores one record at a time with a model. Threads may share one."""
 
-    def __init__(self, fitted: Fitted) -> None:
+    def __init__(self, fitted: FittedModel) -> None:
         self._fitted, self._plan = fitted, fitted.plan
-        cell_readers = _CellReaders(fitted.spec, quantities_in(fitted.summary.formats))
+        cell_readers = _CellReaders(fitted.spec, find_quantities(fitted.summary.formats))
         self._interpreters: list[_Interpreter] = []
         remaining = list(self._plan.active)
         for interpreter_type in _INTERPRETERS:
@@ -93,8 +93,8 @@ class RecordScorer:
         joint = self._interpret(record)
         if joint is None:
             joint = self._score_as_table(self._plan, record)
-        posterior, classes = posterior_of(joint[:, None]), self._plan.classes
-        probabilities, chosen = posterior[:, 0].tolist(), self._plan.predicted(posterior).item()
+        posterior, classes = compute_posterior(joint[:, None]), self._plan.classes
+        probabilities, chosen = posterior[:, 0].tolist(), self._plan.predict_classes(posterior).item()
         if math.isnan(probabilities[0]):
             return Prediction(None, dict.fromkeys(classes))
         return Prediction(
@@ -128,13 +128,13 @@ class RecordScorer:
         """
         table = open_for_scoring(self._fitted, [record])
         wanted = replace(
-            scoring_columns(self._fitted), required=tuple(source.column for source in plan.sources)
+            select_scoring_columns(self._fitted), required=tuple(source.column for source in plan.sources)
         )
         try:
             (scores,) = score_jobs(
                 [plan],
-                reader_for(self._fitted.spec, table),
-                lambda doing: map(Job, table.batches(wanted, doing)),
+                make_column_reader(self._fitted.spec, table),
+                lambda doing: map(ScoringJob, table.batches(wanted, doing)),
                 lambda _, results: results[0].scores,
                 "log_posterior",
             )
@@ -236,7 +236,7 @@ class _Parabolas(_Interpreter):
             case tree.IfPresent(
                 tree.InputColumn(column, wanted) as number,
                 tree.Parabola(tree.Clip(x, low, high), peak, centre, scale),
-            ) if x in (number, Applied("ln", number)) and self._cell_readers.can_read(wanted):
+            ) if x in (number, UnaryFunction("ln", number)) and self._cell_readers.can_read(wanted):
                 self._readers.append(
                     (
                         column,
@@ -281,11 +281,11 @@ class _CellReaders:
         `quantities` says what each numeric column held in training: numbers, dates or times.
         """
         self._quantities = quantities
-        settings = spec.data.portable()
-        self._reader = Reader(settings.missing, spec.case_sensitive)
+        settings = spec.data.for_new_files()
+        self._reader = BatchReader(settings.missing, spec.case_sensitive)
         self._locale = Locale(settings.decimal, settings.date_order)
 
-    def can_read(self, column_input: Input) -> bool:
+    def can_read(self, column_input: ColumnInput) -> bool:
         """Tell whether a column's cells can be read one at a time."""
         if column_input.derivation is not None:
             return False
@@ -296,7 +296,7 @@ class _CellReaders:
 
     def make_number_reader(
         self,
-        column_input: Input,
+        column_input: ColumnInput,
         bounds: tuple[float, float] = (-math.inf, math.inf),
         *,
         logarithmic: bool = False,
@@ -305,7 +305,7 @@ class _CellReaders:
 
         The function raises _NeedsTableError for any other cell, and for a result outside `bounds`.
         """
-        markers = frozenset(numeric_markers(self._reader.markers + column_input.markers))
+        markers = frozenset(find_numeric_markers(self._reader.markers + column_input.markers))
         least = math.ulp(0) if column_input.accepts.domain == "positive" else -limits.NUMBER
         low, high = map(float, bounds)
 
@@ -340,7 +340,7 @@ class _CellReaders:
                 return wanted.column, self._make_level_finder(wanted, commonest, find, refused)
         return None
 
-    def _make_bin_finder(self, column_input: Input, edges: Sequence[float]) -> Callable[[Any], int]:
+    def _make_bin_finder(self, column_input: ColumnInput, edges: Sequence[float]) -> Callable[[Any], int]:
         """Return a function from a cell to the index of its bin. Missing values follow the last bin."""
         read, missing_bin = self.make_number_reader(column_input), len(edges) + 1
 
@@ -352,7 +352,7 @@ class _CellReaders:
 
     def _make_level_finder(
         self,
-        column_input: Input,
+        column_input: ColumnInput,
         expected: list[str],
         encode: Callable[[Any], Ints],
         refused: int | None = None,
@@ -390,11 +390,11 @@ class _CellReaders:
 
         return find
 
-    def _read_as_column(self, column_input: Input, cells: list[Any]) -> Values:
+    def _read_as_column(self, column_input: ColumnInput, cells: list[Any]) -> Values:
         """Read some cells as a column of a table, and raise _NeedsTableError if any is invalid."""
         try:
             batch = Batch(
-                {column_input.column: column_of(cells).cells}, range(len(cells)), locale=self._locale
+                {column_input.column: convert_to_column(cells).cells}, range(len(cells)), locale=self._locale
             )
             return self._reader.read(column_input, batch)
         except (DataError, UnicodeError):

@@ -17,22 +17,22 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl._utils.parallel import in_order
-from bayesdsl.columns.base import Input, Values, text_columns
-from bayesdsl.columns.unreadable import Unreadable
+from bayesdsl._utils.parallel import map_in_threads
+from bayesdsl.columns.base import ColumnInput, Values, sum_text_column_costs
+from bayesdsl.columns.unreadable import UnreadableCells
 from bayesdsl.distributions.statistics.base import Observed
-from bayesdsl.distributions.term_mixins import day, figure
+from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
 from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces
 from bayesdsl.errors import counted, listed, quoted, warn
-from bayesdsl.io.column_reader import UNSEEN_ADVICE, Reader
+from bayesdsl.io.column_reader import UNSEEN_ADVICE, BatchReader
 from bayesdsl.io.sources import Table, TableLike, open_table
-from bayesdsl.io.table import BATCH_ROWS, Batch, Wanted, invalid_values, lists_among
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.io.table import BATCH_ROWS, Batch, ColumnRequest, find_list_columns, make_invalid_values_error
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Output, Plan
-from bayesdsl.model.training import counting_invalid_values, find_numeric_columns, reader_for
+from bayesdsl.model.training import counting_invalid_values, find_numeric_columns_of_spec, make_column_reader
 
 Result = TypeVar("Result")
-AnyJob = TypeVar("AnyJob", bound="Job")
+AnyJob = TypeVar("AnyJob", bound="ScoringJob")
 
 # The most scores, rows times classes, that one batch may have.
 _MAX_BATCH_SCORES = 1 << 22
@@ -57,20 +57,21 @@ _MANY_UNSEEN, _MANY_UNSEEN_SHARE = 5, 0.25
 
 
 @dataclass(frozen=True)
-class Job:
+class ScoringJob:
     """A batch to score.
 
     Attributes:
         batch: The rows.
-        shares: For each plan, the indices of the rows that it scores. None means that one plan scores all.
+        rows_by_plan: For each plan, the indices of the rows that it scores. None means that one plan scores
+            all.
     """
 
     batch: Batch
-    shares: Sequence[Ints] | None = None
+    rows_by_plan: Sequence[Ints] | None = None
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredBatch:
     """The result of scoring a batch with one plan.
 
     Attributes:
@@ -85,43 +86,46 @@ class Scored:
     encoded: Sequence[Any]
     scores: Floats
 
-    def in_words(self, factor: Factor, rows: Ints | None = None) -> pl.Series:
+    def format_values(self, factor: Factor, rows: Ints | None = None) -> pl.Series:
         """Return a factor's values as text for people to read, in the given `rows` or else in all rows."""
         cells = [self._read_cells(factor_input) for factor_input in factor.inputs]
         return factor.term.in_words(cells if rows is None else [column.gather(rows) for column in cells])
 
-    def _read_cells(self, factor_input: Input) -> pl.Series:
+    def _read_cells(self, factor_input: ColumnInput) -> pl.Series:
         """Return an input's cells as the table has them. Derived numbers that are not whole are rounded."""
-        cells = self.batch.holding(factor_input).columns[factor_input.column]
+        cells = self.batch.get_batch_for(factor_input).columns[factor_input.column]
         if factor_input.derivation is None:
             return cells
         return cells.zip_with(cells == cells.floor(), cells.round_sig_figs(_DIGITS_SHOWN))
 
 
 def score_table(
-    fitted: Fitted,
+    fitted: FittedModel,
     table: Table,
-    finish: Callable[[Scored], Result],
+    finish: Callable[[ScoredBatch], Result],
     output: Output = "posterior",
-    wanted: Wanted | None = None,
+    wanted: ColumnRequest | None = None,
 ) -> Iterator[Result]:
     """Score every row of a table with one model, and yield `finish(scored)` for each batch in order.
 
     `wanted` is the columns to read, which by default are only those that the model needs.
     """
 
-    def iter_jobs(doing: str) -> Iterator[Job]:
-        return map(Job, pieces_for(fitted.plan, table.batches(wanted or scoring_columns(fitted), doing)))
+    def iter_jobs(doing: str) -> Iterator[ScoringJob]:
+        return map(
+            ScoringJob,
+            split_for_scoring(fitted.plan, table.batches(wanted or select_scoring_columns(fitted), doing)),
+        )
 
-    reader = reader_for(fitted.spec, table)
+    reader = make_column_reader(fitted.spec, table)
     return score_jobs([fitted.plan], reader, iter_jobs, lambda _, results: finish(results[0]), output)
 
 
 def score_jobs(
     plans: Sequence[Plan],
-    reader: Reader,
+    reader: BatchReader,
     jobs: Callable[[str], Iterable[AnyJob]],
-    finish: Callable[[AnyJob, list[Scored]], Result],
+    finish: Callable[[AnyJob, list[ScoredBatch]], Result],
     output: Output = "posterior",
 ) -> Iterator[Result]:
     """Score each job with the plans, and yield `finish(job, results)` for each in order.
@@ -131,7 +135,7 @@ def score_jobs(
     """
 
     def score_job(job: AnyJob) -> tuple[Result, list[_Diagnostics]]:
-        results = score(plans, reader, job, output)
+        results = score_one_job(plans, reader, job, output)
         diagnostics = [
             _Diagnostics.from_batch(plan, scored.values, scored.encoded, scored.scores)
             for plan, scored in zip(plans, results, strict=True)
@@ -144,14 +148,16 @@ def score_jobs(
 
     total = _Diagnostics()
     with counting_invalid_values(lambda: jobs("Checking"), iter_checks):
-        for result, diagnostics in in_order(score_job, jobs("Scoring")):
+        for result, diagnostics in map_in_threads(score_job, jobs("Scoring")):
             total = sum(diagnostics, total)
             yield result
     for message in total.iter_warnings():
         warn(message)
 
 
-def score(plans: Sequence[Plan], reader: Reader, job: Job, output: Output) -> list[Scored]:
+def score_one_job(
+    plans: Sequence[Plan], reader: BatchReader, job: ScoringJob, output: Output
+) -> list[ScoredBatch]:
     """Read a batch once, then encode and score it with each of the plans, which are all of one spec."""
     by_factor = [
         _encode_feature(factors, reader, job)
@@ -161,8 +167,8 @@ def score(plans: Sequence[Plan], reader: Reader, job: Job, output: Output) -> li
     for plan_index, plan in enumerate(plans):
         values = [by_plan[plan_index].values for by_plan in by_factor]
         encoded = [by_plan[plan_index].encoded for by_plan in by_factor]
-        rows = len(job.batch) if job.shares is None else len(job.shares[plan_index])
-        results.append(Scored(job.batch, values, encoded, plan.kernel.score(encoded, rows, output)))
+        rows = len(job.batch) if job.rows_by_plan is None else len(job.rows_by_plan[plan_index])
+        results.append(ScoredBatch(job.batch, values, encoded, plan.kernel.score(encoded, rows, output)))
     return results
 
 
@@ -173,19 +179,19 @@ class _Encoded(NamedTuple):
     encoded: Any
 
 
-def _encode_feature(factors: Sequence[Factor], reader: Reader, job: Job) -> list[_Encoded]:
+def _encode_feature(factors: Sequence[Factor], reader: BatchReader, job: ScoringJob) -> list[_Encoded]:
     """Read one feature's values once, and encode each plan's rows with that plan's factor.
 
     `factors` has the feature's factor in each plan. An unseen level raises an error if the spec says so.
     """
     inputs = factors[0].inputs
-    values = reader.values(inputs, job.batch)
-    if job.shares is None:
+    values = reader.read_inputs(inputs, job.batch)
+    if job.rows_by_plan is None:
         results = [_Encoded(values, factors[0].term.encode(values))]
     else:
-        if len(job.shares) > 1:
-            values = values.shared([factor_input.reading for factor_input in inputs])
-        parts = zip(factors, map(values.take, job.shares), strict=True)
+        if len(job.rows_by_plan) > 1:
+            values = values.prepare_for_subsets([factor_input.reading for factor_input in inputs])
+        parts = zip(factors, map(values.take, job.rows_by_plan), strict=True)
         results = [_Encoded(part, factor.term.encode(part)) for factor, part in parts]
     for column, factor_input in enumerate(inputs):
         if not factor_input.refuse_unseen:
@@ -193,51 +199,54 @@ def _encode_feature(factors: Sequence[Factor], reader: Reader, job: Job) -> list
         unseen = np.zeros(len(job.batch), bool)
         for plan_index, (factor, result) in enumerate(zip(factors, results, strict=True)):
             term = factor.term
-            if isinstance(term, Discrete) and (is_unseen := term.unseen_in(column, *result)) is not None:
-                unseen[slice(None) if job.shares is None else job.shares[plan_index]] = is_unseen
+            if (
+                isinstance(term, Discrete)
+                and (is_unseen := term.unseen_in_column(column, *result)) is not None
+            ):
+                unseen[slice(None) if job.rows_by_plan is None else job.rows_by_plan[plan_index]] = is_unseen
         if unseen.any():
-            fault = Unreadable(unseen, "which is an unseen level", UNSEEN_ADVICE)
-            raise invalid_values(job.batch.holding(factor_input), factor_input.column, fault)
+            fault = UnreadableCells(unseen, "which is an unseen level", UNSEEN_ADVICE)
+            raise make_invalid_values_error(job.batch.get_batch_for(factor_input), factor_input.column, fault)
     return results
 
 
-def open_for_scoring(fitted: Fitted, data: TableLike) -> Table:
+def open_for_scoring(fitted: FittedModel, data: TableLike) -> Table:
     """Open a table with the model's data settings, and with the number and date formats of its training."""
-    return replace(open_table(data, fitted.spec.data.portable()), trained=fitted.summary.formats)
+    return replace(open_table(data, fitted.spec.data.for_new_files()), trained=fitted.summary.formats)
 
 
-def scoring_columns(fitted: Fitted, also: Sequence[str] = ()) -> Wanted:
+def select_scoring_columns(fitted: FittedModel, also: Sequence[str] = ()) -> ColumnRequest:
     """Return the columns that scoring reads: those of the active factors, and the ones named in `also`."""
     sources = fitted.plan.sources
     columns = (*(source.column for source in sources), *also)
-    return Wanted(
+    return ColumnRequest(
         columns,
         target=fitted.spec.target,
-        lists=lists_among(sources),
-        numeric=find_numeric_columns(fitted.spec),
+        lists=find_list_columns(sources),
+        numeric=find_numeric_columns_of_spec(fitted.spec),
     )
 
 
-def batch_rows(classes: int) -> int:
+def choose_batch_rows(classes: int) -> int:
     """Return the most rows to score at once for this number of classes."""
     return min(BATCH_ROWS, _MAX_BATCH_SCORES // classes)
 
 
-def pieces_for(plan: Plan, batches: Iterable[Batch]) -> Iterator[Batch]:
+def split_for_scoring(plan: Plan, batches: Iterable[Batch]) -> Iterator[Batch]:
     """Split batches into ones that are small enough for the plan to score."""
-    texts = text_columns(plan.inputs)
+    texts = sum_text_column_costs(plan.inputs)
     for batch in batches:
-        yield from batch.pieces(batch_rows(len(plan.classes)), texts)
+        yield from batch.split_evenly(choose_batch_rows(len(plan.classes)), texts)
 
 
-def predictions(fitted: Fitted, posterior: Floats, name: str = "prediction") -> pl.Series:
+def predict_labels(fitted: FittedModel, posterior: Floats, name: str = "prediction") -> pl.Series:
     """Return each row's predicted label, or null if the row is impossible or the model abstains."""
-    return _gather_labels(fitted, fitted.plan.predicted(posterior), name)
+    return _gather_labels(fitted, fitted.plan.predict_classes(posterior), name)
 
 
-def _gather_labels(fitted: Fitted, choice: Ints, name: str) -> pl.Series:
+def _gather_labels(fitted: FittedModel, choice: Ints, name: str) -> pl.Series:
     """Return the label of each chosen class index, or null for -1."""
-    labels_then_null = fitted.classes.series().extend_constant(None, 1)
+    labels_then_null = fitted.classes.to_series().extend_constant(None, 1)
     return labels_then_null.gather(choice % (len(fitted.classes) + 1)).alias(name)
 
 
@@ -273,11 +282,11 @@ class _InputAnomalies:
         cls, plan: Plan, values: Sequence[Values], encoded: Sequence[Any], rows: int
     ) -> _InputAnomalies:
         """Count the anomalies in one batch, given what each active factor read and encoded."""
-        if min(rows, plan.trained) < _MIN_CHECKED_ROWS:
+        if min(rows, plan.training_weight) < _MIN_CHECKED_ROWS:
             return _NO_ANOMALIES
         counts = cls(rows)
         for factor, factor_values, factor_encoded in zip(plan.active, values, encoded, strict=True):
-            counts._count_factor(factor, factor_values, factor_encoded, plan.trained)
+            counts._count_factor(factor, factor_values, factor_encoded, plan.training_weight)
         return counts
 
     def _count_factor(self, factor: Factor, values: Values, encoded: Any, training_weight: float) -> None:
@@ -295,7 +304,7 @@ class _InputAnomalies:
                     continue
                 missing = part.missing()
             elif part is values and isinstance(term, Discrete):
-                missing = term.absent(values, encoded)
+                missing = term.missing_from_encoded(values, encoded)
             else:
                 missing = part.missing()
             if (count := np.count_nonzero(missing)) and observed.count.sum() >= usual_count:
@@ -334,7 +343,7 @@ class _InputAnomalies:
         far = [name for name, count in self.far.items() if count > _MOST * (self.rows - self.missing[name])]
         for name in far[:_MAX_RANGE_WARNINGS]:
             observed = self.ranges[name]
-            low, high = map(day if observed.dates else figure, observed.span or ())
+            low, high = map(format_epoch_date if observed.dates else format_figure, observed.span or ())
             yield (
                 f"most values of {quoted(name)} are far outside the training range, {low} to {high}, "
                 f"so these predictions are suspect; {advice}"

@@ -20,14 +20,14 @@ from pydantic import TypeAdapter
 
 from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike
-from bayesdsl.columns.base import sources_of
+from bayesdsl.columns.base import iter_source_inputs
 from bayesdsl.columns.cell_formats import FIXED_CENTURY, ColumnFormat, FormatField, Locale, ObservedFormat
-from bayesdsl.distributions.registry import family_named
-from bayesdsl.distributions.statistics.base import Shelf, Statistic, checked_amounts, require_sound
+from bayesdsl.distributions.registry import find_distribution
+from bayesdsl.distributions.statistics.base import Shelf, Statistic, check_stored_floats, require_consistent
 from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
-from bayesdsl.model.fitted import Fitted, fitted_from, hash_pruned
+from bayesdsl.model.fitted import FittedModel, build_fitted_model, hash_pruned
 from bayesdsl.model.summary import ColumnProfile, CountedTable, Summary
-from bayesdsl.spec.definition import Spec, inputs_of, linked
+from bayesdsl.spec.definition import Spec, collect_inputs, link_features
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.version import FORMAT_VERSION, __version__
 
@@ -48,7 +48,7 @@ _DAMAGE_ERRORS = (
 )
 
 
-def load(path: PathLike) -> Fitted:
+def load(path: PathLike) -> FittedModel:
     """Open the model file at a path."""
     return from_bytes(read_file(path), str(path))
 
@@ -73,7 +73,7 @@ def is_model_file(path: PathLike) -> bool:
         return False
 
 
-def to_bytes(fitted: Fitted) -> bytes:
+def to_bytes(fitted: FittedModel) -> bytes:
     """Return the content of a model file. Pruned words and levels are stored only as hashes."""
     summary, members = hash_pruned(fitted.spec, fitted.summary), dict[str, bytes]()
     manifest = {
@@ -89,7 +89,7 @@ def to_bytes(fitted: Fitted) -> bytes:
         "weight": summary.weight.tolist(),
         "text_labels": summary.text_labels,
         "habits": sorted(summary.formats),
-        "batches": [batch._asdict() for batch in summary.batches],
+        "batches": [batch._asdict() for batch in summary.counted_tables],
         "columns": {name: profile._asdict() for name, profile in sorted(summary.profiles.items())},
         "statistics": [
             _store_statistic(summary.statistics[name], index, members)
@@ -115,7 +115,7 @@ def _store_statistic(statistic: Statistic, index: int, members: dict[str, bytes]
     return {"kind": statistic.kind, **statistic.stored(Shelf(members, f"features/{index}"))}
 
 
-def from_bytes(stored: bytes, name: str) -> Fitted:
+def from_bytes(stored: bytes, name: str) -> FittedModel:
     """Rebuild a model from the content of its file. Error messages call the file `name`."""
     not_a_model = ModelFileError(
         f"{name} is not a bayesdsl model; make one with `bayesdsl fit SPEC DATA -o MODEL`"
@@ -149,7 +149,7 @@ def _require_distributions(spec: Mapping[str, Any], name: str) -> None:
     """Raise a ModelFileError if a stored spec uses a distribution that cannot be loaded."""
     for distribution in dict.fromkeys(options["distribution"] for options in spec["features"].values()):
         try:
-            family = family_named(distribution)
+            family = find_distribution(distribution)
         except SpecError as error:
             raise ModelFileError(f"{name}: {error}") from error
         if family is None:
@@ -159,18 +159,18 @@ def _require_distributions(spec: Mapping[str, Any], name: str) -> None:
             )
 
 
-def _restore_model(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fitted:
+def _restore_model(manifest: Mapping[str, Any], members: dict[str, bytes]) -> FittedModel:
     """Rebuild a model from its manifest and the zip's other files, checking that they are consistent."""
     spec, labels = as_spec(dict(manifest["spec"])), tuple(manifest["labels"])
-    require_sound(manifest["format_version"] in range(1, FORMAT_VERSION + 1))
-    require_sound(all(isinstance(label, str) for label in labels))
+    require_consistent(manifest["format_version"] in range(1, FORMAT_VERSION + 1))
+    require_consistent(all(isinstance(label, str) for label in labels))
     statistics = {}
     for index, (name, stored) in enumerate(zip(spec.features, manifest["statistics"], strict=True)):
-        statistic = linked(spec)[name].feature.statistic
-        require_sound(stored["kind"] == statistic.kind)
+        statistic = link_features(spec)[name].feature.statistic
+        require_consistent(stored["kind"] == statistic.kind)
         statistics[name] = statistic.restored(stored, len(labels), Shelf(members, f"features/{index}"))
-    rows, weight = (checked_amounts(manifest[key], len(labels)) for key in ("rows", "weight"))
-    require_sound(bool(weight.all()))
+    rows, weight = (check_stored_floats(manifest[key], len(labels)) for key in ("rows", "weight"))
+    require_consistent(bool(weight.all()))
     summary = Summary(
         labels,
         rows,
@@ -178,13 +178,13 @@ def _restore_model(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fi
         statistics,
         bool(manifest["text_labels"]),
         formats=_restore_formats(manifest, spec) | _infer_legacy_formats(manifest, spec, statistics),
-        batches=_restore_counted_tables(manifest),
+        counted_tables=_restore_counted_tables(manifest),
         profiles=TypeAdapter(dict[str, ColumnProfile]).validate_python(manifest.get("columns", {})),
     )
-    fitted = fitted_from(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
-    require_sound(list(fitted.classes.labels) == manifest["classes"])
+    fitted = build_fitted_model(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
+    require_consistent(list(fitted.classes.labels) == manifest["classes"])
     estimated_as = manifest.get("estimated_as", manifest["format_version"])
-    require_sound(estimated_as in range(1, FORMAT_VERSION + 1))
+    require_consistent(estimated_as in range(1, FORMAT_VERSION + 1))
     return replace(fitted, format_version=estimated_as)
 
 
@@ -211,7 +211,7 @@ def _restore_formats(manifest: Mapping[str, Any], spec: Spec) -> frozenset[Obser
     declared = ColumnFormat.from_locale(Locale(spec.data.decimal, spec.data.date_order))
     return frozenset(
         observed
-        for source in sources_of(inputs_of(spec))
+        for source in iter_source_inputs(collect_inputs(spec))
         for observed in declared.list_observed(source.column)
     )
 
@@ -227,7 +227,7 @@ def _infer_legacy_formats(
     if manifest["format_version"] >= 3:
         return set()
     formats = {FIXED_CENTURY}
-    for name, (_, (first_input, *_)) in linked(spec).items():
+    for name, (_, (first_input, *_)) in link_features(spec).items():
         if statistics[name].kind in ("moments", "sums", "histogram") and first_input.derivation is None:
             quantities = ("dates" if statistics[name].dates else "numbers", "times")
             formats |= {

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.cell_formats import ObservedFormat, name_quantity, quantities_in
+from bayesdsl.columns.cell_formats import ObservedFormat, find_quantities, name_quantity
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.errors import DataError, quoted
 
@@ -52,7 +52,7 @@ class Summary:
         text_labels: Whether some labels came from a column whose type is text, so that "1" is not a number.
         unlabelled: The number of rows that were left out because they had no label.
         formats: How the files wrote their numbers and dates.
-        batches: The files and frames that were counted.
+        counted_tables: The files and frames that were counted.
         profiles: The profile of each column, by name. A model of an earlier file format has none.
     """
 
@@ -63,7 +63,7 @@ class Summary:
     text_labels: bool = False
     unlabelled: int = 0
     formats: frozenset[ObservedFormat] = frozenset()
-    batches: tuple[CountedTable, ...] = ()
+    counted_tables: tuple[CountedTable, ...] = ()
     profiles: Mapping[str, ColumnProfile] = field(default_factory=dict)
 
     @property
@@ -71,7 +71,7 @@ class Summary:
         """The total size of the statistics, as a measure of the memory that they take."""
         return sum(statistic.size for statistic in self.statistics.values())
 
-    def relabelled(self, codes: Ints, labels: Sequence[str]) -> Summary:
+    def relabel(self, codes: Ints, labels: Sequence[str]) -> Summary:
         """Return the summary with label i renamed to `labels[codes[i]]`, or dropped if that code is -1.
 
         Labels that get the same code are added up.
@@ -97,7 +97,7 @@ class CountedTable(NamedTuple):
     fingerprint: str | None = None
 
 
-def merged(summaries: Sequence[Summary]) -> Summary:
+def merge_summaries(summaries: Sequence[Summary]) -> Summary:
     """Return the summary of all the rows behind these summaries, whose labels may differ."""
     if len(summaries) == 1:
         return summaries[0]
@@ -108,7 +108,7 @@ def merged(summaries: Sequence[Summary]) -> Summary:
     return _add_summaries(parts, labels)
 
 
-def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:
+def accumulate_summaries(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:
     """Merge a stream of summaries in bounded memory, calling `check` on each new running total.
 
     Summaries wait until together they are over twice the size of the running total. The total is thus not
@@ -121,9 +121,9 @@ def accumulated(summaries: Iterable[Summary], check: Callable[[Summary], None]) 
         pending_size += summary.size + _STATISTIC_OVERHEAD * len(summary.statistics)
         due = pending_size > _PENDING_SIZE_TO_MERGE or len(pending) > _PENDING_COUNT_TO_MERGE
         if due and len(pending) > 1 and pending_size > 2 * pending[0].size:
-            pending, pending_size = [merged(pending)], 0
+            pending, pending_size = [merge_summaries(pending)], 0
             check(pending[0])
-    total = merged(pending)
+    total = merge_summaries(pending)
     check(total)
     return total
 
@@ -142,7 +142,7 @@ def _add_summaries(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...
     text_labels = any(summary.text_labels for summary, _ in parts)
     unlabelled = sum(summary.unlabelled for summary, _ in parts)
     formats = frozenset(observed for summary, _ in parts for observed in summary.formats)
-    batches = tuple(batch for summary, _ in parts for batch in summary.batches)
+    batches = tuple(batch for summary, _ in parts for batch in summary.counted_tables)
     profiles = _add_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
     return Summary(labels, rows, weight, statistics, text_labels, unlabelled, formats, batches, profiles)
 
@@ -151,7 +151,7 @@ def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:
     """Raise a DataError if a column holds, for example, numbers in one summary and dates in another."""
     shared: dict[str, frozenset[str]] = {}
     for formats in dict.fromkeys(summary.formats for summary in summaries):
-        for column, quantities in quantities_in(formats).items():
+        for column, quantities in find_quantities(formats).items():
             if (earlier := shared.get(column, quantities)).isdisjoint(quantities):
                 raise DataError(
                     f"column {quoted(column)} holds {name_quantity(earlier)} in some tables and "

@@ -17,41 +17,46 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
-from bayesdsl._utils.parallel import in_order
-from bayesdsl.columns.base import Input, gathered, sources_of, text_columns
-from bayesdsl.columns.number_parser import numbers_in
+from bayesdsl._utils.parallel import map_in_threads
+from bayesdsl.columns.base import (
+    ColumnInput,
+    combine_column_values,
+    iter_source_inputs,
+    sum_text_column_costs,
+)
+from bayesdsl.columns.number_parser import parse_numbers
 from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, SpecError
-from bayesdsl.io.column_reader import Reader
-from bayesdsl.io.fingerprints import fingerprinting
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.fingerprints import fingerprint_in_background
 from bayesdsl.io.sources import Table
 from bayesdsl.io.table import (
     BATCH_ROWS,
     AbsentColumnsError,
     Batch,
-    Beside,
+    ColumnRequest,
+    ExtraColumns,
     InvalidValues,
     InvalidValuesError,
     NumericColumn,
-    Wanted,
-    lists_among,
-    numbers_among,
-    numeric_columns,
+    find_list_columns,
+    find_number_only_columns,
+    find_numeric_columns,
 )
-from bayesdsl.model.fitted import fitted_from, refuse_oversized
-from bayesdsl.model.labels import Labelled, check_classes, labelled
+from bayesdsl.model.fitted import build_fitted_model, refuse_oversized
+from bayesdsl.model.labels import LabelledBatch, read_labelled_rows, refuse_too_many_classes
 from bayesdsl.model.summary import (
     ColumnProfile,
     CountedTable,
     Summary,
-    accumulated,
+    accumulate_summaries,
     find_span,
     has_fraction,
     name_type,
 )
 from bayesdsl.model.training_checks import review_training
-from bayesdsl.spec.definition import Spec, inputs_of, linked, unknown_names
+from bayesdsl.spec.definition import Spec, collect_inputs, link_features, locate_missing_columns
 
 _MAX_FAULTS_SHOWN = 50
 
@@ -62,35 +67,37 @@ Checks = Callable[[AnyBatch], Iterable[Callable[[], object]]]
 
 def summarise(spec: Spec, table: Table) -> Summary:
     """Count all of a table's rows in one pass, and record the files that they came from."""
-    reader = reader_for(spec, table)
+    reader = make_column_reader(spec, table)
     rows_in_part = [0] * len(table.parts)
 
     def summarise_part(batch: Batch) -> tuple[int, Summary]:
-        return batch.part, summary_of(spec, reader, labelled(spec, reader, batch))
+        return batch.part, summarise_batch(spec, reader, read_labelled_rows(spec, reader, batch))
 
     def iter_summaries() -> Iterator[Summary]:
-        batches = training_batches(spec, table, numbers=numbers_among(inputs_of(spec), [spec.target]))
-        for part, summary in in_order(summarise_part, batches):
+        batches = iter_training_batches(
+            spec, table, numbers=find_number_only_columns(collect_inputs(spec), [spec.target])
+        )
+        for part, summary in map_in_threads(summarise_part, batches):
             rows_in_part[part] += int(summary.rows.sum())
             yield summary
 
-    with reporting_invalid_values(spec, table), fingerprinting(table.contents):
-        total = total_of(spec, _limit_classes(spec, iter_summaries()))
+    with reporting_invalid_values(spec, table), fingerprint_in_background(table.contents):
+        total = merge_within_limits(spec, _limit_classes(spec, iter_summaries()))
     counted_tables = tuple(
         CountedTable(content.base_name, rows, fingerprint=content.fingerprint)
         for content, rows in zip(table.contents, rows_in_part, strict=True)
     )
-    return replace(total, batches=counted_tables)
+    return replace(total, counted_tables=counted_tables)
 
 
-def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
+def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Summary:
     """Count the labelled rows of one batch: each feature's statistic, and a profile of each column."""
     _refuse_many_statistics(spec, len(rows.spellings))
     label_codes = Rows(rows.label, len(rows.spellings), rows.weight)
     statistics, profiles = {}, dict[str, ColumnProfile]()
-    for name, (feature, inputs) in linked(spec).items():
+    for name, (feature, inputs) in link_features(spec).items():
         parts = [reader.read_for_training(feature_input, rows.batch) for feature_input in inputs]
-        statistics[name] = feature.summarise(gathered(parts), label_codes)
+        statistics[name] = feature.summarise(combine_column_values(parts), label_codes)
         for feature_input, values in zip(inputs, parts, strict=True):
             if feature_input.derivation is None:
                 # A statistic of several numeric columns keeps only some of their range.
@@ -118,14 +125,14 @@ def summary_of(spec: Spec, reader: Reader, rows: Labelled) -> Summary:
     )
 
 
-def total_of(spec: Spec, summaries: Iterable[Summary]) -> Summary:
+def merge_within_limits(spec: Spec, summaries: Iterable[Summary]) -> Summary:
     """Merge a stream of summaries, and raise an error as soon as their total outgrows a limit."""
 
     def check(total: Summary) -> None:
         refuse_oversized(spec, total)
         _refuse_many_statistics(spec, len(total.labels))
 
-    return accumulated(summaries, check)
+    return accumulate_summaries(summaries, check)
 
 
 def _limit_classes(spec: Spec, summaries: Iterable[Summary]) -> Iterator[Summary]:
@@ -134,7 +141,7 @@ def _limit_classes(spec: Spec, summaries: Iterable[Summary]) -> Iterator[Summary
     for summary in summaries:
         if not seen.issuperset(summary.labels):
             seen.update(summary.labels)
-            check_classes(spec, seen)
+            refuse_too_many_classes(spec, seen)
         yield summary
 
 
@@ -156,16 +163,16 @@ def _profile_column(batch: Batch, column: str, numbers: Floats | None, *, keep_s
     """Profile a column of the batch from the numbers that were read from it, or None if there were none."""
     dtype = batch.columns[column].dtype
     fractional = numbers is not None and not dtype.is_integer() and has_fraction(numbers)
-    profile = ColumnProfile(None if batch.untyped else name_type(dtype), fractional)
+    profile = ColumnProfile(None if batch.is_untyped else name_type(dtype), fractional)
     return profile._replace(span=find_span(numbers)) if keep_span and numbers is not None else profile
 
 
-def _profile_operand(batch: Batch, source: Input, operand: pl.Series) -> ColumnProfile:
+def _profile_operand(batch: Batch, source: ColumnInput, operand: pl.Series) -> ColumnProfile:
     """Profile a column from what a derived column read of it: numbers, typed dates or lengths."""
     if operand.dtype.is_temporal():
         # Only the range is kept, so only the earliest and the latest value need converting.
         extremes = [operand.arg_min() or 0, operand.arg_max() or 0][: len(operand)]
-        numbers = numbers_in(operand.gather(extremes), None, ()).numbers
+        numbers = parse_numbers(operand.gather(extremes), None, ()).numbers
     else:
         numbers = operand.to_numpy()
     profile = _profile_column(batch, source.column, numbers, keep_span=True)._replace(
@@ -174,11 +181,11 @@ def _profile_operand(batch: Batch, source: Input, operand: pl.Series) -> ColumnP
     return profile if source.accepts.kind == "numbers" else profile._replace(span=None, lengths=profile.span)
 
 
-def training_batches(
+def iter_training_batches(
     spec: Spec,
     table: Table,
     doing: str = "Counting",
-    extra_inputs: Sequence[Input] = (),
+    extra_inputs: Sequence[ColumnInput] = (),
     numbers: frozenset[str] = frozenset(),
 ) -> Iterator[Batch]:
     """Yield a table's rows in batches that are small enough to count.
@@ -186,38 +193,38 @@ def training_batches(
     `doing` labels the progress display. `extra_inputs` are read besides the spec's own columns, and the
     columns in `numbers` are needed only as numbers, so a reader may parse them as it goes.
     """
-    texts = text_columns(inputs_of(spec))
-    wanted = replace(Beside(tuple(extra_inputs)).added_to(training_columns(spec)), numbers=numbers)
+    texts = sum_text_column_costs(collect_inputs(spec))
+    wanted = replace(ExtraColumns(tuple(extra_inputs)).add_to(select_training_columns(spec)), numbers=numbers)
     try:
         for batch in table.batches(wanted, doing):
-            yield from batch.pieces(BATCH_ROWS, texts)
+            yield from batch.split_evenly(BATCH_ROWS, texts)
     except AbsentColumnsError as error:
-        if problems := list(unknown_names(spec, error.columns)):
+        if problems := list(locate_missing_columns(spec, error.columns)):
             raise UnknownNameError(*problems, str(error)) from None
         raise
 
 
-def training_columns(spec: Spec) -> Wanted:
+def select_training_columns(spec: Spec) -> ColumnRequest:
     """Return the columns that training reads: the target, the features' sources and the row weights."""
     weights = () if spec.sample_weight is None else (spec.sample_weight,)
-    columns = (source.column for source in sources_of(inputs_of(spec)))
-    return Wanted(
+    columns = (source.column for source in iter_source_inputs(collect_inputs(spec)))
+    return ColumnRequest(
         (spec.target, *columns, *weights),
         target=spec.target,
-        lists=lists_among(inputs_of(spec)),
-        numeric=find_numeric_columns(spec),
+        lists=find_list_columns(collect_inputs(spec)),
+        numeric=find_numeric_columns_of_spec(spec),
     )
 
 
-def find_numeric_columns(spec: Spec) -> dict[str, NumericColumn]:
-    """Return `Wanted.numeric` for a spec: the columns that features and row weights read as numbers."""
+def find_numeric_columns_of_spec(spec: Spec) -> dict[str, NumericColumn]:
+    """Return the columns that a spec's features and row weights read as numbers."""
     weights = {} if spec.sample_weight is None else {spec.sample_weight: NumericColumn()}
-    return numeric_columns(inputs_of(spec), weights)
+    return find_numeric_columns(collect_inputs(spec), weights)
 
 
-def reader_for(spec: Spec, table: Table) -> Reader:
+def make_column_reader(spec: Spec, table: Table) -> BatchReader:
     """Return the reader of a table's batches under a spec."""
-    return Reader(table.settings.missing, spec.case_sensitive, table.trained)
+    return BatchReader(table.settings.missing, spec.case_sensitive, table.trained)
 
 
 class UnknownNameError(SpecError, DataError):
@@ -235,17 +242,17 @@ def validate_table(spec: Spec, table: Table) -> int:
         raise DataError(
             "\n".join(dict.fromkeys([*str(error).splitlines(), *_find_hidden_faults(spec, table)]))
         ) from None
-    review_training(fitted_from(spec, summary), summary.unlabelled)
+    review_training(build_fitted_model(spec, summary), summary.unlabelled)
     return int(summary.rows.sum()) + summary.unlabelled
 
 
 def _find_hidden_faults(spec: Spec, table: Table) -> list[str]:
     """Describe the invalid values in the columns that are there, which an absent column would hide."""
-    wanted = training_columns(spec)
+    wanted = select_training_columns(spec)
     batches = table.batches(replace(wanted, required=(), optional=wanted.required), "Checking")
     try:
         return _describe_invalid_values(
-            batches, partial(_iter_training_checks, spec, reader_for(spec, table))
+            batches, partial(_iter_training_checks, spec, make_column_reader(spec, table))
         )
     except DataError:
         return []
@@ -253,8 +260,8 @@ def _find_hidden_faults(spec: Spec, table: Table) -> list[str]:
 
 def reporting_invalid_values(spec: Spec, table: Table) -> AbstractContextManager[None]:
     """Return a context in which an invalid training value raises a DataError about the whole table."""
-    checks = partial(_iter_training_checks, spec, reader_for(spec, table))
-    return counting_invalid_values(lambda: training_batches(spec, table, "Checking"), checks)
+    checks = partial(_iter_training_checks, spec, make_column_reader(spec, table))
+    return counting_invalid_values(lambda: iter_training_batches(spec, table, "Checking"), checks)
 
 
 @contextmanager
@@ -282,19 +289,19 @@ def _describe_invalid_values(batches: Iterable[AnyBatch], checks: Checks[AnyBatc
             except InvalidValuesError as error:
                 in_batch[error.invalid.column, error.invalid.fault] = error.invalid
         for key, invalid in in_batch.items():
-            found[key] = found[key].plus(invalid) if key in found else invalid
+            found[key] = found[key].add_count(invalid) if key in found else invalid
     lines = [str(invalid) for invalid in found.values()]
     if len(lines) > _MAX_FAULTS_SHOWN:
         return [*lines[:_MAX_FAULTS_SHOWN], f"... and {len(lines) - _MAX_FAULTS_SHOWN:,} more"]
     return lines
 
 
-def _iter_training_checks(spec: Spec, reader: Reader, batch: Batch) -> Iterator[Callable[[], object]]:
+def _iter_training_checks(spec: Spec, reader: BatchReader, batch: Batch) -> Iterator[Callable[[], object]]:
     """Yield one check for the labels and weights, and one for each input whose columns are in the batch."""
     if spec.target in batch.columns:
-        yield partial(labelled, spec, reader, batch)
+        yield partial(read_labelled_rows, spec, reader, batch)
         with suppress(InvalidValuesError):
-            batch = labelled(spec, reader, batch).batch
-    for feature_input in inputs_of(spec):
-        if all(source.column in batch.columns for source in sources_of([feature_input])):
+            batch = read_labelled_rows(spec, reader, batch).batch
+    for feature_input in collect_inputs(spec):
+        if all(source.column in batch.columns for source in iter_source_inputs([feature_input])):
             yield partial(reader.read_for_training, feature_input, batch)

@@ -15,14 +15,14 @@ from contextvars import ContextVar
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.columns.spelling import FLAG_WORDS, bare, flag_twins
+from bayesdsl.columns.spelling import FLAG_WORDS, find_boolean_synonyms, simplify_label
 from bayesdsl.distributions.feature_protocols import Validated
-from bayesdsl.distributions.levels import KEEP_APART, MOST_COMPARED
-from bayesdsl.distributions.term_protocols import step_edges
+from bayesdsl.distributions.levels import CASE_SENSITIVE_ADVICE, MAX_COMPARED_LEVELS
+from bayesdsl.distributions.term_protocols import find_step_edges
 from bayesdsl.errors import DataError, Problem, counted, did_you_mean, listed, quoted, warn
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.labels import find_case_variants
-from bayesdsl.spec.definition import KeyPath, Spec, linked, problem_at
+from bayesdsl.spec.definition import KeyPath, Spec, link_features, locate_problem
 
 # Words for a total, in the languages that spreadsheets are commonly written in.
 _TOTAL_WORDS = (
@@ -48,7 +48,7 @@ _refusing_ambiguities: ContextVar[bool] = ContextVar("checking", default=True)
 _DELIBERATE_MARKS = re.compile(r"\d+|[+<>=≤≥#*]|[-−](?!\w)|^[-−]")
 
 
-def review_training(fitted: Fitted, unlabelled: int) -> None:
+def review_training(fitted: FittedModel, unlabelled: int) -> None:
     """Refuse a trained model that is ambiguous, or else issue its warnings.
 
     `unlabelled` is the number of rows that this run left out because they had no label.
@@ -66,14 +66,16 @@ def review_training(fitted: Fitted, unlabelled: int) -> None:
             warn(warning)
 
 
-def refuse_ambiguities(fitted: Fitted) -> None:
+def refuse_ambiguities(fitted: FittedModel) -> None:
     """Raise an AmbiguityError for the likely mistakes in a model of a whole table.
 
     These are classes that are probably not real, distinctions that ignoring letter case loses, and classes
     that the spec names but no row has.
     """
     if _refusing_ambiguities.get():
-        refuse(*false_classes(fitted), *lost_spellings(fitted), *absent_classes(fitted))
+        raise_ambiguities(
+            *find_suspect_classes(fitted), *find_lost_case_distinctions(fitted), *find_absent_classes(fitted)
+        )
 
 
 class AmbiguityError(DataError):
@@ -90,16 +92,16 @@ def allowing_ambiguities() -> Iterator[None]:
         _refusing_ambiguities.reset(token)
 
 
-def refuse(*problems: Problem | str) -> None:
+def raise_ambiguities(*problems: Problem | str) -> None:
     """Raise one AmbiguityError with all the problems, if there are any."""
     if problems:
         raise AmbiguityError("\n".join(map(str, problems)))
 
 
-def absent_classes(fitted: Fitted, known: Collection[str] = ()) -> Iterator[Problem]:
+def find_absent_classes(fitted: FittedModel, known: Collection[str] = ()) -> Iterator[Problem]:
     """Find the labels that the spec names, but that are neither a class nor among those `known` to exist."""
     spec, reported = fitted.spec, set(known)
-    mentions = list(mentioned_classes(spec))
+    mentions = list(iter_mentioned_classes(spec))
     found = fitted.classes.find(spec, [label for label, _, _ in mentions])
     for (label, option, path), index in zip(mentions, found, strict=True):
         if index < 0 and label not in reported:
@@ -108,10 +110,10 @@ def absent_classes(fitted: Fitted, known: Collection[str] = ()) -> Iterator[Prob
             hint = did_you_mean(label, classes) or f"the classes are {listed(classes)}."
             message = f"{option!r} names {quoted(label)}, which no training row has"
             advice = f"{hint} If it is a real class, list every class in 'classes'"
-            yield problem_at(spec, path, message, advice, key=path[-1] == label)
+            yield locate_problem(spec, path, message, advice, key=path[-1] == label)
 
 
-def mentioned_classes(spec: Spec) -> Iterator[tuple[str, str, KeyPath]]:
+def iter_mentioned_classes(spec: Spec) -> Iterator[tuple[str, str, KeyPath]]:
     """Yield each label that an option of the spec names, with the option's key and its path in the spec."""
     if isinstance(spec.prior, dict):
         yield from ((label, "prior", ["prior", label]) for label in spec.prior)
@@ -125,7 +127,7 @@ def mentioned_classes(spec: Spec) -> Iterator[tuple[str, str, KeyPath]]:
         yield expectation.label, "expectations", ["expectations", number, "class"]
 
 
-def lost_spellings(fitted: Fitted) -> Iterator[str]:
+def find_lost_case_distinctions(fitted: FittedModel) -> Iterator[str]:
     """Yield a message for the target, and for each feature, whose information is all in its letter case."""
     spec = fitted.spec
     if spec.case_sensitive:
@@ -134,21 +136,21 @@ def lost_spellings(fitted: Fitted) -> Iterator[str]:
         for spellings in find_case_variants(spec, fitted.summary, fitted.classes).values():
             yield (
                 f"the labels {listed(spellings)} differ only in letter case, so {quoted(spec.target)} "
-                f"has one class; {KEEP_APART}, or list every class in 'classes'"
+                f"has one class; {CASE_SENSITIVE_ADVICE}, or list every class in 'classes'"
             )
     class_of_label = fitted.classes.find(spec, fitted.summary.labels)
     for name, statistic in fitted.summary.statistics.items():
-        feature = linked(spec)[name].feature
+        feature = link_features(spec)[name].feature
         if not isinstance(feature, Validated):
             continue
-        if feature.weight and (values := feature.telling_spellings(statistic, class_of_label)):
+        if feature.weight and (values := feature.find_predictive_spellings(statistic, class_of_label)):
             yield (
                 f"in {quoted(name)}, the values {listed(values)} tell the classes apart, but differ only "
-                f"in letter case, so they are one level; {KEEP_APART}, or remove the feature"
+                f"in letter case, so they are one level; {CASE_SENSITIVE_ADVICE}, or remove the feature"
             )
 
 
-def false_classes(fitted: Fitted) -> Iterator[str]:
+def find_suspect_classes(fitted: FittedModel) -> Iterator[str]:
     """Yield a message for each class that looks like a total, a missing value or another class."""
     spec, labels = fitted.spec, fitted.classes.labels
     if spec.classes:
@@ -164,14 +166,14 @@ def false_classes(fitted: Fitted) -> Iterator[str]:
                 f"{counted(int(rows[index]), 'row')} and looks like {what}; if it is, delete such rows or "
                 "list the label in 'data.missing', and if it is a real class, list every class in 'classes'"
             )
-    if spec.target_type is None and (pair := flag_twins(fitted.classes.keys)):
+    if spec.target_type is None and (pair := find_boolean_synonyms(fitted.classes.keys)):
         yield (
             f"the labels {listed(pair)} mean the same, but would be two classes; join them with "
             f"'aliases: {{{pair[1]!r}: {pair[0]!r}}}', or keep both with 'target_type: text'"
         )
 
 
-def _sum_by_class(fitted: Fitted, by_label: Floats) -> Floats:
+def _sum_by_class(fitted: FittedModel, by_label: Floats) -> Floats:
     """Add up an amount for each label of the summary into one for each class."""
     codes = fitted.classes.find(fitted.spec, fitted.summary.labels)
     return np.bincount(codes, by_label, len(fitted.classes)).astype(np.float64)
@@ -192,7 +194,7 @@ def _is_rare(rows: Floats, index: int) -> bool:
     return bool(few or rows[index] <= min(_RARE_SHARE * rows.sum(), float(np.median(others)) / 2))
 
 
-def _find_total_classes(fitted: Fitted, rows: Floats) -> list[int]:
+def _find_total_classes(fitted: FittedModel, rows: Floats) -> list[int]:
     """Return the indices of the classes that are probably rows of totals.
 
     Such a row has a word such as Total for its label or, where labels are numbers, their sum.
@@ -224,7 +226,7 @@ def _find_summed_labels(labels: Floats, rows: Floats) -> list[int]:
     return list(range(cuts[0] + 1, len(labels))) if len(cuts) and rows.max() > 1 else []
 
 
-def _holds_sums(fitted: Fitted, rows: Floats, index: int, suspects: list[int]) -> bool:
+def _holds_sums(fitted: FittedModel, rows: Floats, index: int, suspects: list[int]) -> bool:
     """Tell whether some numeric feature has the same sum in one class as in all the real classes together.
 
     The real classes are those that are not `suspects`. The class must have at most half as many rows.
@@ -232,14 +234,14 @@ def _holds_sums(fitted: Fitted, rows: Floats, index: int, suspects: list[int]) -
     if 2 * rows[index] > np.delete(rows, suspects).sum():
         return False
     for statistic in fitted.summary.statistics.values():
-        if (moments := statistic.of_numbers()) is not None:
+        if (moments := statistic.get_moments()) is not None:
             sums = _sum_by_class(fitted, moments.weight * moments.mean)
             if sums[index] and np.isclose(sums[index], np.delete(sums, suspects).sum(), rtol=1e-4, atol=0):
                 return True
     return False
 
 
-def _find_marker_classes(fitted: Fitted, rows: Floats) -> list[int]:
+def _find_marker_classes(fitted: FittedModel, rows: Floats) -> list[int]:
     """Return the indices of the classes, such as NA, that probably mark a missing label.
 
     A marker is suspect if it is rare, or if all the other labels are whole numbers or flags.
@@ -262,21 +264,24 @@ def _find_marker_classes(fitted: Fitted, rows: Floats) -> list[int]:
     ]
 
 
-def _describe_joined_labels(fitted: Fitted) -> Iterator[str]:
+def _describe_joined_labels(fitted: FittedModel) -> Iterator[str]:
     """Yield a warning for each class, up to five, that the data wrote in more than one letter case."""
     for index, spellings in list(find_case_variants(fitted.spec, fitted.summary, fitted.classes).items())[:5]:
-        yield f"joined the labels {listed(spellings)} as {quoted(fitted.classes.labels[index])}; {KEEP_APART}"
+        label = quoted(fitted.classes.labels[index])
+        yield f"joined the labels {listed(spellings)} as {label}; {CASE_SENSITIVE_ADVICE}"
 
 
-def _describe_label_typos(fitted: Fitted) -> Iterator[str]:
+def _describe_label_typos(fitted: FittedModel) -> Iterator[str]:
     """Yield a warning for each label, up to five, that looks like a misspelling of a commoner one."""
-    if fitted.classes.kind != "text" or fitted.spec.classes or len(fitted.classes) > MOST_COMPARED:
+    if fitted.classes.kind != "text" or fitted.spec.classes or len(fitted.classes) > MAX_COMPARED_LEVELS:
         return
     weight = dict(zip(map(str, fitted.classes.labels), fitted.class_weight.tolist(), strict=True))
     ranked, typo_count = sorted(weight, key=lambda label: -weight[label]), 0
     for rank, label in enumerate(ranked):
         intended = [
-            other for other in ranked[:rank] if bare(other) == bare(label) and other.lower() != label.lower()
+            other
+            for other in ranked[:rank]
+            if simplify_label(other) == simplify_label(label) and other.lower() != label.lower()
         ]
         intended += _find_intended_label(
             label, [other for other in ranked[:rank] if weight[other] >= 10 * weight[label]]
@@ -301,24 +306,24 @@ def _find_intended_label(label: str, commoner: Sequence[str]) -> list[str]:
     ]
 
 
-def _collect_feature_warnings(fitted: Fitted) -> Iterator[str]:
+def _collect_feature_warnings(fitted: FittedModel) -> Iterator[str]:
     """Yield the warnings that each feature gives about its own statistic."""
-    for name, (feature, _) in linked(fitted.spec).items():
+    for name, (feature, _) in link_features(fitted.spec).items():
         if isinstance(feature, Validated):
             yield from feature.warnings(name, fitted.summary.statistics[name], fitted.spec.case_sensitive)
 
 
-def _describe_flattened_features(fitted: Fitted) -> Iterator[str]:
+def _describe_flattened_features(fitted: FittedModel) -> Iterator[str]:
     """Yield a warning for each feature whose monotone rule joins all its bins into one."""
-    context = fitted.classes.context(fitted.spec)
+    context = fitted.classes.make_context(fitted.spec)
     for name, feature in fitted.spec.features.items():
-        if feature.weight and (option := feature.monotone_in()):
+        if feature.weight and (option := feature.monotone_option()):
             statistic, unconstrained = (
-                fitted.by_class.statistics[name],
+                fitted.class_summary.statistics[name],
                 feature.model_copy(update={option: None}),
             )
-            unconstrained_edges = step_edges(unconstrained.estimate(statistic, context), 0)
-            if unconstrained_edges and not step_edges(feature.estimate(statistic, context), 0):
+            unconstrained_edges = find_step_edges(unconstrained.estimate(statistic, context), 0)
+            if unconstrained_edges and not find_step_edges(feature.estimate(statistic, context), 0):
                 rule = f"{option}: {feature.named_classes()[option][0]}"
                 yield (
                     f"the rows go against {quoted(rule)} of {quoted(name)}, "

@@ -16,21 +16,21 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from bayesdsl._utils.extras import require
+from bayesdsl._utils.extras import import_extra
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl.api import Model, compile
 from bayesdsl.columns.spelling import as_text
 from bayesdsl.errors import DataError, SpecError, did_you_mean, listed, quoted, warn
 from bayesdsl.inspection.drift.result import Drift
 from bayesdsl.io.sources import TableLike, open_table
-from bayesdsl.io.table import Wanted
-from bayesdsl.model.fitted import Fitted, refuse_unlike
+from bayesdsl.io.table import ColumnRequest
+from bayesdsl.model.fitted import FittedModel, refuse_incompatible_specs
 from bayesdsl.model.training_checks import (
-    absent_classes,
     allowing_ambiguities,
-    false_classes,
-    lost_spellings,
-    refuse,
+    find_absent_classes,
+    find_lost_case_distinctions,
+    find_suspect_classes,
+    raise_ambiguities,
 )
 from bayesdsl.sklearn.incremental import infer_initial_spec, recount_summary, revise_spec
 from bayesdsl.sklearn.matrices import (
@@ -46,7 +46,7 @@ from bayesdsl.spec.definition import DataSettings, Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 
 if not TYPE_CHECKING:
-    require("sklearn", extra="sklearn", purpose="BayesClassifier")
+    import_extra("sklearn", extra="sklearn", purpose="BayesClassifier")
 
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -510,7 +510,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _prepare_next_batch(
         self, earlier: _Learned, declared: Spec | None, frame: pl.DataFrame, labels: pl.Series
-    ) -> tuple[Spec, Fitted]:
+    ) -> tuple[Spec, FittedModel]:
         """Return the base spec for one more batch, and the earlier rows' fit as that spec counts them.
 
         A declared spec must count as the earlier one did. An inferred spec is revised in the light of the
@@ -518,7 +518,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         fitted = self.model_._fitted
         try:
-            refuse_unlike(earlier.spec, self._apply_options(declared or earlier.base_spec))
+            refuse_incompatible_specs(earlier.spec, self._apply_options(declared or earlier.base_spec))
         except SpecError as error:
             raise SpecError(*error.problems, "undo the change, or start again with fit") from None
         if declared:
@@ -585,7 +585,7 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         reset = earlier is None
         X = X.collect() if isinstance(X, pl.LazyFrame) else X
         if (table := as_named_table(X, declared or (earlier.spec if earlier else None))) is not None:
-            (batch,) = open_table(table, DataSettings()).batches(Wanted((), everything=True))
+            (batch,) = open_table(table, DataSettings()).batches(ColumnRequest((), all_columns=True))
             frame = pl.DataFrame(batch.columns)
             # A spec finds its columns by name, so their order and any others do not matter.
             if earlier is None or earlier.inferred:
@@ -622,8 +622,8 @@ class BayesClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 def _resolve_weights(frame: pl.DataFrame, sample_weight: Any, declared: Spec | None) -> pl.Series:
     """Return each row's weight: `sample_weight` if given, or else the spec's weight column, or else 1."""
     if sample_weight is None and declared and declared.sample_weight:
-        wanted = Wanted((declared.sample_weight,))
-        return frame.to_series(wanted.positions(frame.columns, "X")[declared.sample_weight])
+        wanted = ColumnRequest((declared.sample_weight,))
+        return frame.to_series(wanted.find_positions(frame.columns, "X")[declared.sample_weight])
     weights = np.asarray(1.0 if sample_weight is None else sample_weight)
     if not weights.ndim:
         weights = np.full(len(frame), weights)
@@ -634,24 +634,26 @@ def _resolve_weights(frame: pl.DataFrame, sample_weight: Any, declared: Spec | N
 
 
 def _check_classes(
-    fitted: Fitted, labels: NDArray[Any], *, is_whole_table: bool, classes_listed: bool
+    fitted: FittedModel, labels: NDArray[Any], *, is_whole_table: bool, classes_listed: bool
 ) -> None:
     """Refuse the faults of labels that `Classifier.fit` would, as far as these rows can show them.
 
     `labels` are those known so far, and some may have no rows. If the spec names another, that is an error
     when these rows are the whole table or the caller listed the classes, and otherwise a warning.
     """
-    absent = list(absent_classes(fitted, as_text(pl.Series(labels.tolist())).to_list()))
-    refuse(*(false_classes(fitted) if is_whole_table else ()), *lost_spellings(fitted))
+    absent = list(find_absent_classes(fitted, as_text(pl.Series(labels.tolist())).to_list()))
+    raise_ambiguities(
+        *(find_suspect_classes(fitted) if is_whole_table else ()), *find_lost_case_distinctions(fitted)
+    )
     if is_whole_table or classes_listed:
-        refuse(*absent)
+        raise_ambiguities(*absent)
     for problem in absent:
         warn(f"{problem.message} so far; {problem.hint}")
 
 
 def _train(
     spec: Spec,
-    earlier_fit: Fitted | None,
+    earlier_fit: FittedModel | None,
     frame: pl.DataFrame,
     sparse: SparseMatrixSource | None,
     labels: pl.Series,

@@ -15,15 +15,15 @@ import numpy as np
 import polars as pl
 
 from bayesdsl.columns.lists import holds_single_values
-from bayesdsl.columns.spelling import as_text, blank, strings
+from bayesdsl.columns.spelling import as_text, find_blank_cells, to_string_series
 from bayesdsl.distributions.statistics.counts import Counts
-from bayesdsl.errors import DataError, collected_warnings
+from bayesdsl.errors import DataError, collect_warnings
 from bayesdsl.io.sources import open_table
 from bayesdsl.model.summary import Summary
 from bayesdsl.model.training import summarise
-from bayesdsl.spec.definition import DataSettings, Spec, linked
+from bayesdsl.spec.definition import DataSettings, Spec, link_features
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.tuning.inference.infer_spec import infer_spec, spec_for
+from bayesdsl.tuning.inference.infer_spec import infer_spec, infer_spec_from_table
 
 _UNDECIDED_FEATURE = {"distribution": "categorical", "weight": 0}
 # An undecided column with more distinct values than this is taken for an id, and dropped.
@@ -62,7 +62,7 @@ def revise_spec(spec: Spec, summary: Summary, frame: pl.DataFrame, labels: pl.Se
         earlier = _rebuild_earlier_rows(summary, name)
         repeats = earlier["weight"] / earlier["weight"].sum() * min(summary.rows.sum(), _MAX_REBUILT_ROWS)
         earlier = earlier[np.repeat(np.arange(len(earlier)), repeats.ceil().cast(pl.Int64).to_numpy())]
-        if blank(earlier["value"]).all():
+        if find_blank_cells(earlier["value"]).all():
             column = pl.concat([frame[name].clear(len(earlier)), frame[name]])
         else:
             column = pl.concat([earlier["value"].alias(name), as_text(frame[name])])
@@ -73,7 +73,7 @@ def revise_spec(spec: Spec, summary: Summary, frame: pl.DataFrame, labels: pl.Se
             plain["derived"] = plain.get("derived", {}) | inferred.get("derived", {})
         elif column.n_unique() > _MAX_LEVELS_IN_PARTIAL_FIT and len(plain["features"]) > 1:
             del plain["features"][name]
-    all_labels = pl.concat([strings(summary.labels), as_text(labels).alias("")])
+    all_labels = pl.concat([to_string_series(summary.labels), as_text(labels).alias("")])
     return as_spec(plain | {"case_sensitive": _differ_by_case(all_labels)})
 
 
@@ -102,7 +102,7 @@ def recount_summary(summary: Summary, before: Spec, after: Spec, with_options: S
 
 def _find_source_column(spec: Spec, feature: str) -> str:
     """Return the one column of the table that an inferred feature reads, perhaps through a derived one."""
-    (wanted,) = linked(spec)[feature].inputs
+    (wanted,) = link_features(spec)[feature].inputs
     return wanted.column if wanted.derivation is None else next(wanted.derivation.sources()).column
 
 
@@ -127,7 +127,7 @@ def _replace_feature(features: dict[str, Any], name: str, replacements: dict[str
 def _rebuild_earlier_rows(summary: Summary, name: str) -> pl.DataFrame:
     """Rebuild an undecided column's earlier rows from its counts: one for each label and value, weighted."""
     counts = cast("Counts", summary.statistics[name])
-    label, value = strings(summary.labels).gather(counts.label), counts.items.gather(counts.item)
+    label, value = to_string_series(summary.labels).gather(counts.label), counts.items.gather(counts.item)
     return pl.DataFrame({"label": label, "value": value.replace("", None), "weight": counts.count})
 
 
@@ -146,9 +146,9 @@ def _infer_features(
     plain: dict[str, Any] = {"target": labels.name, "features": {}}
     if others := [column for column in columns if not column.dtype.is_numeric()]:
         try:
-            with collected_warnings():
+            with collect_warnings():
                 table = open_table(pl.DataFrame([*others, labels]), DataSettings())
-                plain = spec_for(table, labels.name, taken_names, textbook=True).to_dict()
+                plain = infer_spec_from_table(table, labels.name, taken_names, textbook=True).to_dict()
         except DataError:
             pass  # None of them is of use yet.
     return plain | {"features": numeric | plain["features"]}

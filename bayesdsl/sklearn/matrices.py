@@ -17,18 +17,25 @@ from numpy.typing import NDArray
 from pydantic import PrivateAttr
 from scipy.sparse import csr_array, issparse
 
-from bayesdsl.columns.base import Accepted, Conventions, Input, Reading, Values, sources_of
+from bayesdsl.columns.base import (
+    AcceptedCells,
+    CellConventions,
+    ColumnInput,
+    Reading,
+    Values,
+    iter_source_inputs,
+)
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.multinomial import Multinomial
 from bayesdsl.errors import DataError, listed, warn
-from bayesdsl.io.column_reader import Reader
-from bayesdsl.io.objects import column_of, is_nested
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.objects import convert_to_column, is_nested
 from bayesdsl.io.sources import Table
-from bayesdsl.io.table import Batch, Wanted, name_key
+from bayesdsl.io.table import Batch, ColumnRequest, normalize_column_name
 from bayesdsl.sklearn.wrappers import drops_column_names
-from bayesdsl.spec.definition import Spec, inputs_of
+from bayesdsl.spec.definition import Spec, collect_inputs
 from bayesdsl.spec.parse import as_spec
 
 # The column that numbers the rows. No spec reads one of this name.
@@ -51,7 +58,7 @@ def as_named_table(data: Any, spec: Spec | None) -> Any:
     if not names:
         return data if hasattr(data, "schema") and hasattr(data, "__arrow_c_stream__") else None
     # pandas numbers the columns of an array. Those numbers are names only if the spec uses them.
-    spec_columns = {wanted.column for wanted in sources_of(inputs_of(spec))} if spec else set()
+    spec_columns = {wanted.column for wanted in iter_source_inputs(collect_inputs(spec))} if spec else set()
     has_names = all(isinstance(name, str) for name in names) or not spec_columns.isdisjoint(map(str, names))
     return data if has_names else None
 
@@ -64,8 +71,10 @@ def name_array_columns(width: int, declared: Spec | None) -> list[str]:
     inside a meta-estimator that has dropped a frame's column names.
     """
     numbered = [f"x{index}" for index in range(width)]
-    spec_columns = list(dict.fromkeys(wanted.column for wanted in inputs_of(declared))) if declared else []
-    if len(spec_columns) != width or set(map(name_key, spec_columns)) & set(numbered):
+    spec_columns = (
+        list(dict.fromkeys(wanted.column for wanted in collect_inputs(declared))) if declared else []
+    )
+    if len(spec_columns) != width or set(map(normalize_column_name, spec_columns)) & set(numbered):
         return numbered
     if width > 1 and drops_column_names():
         raise DataError(
@@ -102,7 +111,7 @@ def _array_to_series(name: str, values: NDArray[Any]) -> pl.Series:
     if values.dtype != object:
         return pl.Series(name, values)
     if any(map(is_nested, values)):
-        return column_of(values).cells.alias(name)
+        return convert_to_column(values).cells.alias(name)
     return pl.Series(
         name, [None if value is None or value != value else str(value) for value in values], pl.String
     )
@@ -158,11 +167,11 @@ class SparseMatrixSource:
         table = Table([replace(self, extra_columns=dense_frame.get_columns())], spec.data)
         return spec.model_copy(update={"features": features}), table
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         """Yield dense batches of the wanted columns, each with the fraction of the rows read so far."""
         height, extra = self.matrix.shape[0], {column.name: column.alias("") for column in self.extra_columns}
         from_matrix = tuple(name for name in wanted.required if name not in extra)
-        indices = Wanted(from_matrix).positions(self.columns, "X") if from_matrix else {}
+        indices = ColumnRequest(from_matrix).find_positions(self.columns, "X") if from_matrix else {}
         rows_per_batch = max(1, _MAX_DENSE_CELLS // len(indices)) if indices else height
         for start in range(0, height, rows_per_batch):
             rows = range(start, min(height, start + rows_per_batch))
@@ -186,17 +195,17 @@ class SparseMatrixSource:
         counts = self.matrix[:, indices]
         markers = spec.data.missing + feature.missing_values
         try:
-            values = feature.reading().read(pl.Series(counts.data), Conventions(markers))
+            values = feature.reading().read(pl.Series(counts.data), CellConventions(markers))
             invalid = values.missing() & (feature.missing == "error")
         except UnreadableError as error:
-            invalid = error.unreadable.where
+            invalid = error.unreadable.at_fault
         if invalid.any():
             # Reading the first faulty column as an ordinary one raises the usual error.
             index = int(counts.indices[invalid.argmax()])
             batch = Batch(
                 {columns[index]: _extract_dense_columns(counts, [index])[0]}, range(counts.shape[0])
             )
-            Reader(spec.data.missing, spec.case_sensitive).read(feature.inputs()[index], batch)
+            BatchReader(spec.data.missing, spec.case_sensitive).read(feature.inputs()[index], batch)
         counts.data = np.where(values.missing(), 0.0, counts.data)
         counts.eliminate_zeros()
         bound = _SparseMultinomial.model_construct(**dict(feature))
@@ -216,10 +225,10 @@ class _SparseMultinomial(Multinomial):
 
     _counts: Any = PrivateAttr()
 
-    def inputs(self) -> tuple[Input, ...]:
-        return (Input(_ROW_NUMBER, _RowNumbers()),)
+    def inputs(self) -> tuple[ColumnInput, ...]:
+        return (ColumnInput(_ROW_NUMBER, _RowNumbers()),)
 
-    def matrix_of(self, values: Values) -> csr_array[np.float64]:
+    def build_matrix(self, values: Values) -> csr_array[np.float64]:
         return cast("csr_array[np.float64]", self._counts[cast("Measured", values).numbers.astype(np.intp)])
 
 
@@ -228,8 +237,8 @@ class _RowNumbers(Reading):
     """Reads the column of row numbers, ignoring the spec's markers of missing values."""
 
     @property
-    def accepts(self) -> Accepted:
-        return Accepted("numbers")
+    def accepts(self) -> AcceptedCells:
+        return AcceptedCells("numbers")
 
-    def read(self, column: pl.Series, conventions: Conventions) -> Measured:
+    def read(self, column: pl.Series, conventions: CellConventions) -> Measured:
         return Measured(column.cast(pl.Float64).to_numpy())

@@ -14,11 +14,11 @@ from types import FrameType
 
 from bayesdsl.columns.spelling import FLAG_WORDS
 from bayesdsl.errors import DataError, listed
-from bayesdsl.model.labels import unaliased
+from bayesdsl.model.labels import resolve_aliases
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.renaming import classes_named, with_classes_renamed
-from bayesdsl.spec.validation import typed_keys
+from bayesdsl.spec.validation import compute_label_keys
 
 _MULTICLASS, _BAGGING = "sklearn.multiclass", "sklearn.ensemble._bagging"
 # Voting and stacking fit their members through a function of this module.
@@ -81,7 +81,7 @@ def renumber_classes(spec: Spec, codes: Sequence[int]) -> Spec | None:
             f"{listed(names)} would be lost; use the estimator alone, since it takes any number of classes, "
             "or a spec that names none. If there are only two, list both in 'classes'"
         )
-    names_are_integers = None not in typed_keys(names, "integer", False)
+    names_are_integers = None not in compute_label_keys(names, "integer", False)
     tool_encodes_labels = _encodes_labels()
     if not tool_encodes_labels and (
         _covers_codes(spec, codes, names) or (names_are_integers and not names_every_class)
@@ -132,7 +132,7 @@ def _list_possible_labels(spec: Spec, names: Sequence[str]) -> list[list[str]]:
 
 def _sort_labels(spec: Spec, labels: Sequence[str]) -> list[str]:
     """Sort labels as NumPy would sort a column of them: as integers, as booleans or as text."""
-    if spec.target_type != "text" and None not in typed_keys(labels, "integer", False):
+    if spec.target_type != "text" and None not in compute_label_keys(labels, "integer", False):
         return sorted(labels, key=int)
     if {label.lower() for label in labels} <= {"true", "false"}:
         return sorted(labels, key=lambda label: FLAG_WORDS[label.lower()])
@@ -167,16 +167,16 @@ def _scoring_names_classes(spec: Spec) -> bool:
 def _list_distinct_classes(spec: Spec, names: Sequence[str]) -> list[str]:
     """Return the first spelling of each class among `names`, with aliases resolved."""
     first: dict[str | None, str] = {}
-    for key, name in zip(_compute_class_keys(spec, names), unaliased(spec, names), strict=True):
+    for key, name in zip(_compute_class_keys(spec, names), resolve_aliases(spec, names), strict=True):
         first.setdefault(key, name)
     return list(first.values())
 
 
 def _compute_class_keys(spec: Spec, labels: Sequence[str]) -> list[str | None]:
     """Return the key by which each label's class is compared, with aliases resolved."""
-    return _compute_keys(spec, unaliased(spec, labels))
+    return _compute_keys(spec, resolve_aliases(spec, labels))
 
 
 def _compute_keys(spec: Spec, names: Sequence[str]) -> list[str | None]:
     """Return the key by which each name is compared, without resolving aliases."""
-    return typed_keys(names, spec.target_type, spec.case_sensitive)
+    return compute_label_keys(names, spec.target_type, spec.case_sensitive)

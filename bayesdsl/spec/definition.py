@@ -14,15 +14,15 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
 
-from bayesdsl.columns.base import Input
-from bayesdsl.distributions.categorical import Counted
+from bayesdsl.columns.base import ColumnInput
+from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.options import Number, Options, Word, Words
-from bayesdsl.distributions.parents import Conditional
-from bayesdsl.distributions.registry import BUILT_IN, loaded_families
-from bayesdsl.errors import Problem, collected_warnings, quoted
+from bayesdsl.distributions.parents import ConditionalFeature
+from bayesdsl.distributions.registry import BUILT_IN_NAMES, get_loaded_distributions
+from bayesdsl.errors import Problem, collect_warnings, quoted
 from bayesdsl.spec import _unpickled
-from bayesdsl.spec.expression_parser import ExpressionError, derivations, find_missing_column
+from bayesdsl.spec.expression_parser import ExpressionError, find_missing_column, parse_derived_columns
 from bayesdsl.spec.long_lists import move_out_of_features
 from bayesdsl.spec.writing import Comments, format_yaml, strip_defaults
 from bayesdsl.spec.yaml_tree import YamlNode, read_comments, read_tree
@@ -116,7 +116,7 @@ class DataSettings(Options):
     date_order: Literal["day-first", "month-first", "year-first"] | None = None
     """How to read a date such as 01/02/2024."""
 
-    def portable(self) -> DataSettings:
+    def for_new_files(self) -> DataSettings:
         """Return the settings that a trained model applies to new files.
 
         These are the missing markers and the column names. The rest describe the training file's format,
@@ -178,7 +178,7 @@ class Expectation(Options):
     search_is_enough: bool = False
     """Pass the claim if it cannot be proved and a search finds no counterexample."""
 
-    def varied(self) -> list[str]:
+    def list_varied_features(self) -> list[str]:
         """Return the names of the features whose columns the claim varies."""
         return [name for name in (self.increases_with, self.decreases_with, self.ignores) if name is not None]
 
@@ -259,28 +259,28 @@ class Origin:
         )
 
 
-class Linked(NamedTuple):
+class LinkedFeature(NamedTuple):
     """A feature joined to its parents and to the derived columns that it reads.
 
     Attributes:
-        feature: The declared feature, wrapped in a `Conditional` if it has parents.
+        feature: The declared feature, wrapped in a `ConditionalFeature` if it has parents.
         inputs: The columns that it reads. Each derived one carries its expression.
     """
 
     feature: Feature
-    inputs: tuple[Input, ...]
+    inputs: tuple[ColumnInput, ...]
 
 
 @dataclass(frozen=True)
 class _LinkCache:
-    """The last result of `linked`, with the `features` and `derived` sections that it was computed from.
+    """The last result of `link_features`, with the `features` and `derived` sections behind it.
 
     A copy of a spec inherits the cache but may have other sections, so they are compared before it is used.
     """
 
     features: object = field(default=None, compare=False)
     derived: object = field(default=None, compare=False)
-    by_name: Mapping[str, Linked] = field(default_factory=dict, compare=False)
+    by_name: Mapping[str, LinkedFeature] = field(default_factory=dict, compare=False)
 
 
 class Spec(Options):
@@ -402,8 +402,8 @@ class Spec(Options):
         The text goes along, so that an error on a Dask worker can quote it. So does the class of any feature
         that is not a built-in one, because the process that opens the pickle may not have registered it.
         """
-        origin, distributions = self._origin, loaded_families()
-        built_in = {distributions[name] for name in BUILT_IN}
+        origin, distributions = self._origin, get_loaded_distributions()
+        built_in = {distributions[name] for name in BUILT_IN_NAMES}
         stored = {
             "spec": self.to_dict(defaults=True),
             "feature_classes": {
@@ -424,56 +424,58 @@ class Spec(Options):
         Those checks use Polars, which a forked worker may be unable to run, and a pool waits for ever for a
         task that fails while being unpickled.
         """
-        features, distributions = {}, loaded_families()
+        features, distributions = {}, get_loaded_distributions()
         for name, options in stored["spec"]["features"].items():
             feature_class = stored["feature_classes"].get(name) or distributions[options["distribution"]]
             features[name] = feature_class.model_validate(options)
         spec = cls.model_validate(stored["spec"] | {"features": features})
         # Any warning about the text was given when it was first read.
-        with collected_warnings():
+        with collect_warnings():
             tree = read_tree(stored["text"], stored["file"])[0] if stored["text"] else None
         spec._origin = Origin(tree, Comments(*stored["comments"]), stored["text"])
         return spec
 
 
-def linked(spec: Spec) -> Mapping[str, Linked]:
+def link_features(spec: Spec) -> Mapping[str, LinkedFeature]:
     """Return each feature joined to its parents and derived columns. The result is cached on the spec."""
     cache = spec._link_cache
     if cache.features is not spec.features or cache.derived is not spec.derived:
-        expressions = derivations(spec.derived, spec.target)
+        expressions = parse_derived_columns(spec.derived, spec.target)
 
-        def link(feature: Feature) -> Linked:
+        def link(feature: Feature) -> LinkedFeature:
             if parent_names := feature.parent_names():
-                members = cast("list[Counted]", [feature, *(spec.features[name] for name in parent_names)])
-                feature = Conditional.of(members[0], members[1:])
+                members = cast(
+                    "list[DiscreteFeature]", [feature, *(spec.features[name] for name in parent_names)]
+                )
+                feature = ConditionalFeature.of(members[0], members[1:])
             inputs = [
                 replace(wanted, derivation=expressions[wanted.column])
                 if wanted.column in expressions
                 else wanted
                 for wanted in feature.inputs()
             ]
-            return Linked(feature, tuple(inputs))
+            return LinkedFeature(feature, tuple(inputs))
 
         by_name = {name: link(feature) for name, feature in spec.features.items()}
         spec._link_cache = cache = _LinkCache(spec.features, spec.derived, by_name)
     return cache.by_name
 
 
-def inputs_of(spec: Spec) -> list[Input]:
+def collect_inputs(spec: Spec) -> list[ColumnInput]:
     """List the inputs of all the features, derived columns included. A column may appear more than once."""
-    return [wanted for link in linked(spec).values() for wanted in link.inputs]
+    return [wanted for link in link_features(spec).values() for wanted in link.inputs]
 
 
-def derivations_read(spec: Spec) -> dict[str, tuple[Any, ...]]:
+def serialise_derived_inputs(spec: Spec) -> dict[str, tuple[Any, ...]]:
     """Return the expression of each derived column that a feature reads, as plain nested tuples."""
     return {
-        wanted.column: wanted.derivation.plain()
-        for wanted in inputs_of(spec)
+        wanted.column: wanted.derivation.to_tuples()
+        for wanted in collect_inputs(spec)
         if wanted.derivation is not None
     }
 
 
-def with_parents(spec: Spec, names: Iterable[str]) -> dict[str, Feature]:
+def select_with_ancestors(spec: Spec, names: Iterable[str]) -> dict[str, Feature]:
     """Return the named features and all their ancestors, in the spec's order."""
     needed, to_visit = set(), list(names)
     while to_visit:
@@ -483,20 +485,20 @@ def with_parents(spec: Spec, names: Iterable[str]) -> dict[str, Feature]:
     return {name: feature for name, feature in spec.features.items() if name in needed}
 
 
-def reached_columns(spec: Spec, changed: Collection[str]) -> frozenset[str]:
+def find_affected_columns(spec: Spec, changed: Collection[str]) -> frozenset[str]:
     """Return the changed columns, and every derived column that reads one through any chain of others."""
-    expressions = derivations(spec.derived, spec.target)
+    expressions = parse_derived_columns(spec.derived, spec.target)
     return frozenset(changed).union(
         name for name, expression in expressions.items() if not set(expression.names()).isdisjoint(changed)
     )
 
 
-def reached_terms(spec: Spec, changed: Collection[str]) -> list[str]:
+def find_affected_features(spec: Spec, changed: Collection[str]) -> list[str]:
     """Return the features whose scores can change with the `changed` columns.
 
     A feature counts if its weight is not 0, and it or a parent reads such a column or one derived from it.
     """
-    affected_columns = reached_columns(spec, changed)
+    affected_columns = find_affected_columns(spec, changed)
     readers = {
         name
         for name, feature in spec.features.items()
@@ -509,16 +511,16 @@ def reached_terms(spec: Spec, changed: Collection[str]) -> list[str]:
     ]
 
 
-def tolerant(spec: Spec) -> Spec:
+def skip_unseen_values(spec: Spec) -> Spec:
     """Return a copy of the spec whose features skip unseen values instead of refusing them.
 
     This is for work that holds rows out only to learn about the model, where such values are expected.
     """
-    features = {name: feature.tolerant() for name, feature in spec.features.items()}
+    features = {name: feature.with_unseen_skipped() for name, feature in spec.features.items()}
     return spec.model_copy(update={"features": features})
 
 
-def problem_at(spec: Spec, path: KeyPath, message: str, hint: str = "", *, key: bool = False) -> Problem:
+def locate_problem(spec: Spec, path: KeyPath, message: str, hint: str = "", *, key: bool = False) -> Problem:
     """Build a `Problem` that points at the value at `path` in the spec, or at its key if `key` is true.
 
     This is for the faults of a spec that show only once there is data.
@@ -526,31 +528,31 @@ def problem_at(spec: Spec, path: KeyPath, message: str, hint: str = "", *, key: 
     return spec._origin.problem(path, message, hint, key=key)
 
 
-def unknown_names(spec: Spec, missing_columns: Collection[str]) -> Iterator[Problem]:
+def locate_missing_columns(spec: Spec, missing_columns: Collection[str]) -> Iterator[Problem]:
     """Yield a problem for each derived column that reads one of the columns that a table lacks."""
     for name, text in spec.derived.items():
         if error := find_missing_column(text, missing_columns):
             yield spec._origin.problem_in_expression(["derived", name], text, error)
 
 
-def text_of(spec: Spec) -> str:
+def get_source_text(spec: Spec) -> str:
     """Return the text that the spec was read from, or its `to_yaml` if it was not read from text."""
     return spec._origin.text or spec.to_yaml()
 
 
-def comments_of(spec: Spec) -> Comments:
-    """Return the comments in the spec's text, or else those that `commented` attached to it."""
+def get_comments(spec: Spec) -> Comments:
+    """Return the comments in the spec's text, or else those that `attach_comments` attached to it."""
     return read_comments(spec._origin.text) if spec._origin.text else spec._origin.comments
 
 
-def commented(spec: Spec, comments: Comments) -> Spec:
+def attach_comments(spec: Spec, comments: Comments) -> Spec:
     """Return a copy of the spec with comments for `to_yaml` to write. The copy has no source text."""
     copy = spec.model_copy()
     copy._origin = Origin(comments=comments)
     return copy
 
 
-def tuning_figures(spec: Spec) -> str | None:
+def find_tuning_figures(spec: Spec) -> str | None:
     """Return the held-out figures that `tune` wrote above a spec, if it still has that comment."""
-    lines = (line for line in comments_of(spec).above if line.startswith(HELD_OUT_PREFIX))
+    lines = (line for line in get_comments(spec).above if line.startswith(HELD_OUT_PREFIX))
     return next((line.removeprefix(HELD_OUT_PREFIX).rstrip(".") for line in lines), None)

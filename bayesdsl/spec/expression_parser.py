@@ -17,22 +17,22 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.columns.expressions import (
-    DAY,
-    OF_A_NUMBER,
+    NUMBER_FUNCTIONS,
+    SECONDS_PER_DAY,
     TIME_PARTS,
-    Applied,
     Arithmetic,
     Column,
     Constant,
-    Derived,
+    DerivedColumn,
     Length,
     Node,
     NullIf,
     TimePart,
+    UnaryFunction,
 )
 from bayesdsl.errors import did_you_mean, quoted
 
-_FUNCTIONS = (*TIME_PARTS, "length", *OF_A_NUMBER, "null_if")
+_FUNCTIONS = (*TIME_PARTS, "length", *NUMBER_FUNCTIONS, "null_if")
 _TOKEN = re.compile(
     r"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
     |(?P<name>[^\W\d]\w*(?:\.[^\W\d]\w*)*)
@@ -66,7 +66,7 @@ class ParsedExpression(NamedTuple):
     depth: int = 1
 
 
-def parsed(
+def parse_expression(
     name: str, text: str, earlier: Mapping[str, ParsedExpression], derived_names: Collection[str], target: str
 ) -> ParsedExpression:
     """Parse the expression `text` that defines the derived column `name`.
@@ -81,11 +81,11 @@ def parsed(
     return _Parser(name, text, earlier, derived_names, target).parse()
 
 
-def derivations(derived: Mapping[str, str], target: str) -> dict[str, Node]:
+def parse_derived_columns(derived: Mapping[str, str], target: str) -> dict[str, Node]:
     """Parse the `derived` section of a valid spec, and return the expression tree of each column."""
     expressions: dict[str, ParsedExpression] = {}
     for name, text in derived.items():
-        expressions[name] = parsed(name, text, expressions, derived, target)
+        expressions[name] = parse_expression(name, text, expressions, derived, target)
     return {name: expression.node for name, expression in expressions.items()}
 
 
@@ -97,7 +97,7 @@ def find_missing_column(text: str, missing_columns: Collection[str]) -> Expressi
     return None
 
 
-def as_operand(column: str) -> str:
+def quote_column_name(column: str) -> str:
     """Spell a column's name for use in an expression: in backticks, unless it is one plain word."""
     return column if re.fullmatch(r"[^\W\d]\w*", column) else f"`{column.replace('`', '``')}`"
 
@@ -236,7 +236,7 @@ class _Parser:
         if token.kind == "name" and self._next.text == "(":
             return self._parse_call(token)
         if (earlier := self._earlier.get(token.name)) is not None:
-            return earlier._replace(node=Derived(token.name, earlier.node))
+            return earlier._replace(node=DerivedColumn(token.name, earlier.node))
         return ParsedExpression(Column(self._check_table_column(token)))
 
     def _check_table_column(self, token: _Token) -> str:
@@ -284,9 +284,9 @@ class _Parser:
             marker = self._parse_sum()
             return self._combine(token, NullIf(argument.node, marker.node), argument, marker)
         node = (
-            Arithmetic("/", argument.node, Constant(DAY))
+            Arithmetic("/", argument.node, Constant(SECONDS_PER_DAY))
             if function == "days"
-            else Applied(function, argument.node)
+            else UnaryFunction(function, argument.node)
         )
         return self._combine(token, node, argument)
 

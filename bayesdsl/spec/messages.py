@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from bayesdsl.distributions.feature import Feature
-from bayesdsl.distributions.registry import loaded_families, name_of
+from bayesdsl.distributions.registry import get_distribution_name, get_loaded_distributions
 from bayesdsl.errors import Problem, did_you_mean, quoted
 from bayesdsl.spec.definition import VERSION, DataSettings, Expectation, KeyPath, Origin, Spec, Within
 
@@ -100,11 +100,13 @@ def _describe_unknown_key(key: str, model: type[BaseModel]) -> tuple[str, str]:
             hint = "it is set for each feature"
         return f"unknown key {quoted(key)}", hint or f"the keys here are {', '.join(known_keys)}"
     if distributions := [
-        name for name, feature_class in loaded_families().items() if key in feature_class.model_fields
+        name
+        for name, feature_class in get_loaded_distributions().items()
+        if key in feature_class.model_fields
     ]:
         hint = f"it is an option of {' and '.join(distributions)} features"
     return (
-        f"unknown option {quoted(key)} for a {name_of(model)} feature",
+        f"unknown option {quoted(key)} for a {get_distribution_name(model)} feature",
         hint or f"it takes {', '.join(known_keys[1:])}",
     )
 

@@ -19,7 +19,7 @@ from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl.distributions.feature import Feature
-from bayesdsl.distributions.registry import distribution_names, family_named, name_of
+from bayesdsl.distributions.registry import distribution_names, find_distribution, get_distribution_name
 from bayesdsl.errors import Problem, SpecError, did_you_mean, quoted
 from bayesdsl.spec import long_lists
 from bayesdsl.spec.definition import DataSettings, KeyPath, Origin, Spec
@@ -116,7 +116,7 @@ def as_spec(spec: SpecLike) -> Spec:
     return _build_spec(spec, Origin(), [])
 
 
-def with_settings(base: DataSettings, changes: Mapping[str, Any]) -> DataSettings:
+def override_settings(base: DataSettings, changes: Mapping[str, Any]) -> DataSettings:
     """Return the file settings with some overridden, as by command-line flags, and validate the result."""
     if not changes:
         return base
@@ -243,7 +243,7 @@ def _build_feature(name: str, options: Any, origin: Origin, problems: list[Probl
         return None
     if (feature_class := _resolve_distribution(distribution, origin, distribution_path, problems)) is None:
         return None
-    options["distribution"] = name_of(feature_class)
+    options["distribution"] = get_distribution_name(feature_class)
     if options.get("column") is None:
         options["column"] = name
     try:
@@ -259,7 +259,7 @@ def _resolve_distribution(
     """Return the feature class of a distribution, or report a problem at `path` and return None."""
     normalised = distribution.strip().lower().replace("_", "-")
     try:
-        feature_class = family_named(normalised)
+        feature_class = find_distribution(normalised)
     except SpecError as error:
         problems.append(origin.problem(path, str(error), key=key))
         return None
@@ -294,12 +294,17 @@ def _validate_defaults(
             problems.append(origin.problem((*path, option), f"{option!r} is set for each feature", key=True))
         shared = {option: value for option, value in options.items() if option not in PER_FEATURE_OPTIONS}
         example = _validate_part(
-            feature_class, feature_class.least() | shared, feature_class.least(), origin, path, problems
+            feature_class,
+            feature_class.minimal_options() | shared,
+            feature_class.minimal_options(),
+            origin,
+            path,
+            problems,
         )
         for conflict in example.conflicts(False):
             if conflict.option in shared:
                 problems.append(origin.problem((*path, conflict.option), conflict.message, conflict.hint))
-        defaults[name_of(feature_class)] = example.model_dump(
+        defaults[get_distribution_name(feature_class)] = example.model_dump(
             mode="json", include=example.model_fields_set & {*shared}
         )
     return defaults

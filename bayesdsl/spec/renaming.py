@@ -20,7 +20,7 @@ def with_classes_renamed(spec: Spec, rename: Rename) -> dict[str, Any]:
         return {rename(label): value for label, value in by_class.items()}
 
     # The features already hold the options that `defaults` gave them, so that section is dropped.
-    features = {name: feature.with_classes(rename) for name, feature in spec.features.items()}
+    features = {name: feature.rename_classes(rename) for name, feature in spec.features.items()}
     plain = spec.model_copy(update={"features": features, "defaults": {}}).to_dict()
     plain["aliases"] = {spelling: rename(label) for spelling, label in spec.aliases.items()}
     if spec.classes:

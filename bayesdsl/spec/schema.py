@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from bayesdsl.distributions.registry import distribution_names, family_named
+from bayesdsl.distributions.registry import distribution_names, find_distribution
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.writing import PER_FEATURE_OPTIONS
 
@@ -32,7 +32,7 @@ def schema() -> dict[str, Any]:
     definitions = document["$defs"]
     del definitions["Feature"]
     distributions = {
-        name: feature_class for name in distribution_names() if (feature_class := family_named(name))
+        name: feature_class for name in distribution_names() if (feature_class := find_distribution(name))
     }
     for name, feature_class in distributions.items():
         feature_schema = feature_class.model_json_schema()

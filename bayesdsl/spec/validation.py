@@ -14,10 +14,18 @@ from graphlib import CycleError, TopologicalSorter
 
 from bayesdsl import limits
 from bayesdsl.columns.expressions import Constant
-from bayesdsl.columns.spelling import FLAG_WORDS, keys_of
+from bayesdsl.columns.spelling import FLAG_WORDS, to_spelling_keys
 from bayesdsl.errors import Problem, did_you_mean, listed, quoted
-from bayesdsl.spec.definition import CLAIM_KEYS, Expectation, KeyPath, Origin, Spec, Within, reached_terms
-from bayesdsl.spec.expression_parser import ExpressionError, ParsedExpression, parsed
+from bayesdsl.spec.definition import (
+    CLAIM_KEYS,
+    Expectation,
+    KeyPath,
+    Origin,
+    Spec,
+    Within,
+    find_affected_features,
+)
+from bayesdsl.spec.expression_parser import ExpressionError, ParsedExpression, parse_expression
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
@@ -34,12 +42,14 @@ def find_inconsistencies(spec: Spec, origin: Origin, feature_names: Collection[s
         yield from _check_expectation(spec, expectation, origin, ["expectations", index], feature_names)
 
 
-def typed_keys(labels: Sequence[str], label_type: str | None, case_sensitive: bool) -> list[str | None]:
+def compute_label_keys(
+    labels: Sequence[str], label_type: str | None, case_sensitive: bool
+) -> list[str | None]:
     """Return the canonical text by which each label is compared, or None if it is not a valid label.
 
     For example, "+01" has the key "1" if `label_type` is "integer", and "Yes" has "true" if it is "boolean".
     """
-    keys = keys_of(labels, case_sensitive and label_type != "boolean")
+    keys = to_spelling_keys(labels, case_sensitive and label_type != "boolean")
     if label_type == "integer":
         return [str(int(key)) if _INTEGER.fullmatch(key) else None for key in keys]
     if label_type == "boolean":
@@ -78,7 +88,7 @@ def _check_derived_columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
             message = f"{quoted(name)} is the target or the row weight, which the table must have"
             yield origin.problem(["derived", name], message, "give the new column another name", key=True)
         try:
-            expressions[name] = parsed(name, text, expressions, spec.derived, spec.target)
+            expressions[name] = parse_expression(name, text, expressions, spec.derived, spec.target)
         except ExpressionError as error:
             yield origin.problem_in_expression(["derived", name], text, error)
             # A placeholder lets the later columns that read this one be checked too.
@@ -93,7 +103,7 @@ def _check_parents(spec: Spec, origin: Origin, feature_names: Collection[str]) -
     discrete_hint = "parents and their children are bernoulli, categorical, or binned with 'edges'"
     for name, parents in graph.items():
         path = ["features", name, "parents"]
-        if reason := spec.features[name].unfit_for_parents():
+        if reason := spec.features[name].explain_why_no_parents():
             yield origin.problem(
                 path, f"{quoted(name)} cannot have parents: {reason}", discrete_hint, key=True
             )
@@ -108,7 +118,7 @@ def _check_parents(spec: Spec, origin: Origin, feature_names: Collection[str]) -
                 yield origin.problem(
                     [*path, index], f"the parent {quoted(parent)} is listed twice", "remove one"
                 )
-            elif parent in spec.features and (reason := spec.features[parent].unfit_for_parents()):
+            elif parent in spec.features and (reason := spec.features[parent].explain_why_no_parents()):
                 yield origin.problem(
                     [*path, index], f"{quoted(parent)} cannot be a parent: {reason}", discrete_hint
                 )
@@ -118,7 +128,7 @@ def _check_parents(spec: Spec, origin: Origin, feature_names: Collection[str]) -
         if (
             feature.model_dump(include={"span"}).get("span")
             and not has_bins
-            and feature.unfit_for_parents() is None
+            and feature.explain_why_no_parents() is None
         ):
             message = (
                 f"'span' smooths over neighbouring bins, but neither {quoted(name)} nor a parent is binned"
@@ -138,9 +148,11 @@ def _check_monotone_features(spec: Spec, origin: Origin) -> Iterator[Problem]:
     Only then is the probability sure to move one way with that column.
     """
     for name, feature in spec.features.items():
-        if not ((option := feature.monotone_in()) and feature.weight):
+        if not ((option := feature.monotone_option()) and feature.weight):
             continue
-        if others := [other for other in reached_terms(spec, feature.column_names()) if other != name]:
+        if others := [
+            other for other in find_affected_features(spec, feature.column_names()) if other != name
+        ]:
             message = f"{option!r} cannot hold while {quoted(others[0])} also moves with this column"
             hint = "remove that feature, or give it weight 0"
             yield origin.problem(["features", name, str(option)], message, hint, key=True)
@@ -150,7 +162,7 @@ def _check_labels(spec: Spec, origin: Origin) -> Iterator[Problem]:
     """Check every mention of a class, and that a declared prior covers the classes and sums to 1."""
 
     def compute_keys(labels: Sequence[str]) -> list[str | None]:
-        return typed_keys(labels, spec.target_type, spec.case_sensitive)
+        return compute_label_keys(labels, spec.target_type, spec.case_sensitive)
 
     classes = spec.classes or ()
     if len(classes) > limits.CLASSES:
@@ -221,7 +233,9 @@ def _check_labels(spec: Spec, origin: Origin) -> Iterator[Problem]:
 
 def _check_aliases(spec: Spec, origin: Origin) -> Iterator[Problem]:
     """Check that each alias leads to one label, and that this label is not itself an alias."""
-    sources, targets = (keys_of(side, spec.case_sensitive) for side in (spec.aliases, spec.aliases.values()))
+    sources, targets = (
+        to_spelling_keys(side, spec.case_sensitive) for side in (spec.aliases, spec.aliases.values())
+    )
     leads_to = dict(zip(sources, targets, strict=True))
     for spelling, source, target in zip(spec.aliases, sources, targets, strict=True):
         if leads_to[source] != target:

@@ -92,13 +92,16 @@ def format_yaml(plain: Mapping[str, Any], comments: Comments) -> str:
     return "\n".join(lines).strip("\n") + "\n"
 
 
-def inline(value: Any) -> str:
+def format_inline(value: Any) -> str:
     """Format a value as YAML on one line, with quotes only where they are needed."""
     if isinstance(value, Mapping):
-        pairs = (f"{'? ' * _is_long_key(key)}{inline(key)}: {inline(item)}" for key, item in value.items())
+        pairs = (
+            f"{'? ' * _is_long_key(key)}{format_inline(key)}: {format_inline(item)}"
+            for key, item in value.items()
+        )
         return "{" + ", ".join(pairs) + "}"
     if isinstance(value, list | tuple):
-        return f"[{', '.join(map(inline, value))}]"
+        return f"[{', '.join(map(format_inline, value))}]"
     if isinstance(value, float):
         return repr(value).removesuffix(".0")
     if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value):
@@ -139,14 +142,14 @@ def _format_mapping(mapping: Mapping[str, Any], indent: int) -> list[str]:
     """Return the lines of a mapping: one for each entry, or several if its value is too wide for one."""
     lines = []
     for key, value in mapping.items():
-        head, value_text = f"{' ' * indent}{inline(key)}:", inline(value)
+        head, value_text = f"{' ' * indent}{format_inline(key)}:", format_inline(value)
         if _is_long_key(key):
-            lines.append(f"{' ' * indent}? {inline(key)}")
+            lines.append(f"{' ' * indent}? {format_inline(key)}")
             head = f"{' ' * indent}:"
         if isinstance(value, Mapping) and value and len(head) + len(value_text) >= _LINE_WIDTH:
             lines += [head, *_format_mapping(value, indent + 2)]
         elif isinstance(value, list) and len(value) > 1 and len(head) + len(value_text) >= _LINE_WIDTH:
-            lines += _wrap_items(f"{head} [", list(map(inline, value)), "]", indent + 2)
+            lines += _wrap_items(f"{head} [", list(map(format_inline, value)), "]", indent + 2)
         else:
             lines.append(f"{head} {value_text}")
     return lines
@@ -154,15 +157,15 @@ def _format_mapping(mapping: Mapping[str, Any], indent: int) -> list[str]:
 
 def _is_long_key(key: Any) -> bool:
     """Tell whether a key is so long that YAML needs "? " before it."""
-    return len(inline(key).encode()) > _MAX_KEY_BYTES
+    return len(format_inline(key).encode()) > _MAX_KEY_BYTES
 
 
 def _format_numbers(name: str, numbers: Sequence[float] | Mapping[str, float]) -> list[str]:
     """Return the lines of an entry under `edges` or `offsets`, with as many numbers on each as fit."""
     if not isinstance(numbers, Mapping) or _is_long_key(name):
         return _format_mapping({name: numbers}, 2)
-    pairs = [inline({label: number})[1:-1] for label, number in numbers.items()]
-    return _wrap_items(f"  {inline(name)}: {{", pairs, "}", 4)
+    pairs = [format_inline({label: number})[1:-1] for label, number in numbers.items()]
+    return _wrap_items(f"  {format_inline(name)}: {{", pairs, "}", 4)
 
 
 def _wrap_items(start: str, items: Sequence[str], end: str, indent: int) -> list[str]:

@@ -15,16 +15,22 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from bayesdsl.api import Model, compile
-from bayesdsl.columns.base import Input, sources_of
-from bayesdsl.errors import collected_warnings, quoted
+from bayesdsl.columns.base import ColumnInput, iter_source_inputs
+from bayesdsl.errors import collect_warnings, quoted
 from bayesdsl.model.training_checks import allowing_ambiguities
-from bayesdsl.spec.definition import Spec, derivations_read, inputs_of, linked, tolerant
+from bayesdsl.spec.definition import (
+    Spec,
+    collect_inputs,
+    link_features,
+    serialise_derived_inputs,
+    skip_unseen_values,
+)
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.column_strategies import integers
-from bayesdsl.testing.reference.cells import Cells
-from bayesdsl.testing.reference.exact import ExactScores, NoFormulaError, Reference
+from bayesdsl.testing.reference.cells import ReferenceReader
+from bayesdsl.testing.reference.exact import ExactScores, NoFormulaError, ReferenceModel
 from bayesdsl.testing.strategies import Overrides, table_pairs
-from bayesdsl.verify.counterexamples import as_lines
+from bayesdsl.verify.counterexamples import format_aligned_table
 
 # How far rounding may move a posterior, where there is no reference to give a bound.
 _DEFAULT_TOLERANCE = 1e-7
@@ -74,20 +80,22 @@ class Case:
             return self.model.predict_joint_log_proba(self.query)
 
     @cached_property
-    def reference(self) -> Reference:
+    def reference(self) -> ReferenceModel:
         """The exact reference, fitted to `train`. Using it skips the law if the reference does not apply."""
         spec_dict, rows = self.spec.to_dict(defaults=True), self.train.to_dicts()
-        features = {name: link.feature for name, link in linked(self.spec).items()}
+        features = {name: link.feature for name, link in link_features(self.spec).items()}
         skip_unless_numbers_are_plain(self)
         try:
-            return Reference(spec_dict, features, rows, self.model.classes, derivations_read(self.spec))
+            return ReferenceModel(
+                spec_dict, features, rows, self.model.classes, serialise_derived_inputs(self.spec)
+            )
         except NoFormulaError as error:
             raise LawSkipped(str(error)) from None
 
     @cached_property
     def exact(self) -> list[ExactScores]:
         """For each query row, the reference's `joint` and `posterior` by class, and its `tolerance()`."""
-        return [self.reference.answer(row) for row in self.query.to_dicts()]
+        return [self.reference.score_row(row) for row in self.query.to_dicts()]
 
     @cached_property
     def tolerances(self) -> list[list[float]]:
@@ -194,8 +202,8 @@ class Case:
 
     def __repr__(self) -> str:
         return (
-            f"\n{self.spec.to_yaml()}\ntraining rows:\n{as_lines(self.train)}\n"
-            f"rows to predict:\n{as_lines(self.query)}\n"
+            f"\n{self.spec.to_yaml()}\ntraining rows:\n{format_aligned_table(self.train)}\n"
+            f"rows to predict:\n{format_aligned_table(self.query)}\n"
         )
 
 
@@ -237,7 +245,7 @@ def cases(
 
 def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
     """Draw cases whose two tables are a few of the given rows, chosen with replacement."""
-    row_index, reader = integers(0, len(rows) - 1), Cells(spec.to_dict(defaults=True))
+    row_index, reader = integers(0, len(rows) - 1), ReferenceReader(spec.to_dict(defaults=True))
     prior = spec.prior if isinstance(spec.prior, Mapping) else {}
     zero_prior_labels = {reader.make_key(label) for label, share in prior.items() if not share}
 
@@ -256,14 +264,14 @@ def cases_from_rows(spec: Spec, rows: pl.DataFrame) -> st.SearchStrategy[Case]:
 def _build_case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int) -> Case:
     """Build a case whose query the model accepts: under `unseen: error`, its levels come from training."""
     spec_dict = spec.to_dict(defaults=True)
-    reader = Cells(spec_dict)
+    reader = ReferenceReader(spec_dict)
     if any(
         options.get("unseen") == "error" and options.get("min_count", 1) > 1
         for options in spec_dict["features"].values()
     ):
         # In so few rows, `min_count` may prune every level.
-        spec = tolerant(spec)
-    for column_input in inputs_of(spec):
+        spec = skip_unseen_values(spec)
+    for column_input in collect_inputs(spec):
         if column_input.refuse_unseen and not column_input.accepts.declared:
             used_rows = [row for row in train.iter_rows(named=True) if _is_trained_on(spec, reader, row)]
             for column in _find_columns_to_copy(spec, column_input):
@@ -272,15 +280,18 @@ def _build_case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int)
     return Case(spec, train, query, seed)
 
 
-def _find_columns_to_copy(spec: Spec, column_input: Input) -> list[str]:
+def _find_columns_to_copy(spec: Spec, column_input: ColumnInput) -> list[str]:
     """Return the columns to copy from training so that an input has no unseen level.
 
     With derived columns that means all of them, since a new mixture of cells could derive an invalid value.
     """
-    return [source.column for source in sources_of(inputs_of(spec) if spec.derived else [column_input])]
+    return [
+        source.column
+        for source in iter_source_inputs(collect_inputs(spec) if spec.derived else [column_input])
+    ]
 
 
-def _is_trained_on(spec: Spec, reader: Cells, row: Mapping[str, Any]) -> bool:
+def _is_trained_on(spec: Spec, reader: ReferenceReader, row: Mapping[str, Any]) -> bool:
     """Tell whether training uses a row, which needs a label and a weight above 0."""
     return reader.read_level(row[spec.target]) is not None and (
         spec.sample_weight is None or row[spec.sample_weight] > 0
@@ -293,7 +304,7 @@ def _is_trained_on(spec: Spec, reader: Cells, row: Mapping[str, Any]) -> bool:
 @contextmanager
 def ignore_data_warnings() -> Iterator[None]:
     """Hide warnings and allow ambiguous tables within the block, as generated tables are odd on purpose."""
-    with collected_warnings(), allowing_ambiguities():
+    with collect_warnings(), allowing_ambiguities():
         yield
 
 
@@ -325,8 +336,8 @@ def assert_close(
 
 def skip_unless_numbers_are_plain(case: Case) -> None:
     """Skip the law if a numeric column has cells that only the engine reads, such as "12:30" or "1,5"."""
-    reader = Cells(case.spec.to_dict(defaults=True))
-    for source in sources_of(inputs_of(case.spec)):
+    reader = ReferenceReader(case.spec.to_dict(defaults=True))
+    for source in iter_source_inputs(collect_inputs(case.spec)):
         if source.accepts.kind != "numbers":
             continue
         read_number = reader.with_markers(source.markers).number

@@ -25,19 +25,19 @@ from hypothesis import strategies as st
 from hypothesis.configuration import set_hypothesis_home_dir
 
 from bayesdsl import limits
-from bayesdsl._utils.progress import announce, listening
+from bayesdsl._utils.progress import listen_to_progress, report_progress
 from bayesdsl.api import Model, compile, load_model
 from bayesdsl.errors import SpecError, counted, listed, warn
-from bayesdsl.evaluation.sampling import sample_of
+from bayesdsl.evaluation.sampling import sample_table
 from bayesdsl.io.sources import Table, TableLike, open_table
-from bayesdsl.model.fitted import refuse_unlike
-from bayesdsl.model.fitting import with_file_settings
-from bayesdsl.spec.definition import Spec, inputs_of, with_parents
+from bayesdsl.model.fitted import refuse_incompatible_specs
+from bayesdsl.model.fitting import add_file_settings
+from bayesdsl.spec.definition import Spec, collect_inputs, select_with_ancestors
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.case import Case, LawSkipped, cases, cases_from_rows, ignore_data_warnings
 from bayesdsl.testing.laws import LAWS, Law, monotone_features_move_one_way
 from bayesdsl.testing.strategies import Overrides, get_declared_labels
-from bayesdsl.verify.expectations import Ruling, ruling_on, title_of
+from bayesdsl.verify.expectations import ExpectationResult, name_expectation, verify_expectation
 
 Drawn = TypeVar("Drawn")
 
@@ -46,7 +46,7 @@ _DEFAULT_EXAMPLES = 20
 _DRAWS_PER_EXAMPLE = 2
 # Cases of real rows come from a sample of this size.
 _SAMPLE_ROWS = 2_000
-_NO_MODEL_RULING = Ruling(
+_NO_MODEL_RULING = ExpectationResult(
     False, False, "not tested: it needs a trained model; pass --data or --model, or --laws-only to skip it"
 )
 # Hypothesis keeps its state for the whole process, so only one search may run at a time.
@@ -145,7 +145,7 @@ def check(
     if expectations_only and not parsed.expectations:
         raise SpecError("the spec has no 'expectations', so there is nothing to check")
     if data is not None:
-        parsed = with_file_settings(parsed, data)
+        parsed = add_file_settings(parsed, data)
         table = open_table(data, parsed.data)
         fitted = compile(parsed).fit(table)._fitted
     elif model is not None:
@@ -154,12 +154,12 @@ def check(
 
     outcomes = [] if expectations_only else list(_run_laws(parsed, table, laws, examples, seed))
     for number, expectation in enumerate(parsed.expectations, 1):
-        title, claim = title_of(expectation, number), str(expectation)
+        title, claim = name_expectation(expectation, number), str(expectation)
         if laws_only:
             outcomes.append(Outcome("expectation", title, claim, "skipped", "only the laws were asked for"))
             continue
-        announce(f"Checking {title}", (number - 1) / len(parsed.expectations))
-        ruling = _NO_MODEL_RULING if fitted is None else ruling_on(expectation, fitted, table, seed)
+        report_progress(f"Checking {title}", (number - 1) / len(parsed.expectations))
+        ruling = _NO_MODEL_RULING if fitted is None else verify_expectation(expectation, fitted, table, seed)
         status: Any = "passed"
         if not ruling.holds or (require_proof and not ruling.proved):
             status = "failed"
@@ -215,7 +215,7 @@ def verify(
 def _compare_specs(spec: Spec, trained: Spec) -> None:
     """Refuse a model whose spec counted other things, and warn of one that only scores in another way."""
     try:
-        refuse_unlike(spec, trained)
+        refuse_incompatible_specs(spec, trained)
     except SpecError as error:
         reasons = (problem.message.partition(": ")[2] for problem in error.problems)
         raise SpecError(
@@ -248,10 +248,10 @@ def _run_laws(
         pools.append(_CasePool(cases(_limit_lists(small_spec)), examples, seed))
         if table is not None:
             pools.append(_CasePool(_cases_from_table(small_spec, table, seed), examples, seed))
-    if laws is LAWS and not any(feature.monotone_in() for feature in spec.features.values()):
+    if laws is LAWS and not any(feature.monotone_option() for feature in spec.features.values()):
         laws = [law for law in LAWS if law is not monotone_features_move_one_way]
     for index, law in enumerate(laws):
-        announce(f"Checking {law.__name__}", index / len(laws))
+        report_progress(f"Checking {law.__name__}", index / len(laws))
         yield _run_law(law, pools)
 
 
@@ -300,7 +300,7 @@ class _CasePool:
         """Return the smallest case for which `attempt` raises, with its error, or None if all cases pass."""
         for case in self.drawn:
             try:
-                with ignore_data_warnings(), listening(None):
+                with ignore_data_warnings(), listen_to_progress(None):
                     attempt(case)
             except hypothesis.errors.UnsatisfiedAssumption:
                 continue
@@ -347,7 +347,7 @@ def search_for_failure(
             raise
 
     try:
-        with _use_temporary_home(), ignore_data_warnings(), listening(None):
+        with _use_temporary_home(), ignore_data_warnings(), listen_to_progress(None):
             run()
     except hypothesis.errors.Unsatisfiable:
         raise SpecError(
@@ -382,13 +382,13 @@ def _cases_from_table(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[
     The engine parses the cells and computes the derived columns first, since the reference reads only plain
     values. The spec is rewritten to read those results.
     """
-    sample = sample_of(spec, table, _SAMPLE_ROWS, seed)
+    sample = sample_table(spec, table, _SAMPLE_ROWS, seed)
     spec_dict: dict[str, Any] = spec.to_dict(defaults=True) | {"data": {}, "derived": {}, "expectations": []}
     # Each feature gets a column under its own name, because two may read one column in different ways.
     target = f"{spec.target} " if spec.target in spec.features else spec.target
-    columns = [sample.classes.series()[sample.truth].alias(target)]
+    columns = [sample.classes.to_series()[sample.truth].alias(target)]
     for name, values in sample.values.items():
-        feature = spec.features[name].plain()
+        feature = spec.features[name].for_parsed_columns()
         # The columns after these are those of parents, which are features themselves and bring their own.
         feature_columns = values.columns()[: len(feature.column_names())]
         if len(feature_columns) == 1 and feature.column_names()[0] == feature.column:
@@ -418,7 +418,7 @@ def _limit_features(spec: Spec, seed: int) -> Spec:
         "another seed chooses others"
     )
     chosen = Random(seed).sample(list(spec.features), limits.LAW_FEATURES)
-    features = with_parents(spec, chosen)
+    features = select_with_ancestors(spec, chosen)
     return spec.model_copy(update={"features": features, "expectations": ()})
 
 
@@ -454,7 +454,7 @@ def _limit_lists(spec: Spec) -> Spec:
 def _truncate_cells(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
     """Cut long texts and lists short, except in columns that must match values which the spec declares."""
     undeclared = {
-        column_input.column for column_input in inputs_of(spec) if not column_input.accepts.declared
+        column_input.column for column_input in collect_inputs(spec) if not column_input.accepts.declared
     }
     if not get_declared_labels(spec):
         undeclared.add(spec.target)

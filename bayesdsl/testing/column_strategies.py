@@ -17,8 +17,8 @@ from typing import Any, TypeVar
 import polars as pl
 from hypothesis import strategies as st
 
-from bayesdsl.columns.base import Input
-from bayesdsl.testing.reference.cells import Cells
+from bayesdsl.columns.base import ColumnInput
+from bayesdsl.testing.reference.cells import ReferenceReader
 
 Element = TypeVar("Element")
 
@@ -46,7 +46,7 @@ class ColumnStrategy:
 
 
 def list_column_strategies(
-    inputs: Sequence[Input], reader: Cells, training: bool, *, dates: bool | None = False
+    inputs: Sequence[ColumnInput], reader: ReferenceReader, training: bool, *, dates: bool | None = False
 ) -> list[ColumnStrategy]:
     """Return the ways to fill a column that satisfy every feature that reads it. A table uses one of them.
 
@@ -225,7 +225,7 @@ def elements(values: Sequence[Element]) -> st.SearchStrategy[Element]:
     return integers(0, len(values) - 1).map(lambda index: values[index])
 
 
-def non_missing_elements(values: Sequence[Any], reader: Cells) -> st.SearchStrategy[Any]:
+def non_missing_elements(values: Sequence[Any], reader: ReferenceReader) -> st.SearchStrategy[Any]:
     """Draw one of the values that the spec does not treat as missing, or any of them if it treats all so."""
     return elements([value for value in values if reader.read_level(value) is not None] or list(values))
 

@@ -16,10 +16,10 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl.api import Model, load_model
-from bayesdsl.columns.base import sources_of
+from bayesdsl.columns.base import iter_source_inputs
 from bayesdsl.errors import DataError
-from bayesdsl.model.scoring import predictions
-from bayesdsl.spec.definition import Spec, inputs_of, linked
+from bayesdsl.model.scoring import predict_labels
+from bayesdsl.spec.definition import Spec, collect_inputs, link_features
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.testing.case import (
     Case,
@@ -28,7 +28,7 @@ from bayesdsl.testing.case import (
     replace_column,
     skip_unless_numbers_are_plain,
 )
-from bayesdsl.testing.reference.cells import Cells
+from bayesdsl.testing.reference.cells import ReferenceReader
 
 
 def row_order_does_not_matter(case: Case) -> None:
@@ -103,7 +103,7 @@ def label_names_do_not_matter(case: Case) -> None:
         True
     """
     classes, spec_dict = case.model.classes, case.spec.to_dict(defaults=True)
-    reader, boolean = Cells(spec_dict), isinstance(classes[0], bool)
+    reader, boolean = ReferenceReader(spec_dict), isinstance(classes[0], bool)
     new_names = {
         reader.read_label(label, boolean): f"class {len(classes) - index:05}"
         for index, label in enumerate(classes)
@@ -117,7 +117,7 @@ def label_names_do_not_matter(case: Case) -> None:
     if isinstance(spec_dict["prior"], dict):
         spec_dict["prior"] = {rename(label): prior for label, prior in spec_dict["prior"].items()}
     spec_dict["features"] = {
-        name: feature.with_classes(rename) for name, feature in case.spec.features.items()
+        name: feature.rename_classes(rename) for name, feature in case.spec.features.items()
     }
     # A label that only rows of weight 0 have is no class of the model, and so has no new name.
     labels = [
@@ -151,7 +151,7 @@ def units_do_not_matter(case: Case) -> None:
         >>> bayesdsl.testing.units_do_not_matter(case) is None
         True
     """
-    features, reader = case.spec.features.values(), Cells(case.spec.to_dict(defaults=True))
+    features, reader = case.spec.features.values(), ReferenceReader(case.spec.to_dict(defaults=True))
     scored = {column for feature in features if feature.weight for column in feature.column_names()}
     with_units = [feature for feature in features if feature.missing_values or not feature.unit_free()]
     excluded = {column for feature in with_units for column in feature.column_names()}
@@ -184,7 +184,7 @@ def units_do_not_matter(case: Case) -> None:
     assert_close(found, expected, allowed, case.model.classes, f"with x as {scale:g}x + {shift:g}, P")
 
 
-def _is_safe_conversion(converted: Mapping[float, float], reader: Cells) -> bool:
+def _is_safe_conversion(converted: Mapping[float, float], reader: ReferenceReader) -> bool:
     """Tell whether a map from old to new numbers keeps them distinct, in range and off missing markers."""
     return len(set(converted.values())) == len(converted) and all(
         abs(new) <= limits.NUMBER and reader.number(new) is not None and not 0 < abs(old) < 1 / limits.NUMBER
@@ -194,8 +194,8 @@ def _is_safe_conversion(converted: Mapping[float, float], reader: Cells) -> bool
 
 def _find_derivation_columns(spec: Spec) -> set[str]:
     """Return the derived columns that features read, and the columns from which those are derived."""
-    derived = [column_input for column_input in inputs_of(spec) if column_input.derivation is not None]
-    return {column_input.column for column_input in (*derived, *sources_of(derived))}
+    derived = [column_input for column_input in collect_inputs(spec) if column_input.derivation is not None]
+    return {column_input.column for column_input in (*derived, *iter_source_inputs(derived))}
 
 
 def missing_equals_left_out(case: Case) -> None:
@@ -217,7 +217,7 @@ def missing_equals_left_out(case: Case) -> None:
         >>> bayesdsl.testing.missing_equals_left_out(case) is None
         True
     """
-    features = {name: link.feature for name, link in linked(case.spec).items()}
+    features = {name: link.feature for name, link in link_features(case.spec).items()}
     # Blanking one column of several leaves the others as evidence, so only features of one column count.
     eligible = {
         name for name, feature in features.items() if feature.missing == "skip" and len(feature.inputs()) == 1
@@ -275,7 +275,7 @@ def weights_equal_copies(case: Case) -> None:
     new_column = "weight " + max(case.train.columns, key=len)
     weighted = pl.DataFrame([*case.train, pl.Series(new_column, weights, pl.Float64)])
     spec_dict = case.spec.to_dict() | {"sample_weight": new_column}
-    reader = Cells(case.spec.to_dict(defaults=True))
+    reader = ReferenceReader(case.spec.to_dict(defaults=True))
     if any(reader.number(weight) is None for weight in weights):
         case.skip("the weights to try are declared as markers of missing values")
     found = case.fit(weighted, spec_dict).predict_proba(case.query)
@@ -330,7 +330,7 @@ def _respell_classes(posteriors: pl.DataFrame, case: Case) -> pl.DataFrame:
 
     `update` keeps the first spelling of a class, where one fit takes the commonest.
     """
-    make_key = Cells(case.spec.to_dict(defaults=True)).make_key
+    make_key = ReferenceReader(case.spec.to_dict(defaults=True)).make_key
     columns = {make_key(column.name): column for column in posteriors}
     labels = [str(label) for label in case.model.classes]
     if sorted(columns) != sorted(map(make_key, labels)):
@@ -391,7 +391,7 @@ def records_match_batches(case: Case) -> None:
     for index, result in enumerate(results):
         # Rounding may settle a near tie either way, so the choice is made from the record's own numbers.
         posterior = np.array([[column[index]] for column in columns], float)
-        expected = predictions(case.model._fitted, posterior).item()
+        expected = predict_labels(case.model._fitted, posterior).item()
         assert result.prediction == expected, (
             f"record {index} gets {result}, but {expected!r} is the best class"
         )
@@ -417,7 +417,7 @@ def saving_changes_nothing(case: Case) -> None:
     """
     fitted = case.model._fitted
     # Where nothing is pruned the two files differ only in a flag, so the seed chooses just one of them.
-    is_pruned = fitted.compacted().summary.size != fitted.summary.size
+    is_pruned = fitted.to_compact().summary.size != fitted.summary.size
     with tempfile.TemporaryDirectory() as folder:
         for compact in (False, True) if is_pruned else (bool(case.seed % 2),):
             case.model.save(path := Path(folder, "model.bayes"), compact=compact)

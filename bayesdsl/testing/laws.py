@@ -18,7 +18,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.term_protocols import Tabular
-from bayesdsl.model.plan import posterior_of
+from bayesdsl.model.plan import compute_posterior
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.testing import invariance_laws
 from bayesdsl.testing.case import Case, LawSkipped, assert_close, dump_without_expectations
@@ -142,7 +142,7 @@ def wide_tables_do_not_underflow(case: Case) -> None:
     sizes = [(feature.weight, *map(abs, (feature.offsets or {}).values())) for feature in features]
     if max(map(max, sizes)) * _WIDE_WEIGHT > min(limits.FEATURE_WEIGHT, limits.OFFSET):
         case.skip("a feature's weight or offset is too near its limit to be multiplied")
-    if any(feature.monotone_in() for feature in features):
+    if any(feature.monotone_option() for feature in features):
         # A monotone feature must be alone on its column, so its weight does all the repeating.
         copies = 1
     spec_dict["features"] = {
@@ -150,7 +150,7 @@ def wide_tables_do_not_underflow(case: Case) -> None:
         for copy in range(copies)
         for name, options in spec_dict["features"].items()
     }
-    exact = [case.reference.answer(row, copies * _WIDE_WEIGHT) for row in case.query.to_dicts()]
+    exact = [case.reference.score_row(row, copies * _WIDE_WEIGHT) for row in case.query.to_dicts()]
     _assert_matches_exact(replace(case, spec=as_spec(spec_dict)), exact)
 
 
@@ -317,12 +317,12 @@ def monotone_features_move_one_way(case: Case) -> None:
     """
     compared = False
     for name, feature in case.spec.features.items():
-        if (direction := feature.monotone_in()) is None or not feature.weight:
+        if (direction := feature.monotone_option()) is None or not feature.weight:
             continue
         (label,), fitted = feature.named_classes()[direction], case.model._fitted
         if (class_index := int(fitted.classes.find(case.spec, [label])[0])) < 0:
             continue
-        factor, sign = fitted.factor(name), 1 if direction == "raises" else -1
+        factor, sign = fitted.get_factor(name), 1 if direction == "raises" else -1
         assert isinstance(factor.term, Tabular), "only a binned feature is monotone"
         values = Measured(np.array([0.0, *factor.term.landmarks(0, limits.BINS)], float))
         ascending = factor.term.encode(values.take(values.numbers.argsort()))
@@ -331,7 +331,7 @@ def monotone_features_move_one_way(case: Case) -> None:
         others = case.model.explain(case.query).filter(pl.col("feature") != name)
         other_sums = others.group_by("row", "class", maintain_order=True).agg(pl.sum("contribution"))
         for row_sums in other_sums.partition_by("row"):
-            posteriors = posterior_of(feature_scores + row_sums["contribution"].to_numpy()[:, None])[
+            posteriors = compute_posterior(feature_scores + row_sums["contribution"].to_numpy()[:, None])[
                 class_index
             ]
             steps = sign * np.diff(posteriors[~np.isnan(posteriors)])

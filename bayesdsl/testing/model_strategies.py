@@ -22,21 +22,21 @@ import polars as pl
 from hypothesis import assume
 from hypothesis import strategies as st
 
-from bayesdsl._utils.progress import listening
-from bayesdsl.columns.base import Input, sources_of
-from bayesdsl.columns.cell_formats import FormatField, find_formats, quantities_in
-from bayesdsl.columns.expressions import DAY
-from bayesdsl.columns.spelling import strings
-from bayesdsl.distributions.statistics.counts import POOLED, is_hash
-from bayesdsl.errors import DataError, SpecError, collected_warnings, listed
-from bayesdsl.io.table import Wanted, lists_among, numeric_columns
-from bayesdsl.model.fitted import Fitted
+from bayesdsl._utils.progress import listen_to_progress
+from bayesdsl.columns.base import ColumnInput, iter_source_inputs
+from bayesdsl.columns.cell_formats import FormatField, find_formats, find_quantities
+from bayesdsl.columns.expressions import SECONDS_PER_DAY
+from bayesdsl.columns.spelling import to_string_series
+from bayesdsl.distributions.statistics.counts import POOLED_ITEM, is_hash
+from bayesdsl.errors import DataError, SpecError, collect_warnings, listed
+from bayesdsl.io.table import ColumnRequest, find_list_columns, find_numeric_columns
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Plan
-from bayesdsl.model.scoring import Job, open_for_scoring, score
+from bayesdsl.model.scoring import ScoringJob, open_for_scoring, score_one_job
 from bayesdsl.model.summary import ColumnProfile, Span
-from bayesdsl.model.training import reader_for
+from bayesdsl.model.training import make_column_reader
 from bayesdsl.testing.column_strategies import elements, integers
-from bayesdsl.verify.domains import UNSEEN_LEVEL, Use, known_levels, number_levels
+from bayesdsl.verify.domains import UNSEEN_LEVEL, ColumnUse, list_known_levels, parse_levels_as_numbers
 
 Row = dict[str, Any]
 
@@ -51,7 +51,11 @@ _MAX_WORDS_PER_CELL = 8
 _MAX_TEXT_LENGTH = 10_000
 _UNSEEN_WORD = "unseenword"
 # What stands in for a range that the model did not keep. The dates are those of 2000 to 2029.
-_FALLBACK_SPANS = {"numbers": (0.0, 100.0), "dates": (10_957 * DAY, 21_914 * DAY), "times": (0.0, DAY - 1)}
+_FALLBACK_SPANS = {
+    "numbers": (0.0, 100.0),
+    "dates": (10_957 * SECONDS_PER_DAY, 21_914 * SECONDS_PER_DAY),
+    "times": (0.0, SECONDS_PER_DAY - 1),
+}
 
 
 class RowGenerator:
@@ -60,7 +64,7 @@ class RowGenerator:
     `overrides` gives some columns a strategy for their cells. Those cells are never repaired.
     """
 
-    def __init__(self, fitted: Fitted, overrides: Mapping[str, st.SearchStrategy[Any]]) -> None:
+    def __init__(self, fitted: FittedModel, overrides: Mapping[str, st.SearchStrategy[Any]]) -> None:
         self._fitted = fitted
         self._pools = _build_cell_pools(fitted)
         self._overrides = {name: cells for name, cells in overrides.items() if name in self._pools}
@@ -171,13 +175,15 @@ class RowGenerator:
     def _accepts(self, plan: Plan, frame: pl.DataFrame) -> bool:
         """Tell whether a plan scores the frame without a DataError."""
         columns = tuple(source.column for source in plan.sources)
-        request = Wanted(columns, lists=lists_among(plan.sources), numeric=numeric_columns(plan.sources))
+        request = ColumnRequest(
+            columns, lists=find_list_columns(plan.sources), numeric=find_numeric_columns(plan.sources)
+        )
         try:
-            with collected_warnings(), listening(None):
+            with collect_warnings(), listen_to_progress(None):
                 table = open_for_scoring(self._fitted, frame)
-                reader = reader_for(self._fitted.spec, table)
+                reader = make_column_reader(self._fitted.spec, table)
                 for batch in table.batches(request):
-                    score([plan], reader, Job(batch), "joint")
+                    score_one_job([plan], reader, ScoringJob(batch), "joint")
         except DataError:
             return False
         return True
@@ -221,18 +227,18 @@ class _CellPool:
         return st.sampled_from(weighted).flatmap(lambda strategy: strategy)
 
 
-def _build_cell_pools(fitted: Fitted) -> dict[str, _CellPool]:
+def _build_cell_pools(fitted: FittedModel) -> dict[str, _CellPool]:
     """Return the cells for each column that the model's features read, directly or through derived ones."""
     inspectors: dict[str, _ColumnInspector] = {}
     for factor in fitted.plan.factors:
         for index, column_input in enumerate(factor.inputs):
-            for source in sources_of([column_input]):
+            for source in iter_source_inputs([column_input]):
                 inspector = inspectors.setdefault(
                     source.column, _ColumnInspector(fitted, source.column, [], [])
                 )
                 inspector.inputs.append(source)
                 if column_input.derivation is None:
-                    inspector.uses.append(Use(factor, index))
+                    inspector.uses.append(ColumnUse(factor, index))
     return {name: inspector.build_pool() for name, inspector in inspectors.items()}
 
 
@@ -247,10 +253,10 @@ class _ColumnInspector:
         uses: The fitted features that read the column directly.
     """
 
-    fitted: Fitted
+    fitted: FittedModel
     name: str
-    inputs: list[Input]
-    uses: list[Use]
+    inputs: list[ColumnInput]
+    uses: list[ColumnUse]
 
     @property
     def profile(self) -> ColumnProfile:
@@ -262,15 +268,15 @@ class _ColumnInspector:
         """Return the cells to draw: levels if a feature reads the column so, or else numbers or words."""
         kinds = {column_input.accepts.kind for column_input in self.inputs}
         levels = _keep_readable(
-            level for use in self._select_uses("levels", "flags") for level in known_levels(use)
+            level for use in self._select_uses("levels", "flags") for level in list_known_levels(use)
         )
         if kinds & {"levels", "flags"} and (levels or "numbers" not in kinds):
             return self._build_level_pool(levels, numeric="numbers" in kinds)
         return self._build_number_pool() if "numbers" in kinds else self._build_word_pool()
 
-    def _select_uses(self, *kinds: str) -> list[Use]:
+    def _select_uses(self, *kinds: str) -> list[ColumnUse]:
         """Return the features that read the column as one of these kinds, such as "numbers"."""
-        return [use for use in self.uses if use.wanted.accepts.kind in kinds]
+        return [use for use in self.uses if use.input.accepts.kind in kinds]
 
     def _list_missing_cells(self) -> list[Any]:
         """Return a null in a list, or an empty list if some feature refuses missing values."""
@@ -294,9 +300,9 @@ class _ColumnInspector:
 
     def _build_word_pool(self) -> _CellPool:
         """Return texts or lists that are made of the model's vocabulary."""
-        uses = sorted(self._select_uses("text", "lists"), key=lambda use: use.wanted.accepts.cost)
+        uses = sorted(self._select_uses("text", "lists"), key=lambda use: use.input.accepts.cost)
         # The vocabularies are interleaved, so that the commonest words of each come early.
-        interleaved = chain.from_iterable(zip_longest(*map(known_levels, uses)))
+        interleaved = chain.from_iterable(zip_longest(*map(list_known_levels, uses)))
         words = _keep_readable(word for word in interleaved if word is not None) or [_UNSEEN_WORD]
         as_lists = [
             column_input.accepts for column_input in self.inputs if column_input.accepts.kind == "lists"
@@ -325,7 +331,7 @@ class _ColumnInspector:
         # The least difference between two cells, or 0 if they may have any fraction.
         step = 0.0 if self.profile.fractional else 1.0
         if dtype == pl.Date:
-            step = DAY
+            step = SECONDS_PER_DAY
         elif dtype.is_integer() or "count" in domains or self._find_quantity() != "numbers":
             step = 1.0
         width = high - low or abs(high) or 1.0
@@ -357,7 +363,7 @@ class _ColumnInspector:
 
     def _find_quantity(self) -> str:
         """Return whether the column holds "numbers", "dates" or "times"."""
-        recorded = quantities_in(self.fitted.summary.formats).get(self.name)
+        recorded = find_quantities(self.fitted.summary.formats).get(self.name)
         if recorded:
             return min(recorded)
         if any(use.observed.dates for use in self.uses):
@@ -365,7 +371,7 @@ class _ColumnInspector:
         if not any(column_input.accepts.domain == "time" for column_input in self.inputs):
             return "numbers"
         span = self.profile.span
-        within_a_day = span is not None and 0 <= span[0] <= span[1] < DAY
+        within_a_day = span is not None and 0 <= span[0] <= span[1] < SECONDS_PER_DAY
         return "times" if within_a_day and self.profile.dtype not in (pl.Date, pl.Datetime) else "dates"
 
     def _find_span(self) -> Span:
@@ -386,10 +392,14 @@ class _ColumnInspector:
         if self.profile.dtype is not None:
             return self.profile.dtype
         if quantity == "dates":
-            has_time_of_day = low % DAY or high % DAY or (self.profile.span is None and not self.uses)
+            has_time_of_day = (
+                low % SECONDS_PER_DAY
+                or high % SECONDS_PER_DAY
+                or (self.profile.span is None and not self.uses)
+            )
             return pl.Datetime() if has_time_of_day else pl.Date()
         if quantity == "times":
-            return pl.Time() if 0 <= low <= high < DAY else pl.Duration()
+            return pl.Time() if 0 <= low <= high < SECONDS_PER_DAY else pl.Duration()
         is_count = any(column_input.accepts.domain == "count" for column_input in self.inputs)
         is_whole = (is_count or not self.profile.fractional) and max(-low, high) < 2**53
         return pl.Int64() if is_whole else pl.Float64()
@@ -418,7 +428,7 @@ def _join_words(words: Sequence[str], separator: str | None) -> Any:
 
 def _keep_readable(items: Iterable[str]) -> list[str]:
     """Return the distinct levels or words, without any that a stored model has hashed or pooled."""
-    distinct = strings(item for item in dict.fromkeys(items) if item != POOLED)
+    distinct = to_string_series(item for item in dict.fromkeys(items) if item != POOLED_ITEM)
     return distinct.filter(~is_hash(distinct)).to_list()
 
 
@@ -433,7 +443,7 @@ def _infer_level_type(levels: list[str]) -> pl.DataType:
     """Return the type of levels from a text file: boolean or integer if all are spelled so, or else text."""
     if levels and {level.lower() for level in levels} <= {"true", "false"}:
         return pl.Boolean()
-    respelled = strings(levels).cast(pl.Int64, strict=False).cast(pl.String)
+    respelled = to_string_series(levels).cast(pl.Int64, strict=False).cast(pl.String)
     return pl.Int64() if levels and respelled.to_list() == levels else pl.String()
 
 
@@ -443,10 +453,10 @@ def _parse_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
         return levels
     if dtype.is_integer():
         # A float would round a long identifier.
-        exact = strings(levels).cast(dtype, strict=False)
+        exact = to_string_series(levels).cast(dtype, strict=False)
         if not exact.has_nulls():
             return exact.to_list()
-    return _cast_numbers([x for x in number_levels(levels).tolist() if not math.isnan(x)], dtype)
+    return _cast_numbers([x for x in parse_levels_as_numbers(levels).tolist() if not math.isnan(x)], dtype)
 
 
 def _invent_unseen_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
@@ -455,17 +465,17 @@ def _invent_unseen_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
         return [UNSEEN_LEVEL]
     if dtype == pl.Boolean:
         return [flag for flag in (False, True) if flag not in _parse_levels(levels, dtype)]
-    greatest = float(np.fmax.reduce(number_levels(levels), initial=0))
-    return _cast_numbers([greatest + (DAY if dtype == pl.Date else 1)], dtype)
+    greatest = float(np.fmax.reduce(parse_levels_as_numbers(levels), initial=0))
+    return _cast_numbers([greatest + (SECONDS_PER_DAY if dtype == pl.Date else 1)], dtype)
 
 
 def _cast_numbers(numbers: list[float], dtype: pl.DataType) -> list[Any]:
     """Return numbers as cells of this type, without those that it cannot hold. Times count in seconds."""
     values = pl.Series(numbers, dtype=pl.Float64)
     if dtype == pl.Date:
-        values = (values // DAY).cast(pl.Int32, strict=False)
+        values = (values // SECONDS_PER_DAY).cast(pl.Int32, strict=False)
     elif dtype == pl.Time:
-        values = (values.filter((values >= 0) & (values < DAY)) * 1e9).round().cast(pl.Int64)
+        values = (values.filter((values >= 0) & (values < SECONDS_PER_DAY)) * 1e9).round().cast(pl.Int64)
     elif dtype.is_temporal():
         values = (values * 1e6).round().cast(pl.Int64, strict=False)
     cells = values.cast(dtype, strict=False).drop_nulls()

@@ -17,14 +17,14 @@ from hypothesis import strategies as st
 
 from bayesdsl import limits
 from bayesdsl.api import Model, compile
-from bayesdsl.columns.base import Input, sources_of
-from bayesdsl.distributions.registry import BUILT_IN, family_named
-from bayesdsl.errors import DataError, SpecError, collected_warnings, did_you_mean, quoted
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.columns.base import ColumnInput, iter_source_inputs
+from bayesdsl.distributions.registry import BUILT_IN_NAMES, find_distribution
+from bayesdsl.errors import DataError, SpecError, collect_warnings, did_you_mean, quoted
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.table import Batch, InvalidValuesError
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.training_checks import AmbiguityError, mentioned_classes
-from bayesdsl.spec.definition import Spec, inputs_of, linked
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.training_checks import AmbiguityError, iter_mentioned_classes
+from bayesdsl.spec.definition import Spec, collect_inputs, link_features
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.column_strategies import (
     ColumnStrategy,
@@ -33,7 +33,7 @@ from bayesdsl.testing.column_strategies import (
     non_missing_elements,
 )
 from bayesdsl.testing.model_strategies import RowGenerator
-from bayesdsl.testing.reference.cells import Cells
+from bayesdsl.testing.reference.cells import ReferenceReader
 
 # A strategy for the cells of some columns, by the name of the column or of its feature.
 Overrides = Mapping[str, st.SearchStrategy[Any]]
@@ -234,7 +234,7 @@ def _tables_from_spec(
     With `all_classes`, a table has a row of each class that the spec needs. `date_columns` are the numeric
     columns that hold dates, and None lets any of them do so.
     """
-    reader, overrides = Cells(spec.to_dict(defaults=True)), _resolve_overrides(spec, overrides)
+    reader, overrides = ReferenceReader(spec.to_dict(defaults=True)), _resolve_overrides(spec, overrides)
     choices = {
         column: list_column_strategies(
             inputs, reader, training, dates=None if date_columns is None else column in date_columns
@@ -278,18 +278,18 @@ def _tables_from_spec(
 
 
 def _training_tables_from_model(
-    fitted: Fitted, overrides: Overrides, max_rows: int, *, all_classes: bool = False
+    fitted: FittedModel, overrides: Overrides, max_rows: int, *, all_classes: bool = False
 ) -> TableStrategy:
     """Draw tables of the values and classes that a model knows.
 
     With `all_classes`, a table has a row of each class that the spec needs.
     """
-    spec, reader = fitted.spec, Cells(fitted.spec.to_dict(defaults=True))
+    spec, reader = fitted.spec, ReferenceReader(fitted.spec.to_dict(defaults=True))
     overrides = _resolve_overrides(spec, overrides)
     labels = [label for label, prior in zip(fitted.classes.labels, fitted.prior, strict=True) if prior]
     required = []
     if all_classes and spec.target not in overrides and _find_required_labels(spec, reader):
-        named = fitted.classes.find(spec, [label for label, _, _ in mentioned_classes(spec)])
+        named = fitted.classes.find(spec, [label for label, _, _ in iter_mentioned_classes(spec)])
         required = list(dict.fromkeys(fitted.classes.labels[index] for index in named if index >= 0))
         if len(required) == 1:
             required += [label for label in labels if label not in required][:1]
@@ -329,10 +329,10 @@ def _limit_rows(max_rows: int, columns: int, *, training: bool) -> int:
     return max(1, min(max_rows, affordable))
 
 
-def _group_inputs_by_column(spec: Spec) -> dict[str, list[Input]]:
+def _group_inputs_by_column(spec: Spec) -> dict[str, list[ColumnInput]]:
     """Return the ways in which features and derived columns read each column of the table."""
-    inputs: dict[str, list[Input]] = {}
-    for source in sources_of(inputs_of(spec)):
+    inputs: dict[str, list[ColumnInput]] = {}
+    for source in iter_source_inputs(collect_inputs(spec)):
         inputs.setdefault(source.column, []).append(source)
     return inputs
 
@@ -349,7 +349,9 @@ def _resolve_overrides(spec: Spec, overrides: Overrides) -> dict[str, st.SearchS
         if name in columns:
             by_column[name] = strategy
         elif name in spec.features:
-            by_column |= {source.column: strategy for source in sources_of(linked(spec)[name].inputs)}
+            by_column |= {
+                source.column: strategy for source in iter_source_inputs(link_features(spec)[name].inputs)
+            }
         else:
             hint = did_you_mean(name, columns | set(spec.features))
             raise SpecError(f"cannot override {quoted(name)}: the spec has no such column; {hint}")
@@ -359,7 +361,7 @@ def _resolve_overrides(spec: Spec, overrides: Overrides) -> dict[str, st.SearchS
 def _is_ambiguous(spec: Spec, table: pl.DataFrame) -> bool:
     """Tell whether training refuses a table because it can be read in more than one way."""
     try:
-        with collected_warnings():
+        with collect_warnings():
             compile(spec).fit(table)
     except DataError as error:
         # Other errors are let through, since an override may make a table invalid on purpose.
@@ -373,9 +375,9 @@ def _has_valid_derived_cells(spec: Spec, chosen: Mapping[str, ColumnStrategy], r
         name: pl.Series([cell], dtype=choice.dtype, strict=False)
         for (name, choice), cell in zip(chosen.items(), row, strict=True)
     }
-    engine_reader, batch = Reader(spec.data.missing, spec.case_sensitive), Batch(columns, range(1))
+    engine_reader, batch = BatchReader(spec.data.missing, spec.case_sensitive), Batch(columns, range(1))
     try:
-        for column_input in inputs_of(spec):
+        for column_input in collect_inputs(spec):
             if column_input.derivation is not None:
                 engine_reader.read_for_training(column_input, batch)
     except InvalidValuesError:
@@ -396,12 +398,12 @@ def _find_labels_with_prior(spec: Spec) -> list[str]:
     return [label for label, prior in spec.prior.items() if prior] if isinstance(spec.prior, dict) else []
 
 
-def _find_required_labels(spec: Spec, reader: Cells) -> list[str]:
+def _find_required_labels(spec: Spec, reader: ReferenceReader) -> list[str]:
     """Return the labels that training must see: those that a spec without `classes` names in its options.
 
     If it names only one, other labels are added, unless a declared prior rules them out.
     """
-    named = {reader.make_key(label): label for label, _, _ in mentioned_classes(spec)}
+    named = {reader.make_key(label): label for label, _, _ in iter_mentioned_classes(spec)}
     if spec.classes or not named:
         return []
     if len(named) == 1 and not isinstance(spec.prior, dict):
@@ -410,7 +412,7 @@ def _find_required_labels(spec: Spec, reader: Cells) -> list[str]:
     return list(named.values())
 
 
-def _list_label_strategies(spec: Spec, reader: Cells) -> list[ColumnStrategy]:
+def _list_label_strategies(spec: Spec, reader: ReferenceReader) -> list[ColumnStrategy]:
     """Return the ways to fill the target column: with the declared labels, or else with invented ones."""
     if declared := get_declared_labels(spec):
         keys = set(map(reader.make_key, declared))
@@ -439,7 +441,11 @@ def _give_each_label_a_row(spec: Spec, columns: dict[str, list[Any]], labels: li
 
 
 def _make_trainable(
-    spec: Spec, columns: dict[str, list[Any]], reader: Cells, prior_labels: list[str], overrides: Overrides
+    spec: Spec,
+    columns: dict[str, list[Any]],
+    reader: ReferenceReader,
+    prior_labels: list[str],
+    overrides: Overrides,
 ) -> None:
     """Repair the first row in place if training could use no row, rather than throw the table away.
 
@@ -466,7 +472,7 @@ def _make_trainable(
 # Specs
 
 
-def specs(*, distributions: Sequence[str] = BUILT_IN, max_features: int = 4) -> st.SearchStrategy[Spec]:
+def specs(*, distributions: Sequence[str] = BUILT_IN_NAMES, max_features: int = 4) -> st.SearchStrategy[Spec]:
     """Draw valid specs that between them use every option, under awkward column names.
 
     Args:
@@ -507,10 +513,10 @@ def _option_subsets(options: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[d
 def _feature_options(draw: st.DrawFn, distributions: Sequence[str]) -> dict[str, Any]:
     """Draw the options of one feature, leaving out any that conflicts with those drawn before it."""
     distribution = draw(st.sampled_from(distributions))
-    feature_class = family_named(distribution)
+    feature_class = find_distribution(distribution)
     if feature_class is None:
         raise SpecError(f"unknown distribution {quoted(distribution)}")
-    options = {"distribution": distribution} | feature_class.least()
+    options = {"distribution": distribution} | feature_class.minimal_options()
     for name, value in draw(_option_subsets({**_COMMON_FEATURE_OPTIONS, **feature_class.examples})).items():
         if not any(feature_class.model_validate(options | {name: value}).conflicts(False)):
             options[name] = value
@@ -529,7 +535,9 @@ def _build_spec(
     spec_dict = {"target": "y", **top_level, "features": features}
     if add_parents:
         eligible = [
-            name for name, feature in as_spec(spec_dict).features.items() if not feature.unfit_for_parents()
+            name
+            for name, feature in as_spec(spec_dict).features.items()
+            if not feature.explain_why_no_parents()
         ]
         parents: dict[str, dict[str, Any]] = {
             name: {"parents": eligible[:index][-limits.PARENTS :]} for index, name in enumerate(eligible)
@@ -538,7 +546,7 @@ def _build_spec(
             spans = [features[parent]["span"] for parent in child["parents"] if "span" in features[parent]]
             child |= {"span": spans[0]} if spans else {}
         spec_dict["features"] = {name: options | parents.get(name, {}) for name, options in features.items()}
-    first = inputs_of(as_spec(spec_dict))[0]
+    first = collect_inputs(as_spec(spec_dict))[0]
     takes_any_number = first.accepts.kind in ("numbers", "levels") and first.accepts.domain == "any"
     if expression and takes_any_number and not first.refuse_unseen:
         spec_dict["derived"] = {first.column: expression}

@@ -8,8 +8,8 @@ from typing import cast
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
-from bayesdsl._utils.binning import round_edges
-from bayesdsl.distributions.categorical import Counted
+from bayesdsl._utils.binning import choose_round_edges
+from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.tuning.leave_one_out import Dependency, LeaveFoldOut, LeaveOneOut, VariableEncoder
 from bayesdsl.tuning.proposals import Proposal, ProposalScorer, TermScores
@@ -37,10 +37,10 @@ class SearchContext:
     def __init__(self, sample: Sample, seed: int, known: Mapping[Proposal, TermScores]) -> None:
         self.sample, self.seed, self.known = sample, seed, known
         self.classes, self.encoder = len(sample.classes), VariableEncoder(sample)
-        split, fold = sample.folds(seed, _FEW_FOLDS if len(sample) > _MANY_ROWS else _FOLDS)
+        split, fold = sample.make_folds(seed, _FEW_FOLDS if len(sample) > _MANY_ROWS else _FOLDS)
         self._scorer = ProposalScorer(sample, fold, {block: (block,) for block in range(split.blocks)})
         self.counter = LeaveOneOut(sample.truth, sample.weight, self.classes)
-        if sample.splitting.inputs:
+        if sample.splitter.inputs:
             self.counter = LeaveFoldOut(sample.truth, sample.weight, self.classes, fold)
         weight = weigh_rows_by_prior(sample)
         self._row_weight = weight / weight.mean()
@@ -54,15 +54,15 @@ class SearchContext:
         """Return a column's one set of edges: those that the spec declares, or else round quantiles."""
         if column not in self._edges:
             bins = np.count_nonzero(~np.isnan(numbers)) // _ROWS_PER_BIN
-            self._edges[column] = round_edges(numbers, int(np.clip(bins, _LEAST_BINS, _MOST_BINS)))
+            self._edges[column] = choose_round_edges(numbers, int(np.clip(bins, _LEAST_BINS, _MOST_BINS)))
         return tuple(self._edges[column])
 
     def score(self, proposal: Proposal) -> TermScores:
         """Score each row without itself, or without its fold if the feature does not simply count levels."""
         if proposal in self.known:
             return self.known[proposal]
-        if proposal.linked_feature.unfit_for_parents() is None:
-            span = cast("Counted", proposal.feature).span
+        if proposal.linked_feature.explain_why_no_parents() is None:
+            span = cast("DiscreteFeature", proposal.feature).span
             return self.counter.score(Dependency((self.encoder.encode(proposal),), span=span))
         return self._scorer.score(proposal)
 
@@ -87,12 +87,12 @@ class SearchContext:
 
 def prior_scores(sample: Sample, rows: int) -> Scores:
     """Return the logarithms of the prior, by class and row."""
-    prior = np.maximum(sample.labels_only(sample.spec).prior, 1e-30)
+    prior = np.maximum(sample.build_prior_model(sample.spec).prior, 1e-30)
     return np.log(prior).astype(np.float32)[:, None].repeat(rows, axis=1)
 
 
 def weigh_rows_by_prior(sample: Sample) -> Floats:
     """Return row weights under which the classes' shares are the spec's prior."""
-    whole = sample.labels_only(sample.spec)
+    whole = sample.build_prior_model(sample.spec)
     shares = whole.class_weight / whole.class_weight.sum()
     return np.asarray(sample.weights * whole.prior[sample.truth] / shares[sample.truth])

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints, number_keys
+from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize_keys
 from bayesdsl.columns.base import Values
-from bayesdsl.distributions.categorical import Counted
+from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.distributions.feature import Context
 from bayesdsl.distributions.neighbours import bin_positions, lending_matrix, smooth_array, spreading_matrix
 from bayesdsl.distributions.statistics.base import Rows
@@ -103,18 +103,20 @@ class VariableEncoder:
 
     def encode(self, proposal: Proposal) -> Variable:
         """Return the variable of a proposal that is fit to be a parent."""
-        feature = cast("Counted", proposal.linked_feature)
+        feature = cast("DiscreteFeature", proposal.linked_feature)
         options = feature.model_dump(include={"distribution", "missing", "min_count", *feature.counting})
         if (key := (proposal.read, *options.values())) not in self._encoded:
             self._encoded[key] = self._find_levels(feature, proposal.read(self._sample.values))
         code, levels, bin_counts = self._encoded[key]
         return Variable(proposal, code.astype(np.intp), levels, options.get("min_count", 1), bin_counts)
 
-    def _find_levels(self, feature: Counted, values: Values) -> tuple[NDArray[Any], int, Floats | None]:
+    def _find_levels(
+        self, feature: DiscreteFeature, values: Values
+    ) -> tuple[NDArray[Any], int, Floats | None]:
         """Let the feature learn its levels from each distinct item, weighted by the rows that have it."""
-        column = feature.itemised(values)
+        column = feature.to_items(values)
         seen = np.flatnonzero(np.bincount(column.code))
-        distinct = feature.values_of(column._replace(code=seen))
+        distinct = feature.from_items(column._replace(code=seen))
         weight = np.bincount(column.code, self._sample.weights)[seen].astype(np.float64)
         counted = feature.summarise(distinct, Rows(np.zeros(len(seen), np.intp), 1, weight))
         lookup = feature.estimate(counted, Context(1, self._sample.spec.case_sensitive))
@@ -250,7 +252,7 @@ class LeaveOneOut:
         size = variables[-1].levels + 1
         group, groups = group * size + variables[-1].code, groups * size
         if groups > len(self._rows):
-            group, examples = number_keys(group)
+            group, examples = factorize_keys(group)
             groups = len(examples)
         return group, groups
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdsl._utils.progress import announce
+from bayesdsl._utils.progress import report_progress
 from bayesdsl.errors import counted
-from bayesdsl.evaluation.metrics import Evaluation, HeldOut, Judge, Tally
+from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, MetricAccumulator, MetricConfig
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.model.plan import posterior_of
+from bayesdsl.model.plan import compute_posterior
 from bayesdsl.spec.definition import Spec
 from bayesdsl.tuning.context import SearchContext, SearchFit, prior_scores, weigh_rows_by_prior
 from bayesdsl.tuning.proposals import Proposal, ProposalScorer, TermScores, WeightedProposal, list_declared
@@ -61,8 +61,8 @@ class NestedSearch:
         sample = replace(sample, spec=fold_temperature(sample.spec))
         self._sample, self._seed, self._constraints = sample, seed, constraints
         self._declared = list_declared(sample)
-        self._split, self._fold = sample.folds(seed + 1, _FOLDS)
-        self._tested = self._split.foremost(math.ceil(_HELD_OUT_ROWS * _FOLDS / len(sample)))
+        self._split, self._fold = sample.make_folds(seed + 1, _FOLDS)
+        self._tested = self._split.choose_tested(math.ceil(_HELD_OUT_ROWS * _FOLDS / len(sample)))
         self._whole = self._search(sample, {}, 0)
         self._folds = [self._search_without(number) for number in self._tested]
         self._rows = np.concatenate([fold.scorer.rows for fold in self._folds])
@@ -87,7 +87,7 @@ class NestedSearch:
                 for search in (self._whole, *(f.search for f in self._folds))
             ]
             sizes = list_sizes(max(map(count_terms, mixes)), max_terms)
-            announce("Choosing the size")
+            report_progress("Choosing the size")
             whole, *by_fold = (prune(mix, sizes) for mix in mixes)
             fixed = self._fixed + stacker.undo_optimism(shares)
             # Several sizes may give one model of all the rows. The folds' largest models then stand for it.
@@ -111,12 +111,12 @@ class NestedSearch:
         search = Search(SearchContext(sample, self._seed, known), self._declared, self._constraints)
         doing = f"Checking on fold {turn} of {len(self._tested)}" if turn else "Tuning"
         for status, done in search.run():
-            announce(f"{doing}: {status}", (turn + done) / (1 + len(self._tested)))
+            report_progress(f"{doing}: {status}", (turn + done) / (1 + len(self._tested)))
         return search
 
     def _search_without(self, number: int) -> _Fold:
         """Search without one fold. Texts keep the options and the scores that all the rows gave them."""
-        withheld, texts = self._split.withheld(number), self._whole.texts
+        withheld, texts = self._split.list_withheld(number), self._whole.texts
         training = np.flatnonzero(~np.isin(self._fold, list(withheld)))
         known = {proposal: scores.take(training) for proposal, scores in texts.items()}
         search = self._search(self._sample.take(training), known, self._tested.index(number) + 1)
@@ -134,12 +134,14 @@ class NestedSearch:
 
     def _measure(self, scores: Scores) -> Evaluation:
         sample, rows = self._sample, self._rows
-        tally = Tally(Judge(sample.classes, sample.labels_only(sample.spec).costs, folds=len(self._tested)))
-        posterior, fold = posterior_of(scores.astype(np.float64)), self._fold[rows] - self._tested.start
-        tally.add(HeldOut(posterior, sample.truth[rows], self._row_weight, fold, rows))
+        tally = MetricAccumulator(
+            MetricConfig(sample.classes, sample.build_prior_model(sample.spec).costs, folds=len(self._tested))
+        )
+        posterior, fold = compute_posterior(scores.astype(np.float64)), self._fold[rows] - self._tested.start
+        tally.add(HeldOutRows(posterior, sample.truth[rows], self._row_weight, fold, rows))
         method = f"{counted(len(rows), 'row')} that the search did not see"
-        if sample.splitting.inputs:
+        if sample.splitter.inputs:
             method += f", from {self._split.method}"
         if was_tuned(sample.spec):
             method += "; if the given spec was tuned on them, 'before' flatters it"
-        return tally.evaluation(method)
+        return tally.to_evaluation(method)

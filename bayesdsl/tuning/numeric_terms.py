@@ -10,13 +10,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats, skewness
+from bayesdsl._utils.arrays import Floats, compute_skewness
 from bayesdsl.columns.base import Several, Values
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.binned import Binned
 from bayesdsl.distributions.multivariate import MultivariateGaussian
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.spec.expression_parser import as_operand
+from bayesdsl.spec.expression_parser import quote_column_name
 from bayesdsl.tuning.context import USUAL_SPAN, SearchContext, SearchFit
 from bayesdsl.tuning.proposals import Proposal, join_name, name_derived_column
 from bayesdsl.tuning.weights import sample_by_mass
@@ -76,7 +76,7 @@ class _Column(NamedTuple):
         return Measured(np.log(np.where(shifted > 0, shifted, np.nan)))
 
     def expression(self) -> str:
-        written = as_operand(self.source.feature.column)
+        written = quote_column_name(self.source.feature.column)
         return f"ln({written} + {self.shift:g})" if self.shift else f"ln({written})"
 
 
@@ -135,10 +135,10 @@ def _choose_group_columns(sources: Sequence[Proposal], sample: Sample) -> list[_
 
 def _choose_shift(x: Floats) -> float | None:
     """Return what to add before taking logarithms, or None if they would not make the numbers more even."""
-    if x.min() < 0 or (skew := skewness(x)) <= _SKEWED:
+    if x.min() < 0 or (skew := compute_skewness(x)) <= _SKEWED:
         return None
     shift = 0.0 if x.min() > 0 else float(f"{np.quantile(x[x > 0], 0.25):.1g}")
-    return shift if abs(skewness(np.log(x + shift))) < skew else None
+    return shift if abs(compute_skewness(np.log(x + shift))) < skew else None
 
 
 class _Operation(NamedTuple):
@@ -192,7 +192,7 @@ def add_pairs(context: SearchContext, fit: SearchFit, sources: Sequence[Proposal
     candidates, derived = [], dict[str, str]()
     for pair in sorted(pairs, key=rate, reverse=True)[:_SHORTLIST]:
         left, right = pair.left.feature.column, pair.right.feature.column
-        expression = f"{as_operand(left)} {pair.operation.sign} {as_operand(right)}"
+        expression = f"{quote_column_name(left)} {pair.operation.sign} {quote_column_name(right)}"
         name = name_derived_column(join_name(left, pair.operation.word, right), expression, sample, derived)
         derived[name] = expression
         is_new = all(source.feature.column != name for source in sources)

@@ -7,12 +7,12 @@ from typing import cast
 
 import numpy as np
 
-from bayesdsl._utils.binning import round_edges
+from bayesdsl._utils.binning import choose_round_edges
 from bayesdsl.distributions.binned import Binned
 from bayesdsl.distributions.feature import Feature
-from bayesdsl.distributions.feature_mixins import Changes, Round
-from bayesdsl.distributions.feature_protocols import MultiView, Reshapable
-from bayesdsl.distributions.registry import loaded_families
+from bayesdsl.distributions.feature_mixins import OptionChanges, TuningRound
+from bayesdsl.distributions.feature_protocols import MultiView, Replaceable
+from bayesdsl.distributions.registry import get_loaded_distributions
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.tuning.context import SPANS, USUAL_SPAN, SearchContext, SearchFit, SearchTerm
 from bayesdsl.tuning.proposals import Proposal, copy_for_addition, join_name
@@ -76,10 +76,10 @@ class OptionSearch:
         numbers = declared.read_numbers(self._context.sample)
         is_sharp = cast("Binned", self.feature).span == 0 and _is_reshapable(declared.feature)
         if is_sharp and numbers is not None and len(np.unique(numbers)) <= _FEW_VALUES:
-            fine = change_options(self.feature, {"edges": round_edges(numbers, _FINE_BINS)})
+            fine = change_options(self.feature, {"edges": choose_round_edges(numbers, _FINE_BINS)})
             self.consider([fine], extra=_FOR_FINE_BINS)
 
-    def consider_rounds(self, rounds: Iterable[Round]) -> None:
+    def consider_rounds(self, rounds: Iterable[TuningRound]) -> None:
         """Try the changes that each round proposes to the best feature so far."""
         for propose in rounds:
             changes = propose(self.feature, self.term.key[0].read(self._context.sample.values))
@@ -90,7 +90,7 @@ class OptionSearch:
         return fresh, self._fit.fit_replacement(self.term, self._rest, fresh)
 
 
-def change_options(feature: Feature, changes: Changes) -> Feature | None:
+def change_options(feature: Feature, changes: OptionChanges) -> Feature | None:
     """Return the feature with these options, or None if a pin or another option forbids them."""
     kept = feature.model_dump()
     if "distribution" in changes:
@@ -100,7 +100,7 @@ def change_options(feature: Feature, changes: Changes) -> Feature | None:
         kept = {key: kept[key] for key in (*_SHARED, *feature.pin) if kept.get(key) is not None}
     options = kept | dict(changes)
     try:
-        candidate = loaded_families()[options["distribution"]].model_validate(options)
+        candidate = get_loaded_distributions()[options["distribution"]].model_validate(options)
     except ValueError:
         return None
     if any(candidate.conflicts(True)):
@@ -113,19 +113,19 @@ def reshape(proposal: Proposal, span: float | None, context: SearchContext) -> P
     """Return a feature of numbers in one of the `SHAPES` if that is allowed and suits, and else as it is."""
     if not _is_reshapable(proposal.feature):
         return proposal
-    shape: Changes = {"distribution": "gaussian"}
+    shape: OptionChanges = {"distribution": "gaussian"}
     if span is not None:
         shape = {"distribution": "binned", "bins": _DATE_BINS, "span": span}
         if (numbers := proposal.read_numbers(context.sample)) is not None:
             edges = context.choose_edges(proposal.feature.column, numbers)
             shape = {"distribution": "binned", "edges": edges, "span": span}
     feature = change_options(proposal.feature, shape)
-    if not isinstance(feature, Reshapable) or not feature.suits(proposal.read(context.sample.values)):
+    if not isinstance(feature, Replaceable) or not feature.suits(proposal.read(context.sample.values)):
         return proposal
     return proposal.with_feature(feature)
 
 
-def propose_views(proposal: Proposal, sample: Sample) -> Iterator[tuple[Proposal, Sequence[Round]]]:
+def propose_views(proposal: Proposal, sample: Sample) -> Iterator[tuple[Proposal, Sequence[TuningRound]]]:
     """Propose additions that read the same column in other ways, each with the rounds that tune it."""
     if not isinstance(proposal.feature, MultiView):
         return
@@ -137,4 +137,4 @@ def propose_views(proposal: Proposal, sample: Sample) -> Iterator[tuple[Proposal
 
 
 def _is_reshapable(feature: Feature) -> bool:
-    return isinstance(feature, Reshapable) and feature.reshapable()
+    return isinstance(feature, Replaceable) and feature.is_replaceable()

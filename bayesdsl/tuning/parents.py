@@ -12,8 +12,8 @@ from typing import cast
 
 from bayesdsl.columns.base import Several, Values
 from bayesdsl.distributions.binned import Binned
-from bayesdsl.distributions.categorical import Counted
-from bayesdsl.distributions.parents import Conditional
+from bayesdsl.distributions.categorical import DiscreteFeature
+from bayesdsl.distributions.parents import ConditionalFeature
 from bayesdsl.tuning.context import SPANS, USUAL_SPAN, SearchContext, SearchFit, SearchTerm
 from bayesdsl.tuning.leave_one_out import Dependency, Variable
 from bayesdsl.tuning.proposals import Proposal, copy_for_addition, join_name
@@ -37,7 +37,7 @@ _LONGEST_NAME = 60
 
 def encode_variable(context: SearchContext, source: Proposal) -> Variable | None:
     """Return a column as a variable: the feature itself if it can be a parent, or else its bins."""
-    if source.linked_feature.unfit_for_parents() is None:
+    if source.linked_feature.explain_why_no_parents() is None:
         variable = context.encoder.encode(source)
         return variable if variable.levels > 1 else None
     numbers, column = source.read_numbers(context.sample), source.feature.column
@@ -144,7 +144,10 @@ def _propose(dependency: Dependency) -> Proposal:
     child, *parents = members = [variable.proposal for variable in dependency.variables]
     span = dependency.span if dependency.has_bins else 0.0
     feature = copy_for_addition(child.feature, backoff=dependency.backoff, span=span)
-    linked = cast("list[Counted]", [feature.tolerant(), *(parent.linked_feature for parent in parents)])
+    linked = cast(
+        "list[DiscreteFeature]",
+        [feature.with_unseen_skipped(), *(parent.linked_feature for parent in parents)],
+    )
 
     def read(values: Mapping[str, Values]) -> Several:
         return Several(tuple(member.read(values) for member in members))
@@ -157,7 +160,7 @@ def _propose(dependency: Dependency) -> Proposal:
         child,
         name=name,
         feature=feature,
-        linked_feature=Conditional.of(linked[0], linked[1:]),
+        linked_feature=ConditionalFeature.of(linked[0], linked[1:]),
         read=read,
         reason=f"within a class, {feature.column} depends on {', '.join(columns)}",
         parents=tuple(parents),

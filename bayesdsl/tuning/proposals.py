@@ -12,12 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import Values, text_columns
+from bayesdsl.columns.base import Values, sum_text_column_costs
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.evaluation.cross_fit import CountedFold, CrossFit
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.spec.definition import inputs_of, linked
+from bayesdsl.spec.definition import collect_inputs, link_features
 from bayesdsl.tuning.weights import Scores, WeightedTerm, to_scores
 
 
@@ -57,11 +57,11 @@ class Proposal:
 
     @property
     def reads_text(self) -> bool:
-        return bool(text_columns(self.linked_feature.inputs()))
+        return bool(sum_text_column_costs(self.linked_feature.inputs()))
 
     def with_feature(self, feature: Feature) -> Proposal:
         """Return the same proposal with other options. It must have no parents."""
-        return replace(self, feature=feature, linked_feature=feature.tolerant())
+        return replace(self, feature=feature, linked_feature=feature.with_unseen_skipped())
 
     def read_numbers(self, sample: Sample) -> Floats | None:
         """Return the numbers that it reads. Dates give None, since their round figures would mean nothing."""
@@ -97,7 +97,7 @@ class ProposalScorer:
     """
 
     def __init__(self, sample: Sample, fold: Ints, withheld: Mapping[int, Collection[int]]) -> None:
-        context = sample.classes.context(sample.spec)
+        context = sample.classes.make_context(sample.spec)
         self._sample, self._cross_fit = sample, CrossFit(sample.truth, sample.weight, fold, withheld, context)
         self.rows = self._cross_fit.rows
         # Only the latest feature's values and counts are kept: for text they are large.
@@ -128,7 +128,7 @@ class ProposalScorer:
     def _read(self, proposal: Proposal) -> Values:
         """Return the proposal's values in every row, prepared once for all the folds."""
         values = self._values.get(proposal.read) or proposal.read(self._sample.values)
-        values = values.shared([wanted.reading for wanted in proposal.linked_feature.inputs()])
+        values = values.prepare_for_subsets([wanted.reading for wanted in proposal.linked_feature.inputs()])
         self._values = {proposal.read: values}
         return values
 
@@ -136,16 +136,16 @@ class ProposalScorer:
 def list_declared(sample: Sample) -> list[WeightedProposal]:
     """Return the features that score in the given spec, with their weights and offsets."""
     spec, declared = sample.spec, []
-    context = sample.classes.context(spec)
-    for name, link in linked(spec).items():
+    context = sample.classes.make_context(spec)
+    for name, link in link_features(spec).items():
         feature, offsets = spec.features[name], None
         if feature.offsets:
             offsets = np.zeros(context.classes)
             for label, offset in feature.offsets.items():
-                if (position := context.place(label)) >= 0:
+                if (position := context.find_class(label)) >= 0:
                     offsets[position] = offset
         if feature.weight:
-            proposal = Proposal(name, feature, link.feature.tolerant(), itemgetter(name))
+            proposal = Proposal(name, feature, link.feature.with_unseen_skipped(), itemgetter(name))
             declared.append(WeightedProposal(proposal, feature.weight, offsets))
     return declared
 
@@ -166,7 +166,13 @@ def name_derived_column(wish: str, expression: str, sample: Sample, added: Mappi
     for name, existing in spec.derived.items():
         if existing == expression:
             return name
-    taken = {spec.target, spec.sample_weight, *spec.derived, *added, *(i.column for i in inputs_of(spec))}
+    taken = {
+        spec.target,
+        spec.sample_weight,
+        *spec.derived,
+        *added,
+        *(i.column for i in collect_inputs(spec)),
+    }
     name, number = wish, 1
     while name in taken:
         number += 1

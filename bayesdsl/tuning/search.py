@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesdsl.distributions.feature_mixins import Round
+from bayesdsl.distributions.feature_mixins import TuningRound
 from bayesdsl.distributions.feature_protocols import MultiView
 from bayesdsl.tuning.context import SearchContext, SearchFit, SearchTerm
 from bayesdsl.tuning.leave_one_out import Variable
@@ -197,7 +197,9 @@ class Search:
 
     def _add_views(self, fit: SearchFit, sources: Sequence[Proposal]) -> Iterator[Progress]:
         known = self._context.known
-        views: list[tuple[Proposal, Sequence[Round]]] = [(view, ()) for view in known if not view.declared]
+        views: list[tuple[Proposal, Sequence[TuningRound]]] = [
+            (view, ()) for view in known if not view.declared
+        ]
         views += [view for text in sources if text not in known for view in propose_views(text, self._sample)]
         for view, rounds in views:
             yield Progress(view.reason, 0.4)
@@ -235,7 +237,7 @@ def _tie(terms: Sequence[SearchTerm]) -> SearchTerm:
 def _may_be_read_again(proposal: Proposal) -> bool:
     """Tell whether an addition may read the column. It would undo a promise of direction, or a pin."""
     feature = proposal.feature
-    if feature.monotone_in() or feature.parent_names() or [*feature.column_names()] != [feature.column]:
+    if feature.monotone_option() or feature.parent_names() or [*feature.column_names()] != [feature.column]:
         return False
     return not {"weight", "distribution", "parents", "edges"} & {*feature.pin}
 

@@ -11,20 +11,20 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.parallel import single_threaded_blas
-from bayesdsl._utils.progress import announce
-from bayesdsl.errors import DataError, SpecError, collected_warnings, counted, listed, quoted, warn
+from bayesdsl._utils.progress import report_progress
+from bayesdsl.errors import DataError, SpecError, collect_warnings, counted, listed, quoted, warn
 from bayesdsl.evaluation.cross_validation import refuse_copies
 from bayesdsl.evaluation.metrics import Evaluation
-from bayesdsl.evaluation.sampling import Sample, sample_of
-from bayesdsl.evaluation.splits import splitting_of
+from bayesdsl.evaluation.sampling import Sample, sample_table
+from bayesdsl.evaluation.splits import choose_splitter
 from bayesdsl.io.sources import Table, TableLike, open_table
-from bayesdsl.model.fitting import fit_model, with_file_settings
+from bayesdsl.model.fitting import add_file_settings, fit_model
 from bayesdsl.model.training_checks import refuse_ambiguities
-from bayesdsl.spec.definition import Spec, commented, comments_of, reached_columns
+from bayesdsl.spec.definition import Spec, attach_comments, find_affected_columns, get_comments
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tuning.nested_search import NestedSearch, Rung
 from bayesdsl.tuning.search import MOST_ADDITIONS, Constraints
-from bayesdsl.verify.expectations import ruling_on, title_of
+from bayesdsl.verify.expectations import name_expectation, verify_expectation
 
 MAX_ROWS, TOLERANCE = 100_000, 0.01
 _LEAST_ROWS, _ROWS_PER_CLASS = 20, 20
@@ -99,22 +99,24 @@ def tune(
         >>> tuning.improved, tuning.after.accuracy
         (True, 1.0)
     """
-    given, seed = with_file_settings(as_spec(spec), table), seed % (1 << 64)
+    given, seed = add_file_settings(as_spec(spec), table), seed % (1 << 64)
     scoring = _check_options(given, max_terms, tolerance)
     opened = open_table(table, given.data)
     refuse_copies(opened)
-    sample = sample_of(given, opened, max_rows, seed, splitting_of(given, group_by, order_by))
-    refuse_ambiguities(sample.labels_only(given))
+    sample = sample_table(given, opened, max_rows, seed, choose_splitter(given, group_by, order_by))
+    refuse_ambiguities(sample.build_prior_model(given))
     sample = _fit_in_memory(sample, scoring, seed)
     if len(sample) < _LEAST_ROWS or len(np.unique(sample.truth)) < 2:
         rows, classes = len(sample), len(np.unique(sample.truth))
         found = f"{counted(rows, 'labelled row')} of {counted(classes, 'class', 'classes')}"
         raise DataError(f"tuning needs at least {_LEAST_ROWS} rows of two classes, and there are {found}")
-    if not sample.splitting.can_split(sample.keys):
+    if not sample.splitter.can_split(sample.keys):
         raise DataError(f"{quoted(group_by or order_by)} has one value in all the rows; use another column")
     # Weights keep the direction of a feature, while other options or additions on its column may not.
-    varied = [given.features[name] for claim in given.expectations for name in claim.varied()]
-    protected = reached_columns(given, [column for feature in varied for column in feature.column_names()])
+    varied = [given.features[name] for claim in given.expectations for name in claim.list_varied_features()]
+    protected = find_affected_columns(
+        given, [column for feature in varied for column in feature.column_names()]
+    )
     with single_threaded_blas:
         search = NestedSearch(sample, seed, Constraints(naive, protected))
         tuning = _choose_result(
@@ -198,7 +200,7 @@ def _choose_result(
                 f"every better spec that tuning found breaks {listed(list(broken.keys() - failed.keys()))}"
             )
     if objection and may_keep:
-        kept = commented(given, comments_of(given))
+        kept = attach_comments(given, get_comments(given))
         return replace(best, spec=kept, improved=False, kept_because=objection, broken=failed)
     return replace(best, broken=broken)
 
@@ -230,11 +232,11 @@ def _find_failures(spec: Spec, table: Table, seed: int) -> dict[str, str]:
     """Return the expectations that do not hold for the spec's model of the table, each with the reason."""
     if not spec.expectations:
         return {}
-    with collected_warnings():
+    with collect_warnings():
         fitted = fit_model(spec, table)
     failures = {}
     for number, expectation in enumerate(spec.expectations, 1):
-        announce("Checking the expectations")
-        if not (ruling := ruling_on(expectation, fitted, table, seed)).holds:
-            failures[f"{title_of(expectation, number)}: {expectation}"] = ruling.detail
+        report_progress("Checking the expectations")
+        if not (ruling := verify_expectation(expectation, fitted, table, seed)).holds:
+            failures[f"{name_expectation(expectation, number)}: {expectation}"] = ruling.detail
     return failures

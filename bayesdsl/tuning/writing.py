@@ -16,7 +16,13 @@ from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import counted
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.spec.definition import HELD_OUT_PREFIX, Spec, commented, comments_of, reached_terms
+from bayesdsl.spec.definition import (
+    HELD_OUT_PREFIX,
+    Spec,
+    attach_comments,
+    find_affected_features,
+    get_comments,
+)
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.writing import BLANK_LINE, EntryPath
 from bayesdsl.tuning.proposals import Proposal, WeightedProposal, copy_for_addition
@@ -33,7 +39,7 @@ _UNUSED = "The model does not use these columns."
 
 def was_tuned(spec: Spec) -> bool:
     """Tell whether `tune` wrote this spec."""
-    return any(line.startswith((_TUNED_ON, HELD_OUT_PREFIX)) for line in comments_of(spec).above)
+    return any(line.startswith((_TUNED_ON, HELD_OUT_PREFIX)) for line in get_comments(spec).above)
 
 
 def fold_temperature(spec: Spec) -> Spec:
@@ -44,17 +50,17 @@ def fold_temperature(spec: Spec) -> Spec:
         name: feature.model_copy(update={"weight": feature.weight / spec.temperature})
         for name, feature in spec.features.items()
     }
-    comments = comments_of(spec)
+    comments = get_comments(spec)
     after = {entry: remark for entry, remark in comments.after.items() if entry != ("temperature",)}
     folded = spec.model_copy(update={"features": features, "temperature": 1.0})
-    return commented(folded, replace(comments, after=after))
+    return attach_comments(folded, replace(comments, after=after))
 
 
 def write_spec(
     sample: Sample, parts: Sequence[WeightedProposal], seed: int, before: Evaluation, after: Evaluation
 ) -> Spec:
     """Return the sample's spec with these parts as its features. They include every declared proposal."""
-    given, comments = sample.spec, comments_of(sample.spec)
+    given, comments = sample.spec, get_comments(sample.spec)
     writer = _FeatureWriter(sample, comments.beside)
     writer.write(parts)
     spec = as_spec(given.to_dict() | {"derived": writer.derived, "features": writer.features})
@@ -66,7 +72,7 @@ def write_spec(
     above = [line for line in comments.above if not line.startswith((_TUNED_ON, HELD_OUT_PREFIX))]
     above.append(f"{_TUNED_ON}{counted(len(sample), 'row')}, seed {seed}.")
     above.append(f"{HELD_OUT_PREFIX}{measures}{after.log_loss:.3f}.")
-    return commented(spec, replace(comments, above=above, beside=writer.notes, over=over))
+    return attach_comments(spec, replace(comments, above=above, beside=writer.notes, over=over))
 
 
 def _group_features(
@@ -78,7 +84,7 @@ def _group_features(
         if feature.weight:
             heading = _ADDED if _WORTH in notes.get(name, "") else ""
         else:
-            heading = _READ_BY_OTHERS if reached_terms(spec, feature.column_names()) else _UNUSED
+            heading = _READ_BY_OTHERS if find_affected_features(spec, feature.column_names()) else _UNUSED
         groups[heading].append(name)
     groups[_ADDED].sort(key=lambda name: -_read_worth(notes[name]))
     lines: dict[EntryPath, Sequence[str]] = {entry: _strip_headings(texts) for entry, texts in over.items()}
@@ -184,7 +190,11 @@ class _FeatureWriter:
 
     def _drop_spent_additions(self) -> None:
         """Drop the additions of an earlier tuning that no longer score, unless something names them."""
-        named = {name for claim in self._given.expectations for name in (*claim.given, *claim.varied())}
+        named = {
+            name
+            for claim in self._given.expectations
+            for name in (*claim.given, *claim.list_varied_features())
+        }
         while True:
             needed = named.union(*(options.get("parents", ()) for options in self.features.values()))
             added = [name for name, note in self.notes.items() if _WORTH in note or note.endswith(_PARENT)]

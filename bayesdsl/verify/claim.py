@@ -19,26 +19,26 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats
-from bayesdsl.columns.base import Input
+from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.expressions import Column
-from bayesdsl.columns.number_parser import numeric_markers
+from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.errors import SpecError, listed
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.table import Batch
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Plan
-from bayesdsl.model.scoring import Job, pieces_for, score
-from bayesdsl.spec.definition import Expectation, Within, reached_columns, reached_terms
-from bayesdsl.spec.expression_parser import derivations
+from bayesdsl.model.scoring import ScoringJob, score_one_job, split_for_scoring
+from bayesdsl.spec.definition import Expectation, Within, find_affected_columns, find_affected_features
+from bayesdsl.spec.expression_parser import parse_derived_columns
 from bayesdsl.verify.conditions import Condition
 from bayesdsl.verify.domains import (
     UNSEEN_LEVEL,
+    ColumnUse,
     Domain,
     DomainBuilder,
-    Use,
     build_leaf_domain,
-    known_levels,
-    number_levels,
+    list_known_levels,
+    parse_levels_as_numbers,
 )
 from bayesdsl.verify.goals import Goal
 
@@ -73,7 +73,7 @@ class Claim:
         plan: The model's plan, changed to read the columns that an example sets.
     """
 
-    def __init__(self, fitted: Fitted, expectation: Expectation, goal: Goal) -> None:
+    def __init__(self, fitted: FittedModel, expectation: Expectation, goal: Goal) -> None:
         self.fitted, self.goal = fitted, goal
         factors = {factor.name: factor for factor in fitted.plan.factors}
         changed = [name for name in [goal.varied_feature()] if name is not None]
@@ -84,25 +84,25 @@ class Claim:
             for name, written in expectation.given.items()
             for use in self._list_direct_uses(factors[name])
         ]
-        self.given = [condition.use.wanted.column for condition in self.conditions]
-        self.varied = [use.wanted.column for name in changed for use in self._list_direct_uses(factors[name])]
-        self.affected_columns = reached_columns(fitted.spec, self.varied)
-        self.affected_terms = reached_terms(fitted.spec, self.varied)
+        self.given = [condition.use.input.column for condition in self.conditions]
+        self.varied = [use.input.column for name in changed for use in self._list_direct_uses(factors[name])]
+        self.affected_columns = find_affected_columns(fitted.spec, self.varied)
+        self.affected_terms = find_affected_features(fitted.spec, self.varied)
         uses = defaultdict(list)
         # A feature that the claim names comes first, since the domain follows its order and kind of value.
         for factor in sorted(factors.values(), key=lambda factor: factor.name not in changed):
             for position, wanted in enumerate(factor.inputs):
-                uses[wanted.column].append(Use(factor, position))
-        self.uses: dict[str, list[Use]] = dict(uses)
+                uses[wanted.column].append(ColumnUse(factor, position))
+        self.uses: dict[str, list[ColumnUse]] = dict(uses)
 
         needed = list(
             dict.fromkeys([*self.given, *self.varied, *(wanted.column for wanted in fitted.plan.inputs)])
         )
-        self._expressions = derivations(fitted.spec.derived, fitted.spec.target)
+        self._expressions = parse_derived_columns(fitted.spec.derived, fitted.spec.target)
         hidden = self._find_hidden_leaves(needed)
         free = self._find_free_columns(needed)
         self.computed = {
-            name: self._expressions[name].reading_directly({*free, *hidden})
+            name: self._expressions[name].replace_with_columns({*free, *hidden})
             for name in needed
             if name in self._expressions and name not in free
         }
@@ -114,16 +114,16 @@ class Claim:
             for name in self.resolve_columns(needed)
         }
         # A derived column may leave its training range if the claim gives or varies one of its sources.
-        carried = reached_columns(fitted.spec, [*self.given, *self.varied]).difference(self.given)
+        carried = find_affected_columns(fitted.spec, [*self.given, *self.varied]).difference(self.given)
         self.computed_domains = {
             name: self._build_domain(name) for name in self.computed if name not in carried
         }
         self.plan = self.build_plan({*free, *hidden})
 
-    def _list_direct_uses(self, factor: Factor) -> list[Use]:
+    def _list_direct_uses(self, factor: Factor) -> list[ColumnUse]:
         """Return a Use for each of a factor's columns, without those of its parents."""
         return [
-            Use(factor, position)
+            ColumnUse(factor, position)
             for position in range(len(self.fitted.spec.features[factor.name].column_names()))
         ]
 
@@ -145,7 +145,7 @@ class Claim:
         free = set(self.varied).intersection(derived)
 
         def find_leaves(name: str, set_directly: Collection[str]) -> set[Column]:
-            return set(self._expressions[name].reading_directly(set_directly).leaves())
+            return set(self._expressions[name].replace_with_columns(set_directly).leaves())
 
         involved = {source for name in derived for source in (name, *self._expressions[name].names())}
         for name in self._expressions:
@@ -166,11 +166,11 @@ class Claim:
             )
         return list(dict.fromkeys(resolved))
 
-    def is_read_by_interval(self, use: Use) -> bool:
+    def is_read_by_interval(self, use: ColumnUse) -> bool:
         """Tell whether one cell may reach several of a feature's bins or levels in a column."""
-        column = use.wanted.column
+        column = use.input.column
         return column in self.computed or (
-            use.wanted.accepts.kind != "numbers" and self.domains[column].span is not None
+            use.input.accepts.kind != "numbers" and self.domains[column].span is not None
         )
 
     def _build_domain(self, column: str) -> Domain:
@@ -179,9 +179,7 @@ class Claim:
         leaves = [leaf for node in self.computed.values() for leaf in node.leaves() if leaf.name == column]
         builder = DomainBuilder(self.fitted, column, uses, leaves, column in self.computed)
         direction = column in self.varied and self.goal.direction()
-        if conditions := [
-            condition for condition in self.conditions if condition.use.wanted.column == column
-        ]:
+        if conditions := [condition for condition in self.conditions if condition.use.input.column == column]:
             # One condition gives the domain, and the others filter its rows. A filter is exact on listed
             # values but not on a number that stands for a whole bin, so listed values are preferred.
             first, *others = sorted(
@@ -194,7 +192,7 @@ class Claim:
             domain = first.build_domain(builder, self.goal.label, others)
             if not direction:
                 return domain.with_markers([first.use])
-            if domain.dtype == pl.String and uses[0].wanted.accepts.kind == "numbers":
+            if domain.dtype == pl.String and uses[0].input.accepts.kind == "numbers":
                 domain = _sort_choices(domain, uses[0])
             return _prepare_for_steps(domain, uses)
         domain = builder.build_from_training(self.goal.label)
@@ -222,9 +220,9 @@ class Claim:
         The returned plan also accepts unseen levels.
         """
 
-        def redirect(wanted: Input) -> Input:
+        def redirect(wanted: ColumnInput) -> ColumnInput:
             derived = wanted.derivation is not None and wanted.column not in columns
-            expression = self._expressions[wanted.column].reading_directly(columns) if derived else None
+            expression = self._expressions[wanted.column].replace_with_columns(columns) if derived else None
             return replace(wanted, refuse_unseen=False, derivation=expression)
 
         factors = (
@@ -270,19 +268,21 @@ class Claim:
 
     def score_rows(self, rows: Sequence[Row]) -> Floats:
         """Return log-posteriors of shape (rows, classes), with NaN for a row that is outside the claim."""
-        reader, pieces = Reader((), self.fitted.spec.case_sensitive), []
-        for batch in pieces_for(self.plan, [self.to_batch(rows)]):
+        reader, pieces = BatchReader((), self.fitted.spec.case_sensitive), []
+        for batch in split_for_scoring(self.plan, [self.to_batch(rows)]):
             logs = np.full((len(batch), len(self.plan.classes)), np.nan)
             kept = np.flatnonzero(self.is_scorable(self.plan, reader, batch, self.computed_domains))
             for condition in self._conditions_to_check:
                 kept = kept[condition.is_met(reader, batch.take(kept))]
             if len(kept):
-                job = Job(batch if len(kept) == len(batch) else batch.take(kept))
-                logs[kept] = score([self.plan], reader, job, "log_posterior")[0].scores.T
+                job = ScoringJob(batch if len(kept) == len(batch) else batch.take(kept))
+                logs[kept] = score_one_job([self.plan], reader, job, "log_posterior")[0].scores.T
             pieces.append(logs)
         return np.vstack(pieces)
 
-    def is_scorable(self, plan: Plan, reader: Reader, batch: Batch, within: Mapping[str, Domain]) -> Bools:
+    def is_scorable(
+        self, plan: Plan, reader: BatchReader, batch: Batch, within: Mapping[str, Domain]
+    ) -> Bools:
         """Tell in which rows the features accept every derived value, and it is `within` any domain given."""
         scorable = np.ones(len(batch), bool)
         for factor in plan.factors:
@@ -298,9 +298,9 @@ class Claim:
         """Return the conditions on these columns, changed to read them as `plan` does."""
         factors = {factor.name: factor for factor in plan.factors}
         return [
-            replace(condition, use=Use(factors[condition.use.factor.name], condition.use.position))
+            replace(condition, use=ColumnUse(factors[condition.use.factor.name], condition.use.position))
             for condition in self.conditions
-            if condition.use.wanted.column in columns
+            if condition.use.input.column in columns
         ]
 
     @cached_property
@@ -346,21 +346,21 @@ def measure_scored_rows(goal: Goal, first: Floats, second: Floats) -> Floats:
     return np.where(np.isnan(first[:, 0] + second[:, 0]) | np.isnan(violations), -np.inf, violations)
 
 
-def _sort_choices(domain: Domain, use: Use) -> Domain:
+def _sort_choices(domain: Domain, use: ColumnUse) -> Domain:
     """Sort a domain's choices in the order of the varied feature, leaving out those that it cannot order."""
     if domain.span is not None or domain.words is not None:
         return domain
-    if use.wanted.accepts.kind != "numbers":
-        levels = known_levels(use)
+    if use.input.accepts.kind != "numbers":
+        levels = list_known_levels(use)
         return replace(domain, description=listed(levels, 6), choices=levels)
-    numbers = number_levels(domain.choices)
+    numbers = parse_levels_as_numbers(domain.choices)
     present = np.count_nonzero(~np.isnan(numbers))
-    markers = numeric_markers(use.wanted.markers)
+    markers = find_numeric_markers(use.input.markers)
     order = [index for index in np.argsort(numbers)[:present] if numbers[index] not in markers]
     return replace(domain, choices=[domain.choices[index] for index in order] or [None])
 
 
-def _prepare_for_steps(domain: Domain, uses: Sequence[Use]) -> Domain:
+def _prepare_for_steps(domain: Domain, uses: Sequence[ColumnUse]) -> Domain:
     """Prepare the domain of a column that a monotonic goal steps through. `uses[0]` is the varied feature.
 
     A missing value has no place in an order, so it is dropped. Another feature's marker is an ordinary number
@@ -378,12 +378,12 @@ def _prepare_for_steps(domain: Domain, uses: Sequence[Use]) -> Domain:
     )
 
 
-def _is_accepted(wanted: Input, x: Floats) -> Bools:
+def _is_accepted(wanted: ColumnInput, x: Floats) -> Bools:
     """Tell which derived numbers a feature reads without an error."""
-    x = np.where(np.isin(x, numeric_markers(wanted.markers)), np.nan, x)
+    x = np.where(np.isin(x, find_numeric_markers(wanted.markers)), np.nan, x)
     accepts, refused = wanted.accepts, np.isnan(x) & wanted.refuse_missing
     if accepts.kind == "flags":
-        refused |= ~np.isnan(x) & ~np.isin(x, number_levels(accepts.declared or ("0", "1")))
+        refused |= ~np.isnan(x) & ~np.isin(x, parse_levels_as_numbers(accepts.declared or ("0", "1")))
     elif accepts.kind == "numbers":
         refused |= (np.abs(x) > limits.NUMBER) | ((x <= 0) & (accepts.domain == "positive"))
         refused |= ((x < 0) & (accepts.domain != "any")) | ((np.floor(x) < x) & (accepts.domain == "count"))
@@ -394,7 +394,9 @@ def _is_within(domain: Domain, x: Floats) -> Bools:
     """Tell which derived numbers are in a domain. NaN is a missing value."""
     if domain.span is None or domain.unbounded:
         inside = (
-            ~np.isnan(x) if domain.unbounded else np.isin(x, number_levels([*filter(None, domain.choices)]))
+            ~np.isnan(x)
+            if domain.unbounded
+            else np.isin(x, parse_levels_as_numbers([*filter(None, domain.choices)]))
         )
         inside |= ~np.isnan(x) & (UNSEEN_LEVEL in domain.choices)
     else:

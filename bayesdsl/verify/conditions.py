@@ -12,17 +12,17 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Bools
 from bayesdsl.columns.base import Values
-from bayesdsl.columns.number_parser import numbers_in
+from bayesdsl.columns.number_parser import parse_numbers
 from bayesdsl.columns.numbers import Numbers
-from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces, Tabular
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.table import Batch, InvalidValuesError
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.spec.definition import Within
-from bayesdsl.verify.domains import Domain, DomainBuilder, Use, build_word_domain, choose_dtype
+from bayesdsl.verify.domains import ColumnUse, Domain, DomainBuilder, build_word_domain, choose_dtype
 
 # A misspelt value is compared with about so many known ones, to suggest the right one.
 _MAX_HINT_CANDIDATES = 5_000
@@ -36,14 +36,14 @@ class Condition:
     None for a missing value.
     """
 
-    fitted: Fitted
-    use: Use
+    fitted: FittedModel
+    use: ColumnUse
     written: str | tuple[str, ...] | Within | None
 
     @property
     def is_range(self) -> bool:
         """Whether it gives a range of numbers, as opposed to listed values or words."""
-        return isinstance(self.written, Within) and self.use.wanted.accepts.kind == "numbers"
+        return isinstance(self.written, Within) and self.use.input.accepts.kind == "numbers"
 
     def build_domain(self, builder: DomainBuilder, label: int, others: Sequence[Condition]) -> Domain:
         """Return the values that the condition allows.
@@ -54,10 +54,10 @@ class Condition:
         Raises:
             DataError: If no value is left, or the condition names a level or word that training never saw.
         """
-        written, kind, uses = self.written, self.use.wanted.accepts.kind, builder.uses
+        written, kind, uses = self.written, self.use.input.accepts.kind, builder.uses
         if written is None:
             missing = builder.build_missing(self.use)
-            if not missing.choices or (self.use.wanted.refuse_missing and self.use.factor.weight):
+            if not missing.choices or (self.use.input.refuse_missing and self.use.factor.weight):
                 raise DataError(f"'given' has {self._name} missing, which 'missing: error' refuses")
             return missing
         if not isinstance(written, Within):
@@ -79,9 +79,9 @@ class Condition:
             raise DataError(f"'given' leaves {self._name} no value that it can take")
         return domain
 
-    def is_met(self, reader: Reader, batch: Batch) -> Bools:
+    def is_met(self, reader: BatchReader, batch: Batch) -> Bools:
         """Tell which rows of a batch meet the condition."""
-        written, wanted, term = self.written, self.use.wanted, self.use.factor.term
+        written, wanted, term = self.written, self.use.input, self.use.factor.term
         if written is None:
             return reader.read(wanted, batch).missing()
         if wanted.accepts.kind == "numbers":
@@ -101,7 +101,9 @@ class Condition:
         domain = self._build_listed_domain(written)
         choices = self._read(domain.to_series(domain.choices))
         if isinstance(term, Tabular):
-            return np.isin(term.slots(self.use.position, values), term.slots(self.use.position, choices))
+            return np.isin(
+                term.encode_column(self.use.position, values), term.encode_column(self.use.position, choices)
+            )
         allowed = choices.columns()[0].to_list()
         return np.array([cell in allowed for cell in values.columns()[0].to_list()], bool)
 
@@ -113,10 +115,10 @@ class Condition:
         """Return the least and the greatest number that is allowed, with NaN for an end that is left open."""
         within = self.written
         assert isinstance(within, Within), "only a range has limits"
-        if self.use.wanted.column in within.contains:
+        if self.use.input.column in within.contains:
             return 1.0, math.nan
         try:
-            least, most = numbers_in(strings([within.min, within.max]), None, ()).numbers.tolist()
+            least, most = parse_numbers(to_string_series([within.min, within.max]), None, ()).numbers.tolist()
         except UnreadableError as error:
             raise DataError(f"'given' has a bound for {self._name} {error.unreadable.fault}") from None
         return least, most
@@ -130,14 +132,14 @@ class Condition:
 
     def _read_words(self, words: Sequence[str]) -> Values:
         """Read each word, phrase or list element as a row of its own."""
-        if self.use.wanted.accepts.kind == "lists":
+        if self.use.input.accepts.kind == "lists":
             return self._read(pl.Series([[word] for word in words], dtype=pl.List(pl.String)))
-        return self._read(strings(words))
+        return self._read(to_string_series(words))
 
     def _build_listed_domain(self, choices: str | Sequence[str]) -> Domain:
         """Return the domain of just these values, after checking that the feature knows or can read them."""
         written = [choices] if isinstance(choices, str) else choices
-        accepts, description = self.use.wanted.accepts, listed(written, 6)
+        accepts, description = self.use.input.accepts, listed(written, 6)
         cells: Sequence[Any] = written
         if accepts.kind == "lists":
             separator = accepts.separator
@@ -148,10 +150,10 @@ class Condition:
         elif accepts.kind == "levels":
             self._refuse_unseen(written)
         else:
-            self._read(strings(written))
+            self._read(to_string_series(written))
         if accepts.kind != "numbers":
             return Domain(description, choose_dtype(self.use), cells)
-        numbers = numbers_in(strings(written), None, ())
+        numbers = parse_numbers(to_string_series(written), None, ())
         return Domain(description, pl.Float64, sorted(numbers.numbers.tolist()), quantity=numbers.written_as)
 
     def _refuse_unseen(self, written: Sequence[str]) -> None:
@@ -164,7 +166,7 @@ class Condition:
 
     def _refuse_unknown_words(self, phrases: Sequence[str]) -> None:
         """Raise a DataError for a phrase, or any word of one, that is not in the vocabulary."""
-        if self.use.wanted.accepts.kind == "text" and isinstance(term := self.use.factor.term, SumOfPieces):
+        if self.use.input.accepts.kind == "text" and isinstance(term := self.use.factor.term, SumOfPieces):
             words = [word for phrase in phrases for word in phrase.split()]
             pieces = term.pieces(self._read_words(words))
             if (unknown := pieces.entry < 0).any():

@@ -17,12 +17,12 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats
-from bayesdsl.columns.base import sources_of
+from bayesdsl.columns.base import iter_source_inputs
 from bayesdsl.errors import counted, printable
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.table import Batch
 from bayesdsl.model.plan import Plan
-from bayesdsl.model.scoring import Job, pieces_for, score
+from bayesdsl.model.scoring import ScoringJob, score_one_job, split_for_scoring
 from bayesdsl.verify.claim import Claim, Example, measure_scored_rows
 from bayesdsl.verify.domains import Domain
 
@@ -51,10 +51,10 @@ def present_example(claim: Claim, example: Example) -> Counterexample:
     """Describe an example that a proof or a search found."""
     row, change = _round_example(claim, example)
     batch = claim.to_batch([row, {**row, **change}] if claim.varied else [row])
-    return present_rows(claim, claim.plan, Reader((), claim.fitted.spec.case_sensitive), batch)
+    return present_rows(claim, claim.plan, BatchReader((), claim.fitted.spec.case_sensitive), batch)
 
 
-def present_rows(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> Counterexample:
+def present_rows(claim: Claim, plan: Plan, reader: BatchReader, batch: Batch) -> Counterexample:
     """Describe the one or two rows of a batch, which break the claim under this plan."""
     logs, order = score_batch(plan, reader, batch), slice(None, None, claim.goal.direction() or 1)
     columns = {name: _restore_numbers(cells, batch).to_list()[order] for name, cells in batch.columns.items()}
@@ -76,10 +76,12 @@ def present_rows(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> Coun
     return Counterexample(claim.goal.describe_violation(logs[0]), "\n".join(lines), rows)
 
 
-def score_batch(plan: Plan, reader: Reader, batch: Batch) -> Floats:
+def score_batch(plan: Plan, reader: BatchReader, batch: Batch) -> Floats:
     """Return the log-posteriors of a batch, with shape (rows, classes)."""
-    pieces = pieces_for(plan, [batch])
-    return np.vstack([score([plan], reader, Job(piece), "log_posterior")[0].scores.T for piece in pieces])
+    pieces = split_for_scoring(plan, [batch])
+    return np.vstack(
+        [score_one_job([plan], reader, ScoringJob(piece), "log_posterior")[0].scores.T for piece in pieces]
+    )
 
 
 def _round_example(claim: Claim, example: Example) -> Example:
@@ -122,13 +124,15 @@ def _list_roundings(x: Any, domain: Domain) -> list[Any]:
     return [*(value for value in near if low <= value <= high and value not in domain.markers), x]
 
 
-def _find_needed_columns(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> tuple[list[str], Floats]:
+def _find_needed_columns(
+    claim: Claim, plan: Plan, reader: BatchReader, batch: Batch
+) -> tuple[list[str], Floats]:
     """Return the columns that the claim names, and those without which the rows would not break it.
 
     Also return the log-posteriors of the rows with all other columns blank.
     """
     named = {*claim.given, *claim.varied}
-    sources = sources_of(
+    sources = iter_source_inputs(
         wanted for factor in plan.factors for wanted in factor.inputs if wanted.column in named
     )
     spare = [name for name in batch.columns if name not in {*named, *(source.column for source in sources)}]
@@ -172,7 +176,7 @@ def _blank_out(cells: pl.Series, kept: Bools) -> pl.Series:
 
 def _restore_numbers(cells: pl.Series, batch: Batch) -> pl.Series:
     """Cast a file's column of text if it holds only numbers, so that they are shown without quotes."""
-    if not batch.untyped or cells.dtype != pl.String:
+    if not batch.is_untyped or cells.dtype != pl.String:
         return cells
     numbers = cells.cast(pl.Float64, strict=False)
     return numbers if numbers.null_count() == cells.null_count() else cells
@@ -198,7 +202,7 @@ def _align_pairs(pairs: Sequence[tuple[str, str]]) -> Iterator[str]:
         yield from textwrap.wrap(value, _WIDTH, initial_indent=start, subsequent_indent=" " * len(start))
 
 
-def as_lines(table: Iterable[pl.Series]) -> str:
+def format_aligned_table(table: Iterable[pl.Series]) -> str:
     """Format columns as a small aligned table that shows every digit and space."""
     columns = [[printable(column.name), *(format_cell(value) for value in column)] for column in table]
     widths = [max(map(len, column)) for column in columns]

@@ -21,18 +21,18 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import Input, Values, WrittenAs
-from bayesdsl.columns.cell_formats import quantities_in
+from bayesdsl.columns.base import ColumnInput, Values, WrittenAs
+from bayesdsl.columns.cell_formats import find_quantities
 from bayesdsl.columns.expressions import Column
-from bayesdsl.columns.number_parser import numbers_in, numeric_markers
-from bayesdsl.columns.spelling import strings
+from bayesdsl.columns.number_parser import find_numeric_markers, parse_numbers
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.statistics.base import Observed
-from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces, Tabular, step_edges
+from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces, Tabular, find_step_edges
 from bayesdsl.errors import counted, listed
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.table import Batch, InvalidValuesError
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor
 from bayesdsl.model.summary import ColumnProfile
 
@@ -55,14 +55,14 @@ _ROUNDING = 1e-13
 _EPOCH = datetime.datetime(1970, 1, 1)
 
 
-class Use(NamedTuple):
+class ColumnUse(NamedTuple):
     """One column as one feature reads it. `position` is the column's index among the factor's inputs."""
 
     factor: Factor
     position: int
 
     @property
-    def wanted(self) -> Input:
+    def input(self) -> ColumnInput:
         """How the feature reads the column."""
         return self.factor.inputs[self.position]
 
@@ -75,19 +75,19 @@ class Use(NamedTuple):
     def trained_span(self) -> tuple[float, float] | None:
         """The range that training saw, or None. It is widened for rounding if it was kept as logarithms."""
         span = self.observed.span
-        if span is None or self.wanted.accepts.domain != "positive":
+        if span is None or self.input.accepts.domain != "positive":
             return span
         return span[0] * (1 - _ROUNDING), min(span[1] * (1 + _ROUNDING), limits.NUMBER)
 
     @property
     def edges(self) -> Sequence[float] | None:
         """The bin edges between which the term is constant: () for levels, and None if it has no steps."""
-        return step_edges(self.factor.term, self.position)
+        return find_step_edges(self.factor.term, self.position)
 
     def slots(self, values: Values) -> Ints | None:
         """Return the index of each value's level or bin, or None if the term is not a lookup table."""
         term = self.factor.term
-        return term.slots(self.position, values) if isinstance(term, Tabular) else None
+        return term.encode_column(self.position, values) if isinstance(term, Tabular) else None
 
     def list_known_values(self, most: int) -> Sequence[Any]:
         """Return about `most` of the levels, words or bin edges that the term knows in this column."""
@@ -96,9 +96,7 @@ class Use(NamedTuple):
 
     def read(self, cells: pl.Series, case_sensitive: bool, *, markers: bool = True) -> Values:
         """Read values as the feature would. With `markers=False`, its markers count as ordinary values."""
-        return read_column(
-            self.wanted if markers else replace(self.wanted, markers=()), cells, case_sensitive
-        )
+        return read_column(self.input if markers else replace(self.input, markers=()), cells, case_sensitive)
 
 
 @dataclass(frozen=True)
@@ -166,10 +164,10 @@ class Domain:
             return (self.to_series(values) * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
         return pl.Series([None if x is None else _to_datetime(x) for x in values], dtype=pl.Datetime)
 
-    def with_markers(self, uses: Sequence[Use]) -> Domain:
+    def with_markers(self, uses: Sequence[ColumnUse]) -> Domain:
         """Add to the choices the markers that are in the span or outlying, except those of `uses`."""
         low, high = self.span or (math.inf, -math.inf)
-        excluded = {x for use in uses for x in numeric_markers(use.wanted.markers)}
+        excluded = {x for use in uses for x in find_numeric_markers(use.input.markers)}
         more = [
             x for x in self.markers if x not in excluded and (x in self.outlying_markers or low <= x <= high)
         ]
@@ -206,9 +204,9 @@ class DomainBuilder:
         computed: Whether the column is itself computed from sources that an example sets.
     """
 
-    fitted: Fitted
+    fitted: FittedModel
     name: str
-    uses: Sequence[Use]
+    uses: Sequence[ColumnUse]
     leaves: Sequence[Column]
     computed: bool
 
@@ -219,13 +217,13 @@ class DomainBuilder:
     @property
     def quantity(self) -> WrittenAs:
         """Whether the column holds plain numbers, dates or times."""
-        recorded = quantities_in(self.fitted.summary.formats).get(self.name)
+        recorded = find_quantities(self.fitted.summary.formats).get(self.name)
         dates = any(use.observed.dates for use in self.uses)
         return cast("WrittenAs", min(recorded)) if recorded else "dates" if dates else "numbers"
 
-    def _filter_uses(self, *kinds: str) -> list[Use]:
+    def _filter_uses(self, *kinds: str) -> list[ColumnUse]:
         """Return the uses that read the column as one of these kinds of value."""
-        return [use for use in self.uses if use.wanted.accepts.kind in kinds]
+        return [use for use in self.uses if use.input.accepts.kind in kinds]
 
     def build_from_training(self, label: int) -> Domain:
         """Return all that training saw in the column, apart from blanks. `label` is the goal's class.
@@ -233,7 +231,7 @@ class DomainBuilder:
         A feature that knows every level of training settles the domain, whatever else reads the column.
         """
         discrete = self._filter_uses("levels", "flags")
-        levels = list(dict.fromkeys(level for use in discrete for level in known_levels(use)))
+        levels = list(dict.fromkeys(level for use in discrete for level in list_known_levels(use)))
         if discrete and not all(map(self._saw_unseen_levels, discrete)):
             return self._build_categorical(levels)
         scored = [use for use in discrete if use.factor.weight]
@@ -246,12 +244,12 @@ class DomainBuilder:
         domain = self._build_categorical(levels)
         if self.leaves or len(discrete) < len(self.uses):
             return replace(domain, incomplete=True)
-        if any(use.wanted.refuse_unseen for use in scored):
+        if any(use.input.refuse_unseen for use in scored):
             return domain
         description = f"{listed(levels, 6)}, or an unseen level" if levels else "an unseen level"
         return Domain(description, pl.String, [*domain.choices, UNSEEN_LEVEL])
 
-    def build_missing(self, use: Use) -> Domain:
+    def build_missing(self, use: ColumnUse) -> Domain:
         """Return the domain of the values that are missing to one feature.
 
         Its markers count beside a blank if something else reads the column, or an expression may compute one.
@@ -259,24 +257,26 @@ class DomainBuilder:
         markers_matter = len(self.uses) + len(self.leaves) > 1 or self.computed
         dtype, markers = (
             choose_dtype(use),
-            [*filter(self._is_readable, use.wanted.markers if markers_matter else ())],
+            [*filter(self._is_readable, use.input.markers if markers_matter else ())],
         )
-        refused = any(other.wanted.refuse_missing for other in self.uses if other.factor.weight)
+        refused = any(other.input.refuse_missing for other in self.uses if other.factor.weight)
         blank = [] if refused else [None]
         if not markers or dtype == pl.List:
             return Domain("missing", dtype, blank)
         if self._filter_uses("levels", "flags", "text", "lists"):
             return Domain("missing", pl.String, [*markers, *blank])
-        return Domain("missing", dtype, [*sorted(map(float, numeric_markers(tuple(markers)))), *blank])
+        return Domain("missing", dtype, [*sorted(map(float, find_numeric_markers(tuple(markers)))), *blank])
 
-    def respell_flags(self, domain: Domain, use: Use) -> Domain:
+    def respell_flags(self, domain: Domain, use: ColumnUse) -> Domain:
         """Spell the choices of a flag as the levels that the column's other features know, such as 'yes'."""
-        if use.wanted.accepts.kind != "flags":
+        if use.input.accepts.kind != "flags":
             return domain
-        known = dict.fromkeys(level for other in self._filter_uses("levels") for level in known_levels(other))
+        known = dict.fromkeys(
+            level for other in self._filter_uses("levels") for level in list_known_levels(other)
+        )
         levels = [*filter(self._is_readable, known)]
         cells = [*domain.choices, *levels]
-        values = use.read(strings(cells), self.fitted.spec.case_sensitive).columns()[0].to_list()
+        values = use.read(to_string_series(cells), self.fitted.spec.case_sensitive).columns()[0].to_list()
         flags, choices = dict(zip(cells, values, strict=True)), []
         for choice in domain.choices:
             choices += [level for level in levels if flags[level] == flags[choice]] or [choice]
@@ -285,9 +285,7 @@ class DomainBuilder:
     def _build_categorical(self, levels: list[str]) -> Domain:
         """Return the domain of these levels, with any markers that may be values to another reader."""
         if len(self.uses) + len(self.leaves) > 1 and self._saw_missing():
-            markers = (
-                marker for use in self._filter_uses("levels", "flags") for marker in use.wanted.markers
-            )
+            markers = (marker for use in self._filter_uses("levels", "flags") for marker in use.input.markers)
             levels = list(dict.fromkeys([*levels, *filter(self._is_readable, markers)]))
         return (
             Domain(listed(levels, 6), pl.String, levels) if levels else Domain("missing", pl.String, [None])
@@ -295,35 +293,35 @@ class DomainBuilder:
 
     def _is_readable(self, cell: str) -> bool:
         """Tell whether everything that reads the column accepts this text."""
-        readings = [*(use.wanted for use in self.uses), *(leaf.source for leaf in self.leaves)]
+        readings = [*(use.input for use in self.uses), *(leaf.source for leaf in self.leaves)]
         try:
             for wanted in readings:
-                read_column(wanted, strings([cell]), self.fitted.spec.case_sensitive)
+                read_column(wanted, to_string_series([cell]), self.fitted.spec.case_sensitive)
         except InvalidValuesError:
             return False
         return True
 
-    def _saw_unseen_levels(self, use: Use) -> bool:
+    def _saw_unseen_levels(self, use: ColumnUse) -> bool:
         """Tell whether training had levels that this feature pruned, or that its `levels` leave out."""
-        if use.wanted.accepts.kind == "flags":
+        if use.input.accepts.kind == "flags":
             return False
         items, _ = self.fitted.summary.statistics[use.factor.name].item_totals()[use.position]
         cells = use.read(
-            pl.concat([items.alias(""), strings([UNSEEN_LEVEL])]), self.fitted.spec.case_sensitive
+            pl.concat([items.alias(""), to_string_series([UNSEEN_LEVEL])]), self.fitted.spec.case_sensitive
         )
         slots = use.slots(cells)
         return slots is None or slots[-1] in slots[:-1]
 
     def has_gaps(self) -> bool:
         """Tell whether the column may be blank: training saw a missing value, and no feature refuses one."""
-        return not any(use.wanted.refuse_missing for use in self.uses) and self._saw_missing()
+        return not any(use.input.refuse_missing for use in self.uses) and self._saw_missing()
 
     def _saw_missing(self) -> bool:
         """Tell whether training saw a value that is missing to some reader: a blank, or a marker."""
         counting_uses = [
             use
             for use in self._filter_uses("numbers", "levels", "flags")
-            if use.wanted.accepts.domain != "amount"
+            if use.input.accepts.domain != "amount"
         ]
         if not counting_uses:
             return bool(self.leaves) and (self.profile is None or self.profile.gaps)
@@ -352,7 +350,7 @@ class DomainBuilder:
 
         `levels` are those of features that read the same column as levels.
         """
-        uses, parsed = self._filter_uses("numbers"), number_levels(levels)
+        uses, parsed = self._filter_uses("numbers"), parse_levels_as_numbers(levels)
         level_numbers = parsed[~np.isnan(parsed)].tolist()
         bins_suffice = (
             not (self.leaves or levels) and bool(uses) and all(use.edges is not None for use in uses)
@@ -362,7 +360,7 @@ class DomainBuilder:
         ends = [*np.ravel(self._find_trained_spans(bins_suffice=bins_suffice)), *level_numbers]
         low = float(np.fmin(min(ends), most)) if math.isnan(least) else least
         high = float(np.fmax(max(ends), least)) if math.isnan(most) else most
-        kinds, dates = {use.wanted.accepts.domain for use in uses} - {"any"}, self.quantity == "dates"
+        kinds, dates = {use.input.accepts.domain for use in uses} - {"any"}, self.quantity == "dates"
         if kinds:
             low = max(low, 0.0) if low > 0 or "positive" not in kinds else min(high, 1e-9)
         usually_whole = self.profile is not None and not self.profile.fractional
@@ -382,7 +380,7 @@ class DomainBuilder:
             description = "any date" if dates else "any number"
         edges = [edge for use in uses for edge in use.edges or ()]
         around_edges = [float(x) for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)]
-        markers = sorted({float(x) for use in self.uses for x in numeric_markers(use.wanted.markers)})
+        markers = sorted({float(x) for use in self.uses for x in find_numeric_markers(use.input.markers)})
         seen_markers = [x for x in markers if self._is_readable(repr(x))] if self._saw_missing() else []
         return Domain(
             description,
@@ -406,12 +404,12 @@ class DomainBuilder:
 
 def build_leaf_domain(leaf: Column, profile: ColumnProfile | None) -> Domain:
     """Return the domain of a length or a part of a time, where no feature reads the column itself."""
-    assert leaf.whole_range is not None, "a column's own number has a domain of numbers"
-    low, high = leaf.whole_range
+    assert leaf.integer_range is not None, "a column's own number has a domain of numbers"
+    low, high = leaf.integer_range
     if profile is not None and leaf.source.accepts.kind == "text":
         low, high = profile.lengths or (low, low)
-    elif profile is not None and profile.span is not None and math.isinf(leaf.rises_within):
-        low, high = leaf.computed({leaf.source: pl.Series(profile.span)}, 2).to_list()
+    elif profile is not None and profile.span is not None and math.isinf(leaf.monotone_span):
+        low, high = leaf.compute({leaf.source: pl.Series(profile.span)}, 2).to_list()
     domain = Domain(
         f"whole numbers from {low:g} to {high:g}",
         pl.Float64,
@@ -423,31 +421,31 @@ def build_leaf_domain(leaf: Column, profile: ColumnProfile | None) -> Domain:
     return domain.or_missing() if profile is None or profile.gaps else domain
 
 
-def known_levels(use: Use) -> list[str]:
+def list_known_levels(use: ColumnUse) -> list[str]:
     """Return every level or word that a feature knows in a column."""
     return [str(level) for level in use.list_known_values(_ALL_LEVELS)]
 
 
-def number_levels(levels: Sequence[str]) -> Floats:
+def parse_levels_as_numbers(levels: Sequence[str]) -> Floats:
     """Return the number or the date that each level spells, and NaN for one that spells neither."""
     with suppress(UnreadableError):
-        return numbers_in(strings(levels), None, ()).numbers
+        return parse_numbers(to_string_series(levels), None, ()).numbers
     if len(levels) == 1:
         return np.full(1, np.nan)
     half = len(levels) // 2
-    return np.append(number_levels(levels[:half]), number_levels(levels[half:]))
+    return np.append(parse_levels_as_numbers(levels[:half]), parse_levels_as_numbers(levels[half:]))
 
 
-def build_word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) -> Domain:
+def build_word_domain(uses: Sequence[ColumnUse], contains: Sequence[str], label: int) -> Domain:
     """Return the domain of texts or lists that have the words in `contains`, and up to `MAX_WORDS` more.
 
     The vocabulary is that of the feature that reads the column most cheaply. The choices are the texts that
     give the most evidence for or against the class `label`.
     """
-    bags = [use for use in uses if use.wanted.accepts.kind in ("text", "lists")]
-    use = min(bags, key=lambda bag: bag.wanted.accepts.cost)
-    accepts, term = use.wanted.accepts, use.factor.term
-    vocabulary = term.items().names if isinstance(term, Discrete) else strings([])
+    bags = [use for use in uses if use.input.accepts.kind in ("text", "lists")]
+    use = min(bags, key=lambda bag: bag.input.accepts.cost)
+    accepts, term = use.input.accepts, use.factor.term
+    vocabulary = term.items().names if isinstance(term, Discrete) else to_string_series([])
     if accepts.kind == "text" and (single := vocabulary.filter(~vocabulary.str.contains(" "))).len():
         vocabulary = single
     words = WordSet(contains, vocabulary, " " if accepts.kind == "text" else accepts.separator)
@@ -456,11 +454,11 @@ def build_word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) 
     for bag in bags:
         if not isinstance(bag.factor.term, SumOfPieces):
             continue
-        for best in bag.factor.term.extreme_words(vocabulary, MAX_WORDS + len(contains), label):
+        for best in bag.factor.term.find_extreme_words(vocabulary, MAX_WORDS + len(contains), label):
             others = [word for word in best if word not in contains]
             runs += [best[:1], [best[0]] * MAX_WORDS, others[:MAX_WORDS]]
     runs = [run for run in dict.fromkeys(map(tuple, runs)) if run]
-    if contains or not runs or not any(bag.wanted.refuse_missing for bag in uses):
+    if contains or not runs or not any(bag.input.refuse_missing for bag in uses):
         runs.insert(0, [])
     noun = term.piece_noun() if isinstance(term, SumOfPieces) else "word"
     description = f"up to {MAX_WORDS} of {counted(len(vocabulary), noun)}"
@@ -469,15 +467,15 @@ def build_word_domain(uses: Sequence[Use], contains: Sequence[str], label: int) 
     return Domain(description, choose_dtype(use), [words.compose(run) for run in runs], words=words)
 
 
-def read_column(wanted: Input, cells: pl.Series, case_sensitive: bool) -> Values:
+def read_column(wanted: ColumnInput, cells: pl.Series, case_sensitive: bool) -> Values:
     """Read values of the input's column directly, even if it is derived, and allow missing ones."""
     wanted = replace(wanted, derivation=None, refuse_missing=False)
-    return Reader((), case_sensitive).read(wanted, Batch({wanted.column: cells}, range(len(cells))))
+    return BatchReader((), case_sensitive).read(wanted, Batch({wanted.column: cells}, range(len(cells))))
 
 
-def choose_dtype(use: Use) -> Any:
+def choose_dtype(use: ColumnUse) -> Any:
     """Return the Polars type in which to write values for a feature's column."""
-    accepts = use.wanted.accepts
+    accepts = use.input.accepts
     if accepts.kind == "lists" and accepts.separator is None:
         return pl.List(pl.String)
     return pl.Float64 if accepts.kind == "numbers" else pl.String

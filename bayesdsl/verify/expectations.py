@@ -10,9 +10,9 @@ import numpy as np
 
 from bayesdsl import limits
 from bayesdsl._utils.parallel import single_threaded_blas
-from bayesdsl.errors import BayesDSLError, collected_warnings
+from bayesdsl.errors import BayesDSLError, collect_warnings
 from bayesdsl.io.sources import Table
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.spec.definition import Expectation
 from bayesdsl.verify.claim import Claim, Example
 from bayesdsl.verify.counterexamples import Counterexample, present_example
@@ -26,7 +26,7 @@ _RESTARTS, _RANDOM_STARTS = 3, 300
 
 
 @dataclass(frozen=True)
-class Ruling:
+class ExpectationResult:
     """The outcome of checking one expectation.
 
     Attributes:
@@ -46,17 +46,17 @@ class Ruling:
     from_data: bool = False
 
 
-def title_of(expectation: Expectation, number: int) -> str:
+def name_expectation(expectation: Expectation, number: int) -> str:
     """Return the expectation's name, or else a title made from its number in the spec."""
     return expectation.name or f"expectation {number}"
 
 
-def ruling_on(
+def verify_expectation(
     expectation: Expectation,
-    fitted: Fitted,
+    fitted: FittedModel,
     table: Table | None,
     seed: int = 0,
-) -> Ruling:
+) -> ExpectationResult:
     """Check every goal of an expectation, and stop at the first that is broken.
 
     The rows of `table`, if there is one, are tried before any proof. `seed` drives the local search. An
@@ -66,11 +66,11 @@ def ruling_on(
     size = max(len(plan.active), len({wanted.column for wanted in plan.inputs}))
     if size > limits.EXPECTATION_FEATURES:
         limit = f"over the limit of {limits.EXPECTATION_FEATURES} for expectations"
-        return Ruling(False, False, f"not tested: the model has {size:,} features, {limit}")
+        return ExpectationResult(False, False, f"not tested: the model has {size:,} features, {limit}")
     domain: dict[str, str] = {}
     why_unproved = None
     try:
-        with collected_warnings(), np.errstate(all="ignore"), single_threaded_blas:
+        with collect_warnings(), np.errstate(all="ignore"), single_threaded_blas:
             for goal in build_goals(expectation, fitted):
                 claim = Claim(fitted, expectation, goal)
                 # The printed domain must hold for every goal. A monotonic goal leaves out "or missing",
@@ -84,8 +84,8 @@ def ruling_on(
                     return _report_failure(present_example(claim, example), domain)
                 why_unproved = why_unproved or reason
     except BayesDSLError as error:
-        return Ruling(False, False, str(error))
-    return Ruling(
+        return ExpectationResult(False, False, str(error))
+    return ExpectationResult(
         True,
         not why_unproved,
         f"searched without a proof: {why_unproved}" if why_unproved else "proved",
@@ -93,8 +93,10 @@ def ruling_on(
     )
 
 
-def _report_failure(found: Counterexample, domain: Mapping[str, str], *, from_data: bool = False) -> Ruling:
-    return Ruling(False, False, f"{found.complaint}\n{found.lines}", domain, found.rows, from_data)
+def _report_failure(
+    found: Counterexample, domain: Mapping[str, str], *, from_data: bool = False
+) -> ExpectationResult:
+    return ExpectationResult(False, False, f"{found.complaint}\n{found.lines}", domain, found.rows, from_data)
 
 
 def _prove_or_refute(claim: Claim, seed: int) -> tuple[Example | None, str | None]:

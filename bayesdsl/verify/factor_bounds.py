@@ -20,14 +20,20 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.columns.base import Values, gathered
-from bayesdsl.columns.intervals import Interval, multiply
-from bayesdsl.columns.spelling import strings
-from bayesdsl.distributions.ranges import Range, margins
-from bayesdsl.distributions.term_protocols import Bounded, SumOfPieces, TightlyBounded, step_edges
+from bayesdsl.columns.base import Values, combine_column_values
+from bayesdsl.columns.intervals import Interval, multiply_intervals
+from bayesdsl.columns.spelling import to_string_series
+from bayesdsl.distributions.ranges import Range, compute_margins
+from bayesdsl.distributions.term_protocols import Bounded, SumOfPieces, TightlyBounded, find_step_edges
 from bayesdsl.errors import quoted
 from bayesdsl.model.plan import Factor
-from bayesdsl.verify.domains import MAX_WORDS, UNSEEN_LEVEL, Use, known_levels, number_levels
+from bayesdsl.verify.domains import (
+    MAX_WORDS,
+    UNSEEN_LEVEL,
+    ColumnUse,
+    list_known_levels,
+    parse_levels_as_numbers,
+)
 from bayesdsl.verify.elimination import CALL_COST, Budget, UnprovedError, group_cells
 from bayesdsl.verify.partition import Boxes, Grid, Phase, count_boxes
 
@@ -52,7 +58,7 @@ def build_bounds(factor: Factor, grid: Grid, budget: Budget) -> FactorBounds:
 
 def is_stepwise(factor: Factor) -> bool:
     """Tell whether the term is constant within the bins or levels of each of its columns."""
-    return all(step_edges(factor.term, position) is not None for position in range(len(factor.inputs)))
+    return all(find_step_edges(factor.term, position) is not None for position in range(len(factor.inputs)))
 
 
 class FactorBounds(ABC):
@@ -68,7 +74,7 @@ class FactorBounds(ABC):
         self.factor, self._grid, self._budget = factor, grid, budget
         self._label, self._classes = grid.claim.goal.label, len(grid.claim.plan.classes)
         self._case_sensitive = grid.claim.fitted.spec.case_sensitive
-        self._uses = [Use(factor, position) for position in range(len(factor.inputs))]
+        self._uses = [ColumnUse(factor, position) for position in range(len(factor.inputs))]
         self.columns = grid.claim.resolve_columns(wanted.column for wanted in factor.inputs)
         self.has_impossible_class, self.largest_score = False, 0.0
 
@@ -94,13 +100,13 @@ class FactorBounds(ABC):
     def _score(self, parts: Sequence[Values], rows: int) -> tuple[Floats, Floats]:
         """Return the exact margins of single rows, and each row's evidence (its share of the offsets)."""
         self._budget.spend(rows * self._classes * 6 * len(parts) + CALL_COST * (10 + 5 * len(parts)))
-        encoded = self.factor.term.encode(gathered(parts))
+        encoded = self.factor.term.encode(combine_column_values(parts))
         scores = self.factor.scores(encoded, rows, self._classes).T
         self.has_impossible_class |= bool((impossible := np.isneginf(scores)).any())
         self.largest_score = max(self.largest_score, float(np.abs(scores[~impossible]).max(initial=0)))
-        return margins(np.where(impossible, IMPOSSIBLE, scores), self._label), self.factor.term.evidence(
-            encoded
-        )
+        return compute_margins(
+            np.where(impossible, IMPOSSIBLE, scores), self._label
+        ), self.factor.term.evidence(encoded)
 
     def _apply_weight(self, bounds: Range | None) -> Range:
         """Multiply a term's bounds by the factor's weight. None means that the term has no bounds."""
@@ -112,7 +118,9 @@ class FactorBounds(ABC):
     def _bound_offsets(self, evidence: Range) -> Range:
         """Bound what the offsets add to the margins, given the range of the evidence in each box."""
         offsets = np.zeros(self._classes) if self.factor.offsets is None else self.factor.offsets
-        return Range.of(margins(offsets[None], self._label)).times(Range(*(end[:, None] for end in evidence)))
+        return Range.enclosing(compute_margins(offsets[None], self._label)).times(
+            Range(*(end[:, None] for end in evidence))
+        )
 
     def _is_wide_step(self, boxes: Boxes) -> Bools:
         (varied,) = self._grid.claim.varied
@@ -161,9 +169,9 @@ class StepBounds(FactorBounds):
 
     def group_equivalent_cells(self, column: str) -> tuple[Ints, Ints]:
         by_interval = self._grid.claim.resolve_columns(
-            self._uses[position].wanted.column for position in self._slots
+            self._uses[position].input.column for position in self._slots
         )
-        direct = [position for position in self._ends if self._uses[position].wanted.column == column]
+        direct = [position for position in self._ends if self._uses[position].input.column == column]
         slots = [self._uses[position].slots(end) for position in direct for end in self._ends[position]]
         known = [slot for slot in slots if slot is not None]
         if column in by_interval or len(known) < len(slots):
@@ -201,13 +209,13 @@ class StepBounds(FactorBounds):
         end = [cases.values.take(cases.end[picks]) for cases, picks in zip(inputs, chosen, strict=True)]
         return box, start, end
 
-    def _list_cases(self, use: Use, boxes: Boxes, *, stepping: bool) -> _Cases:
+    def _list_cases(self, use: ColumnUse, boxes: Boxes, *, stepping: bool) -> _Cases:
         """List the values that an input may take in each box or, if `stepping`, its possible moves."""
         if use.position in self._ends:
-            chosen, ends = boxes[use.wanted.column], self._ends[use.position]
-            size = len(self._grid.partitions[use.wanted.column].cells)
+            chosen, ends = boxes[use.input.column], self._ends[use.position]
+            size = len(self._grid.partitions[use.input.column].cells)
             box, cell = _expand_ranges(np.maximum(chosen, 0), np.where(chosen < 0, size, chosen + 1))
-            return _Cases(box, cell, cell + size, ends[0].joined(ends))
+            return _Cases(box, cell, cell + size, ends[0].concatenate(ends))
         slots = self._slots[use.position]
         box, start = slots.find_reached(self._grid.bound_input(use, boxes, "start"), self._budget)
         if not stepping:
@@ -225,21 +233,21 @@ class _Slots:
     `values` has one value from each slot.
     """
 
-    def __init__(self, use: Use, case_sensitive: bool) -> None:
-        self._kind = use.wanted.accepts.kind
+    def __init__(self, use: ColumnUse, case_sensitive: bool) -> None:
+        self._kind = use.input.accepts.kind
         if self._kind == "numbers":
             self._numbers = np.array(use.edges)
             cells = pl.Series([*self._numbers, math.nextafter(max(use.edges or [0.0]), math.inf), None])
         else:
-            levels = known_levels(use)
-            numbers = number_levels(levels)
-            if np.isnan(numbers).any() and use.wanted.derivation is not None:
+            levels = list_known_levels(use)
+            numbers = parse_levels_as_numbers(levels)
+            if np.isnan(numbers).any() and use.input.derivation is not None:
                 raise UnprovedError(
-                    f"{use.factor} has a level of {quoted(use.wanted.column)} that is no number"
+                    f"{use.factor} has a level of {quoted(use.input.column)} that is no number"
                 )
             order = np.argsort(numbers)[: np.count_nonzero(~np.isnan(numbers))]
             self._numbers = numbers[order]
-            cells = strings(
+            cells = to_string_series(
                 [*(levels[index] for index in order), None, *[UNSEEN_LEVEL] * (self._kind == "levels")]
             )
         self._missing = len(self._numbers) + (self._kind == "numbers")
@@ -247,7 +255,7 @@ class _Slots:
 
     def find_reached(self, interval: Interval, budget: Budget) -> tuple[Ints, Ints]:
         """Return every pair of a box and a slot that the input may be in there, sorted by box."""
-        low, high, present = interval.low, interval.high, ~interval.absent
+        low, high, present = interval.low, interval.high, ~interval.always_missing
         unseen = np.zeros(len(low), bool)
         if self._kind == "numbers":
             start, stop = np.searchsorted(self._numbers, low), np.searchsorted(self._numbers, high) + 1
@@ -257,9 +265,9 @@ class _Slots:
             unseen = present & (self._kind == "levels") & ~self._covers(interval)
         budget.spend(int((stop - start).sum()) * 4)
         box, slot = _expand_ranges(start, np.where(present, stop, start))
-        box = np.concatenate([box, np.flatnonzero(interval.gap), np.flatnonzero(unseen)])
+        box = np.concatenate([box, np.flatnonzero(interval.may_be_missing), np.flatnonzero(unseen)])
         slot = np.append(
-            slot, np.repeat([self._missing, self._missing + 1], [interval.gap.sum(), unseen.sum()])
+            slot, np.repeat([self._missing, self._missing + 1], [interval.may_be_missing.sum(), unseen.sum()])
         )
         order = np.argsort(box, kind="stable")
         return box[order], slot[order]
@@ -275,13 +283,13 @@ class _Slots:
 
     def may_move(self, interval: Interval, start: Ints, end: Ints) -> Bools:
         """Tell whether the input can get from each `start` slot to its `end` slot, given how it changes."""
-        falls, rises = interval.change[0] < 0, interval.change[1] > 0
+        falls, rises = interval.derivative[0] < 0, interval.derivative[1] > 0
         in_order = np.where(
-            np.maximum(start, end) > self._missing, interval.moves, np.where(end > start, rises, falls)
+            np.maximum(start, end) > self._missing, interval.may_change, np.where(end > start, rises, falls)
         )
         missing = (start == self._missing) | (end == self._missing)
         # On its way through a gap, as at a division by 0, a value may come back anywhere.
-        return np.asarray((start == end) | interval.flips | (~missing & in_order))
+        return np.asarray((start == end) | interval.missingness_may_change | (~missing & in_order))
 
 
 class WordBounds(FactorBounds):
@@ -296,7 +304,7 @@ class WordBounds(FactorBounds):
     def _bound_margins(self, boxes: Boxes, end: int) -> Range:
         """Bound the margins at the first value of each box's cell if `end` is 0, or else at the last."""
         (use,) = self._uses
-        column = use.wanted.column
+        column = use.input.column
         if column in self._grid.claim.computed or self._grid.partitions[column].domain.span is not None:
             raise UnprovedError(f"{self.factor} does not read {quoted(column)} as numbers")
         partition = self._grid.partitions[column]
@@ -358,7 +366,9 @@ class SmoothBounds(FactorBounds):
         if by_slope is not None:
             highest = self._join_by_box(patterns.box, Range(by_slope, by_slope), len(wide)).high
             highest[patterns.silenced] = np.maximum(highest[patterns.silenced], 0)
-            continuous = ~np.any([patterns.skipped, *(interval.flips for interval in intervals)], axis=0)
+            continuous = ~np.any(
+                [patterns.skipped, *(interval.missingness_may_change for interval in intervals)], axis=0
+            )
             rise[continuous] = np.minimum(rise[continuous], np.maximum(highest[continuous], -UNBOUNDED))
         return rise
 
@@ -368,7 +378,9 @@ class SmoothBounds(FactorBounds):
         """Bound Σ slope × change plus the jump in offsets for each case, or return None without slopes."""
         rise = np.zeros((len(patterns.box), self._classes))
         for position, interval in enumerate(intervals):
-            moving = np.flatnonzero(interval.moves[patterns.box] & ~np.isnan(patterns.ends.low[:, position]))
+            moving = np.flatnonzero(
+                interval.may_change[patterns.box] & ~np.isnan(patterns.ends.low[:, position])
+            )
             if len(moving):
                 if not isinstance(self.factor.term, Bounded):
                     return None
@@ -377,9 +389,9 @@ class SmoothBounds(FactorBounds):
                 )
                 if slopes is None:
                     return None
-                least, most = (end[patterns.box[moving], None] for end in interval.change)
+                least, most = (end[patterns.box[moving], None] for end in interval.derivative)
                 rise[moving] += np.clip(
-                    multiply(self._apply_weight(slopes), (least, most))[1], -1e100, UNBOUNDED
+                    multiply_intervals(self._apply_weight(slopes), (least, most))[1], -1e100, UNBOUNDED
                 )
         # Offsets arrive all at once, where a row first gives evidence.
         evidence_low, evidence_high = (self._score_numbers(end)[1] for end in patterns.ends)
@@ -392,7 +404,7 @@ class SmoothBounds(FactorBounds):
     @staticmethod
     def _may_move(intervals: Sequence[Interval], sign: int) -> bool:
         """Tell whether some input may rise (`sign` 1) or fall (-1). A count gives evidence above 0."""
-        return any(bool((sign * interval.change[sign > 0] > 0).any()) for interval in intervals)
+        return any(bool((sign * interval.derivative[sign > 0] > 0).any()) for interval in intervals)
 
     def _bound_inputs(self, boxes: Boxes, phase: Phase) -> list[Interval]:
         return [_clip_to_accepted(self._grid.bound_input(use, boxes, phase), use) for use in self._uses]
@@ -408,14 +420,16 @@ class SmoothBounds(FactorBounds):
                 raise UnprovedError(f"{self.factor} cannot bound its term")
             for sign in tight_sides:
                 assert isinstance(term, TightlyBounded), "no other term is asked for a closer bound"
-                self._budget.spend(len(wide) * term.closer_bound_cost(int((low < high).any(axis=0).sum())))
-                closer = term.closer_bound(ends, self._label, sign)
+                self._budget.spend(
+                    len(wide) * term.tight_upper_bound_cost(int((low < high).any(axis=0).sum()))
+                )
+                closer = term.tight_upper_bound(ends, self._label, sign)
                 found = (
                     Range(found.low, np.fmin(found.high, closer))
                     if sign > 0
                     else Range(np.fmax(found.low, -closer), found.high)
                 )
-            evidence_range = Range.of(evidence[wide], self._score_numbers(high[wide])[1])
+            evidence_range = Range.enclosing(evidence[wide], self._score_numbers(high[wide])[1])
             bounds.low[wide], bounds.high[wide] = self._apply_weight(found).plus(
                 self._bound_offsets(evidence_range)
             )
@@ -442,8 +456,8 @@ class SmoothBounds(FactorBounds):
     def _split_by_gaps(self, intervals: Sequence[Interval]) -> _GapPatterns:
         """Split each box into a case for every combination of inputs that may be missing in it."""
         absent, gap = (
-            np.column_stack([interval.absent for interval in intervals]),
-            np.column_stack([interval.gap for interval in intervals]),
+            np.column_stack([interval.always_missing for interval in intervals]),
+            np.column_stack([interval.may_be_missing for interval in intervals]),
         )
         low, high = (
             np.column_stack([interval.low for interval in intervals]),
@@ -451,7 +465,7 @@ class SmoothBounds(FactorBounds):
         )
         possible, unsure = ~(absent & ~gap).any(axis=1), gap & ~absent
         # A missing count is 0, which its interval can take in.
-        counts = np.array([use.wanted.accepts.domain == "amount" for use in self._uses])
+        counts = np.array([use.input.accepts.domain == "amount" for use in self._uses])
         low, unsure = np.where(unsure & counts, 0.0, low), unsure & ~counts
         silenced = possible & (unsure & self._silencing).any(axis=1)
         unsure &= ~self._silencing
@@ -466,16 +480,22 @@ class SmoothBounds(FactorBounds):
         return _GapPatterns(box, ends, silenced, skipped)
 
 
-def _clip_to_accepted(interval: Interval, use: Use) -> Interval:
+def _clip_to_accepted(interval: Interval, use: ColumnUse) -> Interval:
     """Clip an interval to the numbers that a feature accepts. A row with any other is outside the claim."""
-    domain = use.wanted.accepts.domain
+    domain = use.input.accepts.domain
     least = {"positive": math.ulp(0.0), "count": 0.0, "amount": 0.0}.get(domain, -limits.NUMBER)
     low, high = (np.clip(end, least, limits.NUMBER) for end in interval.ends)
     if domain == "count":
         low, high = np.floor(low), np.ceil(high)
-    cut = ~interval.absent & ((interval.low < least) | (interval.high > limits.NUMBER))
-    absent = interval.absent | (interval.high < least) | (interval.low > limits.NUMBER)
-    return replace(interval, low=low, high=high, absent=absent, flips=interval.flips | (cut & interval.moves))
+    cut = ~interval.always_missing & ((interval.low < least) | (interval.high > limits.NUMBER))
+    absent = interval.always_missing | (interval.high < least) | (interval.low > limits.NUMBER)
+    return replace(
+        interval,
+        low=low,
+        high=high,
+        always_missing=absent,
+        missingness_may_change=interval.missingness_may_change | (cut & interval.may_change),
+    )
 
 
 def _expand_ranges(start: Ints, stop: Ints) -> tuple[Ints, Ints]:

@@ -18,18 +18,18 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.distributions.ranges import Range
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.plan import TIE, answers, decide, least_answered
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.plan import TIE_TOLERANCE, apply_abstention, compute_abstention_cutoff, decide
 from bayesdsl.spec.definition import Expectation
 
 # Rounding alone may take a probability past its bound by this share of it, or move it by this much.
 _ROUNDING = 1e-9
 
 
-def build_goals(expectation: Expectation, fitted: Fitted) -> Iterator[Goal]:
+def build_goals(expectation: Expectation, fitted: FittedModel) -> Iterator[Goal]:
     """Yield a goal for each demand that the expectation makes."""
     names = [str(label) for label in fitted.classes.labels]
-    label = fitted.class_named(expectation.label)
+    label = fitted.get_class_index(expectation.label)
     for bound, sign in ((expectation.at_least, 1), (expectation.at_most, -1)):
         if bound is not None:
             yield ProbabilityGoal(label, names, bound, sign)
@@ -161,7 +161,7 @@ class PredictionGoal(Goal):
     def _predict(self, logs: Floats) -> Ints:
         """Return the predicted class of each row, or -1 where there is no prediction."""
         posterior = np.exp(logs).T
-        return answers(posterior, decide(posterior, self.costs), self.abstain_below)
+        return apply_abstention(posterior, decide(posterior, self.costs), self.abstain_below)
 
     @property
     def _confidence_goal(self) -> ProbabilityGoal | None:
@@ -170,7 +170,7 @@ class PredictionGoal(Goal):
             return None
         sign = 1 if self.always else -1
         # A ProbabilityGoal forgives rounding, which must not count in favour here.
-        bound = least_answered(self.abstain_below) / (1 - sign * _ROUNDING)
+        bound = compute_abstention_cutoff(self.abstain_below) / (1 - sign * _ROUNDING)
         return ProbabilityGoal(self.label, self.names, bound, sign)
 
     def measure_violation(self, first: Floats, second: Floats) -> Floats:
@@ -193,7 +193,7 @@ class PredictionGoal(Goal):
     def bound_violation(self, sums: Floats) -> Floats:
         leads = sums if self.costs is None else self._bound_cost_leads(sums, self.costs)
         worst = leads.max(axis=1, initial=-np.inf) if self.always else leads.min(axis=1, initial=np.inf)
-        worst = np.asarray(worst + 10 * TIE)
+        worst = np.asarray(worst + 10 * TIE_TOLERANCE)
         if (sureness := self._confidence_goal) is None:
             return worst
         if self.costs is not None:

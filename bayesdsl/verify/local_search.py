@@ -13,14 +13,14 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import sources_of
+from bayesdsl.columns.base import iter_source_inputs
 from bayesdsl.errors import counted
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table
-from bayesdsl.io.table import Batch, lists_among
+from bayesdsl.io.table import Batch, find_list_columns
 from bayesdsl.model.plan import Plan
-from bayesdsl.model.scoring import pieces_for, scoring_columns
-from bayesdsl.model.training import reader_for
+from bayesdsl.model.scoring import select_scoring_columns, split_for_scoring
+from bayesdsl.model.training import make_column_reader
 from bayesdsl.verify.claim import Claim, Example, measure_scored_rows
 from bayesdsl.verify.counterexamples import Counterexample, present_rows, score_batch
 from bayesdsl.verify.domains import MAX_WORDS, Domain
@@ -132,7 +132,7 @@ class _ScoredRows(NamedTuple):
 
 def find_counterexample_in_table(claim: Claim, table: Table) -> Counterexample | None:
     """Return the table's worst counterexample, with a count of the rows that break the claim, or None."""
-    reader, plan = reader_for(claim.fitted.spec, table), claim.build_plan(claim.varied)
+    reader, plan = make_column_reader(claim.fitted.spec, table), claim.build_plan(claim.varied)
     rows, broken, worst, highest = 0, 0, None, claim.goal.tolerance()
     for batch in _read_covered_rows(claim, table, reader):
         scored = (_score_row_pairs if claim.varied else _score_single_rows)(claim, plan, reader, batch)
@@ -145,16 +145,16 @@ def find_counterexample_in_table(claim: Claim, table: Table) -> Counterexample |
     shown = present_rows(claim, plan, reader, worst)
     among = "that were tried" if claim.varied else "that it covers"
     count = f"{broken:,} of the {counted(rows, 'real row')} {among} {'breaks' if broken == 1 else 'break'} it"
-    return replace(shown, complaint=f"{count}, worst {worst.place(0)}:\n{shown.complaint}")
+    return replace(shown, complaint=f"{count}, worst {worst.describe_location(0)}:\n{shown.complaint}")
 
 
-def _read_covered_rows(claim: Claim, table: Table, reader: Reader) -> Iterator[Batch]:
+def _read_covered_rows(claim: Claim, table: Table, reader: BatchReader) -> Iterator[Batch]:
     """Yield the table's rows that meet `given`. If the claim compares rows, yield only the first ones."""
-    named = list(sources_of(condition.use.wanted for condition in claim.conditions))
-    wanted = scoring_columns(claim.fitted, [source.column for source in named])
-    wanted = replace(wanted, lists={**wanted.lists, **lists_among(named)})
+    named = list(iter_source_inputs(condition.use.input for condition in claim.conditions))
+    wanted = select_scoring_columns(claim.fitted, [source.column for source in named])
+    wanted = replace(wanted, lists={**wanted.lists, **find_list_columns(named)})
     room = _MAX_SCORED_ROWS // len(claim.varied_values) if claim.varied else np.inf
-    for batch in pieces_for(claim.fitted.plan, table.batches(wanted, "Trying real rows")):
+    for batch in split_for_scoring(claim.fitted.plan, table.batches(wanted, "Trying real rows")):
         met = np.ones(len(batch), bool)
         for condition in claim.conditions:
             met &= condition.is_met(reader, batch)
@@ -165,13 +165,13 @@ def _read_covered_rows(claim: Claim, table: Table, reader: Reader) -> Iterator[B
             return
 
 
-def _score_single_rows(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> _ScoredRows:
+def _score_single_rows(claim: Claim, plan: Plan, reader: BatchReader, batch: Batch) -> _ScoredRows:
     """Score real rows as they are, for a claim about one row."""
     logs = score_batch(plan, reader, batch)
     return _ScoredRows(batch, np.arange(len(batch))[:, None], measure_scored_rows(claim.goal, logs, logs))
 
 
-def _score_row_pairs(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> _ScoredRows:
+def _score_row_pairs(claim: Claim, plan: Plan, reader: BatchReader, batch: Batch) -> _ScoredRows:
     """Score each real row with each of the claim's varied values, and find its worst pair of variants."""
     rows, settings = len(batch), claim.varied_values
     tiled = batch.take(np.arange(rows).repeat(len(settings)))
@@ -179,8 +179,8 @@ def _score_row_pairs(claim: Claim, plan: Plan, reader: Reader, batch: Batch) -> 
     for name in claim.varied:
         values = claim.domains[name].to_column([setting[name] for setting in settings])
         columns[name] = values.gather(np.tile(np.arange(len(settings)), rows))
-    typed = {name: mask for name, mask in tiled.typed.items() if name not in claim.varied}
-    tiled = replace(tiled, columns=columns, typed=typed)
+    typed = {name: mask for name, mask in tiled.stored_as_number.items() if name not in claim.varied}
+    tiled = replace(tiled, columns=columns, stored_as_number=typed)
     logs = np.full((len(tiled), len(plan.classes)), np.nan)
     kept = claim.is_scorable(plan, reader, tiled, {})
     for condition in claim.bind_conditions(plan, claim.affected_columns):

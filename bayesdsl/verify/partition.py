@@ -18,14 +18,14 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Bools, Floats, Ints, roundest
+from bayesdsl._utils.arrays import Bools, Floats, Ints, find_roundest
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.expressions import Column
 from bayesdsl.columns.intervals import Interval
-from bayesdsl.columns.number_parser import numeric_markers
+from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.errors import quoted
 from bayesdsl.verify.claim import Claim
-from bayesdsl.verify.domains import MAGNITUDES, Domain, Use, number_levels, read_column
+from bayesdsl.verify.domains import MAGNITUDES, ColumnUse, Domain, parse_levels_as_numbers, read_column
 from bayesdsl.verify.elimination import UnprovedError
 
 # A span starts in about so many cells, and a suspect cell is cut into as many.
@@ -114,7 +114,7 @@ class Partition:
         middle = float((first + last) // 2)
         if self.domain.whole or (self.domain.usually_whole and middle >= first):
             return middle
-        return roundest(first + (last - first) / 4, last - (last - first) / 4, (first + last) / 2)
+        return find_roundest(first + (last - first) / 4, last - (last - first) / 4, (first + last) / 2)
 
     def refine(self, suspects: Collection[int]) -> Partition:
         """Cut the cells with these indices if they are ranges. Return `self` if nothing changes."""
@@ -169,37 +169,37 @@ class Grid:
         self._case_sensitive = claim.fitted.spec.case_sensitive
         self._intervals: dict[tuple[object, Phase], Interval] = {}
 
-    def read_ends(self, use: Use) -> list[Values]:
+    def read_ends(self, use: ColumnUse) -> list[Values]:
         """Return how a feature reads the first value of each cell of its column, and the last."""
-        partition = self.partitions[use.wanted.column]
-        if use.wanted.accepts.kind not in ("text", "lists") and partition.domain.words is not None:
-            raise UnprovedError(f"{use.factor} does not read {quoted(use.wanted.column)} as words")
+        partition = self.partitions[use.input.column]
+        if use.input.accepts.kind not in ("text", "lists") and partition.domain.words is not None:
+            raise UnprovedError(f"{use.factor} does not read {quoted(use.input.column)} as words")
         ends = []
         for end in map(partition.domain.to_series, partition.ends()):
             values = use.read(end, self._case_sensitive)
             if partition.domain.markers:
                 # A cell that is cut from a span stands for the numbers there, even if an end is a marker.
-                both = values.joined([values, use.read(end, self._case_sensitive, markers=False)])
+                both = values.concatenate([values, use.read(end, self._case_sensitive, markers=False)])
                 values = both.take(
                     np.arange(len(end)) + len(end) * np.array([cell.from_span for cell in partition.cells])
                 )
             ends.append(values)
         return ends
 
-    def bound_input(self, use: Use, boxes: Boxes, phase: Phase = "whole") -> Interval:
+    def bound_input(self, use: ColumnUse, boxes: Boxes, phase: Phase = "whole") -> Interval:
         """Return, for each box, the interval of the number that a feature reads in one of its columns."""
-        column = use.wanted.column
+        column = use.input.column
         if column in self.claim.computed:
             interval = self.bound_computed(column, boxes, phase)
-        elif use.wanted.accepts.kind != "numbers":
+        elif use.input.accepts.kind != "numbers":
             interval = self._bound_leaf(Column(column), phase).take(boxes[column])
         else:
             if (key := ((use.factor.name, use.position), phase)) not in self._intervals:
                 first, last = (np.asarray(end.as_numbers()) for end in self.read_ends(use))
                 self._intervals[key] = _span_cells(self.partitions[column], first, last, phase).with_hull()
             return self._intervals[key].take(boxes[column])
-        for marker in numeric_markers(use.wanted.markers):
-            interval = interval.without(Interval.between(np.array([marker]), np.array([marker])))
+        for marker in find_numeric_markers(use.input.markers):
+            interval = interval.null_if(Interval.from_endpoints(np.array([marker]), np.array([marker])))
         return interval
 
     def bound_computed(self, column: str, boxes: Boxes, phase: Phase = "whole") -> Interval:
@@ -228,14 +228,14 @@ class Grid:
                 self._evaluate_leaf(leaf, partition.domain.to_column(end)) for end in partition.ends()
             )
             interval = _span_cells(partition, first, last, phase)
-            if leaf.whole_range is not None:
+            if leaf.integer_range is not None:
                 interval = _allow_for_jumps(interval, leaf, partition, last - first)
             self._intervals[leaf, phase] = interval.with_hull()
         return self._intervals[leaf, phase]
 
     def _evaluate_leaf(self, leaf: Column, cells: pl.Series) -> Floats:
         numbers = read_column(leaf.source, cells, self._case_sensitive).as_numbers()
-        return leaf.computed({leaf.source: pl.Series(numbers, nan_to_null=True)}, len(cells)).to_numpy()
+        return leaf.compute({leaf.source: pl.Series(numbers, nan_to_null=True)}, len(cells)).to_numpy()
 
 
 def count_boxes(boxes: Boxes) -> int:
@@ -248,7 +248,9 @@ def _span_cells(partition: Partition, first: Floats, last: Floats, phase: Phase)
         last = np.where(partition.wide, last, first)
     elif phase == "end":
         first = np.where(partition.wide, first, last)
-    return Interval.between(first, last, moving=bool(partition.direction), whole=partition.domain.whole)
+    return Interval.from_endpoints(
+        first, last, moving=bool(partition.direction), whole=partition.domain.whole
+    )
 
 
 def _allow_for_jumps(interval: Interval, leaf: Column, partition: Partition, difference: Floats) -> Interval:
@@ -257,23 +259,23 @@ def _allow_for_jumps(interval: Interval, leaf: Column, partition: Partition, dif
     The hour, for example, falls back to 0 at each midnight. `difference` is the leaf's value at the end of
     each cell less that at its start.
     """
-    assert leaf.whole_range is not None, "a column's own number has no jumps"
+    assert leaf.integer_range is not None, "a column's own number has no jumps"
     sign, is_text = partition.direction or 1, partition.domain.span is None
     width = np.array(
         [cell.last - cell.first if cell.wide and not is_text else np.inf for cell in partition.cells]
     )
-    may_jump = partition.wide & ~((width < leaf.rises_within) & (sign * difference >= 0))
+    may_jump = partition.wide & ~((width < leaf.monotone_span) & (sign * difference >= 0))
     moving = bool(partition.direction) & partition.wide
     falls, rises = (moving & (may_jump | (way * difference > 0)) for way in (-1, 1))
     return replace(
         interval,
-        low=np.where(may_jump, leaf.whole_range[0], interval.low),
-        high=np.where(may_jump, leaf.whole_range[1], interval.high),
-        gap=interval.gap | (may_jump & is_text),
-        absent=interval.absent & ~may_jump,
-        change=(
-            np.where(falls, -np.inf, interval.change[0] * ~moving),
-            np.where(rises, np.inf, interval.change[1] * ~moving),
+        low=np.where(may_jump, leaf.integer_range[0], interval.low),
+        high=np.where(may_jump, leaf.integer_range[1], interval.high),
+        may_be_missing=interval.may_be_missing | (may_jump & is_text),
+        always_missing=interval.always_missing & ~may_jump,
+        derivative=(
+            np.where(falls, -np.inf, interval.derivative[0] * ~moving),
+            np.where(rises, np.inf, interval.derivative[1] * ~moving),
         ),
         whole=True,
     )
@@ -282,12 +284,18 @@ def _allow_for_jumps(interval: Interval, leaf: Column, partition: Partition, dif
 def _clip_to_domain(interval: Interval, domain: Domain) -> Interval:
     """Clip intervals to the range of a domain. A box that is left with no number is marked absent."""
     listed = [choice for choice in domain.choices if choice is not None]
-    ends = np.array([*(domain.span or ()), *(number_levels(listed) if domain.dtype == pl.String else listed)])
+    ends = np.array(
+        [*(domain.span or ()), *(parse_levels_as_numbers(listed) if domain.dtype == pl.String else listed)]
+    )
     if domain.unbounded or np.isnan(ends).any():
         ends = np.array([-np.inf, np.inf])
     low = np.maximum(interval.low, ends.min(initial=np.inf))
     high = np.minimum(interval.high, ends.max(initial=-np.inf))
-    absent, gap = interval.absent | (low > high), interval.gap & (None in domain.choices)
+    absent, gap = interval.always_missing | (low > high), interval.may_be_missing & (None in domain.choices)
     return replace(
-        interval, low=np.where(absent, 0.0, low), high=np.where(absent, 0.0, high), gap=gap, absent=absent
+        interval,
+        low=np.where(absent, 0.0, low),
+        high=np.where(absent, 0.0, high),
+        may_be_missing=gap,
+        always_missing=absent,
     )

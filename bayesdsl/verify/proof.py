@@ -15,7 +15,7 @@ import numpy as np
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.distributions.ranges import Range, margins
+from bayesdsl.distributions.ranges import Range, compute_margins
 from bayesdsl.distributions.term_protocols import TightlyBounded
 from bayesdsl.errors import quoted
 from bayesdsl.model.plan import Factor
@@ -214,7 +214,7 @@ class Proof:
     def _collect_bounds(self) -> tuple[list[BoundTable], list[LazyBound]]:
         """Return the bounds of the prior and of every factor, computing those that are not cached."""
         grid = Grid(self._claim, dict(self._partitions))
-        prior = margins(np.maximum(self._claim.plan.log_prior, IMPOSSIBLE)[None], self._goal.label)
+        prior = compute_margins(np.maximum(self._claim.plan.log_prior, IMPOSSIBLE)[None], self._goal.label)
         tables = [BoundTable({}, self._to_coordinates(Range(prior, prior), 0 * prior)[0])]
         tables += self._tabulate_domains(grid, len(tables[0].values))
         lazy_bounds: list[LazyBound] = []
@@ -237,9 +237,9 @@ class Proof:
                 interval = grid.bound_computed(
                     name, _list_boxes({column: np.arange(size) for column, size in sizes.items()})
                 )
-                values = np.where(interval.absent & ~interval.gap, -np.inf, 0.0)[:, None].repeat(
-                    width, axis=1
-                )
+                values = np.where(interval.always_missing & ~interval.may_be_missing, -np.inf, 0.0)[
+                    :, None
+                ].repeat(width, axis=1)
                 for variables in (self._variable, self._variable | self._second_variable)[
                     : 1 + bool(self._second_variable)
                 ]:
@@ -252,7 +252,9 @@ class Proof:
         shape = [len(first) for first, _ in axes.values()]
         if not self._fits_table(bounds, shape):
             bounders = [bounds.bound_margins]
-            if isinstance(term := bounds.factor.term, TightlyBounded) and term.closer_bound_cost(len(shape)):
+            if isinstance(term := bounds.factor.term, TightlyBounded) and term.tight_upper_bound_cost(
+                len(shape)
+            ):
                 bounders.append(partial(bounds.bound_margins, tight_sides=self._goal.needed_bounds()))
             lazy_bounds = []
             for parts in zip(*(self._split_by_row(bounds, bounder) for bounder in bounders), strict=True):

@@ -7,11 +7,11 @@ from support import fitted
 
 import bayesdsl
 from bayesdsl import DataError, Files
-from bayesdsl.io.column_reader import Reader
-from bayesdsl.io.csv import reader as delimited
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.csv import reader
 from bayesdsl.io.sources import open_table
-from bayesdsl.model.training import training_columns
-from bayesdsl.spec.definition import inputs_of
+from bayesdsl.model.training import select_training_columns
+from bayesdsl.spec.definition import collect_inputs
 
 GAUSSIAN = {"x": "gaussian"}
 DAY = 86_400
@@ -19,7 +19,7 @@ DAY = 86_400
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", 200)
+    monkeypatch.setattr(reader, "_CHUNK_CHARACTERS", 200)
 
 
 @pytest.fixture
@@ -113,14 +113,14 @@ def test_a_model_of_both_decimal_marks_does_not_assume_a_point(table):
 @pytest.fixture
 def reads(monkeypatch):
     """Lists the name of a text file each time that it is read, and makes every chunk a batch of its own."""
-    names, batches = [], delimited.DelimitedPart.batches
+    names, batches = [], reader.DelimitedPart.batches
 
     def counted(self, wanted):
         names.append(Path(self.name).name)
         return batches(self, wanted)
 
-    monkeypatch.setattr(delimited.DelimitedPart, "batches", counted)
-    monkeypatch.setattr(delimited, "STREAM_ROWS", 1)
+    monkeypatch.setattr(reader.DelimitedPart, "batches", counted)
+    monkeypatch.setattr(reader, "STREAM_ROWS", 1)
     return names
 
 
@@ -159,9 +159,11 @@ def test_a_late_batch_must_agree_with_what_a_middle_one_settled(table, reads, ce
 def test_batches_are_parsed_alike_in_any_order_and_without_their_file(table, reads):
     spec = bayesdsl.compile({"target": "y", "features": GAUSSIAN}).spec
     path = table(["1.200"], ["2,5"])
-    batches = list(open_table(path, spec.data).batches(training_columns(spec)))
+    batches = list(open_table(path, spec.data).batches(select_training_columns(spec)))
     path.unlink()
-    parsed = [Reader((), False).values(inputs_of(spec), batch).numbers for batch in reversed(batches)]
+    parsed = [
+        BatchReader((), False).read_inputs(collect_inputs(spec), batch).numbers for batch in reversed(batches)
+    ]
     assert len(parsed) > 2
     assert [number for numbers in reversed(parsed) for number in numbers] == [1200] * 100 + [2.5]
 

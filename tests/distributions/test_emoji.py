@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from support import fitted
 
 import bayesdsl
-from bayesdsl.testing.reference.cells import Cells
+from bayesdsl.testing.reference.cells import ReferenceReader
 
 CODER, FAMILY = "👩\u200d💻", "👨\u200d👩\u200d👧"
 WALES = "🏴\U000e0067\U000e0062\U000e0077\U000e006c\U000e0073\U000e007f"
@@ -64,5 +64,5 @@ def test_models_that_differ_in_it_do_not_merge():
 def test_broken_sequences_are_cut_as_the_reference_cuts_them(text, tokenizer):
     model = model_of(f"a {text}", emoji=True, tokenizer=tokenizer, ngrams=[1, 2])
     plain = model.spec.to_dict(defaults=True)
-    expected = Cells(plain).tokens(f"a {text}", plain["features"]["x"])
+    expected = ReferenceReader(plain).count_tokens(f"a {text}", plain["features"]["x"])
     assert set(model.parameters("x")["token"]) == set(expected)

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 from support import fitted
 
-from bayesdsl.distributions.registry import BUILT_IN
+from bayesdsl.distributions.registry import BUILT_IN_NAMES
 
 TABLE = pl.DataFrame(
     {
@@ -19,7 +19,7 @@ OPTIONS = {
     "multivariate-gaussian": {"columns": ["x"]},
 }
 FEATURES = {
-    **{name: {"x": {"distribution": name, **OPTIONS.get(name, {})}} for name in BUILT_IN},
+    **{name: {"x": {"distribution": name, **OPTIONS.get(name, {})}} for name in BUILT_IN_NAMES},
     "counts": {"counts": {"distribution": "multinomial", "columns": ["x"]}},
     "parents": {"flag": "bernoulli", "x": {"distribution": "categorical", "parents": ["flag"]}},
 }

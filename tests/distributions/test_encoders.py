@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 from support import fitted
 
 import bayesdsl
-from bayesdsl.testing.reference.exact import Reference
+from bayesdsl.testing.reference.exact import ReferenceModel
 
 SEOUL = ZoneInfo("Asia/Seoul")
 NEW_YEAR = datetime.datetime(2024, 1, 1)
@@ -21,8 +21,10 @@ def posterior(train, cell, feature="categorical", **top):
     model = fitted({"x": feature}, train, **top)
     found = model.predict_proba({"x": [cell]})["B"][0]
     rows = pl.DataFrame(train).to_dicts()
-    reference = Reference(model.spec.to_dict(defaults=True), model.spec.features, rows, model.classes, {})
-    assert found == pytest.approx(reference.answer({"x": cell}).posterior[1])
+    reference = ReferenceModel(
+        model.spec.to_dict(defaults=True), model.spec.features, rows, model.classes, {}
+    )
+    assert found == pytest.approx(reference.score_row({"x": cell}).posterior[1])
     return found
 
 
@@ -156,10 +158,10 @@ CLOCKS = ["2024-01-01", "2024-01-01 09:00:00"]
 def test_a_spec_may_name_zoned_timestamps_by_their_clock_or_their_instant(feature):
     model = fitted({"x": feature}, SHIFTS)
     assert model.predict_proba(in_seoul(9))["B"][0] == pytest.approx(MATCHED)
-    exact = Reference(
+    exact = ReferenceModel(
         model.spec.to_dict(defaults=True), model.spec.features, SHIFTS.to_dicts(), ["A", "B"], {}
     )
-    assert exact.answer(in_seoul(9).row(0, named=True)).posterior[1] == pytest.approx(MATCHED)
+    assert exact.score_row(in_seoul(9).row(0, named=True)).posterior[1] == pytest.approx(MATCHED)
 
 
 def test_a_marker_may_name_a_zoned_timestamp_by_its_clock():

@@ -44,7 +44,7 @@ def test_no_margin_in_a_box_passes_the_closer_bound(share_wide, columns, freedom
         low, width = random.normal(-1, 2, (BOXES, columns)), 10 ** random.uniform(-2, 1, (BOXES, columns))
         boxes = Range(low, low + width * (random.random(low.shape) < share_wide))
         reached = (sign * sample_margins(random, densities, boxes)).max(axis=1)
-        bound = quadrics.closer_bound(boxes, AGAINST, sign)
+        bound = quadrics.tight_upper_bound(boxes, AGAINST, sign)
         assert np.isfinite(bound).all()
         assert (reached <= bound + 1e-8 * (1 + np.abs(reached))).all()
 
@@ -58,4 +58,6 @@ def test_the_closer_bound_halves_the_slack_of_the_gradient_bound_in_wide_boxes(f
     boxes = Range(low, low + 2)
     reached = (sign * sample_margins(random, densities, boxes)).max(axis=1)
     by_gradient = sign * quadrics.bounds(boxes, AGAINST)[sign > 0]
-    assert (quadrics.closer_bound(boxes, AGAINST, sign) - reached).sum() < (by_gradient - reached).sum() / 2
+    assert (quadrics.tight_upper_bound(boxes, AGAINST, sign) - reached).sum() < (
+        by_gradient - reached
+    ).sum() / 2

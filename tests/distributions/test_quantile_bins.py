@@ -5,7 +5,7 @@ import pytest
 from support import fitted
 
 from bayesdsl import Model
-from bayesdsl._utils.binning import quantile_codes
+from bayesdsl._utils.binning import assign_quantile_bins
 
 
 def model_of(values, bins):
@@ -33,11 +33,11 @@ def test_a_model_of_an_earlier_format_keeps_its_cuts():
 
 
 def test_the_groups_that_diagnosis_compares_do_not_collapse_either():
-    groups = quantile_codes(np.array([*range(10)] + [999.0] * 90), 5)
+    groups = assign_quantile_bins(np.array([*range(10)] + [999.0] * 90), 5)
     assert np.bincount(groups).tolist() == [10, 90]
 
 
 def test_diagnosis_cuts_numbers_where_a_binned_feature_does():
     numbers = np.random.default_rng(0).normal(size=203).clip(-0.5).round(2)
     counts = model_of(numbers, 8).parameters("x")["count"].to_list()
-    assert np.bincount(quantile_codes(np.append(numbers, [np.nan] * 3), 8)).tolist() == [*counts, 3]
+    assert np.bincount(assign_quantile_bins(np.append(numbers, [np.nan] * 3), 8)).tolist() == [*counts, 3]

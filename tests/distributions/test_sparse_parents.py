@@ -40,7 +40,7 @@ def test_a_sparse_table_gives_what_a_full_one_does(options, monkeypatch):
 
     def results():
         model = fitted(with_parents(1, **options), train)
-        with bayesdsl.errors.collected_warnings():
+        with bayesdsl.errors.collect_warnings():
             frames = [model.predict_joint_log_proba(test), model.explain(test), model.parameters("c3")]
             frames += [model.importance(), model.importance("c3")]
             return frames, model.to_sql("duckdb", "t"), model.predict_record(train.row(0, named=True))
@@ -87,7 +87,7 @@ def test_filling_in_tables_for_a_large_batch_changes_no_score(cells, monkeypatch
 @pytest.mark.parametrize(("levels", "classes"), [(40, 2), (8, 1000)])
 def test_memory_follows_the_rows_and_not_the_combinations(levels, classes):
     table = random_table(13, levels, classes, 2000)
-    with bayesdsl.errors.collected_warnings():
+    with bayesdsl.errors.collect_warnings():
         model = fitted(with_parents(10), table)
     tracemalloc.start()
     try:

@@ -5,12 +5,12 @@ from scipy.special import softmax
 
 import bayesdsl
 from bayesdsl.evaluation.cross_fit import CrossFit
-from bayesdsl.evaluation.cross_validation import Protocol
-from bayesdsl.evaluation.evaluate import assess
-from bayesdsl.evaluation.sampling import sample_of
-from bayesdsl.evaluation.splits import splitting_of
+from bayesdsl.evaluation.cross_validation import HoldOutOptions
+from bayesdsl.evaluation.evaluate import run_evaluation
+from bayesdsl.evaluation.sampling import sample_table
+from bayesdsl.evaluation.splits import choose_splitter
 from bayesdsl.io.sources import open_table
-from bayesdsl.spec.definition import linked
+from bayesdsl.spec.definition import link_features
 
 ROWS = 120
 SPEC = {
@@ -44,15 +44,20 @@ def test_features_scored_one_at_a_time_add_up_to_what_evaluate_scores(order_by, 
     def observe(batch, held_out, models):
         streamed.update(zip(held_out.position.tolist(), held_out.posterior.T, strict=True))
 
-    assess(spec, frame, Protocol(folds=3, order_by=order_by), observe=observe)
+    run_evaluation(spec, frame, HoldOutOptions(folds=3, order_by=order_by), observe=observe)
 
-    sample = sample_of(spec, open_table(frame, spec.data), ROWS, 0, splitting_of(spec, None, order_by))
-    split = sample.splitting.split(lambda: [sample.keys], 0, 3, None)
-    fold, withheld = split.deal(sample.truth, sample.keys), {n: split.withheld(n) for n in split.tested}
-    cross_fit = CrossFit(sample.truth, sample.weight, fold, withheld, sample.classes.context(spec), only=only)
+    sample = sample_table(spec, open_table(frame, spec.data), ROWS, 0, choose_splitter(spec, None, order_by))
+    split = sample.splitter.split(lambda: [sample.keys], 0, 3, None)
+    fold, withheld = (
+        split.assign_blocks(sample.truth, sample.keys),
+        {n: split.list_withheld(n) for n in split.tested},
+    )
+    cross_fit = CrossFit(
+        sample.truth, sample.weight, fold, withheld, sample.classes.make_context(spec), only=only
+    )
     scores = sum(
         cross_fit.score(link.feature, cross_fit.count(link.feature, sample.values[name])).log_likelihoods
-        for name, link in linked(spec).items()
+        for name, link in link_features(spec).items()
     )
     rows = [row for row in sorted(streamed) if only is None or row in only]
     assert cross_fit.rows.tolist() == rows

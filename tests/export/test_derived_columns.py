@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from support import fitted
 
 import bayesdsl
-from bayesdsl.spec.definition import derivations_read
+from bayesdsl.spec.definition import serialise_derived_inputs
 from bayesdsl.testing import Case, from_spec, log_space_matches_linear_space
-from bayesdsl.testing.reference.cells import Cells, with_derived
+from bayesdsl.testing.reference.cells import ReferenceReader, add_derived_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -120,8 +120,10 @@ def test_each_function_agrees_with_the_reference_and_the_query(database, express
     table = data.draw(from_spec(spec))
     # With a class for each row, a class's mean is that row's value.
     table = table.with_columns(y=pl.int_range(len(table)))
-    case, cells = Case(spec, table, table.drop("y")), Cells(spec.to_dict(defaults=True))
-    expected = [with_derived(row, derivations_read(spec), cells)["d"] for row in table.to_dicts()]
+    case, cells = Case(spec, table, table.drop("y")), ReferenceReader(spec.to_dict(defaults=True))
+    expected = [
+        add_derived_cells(row, serialise_derived_inputs(spec), cells)["d"] for row in table.to_dicts()
+    ]
     learned = case.model.parameters("value")
     found = np.where(learned["count"] > 0, learned["mean"], np.nan)
     np.testing.assert_allclose(found, np.array(expected, float), rtol=1e-15)
@@ -193,9 +195,9 @@ def test_summer_time_goes_on_after_2099(database, zone):
     learned = model.parameters("d").filter(pl.col("count") > 0)
     assert learned["level"].to_list() == learned["class"].cast(pl.String).to_list()
     assert [model.predict_record(row).prediction for row in frame.to_dicts()] == expected
-    cells = Cells(model.spec.to_dict(defaults=True))
+    cells = ReferenceReader(model.spec.to_dict(defaults=True))
     assert [
-        with_derived(row, derivations_read(model.spec), cells)["d"] for row in frame.to_dicts()
+        add_derived_cells(row, serialise_derived_inputs(model.spec), cells)["d"] for row in frame.to_dicts()
     ] == expected
     if database.dialect != "sqlite":
         assert database.score(model, frame)[1] == expected

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayesdsl.io.csv import records as marks
+from bayesdsl.io.csv import records
 from bayesdsl.io.csv.records import BitMask
 
 TEXT = st.lists(st.sampled_from([b'"', b",", b"x" * 61, b"x"]), max_size=30).map(b"".join)
@@ -22,5 +22,5 @@ def test_bits_agree_with_a_flag_for_each_byte(data):
 
 
 def test_a_long_chunk_is_marked_in_pieces(monkeypatch):
-    monkeypatch.setattr(marks, "_BLOCK_BYTES", 64)
+    monkeypatch.setattr(records, "_BLOCK_BYTES", 64)
     assert BitMask.from_bytes(b"abc," * 50, b",")[0].positions().tolist() == list(range(3, 200, 4))

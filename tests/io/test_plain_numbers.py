@@ -5,10 +5,10 @@ import pytest
 from support import fitted
 
 from bayesdsl import DataError
-from bayesdsl.errors import collected_warnings
-from bayesdsl.io.csv import reader as delimited
+from bayesdsl.errors import collect_warnings
+from bayesdsl.io.csv import reader
 from bayesdsl.io.sources import open_table
-from bayesdsl.io.table import Wanted
+from bayesdsl.io.table import ColumnRequest
 from bayesdsl.model import training
 from bayesdsl.spec.definition import DataSettings
 
@@ -21,7 +21,7 @@ LATE_CELLS = [
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(delimited, "_CHUNK_CHARACTERS", 100)
+    monkeypatch.setattr(reader, "_CHUNK_CHARACTERS", 100)
 
 
 def rows(start, form):
@@ -29,7 +29,7 @@ def rows(start, form):
 
 
 def outcome(features, path, **top):
-    with collected_warnings() as warned:
+    with collect_warnings() as warned:
         try:
             model = fitted(features, path, **top)
         except DataError as error:
@@ -40,9 +40,9 @@ def outcome(features, path, **top):
 @pytest.mark.parametrize(("form", "dtype"), [("{}.25", pl.Float64), ("{}", pl.Int64), ("{},25", pl.String)])
 def test_later_chunks_come_as_numbers_only_where_that_is_asked_for_and_safe(write, form, dtype):
     table = open_table(write("t.csv", "\n".join(["x;y", *rows(10, form)])), DataSettings())
-    asked = table.batches(Wanted(("x", "y"), numbers=frozenset("x")))
+    asked = table.batches(ColumnRequest(("x", "y"), numbers=frozenset("x")))
     assert [batch.columns["x"].dtype for batch in asked][:2] == [pl.String, dtype]
-    assert {batch.columns["x"].dtype for batch in table.batches(Wanted(("x", "y")))} == {pl.String}
+    assert {batch.columns["x"].dtype for batch in table.batches(ColumnRequest(("x", "y")))} == {pl.String}
 
 
 @pytest.mark.parametrize("form", ["{}.25", "{}"])
@@ -52,7 +52,7 @@ def test_a_late_cell_means_what_it_does_as_text(write, monkeypatch, form):
         path = write("t.csv", "\n".join(["x;y", *rows(10, form), f"{cell};A", *rows(100, form)]))
         found = outcome({"x": "lognormal"}, path, data={"missing": [-999]})
         with monkeypatch.context() as as_text:
-            as_text.setattr(training, "numbers_among", lambda *_: frozenset())
+            as_text.setattr(training, "find_number_only_columns", lambda *_: frozenset())
             assert found == outcome({"x": "lognormal"}, path, data={"missing": [-999]}), cell
         models += not isinstance(found, str)
     assert len(LATE_CELLS) / 3 < models < len(LATE_CELLS)

@@ -7,7 +7,7 @@ import pytest
 from support import fitted
 
 from bayesdsl import DataError
-from bayesdsl._utils.progress import listening
+from bayesdsl._utils.progress import listen_to_progress
 
 TABLE = pl.DataFrame({"id": ["007", "=1+1", "-5", "http://x"], "x": [1.0, 2, 8, 9], "y": list("AABB")})
 MODEL = fitted({"x": "gaussian"}, TABLE)
@@ -115,7 +115,7 @@ def test_nothing_is_more_readable_than_the_file_being_replaced(write, monkeypatc
     def look(*_):
         modes.update({path: path.stat().st_mode for path in Path().rglob(".*") if path.name != name})
 
-    with listening(look):
+    with listen_to_progress(look):
         MODEL.write_predictions(TABLE, name)
     assert modes
     assert not any(mode & 0o077 for mode in modes.values())

@@ -6,7 +6,7 @@ import pytest
 from support import ROOT
 
 import bayesdsl
-from bayesdsl.spec.definition import commented, comments_of
+from bayesdsl.spec.definition import attach_comments, get_comments
 
 SPACED = """\
 # Who leaves?
@@ -42,7 +42,7 @@ expectations:
 
 def rewritten(text):
     spec = bayesdsl.parse_spec(text)
-    return commented(spec, comments_of(spec)).to_yaml()
+    return attach_comments(spec, get_comments(spec)).to_yaml()
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])

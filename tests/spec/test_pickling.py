@@ -12,7 +12,7 @@ from bayesdsl.distributions import registry
 SPECS = sorted([*ROOT.glob("specs/*.yaml"), *ROOT.glob("examples/*.yaml")])
 
 
-class Tally(registry.family_named("poisson")):
+class Tally(registry.find_distribution("poisson")):
     distribution: Literal["tally"] = "tally"
 
 

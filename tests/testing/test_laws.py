@@ -11,7 +11,7 @@ from support import ROOT, assert_law
 import bayesdsl
 from bayesdsl import testing
 from bayesdsl.distributions.feature import Feature
-from bayesdsl.distributions.registry import BUILT_IN, family_named
+from bayesdsl.distributions.registry import BUILT_IN_NAMES, find_distribution
 from bayesdsl.testing import cases, from_spec, queries_from_spec, specs, verify
 from bayesdsl.testing.checking import search_for_failure
 
@@ -31,13 +31,13 @@ def test_the_law_holds_for_generated_specs(law):
     assert_law(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
 
 
-@pytest.mark.parametrize("distribution", BUILT_IN)
+@pytest.mark.parametrize("distribution", BUILT_IN_NAMES)
 def test_each_distribution_matches_the_reference(distribution):
     alone = specs(distributions=[distribution], max_features=2)
     assert_law(testing.log_space_matches_linear_space, alone, examples=2 * EXAMPLES, seed=SEED)
 
 
-@pytest.mark.parametrize("distribution", BUILT_IN)
+@pytest.mark.parametrize("distribution", BUILT_IN_NAMES)
 def test_each_distribution_scores_a_record_as_in_a_batch(distribution):
     alone = specs(distributions=[distribution], max_features=2)
     assert_law(testing.records_match_batches, alone, examples=EXAMPLES // 2, seed=SEED)
@@ -66,9 +66,9 @@ def test_the_laws_hold_on_samples_of_a_real_table():
     assert outcomes[0].detail == "8 tables"
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", BUILT_IN_NAMES)
 def test_every_option_has_examples_for_the_laws(name):
-    family = family_named(name)
+    family = find_distribution(name)
     assert set(family.model_fields) - set(Feature.model_fields) <= set(family.examples)
 
 
@@ -116,10 +116,13 @@ def test_cases_have_date_columns_that_the_model_and_the_reference_agree_on(spec)
 
 
 def least(distribution):
-    return {"distribution": distribution, **family_named(distribution).least()}
+    return {"distribution": distribution, **find_distribution(distribution).minimal_options()}
 
 
-WIDE = {"target": "y", "features": {f"x{n}": least(BUILT_IN[n % len(BUILT_IN)]) for n in range(50)}}
+WIDE = {
+    "target": "y",
+    "features": {f"x{n}": least(BUILT_IN_NAMES[n % len(BUILT_IN_NAMES)]) for n in range(50)},
+}
 
 
 @pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")

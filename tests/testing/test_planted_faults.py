@@ -12,14 +12,14 @@ from bayesdsl import testing
 from bayesdsl.distributions.categorical import Bernoulli, Categorical
 from bayesdsl.distributions.expression_tree import TermExpression
 from bayesdsl.distributions.gaussian import Gaussian
-from bayesdsl.distributions.lookup import Lookup
+from bayesdsl.distributions.lookup import LookupTerm
 from bayesdsl.distributions.poisson import Poisson
-from bayesdsl.distributions.scorers import OneByOne
+from bayesdsl.distributions.scorers import UnfusedScorer
 from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.statistics.moments import Moments
 from bayesdsl.distributions.text import MultinomialText
-from bayesdsl.distributions.tokens import Tokens
-from bayesdsl.model import plan as kernel
+from bayesdsl.distributions.tokens import TextTerm
+from bayesdsl.model import plan
 
 EXACT = testing.log_space_matches_linear_space
 
@@ -70,7 +70,7 @@ class FirstWordsOnly(Counts):
     @classmethod
     def total(cls, parts, groups):
         total = Counts.total(parts, groups)
-        return recast(total.only(total.items.is_in(parts[0][0].items.to_list()).to_numpy()), cls)
+        return recast(total.select_items(total.items.is_in(parts[0][0].items.to_list()).to_numpy()), cls)
 
 
 class MergeDropsWords(MultinomialText):
@@ -123,31 +123,33 @@ class RateSmoothedTowardZero(Poisson):
 
 
 @dataclass(frozen=True)
-class Multiplied(Lookup):
+class Multiplied(LookupTerm):
     """Raises its probabilities to a high power in linear space, where they underflow."""
 
     @classmethod
-    def fused(cls, members, classes):
+    def build_scorer(cls, members, classes):
         with np.errstate(divide="ignore"):
             table = np.log(np.prod([np.exp(m.weight * m.term.table) for m in members], axis=0))
-        return OneByOne([replace(members[0], term=replace(members[0].term, table=table), weight=1)], classes)
+        return UnfusedScorer(
+            [replace(members[0], term=replace(members[0].term, table=table), weight=1)], classes
+        )
 
 
 @dataclass(frozen=True)
-class NeighboursRow(Lookup):
+class NeighboursRow(LookupTerm):
     def encode(self, values):
         return np.roll(super().encode(values), 1)
 
 
 @dataclass(frozen=True)
-class RecordsGetTheFirstRow(Lookup):
+class RecordsGetTheFirstRow(LookupTerm):
     def expression(self, inputs):
         scores, evidence = super().expression(inputs)
         return TermExpression(replace(scores, table=self.table[[0] * len(self.table)]), evidence)
 
 
 @dataclass(frozen=True)
-class WordsCountOnce(Tokens):
+class WordsCountOnce(TextTerm):
     def pieces(self, values):
         pieces = super().pieces(values)
         return replace(pieces, amount=np.ones(len(pieces.amount)))
@@ -203,7 +205,7 @@ def test_a_law_finds_a_faulty_distribution_with_a_small_counterexample(register,
 
 # No distribution can reach the last two steps, so these faults take their place.
 def test_a_law_finds_posteriors_left_unnormalised(monkeypatch):
-    monkeypatch.setattr(kernel, "_normalise", lambda joint, out, logarithmic: np.exp(joint, out=out))
+    monkeypatch.setattr(plan, "_normalise", lambda joint, out, logarithmic: np.exp(joint, out=out))
     assert_found(testing.posteriors_are_normalised, "bernoulli")
 
 

@@ -8,14 +8,14 @@ from pathlib import Path
 from support import PENGUINS, ROOT
 
 import bayesdsl
-from bayesdsl._utils.progress import listening
+from bayesdsl._utils.progress import listen_to_progress
 
 SPEC = ROOT / "specs/penguins.yaml"
 
 
 def test_the_share_done_rises_through_every_search():
     said = []
-    with listening(lambda status, done: said.append((status, done))):
+    with listen_to_progress(lambda status, done: said.append((status, done))):
         bayesdsl.tune(SPEC, PENGUINS)
     shares = [done for status, done in said if status.startswith(("Tuning", "Checking on fold"))]
     assert shares == sorted(shares)

@@ -9,8 +9,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 import bayesdsl
-from bayesdsl._utils.binning import round_edges
-from bayesdsl.evaluation.sampling import sample_of
+from bayesdsl._utils.binning import choose_round_edges
+from bayesdsl.evaluation.sampling import sample_table
 from bayesdsl.io.sources import open_table
 from bayesdsl.tuning.leave_one_out import Dependency, LeaveFoldOut, LeaveOneOut, VariableEncoder
 from bayesdsl.tuning.proposals import ProposalScorer, list_declared
@@ -28,7 +28,7 @@ def test_leaving_a_row_out_of_its_counts_equals_training_without_it(parents):
     frame = frame.with_columns(pl.col("a", "b", "c").replace(3, None), pl.col("y") % 3, pl.col("w") + 0.5)
     features = dict.fromkeys("abc", "categorical")
     spec = bayesdsl.validate({"target": "y", "sample_weight": "w", "prior": "uniform", "features": features})
-    sample = sample_of(spec, open_table(frame, spec.data), 100, 0)
+    sample = sample_table(spec, open_table(frame, spec.data), 100, 0)
     variables = [VariableEncoder(sample).encode(part.proposal) for part in list_declared(sample)]
     terms = (
         LeaveOneOut(sample.truth, sample.weight, 3)
@@ -58,7 +58,7 @@ def test_the_quick_counters_score_held_out_rows_as_cross_fitting_does(parents, f
         features = {name: {"distribution": "categorical"} for name in "abc"}
         features["a"] |= options
         spec = bayesdsl.validate({"target": "y", "sample_weight": weight, "features": features})
-        return sample_of(spec, open_table(frame, spec.data), 80, 0)
+        return sample_table(spec, open_table(frame, spec.data), 80, 0)
 
     plain, joined, fold = sampled(), sampled(parents=parents), np.arange(80) % folds
     variables = [VariableEncoder(plain).encode(part.proposal) for part in list_declared(plain)]
@@ -82,7 +82,7 @@ def test_screening_many_parents_at_once_equals_scoring_each_of_them(monkeypatch,
     frame = frame.with_columns(pl.col("a", "d").replace(3, None))
     top = {"target": "y", "sample_weight": "w" if weighted else None}
     spec = bayesdsl.validate(top | {"features": dict.fromkeys(columns, "categorical")})
-    sample = sample_of(spec, open_table(frame, spec.data), 600, 0)
+    sample = sample_table(spec, open_table(frame, spec.data), 600, 0)
     variables = [VariableEncoder(sample).encode(part.proposal) for part in list_declared(sample)]
     counter, link, parents = (
         LeaveOneOut(sample.truth, sample.weight, 3),
@@ -129,9 +129,9 @@ def test_newtons_method_finds_the_least_loss_and_what_each_term_is_worth():
 
 
 def test_edges_are_round_and_a_common_value_has_its_own_bin():
-    assert round_edges(np.linspace(0.013, 399.7, 1000), 4) == (100, 200, 300)
-    assert round_edges(np.sort(np.r_[np.zeros(700), np.linspace(1.1, 59.9, 300)]), 3) == (0, 30)
-    assert round_edges(np.ones(50), 4) == ()
+    assert choose_round_edges(np.linspace(0.013, 399.7, 1000), 4) == (100, 200, 300)
+    assert choose_round_edges(np.sort(np.r_[np.zeros(700), np.linspace(1.1, 59.9, 300)]), 3) == (0, 30)
+    assert choose_round_edges(np.ones(50), 4) == ()
 
 
 @pytest.mark.parametrize("columns", ["a", "ab", "ca", "acb", "cdab"])
@@ -145,7 +145,7 @@ def test_leaving_a_row_out_of_smoothed_or_sparse_counts_equals_training_without_
     features = {"a": bins, "b": bins | {"missing": "level"}, "c": levels, "d": levels}
     top = {"target": "y", "sample_weight": "w", "prior": "uniform"}
     spec = bayesdsl.validate(top | {"features": features})
-    sample = sample_of(spec, open_table(frame, spec.data), 100, 0)
+    sample = sample_table(spec, open_table(frame, spec.data), 100, 0)
     variables = {
         part.proposal.name: VariableEncoder(sample).encode(part.proposal) for part in list_declared(sample)
     }

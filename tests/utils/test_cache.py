@@ -1,12 +1,12 @@
 import polars as pl
 
-from bayesdsl._utils.cache import cache_by_cell, remembered
+from bayesdsl._utils.cache import cache_by_cell, cache_short_columns
 
 
 def test_few_strings_are_worked_on_once_for_each_option_and_a_caller_cannot_spoil_the_result():
     calls = []
 
-    @remembered
+    @cache_short_columns
     def repeated(column, times):
         calls.append(times)
         return column.to_list() * times
@@ -19,7 +19,7 @@ def test_few_strings_are_worked_on_once_for_each_option_and_a_caller_cannot_spoi
 
 def test_many_long_or_typed_cells_are_not_kept():
     calls = []
-    work = remembered(calls.append)
+    work = cache_short_columns(calls.append)
     for column in (pl.Series(["a"] * 65), pl.Series(["a" * 10_000]), pl.Series([1])):
         work(column)
         work(column)

@@ -11,8 +11,8 @@ from support import PENGUINS, ROOT, python
 from threadpoolctl import threadpool_info
 
 import bayesdsl
-from bayesdsl._utils.parallel import in_order
-from bayesdsl.errors import collected_warnings, warn
+from bayesdsl._utils.parallel import map_in_threads
+from bayesdsl.errors import collect_warnings, warn
 from bayesdsl.tuning.search import Search
 
 
@@ -33,7 +33,7 @@ def test_a_tune_that_outlasts_other_work_gives_blas_its_threads_back(monkeypatch
     spec = bayesdsl.load_spec(ROOT / "specs/penguins.yaml")
     monkeypatch.setattr(Search, "run", run)
     with ThreadPoolExecutor(1) as pool:
-        before, other_work = blas_threads(), in_order(abs, range(3))
+        before, other_work = blas_threads(), map_in_threads(abs, range(3))
         next(other_work)
         tuning = pool.submit(bayesdsl.tune, spec, PENGUINS)
         assert searching.wait(60)
@@ -47,9 +47,9 @@ def test_warnings_from_batches_go_to_the_thread_that_asked_for_them():
     together = threading.Barrier(2, timeout=60)
 
     def collect(name):
-        with collected_warnings() as messages:
+        with collect_warnings() as messages:
             together.wait()
-            list(in_order(warn, [name] * 3))
+            list(map_in_threads(warn, [name] * 3))
             together.wait()
         return messages
 

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayesdsl
-from bayesdsl.columns.base import gathered
+from bayesdsl.columns.base import combine_column_values
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.distributions.ranges import Range, margins
-from bayesdsl.distributions.term_protocols import step_edges
+from bayesdsl.distributions.ranges import Range, compute_margins
+from bayesdsl.distributions.term_protocols import find_step_edges
 from bayesdsl.verify.domains import Domain
 from bayesdsl.verify.partition import PARTS, Partition
 
@@ -134,11 +134,13 @@ def test_a_terms_margins_and_slopes_lie_within_its_bounds(features):
         bayesdsl.compile({"target": "y", "features": features}).fit(numbers(3))._fitted.plan.factors
     ):
         term, width = factor.term, len(factor.inputs)
-        if step_edges(term, 0) is not None:
+        if find_step_edges(term, 0) is not None:
             continue
 
         def at(x, term=term):
-            return margins(term.log_likelihoods(term.encode(gathered([Measured(own) for own in x.T]))), 1)
+            return compute_margins(
+                term.log_likelihoods(term.encode(combine_column_values([Measured(own) for own in x.T]))), 1
+            )
 
         low = random.uniform(0.1, 5, (300, width))
         size = 10 ** random.uniform(-2, 1, (300, 1)) * random.uniform(0.2, 1, (300, width))

@@ -118,7 +118,7 @@ def forget_chains(patch):
     def reached_directly(spec, changed):
         return [name for name, feature in spec.features.items() if {*feature.column_names()} & {*changed}]
 
-    patch.setattr(claim_module, "reached_terms", reached_directly)
+    patch.setattr(claim_module, "find_affected_features", reached_directly)
 
 
 def subtract_as_adding(patch):
@@ -129,13 +129,13 @@ def bound_groups_at_centres(patch):
     bounds = Quadrics.bounds
 
     def at_centre(self, boxes, against):
-        return bounds(self, Range.of((boxes.low + boxes.high) / 2), against)
+        return bounds(self, Range.enclosing((boxes.low + boxes.high) / 2), against)
 
     patch.setattr(Quadrics, "bounds", at_centre)
 
 
 def flatten_slopes(patch):
-    patch.setattr(factor_bounds, "multiply", lambda slopes, change: (0 * slopes[0], 0 * slopes[1]))
+    patch.setattr(factor_bounds, "multiply_intervals", lambda slopes, change: (0 * slopes[0], 0 * slopes[1]))
 
 
 def drop_last_bins(patch):

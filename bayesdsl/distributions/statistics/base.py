@@ -18,13 +18,13 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.base import Written, WrittenAs
+from bayesdsl.columns.base import HasWrittenAs, WrittenAs
 
 if TYPE_CHECKING:
     from bayesdsl.distributions.statistics.moments import Moments
 
 
-class Statistic(Written, ABC):
+class Statistic(HasWrittenAs, ABC):
     """The unsmoothed numbers that training keeps about one feature, separately for each label.
 
     `Sums` and `Moments` cover most needs. Another subclass sets `kind`, and writes `size`, `total`, `stored`
@@ -121,7 +121,7 @@ class Statistic(Written, ABC):
         """
         return ()
 
-    def with_items(self, items: Sequence[pl.Series], groups: int) -> Self:
+    def rename_items(self, items: Sequence[pl.Series], groups: int) -> Self:
         """Rename the items of `item_totals`, adding up the counts of those that get the same name.
 
         Args:
@@ -133,7 +133,7 @@ class Statistic(Written, ABC):
         """
         return self
 
-    def of_numbers(self) -> Moments | None:
+    def get_moments(self) -> Moments | None:
         """Give the moments of the feature's one numeric column, for drift tests and training checks.
 
         Returns:
@@ -180,7 +180,7 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Observed(Written):
+class Observed(HasWrittenAs):
     """What training saw of one column.
 
     Attributes:
@@ -257,17 +257,17 @@ class Shelf:
         return Shelf(self.members, f"{self.folder}/{name}")
 
 
-def checked_amounts(values: Any, size: int, minimum: float = 0.0) -> Floats:
+def check_stored_floats(values: Any, size: int, minimum: float = 0.0) -> Floats:
     """Return stored values as floats. Raise ValueError unless they are `size` finite numbers ≥ `minimum`."""
     amounts = np.asarray(values, np.float64)
-    require_sound(amounts.shape == (size,) and bool((np.isfinite(amounts) & (amounts >= minimum)).all()))
+    require_consistent(amounts.shape == (size,) and bool((np.isfinite(amounts) & (amounts >= minimum)).all()))
     return amounts
 
 
-def checked_codes(values: pl.Series, size: int) -> Ints:
+def check_stored_codes(values: pl.Series, size: int) -> Ints:
     """Return stored integers as an array. Raise ValueError unless each is from 0 to below `size`."""
     codes = values.to_numpy().astype(np.intp, casting="safe")
-    require_sound(bool(((codes >= 0) & (codes < size)).all()))
+    require_consistent(bool(((codes >= 0) & (codes < size)).all()))
     return codes
 
 
@@ -275,11 +275,11 @@ def restore_written_as(stored: Any) -> WrittenAs | None:
     """Read whether a column held numbers, dates or times. Formats 1 and 2 stored only a flag for dates."""
     if isinstance(stored, bool):
         return "dates" if stored else None
-    require_sound(stored is None or stored in get_args(WrittenAs))
+    require_consistent(stored is None or stored in get_args(WrittenAs))
     return cast("WrittenAs | None", stored)
 
 
-def require_sound(is_consistent: bool) -> None:
+def require_consistent(is_consistent: bool) -> None:
     """Raise the ValueError that marks a stored statistic as damaged, unless the condition holds."""
     if not is_consistent:
         raise ValueError("its numbers do not fit together")

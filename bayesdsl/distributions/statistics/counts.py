@@ -1,4 +1,4 @@
-"""Sparse counts by label: `Counts` of levels or tokens, and `Joint` counts of combinations of levels.
+"""Sparse counts by label: `Counts` of levels or tokens, and `JointCounts` counts of combinations of levels.
 
 An *item* is a level or a token, and a *cell* is a pair of item and label that occurs. A saved model may keep
 a pruned item only as a one-way hash. That hash is an item like any other, spelled `(hash 0123456789abcdef)`,
@@ -16,21 +16,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints, Lexicon, factorize, number_keys, tally
+from bayesdsl._utils.arrays import Bools, Floats, Ints, StringIndex, factorize, factorize_keys, sum_by_key
 from bayesdsl.columns.base import WrittenAs, combine_written_as
-from bayesdsl.columns.spelling import copied, strings
+from bayesdsl.columns.spelling import concat_strings, to_string_series
 from bayesdsl.distributions.statistics.base import (
     Rows,
     Shelf,
     Statistic,
-    checked_amounts,
-    checked_codes,
-    require_sound,
+    check_stored_codes,
+    check_stored_floats,
+    require_consistent,
     restore_written_as,
 )
 
 # The one item under which a compact model keeps the counts of all the levels that a feature pruned.
-POOLED = "(pruned by min_count)"
+POOLED_ITEM = "(pruned by min_count)"
 _HASH_PATTERN = r"^\(hash [0-9a-f]{16}\)$"
 # The keys of combinations are renumbered before they could pass this, and so never overflow.
 _MAX_KEY = 1 << 62
@@ -60,12 +60,12 @@ class Counts(Statistic):
     present: Floats | None = None
 
     @classmethod
-    def of(cls, items: pl.Series, item: Ints, rows: Rows) -> Counts:
+    def from_rows(cls, items: pl.Series, item: Ints, rows: Rows) -> Counts:
         """Count a batch in which each row has one item. `item` has each row's index into `items`."""
-        return cls.added(items, item, rows.label, rows.groups, rows.weight)
+        return cls.from_entries(items, item, rows.label, rows.groups, rows.weight)
 
     @classmethod
-    def added(
+    def from_entries(
         cls,
         items: pl.Series,
         item: Ints,
@@ -81,11 +81,11 @@ class Counts(Statistic):
         keys = item * groups
         keys += label
         amounts = (count,) if unscaled is None else (count, unscaled)
-        cells, sums = tally(keys, len(items) * groups, *amounts)
+        cells, sums = sum_by_key(keys, len(items) * groups, *amounts)
         item, label = np.divmod(cells, max(groups, 1))
-        return cls(copied([items]), item, label, *sums)
+        return cls(concat_strings([items]), item, label, *sums)
 
-    def with_gaps(self, missing: Bools, rows: Rows) -> Counts:
+    def with_present_weight(self, missing: Bools, rows: Rows) -> Counts:
         """Return the counts with `present` set, given which rows of the batch are missing."""
         weight = ~missing if rows.weight is None else rows.weight * ~missing
         return replace(self, present=np.bincount(rows.label, weight, rows.groups).astype(np.float64))
@@ -107,9 +107,10 @@ class Counts(Statistic):
             kept = label >= 0
             item, label, amounts = item[kept], label[kept], [amount[kept] for amount in amounts]
         total = replace(
-            cls.added(items, item, label, groups, *amounts), present=_total_present_weight(parts, groups)
+            cls.from_entries(items, item, label, groups, *amounts),
+            present=_total_present_weight(parts, groups),
         )
-        return total.only(total.by_item(total.count) > 0)
+        return total.select_items(total.sum_by_item(total.count) > 0)
 
     @property
     def size(self) -> int:
@@ -123,22 +124,24 @@ class Counts(Statistic):
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Counts:
         cells, items = shelf.get(stored["cells"]), shelf.get(stored["items"])["item"].alias("").rechunk()
-        require_sound(items.dtype == pl.String and not items.has_nulls())
+        require_consistent(items.dtype == pl.String and not items.has_nulls())
         return cls(
             items,
-            checked_codes(cells["item"], len(items)),
-            checked_codes(cells["label"], labels),
-            checked_amounts(cells["count"], len(cells)),
-            checked_amounts(cells["unscaled"], len(cells)) if "unscaled" in cells.columns else None,
-            checked_amounts(stored["present"], labels) if "present" in stored else None,
+            check_stored_codes(cells["item"], len(items)),
+            check_stored_codes(cells["label"], labels),
+            check_stored_floats(cells["count"], len(cells)),
+            check_stored_floats(cells["unscaled"], len(cells)) if "unscaled" in cells.columns else None,
+            check_stored_floats(stored["present"], labels) if "present" in stored else None,
         )
 
     def item_totals(self) -> Sequence[tuple[pl.Series, Floats]]:
-        return [(self.items, self.by_item(self.occurrences))]
+        return [(self.items, self.sum_by_item(self.occurrences))]
 
-    def with_items(self, items: Sequence[pl.Series], groups: int) -> Counts:
+    def rename_items(self, items: Sequence[pl.Series], groups: int) -> Counts:
         merged_index, distinct = factorize(items[0])
-        renamed = self.added(distinct, merged_index[self.item], self.label, groups, self.count, self.unscaled)
+        renamed = self.from_entries(
+            distinct, merged_index[self.item], self.label, groups, self.count, self.unscaled
+        )
         return replace(renamed, present=self.present)
 
     @property
@@ -146,11 +149,11 @@ class Counts(Statistic):
         """The weighted count of each cell, not scaled by document length."""
         return self.count if self.unscaled is None else self.unscaled
 
-    def by_item(self, amounts: Floats) -> Floats:
+    def sum_by_item(self, amounts: Floats) -> Floats:
         """Add up an array with a number for each cell, giving each item's total over the labels."""
         return np.bincount(self.item, amounts, len(self.items)).astype(np.float64, copy=False)
 
-    def only(self, kept: Bools) -> Counts:
+    def select_items(self, kept: Bools) -> Counts:
         """Return the counts of only those items for which `kept` is true."""
         if kept.all():
             return self
@@ -164,7 +167,7 @@ class Counts(Statistic):
             self.present,
         )
 
-    def dense(self, rows: Ints, height: int, groups: int) -> Floats:
+    def to_dense(self, rows: Ints, height: int, groups: int) -> Floats:
         """Return the counts as an array of shape (height, groups), adding item i to the row `rows[i]`."""
         flat = np.bincount(rows[self.item] * groups + self.label, self.count, height * groups)
         return flat.astype(np.float64, copy=False).reshape(height, groups)
@@ -180,7 +183,7 @@ def _total_present_weight(parts: Sequence[tuple[Counts, Ints]], groups: int) -> 
     return total
 
 
-class Itemised(NamedTuple):
+class ItemColumn(NamedTuple):
     """A dictionary-encoded column, whose entry i is the item `items[code[i]]`.
 
     `written_as` is set only if the items are bins of numbers.
@@ -192,7 +195,7 @@ class Itemised(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Joint(Statistic):
+class JointCounts(Statistic):
     """The weighted count of each combination of items and label that occurs, for a feature with parents.
 
     Attributes:
@@ -203,28 +206,30 @@ class Joint(Statistic):
 
     kind = "joint"
 
-    columns: tuple[Itemised, ...]
+    columns: tuple[ItemColumn, ...]
     label: Ints
     count: Floats
 
     @classmethod
-    def added(cls, columns: Sequence[Itemised], label: Ints, groups: int, count: Floats | None) -> Joint:
+    def from_entries(
+        cls, columns: Sequence[ItemColumn], label: Ints, groups: int, count: Floats | None
+    ) -> JointCounts:
         """Add up entries, in which a combination may recur. A `count` of None means 1 for each entry."""
         # Each combination gets one integer key, with a digit in mixed radix for each column.
         keys, key_count = label, groups
         for column in columns:
             if key_count * len(column.items) > _MAX_KEY:
-                keys, representatives = number_keys(keys)
+                keys, representatives = factorize_keys(keys)
                 key_count = len(representatives)
             keys, key_count = keys * len(column.items) + column.code, key_count * len(column.items)
-        cell, representatives = number_keys(keys)
+        cell, representatives = factorize_keys(keys)
         sums = np.bincount(cell, count, len(representatives)).astype(np.float64)
         return cls(
             tuple(_take_entries(column, representatives) for column in columns), label[representatives], sums
         )
 
     @classmethod
-    def total(cls, parts: Sequence[tuple[Joint, Ints]], groups: int) -> Joint:
+    def total(cls, parts: Sequence[tuple[JointCounts, Ints]], groups: int) -> JointCounts:
         label = np.concatenate([codes[joint.label] for joint, codes in parts])
         kept, columns = label >= 0, []
         for column_parts in zip(*(joint.columns for joint, _ in parts), strict=True):
@@ -236,14 +241,14 @@ class Joint(Statistic):
                 [column.code + start for column, start in zip(column_parts, starts, strict=False)]
             )
             columns.append(
-                Itemised(
+                ItemColumn(
                     merged_index[code[kept]],
                     items,
                     combine_written_as(column.written_as for column in column_parts),
                 )
             )
         count = np.concatenate([joint.count for joint, _ in parts])
-        return cls.added(columns, label[kept], groups, count[kept])
+        return cls.from_entries(columns, label[kept], groups, count[kept])
 
     @property
     def size(self) -> int:
@@ -255,7 +260,7 @@ class Joint(Statistic):
             for column in self.columns
         ]
 
-    def with_items(self, items: Sequence[pl.Series], groups: int) -> Joint:
+    def rename_items(self, items: Sequence[pl.Series], groups: int) -> JointCounts:
         columns = [column._replace(items=names) for column, names in zip(self.columns, items, strict=True)]
         return self.total([(replace(self, columns=tuple(columns)), np.arange(groups))], groups)
 
@@ -270,30 +275,34 @@ class Joint(Statistic):
         }
 
     @classmethod
-    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Joint:
+    def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> JointCounts:
         cells, columns = shelf.get(stored["cells"]), []
         written_as_by_column = stored["written_as"] if "written_as" in stored else stored["dates"]
         for index, (path, written_as) in enumerate(zip(stored["items"], written_as_by_column, strict=True)):
             items = shelf.get(path)["item"].alias("").rechunk()
-            require_sound(items.dtype == pl.String and not items.has_nulls())
+            require_consistent(items.dtype == pl.String and not items.has_nulls())
             columns.append(
-                Itemised(
-                    checked_codes(cells[f"item_{index}"], len(items)), items, restore_written_as(written_as)
+                ItemColumn(
+                    check_stored_codes(cells[f"item_{index}"], len(items)),
+                    items,
+                    restore_written_as(written_as),
                 )
             )
-        count = checked_amounts(cells["count"], len(cells))
-        return cls(tuple(columns), checked_codes(cells["label"], labels), count)
+        count = check_stored_floats(cells["count"], len(cells))
+        return cls(tuple(columns), check_stored_codes(cells["label"], labels), count)
 
 
-def _take_entries(column: Itemised, entries: Ints) -> Itemised:
+def _take_entries(column: ItemColumn, entries: Ints) -> ItemColumn:
     """Return some entries of a column, dropping the items that none of them has."""
     used, code = np.unique(column.code[entries], return_inverse=True)
-    return Itemised(code, copied([column.items.gather(used)]), column.written_as)
+    return ItemColumn(code, concat_strings([column.items.gather(used)]), column.written_as)
 
 
 def hash_keys(keys: pl.Series) -> pl.Series:
     """Return the hash of each key. Stored models depend on this function, so it must never change."""
-    return strings(f"(hash {blake2b(key.encode(), digest_size=8).hexdigest()})" for key in keys.to_list())
+    return to_string_series(
+        f"(hash {blake2b(key.encode(), digest_size=8).hexdigest()})" for key in keys.to_list()
+    )
 
 
 def is_hash(items: pl.Series) -> Bools:
@@ -301,7 +310,7 @@ def is_hash(items: pl.Series) -> Bools:
     return items.str.contains(_HASH_PATTERN).to_numpy()
 
 
-class HashingLexicon(Lexicon):
+class HashingLexicon(StringIndex):
     """A Lexicon that also finds a string whose entry is known only by its hash."""
 
     @cached_property

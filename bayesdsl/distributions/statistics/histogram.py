@@ -15,16 +15,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats, Ints, tally
+from bayesdsl._utils.arrays import Floats, Ints, sum_by_key
 from bayesdsl.columns.base import WrittenAs, combine_written_as
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.statistics.base import (
     Rows,
     Shelf,
     Statistic,
-    checked_amounts,
-    checked_codes,
-    require_sound,
+    check_stored_codes,
+    check_stored_floats,
+    require_consistent,
     restore_written_as,
 )
 
@@ -57,13 +57,13 @@ class Histogram(Statistic):
         """Count the numbers of one batch."""
         written_as = None if values.missing().all() else values.written_as
         return cls._from_entries(
-            cells_of(values.numbers), rows.label, rows.weight, rows.groups, 0, written_as
+            floats_to_cells(values.numbers), rows.label, rows.weight, rows.groups, 0, written_as
         )
 
     @classmethod
     def total(cls, parts: Sequence[tuple[Histogram, Ints]], groups: int) -> Histogram:
         bits = max(part.dropped_bits for part, _ in parts)
-        cell = np.concatenate([coarser(part.cell, bits - part.dropped_bits) for part, _ in parts])
+        cell = np.concatenate([drop_low_bits(part.cell, bits - part.dropped_bits) for part, _ in parts])
         label = np.concatenate([codes[part.label] for part, codes in parts])
         count = np.concatenate([part.count for part, _ in parts])
         kept, written_as = label >= 0, combine_written_as(part.written_as for part, _ in parts)
@@ -80,8 +80,8 @@ class Histogram(Statistic):
         written_as: WrittenAs | None,
     ) -> Histogram:
         """Add up entries whose cells already lack `bits` bits, dropping more if there are too many cells."""
-        distinct, code, more_bits = bounded(cell, limits.BINS)
-        pairs, (sums,) = tally(code * groups + label, len(distinct) * groups, count)
+        distinct, code, more_bits = coarsen_to_limit(cell, limits.BINS)
+        pairs, (sums,) = sum_by_key(code * groups + label, len(distinct) * groups, count)
         code, label = np.divmod(pairs, max(groups, 1))
         return cls(distinct[code], label, sums, bits + more_bits, written_as)
 
@@ -96,16 +96,16 @@ class Histogram(Statistic):
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Histogram:
         cells = shelf.get(stored["cells"])
-        require_sound(stored["dropped_bits"] in range(64))
+        require_consistent(stored["dropped_bits"] in range(64))
         return cls(
             cells["cell"].to_numpy().astype(np.intp, casting="safe"),
-            checked_codes(cells["label"], labels),
-            checked_amounts(cells["count"], len(cells)),
+            check_stored_codes(cells["label"], labels),
+            check_stored_floats(cells["count"], len(cells)),
             stored["dropped_bits"],
             restore_written_as(stored.get("written_as", stored.get("dates"))),
         )
 
-    def occupied(self) -> tuple[Floats, Floats, Ints]:
+    def find_occupied_cells(self) -> tuple[Floats, Floats, Ints]:
         """Return the least and the greatest number of each occupied cell, and each entry's index among them.
 
         The cells are in ascending order. An entry for missing values has the index after the last cell.
@@ -117,14 +117,14 @@ class Histogram(Statistic):
 
 
 class CoarsenedCells(NamedTuple):
-    """The result of `bounded`: with `bits` more bits dropped, input i is in the cell `distinct[code[i]]`."""
+    """Coarser cells: with `bits` more bits dropped, input i is in the cell `distinct[code[i]]`."""
 
     distinct: Ints
     code: Ints
     bits: int
 
 
-def bounded(cells: Ints, max_cells: int) -> CoarsenedCells:
+def coarsen_to_limit(cells: Ints, max_cells: int) -> CoarsenedCells:
     """Drop the fewest low bits that leave at most `max_cells` distinct cells of numbers."""
     distinct, code = np.unique(cells, return_inverse=True)
     present = distinct[distinct != _MISSING_CELL]
@@ -138,28 +138,30 @@ def bounded(cells: Ints, max_cells: int) -> CoarsenedCells:
         else:
             bits = middle + 1
     if bits:
-        distinct, coarse_code = np.unique(coarser(distinct, bits), return_inverse=True)
+        distinct, coarse_code = np.unique(drop_low_bits(distinct, bits), return_inverse=True)
         code = coarse_code[code]
     return CoarsenedCells(distinct, code, bits)
 
 
-def cells_of(numbers: Floats) -> Ints:
+def floats_to_cells(numbers: Floats) -> Ints:
     """Convert floats to cells, which are integers in the same order. NaN gets the cell of missing values."""
     magnitude = np.abs(numbers).view(np.intp)
     return np.where(np.isnan(numbers), _MISSING_CELL, np.where(numbers < 0, -magnitude, magnitude))
 
 
 def _cells_to_floats(cells: Ints) -> Floats:
-    """Convert cells from which no bits are dropped back to floats, reversing `cells_of`."""
+    """Convert cells from which no bits are dropped back to floats, reversing `floats_to_cells`."""
     return np.copysign(np.abs(cells).view(np.float64), cells)
 
 
-def coarser(cells: Ints, bits: int) -> Ints:
+def drop_low_bits(cells: Ints, bits: int) -> Ints:
     """Drop the low bits of each cell, giving ceil(cell / 2^bits). Missing values stay missing."""
     # Rounding up keeps cells closed on the right, as bins are.
     return np.where(cells == _MISSING_CELL, _MISSING_CELL, -(-cells >> bits))
 
 
-def rounded_up(numbers: Floats, bits: int) -> Floats:
+def round_up_to_cell(numbers: Floats, bits: int) -> Floats:
     """Round each number up to the greatest in its cell, once `bits` bits are dropped. NaN stays NaN."""
-    return np.where(np.isnan(numbers), np.nan, _cells_to_floats(coarser(cells_of(numbers), bits) << bits))
+    return np.where(
+        np.isnan(numbers), np.nan, _cells_to_floats(drop_low_bits(floats_to_cells(numbers), bits) << bits)
+    )

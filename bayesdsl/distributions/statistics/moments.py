@@ -21,7 +21,7 @@ from bayesdsl.distributions.statistics.base import (
     Rows,
     Shelf,
     Statistic,
-    checked_amounts,
+    check_stored_floats,
     restore_written_as,
 )
 
@@ -137,14 +137,16 @@ class Moments(Statistic):
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Moments:
-        weight, m2 = (checked_amounts(stored[key], labels) for key in ("weight", "m2"))
-        mean, low, high = (checked_amounts(stored[key], labels, -np.inf) for key in ("mean", "low", "high"))
+        weight, m2 = (check_stored_floats(stored[key], labels) for key in ("weight", "m2"))
+        mean, low, high = (
+            check_stored_floats(stored[key], labels, -np.inf) for key in ("mean", "low", "high")
+        )
         low, high = np.where(weight > 0, low, np.inf), np.where(weight > 0, high, -np.inf)
         return cls(
             weight, mean, m2, low, high, restore_written_as(stored.get("written_as", stored.get("dates")))
         )
 
-    def of_numbers(self) -> Moments:
+    def get_moments(self) -> Moments:
         return self
 
     def observed(self) -> Observed:
@@ -186,14 +188,15 @@ class Comoments(Statistic):
     Attributes:
         columns: The `Moments` of each column.
         products: Σ weight × (x - mean)(x - mean)ᵀ over the rows, of shape (labels, columns, columns).
-        partial: For each label, the weight of the rows that were left out for having only some of the values.
+        incomplete_weight: For each label, the weight of the rows that were left out for having only some of
+            the values.
     """
 
     kind = "comoments"
 
     columns: tuple[Moments, ...]
     products: Floats
-    partial: Floats
+    incomplete_weight: Floats
 
     @classmethod
     def of(cls, values: Sequence[Measured], rows: Rows) -> Comoments:
@@ -228,7 +231,7 @@ class Comoments(Statistic):
         mean = np.column_stack([column.mean for column in columns])
         products, partial = np.zeros((groups, width, width)), np.zeros(groups)
         for part, codes in parts:
-            np.add.at(partial, codes[codes >= 0], part.partial[codes >= 0])
+            np.add.at(partial, codes[codes >= 0], part.incomplete_weight[codes >= 0])
             for label in np.flatnonzero((codes >= 0) & (part.weight > 0)).tolist():
                 distance = part.mean[label] - mean[codes[label]]
                 products[codes[label]] += part.products[label] + part.weight[label] * np.outer(
@@ -254,17 +257,17 @@ class Comoments(Statistic):
         return {
             "columns": [column.stored(shelf) for column in self.columns],
             "products": shelf.put("products", product=self.products.ravel()),
-            "partial": self.partial.tolist(),
+            "partial": self.incomplete_weight.tolist(),
         }
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Comoments:
         columns = tuple(Moments.restored(column, labels, shelf) for column in stored["columns"])
-        products = checked_amounts(
+        products = check_stored_floats(
             shelf.get(stored["products"])["product"], labels * len(columns) ** 2, -np.inf
         )
         shape = (labels, len(columns), len(columns))
-        return cls(columns, products.reshape(shape), checked_amounts(stored["partial"], labels))
+        return cls(columns, products.reshape(shape), check_stored_floats(stored["partial"], labels))
 
 
 @dataclass(frozen=True)
@@ -329,7 +332,7 @@ class Sums(Statistic):
         """For each label, the total weight of the rows that had a value."""
         return self.moments.weight
 
-    def of_numbers(self) -> Moments:
+    def get_moments(self) -> Moments:
         return self.moments
 
     def observed(self) -> Observed:
@@ -354,5 +357,7 @@ class Sums(Statistic):
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Sums:
-        sums = {name: checked_amounts(amounts, labels, -np.inf) for name, amounts in stored["sums"].items()}
+        sums = {
+            name: check_stored_floats(amounts, labels, -np.inf) for name, amounts in stored["sums"].items()
+        }
         return cls(Moments.restored(stored["moments"], labels, shelf), sums)

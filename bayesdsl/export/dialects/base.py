@@ -17,7 +17,7 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.spelling import WHOLE_DECIMAL
-from bayesdsl.distributions.synonyms import MOMENT, TIME
+from bayesdsl.distributions.synonyms import TIME_OF_DAY_PATTERN, TIMESTAMP_PATTERN
 from bayesdsl.export import unicode
 from bayesdsl.export.steps import Step
 from bayesdsl.model.plan import Label
@@ -397,11 +397,11 @@ class Dialect(ABC):
 
     def is_time(self, key: str) -> str:
         """Return whether a key spells a time of day, such as 18:30:00."""
-        return self.matches(key, TIME)
+        return self.matches(key, TIME_OF_DAY_PATTERN)
 
     def is_moment(self, key: str) -> str:
         """Return whether a key spells a valid ISO date or timestamp."""
-        return f"{self.matches(key, MOMENT)} AND {self._is_in_calendar(key)}"
+        return f"{self.matches(key, TIMESTAMP_PATTERN)} AND {self._is_in_calendar(key)}"
 
     def _is_in_calendar(self, text: str) -> str:
         """Return whether text that starts in the form YYYY-MM-DD names a day that exists."""
@@ -410,7 +410,7 @@ class Dialect(ABC):
     def make_moment_key(self, key: str) -> str:
         """Return an ISO date or timestamp as its whole seconds since 1970 UTC, a point, and its decimals.
 
-        This is what `moment_of` computes in Python.
+        This is what `canonicalize_timestamp` computes in Python.
         """
         seconds = self._parse_epoch(self._replace(key, "[.][0-9]+", ""))
         decimals = self._replace(key, "^[^.]*[.]?([0-9]*).*$", r"\1")

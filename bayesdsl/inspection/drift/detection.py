@@ -22,18 +22,18 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
-from bayesdsl._utils.progress import announce
-from bayesdsl.columns.base import Input, text_columns
+from bayesdsl._utils.progress import report_progress
+from bayesdsl.columns.base import ColumnInput, sum_text_column_costs
 from bayesdsl.errors import DataError
-from bayesdsl.evaluation.sampling import TEXT_BYTES, Held, Reservoir
+from bayesdsl.evaluation.sampling import TEXT_BYTES, Reservoir, SampledRows
 from bayesdsl.inspection.drift.base import Change, ClassMix, DriftContext, DriftTest
 from bayesdsl.inspection.drift.features import build_tests
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import BATCH_ROWS, Batch
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.scoring import open_for_scoring, scoring_columns
-from bayesdsl.model.training import counting_invalid_values, reader_for
-from bayesdsl.spec.definition import linked, with_parents
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.scoring import open_for_scoring, select_scoring_columns
+from bayesdsl.model.training import counting_invalid_values, make_column_reader
+from bayesdsl.spec.definition import link_features, select_with_ancestors
 
 _SAMPLE_ROWS = 50_000
 # Unequal weights lower the effective number of rows. Training did not record by how much, so a weighted row
@@ -75,13 +75,13 @@ class DriftSuite(NamedTuple):
     mixes: Sequence[ClassMix]
 
 
-def prepare_tests(fitted: Fitted, data: TableLike) -> DriftSuite:
+def prepare_tests(fitted: FittedModel, data: TableLike) -> DriftSuite:
     """Sample the new rows, and build the tests of the features that have a weight and of their parents."""
-    spec, links = fitted.spec, linked(fitted.spec)
+    spec, links = fitted.spec, link_features(fitted.spec)
     read = {(wanted.column, wanted.reading) for wanted in fitted.plan.inputs}
     inputs = {
         name: [replace(wanted, refuse_missing=False) for wanted in links[name].inputs]
-        for name in with_parents(spec, (factor.name for factor in fitted.plan.active))
+        for name in select_with_ancestors(spec, (factor.name for factor in fitted.plan.active))
         if all((wanted.column, wanted.reading) in read for wanted in links[name].inputs)
     }
     rows, held = _sample_rows(fitted, data, inputs)
@@ -96,10 +96,10 @@ def prepare_tests(fitted: Fitted, data: TableLike) -> DriftSuite:
     )
     factors, tests = {factor.name: factor for factor in fitted.plan.factors}, {}
     for index, (name, values) in enumerate(held.values.items()):
-        announce("Comparing", index / len(held.values))
-        statistic = fitted.by_class.statistics[name]
+        report_progress("Comparing", index / len(held.values))
+        statistic = fitted.class_summary.statistics[name]
         tests[name] = build_tests(links[name].feature, statistic, factors[name].term, values, context)
-    class_rows = fitted.by_class.rows * (_WEIGHTED_ROW_WORTH if weighted else 1)
+    class_rows = fitted.class_summary.rows * (_WEIGHTED_ROW_WORTH if weighted else 1)
     class_totals = (
         [fitted.class_weight, class_rows] if weighted and given_weight.has_nulls() else [fitted.class_weight]
     )
@@ -107,38 +107,44 @@ def prepare_tests(fitted: Fitted, data: TableLike) -> DriftSuite:
     return DriftSuite(rows, len(weight), context, tests, mixes)
 
 
-def _sample_rows(fitted: Fitted, data: TableLike, inputs: Mapping[str, Sequence[Input]]) -> tuple[int, Held]:
+def _sample_rows(
+    fitted: FittedModel, data: TableLike, inputs: Mapping[str, Sequence[ColumnInput]]
+) -> tuple[int, SampledRows]:
     """Return the number of rows in a table, and a sample of those whose weight is not 0.
 
     The sample has the values of each feature in `inputs`, and a column "weight", which is null if the table
     has no weights.
     """
     table, weight_column = open_for_scoring(fitted, data), fitted.spec.sample_weight
-    reader, texts = reader_for(fitted.spec, table), text_columns(fitted.plan.inputs)
-    columns = replace(scoring_columns(fitted), optional=() if weight_column is None else (weight_column,))
+    reader, texts = make_column_reader(fitted.spec, table), sum_text_column_costs(fitted.plan.inputs)
+    columns = replace(
+        select_scoring_columns(fitted), optional=() if weight_column is None else (weight_column,)
+    )
     cost = max((column_input.accepts.cost for column_input in fitted.plan.inputs), default=0) or 1
     reservoir, rows = Reservoir(_SAMPLE_ROWS, len(fitted.plan.inputs), 0, TEXT_BYTES // cost), 0
 
     def read_batches(doing: str) -> Iterator[Batch]:
         for batch in table.batches(columns, doing):
-            yield from batch.pieces(BATCH_ROWS, texts)
+            yield from batch.split_evenly(BATCH_ROWS, texts)
 
     def list_checks(batch: Batch) -> Iterator[Callable[[], object]]:
-        return (partial(reader.values, feature_inputs, batch) for feature_inputs in inputs.values())
+        return (partial(reader.read_inputs, feature_inputs, batch) for feature_inputs in inputs.values())
 
     with counting_invalid_values(partial(read_batches, "Checking"), list_checks):
         for batch in read_batches("Reading"):
             weight = pl.Series("weight", dtype=pl.Float64).clear(len(batch))
             if weight_column is not None and weight_column in batch.columns:
-                weight = pl.Series("weight", reader.weights(batch, weight_column))
-            values = {name: reader.values(feature_inputs, batch) for name, feature_inputs in inputs.items()}
-            held, rows = Held(values, weight.to_frame()), rows + len(batch)
+                weight = pl.Series("weight", reader.read_weights(batch, weight_column))
+            values = {
+                name: reader.read_inputs(feature_inputs, batch) for name, feature_inputs in inputs.items()
+            }
+            held, rows = SampledRows(values, weight.to_frame()), rows + len(batch)
             reservoir.add(held.take(np.flatnonzero(weight != 0)) if (weight == 0).any() else held)
-    if not len(reservoir.held.columns):
+    if not len(reservoir.sampled_rows.columns):
         raise DataError(
             f"there is nothing to compare: {table.name} has no rows{' with a weight' if rows else ''}"
         )
-    return rows, reservoir.held
+    return rows, reservoir.sampled_rows
 
 
 def _scale_to_effective_rows(weight: Floats) -> Floats:

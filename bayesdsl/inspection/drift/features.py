@@ -14,22 +14,22 @@ import numpy as np
 
 from bayesdsl.columns.base import Several, Values
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.text import Documents
+from bayesdsl.columns.text import TextValues
 from bayesdsl.distributions.binned import Binned
-from bayesdsl.distributions.categorical import Counted
+from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.distributions.feature import Context, Feature
-from bayesdsl.distributions.gaussian import Gaussian, Lognormal, Normal
-from bayesdsl.distributions.kernel_density import KernelDensity, Points
-from bayesdsl.distributions.lookup import Lookup
+from bayesdsl.distributions.gaussian import Gaussian, Lognormal, NormalTerm
+from bayesdsl.distributions.kernel_density import KernelDensity, PointMoments
+from bayesdsl.distributions.lookup import LookupTerm
 from bayesdsl.distributions.multinomial import Multinomial
 from bayesdsl.distributions.multivariate import MultivariateGaussian
-from bayesdsl.distributions.parents import Conditional, Conditioned
+from bayesdsl.distributions.parents import ConditionalFeature, ConditionalTerm
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Counts
-from bayesdsl.distributions.statistics.histogram import Histogram, rounded_up
+from bayesdsl.distributions.statistics.histogram import Histogram, round_up_to_cell
 from bayesdsl.distributions.statistics.moments import Comoments, Moments
 from bayesdsl.distributions.text import MultinomialText
-from bayesdsl.distributions.tokens import Occurrences, Tokens
+from bayesdsl.distributions.tokens import BagTerm, TextTerm
 from bayesdsl.errors import quoted
 from bayesdsl.inspection.drift.base import DriftContext, DriftTest, MissingRateTest
 from bayesdsl.inspection.drift.levels import build_level_tests
@@ -43,11 +43,11 @@ def build_tests(
 ) -> Sequence[DriftTest]:
     """Return the tests that compare what training saw of a feature with its new `values`."""
     missing_test = MissingRateTest.from_present(term.observed()[0].count, values.missing(), context)
-    if (moments := statistic.of_numbers()) is None:
+    if (moments := statistic.get_moments()) is None:
         return [missing_test]
     # A plug-in may transform its values. With each row as a class, the means are the transformed values.
     rows = len(context.weight)
-    row_moments = cast("Moments", feature.summarise(values, Rows(np.arange(rows), rows)).of_numbers())
+    row_moments = cast("Moments", feature.summarise(values, Rows(np.arange(rows), rows)).get_moments())
     return [
         missing_test,
         NumberTest(moments, np.where(row_moments.weight > 0, row_moments.mean, np.nan), context),
@@ -56,27 +56,27 @@ def build_tests(
 
 @build_tests.register
 def _build_level_tests(
-    feature: Counted, statistic: Any, term: Lookup, values: Any, context: DriftContext
+    feature: DiscreteFeature, statistic: Any, term: LookupTerm, values: Any, context: DriftContext
 ) -> Sequence[DriftTest]:
     return build_level_tests(term, values, context)
 
 
 @build_tests.register
 def _build_conditional_tests(
-    feature: Conditional, statistic: Any, term: Conditioned, values: Several, context: DriftContext
+    feature: ConditionalFeature, statistic: Any, term: ConditionalTerm, values: Several, context: DriftContext
 ) -> Sequence[DriftTest]:
     """Test the feature's own column alone, since each parent has its own tests."""
-    return build_level_tests(term.lookups[0], values.each[0], context)
+    return build_level_tests(term.lookups[0], values.by_column[0], context)
 
 
 @build_tests.register
 def _build_binned_tests(
-    feature: Binned, statistic: Histogram, term: Lookup, values: Measured, context: DriftContext
+    feature: Binned, statistic: Histogram, term: LookupTerm, values: Measured, context: DriftContext
 ) -> Sequence[DriftTest]:
     """Test the whole histogram, which is far finer than the bins, unless the spec declares the edges."""
     if feature.edges is not None:
         return build_level_tests(term, values, context)
-    _, greatest, row = statistic.occupied()
+    _, greatest, row = statistic.find_occupied_cells()
     kept = row < len(greatest)
     histogram = TrainingValues(greatest[row[kept]], statistic.label[kept], statistic.count[kept])
     # Each cell of the histogram stands for its greatest value, so the new values are rounded up likewise.
@@ -89,13 +89,19 @@ def _build_binned_tests(
         statistic.written_as,
     )
     moments = Moments.total([(cell_moments, histogram.label)], len(context.class_weight))
-    number_test = NumberTest(moments, rounded_up(values.numbers, statistic.dropped_bits), context, histogram)
+    number_test = NumberTest(
+        moments, round_up_to_cell(values.numbers, statistic.dropped_bits), context, histogram
+    )
     return [MissingRateTest.from_present(moments.weight, values.missing(), context), number_test]
 
 
 @build_tests.register
 def _build_normal_tests(
-    feature: Gaussian | Lognormal, statistic: Moments, term: Normal, values: Measured, context: DriftContext
+    feature: Gaussian | Lognormal,
+    statistic: Moments,
+    term: NormalTerm,
+    values: Measured,
+    context: DriftContext,
 ) -> Sequence[DriftTest]:
     number_test = NumberTest(statistic, term.encode(values), context, logarithmic=term.logarithmic)
     return [MissingRateTest.from_present(statistic.weight, values.missing(), context), number_test]
@@ -103,7 +109,7 @@ def _build_normal_tests(
 
 @build_tests.register
 def _build_kernel_density_tests(
-    feature: KernelDensity, statistic: Points, term: Any, values: Measured, context: DriftContext
+    feature: KernelDensity, statistic: PointMoments, term: Any, values: Measured, context: DriftContext
 ) -> Sequence[DriftTest]:
     points = TrainingValues(statistic.pairs.mean, statistic.label, statistic.pairs.weight)
     missing_test = MissingRateTest.from_present(statistic.labels.weight, values.missing(), context)
@@ -132,14 +138,14 @@ def _build_multivariate_tests(
 
 @build_tests.register
 def _build_multinomial_tests(
-    feature: Multinomial, statistic: Counts, term: Occurrences, values: Values, context: DriftContext
+    feature: Multinomial, statistic: Counts, term: BagTerm, values: Values, context: DriftContext
 ) -> Sequence[DriftTest]:
     pruned = context.compact and feature.min_count > 1
     if feature.min_count > 1 and not pruned:
         # The rare elements tell how many unseen ones to expect.
         estimation_context = Context(len(context.class_weight), context.case_sensitive)
         term = feature.model_copy(update={"min_count": 1}).estimate(statistic, estimation_context)
-    counts, bag = replace(term.counts, present=statistic.present), term.bag_of(values)
+    counts, bag = replace(term.counts, present=statistic.present), term.to_bag(values)
     return TokenTest(
         counts, bag, values.missing(), context, term.noun, pruned, not feature.columns
     ).with_missing_rate_test()
@@ -147,7 +153,7 @@ def _build_multinomial_tests(
 
 @build_tests.register
 def _build_text_tests(
-    feature: MultinomialText, statistic: Counts, term: Tokens, values: Documents, context: DriftContext
+    feature: MultinomialText, statistic: Counts, term: TextTerm, values: TextValues, context: DriftContext
 ) -> Sequence[DriftTest]:
     pruned = context.compact and (feature.min_count > 1 or len(statistic.items) == feature.max_vocabulary)
     noun = term.piece_noun() if feature.ngrams[1] == 1 or feature.tokenizer == "char" else "n-gram"

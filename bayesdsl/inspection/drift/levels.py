@@ -16,9 +16,9 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints, factorize
 from bayesdsl.columns.base import Values
-from bayesdsl.columns.spelling import fold, tidy
-from bayesdsl.distributions.lookup import UNSEEN, Lookup
-from bayesdsl.distributions.sparse import entries_of
+from bayesdsl.columns.spelling import fold_case, normalize_spelling
+from bayesdsl.distributions.lookup import UNSEEN, LookupTerm
+from bayesdsl.distributions.sparse import find_nonzero_entries
 from bayesdsl.errors import quoted
 from bayesdsl.inspection.drift.base import (
     Change,
@@ -44,20 +44,20 @@ _MANY_LEVELS, _LEAST_MOVED = 4, 0.1
 _COMMON_ROWS = 5
 
 
-def build_level_tests(lookup: Lookup, values: Values, context: DriftContext) -> Sequence[DriftTest]:
+def build_level_tests(lookup: LookupTerm, values: Values, context: DriftContext) -> Sequence[DriftTest]:
     """Return the tests of the missing values and of the levels, for a column that a lookup table scores."""
     from scipy.sparse import csr_array
 
     # The code `levels` means a missing value, and the next code an unseen one.
     levels, codes = len(lookup.levels), lookup.encode(values)
-    entries = entries_of(lookup.counts, levels + 1)
+    entries = find_nonzero_entries(lookup.counts, levels + 1)
     counts: Any = csr_array((entries.value, (entries.row, entries.label)), lookup.counts.shape)
     absent = counts[[levels]].toarray()[0]
     (unseen_rows,) = (codes > levels).nonzero()
     commonest_unseen = None
     if len(unseen_rows):
-        spellings = tidy(values.take(unseen_rows).columns()[0])
-        code, _ = factorize(fold(spellings, context.case_sensitive))
+        spellings = normalize_spelling(values.take(unseen_rows).columns()[0])
+        code, _ = factorize(fold_case(spellings, context.case_sensitive))
         weights = np.bincount(code, context.weight[unseen_rows])
         commonest_unseen = _UnseenLevel(
             spellings[int((code == weights.argmax()).argmax())], float(weights.max())
@@ -90,7 +90,7 @@ class LevelTest(DriftTest):
         context: The weights of the new rows, and facts about training.
     """
 
-    lookup: Lookup
+    lookup: LookupTerm
     counts: Any
     present: Floats
     codes: Ints
@@ -128,7 +128,7 @@ class LevelTest(DriftTest):
     def _format_level(self, level: int) -> str:
         """Return a level's name for a message, in quotes unless it is a range of numbers."""
         name: str = self.lookup.levels[int(level)]
-        return name if self.lookup.encoder.ranges else quoted(name)
+        return name if self.lookup.encoder.levels_are_ranges else quoted(name)
 
     def find_changes(self, mix: ClassMix) -> Sequence[Change]:
         if (sides := self._compute_shares(mix)) is None:
@@ -154,7 +154,7 @@ class LevelTest(DriftTest):
             yield Change("levels", neg_log_p, measure_share_change(outside, share), message)
         # The Good-Turing estimate: a training row, left out, would be unseen if its level was pruned or
         # only just kept. Weights hide which levels those are, so with weights every level is taken for one.
-        least = self.lookup.encoder.least_count()
+        least = self.lookup.encoder.get_min_count()
         barely_kept = least * np.count_nonzero(
             self._training_weight if self.context.weighted else self._training_weight == least
         )

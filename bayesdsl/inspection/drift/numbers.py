@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl._utils.binning import quantile_cuts
+from bayesdsl._utils.binning import find_quantile_cuts
 from bayesdsl.distributions.statistics.moments import Moments
-from bayesdsl.distributions.term_mixins import day, figure
+from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
 from bayesdsl.inspection.drift.base import (
     Change,
     ChartLine,
@@ -132,14 +132,14 @@ class NumberTest(DriftTest):
         """Format a value in the column's own units, undoing any logarithm."""
         if self.logarithmic:
             value = math.exp(min(value, 700))
-        return day(value) if self.moments.dates else figure(value)
+        return format_epoch_date(value) if self.moments.dates else format_figure(value)
 
     def _format_spread(self, variance: float) -> str:
         """Format the standard deviation for a variance: as a factor for logarithms, and in days for dates."""
         spread = math.sqrt(variance)
         if self.logarithmic:
             return f"×{math.exp(min(spread, 700)):.3g}"
-        return f"{spread / 86400:,.1f} days" if self.moments.dates else figure(spread)
+        return f"{spread / 86400:,.1f} days" if self.moments.dates else format_figure(spread)
 
     @property
     def _mean_name(self) -> str:
@@ -312,7 +312,7 @@ class NumberTest(DriftTest):
 
     def _draw_bins(self, values: Floats, before: Floats, after: Floats) -> list[ChartLine]:
         """Return each side's share of the rows in bins that divide both sides together equally."""
-        if not (cuts := quantile_cuts(before + after, _DRAWN_BINS)):
+        if not (cuts := find_quantile_cuts(before + after, _DRAWN_BINS)):
             return []
         edges = [self._format_value(values[cut - 1]) for cut in cuts]
         names = [*(f"≤ {edge}" for edge in edges), f"> {edges[-1]}"]

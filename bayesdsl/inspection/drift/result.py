@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.atomic import PathLike, replacing
+from bayesdsl._utils.atomic import PathLike, write_atomically
 from bayesdsl.errors import DataError, counted, listed, quoted
 from bayesdsl.inspection.drift.base import ChartLine, draw_shares, format_share
 from bayesdsl.inspection.drift.detection import (
@@ -23,7 +23,7 @@ from bayesdsl.inspection.drift.detection import (
 )
 from bayesdsl.inspection.html import render_template
 from bayesdsl.io.sources import TableLike
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 
 _SCHEMA = {"feature": pl.String, "drifted": pl.Boolean, "size": pl.Float64, "message": pl.String}
 # The page draws at most this many features, this many classes, and this many lines for one feature.
@@ -112,11 +112,11 @@ class Drift:
             >>> model = bayesdsl.compile(spec).fit({"fee": [10, 12, 14, 16], "churned": [0, 1, 0, 1]})
             >>> model.drift({"fee": [11, 15]}).save("drift.html")
         """
-        with replacing(path, DataError) as scratch:
+        with write_atomically(path, DataError) as scratch:
             scratch.write_text(self.html, encoding="utf-8")
 
 
-def drift(fitted: Fitted, data: TableLike) -> Drift:
+def detect_drift(fitted: FittedModel, data: TableLike) -> Drift:
     """Test whether the rows of `data` are distributed like the rows that the model was trained on."""
     suite = prepare_tests(fitted, data)
     # If training can be read with or without its weights, the reading that fits better counts.
@@ -132,7 +132,7 @@ def drift(fitted: Fitted, data: TableLike) -> Drift:
     estimated = shifted.mix.share if shifted and has_usable_feature else [None] * len(fitted.classes)
     shares = pl.DataFrame(
         {
-            "class": fitted.classes.series(),
+            "class": fitted.classes.to_series(),
             "training": baseline.mix.share,
             "estimated": pl.Series(estimated, dtype=pl.Float64),
         }
@@ -189,7 +189,7 @@ def _summarise_no_drift(baseline: DriftResults, rows: int) -> str:
 
 
 def _summarise_drift(
-    baseline: DriftResults, shifted: DriftResults | None, explained: Sequence[str], fitted: Fitted
+    baseline: DriftResults, shifted: DriftResults | None, explained: Sequence[str], fitted: FittedModel
 ) -> str:
     """Say which features drifted, and which of them a change in the class shares would explain.
 

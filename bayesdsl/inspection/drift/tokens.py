@@ -14,10 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints, tally
-from bayesdsl.columns.text import Bag
+from bayesdsl._utils.arrays import Bools, Floats, Ints, sum_by_key
+from bayesdsl.columns.text import TokenBag
 from bayesdsl.distributions.statistics.counts import Counts, HashingLexicon
-from bayesdsl.distributions.term_mixins import figure
+from bayesdsl.distributions.term_mixins import format_figure
 from bayesdsl.errors import listed
 from bayesdsl.inspection.drift.base import (
     Change,
@@ -67,7 +67,7 @@ class TokenTest(DriftTest):
     """
 
     counts: Counts
-    bag: Bag
+    bag: TokenBag
     missing: Bools
     context: DriftContext
     noun: str
@@ -86,7 +86,7 @@ class TokenTest(DriftTest):
     @cached_property
     def _frequency(self) -> Floats:
         """How often training saw each item, in all classes together."""
-        return self.counts.by_item(self.counts.occurrences)
+        return self.counts.sum_by_item(self.counts.occurrences)
 
     @cached_property
     def _common_items(self) -> Ints:
@@ -177,9 +177,9 @@ class TokenTest(DriftTest):
         before, after = training_length / present, float(np.average(self._lengths, weights=weight))
         variance = float(np.average((self._lengths - after) ** 2, weights=weight))
         variance = max(variance, before * max(_LONG_ROW_FACTOR * before, _LEAST_LONG_ROW))
-        message = f"{self.noun}s per row {figure(before)} → {figure(after)}"
+        message = f"{self.noun}s per row {format_figure(before)} → {format_figure(after)}"
         if self.missing.all():
-            message = f"missing in every row; {figure(before)} {self.noun}s per row in training"
+            message = f"missing in every row; {format_figure(before)} {self.noun}s per row in training"
         neg_log_p = run_z_test(
             after - before, variance * (1 / weight.sum() + 1 / (present * mix.effective_rows))
         )
@@ -225,7 +225,7 @@ class TokenTest(DriftTest):
         (item, amount), width = self._entries, max(1, len(self.bag.tokens))
         (unseen,) = (item < 0).nonzero()
         pairs = self.bag.document[unseen] * width + self.bag.token[unseen]
-        pairs, (times,) = tally(pairs, self.bag.size * width, amount[unseen])
+        pairs, (times,) = sum_by_key(pairs, self.bag.size * width, amount[unseen])
         return np.bincount(pairs[times == 1] // width, minlength=self.bag.size).astype(np.float64)
 
     def _estimate_unseen_share(self, mix: ClassMix) -> float:
@@ -272,7 +272,11 @@ class TokenTest(DriftTest):
     def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
         mean_counts = self._training_counts @ mix.row_share
         lines = [
-            ChartLine(f"{self.noun}s per row", figure(mean_counts.sum()), figure(self._measure_mean_length()))
+            ChartLine(
+                f"{self.noun}s per row",
+                format_figure(mean_counts.sum()),
+                format_figure(self._measure_mean_length()),
+            )
         ]
         if not self._lengths.any() or not mean_counts.any():
             return lines

@@ -16,13 +16,13 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl._utils.extras import require
+from bayesdsl._utils.extras import import_extra
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.errors import printable
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.inspection.formatting import shorten
-from bayesdsl.model.fitted import Fitted
+from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor
 
 _COLOURS = ("#2f6fb5", "#e0822a", "#2f9e77", "#c4466b", "#7d5bb5", "#8c6d46", "#3aa6b9", "#8a9a2b")
@@ -194,7 +194,7 @@ def draw_importance(ranking: pl.DataFrame) -> Chart:
     )
 
 
-def draw_feature(fitted: Fitted, factor: Factor, sample: Sample) -> Chart | None:
+def draw_feature(fitted: FittedModel, factor: Factor, sample: Sample) -> Chart | None:
     """Draw a feature's fitted distribution over the sampled data, for the largest classes.
 
     The result is None if the feature's term draws nothing, or if the sample has no rows of those classes.
@@ -232,7 +232,7 @@ class _AltairCanvas:
         whole: bool = False,
     ) -> None:
         """Draw a histogram under a density, which with `whole` exists only at whole numbers."""
-        if len(present := values.present()) and np.ptp(present):
+        if len(present := values.drop_missing()) and np.ptp(present):
             edges = _choose_bin_edges(present)
             if whole:
                 grid = np.unique(np.round((edges[1:] + edges[:-1]) / 2))
@@ -369,7 +369,7 @@ def _choose_bin_edges(x: Floats) -> Floats:
 
 
 def _import_altair() -> Any:
-    return require("altair", extra="report", purpose="A report")
+    return import_extra("altair", extra="report", purpose="A report")
 
 
 def _start_chart(rows: Sequence[Mapping[str, Any]] | pl.DataFrame) -> Chart:

@@ -15,29 +15,29 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.atomic import PathLike, replacing
-from bayesdsl._utils.extras import require
-from bayesdsl._utils.progress import announce
-from bayesdsl.columns.base import text_columns
+from bayesdsl._utils.atomic import PathLike, write_atomically
+from bayesdsl._utils.extras import import_extra
+from bayesdsl._utils.progress import report_progress
+from bayesdsl.columns.base import sum_text_column_costs
 from bayesdsl.distributions.term_protocols import SumOfPieces
 from bayesdsl.errors import DataError, warn
-from bayesdsl.evaluation.cross_validation import Protocol, explain_learned, refuse_overlap
-from bayesdsl.evaluation.evaluate import assess, spec_or_model, tables_for
-from bayesdsl.evaluation.metrics import Evaluation, HeldOut, rarer_class, telling_thresholds
+from bayesdsl.evaluation.cross_validation import HoldOutOptions, describe_overlap, refuse_overlap
+from bayesdsl.evaluation.evaluate import load_spec_or_model, open_train_and_test, run_evaluation
+from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, find_rarer_class, select_abstention_rows
 from bayesdsl.inspection.diagnosis import Finding, collect_findings, draw_sample
 from bayesdsl.inspection.explanation import explain_row
 from bayesdsl.inspection.html import render_template
-from bayesdsl.inspection.importance import indicators, ranking
+from bayesdsl.inspection.importance import rank_features, rank_indicators
 from bayesdsl.inspection.report import charts
-from bayesdsl.io.column_reader import Reader
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table, TableLike, as_files
 from bayesdsl.io.table import Batch
-from bayesdsl.model.fitted import Fitted
-from bayesdsl.model.fitting import TrainedModel, fit_model
-from bayesdsl.model.training import reader_for
-from bayesdsl.spec.definition import tuning_figures
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.model.fitting import PublicModel, fit_model
+from bayesdsl.model.training import make_column_reader
+from bayesdsl.spec.definition import find_tuning_figures
 from bayesdsl.spec.parse import SpecLike
-from bayesdsl.verify.expectations import ruling_on, title_of
+from bayesdsl.verify.expectations import name_expectation, verify_expectation
 
 _MOST_MISTAKES = 6
 # Only this many features get a chart, and only this many get a list of words.
@@ -95,12 +95,12 @@ class Report:
             >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
             >>> bayesdsl.report(spec, table).save("report.html")
         """
-        with replacing(path, DataError) as scratch:
+        with write_atomically(path, DataError) as scratch:
             scratch.write_text(self.html, encoding="utf-8")
 
 
 def report(
-    spec: SpecLike | TrainedModel,
+    spec: SpecLike | PublicModel,
     table: TableLike,
     *,
     test: TableLike | None = None,
@@ -146,20 +146,22 @@ def report(
         (1.0, ['plan'])
     """
     for module in ("altair", "jinja2", "vl_convert"):
-        require(module, extra="report", purpose="A report")
-    subject, mistakes = spec_or_model(spec), _WorstMistakes()
-    protocol = Protocol(test, test_size, folds, seed, group_by, order_by)
-    opened, test_table = tables_for(subject, table, test)
+        import_extra(module, extra="report", purpose="A report")
+    subject, mistakes = load_spec_or_model(spec), _WorstMistakes()
+    protocol = HoldOutOptions(test, test_size, folds, seed, group_by, order_by)
+    opened, test_table = open_train_and_test(subject, table, test)
     evaluation: Evaluation | None = None
-    if test_table is None and (reason := explain_learned(subject, opened)):
+    if test_table is None and (reason := describe_overlap(subject, opened)):
         warn(f"the report has no measures of its own: {reason}")
-        fitted = subject if isinstance(subject, Fitted) else fit_model(subject, opened)
+        fitted = subject if isinstance(subject, FittedModel) else fit_model(subject, opened)
     else:
         refuse_overlap(subject, opened, test_table)
-        evaluation, fitted = assess(subject, opened, replace(protocol, test=test_table), by, mistakes.observe)
-    sample, ranked = draw_sample(fitted, opened, seed), ranking(fitted)
+        evaluation, fitted = run_evaluation(
+            subject, opened, replace(protocol, test=test_table), by, mistakes.observe
+        )
+    sample, ranked = draw_sample(fitted, opened, seed), rank_features(fitted)
     factors = {factor.name: factor for factor in fitted.plan.active}
-    announce("Drawing")
+    report_progress("Drawing")
     feature_rows = [
         row | {"size": factors[row["feature"]].term.size()}
         for row in ranked.to_dicts()
@@ -182,13 +184,17 @@ def report(
         "words": {name: _list_indicative_words(fitted, name) for name in list(nouns)[:_MOST_FEATURES]},
         "nouns": nouns,
         "expectations": [
-            (title_of(expectation, number), str(expectation), ruling_on(expectation, fitted, opened, seed))
+            (
+                name_expectation(expectation, number),
+                str(expectation),
+                verify_expectation(expectation, fitted, opened, seed),
+            )
             for number, expectation in enumerate(fitted.spec.expectations, 1)
         ],
         "by": by,
         "quote_rows": quote_rows,
-        "tuning_figures": tuning_figures(fitted.spec),
-        "mistakes": mistakes.explain(reader_for(fitted.spec, opened)) if quote_rows else [],
+        "tuning_figures": find_tuning_figures(fitted.spec),
+        "mistakes": mistakes.explain(make_column_reader(fitted.spec, opened)) if quote_rows else [],
     }
     overall_charts = {"importance": charts.draw_importance(ranked)}
     if evaluation is not None:
@@ -215,8 +221,8 @@ def _tabulate_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     """Return what the template needs for its tables of lift, abstention and the most confused classes."""
     confused = evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
     return {
-        "lift_class": rarer_class(evaluation),
-        "thresholds": telling_thresholds(evaluation).rows(),
+        "lift_class": find_rarer_class(evaluation),
+        "thresholds": select_abstention_rows(evaluation).rows(),
         "confused": confused.sort("rows", descending=True, maintain_order=True).head(10).to_dicts(),
     }
 
@@ -229,9 +235,9 @@ def _describe_source(table: TableLike, opened: Table) -> str:
     return ", ".join(names if len(names) <= 3 else [*names[:3], "..."])
 
 
-def _list_indicative_words(fitted: Fitted, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
+def _list_indicative_words(fitted: FittedModel, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
     """Return each class's label with the words of the feature `name` that point to it most."""
-    groups = indicators(fitted, name, _MOST_WORDS).partition_by("class")[:_MOST_CLASSES]
+    groups = rank_indicators(fitted, name, _MOST_WORDS).partition_by("class")[:_MOST_CLASSES]
     return [(str(group["class"][0]), group.to_dicts()) for group in groups]
 
 
@@ -240,11 +246,11 @@ class _WorstMistakes:
 
     def __init__(self) -> None:
         # Each has P(true class) / P(prediction), the row, the model that scored it and its true label.
-        self._worst: list[tuple[float, Batch, Fitted, str]] = []
+        self._worst: list[tuple[float, Batch, FittedModel, str]] = []
 
-    def observe(self, batch: Batch, held_out: HeldOut, models: Sequence[Fitted]) -> None:
+    def observe(self, batch: Batch, held_out: HeldOutRows, models: Sequence[FittedModel]) -> None:
         """Keep the worst mistakes so far, given a scored batch and the model of each fold."""
-        predicted, labels = models[0].plan.predicted(held_out.posterior), models[0].classes.labels
+        predicted, labels = models[0].plan.predict_classes(held_out.posterior), models[0].classes.labels
         wrong = np.flatnonzero(
             (predicted != held_out.truth) & (predicted >= 0) & (held_out.truth < len(labels))
         )
@@ -257,7 +263,7 @@ class _WorstMistakes:
             self._worst.append((odds[index], single_row, model, str(labels[held_out.truth[row]])))
         self._worst = sorted(self._worst, key=lambda mistake: mistake[0])[:_MOST_MISTAKES]
 
-    def explain(self, reader: Reader) -> list[dict[str, Any]]:
+    def explain(self, reader: BatchReader) -> list[dict[str, Any]]:
         """Return each mistake's explanation, true label, text and bars of evidence, for the template.
 
         A bar is a phrase, its log-odds and its width as a percentage. The longest fills half of the track.
@@ -267,7 +273,9 @@ class _WorstMistakes:
             explanation = explain_row(model, reader, batch, int(batch.rows[0]))
             pieces = explanation.list_strongest(6)
             longest = max([abs(log_odds) for _, log_odds in pieces if math.isfinite(log_odds)] + [1e-9])
-            texts = [batch.columns[column][0] for column in dict.fromkeys(text_columns(model.plan.inputs))]
+            texts = [
+                batch.columns[column][0] for column in dict.fromkeys(sum_text_column_costs(model.plan.inputs))
+            ]
             text = " · ".join(" ".join(str(text).split()) for text in texts if text)
             if len(text) > _LONGEST_QUOTE:
                 text = text[:_LONGEST_QUOTE] + "…"
@@ -278,8 +286,8 @@ class _WorstMistakes:
 
 def _render_svg(chart: Any) -> Any:
     """Render an Altair chart as SVG markup that Jinja will not escape."""
-    vl_convert = require("vl_convert", extra="report", purpose="A report")
-    markup = require("markupsafe", extra="report", purpose="A report").Markup
+    vl_convert = import_extra("vl_convert", extra="report", purpose="A report")
+    markup = import_extra("markupsafe", extra="report", purpose="A report").Markup
     # Vega escapes the text that it draws. An SVG inside HTML needs no namespaces, and so names no address.
     svg = vl_convert.vegalite_to_svg(chart.to_dict(validate=False), allowed_base_urls=[])
     return markup(re.sub(r' xmlns(:xlink)?="[^"]*"', "", svg, count=2))

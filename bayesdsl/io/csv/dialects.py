@@ -13,8 +13,8 @@ from itertools import islice
 
 from bayesdsl import limits
 from bayesdsl.io.csv.records import Dialect, normalize_newlines
-from bayesdsl.io.header import NUMBERED, Record
-from bayesdsl.io.table import Wanted
+from bayesdsl.io.header import NUMBERED_COLUMNS, Record
+from bayesdsl.io.table import ColumnRequest
 from bayesdsl.spec.definition import WHITESPACE, DataSettings
 
 SEPARATORS = ",;\t|"
@@ -31,7 +31,7 @@ RecordsByDialect = dict[Dialect, list[Record]]
 
 
 def find_candidate_dialects(
-    text: str, skipped: int, settings: DataSettings, wanted: Wanted
+    text: str, skipped: int, settings: DataSettings, wanted: ColumnRequest
 ) -> RecordsByDialect:
     """Return the dialects worth trying on `text`, which starts after `skipped` lines, with their records.
 
@@ -58,7 +58,7 @@ def find_candidate_dialects(
     # Words between commas are not columns, even if each row happens to have as many.
     if any(dialect.separator in ",;|" and _is_consistent(records) for dialect, records in delimited.items()):
         aligned = {dialect: records for dialect, records in aligned.items() if has_numeric_column(records)}
-    if settings.columns not in (None, NUMBERED) and len(wanted.required) == 1:
+    if settings.columns not in (None, NUMBERED_COLUMNS) and len(wanted.required) == 1:
         aligned = {
             dialect: records
             for dialect, records in aligned.items()

@@ -11,7 +11,7 @@ import polars as pl
 
 from bayesdsl.errors import listed, warn
 from bayesdsl.io.header import Layout, Record
-from bayesdsl.io.table import Batch, Wanted
+from bayesdsl.io.table import Batch, ColumnRequest
 
 _DISCRETE_TYPES, _STRING_TYPES = ("d", "discrete"), ("s", "string", "text")
 _TYPES = (*_DISCRETE_TYPES, *_STRING_TYPES, "c", "continuous", "t", "time")
@@ -58,7 +58,7 @@ class OrangeHeader:
     first_line: int
 
     def apply_to(
-        self, batches: Iterator[Batch], wanted: Wanted, read_again: Callable[[], Iterator[Batch]]
+        self, batches: Iterator[Batch], wanted: ColumnRequest, read_again: Callable[[], Iterator[Batch]]
     ) -> Iterator[Batch]:
         """Yield the batches with Orange's missing-value markers replaced by null.
 

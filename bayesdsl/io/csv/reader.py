@@ -18,10 +18,10 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Ints
-from bayesdsl._utils.parallel import in_order
+from bayesdsl._utils.parallel import map_in_threads
 from bayesdsl.columns.cell_formats import Locale
-from bayesdsl.columns.number_parser import mark_shown
-from bayesdsl.errors import DataError, collected_warnings, counted, quoted
+from bayesdsl.columns.number_parser import sniff_decimal_mark
+from bayesdsl.errors import DataError, collect_warnings, counted, quoted
 from bayesdsl.io.csv.dialects import find_candidate_dialects, make_aligned_dialects
 from bayesdsl.io.csv.orange import OrangeHeader, parse_orange_header
 from bayesdsl.io.csv.records import (
@@ -36,7 +36,7 @@ from bayesdsl.io.csv.records import (
 )
 from bayesdsl.io.header import SINGLE_QUOTE_ADVICE, Layout, find_layout, skip_second_header
 from bayesdsl.io.non_data_rows import TextBlock, find_non_data_lines, may_be_footer, mentions_total
-from bayesdsl.io.table import STREAM_ROWS, Batch, Wanted
+from bayesdsl.io.table import STREAM_ROWS, Batch, ColumnRequest
 from bayesdsl.io.text_file import ENCODING_ADVICE, TextFile, TextStream
 from bayesdsl.spec.definition import DataSettings
 
@@ -64,7 +64,7 @@ class DelimitedPart:
     def name(self) -> str:
         return self.file.name
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         with self.file.open_stream() as stream:
             start = self._read_start(stream, wanted)
             batches = _join_into_batches(self._read_chunks(stream, start, wanted))
@@ -73,12 +73,12 @@ class DelimitedPart:
             for batch in batches:
                 yield batch, stream.progress()
 
-    def _read_again(self, wanted: Wanted) -> Iterator[Batch]:
+    def _read_again(self, wanted: ColumnRequest) -> Iterator[Batch]:
         """Read the file from its start on a separate stream, without applying any Orange header."""
         with self.file.open_stream() as stream:
             yield from _join_into_batches(self._read_chunks(stream, self._read_start(stream, wanted), wanted))
 
-    def _read_start(self, stream: TextStream, wanted: Wanted) -> _FileStart:
+    def _read_start(self, stream: TextStream, wanted: ColumnRequest) -> _FileStart:
         """Read the first chunk, and detect the dialect, the header and the decimal mark from it."""
         skipped = sum(1 for _ in islice(iter(stream.read_line, ""), self.settings.skip_rows))
         text = stream.read_chunk(_CHUNK_CHARACTERS).removeprefix("\ufeff")
@@ -95,12 +95,12 @@ class DelimitedPart:
         else:
             layout = skip_second_header(layout, candidates[dialect], self.settings, self.name)
         rows = [record.cells for record in candidates[dialect] if record.line >= layout.first_line]
-        locale = Locale(self.settings.decimal, self.settings.date_order, mark_shown(rows))
+        locale = Locale(self.settings.decimal, self.settings.date_order, sniff_decimal_mark(rows))
         double_spaced = len(rows) > 3 and not any(rows[::2]) and all(rows[1:-2:2])
         text = skip_lines(text, layout.first_line - 1 - skipped)
         return _FileStart(dialect, layout, locale, orange, text, len(layout.names) == 1 and not double_spaced)
 
-    def _read_chunks(self, stream: TextStream, start: _FileStart, wanted: Wanted) -> Iterator[Batch]:
+    def _read_chunks(self, stream: TextStream, start: _FileStart, wanted: ColumnRequest) -> Iterator[Batch]:
         """Yield a batch for each chunk, without blank rows, totals and notes. Each numbers its rows from 0.
 
         After the first malformed row nothing more is yielded. Reading goes on only to collect more errors,
@@ -127,7 +127,7 @@ class DelimitedPart:
         if errors:
             raise self._combine_errors(errors)
 
-    def _find_non_data_lines(self, chunk: _Chunk, start: _FileStart, wanted: Wanted) -> Ints:
+    def _find_non_data_lines(self, chunk: _Chunk, start: _FileStart, wanted: ColumnRequest) -> Ints:
         """Return the lines of the file's totals and notes, once a chunk has shown a sign of any."""
         first_line = start.layout.first_line
         if first_line not in self._non_data and _may_hold_non_data(chunk, start):
@@ -139,14 +139,14 @@ class DelimitedPart:
             self._non_data[first_line] = found
         return self._non_data.get(first_line, _NO_LINES)
 
-    def _read_text_blocks(self, wanted: Wanted) -> Iterator[TextBlock]:
+    def _read_text_blocks(self, wanted: ColumnRequest) -> Iterator[TextBlock]:
         """Read the file again, with all of its columns as text."""
         with self.file.open_stream() as stream:
-            with collected_warnings():
+            with collect_warnings():
                 start = self._read_start(stream, wanted)
             all_positions = {str(index): index for index in range(len(start.layout.names))}
             layout = replace(start.layout, positions=all_positions)
-            parser, after_blank = ChunkParser(start.dialect, layout, Wanted(()), start.locale), False
+            parser, after_blank = ChunkParser(start.dialect, layout, ColumnRequest(()), start.locale), False
             for line, records, _ in _scan_chunks(stream, start):
                 if records is None:
                     raise DataError(self._describe_stray_quote(line))
@@ -254,7 +254,7 @@ def _parse_chunks(chunks: Iterator[_Chunk], parser: ChunkParser) -> Iterator[tup
         return chunk, {} if chunk.records is None else parser.parse_chunk(chunk.records)
 
     yield parse(next(chunks))
-    yield from in_order(parse, chunks, ahead=1)
+    yield from map_in_threads(parse, chunks, ahead=1)
 
 
 def _find_blank_rows(records: ScannedChunk, start: _FileStart, *, is_last: bool) -> Bools:

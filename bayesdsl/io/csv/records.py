@@ -22,9 +22,9 @@ from numpy.typing import NDArray
 
 from bayesdsl._utils.arrays import Bools, Ints
 from bayesdsl.columns.cell_formats import Locale
-from bayesdsl.columns.number_parser import plain_type
+from bayesdsl.columns.number_parser import infer_plain_dtype
 from bayesdsl.io.header import Layout
-from bayesdsl.io.table import Wanted
+from bayesdsl.io.table import ColumnRequest
 from bayesdsl.io.text_file import normalize_line_endings
 
 _WORD_BITS, _ONE = 64, np.uint64(1)
@@ -174,7 +174,7 @@ class ChunkParser:
 
     dialect: Dialect
     layout: Layout
-    wanted: Wanted
+    wanted: ColumnRequest
     locale: Locale
     _types: Mapping[int, pl.DataType] = field(default_factory=dict)
 
@@ -185,7 +185,7 @@ class ChunkParser:
                 return self._parse_with_types(records, types)
         columns = self._parse_with_types(records, {})
         numbers = {self.layout.positions[name]: columns[name] for name in self.wanted.numbers & {*columns}}
-        detected = {index: plain_type(cells, self.locale) for index, cells in numbers.items()}
+        detected = {index: infer_plain_dtype(cells, self.locale) for index, cells in numbers.items()}
         self._types = {index: dtype for index, dtype in detected.items() if dtype is not None}
         return columns
 

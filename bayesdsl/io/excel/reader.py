@@ -17,7 +17,7 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Ints
-from bayesdsl._utils.extras import require
+from bayesdsl._utils.extras import import_extra
 from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.columns.spelling import as_text
 from bayesdsl.errors import DataError, counted, listed, quoted
@@ -31,7 +31,7 @@ from bayesdsl.io.excel.outline import (
 )
 from bayesdsl.io.header import Layout, Record, find_layout, skip_second_header
 from bayesdsl.io.non_data_rows import TextBlock, find_non_data_lines
-from bayesdsl.io.table import Batch, Wanted, name_key
+from bayesdsl.io.table import Batch, ColumnRequest, normalize_column_name
 from bayesdsl.spec.definition import DataSettings
 
 _DAY_MILLISECONDS = 86_400_000
@@ -53,7 +53,7 @@ class WorkbookPart:
     name: str
     settings: DataSettings
 
-    def batches(self, wanted: Wanted) -> Iterator[tuple[Batch, float | None]]:
+    def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         sheet, layout = self._find_table(wanted)
         rows, merges = self._find_data_rows(sheet, layout), _select_data_merges(sheet, layout)
         columns, typed = {}, {}
@@ -80,7 +80,7 @@ class WorkbookPart:
                     "open the workbook in a spreadsheet program and save it"
                 )
 
-    def _find_table(self, wanted: Wanted) -> tuple[_Sheet, Layout]:
+    def _find_table(self, wanted: ColumnRequest) -> tuple[_Sheet, Layout]:
         """Return the sheet that has the requested columns, and its layout. Refuse several such sheets."""
         candidates = {name: _read_first_rows(sheet, self.settings) for name, sheet in self._sheets.items()}
         name, layout = find_layout(candidates, wanted, self.settings.columns, self.name)
@@ -126,7 +126,7 @@ class WorkbookPart:
     @cached_property
     def _sheets(self) -> dict[str, _Sheet]:
         """The loaded sheets by name: the one that the settings choose, or else all of them."""
-        fastexcel = require("fastexcel", extra="excel", purpose="Reading an Excel file")
+        fastexcel = import_extra("fastexcel", extra="excel", purpose="Reading an Excel file")
         archive = WorkbookArchive(self.path, self.name)
         try:
             book = fastexcel.read_excel(self.path.read_bytes())
@@ -154,7 +154,7 @@ class WorkbookPart:
         sheet = self.settings.sheet
         if sheet is None:
             return sheets
-        named = [name for name in sheets if name_key(name) == name_key(sheet)]
+        named = [name for name in sheets if normalize_column_name(name) == normalize_column_name(sheet)]
         if chosen := named or [name for number, name in enumerate(sheets, 1) if str(number) == sheet]:
             return chosen
         raise DataError(f"{self.name} has no sheet {quoted(sheet)}; its sheets are {listed(sheets)}")
@@ -175,15 +175,15 @@ def _read_first_rows(sheet: _Sheet, settings: DataSettings) -> list[Record]:
     return [Record(line, line, row) for line, row in enumerate(rows, skipped + 1)]
 
 
-def _holds_same_table(records: list[Record], layout: Layout, wanted: Wanted) -> bool:
+def _holds_same_table(records: list[Record], layout: Layout, wanted: ColumnRequest) -> bool:
     """Return whether another sheet's first records hold the same table, and not just a summary of it."""
     rows = [record for record in records if record.filled]
     if not layout.has_header:
         return 2 * sum(1 for row in rows if row.filled == len(layout.names)) > len(rows)
-    names = {name_key(name) for name in layout.names} - {""}
-    required = set(map(name_key, wanted.required))
+    names = {normalize_column_name(name) for name in layout.names} - {""}
+    required = set(map(normalize_column_name, wanted.required))
     for row in rows[:-1]:
-        cells = {name_key(cell) for cell in row.cells} - {""}
+        cells = {normalize_column_name(cell) for cell in row.cells} - {""}
         compared = max(len(cells), len(names) if wanted.inferring else 0)
         if required <= cells and 2 * len(cells & names) > compared:
             return True

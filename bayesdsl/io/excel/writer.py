@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.extras import require
+from bayesdsl._utils.extras import import_extra
 from bayesdsl.errors import DataError, quoted
 from bayesdsl.io.output_types import Spool, format_as_text, spool_frames
 
@@ -29,7 +29,7 @@ _SLICE_CELLS = 1 << 18
 
 def write_workbook(frames: Iterable[pl.DataFrame], path: Path) -> None:
     """Write the frames as one sheet of an xlsx file, under a frozen header row."""
-    xlsxwriter = require("xlsxwriter", extra="excel", purpose="Writing an Excel file")
+    xlsxwriter = import_extra("xlsxwriter", extra="excel", purpose="Writing an Excel file")
     with spool_frames(_enforce_limits(frames), path) as spool, path.open("wb") as file:
         output = _DetachableFile(file)
         options = {"constant_memory": True, "use_zip64": True, "tmpdir": spool.folder}

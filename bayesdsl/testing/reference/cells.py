@@ -1,7 +1,7 @@
 """How the exact reference reads a table, one cell at a time.
 
-`Cells` reads a cell as a level, a label, a number, a flag or tokens. The functions after it split text,
-match different spellings of one value, and compute derived columns.
+`ReferenceReader` reads a cell as a level, a label, a number, a flag or tokens. The functions after it split
+text, match different spellings of one value, and compute derived columns.
 
 The *key* of a cell is the text by which it is compared: trimmed, in Unicode's NFC form, and in lower case
 unless the spec is case-sensitive. A *marker* is a value that stands for a missing one, such as "NA".
@@ -52,7 +52,7 @@ _FLOAT_TEXT = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9]\d*|(\.\d+)?e[+-]\d+)", re.A
 _EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
-class Cells:
+class ReferenceReader:
     """Reads single cells under one spec, which is plain data with every default written out.
 
     `markers` are markers of missing values to use as well as those in the spec's `data.missing`.
@@ -63,9 +63,9 @@ class Cells:
         self._markers = {self.make_key(marker) for marker in (*spec["data"]["missing"], *markers)}
         self._aliases = {self.make_key(alias): label for alias, label in spec["aliases"].items()}
 
-    def with_markers(self, markers: Iterable[str]) -> Cells:
+    def with_markers(self, markers: Iterable[str]) -> ReferenceReader:
         """Return a reader for one feature, which knows that feature's markers and the table's."""
-        return Cells(self._spec, markers)
+        return ReferenceReader(self._spec, markers)
 
     def make_key(self, cell: Any) -> str:
         """Return the text by which a cell is compared, which is '' for a null or NaN."""
@@ -125,7 +125,7 @@ class Cells:
             return flags.get(self.make_key(drop_time_zone(cell)), flags.get(key))
         return True if key.lower() in _TRUE else False if key.lower() in _FALSE else None
 
-    def tokens(self, cell: Any, options: dict[str, Any]) -> Counter[str]:
+    def count_tokens(self, cell: Any, options: dict[str, Any]) -> Counter[str]:
         """Count the tokens and n-grams of a text, before `normalize`. A missing text has none."""
 
         def clean(text: str) -> str:
@@ -151,7 +151,7 @@ class Cells:
 class BuiltInTraining(Training):
     """The `Training` that a built-in formula is given, whose `cells` also reads levels, flags and tokens."""
 
-    cells: Cells
+    cells: ReferenceReader
 
 
 # Spelling and parsing one cell
@@ -372,12 +372,14 @@ def _parse_timestamp(text: str) -> tuple[datetime.datetime, Decimal] | None:
 # Derived columns
 
 
-def with_derived(row: Mapping[str, Any], derived: Mapping[str, Expression], reader: Cells) -> dict[str, Any]:
+def add_derived_cells(
+    row: Mapping[str, Any], derived: Mapping[str, Expression], reader: ReferenceReader
+) -> dict[str, Any]:
     """Return a copy of the row that also has the value of each derived column."""
     return {**row, **{name: _evaluate(expression, row, reader) for name, expression in derived.items()}}
 
 
-def _evaluate(expression: Expression, row: Mapping[str, Any], reader: Cells) -> float | None:
+def _evaluate(expression: Expression, row: Mapping[str, Any], reader: ReferenceReader) -> float | None:
     """Return the value of an expression for one row, or None if it is missing or undefined."""
     match expression:
         case ("number", number):

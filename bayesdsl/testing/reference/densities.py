@@ -13,7 +13,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
-from bayesdsl.distributions.formula import ROUNDING, Formula, Likelihood, decimal
+from bayesdsl.distributions.formula import ROUNDING_ERROR, Formula, Likelihood, fraction_to_decimal
 from bayesdsl.testing.reference.cells import BuiltInTraining
 from bayesdsl.testing.reference.formulas import TAU, NumberRows, compute_moments
 
@@ -49,7 +49,10 @@ def fit_kernel_density(training: BuiltInTraining) -> Formula:
     mean, overall_variance = compute_moments(rows)
     if overall_variance < 1e-280:
         return lambda cell: [Likelihood()] * training.classes
-    overall_deviation, largest = decimal(overall_variance).sqrt(), decimal(max(abs(x) for _, _, x in rows))
+    overall_deviation, largest = (
+        fraction_to_decimal(overall_variance).sqrt(),
+        fraction_to_decimal(max(abs(x) for _, _, x in rows)),
+    )
     total = sum(weight for _, weight, _ in rows)
     broad_share = training.smoothing / (total + training.smoothing)
     mixtures, max_bandwidth, max_variance_error = [], Decimal(0), largest / overall_deviation
@@ -58,11 +61,13 @@ def fit_kernel_density(training: BuiltInTraining) -> Formula:
         sample = class_rows or rows
         n = sum((weight for _, weight, _ in sample), Fraction(0))
         if training.options["bandwidth"] is None:
-            deviation = decimal(compute_moments(sample)[1]).sqrt()
-            scale = min(deviation, decimal(_compute_interquartile_range(sample)) / Decimal("1.34"))
+            deviation = fraction_to_decimal(compute_moments(sample)[1]).sqrt()
+            scale = min(
+                deviation, fraction_to_decimal(_compute_interquartile_range(sample)) / Decimal("1.34")
+            )
             scale = scale if scale > overall_deviation / 10**12 else overall_deviation
-            bandwidth = Decimal("0.9") * scale * decimal(n) ** Decimal("-0.2")
-            variance_error = largest / scale * decimal(1 + n)
+            bandwidth = Decimal("0.9") * scale * fraction_to_decimal(n) ** Decimal("-0.2")
+            variance_error = largest / scale * fraction_to_decimal(1 + n)
         else:
             bandwidth = max(Decimal(training.options["bandwidth"]), overall_deviation / 10**12)
             variance_error = largest / overall_deviation
@@ -75,7 +80,7 @@ def fit_kernel_density(training: BuiltInTraining) -> Formula:
                 for _, weight, x in sample
             ]
         )
-    broad_variance = decimal(overall_variance) + max_bandwidth**2
+    broad_variance = fraction_to_decimal(overall_variance) + max_bandwidth**2
     broad = [_Kernel(broad_share, mean, broad_variance, max_variance_error)] if broad_share else []
 
     def score(cell: Any) -> list[Likelihood]:
@@ -93,12 +98,12 @@ def _sum_kernels(kernels: Sequence[_Kernel], x: Fraction, largest: Decimal) -> L
     """
     logs, errors, max_z = [], [], Decimal(0)
     for kernel in kernels:
-        z = abs(decimal(x - kernel.centre)) / kernel.variance.sqrt()
-        z_error = (largest + abs(decimal(x))) / kernel.variance.sqrt()
-        log_peak = (decimal(kernel.share) / (TAU * kernel.variance).sqrt()).ln()
+        z = abs(fraction_to_decimal(x - kernel.centre)) / kernel.variance.sqrt()
+        z_error = (largest + abs(fraction_to_decimal(x))) / kernel.variance.sqrt()
+        log_peak = (fraction_to_decimal(kernel.share) / (TAU * kernel.variance).sqrt()).ln()
         logs.append(log_peak - z * z / 2)
         input_error = (1 + z) * z_error + z_error**2 / 10**15 + (1 + z * z) * (1 + kernel.variance_error)
-        errors.append((input_error + abs(log_peak) + 32) * Decimal(ROUNDING))
+        errors.append((input_error + abs(log_peak) + 32) * Decimal(ROUNDING_ERROR))
         max_z = max(max_z, z)
 
     def log_sum_exp(sign: int) -> Decimal:
@@ -107,7 +112,7 @@ def _sum_kernels(kernels: Sequence[_Kernel], x: Fraction, largest: Decimal) -> L
 
     exact = log_sum_exp(0)
     error = float(max(log_sum_exp(1) - exact, exact - log_sum_exp(-1)))
-    return Likelihood(exponent=exact, slack=math.inf if max_z > 1e115 else error / ROUNDING)
+    return Likelihood(exponent=exact, slack=math.inf if max_z > 1e115 else error / ROUNDING_ERROR)
 
 
 def _compute_interquartile_range(rows: NumberRows) -> Fraction:
@@ -191,7 +196,9 @@ def fit_multivariate_gaussian(training: BuiltInTraining) -> Formula:
 
     def measure_rounding(sizes: Mapping[int, Fraction]) -> Decimal:
         """Return the error from rounding numbers of these sizes, by column, in standard deviations."""
-        return 1 + max(decimal(size) / decimal(variances[i]).sqrt() for i, size in sizes.items())
+        return 1 + max(
+            fraction_to_decimal(size) / fraction_to_decimal(variances[i]).sqrt() for i, size in sizes.items()
+        )
 
     def score(cell: Any) -> list[Likelihood]:
         numbers = read(cell)
@@ -207,10 +214,10 @@ def fit_multivariate_gaussian(training: BuiltInTraining) -> Formula:
             # The trace of the inverse, in units of the overall variances, bounds how errors are magnified.
             unit_vectors = [[Fraction(i == j) for j in present] for i in present]
             inverse_trace = sum(
-                _eliminate(marginal, unit_vector)[1] * decimal(variances[i])
+                _eliminate(marginal, unit_vector)[1] * fraction_to_decimal(variances[i])
                 for i, unit_vector in zip(present, unit_vectors, strict=True)
             )
-            scale = max(decimal(covariance[i][i] / variances[i]) for i in present).sqrt()
+            scale = max(fraction_to_decimal(covariance[i][i] / variances[i]) for i in present).sqrt()
             covariance_error = (
                 1
                 + inverse_trace * scale * (scale + training_error)
@@ -264,7 +271,10 @@ def _eliminate(matrix: _Matrix, vector: _Vector) -> tuple[list[Decimal], Decimal
     The product of the pivots is the determinant. If M is not positive definite, elimination stops early, and
     the last pivot is 0 or less.
     """
-    rows = [[*map(decimal, row), decimal(x)] for row, x in zip(matrix, vector, strict=True)]
+    rows = [
+        [*map(fraction_to_decimal, row), fraction_to_decimal(x)]
+        for row, x in zip(matrix, vector, strict=True)
+    ]
     pivots, quadratic_form = [], Decimal(0)
     for index, pivot_row in enumerate(rows):
         pivot = pivot_row[index]

@@ -17,9 +17,9 @@ from fractions import Fraction
 from functools import partial
 from typing import Any, Protocol
 
-from bayesdsl.distributions.formula import ROUNDING, Formula, Likelihood, Training, decimal
+from bayesdsl.distributions.formula import ROUNDING_ERROR, Formula, Likelihood, Training, fraction_to_decimal
 from bayesdsl.testing.reference import densities, formulas
-from bayesdsl.testing.reference.cells import BuiltInTraining, Cells, Expression, with_derived
+from bayesdsl.testing.reference.cells import BuiltInTraining, Expression, ReferenceReader, add_derived_cells
 
 Row = Mapping[str, Any]
 
@@ -41,7 +41,7 @@ _FORMULA_FITTERS: Mapping[str, Callable[[BuiltInTraining], Formula]] = {
 }
 
 
-class Reference:
+class ReferenceModel:
     """A model that is fitted and scored in exact arithmetic, one row at a time.
 
     Args:
@@ -63,8 +63,8 @@ class Reference:
         classes: Sequence[object],
         derived: Mapping[str, Expression],
     ) -> None:
-        reader, boolean = Cells(spec), isinstance(classes[0], bool)
-        self._add_derived = partial(with_derived, derived=derived, reader=reader)
+        reader, boolean = ReferenceReader(spec), isinstance(classes[0], bool)
+        self._add_derived = partial(add_derived_cells, derived=derived, reader=reader)
         class_index = {reader.read_label(label, boolean): index for index, label in enumerate(classes)}
 
         def find_class(label: str) -> int | None:
@@ -115,11 +115,11 @@ class Reference:
                 tempered_weight = Decimal(options["weight"]) / Decimal(spec["temperature"])
                 self._features.append(_FittedFeature(columns, tempered_weight, formula, offsets))
 
-    def answer(self, row: Row, repeats: int = 1) -> ExactScores:
+    def score_row(self, row: Row, repeats: int = 1) -> ExactScores:
         """Score one row, as if every feature were declared `repeats` times."""
         row = self._add_derived(row)
         with decimals.localcontext(_DECIMAL_CONTEXT):
-            products = [Likelihood(decimal(prior), slack=1.0) for prior in self._prior]
+            products = [Likelihood(fraction_to_decimal(prior), slack=1.0) for prior in self._prior]
             for feature in self._features:
                 products = [
                     Likelihood(
@@ -134,7 +134,7 @@ class Reference:
                 for product in products
             ]
             error = [
-                ROUNDING * (product.slack + abs(log_joint)) if product.factor else 0.0
+                ROUNDING_ERROR * (product.slack + abs(log_joint)) if product.factor else 0.0
                 for product, log_joint in zip(products, joint, strict=True)
             ]
             if not any(product.factor for product in products):
@@ -241,7 +241,7 @@ def _get_cell(row: Row, columns: Sequence[str]) -> Any:
 
 def build_cost_matrix(spec: dict[str, Any], classes: Sequence[object]) -> list[list[float]]:
     """Return the costs by actual class and then by chosen class. Where the spec has none, a mistake is 1."""
-    reader, boolean = Cells(spec), isinstance(classes[0], bool)
+    reader, boolean = ReferenceReader(spec), isinstance(classes[0], bool)
     costs = {
         (reader.read_label(actual, boolean), reader.read_label(chosen, boolean)): cost
         for actual, row in (spec["costs"] or {}).items()

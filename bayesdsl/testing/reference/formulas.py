@@ -20,7 +20,7 @@ from functools import cache
 from itertools import accumulate
 from typing import Any
 
-from bayesdsl.distributions.formula import Formula, Likelihood, decimal
+from bayesdsl.distributions.formula import Formula, Likelihood, fraction_to_decimal
 from bayesdsl.testing.reference.cells import (
     BuiltInTraining,
     drop_time_zone,
@@ -91,7 +91,7 @@ def fit_with_parents(training: BuiltInTraining, members: Sequence[dict[str, Any]
                 if total:
                     probability = (count + backoff * probability) / (total + backoff)
             slack = 4 * (without_parents.slack + _slack_of_span(span)) + 1000
-            results[label] = replace(without_parents, factor=decimal(probability), slack=slack)
+            results[label] = replace(without_parents, factor=fraction_to_decimal(probability), slack=slack)
         return results
 
     return score
@@ -186,9 +186,9 @@ class _LevelCounts:
         results = []
         for label in range(self._training.classes):
             numerator, denominator = self._smooth(level, label)
-            slack = _bound_log(decimal(numerator)) + _bound_log(decimal(denominator))
+            slack = _bound_log(fraction_to_decimal(numerator)) + _bound_log(fraction_to_decimal(denominator))
             slack += _slack_of_span(self._training.options["span"])
-            results.append(Likelihood(decimal(numerator / denominator), slack=slack))
+            results.append(Likelihood(fraction_to_decimal(numerator / denominator), slack=slack))
         return results
 
     def _smooth(self, level: object, label: int) -> tuple[Fraction, Fraction]:
@@ -276,7 +276,9 @@ def _merge_until_monotone(
     """
     raises, lowers = training.options["raises"], training.options["lowers"]
     named_class = (
-        None if raises is None and lowers is None else training.place(lowers if raises is None else raises)
+        None
+        if raises is None and lowers is None
+        else training.find_class(lowers if raises is None else raises)
     )
     classes_with_rows = {label for label, _, _ in training.rows}
     if named_class is None or named_class not in classes_with_rows:
@@ -386,12 +388,17 @@ def fit_gaussian(training: BuiltInTraining, transform: Callable[[float], float] 
 
     rows = training.numbers(read)
     overall_variance = compute_moments(rows)[1]
-    largest = decimal(max((abs(x) for _, _, x in rows), default=Fraction(0)))
+    largest = fraction_to_decimal(max((abs(x) for _, _, x in rows), default=Fraction(0)))
     class_moments = [
         compute_moments([row for row in rows if row[0] == label] or rows) for label in range(training.classes)
     ]
     normals = [
-        (mean, decimal(max(variance + training.smoothing * overall_variance, overall_variance / 10**12)))
+        (
+            mean,
+            fraction_to_decimal(
+                max(variance + training.smoothing * overall_variance, overall_variance / 10**12)
+            ),
+        )
         for mean, variance in class_moments
     ]
 
@@ -400,7 +407,7 @@ def fit_gaussian(training: BuiltInTraining, transform: Callable[[float], float] 
             return [Likelihood()] * training.classes
         results = []
         for mean, variance in normals:
-            z = abs(decimal(Fraction(x) - mean)) / variance.sqrt()
+            z = abs(fraction_to_decimal(Fraction(x) - mean)) / variance.sqrt()
             # Rounding the inputs causes an absolute error in z and a relative one in the variance.
             z_error = (largest + abs(Decimal(x))) / variance.sqrt()
             variance_error = largest / variance.sqrt()
@@ -436,7 +443,9 @@ def fit_poisson(training: BuiltInTraining) -> Formula:
         class_sum = sum(weight * x for weight, x in class_rows)
         class_weight = sum(weight for weight, _ in class_rows)
         rates.append(
-            decimal((class_sum + smoothing * mean) / (class_weight + smoothing) if class_rows else mean)
+            fraction_to_decimal(
+                (class_sum + smoothing * mean) / (class_weight + smoothing) if class_rows else mean
+            )
         )
 
     def score(cell: Any) -> list[Likelihood]:
@@ -467,14 +476,14 @@ def fit_multinomial_text(training: BuiltInTraining) -> Formula:
 
     With `complement`, the counts are those of all the other classes, and the power is negated.
     """
-    options, smoothing = training.options, decimal(training.smoothing)
+    options, smoothing = training.options, fraction_to_decimal(training.smoothing)
     frequency: dict[str, Fraction] = defaultdict(Fraction)
     counts: list[dict[str, Decimal]] = [defaultdict(Decimal) for _ in range(training.classes)]
     for label, weight, cell in training.rows:
-        tokens = training.cells.tokens(cell, options)
+        tokens = training.cells.count_tokens(cell, options)
         for token, amount in normalize_counts(tokens, options["normalize"]).items():
             frequency[token] += weight * tokens[token]
-            counts[label][token] += decimal(weight) * amount
+            counts[label][token] += fraction_to_decimal(weight) * amount
     # Frequencies that agree to twelve digits are a tie, which the order of the tokens settles.
     rounded = {token: float(f"{float(count):.12g}") for token, count in frequency.items()}
     common = [token for token in frequency if training.is_common(frequency[token])]
@@ -505,7 +514,7 @@ def fit_multinomial_text(training: BuiltInTraining) -> Formula:
         return Likelihood(product, slack=slack, evidence=evidence)
 
     def score(cell: Any) -> list[Likelihood]:
-        amounts = normalize_counts(training.cells.tokens(cell, options), options["normalize"])
+        amounts = normalize_counts(training.cells.count_tokens(cell, options), options["normalize"])
         return [score_class(label, amounts) for label in range(training.classes)]
 
     return score
@@ -539,11 +548,15 @@ def fit_multinomial(training: BuiltInTraining) -> Formula:
             if not numerator:
                 return Likelihood(Decimal(0), evidence=Decimal(0))
             # A count may be so large that the power is beyond even Decimal, so the logarithms are added.
-            exponent += decimal(amounts[element]) * decimal(numerator / denominator).ln()
-            log_size = 2 + abs(decimal(numerator).ln()) + abs(decimal(denominator).ln())
+            exponent += (
+                fraction_to_decimal(amounts[element]) * fraction_to_decimal(numerator / denominator).ln()
+            )
+            log_size = (
+                2 + abs(fraction_to_decimal(numerator).ln()) + abs(fraction_to_decimal(denominator).ln())
+            )
             slack += float(amounts[element]) * float(log_size)
             known += amounts[element]
-        evidence = decimal(known / sum(amounts.values())) if known else Decimal(0)
+        evidence = fraction_to_decimal(known / sum(amounts.values())) if known else Decimal(0)
         return Likelihood(exponent=exponent, slack=slack, evidence=evidence)
 
     def score(cell: Any) -> list[Likelihood]:

@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Floats, skewness
-from bayesdsl._utils.binning import quantile_bounds
+from bayesdsl._utils.arrays import Floats, compute_skewness
+from bayesdsl._utils.binning import find_quantile_bounds
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.numbers import Measured
 
@@ -61,7 +61,7 @@ def guess_from_shape(values: Measured, kind: str) -> Guess:
 
     Bins are chosen for a value such as -999 that may mean missing, a dominant value, or a long tail.
     """
-    x = values.present()
+    x = values.drop_missing()
     distinct, counts = np.unique(x, return_counts=True)
     # A common minimum such as -999, far below every other value, may be a code for missing.
     if (
@@ -76,21 +76,21 @@ def guess_from_shape(values: Measured, kind: str) -> Guess:
     if counts.max() > _DOMINANT_SHARE * len(x) and counts.max() >= _DOMINANT_ROWS:
         reason = f"{kind}, {counts.max() / len(x):.0%} of them the same"
         return _guess_binned(values, distinct[counts.argmax()], reason)
-    if len(x) >= _MIN_ROWS_TO_BIN and abs(skewness(x)) > _LONG_TAIL_SKEWNESS:
+    if len(x) >= _MIN_ROWS_TO_BIN and abs(compute_skewness(x)) > _LONG_TAIL_SKEWNESS:
         return Guess({"distribution": "binned"}, f"{kind}, with a long tail", values)
     return Guess({"distribution": "gaussian"}, kind, values)
 
 
 def _guess_binned(values: Measured, special: float, reason: str) -> Guess:
     """Choose bins. With too few rows to learn cuts from, declared edges give `special` a bin of its own."""
-    x = values.present()
+    x = values.drop_missing()
     edges = {} if len(x) >= _MIN_ROWS_TO_BIN else {"edges": _place_edges_around(float(special), x)}
     return Guess({"distribution": "binned", **edges}, reason, values)
 
 
 def _place_edges_around(dominant: float, x: Floats) -> list[float]:
     """Return edges that give the dominant value a bin of its own, and halve the values on each side of it."""
-    edges = [*quantile_bounds(x[x < dominant], 2), dominant, *quantile_bounds(x[x > dominant], 2)]
+    edges = [*find_quantile_bounds(x[x < dominant], 2), dominant, *find_quantile_bounds(x[x > dominant], 2)]
     # An edge at the greatest value would only make an empty bin.
     return [float(edge) for edge in edges if edge < x.max()] or [dominant]
 

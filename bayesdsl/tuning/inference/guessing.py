@@ -23,12 +23,17 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.columns.levels import Spelled
+from bayesdsl.columns.levels import LevelValues
 from bayesdsl.columns.number_parser import ACCOUNTING_ZERO, find_currencies
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, repeated, tidy
+from bayesdsl.columns.spelling import (
+    DEFAULT_MISSING_MARKERS,
+    FLAG_WORDS,
+    find_repeated_spellings,
+    normalize_spelling,
+)
 from bayesdsl.columns.text import EMOJI
-from bayesdsl.columns.unreadable import Cause, UnreadableError
+from bayesdsl.columns.unreadable import UnreadableCause, UnreadableError
 from bayesdsl.errors import counted, listed, quoted
 from bayesdsl.tuning.inference.choice import (
     ENOUGH_ROWS,
@@ -81,19 +86,19 @@ def guess_column(name: str, profile: Profile, markers: Sequence[str], labelled: 
     blanks = ["", *(marker.strip().lower() for marker in markers)]
     if dtype.is_nested():
         return guess_lists(cast("pl.List", dtype), profile.sample.columns[name], blanks)
-    spelled = tidy(profile.sample.columns[name])
+    spelled = normalize_spelling(profile.sample.columns[name])
     keys = spelled.str.to_lowercase()
     present = keys.filter(~keys.is_in(blanks))
-    distinct = pl.concat([present, tidy(profile.examples[name]).str.to_lowercase()]).unique()
+    distinct = pl.concat([present, normalize_spelling(profile.examples[name]).str.to_lowercase()]).unique()
     distinct = distinct.filter(~distinct.is_in(blanks))
-    real = distinct.filter(~distinct.is_in(USUAL_MARKERS))
+    real = distinct.filter(~distinct.is_in(DEFAULT_MISSING_MARKERS))
     if not len(real) or len(present) < _MIN_FILLED_SHARE * len(keys):
         return Guess(None, f"nearly empty ({len(present) / len(keys):.1%} filled)" if len(real) else "empty")
     if len(distinct) == 1 and len(present) <= _MAX_TICKED_SHARE * len(keys):
         return Guess(
             {"distribution": "categorical", "missing": "level"},
             f"{quoted(distinct[0]) if len(present) > 1 else 'one value'} or blank",
-            Spelled(keys),
+            LevelValues(keys),
             prunable="items",
         )
     if len(distinct) == 1:
@@ -121,18 +126,18 @@ def _guess_flag(words: pl.Series, keys: pl.Series) -> Guess:
     if words.is_in(["0", "1"]).all():
         # It may be a count that has not passed 1 yet.
         options = {"distribution": "bernoulli", "threshold": 0}
-        return Guess(options, "flags: 0/1; a later 2 or more counts as 1", Spelled(keys))
-    return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(words)[:4])}", Spelled(keys))
+        return Guess(options, "flags: 0/1; a later 2 or more counts as 1", LevelValues(keys))
+    return Guess({"distribution": "bernoulli"}, f"flags: {'/'.join(sorted(words)[:4])}", LevelValues(keys))
 
 
 def _guess_enum(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series) -> Guess:
     """Choose a categorical feature for a column whose type declares its levels."""
     levels = [level for level in declared if level.strip().lower() not in blanks]
     options: dict[str, Any] = {"distribution": "categorical"}
-    if len(levels) <= _MAX_LISTED_LEVELS and not repeated(levels, False):
+    if len(levels) <= _MAX_LISTED_LEVELS and not find_repeated_spellings(levels, False):
         options["levels"] = levels
     reason = f"{counted(len(levels), 'level')}, declared by the table"
-    return Guess(options, reason, Spelled(keys), prunable=None if "levels" in options else "items")
+    return Guess(options, reason, LevelValues(keys), prunable=None if "levels" in options else "items")
 
 
 def _guess_numeric(
@@ -165,12 +170,12 @@ def _guess_numeric(
             break
         except UnreadableError as error:
             unreadable, invalid = error.unreadable, profile.make_error(name, error.unreadable)
-        if unreadable.cause is Cause.DATE_ORDER:
+        if unreadable.cause is UnreadableCause.DATE_ORDER:
             reason = f"dates {unreadable.fault}; set data.date_order to use them"
             return Guess(None, reason, warning=f"left out {quoted(name)}: {invalid}")
-        if unreadable.cause is not Cause.STRAY:
+        if unreadable.cause is not UnreadableCause.STRAY:
             raise invalid
-        strays, warning = strays | unreadable.where, warning or str(invalid)
+        strays, warning = strays | unreadable.at_fault, warning or str(invalid)
         if strays.sum() > max(1, _MAX_STRAY_SHARE * len(present)) or len(real) <= FEW_LEVELS:
             return None
     if (oversized := np.abs(values.numbers) > limits.NUMBER).any():
@@ -182,7 +187,7 @@ def _guess_numeric(
         return Guess(None, "empty")
     readable = keys.filter(~values.missing())
     guess = guess_temporal(name, profile.dtypes[name], values, readable) or _guess_plain_numbers(
-        name, values, len(real), Spelled(profile.sample.columns[name]), readable
+        name, values, len(real), LevelValues(profile.sample.columns[name]), readable
     )
     return _add_missing_words(name, replace(guess, warning=warning), sorted(words))
 
@@ -198,13 +203,15 @@ def _add_missing_words(name: str, guess: Guess, words: list[str]) -> Guess:
     return replace(guess, options=guess.options | {"missing_values": words})
 
 
-def _guess_plain_numbers(name: str, values: Measured, levels: int, text: Spelled, cells: pl.Series) -> Guess:
+def _guess_plain_numbers(
+    name: str, values: Measured, levels: int, text: LevelValues, cells: pl.Series
+) -> Guess:
     """Choose for numbers that are not dates or times: as codes, as a few levels, or as a measurement.
 
     `levels` counts the distinct values. `text` is the column as a categorical feature would read it, and
     `cells` has the spellings of the numbers that are present.
     """
-    x = values.present()
+    x = values.drop_missing()
     if cells.str.contains(r"^-?[0-9]+$").all() and (code := _guess_code(name, x, text, cells)):
         return code
     if (x == np.floor(x)).all() and levels <= min(FEW_LEVELS, len(x) / 5):
@@ -217,7 +224,7 @@ def _guess_plain_numbers(name: str, values: Measured, levels: int, text: Spelled
     return guess_from_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}")
 
 
-def _guess_code(name: str, x: Floats, text: Spelled, cells: pl.Series) -> Guess | None:
+def _guess_code(name: str, x: Floats, text: LevelValues, cells: pl.Series) -> Guess | None:
     """Choose for whole numbers that name things, so that their size means nothing, or else return None.
 
     Codes that many rows share are categorical, and the others are left out as ids.
@@ -277,4 +284,4 @@ def _guess_categorical(spelled: pl.Series, keys: pl.Series, present: pl.Series) 
         return Guess(None, f"an id or a name: {levels:,} different values in {counted(len(present), 'row')}")
     examples = list_examples(spelled.filter(keys.is_in(present.unique().implode())), levels)
     reason = counted(levels, "level") + examples
-    return Guess({"distribution": "categorical"}, reason, Spelled(keys), prunable="items")
+    return Guess({"distribution": "categorical"}, reason, LevelValues(keys), prunable="items")

@@ -23,23 +23,23 @@ import polars as pl
 from bayesdsl._utils.arrays import Floats, Ints, factorize
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.lists import holds_single_values
-from bayesdsl.columns.spelling import FLAG_WORDS, USUAL_MARKERS, tidy
+from bayesdsl.columns.spelling import DEFAULT_MISSING_MARKERS, FLAG_WORDS, normalize_spelling
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Prunable
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, counted, listed, quoted, warn
 from bayesdsl.evaluation.cross_fit import CrossFit
-from bayesdsl.evaluation.splits import Stratified
-from bayesdsl.inspection.diagnosis import leak_accuracy
-from bayesdsl.io.column_reader import Reader
-from bayesdsl.io.header import NUMBERED
+from bayesdsl.evaluation.splits import StratifiedSplit
+from bayesdsl.inspection.diagnosis import measure_leak_accuracy
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.header import NUMBERED_COLUMNS
 from bayesdsl.io.sources import Table, TableLike, open_table
-from bayesdsl.io.table import InvalidValuesError, name_key
-from bayesdsl.model.labels import check_classes
-from bayesdsl.model.plan import posterior_of
-from bayesdsl.spec.definition import DataSettings, Spec, commented, linked
+from bayesdsl.io.table import InvalidValuesError, normalize_column_name
+from bayesdsl.model.labels import refuse_too_many_classes
+from bayesdsl.model.plan import compute_posterior
+from bayesdsl.spec.definition import DataSettings, Spec, attach_comments, link_features
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.spec.writing import Comments, inline
+from bayesdsl.spec.writing import Comments, format_inline
 from bayesdsl.tuning.inference.choice import ENOUGH_ROWS, Guess
 from bayesdsl.tuning.inference.guessing import guess_column
 from bayesdsl.tuning.inference.profiles import LabelledRows, Profile, profile_table
@@ -94,11 +94,11 @@ def infer_spec(table: TableLike, target: str | int, *, header: bool = True) -> S
         >>> {name: feature.distribution for name, feature in spec.features.items()}
         {'weight': 'gaussian', 'colour': 'categorical'}
     """
-    opened = open_table(table, DataSettings() if header else DataSettings(columns=NUMBERED))
-    return spec_for(opened, str(target))
+    opened = open_table(table, DataSettings() if header else DataSettings(columns=NUMBERED_COLUMNS))
+    return infer_spec_from_table(opened, str(target))
 
 
-def spec_for(
+def infer_spec_from_table(
     opened: Table, target: str, other_columns: Collection[str] = (), *, textbook: bool = False
 ) -> Spec:
     """Infer a spec from a table that is already open.
@@ -118,7 +118,7 @@ def spec_for(
     markers, markers_by_column = _find_markers(profile, target, settings.missing)
     labelled = _find_labelled_rows(profile, target, markers)
     guesses: dict[str, Guess] = {}
-    taken = {name_key(name) for name in (*profile.dtypes, *other_columns)}
+    taken = {normalize_column_name(name) for name in (*profile.dtypes, *other_columns)}
     for name, column_markers in markers_by_column.items():
         if name != target:
             guess = _drop_if_markers_hide_labels(
@@ -131,7 +131,7 @@ def spec_for(
         *markers,
         *sorted({word for guess in guesses.values() for word in guess.table_markers}),
     ]
-    if settings.columns == NUMBERED:
+    if settings.columns == NUMBERED_COLUMNS:
         data["columns"] = list(profile.dtypes)
     spec = _build_spec(opened, target, data, guesses)
     guesses, calibration = _flag_leaks(spec, labelled, guesses), None
@@ -142,11 +142,11 @@ def spec_for(
             if guesses[name].prunable:
                 feature = spec.features[name]
                 complete = len(truth) == len(labelled.rows) and profile.is_complete(feature.column)
-                values[name] = column.shared([feature.reading()])
+                values[name] = column.prepare_for_subsets([feature.reading()])
                 guesses[name] = _add_min_count(guesses[name], feature, values[name], complete=complete)
         spec = _build_spec(opened, target, data, guesses)
         values = {
-            name: column.shared([spec.features[name].reading()])
+            name: column.prepare_for_subsets([spec.features[name].reading()])
             for name, column in values.items()
             if name in spec.features
         }
@@ -159,7 +159,7 @@ def spec_for(
     if calibration is not None:
         spec = as_spec(spec.to_dict() | {"temperature": calibration.temperature})
         comments = replace(comments, after={("temperature",): calibration.reason})
-    return commented(spec, comments)
+    return attach_comments(spec, comments)
 
 
 def _build_spec(opened: Table, target: str, data: Mapping[str, Any], guesses: Mapping[str, Guess]) -> Spec:
@@ -179,9 +179,9 @@ def _name_features(column: str, guess: Guess, taken: set[str]) -> dict[str, Gues
     named = {column: guess}
     for suffix, part in guess.parts.items():
         name = f"{column}_{suffix}"
-        while name_key(name) in taken:
+        while normalize_column_name(name) in taken:
             name += "_"
-        taken.add(name_key(name))
+        taken.add(normalize_column_name(name))
         named[name] = part
     return named
 
@@ -198,7 +198,7 @@ def _write_comments(spec: Spec, guesses: Mapping[str, Guess], rows: int, declare
         )
     beside = {name: guesses[name].reason for name in spec.features}
     below = [
-        f"{inline(name)}: left out, {guess.reason}"
+        f"{format_inline(name)}: left out, {guess.reason}"
         for name, guess in guesses.items()
         if guess.options is None and not guess.parts
     ]
@@ -207,7 +207,7 @@ def _write_comments(spec: Spec, guesses: Mapping[str, Guess], rows: int, declare
 
 def _find_labelled_rows(profile: Profile, target: str, markers: Sequence[str]) -> LabelledRows:
     """Return the rows of the sample whose label is not missing, with their classes."""
-    labels = tidy(Reader((), False).labels(profile.sample, target)).str.to_lowercase()
+    labels = normalize_spelling(BatchReader((), False).read_labels(profile.sample, target)).str.to_lowercase()
     rows = np.flatnonzero(~labels.is_in(["", *(marker.lower() for marker in markers)]).to_numpy())
     truth, distinct = factorize(labels.gather(rows))
     return LabelledRows(rows, truth, distinct.to_list())
@@ -232,7 +232,7 @@ def _find_markers(
         if not len(spellings):
             continue
         by_column[name] = {value.lower(): value for value in spellings if value.lower() not in declared_keys}
-        others = values.filter(~keys.is_in([*USUAL_MARKERS, *FLAG_WORDS]))
+        others = values.filter(~keys.is_in([*DEFAULT_MISSING_MARKERS, *FLAG_WORDS]))
         codes = others.str.contains("^(?:[A-Za-z]{2}|[A-Z]{3,5})$")
         if codes.any() and 2 * codes.sum() >= len(others) and "na" in by_column[name]:
             del by_column[name]["na"]
@@ -269,7 +269,7 @@ def _drop_if_markers_hide_labels(guess: Guess, labelled: LabelledRows) -> Guess:
 def _flag_leaks(spec: Spec, labelled: LabelledRows, guesses: Mapping[str, Guess]) -> dict[str, Guess]:
     """Check the target's classes, and return the guesses with a warning on each that gives the label away."""
     rows, truth, classes = labelled
-    check_classes(spec, classes)
+    refuse_too_many_classes(spec, classes)
     if len(classes) > max(20, len(rows) / 2):
         warn(
             f"the target {quoted(spec.target)} has {len(classes):,} "
@@ -277,7 +277,7 @@ def _flag_leaks(spec: Spec, labelled: LabelledRows, guesses: Mapping[str, Guess]
         )
     flagged = dict(guesses)
     for name, guess in guesses.items():
-        if guess.values is not None and (accuracy := leak_accuracy(guess.values.take(rows), truth)):
+        if guess.values is not None and (accuracy := measure_leak_accuracy(guess.values.take(rows), truth)):
             leak = (
                 f"gives the label away ({accuracy:.1%} right alone); "
                 "remove it unless it is known when predicting"
@@ -291,7 +291,7 @@ def _read_features(
 ) -> tuple[dict[str, Values], Ints]:
     """Return each feature's values in a bounded number of labelled rows, and the classes of those rows."""
     values = {}
-    for name, (_, (source,)) in linked(spec).items():
+    for name, (_, (source,)) in link_features(spec).items():
         known = guesses[name].values
         if known is not None and known.as_numbers() is not None and source.derivation is None:
             values[name] = known
@@ -300,7 +300,8 @@ def _read_features(
         with suppress(InvalidValuesError):
             values[name] = profile.read(source, tuple(spec.data.missing))
     text_cost = sum(
-        values[name].text_bytes() * max(1, linked(spec)[name].inputs[0].accepts.cost) for name in values
+        values[name].count_text_bytes() * max(1, link_features(spec)[name].inputs[0].accepts.cost)
+        for name in values
     )
     max_rows = max(_MIN_TOKENISED_ROWS, len(profile.sample) * _TOKENISED_BYTES // max(text_cost, 1))
     chosen = np.sort(np.random.default_rng(0).permutation(len(labelled.rows))[:max_rows])
@@ -336,7 +337,7 @@ def _add_min_count(guess: Guess, feature: Feature, values: Values, *, complete: 
 def _measure_pruning(feature: Feature, options: dict[str, Any], values: Values) -> tuple[int, float]:
     """Return how many levels or words these options prune, and their share of all occurrences."""
     feature = feature.model_copy(update=options)
-    values = values.shared([feature.reading()])
+    values = values.prepare_for_subsets([feature.reading()])
     counts = feature.summarise(values, Rows(np.zeros(len(values.missing()), np.intp), 1))
     ((items, totals),) = counts.item_totals()
     pruning = feature.prune(items, totals, False) if isinstance(feature, Prunable) else None
@@ -375,7 +376,7 @@ def _fit_temperature(spec: Spec, values: Mapping[str, Values], truth: Ints) -> _
     floor = 1 / (len(actual) * len(class_sizes))
 
     def predict(temperature: float) -> Floats:
-        return posterior_of(log_prior + log_likelihoods / temperature)
+        return compute_posterior(log_prior + log_likelihoods / temperature)
 
     rows = np.arange(len(actual))
     losses = np.array([-np.log(predict(value)[actual, rows] + floor).sum() for value in _TEMPERATURES])
@@ -394,10 +395,12 @@ def _score_held_out(
 
     Each row is scored by a model that was fitted without its fold.
     """
-    split = Stratified(seed=0, folds=_FOLDS)
-    fold = split.deal(truth, keys=pl.Series())
+    split = StratifiedSplit(seed=0, folds=_FOLDS)
+    fold = split.assign_blocks(truth, keys=pl.Series())
     max_rows = min(_HELD_OUT_ROWS, _HELD_OUT_SCORES // classes)
-    withheld = {n: split.withheld(n) for n in split.foremost(math.ceil(_FOLDS * max_rows / len(truth)))}
+    withheld = {
+        n: split.list_withheld(n) for n in split.choose_tested(math.ceil(_FOLDS * max_rows / len(truth)))
+    }
     # A fold that has more rows than are wanted gives a random part of them.
     shuffled = np.random.default_rng(0).permutation(len(truth))
     chosen = np.concatenate([shuffled[fold[shuffled] == number][:max_rows] for number in withheld])

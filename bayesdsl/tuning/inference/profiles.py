@@ -15,25 +15,25 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Ints, factorize
-from bayesdsl.columns.base import Conventions, Input, Values
-from bayesdsl.columns.dates import names_birth_date
-from bayesdsl.columns.lists import Lists, holds_single_values
-from bayesdsl.columns.number_parser import numbers_in
+from bayesdsl.columns.base import CellConventions, ColumnInput, Values
+from bayesdsl.columns.dates import is_birth_date_name
+from bayesdsl.columns.lists import ListReading, holds_single_values
+from bayesdsl.columns.number_parser import parse_numbers
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.spelling import as_text, strings
-from bayesdsl.columns.unreadable import Unreadable, UnreadableError
+from bayesdsl.columns.spelling import as_text, to_string_series
+from bayesdsl.columns.unreadable import UnreadableCells, UnreadableError
 from bayesdsl.errors import DataError
-from bayesdsl.io.column_reader import TEXT_TYPES, Reader, numeric_cells
+from bayesdsl.io.column_reader import TEXT_TYPES, BatchReader, prepare_numeric_text
 from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.sources import Table
 from bayesdsl.io.table import (
     BATCH_ROWS,
     Batch,
+    ColumnRequest,
     InvalidValuesError,
     NumericColumn,
-    Wanted,
-    invalid_values,
-    numeric_columns,
+    find_numeric_columns,
+    make_invalid_values_error,
 )
 
 # The limits on the size of the sample.
@@ -78,19 +78,19 @@ class Profile:
             return False
         return not (cells.str.count_matches(ELEMENT_SEPARATOR, literal=True) >= _MAX_ELEMENTS - 1).any()
 
-    def read(self, source: Input, markers: tuple[str, ...]) -> Values:
+    def read(self, source: ColumnInput, markers: tuple[str, ...]) -> Values:
         """Read an input from the sample as a feature would from the table, with `markers` as missing."""
-        reader, parts = Reader(markers, False), []
+        reader, parts = BatchReader(markers, False), []
         numeric = {
             name: column._replace(markers=markers + column.markers)
-            for name, column in numeric_columns([source]).items()
+            for name, column in find_numeric_columns([source]).items()
         }
         for batch in self.by_file:
             if source.accepts.kind == "lists" and self.dtypes[source.column].is_nested():
                 lists = batch.columns[source.column].str.split(ELEMENT_SEPARATOR)
-                batch = replace(batch, columns={source.column: lists}, typed={})
+                batch = replace(batch, columns={source.column: lists}, stored_as_number={})
             parts.append(reader.read(source, self.detector.attach_formats(batch, batch.part, numeric)))
-        return parts[0] if len(parts) == 1 else parts[0].joined(parts)
+        return parts[0] if len(parts) == 1 else parts[0].concatenate(parts)
 
     def read_numbers(self, name: str, markers: tuple[str, ...], skipped: Bools | None = None) -> Measured:
         """Read a column of the sample as numbers, as training would, but with the `skipped` rows as missing.
@@ -100,27 +100,30 @@ class Profile:
         parts, start, numeric = [], 0, {name: NumericColumn(markers, has_one_quantity=False)}
         for sampled in self.by_file:
             batch = self.detector.attach_formats(sampled, sampled.part, numeric)
-            cells, rows = numeric_cells(batch, name, batch.columns[name]), slice(start, start + len(batch))
-            parsed, past = batch.parsed.get((name, markers)), names_birth_date(name)
+            cells, rows = (
+                prepare_numeric_text(batch, name, batch.columns[name]),
+                slice(start, start + len(batch)),
+            )
+            parsed, past = batch.parsed.get((name, markers)), is_birth_date_name(name)
             if skipped is not None and skipped[rows].any():
                 cells, parsed = cells.set(pl.Series(skipped[rows]), None), None
             try:
                 parts.append(
-                    Measured(*numbers_in(cells, batch.format_of(name), markers, past=past, parsed=parsed))
+                    Measured(*parse_numbers(cells, batch.get_format(name), markers, past=past, parsed=parsed))
                 )
             except UnreadableError as error:
                 unreadable, where = error.unreadable, np.zeros(len(self.sample), bool)
-                where[rows] = unreadable.where
+                where[rows] = unreadable.at_fault
                 raise UnreadableError(where, unreadable.fault, unreadable.advice, unreadable.cause) from None
             start = rows.stop
-        return Measured.joined(parts)
+        return Measured.concatenate(parts)
 
-    def make_error(self, name: str, unreadable: Unreadable) -> InvalidValuesError:
+    def make_error(self, name: str, unreadable: UnreadableCells) -> InvalidValuesError:
         """Return the error for some unreadable rows of the sample, which names the first one's file."""
         stops = np.cumsum([len(batch) for batch in self.by_file])
-        index = int(np.searchsorted(stops, np.argmax(unreadable.where), side="right"))
-        where = unreadable.where[stops[index] - len(self.by_file[index]) : stops[index]]
-        return invalid_values(self.by_file[index], name, replace(unreadable, where=where))
+        index = int(np.searchsorted(stops, np.argmax(unreadable.at_fault), side="right"))
+        where = unreadable.at_fault[stops[index] - len(self.by_file[index]) : stops[index]]
+        return make_invalid_values_error(self.by_file[index], name, replace(unreadable, at_fault=where))
 
 
 class LabelledRows(NamedTuple):
@@ -142,7 +145,7 @@ def profile_table(table: Table, target: str) -> Profile:
     dtypes: dict[str, pl.DataType] = {}
     names: list[str] = []
     rows, text_bytes, stride, max_characters = 0, 0, 1, _MAX_CELL_CHARACTERS
-    wanted = Wanted((target,), target=target, everything=True)
+    wanted = ColumnRequest((target,), target=target, all_columns=True)
     for full_batch in table.batches(wanted, "Looking at"):
         _refuse_too_wide(table, len(full_batch.columns) - 1)
         if not dtypes:
@@ -158,7 +161,7 @@ def profile_table(table: Table, target: str) -> Profile:
             min(_MAX_ROWS, _MAX_CELLS // width),
             min(_MAX_CELL_CHARACTERS, _MAX_BYTES // (_MIN_ROWS * width)),
         )
-        for batch in full_batch.pieces(BATCH_ROWS):
+        for batch in full_batch.split_evenly(BATCH_ROWS):
             columns = {
                 name: batch.columns[name]
                 if name in batch.columns and can_be_spelled(batch.columns[name].dtype)
@@ -166,7 +169,7 @@ def profile_table(table: Table, target: str) -> Profile:
                 for name in names
             }
             for name, column in columns.items():
-                distinct = strings([]) if column.dtype.is_nested() else as_text(factorize(column)[1])
+                distinct = to_string_series([]) if column.dtype.is_nested() else as_text(factorize(column)[1])
                 examples[name] = _select_examples(pl.concat([examples.get(name, distinct.clear()), distinct]))
             batch = replace(batch, columns=columns)
             # The stride grows before any row is spelled out, so that no more than the sample is ever copied.
@@ -198,7 +201,7 @@ def _spell_column(column: pl.Series) -> pl.Series:
     if not column.dtype.is_nested():
         return as_text(column)
     lists = (column.arr.to_list() if column.dtype == pl.Array else column).alias("").list.head(_MAX_ELEMENTS)
-    elements = Lists().read(lists, Conventions()).columns()[0]
+    elements = ListReading().read(lists, CellConventions()).columns()[0]
     return elements.list.join(ELEMENT_SEPARATOR)
 
 
@@ -230,7 +233,7 @@ def _spell_batch(batch: Batch, max_characters: int) -> Batch:
         name: _shorten(_spell_column(column), max_characters).alias("") + ""
         for name, column in batch.columns.items()
     }
-    return replace(batch, columns=columns, typed={**batch.typed, **numeric})
+    return replace(batch, columns=columns, stored_as_number={**batch.stored_as_number, **numeric})
 
 
 def _shorten(text: pl.Series, max_characters: int) -> pl.Series:
@@ -271,10 +274,12 @@ def _join_batches(batches: list[Batch]) -> Batch:
         name: pl.concat([batch.columns[name] for batch in batches], rechunk=True) for name in first.columns
     }
     typed = {
-        name: np.concatenate([batch.typed.get(name, np.zeros(len(batch), bool)) for batch in batches])
-        for name in {name for batch in batches for name in batch.typed}
+        name: np.concatenate(
+            [batch.stored_as_number.get(name, np.zeros(len(batch), bool)) for batch in batches]
+        )
+        for name in {name for batch in batches for name in batch.stored_as_number}
     }
     lines = [batch.lines for batch in batches if batch.lines is not None]
     rows = np.concatenate([np.asarray(batch.rows, np.intp) for batch in batches])
     joined_lines = np.concatenate(lines) if len(lines) == len(batches) else None
-    return replace(first, columns=columns, rows=rows, lines=joined_lines, typed=typed)
+    return replace(first, columns=columns, rows=rows, lines=joined_lines, stored_as_number=typed)

@@ -18,12 +18,12 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.dates import names_birth_date
-from bayesdsl.columns.expressions import DAY, TimePart
+from bayesdsl.columns.dates import is_birth_date_name
+from bayesdsl.columns.expressions import SECONDS_PER_DAY, TimePart
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.spelling import tidy
+from bayesdsl.columns.spelling import normalize_spelling
 from bayesdsl.errors import counted
-from bayesdsl.spec.expression_parser import ExpressionError, as_operand, parsed
+from bayesdsl.spec.expression_parser import ExpressionError, parse_expression, quote_column_name
 from bayesdsl.tuning.inference.choice import (
     ENOUGH_ROWS,
     FEW_LEVELS,
@@ -56,7 +56,7 @@ _MIN_POSITION_MARGIN = 1.5
 # The feature for a position counts the rest of each sequence too, before that is pruned.
 _MAX_COUNTED_CHARACTERS = 200_000_000
 
-_YEAR = 366 * DAY
+_YEAR = 366 * SECONDS_PER_DAY
 # Times of day are seldom mostly before 4 a.m., and the lengths of calls or races nearly always are.
 _SMALL_HOURS = 4 * 3600
 _DURATION_NAME = re.compile(r"(?i)duration|elapsed|length|spent|wait|delay|runtime|worked")
@@ -115,7 +115,7 @@ def guess_separated_lists(cells: pl.Series, blanks: Sequence[str]) -> Guess | No
 
 def _split_elements(cells: pl.Series, separator: str, blanks: Sequence[str]) -> pl.Series:
     """Return the trimmed elements of all the cells as one column, without the missing ones."""
-    elements = tidy(cells.str.split(separator).explode(empty_as_null=False, keep_nulls=False))
+    elements = normalize_spelling(cells.str.split(separator).explode(empty_as_null=False, keep_nulls=False))
     return elements.filter(~elements.str.to_lowercase().is_in(blanks))
 
 
@@ -242,20 +242,20 @@ def guess_temporal(name: str, dtype: pl.DataType, values: Measured, cells: pl.Se
 
     `cells` has the lower-case spellings of the values that are present.
     """
-    x = values.present()
+    x = values.drop_missing()
     if values.written_as == "times":
         if dtype == pl.Time or _are_times_of_day(name, x, cells):
             return _guess_time_parts(name, dtype, values, "times of day", ["hour"])
         return guess_from_shape(values, f"durations from {x.min():.6g} to {x.max():.6g} seconds")
     if not values.dates:
         return _guess_numeric_dates(name, cells)
-    if names_birth_date(name):
+    if is_birth_date_name(name):
         return guess_from_shape(values, "dates of birth, going by the name")
     if _stand_for_months(x, _get_zone(dtype)):
         if np.ptp(x) > _YEAR:
             return _guess_time_parts(name, dtype, values, "dates of months or years", ["month"])
         return Guess(None, "dates of months, none of which has come round again")
-    if (x % DAY).any():
+    if (x % SECONDS_PER_DAY).any():
         return _guess_time_parts(name, dtype, values, "timestamps", ["hour", "weekday"])
     return _guess_time_parts(
         name, dtype, values, "dates", ["weekday", "month"] if np.ptp(x) > _YEAR else ["weekday"]
@@ -283,7 +283,7 @@ def _stand_for_months(seconds: Floats, zone: str | None) -> bool:
 
 def _are_times_of_day(name: str, x: Floats, cells: pl.Series) -> bool:
     """Return whether values such as 12:30, which are `x` in seconds, are times of day and not durations."""
-    if not cells.str.contains(_CLOCK).all() or x.max() > DAY:
+    if not cells.str.contains(_CLOCK).all() or x.max() > SECONDS_PER_DAY:
         return False
     if cells.str.contains("[ap]m").any():
         return True
@@ -293,7 +293,7 @@ def _are_times_of_day(name: str, x: Floats, cells: pl.Series) -> bool:
 def _guess_numeric_dates(name: str, cells: pl.Series) -> Guess | None:
     """Leave out dates that are written as plain numbers, whose parts no expression can take, else None."""
     since_1970 = _TIME_NAME.search(name) and cells.str.contains(_EPOCH).all()
-    if (since_1970 or cells.str.contains(_DIGIT_DATE).all()) and not names_birth_date(name):
+    if (since_1970 or cells.str.contains(_DIGIT_DATE).all()) and not is_birth_date_name(name):
         return Guess(None, "dates written as numbers; write them as 2024-12-31 18:30 to use them")
     return None
 
@@ -304,16 +304,16 @@ def _guess_time_parts(name: str, dtype: pl.DataType, values: Measured, kind: str
     `kind` says in words what the values are.
     """
     zone = _get_zone(dtype)
-    arguments = as_operand(name) if zone is None else f'{as_operand(name)}, "{zone}"'
+    arguments = quote_column_name(name) if zone is None else f'{quote_column_name(name)}, "{zone}"'
     features = {}
     for part in parts:
         expression = f"{part}({arguments})"
         try:
-            parsed("", expression, {}, (), "")
+            parse_expression("", expression, {}, (), "")
         except ExpressionError as error:
             return Guess(None, f"{kind}, but in {part}() of them {error.message}")
         node = TimePart(name, part, zone)
-        numbers = node.computed(
+        numbers = node.compute(
             {node.source: pl.Series(values.numbers, nan_to_null=True)}, len(values.numbers)
         )
         if numbers.drop_nulls().n_unique() > 1:

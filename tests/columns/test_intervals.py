@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from bayesdsl.columns.expressions import Applied, Arithmetic, Column, Constant, NullIf
+from bayesdsl.columns.expressions import Arithmetic, Column, Constant, NullIf, UnaryFunction
 from bayesdsl.columns.intervals import Interval
 
 NAMES, BOXES, EXPRESSIONS = "xyz", 400, 120
@@ -24,7 +24,7 @@ def draw_expression(random, depth):
     operation = str(random.choice([*"+-*/*/", "ln", "abs", "null_if"]))
     operands = [draw_expression(random, depth - 1), draw_expression(random, random.integers(depth))]
     if operation in ("ln", "abs"):
-        return Applied(operation, operands[0])
+        return UnaryFunction(operation, operands[0])
     left, right = operands[:: random.choice([1, -1])]
     return NullIf(left, right) if operation == "null_if" else Arithmetic(operation, left, right)
 
@@ -40,7 +40,7 @@ def draw_cases(numbers):
 
 def bound(expression, first, last, **options):
     def of_leaf(leaf):
-        return Interval.between(first[NAMES.index(leaf.name)], last[NAMES.index(leaf.name)], **options)
+        return Interval.from_endpoints(first[NAMES.index(leaf.name)], last[NAMES.index(leaf.name)], **options)
 
     return expression.interval(of_leaf).broadcast(BOXES)
 
@@ -49,7 +49,7 @@ def compute(expression, rows):
     columns = {
         Column(name).source: pl.Series(x, nan_to_null=True) for name, x in zip(NAMES, rows, strict=True)
     }
-    return expression.computed(columns, BOXES).to_numpy()
+    return expression.compute(columns, BOXES).to_numpy()
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,9 @@ def test_every_value_of_an_expression_lies_in_its_interval(numbers, whole):
             inside = np.where(np.isnan(inside), first, inside)
             x = compute(expression, np.choose(random.integers(3, size=first.shape), [first, last, inside]))
             present = ~np.isnan(x)
-            assert interval.gap[~present].all() and not interval.absent[present].any(), expression
+            assert interval.may_be_missing[~present].all() and not interval.always_missing[present].any(), (
+                expression
+            )
             assert ((interval.low <= x) & (x <= interval.high))[present].all(), expression
             assert not interval.whole or (np.floor(x) == x)[present].all(), expression
             bounded += np.count_nonzero(present & np.isfinite(interval.high - interval.low))
@@ -77,7 +79,7 @@ def test_the_interval_of_a_single_row_is_its_value():
     for _, expression, row, _ in draw_cases([*PLAIN, np.nan]):
         interval, x = bound(expression, row, row), compute(expression, row)
         for end in interval.ends:
-            np.testing.assert_array_equal(np.where(interval.absent, np.nan, end), x, str(expression))
+            np.testing.assert_array_equal(np.where(interval.always_missing, np.nan, end), x, str(expression))
 
 
 def test_any_piece_of_a_step_changes_a_value_by_its_share_of_the_bound():
@@ -88,10 +90,10 @@ def test_any_piece_of_a_step_changes_a_value_by_its_share_of_the_bound():
             start, stop = np.sort(random.integers(9, size=(2, BOXES)) / 8, axis=0)
             rows = (np.where(share == 1, last, first + share * (last - first)) for share in (start, stop))
             before, after = (compute(expression, row) for row in rows)
-            assert interval.flips[np.isnan(before) != np.isnan(after)].all(), expression
-            smooth = ~interval.flips & ~np.isnan(before) & (start < stop)
+            assert interval.missingness_may_change[np.isnan(before) != np.isnan(after)].all(), expression
+            smooth = ~interval.missingness_may_change & ~np.isnan(before) & (start < stop)
             slope, rounding = (after - before) / (stop - start), 1e-9 * (1 + np.abs(before) + np.abs(after))
-            least, most = interval.change
+            least, most = interval.derivative
             assert ((least - rounding <= slope) & (slope <= most + rounding))[smooth].all(), expression
             compared += np.count_nonzero(smooth & (slope != 0) & np.isfinite(most - least))
     assert compared > 0.2 * 8 * BOXES * EXPRESSIONS
