@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DEMO := build/demo
 
-.PHONY: demo test test-lowest lint bench clean
+.PHONY: demo test test-quick test-lowest lint bench clean
 
 demo: $(VENV)/.report
 	@mkdir -p $(DEMO)
@@ -17,6 +17,9 @@ demo: $(VENV)/.report
 # There is a worker for each core, so more threads for linear algebra would only wait.
 test: $(VENV)/.test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
+
+test-quick: $(VENV)/.test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal -m "not slow"
 
 # The tests, on the oldest version of each dependency that pyproject.toml allows.
 test-lowest: $(VENV)/pyvenv.cfg

@@ -89,7 +89,7 @@ class NestedSearch:
             sizes = list_sizes(max(map(count_terms, mixes)), max_terms)
             report_progress("Choosing the size")
             whole, *by_fold = (prune(mix, sizes) for mix in mixes)
-            fixed = self._fixed + stacker.undo_optimism(shares)
+            fixed = self._fixed + stacker.undo_optimism(shares, self._fold[self._rows])
             # Several sizes may give one model of all the rows. The folds' largest models then stand for it.
             rungs = []
             for terms, size in {count_terms(whole[size]): size for size in sizes}.items():

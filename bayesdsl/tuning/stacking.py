@@ -19,8 +19,6 @@ from bayesdsl.tuning.weights import Scores, WeightedTerm, WeightFit
 
 # A stage must save this many nats over the simpler ones together, and so many for each term that it adds.
 _WORTHWHILE, _PER_TERM = 0.5, 0.1
-# What the shares gain by being fitted to the held-out rows is measured on so many folds of those.
-_FOLDS = 5
 
 
 class Stacker:
@@ -54,10 +52,13 @@ class Stacker:
             shares[[stage.key for stage in fit.terms]] = [stage.weight for stage in fit.terms]
             return shares
 
-    def undo_optimism(self, shares: Floats) -> Scores:
-        """Return what to add to the mix's scores, so that each row is scored by shares fitted without it."""
-        correction, fold = np.zeros_like(self._fixed), np.arange(len(self._truth)) % _FOLDS
-        for rows in (fold == number for number in range(_FOLDS)):
+    def undo_optimism(self, shares: Floats, fold: Ints) -> Scores:
+        """Return what to add to the mix's scores, so that each fold is scored by shares fitted without it.
+
+        A single fold gets nothing. It has thousands of rows, which a few shares cannot flatter.
+        """
+        correction, numbers = np.zeros_like(self._fixed), np.unique(fold)
+        for rows in (fold == number for number in numbers if len(numbers) > 1):
             for change, scores in zip(self.fit_shares(~rows) - shares, self._scores, strict=True):
                 correction[:, rows] += np.float32(change) * scores[:, rows]
         return correction
