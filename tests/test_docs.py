@@ -33,11 +33,14 @@ def test_the_example_runs(script, capsys):
 
 
 def load_yaml_block(block):
-    """Parse a spec. If its first line says to save it or to append it to a file, do that first."""
-    if instruction := re.match(r"# (Save as|Append to) (\S+)\n", block):
-        action, name = instruction.groups()
-        with Path(name).open("w" if action == "Save as" else "a", encoding="utf-8") as file:
-            file.write(block[instruction.end() :])
+    """Parse a spec. If its first line says to save it or to add it to a file's claims, do that first."""
+    if instruction := re.match(r"# (Save as|Add to the expectations in) (\S+)\n", block):
+        (action, name), text = instruction.groups(), block[instruction.end() :]
+        if action != "Save as":
+            earlier = Path(name).read_text(encoding="utf-8")
+            end = re.search(r"(?m)^expectations:\n(  .*\n)+", earlier).end()
+            text = earlier[:end] + text + earlier[end:]
+        Path(name).write_text(text, encoding="utf-8")
         bayesdsl.load_spec(name)
     else:
         bayesdsl.parse_spec(block)
@@ -51,6 +54,7 @@ def run_command(command, shown, cli):
     return subprocess.run(command, shell=True, check=True, capture_output=True, encoding="utf-8").stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_page_runs_and_its_links_lead_somewhere(page, cli, register):
     text, scope = page.read_text(encoding="utf-8"), {"__name__": __name__}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.binned import Binned
 from bayesdsl.distributions.multivariate import MultivariateGaussian
 from bayesdsl.evaluation.sampling import Sample
+from bayesdsl.export.quadratic_form import MAX_MARGINAL_COLUMNS
 from bayesdsl.spec.expression_parser import quote_column_name
 from bayesdsl.tuning.context import USUAL_SPAN, SearchContext, SearchFit
 from bayesdsl.tuning.proposals import Proposal, join_name, name_derived_column
@@ -96,12 +97,15 @@ def propose_groups(sources: Sequence[Proposal], sample: Sample) -> list[Proposal
     def read(values: Mapping[str, Values]) -> Several:
         return Several(tuple(column.read(values) for column in columns))
 
+    # The columns' own features may all be pruned, so a row with a gap must still be scored on the others.
+    # Only a group that SQL could not then score skips such rows.
+    partial: Literal["marginalize", "skip"] = "marginalize" if len(names) <= MAX_MARGINAL_COLUMNS else "skip"
     groups = []
     for boundary, pooling, smoothing, degrees_of_freedom in _COVARIANCES:
         feature = MultivariateGaussian(
             columns=tuple(names),
             missing_values=columns[0].source.feature.missing_values,
-            partial="skip",
+            partial=partial,
             pooling=pooling,
             smoothing=smoothing,
             degrees_of_freedom=degrees_of_freedom,

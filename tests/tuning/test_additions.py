@@ -91,7 +91,7 @@ def test_correlated_numbers_become_a_group_of_logarithms_that_leaves_out_a_gappy
     )
     spec = bayesdsl.tune(bayesdsl.infer_spec(frame, "y"), frame).spec
     groups = [own for own in spec.features.values() if own.distribution == "multivariate-gaussian"]
-    assert {(own.columns, own.partial) for own in groups} == {(("ln_net_size", "ln_gross"), "skip")}
+    assert {group.columns for group in groups} == {("ln_net_size", "ln_gross")}
     assert spec.derived == {"ln_net_size": "ln(`net size`)", "ln_gross": "ln(gross)"}
     assert bayesdsl.evaluate(spec, frame, test=tilted(2000, 1).with_columns(gappy=1.0)).accuracy > 0.93
 

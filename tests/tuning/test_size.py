@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 from scipy.special import expit
+from support import PENGUINS
 
 import bayesdsl
 
@@ -150,3 +151,11 @@ def test_findings_spare_what_tuning_weighed_but_not_what_was_added_since():
     assert "dependent" in list_kinds(tuned.to_dict()) and list_kinds(tuned) == []
     edited = bayesdsl.parse_spec(tuned.to_yaml().replace("features:", "features:\n  copy: gaussian"))
     assert list_kinds(edited)
+
+
+def test_a_later_row_with_one_gap_is_still_scored_on_its_other_numbers():
+    penguins = pl.read_csv(PENGUINS).drop("island", "sex").drop_nulls()
+    spec = bayesdsl.tune(bayesdsl.infer_spec(penguins, "species"), penguins, max_terms=1).spec
+    model = bayesdsl.compile(spec).fit(penguins)
+    gappy = penguins.with_columns(body_mass_g=pl.when(pl.int_range(pl.len()) % 2 == 0).then("body_mass_g"))
+    assert (model.predict(gappy) == penguins["species"]).mean() > 0.9
