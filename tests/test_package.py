@@ -113,6 +113,7 @@ assert peak - kept < 4 << 20, (kept, peak)
 """
 
 
+@pytest.mark.slow
 def test_importing_any_module_leaves_the_process_as_it_was():
     result = python("-c", IMPORTING)
     assert result.returncode == 0, result.stderr

@@ -195,6 +195,7 @@ def test_escape_codes_and_rich_tags_stay_text(cli, write):
         assert "\x1b" not in printed
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_ends_quietly(model):
     reader, writer = os.pipe()
     os.close(reader)

@@ -76,6 +76,7 @@ def test_an_appended_stdout_keeps_what_it_held(cli, write, command, output):
     assert Path("log").read_text() == "before\n" + cli(*WRITERS[command]).stdout
 
 
+@pytest.mark.slow
 def test_overlapping_updates_take_turns():
     os.mkfifo("pipe")
     before = set(Path().iterdir())
@@ -92,6 +93,7 @@ def test_overlapping_updates_take_turns():
     assert set(Path().iterdir()) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "room"), [("o.csv", 300), ("o.parquet", 300), ("o.arrow", 1300), ("o.xlsx", 4000)]
 )
@@ -109,6 +111,7 @@ def test_a_full_disk_gives_one_line_and_leaves_nothing(write, name, room):
     assert contents() == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "at_start", "code"),
     [

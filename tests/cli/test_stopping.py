@@ -28,6 +28,7 @@ main()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "place", "mishap"),
     [

@@ -37,6 +37,7 @@ def test_a_fall_against_one_rival_is_enough_to_join():
         assert levels(fitted(binned(2, raises="C"), table("AAAAAAAAC", "ABBBBBCC"))) == ["any value"]
 
 
+@pytest.mark.slow
 def test_the_law_holds_and_catches_bins_that_were_not_joined(monkeypatch):
     spec = {"target": "y", "classes": list("ABC"), "features": binned(6, raises="A") | {"z": "gaussian"}}
     assert_law(testing.monotone_features_move_one_way, spec)

@@ -164,6 +164,7 @@ def shop(request):
     return {"target": "y", "features": {"b": feature[request.param]}}, table
 
 
+@pytest.mark.slow
 def test_the_laws_hold_on_generated_and_real_tables(shop):
     outcomes = bayesdsl.check(shop[0], data=shop[1], examples=4)
     assert [outcome for outcome in outcomes if outcome.status == "failed"] == []
@@ -189,6 +190,7 @@ def test_the_report_lists_telling_elements(shop, tmp_path):
     assert "Telling elements in b" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", [testing.contributions_add_up, testing.merged_shards_equal_one_fit])
 def test_the_law_holds_under_every_option(law):
     assert_law(law, testing.specs(distributions=["multinomial"], max_features=2), examples=40)

@@ -100,6 +100,7 @@ def test_models_with_other_parents_do_not_merge_but_another_backoff_does():
         model.merge(fitted(features(parents=["contract"]), TABLE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"missing": "level", "backoff": 0, "smoothing": 0}])
 def test_the_laws_hold_on_generated_and_real_rows(options):
     flag = {

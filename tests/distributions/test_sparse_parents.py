@@ -53,6 +53,7 @@ def test_a_sparse_table_gives_what_a_full_one_does(options, monkeypatch):
     assert sparse[1:] == full[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_the_laws_hold_for_a_sparse_table(options, monkeypatch):
     hold_sparse(monkeypatch)

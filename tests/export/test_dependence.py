@@ -37,6 +37,7 @@ def test_a_parent_gives_the_known_answer(database):
     assert [row[0] for row in posteriors] == pytest.approx([0.75, 0.25, 0.5, 0.5, 0.5])
 
 
+@pytest.mark.slow
 def test_many_features_with_parents_read_each_column_once(database):
     frame = measurements(600, 9, 3).with_columns(x0=(pl.col("x0") * 12).round().cast(pl.String))
     binned = {"distribution": "binned", "edges": [-1, 0, 1]}
@@ -124,6 +125,7 @@ def test_every_pattern_of_gaps_is_scored_as_in_python(database, options):
         database.assert_agrees(fitted(group(frame, **options), frame), query)
 
 
+@pytest.mark.slow
 def test_the_widest_group_that_scores_gaps_agrees(database):
     frame = measurements(400, MAX_MARGINAL_COLUMNS, 2)
     query = frame.head(3).with_columns(x0=pl.Series([None, 1.0, 1.0]), x53=pl.Series([1.0, None, 1.0]))
@@ -139,6 +141,7 @@ def test_a_wider_group_stops_on_a_row_with_gaps_and_export_warns(database):
         database.score(model, frame.head(2).with_columns(x1=pl.Series([1.0, None])))
 
 
+@pytest.mark.slow
 def test_a_group_of_sixty_columns_fits_in_one_query(database):
     frame = measurements(1040, 60, 26)
     model = fitted(group(frame, pooling=0.9, degrees_of_freedom=10, partial="skip"), frame)

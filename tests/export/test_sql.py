@@ -30,6 +30,7 @@ def test_loans_agree_with_predict_proba(database, typed):
     database.assert_agrees(model, pl.read_csv(path, try_parse_dates=typed).head(100))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{}, {"pattern": r"\b\w\w+\b", "ngrams": [1, 2], "min_count": 2, "binary": True, "normalize": "l2"}],
@@ -44,6 +45,7 @@ def test_sms_spam_agrees_with_predict_proba(database, options):
         database.assert_agrees(model, frame[1::2])
 
 
+@pytest.mark.slow
 def test_generated_models_agree_within_rounding(database):
     examples, compared = int(os.environ.get("BAYESDSL_EXAMPLES", 60)), []
     # What each database is documented to refuse.

@@ -37,6 +37,7 @@ def test_lists_and_separated_cells_agree(database, separator, smoothing):
         database.assert_agrees(model, query)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("columns", "smoothing"), [(300, 1), (3, 0)])
 def test_columns_of_counts_agree(database, columns, smoothing):
     counts = np.random.default_rng(0).poisson(0.4, (8, columns)) / 2

@@ -45,6 +45,7 @@ def test_later_chunks_come_as_numbers_only_where_that_is_asked_for_and_safe(writ
     assert {batch.columns["x"].dtype for batch in table.batches(ColumnRequest(("x", "y")))} == {pl.String}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["{}.25", "{}"])
 def test_a_late_cell_means_what_it_does_as_text(write, monkeypatch, form):
     models = 0

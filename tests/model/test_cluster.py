@@ -98,6 +98,7 @@ def test_a_cancelled_task_stops_the_work_with_a_message(client, shards, tmp_path
         CLASSIFIER.fit(shards, cluster=client).write_predictions(shards, tmp_path / "out", cluster=client)
 
 
+@pytest.mark.slow
 def test_local_workers_give_polars_one_thread_each(write):
     program = """
 import os
@@ -142,6 +143,7 @@ def test_one_input_is_never_replaced_by_the_output_for_another(client, tmp_path)
         CLASSIFIER.fit(CUSTOMERS).write_predictions(tmp_path, tmp_path / "more", cluster=client)
 
 
+@pytest.mark.slow
 def test_the_command_starts_local_workers(shards, write):
     write("s.yaml", CLASSIFIER.spec.to_yaml())
     result = python("-m", "bayesdsl", "fit", "s.yaml", Path(shards).name, "--cluster", "local", "-o", "m")

@@ -122,6 +122,7 @@ def test_a_compact_model_forgets_pruned_words_predicts_the_same_and_cannot_grow(
             grow()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGTERM, 143)]
 )

@@ -54,6 +54,7 @@ def test_a_stored_estimator_predicts_as_it_did_and_goes_on_learning(name):
     np.testing.assert_allclose(estimator.predict_proba(queries)[:, 1], pinned["p_yes_after_more"], rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_an_old_pickle_opens_in_a_process_that_has_imported_nothing_of_ours():
     program = "import pickle, sys; print(pickle.load(open(sys.argv[1], 'rb')).spec.target)"
     assert python("-c", program, STORED / "version-2-spec-fit.pickle").stdout == "churned\n"

@@ -120,6 +120,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_model_accepts_every_table_and_each_column_varies_in_its_own_type(name):
     features, top = MODELS[name]
@@ -184,6 +185,7 @@ def test_a_stored_model_of_each_format_accepts_its_tables(version):
     assert model.predict_proba(rows).n_unique() > 10
 
 
+@pytest.mark.slow
 def test_models_of_generated_specs_accept_their_tables():
     accepted = []
 
@@ -286,6 +288,7 @@ def test_a_law_that_is_given_a_model_meets_its_levels():
         assert_law(no_row_is_pro, fitted({"plan": "categorical"}, TABLE))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_the_laws_hold_on_the_cases_of_a_model(name):
     features, top = MODELS[name]

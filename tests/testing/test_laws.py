@@ -19,6 +19,7 @@ EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.ge
 CHURN = ROOT / "specs/churn.yaml"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("law", testing.LAWS)
 def test_the_law_holds_for_generated_specs(law):
     drawn = specs()
@@ -31,18 +32,21 @@ def test_the_law_holds_for_generated_specs(law):
     assert_law(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distribution", BUILT_IN_NAMES)
 def test_each_distribution_matches_the_reference(distribution):
     alone = specs(distributions=[distribution], max_features=2)
     assert_law(testing.log_space_matches_linear_space, alone, examples=2 * EXAMPLES, seed=SEED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("distribution", BUILT_IN_NAMES)
 def test_each_distribution_scores_a_record_as_in_a_batch(distribution):
     alone = specs(distributions=[distribution], max_features=2)
     assert_law(testing.records_match_batches, alone, examples=EXAMPLES // 2, seed=SEED)
 
 
+@pytest.mark.slow
 def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
     for module in ("model.training", "model.scoring"):
         monkeypatch.setattr(f"bayesdsl.{module}.BATCH_ROWS", 2)
@@ -53,6 +57,7 @@ def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
         assert_law(law, specs(), examples=EXAMPLES, seed=SEED)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted((ROOT / "specs").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_spec_passes_check(cli, path):
     printed = cli("check", path, "--examples", 8).stdout
@@ -96,6 +101,7 @@ def test_a_suspended_law_is_skipped_with_its_reason():
         verify(testing.units_do_not_matter, ROOT / "specs/bernoulli.yaml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "spec",
     [
@@ -125,6 +131,7 @@ WIDE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 @settings(max_examples=25, suppress_health_check=[])
 @given(from_spec(WIDE), queries_from_spec(WIDE))
@@ -132,6 +139,7 @@ def test_tables_of_fifty_features_are_valid_and_pass_the_health_checks(train, qu
     assert len(bayesdsl.compile(WIDE).fit(train).predict(query)) == len(query)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "corner",
     [

@@ -197,6 +197,7 @@ def assert_found(law, distribution):
     assert len(message.partition("training rows:")[2].splitlines()) <= 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "law"), FAULTS.values(), ids=FAULTS)
 def test_a_law_finds_a_faulty_distribution_with_a_small_counterexample(register, family, law):
     register(create_model("Faulty", __base__=family, distribution=(Literal["faulty"], "faulty")))
@@ -209,6 +210,7 @@ def test_a_law_finds_posteriors_left_unnormalised(monkeypatch):
     assert_found(testing.posteriors_are_normalised, "bernoulli")
 
 
+@pytest.mark.slow
 def test_a_law_finds_a_tie_given_to_the_last_class(monkeypatch):
     monkeypatch.setattr("bayesdsl.model.plan.decide", lambda p, costs: len(p) - 1 - p[::-1].argmax(axis=0))
     assert_found(testing.predict_is_the_best_class, "bernoulli")

@@ -90,6 +90,7 @@ def test_pinned_offsets_stay_and_others_are_learnt_afresh():
     assert bayesdsl.evaluate(tuning.spec, table(2000), test=table(3000, 1)).calibration_error < 0.04
 
 
+@pytest.mark.slow
 def test_on_few_rows_an_overconfident_spec_is_mended_whatever_the_seed():
     copies = {f"x{at}": pl.col("x") + pl.col("band").shuffle(at) / 5 for at in range(8)}
     train, test = (table(rows, rows).with_columns(**copies) for rows in (200, 3000))
@@ -187,6 +188,7 @@ def test_it_warns_when_many_classes_leave_few_rows_for_each(monkeypatch):
         bayesdsl.tune({"target": "y", "features": {"x": "gaussian"}}, frame, naive=True)
 
 
+@pytest.mark.slow
 @settings(max_examples=12, suppress_health_check=list(HealthCheck))
 @given(st.data())
 @pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")

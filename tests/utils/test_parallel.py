@@ -78,6 +78,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 needs_fork = pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
 
 
+@pytest.mark.slow
 @needs_fork
 @pytest.mark.parametrize("before", ["import bayesdsl.sklearn", ""])
 def test_a_worker_forked_after_polars_has_run_advises_spawn(before):
@@ -85,6 +86,7 @@ def test_a_worker_forked_after_polars_has_run_advises_spawn(before):
     assert "start workers with spawn" in python("-c", program, 0.2).stdout
 
 
+@pytest.mark.slow
 @needs_fork
 def test_a_worker_forked_before_polars_has_run_works():
     assert python("-c", FORKING.format(before="import bayesdsl.sklearn"), 60).stdout == "B\n"
@@ -144,6 +146,7 @@ assert len(pl.concat(queries).collect(engine=sys.argv[1])) == 3
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["in-memory", "streaming"])
 def test_calls_from_inside_a_polars_query_finish(engine, tmp_path):
     done = python("-c", INSIDE_A_QUERY, engine, cwd=tmp_path, env=os.environ | {"POLARS_MAX_THREADS": "2"})

@@ -224,6 +224,7 @@ def test_the_command_names_a_claim_and_prints_the_domain_of_its_proof(cli, write
     assert found["proved"] and found["domain"]["plan"] == "'basic', 'plus', 'team'"
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_run_whatever_is_imported_and_leaves_no_folder(write, tmp_path):
     write(
         "literals.py", f"NUMBERS = {[at + 0.125 for at in range(500)]}\nWORDS = {list(map(str, range(500)))}"

@@ -73,6 +73,7 @@ def generated(seed, classes, parents):
     return spec, bayesdsl.compile(spec).fit(table | {"y": y})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parents", [False, True])
 @pytest.mark.parametrize("classes", [2, 3, 30])
 @pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")

@@ -98,6 +98,7 @@ def try_model(seed, number, *, spelling="", wanted=lambda claim: True):
         yield Trial(truth, claim.kind, verdict, fault, report)
 
 
+@pytest.mark.slow
 def test_law_that_no_false_claim_is_proved():
     counts = Counter()
     for number in range(EXAMPLES):
@@ -159,6 +160,7 @@ PLANTED = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("plant", "spelling", "kinds"), PLANTED, ids=[case[0].__name__ for case in PLANTED])
 def test_a_fault_planted_in_the_prover_gives_a_false_proof(plant, spelling, kinds, monkeypatch):
     def wanted(claim):

@@ -100,6 +100,7 @@ def test_a_continuous_target_with_decimal_commas_is_refused(write):
         bayesdsl.infer_spec(write("t.csv", "c;y\n" + "".join(f"{n % 3};{n},5\n" for n in range(99))), "y")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "target", "flags", "rows", "accuracy"),
     [
