@@ -165,7 +165,7 @@ def schema() -> None:
 
 
 def _is_tuning_of(given: "bayesdsl.Spec", path: str) -> bool:
-    """Tell whether a file holds nothing but what `tune` could have written for this spec."""
+    """Tell whether a file is empty, a copy of this spec, or a tuned spec of its target and some features."""
     from bayesdsl.spec.definition import find_tuning_figures, get_source_text
 
     if not Path(path).expanduser().stat().st_size:

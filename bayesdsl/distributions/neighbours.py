@@ -27,7 +27,10 @@ def bin_positions(bin_counts: Floats) -> Floats:
 
 
 def lending_matrix(bin_counts: Floats, span: float, size: int) -> Floats:
-    """Return K, by which a parent's bins lend each other their rows, as a square matrix of `size` rows."""
+    """Return K, by which a parent's bins lend each other their rows, as a square matrix of `size` rows.
+
+    The span must be above 0.
+    """
     bins, positions = len(bin_counts), bin_positions(bin_counts)
     with np.errstate(over="ignore"):
         kernel = np.exp(-(((positions[:, None] - positions) / span) ** 2) / 2)

@@ -32,7 +32,7 @@ def move_into_features(
             entry, takes = name, "offsets" not in options
         else:
             is_binned = str(options.get("distribution")).strip().lower() == "binned"
-            entry = str(options.get("column") or name)
+            entry = name if options.get("column") is None else str(options["column"])
             takes = is_binned and not any(option in options for option in _WAYS_TO_CUT)
         if takes and entry in entries:
             filled[name], taken[name] = {**options, section: entries[entry]}, entry

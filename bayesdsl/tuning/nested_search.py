@@ -103,7 +103,7 @@ class NestedSearch:
         """Return a rung's model as a spec."""
         parts = measure_worth(rung.fit)
         scoring = {part.proposal for part in parts}
-        declared = [proposal for term in self._whole.stages[1].terms for proposal in term.key]
+        declared = self._whole.list_declared()
         parts += [WeightedProposal(proposal, 0.0) for proposal in declared if proposal not in scoring]
         return write_spec(self._sample, parts, self._seed, self.before, rung.held_out)
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -215,11 +216,12 @@ class Frontier:
                 one_by_one += [self._fine[variable] for variable in block.variables]
             elif coarse.cells * block.width <= _MOST_SCREENED_CELLS:
                 savings = self._screener.rate_block(coarse, block, residuals)
-                for index in np.argsort(-savings)[:8].tolist():
-                    if savings[index] > 0 and (
-                        longer := self._add(dependency, self._fine[block.variables[index]])
-                    ):
-                        yield _Candidate(float(savings[index]), longer)
+                promising = (index for index in np.argsort(-savings).tolist() if savings[index] > 0)
+                extended = (
+                    (index, self._add(dependency, self._fine[block.variables[index]])) for index in promising
+                )
+                allowed = (_Candidate(float(savings[index]), longer) for index, longer in extended if longer)
+                yield from islice(allowed, _PER_DEPENDENCY)
         for parent in one_by_one:
             if self._rows_left > 0 and (longer := self._add(dependency, parent)):
                 self._rows_left -= self._rows

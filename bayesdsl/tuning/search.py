@@ -17,6 +17,7 @@ import numpy as np
 
 from bayesdsl.distributions.feature_mixins import TuningRound
 from bayesdsl.distributions.feature_protocols import MultiView
+from bayesdsl.spec.definition import Spec
 from bayesdsl.tuning.context import SearchContext, SearchFit, SearchTerm
 from bayesdsl.tuning.leave_one_out import Variable
 from bayesdsl.tuning.numeric_terms import add_pairs, propose_groups
@@ -57,6 +58,8 @@ class Progress(NamedTuple):
 class Search:
     """Searches from the `declared` features. Those that the context knows have their options already.
 
+    Making one adds the pinned offsets to the context's fixed scores.
+
     Attributes:
         stages: The fit of each stage, simplest first, once `run` has finished.
         texts: The scores of the terms that read text, which other searches reuse.
@@ -96,6 +99,10 @@ class Search:
         texts = [term for term in fit.terms if term.key[0].reads_text]
         self.texts = {term.key[0]: TermScores(term.scores, term.evidence) for term in texts}
 
+    def list_declared(self) -> list[Proposal]:
+        """Return the declared features, with the options that the search chose for them."""
+        return [proposal for term in self.stages[0].terms for proposal in term.key]
+
     def _may_change(self, proposal: Proposal) -> bool:
         """Tell whether a declared feature may get other options."""
         return not (
@@ -134,6 +141,7 @@ class Search:
         for run in runs:
             term = _tie(run)
             if not term.pinned:
+                # Newton's method is quickest from scores that are too modest, not too sure.
                 term.weight = 0.3 / max(1, term.spread / 3) * min(1, 15 / len(terms))
             if run[0] in carriers:
                 term.offsets = np.zeros(self._context.classes)
@@ -175,7 +183,8 @@ class Search:
         """Fit the last three stages."""
         ranked = sorted(fit.terms, key=self._context.rate_alone, reverse=True)
         sources = [proposal for term in ranked for proposal in term.key if _may_be_read_again(proposal)]
-        sources = [proposal for proposal in sources if not self._is_protected(proposal)]
+        pinned = _find_pinned_columns(self._sample.spec)
+        sources = [s for s in sources if not (self._is_protected(s) or s.feature.column in pinned)]
         yield from self._add_views(fit, sources)
         yield Progress("groups of numbers", 0.45)
         groups = [self._context.build_term(group) for group in propose_groups(sources, self._sample)]
@@ -235,11 +244,17 @@ def _tie(terms: Sequence[SearchTerm]) -> SearchTerm:
 
 
 def _may_be_read_again(proposal: Proposal) -> bool:
-    """Tell whether an addition may read the column. It would undo a promise of direction, or a pin."""
+    """Tell whether a feature reads one column alone, with no direction that an addition would undo."""
     feature = proposal.feature
-    if feature.monotone_option() or feature.parent_names() or [*feature.column_names()] != [feature.column]:
-        return False
-    return not {"weight", "distribution", "parents", "edges"} & {*feature.pin}
+    return not (feature.monotone_option() or feature.parent_names()) and [*feature.column_names()] == [
+        feature.column
+    ]
+
+
+def _find_pinned_columns(spec: Spec) -> set[str]:
+    """Return the columns of features whose pins an addition would get round."""
+    pinned = (f for f in spec.features.values() if {"weight", "distribution", "parents", "edges"} & {*f.pin})
+    return {column for feature in pinned for column in feature.column_names()}
 
 
 def _drop_weak_additions(fit: SearchFit, least: float, exempt: Collection[tuple[Proposal, ...]] = ()) -> None:

@@ -196,9 +196,8 @@ def _choose_result(
             if (fewer := find_failures(simpler.tuning.spec)).keys() <= failed.keys():
                 return replace(simpler.tuning, broken=fewer)
         if may_keep:
-            objection = (
-                f"every better spec that tuning found breaks {listed(list(broken.keys() - failed.keys()))}"
-            )
+            newly_broken = [claim for claim in broken if claim not in failed]
+            objection = f"every better spec that tuning found breaks {listed(newly_broken)}"
     if objection and may_keep:
         kept = attach_comments(given, get_comments(given))
         return replace(best, spec=kept, improved=False, kept_because=objection, broken=failed)

@@ -145,15 +145,16 @@ class _FeatureWriter:
         additions = [part for part in parts if not part.proposal.declared and part.weight > 0]
         used = [proposal for part in additions for proposal in (part.proposal, *part.proposal.parents)]
         binned = {proposal.feature.column for proposal in used if proposal.feature.distribution == "binned"}
-        for part in parts:
-            declared = part.proposal
+        # A proposal for a column in other bins reads the very values of the declared feature.
+        in_bins = {p.read: p for p in used if not (p.declared or p.parents) and _is_binned(p)}
+        for part in (part for part in parts if part.proposal.declared):
+            proposal = part.proposal
             # A feature that has no part left keeps the options that the user gave it.
-            if declared.declared and (part.weight or declared in used or declared.feature.column in binned):
+            if part.weight or proposal in used or proposal.feature.column in binned:
                 self._change(part)
             # Where only its numbers in bins are used, they take its place and its name.
-            bins = next((other for other in used if other.read is declared.read and not other.declared), None)
-            if declared.declared and not (part.weight or declared.feature.pin) and bins and _is_binned(bins):
-                self._names[bins], self.features[declared.name] = declared.name, bins.feature.model_dump()
+            if (bins := in_bins.get(proposal.read)) and not (part.weight or proposal.feature.pin):
+                self._names[bins], self.features[proposal.name] = proposal.name, bins.feature.model_dump()
         for part in sorted(additions, key=lambda part: -part.worth):
             self._add(part)
         self._drop_spent_additions()
@@ -202,7 +203,16 @@ class _FeatureWriter:
             if not spent:
                 return
             for name in spent:
-                del self.features[name], self.notes[name]
+                columns = _list_columns(self.features.pop(name))
+                del self.notes[name]
+                self._drop_unread_derived(columns)
+
+    def _drop_unread_derived(self, columns: Sequence[str]) -> None:
+        """Drop those of the columns that are derived, and that no feature or other expression mentions."""
+        read = {column for options in self.features.values() for column in _list_columns(options)}
+        for column in columns:
+            if column not in read and not any(column in text for text in self.derived.values()):
+                self.derived.pop(column, None)
 
     def _find_parent(self, parent: Proposal) -> str:
         """Return the name of a feature that reads a column in this way, and add one if there is none."""
@@ -224,6 +234,10 @@ class _FeatureWriter:
                 name = f"{proposal.name}_{number}"
             self._names[proposal] = name
         return self._names[proposal]
+
+
+def _list_columns(options: Mapping[str, Any]) -> list[str]:
+    return [*(options.get("columns") or [options["column"]])]
 
 
 def _is_binned(proposal: Proposal) -> bool:

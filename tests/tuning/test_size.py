@@ -159,3 +159,20 @@ def test_a_later_row_with_one_gap_is_still_scored_on_its_other_numbers():
     model = bayesdsl.compile(spec).fit(penguins)
     gappy = penguins.with_columns(body_mass_g=pl.when(pl.int_range(pl.len()) % 2 == 0).then("body_mass_g"))
     assert (model.predict(gappy) == penguins["species"]).mean() > 0.9
+
+
+def test_a_pin_keeps_additions_off_its_column_also_through_another_feature():
+    features = {"a $": "binned", "a %": "binned"}
+    features["pinned"] = {"distribution": "gaussian", "column": "a %", "pin": "weight", "weight": 0.1}
+    spec = bayesdsl.tune({"target": "y", "features": features}, interacting()[1], tolerance=0).spec
+    assert not spec.derived and not any(feature.parent_names() for feature in spec.features.values())
+    assert all(len(feature.column_names()) == 1 for feature in spec.features.values())
+
+
+def test_tuning_again_drops_a_derived_column_with_its_spent_addition():
+    a, b = np.random.default_rng(0).uniform(1, 3, (2, 1500))
+    frame = pl.DataFrame({"a": a, "b": b, "y": np.sin(6 * (a + b)) > 0})
+    first = bayesdsl.tune(bayesdsl.infer_spec(frame, "y"), frame, max_terms=1).spec
+    edited = bayesdsl.parse_spec(first.to_yaml().replace("features:", "features:\n  mine: gaussian"))
+    again = bayesdsl.tune(edited, frame.with_columns(mine="a", y=pl.col("a") > 2), max_terms=1).spec
+    assert first.derived and not again.derived
