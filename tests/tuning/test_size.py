@@ -170,9 +170,9 @@ def test_a_pin_keeps_additions_off_its_column_also_through_another_feature():
 
 
 def test_tuning_again_drops_a_derived_column_with_its_spent_addition():
-    a, b = np.random.default_rng(0).uniform(1, 3, (2, 1500))
+    a, b, noise = np.random.default_rng(0).uniform(1, 3, (3, 1500))
     frame = pl.DataFrame({"a": a, "b": b, "y": np.sin(6 * (a + b)) > 0})
     first = bayesdsl.tune(bayesdsl.infer_spec(frame, "y"), frame, max_terms=1).spec
     edited = bayesdsl.parse_spec(first.to_yaml().replace("features:", "features:\n  mine: gaussian"))
-    again = bayesdsl.tune(edited, frame.with_columns(mine="a", y=pl.col("a") > 2), max_terms=1).spec
+    again = bayesdsl.tune(edited, frame.with_columns(mine=noise, y=noise > 2), max_terms=1).spec
     assert first.derived and not again.derived
