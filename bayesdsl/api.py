@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import IO, Any, overload
+from typing import IO, Any, Literal, overload
 
 import polars as pl
 
@@ -19,8 +19,9 @@ from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl.errors import SpecError
 from bayesdsl.export.sql import to_sql
 from bayesdsl.inspection.drift.result import Drift, detect_drift
-from bayesdsl.inspection.explanation import tabulate_contributions
-from bayesdsl.inspection.importance import rank_features, rank_indicators
+from bayesdsl.inspection.effects import tabulate_effects, tabulate_pair_effects
+from bayesdsl.inspection.explanation import tabulate_column_contributions, tabulate_contributions
+from bayesdsl.inspection.importance import rank_columns, rank_features, rank_indicators
 from bayesdsl.inspection.overview import describe_model, render_notebook_html
 from bayesdsl.inspection.parameters import tabulate_parameters, tabulate_priors
 from bayesdsl.inspection.scorecard import PointScale, build_scorecard
@@ -498,7 +499,9 @@ class Model:
             refuse_replacing_possible_input(output, piped=files is not None, needed=needed, keep=keep)
         write_table(frames, output, escape_formulas=escape_formulas)
 
-    def explain(self, table: TableLike, *, words: bool = False) -> pl.DataFrame:
+    def explain(
+        self, table: TableLike, *, by: Literal["term", "column"] = "term", words: bool = False
+    ) -> pl.DataFrame:
         """Split each row's score for each class into the contributions of the prior and the features.
 
         For one row and class, the contributions add up to the result of `predict_joint_log_proba`.
@@ -506,14 +509,17 @@ class Model:
         Args:
             table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
                 column that the model reads, and no target.
+            by: "term" gives each feature's part. "column" shares each feature among the columns that it
+                reads, by Shapley values, and counts the offsets with the prior.
             words: Whether to give each token of a text, and each element of a list, a line of its own.
 
         Returns:
             A frame with a line for each input `row`, `feature` and `class`. It has the feature's `value`, the
             value's `status`, such as seen, unseen or missing, and the `contribution`. The prior is listed as
-            the feature "(prior)".
+            the feature "(prior)". By column, `column` takes the place of `feature`, and there is no `status`.
 
         Raises:
+            SpecError: If `words` are asked for by column.
             DataError: If the table cannot be scored, or the result would have too many lines.
 
         Example:
@@ -529,7 +535,44 @@ class Model:
             plan no -1.39
             plan yes -0.29
         """
-        return tabulate_contributions(self._fitted, table, words)
+        if not _is_by_column(by):
+            return tabulate_contributions(self._fitted, table, words)
+        if words:
+            raise SpecError("words are parts of terms, so ask for them with by='term'")
+        return tabulate_column_contributions(self._fitted, table)
+
+    def effects(self, column: str | tuple[str, str], table: TableLike | None = None) -> pl.DataFrame:
+        """Say what the whole model does with each step or level of a column, or what two add together.
+
+        The effect of a value on a class is the score with the column set to it, less the score with the
+        column unknown, less the mean of that over the other classes. With two classes it is log-odds.
+
+        Args:
+            column: A column that the model reads, or a pair of them.
+            table: The rows over which to take the mean. Without one, the model's own counts stand for them.
+
+        Returns:
+            A line for each step and `class`, with the step's `level`, a number `at` inside it, its `count`
+            and the mean `effect`. The last step is a missing value. With a table, `low` and `high` are the
+            10th and 90th percentiles of the effect over its rows, and `count` counts them. A pair has
+            `other_level` and `other_at` instead of the percentiles, and its `effect` is what goes beyond the
+            separate effects.
+
+        Raises:
+            SpecError: If the model does not read the column, or reads it as text or lists.
+            DataError: If the table cannot be scored, or needs too many scores.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> effects = bayesdsl.compile(spec).fit(rows).effects("plan")
+            >>> [(e["level"], round(e["effect"], 2)) for e in effects.to_dicts() if e["class"] == "yes"]
+            [('free', 1.1), ('paid', -1.1), ('(missing)', 0.0)]
+        """
+        if isinstance(column, tuple | list):
+            return tabulate_pair_effects(self._fitted, column, table)
+        return tabulate_effects(self._fitted, column, table)
 
     def parameters(self, feature: str | None = None) -> pl.DataFrame:
         """Show what the model learned about one feature, or about the classes.
@@ -559,18 +602,23 @@ class Model:
             tabulate_priors(self._fitted) if feature is None else tabulate_parameters(self._fitted, feature)
         )
 
-    def importance(self, feature: str | None = None, *, top: int = 10) -> pl.DataFrame:
+    def importance(
+        self, feature: str | None = None, *, by: Literal["term", "column"] = "term", top: int = 10
+    ) -> pl.DataFrame:
         """Rank the features by how much each says about the class, or rank the values of one feature.
 
         Args:
             feature: The name of a feature that has levels or words, or None to rank the features.
+            by: "column" ranks the columns instead, each with its part of every feature that reads it.
             top: With a feature, the most levels or words to give for each class.
 
         Returns:
             Without a feature, a frame of each `feature`, its `importance`, `distribution`, `weight` and
             `share` of the total importance, the most important first. Importance is the bits of information
             that the feature alone gives about the class. With a feature, a frame of the values that most
-            favour each class over the others, with the columns `class`, `value`, `count` and `ratio`.
+            favour each class over the others, with the columns `class`, `value`, `count` and `ratio`. By
+            column, a frame of each `column`, its `importance` and its `share`, where importance is the mean
+            absolute Shapley value, centred over the classes.
 
         Raises:
             SpecError: If the model has no such feature, or the feature has no levels or words.
@@ -585,6 +633,10 @@ class Model:
             >>> model.importance("plan", top=1).select("class", "value").rows()
             [('no', 'paid'), ('yes', 'free')]
         """
+        if _is_by_column(by):
+            if feature is not None:
+                raise SpecError(f"by='column' ranks all the columns; for one, call effects({feature!r})")
+            return rank_columns(self._fitted)
         return rank_features(self._fitted) if feature is None else rank_indicators(self._fitted, feature, top)
 
     def scorecard(
@@ -814,3 +866,9 @@ class Model:
         They are not read now, because a process pool waits for ever for a task that fails to be unpickled.
         """
         return cls(stored, Lineage.from_stored(stored))
+
+
+def _is_by_column(by: str) -> bool:
+    if by not in ("term", "column"):
+        raise SpecError(f"by is 'term' or 'column', not {by!r}")
+    return by == "column"

@@ -83,3 +83,7 @@ MERGED_RANGES = 1_000_000
 SQL_CONSTANTS = 3_000_000
 # Likelihoods of features with parents, which are packed in arrays: about 200 MB more.
 SQL_COMBINATIONS = 10_000_000
+
+# The steps × rows × classes of one call of `effects`, and the lines of its result for a pair of columns.
+EFFECT_SCORES = 1_000_000_000
+PAIR_EFFECTS = 1_000_000

@@ -73,6 +73,11 @@ class Node(Derivation, ABC):
         for operand in self.operands():
             yield from operand.names()
 
+    def list_direct_operands(self) -> Iterator[str | None]:
+        """Yield each column that the expression itself names, or None where it reads no number from one."""
+        for operand in self.operands():
+            yield from operand.list_direct_operands()
+
     def replace_with_columns(self, labels: Collection[str]) -> Node:
         """Return a copy with a plain `Column` for each derived column or leaf that `labels` names."""
         operands = {name: field for name, field in vars(self).items() if field in self.operands()}
@@ -116,6 +121,9 @@ class DerivedColumn(Node):
         yield self.name
         yield from self.expression.names()
 
+    def list_direct_operands(self) -> Iterator[str | None]:
+        yield self.name
+
     def replace_with_columns(self, labels: Collection[str]) -> Node:
         return Column(self.name) if self.name in labels else super().replace_with_columns(labels)
 
@@ -154,6 +162,9 @@ class Column(Node):
 
     def names(self) -> Iterator[str]:
         yield self.name
+
+    def list_direct_operands(self) -> Iterator[str | None]:
+        yield self.name if self.integer_range is None else None
 
     def replace_with_columns(self, labels: Collection[str]) -> Node:
         return Column(self.label) if self.label in labels else self

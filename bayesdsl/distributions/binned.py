@@ -157,7 +157,7 @@ class Binned(DiscreteFeature, Replaceable):
             encoder = replace(encoder, edges=edges[np.array(cuts, np.intp) - 1])
             starts = [0, *cuts, len(bin_counts) - 1]
             bin_counts, spread = (np.add.reduceat(densify(table), starts) for table in (bin_counts, spread))
-        names = to_string_series(_name_bins(encoder.edges, statistic.dates, greatest))
+        names = to_string_series(name_bins(encoder.edges, statistic.dates, greatest))
         return self.build_lookup(names, bin_counts, encoder, spread)
 
     def _monotone_options(self) -> dict[str, str]:
@@ -307,7 +307,7 @@ def _find_decimal_midpoints(below: Floats, above: Floats) -> Floats:
     return np.array([float((Fraction(str(low)) + Fraction(str(high))) / 2) for low, high in pairs])
 
 
-def _name_bins(edges: Floats, dates: bool, training_values: Floats) -> list[str]:
+def name_bins(edges: Floats, dates: bool, training_values: Floats) -> list[str]:
     """Name each bin by its exact bounds, as in "≤ 2", "(2, 5]" and "> 5"."""
     if not len(edges):
         return ["any value"]

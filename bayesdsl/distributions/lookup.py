@@ -67,10 +67,7 @@ class LookupTerm(Tabular, Fusable):
 
     def bin_counts(self) -> Floats | None:
         """Count the training values of all classes in each bin. Return None if the levels are not bins."""
-        if not self.encoder.levels_are_ranges:
-            return None
-        entries = find_nonzero_entries(self.counts, len(self.levels))
-        return np.bincount(entries.row, entries.value, len(self.levels)).astype(np.float64)
+        return self.count_levels(0)[1][:-1] if self.encoder.levels_are_ranges else None
 
     def encode(self, values: Values) -> Ints:
         return self.encoder.find_rows(values)
@@ -123,6 +120,10 @@ class LookupTerm(Tabular, Fusable):
     def items(self) -> ItemCounts:
         levels = self.scored_levels
         return ItemCounts.without_parents(levels, find_nonzero_entries(self.counts, len(levels)), self.table)
+
+    def count_levels(self, column: int) -> tuple[pl.Series, Floats]:
+        entries = find_nonzero_entries(self.counts, len(self.levels) + 1)
+        return self.levels, np.bincount(entries.row, entries.value, len(self.levels) + 1).astype(np.float64)
 
     def count_cases(self) -> int:
         return len(self.levels) + 1 + self.encoder.allows_unseen

@@ -36,7 +36,7 @@ from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.moments import Comoments
 from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE, Typical
 from bayesdsl.distributions.term_mixins import format_figure
-from bayesdsl.distributions.term_protocols import TightlyBounded
+from bayesdsl.distributions.term_protocols import MultiColumn, TightlyBounded
 from bayesdsl.errors import DataError, counted, listed, quoted
 
 # No direction has less variance than this, where each column's overall variance is 1.
@@ -145,7 +145,7 @@ class MultivariateGaussian(Feature, Validated):
 
 
 @dataclass(frozen=True)
-class MultivariateTerm(TightlyBounded):
+class MultivariateTerm(TightlyBounded, MultiColumn):
     """A multivariate normal or Student's t density for each class.
 
     Attributes:
@@ -169,28 +169,41 @@ class MultivariateTerm(TightlyBounded):
     marginalize: bool
 
     def encode(self, values: Values) -> Floats:
-        """Return the numbers as rows by used columns. A row that is skipped is NaN throughout."""
+        """Return the numbers as rows by used columns, with NaN for a missing one."""
         parts = values.parts()
         x = np.empty((len(values.parts()[0].missing()), len(self.used)), order="F")
         for index, column in enumerate(self.used):
             x[:, index] = parts[column].as_numbers()
-        if not self.marginalize:
-            x[np.isnan(x).any(axis=1)] = np.nan
         return x
 
     def evidence(self, encoded: Floats) -> Floats:
-        return np.asarray((~np.isnan(encoded)).any(axis=1), np.float64)
+        present = ~np.isnan(encoded)
+        return np.asarray(present.any(axis=1) & (self.marginalize | present.all(axis=1)), np.float64)
 
     def missing(self, values: Values) -> Bools:
         return self.evidence(self.encode(values)) == 0 if len(self.used) else values.missing()
 
     def log_likelihoods(self, encoded: Floats) -> Floats:
-        present, logs = ~np.isnan(encoded), np.zeros((len(encoded), len(self.mean)))
-        complete = present.all(axis=1)
-        if len(self.used):
-            logs[complete] = self._log_density(
-                encoded[complete], np.arange(len(self.used)), self.full_whitening
-            )
+        return self._score_columns(encoded, np.arange(len(self.used)))
+
+    def score_with(self, encoded: Floats, changes: Mapping[int, Values | None]) -> Floats:
+        used = self.used.tolist()
+        known = [index for index, column in enumerate(used) if changes.get(column, True) is not None]
+        x = encoded[:, known]
+        for place, index in enumerate(known):
+            if (values := changes.get(used[index])) is not None:
+                x[:, place] = values.as_numbers()
+        return self._score_columns(x, np.array(known, np.intp))
+
+    def _score_columns(self, x: Floats, known: Ints) -> Floats:
+        """Return the log-likelihoods of rows that have at most the `known` ones among the used columns."""
+        present, logs = ~np.isnan(x), np.zeros((len(x), len(self.mean)))
+        complete, is_whole = present.all(axis=1), len(known) == len(self.used)
+        if len(known) and (is_whole or self.marginalize):
+            whitening = self.full_whitening if is_whole else self._whiten(known)
+            logs[complete] = self._log_density(x[complete], known, whitening)
+        if not self.marginalize or complete.all():
+            return logs
         # The marginal over some columns is a density of the same kind, with those rows and columns of Σ.
         # So rows that have the same columns present are scored together.
         partial = np.flatnonzero(~complete & present.any(axis=1))
@@ -199,7 +212,7 @@ class MultivariateTerm(TightlyBounded):
         )
         groups = np.split(partial[np.argsort(pattern.ravel(), kind="stable")], np.cumsum(sizes))
         for rows, columns in zip(groups, map(np.flatnonzero, patterns), strict=False):
-            logs[rows] = self._log_density(encoded[rows][:, columns], columns, self._whiten(columns))
+            logs[rows] = self._log_density(x[rows][:, columns], known[columns], self._whiten(known[columns]))
         return logs
 
     @cached_property

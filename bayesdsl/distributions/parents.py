@@ -48,7 +48,13 @@ from bayesdsl.distributions.sparse import (
 from bayesdsl.distributions.statistics.base import Observed, Rows, Statistic
 from bayesdsl.distributions.statistics.counts import JointCounts
 from bayesdsl.distributions.term import Typical
-from bayesdsl.distributions.term_protocols import CaseTable, ItemCounts, Tabular, build_item_parameters
+from bayesdsl.distributions.term_protocols import (
+    CaseTable,
+    ItemCounts,
+    MultiColumn,
+    Tabular,
+    build_item_parameters,
+)
 from bayesdsl.errors import DataError, quoted
 
 # A dense array scores faster. A table is made dense if it has at most this many cells,
@@ -147,7 +153,7 @@ class ConditionalFeature(Feature, Validated, Resumable):
 
 
 @dataclass(frozen=True)
-class ConditionalTerm(Tabular, Fusable):
+class ConditionalTerm(Tabular, MultiColumn, Fusable):
     """A table of ln P(level | parents' levels, class), with a row for each combination of levels.
 
     Attributes:
@@ -180,6 +186,16 @@ class ConditionalTerm(Tabular, Fusable):
 
     def log_likelihoods(self, encoded: Ints) -> Floats:
         return self.table.take(encoded, axis=0)
+
+    def score_with(self, encoded: Ints, changes: Mapping[int, Values | None]) -> Floats:
+        """Score an unknown column as an unseen level, which adds nothing and ends the chain of parents."""
+        if 0 in changes and changes[0] is None:
+            return np.zeros((len(encoded), self.table.shape[1]))
+        for column, values in changes.items():
+            lookup, stride = self.lookups[column], math.prod(self.shape[column + 1 :])
+            row = lookup.unseen_row if values is None else lookup.encode(values)
+            encoded = encoded + (row - encoded // stride % self.shape[column]) * stride
+        return self.log_likelihoods(encoded)
 
     @classmethod
     def build_scorer(cls, members: Sequence[ScorerEntry], classes: int) -> Scorer:
@@ -270,6 +286,9 @@ class ConditionalTerm(Tabular, Fusable):
     def _combinations(self) -> int:
         """The number of combinations of the parents' rows."""
         return len(self.table) // self.shape[0]
+
+    def count_levels(self, column: int) -> tuple[pl.Series, Floats]:
+        return self.lookups[column].count_levels(0)
 
     def count_cases(self) -> int:
         return math.prod(lookup.count_cases() for lookup in self.lookups)

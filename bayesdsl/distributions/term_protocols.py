@@ -7,6 +7,7 @@ A caller asks with `isinstance(term, Tabular)`, and never names a distribution's
 | `Bounded`, `TightlyBounded` | bounds its scores over ranges of numbers | proofs |
 | `Discrete` | counts levels or words | unseen values, `show`, importance |
 | `Tabular` | is a lookup table | scorecards, proofs |
+| `MultiColumn` | scores rows again with a column changed or unknown | explanations by column, effects |
 | `SumOfPieces` | adds up over words or elements | explanations, proofs |
 
 A *margin* is a log-likelihood ratio: a class's log-likelihood minus that of the class `against`. A `column`
@@ -81,6 +82,17 @@ class TightlyBounded(Bounded):
         """Estimate the work of `tight_upper_bound` for one box that is wide in so many columns."""
 
 
+class MultiColumn(Term):
+    """A term of several columns whose encoded rows keep the columns apart, and can be indexed by row."""
+
+    @abstractmethod
+    def score_with(self, encoded: Any, changes: Mapping[int, Any]) -> Floats:
+        """Return the log-likelihoods of the rows with new Values in some columns.
+
+        None in the place of Values makes a column unknown, so that it adds nothing.
+        """
+
+
 class Discrete(Term):
     """A term estimated from counts of levels or words, which it calls items."""
 
@@ -119,6 +131,10 @@ class Tabular(Discrete):
     @abstractmethod
     def encode_column(self, column: int, values: Any) -> Ints:
         """Return a code for each value of a column. Values that the table cannot tell apart share a code."""
+
+    @abstractmethod
+    def count_levels(self, column: int) -> tuple[pl.Series, Floats]:
+        """Return a column's levels or bins, and the training weight of each and then of missing values."""
 
     @abstractmethod
     def count_cases(self) -> int:

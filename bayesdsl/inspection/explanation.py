@@ -25,6 +25,7 @@ from bayesdsl.inspection.parameters import refuse_long_result
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import Batch
+from bayesdsl.model.attribution import TermRows, format_column_values, list_column_terms, share_term
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Label, Plan
 from bayesdsl.model.reasons import collect_word_evidence, find_winner_and_runner_up
@@ -63,6 +64,47 @@ def tabulate_contributions(fitted: FittedModel, data: TableLike, words: bool) ->
         rows_before, term_count = rows_before + size, term_count + len(terms)
         _refuse_too_many_terms(term_count, len(classes))
     return pl.concat([_repeat_by_class(fitted, terms, contributions) for terms, contributions in batches])
+
+
+def tabulate_column_contributions(fitted: FittedModel, data: TableLike) -> pl.DataFrame:
+    """Return each column's contribution to each class's score, with a line for each row, column and class."""
+    table, terms, classes = open_for_scoring(fitted, data), list_column_terms(fitted), len(fitted.classes)
+    reader = make_column_reader(fitted.spec, table)
+    columns = dict.fromkeys(column for term in terms for column in term.inputs)
+    names, place = [_PRIOR, *columns], {column: index for index, column in enumerate(columns, 1)}
+
+    def split_batch(scored: ScoredBatch) -> tuple[pl.Series, Floats]:
+        size = len(scored.batch)
+        _refuse_too_many_terms(size * len(names), classes)
+        contributions = np.zeros((len(names), size, classes))
+        contributions[0] = fitted.plan.log_prior
+        for term, values, encoded in zip(terms, scored.values, scored.encoded, strict=True):
+            factor = term.factor
+            if factor.offsets is not None:
+                contributions[0] += factor.term.evidence(encoded)[:, None] * factor.offsets
+            for block, shares in share_term(term, TermRows(factor, encoded, values, size, classes)):
+                for column, share in zip(term.inputs, shares, strict=True):
+                    contributions[place[column], block] += share
+        shown = format_column_values(fitted, terms, scored, reader)
+        value = pl.concat([to_string_series([]).clear(size), *(shown[name].alias("") for name in columns)])
+        by_row = (np.arange(size)[:, None] + size * np.arange(len(names))).ravel()
+        return value.gather(by_row), contributions.transpose(1, 0, 2).reshape(-1, classes)
+
+    values, contributions = [], []
+    for value, contribution in score_table(fitted, table, split_batch, "joint"):
+        values.append(value)
+        contributions.append(contribution)
+        _refuse_too_many_terms(sum(map(len, values)), classes)
+    line = np.arange(sum(map(len, values)), dtype=np.uint32).repeat(classes)
+    return pl.DataFrame(
+        {
+            "row": (line // len(names)).astype(np.int64),
+            "column": to_string_series(names).gather(line % len(names)),
+            "value": pl.concat(values).gather(line),
+            "class": fitted.classes.to_series().gather(np.arange(len(line), dtype=np.uint32) % classes),
+            "contribution": np.concatenate(contributions).ravel(),
+        }
+    )
 
 
 @dataclass(frozen=True)

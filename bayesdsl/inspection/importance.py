@@ -1,25 +1,30 @@
 """Measure how well each feature, level and word separates the classes.
 
 Everything is computed from the fitted model, so no data is needed. `rank_features` orders the features by the
-information that each gives about the class. `rank_indicators` lists the levels or words of one feature that
-point to each class.
+information that each gives about the class, and `rank_columns` the columns by how far they move the scores.
+`rank_indicators` lists the levels or words of one feature that point to each class.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
+from bayesdsl.columns.base import combine_column_values
+from bayesdsl.columns.numbers import Measured
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.distributions.feature_protocols import Simulated, Simulation
 from bayesdsl.distributions.scorers import ScorerEntry
 from bayesdsl.distributions.term import Typical
-from bayesdsl.distributions.term_protocols import Discrete, ItemCounts
+from bayesdsl.distributions.term_protocols import Discrete, ItemCounts, MultiColumn, Tabular
 from bayesdsl.errors import SpecError
+from bayesdsl.model.attribution import ColumnTerm, TermRows, list_column_terms, list_training_rows, share_term
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Kernel, Plan
 from bayesdsl.spec.definition import link_features
@@ -32,6 +37,8 @@ _LEAST_ROWS = 16
 _NEGLIGIBLE_BITS = 1e-12
 # Simulated rows are scored at each of these shares of the feature's weight, and the best result counts.
 _WEIGHT_SHARES = (1, 0.5, 0.25, 0.1, 0.03)
+# In a column's importance, a class that a value rules out counts as having this score.
+_RULED_OUT = -30.0
 
 # A ratio this near to 1 is rounding error.
 _RATIO_TOLERANCE = 1e-9
@@ -54,6 +61,76 @@ def rank_features(fitted: FittedModel) -> pl.DataFrame:
             "share": bits / bits.sum() if bits.sum() > _NEGLIGIBLE_BITS else np.zeros(len(bits)),
         }
     ).sort("importance", descending=True, maintain_order=True)
+
+
+def rank_columns(fitted: FittedModel) -> pl.DataFrame:
+    """Rank the columns by their mean absolute Shapley value, centred over classes and summed over terms."""
+    importance: dict[str, float] = {}
+    for term in list_column_terms(fitted):
+        rows, share = _list_rows_for_importance(fitted, term)
+        sizes = np.zeros(len(term.inputs))
+        for block, values in share_term(term, rows):
+            values = np.where(np.isneginf(values), _RULED_OUT, values)
+            sizes += np.abs(values - values.mean(axis=2, keepdims=True)).mean(axis=2) @ share[block]
+        for column, size in zip(term.inputs, sizes.tolist(), strict=True):
+            importance[column] = importance.get(column, 0.0) + size
+    total = np.array([*importance.values()])
+    share = total / total.sum() if total.sum() > _NEGLIGIBLE_BITS else np.zeros(len(total))
+    frame = pl.DataFrame({"column": to_string_series(importance), "importance": total, "share": share})
+    return frame.sort("importance", descending=True, maintain_order=True)
+
+
+def _list_rows_for_importance(fitted: FittedModel, term: ColumnTerm) -> tuple[TermRows, Floats]:
+    """Return rows that stand for a term's training data, and the share of the training rows behind each."""
+    factor, classes, total = term.factor, len(fitted.classes), fitted.class_weight.sum()
+    if len(factor.inputs) > 1 and not isinstance(factor.term, MultiColumn):
+        return _list_mean_rows(fitted, factor)
+    feature, draws = (
+        link_features(fitted.spec)[factor.name].feature,
+        max(1, min(256, _SCORES_AT_ONCE // classes**2)),
+    )
+    statistic = fitted.class_summary.statistics[factor.name]
+    if isinstance(factor.term, Tabular) and len(factor.inputs) == 1:
+        share = factor.term.count_levels(0)[1] / total
+        rows = TermRows(factor, np.arange(len(share)), None, len(share), classes)
+    elif isinstance(feature, Simulated) and (
+        made := feature.simulate_held_out(statistic, fitted.class_weight, draws)
+    ):
+        share = fitted.class_weight[made.truth] / (total * draws)
+        rows = TermRows(replace(factor, term=made.term), made.encoded, None, len(share), classes)
+    else:
+        rows, share = list_training_rows(fitted, factor)
+    most = max(_LEAST_ROWS, _SCORES_PER_FEATURE // (classes * len(term.inputs) ** 2))
+    if rows.size <= most:
+        return rows, share
+    chosen, share = _sample_by_chance(share, most)
+    return rows.take(chosen), share
+
+
+def _list_mean_rows(fitted: FittedModel, factor: Factor) -> tuple[TermRows, Floats]:
+    """Return one row for each class, for a term that keeps nothing of how its numeric columns go together.
+
+    A row has each column's mean count in that class or, for a plug-in, the middle of the column's range.
+    """
+    classes, weight = len(fitted.classes), fitted.class_weight
+    numbers = np.array([[np.mean(observed.span or np.nan)] * classes for observed in factor.observed])
+    if isinstance(factor.term, Discrete):
+        items, positions = factor.term.items(), {source.column: i for i, source in enumerate(factor.inputs)}
+        position = np.array([positions[name] for name in items.names], np.intp)
+        numbers[:] = 0
+        numbers[position[items.item], items.label] = items.count / weight[items.label]
+    values = combine_column_values([Measured(column) for column in numbers])
+    return TermRows(factor, factor.term.encode(values), values, classes, classes), weight / weight.sum()
+
+
+def _sample_by_chance(chance: Floats, most: int) -> tuple[Ints, Floats]:
+    """Return at most so many rows, at even steps along their cumulative chance, and the chance of each."""
+    cumulative = np.cumsum(chance)
+    spacing = cumulative[-1] / most
+    rows, times = np.unique(
+        np.searchsorted(cumulative, (np.arange(most) + 0.5) * spacing), return_counts=True
+    )
+    return rows, times * spacing
 
 
 def _measure_information(fitted: FittedModel, factor: Factor) -> float:
@@ -93,7 +170,7 @@ class _Block(NamedTuple):
 def _split_into_blocks(typical: Typical, classes: int, most_rows: int) -> Iterator[_Block]:
     """Yield the typical rows in blocks that are small enough to score at once.
 
-    If there are more than `max_rows`, a systematic sample is taken at even steps along their cumulative
+    If there are more than `most_rows`, a systematic sample is taken at even steps along their cumulative
     probability.
     """
     rows, chance, block_size = np.arange(len(typical.chance)), typical.chance, _SCORES_AT_ONCE // classes
@@ -101,12 +178,7 @@ def _split_into_blocks(typical: Typical, classes: int, most_rows: int) -> Iterat
         yield _Block(rows, typical.encoded, chance)
         return
     if len(rows) > most_rows:
-        cumulative = np.cumsum(chance)
-        spacing = cumulative[-1] / most_rows
-        rows, times = np.unique(
-            np.searchsorted(cumulative, (np.arange(most_rows) + 0.5) * spacing), return_counts=True
-        )
-        chance = times * spacing
+        rows, chance = _sample_by_chance(chance, most_rows)
     for start in range(0, len(rows), block_size):
         block_rows = rows[start : start + block_size]
         yield _Block(block_rows, typical.encoded[block_rows], chance[start : start + block_size])

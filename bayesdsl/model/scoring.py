@@ -88,10 +88,10 @@ class ScoredBatch:
 
     def format_values(self, factor: Factor, rows: Ints | None = None) -> pl.Series:
         """Return a factor's values as text for people to read, in the given `rows` or else in all rows."""
-        cells = [self._read_cells(factor_input) for factor_input in factor.inputs]
+        cells = [self.read_cells(factor_input) for factor_input in factor.inputs]
         return factor.term.in_words(cells if rows is None else [column.gather(rows) for column in cells])
 
-    def _read_cells(self, factor_input: ColumnInput) -> pl.Series:
+    def read_cells(self, factor_input: ColumnInput) -> pl.Series:
         """Return an input's cells as the table has them. Derived numbers that are not whole are rounded."""
         cells = self.batch.get_batch_for(factor_input).columns[factor_input.column]
         if factor_input.derivation is None:

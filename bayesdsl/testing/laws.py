@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -262,7 +263,7 @@ def predicting_changes_nothing(case: Case) -> None:
 
 
 def contributions_add_up(case: Case) -> None:
-    """The contributions in `explain` add up to the joint log-probability, by feature and by word.
+    """The contributions in `explain` add up to the joint log-probability, by feature, word and column.
 
     Args:
         case: The spec and the tables to try.
@@ -284,9 +285,9 @@ def contributions_add_up(case: Case) -> None:
         allowed = [[2 * error for error in row.error] for row in case.exact]
     except LawSkipped:
         allowed = [[1e-9 * (1 + abs(score)) for score in row] for row in joint]
-    for words in (False, True):
+    explain = partial(case.model.explain, case.query)
+    for explanation in (explain(), explain(words=True), explain(by="column")):
         sums = [dict.fromkeys(classes, 0.0) for _ in joint]
-        explanation = case.model.explain(case.query, words=words)
         for index, label, contribution in explanation.select("row", "class", "contribution").rows():
             sums[index][label] += contribution
         found = [list(row.values()) for row in sums]

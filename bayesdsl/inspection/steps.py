@@ -1,0 +1,200 @@
+"""The values of a column at which its effect is given: its levels, or steps through its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple, cast
+
+import numpy as np
+import polars as pl
+
+from bayesdsl._utils.arrays import Floats, Ints, find_roundest
+from bayesdsl.columns.base import ColumnInput, Values
+from bayesdsl.columns.expressions import Node
+from bayesdsl.columns.spelling import to_string_series
+from bayesdsl.distributions.binned import name_bins
+from bayesdsl.distributions.lookup import MISSING
+from bayesdsl.distributions.term_protocols import Tabular
+from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.table import Batch
+from bayesdsl.model.attribution import ColumnTerm, as_number_input, list_column_terms
+from bayesdsl.model.fitted import FittedModel
+
+# A smooth curve is given in about so many steps, unless bins already cut its column at so many edges.
+_SMOOTH_STEPS, _ENOUGH_EDGES = 24, 8
+# Steps grow by a constant factor in a positive range whose ends are further apart than this factor.
+_WIDE_RANGE = 100
+
+
+class _Use(NamedTuple):
+    """One input that a column owns, with its term and its position there."""
+
+    term: ColumnTerm
+    position: int
+    source: ColumnInput
+
+
+@dataclass(frozen=True)
+class Steps:
+    """A column's steps or levels, of which the last is a missing value.
+
+    Attributes:
+        column: The column's name.
+        labels: The name of each.
+        cells: A value in each, as a table would have it.
+        edges: For a number, the edges between the steps, and otherwise None.
+        counts: The training rows in each, or None if the model does not hold them.
+        guide: The input by which a row's step is found.
+    """
+
+    column: str
+    labels: pl.Series
+    cells: pl.Series
+    edges: Floats | None
+    counts: Floats | None
+    guide: _Use
+
+    @property
+    def numbers(self) -> pl.Series:
+        """A number inside each step, or null for a level."""
+        return self.cells if self.edges is not None else pl.Series(dtype=pl.Float64).clear(len(self.cells))
+
+    def read(self, term: ColumnTerm) -> dict[int, Values]:
+        """Return the steps as the values of each of the term's inputs that the column owns."""
+        reader, batch = BatchReader((), False), Batch({self.column: self.cells}, range(len(self.cells)))
+        values = {}
+        for position in term.inputs[self.column]:
+            source, derivation = term.factor.inputs[position], None
+            if source.column != self.column:
+                derivation = cast("Node", source.derivation).replace_with_columns([self.column])
+            source = replace(source, derivation=derivation, markers=(), refuse_missing=False)
+            values[position] = reader.read(source, batch)
+        return values
+
+    def find(self, fitted: FittedModel, reader: BatchReader, batch: Batch) -> Ints:
+        """Return the step of each row of a batch, or -1 for a level that the model does not know."""
+        term, position, source = self.guide
+        if self.edges is not None:
+            source = source if source.column == self.column else replace(source, markers=())
+            numbers = reader.read(
+                replace(as_number_input(fitted, self.column), markers=source.markers), batch
+            )
+            return np.searchsorted(np.append(self.edges, np.inf), cast("Floats", numbers.as_numbers()))
+        table, step_of_code = cast("Tabular", term.factor.term), np.full(len(self.cells) + 1, -1)
+        step_of_code[table.encode_column(position, self.read(term)[position])] = np.arange(len(self.cells))
+        return step_of_code[table.encode_column(position, reader.read(source, batch))]
+
+
+def find_terms(fitted: FittedModel, column: str) -> list[ColumnTerm]:
+    """Return the terms that read a column. A column that the model does not read is refused."""
+    terms = list_column_terms(fitted)
+    read = list(dict.fromkeys(name for term in terms for name in term.inputs))
+    if column not in read:
+        hint = did_you_mean(str(column), read) or f"it reads {listed(read)}"
+        raise SpecError(f"the model does not read a column {quoted(column)}; {hint}")
+    return [term for term in terms if column in term.inputs]
+
+
+def has_steps(fitted: FittedModel, column: str) -> bool:
+    """Tell whether a column that the model reads holds single values, and not text or lists."""
+    return not any(use.source.accepts.kind in ("text", "lists") for use in _list_uses(fitted, column))
+
+
+def list_steps(fitted: FittedModel, column: str) -> Steps:
+    """Return a column's levels if any term reads it so, and otherwise steps through its numbers."""
+    if not has_steps(fitted, column):
+        raise SpecError(
+            f"{quoted(column)} holds text or lists, so it has words and no steps; "
+            "importance(FEATURE) lists those that tell most"
+        )
+    uses = sorted(_list_uses(fitted, column), key=lambda use: use.source.column != column)
+    tables = [
+        (use, use.term.factor.term)
+        for use in uses
+        if use.source.column == column and isinstance(use.term.factor.term, Tabular)
+    ]
+    # Training keeps a range for what it reads as numbers, even if that ends in a single bin.
+    by_level = [(use, table) for use, table in tables if use.term.factor.observed[use.position].span is None]
+    if not by_level:
+        return _list_number_steps(fitted, column, uses, tables)
+    counted = [(use, *table.count_levels(use.position)) for use, table in by_level]
+    guide, levels, counts = max(counted, key=lambda option: len(option[1]))
+    numbers = levels.cast(pl.Float64, strict=False)
+    order = (levels if numbers.has_nulls() else numbers).arg_sort().to_numpy()
+    cells = levels[order].extend_constant(None, 1)
+    return Steps(column, cells.fill_null(MISSING), cells, None, np.append(counts[order], counts[-1]), guide)
+
+
+def _list_uses(fitted: FittedModel, column: str) -> list[_Use]:
+    terms = find_terms(fitted, column)
+    return [_Use(term, index, term.factor.inputs[index]) for term in terms for index in term.inputs[column]]
+
+
+def _list_number_steps(
+    fitted: FittedModel, column: str, uses: Sequence[_Use], tables: Sequence[tuple[_Use, Tabular]]
+) -> Steps:
+    """Return the steps between the edges of the `tables`, and further ones if a smooth term needs them."""
+    edges = np.unique([edge for use, table in tables for edge in table.edges(use.position)])
+    direct = [use for use in uses if use.source.column == column]
+    observed = [use.term.factor.observed[use.position] for use in direct]
+    profile, is_smooth = fitted.summary.profiles.get(column), len(tables) < len(uses)
+    spans = [seen.span for seen in observed if seen.span and not seen.assumed]
+    spans += [profile.span] if profile and profile.span else []
+    if is_smooth and not spans and not len(edges):
+        raise SpecError(
+            f"the model keeps no range of {quoted(column)}; give that column a feature, and fit again"
+        )
+    low, high = (
+        (min(span[0] for span in spans), max(span[1] for span in spans)) if spans else (-np.inf, np.inf)
+    )
+    domains = {use.source.accepts.domain for use in direct}
+    is_whole = "count" in domains or (profile is not None and not profile.fractional)
+    if is_smooth and spans and len(edges) < _ENOUGH_EDGES:
+        edges = np.union1d(edges, _choose_smooth_edges(low, high, is_whole))
+    least = 0.0 if domains & {"positive", "count", "amount"} else -np.inf
+    numbers = _pick_inside(edges, max(low, least), high, is_whole)
+    # A step may lie wholly outside what another term accepts. It is left out, and joins the next one.
+    is_valid = numbers > 0 if "positive" in domains else numbers >= least
+    is_valid &= (numbers == np.floor(numbers)) | ("count" not in domains)
+    names = to_string_series(name_bins(edges, any(seen.dates for seen in observed), edges))
+    alike = (
+        t.count_levels(use.position)[1] for use, t in tables if np.array_equal(t.edges(use.position), edges)
+    )
+    counts = next(alike, None)
+    return Steps(
+        column,
+        names.filter(is_valid).extend_constant(MISSING, 1),
+        pl.Series(numbers[is_valid]).extend_constant(None, 1),
+        edges[is_valid[:-1]][: max(0, int(is_valid.sum()) - 1)],
+        None if counts is None else counts[np.append(is_valid, True)],
+        uses[0],
+    )
+
+
+def _choose_smooth_edges(low: float, high: float, is_whole: bool) -> Floats:
+    """Return round edges that cut a range into steps of equal width or, if it is very wide, equal ratio."""
+    space = np.geomspace if low > 0 and high > _WIDE_RANGE * low else np.linspace
+    edges = [
+        find_roundest(point - (point - before) / 4, point + (point - before) / 4, point)
+        for before, point in pairwise(space(low, high, _SMOOTH_STEPS + 1)[:-1].tolist())
+        if before < point
+    ]
+    return np.unique(np.floor(edges) if is_whole else edges)
+
+
+def _pick_inside(edges: Floats, low: float, high: float, is_whole: bool) -> Floats:
+    """Return a number near the middle of each step. An outer step is taken to be as wide as its neighbour."""
+    if not len(edges):
+        middle = np.array([0.0 if np.isinf(high) else low / 2 + high / 2])
+        return np.floor(middle) if is_whole else middle
+    widths = np.diff(edges)[[0, -1]] if len(edges) > 1 else np.full(2, abs(edges[0]) or 1.0)
+    first = min(edges[0], max(edges[0] - widths[0], low))
+    last = min(edges[-1] + widths[1], high if high > edges[-1] else np.inf)
+    middle = np.append(first, edges) / 2 + np.append(edges, last) / 2
+    if is_whole:
+        whole = np.minimum(np.ceil(middle), np.append(np.floor(edges), np.inf))
+        middle = np.where(whole > np.append(-np.inf, edges), whole, middle)
+    return np.asarray(np.maximum(middle, np.append(-np.inf, np.nextafter(edges, np.inf))))
