@@ -22,7 +22,8 @@ from bayesdsl.inspection.drift.result import Drift, detect_drift
 from bayesdsl.inspection.effects import tabulate_effects, tabulate_pair_effects
 from bayesdsl.inspection.explanation import tabulate_column_contributions, tabulate_contributions
 from bayesdsl.inspection.importance import rank_columns, rank_features, rank_indicators
-from bayesdsl.inspection.overview import describe_model, render_notebook_html
+from bayesdsl.inspection.notebook import render_notebook_html
+from bayesdsl.inspection.overview import describe_model
 from bayesdsl.inspection.parameters import tabulate_parameters, tabulate_priors
 from bayesdsl.inspection.scorecard import PointScale, build_scorecard
 from bayesdsl.io.sources import TableLike, as_files, open_table

@@ -1,16 +1,15 @@
-"""Summarise a model at a glance: as plain data for `bayesdsl show`, and as HTML for a notebook."""
+"""Summarise a model at a glance, as plain data for `bayesdsl show`."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from typing import Any
 
 from bayesdsl.distributions.term_protocols import Discrete
 from bayesdsl.errors import counted
-from bayesdsl.inspection.formatting import format_probability, shorten
+from bayesdsl.inspection.formatting import shorten
 from bayesdsl.inspection.importance import rank_features, rank_indicators
 from bayesdsl.inspection.parameters import tabulate_priors
 from bayesdsl.model.fitted import FittedModel
@@ -90,35 +89,3 @@ class _ClassDescriptions(Mapping[str, str]):
 
     def __len__(self) -> int:
         return len(self.class_index if self._indicator_phrases is None else self._indicator_phrases)
-
-
-def render_notebook_html(fitted: FittedModel) -> str:
-    """Render an HTML table of the twenty most important features, for the first six classes."""
-    summary = build_overview(fitted, top=3, most_features=20)
-    classes = summary["classes"][:6]
-
-    def render_row(tag: str, *cells: object) -> str:
-        content = "".join(f'<{tag} style="text-align:left">{escape(str(cell))}</{tag}>' for cell in cells)
-        return f"<tr>{content}</tr>"
-
-    head = render_row(
-        "th",
-        "feature",
-        "distribution",
-        "importance",
-        *(f"{shorten(str(entry['class']))} ({entry['prior']:.0%})" for entry in classes),
-    )
-    body = "".join(
-        render_row(
-            "td",
-            shorten(feature["feature"]),
-            feature["distribution"],
-            format_probability(feature["share"]),
-            *(feature["by_class"].get(str(entry["class"]), "") for entry in classes),
-        )
-        for feature in summary["features"]
-    )
-    return (
-        "<div><p><b>Naive Bayes</b> for "
-        f"{escape(describe_model(fitted))}</p><table><thead>{head}</thead><tbody>{body}</tbody></table></div>"
-    )
