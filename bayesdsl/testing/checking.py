@@ -384,6 +384,7 @@ def _cases_from_table(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[
     """
     sample = sample_table(spec, table, _SAMPLE_ROWS, seed)
     spec_dict: dict[str, Any] = spec.to_dict(defaults=True) | {"data": {}, "derived": {}, "expectations": []}
+    del spec_dict["columns"]
     # Each feature gets a column under its own name, because two may read one column in different ways.
     target = f"{spec.target} " if spec.target in spec.features else spec.target
     columns = [sample.classes.to_series()[sample.truth].alias(target)]

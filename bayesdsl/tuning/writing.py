@@ -208,8 +208,9 @@ class _FeatureWriter:
                 self._drop_unread_derived(columns)
 
     def _drop_unread_derived(self, columns: Sequence[str]) -> None:
-        """Drop those of the columns that are derived, and that no feature or other expression mentions."""
+        """Drop those of the columns that are derived, and that nothing else in the spec mentions."""
         read = {column for options in self.features.values() for column in _list_columns(options)}
+        read.update(self._given.columns)
         for column in columns:
             if column not in read and not any(column in text for text in self.derived.values()):
                 self.derived.pop(column, None)
