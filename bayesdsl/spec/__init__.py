@@ -3,7 +3,7 @@
 `definition` defines the `Spec`. `parse` builds one: `yaml_tree` reads the text, pydantic validates each part,
 `messages` rewords pydantic's errors, and `validation` checks that the parts agree. `expression_parser` reads
 the expressions of derived columns, `writing` writes YAML, `schema` builds the JSON Schema for editors, and
-`renaming` finds every mention of a class.
+`renaming` finds every mention of a class. `descriptions` answers what the `columns` key says of a column.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""The `Spec`, its `data` and `expectations` sections, and the questions that other packages ask of one.
+"""The `Spec`, its `data`, `columns` and `expectations` sections, and what other packages ask of one.
 
 A spec holds what the user declared and nothing that was learned. Its classes are frozen pydantic models, and
 the docstrings of their fields are the hover help in editors. A spec also keeps its `Origin`, so that an error
@@ -123,6 +123,21 @@ class DataSettings(Options):
         which a new file need not share.
         """
         return DataSettings(missing=self.missing, columns=self.columns)
+
+
+class ColumnSettings(Options):
+    """How a column is shown to readers, and what may be said of it. None of this changes a score."""
+
+    label: Annotated[Word, Field(min_length=1)] | None = None
+    """What reasons, explanations and reports call the column. The default is its name."""
+    levels: dict[Word, Annotated[Word, Field(min_length=1)]] = Field(default_factory=dict)
+    """What they call its values, as {value: name}."""
+    reason: bool = True
+    """With false, neither the column nor anything derived from it is ever given as a reason."""
+    changeable: bool = False
+    """A person can change the column's value."""
+    protected: bool = False
+    """The column is a protected attribute, such as sex or race."""
 
 
 class Within(Options):
@@ -306,6 +321,7 @@ class Spec(Options):
         derived: New columns, as {name: expression}.
         defaults: Options by distribution, for the features that do not set them.
         features: Each feature's distribution and options, by the feature's name.
+        columns: How columns are shown to readers and what may be said of them, by the column's name.
         expectations: Claims about the trained model.
     """
 
@@ -343,6 +359,8 @@ class Spec(Options):
     """Options by distribution, for the features that do not set them."""
     features: dict[Word, SerializeAsAny[Feature]]
     """Each feature's distribution, alone or with its options."""
+    columns: dict[Word, ColumnSettings] = Field(default_factory=dict)
+    """How columns are shown to readers, and what may be said of them. None of this changes a score."""
     expectations: tuple[Expectation, ...] = ()
     """Claims about the trained model, which `bayesdsl check` tries to break."""
 

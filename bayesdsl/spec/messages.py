@@ -11,7 +11,16 @@ from pydantic import BaseModel, ValidationError
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.registry import get_distribution_name, get_loaded_distributions
 from bayesdsl.errors import Problem, did_you_mean, quoted
-from bayesdsl.spec.definition import VERSION, DataSettings, Expectation, KeyPath, Origin, Spec, Within
+from bayesdsl.spec.definition import (
+    VERSION,
+    ColumnSettings,
+    DataSettings,
+    Expectation,
+    KeyPath,
+    Origin,
+    Spec,
+    Within,
+)
 
 # The steps of an error's location that are not keys of the spec: union tags, and pydantic's mark for a key.
 _NON_KEY_STEPS = ("(named)", "(declared)", "(value)", "(choices)", "(range)", "[key]")
@@ -35,6 +44,7 @@ _SYNTAX_HINTS = {
     "aliases": "write {spelling: label}",
     "derived": "write one 'name: expression' on each line",
     "defaults": "write {distribution: {option: value}}",
+    "levels": "write {value: name}",
     "offsets": "write {class: number}",
     "parents": "list at most three features",
     "features": "write one 'column: distribution' on each line",
@@ -82,6 +92,8 @@ def _find_enclosing_model(model: type[BaseModel], path: KeyPath) -> type[BaseMod
     """Return the model that the last key of `path` was written in: `model` or a section of the spec."""
     if model is not Spec or len(path) == 1:
         return model
+    if path[0] == "columns":
+        return ColumnSettings
     return DataSettings if path[0] == "data" else Expectation if len(path) == 3 else Within
 
 
@@ -98,6 +110,8 @@ def _describe_unknown_key(key: str, model: type[BaseModel]) -> tuple[str, str]:
             hint = "it belongs under 'data'"
         elif model is Spec and key in Feature.model_fields:
             hint = "it is set for each feature"
+        elif model is Spec and key in ColumnSettings.model_fields and not hint:
+            hint = "it is set for each column, under 'columns'"
         return f"unknown key {quoted(key)}", hint or f"the keys here are {', '.join(known_keys)}"
     if distributions := [
         name
@@ -105,6 +119,8 @@ def _describe_unknown_key(key: str, model: type[BaseModel]) -> tuple[str, str]:
         if key in feature_class.model_fields
     ]:
         hint = f"it is an option of {' and '.join(distributions)} features"
+    elif key in ColumnSettings.model_fields:
+        hint = "it is set for each column, under the top-level key 'columns'"
     return (
         f"unknown option {quoted(key)} for a {get_distribution_name(model)} feature",
         hint or f"it takes {', '.join(known_keys[1:])}",
@@ -127,6 +143,10 @@ def _describe_invalid_value(detail: Mapping[str, Any], path: KeyPath) -> tuple[s
     )
     not_given = "" if isinstance(given, Mapping | list | tuple) else f", not {quoted(given)}"
     hint = _SYNTAX_HINTS.get(key, "")
+    if list(path) == ["columns"]:
+        hint = "write {column: {label: ...}}; the names for a file without a header belong under 'data'"
+    elif path[0] == "columns" and len(path) == 2:
+        hint = "write its settings, such as {label: Age in years} or {reason: false}"
     if error_type == "value_error":
         return str(context["error"]), ""
     if list(path) == ["version"]:

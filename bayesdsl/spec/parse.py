@@ -41,7 +41,7 @@ _DISTRIBUTION_SYNONYMS = {
 # Stands in for a faulty target, so that the rest can still be checked.
 _PLACEHOLDER_TARGET = "\0"
 # A section among these that has nothing under its key is treated as absent.
-_OPTIONAL_SECTIONS = ("data", "expectations", "aliases", "derived", "defaults")
+_OPTIONAL_SECTIONS = ("data", "expectations", "aliases", "derived", "defaults", "columns")
 
 
 def load_spec(path: PathLike) -> Spec:

@@ -14,7 +14,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from bayesdsl import limits
 from bayesdsl.columns.expressions import Constant
-from bayesdsl.columns.spelling import FLAG_WORDS, to_spelling_keys
+from bayesdsl.columns.spelling import FLAG_WORDS, find_repeated_spellings, to_spelling_keys
 from bayesdsl.errors import Problem, did_you_mean, listed, quoted
 from bayesdsl.spec.definition import (
     CLAIM_KEYS,
@@ -25,7 +25,12 @@ from bayesdsl.spec.definition import (
     Within,
     find_affected_features,
 )
-from bayesdsl.spec.expression_parser import ExpressionError, ParsedExpression, parse_expression
+from bayesdsl.spec.expression_parser import (
+    ExpressionError,
+    ParsedExpression,
+    parse_derived_columns,
+    parse_expression,
+)
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
@@ -38,6 +43,10 @@ def find_inconsistencies(spec: Spec, origin: Origin, feature_names: Collection[s
     for name, feature in spec.features.items():
         for conflict in feature.conflicts(spec.case_sensitive):
             yield origin.problem(["features", name, conflict.option], conflict.message, conflict.hint)
+    for name, settings in spec.columns.items():
+        for level in find_repeated_spellings(list(settings.levels), spec.case_sensitive):
+            message = f"the level {quoted(level)} is named twice"
+            yield origin.problem(["columns", name, "levels", level], message, "remove one", key=True)
     for index, expectation in enumerate(spec.expectations):
         yield from _check_expectation(spec, expectation, origin, ["expectations", index], feature_names)
 
@@ -75,9 +84,12 @@ def _check_columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
 
 
 def _check_dependencies(spec: Spec, origin: Origin, feature_names: Collection[str]) -> Iterator[Problem]:
-    """Check the derived columns and the parents and, if both are valid, the monotone options."""
+    """Check the derived columns and the parents and, if both are valid, what depends on them."""
     problems = [*_check_derived_columns(spec, origin), *_check_parents(spec, origin, feature_names)]
     yield from problems or _check_monotone_features(spec, origin)
+    # Which columns are read is known only if every feature and expression is valid.
+    if not problems and 0 < len(spec.features) == len(feature_names):
+        yield from _check_described_names(spec, origin)
 
 
 def _check_derived_columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
@@ -156,6 +168,34 @@ def _check_monotone_features(spec: Spec, origin: Origin) -> Iterator[Problem]:
             message = f"{option!r} cannot hold while {quoted(others[0])} also moves with this column"
             hint = "remove that feature, or give it weight 0"
             yield origin.problem(["features", name, str(option)], message, hint, key=True)
+
+
+def _check_described_names(spec: Spec, origin: Origin) -> Iterator[Problem]:
+    """Check the names under `columns` that neither a feature nor a derived column reads.
+
+    Such a name is allowed unless it looks like a slip. With `reason: false` it is always refused: there it
+    can do nothing, and if it is a slip, the column that was meant would be given as a reason.
+    """
+    if not spec.columns:
+        return
+    read = {column for feature in spec.features.values() for column in feature.column_names()}
+    for name, expression in parse_derived_columns(spec.derived, spec.target).items():
+        read.update([name], expression.names())
+    for name, settings in spec.columns.items():
+        if name in read:
+            continue
+        if name in spec.features:
+            hint = f"that is a feature, which reads {listed(spec.features[name].column_names())}"
+        else:
+            hint = did_you_mean(name, sorted(read - spec.columns.keys()))
+        message = f"nothing reads the column {quoted(name)}"
+        if not settings.reason:
+            hint = hint or did_you_mean(name, sorted(read)) or "correct the name, or remove 'reason'"
+            yield origin.problem(
+                ["columns", name], f"{message}, so 'reason: false' would hide nothing", hint, key=True
+            )
+        elif hint and not settings.protected and name not in (spec.target, spec.sample_weight):
+            yield origin.problem(["columns", name], message, hint, key=True)
 
 
 def _check_labels(spec: Spec, origin: Origin) -> Iterator[Problem]:

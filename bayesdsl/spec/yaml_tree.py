@@ -22,7 +22,7 @@ _PLAIN_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "
 _TOO_DEEP = f"nesting is over the limit of {limits.SPEC_DEPTH} levels"
 _NULLS = ("", "~", "null")
 # The keys whose own entries `format_yaml` starts on new lines.
-_SECTIONS = ("features", "expectations", "data", "derived", "defaults", "edges", "offsets")
+_SECTIONS = ("features", "expectations", "data", "derived", "defaults", "columns", "edges", "offsets")
 
 
 @dataclass(frozen=True)
