@@ -78,6 +78,11 @@ class Node(Derivation, ABC):
         for operand in self.operands():
             yield from operand.list_direct_operands()
 
+    @property
+    def integer_range(self) -> tuple[float, float] | None:
+        """The least and the greatest value of a node that always gives integers, and otherwise None."""
+        return None
+
     def replace_with_columns(self, labels: Collection[str]) -> Node:
         """Return a copy with a plain `Column` for each derived column or leaf that `labels` names."""
         operands = {name: field for name, field in vars(self).items() if field in self.operands()}
@@ -176,11 +181,6 @@ class Column(Node):
     def label(self) -> str:
         """The leaf as an expression spells it."""
         return self.name
-
-    @property
-    def integer_range(self) -> tuple[float, float] | None:
-        """The least and the greatest integer that the leaf can give, or None for a plain column."""
-        return None
 
     @property
     def monotone_span(self) -> float:

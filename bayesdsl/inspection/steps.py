@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple, cast
@@ -13,6 +13,7 @@ import polars as pl
 from bayesdsl._utils.arrays import Floats, Ints, find_roundest
 from bayesdsl.columns.base import ColumnInput, Values
 from bayesdsl.columns.expressions import Node
+from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.distributions.binned import name_bins
 from bayesdsl.distributions.lookup import MISSING
@@ -27,6 +28,8 @@ from bayesdsl.model.fitted import FittedModel
 _SMOOTH_STEPS, _ENOUGH_EDGES = 24, 8
 # Steps grow by a constant factor in a positive range whose ends are further apart than this factor.
 _WIDE_RANGE = 100
+# The edges of a derived number's bins are traced back on such a grid, and given to so many digits.
+_GRID_POINTS, _BISECTIONS, _EDGE_DIGITS = 2049, 40, 9
 
 
 class _Use(NamedTuple):
@@ -35,6 +38,19 @@ class _Use(NamedTuple):
     term: ColumnTerm
     position: int
     source: ColumnInput
+
+
+class _Range(NamedTuple):
+    """A column's least and greatest training value, which are infinite if unknown, and their kind."""
+
+    low: float
+    high: float
+    is_whole: bool
+    dates: bool
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.high))
 
 
 @dataclass(frozen=True)
@@ -64,15 +80,10 @@ class Steps:
 
     def read(self, term: ColumnTerm) -> dict[int, Values]:
         """Return the steps as the values of each of the term's inputs that the column owns."""
-        reader, batch = BatchReader((), False), Batch({self.column: self.cells}, range(len(self.cells)))
-        values = {}
-        for position in term.inputs[self.column]:
-            source, derivation = term.factor.inputs[position], None
-            if source.column != self.column:
-                derivation = cast("Node", source.derivation).replace_with_columns([self.column])
-            source = replace(source, derivation=derivation, markers=(), refuse_missing=False)
-            values[position] = reader.read(source, batch)
-        return values
+        inputs = term.factor.inputs
+        return {
+            index: _read_cells(inputs[index], self.column, self.cells) for index in term.inputs[self.column]
+        }
 
     def find(self, fitted: FittedModel, reader: BatchReader, batch: Batch) -> Ints:
         """Return the step of each row of a batch, or -1 for a level that the model does not know."""
@@ -86,6 +97,15 @@ class Steps:
         table, step_of_code = cast("Tabular", term.factor.term), np.full(len(self.cells) + 1, -1)
         step_of_code[table.encode_column(position, self.read(term)[position])] = np.arange(len(self.cells))
         return step_of_code[table.encode_column(position, reader.read(source, batch))]
+
+
+def _read_cells(source: ColumnInput, column: str, cells: pl.Series) -> Values:
+    """Return the values of an input when the column that owns it has these cells."""
+    derivation = None
+    if source.column != column:
+        derivation = cast("Node", source.derivation).replace_with_columns([column])
+    source = replace(source, derivation=derivation, markers=(), refuse_missing=False)
+    return BatchReader((), False).read(source, Batch({column: cells}, range(len(cells))))
 
 
 def find_terms(fitted: FittedModel, column: str) -> list[ColumnTerm]:
@@ -136,32 +156,26 @@ def _list_uses(fitted: FittedModel, column: str) -> list[_Use]:
 def _list_number_steps(
     fitted: FittedModel, column: str, uses: Sequence[_Use], tables: Sequence[tuple[_Use, Tabular]]
 ) -> Steps:
-    """Return the steps between the edges of the `tables`, and further ones if a smooth term needs them."""
-    edges = np.unique([edge for use, table in tables for edge in table.edges(use.position)])
-    direct = [use for use in uses if use.source.column == column]
-    observed = [use.term.factor.observed[use.position] for use in direct]
-    profile, is_smooth = fitted.summary.profiles.get(column), len(tables) < len(uses)
-    spans = [seen.span for seen in observed if seen.span and not seen.assumed]
-    spans += [profile.span] if profile and profile.span else []
-    if is_smooth and not spans and not len(edges):
-        raise SpecError(
-            f"the model keeps no range of {quoted(column)}; give that column a feature, and fit again"
-        )
-    low, high = (
-        (min(span[0] for span in spans), max(span[1] for span in spans)) if spans else (-np.inf, np.inf)
-    )
-    domains = {use.source.accepts.domain for use in direct}
-    is_whole = "count" in domains or (profile is not None and not profile.fractional)
-    if is_smooth and spans and len(edges) < _ENOUGH_EDGES:
-        edges = np.union1d(edges, _choose_smooth_edges(low, high, is_whole))
+    """Return the steps between the edges of all bins, and further ones if a smooth term needs them."""
+    known = _find_range(fitted, column, uses)
+    cuts: list[Sequence[float] | Floats] = [table.edges(use.position) for use, table in tables]
+    cuts += [found for use in uses if (found := _trace_derived_edges(use, column, known)) is not None]
+    edges = np.unique([edge for found in cuts for edge in found])
+    if len(cuts) < len(uses) and known.is_finite and len(edges) < _ENOUGH_EDGES:
+        edges = np.union1d(edges, _choose_smooth_edges(known))
+    domains = {use.source.accepts.domain for use in uses if use.source.column == column}
     least = 0.0 if domains & {"positive", "count", "amount"} else -np.inf
-    numbers = _pick_inside(edges, max(low, least), high, is_whole)
+    numbers = _pick_inside(edges, known._replace(low=max(known.low, least)))
+    markers = (*fitted.spec.data.missing, *(marker for use in uses for marker in use.source.markers))
+    numbers = _avoid_markers(numbers, edges, find_numeric_markers(markers))
     # A step may lie wholly outside what another term accepts. It is left out, and joins the next one.
     is_valid = numbers > 0 if "positive" in domains else numbers >= least
     is_valid &= (numbers == np.floor(numbers)) | ("count" not in domains)
-    names = to_string_series(name_bins(edges, any(seen.dates for seen in observed), edges))
+    names = to_string_series(name_bins(edges, known.dates, edges))
     alike = (
-        t.count_levels(use.position)[1] for use, t in tables if np.array_equal(t.edges(use.position), edges)
+        table.count_levels(use.position)[1]
+        for use, table in tables
+        if np.array_equal(table.edges(use.position), edges)
     )
     counts = next(alike, None)
     return Steps(
@@ -174,27 +188,92 @@ def _list_number_steps(
     )
 
 
-def _choose_smooth_edges(low: float, high: float, is_whole: bool) -> Floats:
+def _find_range(fitted: FittedModel, column: str, uses: Sequence[_Use]) -> _Range:
+    """Return what the model keeps of a column's range. Declared edges alone keep none."""
+    direct = [use for use in uses if use.source.column == column]
+    observed = [use.term.factor.observed[use.position] for use in direct]
+    spans = [seen.span for seen in observed if seen.span and not seen.assumed]
+    is_whole = any(use.source.accepts.domain == "count" for use in direct)
+    if profile := fitted.summary.profiles.get(column):
+        spans += [profile.span] if profile.span else []
+        is_whole |= not profile.fractional
+    elif expression := cast("Node | None", as_number_input(fitted, column).derivation):
+        is_whole |= expression.integer_range is not None
+    low, high = (min(low for low, _ in spans), max(high for _, high in spans)) if spans else (-np.inf, np.inf)
+    return _Range(low, high, is_whole, any(seen.dates for seen in observed))
+
+
+def _trace_derived_edges(use: _Use, column: str, known: _Range) -> Floats | None:
+    """Return the values of a column at which a number derived from it enters another bin.
+
+    They are found on a grid, and then by bisection. The result is None if the input is no such bins.
+    """
+    term = use.term.factor.term
+    if use.source.column == column or not known.is_finite or not isinstance(term, Tabular):
+        return None
+    if not len(term.edges(use.position)):
+        return None
+
+    def find_bins(numbers: Floats) -> Ints:
+        return term.encode_column(use.position, _read_cells(use.source, column, pl.Series(numbers)))
+
+    grid = np.linspace(known.low, known.high, _GRID_POINTS)
+    if known.low > 0:
+        grid = np.union1d(grid, np.geomspace(known.low, known.high, _GRID_POINTS))
+    bins = find_bins(grid)
+    changes = np.flatnonzero(bins[1:] != bins[:-1])
+    below, above = grid[changes], grid[changes + 1]
+    for _ in range(_BISECTIONS if len(changes) else 0):
+        middle = below / 2 + above / 2
+        stays = find_bins(middle) == bins[changes]
+        below, above = np.where(stays, middle, below), np.where(stays, above, middle)
+    edges = np.array([float(f"{edge:.{_EDGE_DIGITS}g}") for edge in below.tolist()])
+    return np.floor(edges) if known.is_whole else edges
+
+
+def _choose_smooth_edges(known: _Range) -> Floats:
     """Return round edges that cut a range into steps of equal width or, if it is very wide, equal ratio."""
+    low, high = known.low, known.high
     space = np.geomspace if low > 0 and high > _WIDE_RANGE * low else np.linspace
     edges = [
         find_roundest(point - (point - before) / 4, point + (point - before) / 4, point)
         for before, point in pairwise(space(low, high, _SMOOTH_STEPS + 1)[:-1].tolist())
         if before < point
     ]
-    return np.unique(np.floor(edges) if is_whole else edges)
+    return np.unique(np.floor(edges) if known.is_whole else edges)
 
 
-def _pick_inside(edges: Floats, low: float, high: float, is_whole: bool) -> Floats:
-    """Return a number near the middle of each step. An outer step is taken to be as wide as its neighbour."""
+def _pick_inside(edges: Floats, known: _Range) -> Floats:
+    """Return a round number near the middle of each step.
+
+    An outer step is taken to be as wide as its neighbour, or less if the range ends sooner. If the range is
+    not known, the first step gets its own edge, since anything lower may be impossible.
+    """
     if not len(edges):
-        middle = np.array([0.0 if np.isinf(high) else low / 2 + high / 2])
-        return np.floor(middle) if is_whole else middle
+        middle = np.array([known.low / 2 + known.high / 2 if known.is_finite else 1.0])
+        return np.floor(middle) if known.is_whole else middle
     widths = np.diff(edges)[[0, -1]] if len(edges) > 1 else np.full(2, abs(edges[0]) or 1.0)
-    first = min(edges[0], max(edges[0] - widths[0], low))
-    last = min(edges[-1] + widths[1], high if high > edges[-1] else np.inf)
-    middle = np.append(first, edges) / 2 + np.append(edges, last) / 2
-    if is_whole:
+    first = min(edges[0], max(edges[0] - widths[0], known.low)) if known.is_finite else edges[0]
+    last = min(edges[-1] + widths[1], known.high if known.high > edges[-1] else np.inf)
+    lows, highs = np.append(first, edges), np.append(edges, last)
+    middle = np.array(
+        [
+            find_roundest(0.6 * low + 0.4 * high, 0.4 * low + 0.6 * high, low / 2 + high / 2)
+            for low, high in zip(lows.tolist(), highs.tolist(), strict=True)
+        ]
+    )
+    if known.is_whole:
         whole = np.minimum(np.ceil(middle), np.append(np.floor(edges), np.inf))
+        whole[-1] = whole[-1] if known.is_finite else np.floor(edges[-1]) + 1
         middle = np.where(whole > np.append(-np.inf, edges), whole, middle)
     return np.asarray(np.maximum(middle, np.append(-np.inf, np.nextafter(edges, np.inf))))
+
+
+def _avoid_markers(numbers: Floats, edges: Floats, markers: Collection[float]) -> Floats:
+    """Move each number that would be read as a missing value to another place in its step."""
+    numbers = numbers.copy()
+    for step, number in enumerate(numbers.tolist()):
+        nearby = (number + shift for shift in (0, 1, -1, 2, -2, 0.5, -0.5, 1e-3, -1e-3))
+        inside = (other for other in nearby if other not in markers and np.searchsorted(edges, other) == step)
+        numbers[step] = next(inside, number)
+    return numbers

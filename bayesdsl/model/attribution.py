@@ -98,7 +98,7 @@ class TermRows:
 
 def list_column_terms(fitted: FittedModel) -> list[ColumnTerm]:
     """Return a ColumnTerm for each factor that scores, in the order of `Plan.active`."""
-    owners, terms = _find_owners(fitted), []
+    owners, terms = find_owners(fitted), []
     for factor in fitted.plan.active:
         inputs: dict[str, list[int]] = {}
         for position, source in enumerate(factor.inputs):
@@ -107,7 +107,7 @@ def list_column_terms(fitted: FittedModel) -> list[ColumnTerm]:
     return terms
 
 
-def _find_owners(fitted: FittedModel) -> dict[str, str]:
+def find_owners(fitted: FittedModel) -> dict[str, str]:
     """Return the column that owns each derived column."""
     quantities, owners = find_quantities(fitted.summary.formats), dict[str, str]()
     for name, expression in parse_derived_columns(fitted.spec.derived, fitted.spec.target).items():

@@ -10,6 +10,7 @@ A law is a function that asserts something about a `Case`: a spec, a table to tr
 
 from bayesdsl.testing.case import Case, cases
 from bayesdsl.testing.checking import Outcome, check, verify
+from bayesdsl.testing.column_laws import columns_match_brute_force
 from bayesdsl.testing.invariance_laws import (
     batches_do_not_matter,
     column_order_does_not_matter,
@@ -43,6 +44,7 @@ __all__ = [
     "cases",
     "check",
     "column_order_does_not_matter",
+    "columns_match_brute_force",
     "contributions_add_up",
     "from_model",
     "from_spec",

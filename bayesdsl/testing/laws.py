@@ -1,8 +1,8 @@
 """The laws that every model obeys, which `LAWS` lists.
 
 A law takes a `Case`, returns nothing if it holds, and raises AssertionError if it is broken. The first line
-of its docstring is the claim that `check` shows to users. The laws here are about a model's own results, and
-those in `invariance_laws` compare them before and after a change.
+of its docstring is the claim that `check` shows to users. The laws here are about a model's own results.
+Those in `invariance_laws` compare them before and after a change, and `column_laws` reads them by column.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.term_protocols import Tabular
 from bayesdsl.model.plan import compute_posterior
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.testing import invariance_laws
+from bayesdsl.testing import column_laws, invariance_laws
 from bayesdsl.testing.case import Case, LawSkipped, assert_close, dump_without_expectations
 from bayesdsl.testing.reference.exact import ExactScores, build_cost_matrix
 
@@ -359,6 +359,7 @@ LAWS: tuple[Law, ...] = (
     invariance_laws.saving_changes_nothing,
     predicting_changes_nothing,
     contributions_add_up,
+    column_laws.columns_match_brute_force,
     monotone_features_move_one_way,
     invariance_laws.records_match_batches,
 )

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import decimal as decimals
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
@@ -64,17 +64,21 @@ class ReferenceModel:
         derived: Mapping[str, Expression],
     ) -> None:
         reader, boolean = ReferenceReader(spec), isinstance(classes[0], bool)
-        self._add_derived = partial(add_derived_cells, derived=derived, reader=reader)
+        self.add_derived = partial(add_derived_cells, derived=derived, reader=reader)
         class_index = {reader.read_label(label, boolean): index for index, label in enumerate(classes)}
 
         def find_class(label: str) -> int | None:
             return class_index.get(reader.read_spec_label(label, classes[0]))
 
-        labelled = [
-            (class_index[reader.read_label(row[spec["target"]], boolean)], weight, self._add_derived(row))
+        self.training_rows = [
+            (weight, row)
             for row in rows
             if reader.read_level(row[spec["target"]]) is not None
             and (weight := Fraction(row[spec["sample_weight"]]) if spec["sample_weight"] else Fraction(1))
+        ]
+        labelled = [
+            (class_index[reader.read_label(row[spec["target"]], boolean)], weight, self.add_derived(row))
+            for weight, row in self.training_rows
         ]
 
         shares = [
@@ -94,7 +98,7 @@ class ReferenceModel:
             ]
         self._prior = [share / sum(shares) for share in shares]
 
-        self._features = []
+        self.features: list[FittedFeature] = []
         with decimals.localcontext(_DECIMAL_CONTEXT):
             for name, options in spec["features"].items():
                 if not options["weight"]:
@@ -113,14 +117,15 @@ class ReferenceModel:
                 }
                 offsets = [offset_by_class.get(index, Decimal(0)) for index in range(len(classes))]
                 tempered_weight = Decimal(options["weight"]) / Decimal(spec["temperature"])
-                self._features.append(_FittedFeature(columns, tempered_weight, formula, offsets))
+                unknown = formulas.UNKNOWN if options.get("parents") else None
+                self.features.append(FittedFeature(columns, tempered_weight, formula, offsets, unknown))
 
     def score_row(self, row: Row, repeats: int = 1) -> ExactScores:
         """Score one row, as if every feature were declared `repeats` times."""
-        row = self._add_derived(row)
+        row = self.add_derived(row)
         with decimals.localcontext(_DECIMAL_CONTEXT):
             products = [Likelihood(fraction_to_decimal(prior), slack=1.0) for prior in self._prior]
-            for feature in self._features:
+            for feature in self.features:
                 products = [
                     Likelihood(
                         product.factor * likelihood.factor,
@@ -200,13 +205,34 @@ class ReferenceFeature(Protocol):
 
 
 @dataclass(frozen=True)
-class _FittedFeature:
-    """One feature's formula, with its weight after temperature and an offset for each class."""
+class FittedFeature:
+    """One feature's formula, with its weight after temperature and an offset for each class.
+
+    `unknown_cell` is what the formula is given for one of several columns that should add nothing.
+    """
 
     columns: Sequence[str]
     weight: Decimal
     formula: Formula
     offsets: Sequence[Decimal]
+    unknown_cell: object
+
+    def score_without(self, row: Row, unknown: Collection[str]) -> tuple[list[float], float]:
+        """Return the weighted log-likelihoods, without offsets, when some columns are unknown.
+
+        The row already has its derived cells. The second result bounds the rounding error of any class.
+        """
+        if set(self.columns) <= set(unknown):
+            return [0.0] * len(self.offsets), 0.0
+        cells = {column: self.unknown_cell if column in unknown else row[column] for column in self.columns}
+        with decimals.localcontext(_DECIMAL_CONTEXT):
+            likelihoods = self.formula(_get_cell(cells, self.columns))
+            logs = [
+                float((each.factor.ln() + each.exponent) * self.weight) if each.factor else -math.inf
+                for each in likelihoods
+            ]
+        slack = max(each.slack for each in likelihoods) * float(self.weight)
+        return logs, ROUNDING_ERROR * (slack + max(map(abs, logs)))
 
     def score(self, row: Row, repeats: int) -> Iterator[Likelihood]:
         """Yield (likelihood^weight × e^offset)^repeats for each class.

@@ -34,6 +34,9 @@ from bayesdsl.testing.reference.cells import (
 # The label, weight and number of each training row that has a number.
 NumberRows = Sequence[tuple[int, Fraction, Fraction]]
 
+# In the cell of a feature with parents, this stands for a column that adds nothing, not even a gap's level.
+UNKNOWN = object()
+
 TAU = 2 * Decimal("3.14159265358979323846264338327950288419716939937510582097494459")
 
 
@@ -68,7 +71,8 @@ def fit_with_parents(training: BuiltInTraining, members: Sequence[dict[str, Any]
 
     def read_known_levels(cell: Sequence[Any]) -> list[object]:
         """Return the levels of the feature and its parents, up to the first that is missing or unseen."""
-        levels = [table.read(value) for table, value in zip(tables, cell, strict=True)]
+        pairs = zip(tables, cell, strict=True)
+        levels = [UNKNOWN if value is UNKNOWN else table.read(value) for table, value in pairs]
         unknown = [index for index, level in enumerate(levels) if level not in tables[index].levels]
         return levels[: min(unknown, default=len(levels))]
 
@@ -181,7 +185,7 @@ class _LevelCounts:
 
     def score(self, cell: Any) -> list[Likelihood]:
         """Return the likelihood of a cell under each class. A level that is not known gives no evidence."""
-        if (level := self.read(cell)) not in self.levels:
+        if cell is UNKNOWN or (level := self.read(cell)) not in self.levels:
             return [Likelihood()] * self._training.classes
         results = []
         for label in range(self._training.classes):
