@@ -64,6 +64,7 @@ class Steps:
         edges: For a number, the edges between the steps, and otherwise None.
         counts: The training rows in each, or None if the model does not hold them.
         guide: The input by which a row's step is found.
+        known: For a number, what the model keeps of its range, and otherwise None.
     """
 
     column: str
@@ -72,6 +73,7 @@ class Steps:
     edges: Floats | None
     counts: Floats | None
     guide: _Use
+    known: _Range | None = None
 
     @property
     def numbers(self) -> pl.Series:
@@ -185,6 +187,7 @@ def _list_number_steps(
         edges[is_valid[:-1]][: max(0, int(is_valid.sum()) - 1)],
         None if counts is None else counts[np.append(is_valid, True)],
         uses[0],
+        known,
     )
 
 
