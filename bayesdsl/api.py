@@ -10,7 +10,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import IO, Any, Literal, overload
+from typing import IO, Any, overload
 
 import polars as pl
 
@@ -36,6 +36,7 @@ from bayesdsl.io.writing import (
 )
 from bayesdsl.model import _unpickled, storage
 from bayesdsl.model.cluster import Cluster, summarise_on, write_on_cluster
+from bayesdsl.model.evidence import View, is_by_column
 from bayesdsl.model.fitted import (
     FittedModel,
     merge_models,
@@ -50,6 +51,7 @@ from bayesdsl.model.fitting import fit_model
 from bayesdsl.model.lineage import Lineage, refuse_shared_roots
 from bayesdsl.model.plan import Label, Output
 from bayesdsl.model.predictions import PredictionColumns, rank_rows
+from bayesdsl.model.reasons import ReasonFinder
 from bayesdsl.model.records import Prediction, RecordScorer
 from bayesdsl.model.scoring import open_for_scoring, predict_labels, score_table, tabulate_scores
 from bayesdsl.model.training import validate_table
@@ -331,18 +333,33 @@ class Model:
         """
         return self._tabulate_scores(table, "joint")
 
-    def predict_record(self, record: Mapping[str, Any]) -> Prediction:
+    def predict_record(
+        self,
+        record: Mapping[str, Any],
+        *,
+        reasons: int = 0,
+        reasons_for: Label | None = None,
+        by: View = "column",
+    ) -> Prediction:
         """Predict the class of one record, which is far quicker than scoring a table of one row.
 
         Args:
             record: A mapping from column names to values. Every column that the model reads must be a key,
                 and None is a missing value.
+            reasons: How many reasons to give, from 0 to 100. They are those that `annotate` gives, and take
+                as long as for a table of one row.
+            reasons_for: The class that the reasons should favour, instead of the chosen class.
+            by: "column" makes each reason one column, with its share of every feature that reads it. "term"
+                makes it one feature.
 
         Returns:
-            A `Prediction`, with the `prediction` and the `probabilities` by class.
+            A `Prediction`, with the `prediction`, the `probabilities` by class and the `reasons`, each of
+            which is a pair of its words and its evidence in log-odds.
 
         Raises:
             DataError: If the record is not a mapping, lacks a key, or has an invalid value.
+            SpecError: If `reasons` is out of range, `reasons_for` is not a class, or it or `by` is given
+                without `reasons`.
 
         Example:
             >>> import bayesdsl
@@ -352,9 +369,13 @@ class Model:
             >>> result = model.predict_record({"plan": "free"})
             >>> result.prediction, round(result.probabilities["yes"], 2)
             ('yes', 0.75)
+            >>> model.predict_record({"plan": "free"}, reasons=1).reasons
+            (('plan = free', 1.09...),)
         """
         refuse_broken_fork()
-        return self._record_scorer.predict(record)
+        if not reasons and reasons_for is None and by == "column":
+            return self._record_scorer.predict(record)
+        return self._record_scorer.predict(record, ReasonFinder(self._fitted, reasons, reasons_for, by))
 
     @cached_property
     def _record_scorer(self) -> RecordScorer:
@@ -370,14 +391,32 @@ class Model:
 
     @overload
     def annotate(  # type: ignore[overload-overlap]
-        self, frame: pl.LazyFrame, *, prefix: str = ..., reasons: int = ..., reasons_for: Label | None = ...
+        self,
+        frame: pl.LazyFrame,
+        *,
+        prefix: str = ...,
+        reasons: int = ...,
+        reasons_for: Label | None = ...,
+        by: View = ...,
     ) -> pl.LazyFrame: ...
     @overload
     def annotate(
-        self, frame: TableLike, *, prefix: str = ..., reasons: int = ..., reasons_for: Label | None = ...
+        self,
+        frame: TableLike,
+        *,
+        prefix: str = ...,
+        reasons: int = ...,
+        reasons_for: Label | None = ...,
+        by: View = ...,
     ) -> pl.DataFrame: ...
     def annotate(
-        self, frame: TableLike, *, prefix: str = "", reasons: int = 0, reasons_for: Label | None = None
+        self,
+        frame: TableLike,
+        *,
+        prefix: str = "",
+        reasons: int = 0,
+        reasons_for: Label | None = None,
+        by: View = "column",
     ) -> pl.DataFrame | pl.LazyFrame:
         """Append the prediction, the class probabilities and, if asked, the reasons to a table.
 
@@ -387,6 +426,8 @@ class Model:
             reasons: How many reasons to give for each row, from 0 to 100. A reason is a value or a word that
                 favours the row's class over the likeliest other class. The strongest comes first.
             reasons_for: The class that the reasons should favour, instead of each row's chosen class.
+            by: "column" makes each reason one column, with its share of every feature that reads it. "term"
+                makes it one feature.
 
         Returns:
             The table's own columns, then `prediction`, `p_<class>` for each class, and `reason_<n>` and
@@ -395,8 +436,8 @@ class Model:
 
         Raises:
             DataError: If the table cannot be scored, or already has a column with one of the new names.
-            SpecError: If `reasons` is out of range, or `reasons_for` is not a class or is given without
-                `reasons`.
+            SpecError: If `reasons` is out of range, `reasons_for` is not a class, or it or `by` is given
+                without `reasons`.
 
         Example:
             >>> import bayesdsl
@@ -409,7 +450,9 @@ class Model:
             >>> scored.select("id", "prediction").row(0)
             (7, 'yes')
         """
-        appended = PredictionColumns(self._fitted, prefix, reasons, reasons_for)
+        appended = PredictionColumns(
+            self._fitted, prefix, ReasonFinder(self._fitted, reasons, reasons_for, by)
+        )
         if isinstance(frame, pl.LazyFrame):
             return appended.append_to_lazy_frame(frame)
         if isinstance(frame, pl.DataFrame):
@@ -425,6 +468,7 @@ class Model:
         prefix: str = "",
         reasons: int = 0,
         reasons_for: Label | None = None,
+        by: View = "column",
         rank: Label | None = None,
         top: int | None = None,
         escape_formulas: bool = True,
@@ -444,6 +488,8 @@ class Model:
             reasons: How many reasons to give for each row, from 0 to 100.
             reasons_for: The class that the reasons should favour. By default it is the class `rank` if that
                 is given, and otherwise each row's chosen class.
+            by: "column" makes each reason one column, with its share of every feature that reads it. "term"
+                makes it one feature.
             rank: A class by which to sort the rows, with the likeliest to be that class first.
             top: With `rank`, how many rows to write. By default all are written.
             escape_formulas: Whether, in CSV and TSV, to put ' before text that a spreadsheet would run as a
@@ -480,13 +526,16 @@ class Model:
                 "prefix": prefix,
                 "reasons": reasons,
                 "reasons_for": reasons_for,
+                "by": by,
                 "escape_formulas": escape_formulas,
             }
             write_on_cluster(cluster, self._fitted, partial(self.write_predictions, **options), table, output)
             return
         if reasons and reasons_for is None:
             reasons_for = rank
-        appended = PredictionColumns(self._fitted, prefix, reasons, reasons_for)
+        appended = PredictionColumns(
+            self._fitted, prefix, ReasonFinder(self._fitted, reasons, reasons_for, by)
+        )
         frames = (
             appended.iter_frames(table, keep) if rank is None else rank_rows(appended, table, keep, rank, top)
         )
@@ -500,19 +549,19 @@ class Model:
             refuse_replacing_possible_input(output, piped=files is not None, needed=needed, keep=keep)
         write_table(frames, output, escape_formulas=escape_formulas)
 
-    def explain(
-        self, table: TableLike, *, by: Literal["term", "column"] = "term", words: bool = False
-    ) -> pl.DataFrame:
+    def explain(self, table: TableLike, *, by: View = "term", words: bool = False) -> pl.DataFrame:
         """Split each row's score for each class into the contributions of the prior and the features.
 
-        For one row and class, the contributions add up to the result of `predict_joint_log_proba`.
+        For one row and class, the contributions add up to the result of `predict_joint_log_proba`. This is
+        the model's arithmetic, so it has every column under its own name, whatever the spec's `columns` say.
 
         Args:
             table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
                 column that the model reads, and no target.
             by: "term" gives each feature's part. "column" shares each feature among the columns that it
                 reads, by Shapley values, and counts the offsets with the prior.
-            words: Whether to give each token of a text, and each element of a list, a line of its own.
+            words: Whether to give each token of a text, and each element of a list, a line of its own. By
+                column, character n-grams are added up into words.
 
         Returns:
             A frame with a line for each input `row`, `feature` and `class`. It has the feature's `value`, the
@@ -520,7 +569,7 @@ class Model:
             the feature "(prior)". By column, `column` takes the place of `feature`, and there is no `status`.
 
         Raises:
-            SpecError: If `words` are asked for by column.
+            SpecError: If `by` is neither "term" nor "column".
             DataError: If the table cannot be scored, or the result would have too many lines.
 
         Example:
@@ -536,11 +585,9 @@ class Model:
             plan no -1.39
             plan yes -0.29
         """
-        if not _is_by_column(by):
+        if not is_by_column(by):
             return tabulate_contributions(self._fitted, table, words)
-        if words:
-            raise SpecError("words are parts of terms, so ask for them with by='term'")
-        return tabulate_column_contributions(self._fitted, table)
+        return tabulate_column_contributions(self._fitted, table, words)
 
     def effects(self, column: str | tuple[str, str], table: TableLike | None = None) -> pl.DataFrame:
         """Say what the whole model does with each step or level of a column, or what two add together.
@@ -603,9 +650,7 @@ class Model:
             tabulate_priors(self._fitted) if feature is None else tabulate_parameters(self._fitted, feature)
         )
 
-    def importance(
-        self, feature: str | None = None, *, by: Literal["term", "column"] = "term", top: int = 10
-    ) -> pl.DataFrame:
+    def importance(self, feature: str | None = None, *, by: View = "term", top: int = 10) -> pl.DataFrame:
         """Rank the features by how much each says about the class, or rank the values of one feature.
 
         Args:
@@ -634,7 +679,7 @@ class Model:
             >>> model.importance("plan", top=1).select("class", "value").rows()
             [('no', 'paid'), ('yes', 'free')]
         """
-        if _is_by_column(by):
+        if is_by_column(by):
             if feature is not None:
                 raise SpecError(f"by='column' ranks all the columns; for one, call effects({feature!r})")
             return rank_columns(self._fitted)
@@ -867,9 +912,3 @@ class Model:
         They are not read now, because a process pool waits for ever for a task that fails to be unpickled.
         """
         return cls(stored, Lineage.from_stored(stored))
-
-
-def _is_by_column(by: str) -> bool:
-    if by not in ("term", "column"):
-        raise SpecError(f"by is 'term' or 'column', not {by!r}")
-    return by == "column"

@@ -228,7 +228,7 @@ def test_a_distribution_may_read_several_columns(register):
     model = fitted({"x": {"distribution": "difference", "minus": "z"}}, table)
     by_hand = table.with_columns(x=pl.col("x") - pl.col("z"))
     assert model.predict_proba(table).equals(fitted({"x": "laplace"}, by_hand).predict_proba(by_hand))
-    assert model.annotate(table, reasons=1)["reason_1"][4] == "x = 20, 5"
+    assert model.annotate(table, reasons=1, by="term")["reason_1"][4] == "x = 20, 5"
     assert "x" in bayesdsl.report(model.spec, table).features
     assert "failed" not in {outcome.status for outcome in bayesdsl.check(model.spec, data=table, examples=3)}
     with pytest.raises(bayesdsl.SpecError, match="'minus' is required"):

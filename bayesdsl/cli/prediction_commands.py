@@ -34,6 +34,9 @@ _MOST_STEADY = 30
 ReasonsFor = Annotated[
     str | None, typer.Option(metavar="CLASS", help="Give the evidence for this class, even where it loses.")
 ]
+ByTerm = Annotated[
+    bool, typer.Option("--by-term", help="Give the evidence of each feature, not each column.")
+]
 NoEscapeFormulas = Annotated[
     bool,
     typer.Option("--no-escape-formulas", help="In CSV, put no ' before text that a spreadsheet would run."),
@@ -69,6 +72,7 @@ def predict(
     ] = None,
     reasons: Annotated[int, typer.Option(min=0, metavar="K", help="Add each row's top K reasons.")] = 0,
     reasons_for: ReasonsFor = None,
+    by_term: ByTerm = False,
     rank: Annotated[
         str | None, typer.Option(metavar="CLASS", help="Put the rows likeliest to be this class first.")
     ] = None,
@@ -102,6 +106,7 @@ def predict(
             prefix=prefix,
             reasons=reasons,
             reasons_for=reasons_for,
+            by="term" if by_term else "column",
             rank=rank,
             top=top,
             escape_formulas=not no_escape_formulas,
@@ -121,11 +126,12 @@ def explain(
         list[int] | None,
         typer.Option(min=0, metavar="N", help="A row, counting from 0. May be repeated. Default: 0."),
     ] = None,
-    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pieces of evidence to draw.")] = 12,
+    top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pieces of evidence to draw.")] = 20,
     reasons_for: ReasonsFor = None,
+    by_term: ByTerm = False,
     as_json: AsJson = False,
 ) -> None:
-    """Draw the evidence for a row's predicted class against the runner-up.
+    """Draw each column's evidence for a row's predicted class against the runner-up.
 
     \b
     Example:
@@ -135,7 +141,9 @@ def explain(
     from bayesdsl.inspection.explanation import explain_rows
 
     fitted = bayesdsl.load_model(model)._fitted
-    explanations = explain_rows(fitted, bayesdsl.Files(*data, **settings), row or [0], reasons_for)
+    explanations = explain_rows(
+        fitted, bayesdsl.Files(*data, **settings), row or [0], reasons_for, "term" if by_term else "column"
+    )
     if as_json:
         rendering.print_json([explanation.to_dict() for explanation in explanations])
     else:

@@ -2,8 +2,8 @@
 
 A class's joint score is a sum: ln prior + Σ (weighted log-likelihood of a feature, plus its offsets). A term
 is one summand: the prior, a feature, or one word of a text. `tabulate_contributions` returns every term for
-every class, for `Model.explain`. `explain_rows` compares two classes in words, for `bayesdsl explain` and the
-report.
+every class, for `Model.explain`, and `tabulate_column_contributions` shares them among the columns.
+`explain_rows` compares two classes in words, for `bayesdsl explain` and the report.
 """
 
 from __future__ import annotations
@@ -11,10 +11,11 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.spelling import to_string_series
@@ -26,9 +27,10 @@ from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import Batch
 from bayesdsl.model.attribution import TermRows, format_column_values, list_column_terms, share_term
+from bayesdsl.model.evidence import EvidencePart, View, Wording, split_evidence, zero_undefined
 from bayesdsl.model.fitted import FittedModel
-from bayesdsl.model.plan import Factor, Label, Plan
-from bayesdsl.model.reasons import collect_word_evidence, find_winner_and_runner_up
+from bayesdsl.model.plan import Label, Plan
+from bayesdsl.model.reasons import find_winner_and_runner_up
 from bayesdsl.model.scoring import (
     ScoredBatch,
     ScoringJob,
@@ -38,9 +40,14 @@ from bayesdsl.model.scoring import (
     select_scoring_columns,
 )
 from bayesdsl.model.training import make_column_reader
+from bayesdsl.model.word_evidence import WordEvidence, collect_words_by_column, has_words
 
 # What stands in the place of a feature's name for the term of the prior.
 _PRIOR = "(prior)"
+# The same for the sum of all the evidence that must not be given as a reason.
+_WITHHELD = "(withheld)"
+# A phrase has at most this many characters of a value. That of a term may be several values.
+_LONGEST_VALUE, _LONGEST_TERM_VALUE = 40, 160
 _STATUSES = ("seen", "missing", "unseen")
 _SEEN, _MISSING, _UNSEEN = range(3)
 
@@ -66,14 +73,18 @@ def tabulate_contributions(fitted: FittedModel, data: TableLike, words: bool) ->
     return pl.concat([_repeat_by_class(fitted, terms, contributions) for terms, contributions in batches])
 
 
-def tabulate_column_contributions(fitted: FittedModel, data: TableLike) -> pl.DataFrame:
-    """Return each column's contribution to each class's score, with a line for each row, column and class."""
+def tabulate_column_contributions(fitted: FittedModel, data: TableLike, words: bool = False) -> pl.DataFrame:
+    """Return each column's contribution to each class's score, with a line for each row, column and class.
+
+    With `words`, a column of text or lists has a line for each word.
+    """
     table, terms, classes = open_for_scoring(fitted, data), list_column_terms(fitted), len(fitted.classes)
     reader = make_column_reader(fitted.spec, table)
     columns = dict.fromkeys(column for term in terms for column in term.inputs)
     names, place = [_PRIOR, *columns], {column: index for index, column in enumerate(columns, 1)}
+    read_whole = {column for term in terms if not has_words(term.factor) for column in term.inputs}
 
-    def split_batch(scored: ScoredBatch) -> tuple[pl.Series, Floats]:
+    def split_batch(scored: ScoredBatch) -> tuple[_Lines, int]:
         size = len(scored.batch)
         _refuse_too_many_terms(size * len(names), classes)
         contributions = np.zeros((len(names), size, classes))
@@ -82,29 +93,54 @@ def tabulate_column_contributions(fitted: FittedModel, data: TableLike) -> pl.Da
             factor = term.factor
             if factor.offsets is not None:
                 contributions[0] += factor.term.evidence(encoded)[:, None] * factor.offsets
+            if words and has_words(factor):
+                continue
             for block, shares in share_term(term, TermRows(factor, encoded, values, size, classes)):
                 for column, share in zip(term.inputs, shares, strict=True):
                     contributions[place[column], block] += share
         shown = format_column_values(fitted, terms, scored, reader)
         value = pl.concat([to_string_series([]).clear(size), *(shown[name].alias("") for name in columns)])
-        by_row = (np.arange(size)[:, None] + size * np.arange(len(names))).ravel()
-        return value.gather(by_row), contributions.transpose(1, 0, 2).reshape(-1, classes)
+        row, index = np.arange(size).repeat(len(names)), np.tile(np.arange(len(names), dtype=np.uint32), size)
+        by_row = contributions.transpose(1, 0, 2).reshape(-1, classes)
+        lines = _Lines(row, index, value.gather(row + size * index), by_row)
+        for column, evidence in collect_words_by_column(fitted.plan, scored.values).items() if words else ():
+            lines = lines.add_words(place[column], evidence, keep_whole=column in read_whole)
+        return lines, size
 
-    values, contributions = [], []
-    for value, contribution in score_table(fitted, table, split_batch, "joint"):
-        values.append(value)
-        contributions.append(contribution)
-        _refuse_too_many_terms(sum(map(len, values)), classes)
-    line = np.arange(sum(map(len, values)), dtype=np.uint32).repeat(classes)
-    return pl.DataFrame(
-        {
-            "row": (line // len(names)).astype(np.int64),
-            "column": to_string_series(names).gather(line % len(names)),
-            "value": pl.concat(values).gather(line),
-            "class": fitted.classes.to_series().gather(np.arange(len(line), dtype=np.uint32) % classes),
-            "contribution": np.concatenate(contributions).ravel(),
-        }
-    )
+    frames, rows_before, line_count = [], 0, 0
+    for lines, size in score_table(fitted, table, split_batch, "joint"):
+        frame = {"row": lines.row + rows_before, "column": to_string_series(names).gather(lines.place)}
+        frames.append((pl.DataFrame(frame | {"value": lines.value}), lines.contributions))
+        rows_before, line_count = rows_before + size, line_count + len(lines.row)
+        _refuse_too_many_terms(line_count, classes)
+    return pl.concat([_repeat_by_class(fitted, frame, contributions) for frame, contributions in frames])
+
+
+class _Lines(NamedTuple):
+    """The lines of an explanation by column, sorted by `row` and then by the column's `place`.
+
+    `contributions` has the shape (lines, classes).
+    """
+
+    row: Ints
+    place: NDArray[np.uint32]
+    value: pl.Series
+    contributions: Floats
+
+    def add_words(self, place: int, words: WordEvidence, *, keep_whole: bool) -> _Lines:
+        """Return the lines with one for each of a column's words.
+
+        Unless `keep_whole`, they replace the column's own line in each row that has any.
+        """
+        classes = self.contributions.shape[1]
+        _refuse_too_many_terms(len(self.row) + len(words.row), classes)
+        kept = keep_whole | (self.place != place) | ~np.isin(self.row, words.row)
+        row = np.concatenate([self.row[kept], words.row])
+        places = np.concatenate([self.place[kept], np.full(len(words.row), place, np.uint32)])
+        value = pl.concat([self.value.filter(kept), words.names.alias("")])
+        contributions = np.concatenate([self.contributions[kept], words.scores(np.arange(classes))])
+        order = np.lexsort((places, row))
+        return _Lines(row[order], places[order], value.gather(order), contributions[order])
 
 
 @dataclass(frozen=True)
@@ -182,17 +218,17 @@ def _split_into_terms(plan: Plan, scored: ScoredBatch, words: bool, classes: Int
 
 
 def _repeat_by_class(fitted: FittedModel, terms: pl.DataFrame, contributions: Floats) -> pl.DataFrame:
-    """Repeat each term once for each class, beside its contribution to that class."""
+    """Repeat each term once for each class, with that class and its contribution after the term's value."""
     classes = len(fitted.classes)
     term_index = np.arange(len(terms), dtype=np.uint32).repeat(classes)
     return pl.DataFrame(
         {
-            **{name: terms[name].gather(term_index) for name in ("row", "feature", "value")},
+            **{name: terms[name].gather(term_index) for name in terms.columns[:3]},
             "class": fitted.classes.to_series().gather(
                 np.tile(np.arange(classes, dtype=np.uint32), len(terms))
             ),
             "contribution": contributions.ravel(),
-            "status": terms["status"].gather(term_index),
+            **{name: terms[name].gather(term_index) for name in terms.columns[3:]},
         }
     )
 
@@ -204,9 +240,11 @@ def _refuse_too_many_terms(terms: int, classes: int) -> None:
 
 @dataclass(frozen=True)
 class Evidence:
-    """One term's log-odds for the favoured class against the runner-up.
+    """One line of an explanation: some log-odds for the favoured class against the runner-up.
 
-    `status` is "seen", "missing" or "unseen", and `words` is the phrase that a reader is shown.
+    `kind` is "column", "term", "word", "prior" or "withheld". `feature` is the name of the column or, by
+    term, of the feature. `status` is "seen", "missing" or "unseen", and `words` is the phrase that a reader
+    is shown.
     """
 
     feature: str
@@ -214,6 +252,7 @@ class Evidence:
     status: str
     log_odds: float
     words: str
+    kind: str
 
 
 @dataclass(frozen=True)
@@ -264,12 +303,13 @@ class RowExplanation:
         return f"In all {total:+.2f}: {ahead} is {odds} times as likely as {behind}."
 
     def list_strongest(self, top: int) -> list[tuple[str, float]]:
-        """Return the phrase and log-odds of the `top` strongest terms, and of all the others as one."""
+        """Return the phrase and log-odds of the `top` strongest lines, and of all the others as one."""
         if len(self.evidence) <= top + 1:
             return [(piece.words, piece.log_odds) for piece in self.evidence]
         rest = self.evidence[top:]
         shown = [(piece.words, piece.log_odds) for piece in self.evidence[:top]]
-        return [*shown, (f"{len(rest):,} weaker terms together", sum(piece.log_odds for piece in rest))]
+        noun = rest[0].kind if all(piece.kind == rest[0].kind for piece in rest) else "line"
+        return [*shown, (f"{len(rest):,} weaker {noun}s together", sum(piece.log_odds for piece in rest))]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the explanation as plain data, as `explain --json` prints it."""
@@ -281,7 +321,7 @@ class RowExplanation:
 
 
 def explain_rows(
-    fitted: FittedModel, data: TableLike, rows: Sequence[int], label: Label | None
+    fitted: FittedModel, data: TableLike, rows: Sequence[int], label: Label | None, by: View = "column"
 ) -> list[RowExplanation]:
     """Explain the rows with these numbers, reading the table only as far as the last of them.
 
@@ -293,7 +333,7 @@ def explain_rows(
         for row in {row for row in rows if start <= row < start + len(batch)}:
             single_row = batch.slice(row - start, row - start + 1)
             explained[row] = explain_row(
-                fitted, make_column_reader(fitted.spec, table), single_row, row, favoured
+                fitted, make_column_reader(fitted.spec, table), single_row, row, favoured, by
             )
         if (start := start + len(batch)) > max(rows):
             return [explained[row] for row in rows]
@@ -301,7 +341,12 @@ def explain_rows(
 
 
 def explain_row(
-    fitted: FittedModel, reader: BatchReader, batch: Batch, row: int, favoured: int | None = None
+    fitted: FittedModel,
+    reader: BatchReader,
+    batch: Batch,
+    row: int,
+    favoured: int | None = None,
+    by: View = "column",
 ) -> RowExplanation:
     """Explain a batch that holds one row, whose number in its table is `row`.
 
@@ -316,61 +361,35 @@ def explain_row(
     prediction = labels[plan.predict_classes(scored.scores)[0]]
     if chosen[0] < 0 or len(plan.classes) < 2:
         return RowExplanation(row, prediction, None, probabilities, (), labels[chosen[0]])
+    parts, offsets, withheld = split_evidence(fitted, scored, reader, chosen, runner_up, by)
     with np.errstate(invalid="ignore"):
-        evidence = sorted(
-            _find_evidence(plan, scored, chosen, runner_up), key=lambda piece: -abs(piece.log_odds)
-        )
+        prior = zero_undefined(plan.log_prior[chosen] - plan.log_prior[runner_up] + offsets).item()
+    base_rate = "base rate (prior and offsets)" if offsets.any() else "base rate (the prior)"
+    evidence = [Evidence(_PRIOR, None, "seen", prior, base_rate, "prior")]
+    evidence += [piece for part in parts for piece in _describe_part(part)]
+    if withheld is not None:
+        total = zero_undefined(withheld).item()
+        evidence.append(Evidence(_WITHHELD, None, "seen", total, "not given as a reason", "withheld"))
+    evidence.sort(key=lambda piece: -abs(piece.log_odds))
     return RowExplanation(row, prediction, labels[runner_up[0]], probabilities, evidence, labels[chosen[0]])
 
 
-def _find_evidence(plan: Plan, scored: ScoredBatch, favoured: Ints, runner_up: Ints) -> Iterator[Evidence]:
-    """Yield the evidence of the prior and of each feature or, for a feature that has words, of each word.
-
-    `favoured` and `runner_up` each hold one class index.
-    """
-    terms, contributions = _tabulate_terms(plan, scored, False, np.concatenate([favoured, runner_up]))
-    prior, *margins = _zero_undefined(contributions[:, 0] - contributions[:, 1])
-    yield Evidence(_PRIOR, None, "seen", prior, "base rate (the prior)")
-    pieces_by_feature, values_and_statuses = (
-        collect_word_evidence(plan, scored),
-        terms.select("value", "status").rows()[1:],
-    )
-    for factor, (value, status), margin in zip(plan.active, values_and_statuses, margins, strict=True):
-        pieces = pieces_by_feature.get(factor.name)
-        if pieces is not None and pieces.factor is not factor:
-            # Its evidence is added to the words of another text feature of the same column.
-            continue
-        parts = [(value, status, margin)]
-        if pieces is not None and len(pieces.row):
-            statuses = np.where(pieces.find_known_words(), "seen", "unseen").tolist()
-            parts = list(
-                zip(pieces.names, statuses, _zero_undefined(pieces.margins(favoured, runner_up)), strict=True)
+def _describe_part(part: EvidencePart) -> Iterator[Evidence]:
+    """Yield a line for each entry of a part of one row's evidence. A text without words also gets one."""
+    shown = part if len(part.row) else part.get_whole()
+    entries, (subject, before, after) = np.arange(len(shown.row)), shown.wording
+    longest = _LONGEST_TERM_VALUE if shown.kind == "term" and shown is part else _LONGEST_VALUE
+    values = to_string_series(value and shorten(value, longest) for value in shown.name_values(entries))
+    phrases = Wording(shorten(subject), before, after).build_phrases(values)
+    margins = zero_undefined(shown.margin).tolist()
+    for value, is_unseen, margin, phrase in zip(
+        shown.format_values(entries), shown.find_unseen(), margins, phrases, strict=True
+    ):
+        status, words = "missing" if value is None else "unseen" if is_unseen else "seen", phrase
+        if status == "unseen":
+            words = (
+                f"{phrase} (unseen in training)"
+                if shown is part
+                else f"{shorten(subject)} has nothing to count"
             )
-        elif pieces is not None and status == "unseen":
-            yield Evidence(
-                factor.name, value, status, margin, f"{shorten(factor.subject)} has nothing to count"
-            )
-            continue
-        for part_value, part_status, log_odds in parts:
-            yield Evidence(
-                factor.name,
-                part_value,
-                part_status,
-                log_odds,
-                _describe_value(factor, part_value, part_status),
-            )
-
-
-def _zero_undefined(margins: Floats) -> list[float]:
-    """Replace NaN log-odds with 0, since a value that rules both classes out favours neither."""
-    return [*np.nan_to_num(margins, posinf=np.inf, neginf=-np.inf).tolist()]
-
-
-def _describe_value(factor: Factor, value: str | None, status: str) -> str:
-    """Return a phrase for a feature's value, such as "island = Dream" or "sex is missing"."""
-    if status == "missing":
-        return f"{shorten(factor.subject)} is missing"
-    before, after = factor.term.phrasing
-    longest_value = 40 * min(4, len(factor.inputs))
-    phrase = f"{shorten(factor.subject)}{before}{shorten(str(value), longest_value)}{after}"
-    return f"{phrase} (unseen in training)" if status == "unseen" else phrase
+        yield Evidence(part.name, value, status, margin, words, part.kind)

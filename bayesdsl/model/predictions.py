@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +12,13 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.errors import DataError, SpecError, listed
+from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.output_types import stack_frames
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import BATCH_ROWS
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Label
-from bayesdsl.model.reasons import build_reason_columns, name_reason_columns
+from bayesdsl.model.reasons import ReasonFinder
 from bayesdsl.model.scoring import (
     ScoredBatch,
     ScoringJob,
@@ -31,8 +31,6 @@ from bayesdsl.model.scoring import (
 )
 from bayesdsl.model.training import make_column_reader
 
-_MAX_REASONS = 100
-
 
 @dataclass(frozen=True)
 class PredictionColumns:
@@ -41,25 +39,12 @@ class PredictionColumns:
     Attributes:
         fitted: The model.
         prefix: What goes before the name of every new column.
-        reasons: How many reasons to give for each row.
-        reasons_for: The class that the reasons favour, or None for each row's chosen class.
+        reasons: The reasons to give for each row, if any.
     """
 
     fitted: FittedModel
     prefix: str = ""
-    reasons: int = 0
-    reasons_for: Label | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.reasons <= _MAX_REASONS:
-            raise SpecError(f"reasons must be from 0 to {_MAX_REASONS}, not {self.reasons}")
-        if self.favoured_class is not None and not self.reasons:
-            raise SpecError("say how many reasons to give for that class, as in reasons=3 or --reasons 3")
-
-    @cached_property
-    def favoured_class(self) -> int | None:
-        """The index of the class `reasons_for`, or None if there is none."""
-        return None if self.reasons_for is None else self.fitted.get_class_index(self.reasons_for)
+    reasons: ReasonFinder | None = None
 
     @property
     def names(self) -> list[str]:
@@ -67,7 +52,7 @@ class PredictionColumns:
         names = [
             "prediction",
             *(f"p_{label}" for label in self.fitted.classes.labels),
-            *name_reason_columns(self.reasons),
+            *(self.reasons.names if self.reasons else ()),
         ]
         return [self.prefix + name for name in names]
 
@@ -87,22 +72,20 @@ class PredictionColumns:
         With `everything`, all of the table's columns are kept.
         """
         self.refuse_clash(keep := list(dict.fromkeys(keep)))
+        table = open_for_scoring(self.fitted, data)
+        reader = make_column_reader(self.fitted.spec, table)
 
         def finish(scored: ScoredBatch) -> pl.DataFrame:
-            return self.build_frame(scored, list(scored.batch.columns) if everything else keep)
+            return self.build_frame(scored, reader, list(scored.batch.columns) if everything else keep)
 
         wanted = replace(select_scoring_columns(self.fitted), all_columns=everything, copied=tuple(keep))
-        return score_table(self.fitted, open_for_scoring(self.fitted, data), finish, wanted=wanted)
+        return score_table(self.fitted, table, finish, wanted=wanted)
 
-    def build_frame(self, scored: ScoredBatch, kept: Sequence[str]) -> pl.DataFrame:
+    def build_frame(self, scored: ScoredBatch, reader: BatchReader, kept: Sequence[str]) -> pl.DataFrame:
         """Return the `kept` columns of a batch followed by the new ones. Its scores must be posteriors."""
         self.refuse_clash(kept)
         names, classes = self.names, len(self.fitted.classes)
-        reason_columns = (
-            build_reason_columns(self.fitted, scored, self.reasons, self.favoured_class)
-            if self.reasons
-            else []
-        )
+        reason_columns = self.reasons.build_columns(scored, reader) if self.reasons else []
         return pl.DataFrame(
             [
                 *(scored.batch.columns[name].alias(name) for name in kept),
@@ -155,7 +138,7 @@ def rank_rows(
         log_odds = _compute_log_odds(scored.scores, class_index)
         rows = _find_top_rows(log_odds, top)
         (rescored,) = score_one_job([fitted.plan], reader, ScoringJob(scored.batch.take(rows)), "posterior")
-        return _Shortlist(log_odds[rows], columns.build_frame(rescored, keep))
+        return _Shortlist(log_odds[rows], columns.build_frame(rescored, reader, keep))
 
     pending: list[_Shortlist] = []
     wanted = replace(select_scoring_columns(fitted), copied=tuple(keep))

@@ -1,76 +1,94 @@
 """Reasons for a prediction: each row's strongest evidence for a class against its nearest rival.
 
-The margin of a feature is its part in the log-odds of the winning class against the runner-up. A feature that
-is a sum over pieces (words, character n-grams or list elements) has a margin for each word instead. A row's
-reasons are its largest positive margins.
+`evidence` splits the log-odds of the winning class against the runner-up into margins, one for each column or
+term, and for each word of a text. A row's reasons are its largest positive margins.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.columns.base import Values
+from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.spelling import to_string_series
-from bayesdsl.columns.text import find_distinct_by_row
-from bayesdsl.distributions.term_protocols import Pieces, SumOfPieces, WordAssignment
+from bayesdsl.errors import SpecError
+from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.model.evidence import EvidencePart, View, is_by_column, split_evidence
 from bayesdsl.model.fitted import FittedModel
-from bayesdsl.model.plan import Factor, Plan, decide, split_row_blocks
+from bayesdsl.model.plan import Label, Plan, decide, split_row_blocks
 from bayesdsl.model.scoring import ScoredBatch
 
+_MAX_REASONS = 100
 
-def build_reason_columns(
-    fitted: FittedModel, scored: ScoredBatch, count: int, favoured: int | None
-) -> list[pl.Series]:
-    """Return two columns for each of the `count` strongest reasons: its words, and its evidence in log-odds.
 
-    Both are null where a row has no more reasons. Reasons argue for the class with the index `favoured` or,
-    if that is None, for each row's chosen class.
+@dataclass(frozen=True)
+class ReasonFinder:
+    """Finds the reasons that a caller asked for, for batches and single records alike.
+
+    Attributes:
+        fitted: The model.
+        count: How many reasons to give for each row.
+        label: The class that the reasons favour, or None for each row's chosen class.
+        by: Whether a reason is a column or a term.
     """
-    winner, runner_up = find_winner_and_runner_up(fitted.plan, scored, favoured)
-    rows = np.arange(len(winner))
-    with np.errstate(invalid="ignore"):
-        no_reason = _Candidate(np.zeros(len(rows)), lambda _: to_string_series([]))
-        candidates = [no_reason, *_iter_candidates(fitted, scored, winner, runner_up, count)]
-    margins = np.stack([candidate.margin for candidate in candidates], axis=1)
-    margins[~(margins > 0) | (winner < 0)[:, None]] = 0
-    columns = []
-    for _ in range(count):
-        best = margins.argmax(axis=1)
-        evidence, margins[rows, best] = margins[rows, best], 0
-        # Each candidate is put into words only for the rows that chose it. Candidate 0 is "no reason".
-        rows_by_candidate = {
-            int(candidate_index): np.flatnonzero(best == candidate_index)
-            for candidate_index in np.flatnonzero(np.bincount(best))
-            if candidate_index
-        }
-        phrases = [
-            to_string_series([None]),
-            *(
-                candidates[candidate_index].describe(chosen).alias("")
-                for candidate_index, chosen in rows_by_candidate.items()
-            ),
-        ]
-        # This is each row's position among the joined phrases, of which the first is null.
-        position = np.zeros(len(rows), np.intp)
-        chosen_rows = np.concatenate([rows[:0], *rows_by_candidate.values()])
-        position[chosen_rows] = np.arange(len(chosen_rows)) + 1
-        columns += [
-            pl.concat(phrases).gather(position),
-            pl.Series(np.where(best > 0, evidence, np.nan), nan_to_null=True),
-        ]
-    return columns
 
+    fitted: FittedModel
+    count: int = 0
+    label: Label | None = None
+    by: View = "column"
 
-def name_reason_columns(count: int) -> list[str]:
-    """Return the names of the columns of `count` reasons: reason_1, evidence_1, reason_2 and so on."""
-    return [f"{noun}_{rank + 1}" for rank in range(count) for noun in ("reason", "evidence")]
+    def __post_init__(self) -> None:
+        if not isinstance(self.count, int | np.integer) or not 0 <= self.count <= _MAX_REASONS:
+            raise SpecError(f"reasons must be from 0 to {_MAX_REASONS}, not {self.count!r}")
+        if self._favoured is not None and not self.count:
+            raise SpecError("say how many reasons to give for that class, as in reasons=3 or --reasons 3")
+        if not is_by_column(self.by) and not self.count:
+            raise SpecError("say how many reasons to give by term, as in reasons=3 or --reasons 3")
+
+    @cached_property
+    def _favoured(self) -> int | None:
+        return None if self.label is None else self.fitted.get_class_index(self.label)
+
+    @property
+    def names(self) -> list[str]:
+        """The names of the columns of reasons: reason_1, evidence_1, reason_2 and so on."""
+        return [f"{noun}_{rank + 1}" for rank in range(self.count) for noun in ("reason", "evidence")]
+
+    def build_columns(self, scored: ScoredBatch, reader: BatchReader) -> list[pl.Series]:
+        """Return two columns for each reason, the strongest first: its words, and its evidence in log-odds.
+
+        Both are null where a row has no more reasons. The scores must be posteriors.
+        """
+        if not self.count:
+            return []
+        winner, runner_up = find_winner_and_runner_up(self.fitted.plan, scored, self._favoured)
+        rows = np.arange(len(winner))
+        parts = split_evidence(self.fitted, scored, reader, winner, runner_up, self.by).parts
+        candidates = [found for part in parts for found in _iter_candidates(part, len(rows), self.count)]
+        # The first margin stands for "no reason", which wins unless another is above 0.
+        margins = np.stack([np.zeros(len(rows)), *(candidate.margin for candidate in candidates)], axis=1)
+        margins[~(margins > 0) | (winner < 0)[:, None]] = 0
+        columns = []
+        for _ in range(self.count):
+            best = margins.argmax(axis=1)
+            evidence, margins[rows, best] = margins[rows, best], 0
+            # Each candidate is put into words only for the rows that chose it.
+            phrases, position, described = [to_string_series([None])], np.zeros(len(rows), np.intp), 1
+            for index in np.flatnonzero(np.bincount(best)[1:]).tolist():
+                chosen, (part, entry, _) = np.flatnonzero(best == index + 1), candidates[index]
+                phrases.append(part.build_phrases(entry[chosen]).alias(""))
+                position[chosen] = described + np.arange(len(chosen))
+                described += len(chosen)
+            columns += [
+                pl.concat(phrases).gather(position),
+                pl.Series(np.where(best > 0, evidence, np.nan), nan_to_null=True),
+            ]
+        return columns
 
 
 def find_winner_and_runner_up(
@@ -96,156 +114,30 @@ def find_winner_and_runner_up(
     return winner, runner_up
 
 
-@dataclass(frozen=True)
-class _Candidate:
-    """A possible reason for every row.
+class _Candidate(NamedTuple):
+    """A possible reason for every row: an entry of a part of the evidence, and that entry's margin."""
 
-    Attributes:
-        margin: Its part in each row's log-odds of the winning class against the runner-up.
-        describe: A function that puts it into words for the rows with the given indices.
-    """
-
+    part: EvidencePart
+    entry: Ints
     margin: Floats
-    describe: Callable[[Ints], pl.Series]
 
 
-def _iter_candidates(
-    fitted: FittedModel, scored: ScoredBatch, winner: Ints, runner_up: Ints, count: int
-) -> Iterator[_Candidate]:
-    """Yield a candidate for each feature or, for one that is a sum over pieces, for its strongest words."""
-    words_by_feature = collect_word_evidence(fitted.plan, scored)
-    for factor, values, encoded in zip(fitted.plan.active, scored.values, scored.encoded, strict=True):
-        if factor.name not in words_by_feature:
-            margin = factor.margins(encoded, winner, runner_up, len(fitted.classes))
-            yield _Candidate(margin, partial(_describe_value, factor, scored, values))
-        elif (words := words_by_feature[factor.name]).factor is factor:
-            yield from _iter_strongest_words(words, winner, runner_up, count)
+def _iter_candidates(part: EvidencePart, rows: int, count: int) -> Iterator[_Candidate]:
+    """Yield a column or term itself or, of words, each row's strongest, then its next, up to `count`.
 
-
-def _iter_strongest_words(
-    words: WordEvidence, winner: Ints, runner_up: Ints, count: int
-) -> Iterator[_Candidate]:
-    """Yield each row's strongest word, then its next, up to `count`. The first by name wins a tie."""
-    margin = words.margins(winner, runner_up)
-    margin[~(margin > 0)] = 0
-    starts = np.flatnonzero(np.diff(words.row, prepend=-1))
+    Of two words that tie, the first by name wins.
+    """
+    if part.kind != "word":
+        yield _Candidate(part, part.row, part.margin)
+        return
+    margin = np.where(part.margin > 0, part.margin, 0.0)
+    starts = np.flatnonzero(np.diff(part.row, prepend=-1))
     for _ in range(count):
         if not margin.any():
             return
-        strongest, chosen = np.zeros(len(winner)), np.zeros(len(winner), np.intp)
-        strongest[words.row[starts]] = np.maximum.reduceat(margin, starts)
-        tied = np.flatnonzero(margin == strongest[words.row])
-        first = tied[np.diff(words.row[tied], prepend=-1) != 0]
-        chosen[words.row[first]], margin[first] = first, 0
-        yield _Candidate(strongest, partial(_describe_word, words.factor, words.names, chosen))
-
-
-def _describe_value(factor: Factor, scored: ScoredBatch, values: Values, rows: Ints) -> pl.Series:
-    """Put a feature's value in some rows into words, or say that it is missing."""
-    phrases = _build_phrase(factor, scored.format_values(factor, rows))
-    return phrases.set(pl.Series(factor.term.missing(values.take(rows))), f"{factor.subject} is missing")
-
-
-def _describe_word(factor: Factor, names: pl.Series, chosen: Ints, rows: Ints) -> pl.Series:
-    """Put into words the reason of some rows. `chosen` has, for every row, an index into `names`."""
-    return _build_phrase(factor, names.gather(chosen[rows]))
-
-
-def _build_phrase(factor: Factor, value: pl.Series) -> pl.Series:
-    """Return each value within the phrase that the feature's distribution uses for a reason."""
-    before, after = factor.term.phrasing
-    return factor.subject + before + value + after
-
-
-def collect_word_evidence(plan: Plan, scored: ScoredBatch) -> dict[str, WordEvidence]:
-    """Return the words of each active feature that is a sum over pieces, by feature name.
-
-    If any feature reads a column as character n-grams, all the features of that column share one result, so
-    that a word is shown once with all of its evidence.
-    """
-    by_column: dict[str, list[_FeaturePieces]] = {}
-    for factor, values in zip(plan.active, scored.values, strict=True):
-        if isinstance(factor.term, SumOfPieces):
-            view = _FeaturePieces(
-                factor, factor.term.pieces(values), factor.term.assign_pieces_to_words(values)
-            )
-            by_column.setdefault(factor.inputs[0].column, []).append(view)
-    by_feature: dict[str, WordEvidence] = {}
-    for views in by_column.values():
-        if len(views) > 1 and any(view.assignment for view in views):
-            by_feature |= dict.fromkeys((view.factor.name for view in views), _merge_words(views))
-        else:
-            by_feature |= {view.factor.name: _list_words(view) for view in views}
-    return by_feature
-
-
-@dataclass(frozen=True)
-class WordEvidence:
-    """The words of one column as reasons show them, with the evidence of one or more features for each.
-
-    Attributes:
-        row: For each word, the index of the input row that has it. Words are sorted by row and then by name.
-        names: For each word, its text.
-        views: The features whose pieces add to these words.
-        word_indices: For each view, the index here of each of its own words.
-    """
-
-    row: Ints
-    names: pl.Series
-    views: Sequence[_FeaturePieces]
-    word_indices: Sequence[Ints]
-
-    @property
-    def factor(self) -> Factor:
-        """The factor under whose name the words are shown."""
-        return self.views[0].factor
-
-    def margins(self, one: Ints, other: Ints) -> Floats:
-        """Return each word's part in the log-odds of the class `one` against the class `other`.
-
-        Both have a class index for each input row.
-        """
-        return self._sum_by_word([view.factor.piece_margins(view.pieces, one, other) for view in self.views])
-
-    def find_known_words(self) -> Bools:
-        """Tell for each word whether the model knows any of its pieces."""
-        return self._sum_by_word([(view.pieces.entry >= 0).astype(np.float64) for view in self.views]) > 0
-
-    def _sum_by_word(self, by_piece: Sequence[Floats]) -> Floats:
-        """Add up an amount for each piece of each view into an amount for each word."""
-        amounts = np.concatenate(
-            [view.sum_by_word(view_amounts) for view, view_amounts in zip(self.views, by_piece, strict=True)]
-        )
-        return np.bincount(np.concatenate(self.word_indices), amounts, len(self.row)).astype(np.float64)
-
-
-class _FeaturePieces(NamedTuple):
-    """One feature's pieces of a column, and their `assignment` to words if they are character n-grams."""
-
-    factor: Factor
-    pieces: Pieces
-    assignment: WordAssignment | None
-
-    @property
-    def words(self) -> Pieces | WordAssignment:
-        """What a reader is shown: the words that the pieces were assigned to, or else the pieces."""
-        return self.assignment or self.pieces
-
-    def sum_by_word(self, by_piece: Floats) -> Any:
-        """Turn an amount for each piece into an amount for each of `words`."""
-        return by_piece if self.assignment is None else self.assignment.shares @ by_piece
-
-
-def _list_words(view: _FeaturePieces) -> WordEvidence:
-    """Return the words of one feature."""
-    return WordEvidence(view.words.row, view.words.names, [view], [np.arange(len(view.words.row))])
-
-
-def _merge_words(views: Sequence[_FeaturePieces]) -> WordEvidence:
-    """Return the distinct words of several features of one column."""
-    rows = [view.words.row for view in views]
-    names = pl.concat([view.words.names.alias("") for view in views])
-    row, names, word_index = find_distinct_by_row(np.concatenate(rows), names, np.arange(len(names)))
-    return WordEvidence(
-        row, names, views, np.split(word_index, np.cumsum([len(view_rows) for view_rows in rows])[:-1])
-    )
+        strongest, chosen = np.zeros(rows), np.zeros(rows, np.intp)
+        strongest[part.row[starts]] = np.maximum.reduceat(margin, starts)
+        tied = np.flatnonzero(margin == strongest[part.row])
+        first = tied[np.diff(part.row[tied], prepend=-1) != 0]
+        chosen[part.row[first]], margin[first] = first, 0
+        yield _Candidate(part, chosen, strongest)

@@ -2,8 +2,8 @@
 
 An `_Interpreter` scores the terms whose expression trees it knows, which are table lookups and parabolas,
 straight from the record's Python values. Other features are scored as a table of one row. So is the whole
-record if one of its cells needs parsing or may be invalid. To interpret another node, write a subclass and
-list it in `_INTERPRETERS`.
+record if one of its cells needs parsing or may be invalid, or if reasons are wanted. To interpret another
+node, write a subclass and list it in `_INTERPRETERS`.
 
 The law `records_match_batches` checks that the two ways agree.
 """
@@ -34,8 +34,15 @@ from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.objects import convert_to_column
 from bayesdsl.io.table import AbsentColumnsError, Batch
 from bayesdsl.model.fitted import FittedModel
-from bayesdsl.model.plan import Factor, Label, Plan, compute_posterior
-from bayesdsl.model.scoring import ScoringJob, open_for_scoring, score_jobs, select_scoring_columns
+from bayesdsl.model.plan import Factor, Label, Output, Plan, compute_posterior
+from bayesdsl.model.reasons import ReasonFinder
+from bayesdsl.model.scoring import (
+    ScoredBatch,
+    ScoringJob,
+    open_for_scoring,
+    score_jobs,
+    select_scoring_columns,
+)
 from bayesdsl.model.training import make_column_reader
 from bayesdsl.spec.definition import Spec
 
@@ -60,10 +67,13 @@ class Prediction(NamedTuple):
     Attributes:
         prediction: The predicted label. It is None if the model abstains, or no class can produce the record.
         probabilities: P(class | record), by label. Every value is None if no class can produce the record.
+        reasons: The reasons that were asked for, the strongest first. Each is a pair of its words and its
+            evidence in log-odds. There may be fewer than were asked for.
     """
 
     prediction: Label | None
     probabilities: dict[Label, float | None]
+    reasons: tuple[tuple[str, float], ...] = ()
 
 
 class RecordScorer:
@@ -83,17 +93,29 @@ class RecordScorer:
         self._uninterpreted = replace(self._plan, factors=tuple(remaining)) if remaining else None
         self._keys = frozenset(source.column for source in self._plan.sources)
 
-    def predict(self, record: Record) -> Prediction:
-        """Return the prediction and the class probabilities of one record."""
+    def predict(self, record: Record, finder: ReasonFinder | None = None) -> Prediction:
+        """Return the prediction and the class probabilities of one record, and any reasons of `finder`."""
         if not isinstance(record, Mapping):
             raise DataError(
                 f"a record is a mapping from column names to values, not a {type(record).__name__}; "
                 "pass a dict, or give a table to predict"
             )
+        if finder is not None:
+            return self._predict_with_reasons(record, finder)
         joint = self._interpret(record)
         if joint is None:
-            joint = self._score_as_table(self._plan, record)
-        posterior, classes = compute_posterior(joint[:, None]), self._plan.classes
+            joint = self._score_as_table(self._plan, record)[0].scores[:, 0]
+        return self._build_prediction(compute_posterior(joint[:, None]))
+
+    def _predict_with_reasons(self, record: Record, finder: ReasonFinder) -> Prediction:
+        """Score the record as a table of one row, so that its reasons are those that it has in a batch."""
+        scored, reader = self._score_as_table(self._plan, record, "posterior")
+        cells = [column[0] for column in finder.build_columns(scored, reader)]
+        reasons = tuple(pair for pair in zip(cells[::2], cells[1::2], strict=True) if pair[0] is not None)
+        return self._build_prediction(scored.scores)._replace(reasons=reasons)
+
+    def _build_prediction(self, posterior: Floats) -> Prediction:
+        classes = self._plan.classes
         probabilities, chosen = posterior[:, 0].tolist(), self._plan.predict_classes(posterior).item()
         if math.isnan(probabilities[0]):
             return Prediction(None, dict.fromkeys(classes))
@@ -115,32 +137,37 @@ class RecordScorer:
                 parts += interpreter.score(record)
         except _NeedsTableError:
             return None
-        parts.append(
-            self._score_as_table(self._uninterpreted, record) if self._uninterpreted else self._plan.log_prior
-        )
+        if self._uninterpreted:
+            parts.append(self._score_as_table(self._uninterpreted, record)[0].scores[:, 0])
+        else:
+            parts.append(self._plan.log_prior)
         joint: Floats = np.add.reduce(parts)
         return None if joint[joint.argmax()] == -math.inf else joint
 
-    def _score_as_table(self, plan: Plan, record: Record) -> Floats:
-        """Return each class's log-posterior under `plan`, with every check and warning that a table gets.
+    def _score_as_table(
+        self, plan: Plan, record: Record, output: Output = "log_posterior"
+    ) -> tuple[ScoredBatch, BatchReader]:
+        """Score a record under `plan`, with every check and warning that a table gets.
 
-        The plan has all of the model's factors, or only those that no interpreter accepted.
+        The plan has all of the model's factors, or only those that no interpreter accepted. The reader that
+        read the record is returned too.
         """
         table = open_for_scoring(self._fitted, [record])
+        reader = make_column_reader(self._fitted.spec, table)
         wanted = replace(
             select_scoring_columns(self._fitted), required=tuple(source.column for source in plan.sources)
         )
         try:
-            (scores,) = score_jobs(
+            (scored,) = score_jobs(
                 [plan],
-                make_column_reader(self._fitted.spec, table),
+                reader,
                 lambda doing: map(ScoringJob, table.batches(wanted, doing)),
-                lambda _, results: results[0].scores,
-                "log_posterior",
+                lambda _, results: results[0],
+                output,
             )
         except AbsentColumnsError as error:
             raise DataError(_describe_absent_keys(error.columns, record, self._keys)) from None
-        return scores[:, 0]
+        return scored, reader
 
 
 def _describe_absent_keys(absent: Sequence[str], record: Record, needed: frozenset[str]) -> str:

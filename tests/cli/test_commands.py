@@ -128,7 +128,7 @@ def test_explain_wraps_the_long_label_of_a_multivariate_gaussian(cli, write):
     size = f"{{distribution: multivariate-gaussian, columns: {columns}}}"
     write("s.yaml", f"target: species\nfeatures: {{size: {size}, island: categorical}}\n")
     cli("fit", "s.yaml", PENGUINS, "-o", "m.bayes")
-    printed = cli("explain", "m.bayes", PENGUINS, "--row", 43).stdout
+    printed = cli("explain", "m.bayes", PENGUINS, "--row", 43, "--by-term").stdout
     assert max(map(len, printed.splitlines())) <= 100
     assert "size = bill_length_mm 44.1" in printed
     assert "body_mass_g 4400" in printed

@@ -58,7 +58,9 @@ def test_each_parent_refines_the_estimate_until_one_is_missing_or_unseen(row, ex
 
 def test_an_explanation_names_what_was_given():
     model = fitted(features(), TABLE)
-    annotated = model.annotate([{"payment": "card", "contract": "monthly", "tenure": None}], reasons=1)
+    annotated = model.annotate(
+        [{"payment": "card", "contract": "monthly", "tenure": None}], reasons=1, by="term"
+    )
     assert annotated["reason_1"][0] == "payment = card, given contract = monthly and tenure is missing"
     learned = model.parameters("payment").filter(pl.col("class") == "A", level="card")
     assert learned.filter(given="contract = monthly and tenure ≤ 6")["count"].to_list() == [1]
