@@ -165,8 +165,11 @@ def report(
     group_by: GroupBy = None,
     order_by: OrderBy = None,
     by: By = None,
+    by_term: Annotated[
+        bool, typer.Option("--by-term", help="Draw each feature's distribution, not each column's effect.")
+    ] = False,
     quote_rows: Annotated[
-        bool, typer.Option("--quote-rows", help="Show the rows of the worst mistakes, with their text.")
+        bool, typer.Option("--quote-rows", help="Show rare levels, and the rows of the worst mistakes.")
     ] = False,
 ) -> None:
     """Write one self-contained HTML page about a model and its data.
@@ -182,7 +185,8 @@ def report(
     with show_progress():
         files = bayesdsl.Files(*data, **settings)
         split |= {"group_by": group_by, "order_by": order_by}
-        bayesdsl.report(spec, files, seed=seed, by=by, quote_rows=quote_rows, **split).save(output)
+        page = bayesdsl.report(spec, files, seed=seed, by=by, by_term=by_term, quote_rows=quote_rows, **split)
+        page.save(output)
     print_message(f"wrote {output}")
 
 

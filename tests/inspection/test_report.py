@@ -142,8 +142,8 @@ def test_every_name_is_drawn():
     for some in (names[:5], names[5:]):
         table = dict.fromkeys(some, some * 6) | {"n": np.arange(30) % 7, "y": some * 6}
         features = dict.fromkeys(some, "categorical") | {"n": "gaussian"}
-        html = bayesdsl.report({"target": "y", "features": features}, table).html
-        confusion, _, roc, recall, gain, _, importance, *drawn = re.findall("<svg.*?</svg>", html, re.DOTALL)
+        html = bayesdsl.report({"target": "y", "features": features}, table, by_term=True).html
+        importance, *drawn, confusion, _, roc, recall, gain, _ = re.findall("<svg.*?</svg>", html, re.DOTALL)
         assert confusion.count('"rect mark"') == 5
         assert [chart.count('"line mark"') for chart in (roc, recall, gain)] == [5 + 1, 5, 5 + 1]
         assert importance.count('"bar"') == 6

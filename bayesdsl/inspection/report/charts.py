@@ -1,14 +1,9 @@
-"""Draw an evaluation, the importance of the features and their fitted distributions as Altair charts.
-
-The `draw_` functions come first. The helpers at the end give all charts one style, and make any class or
-level name safe for Vega, which renders them.
-"""
+"""Draw an evaluation, and the fitted distribution of each feature, as Altair charts."""
 
 from __future__ import annotations
 
 import math
-import zlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,67 +11,59 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl._utils.extras import import_extra
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.errors import printable
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.inspection.formatting import shorten
+from bayesdsl.inspection.plots.style import (
+    COLOURS,
+    FAINT,
+    INK,
+    Chart,
+    apply_style,
+    colour_by_class,
+    escape_names,
+    import_altair,
+    limit_labels,
+    make_name_axis,
+    start_chart,
+)
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor
 
-_COLOURS = ("#2f6fb5", "#e0822a", "#2f9e77", "#c4466b", "#7d5bb5", "#8c6d46", "#3aa6b9", "#8a9a2b")
-# The colours of text, of fainter labels and of grid lines, as in templates/frame.html.
-_INK, _FAINT, _RULE = "#1d2733", "#5d6b7a", "#e3e8ee"
-_FONT = "Liberation Sans, Helvetica, Arial, sans-serif"
 # In pixels: the side of a chart of an evaluation, and the width of a chart of a feature.
 _SQUARE_SIDE, _WIDTH = 270, 300
 
 # A confusion matrix names its classes only if it has at most this many.
 _LABELLED_CLASSES = 20
-# The chart of importance has this many features, and the chart of a feature this many classes.
-_MOST_FEATURES, _CLASSES_DRAWN = 20, 5
-
-_LONGEST_NAME = 100
-# Vega keeps names as keys of JavaScript objects, which have these already, and parses "if" as a keyword.
-_RESERVED_NAMES = {
-    *("constructor", "hasOwnProperty", "isPrototypeOf", "propertyIsEnumerable", "toLocaleString"),
-    *("toString", "valueOf", "__proto__", "__defineGetter__", "__defineSetter__"),
-    *("__lookupGetter__", "__lookupSetter__", "if"),
-}
-_ZERO_WIDTH_SPACE = "\u200b"
-# XML forbids these, and the renderer aborts the process on them.
-_NOT_XML = str.maketrans({"\ufffe": r"\ufffe", "\uffff": r"\uffff"})
-
-
-Chart = Any
+# The chart of a feature has this many classes.
+_CLASSES_DRAWN = 5
 
 
 def draw_confusion(evaluation: Evaluation) -> Chart:
     """Draw the confusion matrix, shaded by the share of each actual class. Many classes get no labels."""
-    alt = _import_altair()
+    alt = import_altair()
     cells = evaluation.confusion.with_columns(share=pl.col("rows") / pl.col("rows").sum().over("actual"))
-    actual = _escape_names(evaluation.per_class["class"].to_list())
+    actual = escape_names(evaluation.per_class["class"].to_list())
     predicted = list(
-        dict.fromkeys([*actual, *_escape_names(cells["predicted"].unique(maintain_order=True).to_list())])
+        dict.fromkeys([*actual, *escape_names(cells["predicted"].unique(maintain_order=True).to_list())])
     )
     labelled = len(actual) <= _LABELLED_CLASSES
     upright = len(predicted) * max(map(len, predicted)) < 36
-    base = _start_chart(cells.top_k(20_000, by="share")).encode(
+    base = start_chart(cells.top_k(20_000, by="share")).encode(
         alt.X(
             "predicted:N",
             scale=alt.Scale(domain=predicted),
-            axis=_make_name_axis(labels=labelled, labelAngle=0 if upright else -45),
+            axis=make_name_axis(labels=labelled, labelAngle=0 if upright else -45),
         ),
         alt.Y(
             "actual:N",
             scale=alt.Scale(domain=actual),
-            axis=_make_name_axis(labels=labelled),
+            axis=make_name_axis(labels=labelled),
         ),
     )
     shades = alt.Scale(
         domain=[0, 1],
-        range=["#f1f6fb", _COLOURS[0]],
+        range=["#f1f6fb", COLOURS[0]],
         type="linear" if len(actual) <= 8 else "sqrt",
         interpolate="rgb",
     )
@@ -84,19 +71,19 @@ def draw_confusion(evaluation: Evaluation) -> Chart:
         alt.Color("share:Q", scale=shades, legend=None)
     )
     if len(actual) <= 8:
-        ink = alt.condition("datum.share > 0.6", alt.value("white"), alt.value(_INK))
+        ink = alt.condition("datum.share > 0.6", alt.value("white"), alt.value(INK))
         chart += base.mark_text(fontSize=13 if len(actual) < 5 else 10).encode(
             alt.Text("rows:Q", format=",.0f"), color=ink
         )
     side = _SQUARE_SIDE - 30 if labelled else _SQUARE_SIDE + 20
-    return _apply_style(chart.properties(width=side, height=side))
+    return apply_style(chart.properties(width=side, height=side))
 
 
 def draw_calibration(evaluation: Evaluation) -> Chart:
     """Draw the reliability diagram: accuracy against confidence, with larger points for more rows."""
-    alt, base = _import_altair(), _start_chart(evaluation.calibration)
+    alt, base = import_altair(), start_chart(evaluation.calibration)
     size = alt.Size("rows:Q", legend=None, scale=alt.Scale(range=[20, 400]))
-    marks = base.mark_line(color=_COLOURS[0]) + base.mark_circle(color=_COLOURS[0], opacity=0.85).encode(size)
+    marks = base.mark_line(color=COLOURS[0]) + base.mark_circle(color=COLOURS[0], opacity=0.85).encode(size)
     return _place_on_unit_square(
         marks, "confidence", "accuracy", "how sure the model was", "how often it was right"
     )
@@ -128,17 +115,17 @@ def draw_gain(evaluation: Evaluation) -> Chart:
 
 def draw_coverage(evaluation: Evaluation) -> Chart:
     """Draw accuracy against the share of rows answered, with a point where the model now stands."""
-    alt, points = _import_altair(), evaluation.abstention.drop_nulls()
-    chosen = _start_chart(points.filter(threshold=evaluation.abstain_below or 0.0))
-    marks = _start_chart(points).mark_line(color=_COLOURS[0]) + chosen.mark_circle(
-        color=_COLOURS[1], size=70, opacity=1
+    alt, points = import_altair(), evaluation.abstention.drop_nulls()
+    chosen = start_chart(points.filter(threshold=evaluation.abstain_below or 0.0))
+    marks = start_chart(points).mark_line(color=COLOURS[0]) + chosen.mark_circle(
+        color=COLOURS[1], size=70, opacity=1
     )
     axis = alt.Axis(format="~%", tickCount=5)
     position = (
         alt.X("coverage:Q", title="share of the rows answered", scale=alt.Scale(domain=[0, 1]), axis=axis),
         alt.Y("accuracy:Q", title="accuracy on them", scale=alt.Scale(zero=False), axis=axis),
     )
-    return _apply_style(marks.encode(*position).properties(width=_SQUARE_SIDE, height=_SQUARE_SIDE - 30))
+    return apply_style(marks.encode(*position).properties(width=_SQUARE_SIDE, height=_SQUARE_SIDE - 30))
 
 
 def _draw_class_curves(points: pl.DataFrame, evaluation: Evaluation) -> Chart:
@@ -147,51 +134,29 @@ def _draw_class_curves(points: pl.DataFrame, evaluation: Evaluation) -> Chart:
     If there are more classes than colours, all the lines are alike and faint.
     """
     labels = points["class"].unique(maintain_order=True).to_list()[:100]
-    base = _start_chart(points.filter(pl.col("class").is_in(labels)).with_row_index("step"))
-    if len(all_labels := list(evaluation.average_precision)) > len(_COLOURS):
-        return base.mark_line(color=_COLOURS[0], opacity=0.3, strokeWidth=1).encode(
+    base = start_chart(points.filter(pl.col("class").is_in(labels)).with_row_index("step"))
+    if len(all_labels := list(evaluation.average_precision)) > len(COLOURS):
+        return base.mark_line(color=COLOURS[0], opacity=0.3, strokeWidth=1).encode(
             detail="class:N", order="step:Q"
         )
-    colours = [_COLOURS[all_labels.index(label)] for label in labels]
-    return base.mark_line().encode(_colour_by_class(labels, colours=colours), order="step:Q")
+    colours = [COLOURS[all_labels.index(label)] for label in labels]
+    return base.mark_line().encode(colour_by_class(labels, colours=colours), order="step:Q")
 
 
 def _place_on_unit_square(
     marks: Chart, x: str, y: str, x_title: str, y_title: str, *, diagonal: bool = True
 ) -> Chart:
     """Plot marks whose fields `x` and `y` both run from 0 to 1, by default over a dashed diagonal."""
-    alt = _import_altair()
+    alt = import_altair()
     scale, axis = alt.Scale(domain=[0, 1]), alt.Axis(format="%", tickCount=5)
     position = (
         alt.X(f"{x}:Q", title=x_title, scale=scale, axis=axis),
         alt.Y(f"{y}:Q", title=y_title, scale=scale, axis=axis),
     )
     if diagonal:
-        corners = _start_chart([{x: 0, y: 0}, {x: 1, y: 1}])
-        marks = alt.layer(corners.mark_line(color=_FAINT, strokeDash=[3, 3], strokeWidth=1), marks)
-    return _apply_style(marks.encode(*position).properties(width=_SQUARE_SIDE, height=_SQUARE_SIDE - 30))
-
-
-def draw_importance(ranking: pl.DataFrame) -> Chart:
-    """Draw a bar for each of the most important features, with its share of the total importance."""
-    alt, top = _import_altair(), ranking.head(_MOST_FEATURES)
-    base = _start_chart(top).encode(
-        alt.X("share:Q", title="share of the importance", axis=alt.Axis(tickCount=4, format="~%")),
-        alt.Y(
-            "feature:N",
-            title=None,
-            scale=alt.Scale(domain=_escape_names(top["feature"].to_list())),
-            axis=_make_name_axis(),
-        ),
-    )
-    figures = base.mark_text(align="left", dx=4, color=_FAINT, fontSize=10).encode(
-        alt.Text("share:Q", format=".1%")
-    )
-    return _apply_style(
-        (base.mark_bar(color=_COLOURS[0], height=13) + figures).properties(
-            width=_WIDTH - 90, height=20 * len(top)
-        )
-    )
+        corners = start_chart([{x: 0, y: 0}, {x: 1, y: 1}])
+        marks = alt.layer(corners.mark_line(color=FAINT, strokeDash=[3, 3], strokeWidth=1), marks)
+    return apply_style(marks.encode(*position).properties(width=_SQUARE_SIDE, height=_SQUARE_SIDE - 30))
 
 
 def draw_feature(fitted: FittedModel, factor: Factor, sample: Sample) -> Chart | None:
@@ -260,7 +225,7 @@ def _draw_level_bars(
     `shown` has the indices of the levels to draw, and `rows` the level of each sampled row. `table` has the
     log-likelihoods, with the shape (levels, classes).
     """
-    alt, truth, labels = _import_altair(), canvas.truth, canvas.labels
+    alt, truth, labels = import_altair(), canvas.truth, canvas.labels
     records = []
     for class_index, label in labels.items():
         counts = np.bincount(rows[truth == class_index], minlength=len(levels))[: len(levels)]
@@ -274,21 +239,21 @@ def _draw_level_bars(
             for level in shown
         ]
     thickness = 11 if len(labels) < 3 else 7
-    base = _start_chart(records).encode(
+    base = start_chart(records).encode(
         alt.Y(
             "level:N",
             title=None,
-            scale=alt.Scale(domain=_escape_names(levels.gather(shown).to_list())),
-            axis=_make_name_axis(),
+            scale=alt.Scale(domain=escape_names(levels.gather(shown).to_list())),
+            axis=make_name_axis(),
         ),
-        alt.YOffset("class:N", scale=alt.Scale(domain=_escape_names(list(labels.values())))),
+        alt.YOffset("class:N", scale=alt.Scale(domain=escape_names(list(labels.values())))),
     )
     bars = base.mark_bar(opacity=0.75).encode(
         alt.X("real:Q", title="share of the class", axis=alt.Axis(format="%", tickCount=4)),
-        _colour_by_class(list(labels.values())),
+        colour_by_class(list(labels.values())),
     )
-    ticks = base.mark_tick(color=_INK, thickness=1.5, size=thickness, opacity=1).encode(alt.X("fitted:Q"))
-    return _apply_style(
+    ticks = base.mark_tick(color=INK, thickness=1.5, size=thickness, opacity=1).encode(alt.X("fitted:Q"))
+    return apply_style(
         (bars + ticks).properties(
             width=_WIDTH - 90, height=max(40, len(shown) * (thickness * len(labels) + 6))
         )
@@ -297,7 +262,7 @@ def _draw_level_bars(
 
 def _draw_densities(canvas: _AltairCanvas, values: Measured, edges: Floats, fitted: _FittedDensity) -> Chart:
     """Draw a panel for each class, with a histogram of its values under its fitted density."""
-    alt, truth, labels, x, dates = _import_altair(), canvas.truth, canvas.labels, values.numbers, values.dates
+    alt, truth, labels, x, dates = import_altair(), canvas.truth, canvas.labels, values.numbers, values.dates
     # Dates are held in seconds, and Vega takes milliseconds.
     unit, records = 1000 if dates else 1, list[dict[str, Any]]()
     for class_index, label in labels.items():
@@ -331,24 +296,24 @@ def _draw_densities(canvas: _AltairCanvas, values: Measured, edges: Floats, fitt
             alt.X2(field="x2"),
             alt.Y("real:Q", axis=None),
             alt.Y2(datum=0),
-            _colour_by_class(list(labels.values()), legend=False),
+            colour_by_class(list(labels.values()), legend=False),
         )
     )
-    line = alt.Chart().mark_line(color=_INK, strokeWidth=1.3).encode(position, alt.Y("fitted:Q", axis=None))
+    line = alt.Chart().mark_line(color=INK, strokeWidth=1.3).encode(position, alt.Y("fitted:Q", axis=None))
     layers = bars.transform_filter("isValid(datum.real)"), line.transform_filter("isValid(datum.fitted)")
     header = alt.Header(
         labelOrient="top",
         labelAnchor="start",
         labelAngle=0,
         labelPadding=1,
-        labelColor=_FAINT,
+        labelColor=FAINT,
         labelFontSize=11,
-        **_limit_labels(54),
+        **limit_labels(54),
     )
-    panels = alt.layer(*layers, data=_start_chart(records).data).properties(
+    panels = alt.layer(*layers, data=start_chart(records).data).properties(
         width=_WIDTH, height=max(36, 150 // len(labels))
     )
-    return _apply_style(
+    return apply_style(
         panels.facet(row=alt.Row("class:N", title=None, header=header), spacing=4).resolve_scale(
             y="independent"
         )
@@ -366,71 +331,3 @@ def _choose_bin_edges(x: Floats) -> Floats:
         width = math.ceil((high - low + 1) / 30)
         return np.arange(low - 0.5, high + width, width, dtype=np.float64)
     return np.unique(np.linspace(low, high, 31))
-
-
-def _import_altair() -> Any:
-    return import_extra("altair", extra="report", purpose="A report")
-
-
-def _start_chart(rows: Sequence[Mapping[str, Any]] | pl.DataFrame) -> Chart:
-    """Return a chart without marks that holds these rows as its data, with their strings escaped."""
-    records = rows.iter_rows(named=True, buffer_size=16) if isinstance(rows, pl.DataFrame) else rows
-    values = [
-        {key: _escape_name(value) if isinstance(value, str) else value for key, value in row.items()}
-        for row in records
-    ]
-    return _import_altair().Chart({"values": values})
-
-
-def _apply_style(chart: Chart) -> Chart:
-    """Give a finished chart the report's font and colours."""
-    text = {
-        "labelColor": _FAINT,
-        "titleColor": _FAINT,
-        "labelFontSize": 11,
-        "titleFontSize": 11,
-        "titleFontWeight": "normal",
-    }
-    return (
-        chart.configure(font=_FONT, background="white", padding=4)
-        .configure_view(stroke=None)
-        .configure_axis(gridColor=_RULE, domainColor=_RULE, tickColor=_RULE, **text)
-        .configure_legend(orient="top", title=None, columns=3, **text)
-    )
-
-
-def _colour_by_class(
-    labels: Sequence[object], *, legend: bool = True, colours: Sequence[str] = _COLOURS
-) -> Any:
-    """Return the encoding that gives each of these classes a colour, in order."""
-    alt = _import_altair()
-    colour = alt.Color("class:N", scale=alt.Scale(domain=_escape_names(labels), range=list(colours)))
-    return colour.legend(alt.Legend(**_limit_labels(16)) if legend else None)
-
-
-def _make_name_axis(**options: Any) -> Any:
-    """Return an axis whose labels are the names of classes, levels or features."""
-    return _import_altair().Axis(ticks=False, labelPadding=5, **_limit_labels(24), **options)
-
-
-def _limit_labels(characters: int) -> dict[str, Any]:
-    """Return Vega options that cut labels to this many characters, with a wide character counting as two.
-
-    Vega's own limit can split an emoji in half, which the renderer refuses.
-    """
-    head = f"^((?:[ -\u2e7f]{{1,2}}|.){{0,{characters // 2}}}).*"
-    cut = f"replace(datum.label, regexp('{head}', 'u'), '$1')"
-    return {"labelLimit": 0, "labelExpr": f"{cut} + ({cut} === datum.label ? '' : '…')"}
-
-
-def _escape_names(labels: Sequence[object]) -> list[str]:
-    return [_escape_name(str(label)) for label in labels]
-
-
-def _escape_name(name: str) -> str:
-    """Return a name in a form that Vega can draw. Long names are cut, and get a checksum to differ."""
-    if len(name) > _LONGEST_NAME:
-        name = f"{shorten(name, _LONGEST_NAME)} {zlib.crc32(name.encode()):08x}"
-    if name.rstrip(_ZERO_WIDTH_SPACE) in _RESERVED_NAMES:
-        return name + _ZERO_WIDTH_SPACE
-    return printable(name).translate(_NOT_XML)

@@ -1,6 +1,7 @@
-"""Build the report: an evaluation, findings, fitted distributions and mistakes on one HTML page.
+"""Build the report: what a model is, how good it is and what it does with each column, on one HTML page.
 
-`report` gathers the content, `charts` draws it, and `templates/report.html` lays it out.
+`report` gathers the content. `columns` makes the cards of the columns, `sentences` puts numbers into words,
+`charts` draws the measures and the terms, and `templates/report.html` lays it all out.
 """
 
 from __future__ import annotations
@@ -16,9 +17,10 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.atomic import PathLike, write_atomically
+from bayesdsl._utils.display import render_page
 from bayesdsl._utils.extras import import_extra
 from bayesdsl._utils.progress import report_progress
-from bayesdsl.columns.base import sum_text_column_costs
+from bayesdsl.columns.base import iter_source_inputs, sum_text_column_costs
 from bayesdsl.distributions.term_protocols import SumOfPieces
 from bayesdsl.errors import DataError, warn
 from bayesdsl.evaluation.cross_validation import HoldOutOptions, describe_overlap, refuse_overlap
@@ -27,15 +29,20 @@ from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, find_rarer_clas
 from bayesdsl.inspection.diagnosis import Finding, collect_findings, draw_sample
 from bayesdsl.inspection.explanation import explain_row
 from bayesdsl.inspection.html import render_template
-from bayesdsl.inspection.importance import rank_features, rank_indicators
+from bayesdsl.inspection.importance import rank_columns, rank_features, rank_indicators
+from bayesdsl.inspection.plots.curves import find_focus_class
+from bayesdsl.inspection.plots.plot import plot_importance
 from bayesdsl.inspection.report import charts
+from bayesdsl.inspection.report.columns import LEAST_ROWS, WIDTH, ColumnSection, build_column_section
+from bayesdsl.inspection.report.sentences import describe_purpose, describe_quality
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table, TableLike, as_files
 from bayesdsl.io.table import Batch
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.fitting import PublicModel, fit_model
 from bayesdsl.model.training import make_column_reader
-from bayesdsl.spec.definition import find_tuning_figures
+from bayesdsl.spec.definition import collect_inputs, find_tuning_figures
+from bayesdsl.spec.descriptions import describe_column
 from bayesdsl.spec.parse import SpecLike
 from bayesdsl.verify.expectations import name_expectation, verify_expectation
 
@@ -56,6 +63,8 @@ class Report:
         evaluation: The measures on held-out rows, or None if the model was trained or tuned on the table.
         findings: What `diagnose` finds.
         charts: The Altair charts of the whole model, by name, such as "confusion" and "importance".
+        columns: An Altair chart of the effect of each column that the page draws, by name.
+        pairs: A heat map of each pair of columns that the page draws, by their two names.
         features: An Altair chart of the fitted distribution of each feature that has one, by name.
         html: The whole page.
     """
@@ -63,6 +72,8 @@ class Report:
     evaluation: Evaluation | None
     findings: Sequence[Finding]
     charts: Mapping[str, Any] = field(repr=False)
+    columns: Mapping[str, Any] = field(repr=False)
+    pairs: Mapping[tuple[str, str], Any] = field(repr=False)
     features: Mapping[str, Any] = field(repr=False)
     _content: Mapping[str, Any] = field(repr=False)
 
@@ -72,7 +83,7 @@ class Report:
         return render_template(
             "report.html",
             {"svg": _render_svg},
-            title=f"{self._content['spec'].target}: Naive Bayes report",
+            title=f"{self._content['target']}: Naive Bayes report",
             evaluation=self.evaluation,
             findings=self.findings,
             charts=self.charts,
@@ -98,6 +109,9 @@ class Report:
         with write_atomically(path, DataError) as scratch:
             scratch.write_text(self.html, encoding="utf-8")
 
+    def _repr_html_(self) -> str:
+        return render_page(self.html, f"Report on {self._content['target']}")
+
 
 def report(
     spec: SpecLike | PublicModel,
@@ -110,6 +124,7 @@ def report(
     group_by: str | None = None,
     order_by: str | None = None,
     by: str | None = None,
+    by_term: bool = False,
     quote_rows: bool = False,
 ) -> Report:
     """Evaluate a spec or a model as `evaluate` does, and describe it on one self-contained HTML page.
@@ -126,8 +141,9 @@ def report(
         group_by: A column whose rows with one value are held out together.
         order_by: A column by which each row is scored only from earlier rows.
         by: A column for each of whose values the measures are also given.
-        quote_rows: Whether the page may show single rows of the table: the worst mistakes, and rows that
-            break an expectation.
+        by_term: Whether the page shows each feature's fitted distribution, instead of each column's effect.
+        quote_rows: Whether the page may show single rows of the table: the worst mistakes, rows that break
+            an expectation, and levels that fewer than five rows have.
 
     Returns:
         The report, whose `save` writes the page.
@@ -142,7 +158,7 @@ def report(
         >>> table = {"plan": ["basic", "pro"] * 10, "churned": ["yes", "no"] * 10}
         >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
         >>> result = bayesdsl.report(spec, table)
-        >>> result.evaluation.accuracy, list(result.features)
+        >>> result.evaluation.accuracy, list(result.columns)
         (1.0, ['plan'])
     """
     for module in ("altair", "jinja2", "vl_convert"):
@@ -176,9 +192,22 @@ def report(
         for row in feature_rows
         if isinstance(term := factors[row["feature"]].term, SumOfPieces)
     }
+    ranking = rank_columns(fitted)
+    section = ColumnSection()
+    if not by_term:
+        section = build_column_section(fitted, ranking, opened, seed=seed, quote_rows=quote_rows)
     content = {
         "spec": fitted.spec,
+        "target": describe_column(fitted.spec, fitted.spec.target).label,
+        "purpose": describe_purpose(fitted, ranking),
+        "quality": [] if evaluation is None else describe_quality(evaluation),
         "source": _describe_source(table, opened),
+        "by_term": by_term,
+        "section": section,
+        "least_rows": LEAST_ROWS,
+        "other_shares": ranking["share"][len(section.cards) :].to_list(),
+        "unused": _list_unused_columns(fitted),
+        "focus": fitted.classes.labels[find_focus_class(fitted)] if len(fitted.classes) == 2 else None,
         "classes": len(fitted.classes),
         "features": feature_rows,
         "words": {name: _list_indicative_words(fitted, name) for name in list(nouns)[:_MOST_FEATURES]},
@@ -196,12 +225,27 @@ def report(
         "tuning_figures": find_tuning_figures(fitted.spec),
         "mistakes": mistakes.explain(make_column_reader(fitted.spec, opened)) if quote_rows else [],
     }
-    overall_charts = {"importance": charts.draw_importance(ranked)}
+    overall_charts = {"importance": plot_importance(fitted, ranked if by_term else ranking, WIDTH)}
     if evaluation is not None:
         overall_charts = _draw_evaluation(evaluation) | overall_charts
         content |= _tabulate_evaluation(evaluation)
     features = {name: chart for name, chart in feature_charts.items() if chart is not None}
-    return Report(evaluation, collect_findings(fitted, sample, evaluation), overall_charts, features, content)
+    return Report(
+        evaluation,
+        collect_findings(fitted, sample, evaluation),
+        overall_charts,
+        {card.column: card.chart for card in section.cards if card.chart is not None},
+        {card.columns: card.chart for card in section.pairs},
+        features,
+        content,
+    )
+
+
+def _list_unused_columns(fitted: FittedModel) -> list[str]:
+    """Return the labels of the columns that the spec's features name, but no term with a weight reads."""
+    used = {source.column for source in fitted.plan.sources}
+    named = dict.fromkeys(source.column for source in iter_source_inputs(collect_inputs(fitted.spec)))
+    return [describe_column(fitted.spec, column).label for column in named if column not in used]
 
 
 def _draw_evaluation(evaluation: Evaluation) -> dict[str, Any]:

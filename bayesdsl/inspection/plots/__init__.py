@@ -1,0 +1,1 @@
+"""Charts of importance, effects and explanations, which `Model.plot` and the report share."""

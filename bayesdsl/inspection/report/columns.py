@@ -1,0 +1,138 @@
+"""Build the report's cards on what a model does with each column, and with its strongest pairs of columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import polars as pl
+
+from bayesdsl.errors import DataError, SpecError, quoted, warn
+from bayesdsl.inspection.formatting import shorten
+from bayesdsl.inspection.plots.curves import CurveSource, PairGrid
+from bayesdsl.inspection.plots.drawing import draw_curve, draw_pair
+from bayesdsl.inspection.plots.style import Chart
+from bayesdsl.inspection.report.sentences import describe_curve, describe_pair, list_curve_notes
+from bayesdsl.inspection.steps import has_steps
+from bayesdsl.io.sources import Table
+from bayesdsl.model.attribution import list_column_terms
+from bayesdsl.model.fitted import FittedModel
+from bayesdsl.spec.descriptions import describe_column
+
+# In pixels: the width of a chart, which a card on a phone can hold.
+WIDTH = 330
+# So many columns get a card. So many of their pairs are measured, and so many of those get a card.
+_MOST_COLUMNS, _MEASURED_PAIRS, _MOST_PAIRS = 24, 24, 6
+# A level, or a cell of a pair, with fewer rows than this is shown only if rows may be quoted.
+LEAST_ROWS = 5
+# A pair that moves a row's log-odds by less than this on average gets no card.
+_WEAKEST_PAIR = 0.01
+
+
+@dataclass(frozen=True)
+class ColumnCard:
+    """One column in the report.
+
+    Attributes:
+        column: The column's name.
+        label: What the spec calls it.
+        share: Its share of the importance.
+        chart: Its effect, or None if it has words instead or could not be drawn.
+        sentence: What it does, in words.
+        notes: What else a reader of the chart must know.
+    """
+
+    column: str
+    label: str
+    share: float
+    chart: Chart | None = None
+    sentence: str = ""
+    notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class PairCard:
+    """Two columns in the report, with the heat map of what they add together and a sentence about it."""
+
+    columns: tuple[str, str]
+    grid: PairGrid
+    chart: Chart
+    sentence: str
+
+
+@dataclass(frozen=True)
+class ColumnSection:
+    """All that the report says of columns.
+
+    Attributes:
+        cards: The most important columns, in order.
+        pairs: The strongest pairs of them, in order.
+        unmeasured_pairs: How many more pairs of those columns share a term.
+        sampled_rows: The number of rows behind the histograms and bands.
+        table_rows: The number of rows that those were drawn from.
+    """
+
+    cards: Sequence[ColumnCard] = ()
+    pairs: Sequence[PairCard] = ()
+    unmeasured_pairs: int = 0
+    sampled_rows: int = 0
+    table_rows: int = 0
+
+
+def build_column_section(
+    fitted: FittedModel, ranking: pl.DataFrame, table: Table, *, seed: int, quote_rows: bool
+) -> ColumnSection:
+    """Describe the first columns of a `ranking`, and their strongest pairs, over the rows of a table."""
+    shares = dict(ranking.head(_MOST_COLUMNS).select("column", "share").rows())
+    stepped = [column for column in shares if has_steps(fitted, column)]
+    source = CurveSource(fitted, stepped, table, seed=seed, least_rows=0 if quote_rows else LEAST_ROWS)
+    sampled, population = (source.sample.size, source.sample.population) if source.sample else (0, 0)
+    cards = []
+    for column, share in shares.items():
+        label = describe_column(fitted.spec, column).label
+        if column not in stepped:
+            cards.append(ColumnCard(column, label, share))
+            continue
+        try:
+            curve = source.compute_curve(column)
+        except (DataError, SpecError) as error:
+            # The message may quote a cell, so it stays off the page.
+            warn(f"the report does not draw {quoted(column)}: {error}")
+            cards.append(ColumnCard(column, label, share, sentence="Its effect could not be drawn."))
+            continue
+        notes = list_curve_notes(curve, sampled)
+        if column in fitted.spec.derived:
+            notes.insert(0, f"It is computed as {shorten(fitted.spec.derived[column])}.")
+        cards.append(ColumnCard(column, label, share, draw_curve(curve, WIDTH), describe_curve(curve), notes))
+    candidates = _list_pairs(fitted, [card.column for card in cards if card.chart is not None])
+    grids = _measure_pairs(source, candidates[:_MEASURED_PAIRS])
+    strongest = sorted(grids.items(), key=lambda item: -item[1].strength)
+    pairs = [
+        PairCard(pair, grid, draw_pair(grid, WIDTH), describe_pair(grid))
+        for pair, grid in strongest
+        if grid.strength >= _WEAKEST_PAIR and len(grid.cells)
+    ][:_MOST_PAIRS]
+    return ColumnSection(cards, pairs, len(candidates) - len(grids), sampled, population)
+
+
+def _list_pairs(fitted: FittedModel, columns: Sequence[str]) -> list[tuple[str, str]]:
+    """Return the pairs of these ranked columns that share a term, by the rank of the weaker of the two."""
+    rank = {column: index for index, column in enumerate(columns)}
+    pairs = {
+        (weaker, stronger)
+        for term in list_column_terms(fitted)
+        for stronger, weaker in combinations(sorted(rank[name] for name in term.inputs if name in rank), 2)
+    }
+    return [(columns[stronger], columns[weaker]) for weaker, stronger in sorted(pairs)]
+
+
+def _measure_pairs(source: CurveSource, pairs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], PairGrid]:
+    """Return the grid of each pair that is not over the limits of `effects`."""
+    grids = {}
+    for pair in pairs:
+        try:
+            grids[pair] = source.compute_pair(pair)
+        except DataError:
+            continue
+    return grids
