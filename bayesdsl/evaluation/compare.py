@@ -20,8 +20,9 @@ from scipy.special import stdtrit
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints, factorize
+from bayesdsl._utils.display import render_display, render_frame, render_sentence
 from bayesdsl.columns.spelling import to_string_series
-from bayesdsl.errors import DataError, SpecError, listed, quoted
+from bayesdsl.errors import DataError, SpecError, counted, listed, quoted
 from bayesdsl.evaluation.cross_validation import (
     HeldOutScores,
     HoldOutOptions,
@@ -110,6 +111,18 @@ class Comparison:
             "a": self.a.to_dict(),
             "b": self.b.to_dict(),
         }
+
+    def _repr_html_(self) -> str:
+        headings = {"difference": "b − a", "low": "95% from", "high": "to"}
+        caveat = "They answer different shares of the rows, and accuracy is of the rows that each answers."
+        return render_display(
+            f"Comparison of a and b on {counted(self.a.rows, 'row')}",
+            render_sentence(f"a is measured on {self.a.method}, and b on {self.b.method}."),
+            render_frame(self.differences.rename(headings)),
+            render_sentence(caveat if has_unequal_coverage(self.differences) else ""),
+            render_sentence(f"The prediction changes in {counted(self.changed, 'row')}."),
+            render_frame(self.changes),
+        )
 
 
 def compare(

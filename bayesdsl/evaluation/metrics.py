@@ -17,8 +17,9 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints, sum_by_key
+from bayesdsl._utils.display import render_display, render_frame, render_sentence, render_table
 from bayesdsl.columns.spelling import to_spelling_keys
-from bayesdsl.errors import SpecError, did_you_mean, listed, quoted
+from bayesdsl.errors import SpecError, counted, did_you_mean, listed, quoted
 from bayesdsl.evaluation.ranking import Ranking, compute_roc_aucs, tabulate_curves
 from bayesdsl.model.labels import Classes
 from bayesdsl.model.plan import apply_abstention, compute_abstention_cutoff, decide, get_chosen_probability
@@ -175,6 +176,24 @@ class Evaluation:
                         "(min={'coverage': SHARE} in Python)"
                     )
         return lines
+
+    def _repr_html_(self) -> str:
+        spread, whole_rows = self.spread, pl.col("rows").round().cast(pl.Int64, strict=False)
+        measures = [(name, value, spread.get(name)) for name, value in self.measures().items()]
+        header = ["measure", "value", "± across folds"][: 3 if spread else 2]
+        mistakes = self.confusion.filter(pl.col("actual") != pl.col("predicted"))
+        return render_display(
+            f"Evaluation on {counted(self.rows, 'row')}: {self.method}",
+            render_sentence(
+                "Accuracy, recall and the like are of the rows answered." if self.abstain_below else ""
+            ),
+            render_table(header, [row[: len(header)] for row in measures]),
+            render_frame(self.per_class.sort("f1", "class").with_columns(whole_rows)),
+            render_frame(
+                mistakes.sort("rows", descending=True, maintain_order=True).with_columns(whole_rows)
+            ),
+            *([] if self.segments is None else [render_frame(self.segments)]),
+        )
 
     def _get_measure(self, name: str) -> float | None:
         """Return the value of a measure that is named as in a bound, or None if it is not defined."""

@@ -10,6 +10,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from bayesdsl._utils.display import (
+    render_display,
+    render_frame,
+    render_listing,
+    render_sentence,
+    render_table,
+)
 from bayesdsl._utils.parallel import single_threaded_blas
 from bayesdsl._utils.progress import report_progress
 from bayesdsl.errors import DataError, SpecError, collect_warnings, counted, listed, quoted, warn
@@ -56,6 +63,24 @@ class Tuning:
     ladder: pl.DataFrame
     kept_because: str | None = None
     broken: Mapping[str, str] = field(default_factory=dict)
+
+    def _repr_html_(self) -> str:
+        before, after = self.before.measures(), self.after.measures()
+        verdict = (
+            "Tuning improved the spec" if self.improved else "Tuning cut the spec down, without improving it"
+        )
+        return render_display(
+            f"Tuning kept the spec as it was, because {self.kept_because}" if self.kept_because else verdict,
+            render_sentence(f"Measured on {self.before.method}."),
+            render_table(
+                ["measure", "before", "after"], [(name, before[name], after.get(name)) for name in before]
+            ),
+            render_frame(self.ladder),
+            render_sentence(
+                f"The spec breaks {listed(list(self.broken))}; see `broken`." if self.broken else ""
+            ),
+            render_listing(self.spec.to_yaml()),
+        )
 
 
 def tune(

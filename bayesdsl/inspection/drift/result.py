@@ -12,6 +12,7 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike, write_atomically
+from bayesdsl._utils.display import render_display, render_frame, render_sentence
 from bayesdsl.errors import DataError, counted, listed, quoted
 from bayesdsl.inspection.drift.base import ChartLine, draw_shares, format_share
 from bayesdsl.inspection.drift.detection import (
@@ -114,6 +115,15 @@ class Drift:
         """
         with write_atomically(path, DataError) as scratch:
             scratch.write_text(self.html, encoding="utf-8")
+
+    def _repr_html_(self) -> str:
+        shares = self.class_shares.drop_nulls().sort("training", descending=True, maintain_order=True)
+        return render_display(
+            f"{'Drift' if self.drifted else 'No drift'} in {counted(self.rows, 'new row')}",
+            render_sentence(self.summary),
+            render_frame(self.features),
+            render_frame(shares.with_columns(pl.col("class").cast(pl.String))),
+        )
 
 
 def detect_drift(fitted: FittedModel, data: TableLike) -> Drift:
