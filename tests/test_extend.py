@@ -70,7 +70,7 @@ def test_the_example_scores_as_scipy_does_in_python_and_sql(von_mises):
 def test_the_example_goes_through_every_command(von_mises, cli):
     cli("fit", SPEC, DATA, "-o", "m.bayes")
     assert "240 rows" in cli("merge", "m.bayes", "m.bayes", "--again", "-o", "twice.bayes").stderr
-    assert "concentration" in cli("show", "m.bayes").stdout
+    assert "concentration" in cli("show", "m.bayes", "--by-term").stdout
     assert "hour = 0.3" in cli("explain", "m.bayes", DATA, "--row", 0).stdout
     assert bayesdsl.evaluate(SPEC, DATA).accuracy > 0.9
     assert bayesdsl.load_model("m.bayes").importance()["importance"][0] == pytest.approx(1.25, abs=0.15)

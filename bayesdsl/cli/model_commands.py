@@ -4,7 +4,7 @@ A command's docstring is its `--help`.
 """
 
 from contextlib import AbstractContextManager
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,8 +13,13 @@ from bayesdsl._utils.atomic import lock_file
 from bayesdsl.cli.common import AsJson, ClusterAddress, FileSettings, ModelPath, print_message, show_progress
 from bayesdsl.errors import ModelFileError
 
+if TYPE_CHECKING:
+    from bayesdsl.model.fitted import FittedModel
+
 Compact = Annotated[bool, typer.Option("--compact", help="Drop pruned words. The model cannot then grow.")]
 Again = Annotated[bool, typer.Option("--again", help="Count rows twice that were already counted.")]
+# The defaults of `show --top`.
+_VALUES_IN_OVERVIEW, _WORDS_OF_A_COLUMN = 5, 20
 _DEFAULT_SCALE = {"base_points": 600.0, "base_odds": 50.0, "points_to_double": 20.0}
 
 
@@ -96,13 +101,21 @@ def merge(
 
 def show(
     model: ModelPath,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Print all of this column's effects. Give it twice for a pair."),
+    ] = None,
+    by_term: Annotated[bool, typer.Option("--by-term", help="List the features, not the columns.")] = False,
     feature: Annotated[
         str | None, typer.Option(metavar="NAME", help="Print this feature's parameters as CSV.")
     ] = None,
     spec: Annotated[bool, typer.Option("--spec", help="Print the model's spec.")] = False,
     top: Annotated[
-        int, typer.Option(min=1, metavar="N", help="Telling levels and words for each class.")
-    ] = 5,
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Values for each class. Default: 5, or 20 words with --column."
+        ),
+    ] = None,
     scorecard: Annotated[
         str | None, typer.Option(metavar="CLASS", help="Print a scorecard whose points favour this class.")
     ] = None,
@@ -120,16 +133,16 @@ def show(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show what a model learned, most important feature first.
+    """Show what a model does with each column, the most important first.
 
     \b
     Example:
       bayesdsl show churn.bayes
+      bayesdsl show churn.bayes --column monthly_fee
       bayesdsl show loans.bayes --scorecard repaid -o scorecard.xlsx
     """
     from bayesdsl.cli import rendering
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
-    from bayesdsl.inspection.overview import build_overview, describe_model
     from bayesdsl.inspection.parameters import stream_parameters
     from bayesdsl.inspection.scorecard import PointScale
     from bayesdsl.io.writing import write_table
@@ -143,8 +156,15 @@ def show(
     if scorecard is None and given:
         flag = "--" + next(iter(given)).replace("_", "-")
         raise typer.BadParameter("it sets the scale of a scorecard; add --scorecard CLASS", param_hint=flag)
-    if scorecard is not None and (spec or feature is not None):
-        raise typer.BadParameter("choose one of them", param_hint="--scorecard, --feature, --spec")
+    views = {
+        "--scorecard": scorecard is not None,
+        "--feature": feature is not None,
+        "--spec": spec,
+        "--column": column,
+        "--by-term": by_term,
+    }
+    if len(chosen := [flag for flag, is_given in views.items() if is_given]) > 1:
+        raise typer.BadParameter("choose one of them", param_hint=", ".join(chosen))
     loaded = bayesdsl.load_model(model)
     if scorecard is not None:
         card = loaded.scorecard(scorecard, **given)
@@ -162,10 +182,43 @@ def show(
         rendering.print_json_rows(stream_parameters(loaded._fitted, feature))
     elif feature is not None:
         rendering.print_csv(stream_parameters(loaded._fitted, feature))
-    elif as_json:
-        rendering.print_json(build_overview(loaded._fitted, top))
+    elif column:
+        _show_effects(loaded._fitted, column, top or _WORDS_OF_A_COLUMN, as_json=as_json)
     else:
-        rendering.print_model(describe_model(loaded._fitted), build_overview(loaded._fitted, top))
+        _show_overview(loaded._fitted, top or _VALUES_IN_OVERVIEW, by_term=by_term, as_json=as_json)
+
+
+def _show_effects(fitted: "FittedModel", columns: list[str], top: int, *, as_json: bool) -> None:
+    """Print the effects of one column or of a pair."""
+    from bayesdsl.cli import rendering
+    from bayesdsl.cli.effects import print_effects
+    from bayesdsl.inspection.column_overview import tabulate_column
+
+    effects = tabulate_column(fitted, columns, top)
+    if as_json:
+        rendering.print_json_rows([effects])
+        return
+    classes = rendering.choose_classes(fitted.class_weight.tolist())
+    print_effects(fitted, columns, effects, classes)
+    if len(classes) < len(fitted.classes):
+        print_message(f"these are the {len(classes)} largest classes; --json has them all")
+
+
+def _show_overview(fitted: "FittedModel", top: int, *, by_term: bool, as_json: bool) -> None:
+    """Print the classes, and then the columns or the features. JSON has the features in either case."""
+    from bayesdsl.cli import rendering
+    from bayesdsl.cli.effects import print_columns
+    from bayesdsl.inspection.column_overview import describe_columns
+    from bayesdsl.inspection.overview import build_overview, describe_classes, describe_model
+
+    overview = build_overview(fitted, top) if by_term or as_json else describe_classes(fitted)
+    if not by_term:
+        overview |= describe_columns(fitted, top)
+    if as_json:
+        rendering.print_json(overview)
+        return
+    classes = rendering.print_classes(describe_model(fitted), overview)
+    (rendering.print_features if by_term else print_columns)(overview, classes)
 
 
 def _lock_model(model: str) -> AbstractContextManager[None]:

@@ -1,6 +1,6 @@
 """Print results as JSON or CSV, and print models, explanations, findings and checks as text.
 
-Evaluations and comparisons are printed by `measures`.
+Evaluations and comparisons are printed by `measures`, and the effects of columns by `effects`.
 """
 
 from __future__ import annotations
@@ -105,28 +105,42 @@ def print_csv(frames: Iterable[pl.DataFrame]) -> None:
         write_csv(frames, stream)
 
 
-def print_model(headline: str, overview: Mapping[str, Any]) -> None:
-    """Print a model's classes and features, given the `overview` that `build_overview` returns."""
+def choose_classes(counts: Sequence[float]) -> list[int]:
+    """Return the indices of the classes that there is room to print, which are the largest, in order."""
+    return sorted(sorted(range(len(counts)), key=lambda index: -counts[index])[:MOST_CLASSES])
+
+
+def print_classes(headline: str, overview: Mapping[str, Any]) -> list[str]:
+    """Print the top of `show`, given the result of `describe_classes`, and return the classes listed."""
     print_lines(make_text(f"{headline} (compact)" if overview["compact"] else headline, "bold"))
     if description := overview["description"].strip():
         print_lines(description)
     if overview["abstain_below"]:
         print_lines(f"It abstains below a probability of {overview['abstain_below']:g}.")
 
-    largest = sorted(overview["classes"], key=lambda entry: -entry["count"])[:MOST_CLASSES]
-    shown = [entry for entry in overview["classes"] if entry in largest]
+    classes = overview["classes"]
+    shown = [classes[index] for index in choose_classes([entry["count"] for entry in classes])]
     rows = [(entry["class"], format_count(entry["count"]), f"{entry['prior']:.3f}") for entry in shown]
     print_lines("", make_table(["class", "rows", "prior"], rows, "lr"))
-    if hidden := len(overview["classes"]) - len(shown):
+    if hidden := len(classes) - len(shown):
         note = f"... and {counted(hidden, 'smaller class', 'smaller classes')}; --json has them all"
         print_lines(make_text(note, "dim"))
+    return [str(entry["class"]) for entry in shown]
 
+
+def print_features(overview: Mapping[str, Any], classes: Sequence[str]) -> None:
+    """Print the features of the `overview` that `build_overview` returns, described for these classes."""
+    print_lines(
+        "",
+        make_text("×2: the value was twice as common in the class as outside it. These are counts,", "dim"),
+        make_text("before smoothing and weights. Without --by-term, ratios are the model's own.", "dim"),
+    )
     detailed, others = overview["features"][:_DETAILED_FEATURES], overview["features"][_DETAILED_FEATURES:]
     for feature in detailed:
         descriptions = [
-            ("", entry["class"], make_text(description))
-            for entry in shown
-            if (description := feature["by_class"].get(str(entry["class"])))
+            ("", label, make_text(description))
+            for label in classes
+            if (description := feature["by_class"].get(label))
         ]
         print_lines(
             "",

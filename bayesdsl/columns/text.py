@@ -48,7 +48,7 @@ _TOKEN_PATTERNS_WITH_EMOJI = {
 
 # A run of characters is not a word if it is longer than this and the whole text, or in an unspaced script.
 _LONGEST_WORD = 30
-_UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+UNSPACED_SCRIPT = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 
 
 @dataclass(frozen=True)
@@ -323,7 +323,7 @@ def share_ngrams_among_words(text: pl.Series, options: TokenizerOptions) -> tupl
     is_long = (runs.str.len_chars() > _LONGEST_WORD).to_numpy()
     is_word = (
         ~(is_long & (np.bincount(row_of_run)[row_of_run] == 1))
-        & ~runs.str.contains(_UNSPACED_SCRIPT).to_numpy()
+        & ~runs.str.contains(UNSPACED_SCRIPT).to_numpy()
     )
     runs = (runs.str.head(_LONGEST_WORD) + "...").zip_with(pl.Series(is_long), runs)
     start, size = _find_ngram_spans(characters.document, options)

@@ -41,6 +41,11 @@ def build_overview(fitted: FittedModel, top: int, most_features: int | None = No
         }
         for row in rank_features(fitted)[:most_features].to_dicts()
     ]
+    return describe_classes(fitted) | {"features": features}
+
+
+def describe_classes(fitted: FittedModel) -> dict[str, Any]:
+    """Return a model's target and its classes, with the settings that every overview starts with."""
     return {
         "target": fitted.spec.target,
         "description": fitted.spec.description,
@@ -48,7 +53,6 @@ def build_overview(fitted: FittedModel, top: int, most_features: int | None = No
         "abstain_below": fitted.spec.abstain_below,
         "compact": fitted.compact,
         "classes": tabulate_priors(fitted).to_dicts(),
-        "features": features,
     }
 
 

@@ -111,7 +111,7 @@ def test_show_is_short_and_its_json_is_whole(cli):
     features = {f"f{at}": {"distribution": "gaussian", "column": "x"} for at in range(203)}
     table = {"x": [1, 3, 5, 7], "y": ["a", "a", "b", "b"]}
     fitted(features, table).save("m.bayes")
-    text = cli("show", "m.bayes").stdout
+    text = cli("show", "m.bayes", "--by-term").stdout
     assert (text.count("importance"), text.count("2 ± 1")) == (203, 200)
     described = json.loads(cli("show", "m.bayes", "--json").stdout)["features"]
     assert described[-1]["by_class"] == {"a": "2 ± 1", "b": "6 ± 1"}
