@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 
 # The longest bar of evidence has this many characters.
 _BAR_WIDTH = 16
+# Longer headings over the bars would squeeze the evidence, so then only the title names the classes.
+_HEADING_WIDTH = 20
 # A longer phrase of evidence is wrapped, so that with its log-odds and two bars it fits in 100 columns.
 _EVIDENCE_WIDTH = 54
 # Features past this many are listed without their classes.
@@ -202,9 +204,11 @@ def print_explanations(explanations: Sequence[RowExplanation], top: int) -> None
                 bar = "▏"
             sides = ("", Text(bar, "green")) if log_odds > 0 else (Text(bar, "red"), "")
             rows.append((words, f"{log_odds:+.2f}" if log_odds else "0", *sides))
-        header = ["evidence", "log-odds", f"for {explanation.runner_up}", f"for {explanation.favoured}"]
-        table = make_table(header, rows, "lrrl")
-        table.columns[0].max_width = _EVIDENCE_WIDTH
+        headings = [f"for {explanation.runner_up}", f"for {explanation.favoured}"]
+        if max(map(len, headings)) > _HEADING_WIDTH:
+            headings = ["against", "for"]
+        table = make_table(["evidence", "log-odds", *headings], rows, "lrrl")
+        table.columns[0].max_width, table.columns[-1].no_wrap = _EVIDENCE_WIDTH, True
         print_lines("", table, "", make_text(explanation.conclusion, "dim"))
 
 

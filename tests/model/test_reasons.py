@@ -195,3 +195,10 @@ def test_a_value_that_rules_the_rival_out_is_infinite_evidence_for_its_own_colum
     features = {"p": "categorical", "c": {"distribution": "categorical", "parents": ["p"], "smoothing": 0}}
     model = fitted(features, {"p": list("uvuv"), "c": list("xxzz"), "y": list("AABB")})
     assert list_reasons(model, {"p": ["u"], "c": ["x"]}) == [[("c = x", np.inf)]]
+
+
+def test_long_class_names_leave_room_for_the_evidence(cli, write):
+    fitted({"c": "categorical"}, {"c": list("uv"), "y": ["a" * 45, "b" * 45]}).save("m.bayes")
+    table = cli("explain", "m.bayes", write("q.csv", "c\nu\n")).stdout.split("\n\n")[1]
+    assert table.split()[:4] == ["evidence", "log-odds", "against", "for"]
+    assert max(map(len, table.splitlines())) <= 80
