@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bayesdsl.inspection.diagnosis import Finding, diagnose
     from bayesdsl.inspection.drift.result import Drift
     from bayesdsl.inspection.report.page import Report, report
-    from bayesdsl.io.sources import Files, TableLike
+    from bayesdsl.io.sources import Files, Related, TableLike
     from bayesdsl.model.records import Prediction
     from bayesdsl.spec.definition import Spec
     from bayesdsl.spec.parse import load_spec, parse_spec
@@ -47,6 +47,7 @@ __all__ = [
     "Outcome",
     "Prediction",
     "Problem",
+    "Related",
     "Report",
     "Spec",
     "SpecError",
@@ -77,7 +78,7 @@ _NAMES_BY_MODULE = {
     "inspection.diagnosis": ("Finding", "diagnose"),
     "inspection.drift.result": ("Drift",),
     "inspection.report.page": ("Report", "report"),
-    "io.sources": ("Files", "TableLike"),
+    "io.sources": ("Files", "Related", "TableLike"),
     "model.records": ("Prediction",),
     "spec.definition": ("Spec",),
     "spec.parse": ("load_spec", "parse_spec"),

@@ -84,6 +84,10 @@ SQL_CONSTANTS = 3_000_000
 # Likelihoods of features with parents, which are packed in arrays: about 200 MB more.
 SQL_COMBINATIONS = 10_000_000
 
+# The related lists or texts of one column that a block of main rows sees. Many main rows of one busy key each
+# see all of its text, which is the only way in which a join can grow with the square.
+JOINED_BYTES = 20_000_000_000
+
 # The steps × rows × classes of one call of `effects`, and the lines of its result for a pair of columns.
 EFFECT_SCORES = 1_000_000_000
 PAIR_EFFECTS = 1_000_000

@@ -330,7 +330,7 @@ class Derivation(ABC):
 
     @abstractmethod
     def sources(self) -> Iterator[ColumnInput]:
-        """Yield the inputs that it needs from the table. Each is read as numbers."""
+        """Yield the inputs that it needs from the table. Each is read as numbers or as levels."""
 
     @abstractmethod
     def compute(self, columns: Mapping[ColumnInput, pl.Series], rows: int) -> pl.Series:

@@ -2,6 +2,7 @@
 
 Each `Node` can compute its value with Polars, bound it by interval arithmetic for the prover, and write
 itself as tuples for the exact reference. The leaves that read the table are `Column` and its subclasses.
+`conditions.py` and `related.py` add the nodes of conditions and aggregates.
 `bayesdsl.spec.expression_parser` builds the tree, and `bayesdsl.export.derived` translates it into SQL.
 """
 
@@ -21,6 +22,7 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Ints
 from bayesdsl.columns.base import ColumnInput, Derivation
 from bayesdsl.columns.intervals import Interval
+from bayesdsl.columns.levels import LevelReading
 from bayesdsl.columns.number_parser import TICKS_PER_SECOND
 from bayesdsl.columns.numbers import Numbers, TimeReading
 from bayesdsl.columns.text import LengthReading
@@ -48,12 +50,12 @@ _OPERATORS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
     "/": lambda left, right: left / _null_where(right, right == 0),
 }
 
-# The numbers that were read for each input, null where one is missing. Dates may keep their own type.
+# The numbers that were read for each input, null where one is missing. Dates and levels keep their type.
 SourceColumns = Mapping[ColumnInput, pl.Series]
 
 
 class Node(Derivation, ABC):
-    """A node of an expression tree. Its value in each row is a number, or missing."""
+    """A node of an expression tree. Its value in each row is a number or a text, or is missing."""
 
     def operands(self) -> tuple[Node, ...]:
         """Return the node's children."""
@@ -82,6 +84,27 @@ class Node(Derivation, ABC):
     def integer_range(self) -> tuple[float, float] | None:
         """The least and the greatest value of a node that always gives integers, and otherwise None."""
         return None
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the node's values are text, and not numbers."""
+        return False
+
+    def to_text(self) -> Node | None:
+        """Return a node for the same values as text, or None if they can only be numbers."""
+        return self if self.is_text else None
+
+    def to_levels(self) -> Node:
+        """Return the node for a derived column that features read only as levels or text.
+
+        A node that passes cells through, as `if` and `last` do, then keeps them as text.
+        """
+        return self
+
+    def list_aggregates(self) -> Iterator[Any]:
+        """Yield each `Aggregate` of a related table that the node reads."""
+        for operand in self.operands():
+            yield from operand.list_aggregates()
 
     def replace_with_columns(self, labels: Collection[str]) -> Node:
         """Return a copy with a plain `Column` for each derived column or leaf that `labels` names."""
@@ -127,7 +150,15 @@ class DerivedColumn(Node):
         yield from self.expression.names()
 
     def list_direct_operands(self) -> Iterator[str | None]:
-        yield self.name
+        yield None if self.is_text else self.name
+
+    @property
+    def is_text(self) -> bool:
+        return self.expression.is_text
+
+    def to_text(self) -> Node | None:
+        text = self.expression.to_text()
+        return text and replace(self, expression=text)
 
     def replace_with_columns(self, labels: Collection[str]) -> Node:
         return Column(self.name) if self.name in labels else super().replace_with_columns(labels)
@@ -169,7 +200,10 @@ class Column(Node):
         yield self.name
 
     def list_direct_operands(self) -> Iterator[str | None]:
-        yield self.name if self.integer_range is None else None
+        yield self.name if self.integer_range is None and not self.is_text else None
+
+    def to_text(self) -> Node | None:
+        return Level(self.name) if self.integer_range is None else None
 
     def replace_with_columns(self, labels: Collection[str]) -> Node:
         return Column(self.label) if self.label in labels else self
@@ -190,6 +224,25 @@ class Column(Node):
         second than at the first. For example, the hour cannot come round again within 22 hours.
         """
         return math.inf
+
+
+@dataclass(frozen=True)
+class Level(Column):
+    """A leaf that reads a table's column as text. Its cells keep their type until something compares them."""
+
+    @property
+    def is_text(self) -> bool:
+        return True
+
+    @property
+    def source(self) -> ColumnInput:
+        return ColumnInput(self.name, LevelReading())
+
+    def to_tuples(self) -> tuple[Any, ...]:
+        return ("level", self.name)
+
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return Interval.unknown()
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,13 @@ class Interval:
             whole,
         )
 
+    @classmethod
+    def unknown(cls, low: float = -np.inf, high: float = np.inf, *, whole: bool = False) -> Interval:
+        """Return the interval of a value that may be anything between two ends, or missing, in every box."""
+        may = np.ones(1, bool)
+        change = np.array([-np.inf]), np.array([np.inf])
+        return cls(np.array([low]), np.array([high]), may, ~may, change, may, whole)
+
     def take(self, boxes: Ints) -> Interval:
         """Return the bounds of the boxes with these indices."""
         change = self.derivative[0][boxes], self.derivative[1][boxes]

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Bools, Ints, factorize
+from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize
 from bayesdsl.columns.base import AcceptedCells, CellConventions, Reading, Values
 from bayesdsl.columns.levels import LevelReading
 from bayesdsl.columns.spelling import as_text, concat_strings, find_blank_cells, to_string_series
 from bayesdsl.columns.unreadable import UnreadableError
+
+# The lists that are gathered from a related table hold each element once, with how often it occurs.
+_COUNTED_ELEMENT = pl.Struct({"(element)": pl.String, "(times)": pl.Float64})
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,10 @@ class ListReading(Reading):
         lists = self._to_lists(column, conventions)
         lengths = lists.list.len().fill_null(0).to_numpy().astype(np.intp)
         elements = lists.explode(empty_as_null=False, keep_nulls=False)
+        counts = None
+        if elements.dtype == _COUNTED_ELEMENT:
+            elements, times = elements.struct.unnest()
+            counts = times.to_numpy()
         if not holds_single_values(elements.dtype):
             if lengths.any():
                 advice = "make each element a text, a number or a flag"
@@ -43,7 +50,8 @@ class ListReading(Reading):
             kept = is_present[codes]
             lengths = np.bincount(np.repeat(np.arange(len(lists)), lengths)[kept], minlength=len(lists))
             distinct, codes = distinct.filter(is_present), (np.cumsum(is_present) - 1)[codes[kept]]
-        return ListValues(distinct, codes, lengths, lists.is_null().to_numpy())
+            counts = None if counts is None else counts[kept]
+        return ListValues(distinct, codes, lengths, lists.is_null().to_numpy(), counts)
 
     def _to_lists(self, column: pl.Series, conventions: CellConventions) -> pl.Series:
         """Return the column with a list type, and null for a missing cell."""
@@ -72,13 +80,14 @@ class ListValues(Values):
         codes: For each element, its index in `distinct`.
         lengths: For each row, the number of its elements.
         absent: For each row, whether it has no list. An empty list is a value, and is not missing.
+        counts: For each element, how often it occurs. None means once each.
     """
 
     distinct: pl.Series
     codes: Ints
     lengths: Ints
-    # The rows without a list. An empty list is a value.
     absent: Bools
+    counts: Floats | None = None
 
     @property
     def rows(self) -> Ints:
@@ -92,15 +101,16 @@ class ListValues(Values):
         lengths = self.lengths[rows]
         # How far each row's elements move towards the front of the flat array.
         shifts = np.cumsum(self.lengths)[rows] - np.cumsum(lengths)
-        used, codes = np.unique(
-            self.codes[np.arange(lengths.sum()) + shifts.repeat(lengths)], return_inverse=True
-        )
-        return ListValues(self.distinct.gather(used), codes, lengths, self.absent[rows])
+        elements = np.arange(lengths.sum()) + shifts.repeat(lengths)
+        used, codes = np.unique(self.codes[elements], return_inverse=True)
+        counts = None if self.counts is None else self.counts[elements]
+        return ListValues(self.distinct.gather(used), codes, lengths, self.absent[rows], counts)
 
     @classmethod
     def concatenate(cls, parts: Sequence[ListValues]) -> ListValues:
         merged_codes, distinct = factorize(concat_strings([as_text(part.distinct) for part in parts]))
         starts = np.cumsum([0, *(len(part.distinct) for part in parts[:-1])])
+        counts = [np.ones(len(part.codes)) if part.counts is None else part.counts for part in parts]
         return cls(
             distinct,
             merged_codes[
@@ -108,18 +118,47 @@ class ListValues(Values):
             ],
             np.concatenate([part.lengths for part in parts]),
             np.concatenate([part.absent for part in parts]),
+            None if all(part.counts is None for part in parts) else np.concatenate(counts),
         )
 
     def columns(self) -> list[pl.Series]:
-        elements = pl.DataFrame({"row": self.rows, "element": as_text(self.distinct).gather(self.codes)})
-        filled = elements.group_by("row", maintain_order=True).agg("element")["element"]
-        lists = pl.concat([pl.Series("element", [[], None], pl.List(pl.String)), filled])
-        # Index 0 is the empty list, 1 is null, and the rows with elements follow.
-        indices = np.where(self.lengths > 0, np.cumsum(self.lengths > 0) + 1, self.absent)
-        return [lists.gather(indices).alias("")]
+        elements = as_text(self.distinct).gather(self.codes)
+        if self.counts is None:
+            return [split_into_lists(elements, self.lengths, self.absent)]
+        return [split_into_lists(_pair_with_counts(elements, self.counts), self.lengths, self.absent)]
 
     def count_text_bytes(self) -> int:
         return self.codes.nbytes + int(self.distinct.estimated_size())
+
+
+def to_counted_lists(elements: pl.Series, counts: Floats, lengths: Ints) -> pl.Series:
+    """Return a column of lists with these `lengths`, in which each element occurs as its count says."""
+    return split_into_lists(_pair_with_counts(elements, counts), lengths, np.zeros(len(lengths), bool))
+
+
+def spell_out_lists(lists: pl.Series) -> pl.Series:
+    """Return a column of lists as text to read, such as "milk ×2, eggs"."""
+    if lists.dtype == pl.List(_COUNTED_ELEMENT):
+        element, times = (pl.element().struct.field(field.name) for field in _COUNTED_ELEMENT.fields)
+        repeated = element + " ×" + times.cast(pl.Int64).cast(pl.String)
+        worded = pl.when(times > 1).then(repeated).otherwise(element).filter(element != "")
+        lists = lists.list.eval(worded).list.sort()
+    return lists.cast(pl.List(pl.String), strict=False).list.join(", ")
+
+
+def _pair_with_counts(elements: pl.Series, counts: Floats) -> pl.Series:
+    return pl.DataFrame(
+        [elements.alias(""), pl.Series("n", counts)], _COUNTED_ELEMENT.to_schema()
+    ).to_struct()
+
+
+def split_into_lists(elements: pl.Series, lengths: Ints, absent: Bools) -> pl.Series:
+    """Return consecutive elements as lists of these lengths, with null in the `absent` rows."""
+    frame = pl.DataFrame({"row": np.repeat(np.arange(len(lengths)), lengths), "element": elements})
+    filled = frame.group_by(pl.col("row").set_sorted(), maintain_order=True).agg("element")["element"]
+    lists = pl.concat([pl.Series("element", [[], None], pl.List(elements.dtype)), filled])
+    # Index 0 is the empty list, 1 is null, and the rows with elements follow.
+    return lists.gather(np.where(lengths > 0, np.cumsum(lengths > 0) + 1, absent)).alias("")
 
 
 def holds_single_values(dtype: pl.DataType) -> bool:

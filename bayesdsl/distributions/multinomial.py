@@ -20,7 +20,7 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints, StringIndex, factorize
 from bayesdsl.columns.base import ColumnInput, Reading, Values
 from bayesdsl.columns.levels import LevelValues
-from bayesdsl.columns.lists import ListReading, ListValues
+from bayesdsl.columns.lists import ListReading, ListValues, spell_out_lists
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import (
     as_text,
@@ -106,13 +106,14 @@ class Multinomial(Feature, Validated, Prunable, Simulated):
         return csc_array((counts, np.concatenate(rows), starts), (len(columns[0]), len(columns))).tocsr()
 
     def summarise(self, values: Values, rows: Rows) -> Counts:
+        amount: Floats | None
         if self.columns:
             entries = self.build_matrix(values).tocoo()
             row, item = (place.astype(np.intp) for place in entries.coords)
             items, amount = to_string_series(self.columns), entries.data
         else:
             lists = cast("ListValues", values)
-            row, item, items, amount = lists.rows, lists.codes, as_text(lists.distinct), None
+            row, item, items, amount = lists.rows, lists.codes, as_text(lists.distinct), lists.counts
         if rows.weight is not None:
             amount = rows.weight[row] if amount is None else amount * rows.weight[row]
         counts = Counts.from_entries(items, item, rows.label[row], rows.groups, amount)
@@ -217,7 +218,8 @@ class ListTerm(BagTerm):
         level[unseen] = len(self.vocabulary) + np.arange(len(unseen))
         names = pl.concat([self.vocabulary.alias(""), normalize_spelling(values.distinct[unseen]).alias("")])
         token, tokens = factorize(names.gather(level))
-        return TokenBag(len(values.lengths), tokens, values.rows, token[values.codes])
+        counts = values.counts
+        return TokenBag(len(values.lengths), tokens, values.rows, token[values.codes], counts, counts)
 
     def unseen(self, values: ListValues, encoded: DocumentMatrix) -> Bools:
         return np.asarray((encoded.known == 0) & (values.lengths > 0))
@@ -225,7 +227,7 @@ class ListTerm(BagTerm):
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         if not cells[0].dtype.is_nested():
             return normalize_spelling(cells[0])
-        text = cells[0].cast(pl.List(pl.String), strict=False).list.join(", ")
+        text = spell_out_lists(cells[0])
         return text.set(pl.Series(find_blank_cells(text)), _EMPTY_ROW)
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:

@@ -27,8 +27,7 @@ from bayesdsl.columns.unreadable import UnreadableCause, UnreadableCells
 from bayesdsl.errors import DataError, SpecError, counted, quoted
 from bayesdsl.io.column_reader import TEXT_TYPES, BatchReader, get_scalar_column
 from bayesdsl.io.table import Batch, InvalidValuesError, make_invalid_values_error
-from bayesdsl.spec.definition import Spec
-from bayesdsl.spec.expression_parser import parse_derived_columns
+from bayesdsl.spec.definition import Spec, parse_derived_columns
 
 DEFAULT_FOLDS = 5
 # Past so many different values, neighbours are joined. That blurs the sizes of the blocks, not their order.
@@ -389,7 +388,7 @@ def make_column_input(spec: Spec, name: str, reading: Reading) -> ColumnInput:
     """Return an Input for a column of the table, or for one that the spec derives."""
     if not isinstance(name, str):
         raise SpecError(f"name one column, not a {type(name).__name__}")
-    return ColumnInput(name, reading, derivation=parse_derived_columns(spec.derived, spec.target).get(name))
+    return ColumnInput(name, reading, derivation=parse_derived_columns(spec).get(name))
 
 
 def read_spellings(wanted: ColumnInput, reader: BatchReader, batch: Batch) -> pl.Series:

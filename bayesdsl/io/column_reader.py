@@ -145,16 +145,21 @@ class BatchReader:
     def _get_derived_batch(self, name: str, derivation: Derivation, batch: Batch) -> Batch:
         """Return a batch that holds only this derived column, computing and caching it on first use."""
         if name not in batch.derived:
-            for source in derivation.sources():
-                if source not in batch.operands:
-                    batch.operands[source] = self._read_operand(source, batch)
-            batch.derived[name] = replace(
-                batch, columns={name: derivation.compute(batch.operands, len(batch))}, stored_as_number={}
-            )
+            cells = derivation.compute(self.read_operands(derivation, batch), len(batch))
+            batch.derived[name] = replace(batch, columns={name: cells}, stored_as_number={})
         return batch.derived[name]
 
-    def _read_operand(self, source: ColumnInput, batch: Batch) -> pl.Series:
-        """Return a source column of a derivation as numbers with nulls, or as dates if it has that type."""
+    def read_operands(self, derivation: Derivation, batch: Batch) -> Mapping[ColumnInput, pl.Series]:
+        """Return the batch's cache of operands, with the sources of this derivation among them."""
+        for source in derivation.sources():
+            if source not in batch.operands:
+                batch.operands[source] = self.read_operand(source, batch)
+        return batch.operands
+
+    def read_operand(self, source: ColumnInput, batch: Batch) -> pl.Series:
+        """Return a source column of a derivation as numbers with nulls. Dates and levels keep their type."""
+        if source.accepts.kind == "levels":
+            return self.read(source, batch).columns()[0]
         column = batch.columns[source.column]
         is_temporal = source.accepts.domain == "time" and column.dtype in (pl.Date, pl.Datetime)
         if is_temporal and not find_numeric_markers(self.markers):

@@ -87,7 +87,9 @@ class EagerPart:
                 typed[name] = is_number
             if name in wanted.names:
                 _refuse_mixed_nesting(
-                    name, columns[name], "a list" if name in wanted.lists else "a single value"
+                    name,
+                    columns[name],
+                    "a list" if name in (*wanted.lists, *wanted.nested) else "a single value",
                 )
         yield Batch(columns, range(self.height), locale=self.locale, stored_as_number=typed), None
 
@@ -238,14 +240,23 @@ def _is_record(sequences: Sequence[tuple[str, Any]], wanted: ColumnRequest, *, h
     """Return whether a dict is one record, as opposed to a dict of columns.
 
     `sequences` has the normalised name and the value of each requested entry that holds several values. In a
-    record, each must be a flat list that a feature reads as a list. `has_scalar` says whether any entry of
+    record, each must be a flat list that a feature reads as a list, or a list of related records.
+    `has_scalar` says whether any entry of
     the dict is a single value.
     """
     separators = {normalize_column_name(name): separator for name, separator in wanted.lists.items()}
+    nested = set(map(normalize_column_name, wanted.nested))
+    if any(key in nested and any(map(_is_list, value)) for key, value in sequences):
+        return False
+    sequences = [(key, value) for key, value in sequences if key not in nested]
     if not all(key in separators and _is_flat_list(value) for key, value in sequences):
         return False
     # If the dict has no single value, a flat list is a column as long as its items could be cells.
     return has_scalar or any(separators[key] is None and _has_value(value) for key, value in sequences)
+
+
+def _is_list(value: Any) -> bool:
+    return is_nested(value) and not isinstance(value, Mapping)
 
 
 def _is_flat_list(value: Any) -> bool:

@@ -20,6 +20,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools
 from bayesdsl._utils.extras import import_extra
+from bayesdsl.columns.lists import split_into_lists
 from bayesdsl.columns.spelling import as_text, to_string_series
 
 _LIST_TYPES = (list, tuple, set, frozenset, np.ndarray, pl.Series)
@@ -214,9 +215,7 @@ def _convert_lists(values: list[Any], depth: int) -> pl.Series:
     """Return a List column. The items of all rows are converted together, so that they share a type."""
     items = _convert_inner([item for value in values if value is not None for item in value], depth)
     lengths = np.array([0 if value is None else len(value) for value in values])
-    bounds = pl.DataFrame({"start": lengths.cumsum() - lengths, "length": lengths})
-    lists = bounds.select(pl.lit(items).implode().list.slice("start", "length")).to_series()
-    return _restore_nulls(lists, values)
+    return split_into_lists(items, lengths, np.array([value is None for value in values]))
 
 
 def _convert_inner(values: list[Any], depth: int) -> pl.Series:

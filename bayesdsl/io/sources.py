@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -20,7 +20,7 @@ from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.cell_formats import Locale, ObservedFormat, ObservedFormats
-from bayesdsl.errors import DataError, did_you_mean
+from bayesdsl.errors import DataError, did_you_mean, listed
 from bayesdsl.io.documents import DocumentFolderPart, holds_documents
 from bayesdsl.io.fingerprints import FileContent
 from bayesdsl.io.folders import (
@@ -33,6 +33,7 @@ from bayesdsl.io.folders import (
 from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.formats import open_file
 from bayesdsl.io.frames import open_frame
+from bayesdsl.io.related.join import join_related
 from bayesdsl.io.table import Batch, ColumnRequest, Part
 from bayesdsl.spec.definition import DataSettings
 from bayesdsl.spec.parse import override_settings
@@ -86,6 +87,37 @@ class Shard(Files):
         self._other_files = other_files
 
 
+class Related:
+    """A main table with its related tables, under the names that a spec's `related` gives them.
+
+    It can be passed wherever a table is expected, and each of its parts can be any table.
+
+    Args:
+        main: The table whose rows are classified.
+        **tables: The related tables.
+
+    Attributes:
+        main: The main table.
+        tables: The related tables, by name.
+
+    Example:
+        >>> import bayesdsl
+        >>> spec = {"target": "left", "related": {"orders": {"key": "id"}}, "features": {"n": "poisson"}}
+        >>> spec["derived"] = {"n": "count(orders)"}
+        >>> table = bayesdsl.Related({"id": [1, 2], "left": ["no", "yes"]}, orders={"id": [1, 1, 1]})
+        >>> bayesdsl.compile(spec).fit(table).predict(table).to_list()
+        ['no', 'yes']
+    """
+
+    def __init__(self, main: TableLike, /, **tables: TableLike) -> None:
+        inner = main if isinstance(main, Related) else None
+        self.main: TableLike = inner.main if inner else main
+        self.tables: dict[str, TableLike] = (inner.tables if inner else {}) | tables
+
+    def __repr__(self) -> str:
+        return f"<Related: a main table with {listed(list(self.tables)) or 'no others'}>"
+
+
 @dataclass(frozen=True)
 class Table:
     """An opened table: its parts, and the settings under which they are read. It can be read many times."""
@@ -98,6 +130,8 @@ class Table:
     contents: Sequence[FileContent] = (FileContent(),)
     # On a cluster, the formats of the table's files that are not among `parts`. None if not yet known.
     other_files: ObservedFormats | None = frozenset()
+    # The related tables that came with it, by name.
+    related: Mapping[str, Table] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -107,8 +141,22 @@ class Table:
     def batches(self, wanted: ColumnRequest, activity: str = "Reading") -> Iterator[Batch]:
         """Yield the rows of every part in order, with the formats of the `wanted.numeric` columns.
 
-        `activity` is the verb of the progress message, as in "Reading 1,000 rows".
+        Any joined columns that are wanted are appended. `activity` is the verb of the progress message, as in
+        "Reading 1,000 rows".
         """
+        return join_related(self, wanted, activity) if wanted.relations else self._read(wanted, activity)
+
+    def find_related(self, name: str) -> Table | None:
+        """Return the related table of that name, in any letter case, or None if there is none."""
+        alike = (table for given, table in self.related.items() if given.casefold() == name.casefold())
+        return self.related.get(name) or next(alike, None)
+
+    def open_nested(self, rows: pl.DataFrame) -> Table:
+        """Return the records that this table's cells hold as a related table."""
+        return open_table(rows, self.settings.for_related_tables())
+
+    def _read(self, wanted: ColumnRequest, activity: str) -> Iterator[Batch]:
+        """Yield the rows of every part in order, without any joined columns."""
         rows, detector = 0, self._make_format_detector(wanted)
         for index, part in enumerate(self.parts):
             with _translate_os_errors(part):
@@ -163,7 +211,7 @@ def _translate_os_errors(part: Part) -> Iterator[None]:
 
 
 # Whatever can be passed as a table: a frame, a dict of columns or one record, a list of records,
-# a path or glob, a list of those, or Files. A Table is one that has been opened already.
+# a path or glob, a list of those, Files or Related. A Table is one that has been opened already.
 TableLike = (
     pl.DataFrame
     | pl.LazyFrame
@@ -173,6 +221,7 @@ TableLike = (
     | PathLike
     | Sequence[Mapping[Any, object] | PathLike]
     | Files
+    | Related
     | Table
 )
 
@@ -182,6 +231,10 @@ def open_table(data: TableLike, settings: DataSettings) -> Table:
     refuse_broken_fork()
     if isinstance(data, Table):
         return data
+    if isinstance(data, Related):
+        main = open_table(data.main, settings)
+        shared = main.settings.for_related_tables()
+        return replace(main, related={name: open_table(table, shared) for name, table in data.tables.items()})
     files = as_files(data)
     if files is None:
         return Table([open_frame(data, Locale(settings.decimal, settings.date_order))], settings)
@@ -208,6 +261,11 @@ def as_files(data: TableLike) -> Files | None:
     if isinstance(data, list | tuple) and data and all(isinstance(path, str | os.PathLike) for path in data):
         return Files(*data)
     return data if isinstance(data, Files) else None
+
+
+def split_related(data: TableLike) -> tuple[TableLike, Mapping[str, TableLike]]:
+    """Return the main table of any table, and the related ones that come with it."""
+    return (data.main, data.tables) if isinstance(data, Related) else (data, {})
 
 
 def find_part_paths(patterns: Sequence[str], settings: DataSettings) -> list[str]:

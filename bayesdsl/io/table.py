@@ -20,6 +20,7 @@ import polars as pl
 from bayesdsl._utils.arrays import Bools, Ints
 from bayesdsl.columns.base import ColumnInput, ParsedNumbers, iter_source_inputs
 from bayesdsl.columns.cell_formats import BatchFormats, ColumnFormat, Locale
+from bayesdsl.columns.related import Relations
 from bayesdsl.columns.unreadable import UnreadableCause, UnreadableCells
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
 
@@ -65,6 +66,8 @@ class Batch:
     # The index of its file or frame among the table's parts.
     part: int = 0
     formats: BatchFormats = field(default=BatchFormats())
+    # The columns that were computed from related tables, and are not the table's own.
+    joined: frozenset[str] = frozenset()
     # A cache of what format detection parsed. `replace` drops it, since the copy may have other cells.
     parsed: ParsedColumns = field(default_factory=dict, init=False, repr=False)
     # A cache of derived columns. Each has a separate batch, since the table may have a column of that name.
@@ -84,6 +87,19 @@ class Batch:
         """Return the same rows with their part, their formats and the columns that are already parsed."""
         batch = replace(self, part=part, formats=formats)
         batch.parsed.update(parsed)
+        return batch
+
+    def with_joined(self, columns: Mapping[str, pl.Series]) -> Batch:
+        """Return the same rows with columns that were computed from related tables."""
+        batch = replace(
+            self,
+            columns={**self.columns, **columns},
+            joined=frozenset(columns),
+            stored_as_number={
+                name: mask for name, mask in self.stored_as_number.items() if name not in columns
+            },
+        )
+        batch.parsed.update({key: parsed for key, parsed in self.parsed.items() if key[0] not in columns})
         return batch
 
     def get_format(self, column: str) -> ColumnFormat:
@@ -175,6 +191,10 @@ class ColumnRequest:
     numbers: frozenset[str] = frozenset()
     # The columns whose number or date format is detected and attached to each batch.
     numeric: Mapping[str, NumericColumn] = field(default_factory=dict)
+    # The related tables, from which some of the named columns may have to be joined.
+    relations: Relations | None = None
+    # The columns that may hold a list of related records in each row.
+    nested: tuple[str, ...] = ()
 
     @cached_property
     def names(self) -> Collection[str]:

@@ -29,7 +29,7 @@ from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor
 from bayesdsl.model.scoring import ScoredBatch
-from bayesdsl.spec.expression_parser import parse_derived_columns
+from bayesdsl.spec.definition import parse_derived_columns
 
 # A term of more columns than this averages a few fixed orders, each beside its reverse, and not all.
 _MOST_EXACT_COLUMNS, _ORDERS = 8, 2
@@ -110,7 +110,7 @@ def list_column_terms(fitted: FittedModel) -> list[ColumnTerm]:
 def find_owners(fitted: FittedModel) -> dict[str, str]:
     """Return the column that owns each derived column."""
     quantities, owners = find_quantities(fitted.summary.formats), dict[str, str]()
-    for name, expression in parse_derived_columns(fitted.spec.derived, fitted.spec.target).items():
+    for name, expression in parse_derived_columns(fitted.spec).items():
         operands, owner = set(expression.list_direct_operands()), name
         operand = operands.pop() if len(operands) == 1 else None
         if operand is not None and (operand in owners or "numbers" in quantities.get(operand, ["numbers"])):
@@ -213,5 +213,5 @@ def format_column_values(
 
 def as_number_input(fitted: FittedModel, column: str) -> ColumnInput:
     """Return an input that reads a column, of the table or derived, as numbers."""
-    expression = parse_derived_columns(fitted.spec.derived, fitted.spec.target).get(column)
+    expression = parse_derived_columns(fitted.spec).get(column)
     return ColumnInput(column, Numbers(), derivation=expression)

@@ -21,6 +21,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, StringIndex
 from bayesdsl.columns.cell_formats import ASSUMED_POINT, find_formats
+from bayesdsl.columns.related import Relations
 from bayesdsl.distributions.feature_protocols import Prunable, Pruning, Resumable, Validated
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.distributions.statistics.counts import POOLED_ITEM, hash_keys, is_hash
@@ -29,7 +30,14 @@ from bayesdsl.io.fingerprints import FingerprintSet
 from bayesdsl.model.labels import Classes, refuse_unlisted_classes, settle_classes
 from bayesdsl.model.plan import Factor, Label, Plan
 from bayesdsl.model.summary import Summary, merge_summaries
-from bayesdsl.spec.definition import Spec, link_features, locate_problem, serialise_derived_inputs
+from bayesdsl.spec.definition import (
+    Spec,
+    build_scope,
+    link_features,
+    locate_problem,
+    serialise_derived_inputs,
+)
+from bayesdsl.spec.relations import find_relations
 from bayesdsl.version import FORMAT_VERSION
 
 
@@ -57,6 +65,11 @@ class FittedModel:
         """The summary with the labels of each class added up, so that its label codes are class indices."""
         codes = self.classes.find(self.spec, self.summary.labels)
         return self.summary.relabel(codes, [str(label) for label in self.classes.labels])
+
+    @cached_property
+    def relations(self) -> Relations | None:
+        """The spec's related tables and joined columns, or None if it has none."""
+        return find_relations(self.spec)
 
     @cached_property
     def class_weight(self) -> Floats:
@@ -249,12 +262,13 @@ def refuse_incompatible_specs(first: Spec, second: Spec) -> None:
     """
     settings: dict[str, tuple[object, object]] = {
         repr(key): (getattr(first, key), getattr(second, key))
-        for key in ("target", "target_type", "aliases", "sample_weight", "case_sensitive")
+        for key in ("target", "target_type", "aliases", "sample_weight", "case_sensitive", "as_of")
     }
     # An update may add 'classes' to a spec without it, which is how a user says that a suspect class is real.
     if first.classes:
         settings["'classes'"] = (sorted(first.classes), sorted(second.classes or ()))
     settings["'data.missing'"] = (sorted(first.data.missing), sorted(second.data.missing))
+    settings["'related'"] = (build_scope(first).links, build_scope(second).links)
     settings["'derived'"] = (serialise_derived_inputs(first), serialise_derived_inputs(second))
     differences = [
         f"the feature {quoted(name)} is in only one"

@@ -76,7 +76,8 @@ class PredictionColumns:
         reader = make_column_reader(self.fitted.spec, table)
 
         def finish(scored: ScoredBatch) -> pl.DataFrame:
-            return self.build_frame(scored, reader, list(scored.batch.columns) if everything else keep)
+            own = [name for name in scored.batch.columns if name not in scored.batch.joined]
+            return self.build_frame(scored, reader, own if everything else keep)
 
         wanted = replace(select_scoring_columns(self.fitted), all_columns=everything, copied=tuple(keep))
         return score_table(self.fitted, table, finish, wanted=wanted)

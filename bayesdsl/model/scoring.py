@@ -94,7 +94,7 @@ class ScoredBatch:
     def read_cells(self, factor_input: ColumnInput) -> pl.Series:
         """Return an input's cells as the table has them. Derived numbers that are not whole are rounded."""
         cells = self.batch.get_batch_for(factor_input).columns[factor_input.column]
-        if factor_input.derivation is None:
+        if factor_input.derivation is None or not cells.dtype.is_float():
             return cells
         return cells.zip_with(cells == cells.floor(), cells.round_sig_figs(_DIGITS_SHOWN))
 
@@ -224,6 +224,7 @@ def select_scoring_columns(fitted: FittedModel, also: Sequence[str] = ()) -> Col
         target=fitted.spec.target,
         lists=find_list_columns(sources),
         numeric=find_numeric_columns_of_spec(fitted.spec),
+        relations=fitted.relations,
     )
 
 

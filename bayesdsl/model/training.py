@@ -57,6 +57,7 @@ from bayesdsl.model.summary import (
 )
 from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec, collect_inputs, link_features, locate_missing_columns
+from bayesdsl.spec.relations import find_relations
 
 _MAX_FAULTS_SHOWN = 50
 
@@ -168,7 +169,9 @@ def _profile_column(batch: Batch, column: str, numbers: Floats | None, *, keep_s
 
 
 def _profile_operand(batch: Batch, source: ColumnInput, operand: pl.Series) -> ColumnProfile:
-    """Profile a column from what a derived column read of it: numbers, typed dates or lengths."""
+    """Profile a column from what a derived column read of it: numbers, typed dates, lengths or levels."""
+    if source.accepts.kind == "levels":
+        return _profile_column(batch, source.column, None, keep_span=False)._replace(gaps=operand.has_nulls())
     if operand.dtype.is_temporal():
         # Only the range is kept, so only the earliest and the latest value need converting.
         extremes = [operand.arg_min() or 0, operand.arg_max() or 0][: len(operand)]
@@ -213,6 +216,7 @@ def select_training_columns(spec: Spec) -> ColumnRequest:
         target=spec.target,
         lists=find_list_columns(collect_inputs(spec)),
         numeric=find_numeric_columns_of_spec(spec),
+        relations=find_relations(spec),
     )
 
 

@@ -15,6 +15,8 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
 
 from bayesdsl.columns.base import ColumnInput
+from bayesdsl.columns.expressions import Node
+from bayesdsl.columns.related import Link
 from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.options import Number, Options, Word, Words
@@ -22,7 +24,8 @@ from bayesdsl.distributions.parents import ConditionalFeature
 from bayesdsl.distributions.registry import BUILT_IN_NAMES, get_loaded_distributions
 from bayesdsl.errors import Problem, collect_warnings, quoted
 from bayesdsl.spec import _unpickled
-from bayesdsl.spec.expression_parser import ExpressionError, find_missing_column, parse_derived_columns
+from bayesdsl.spec.expression_parser import ParsedExpression, Scope, parse_expression
+from bayesdsl.spec.expression_tokens import ExpressionError, find_missing_column
 from bayesdsl.spec.long_lists import move_out_of_features
 from bayesdsl.spec.writing import Comments, format_yaml, strip_defaults
 from bayesdsl.spec.yaml_tree import YamlNode, read_comments, read_tree
@@ -123,6 +126,29 @@ class DataSettings(Options):
         which a new file need not share.
         """
         return DataSettings(missing=self.missing, columns=self.columns)
+
+    def for_related_tables(self) -> DataSettings:
+        """Return the settings that related tables share with the main one: those of cells, not of layout."""
+        return DataSettings(
+            missing=self.missing, encoding=self.encoding, decimal=self.decimal, date_order=self.date_order
+        )
+
+
+class RelatedTable(Options):
+    """How a related table is joined to the main one."""
+
+    key: Annotated[
+        Annotated[Word, Field(min_length=1), Tag("(name)")]
+        | Annotated[dict[Word, Word], Field(min_length=1), Tag("(pairs)")],
+        Discriminator(lambda value: "(pairs)" if isinstance(value, Mapping) else "(name)"),
+    ]
+    """The column that both tables have, or {main column: its column}."""
+    time: Annotated[Word, Field(min_length=1)] | None = None
+    """Its column of times. A main row sees only the rows from before its `as_of`."""
+
+    def to_link(self) -> Link:
+        """Return the same settings, with the key always as pairs of columns."""
+        return Link(self.key if isinstance(self.key, dict) else {self.key: self.key}, self.time)
 
 
 class ColumnSettings(Options):
@@ -318,6 +344,8 @@ class Spec(Options):
         case_sensitive: Whether letter case tells levels and labels apart.
         tuned_on: The fingerprints of the files that `tune` learned from.
         data: How files are read.
+        as_of: The column of the moment at which each row is judged, or None if no related table has times.
+        related: How each related table is joined, by its name.
         derived: New columns, as {name: expression}.
         defaults: Options by distribution, for the features that do not set them.
         features: Each feature's distribution and options, by the feature's name.
@@ -353,6 +381,10 @@ class Spec(Options):
     """The fingerprints of the files that `tune` learned from, on which the spec cannot be measured."""
     data: DataSettings = DataSettings()
     """How files are read."""
+    as_of: Annotated[Word, Field(min_length=1)] | None = None
+    """The column of the moment at which each row is judged. The row sees only related rows from before it."""
+    related: dict[Word, RelatedTable] = Field(default_factory=dict)
+    """Other tables, such as a customer's orders, as {name: {key, time}}."""
     derived: dict[Word, Word] = Field(default_factory=dict)
     """New columns, as {name: expression}, which features read like any other."""
     defaults: dict[Word, dict[Word, Any]] = Field(default_factory=dict)
@@ -454,11 +486,32 @@ class Spec(Options):
         return spec
 
 
+def build_scope(spec: Spec) -> Scope:
+    """Return what the parser needs to know of a spec."""
+    links = {name: table.to_link() for name, table in spec.related.items()}
+    return Scope(spec.target, spec.derived, links, spec.as_of, spec.case_sensitive)
+
+
+def parse_derived_columns(spec: Spec) -> dict[str, Node]:
+    """Return the expression tree of each derived column of a valid spec."""
+    scope, parsed = build_scope(spec), dict[str, ParsedExpression]()
+    for name, text in spec.derived.items():
+        parsed[name] = parse_expression(name, text, parsed, scope)
+    reads_numbers: dict[str, bool] = {}
+    for feature in spec.features.values() if parsed else ():
+        for column in parsed.keys() & feature.column_names():
+            reads_numbers[column] = reads_numbers.get(column) or feature.reading().accepts.kind == "numbers"
+    return {
+        name: node if reads_numbers.get(name, True) else node.to_levels()
+        for name, (node, *_) in parsed.items()
+    }
+
+
 def link_features(spec: Spec) -> Mapping[str, LinkedFeature]:
     """Return each feature joined to its parents and derived columns. The result is cached on the spec."""
     cache = spec._link_cache
     if cache.features is not spec.features or cache.derived is not spec.derived:
-        expressions = parse_derived_columns(spec.derived, spec.target)
+        expressions = parse_derived_columns(spec)
 
         def link(feature: Feature) -> LinkedFeature:
             if parent_names := feature.parent_names():
@@ -505,7 +558,7 @@ def select_with_ancestors(spec: Spec, names: Iterable[str]) -> dict[str, Feature
 
 def find_affected_columns(spec: Spec, changed: Collection[str]) -> frozenset[str]:
     """Return the changed columns, and every derived column that reads one through any chain of others."""
-    expressions = parse_derived_columns(spec.derived, spec.target)
+    expressions = parse_derived_columns(spec)
     return frozenset(changed).union(
         name for name, expression in expressions.items() if not set(expression.names()).isdisjoint(changed)
     )

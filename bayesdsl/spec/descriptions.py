@@ -7,8 +7,15 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from bayesdsl.columns.related import Aggregate
 from bayesdsl.columns.spelling import FLAG_WORDS, as_text, fold_case, normalize_spelling, to_spelling_keys
-from bayesdsl.spec.definition import ColumnSettings, Spec, collect_inputs, find_affected_columns
+from bayesdsl.spec.definition import (
+    ColumnSettings,
+    Spec,
+    collect_inputs,
+    find_affected_columns,
+    parse_derived_columns,
+)
 
 # The words that most YAML readers turn into true and false before a mapping reaches `compile`.
 _YAML_BOOLEANS = {"true": ("yes", "on", "1"), "false": ("no", "off", "0")}
@@ -19,7 +26,7 @@ class ColumnDescription:
     """How one column is shown to a reader. `describe_column` gives one for any column, described or not.
 
     Attributes:
-        label: The declared label, or else the column's name.
+        label: The declared label, or else an aggregate in words, or else the column's name.
         reason: Whether the column may be named as a reason. One derived from a column that may not, may not.
         changeable: Whether the spec says that a person can change the column's value.
         protected: Whether the spec says that the column is a protected attribute.
@@ -52,13 +59,22 @@ def describe_column(spec: Spec, name: str) -> ColumnDescription:
     """Return what the spec says of a column, with the defaults for whatever it does not say."""
     settings = spec.columns.get(name, ColumnSettings())
     return ColumnDescription(
-        settings.label or name,
+        settings.label or _describe_aggregate(spec, name) or name,
         name not in find_withheld_columns(spec),
         settings.changeable,
         settings.protected,
         _key_level_names(spec, name, settings.levels) if settings.levels else {},
         spec.case_sensitive,
     )
+
+
+def _describe_aggregate(spec: Spec, name: str) -> str | None:
+    """Say in words what a derived column is, if it is nothing but an aggregate."""
+    if not spec.related or name not in spec.derived:
+        return None
+    expression = parse_derived_columns(spec)[name]
+    aggregate: Aggregate | None = next(expression.list_aggregates(), None)
+    return aggregate.describe() if aggregate and aggregate == expression else None
 
 
 def find_withheld_columns(spec: Spec) -> frozenset[str]:

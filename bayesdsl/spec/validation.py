@@ -23,14 +23,13 @@ from bayesdsl.spec.definition import (
     Origin,
     Spec,
     Within,
+    build_scope,
     find_affected_features,
-)
-from bayesdsl.spec.expression_parser import (
-    ExpressionError,
-    ParsedExpression,
     parse_derived_columns,
-    parse_expression,
 )
+from bayesdsl.spec.expression_parser import ParsedExpression, parse_expression
+from bayesdsl.spec.expression_tokens import ExpressionError
+from bayesdsl.spec.relations import check_related_columns, check_related_tables
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
@@ -38,6 +37,7 @@ _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 def find_inconsistencies(spec: Spec, origin: Origin, feature_names: Collection[str]) -> Iterator[Problem]:
     """Yield a problem for each disagreement between the parts of a spec."""
     yield from _check_columns(spec, origin)
+    yield from check_related_tables(spec, origin)
     yield from _check_dependencies(spec, origin, feature_names)
     yield from _check_labels(spec, origin)
     for name, feature in spec.features.items():
@@ -89,22 +89,28 @@ def _check_dependencies(spec: Spec, origin: Origin, feature_names: Collection[st
     yield from problems or _check_monotone_features(spec, origin)
     # Which columns are read is known only if every feature and expression is valid.
     if not problems and 0 < len(spec.features) == len(feature_names):
+        yield from check_related_columns(spec, origin)
         yield from _check_described_names(spec, origin)
 
 
 def _check_derived_columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
     """Check the name and the expression of each derived column."""
-    expressions: dict[str, ParsedExpression] = {}
+    scope, expressions = build_scope(spec), dict[str, ParsedExpression]()
     for name, text in spec.derived.items():
         if name in (spec.target, spec.sample_weight):
             message = f"{quoted(name)} is the target or the row weight, which the table must have"
             yield origin.problem(["derived", name], message, "give the new column another name", key=True)
         try:
-            expressions[name] = parse_expression(name, text, expressions, spec.derived, spec.target)
+            expressions[name] = parse_expression(name, text, expressions, scope)
         except ExpressionError as error:
             yield origin.problem_in_expression(["derived", name], text, error)
             # A placeholder lets the later columns that read this one be checked too.
             expressions[name] = ParsedExpression(Constant(0.0))
+    for name, feature in spec.features.items():
+        for column in expressions.keys() & feature.column_names():
+            if expressions[column].node.is_text and feature.reading().accepts.kind == "numbers":
+                message = f"{quoted(column)} is text, but a {feature.distribution} feature needs numbers"
+                yield origin.problem(["features", name], message, "declare it categorical")
 
 
 def _check_parents(spec: Spec, origin: Origin, feature_names: Collection[str]) -> Iterator[Problem]:
@@ -179,7 +185,7 @@ def _check_described_names(spec: Spec, origin: Origin) -> Iterator[Problem]:
     if not spec.columns:
         return
     read = {column for feature in spec.features.values() for column in feature.column_names()}
-    for name, expression in parse_derived_columns(spec.derived, spec.target).items():
+    for name, expression in parse_derived_columns(spec).items():
         read.update([name], expression.names())
     for name, settings in spec.columns.items():
         if name in read:

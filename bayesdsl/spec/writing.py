@@ -77,7 +77,7 @@ def format_yaml(plain: Mapping[str, Any], comments: Comments) -> str:
         elif key in ("edges", "offsets"):
             above_entry.setdefault((key,), [BLANK_LINE])
             blocks = {name: _format_numbers(name, numbers) for name, numbers in value.items()}
-        elif key in ("data", "derived", "defaults", "columns"):
+        elif key in ("data", "related", "derived", "defaults", "columns"):
             blocks = {name: _format_mapping({name: item}, 2) for name, item in value.items()}
         else:
             write_entry((key,), _format_mapping({key: value}, 0))

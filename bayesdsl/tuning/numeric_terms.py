@@ -17,7 +17,7 @@ from bayesdsl.distributions.binned import Binned
 from bayesdsl.distributions.multivariate import MultivariateGaussian
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.export.quadratic_form import MAX_MARGINAL_COLUMNS
-from bayesdsl.spec.expression_parser import quote_column_name
+from bayesdsl.spec.expression_tokens import quote_column_name
 from bayesdsl.tuning.context import USUAL_SPAN, SearchContext, SearchFit
 from bayesdsl.tuning.proposals import Proposal, join_name, name_derived_column
 from bayesdsl.tuning.weights import sample_by_mass

@@ -28,8 +28,13 @@ from bayesdsl.io.table import Batch
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Plan
 from bayesdsl.model.scoring import ScoringJob, score_one_job, split_for_scoring
-from bayesdsl.spec.definition import Expectation, Within, find_affected_columns, find_affected_features
-from bayesdsl.spec.expression_parser import parse_derived_columns
+from bayesdsl.spec.definition import (
+    Expectation,
+    Within,
+    find_affected_columns,
+    find_affected_features,
+    parse_derived_columns,
+)
 from bayesdsl.verify.conditions import Condition
 from bayesdsl.verify.domains import (
     UNSEEN_LEVEL,
@@ -98,7 +103,7 @@ class Claim:
         needed = list(
             dict.fromkeys([*self.given, *self.varied, *(wanted.column for wanted in fitted.plan.inputs)])
         )
-        self._expressions = parse_derived_columns(fitted.spec.derived, fitted.spec.target)
+        self._expressions = parse_derived_columns(fitted.spec)
         hidden = self._find_hidden_leaves(needed)
         free = self._find_free_columns(needed)
         self.computed = {

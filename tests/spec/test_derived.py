@@ -96,7 +96,7 @@ def test_an_earlier_derived_column_can_be_read():
         ("a ** 2", "the operators are", "**"),
         ("hour(at, 'Mars/Base')", "not a time zone", "'Mars/Base'"),
         ("ln(a, 2)", "too many arguments", ","),
-        ("a + 'text'", "quotes are for a time zone", "'text'"),
+        ("a + 'text'", "needs numbers, but is given text", "'text'"),
         ("a + __import__('os')", "unknown function", "__import__"),
         ("a + 1e999", "beyond", "1e999"),
     ],

@@ -23,7 +23,8 @@ from bayesdsl.columns.expressions import SECONDS_PER_DAY, TimePart
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import normalize_spelling
 from bayesdsl.errors import counted
-from bayesdsl.spec.expression_parser import ExpressionError, parse_expression, quote_column_name
+from bayesdsl.spec.expression_parser import Scope, parse_expression
+from bayesdsl.spec.expression_tokens import ExpressionError, quote_column_name
 from bayesdsl.tuning.inference.choice import (
     ENOUGH_ROWS,
     FEW_LEVELS,
@@ -309,7 +310,7 @@ def _guess_time_parts(name: str, dtype: pl.DataType, values: Measured, kind: str
     for part in parts:
         expression = f"{part}({arguments})"
         try:
-            parse_expression("", expression, {}, (), "")
+            parse_expression("", expression, {}, Scope())
         except ExpressionError as error:
             return Guess(None, f"{kind}, but in {part}() of them {error.message}")
         node = TimePart(name, part, zone)
