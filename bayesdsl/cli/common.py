@@ -9,12 +9,14 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
 
+import bayesdsl
 from bayesdsl._utils.progress import listen_to_progress
 from bayesdsl._utils.signals import get_interrupt_exit_code, raise_if_stopped
 from bayesdsl.errors import BayesDSLError, BayesDSLWarning, printable, quoted
@@ -22,8 +24,8 @@ from bayesdsl.errors import BayesDSLError, BayesDSLWarning, printable, quoted
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-# The flags for reading files that were given, by their names in `_FILE_FLAGS`.
-FileSettings = dict[str, Any]
+    from bayesdsl.io.sources import TableLike
+
 SpecPath = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML spec.")]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model that `fit` stored.")]
 SpecOrModel = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML spec, or a stored model.")]
@@ -55,21 +57,63 @@ _FILE_FLAGS: dict[str, tuple[Any, str, str]] = {
     "sheet": (str, "NAME", "The Excel worksheet."),
     "date_order": (str, "ORDER", "day-first, month-first or year-first."),
 }
+# The flags that say which tables to read.
+_SOURCE_FLAGS: dict[str, tuple[Any, str, str]] = {
+    "related": (list[str], "NAME=FILE", "A related table, under its name in the spec. May be repeated."),
+}
 # The progress bar appears only after this long.
 _PATIENCE_SECONDS = 0.7
 # The exit code of a run that worked and found against the model: a failed check, drift or a missed bound.
 FAILED_VERDICT = 3
 
 
+@dataclass(frozen=True)
+class TableFlags:
+    """The flags for reading tables that a command was given.
+
+    Attributes:
+        given: Their values, by their names in `_FILE_FLAGS` and `_SOURCE_FLAGS`.
+    """
+
+    given: dict[str, Any]
+
+    @property
+    def related(self) -> dict[str, list[str]]:
+        """The files of each related table."""
+        files: dict[str, list[str]] = {}
+        for text in self.given.get("related", ()):
+            name, _, path = text.partition("=")
+            if not name or not path:
+                raise typer.BadParameter("write NAME=FILE, as in orders=orders.csv", param_hint="--related")
+            files.setdefault(name, []).append(path)
+        return files
+
+    def make_table(self, paths: Sequence[str]) -> "TableLike":
+        """Return the table in these files, with any related tables."""
+        settings = {name: value for name, value in self.given.items() if name in _FILE_FLAGS}
+        if "columns" in settings:
+            settings["columns"] = [name.strip() for name in settings["columns"].split(",")]
+        main = bayesdsl.Files(*paths, **settings)
+        if sum("-" in files for files in (paths, *self.related.values())) > 1:
+            raise typer.BadParameter("only one table can come from stdin", param_hint="--related")
+        return bayesdsl.Related(main, **self.related) if self.related else main
+
+    def refuse_overwriting_related(self, output: str) -> None:
+        """Raise a DataError if `output` is a file of a related table."""
+        from bayesdsl.io.writing import refuse_overwriting
+
+        refuse_overwriting(output, [path for paths in self.related.values() for path in paths])
+
+
 def wrap_command(function: Callable[..., None]) -> Callable[..., None]:
     """Wrap a function as a Typer command that reports its errors and warnings as plain messages.
 
-    If the function has a `settings` parameter, the command takes the flags for reading files in its place.
-    The function then receives the flags that were given as a dictionary, ready for `bayesdsl.Files`.
+    If the function has a `tables` parameter, the command takes the flags for reading tables in its place.
+    The function then receives them as `TableFlags`, and its `output` is known not to be a related file.
     """
     parameters = dict(inspect.signature(function).parameters)
-    reads_files = parameters.pop("settings", None) is not None
-    for name, (kind, metavar, help_text) in _FILE_FLAGS.items() if reads_files else ():
+    flags = _SOURCE_FLAGS | _FILE_FLAGS if parameters.pop("tables", None) is not None else {}
+    for name, (kind, metavar, help_text) in flags.items():
         annotation = Annotated[kind | None, typer.Option(metavar=metavar, help=help_text)]  # type: ignore[valid-type]
         parameters[name] = inspect.Parameter(
             name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
@@ -77,12 +121,12 @@ def wrap_command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def command(**arguments: Any) -> None:
-        if reads_files:
-            settings = {name: value for name in _FILE_FLAGS if (value := arguments.pop(name)) is not None}
-            if "columns" in settings:
-                settings["columns"] = [name.strip() for name in settings["columns"].split(",")]
-            arguments["settings"] = settings
         with exit_on_error(), _print_warnings_plainly():
+            if flags:
+                given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
+                arguments["tables"] = tables = TableFlags(given)
+                if tables.related and arguments.get("output") not in (None, "-"):
+                    tables.refuse_overwriting_related(arguments["output"])
             function(**arguments)
 
     command.__signature__ = inspect.Signature(list(parameters.values()))  # type: ignore[attr-defined]

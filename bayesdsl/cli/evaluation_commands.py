@@ -14,11 +14,11 @@ from bayesdsl.cli.common import (
     FAILED_VERDICT,
     AsJson,
     DataPaths,
-    FileSettings,
     GroupBy,
     OrderBy,
     Seed,
     SpecOrModel,
+    TableFlags,
     print_message,
     show_progress,
 )
@@ -33,7 +33,7 @@ By = Annotated[str | None, typer.Option(metavar="COLUMN", help="Also measure eac
 def evaluate(
     spec: SpecOrModel,
     data: DataPaths,
-    settings: FileSettings,
+    tables: TableFlags,
     test: Test = None,
     test_size: TestSize = None,
     folds: Folds = None,
@@ -63,11 +63,11 @@ def evaluate(
     from bayesdsl.cli import measures, rendering
 
     lower, upper = _parse_bounds(least, "--min"), _parse_bounds(most, "--max")
-    split = _parse_split(test, test_size, folds, settings)
+    split = _parse_split(test, test_size, folds, tables)
     with show_progress():
         result = bayesdsl.evaluate(
             spec,
-            bayesdsl.Files(*data, **settings),
+            tables.make_table(data),
             seed=seed,
             group_by=group_by,
             order_by=order_by,
@@ -87,7 +87,7 @@ def compare(
     a: Annotated[str, typer.Argument(metavar="A", help="A spec or a stored model, such as the old one.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The one to hold against it.")],
     data: DataPaths,
-    settings: FileSettings,
+    tables: TableFlags,
     test: Test = None,
     test_size: TestSize = None,
     folds: Folds = None,
@@ -116,12 +116,10 @@ def compare(
         refuse_destroying(output, [a, b, *data, *filter(None, [test])], suffixes=TABLES)
     elif keep:
         raise typer.BadParameter("say where to write the changed rows, with -o FILE", param_hint="--keep")
-    split = _parse_split(test, test_size, folds, settings)
+    split = _parse_split(test, test_size, folds, tables)
     split |= {"group_by": group_by, "order_by": order_by}
     with show_progress():
-        result = bayesdsl.compare(
-            a, b, bayesdsl.Files(*data, **settings), seed=seed, keep=keep or (), **split
-        )
+        result = bayesdsl.compare(a, b, tables.make_table(data), seed=seed, keep=keep or (), **split)
     if as_json:
         rendering.print_json(result.to_dict())
     else:
@@ -135,7 +133,7 @@ def compare(
 
 
 def diagnose(
-    spec: SpecOrModel, data: DataPaths, settings: FileSettings, seed: Seed = 0, as_json: AsJson = False
+    spec: SpecOrModel, data: DataPaths, tables: TableFlags, seed: Seed = 0, as_json: AsJson = False
 ) -> None:
     """Find what is naive about a model on this data, and what would help.
 
@@ -146,7 +144,7 @@ def diagnose(
     from bayesdsl.cli import rendering
 
     with show_progress():
-        findings = bayesdsl.diagnose(spec, bayesdsl.Files(*data, **settings), seed=seed)
+        findings = bayesdsl.diagnose(spec, tables.make_table(data), seed=seed)
     if as_json:
         rendering.print_json([vars(finding) for finding in findings])
     else:
@@ -157,7 +155,7 @@ def report(
     spec: SpecOrModel,
     data: DataPaths,
     output: Annotated[str, typer.Option("--output", "-o", metavar="FILE", help="Where to write the page.")],
-    settings: FileSettings,
+    tables: TableFlags,
     test: Test = None,
     test_size: TestSize = None,
     folds: Folds = None,
@@ -181,9 +179,9 @@ def report(
     from bayesdsl.cli.outputs import PAGES, refuse_destroying
 
     refuse_destroying(output, [spec, *data, *filter(None, [test])], suffixes=PAGES)
-    split = _parse_split(test, test_size, folds, settings)
+    split = _parse_split(test, test_size, folds, tables)
     with show_progress():
-        files = bayesdsl.Files(*data, **settings)
+        files = tables.make_table(data)
         split |= {"group_by": group_by, "order_by": order_by}
         page = bayesdsl.report(spec, files, seed=seed, by=by, by_term=by_term, quote_rows=quote_rows, **split)
         page.save(output)
@@ -192,7 +190,7 @@ def report(
 
 def check(
     specs: Annotated[list[str], typer.Argument(metavar="SPEC...", help="YAML specs.")],
-    settings: FileSettings,
+    tables: TableFlags,
     data: Annotated[
         str | None, typer.Option(metavar="FILE", help="Also test on this table and its model.")
     ] = None,
@@ -218,10 +216,12 @@ def check(
 
     if data is not None and model is not None:
         raise typer.BadParameter("choose one of them", param_hint="--data, --model")
-    options = _format_flags({"data": data, "model": model, **settings, "examples": examples, "seed": seed})
+    options = _format_flags(
+        {"data": data, "model": model, **tables.given, "examples": examples, "seed": seed}
+    )
     modes = {"laws_only": laws_only, "expectations_only": expectations_only, "require_proof": require_proof}
     flags = [*options, *(f"--{name.replace('_', '-')}" for name, chosen in modes.items() if chosen)]
-    table, results = None if data is None else bayesdsl.Files(data, **settings), []
+    table, results = None if data is None else tables.make_table([data]), []
     for path, spec in [(path, bayesdsl.load_spec(path)) for path in specs]:
         with show_progress():
             outcomes = bayesdsl.check(
@@ -258,13 +258,13 @@ def check(
 
 
 def _parse_split(
-    test: str | None, test_size: float | None, folds: int | None, settings: FileSettings
+    test: str | None, test_size: float | None, folds: int | None, tables: TableFlags
 ) -> dict[str, Any]:
     """Return the keyword arguments that say how to hold out rows. At most one way may be given."""
     if sum(way is not None for way in (test, test_size, folds)) > 1:
         raise typer.BadParameter("choose one of them", param_hint="--test, --test-size, --folds")
     return {
-        "test": None if test is None else bayesdsl.Files(test, **settings),
+        "test": None if test is None else tables.make_table([test]),
         "test_size": test_size,
         "folds": folds,
     }
@@ -294,11 +294,11 @@ def _parse_bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
     return bounds
 
 
-def _format_flags(options: FileSettings) -> list[str]:
+def _format_flags(options: dict[str, Any]) -> list[str]:
     """Turn options back into the words of a command line, leaving out those that are None."""
     words = []
     for name, value in options.items():
-        values = value if name == "missing" else [",".join(value) if name == "columns" else value]
+        values = value if isinstance(value, list) else [value]
         words += [
             word for item in values if item is not None for word in (f"--{name.replace('_', '-')}", str(item))
         ]

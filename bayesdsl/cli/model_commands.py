@@ -10,7 +10,7 @@ import typer
 
 import bayesdsl
 from bayesdsl._utils.atomic import lock_file
-from bayesdsl.cli.common import AsJson, ClusterAddress, FileSettings, ModelPath, print_message, show_progress
+from bayesdsl.cli.common import AsJson, ClusterAddress, ModelPath, TableFlags, print_message, show_progress
 from bayesdsl.errors import ModelFileError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def fit(
     paths: Annotated[
         list[str], typer.Argument(metavar="SPEC DATA...", help="A spec, then files or globs; - is stdin.")
     ],
-    settings: FileSettings,
+    tables: TableFlags,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="MODEL", help="Where to store the model.")
     ] = None,
@@ -60,7 +60,7 @@ def fit(
     if again and update is None:
         raise typer.BadParameter("only an update can count a file again; add --update", param_hint="--again")
     refuse_destroying(destination, paths, suffixes=MODELS)
-    files = bayesdsl.Files(*data, **settings)
+    files = tables.make_table(data)
     with _lock_model(destination), show_progress():
         if update is None:
             model = bayesdsl.compile(paths[0]).fit(files, cluster=cluster)

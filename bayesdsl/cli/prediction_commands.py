@@ -17,9 +17,9 @@ from bayesdsl.cli.common import (
     AsJson,
     ClusterAddress,
     DataPaths,
-    FileSettings,
     ModelPath,
     Prefix,
+    TableFlags,
     print_message,
     show_progress,
 )
@@ -57,7 +57,7 @@ def _list_dialects() -> str:
 def predict(
     model: ModelPath,
     data: DataPaths,
-    settings: FileSettings,
+    tables: TableFlags,
     output: Annotated[
         str | None,
         typer.Option(
@@ -100,7 +100,7 @@ def predict(
         refuse_destroying(output, [model, *data], suffixes=TABLES)
     with open_csv_stdout() as stdout, show_progress():
         bayesdsl.load_model(model).write_predictions(
-            bayesdsl.Files(*data, **settings),
+            tables.make_table(data),
             stdout if output is None else output,
             keep=keep or (),
             prefix=prefix,
@@ -121,7 +121,7 @@ def predict(
 def explain(
     model: ModelPath,
     data: DataPaths,
-    settings: FileSettings,
+    tables: TableFlags,
     row: Annotated[
         list[int] | None,
         typer.Option(min=0, metavar="N", help="A row, counting from 0. May be repeated. Default: 0."),
@@ -142,7 +142,7 @@ def explain(
 
     fitted = bayesdsl.load_model(model)._fitted
     explanations = explain_rows(
-        fitted, bayesdsl.Files(*data, **settings), row or [0], reasons_for, "term" if by_term else "column"
+        fitted, tables.make_table(data), row or [0], reasons_for, "term" if by_term else "column"
     )
     if as_json:
         rendering.print_json([explanation.to_dict() for explanation in explanations])
@@ -184,7 +184,7 @@ def export(
 def drift(
     model: ModelPath,
     data: DataPaths,
-    settings: FileSettings,
+    tables: TableFlags,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an HTML page.")
     ] = None,
@@ -202,7 +202,7 @@ def drift(
     if output is not None:
         refuse_destroying(output, [model, *data], suffixes=PAGES)
     with show_progress():
-        result = bayesdsl.load_model(model).drift(bayesdsl.Files(*data, **settings))
+        result = bayesdsl.load_model(model).drift(tables.make_table(data))
     if output is not None:
         result.save(output)
     if as_json:

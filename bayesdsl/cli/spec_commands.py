@@ -15,11 +15,11 @@ from bayesdsl.cli.common import (
     FAILED_VERDICT,
     AsJson,
     DataPaths,
-    FileSettings,
     GroupBy,
     OrderBy,
     Seed,
     SpecPath,
+    TableFlags,
     print_message,
     show_progress,
 )
@@ -29,7 +29,7 @@ from bayesdsl.errors import SpecError, counted, printable
 def init(
     data: DataPaths,
     target: Annotated[str, typer.Option("--target", "-t", metavar="COLUMN", help="The column to predict.")],
-    settings: FileSettings,
+    tables: TableFlags,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="SPEC", help="Default: stdout.")
     ] = None,
@@ -51,7 +51,7 @@ def init(
         if would_replace(output) and not force:
             raise SpecError(f"{output} already exists; choose another name, or pass --force to overwrite it")
     with show_progress():
-        spec = bayesdsl.infer_spec(bayesdsl.Files(*data, **settings), target, header=not no_header)
+        spec = bayesdsl.infer_spec(tables.make_table(data), target, header=not no_header)
     _write_spec(spec.to_yaml(), output)
     if output is not None:
         print_message(f"wrote {output}: {counted(len(spec.features), 'feature')}")
@@ -59,7 +59,7 @@ def init(
 
 def validate(
     spec: SpecPath,
-    settings: FileSettings,
+    tables: TableFlags,
     data: Annotated[list[str] | None, typer.Argument(metavar="[DATA]...", help="A table to check.")] = None,
 ) -> None:
     """Report every fault in a spec, and every mismatch with a table.
@@ -69,7 +69,7 @@ def validate(
       bayesdsl validate churn.yaml customers.csv
     """
     with show_progress():
-        checked = bayesdsl.validate(spec, bayesdsl.Files(*data, **settings) if data else None)
+        checked = bayesdsl.validate(spec, tables.make_table(data) if data else None)
     fits = f", and {', '.join(data)} fits it" if data else ""
     features = counted(len(checked.features), "feature")
     print(printable(f"{spec} is valid{fits}: {checked.target!r} from {features}"))
@@ -81,7 +81,7 @@ def tune(
     output: Annotated[
         str, typer.Option("--output", "-o", metavar="TUNED", help="Where to write the tuned spec.")
     ],
-    settings: FileSettings,
+    tables: TableFlags,
     seed: Seed = 0,
     max_rows: Annotated[
         int, typer.Option(min=1, metavar="N", help="Tune on a sample of this size.")
@@ -113,7 +113,7 @@ def tune(
 
     refuse_destroying(output, [spec, *data], suffixes=SPECS)
     with show_progress():
-        files = bayesdsl.Files(*data, **settings)
+        files = tables.make_table(data)
         given = bayesdsl.load_spec(spec)
         if would_replace(output) and not force and not _is_tuning_of(given, output):
             raise SpecError(

@@ -151,6 +151,10 @@ class Table:
         alike = (table for given, table in self.related.items() if given.casefold() == name.casefold())
         return self.related.get(name) or next(alike, None)
 
+    def list_related_names(self) -> list[str]:
+        """Return the names under which `find_related` finds a table."""
+        return list(self.related)
+
     def open_nested(self, rows: pl.DataFrame) -> Table:
         """Return the records that this table's cells hold as a related table."""
         return open_table(rows, self.settings.for_related_tables())
