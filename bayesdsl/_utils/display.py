@@ -18,7 +18,7 @@ from bayesdsl.errors import counted, printable
 Html = NewType("Html", str)
 
 # The most rows of a table, characters of a cell, and characters of a sentence.
-MOST_ROWS, _LONGEST_CELL, _LONGEST_SENTENCE = 20, 160, 1_000
+MOST_ROWS, _LONGEST_CELL, _LONGEST_SENTENCE = 20, 300, 1_000
 # The most lines of a listing, and characters of each.
 _MOST_LINES, _LONGEST_LINE = 200, 200
 _GREY = "rgba(128,128,128,.3)"

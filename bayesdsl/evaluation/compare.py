@@ -117,7 +117,7 @@ class Comparison:
         caveat = "They answer different shares of the rows, and accuracy is of the rows that each answers."
         return render_display(
             f"Comparison of a and b on {counted(self.a.rows, 'row')}",
-            render_sentence(f"a is measured on {self.a.method}, and b on {self.b.method}."),
+            render_sentence(f"Measured on {' and on '.join(dict.fromkeys([self.a.method, self.b.method]))}."),
             render_frame(self.differences.rename(headings)),
             render_sentence(caveat if has_unequal_coverage(self.differences) else ""),
             render_sentence(f"The prediction changes in {counted(self.changed, 'row')}."),

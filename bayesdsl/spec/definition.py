@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
 
+from bayesdsl._utils.display import render_display, render_listing
 from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.expressions import Node
 from bayesdsl.columns.related import Link
@@ -22,7 +23,7 @@ from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.options import Number, Options, Word, Words
 from bayesdsl.distributions.parents import ConditionalFeature
 from bayesdsl.distributions.registry import BUILT_IN_NAMES, get_loaded_distributions
-from bayesdsl.errors import Problem, collect_warnings, quoted
+from bayesdsl.errors import Problem, collect_warnings, counted, quoted
 from bayesdsl.spec import _unpickled
 from bayesdsl.spec.expression_parser import ParsedExpression, Scope, parse_expression
 from bayesdsl.spec.expression_tokens import ExpressionError, find_missing_column
@@ -442,6 +443,10 @@ class Spec(Options):
 
     def __repr__(self) -> str:
         return f"<Spec: {self.target!r} from {len(self.features)} features>"
+
+    def _repr_html_(self) -> str:
+        title = f"Spec for {self.target!r} from {counted(len(self.features), 'feature')}"
+        return render_display(title, render_listing(self.to_yaml()))
 
     def __str__(self) -> str:
         return self.to_yaml()
