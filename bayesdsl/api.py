@@ -25,6 +25,7 @@ from bayesdsl.inspection.importance import rank_columns, rank_features, rank_ind
 from bayesdsl.inspection.notebook import render_notebook_html
 from bayesdsl.inspection.overview import describe_model
 from bayesdsl.inspection.parameters import tabulate_parameters, tabulate_priors
+from bayesdsl.inspection.plots.plot import plot_explanation, plot_model
 from bayesdsl.inspection.scorecard import PointScale, build_scorecard
 from bayesdsl.io.sources import TableLike, as_files, open_table
 from bayesdsl.io.writing import (
@@ -621,6 +622,74 @@ class Model:
         if isinstance(column, tuple | list):
             return tabulate_pair_effects(self._fitted, column, table)
         return tabulate_effects(self._fitted, column, table)
+
+    def plot(
+        self,
+        column: str | tuple[str, str] | None = None,
+        table: TableLike | None = None,
+        *,
+        cls: Label | None = None,
+    ) -> Any:
+        """Draw the importance of the columns, the effect of one column, or what a pair adds.
+
+        The numbers are those of `importance(by="column")` and `effects`.
+
+        Args:
+            column: A column that the model reads, a pair of them for a heat map, or None for importance. A
+                column of text or lists shows its most telling words.
+            table: Rows for the histogram, and for the band that shows how much other columns change the
+                effect. A long table is sampled. Without one, the model's own counts are used, and no band.
+            cls: The class whose log-odds are drawn. By default it is the rarer of two. Of more classes, a
+                column shows the largest, and a pair the one of those that it moves most.
+
+        Returns:
+            An Altair chart, which a notebook displays and whose `save` writes a file.
+
+        Raises:
+            MissingExtraError: If the `report` extra is not installed.
+            SpecError: If the model has no such column or class, or gets a table or class but no column.
+            DataError: If the table cannot be scored, or the columns have too many levels.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> chart = bayesdsl.compile(spec).fit(rows).plot("plan")
+            >>> [(bar["level"], round(bar["effect"], 2)) for bar in chart.data["values"]]
+            [('free', 1.1), ('paid', -1.1), ('(missing)', 0.0)]
+        """
+        return plot_model(self._fitted, column, table, cls)
+
+    def plot_explanation(
+        self, record: Mapping[str, Any], *, cls: Label | None = None, by: View = "column", top: int = 12
+    ) -> Any:
+        """Draw why the model predicts what it does for one record, as `bayesdsl explain` prints it.
+
+        The bars add up to the log-odds of one class against the likeliest other class.
+
+        Args:
+            record: A mapping from column names to values, as for `predict_record`.
+            cls: The class to draw the evidence for, instead of the one that the model chooses.
+            by: "column" gives a bar to each column, and "term" to each feature. A text has one for each word.
+            top: How many of the strongest get a bar of their own. The others share one.
+
+        Returns:
+            An Altair chart, which a notebook displays and whose `save` writes a file.
+
+        Raises:
+            MissingExtraError: If the `report` extra is not installed.
+            SpecError: If the model has no such class, or `by` or `top` is invalid.
+            DataError: If the record is not a mapping, lacks a key, or has an invalid value.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "free", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> chart = bayesdsl.compile(spec).fit(rows).plot_explanation({"plan": "free"})
+            >>> [(bar["evidence"], round(bar["log_odds"], 2)) for bar in chart.data["values"]]
+            [('plan = free', 1.1), ('base rate (the prior)', 0.0)]
+        """
+        return plot_explanation(self._fitted, record, cls, by, top)
 
     def parameters(self, feature: str | None = None) -> pl.DataFrame:
         """Show what the model learned about one feature, or about the classes.

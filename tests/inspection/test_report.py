@@ -67,12 +67,12 @@ def test_the_page_has_every_section_and_needs_no_network(cli):
         "Importance",
         "Lift for yes",
         "Where to abstain",
-        "Telling words",
+        "holds only that word",
         "mistakes",
         "ngrams: [1, 2]",
     ):
         assert words in page.text
-    assert page.tags.count("svg") == 10
+    assert page.tags.count("svg") == 11
     assert not re.search(r"https?:|<script|src=|url\((?!#)", html)
 
 
@@ -131,11 +131,12 @@ def test_a_real_browser_shows_the_page_and_runs_nothing(hostile, tmp_path):
         [browser, *flags, "--dump-dom", address], capture_output=True, text=True, timeout=120, check=True
     ).stdout
     page = Page(dom)
-    assert page.tags.count("svg") == 9
+    assert page.tags.count("svg") == 10
     assert not {"script", "img"} & set(page.tags)
     assert "Naive Bayes report</title>" in dom
 
 
+@pytest.mark.slow
 def test_every_name_is_drawn():
     names = ["constructor", "__proto__", "if", "toString", "a.b[0]", "q\"'\\", "\uffff", "a" + "😀" * 40]
     names += ["long " * 500 + "a", "long " * 500 + "b"]
@@ -149,3 +150,8 @@ def test_every_name_is_drawn():
         assert importance.count('"bar"') == 6
         assert [chart.count('"bar"') for chart in drawn] == [25] * 5 + [0]
         assert drawn[-1].count('"line mark"') == 5
+        html = bayesdsl.report({"target": "y", "features": features}, table).html
+        importance, *heat_maps, _ = re.findall("<svg.*?</svg>", html, re.DOTALL)[:7]
+        assert importance.count('"bar"') == 6
+        cells = [re.findall(r'<path d="M([^h]*)h[^>]*stroke="white"', chart) for chart in heat_maps]
+        assert [len(set(corners)) for corners in cells] == [6 * 5] * 5

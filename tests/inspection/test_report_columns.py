@@ -52,7 +52,9 @@ def read_text(markup):
 def read_card(report, label):
     """Return the text under the chart of a column or a pair."""
     cards = report.html.split('<div class="card column">')[1:]
-    (card,) = (card for card in cards if re.match(rf"(\d+\. )?{label} \S+ (of the|log)", read_text(card)))
+    (card,) = (
+        card for card in cards if re.match(rf"(\d+\. )?{label} \S+ (of the|log|only)", read_text(card))
+    )
     return read_text(card.split("</svg>")[1].split("</div>")[0])
 
 
@@ -275,11 +277,13 @@ def test_odd_columns_are_drawn():
     with bayesdsl.errors.collect_warnings():
         report = bayesdsl.report(spec, table)
     assert set(report.columns) == set(features)
+    assert "raised by “true” (over +100)" in read_card(report, "flag")
     assert "2024-" in read_text(report.html)
     assert "It is computed as constant + tiny" in read_card(report, "both")
     assert not re.search(r"\b(nan|NaN|undefined|None)\b", read_text(report.html))
 
 
+@pytest.mark.slow
 def test_terms_are_one_flag_away(cli, table, write):
     table.write_csv("rows.csv")
     write("s.yaml", "target: y\nfeatures: {plan: categorical, fee: gaussian}")
@@ -291,3 +295,37 @@ def test_terms_are_one_flag_away(cli, table, write):
         page = Path("page.html").read_text(encoding="utf-8")
         assert shown in page
         assert hidden not in page
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_text_shows_its_words_but_no_rare_one(classes):
+    texts = ["refund now", "thanks again", "parcel lost"][:classes] * 10 + ["Ottoline " * 9]
+    table = {"t": texts, "y": [*"abc"[:classes] * 10, "a"]}
+    spec = {"target": "y", "features": {"t": "multinomial-text"}}
+    report, model = bayesdsl.report(spec, table), bayesdsl.compile(spec).fit(table)
+    (drawn,) = (row for row in list_drawn(report.columns["t"]) if row["word"] == "thanks")
+    scores = model.predict_joint_log_proba({"t": ["thanks", None]}).to_numpy()
+    gain = scores[0] - scores[1]
+    assert (drawn["class"], drawn["effect"]) == ("b", pytest.approx(gain[1] - np.delete(gain, 1).mean()))
+    assert f"({drawn['effect']:+.1f}) for “b”" in read_card(report, "t")
+    assert ("Telling words in t" in report.html) == (classes > 2)
+    assert "ottoline" not in report.html.lower()
+    assert "ottoline" in {
+        row["word"] for row in list_drawn(bayesdsl.report(spec, table, quote_rows=True).columns["t"])
+    }
+
+
+@pytest.mark.parametrize(
+    ("feature", "cells", "named"),
+    [
+        ({"normalize": "l2"}, ["Not good, at all in any way at all", "fine"], "good"),
+        ({"ngrams": [2, 2]}, ["not, Good", "quite fine"], "not good"),
+        ({"tokenizer": "char", "ngrams": [3, 3]}, ["a refund now", "so thanks"], "refund"),
+        ({"distribution": "multinomial"}, [["Red-wine", "tea"], ["milk"]], "Red-wine"),
+    ],
+)
+def test_a_word_that_five_rows_have_is_named_however_it_is_counted(feature, cells, named):
+    spec = {"target": "y", "features": {"t": {"distribution": "multinomial-text"} | feature}}
+    report = bayesdsl.report(spec, {"t": cells * 5, "y": ["a", "b"] * 5})
+    assert named in {row["word"] for row in list_drawn(report.columns["t"])}
+    assert "t" not in bayesdsl.report(spec, {"t": cells * 4, "y": ["a", "b"] * 4}, folds=2).columns

@@ -33,6 +33,8 @@ SAMPLE_ROWS, _SAMPLE_CELLS, _LEAST_SAMPLE_ROWS = 20_000, 5_000_000, 2_000
 _SCORES_PER_COLUMN, _SCORES_PER_PAIR, _LEAST_AVERAGED_ROWS = 10_000_000, 2_000_000, 100
 # A chart has at most so many levels of a column, so many classes, and so many cells of a pair.
 _MOST_LEVELS, _MOST_CLASSES, _MOST_CELLS = 30, 12, 50_000
+# A chart of a text has at most so many words, of so many classes.
+MOST_WORDS, _MOST_WORD_CLASSES = 24, 6
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,8 @@ class PairGrid:
 class CurveSource:
     """Gives the curves of some columns of a model, and the grids of their pairs, from one reading of a table.
 
-    A level or a cell with fewer than `least_rows` rows is never shown, since it could give a row away.
+    A level with fewer than `least_rows` rows is never shown, since it could give a row away. Nor is such a
+    cell of a pair, where the steps of a number count together with their neighbours.
     """
 
     def __init__(
@@ -174,7 +177,7 @@ class CurveSource:
         with collect_warnings():
             frame = tabulate_effects(self._fitted, column, rows)
         effect, low, high = (frame[name].to_numpy().reshape(steps, -1) for name in ("effect", "low", "high"))
-        classes = self._choose_classes(class_index)
+        classes = choose_classes(self._fitted, class_index)
         band = None if rows is None else np.stack([low, high])[:, :, classes]
         return Curve(axis, self._name_classes(classes), effect[:, classes], band, rows.size if rows else 0)
 
@@ -194,8 +197,9 @@ class CurveSource:
         effect, rows = frame["effect"].to_numpy().reshape(*shape, -1), _count_cells(first, second)
         cells = np.stack(np.meshgrid(first.shown, second.shown, indexing="ij"), axis=-1).reshape(-1, 2)
         if rows is not None:
-            cells = cells[rows[cells[:, 0], cells[:, 1]] >= max(1, self._least_rows)]
-        weight, classes = np.ones(shape) if rows is None else rows, self._choose_classes(class_index)
+            nearby = _add_neighbours(second, _add_neighbours(first, rows).T).T
+            cells = cells[nearby[cells[:, 0], cells[:, 1]] >= max(1, self._least_rows)]
+        weight, classes = np.ones(shape) if rows is None else rows, choose_classes(self._fitted, class_index)
         strengths = np.einsum("ab,abk->k", weight, np.abs(effect[:, :, classes])) / max(1.0, weight.sum())
         chosen = classes[int(strengths.argmax())]
         (name,) = self._name_classes([chosen])
@@ -210,16 +214,6 @@ class CurveSource:
         cost = steps * len(self._fitted.classes) * sum(len(term.inputs) - 1 for term in terms)
         return self.sample.thin(max(_LEAST_AVERAGED_ROWS, budget // cost))
 
-    def _choose_classes(self, class_index: int | None) -> list[int]:
-        """Return the class that was asked for, or else the rarer of two, or else the largest classes."""
-        if class_index is not None:
-            return [class_index]
-        weight = self._fitted.class_weight
-        if len(weight) == 2:
-            return [find_focus_class(self._fitted)]
-        largest = np.argsort(-weight, kind="stable")[:_MOST_CLASSES]
-        return sorted(largest[weight[largest] > 0].tolist())
-
     def _name_classes(self, classes: Sequence[int]) -> list[str]:
         return [str(self._fitted.classes.labels[index]) for index in classes]
 
@@ -227,6 +221,37 @@ class CurveSource:
         if column not in self._axes:
             self._axes[column] = _build_axis(self._fitted, column, self.sample, self._least_rows)
         return self._axes[column]
+
+
+def choose_classes(fitted: FittedModel, class_index: int | None, most: int = _MOST_CLASSES) -> list[int]:
+    """Return the class that was asked for, or else the rarer of two, or else the `most` largest classes."""
+    if class_index is not None:
+        return [class_index]
+    weight = fitted.class_weight
+    if len(weight) == 2:
+        return [find_focus_class(fitted)]
+    largest = np.argsort(-weight, kind="stable")[:most]
+    return sorted(largest[weight[largest] > 0].tolist())
+
+
+def choose_words(fitted: FittedModel, ranked: pl.DataFrame, class_index: int | None = None) -> pl.DataFrame:
+    """Return the `class`, `word` and `effect` of the words to draw, given each class's from `rank_words`.
+
+    Of two classes, the words of the other are given as effects against the one that is drawn.
+    """
+    classes, labels = choose_classes(fitted, class_index, _MOST_WORD_CLASSES), fitted.classes.labels
+
+    def take(index: int, count: int) -> pl.DataFrame:
+        words = ranked.filter(pl.col("class") == labels[index]).head(count)
+        return words.sort("effect", descending=True, maintain_order=True)
+
+    if len(labels) == 2:
+        against = take(1 - classes[0], MOST_WORDS // 2).reverse().with_columns(-pl.col("effect"))
+        parts = [pl.concat([take(classes[0], MOST_WORDS // 2), against])]
+    else:
+        parts = [take(index, MOST_WORDS // len(classes)) for index in classes]
+    names = (pl.lit(str(labels[index])).alias("class") for index in classes)
+    return pl.concat(part.with_columns(name) for part, name in zip(parts, names, strict=True))
 
 
 def find_focus_class(fitted: FittedModel) -> int:
@@ -291,3 +316,12 @@ def _count_cells(first: ColumnAxis, second: ColumnAxis) -> Floats | None:
     known = (first.step_of_row >= 0) & (second.step_of_row >= 0)
     np.add.at(rows, (first.step_of_row[known], second.step_of_row[known]), 1)
     return rows
+
+
+def _add_neighbours(axis: ColumnAxis, rows: Floats) -> Floats:
+    """Add to the rows of each step of a number, along the first axis, those of the steps on either side."""
+    nearby = rows.copy()
+    if axis.is_number:
+        nearby[1:-1] += rows[:-2]
+        nearby[:-2] += rows[1:-1]
+    return nearby

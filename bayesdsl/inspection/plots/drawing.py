@@ -17,7 +17,7 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
-from bayesdsl.inspection.formatting import format_probability, shorten
+from bayesdsl.inspection.formatting import format_log_odds, format_row_share, shorten
 from bayesdsl.inspection.plots.curves import ColumnAxis, Curve, PairGrid
 from bayesdsl.inspection.plots.style import (
     COLOURS,
@@ -38,6 +38,8 @@ from bayesdsl.inspection.plots.style import (
 _FOR, _AGAINST, _ROWS = COLOURS[1], COLOURS[0], "#b9c3ce"
 # An axis of log-odds reaches at least so far from 0, so that a weak column looks weak, and at most so far.
 _LEAST_REACH, LONGEST_REACH = 0.5, 10.0
+# JSON has no infinity, so this stands for the effect of a word that rules a class out.
+_BEYOND_REACH = 1e300
 # The colours of a heat map of classes are saturated at this effect.
 STRONGEST_COLOUR = 5.0
 # A number's effects on up to so many classes are lines, and on more a heat map.
@@ -79,7 +81,7 @@ def draw_evidence(evidence: Sequence[tuple[str, float]], title: str, unit: str, 
         {
             "evidence": name,
             "log_odds": log_odds if math.isfinite(log_odds) else math.copysign(1.2 * longest, log_odds),
-            "figure": format_effect(log_odds, 2),
+            "figure": format_log_odds(log_odds, 2),
         }
         for name, (_, log_odds) in zip(names, evidence, strict=True)
     ]
@@ -99,10 +101,33 @@ def draw_evidence(evidence: Sequence[tuple[str, float]], title: str, unit: str, 
     )
 
 
-def format_effect(log_odds: float, decimals: int = 1) -> str:
-    """Format log-odds with their sign, as in "+1.2" and "−0.3". What rounds to zero has no sign."""
-    text = f"{log_odds:+,.{decimals}f}" if abs(log_odds) < 1e6 else f"{log_odds:+.0e}"
-    return text[1:] if not round(log_odds, decimals) else text.replace("-", "−").replace("inf", "∞")
+def draw_words(words: pl.DataFrame, width: int) -> Chart:
+    """Draw a bar for the `effect` of each `word` on its `class`."""
+    alt, classes = import_altair(), words["class"].unique(maintain_order=True).to_list()
+    names = make_distinct(words["word"])
+    bounded = words.with_columns(
+        pl.col("effect").clip(-_BEYOND_REACH, _BEYOND_REACH), word=pl.Series(names, dtype=pl.String)
+    )
+    title = (
+        _escape(f"log-odds of {shorten(classes[0], 20)}") if len(classes) == 1 else "log-odds for each class"
+    )
+    chart = (
+        start_chart(bounded)
+        .mark_bar(height=11)
+        .encode(
+            alt.X(
+                "effect:Q",
+                title=title,
+                scale=_scale_to_reach(words["effect"].to_numpy()),
+                axis=alt.Axis(tickCount=4, labelExpr=_SIGNED_LABEL),
+            ),
+            _encode_names(alt.Y, "word", names, 22),
+            color=colour_by_class(classes) if len(classes) > 1 else _colour_by_sign("effect"),
+            tooltip=["word:N", "class:N", alt.Tooltip("effect:Q", format="+.2f")],
+        )
+    )
+    chart = apply_style(chart.properties(width=width - _NAME_ROOM, height=_LINE_HEIGHT * max(1, len(names))))
+    return chart.configure_legend(orient="top", title=None, columns=2, labelColor=FAINT, labelFontSize=11)
 
 
 def is_heat_map(curve: Curve) -> bool:
@@ -140,7 +165,7 @@ def _list_records(curve: Curve, steps: Sequence[int]) -> list[dict[str, Any]]:
             "high": None if curve.band is None else float(curve.band[1, step, index]),
             "count": None if axis.rows is None else float(axis.rows[step]),
             "share": None if shares is None else float(shares[step]),
-            "percent": None if shares is None else format_probability(shares[step]) if shares[step] else "0",
+            "percent": None if shares is None else format_row_share(shares[step]),
             "is_first_class": index == 0,
             "is_missing": step == axis.missing,
         }
@@ -432,12 +457,17 @@ def _name_unit(curve: Curve) -> str:
 
 
 def _scale_effects(curve: Curve, *, clamp: bool = True) -> Any:
-    """Return a scale that takes in 0 and the drawn effects with their band, as far as `LONGEST_REACH`."""
-    drawn = (curve.effect[None] if curve.band is None else np.stack([curve.effect, *curve.band]))[
-        :, curve.axis.shown
-    ]
-    ends = np.clip([-drawn.min(initial=0), drawn.max(initial=0)], _LEAST_REACH, LONGEST_REACH).tolist()
-    return import_altair().Scale(domain=[-ends[0], ends[1]], clamp=clamp, nice=True)
+    """Return the scale of the effects that are drawn, with their band."""
+    values = curve.effect[None] if curve.band is None else np.stack([curve.effect, *curve.band])
+    return _scale_to_reach(values[:, curve.axis.shown], clamp=clamp)
+
+
+def _scale_to_reach(effects: Floats, *, clamp: bool = True) -> Any:
+    """Return a scale that takes in 0 and these effects, as far as `LONGEST_REACH`."""
+    below, above = np.clip(
+        [-effects.min(initial=0), effects.max(initial=0)], _LEAST_REACH, LONGEST_REACH
+    ).tolist()
+    return import_altair().Scale(domain=[-below, above], clamp=clamp, nice=True)
 
 
 def _colour_by_effect(effects: Floats, title: str) -> Any:

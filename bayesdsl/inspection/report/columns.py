@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import polars as pl
 
 from bayesdsl.errors import DataError, SpecError, quoted, warn
-from bayesdsl.inspection.formatting import shorten
-from bayesdsl.inspection.plots.curves import CurveSource, PairGrid
-from bayesdsl.inspection.plots.drawing import draw_curve, draw_pair
+from bayesdsl.inspection.formatting import format_effect, shorten
+from bayesdsl.inspection.plots.curves import MOST_WORDS, CurveSource, PairGrid, choose_words
+from bayesdsl.inspection.plots.drawing import draw_curve, draw_pair, draw_words
 from bayesdsl.inspection.plots.style import Chart
-from bayesdsl.inspection.report.sentences import describe_curve, describe_pair, list_curve_notes
+from bayesdsl.inspection.report.common_words import find_common_words
+from bayesdsl.inspection.report.sentences import (
+    describe_curve,
+    describe_pair,
+    describe_words,
+    list_curve_notes,
+)
 from bayesdsl.inspection.steps import has_steps
+from bayesdsl.inspection.word_effects import rank_words
 from bayesdsl.io.sources import Table
 from bayesdsl.model.attribution import list_column_terms
 from bayesdsl.model.fitted import FittedModel
@@ -24,7 +31,9 @@ from bayesdsl.spec.descriptions import describe_column
 WIDTH = 330
 # So many columns get a card. So many of their pairs are measured, and so many of those get a card.
 _MOST_COLUMNS, _MEASURED_PAIRS, _MOST_PAIRS = 24, 24, 6
-# A level, or a cell of a pair, with fewer rows than this is shown only if rows may be quoted.
+# Of many classes, so many words are listed for each of so many.
+_LISTED_WORDS, _LISTED_CLASSES = 8, 200
+# A level, a word or a cell of a pair that is rarer than this is shown only if rows may be quoted.
 LEAST_ROWS = 5
 # A pair that moves a row's log-odds by less than this on average gets no card.
 _WEAKEST_PAIR = 0.01
@@ -38,9 +47,10 @@ class ColumnCard:
         column: The column's name.
         label: What the spec calls it.
         share: Its share of the importance.
-        chart: Its effect, or None if it has words instead or could not be drawn.
+        chart: Its effect, or None if that could not be drawn.
         sentence: What it does, in words.
         notes: What else a reader of the chart must know.
+        words: For a text of more than two classes, each class's label with its words and their effects.
     """
 
     column: str
@@ -49,6 +59,7 @@ class ColumnCard:
     chart: Chart | None = None
     sentence: str = ""
     notes: Sequence[str] = ()
+    words: Sequence[tuple[str, Sequence[tuple[str, str]]]] = ()
 
 
 @dataclass(frozen=True)
@@ -86,13 +97,14 @@ def build_column_section(
     """Describe the first columns of a `ranking`, and their strongest pairs, over the rows of a table."""
     shares = dict(ranking.head(_MOST_COLUMNS).select("column", "share").rows())
     stepped = [column for column in shares if has_steps(fitted, column)]
-    source = CurveSource(fitted, stepped, table, seed=seed, least_rows=0 if quote_rows else LEAST_ROWS)
+    least_rows = 0 if quote_rows else LEAST_ROWS
+    source = CurveSource(fitted, stepped, table, seed=seed, least_rows=least_rows)
     sampled, population = (source.sample.size, source.sample.population) if source.sample else (0, 0)
     cards = []
     for column, share in shares.items():
         label = describe_column(fitted.spec, column).label
         if column not in stepped:
-            cards.append(ColumnCard(column, label, share))
+            cards.append(_add_words(ColumnCard(column, label, share), fitted, table, least_rows))
             continue
         try:
             curve = source.compute_curve(column)
@@ -105,7 +117,9 @@ def build_column_section(
         if column in fitted.spec.derived:
             notes.insert(0, f"It is computed as {shorten(fitted.spec.derived[column])}.")
         cards.append(ColumnCard(column, label, share, draw_curve(curve, WIDTH), describe_curve(curve), notes))
-    candidates = _list_pairs(fitted, [card.column for card in cards if card.chart is not None])
+    candidates = _list_pairs(
+        fitted, [card.column for card in cards if card.column in stepped and card.chart is not None]
+    )
     grids = _measure_pairs(source, candidates[:_MEASURED_PAIRS])
     strongest = sorted(grids.items(), key=lambda item: -item[1].strength)
     pairs = [
@@ -114,6 +128,31 @@ def build_column_section(
         if grid.strength >= _WEAKEST_PAIR and len(grid.cells)
     ][:_MOST_PAIRS]
     return ColumnSection(cards, pairs, len(candidates) - len(grids), sampled, population)
+
+
+def _add_words(card: ColumnCard, fitted: FittedModel, table: Table, least_rows: int) -> ColumnCard:
+    """Return the card of a column of text or lists with its telling words, if it has any."""
+    few_classes = len(fitted.classes) <= 2
+    top = MOST_WORDS // 2 if few_classes else _LISTED_WORDS
+    ranked = rank_words(fitted, card.column, 2 * top)
+    ranked = ranked.filter(find_common_words(fitted, table, card.column, ranked["word"], least_rows))
+    ranked = ranked.group_by("class", maintain_order=True).head(top)
+    if (drawn := choose_words(fitted, ranked)).is_empty():
+        return replace(card, sentence="No word that tells the classes apart is common enough to be named.")
+    note = (
+        "A bar is the effect of a cell that holds only that word. "
+        "These are the most telling, by their effect and how common they are."
+    )
+    if len(fitted.classes) > drawn["class"].n_unique() > 1:
+        note += " Only the largest classes are drawn; more are listed below."
+    groups = [] if few_classes else ranked.partition_by("class")[:_LISTED_CLASSES]
+    words = [
+        (str(group["class"][0]), [(word, format_effect(effect)) for _, word, effect in group.rows()])
+        for group in groups
+    ]
+    return replace(
+        card, chart=draw_words(drawn, WIDTH), sentence=describe_words(drawn), notes=[note], words=words
+    )
 
 
 def _list_pairs(fitted: FittedModel, columns: Sequence[str]) -> list[tuple[str, str]]:

@@ -210,7 +210,9 @@ def report(
         "focus": fitted.classes.labels[find_focus_class(fitted)] if len(fitted.classes) == 2 else None,
         "classes": len(fitted.classes),
         "features": feature_rows,
-        "words": {name: _list_indicative_words(fitted, name) for name in list(nouns)[:_MOST_FEATURES]},
+        "words": {
+            name: _list_indicative_words(fitted, name) for name in list(nouns)[:_MOST_FEATURES] if by_term
+        },
         "nouns": nouns,
         "expectations": [
             (
@@ -279,10 +281,16 @@ def _describe_source(table: TableLike, opened: Table) -> str:
     return ", ".join(names if len(names) <= 3 else [*names[:3], "..."])
 
 
-def _list_indicative_words(fitted: FittedModel, name: str) -> list[tuple[str, list[dict[str, Any]]]]:
-    """Return each class's label with the words of the feature `name` that point to it most."""
+def _list_indicative_words(fitted: FittedModel, name: str) -> list[tuple[str, list[tuple[str, str]]]]:
+    """Return each class's label with the words of a feature that point to it most, and their ratios."""
     groups = rank_indicators(fitted, name, _MOST_WORDS).partition_by("class")[:_MOST_CLASSES]
-    return [(str(group["class"][0]), group.to_dicts()) for group in groups]
+    return [
+        (
+            str(group["class"][0]),
+            [(word, f"×{ratio:,.{0 if ratio >= 10 else 1}f}") for _, word, _, ratio in group.rows()],
+        )
+        for group in groups
+    ]
 
 
 class _WorstMistakes:

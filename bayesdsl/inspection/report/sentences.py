@@ -15,13 +15,12 @@ from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.distributions.term_mixins import format_figure
 from bayesdsl.errors import counted
 from bayesdsl.evaluation.metrics import Evaluation, find_rarer_class
-from bayesdsl.inspection.formatting import format_probability, shorten
+from bayesdsl.inspection.formatting import format_effect, format_row_share, shorten
 from bayesdsl.inspection.plots.curves import ColumnAxis, Curve, PairGrid, find_focus_class
 from bayesdsl.inspection.plots.drawing import (
     LONGEST_REACH,
     STRONGEST_COLOUR,
     format_edge,
-    format_effect,
     is_heat_map,
 )
 from bayesdsl.model.fitted import FittedModel
@@ -49,7 +48,7 @@ def describe_purpose(fitted: FittedModel, ranking: pl.DataFrame) -> list[str]:
         f"from {counted(len(ranking), 'column')}.",
         f"It is a Naive Bayes of {counted(len(fitted.plan.active), 'term')}, "
         f"trained on {counted(int(fitted.summary.rows.sum()), 'row')}{source}.",
-        f"{format_probability(weight[index] / weight.sum())} of them"
+        f"{format_row_share(weight[index] / weight.sum())} of them"
         f"{', by weight,' if spec.sample_weight else ''} are {_quote(labels[index])}"
         f"{', the commonest class' if len(labels) > 2 else ''}.",
     ]
@@ -71,11 +70,11 @@ def describe_quality(evaluation: Evaluation) -> list[str]:
     measured = f"It was measured on {counted(evaluation.rows, 'row')}: {evaluation.method}."
     if math.isnan(evaluation.accuracy):
         return [measured, "It answers none of them."]
-    right, baseline = format_probability(evaluation.accuracy), format_probability(evaluation.baseline)
+    right, baseline = format_row_share(evaluation.accuracy), format_row_share(evaluation.baseline)
     verdict = f"It is right on {right} of them"
     if evaluation.abstain_below:
         verdict = (
-            f"It answers {format_probability(evaluation.coverage)} of them, and is right on {right} of those"
+            f"It answers {format_row_share(evaluation.coverage)} of them, and is right on {right} of those"
         )
     link = "against" if evaluation.accuracy > evaluation.baseline else "which is no better than the"
     sentences = [measured, f"{verdict}, {link} {baseline} for always guessing the commonest class."]
@@ -87,7 +86,7 @@ def describe_quality(evaluation: Evaluation) -> list[str]:
         ).row(0, named=True)
         name, answered = _quote(row["class"]), "answered " if evaluation.abstain_below else ""
         opening = f"It is weakest on {name}: it" if rarer is None else "It"
-        recall, precision = (format_probability(row[measure]) for measure in ("recall", "precision"))
+        recall, precision = (format_row_share(row[measure]) for measure in ("recall", "precision"))
         found = f"{opening} finds {recall} of the {answered}rows that are {name}"
         sentences.append(
             f"{found}, and when it says {name} it is right {precision} of the time."
@@ -107,14 +106,22 @@ def describe_curve(curve: Curve) -> str:
     if np.abs(curve.effect[steps]).max() < _NEGLIGIBLE:
         return f"{'Its values' if len(steps) == axis.missing else 'These levels'} hardly change the odds."
     if len(curve.classes) == 1 and (axis.is_number or (axis.is_ordered and len(steps) > 2)):
-        return _describe_number(curve, steps)
-    describe = _describe_classes if len(curve.classes) > 1 else _describe_levels
-    return _set_rare_aside(describe(curve, _select_common(steps, axis.shares)), describe(curve, steps))
+        sentence = _describe_number(curve, steps)
+    else:
+        describe = _describe_classes if len(curve.classes) > 1 else _describe_levels
+        sentence = _set_rare_aside(
+            describe(curve, _select_common(steps, axis.shares)), describe(curve, steps)
+        )
+    return sentence if len(steps) == axis.missing else _qualify("Of the levels drawn", sentence)
 
 
 def _set_rare_aside(of_common: str, of_all: str) -> str:
     """Return the sentence about the common values, which says so if the rare ones would change it."""
-    return of_all if of_common == of_all else f"Rare values aside, {of_common[0].lower()}{of_common[1:]}"
+    return of_all if of_common == of_all else _qualify("Rare values aside", of_common)
+
+
+def _qualify(opening: str, sentence: str) -> str:
+    return f"{opening}, {sentence[0].lower()}{sentence[1:]}"
 
 
 def _describe_number(curve: Curve, steps: Ints) -> str:
@@ -208,7 +215,7 @@ def list_curve_notes(curve: Curve, sampled_rows: int) -> list[str]:
         share = (
             ""
             if axis.shares is None
-            else f", with {format_probability(axis.shares[hidden].sum())} of the rows,"
+            else f", with {format_row_share(axis.shares[hidden].sum())} of the rows,"
         )
         low, high = format_effect(curve.effect[hidden].min()), format_effect(curve.effect[hidden].max())
         effects = f"an effect of {low}" if low == high else f"effects from {low} to {high}"
@@ -217,7 +224,7 @@ def list_curve_notes(curve: Curve, sampled_rows: int) -> list[str]:
             f"Of its {counted(axis.missing, 'level')}, the rarest {len(hidden):,}{share} {verbs} {effects}."
         )
     if axis.step_of_row is not None and (unseen := float((axis.step_of_row < 0).mean())):
-        notes.append(f"{format_probability(unseen)} of the rows have a level that the model does not score.")
+        notes.append(f"{format_row_share(unseen)} of the rows have a level that the model does not score.")
     if axis.partners:
         degree = "mostly" if _is_band_wider(curve) else "also"
         notes.append(f"Its effect {degree} depends on {_join_first(axis.partners, 4)}.")
@@ -248,9 +255,24 @@ def _describe_missing(curve: Curve) -> str:
         gives += f" to {_quote(curve.classes[index])}"
     if axis.shares is None or not axis.shares[axis.missing]:
         return f"It is never missing here; a missing value would add {gives}."
-    return (
-        f"It is missing in {format_probability(axis.shares[axis.missing])} of the rows, which adds {gives}."
-    )
+    return f"It is missing in {format_row_share(axis.shares[axis.missing])} of the rows, which adds {gives}."
+
+
+def describe_words(words: pl.DataFrame) -> str:
+    """Name the drawn words that speak most for a class and against it or, of several classes, for each."""
+    clauses, by_class = [], words.partition_by("class")
+    for group in sorted(by_class, key=lambda group: -group["effect"].to_numpy().max())[:3]:
+        for side, sign in (("for", 1), ("against", -1)):
+            strongest = group.filter(sign * pl.col("effect") > 0).sort(
+                sign * -pl.col("effect"), maintain_order=True
+            )
+            names = [
+                f"{_quote(word)} ({format_effect(effect)})"
+                for _, word, effect in strongest.head(2 if len(by_class) == 1 else 1).rows()
+            ]
+            if names:
+                clauses.append(f"{_join(names)} {side} {_quote(group['class'][0])}")
+    return f"Of these, the strongest are {'; '.join(clauses)}."
 
 
 def describe_pair(grid: PairGrid) -> str:
@@ -262,24 +284,26 @@ def describe_pair(grid: PairGrid) -> str:
 
 
 def _describe_cells(grid: PairGrid, cells: Ints) -> str:
-    effect, clauses = grid.effect[cells[:, 0], cells[:, 1]], []
-    for sign, side in ((1, f"for {_quote(grid.class_name)}"), (-1, f"against {_quote(grid.class_name)}")):
+    effect, clauses = grid.effect[cells[:, 0], cells[:, 1]], list[str]()
+    for sign, verb in ((1, "raise"), (-1, "lower")):
         if (sign * effect).max(initial=0) >= _NEGLIGIBLE:
             index = int((sign * effect).argmax())
             names = [
                 f"{shorten(axis.label, _LONGEST_NAME)} is {_name_step(axis, step)}"
                 for axis, step in zip((grid.first, grid.second), cells[index], strict=True)
             ]
-            clauses.append(f"most {side} where {_join(names)} ({format_effect(effect[index])})")
+            odds = "them" if clauses else f"the log-odds of {_quote(grid.class_name)}"
+            clauses.append(f"{verb} {odds} most where {_join(names)} ({format_effect(effect[index])})")
     if not clauses:
         return "The pair adds almost nothing to the separate effects."
-    return f"The pair speaks {', and '.join(clauses)}."
+    return f"On top of their separate effects, the two {', and '.join(clauses)}."
 
 
 def _select_common(indices: Ints, shares: Floats | None) -> Ints:
-    """Return those of the indices that have `_LEAST_SHARE` of the rows, or all of them if none has."""
-    common = indices if shares is None else indices[shares[indices] >= _LEAST_SHARE]
-    return common if len(common) else indices
+    """Return those of the indices that have `_LEAST_SHARE` of the rows, or a tenth of the commonest's."""
+    if shares is None:
+        return indices
+    return indices[shares[indices] >= min(_LEAST_SHARE, shares[indices].max() / 10)]
 
 
 def _name_step(axis: ColumnAxis, step: int) -> str:
