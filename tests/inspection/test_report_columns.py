@@ -329,3 +329,34 @@ def test_a_word_that_five_rows_have_is_named_however_it_is_counted(feature, cell
     report = bayesdsl.report(spec, {"t": cells * 5, "y": ["a", "b"] * 5})
     assert named in {row["word"] for row in list_drawn(report.columns["t"])}
     assert "t" not in bayesdsl.report(spec, {"t": cells * 4, "y": ["a", "b"] * 4}, folds=2).columns
+
+
+def test_columns_that_only_add_up_are_not_said_to_depend_on_each_other():
+    table = {"a": [3, 0, 2, 1] * 10, "b": [0, 2, 1, 4] * 10, "y": [1, 0] * 20}
+    spec = {"target": "y", "features": {"counts": {"distribution": "multinomial", "columns": ["a", "b"]}}}
+    report = bayesdsl.report(spec, table)
+    assert "depends on" not in read_card(report, "a")
+    assert not report.pairs
+
+
+def test_columns_of_related_tables_are_drawn():
+    main = {"id": list(range(40)), "plan": list("pq") * 20, "y": [0, 0, 1, 1] * 10}
+    keys = [key for key in range(40) for _ in range(1 + 2 * main["y"][key])]
+    orders = {"id": keys, "note": [["fine", "late"][main["y"][key]] for key in keys]}
+    spec = {
+        "target": "y",
+        "related": {"orders": {"key": "id"}},
+        "derived": {"placed": "count(orders)"},
+        "features": {
+            "plan": "categorical",
+            "placed": {"distribution": "binned", "edges": [2], "parents": ["plan"]},
+            "notes": {"distribution": "multinomial-text", "column": "orders.note"},
+        },
+    }
+    table = bayesdsl.Related(main, orders=orders)
+    report, model = bayesdsl.report(spec, table), bayesdsl.compile(spec).fit(table)
+    expected = model.effects("placed", table).filter(pl.col("class") == 1)
+    drawn = pl.DataFrame(list_drawn(report.columns["placed"]))
+    assert drawn["count"].to_list() == [20, 20, 0]
+    assert drawn["effect"].to_list() == pytest.approx(expected["effect"].to_list())
+    assert {row["word"] for row in list_drawn(report.columns["orders.note"])} == {"fine", "late"}

@@ -225,7 +225,7 @@ def list_curve_notes(curve: Curve, sampled_rows: int) -> list[str]:
         )
     if axis.step_of_row is not None and (unseen := float((axis.step_of_row < 0).mean())):
         notes.append(f"{format_row_share(unseen)} of the rows have a level that the model does not score.")
-    if axis.partners:
+    if curve.band is not None and (curve.band[1] - curve.band[0]).max() >= _NEGLIGIBLE:
         degree = "mostly" if _is_band_wider(curve) else "also"
         notes.append(f"Its effect {degree} depends on {_join_first(axis.partners, 4)}.")
     if 0 < curve.averaged_rows < sampled_rows:
