@@ -26,6 +26,9 @@ TABLE_CELLS = 500_000_000
 # Columns of one multivariate gaussian, and their square times the classes.
 GROUP_COLUMNS = 500
 COVARIANCES = 20_000_000
+# The same for one that reads a column of arrays.
+ARRAY_WIDTH = 4_096
+ARRAY_COVARIANCES = 64_000_000
 # Features times classes, where a multivariate gaussian counts as the square of its columns.
 CLASS_STATISTICS = 40_000_000
 PARENTS = 3
@@ -71,6 +74,7 @@ COSTED_CLASSES = 2_000
 LAW_FEATURES = 24
 LAW_CLASSES = 30
 LAW_LIST = 100
+LAW_ARRAY = 3
 LAW_CHARACTERS = 500
 EXPECTATION_FEATURES = 200
 # A workbook is read whole. Cells count from A1 to the last row and column in use on each sheet.

@@ -49,6 +49,8 @@ def print_columns(overview: Mapping[str, Any], classes: Sequence[str]) -> None:
         print_lines("", _format_title(column))
         if by_class.is_too_large:
             print_lines("  It has too many levels to describe for so many classes; see --by-term.")
+        if by_class.holds_arrays:
+            print_lines("  It holds arrays, which count as a whole; see --by-term.")
         if is_binary and by_class.is_curve:
             shown = [classes[_find_rarer([entry["count"] for entry in overview["classes"]])]]
         _print_by_class({label: by_class[label] for label in shown})

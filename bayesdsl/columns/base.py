@@ -99,7 +99,7 @@ class Reading(ABC):
 class AcceptedCells:
     """A description of the cells that a reading accepts, for code that generates cells or reasons on them."""
 
-    kind: Literal["numbers", "flags", "levels", "text", "lists"]
+    kind: Literal["numbers", "flags", "levels", "text", "lists", "arrays"]
     domain: Domain = "any"
     # The values that the spec lists, in its order.
     declared: tuple[str, ...] = ()
@@ -124,6 +124,9 @@ class CellConventions(NamedTuple):
     fixed_century: bool = False
     # The column's numbers, if it is text that was already parsed to detect its format.
     parsed: ParsedNumbers | None = None
+    # The length that every array of the column must have, if that is known, and whether training fixed it.
+    width: int | None = None
+    width_is_trained: bool = False
 
     def match_spellings(self, column: pl.Series, spellings: Iterable[str]) -> Bools:
         """Return whether each cell is one of these values, compared by key and not by exact spelling.
@@ -230,7 +233,7 @@ class Values(HasWrittenAs, ABC):
         return None
 
     def count_text_bytes(self) -> int:
-        """Measure any free text or lists, which take far more memory than other values.
+        """Measure any free text, lists or arrays, which take far more memory than other values.
 
         Returns:
             Their size in bytes, or 0 if there are none.

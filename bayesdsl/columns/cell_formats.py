@@ -181,6 +181,8 @@ class BatchFormats:
     columns: Mapping[str, ColumnFormat] = field(default_factory=dict)
     # Whether the first values of each numeric column, in any file, were "numbers", "dates" or "times".
     quantities: Mapping[str, str] = field(default_factory=dict)
+    # The length of the arrays in each column of arrays, as training or else the first of them had it.
+    widths: Mapping[str, int] = field(default_factory=dict)
 
     @cached_property
     def observed(self) -> ObservedFormats:
@@ -189,7 +191,8 @@ class BatchFormats:
         quantities = (
             ObservedFormat(name, FormatField.QUANTITY, value) for name, value in self.quantities.items()
         )
-        return frozenset([*formats, *quantities])
+        widths = (ObservedFormat(name, FormatField.WIDTH, str(width)) for name, width in self.widths.items())
+        return frozenset([*formats, *quantities, *widths])
 
 
 class FormatField(StrEnum):
@@ -200,6 +203,8 @@ class FormatField(StrEnum):
     # Whether its values are "numbers", "dates" or "times". All the files of a model must agree on this one.
     QUANTITY = "quantity"
     CENTURY = "century"
+    # The length of its arrays, on which all files must agree too.
+    WIDTH = "width"
 
 
 class ObservedFormat(NamedTuple):
@@ -232,6 +237,14 @@ def find_quantities(formats: ObservedFormats) -> Mapping[str, frozenset[str]]:
         if format_field == FormatField.QUANTITY:
             quantities[column] = quantities.get(column, frozenset()) | {value}
     return quantities
+
+
+@lru_cache(maxsize=16)
+def find_widths(formats: ObservedFormats) -> Mapping[str, int]:
+    """Return the length of the arrays in each column of arrays."""
+    return {
+        column: int(value) for column, format_field, value in formats if format_field == FormatField.WIDTH
+    }
 
 
 def name_quantity(quantities: Collection[str]) -> str:

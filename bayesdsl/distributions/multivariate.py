@@ -5,11 +5,15 @@ the matrices toward the one that linear discriminant analysis would share. Matri
 column's overall standard deviation, so that columns of very different sizes lose no digits.
 
 Training uses only complete rows. A row with missing cells is scored by the marginal density of the rest.
+
+The numbers come from several columns, or from one column of arrays. The positions in those arrays are then
+what this module calls columns.
 """
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,28 +26,35 @@ from pydantic import Field
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-from bayesdsl.columns.base import ColumnInput, Values
-from bayesdsl.columns.numbers import Measured
+from bayesdsl.columns.base import ColumnInput, Reading, Values
+from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import normalize_spelling, to_string_series
+from bayesdsl.columns.vectors import VectorReading, Vectors, abbreviate_arrays
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.feature import Conflict, Context, Feature
 from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.multivariate_bounds import Quadrics
 from bayesdsl.distributions.options import Smoothing, Word
-from bayesdsl.distributions.outputs import Canvas
+from bayesdsl.distributions.outputs import Canvas, SqlWriter
 from bayesdsl.distributions.ranges import Range
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.moments import Comoments
-from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE, Typical
+from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE, Term, Typical
 from bayesdsl.distributions.term_mixins import format_figure
-from bayesdsl.distributions.term_protocols import MultiColumn, TightlyBounded
-from bayesdsl.errors import DataError, counted, listed, quoted
+from bayesdsl.distributions.term_protocols import ArrayValued, MultiColumn, TightlyBounded
+from bayesdsl.errors import DataError, SpecError, counted, listed, quoted
 
 # No direction has less variance than this, where each column's overall variance is 1.
 _MIN_EIGENVALUE = 1e-12
 _COLUMNS_DESCRIBED = 3
+# So many arrays are drawn for each class, as examples of its rows.
+_ARRAYS_DRAWN = 8
 # Training warns when it leaves out this share of the rows for lacking some of the cells.
 _MAX_PARTIAL_SHARE = 0.1
+# With less smoothing than this, a covariance matrix from too few rows is mostly noise.
+_MIN_SHRINKAGE = 0.01
+# With more columns than this, factorising a matrix for each pattern of gaps would take too long.
+_MAX_REFACTORISED_COLUMNS = 64
 
 
 class MultivariateGaussian(Feature, Validated):
@@ -65,8 +76,8 @@ class MultivariateGaussian(Feature, Validated):
     }
 
     distribution: Literal["multivariate-gaussian"] = "multivariate-gaussian"
-    columns: Annotated[tuple[Word, ...], Field(min_length=1, max_length=limits.GROUP_COLUMNS)]
-    """The columns of numbers to read."""
+    columns: Annotated[tuple[Word, ...], Field(min_length=1, max_length=limits.GROUP_COLUMNS)] | None = None
+    """The columns of numbers to read, in place of one column of arrays."""
     smoothing: Smoothing = 1e-6
     """The share of each column's overall variance that is added to each class's variance."""
     pooling: Annotated[float, Field(ge=0, le=1)] = 0.0
@@ -76,14 +87,29 @@ class MultivariateGaussian(Feature, Validated):
     partial: Literal["marginalize", "skip"] = "marginalize"
     """A row that lacks some of the cells is scored on the rest (marginalize) or adds nothing (skip)."""
 
+    def reading(self) -> Reading:
+        return Numbers() if self.columns else VectorReading()
+
     def column_names(self) -> Sequence[str]:
-        return self.columns
+        return self.columns or (self.column,)
+
+    def build_matrix(self, values: Values) -> Floats:
+        """Return the feature's numbers by row and column, with NaN for a missing one."""
+        if self.columns:
+            return np.array([part.as_numbers() for part in values.parts()]).T
+        return cast("Vectors", values).matrix
+
+    def name_columns(self, width: int) -> Sequence[str]:
+        """Return a name for each of the numbers, such as "embedding[3]" for a position in an array."""
+        return self.columns or [f"{self.column}[{position}]" for position in range(width)]
 
     def summarise(self, values: Values, rows: Rows) -> Comoments:
-        self._refuse_too_many(rows.groups)
-        return Comoments.of(cast("Sequence[Measured]", values.parts()), rows)
+        x = self.build_matrix(values)
+        self._refuse_too_many(rows.groups, x.shape[1])
+        kinds = [part.written_as for part in values.parts()]
+        return Comoments.of(x, kinds if self.columns else ["numbers"] * x.shape[1], rows)
 
-    def estimate(self, statistic: Comoments, context: Context) -> MultivariateTerm:
+    def estimate(self, statistic: Comoments, context: Context) -> JointDensity:
         """Estimate each class's mean and regularised covariance matrix, over the columns that vary.
 
             Σ = (1 - pooling) × the class's covariance + pooling × the pooled one + smoothing × D
@@ -91,19 +117,25 @@ class MultivariateGaussian(Feature, Validated):
         The pooled covariance is the weighted mean of the classes', and D is the diagonal matrix of overall
         variances. A class without rows takes the overall mean and the pooled covariance.
         """
-        centre, variance = np.array([column.pooled() for column in statistic.columns]).T
+        centre, variance = np.array([column.pooled() for column in statistic.columns]).reshape(-1, 2).T
         used, weight = np.flatnonzero(variance >= MIN_VARIANCE), statistic.weight
         scale, seen = np.sqrt(variance[used]), weight > 0
-        products = statistic.products[:, used[:, None], used] / scale / scale[:, None]
-        pooled = products.sum(axis=0) / (weight.sum() or 1.0)
-        shape = np.tile(pooled, (len(weight), 1, 1))
-        shape[seen] = (1 - self.pooling) * products[seen] / weight[seen, None, None] + self.pooling * pooled
+
+        def standardise(products: Floats) -> Floats:
+            return np.asarray(products[np.ix_(used, used)] / scale / scale[:, None])
+
+        pooled = standardise(statistic.products.sum(axis=0)) / (weight.sum() or 1.0)
+        # With full pooling, the classes share one matrix.
+        shape = np.tile(pooled, (1 if self.pooling == 1 else len(weight), 1, 1))
+        for label in np.flatnonzero(seen & (self.pooling < 1)).tolist():
+            covariance = standardise(statistic.products[label]) / weight[label]
+            shape[label] = (1 - self.pooling) * covariance + self.pooling * pooled
         shape += self.smoothing * np.eye(len(used))
         if self.smoothing < _MIN_EIGENVALUE and len(used):
             shape[np.linalg.eigvalsh(shape)[:, 0] < _MIN_EIGENVALUE] += _MIN_EIGENVALUE * np.eye(len(used))
-        return MultivariateTerm(
-            self.columns,
-            [column.observed() for column in statistic.columns],
+        return (MultivariateTerm if self.columns else ArrayTerm)(
+            self.name_columns(statistic.width),
+            [column.observed() for column in statistic.columns] or [Observed(weight)],
             used,
             scale,
             np.where(seen[:, None], statistic.mean, centre)[:, used],
@@ -113,17 +145,24 @@ class MultivariateGaussian(Feature, Validated):
         )
 
     def numbers_per_class(self) -> int:
-        return len(self.columns) ** 2
+        # The width of an array is not known until it is read, and has a limit of its own.
+        return len(self.column_names()) ** 2
 
     def refuse_oversized(self, name: str, statistic: Comoments, classes: int) -> None:
-        self._refuse_too_many(max(classes, len(statistic.weight)))
+        self._refuse_too_many(max(classes, len(statistic.weight)), statistic.width)
 
-    def _refuse_too_many(self, matrices: int) -> None:
-        """Raise DataError if so many covariance matrices would be over the limit."""
-        if len(self.columns) ** 2 * matrices > limits.COVARIANCES:
+    def _refuse_too_many(self, matrices: int, width: int) -> None:
+        """Raise DataError if so many covariance matrices of this width would be over the limit."""
+        if self.columns and width**2 * matrices > limits.COVARIANCES:
             raise DataError(
                 f"{matrices:,} covariance matrices of {listed(self.columns, 3)} are over the limit of "
                 f"{limits.COVARIANCES:,} numbers; split the columns among several features"
+            )
+        if width**2 * matrices > limits.ARRAY_COVARIANCES:
+            raise DataError(
+                f"{quoted(self.column)} needs a covariance matrix of {width:,} × {width:,} for each of "
+                f"{matrices:,} classes (counted again in each fold), over the limit of "
+                f"{limits.ARRAY_COVARIANCES:,} numbers; shorten the arrays, or use fewer classes or folds"
             )
 
     def warnings(self, name: str, statistic: Comoments, case_sensitive: bool) -> Iterable[str]:
@@ -133,9 +172,21 @@ class MultivariateGaussian(Feature, Validated):
                 f"the feature {quoted(name)} learns only from complete rows, and so left out "
                 f"{partial / (partial + complete):.0%} of them; take out the columns that are often missing"
             )
+        rows = complete if self.pooling else statistic.weight[statistic.weight > 0].min(initial=complete)
+        if not self.columns and 0 < rows <= statistic.width and self.smoothing < _MIN_SHRINKAGE:
+            yield (
+                f"the feature {quoted(name)} estimates a covariance matrix of {statistic.width:,} numbers "
+                f"from {rows:,.0f} rows, too few; set 'pooling: 1' and 'smoothing: 1', or run `tune`"
+            )
+
+    @classmethod
+    def minimal_options(cls) -> dict[str, Any]:
+        # A generated spec may share a column among features, or export it, and arrays allow neither.
+        return {"columns": cls.examples["columns"][0]}
 
     def unit_free(self) -> bool:
-        return True
+        # The law converts only columns of single numbers.
+        return self.columns is not None
 
     def conflicts(self, case_sensitive: bool) -> Iterator[Conflict]:
         yield from super().conflicts(case_sensitive)
@@ -145,7 +196,7 @@ class MultivariateGaussian(Feature, Validated):
 
 
 @dataclass(frozen=True)
-class MultivariateTerm(TightlyBounded, MultiColumn):
+class JointDensity(Term):
     """A multivariate normal or Student's t density for each class.
 
     Attributes:
@@ -154,7 +205,7 @@ class MultivariateTerm(TightlyBounded, MultiColumn):
         used: The numbers of the columns that vary. The other arrays cover only these.
         scale: The overall standard deviation of each used column.
         mean: The means, by class and used column.
-        shape: Each class's matrix Σ, in units of `scale`.
+        shape: Each class's matrix Σ in units of `scale`, or only one if all classes share it.
         freedom: The degrees of freedom of Student's t, or None for a normal density.
         marginalize: Whether a row that lacks some cells is scored on the rest, rather than skipped.
     """
@@ -168,14 +219,6 @@ class MultivariateTerm(TightlyBounded, MultiColumn):
     freedom: float | None
     marginalize: bool
 
-    def encode(self, values: Values) -> Floats:
-        """Return the numbers as rows by used columns, with NaN for a missing one."""
-        parts = values.parts()
-        x = np.empty((len(values.parts()[0].missing()), len(self.used)), order="F")
-        for index, column in enumerate(self.used):
-            x[:, index] = parts[column].as_numbers()
-        return x
-
     def evidence(self, encoded: Floats) -> Floats:
         present = ~np.isnan(encoded)
         return np.asarray(present.any(axis=1) & (self.marginalize | present.all(axis=1)), np.float64)
@@ -186,34 +229,55 @@ class MultivariateTerm(TightlyBounded, MultiColumn):
     def log_likelihoods(self, encoded: Floats) -> Floats:
         return self._score_columns(encoded, np.arange(len(self.used)))
 
-    def score_with(self, encoded: Floats, changes: Mapping[int, Values | None]) -> Floats:
-        used = self.used.tolist()
-        known = [index for index, column in enumerate(used) if changes.get(column, True) is not None]
-        x = encoded[:, known]
-        for place, index in enumerate(known):
-            if (values := changes.get(used[index])) is not None:
-                x[:, place] = values.as_numbers()
-        return self._score_columns(x, np.array(known, np.intp))
-
     def _score_columns(self, x: Floats, known: Ints) -> Floats:
         """Return the log-likelihoods of rows that have at most the `known` ones among the used columns."""
         present, logs = ~np.isnan(x), np.zeros((len(x), len(self.mean)))
         complete, is_whole = present.all(axis=1), len(known) == len(self.used)
         if len(known) and (is_whole or self.marginalize):
-            whitening = self.full_whitening if is_whole else self._whiten(known)
-            logs[complete] = self._log_density(x[complete], known, whitening)
+            logs[complete] = self._log_marginal(x if complete.all() else x[complete], known)
         if not self.marginalize or complete.all():
             return logs
         # The marginal over some columns is a density of the same kind, with those rows and columns of Σ.
         # So rows that have the same columns present are scored together.
         partial = np.flatnonzero(~complete & present.any(axis=1))
-        patterns, pattern, sizes = np.unique(
-            present[partial], axis=0, return_inverse=True, return_counts=True
+        packed = np.ascontiguousarray(np.packbits(present[partial], axis=1))
+        _, pattern, sizes = np.unique(
+            packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True, return_counts=True
         )
-        groups = np.split(partial[np.argsort(pattern.ravel(), kind="stable")], np.cumsum(sizes))
-        for rows, columns in zip(groups, map(np.flatnonzero, patterns), strict=False):
-            logs[rows] = self._log_density(x[rows][:, columns], known[columns], self._whiten(known[columns]))
+        for rows in np.split(partial[np.argsort(pattern, kind="stable")], np.cumsum(sizes))[:-1]:
+            columns = np.flatnonzero(present[rows[0]])
+            logs[rows] = self._log_marginal(x[rows][:, columns], known[columns])
         return logs
+
+    def _log_marginal(self, x: Floats, columns: Ints) -> Floats:
+        """Return the log-density of rows that have exactly these of the used columns.
+
+        A wide row with few gaps reuses the whitening W of all the columns. Let QR be the factorisation of the
+        columns of W at the gaps. The marginal's distance is the least that any filling of the gaps gives,
+        which is that of the whitened row z less its projection, |z - QQᵀz|². The determinant of its Σ is that
+        of the whole Σ times det(R)².
+        """
+        if len(columns) == len(self.used):
+            return self._log_density(x, columns, self.full_whitening)
+        if len(self.used) <= _MAX_REFACTORISED_COLUMNS or 2 * len(columns) < len(self.used):
+            return self._log_density(x, columns, self._whiten(columns))
+        gaps = np.setdiff1d(np.arange(len(self.used)), columns, assume_unique=True)
+        matrix, peak = self.full_whitening
+        basis, triangle = np.linalg.qr(matrix[:, :, gaps])
+        filled, distances = np.tile(self.mean[0], (len(x), 1)), []
+        filled[:, columns] = x
+        whitened = self._iter_whitened(filled, np.arange(len(self.used)), matrix)
+        for z, directions in zip(whitened, self._repeat_by_class(basis), strict=True):
+            distances.append(((z - z @ directions @ directions.T) ** 2).sum(axis=1))
+        peak = (
+            peak - np.log(np.abs(np.einsum("kii->ki", triangle))).sum(axis=1) + np.log(self.scale[gaps]).sum()
+        )
+        peak += self._log_constant(len(columns)) - self._log_constant(len(self.used))
+        return self._convert_distances(np.array(distances), len(columns), peak)
+
+    def _repeat_by_class(self, by_matrix: Floats) -> Floats:
+        """Return an array that has an entry for each matrix of `shape`, with an entry for each class."""
+        return np.broadcast_to(by_matrix, (len(self.mean), *by_matrix.shape[1:]))
 
     @cached_property
     def full_whitening(self) -> Whitening:
@@ -224,28 +288,119 @@ class MultivariateTerm(TightlyBounded, MultiColumn):
         """Return the whitening of the marginal density over some of the used columns."""
         eigenvalues, eigenvectors = np.linalg.eigh(self.shape[:, columns[:, None], columns])
         eigenvalues = np.maximum(eigenvalues, _MIN_EIGENVALUE / 2)
-        d, v = len(columns), self.freedom
-        constant = -d / 2 * math.log(2 * math.pi)
-        if v is not None:
-            constant = math.lgamma((v + d) / 2) - math.lgamma(v / 2) - d / 2 * math.log(v * math.pi)
+        constant = self._log_constant(len(columns))
         peak = constant - np.log(eigenvalues).sum(axis=1) / 2 - np.log(self.scale[columns]).sum()
         return Whitening(eigenvectors.transpose(0, 2, 1) / np.sqrt(eigenvalues)[:, :, None], peak)
 
-    def _log_density(self, x: Floats, columns: Ints, whitening: Whitening) -> Floats:
-        """Return the log-density, as rows by classes, of rows that have exactly these d columns.
+    def _log_constant(self, d: int) -> float:
+        """Return the log-density at the mean of d columns whose Σ is the identity."""
+        if (v := self.freedom) is None:
+            return -d / 2 * math.log(2 * math.pi)
+        return math.lgamma((v + d) / 2) - math.lgamma(v / 2) - d / 2 * math.log(v * math.pi)
 
-        With the squared Mahalanobis distance q = |W (x - mean) / scale|², it is peak - q / 2. For a t with v
-        degrees of freedom, it is peak - (v + d) / 2 × ln(1 + q / v).
+    def _log_density(self, x: Floats, columns: Ints, whitening: Whitening) -> Floats:
+        """Return the log-density, as rows by classes, of rows that have exactly these columns."""
+        q = np.array([np.einsum("ij,ij->i", z, z) for z in self._iter_whitened(x, columns, whitening.matrix)])
+        return self._convert_distances(q, len(columns), whitening.peak)
+
+    def _iter_whitened(self, x: Floats, columns: Ints, matrices: Floats) -> Iterator[Floats]:
+        """Yield z = W (x - mean) / scale for each class, by row. A shared W is applied to x only once."""
+        scale, mean = self.scale[columns], self.mean[:, columns]
+        x = np.clip(x, mean[0] - MAX_Z_SCORE * scale, mean[0] + MAX_Z_SCORE * scale)
+        if len(matrices) == 1:
+            shared = (x - mean[0]) / scale @ matrices[0].T
+            yield from (shared - shift for shift in (mean - mean[0]) / scale @ matrices[0].T)
+        else:
+            yield from (
+                (x - centre) / scale @ matrix.T for centre, matrix in zip(mean, matrices, strict=True)
+            )
+
+    def _convert_distances(self, q: Floats, d: int, peak: Floats) -> Floats:
+        """Return log-densities by row and class, from squared Mahalanobis distances q by class and row.
+
+        Over d columns, the normal's is peak - q / 2. For a t with v degrees of freedom, it is
+        peak - (v + d) / 2 × ln(1 + q / v).
         """
-        q, scale = np.empty((len(self.mean), len(x))), self.scale[columns]
-        centre = self.mean[0, columns]
-        x = np.clip(x, centre - MAX_Z_SCORE * scale, centre + MAX_Z_SCORE * scale)
-        for label, matrix in enumerate(whitening.matrix):
-            z = (x - self.mean[label, columns]) @ (matrix / scale).T
-            np.einsum("ij,ij->i", z, z, out=q[label])
         if self.freedom is None:
-            return np.asarray(whitening.peak - q.T / 2)
-        return np.asarray(whitening.peak - (self.freedom + len(columns)) / 2 * np.log1p(q.T / self.freedom))
+            return np.asarray(peak - q.T / 2)
+        return np.asarray(peak - (self.freedom + d) / 2 * np.log1p(q.T / self.freedom))
+
+    @property
+    def _standard_deviations(self) -> Floats:
+        """The square root of the diagonal of Σ, by class and used column, in the columns' own units."""
+        return self._repeat_by_class(np.sqrt(np.einsum("kii->ki", self.shape)) * self.scale)
+
+    def _rank_by_separation(self) -> Ints:
+        """Return the positions of the used columns, those whose class means lie furthest apart first."""
+        return np.argsort(-(self.mean / self.scale).std(axis=0), kind="stable")
+
+    def parameters(self) -> Mapping[str, Any]:
+        """Return a row for each class and column. `covariance` is that row of the class's matrix."""
+        classes, width = self.mean.shape
+        matrix = self._repeat_by_class(self.shape * np.outer(self.scale, self.scale))
+        return {
+            "class": np.arange(classes).repeat(width),
+            "column": to_string_series([self.names[column] for column in self.used] * classes),
+            "count": self.training[0].count.repeat(width),
+            "mean": self.mean.ravel(),
+            "variance": self._standard_deviations.ravel() ** 2,
+            "covariance": pl.Series(matrix.reshape(classes * width, width)).cast(pl.List(pl.Float64)),
+        }
+
+    def describe(self, at: int) -> str:
+        spread = self._standard_deviations[at]
+        parts = [
+            f"{self.names[self.used[column]]} {format_figure(self.mean[at, column])} "
+            f"± {format_figure(spread[column])}"
+            for column in self._rank_by_separation()[:_COLUMNS_DESCRIBED]
+        ]
+        if len(self.used) > _COLUMNS_DESCRIBED:
+            parts.append("...")
+        return ", ".join(parts) or "no evidence"
+
+    def typical(self, share: Floats, draws: int) -> Typical:
+        """Draw `draws` rows from each class's normal density, with a fixed seed. A t is drawn as a normal."""
+        eigenvalues, eigenvectors = np.linalg.eigh(self.shape)
+        normal = np.random.default_rng(0).standard_normal((draws, len(self.used)))
+        steps = normal @ (eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None, :]).transpose(0, 2, 1)
+        x = (self.mean[:, None, :] + steps * self.scale).reshape(len(self.mean) * draws, len(self.used))
+        return Typical(x, (share * self.training[0].count / draws).repeat(draws))
+
+    def draw(self, canvas: Canvas, values: Values) -> None:
+        """Draw the marginal density of the column that separates the classes best."""
+        if not len(self.used):
+            return
+        column = self._rank_by_separation()[:1]
+        whitening, index = self._whiten(column), int(self.used[column[0]])
+        numbers = self._select_column(values, index)
+        canvas.curve(
+            numbers, lambda x: self._log_density(x[:, None], column, whitening), title=self.names[index]
+        )
+
+    @abstractmethod
+    def _select_column(self, values: Values, column: int) -> Measured:
+        """Return the numbers of one of the feature's columns."""
+
+
+class MultivariateTerm(JointDensity, TightlyBounded, MultiColumn):
+    """The density of several columns of the table."""
+
+    def encode(self, values: Values) -> Floats:
+        """Return the numbers as rows by used columns, with NaN for a missing one."""
+        parts = values.parts()
+        x = np.empty((len(values.parts()[0].missing()), len(self.used)), order="F")
+        for index, column in enumerate(self.used):
+            x[:, index] = parts[column].as_numbers()
+        return x
+
+    def score_with(self, encoded: Floats, changes: Mapping[int, Values | None]) -> Floats:
+        used = self.used.tolist()
+        known = [index for index, column in enumerate(used) if changes.get(column, True) is not None]
+        x = encoded[:, known]
+        for place, index in enumerate(known):
+            if (values := changes.get(used[index])) is not None:
+                x[:, place] = values.as_numbers()
+        return self._score_columns(x, np.array(known, np.intp))
 
     def bounds(self, boxes: Range, against: int) -> Range:
         return self._bound_by_pattern(boxes, lambda quadrics, _, scaled: quadrics.bounds(scaled, against))
@@ -279,49 +434,17 @@ class MultivariateTerm(TightlyBounded, MultiColumn):
             if pattern.any() and (self.marginalize or pattern.all()):
                 rows, columns = (present == pattern).all(axis=1), np.flatnonzero(pattern)
                 mean = ((self.mean - self.mean[0]) / self.scale)[:, columns]
-                quadrics = Quadrics(mean, *self._whiten(columns), self.freedom)
+                matrix, peak = map(self._repeat_by_class, self._whiten(columns))
+                quadrics = Quadrics(mean, matrix, peak, self.freedom)
                 scaled = Range(low[rows][:, columns], high[rows][:, columns])
                 result.low[rows], result.high[rows] = bound(quadrics, columns, scaled)
         return result
-
-    @property
-    def _standard_deviations(self) -> Floats:
-        """The square root of the diagonal of Σ, by class and used column, in the columns' own units."""
-        return np.asarray(np.sqrt(np.einsum("kii->ki", self.shape)) * self.scale)
-
-    def _rank_by_separation(self) -> Ints:
-        """Return the positions of the used columns, those whose class means lie furthest apart first."""
-        return np.argsort(-(self.mean / self.scale).std(axis=0), kind="stable")
-
-    def parameters(self) -> Mapping[str, Any]:
-        """Return a row for each class and column. `covariance` is that row of the class's matrix."""
-        classes, width = self.mean.shape
-        matrix = (self.shape * np.outer(self.scale, self.scale)).reshape(classes * width, width)
-        return {
-            "class": np.arange(classes).repeat(width),
-            "column": to_string_series([self.names[column] for column in self.used] * classes),
-            "count": self.training[0].count.repeat(width),
-            "mean": self.mean.ravel(),
-            "variance": self._standard_deviations.ravel() ** 2,
-            "covariance": pl.Series(matrix.tolist(), dtype=pl.List(pl.Float64)),
-        }
 
     def observed(self) -> Sequence[Observed]:
         return self.training
 
     def size(self) -> str:
         return counted(len(self.used), "column")
-
-    def describe(self, at: int) -> str:
-        spread = self._standard_deviations[at]
-        parts = [
-            f"{self.names[self.used[column]]} {format_figure(self.mean[at, column])} "
-            f"± {format_figure(spread[column])}"
-            for column in self._rank_by_separation()[:_COLUMNS_DESCRIBED]
-        ]
-        if len(self.used) > _COLUMNS_DESCRIBED:
-            parts.append("...")
-        return ", ".join(parts) or "no evidence"
 
     def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
         parts = (
@@ -330,24 +453,8 @@ class MultivariateTerm(TightlyBounded, MultiColumn):
         )
         return reduce(lambda before, more: before + ", " + more, parts)
 
-    def typical(self, share: Floats, draws: int) -> Typical:
-        """Draw `draws` rows from each class's normal density, with a fixed seed. A t is drawn as a normal."""
-        eigenvalues, eigenvectors = np.linalg.eigh(self.shape)
-        normal = np.random.default_rng(0).standard_normal((draws, len(self.used)))
-        steps = normal @ (eigenvectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None, :]).transpose(0, 2, 1)
-        x = (self.mean[:, None, :] + steps * self.scale).reshape(len(self.mean) * draws, len(self.used))
-        return Typical(x, (share * self.training[0].count / draws).repeat(draws))
-
-    def draw(self, canvas: Canvas, values: Values) -> None:
-        """Draw the marginal density of the column that separates the classes best."""
-        if not len(self.used):
-            return
-        column = self._rank_by_separation()[:1]
-        whitening, index = self._whiten(column), int(self.used[column[0]])
-        numbers = cast("Measured", values.parts()[index])
-        canvas.curve(
-            numbers, lambda x: self._log_density(x[:, None], column, whitening), title=self.names[index]
-        )
+    def _select_column(self, values: Values, column: int) -> Measured:
+        return cast("Measured", values.parts()[column])
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
         numbers = [tree.InputColumn.of(source) for source in inputs]
@@ -358,17 +465,56 @@ class MultivariateTerm(TightlyBounded, MultiColumn):
             used=self.used.tolist(),
             mean=self.mean,
             scale=self.scale,
-            shape=self.shape,
-            whitening=self.full_whitening.matrix,
-            peak=self.full_whitening.peak,
+            shape=self._repeat_by_class(self.shape),
+            whitening=self._repeat_by_class(self.full_whitening.matrix),
+            peak=self._repeat_by_class(self.full_whitening.peak),
             degrees_of_freedom=self.freedom,
             marginalize=self.marginalize,
         )
         return tree.TermExpression(form, form.evidence)
 
 
+class ArrayTerm(JointDensity, ArrayValued):
+    """The density of one column of arrays, which explanations and effects treat as a whole."""
+
+    def encode(self, values: Vectors) -> Floats:
+        """Return the numbers as rows by used positions, with NaN for a missing one."""
+        x = values.to_matrix(len(self.names))
+        return x if len(self.used) == x.shape[1] else x[:, self.used]
+
+    def list_typical_arrays(self) -> Sequence[tuple[float, ...]]:
+        if not self.names:
+            return []
+        drawn = np.concatenate([self.mean, self.typical(np.ones(len(self.mean)), _ARRAYS_DRAWN).encoded])
+        # A position that is not used had one value throughout.
+        arrays = np.tile([seen.span[0] if seen.span else 0.0 for seen in self.training], (len(drawn), 1))
+        arrays[:, self.used] = drawn
+        return list(map(tuple, arrays.tolist()))
+
+    def observed(self) -> Sequence[Observed]:
+        return [Observed(self.training[0].count)]
+
+    def size(self) -> str:
+        return counted(len(self.used), "number")
+
+    def in_words(self, cells: Sequence[pl.Series]) -> pl.Series:
+        return abbreviate_arrays(cells[0])
+
+    def _select_column(self, values: Values, column: int) -> Measured:
+        return Measured(cast("Vectors", values).to_matrix(len(self.names))[:, column])
+
+    def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        def refuse(writer: SqlWriter) -> None:
+            raise SpecError(
+                f"the column of arrays {quoted(inputs[0].column)} cannot be exported as SQL; give its "
+                "feature weight 0, or give each position a column and list those in 'columns'"
+            )
+
+        return tree.TermExpression(tree.PluginSql(refuse))
+
+
 class Whitening(NamedTuple):
-    """A whitening transform by class: `matrix` W has WᵀW = Σ⁻¹, and `peak` is the log-density at the mean."""
+    """A whitening of each Σ: `matrix` W has WᵀW = Σ⁻¹, and `peak` is the log-density at the mean."""
 
     matrix: Floats
     peak: Floats

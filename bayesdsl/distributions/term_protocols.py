@@ -9,6 +9,7 @@ A caller asks with `isinstance(term, Tabular)`, and never names a distribution's
 | `Tabular` | is a lookup table | scorecards, proofs |
 | `MultiColumn` | scores rows again with a column changed or unknown | explanations by column, effects |
 | `SumOfPieces` | adds up over words or elements | explanations, proofs |
+| `ArrayValued` | reads a column of arrays | the search for counterexamples, generated rows |
 
 A *margin* is a log-likelihood ratio: a class's log-likelihood minus that of the class `against`. A `column`
 is an index into the feature's columns.
@@ -91,6 +92,14 @@ class MultiColumn(Term):
 
         None in the place of Values makes a column unknown, so that it adds nothing.
         """
+
+
+class ArrayValued(Term):
+    """A term of one column whose cells are arrays of numbers."""
+
+    @abstractmethod
+    def list_typical_arrays(self) -> Sequence[tuple[float, ...]]:
+        """Return each class's mean array, and then a few arrays that are drawn around each mean."""
 
 
 class Discrete(Term):

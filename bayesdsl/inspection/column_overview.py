@@ -15,7 +15,7 @@ import polars as pl
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.inspection.effects import tabulate_effects, tabulate_pair_effects
 from bayesdsl.inspection.importance import rank_columns
-from bayesdsl.inspection.steps import Steps, has_steps, list_steps
+from bayesdsl.inspection.steps import Steps, has_steps, holds_arrays, list_steps
 from bayesdsl.inspection.word_effects import rank_words
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.spec.descriptions import ColumnDescription, describe_column
@@ -84,7 +84,9 @@ class _LeadingEffects(Mapping[str, list[dict[str, Any]]]):
 
     def __getitem__(self, label: str) -> list[dict[str, Any]]:
         index = self._class_index[label]
-        if self._steps is None:
+        if self.holds_arrays:
+            pairs = []
+        elif self._steps is None:
             pairs = self._words.get(label, [])
         elif self._effects is None:
             pairs = []
@@ -101,6 +103,11 @@ class _LeadingEffects(Mapping[str, list[dict[str, Any]]]):
     def is_curve(self) -> bool:
         """Whether the values are steps through a number, and not levels or words."""
         return self._steps is not None and self._steps.edges is not None
+
+    @cached_property
+    def holds_arrays(self) -> bool:
+        """Whether the values are arrays, of which none has a name to list."""
+        return holds_arrays(self._fitted, self._column)
 
     @property
     def is_too_large(self) -> bool:
@@ -158,6 +165,6 @@ def tabulate_column(fitted: FittedModel, columns: Sequence[str], top: int) -> pl
     """Return all the effects of one column or of a pair or, for text or lists, those of the `top` words."""
     if len(columns) > 1:
         return tabulate_pair_effects(fitted, columns, None)
-    if has_steps(fitted, columns[0]):
+    if has_steps(fitted, columns[0]) or holds_arrays(fitted, columns[0]):
         return tabulate_effects(fitted, columns[0], None)
     return rank_words(fitted, columns[0], top)

@@ -121,12 +121,24 @@ def find_terms(fitted: FittedModel, column: str) -> list[ColumnTerm]:
 
 
 def has_steps(fitted: FittedModel, column: str) -> bool:
-    """Tell whether a column that the model reads holds single values, and not text or lists."""
-    return not any(use.source.accepts.kind in ("text", "lists") for use in _list_uses(fitted, column))
+    """Tell whether a column that the model reads holds single values, and not text, lists or arrays."""
+    return not any(
+        use.source.accepts.kind in ("text", "lists", "arrays") for use in _list_uses(fitted, column)
+    )
+
+
+def holds_arrays(fitted: FittedModel, column: str) -> bool:
+    """Tell whether the model reads a column as arrays of numbers."""
+    return any(use.source.accepts.kind == "arrays" for use in _list_uses(fitted, column))
 
 
 def list_steps(fitted: FittedModel, column: str) -> Steps:
     """Return a column's levels if any term reads it so, and otherwise steps through its numbers."""
+    if holds_arrays(fitted, column):
+        raise SpecError(
+            f"{quoted(column)} holds arrays, so it has no steps; "
+            "parameters(FEATURE), or `show --feature`, gives each position's mean by class"
+        )
     if not has_steps(fitted, column):
         raise SpecError(
             f"{quoted(column)} holds text or lists, so it has words and no steps; "

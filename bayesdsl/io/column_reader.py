@@ -16,6 +16,7 @@ from bayesdsl.columns.cell_formats import (
     QUANTITY_NOUNS,
     ObservedFormats,
     find_quantities,
+    find_widths,
     name_quantity,
 )
 from bayesdsl.columns.levels import ClockLevelReading
@@ -64,7 +65,7 @@ class BatchReader:
         cells, column_format = batch.columns[column_input.column], None
         # Polars takes microseconds to give a type, which a wide table would feel.
         base_type = cells.dtype.base_type()
-        if base_type in _NOT_SCALAR_OR_NULL and column_input.accepts.kind != "lists":
+        if base_type in _NOT_SCALAR_OR_NULL and column_input.accepts.kind not in ("lists", "arrays"):
             cells = get_scalar_column(batch, column_input.column)
             base_type = cells.dtype.base_type()
         markers, parsed = self.markers + column_input.markers, None
@@ -78,6 +79,10 @@ class BatchReader:
         conventions = CellConventions(
             markers, self.case_sensitive, batch.locale, column_format, fixed_century, parsed
         )
+        if column_input.accepts.kind == "arrays":
+            trained = find_widths(self.trained).get(column_input.column)
+            width = trained or batch.formats.widths.get(column_input.column)
+            conventions = conventions._replace(width=width, width_is_trained=trained is not None)
         try:
             values = column_input.reading.read(cells, conventions)
             if (
@@ -192,5 +197,7 @@ def get_scalar_column(batch: Batch, name: str) -> pl.Series:
         advice = "convert it to text, numbers or flags"
         if base_type in (pl.List, pl.Array):
             advice += ", or read it with a multinomial feature"
+            if cast("pl.List", dtype).inner.is_float():
+                advice = "give it a multivariate-gaussian of its own, with 'column' and no 'columns'"
         raise DataError(f"{source}column {quoted(name)} has the type {dtype}; {advice}")
     return column.cast(pl.String) if base_type is pl.Null else column

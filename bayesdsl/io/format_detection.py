@@ -8,7 +8,8 @@ A file is read again only if a batch has ambiguous cells, such as 1.200 or 01/02
 which means that it is read to its end once just to observe formats. If that does not resolve the ambiguity,
 the other files of the table are surveyed too.
 
-A column's quantity is whether it holds plain numbers, dates or times.
+A column's quantity is whether it holds plain numbers, dates or times. The width of a column of arrays is
+their length.
 """
 
 from __future__ import annotations
@@ -32,8 +33,10 @@ from bayesdsl.columns.cell_formats import (
     ObservedFormats,
     find_formats,
     find_quantities,
+    find_widths,
 )
 from bayesdsl.columns.number_parser import detect_format, parse_numbers
+from bayesdsl.columns.vectors import find_width
 from bayesdsl.io.column_reader import TEXT_TYPES, prepare_numeric_text
 from bayesdsl.io.table import Batch, ColumnRequest, NumericColumn, Part
 
@@ -71,6 +74,7 @@ class FormatDetector:
         self._final: dict[int, set[str]] = defaultdict(set)
         self._surveys: dict[int, BatchFormats] = {}
         self._quantities: dict[str, str] = {}
+        self._widths = dict(find_widths(trained))
 
     def attach_formats(self, batch: Batch, part: int, columns: Mapping[str, NumericColumn]) -> Batch:
         """Return a batch of `parts[part]` with the formats of these columns attached.
@@ -91,7 +95,16 @@ class FormatDetector:
         resolved = {name: formats[name] for name in text_columns}
         self._record_quantities(batch, columns, resolved, parsed)
         reusable = {(name, self._markers + columns[name].markers): values for name, values in parsed.items()}
-        return batch.with_formats(part, BatchFormats(resolved, dict(self._quantities)), reusable)
+        widths = self._settle_widths(batch, columns)
+        return batch.with_formats(part, BatchFormats(resolved, dict(self._quantities), widths), reusable)
+
+    def _settle_widths(self, batch: Batch, columns: Mapping[str, NumericColumn]) -> dict[str, int]:
+        """Return the width of each column of arrays, which training or else its first arrays have fixed."""
+        arrays = [name for name, column in columns.items() if column.holds_arrays and name in batch.columns]
+        for name in arrays:
+            if name not in self._widths and (width := find_width(batch.columns[name])):
+                self._widths[name] = width
+        return {name: self._widths[name] for name in arrays if name in self._widths}
 
     def survey(self, part: int) -> BatchFormats:
         """Return the formats that a part's cells show, reading it to its end on the first call."""
@@ -184,7 +197,9 @@ def _select_text_columns(batch: Batch, columns: Mapping[str, NumericColumn]) -> 
     return {
         name: column
         for name, column in columns.items()
-        if name in batch.columns and batch.columns[name].dtype.base_type() in _READ_AS_TEXT
+        if name in batch.columns
+        and batch.columns[name].dtype.base_type() in _READ_AS_TEXT
+        and not column.holds_arrays
     }
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import sys
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
@@ -33,6 +33,8 @@ from bayesdsl.io.table import STREAM_ROWS, Batch, ColumnRequest, normalize_colum
 
 # A wide table is streamed in batches of fewer rows, so that each has about this many cells.
 _BATCH_CELLS = 1 << 24
+# A list of floats may be an embedding, whose length its type does not show.
+_ASSUMED_WIDTH = 1024
 
 
 def open_frame(data: Any, locale: Locale) -> EagerPart | DictPart | LazyPart:
@@ -157,7 +159,7 @@ class LazyPart:
             indices = sorted({path.column for path in paths.values()}) or [0][: len(header)]
             start, total = 0, query.select(pl.len()).collect().item() if self.seekable else None
             for frame in self._stream_frames(
-                query.select(pl.selectors.by_index(indices)), len(indices), total
+                query.select(pl.selectors.by_index(indices)), [dtypes[index] for index in indices], total
             ):
                 columns = {
                     name: path.extract(frame.get_column(header[path.column])) for name, path in paths.items()
@@ -170,15 +172,28 @@ class LazyPart:
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise DataError(f"cannot read {source}: {str(error).splitlines()[0]}") from error
 
-    def _stream_frames(self, query: pl.LazyFrame, width: int, total: int | None) -> Iterator[pl.DataFrame]:
+    def _stream_frames(
+        self, query: pl.LazyFrame, dtypes: Sequence[pl.DataType], total: int | None
+    ) -> Iterator[pl.DataFrame]:
         """Yield the query's result in frames of bounded size. An empty result gives one empty frame."""
-        batch_rows = max(1024, min(STREAM_ROWS, _BATCH_CELLS // max(1, width)))
         is_empty = True
-        for frame in _collect_in_batches(query, batch_rows, total):
+        for frame in _collect_in_batches(query, choose_stream_rows(dtypes), total):
             is_empty = False
             yield frame
         if is_empty:
             yield pl.DataFrame(schema=query.collect_schema())
+
+
+def choose_stream_rows(dtypes: Iterable[pl.DataType]) -> int:
+    """Return how many rows to request at once from a source that streams columns of these types."""
+    return max(1024, min(STREAM_ROWS, _BATCH_CELLS // max(1, sum(map(_estimate_cells, dtypes)))))
+
+
+def _estimate_cells(dtype: pl.DataType) -> int:
+    """Return about how many values a column of this type has in each row."""
+    if isinstance(dtype, pl.Array):
+        return dtype.size
+    return _ASSUMED_WIDTH if isinstance(dtype, pl.List) and dtype.inner.is_float() else 1
 
 
 class _ColumnPath(NamedTuple):

@@ -11,6 +11,7 @@ import json
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import chain
 from numbers import Number
 from typing import Any, NamedTuple, cast
 
@@ -213,9 +214,33 @@ def _convert_dicts(records: list[Any], depth: int) -> pl.Series:
 
 def _convert_lists(values: list[Any], depth: int) -> pl.Series:
     """Return a List column. The items of all rows are converted together, so that they share a type."""
-    items = _convert_inner([item for value in values if value is not None for item in value], depth)
+    present = [value for value in values if value is not None]
+    items = _join_numeric_arrays(present)
+    if items is None:
+        items = _convert_inner(list(chain.from_iterable(present)), depth)
     lengths = np.array([0 if value is None else len(value) for value in values])
-    return split_into_lists(items, lengths, np.array([value is None for value in values]))
+    absent = np.array([value is None for value in values])
+    if len(items) and items.dtype.is_numeric() and (lengths[~absent] == len(present[0])).all():
+        lists = items.reshape((len(present), len(present[0]))).arr.to_list()
+        return (
+            lists.gather(pl.Series(np.cumsum(~absent) - 1).set(pl.Series(absent), None))
+            if absent.any()
+            else lists
+        )
+    return split_into_lists(items, lengths, absent)
+
+
+def _join_numeric_arrays(arrays: Sequence[Any]) -> pl.Series | None:
+    """Return the items of flat NumPy arrays of numbers as one column, or None if the values are not those."""
+    if not all(type(array) is np.ndarray and array.ndim == 1 for array in arrays):
+        return None
+    kinds = {array.dtype.kind for array in arrays}
+    if kinds not in ({"f"}, {"i"}, {"u"}):
+        return None
+    items = np.concatenate(arrays)
+    if kinds == {"f"} and items.dtype != np.float32:
+        items = items.astype(np.float64, copy=False)
+    return pl.Series(items, nan_to_null=True)
 
 
 def _convert_inner(values: list[Any], depth: int) -> pl.Series:

@@ -31,6 +31,8 @@ STREAM_ROWS = 1 << 17
 _KEEP_ADVICE = "--keep takes one column; repeat it for more."
 # The amount of text, weighted by its cost, that is tokenised at once.
 _MAX_TEXT_BYTES = 1 << 22
+# The most elements of arrays that are counted or scored at once.
+_MAX_ARRAY_ELEMENTS = 1 << 23
 
 # Text columns that were parsed as numbers, keyed by name and by the missing-value markers that were used.
 ParsedColumns = dict[tuple[str, tuple[str, ...]], ParsedNumbers]
@@ -146,8 +148,10 @@ class Batch:
         """Split the batch into slices of about equal size, with at most `max_rows` rows in each.
 
         `text_costs` gives the relative cost of tokenising one byte of each text column. With it, a slice that
-        holds much text is split further. An empty batch yields one empty slice.
+        holds much text is split further, as is one of wide arrays. An empty batch yields one empty slice.
         """
+        if width := sum(self.formats.widths.values()):
+            max_rows = min(max_rows, max(1, _MAX_ARRAY_ELEMENTS // width))
         count = max(1, -(-len(self) // max_rows))
         for index in range(count):
             rows = self.slice(len(self) * index // count, len(self) * (index + 1) // count)
@@ -262,6 +266,8 @@ class NumericColumn(NamedTuple):
     markers: tuple[str, ...] = ()
     # Whether a mix of numbers, dates and times is refused. It is allowed if only time parts are read.
     has_one_quantity: bool = True
+    # Whether each cell is an array of numbers, so that what is detected is their length.
+    holds_arrays: bool = False
 
 
 class ExtraColumns(NamedTuple):
@@ -295,7 +301,9 @@ def find_numeric_columns(
     """
     columns = dict(existing or {})
     for source in iter_source_inputs(inputs):
-        if source.accepts.kind == "numbers":
+        if source.accepts.kind == "arrays":
+            columns[source.column] = NumericColumn(has_one_quantity=False, holds_arrays=True)
+        elif source.accepts.kind == "numbers":
             column = NumericColumn(source.markers, source.accepts.domain != "time")
             if (other := columns.get(source.column, column)) != column:
                 markers = tuple(dict.fromkeys(other.markers + column.markers))
@@ -305,11 +313,11 @@ def find_numeric_columns(
 
 
 def find_list_columns(inputs: Iterable[ColumnInput]) -> dict[str, str | None]:
-    """Return the columns that these inputs read as lists, each with its separator."""
+    """Return the columns that these inputs read as lists or arrays, each with its separator."""
     return {
         column_input.column: column_input.accepts.separator
         for column_input in inputs
-        if column_input.accepts.kind == "lists"
+        if column_input.accepts.kind in ("lists", "arrays")
     }
 
 

@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.cell_formats import ObservedFormat, find_quantities, name_quantity
+from bayesdsl.columns.cell_formats import ObservedFormat, find_quantities, find_widths, name_quantity
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.errors import DataError, quoted
 
@@ -102,6 +102,7 @@ def merge_summaries(summaries: Sequence[Summary]) -> Summary:
     if len(summaries) == 1:
         return summaries[0]
     _refuse_mixed_quantities(summaries)
+    _refuse_mixed_widths(summaries)
     labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
     code = {label: index for index, label in enumerate(labels)}
     parts = [(summary, np.array([code[label] for label in summary.labels], np.intp)) for summary in summaries]
@@ -158,6 +159,18 @@ def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:
                     f"{name_quantity(quantities)} in others; write it one way"
                 )
             shared[column] = earlier & quantities
+
+
+def _refuse_mixed_widths(summaries: Sequence[Summary]) -> None:
+    """Raise a DataError if the arrays of a column have one length in one summary and another in another."""
+    shared: dict[str, int] = {}
+    for summary in summaries:
+        for column, width in find_widths(summary.formats).items():
+            if shared.setdefault(column, width) != width:
+                raise DataError(
+                    f"column {quoted(column)} has arrays of {shared[column]:,} numbers in some tables and of "
+                    f"{width:,} in others; only arrays of one length can be counted together"
+                )
 
 
 class ColumnProfile(NamedTuple):

@@ -6,8 +6,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -186,68 +187,97 @@ class Comoments(Statistic):
     """The means and covariances of several numeric columns, over the rows that have all of them.
 
     Attributes:
-        columns: The `Moments` of each column.
+        weight: For each label, the weight of its complete rows.
+        mean: The means, of shape (labels, columns). `low` and `high`, the ranges, have that shape too.
         products: Σ weight × (x - mean)(x - mean)ᵀ over the rows, of shape (labels, columns, columns).
         incomplete_weight: For each label, the weight of the rows that were left out for having only some of
             the values.
+        kinds: For each column, whether it held "numbers", "dates" or "times", or None if that is not known.
+
+    The statistic of arrays that were all missing has no columns, and adds to one of any width.
     """
 
     kind = "comoments"
 
-    columns: tuple[Moments, ...]
+    weight: Floats
+    mean: Floats
+    low: Floats
+    high: Floats
     products: Floats
     incomplete_weight: Floats
+    kinds: tuple[WrittenAs | None, ...]
 
     @classmethod
-    def of(cls, values: Sequence[Measured], rows: Rows) -> Comoments:
-        """Compute the statistic of one batch, given the values of each column."""
-        x = np.array([column.numbers for column in values])
-        missing = np.isnan(x)
-        incomplete = missing.any(axis=0)
-        x[:, incomplete] = np.nan
-        columns = tuple(
-            Moments.of(Measured(numbers, column.written_as), rows)
-            for numbers, column in zip(x, values, strict=True)
+    def of(cls, x: Floats, kinds: Sequence[WrittenAs | None], rows: Rows) -> Comoments:
+        """Compute the statistic of one batch, given its numbers by row and column, and each column's kind."""
+        width, gaps = x.shape[1], np.isnan(x).sum(axis=1)
+        row_weight = np.ones(len(x)) if rows.weight is None else rows.weight
+        is_complete = (gaps == 0) & (width > 0)
+        result = cls._create_empty(rows.groups, tuple(kinds) if is_complete.any() else (None,) * width)
+        result.incomplete_weight[:] = np.bincount(
+            rows.label, row_weight * ((gaps > 0) & (gaps < width)), rows.groups
         )
-        weight = np.ones(len(rows.label)) if rows.weight is None else rows.weight
-        partial = np.bincount(rows.label, weight * (incomplete & ~missing.all(axis=0)), rows.groups)
-        products = np.empty((rows.groups, len(x), len(x)))
-        mean = np.array([column.mean for column in columns])
-        rows_by_label = np.split(rows.order, rows.starts[1:]) if rows.groups else []
-        for label, label_rows in enumerate(rows_by_label):
-            complete = label_rows[~incomplete[label_rows]]
-            deviations = (x[:, complete] - mean[:, label, None]) * np.sqrt(weight[complete])
-            products[label] = deviations @ deviations.T
-        return cls(columns, products, partial.astype(np.float64))
+        for label, label_rows in enumerate(np.split(rows.order, rows.starts[1:]) if rows.groups else []):
+            if not len(complete := label_rows[is_complete[label_rows]]):
+                continue
+            deviations, weight = x[complete], row_weight[complete]
+            result.low[label], result.high[label] = deviations.min(axis=0), deviations.max(axis=0)
+            # As in `Moments`, numbers are measured from the least, so that large ones keep their digits.
+            deviations -= result.low[label]
+            result.weight[label] = weight.sum()
+            offset = weight @ deviations / result.weight[label]
+            result.mean[label] = result.low[label] + offset
+            deviations -= offset
+            if rows.weight is not None:
+                deviations *= np.sqrt(weight)[:, None]
+            np.matmul(deviations.T, deviations, out=result.products[label])
+        return result
+
+    @classmethod
+    def _create_empty(cls, groups: int, kinds: tuple[WrittenAs | None, ...]) -> Comoments:
+        """Return the statistic of no rows, whose arrays the caller fills in."""
+        shape = (groups, len(kinds))
+        low, high = np.full(shape, np.inf), np.full(shape, -np.inf)
+        products = np.zeros((*shape, len(kinds)))
+        return cls(np.zeros(groups), np.zeros(shape), low, high, products, np.zeros(groups), kinds)
 
     @classmethod
     def total(cls, parts: Sequence[tuple[Comoments, Ints]], groups: int) -> Comoments:
         """Add statistics up, as products = Σ (productsᵢ + weightᵢ × (meanᵢ - mean)(meanᵢ - mean)ᵀ)."""
-        width = len(parts[0][0].columns)
-        columns = tuple(
-            Moments.total([(part.columns[index], codes) for part, codes in parts], groups)
-            for index in range(width)
-        )
-        mean = np.column_stack([column.mean for column in columns])
-        products, partial = np.zeros((groups, width, width)), np.zeros(groups)
+        by_column = zip(*(part.kinds for part, _ in parts if part.width), strict=True)
+        result = cls._create_empty(groups, tuple(map(combine_written_as, by_column)))
+        members: dict[int, list[tuple[Comoments, int]]] = defaultdict(list)
         for part, codes in parts:
-            np.add.at(partial, codes[codes >= 0], part.incomplete_weight[codes >= 0])
+            np.add.at(result.incomplete_weight, codes[codes >= 0], part.incomplete_weight[codes >= 0])
             for label in np.flatnonzero((codes >= 0) & (part.weight > 0)).tolist():
-                distance = part.mean[label] - mean[codes[label]]
-                products[codes[label]] += part.products[label] + part.weight[label] * np.outer(
-                    distance, distance
-                )
-        return cls(columns, products, partial)
+                members[codes[label]].append((part, label))
+        for code, group in members.items():
+            weight = np.array([part.weight[label] for part, label in group])
+            mean = np.array([part.mean[label] for part, label in group])
+            result.weight[code] = weight.sum()
+            result.low[code] = np.min([part.low[label] for part, label in group], axis=0)
+            result.high[code] = np.max([part.high[label] for part, label in group], axis=0)
+            # Means are measured from one part's mean, so that large numbers keep their digits.
+            distance = mean - mean[-1]
+            offset = weight / weight.sum() @ distance
+            result.mean[code] = mean[-1] + offset
+            between = (distance - offset) * np.sqrt(weight)[:, None]
+            np.matmul(between.T, between, out=result.products[code])
+            for part, label in group:
+                result.products[code] += part.products[label]
+        return result
 
     @property
-    def weight(self) -> Floats:
-        """For each label, the weight of its complete rows."""
-        return self.columns[0].weight
+    def width(self) -> int:
+        """The number of columns."""
+        return len(self.kinds)
 
     @cached_property
-    def mean(self) -> Floats:
-        """The means, of shape (labels, columns)."""
-        return np.column_stack([column.mean for column in self.columns])
+    def columns(self) -> tuple[Moments, ...]:
+        """The `Moments` of each column."""
+        m2 = np.einsum("kii->ki", self.products)
+        by_column = zip(self.mean.T, m2.T, self.low.T, self.high.T, self.kinds, strict=True)
+        return tuple(Moments(self.weight, *numbers) for numbers in by_column)
 
     @property
     def size(self) -> int:
@@ -266,8 +296,12 @@ class Comoments(Statistic):
         products = check_stored_floats(
             shelf.get(stored["products"])["product"], labels * len(columns) ** 2, -np.inf
         )
-        shape = (labels, len(columns), len(columns))
-        return cls(columns, products.reshape(shape), check_stored_floats(stored["partial"], labels))
+        result = cls._create_empty(labels, tuple(column.written_as for column in columns))
+        result.incomplete_weight[:] = check_stored_floats(stored["partial"], labels)
+        for index, column in enumerate(columns):
+            result.weight[:], result.mean[:, index] = column.weight, column.mean
+            result.low[:, index], result.high[:, index] = column.low, column.high
+        return replace(result, products=products.reshape(result.products.shape))
 
 
 @dataclass(frozen=True)

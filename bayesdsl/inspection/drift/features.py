@@ -121,17 +121,21 @@ def _build_multivariate_tests(
     feature: MultivariateGaussian, statistic: Comoments, term: Any, values: Values, context: DriftContext
 ) -> Sequence[DriftTest]:
     """Test each column on the complete rows, which alone were counted, and the share of incomplete rows."""
-    x = np.array([part.as_numbers() for part in values.parts()])
+    if not statistic.width:
+        return [MissingRateTest.from_present(statistic.weight, values.missing(), context)]
+    x, names = feature.build_matrix(values).T.copy(), feature.name_columns(statistic.width)
     absent = np.isnan(x)
-    missing_by_column, incomplete = absent.sum(axis=1), absent.any(axis=0)
+    missing_by_column, incomplete = absent.sum(axis=1), np.asarray(absent.any(axis=0))
     # The message names a column if that one is missing in every incomplete row.
     subject = "a column "
-    if incomplete.any() and missing_by_column.max() == incomplete.sum():
-        subject = f"{quoted(feature.columns[missing_by_column.argmax()])} "
+    if not feature.columns and absent[:, incomplete].all():
+        subject = ""
+    elif incomplete.any() and missing_by_column.max() == incomplete.sum():
+        subject = f"{quoted(names[missing_by_column.argmax()])} "
     x[:, incomplete] = np.nan
     number_tests = [
         NumberTest(moments, numbers, context, subject=f"{quoted(name)} ")
-        for name, moments, numbers in zip(feature.columns, statistic.columns, x, strict=True)
+        for name, moments, numbers in zip(names, statistic.columns, x, strict=True)
     ]
     return [MissingRateTest.from_present(statistic.weight, incomplete, context, subject), *number_tests]
 

@@ -21,7 +21,7 @@ from bayesdsl.inspection.plots.drawing import (
     draw_words,
 )
 from bayesdsl.inspection.plots.style import Chart, import_altair
-from bayesdsl.inspection.steps import has_steps, list_steps
+from bayesdsl.inspection.steps import has_steps, holds_arrays, list_steps
 from bayesdsl.inspection.word_effects import rank_words
 from bayesdsl.io.sources import TableLike
 from bayesdsl.model.evidence import View
@@ -51,7 +51,7 @@ def plot_model(
     columns = [column] if isinstance(column, str) else list(column)
     if is_pair and (len(columns) != 2 or columns[0] == columns[1]):
         raise SpecError(f"plot takes one column or two different ones, not {listed(columns)}")
-    if not is_pair and not has_steps(fitted, columns[0]):
+    if not is_pair and not has_steps(fitted, columns[0]) and not holds_arrays(fitted, columns[0]):
         return draw_words(
             choose_words(fitted, rank_words(fitted, columns[0], MOST_WORDS), class_index), _WIDTH
         )

@@ -20,7 +20,7 @@ from bayesdsl.inspection.report.sentences import (
     describe_words,
     list_curve_notes,
 )
-from bayesdsl.inspection.steps import has_steps
+from bayesdsl.inspection.steps import has_steps, holds_arrays
 from bayesdsl.inspection.word_effects import rank_words
 from bayesdsl.io.sources import Table
 from bayesdsl.model.attribution import list_column_terms
@@ -103,6 +103,11 @@ def build_column_section(
     cards = []
     for column, share in shares.items():
         label = describe_column(fitted.spec, column).label
+        if holds_arrays(fitted, column):
+            cards.append(
+                ColumnCard(column, label, share, sentence="It holds arrays, which count as a whole.")
+            )
+            continue
         if column not in stepped:
             cards.append(_add_words(ColumnCard(column, label, share), fitted, table, least_rows))
             continue
