@@ -453,21 +453,27 @@ def _limit_lists(spec: Spec) -> Spec:
 
 
 def _truncate_cells(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
-    """Cut long texts and lists short, except in columns that must match values which the spec declares."""
+    """Cut texts, lists and arrays short, except in columns that must match values which the spec declares."""
     undeclared = {
         column_input.column for column_input in collect_inputs(spec) if not column_input.accepts.declared
     }
     if not get_declared_labels(spec):
         undeclared.add(spec.target)
+    arrays = {source.column for source in collect_inputs(spec) if source.accepts.kind == "arrays"}
     return pl.DataFrame(
-        [_truncate_column(column) if column.name in undeclared else column for column in rows]
+        [
+            _truncate_column(column, limits.LAW_ARRAY if column.name in arrays else limits.LAW_LIST)
+            if column.name in undeclared
+            else column
+            for column in rows
+        ]
     )
 
 
-def _truncate_column(column: pl.Series) -> pl.Series:
+def _truncate_column(column: pl.Series, elements: int) -> pl.Series:
     # The name is removed for the time being, as Polars could take it for a pattern.
     if column.dtype == pl.List:
-        return column.alias("").list.head(limits.LAW_LIST).alias(column.name)
+        return column.alias("").list.head(elements).alias(column.name)
     if column.dtype != pl.String:
         return column
     text = column.alias("")

@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 import polars as pl
 from hypothesis import strategies as st
 
+from bayesdsl import limits
 from bayesdsl.columns.base import ColumnInput
 from bayesdsl.testing.reference.cells import ReferenceReader
 
@@ -67,6 +68,8 @@ def list_column_strategies(
         for column_input in inputs
         if column_input.refuse_unseen and column_input.accepts.declared
     ]
+    if any(column_input.accepts.kind == "arrays" for column_input in inputs):
+        return _list_array_strategies(reader, allows_missing=allows_missing)
     if "time" in domains:
         choices = _list_time_strategies()
     elif len(as_lists) == len(inputs):
@@ -156,6 +159,18 @@ def _list_number_strategies(
         ColumnStrategy(pl.Float64, st.integers(1, 9).map(lambda n: n * 1e-30)),
         ColumnStrategy(pl.Float64, st.sampled_from([1.0, *extremes, *not_positive]) | any_size),
     ]
+
+
+def _list_array_strategies(reader: ReferenceReader, *, allows_missing: bool) -> list[ColumnStrategy]:
+    """Return ways to fill a column with short arrays of numbers, and perhaps with gaps and missing arrays."""
+    numbers = [choice.cells.map(float) for choice in _list_number_strategies({"any"}, (), whole=False)]
+    if allows_missing:
+        numbers += [cells | _missing_cells(pl.Float64) for cells in numbers]
+    else:
+        numbers = [cells.filter(lambda cell: reader.number(cell) is not None) for cells in numbers]
+    arrays = [st.lists(cells, min_size=limits.LAW_ARRAY, max_size=limits.LAW_ARRAY) for cells in numbers]
+    with_missing = [cells | st.none() for cells in arrays[:3] if allows_missing]
+    return [ColumnStrategy(pl.List(pl.Float64), cells) for cells in (*arrays, *with_missing)]
 
 
 def _list_element_strategies(separators: set[str | None], training: bool) -> list[ColumnStrategy]:

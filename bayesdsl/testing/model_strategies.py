@@ -28,6 +28,7 @@ from bayesdsl.columns.cell_formats import FormatField, find_formats, find_quanti
 from bayesdsl.columns.expressions import SECONDS_PER_DAY
 from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.distributions.statistics.counts import POOLED_ITEM, is_hash
+from bayesdsl.distributions.term_protocols import ArrayValued
 from bayesdsl.errors import DataError, SpecError, collect_warnings, listed
 from bayesdsl.io.table import ColumnRequest, find_list_columns, find_numeric_columns
 from bayesdsl.model.fitted import FittedModel
@@ -266,6 +267,10 @@ class _ColumnInspector:
 
     def build_pool(self) -> _CellPool:
         """Return the cells to draw: levels if a feature reads the column so, or else numbers or words."""
+        for use in self.uses:
+            if isinstance(use.factor.term, ArrayValued):
+                arrays = [*map(list, use.factor.term.list_typical_arrays())]
+                return _CellPool(pl.List(pl.Float64), arrays or [None], (), self._list_missing_cells())
         kinds = {column_input.accepts.kind for column_input in self.inputs}
         levels = _keep_readable(
             level for use in self._select_uses("levels", "flags") for level in list_known_levels(use)

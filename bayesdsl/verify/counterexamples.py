@@ -30,6 +30,8 @@ from bayesdsl.verify.domains import Domain
 _WIDTH, _NAME_WIDTH = 70, 32
 # A number is shown with at least and at most so many significant digits.
 _DIGITS, _MAX_DIGITS = 4, 17
+# A longer array is cut short where it is printed.
+_MOST_NUMBERS = 8
 
 
 @dataclass(frozen=True)
@@ -215,6 +217,8 @@ def format_cell(value: Any) -> str:
     """Write a value so that its type and every digit and space show."""
     if isinstance(value, str):
         return repr(value) if len(value) <= 200 else f"{value[:200]!r}..."
+    if isinstance(value, pl.Series | list) and len(value) > _MOST_NUMBERS and isinstance(value[0], float):
+        return f"[{', '.join(map(format_cell, value[:_MOST_NUMBERS]))}, ... {len(value):,} numbers]"
     if isinstance(value, pl.Series | list):
         return f"[{', '.join(map(format_cell, value))}]"
     if value is None:

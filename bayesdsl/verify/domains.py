@@ -28,7 +28,7 @@ from bayesdsl.columns.number_parser import find_numeric_markers, parse_numbers
 from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.statistics.base import Observed
-from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces, Tabular, find_step_edges
+from bayesdsl.distributions.term_protocols import ArrayValued, Discrete, SumOfPieces, Tabular, find_step_edges
 from bayesdsl.errors import counted, listed
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.table import Batch, InvalidValuesError
@@ -230,6 +230,10 @@ class DomainBuilder:
 
         A feature that knows every level of training settles the domain, whatever else reads the column.
         """
+        for use in self.uses:
+            if isinstance(use.factor.term, ArrayValued):
+                arrays: Sequence[Any] = use.factor.term.list_typical_arrays() or [None]
+                return Domain("arrays like those of training", choose_dtype(use), arrays, incomplete=True)
         discrete = self._filter_uses("levels", "flags")
         levels = list(dict.fromkeys(level for use in discrete for level in list_known_levels(use)))
         if discrete and not all(map(self._saw_unseen_levels, discrete)):
@@ -476,6 +480,8 @@ def read_column(wanted: ColumnInput, cells: pl.Series, case_sensitive: bool) -> 
 def choose_dtype(use: ColumnUse) -> Any:
     """Return the Polars type in which to write values for a feature's column."""
     accepts = use.input.accepts
+    if accepts.kind == "arrays":
+        return pl.List(pl.Float64)
     if accepts.kind == "lists" and accepts.separator is None:
         return pl.List(pl.String)
     return pl.Float64 if accepts.kind == "numbers" else pl.String

@@ -12,6 +12,7 @@ from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
+import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
@@ -97,6 +98,8 @@ class Proof:
             UnprovedError: If the proof gives up.
         """
         for name, domain in self._claim.domains.items():
+            if domain.incomplete and domain.dtype == pl.List(pl.Float64):
+                raise UnprovedError(f"{quoted(name)} holds arrays, whose scores are not bounded")
             if domain.incomplete:
                 raise UnprovedError(
                     f"{quoted(name)} has levels that cannot be listed, and is read in two ways"

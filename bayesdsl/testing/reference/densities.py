@@ -149,10 +149,13 @@ def fit_multivariate_gaussian(training: BuiltInTraining) -> Formula:
     Constant columns are left out. A row that lacks some columns is scored by the marginal density of the
     others, unless `partial` is "skip".
     """
-    options, width = training.options, len(training.options["columns"])
+    options, columns = training.options, training.options["columns"]
+    # Without `columns`, each cell is an array, whose positions stand for them.
+    width = len(columns or next((cell for _, _, cell in training.rows if cell), ()))
 
     def read(cell: Any) -> list[Fraction | None]:
-        numbers = map(training.cells.number, cell if width > 1 else [cell])
+        cells = [cell] if columns and width == 1 else cell or [None] * width
+        numbers = map(training.cells.number, cells)
         return [None if x is None else Fraction(x) for x in numbers]
 
     rows: list[tuple[int, Fraction, Any]] = [

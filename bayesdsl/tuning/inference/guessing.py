@@ -35,6 +35,7 @@ from bayesdsl.columns.spelling import (
 from bayesdsl.columns.text import EMOJI
 from bayesdsl.columns.unreadable import UnreadableCause, UnreadableError
 from bayesdsl.errors import counted, listed, quoted
+from bayesdsl.tuning.inference.array_columns import guess_arrays
 from bayesdsl.tuning.inference.choice import (
     ENOUGH_ROWS,
     FEW_LEVELS,
@@ -85,7 +86,10 @@ def guess_column(name: str, profile: Profile, markers: Sequence[str], labelled: 
         return Guess(None, f"of the type {dtype}")
     blanks = ["", *(marker.strip().lower() for marker in markers)]
     if dtype.is_nested():
-        return guess_lists(cast("pl.List", dtype), profile.sample.columns[name], blanks)
+        cells = profile.sample.columns[name]
+        return guess_arrays(cells, profile.widths.get(name, ()), profile.rows, labelled) or guess_lists(
+            cast("pl.List", dtype), cells, blanks
+        )
     spelled = normalize_spelling(profile.sample.columns[name])
     keys = spelled.str.to_lowercase()
     present = keys.filter(~keys.is_in(blanks))

@@ -22,6 +22,7 @@ from bayesdsl.columns.number_parser import parse_numbers
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import as_text, to_string_series
 from bayesdsl.columns.unreadable import UnreadableCells, UnreadableError
+from bayesdsl.columns.vectors import list_float_widths
 from bayesdsl.errors import DataError
 from bayesdsl.io.column_reader import TEXT_TYPES, BatchReader, prepare_numeric_text
 from bayesdsl.io.format_detection import FormatDetector
@@ -61,6 +62,7 @@ class Profile:
         dtypes: The type of each column in the table.
         rows: The number of rows in the table.
         max_characters: The length beyond which a cell of the sample was shortened.
+        widths: For each column of lists, the lengths that its lists of floats have.
     """
 
     sample: Batch
@@ -70,6 +72,7 @@ class Profile:
     dtypes: dict[str, pl.DataType]
     rows: int
     max_characters: int
+    widths: dict[str, set[int]]
 
     def is_complete(self, name: str) -> bool:
         """Return whether the sample has every row of a column, and the whole of every cell."""
@@ -143,6 +146,7 @@ def profile_table(table: Table, target: str) -> Profile:
     sampled: list[Batch] = []
     examples: dict[str, pl.Series] = {}
     dtypes: dict[str, pl.DataType] = {}
+    widths: dict[str, set[int]] = {}
     names: list[str] = []
     rows, text_bytes, stride, max_characters = 0, 0, 1, _MAX_CELL_CHARACTERS
     wanted = ColumnRequest((target,), target=target, all_columns=True)
@@ -171,6 +175,8 @@ def profile_table(table: Table, target: str) -> Profile:
             for name, column in columns.items():
                 distinct = to_string_series([]) if column.dtype.is_nested() else as_text(factorize(column)[1])
                 examples[name] = _select_examples(pl.concat([examples.get(name, distinct.clear()), distinct]))
+                if column.dtype.is_nested():
+                    widths.setdefault(name, set()).update(list_float_widths(column))
             batch = replace(batch, columns=columns)
             # The stride grows before any row is spelled out, so that no more than the sample is ever copied.
             text_bytes += sum(_estimate_text_bytes(column, max_characters) for column in columns.values())
@@ -185,7 +191,14 @@ def profile_table(table: Table, target: str) -> Profile:
     numeric = dict.fromkeys(names, NumericColumn(table.settings.missing))
     detector = FormatDetector(table.parts, replace(wanted, numeric=numeric))
     return Profile(
-        _join_batches(sampled), _join_by_file(sampled), detector, examples, dtypes, rows, max_characters
+        _join_batches(sampled),
+        _join_by_file(sampled),
+        detector,
+        examples,
+        dtypes,
+        rows,
+        max_characters,
+        widths,
     )
 
 

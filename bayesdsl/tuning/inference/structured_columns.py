@@ -83,7 +83,7 @@ def guess_lists(dtype: pl.List | pl.Array, cells: pl.Series, blanks: Sequence[st
     if not distinct:
         return Guess(None, "empty")
     if (dtype.inner.is_float() or dtype.inner.is_decimal()) and elements.str.contains(r"\.").any():
-        return Guess(None, "lists of measurements; give each position a column to use them")
+        return Guess(None, "lists of measurements; give them all one length to use them")
     if distinct == 1:
         return Guess(None, "constant, always lists of one element")
     if len(elements) >= ENOUGH_ROWS and distinct > 0.9 * len(elements):

@@ -30,7 +30,7 @@ def line_for(cells):
         (RANDOM.integers(0, 9, (200, 3)), "x: multinomial # lists of 9"),
         (RANDOM.integers(0, 9, (200, 3)).astype(float), "x: multinomial # lists of 9"),
         ([[dt.timedelta(days=at % 3)] for at in range(200)], "x: multinomial # lists of 3"),
-        (RANDOM.normal(size=(200, 3)).round(1), "# x: left out, lists of measurements"),
+        ([[0.5] * (1 + row % 3) for row in range(200)], "# x: left out, lists of measurements"),
         ([[f"u{at}", f"v{at}"] for at in range(200)], "# x: left out, lists of ids"),
         ([["same"]] * 200, "# x: left out, constant"),
         ([[]] * 200, "# x: left out, empty"),
