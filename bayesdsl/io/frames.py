@@ -81,7 +81,7 @@ class EagerPart:
     def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
         convert = cache(self._convert_column)
         columns, typed = {}, {}
-        paths = _locate_columns(wanted, self.header, lambda index: convert(index).cells.dtype, "the table")
+        paths = locate_columns(wanted, self.header, lambda index: convert(index).cells.dtype, "the table")
         for name, path in paths.items():
             cells, is_number = convert(path.column)
             columns[name] = path.extract(cells)
@@ -154,7 +154,7 @@ class LazyPart:
             query = self.scan()
             schema = query.collect_schema()
             header, dtypes = schema.names(), schema.dtypes()
-            paths = _locate_columns(wanted, header, dtypes.__getitem__, source)
+            paths = locate_columns(wanted, header, dtypes.__getitem__, source)
             # Even if no column is requested, one must be read to count the rows.
             indices = sorted({path.column for path in paths.values()}) or [0][: len(header)]
             start, total = 0, query.select(pl.len()).collect().item() if self.seekable else None
@@ -209,7 +209,7 @@ class _ColumnPath(NamedTuple):
         return unwrap_extension(cells).alias("")
 
 
-def _locate_columns(
+def locate_columns(
     wanted: ColumnRequest, header: Sequence[str], get_dtype: Callable[[int], pl.DataType], source: str
 ) -> dict[str, _ColumnPath]:
     """Return the path of each requested column or struct field.
