@@ -196,11 +196,11 @@ class _Join:
     def _join_by_key(self, block: Sequence[Batch], related: OpenedTable, *, is_first: bool) -> _JoinedBlock:
         """Join a table of its own, and refuse it if none of its keys matches."""
         pairs, reader = self.relations.links[self.table].keys, self._make_reader(related)
-        main_keys = [_concatenate_keys(self._make_reader(self.main), name, block) for name in pairs]
+        main_keys = [concatenate_keys(self._make_reader(self.main), name, block) for name in pairs]
         index, examples, matches = KeyIndex(main_keys), list[str](), list[bool]()
 
         def find_keys(batch: Batch) -> Ints:
-            cells = [_read_keys(reader, name, batch) for name in pairs.values()]
+            cells = [read_keys(reader, name, batch) for name in pairs.values()]
             keys = index.find(cells)
             examples.extend(as_text(cells[0].drop_nulls().head(0 if examples else 3)))
             matches.append(bool((keys >= 0).any()))
@@ -222,7 +222,7 @@ class _Join:
 
     def _join_nested(self, block: Sequence[Batch]) -> _JoinedBlock:
         """Join the records that each main row holds. Their key is the number of that row."""
-        frames, lengths = zip(*(_unnest(batch, self.table) for batch in block), strict=True)
+        frames, lengths = zip(*(unnest_records(batch, self.table) for batch in block), strict=True)
         index = KeyIndex([pl.int_range(sum(map(len, block)), eager=True)])
         keys = index.numbers.repeat(np.concatenate(lengths))
         if filled := [frame for frame in frames if len(frame)]:
@@ -320,20 +320,20 @@ class _Join:
         )
 
 
-def _read_keys(reader: BatchReader, column: str, batch: Batch) -> pl.Series:
+def read_keys(reader: BatchReader, column: str, batch: Batch) -> pl.Series:
     """Return a key column with null for each marker of a missing value."""
     return reader.read_operand(ColumnInput(column, LevelReading()), batch)
 
 
-def _concatenate_keys(reader: BatchReader, column: str, block: Sequence[Batch]) -> pl.Series:
+def concatenate_keys(reader: BatchReader, column: str, block: Sequence[Batch]) -> pl.Series:
     """Return a key column of a whole block, as text if its batches have different types."""
-    parts = [_read_keys(reader, column, batch) for batch in block]
+    parts = [read_keys(reader, column, batch) for batch in block]
     if len({part.dtype for part in parts}) == 1 and parts[0].dtype.is_integer():
         return pl.concat(parts, rechunk=True)
     return concat_strings([as_text(part) for part in parts])
 
 
-def _unnest(batch: Batch, table: str) -> tuple[pl.DataFrame, Ints]:
+def unnest_records(batch: Batch, table: str) -> tuple[pl.DataFrame, Ints]:
     """Return the records in a column as a frame, and how many each row holds. A cell may be one record."""
     cells = batch.columns[table]
     if cells.dtype in (pl.List, pl.Array):
