@@ -330,9 +330,9 @@ class Claim:
         return measure_scored_rows(self.goal, *self.score_examples(examples))
 
     def leaves_domain(self, examples: Sequence[Example]) -> bool:
-        """Tell whether some example has one row inside the claim and the other outside it."""
+        """Tell whether some example has a row that is outside the claim."""
         first, second = self.score_examples(examples)
-        return bool((np.isnan(first[:, 0]) != np.isnan(second[:, 0])).any())
+        return bool(np.isnan(first[:, 0] + second[:, 0]).any())
 
     def find_counterexample(self, examples: Sequence[Example]) -> Example | None:
         """Return the example with the greatest violation if it breaks the claim, and otherwise None."""

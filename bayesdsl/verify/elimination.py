@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,12 +26,21 @@ from bayesdsl._utils.arrays import Floats, Ints
 _MAX_JOINED, _MAX_EXPANDED = 60_000, 40_000
 # So many of the most suspect nodes are searched to the bottom before the rest.
 _BEAM_WIDTH = 32
+# No larger amount is moved between tables. Moving a stand-in for infinity would round the real scores away.
+MAX_SHIFT = 1e3
 # One call of NumPy costs about as much as this many numbers.
 CALL_COST = 4_000
+
+# Bounds the violation from summed coordinates of shape (boxes, coordinates). A box below 0 is cleared.
+Rate = Callable[[Floats], Floats]
 
 
 class UnprovedError(Exception):
     """The proof has to give up. The message says why, in words for the user."""
+
+
+class TooLargeError(Exception):
+    """A search has used up its share of the budget, so its region had better be split."""
 
 
 @dataclass
@@ -41,12 +51,30 @@ class Budget:
     """
 
     left: float
+    # What the present search must leave unspent.
+    _reserve: float = -math.inf
 
     def spend(self, numbers: float) -> None:
-        """Charge for computing so many numbers, and raise UnprovedError if the budget runs out."""
+        """Charge for so many numbers before they are computed.
+
+        Raises:
+            TooLargeError: If that is more than `limit_to` allows. Nothing is charged then.
+            UnprovedError: If the budget runs out.
+        """
+        if self.left - numbers < self._reserve:
+            raise TooLargeError
         self.left -= numbers
         if self.left < 0:
             raise UnprovedError("the proof ran out of its budget")
+
+    @contextmanager
+    def limit_to(self, numbers: float) -> Iterator[None]:
+        """Allow only so much work within the block."""
+        self._reserve = self.left - numbers
+        try:
+            yield
+        finally:
+            self._reserve = -math.inf
 
 
 class BoundTable(NamedTuple):
@@ -63,17 +91,35 @@ class BoundTable(NamedTuple):
         """Return the coordinates for arrays of cells, one for each variable, which are broadcast together."""
         return self.values[tuple(slots[cells[variable]] for variable, slots in self.slots.items())]
 
+    def restrict(self, kept: Mapping[int, Ints]) -> BoundTable:
+        """Return the table for these cells of some variables, which are numbered anew. Nothing is copied."""
+        slots = {variable: own[kept.get(variable, slice(None))] for variable, own in self.slots.items()}
+        return BoundTable(slots, self.values)
+
+    def compact(self) -> BoundTable:
+        """Return the same table without the entries that no cell leads to."""
+        values, slots = self.values, {}
+        for axis, (variable, own) in enumerate(self.slots.items()):
+            used, slots[variable] = np.unique(own, return_inverse=True)
+            values = values.take(used, axis=axis) if len(used) < values.shape[axis] else values
+        return BoundTable(slots, values)
+
 
 class LazyBound(NamedTuple):
     """A term over too many variables for a table, which is bounded anew as each of them is assigned.
 
     Each of `bounds` maps cells of shape (nodes, variables), with -1 for an unassigned variable, to
     coordinates. The later ones are tighter and cost more, so they see only the nodes that the earlier ones do
-    not prune.
+    not prune. `at_root` has the coordinates before any variable is assigned.
     """
 
     variables: Sequence[int]
     bounds: Sequence[Callable[[Ints], Floats]]
+    at_root: Floats
+
+    @property
+    def is_costly(self) -> bool:
+        return len(self.bounds) > 1
 
 
 class _Level(NamedTuple):
@@ -109,28 +155,23 @@ def branch_and_bound(
     lazy_bounds: Sequence[LazyBound],
     sizes: Sequence[int],
     first: Sequence[int],
-    bound_violation: Callable[[Floats], Floats],
+    rate: Rate,
     budget: Budget,
 ) -> Iterator[Ints]:
     """Yield every assignment that the bounds cannot clear, in arrays of shape (assignments, variables).
 
-    An assignment is cleared if `bound_violation` of its summed coordinates is below 0. The worst tend to come
-    first. Variable i has `sizes[i]` cells, and those in `first` are assigned before the others. Coordinates
-    of -∞ mark cells that hold no row.
+    An assignment is cleared if `rate` of its summed coordinates is below 0. The worst tend to come first.
+    Variable i has `sizes[i]` cells, and those in `first` are assigned before the others.
     """
-
-    def rate(sums: Floats) -> Floats:
-        """Bound the violation. A node without rows is always pruned, and one whose bound is NaN never."""
-        worst = bound_violation(sums)
-        return np.where(np.isneginf(sums[:, 0]), -1.0, np.where(np.isnan(worst), 1.0, worst))
-
-    order = _order_variables(
-        tables, sizes, first, {variable for lazy in lazy_bounds for variable in lazy.variables}
-    )
+    joint = [table.slots.keys() for table in tables if len(table.slots) > 1]
+    lazy_variables = {variable for lazy in lazy_bounds for variable in lazy.variables}
+    late = lazy_variables.union(*(scope for scope in joint if not scope.isdisjoint(lazy_variables)))
+    order = _order_variables(tables, sizes, first, late)
+    lazy_bounds = [_schedule(lazy, order, sizes, set().union(*joint)) for lazy in lazy_bounds]
     levels = _build_levels([table for table in tables if table.slots], order, budget)
     start = np.sum([table.values for table in tables if not table.slots], axis=0)[None]
     cells, width = np.where(np.array([sizes], np.intp) == 1, 0, -1), start.shape[1]
-    bounds = [np.min([bound(cells) for bound in lazy.bounds], axis=0) for lazy in lazy_bounds]
+    bounds = [lazy.at_root for lazy in lazy_bounds]
     root = _Nodes(cells, start, np.reshape(bounds, (1, len(lazy_bounds), width)))
     stack = [(0, root)] if levels or rate(start)[0] >= 0 else []
     while stack:
@@ -154,12 +195,25 @@ def branch_and_bound(
                 stack.append((depth + 1, children.take(run)))
 
 
+def _schedule(
+    lazy: LazyBound, order: Sequence[int], sizes: Sequence[int], joined: Collection[int]
+) -> LazyBound:
+    """Keep only the variables after whose assignment a lazy bound is worth computing anew.
+
+    A costly bound skips the `joined` variables, except its last, since their joint tables prune for less.
+    """
+    unfixed = [variable for variable in order if variable in lazy.variables and sizes[variable] > 1]
+    if lazy.is_costly:
+        unfixed[1:] = [variable for variable in unfixed[1:] if variable not in joined]
+    return lazy._replace(variables=unfixed)
+
+
 def _expand(
     nodes: _Nodes,
     level: _Level,
     size: int,
     lazy_bounds: Sequence[LazyBound],
-    rate: Callable[[Floats], Floats],
+    rate: Rate,
     budget: Budget,
 ) -> _Nodes:
     """Assign one more variable, and return the children whose `rate` is at least 0, the highest first."""
@@ -173,7 +227,7 @@ def _expand(
     children.cells[:, level.variable] = cell
     tabled, worst = tabled[parent, cell], worst[worst >= 0]
     for index, lazy in enumerate(lazy_bounds):
-        for bound in lazy.bounds if size > 1 and level.variable in lazy.variables else ():
+        for bound in lazy.bounds if level.variable in lazy.variables else ():
             if len(worst):
                 children.lazy_bounds[:, index] = np.minimum(
                     children.lazy_bounds[:, index], bound(children.cells)
@@ -218,13 +272,40 @@ class _MiniBucket:
         self.axes = axes
         return True
 
-    def eliminate(self, variable: int, budget: Budget) -> BoundTable:
-        """Return the sum of the tables, with each coordinate maximised over the variable."""
+    def join(self, budget: Budget) -> BoundTable:
+        """Return the sum of the tables."""
         grid = dict(zip(self.axes, np.ix_(*(first for first, _ in self.axes.values())), strict=True))
         total = sum((table.lookup(grid) for table in self.tables[1:]), self.tables[0].lookup(grid))
         budget.spend((total.size + 5 * CALL_COST) * len(self.tables))
-        slots = {other: slot for other, (_, slot) in self.axes.items() if other != variable}
-        return BoundTable(slots, total.max(axis=list(self.axes).index(variable)))
+        return BoundTable({variable: slot for variable, (_, slot) in self.axes.items()}, total)
+
+
+def _eliminate(joined: Sequence[BoundTable], variable: int, budget: Budget) -> list[BoundTable]:
+    """Maximise each mini-bucket's coordinates over a variable, and return the messages.
+
+    Each mini-bucket would pick its own best cell. So amounts that sum to 0 are first moved between them,
+    until they agree on the best that each cell can give. This is known as moment matching.
+    """
+    # Each table, with the variable along its first axis.
+    by_cell = [np.moveaxis(table.values, list(table.slots).index(variable), 0) for table in joined]
+    if len(joined) > 1:
+        first, _ = group_cells([table.slots[variable] for table in joined])
+        by_cell = [
+            values[table.slots[variable][first]] for table, values in zip(joined, by_cell, strict=True)
+        ]
+        budget.spend(sum(3 * values.size for values in by_cell))
+        best = np.array([values.reshape(len(first), -1, values.shape[-1]).max(axis=1) for values in by_cell])
+        best = np.where((np.abs(best) < MAX_SHIFT).all(axis=0), best, 0.0)
+        by_cell = [
+            values + np.expand_dims(shift, tuple(range(1, values.ndim - 1)))
+            for values, shift in zip(by_cell, best.mean(axis=0) - best, strict=True)
+        ]
+    return [
+        BoundTable(
+            {other: slot for other, slot in table.slots.items() if other != variable}, values.max(axis=0)
+        )
+        for table, values in zip(joined, by_cell, strict=True)
+    ]
 
 
 def _order_variables(
@@ -272,7 +353,7 @@ def _build_levels(tables: Sequence[BoundTable], order: Sequence[int], budget: Bu
             if not any(bucket.try_add(table) for bucket in buckets):
                 buckets.append(_MiniBucket())
                 buckets[-1].try_add(table)
-        messages += [bucket.eliminate(variable, budget) for bucket in buckets]
+        messages += _eliminate([bucket.join(budget) for bucket in buckets], variable, budget)
         if constants := [table.values for table in messages if not table.slots]:
             messages = [
                 BoundTable({}, np.sum(constants, axis=0)),

@@ -23,6 +23,8 @@ from bayesdsl.verify.proof import Proof
 
 # Where there is no proof, the search climbs so many times, each time from the worst of so many random rows.
 _RESTARTS, _RANDOM_STARTS = 3, 300
+# During a proof, it climbs at most so many times.
+_MAX_CLIMBS = 6
 
 
 @dataclass(frozen=True)
@@ -102,13 +104,18 @@ def _report_failure(
 def _prove_or_refute(claim: Claim, seed: int) -> tuple[Example | None, str | None]:
     """Return (counterexample, None), (None, why there is no proof), or (None, None) for a proved claim."""
     suspects: Sequence[Example] = ()
+    climbs, highest = 0, -np.inf
     try:
-        for attempt, suspects in enumerate(Proof(claim).find_suspects()):
-            if broken := claim.find_counterexample(suspects):
-                return broken, None
-            # Where the first bounds mislead, a climb is often quicker than tighter ones.
-            if attempt == 0 and (broken := claim.find_counterexample([hill_climb(claim, suspects, seed)])):
-                return broken, None
+        for suspects in Proof(claim).find_suspects():
+            violations = claim.measure_examples(suspects)
+            if violations.max() > claim.goal.tolerance():
+                return suspects[int(violations.argmax())], None
+            # Where the bounds mislead, a climb from the worst suspect yet is often quicker than new bounds.
+            if not climbs or (violations.max() > highest and climbs < _MAX_CLIMBS):
+                climbs, highest = climbs + 1, violations.max()
+                start = [suspects[int(violations.argmax())]]
+                if broken := claim.find_counterexample([hill_climb(claim, start, seed + climbs - 1)]):
+                    return broken, None
     except UnprovedError as error:
         starts = [suspects[:20], *[()] * (_RESTARTS - 1)]
         found = [

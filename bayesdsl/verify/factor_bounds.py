@@ -65,6 +65,7 @@ class FactorBounds(ABC):
     """Bounds one factor over boxes of a grid, charging the work to a budget.
 
     Attributes:
+        uses: How the factor reads each of its inputs.
         columns: The columns for which a box must give a cell.
         has_impossible_class: Whether some class has had a score of -∞ so far.
         largest_score: The greatest magnitude of any other score or bound so far.
@@ -74,7 +75,7 @@ class FactorBounds(ABC):
         self.factor, self._grid, self._budget = factor, grid, budget
         self._label, self._classes = grid.claim.goal.label, len(grid.claim.plan.classes)
         self._case_sensitive = grid.claim.fitted.spec.case_sensitive
-        self._uses = [ColumnUse(factor, position) for position in range(len(factor.inputs))]
+        self.uses = [ColumnUse(factor, position) for position in range(len(factor.inputs))]
         self.columns = grid.claim.resolve_columns(wanted.column for wanted in factor.inputs)
         self.has_impossible_class, self.largest_score = False, 0.0
 
@@ -160,19 +161,31 @@ class StepBounds(FactorBounds):
         super().__init__(factor, grid, budget)
         self._slots = {
             use.position: _Slots(use, self._case_sensitive)
-            for use in self._uses
-            if grid.claim.is_read_by_interval(use)
+            for use in self.uses
+            if grid.is_read_by_interval(use)
         }
         self._ends = {
-            use.position: grid.read_ends(use) for use in self._uses if use.position not in self._slots
+            use.position: grid.read_ends(use) for use in self.uses if use.position not in self._slots
         }
+        # A computed column that has cells of its own is looked up like any other.
+        self.columns = list(
+            dict.fromkeys(
+                name
+                for use in self.uses
+                for name in (
+                    [use.input.column]
+                    if use.position in self._ends
+                    else grid.claim.resolve_columns([use.input.column])
+                )
+            )
+        )
 
     def group_equivalent_cells(self, column: str) -> tuple[Ints, Ints]:
         by_interval = self._grid.claim.resolve_columns(
-            self._uses[position].input.column for position in self._slots
+            self.uses[position].input.column for position in self._slots
         )
-        direct = [position for position in self._ends if self._uses[position].input.column == column]
-        slots = [self._uses[position].slots(end) for position in direct for end in self._ends[position]]
+        direct = [position for position in self._ends if self.uses[position].input.column == column]
+        slots = [self.uses[position].slots(end) for position in direct for end in self._ends[position]]
         known = [slot for slot in slots if slot is not None]
         if column in by_interval or len(known) < len(slots):
             return super().group_equivalent_cells(column)
@@ -181,14 +194,14 @@ class StepBounds(FactorBounds):
 
     def bound_margins(self, boxes: Boxes, *, tight_sides: Sequence[int] = ()) -> Range:
         box, start, _ = self._combine_cases(
-            [self._list_cases(use, boxes, stepping=False) for use in self._uses]
+            [self._list_cases(use, boxes, stepping=False) for use in self.uses]
         )
         exact, _ = self._score(start, len(box))
         return self._join_by_box(box, Range(exact, exact), count_boxes(boxes))
 
     def bound_rise(self, boxes: Boxes) -> Floats:
         box, start, end = self._combine_cases(
-            [self._list_cases(use, boxes, stepping=True) for use in self._uses]
+            [self._list_cases(use, boxes, stepping=True) for use in self.uses]
         )
         rise = self._score(end, len(box))[0] - self._score(start, len(box))[0]
         highest = self._join_by_box(box, Range(rise, rise), count_boxes(boxes)).high
@@ -303,7 +316,7 @@ class WordBounds(FactorBounds):
 
     def _bound_margins(self, boxes: Boxes, end: int) -> Range:
         """Bound the margins at the first value of each box's cell if `end` is 0, or else at the last."""
-        (use,) = self._uses
+        (use,) = self.uses
         column = use.input.column
         if column in self._grid.claim.computed or self._grid.partitions[column].domain.span is not None:
             raise UnprovedError(f"{self.factor} does not read {quoted(column)} as numbers")
@@ -407,7 +420,7 @@ class SmoothBounds(FactorBounds):
         return any(bool((sign * interval.derivative[sign > 0] > 0).any()) for interval in intervals)
 
     def _bound_inputs(self, boxes: Boxes, phase: Phase) -> list[Interval]:
-        return [_clip_to_accepted(self._grid.bound_input(use, boxes, phase), use) for use in self._uses]
+        return [_clip_to_accepted(self._grid.bound_input(use, boxes, phase), use) for use in self.uses]
 
     def _bound_margins(self, intervals: Sequence[Interval], *, tight_sides: Sequence[int] = ()) -> Range:
         """Bound the margins: exactly for a single row, and by the term's bounds for the rest."""
@@ -416,6 +429,7 @@ class SmoothBounds(FactorBounds):
         bounds = Range(exact, exact.copy())
         if len(wide := np.flatnonzero((low < high).any(axis=1))):
             term, ends = self.factor.term, Range(low[wide], high[wide])
+            self._budget.spend(ends.low.size * self._classes * 12 * len(self.uses))
             if not isinstance(term, Bounded) or (found := term.bounds(ends, self._label)) is None:
                 raise UnprovedError(f"{self.factor} cannot bound its term")
             for sign in tight_sides:
@@ -444,14 +458,14 @@ class SmoothBounds(FactorBounds):
         """Return the margins and the evidence of numbers with shape (rows, inputs). NaN is missing."""
         parts = [
             use.read(pl.Series(column), self._case_sensitive, markers=False)
-            for use, column in zip(self._uses, numbers.T, strict=True)
+            for use, column in zip(self.uses, numbers.T, strict=True)
         ]
         return self._score(parts, len(numbers))
 
     @cached_property
     def _silencing(self) -> Bools:
         """For each input, whether the term adds nothing when that input is missing."""
-        return np.asarray(self._score_numbers(np.where(np.eye(len(self._uses)), np.nan, 1.0))[1] == 0)
+        return np.asarray(self._score_numbers(np.where(np.eye(len(self.uses)), np.nan, 1.0))[1] == 0)
 
     def _split_by_gaps(self, intervals: Sequence[Interval]) -> _GapPatterns:
         """Split each box into a case for every combination of inputs that may be missing in it."""
@@ -465,7 +479,7 @@ class SmoothBounds(FactorBounds):
         )
         possible, unsure = ~(absent & ~gap).any(axis=1), gap & ~absent
         # A missing count is 0, which its interval can take in.
-        counts = np.array([use.input.accepts.domain == "amount" for use in self._uses])
+        counts = np.array([use.input.accepts.domain == "amount" for use in self.uses])
         low, unsure = np.where(unsure & counts, 0.0, low), unsure & ~counts
         silenced = possible & (unsure & self._silencing).any(axis=1)
         unsure &= ~self._silencing

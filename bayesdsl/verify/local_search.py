@@ -105,6 +105,9 @@ def _propose_moves(claim: Claim, start: Example, random: np.random.Generator) ->
             steps = [
                 sign * share * (domain.span[1] - domain.span[0]) for share in _NUDGES for sign in (-1, 1)
             ]
+            # A bin's upper edge is among the candidates, but its lower edge belongs to the bin below.
+            if below := [edge for use in claim.uses.get(name, ()) for edge in use.edges or () if edge < x]:
+                steps.append((max(below) - x) * (1 - _NUDGES[-1]))
             yield from (Example({name: _snap_to_domain(x + step, domain)}, {}) for step in steps)
 
 

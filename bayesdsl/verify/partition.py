@@ -116,6 +116,23 @@ class Partition:
             return middle
         return find_roundest(first + (last - first) / 4, last - (last - first) / 4, (first + last) / 2)
 
+    def pick_end(self, index: int, *, last: bool) -> Any:
+        """Return the first or the last value of a cell, or another of its values if that one is a marker."""
+        end = self.cells[index].last if last else self.cells[index].first
+        return self.pick_value(index) if self.domain.span is None or end in self.domain.markers else end
+
+    def measure_share(self, cells: Collection[int]) -> float:
+        """Return the share of the domain's span that the widest of these cells covers."""
+        if self.domain.span is None:
+            return 0.0
+        low, high = self.domain.span
+        ranges = [self.cells[index] for index in cells if self.wide[index]]
+        return float(max(((cell.last - cell.first) / (high - low) for cell in ranges), default=0.0))
+
+    def take(self, cells: Ints) -> Partition:
+        """Return the part of the partition that has the cells with these indices."""
+        return replace(self, cells=[self.cells[index] for index in cells.tolist()])
+
     def refine(self, suspects: Collection[int]) -> Partition:
         """Cut the cells with these indices if they are ranges. Return `self` if nothing changes."""
         if self.domain.span is None:
@@ -168,6 +185,12 @@ class Grid:
         self.claim, self.partitions = claim, partitions
         self._case_sensitive = claim.fitted.spec.case_sensitive
         self._intervals: dict[tuple[object, Phase], Interval] = {}
+
+    def is_read_by_interval(self, use: ColumnUse) -> bool:
+        """Tell whether one cell may reach several of a lookup table's bins or levels in a column."""
+        column = use.input.column
+        has_own_bins = column in self.claim.computed and column in self.partitions
+        return self.claim.is_read_by_interval(use) and not has_own_bins
 
     def read_ends(self, use: ColumnUse) -> list[Values]:
         """Return how a feature reads the first value of each cell of its column, and the last."""

@@ -1,93 +1,86 @@
-"""Proving a claim by bounding its scores over cells, and cutting the cells that the bounds cannot clear.
+"""Proving a claim by bounding its scores over regions, and dividing those that the bounds cannot clear.
 
-Each round turns every factor's bounds into tables, and runs branch and bound on their sum. What survives is
-handed to the caller as examples, to be scored by the real model. That settles a box of a single row. A box
-with a wide cell is cut, and the next round bounds it more tightly.
+A region is searched by branch and bound on the tables of the `Relaxation`. What survives is handed to the
+caller as examples, to be scored by the real model. That settles a box of a single row. A box with a wide cell
+is cut, so that the next round bounds it more tightly. A region whose search is too long is split in two.
+
+Most claims are settled by the first search. Before each later one, dual decomposition tightens the tables and
+drops the cells that they clear.
 """
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, suppress
+from itertools import count, islice
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.distributions.ranges import Range, compute_margins
-from bayesdsl.distributions.term_protocols import TightlyBounded
 from bayesdsl.errors import quoted
-from bayesdsl.model.plan import Factor
 from bayesdsl.verify.claim import Claim, Example
+from bayesdsl.verify.dual_decomposition import Tightened, tighten
 from bayesdsl.verify.elimination import (
     CALL_COST,
     BoundTable,
     Budget,
     LazyBound,
+    TooLargeError,
     UnprovedError,
     branch_and_bound,
 )
-from bayesdsl.verify.factor_bounds import IMPOSSIBLE, UNBOUNDED, FactorBounds, build_bounds, is_stepwise
-from bayesdsl.verify.partition import PARTS, Boxes, Grid, Partition
+from bayesdsl.verify.relaxation import Region, Relaxation
 
 # The numbers that a proof may compute: with two classes, and with more.
-_BUDGET, _MULTICLASS_BUDGET = 1e9, 2e9
-# A term gets no table if boxes times classes would pass this, unless the model holds such a table itself.
-_MAX_TABLE_SIZE = 300_000
-# A smooth term of more columns than this never gets a table.
-_MAX_TABLE_COLUMNS = 3
+_BUDGET, _MULTICLASS_BUDGET = 3e9, 2e9
+# A region is split if its search would compute more numbers than this, and so many more for each table.
+_SEARCH_BUDGET, _SEARCH_BUDGET_PER_TABLE = 3e7, 3e5
 # Cells are cut for this many of the likeliest suspects, and at most so many times.
 _SUSPECTS_PER_ROUND, _MAX_ROUNDS = 256, 24
+# A search stops early once it has found so many suspects with a wide cell.
+_MAX_SUSPECTS = 4_000
+# The tables alone are searched for a counterexample in the first region, and then ever more seldom.
+_DIVES = {number**2 for number in range(1, 100)}
 # Where a bound cannot be tightened, the others are tightened only so many times.
 _LOOSE_ROUNDS = 2
 # A monotonic claim is checked between all pairs of at most so many steps.
 _MAX_PAIRED_STEPS = 100
 
-# For each column of a term, the variable that gives its cell.
-Variables = Mapping[str, int]
-# Gives a term's coordinates, with shape (boxes, coordinates).
-Coordinates = Callable[[Boxes], Floats]
+
+class _GapInStepsError(Exception):
+    """A step of a monotonic claim leads to a row that is outside the claim."""
+
+
+class _Search(NamedTuple):
+    """How the search of a region ended.
+
+    Attributes:
+        suspects: The boxes with a wide cell that it could not clear, with shape (boxes, variables).
+        complete: Whether every other box of the region is cleared.
+        too_large: Whether it stopped for want of budget.
+    """
+
+    suspects: Ints
+    complete: bool
+    too_large: bool = False
 
 
 class Proof:
-    """An attempt to prove one claim.
-
-    Each column that an example sets is a variable of the search, whose values are the cells of its partition.
-    Under `ignores`, a varied column has another variable for the second row.
-    """
+    """An attempt to prove one claim."""
 
     def __init__(self, claim: Claim) -> None:
         self._claim, self._goal = claim, claim.goal
         self._budget = Budget(_BUDGET if len(claim.plan.classes) <= 2 else _MULTICLASS_BUDGET)
-        self._partitions = {name: self._partition_column(name) for name in claim.domains}
-        self._variable = {name: index for index, name in enumerate(self._partitions)}
-        in_both_rows = [] if self._goal.direction() else claim.varied
-        self._second_variable = {
-            name: index for index, name in enumerate(in_both_rows, len(self._partitions))
-        }
-        # Each factor's bounds are cached until the cells of one of its columns are cut.
-        self._bounds: dict[str, tuple[FactorBounds, list[BoundTable], list[LazyBound]]] = {}
+        self._relaxation = Relaxation(claim, self._budget)
+        self._rows = self._relaxation.rows
+        self._varied = [row[name] for row in self._rows for name in claim.varied]
         self._has_every_step = False
-
-    def _partition_column(self, column: str) -> Partition:
-        """Make a column's first partition, only as fine as the terms that read it need."""
-        claim = self._claim
-        edges = {edge for use in claim.uses.get(column, ()) if use.factor.weight for edge in use.edges or ()}
-        # For each term that tells apart the numbers between two edges, how many columns it reads.
-        widths = [
-            len(claim.resolve_columns(wanted.column for wanted in use.factor.inputs))
-            for name, uses in claim.uses.items()
-            for use in uses
-            if (use.factor.weight or name in claim.computed_domains)
-            and column in claim.resolve_columns([name])
-            and (not is_stepwise(use.factor) or claim.is_read_by_interval(use))
-        ]
-        parts = 0 if not widths else PARTS if min(widths) <= _MAX_TABLE_COLUMNS else 2
-        return Partition.from_domain(
-            claim.domains[column], edges, parts, self._goal.direction() * (column in claim.varied)
-        )
+        self._dives = count(1)
+        self._random = np.random.default_rng(0)
 
     def find_suspects(self) -> Iterator[list[Example]]:
         """Yield lists of examples that may break the claim, for the caller to score on the real model.
@@ -97,6 +90,7 @@ class Proof:
         Raises:
             UnprovedError: If the proof gives up.
         """
+        root = self._relaxation.root
         for name, domain in self._claim.domains.items():
             if domain.incomplete and domain.dtype == pl.List(pl.Float64):
                 raise UnprovedError(f"{quoted(name)} holds arrays, whose scores are not bounded")
@@ -104,240 +98,176 @@ class Proof:
                 raise UnprovedError(
                     f"{quoted(name)} has levels that cannot be listed, and is read in two ways"
                 )
-            if self._partitions[name].direction and len(domain.with_markers(()).choices) > len(
-                domain.choices
-            ):
+            stepping = root.partitions[self._rows[0][name]].direction
+            if stepping and len(domain.with_markers(()).choices) > len(domain.choices):
                 raise UnprovedError(f"a number in the range of {quoted(name)} stands for a missing value")
-        if not all(partition.cells for partition in self._partitions.values()):
+        if not all(root.sizes):
             return
         if len(self._claim.plan.classes) == 1:
-            yield [self._make_example([0] * (len(self._partitions) + len(self._second_variable)))]
+            yield [self._make_example(root, [0] * len(root.sizes))]
             return
-        for round_number in range(1, _MAX_ROUNDS + 1):
-            if (suspects := (yield from self._run_round())) is None:
-                return
-            refined = self._refine(suspects)
-            if (loose := self._find_loose_factor()) and (round_number == _LOOSE_ROUNDS or not refined):
-                raise UnprovedError(f"{loose} cannot be bounded more closely")
-            if not refined:
-                break
-        raise UnprovedError("the claim is too close to call")
+        try:
+            yield from self._clear(root)
+        except _GapInStepsError:
+            yield from self._clear(self._take_every_step(root))
+        if self._relaxation.may_mistake_scores_for_impossible():
+            raise UnprovedError("the model has both impossible classes and huge scores")
 
-    def _find_loose_factor(self) -> Factor | None:
-        """Return a factor that reads a domain of words, which cutting cannot bound more tightly, or None."""
-        with_words = {
-            name for name, partition in self._partitions.items() if partition.domain.words is not None
-        }
-        return next(
-            (
-                bounds.factor
-                for bounds, _, _ in self._bounds.values()
-                if with_words.intersection(bounds.columns)
-            ),
-            None,
-        )
+    def _clear(self, root: Region) -> Iterator[list[Example]]:
+        """Clear a region and all that it is divided into, taking the most suspect first."""
+        search = yield from self._search(root, *self._relaxation.bound(root))
+        ties = count()
+        queue = [] if (rest := self._narrow(root, search)) is None else [(0.0, next(ties), rest)]
+        while queue:
+            for violation, part in (yield from self._divide(heapq.heappop(queue)[-1])):
+                heapq.heappush(queue, (-violation, next(ties), part))
 
-    def _run_round(self) -> Generator[list[Example], None, Ints | None]:
-        """Run branch and bound once, and yield examples from the boxes that it cannot clear.
+    def _divide(self, region: Region) -> Generator[list[Example], None, list[tuple[float, Region]]]:
+        """Clear what can be cleared of a region. Return the parts left, with bounds on their violations."""
+        tables, lazy_bounds = self._relaxation.bound(region)
+        rest = sum((lazy.at_root for lazy in lazy_bounds), np.zeros_like(tables[0].values))
+        if (tightened := tighten(tables, rest, region.sizes, self._rate, self._budget)) is None:
+            return []
+        violation = min(worst.max() for worst in tightened.violations)
+        before, region = region.sizes, region.restrict(dict(enumerate(tightened.kept)))
+        if region.has_coarse_table:
+            # A search would have to score nearly every box, so the region is first made small enough.
+            halved = 2 * math.prod(region.sizes) <= math.prod(before)
+            return [(violation, region)] if halved else self._split(region, tightened)
+        # A term that has just become small enough for a table is not among the tightened ones.
+        if len(narrower := self._relaxation.bound(region)[1]) < len(lazy_bounds):
+            return [(violation, region)]
+        if narrower and next(self._dives) in _DIVES:
+            yield from self._dive(region, tightened.tables, narrower)
+        search = yield from self._search(region, tightened.tables, narrower)
+        if search.too_large:
+            return self._split(region, tightened)
+        return [] if (left := self._narrow(region, search)) is None else [(violation, left)]
 
-        Return the first group of such boxes that has a wide cell, since scoring one row does not clear a
-        range. Return None if there is no such group, which completes the proof.
+    def _rate(self, sums: Floats) -> Floats:
+        """Bound the violation. A box without rows is always cleared, and one whose bound is NaN never."""
+        worst = self._goal.bound_violation(sums)
+        return np.where(np.isneginf(sums[:, 0]), -1.0, np.where(np.isnan(worst), 1.0, worst))
+
+    def _search(
+        self, region: Region, tables: Sequence[BoundTable], lazy_bounds: Sequence[LazyBound]
+    ) -> Generator[list[Example], None, _Search]:
+        """Run branch and bound, and yield examples from the boxes that it cannot clear.
+
+        Scoring one row does not clear a range, so the boxes that have a wide cell are also returned.
         """
-        columns = [*self._partitions, *self._second_variable]
-        sizes = [len(self._partitions[name].cells) for name in columns]
-        first = [*(self._variable[name] for name in self._claim.varied), *self._second_variable.values()]
-        for found in branch_and_bound(
-            *self._collect_bounds(), sizes, first, self._goal.bound_violation, self._budget
-        ):
-            wide = any(
-                self._partitions[name].wide[cells].any() for name, cells in zip(columns, found.T, strict=True)
-            )
-            found = found[:_SUSPECTS_PER_ROUND] if wide else found
-            self._budget.spend((100 * len(found) + 10 * CALL_COST) * (len(columns) + len(self._bounds)))
-            examples = [self._make_example(row) for row in found.tolist()]
-            yield examples
-            if wide:
-                return found
-            if self._goal.direction() and not self._has_every_step and self._claim.leaves_domain(examples):
-                self._take_every_step()
-                return (yield from self._run_round())
-        self._refuse_false_impossibility()
-        return None
+        sizes = region.sizes
+        suspects = np.zeros((0, len(sizes)), np.intp)
+        try:
+            with self._limit_search(region):
+                for found in branch_and_bound(
+                    tables, lazy_bounds, sizes, self._varied, self._rate, self._budget
+                ):
+                    if region.has_wide_cell(found):
+                        yield from self._offer(region, found[: max(_SUSPECTS_PER_ROUND - len(suspects), 0)])
+                        if len(suspects := np.vstack([suspects, found])) > _MAX_SUSPECTS:
+                            return _Search(suspects, complete=False)
+                    elif region.has_coarse_table:
+                        yield from self._offer(region, found[:_SUSPECTS_PER_ROUND])
+                        raise TooLargeError
+                    else:
+                        yield from self._offer(region, found, settles=True)
+        except TooLargeError:
+            return _Search(suspects, complete=False, too_large=True)
+        return _Search(suspects, complete=True)
 
-    def _take_every_step(self) -> None:
+    def _limit_search(self, region: Region) -> AbstractContextManager[None]:
+        allowed = _SEARCH_BUDGET + _SEARCH_BUDGET_PER_TABLE * len(region.summands)
+        return self._budget.limit_to(allowed if region.is_coupled else math.inf)
+
+    def _dive(
+        self, region: Region, tables: Sequence[BoundTable], lazy_bounds: Sequence[LazyBound]
+    ) -> Iterator[list[Example]]:
+        """Yield examples from the boxes that the tables alone find most suspect. This clears nothing.
+
+        Lazy bounds cost so much that a search with them seldom gets as far as a box to try.
+        """
+        fixed = [BoundTable({}, lazy.at_root) for lazy in lazy_bounds]
+        with suppress(TooLargeError), self._limit_search(region):
+            boxes = branch_and_bound(
+                [*tables, *fixed], [], region.sizes, self._varied, self._rate, self._budget
+            )
+            for found in islice(boxes, 1):
+                yield from self._offer(region, found[:_SUSPECTS_PER_ROUND])
+
+    def _offer(self, region: Region, boxes: Ints, *, settles: bool = False) -> Iterator[list[Example]]:
+        """Yield examples from these boxes, if there are any. With `settles`, scoring clears the boxes."""
+        if not len(boxes):
+            return
+        examples = [self._make_example(region, cells) for cells in boxes.tolist()]
+        # A box that has outlasted a cut may break the claim only in a corner.
+        if region.rounds and not settles:
+            examples += [self._make_example(region, cells, corner=True) for cells in boxes.tolist()]
+        self._budget.spend((100 * len(examples) + 10 * CALL_COST) * (boxes.shape[1] + len(region.summands)))
+        yield examples
+        neighbours_only = self._goal.direction() and not self._has_every_step
+        if settles and neighbours_only and self._claim.leaves_domain(examples):
+            raise _GapInStepsError
+
+    def _narrow(self, region: Region, search: _Search) -> Region | None:
+        """Return what a search leaves of its region, with the suspects' cells cut, or None for nothing."""
+        suspects = search.suspects
+        if search.too_large:
+            return region
+        if not len(suspects):
+            return None
+        if search.complete:
+            kept, cells = zip(*(np.unique(own, return_inverse=True) for own in suspects.T), strict=True)
+            region, suspects = region.restrict(dict(enumerate(kept))), np.column_stack(cells)
+        refined = region.refine(suspects[:_SUSPECTS_PER_ROUND])
+        loose = self._relaxation.find_loose_factor()
+        if loose and (refined is region or refined.rounds >= _LOOSE_ROUNDS):
+            raise UnprovedError(f"{loose} cannot be bounded more closely")
+        if refined is region or refined.rounds >= _MAX_ROUNDS:
+            raise UnprovedError("the claim is too close to call")
+        return refined
+
+    def _split(self, region: Region, tightened: Tightened) -> list[tuple[float, Region]]:
+        """Halve the cells of one variable: a range in its middle, and levels by how suspect they are."""
+        variable = region.choose_split()
+        worst = tightened.violations[variable]
+        ordered = region.partitions[variable].domain.span is not None
+        order = np.arange(len(worst)) if ordered else np.argsort(-worst, kind="stable")
+        return [
+            (worst[half].max(), region.restrict({variable: np.sort(half)}))
+            for half in np.array_split(order, 2)
+        ]
+
+    def _take_every_step(self, root: Region) -> Region:
         """Compare every pair of values of the varied column, instead of only neighbours.
 
         A step to a row outside the claim says nothing, so the goal must also be checked across that row.
         """
-        (name,) = self._claim.varied
-        if self._partitions[name].wide.any() or len(self._partitions[name].cells) > _MAX_PAIRED_STEPS:
+        (name,), (variable,) = self._claim.varied, self._varied
+        steps = root.partitions[variable]
+        while steps.domain.whole and steps.wide.any() and len(steps.cells) <= _MAX_PAIRED_STEPS:
+            steps = steps.refine(range(len(steps.cells)))
+        if steps.wide.any() or len(steps.cells) > _MAX_PAIRED_STEPS:
             raise UnprovedError(f"some values of {quoted(name)} lead to rows that the claim is not about")
-        self._partitions[name], self._has_every_step = self._partitions[name].with_every_step(), True
-        self._forget_bounds({name})
-
-    def _refuse_false_impossibility(self) -> None:
-        """Give up if real scores could add up to near `IMPOSSIBLE`, the finite stand-in for -∞."""
-        factors = [bounds for bounds, _, _ in self._bounds.values()]
-        impossible = not self._claim.plan.prior.all() or any(
-            bounds.has_impossible_class for bounds in factors
+        self._has_every_step = True
+        return Region(
+            [*root.partitions[:variable], steps.with_every_step(), *root.partitions[variable + 1 :]]
         )
-        if impossible and sum(bounds.largest_score for bounds in factors) > -IMPOSSIBLE / 4:
-            raise UnprovedError("the model has both impossible classes and huge scores")
 
-    def _make_example(self, cells: Sequence[int]) -> Example:
-        """Return an example from the box that has these cells, one for each variable."""
-        row = {
-            name: partition.pick_value(cells[self._variable[name]])
-            for name, partition in self._partitions.items()
-        }
-        change = {
-            name: self._partitions[name].pick_value(cells[variable])
-            for name, variable in self._second_variable.items()
-        }
+    def _make_example(self, region: Region, cells: Sequence[int], *, corner: bool = False) -> Example:
+        """Return an example from the middle or a random corner of the box with these cells."""
+
+        def pick(variable: int) -> object:
+            partition, cell = region.partitions[variable], cells[variable]
+            return (
+                partition.pick_end(cell, last=self._random.random() < 0.5)
+                if corner
+                else partition.pick_value(cell)
+            )
+
+        row = {name: pick(self._rows[0][name]) for name in self._claim.domains}
+        change = {name: pick(self._rows[-1][name]) for name in self._claim.varied}
         for name in self._claim.varied if self._goal.direction() else ():
-            step = self._partitions[name].cells[cells[self._variable[name]]]
+            step = region.partitions[self._rows[0][name]].cells[cells[self._rows[0][name]]]
             row[name], change[name] = (step.first, step.last)[:: self._goal.direction()]
         return Example(row, change)
-
-    def _refine(self, suspects: Ints) -> bool:
-        """Cut the wide cells of these boxes, and tell whether any could be cut."""
-        before = dict(self._partitions)
-        for name, variable in self._variable.items():
-            both = [variable, self._second_variable.get(name, variable)]
-            self._partitions[name] = before[name].refine(set(suspects[:, both].ravel().tolist()))
-        changed = {name for name, partition in self._partitions.items() if partition is not before[name]}
-        self._forget_bounds(changed)
-        return bool(changed)
-
-    def _forget_bounds(self, columns: set[str]) -> None:
-        self._bounds = {
-            name: kept for name, kept in self._bounds.items() if columns.isdisjoint(kept[0].columns)
-        }
-
-    def _collect_bounds(self) -> tuple[list[BoundTable], list[LazyBound]]:
-        """Return the bounds of the prior and of every factor, computing those that are not cached."""
-        grid = Grid(self._claim, dict(self._partitions))
-        prior = compute_margins(np.maximum(self._claim.plan.log_prior, IMPOSSIBLE)[None], self._goal.label)
-        tables = [BoundTable({}, self._to_coordinates(Range(prior, prior), 0 * prior)[0])]
-        tables += self._tabulate_domains(grid, len(tables[0].values))
-        lazy_bounds: list[LazyBound] = []
-        for factor in self._claim.plan.active:
-            if factor.name not in self._bounds:
-                bounds = build_bounds(factor, grid, self._budget)
-                self._bounds[factor.name] = (bounds, *self._tabulate(bounds))
-            tables += self._bounds[factor.name][1]
-            lazy_bounds += self._bounds[factor.name][2]
-        return tables, lazy_bounds
-
-    def _tabulate_domains(self, grid: Grid, width: int) -> Iterator[BoundTable]:
-        """Yield tables that are -∞ where a computed column that no term reads misses its condition."""
-        read = {wanted.column for wanted in self._claim.plan.inputs}
-        for name in self._claim.computed_domains.keys() - read:
-            sizes = {
-                column: len(self._partitions[column].cells) for column in self._claim.resolve_columns([name])
-            }
-            if math.prod(sizes.values()) * width <= _MAX_TABLE_SIZE:
-                interval = grid.bound_computed(
-                    name, _list_boxes({column: np.arange(size) for column, size in sizes.items()})
-                )
-                values = np.where(interval.always_missing & ~interval.may_be_missing, -np.inf, 0.0)[
-                    :, None
-                ].repeat(width, axis=1)
-                for variables in (self._variable, self._variable | self._second_variable)[
-                    : 1 + bool(self._second_variable)
-                ]:
-                    slots = {variables[column]: np.arange(size) for column, size in sizes.items()}
-                    yield BoundTable(slots, values.reshape(*sizes.values(), width))
-
-    def _tabulate(self, bounds: FactorBounds) -> tuple[list[BoundTable], list[LazyBound]]:
-        """Bound a factor over all its boxes at once if they are few, or else lazily during the search."""
-        axes = {name: bounds.group_equivalent_cells(name) for name in bounds.columns}
-        shape = [len(first) for first, _ in axes.values()]
-        if not self._fits_table(bounds, shape):
-            bounders = [bounds.bound_margins]
-            if isinstance(term := bounds.factor.term, TightlyBounded) and term.tight_upper_bound_cost(
-                len(shape)
-            ):
-                bounders.append(partial(bounds.bound_margins, tight_sides=self._goal.needed_bounds()))
-            lazy_bounds = []
-            for parts in zip(*(self._split_by_row(bounds, bounder) for bounder in bounders), strict=True):
-                variables = {name: parts[0][0][name] for name in bounds.columns}
-                on_nodes = [partial(_bound_nodes, variables, coordinates) for _, coordinates in parts]
-                lazy_bounds.append(LazyBound(list(variables.values()), on_nodes))
-            return [], lazy_bounds
-        boxes = _list_boxes({name: first for name, (first, _) in axes.items()})
-        found = bounds.bound_margins(boxes)
-        tables = []
-        for variable, coordinates in self._split_by_row(bounds, lambda _: found):
-            slots = {variable[name]: slot for name, (_, slot) in axes.items()}
-            tables.append(BoundTable(slots, coordinates(boxes).reshape(*shape, -1)))
-        return tables, []
-
-    def _fits_table(self, bounds: FactorBounds, shape: Sequence[int]) -> bool:
-        """Tell whether a factor's table of this shape is small enough. A lookup must have one."""
-        direct = set(bounds.columns) == {wanted.column for wanted in bounds.factor.inputs}
-        if len(shape) <= 1:
-            return True
-        if is_stepwise(bounds.factor) and direct:
-            if math.prod(shape) * len(self._claim.plan.classes) > limits.LISTED_COMBINATIONS:
-                raise UnprovedError(
-                    f"{bounds.factor} has too many combinations of levels; "
-                    "name some of its columns in 'given'"
-                )
-            return True
-        few_columns = is_stepwise(bounds.factor) or sum(size > 1 for size in shape) <= _MAX_TABLE_COLUMNS
-        return few_columns and math.prod(shape) * len(self._claim.plan.classes) <= _MAX_TABLE_SIZE
-
-    def _split_by_row(
-        self, bounds: FactorBounds, margins_of: Callable[[Boxes], Range]
-    ) -> list[tuple[Variables, Coordinates]]:
-        """Return what a factor adds to the coordinates, as pairs of variables and a function of boxes.
-
-        There is one part, except for an affected factor under `ignores`. Its rise is at most the second row's
-        highest margin less the first row's lowest, so each row gets a part over its own variables.
-        """
-
-        def bound_unaffected(boxes: Boxes) -> Floats:
-            found = margins_of(boxes)
-            return self._to_coordinates(found, np.zeros_like(found.low))
-
-        def bound_step(boxes: Boxes) -> Floats:
-            found = margins_of(boxes)
-            if (boxes[self._claim.varied[0]] < 0).any():
-                return self._to_coordinates(
-                    Range(found.low - UNBOUNDED, found.high + UNBOUNDED), np.full_like(found.low, UNBOUNDED)
-                )
-            return self._to_coordinates(found, bounds.bound_rise(boxes))
-
-        def bound_first_row(boxes: Boxes) -> Floats:
-            found = margins_of(boxes)
-            return self._to_coordinates(found, -found.low)
-
-        def bound_second_row(boxes: Boxes) -> Floats:
-            high = margins_of(boxes).high
-            nothing = np.where(np.isneginf(high), high, 0.0)
-            return self._to_coordinates(Range(nothing, nothing), high)
-
-        if bounds.factor.name not in self._claim.affected_terms:
-            return [(self._variable, bound_unaffected)]
-        if self._goal.direction():
-            return [(self._variable, bound_step)]
-        return [(self._variable, bound_first_row), (self._variable | self._second_variable, bound_second_row)]
-
-    def _to_coordinates(self, bounds: Range, rise: Floats) -> Floats:
-        """Return the goal's coordinates for the rivals' bounds, with -∞ for a box without rows."""
-        low, high, rise = (np.delete(part, self._goal.label, axis=1) for part in (*bounds, rise))
-        values = self._goal.to_coordinates(Range(low, high), rise)
-        return np.where(np.isneginf(high[:, :1]), -np.inf, values)
-
-
-def _list_boxes(cells: Mapping[str, Ints]) -> Boxes:
-    """Return a box for every combination of these cells, with the last column changing fastest."""
-    grid = np.meshgrid(*cells.values(), indexing="ij") if cells else ()
-    return {name: column.ravel() for name, column in zip(cells, grid, strict=True)}
-
-
-def _bound_nodes(variables: Variables, coordinates: Coordinates, nodes: Ints) -> Floats:
-    """Bound a term for the partial assignments of a search, once for all that agree on its columns."""
-    boxes, box = np.unique(nodes[:, list(variables.values())], axis=0, return_inverse=True)
-    return coordinates(dict(zip(variables, boxes.T, strict=True)))[box.ravel()]

@@ -230,6 +230,50 @@ class Generated:
         return accepted
 
 
+def generate_network(random):
+    """Draw a spec such as `tune` writes: smoothed bins with parents, and sums and ratios of two columns."""
+    classes = list("ABC"[: pick(random, [2, 2, 3])])
+    y = np.arange(pick(random, [24, 60])) % len(classes)
+    drawn = [pick(random, ["real", "positive", "count", "whole"]) for _ in range(random.integers(2, 5))]
+    kinds = {f"{kind}{at}": kind for at, kind in enumerate(drawn + ["level"] * random.integers(3))}
+    table = pl.DataFrame({name: draw_column(random, kind, y) for name, kind in kinds.items()})
+    gappy = [name for name in kinds if random.random() < 0.25]
+    table = table.with_columns(
+        pl.when(pl.Series(random.random(len(y)) > 0.12)).then(name).alias(name) for name in gappy
+    )
+    numeric, derived, formulas = list(kinds)[: len(drawn)], {}, {}
+    for name in [f"d{at}" for at in range(random.integers(3))]:
+        (left, right), symbol = random.permutation(numeric)[:2].tolist(), pick(random, "+-//")
+
+        def formula(table, left=left, right=right, symbol=symbol):
+            operand = numbers_of(table[right])
+            operand = np.where(operand == 0, np.nan, operand) if symbol == "/" else operand
+            return OPERATORS[symbol](numbers_of(table[left]), operand)
+
+        derived[name], formulas[name] = f"{left} {symbol} {right}", formula
+        table = table.with_columns(pl.Series(name, formula(table) + 0.0, nan_to_null=True))
+
+    features = {}
+    for column in [*table.columns, *random.choice(table.columns, random.integers(2, 5)).tolist()]:
+        feature = {"distribution": "categorical", "column": column, "weight": pick(random, [1, 0.4, 0.4, 0])}
+        if kinds.get(column) != "level":
+            edges = random.choice(np.nan_to_num(numbers_of(table[column])), 4)
+            feature |= {"distribution": "binned", "edges": sorted(set(edges.tolist()))}
+            feature["span"] = pick(random, [0, 0.1])
+        feature["missing"] = pick(random, ["skip", "level"])
+        if len(features) >= table.width:
+            others = [name for name in list(features)[: table.width] if features[name]["column"] != column]
+            feature["parents"] = random.permutation(others)[: random.integers(1, 4)].tolist()
+            feature |= {"weight": pick(random, [1, 0.4]), "backoff": pick(random, [0.5, 5])}
+        if random.random() < 0.2:
+            feature["offsets"] = {pick(random, classes): round(random.normal(), 2)}
+        features[f"f{len(features)}"] = feature
+    if random.random() < 0.3:
+        features["group"] = draw_group(random, table, numeric) | {"weight": 0.2}
+    spec = {"target": "y", "derived": derived, "features": features}
+    return Generated(spec, table.with_columns(y=pl.Series(classes).gather(y)), formulas, classes)
+
+
 def generate(random):
     """Draw a spec and its table. Training may refuse the pair."""
     classes = list("ABCD"[: pick(random, [2, 2, 2, 3, 3, 4])])

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from verify.cramped import cramp
 
 import bayesdsl
 from bayesdsl.columns.base import combine_column_values
@@ -80,6 +81,18 @@ def generated(seed, classes, parents):
 @settings(max_examples=3)
 @given(seed=st.integers(0, 10**6))
 def test_every_verdict_agrees_with_enumeration(classes, parents, seed):
+    assert_agrees_with_enumeration(seed, classes, parents)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("seed", "classes"), [(0, 2), (1, 2), (2, 3)])
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_verdicts_from_split_regions_and_sparse_tables_agree_with_enumeration(seed, classes, monkeypatch):
+    cramp(monkeypatch)
+    assert_agrees_with_enumeration(seed, classes, parents=True)
+
+
+def assert_agrees_with_enumeration(seed, classes, parents):
     spec, model = generated(seed, classes, parents)
     label, shape = seed % classes, [len(values) for values in VALUES.values()]
     chances = model.predict_proba(ROWS)[str(label)].to_numpy().reshape(shape)
@@ -317,3 +330,48 @@ def test_a_computed_lognormal_reaches_both_ends_of_what_training_saw():
         table = {"x": [least, 20, 30, 7 * least + 25], "y": list("AABB")}
         model = bayesdsl.compile(spec).fit(table)
         assert_settled(spec, model, around("A", model.predict_proba(table)["A"].to_numpy()))
+
+
+def test_a_fall_between_two_rows_outside_the_claim_counts_for_the_rows_around_them():
+    unweighted = {"distribution": "gaussian", "weight": 0}
+    features = {"x": {"distribution": "binned", "edges": [0]}, "size": unweighted}
+    features["level"] = {"distribution": "categorical", "column": "x", "weight": 0}
+    spec = {"target": "y", "derived": {"size": "abs(x)"}, "features": features}
+    model = bayesdsl.compile(spec).fit({"x": range(-4, 5), "y": list("BBBBBAAAA")})
+    about = {"class": "B", "given": {"level": list(range(-4, 5)), "size": {"min": 4}}}
+    truths = [(about | {"increases_with": "x"}, False), (about | {"decreases_with": "x"}, True)]
+    assert_settled(spec, model, truths)
+
+
+def test_terms_that_read_one_sum_agree_on_its_bin():
+    """The two terms pull opposite ways, and along the edge each could take the bin that suits it."""
+    summed = {"distribution": "binned", "column": "total", "edges": [1], "smoothing": 1}
+    features = {name: {"distribution": "gaussian", "weight": 0} for name in "ab"}
+    features |= {"total": summed, "again_by_side": summed | {"column": "total", "parents": ["side"]}}
+    features["side"] = {"distribution": "categorical", "weight": 0}
+    spec = {"target": "y", "derived": {"total": "a + b"}, "features": features}
+    rows = (
+        [(0.1, 0.1, "p", "A")] * 2
+        + [(0.9, 0.9, "p", "B")] * 2
+        + [(0.9, 0.9, "q", "A"), (0.1, 0.1, "q", "B")] * 20
+    )
+    table = pl.DataFrame(rows, ["a", "b", "side", "y"], orient="row")
+    model = bayesdsl.compile(spec).fit(table)
+    chances = model.predict_proba(table.head(4))["A"].to_numpy()
+    assert_settled(spec, model, around("A", chances, given={"side": "p"}))
+
+
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_a_claim_about_a_table_of_a_billion_combinations_is_settled():
+    random = np.random.default_rng(0)
+    table = pl.DataFrame(
+        {name: random.permutation(3000) % 1000 for name in "abc"} | {"y": random.integers(2, size=3000)}
+    )
+    features = dict.fromkeys("ab", "categorical") | {
+        "c": {"distribution": "categorical", "parents": ["a", "b"]}
+    }
+    spec = {"target": "y", "features": features}
+    model = bayesdsl.compile(spec).fit(table)
+    # The counts of one row outweigh all else, so the least likely row is one that training saw.
+    chances = model.predict_proba(table)["1"].to_numpy()
+    assert_settled(spec, model, [case for case in around(1, chances, 0.05) if "at_least" in case[0]])

@@ -11,15 +11,16 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+from verify.cramped import cramp
 from verify.generated_claims import Claims
-from verify.generated_models import generate
+from verify.generated_models import generate, generate_network
 
 import bayesdsl
 from bayesdsl.columns import intervals
 from bayesdsl.distributions.multivariate_bounds import Quadrics
 from bayesdsl.distributions.ranges import Range
 from bayesdsl.verify import claim as claim_module
-from bayesdsl.verify import expectations, factor_bounds, proof
+from bayesdsl.verify import dual_decomposition, expectations, factor_bounds, proof, relaxation
 from bayesdsl.verify.claim import Example
 
 EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 12)), int(os.environ.get("BAYESDSL_SEED", 0))
@@ -32,8 +33,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 @pytest.fixture(autouse=True)
 def small_budget(monkeypatch):
     """Most claims are settled with little work, and the rest would take most of the time."""
-    monkeypatch.setattr(proof, "_BUDGET", 2e7)
-    monkeypatch.setattr(proof, "_MULTICLASS_BUDGET", 2e7)
+    monkeypatch.setattr(proof, "_BUDGET", 4e7)
+    monkeypatch.setattr(proof, "_MULTICLASS_BUDGET", 4e7)
     monkeypatch.setattr(proof, "_MAX_ROUNDS", 8)
 
 
@@ -75,10 +76,22 @@ def judge(claims, claim, outcome):
 
 
 def try_model(seed, number, *, spelling="", wanted=lambda claim: True):
-    """Give the trials of claims about one model, if its spec has the `spelling` and can be fitted."""
+    """Return the trials of claims about one model, if its spec has the `spelling` and can be fitted."""
     random = np.random.default_rng([seed, number])
-    if spelling not in str((generated := generate(random)).spec):
-        return
+    generated = (generate_network if number % 3 == 2 else generate)(random)
+    if spelling in str(generated.spec):
+        with pytest.MonkeyPatch.context() as patch:
+            if number % 6 in (1, 2):
+                cramp(patch)
+            return list(
+                try_claims(
+                    generated, random, wanted, f"seed {seed}, model {number}", searching=number % 4 == 3
+                )
+            )
+    return []
+
+
+def try_claims(generated, random, wanted, title, *, searching):
     try:
         claims = Claims(generated, random)
     except bayesdsl.BayesDSLError:
@@ -87,9 +100,9 @@ def try_model(seed, number, *, spelling="", wanted=lambda claim: True):
     for claim in filter(wanted, (claim for draw in draws for claim in draw())):
         spec = generated.spec | {"expectations": [claim.expectation]}
         truth = "false" if claim.witness else "true of real rows"
-        report = f"seed {seed}, model {number}\n{spec}\n{claim.witness}"
+        report = f"{title}\n{spec}\n{claim.witness}"
         try:
-            with nullcontext() if number % 4 == 3 else without_search():
+            with nullcontext() if searching else without_search():
                 (outcome,) = bayesdsl.check(spec, model=claims.model, expectations_only=True)
             verdict, fault = judge(claims, claim, outcome)
             report += f"\n{outcome.detail}\n{outcome.domain}"
@@ -150,6 +163,42 @@ def drop_last_bins(patch):
     patch.setattr(factor_bounds._Slots, "find_reached", all_but_last)
 
 
+def forget_counted_combinations(patch):
+    find = relaxation.find_sparse_table
+
+    def without_steps(factor):
+        table = find(factor)
+        return table and table._replace(chain=table.chain._replace(steps=[]))
+
+    patch.setattr(relaxation, "find_sparse_table", without_steps)
+
+
+def leave_out_top_bin_of_computed_column(patch):
+    partition = relaxation._partition_bins
+    patch.setattr(
+        relaxation,
+        "_partition_bins",
+        lambda edges: partition(edges).take(np.delete(np.arange(len(edges) + 2), -2)),
+    )
+
+
+def lose_moved_amounts(patch):
+    balance = dual_decomposition._Dual.balance
+
+    def one_sided(self, variable):
+        before = self._unary[variable]
+        bound = balance(self, variable)
+        self._unary[variable] = np.minimum(before, self._unary[variable])
+        return bound
+
+    patch.setattr(dual_decomposition._Dual, "balance", one_sided)
+
+
+def lose_half_of_split(patch):
+    split = proof.Proof._split
+    patch.setattr(proof.Proof, "_split", lambda *arguments: split(*arguments)[1:])
+
+
 # Each fault, with what a spec must spell for it to matter, and the kinds of claim that it bears on.
 PLANTED = [
     (forget_chains, "'column': 'd0'", KINDS[3:]),
@@ -157,6 +206,10 @@ PLANTED = [
     (bound_groups_at_centres, "multivariate-gaussian", KINDS),
     (flatten_slopes, "'gaussian'", KINDS[3:]),
     (drop_last_bins, "'column': 'd0'", KINDS[:3]),
+    (forget_counted_combinations, "'backoff'", KINDS),
+    (leave_out_top_bin_of_computed_column, "'span': 0.1", KINDS),
+    (lose_moved_amounts, "'backoff'", KINDS),
+    (lose_half_of_split, "'backoff'", KINDS),
 ]
 
 
