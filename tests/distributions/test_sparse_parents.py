@@ -68,11 +68,11 @@ def test_billions_of_combinations_train_score_and_list_those_that_occur():
     model = fitted(with_parents(1), table, prior="uniform")
     assert (model.predict(table) == table["y"]).mean() > 0.9
     assert len(model.parameters("c3")) == 2 * len(table)
-    claim = {"class": 1, "at_most": 1 - 1e-12}
+    claim = {"class": 1, "at_least": 1e-12}
     (outcome,) = bayesdsl.check(
         model.spec.to_dict() | {"expectations": [claim]}, model=model, expectations_only=True
     )
-    assert outcome.status == "unproved" and "too many combinations" in outcome.detail
+    assert outcome.proved
 
 
 @pytest.mark.parametrize("cells", [0, 30_000, 1_000_000])
