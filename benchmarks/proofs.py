@@ -18,7 +18,9 @@ import bayesdsl
 MARGIN = np.log(1.05)
 KINDS = ("at_least", "at_most", "ignores")
 # A claim is drawn this often for each kind and each number of columns that are given.
-REPEATS = 2
+REPEATS = 1
+# After so many counterexamples, a claim is loosened in growing leaps. One that is then proved is tightened.
+PATIENCE = 6
 
 
 def check_one(model, claim):
@@ -57,14 +59,15 @@ def settle_with_margin(model, kind, claim):
             return np.log(np.ptp(chances))
         return logit(chances[0]) * (-1 if kind == "at_least" else 1)
 
-    worst, leap = -20.0, 0.0
+    worst, leap, broken = -20.0, 0.0, 0
     while True:
         outcome, seconds = check_one(model, claim_at(worst + MARGIN + leap))
         if outcome.counterexample:
-            worst, leap = max(worst + MARGIN + leap, severity_of(outcome)), 2 * leap + MARGIN
+            worst, broken = max(worst + MARGIN + leap, severity_of(outcome)), broken + 1
+            leap = 2 * leap + MARGIN if broken >= PATIENCE else 0.0
         elif outcome.status == "failed":
             return None
-        elif leap:
+        elif leap and outcome.status == "passed":
             leap = 0.0
         else:
             trivial = kind == "ignores" and worst + MARGIN >= 0
@@ -76,10 +79,10 @@ def measure(name):
     model = bayesdsl.compile(bayesdsl.tune(bayesdsl.infer_spec(rows, target), rows).spec).fit(rows)
     columns = [column for column in rows.columns if column in model.spec.features]
     random, results = np.random.default_rng(0), []
-    for count, kind, _ in product((0, 3, len(columns) // 2, len(columns) - 3), KINDS, range(REPEATS)):
+    for given, kind, _ in product((0, 3, len(columns) // 2, len(columns) - 3), KINDS, range(REPEATS)):
         order = random.permutation(columns).tolist()
         claim = {"class": model.classes[random.integers(len(model.classes))]}
-        claim |= {"given": draw_given(rows, order[:count], random)}
+        claim |= {"given": draw_given(rows, order[:given], random)}
         if settled := settle_with_margin(
             model, kind, claim | ({"ignores": order[-1]} if kind == "ignores" else {})
         ):
