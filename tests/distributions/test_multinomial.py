@@ -186,7 +186,7 @@ def test_tune_mends_a_bad_smoothing(shop):
 
 
 def test_the_report_lists_telling_elements(shop, tmp_path):
-    bayesdsl.report(*shop).save(tmp_path / "report.html")
+    bayesdsl.report(*shop, by_term=True).save(tmp_path / "report.html")
     assert "Telling elements in b" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -360,3 +360,9 @@ def test_columns_of_related_tables_are_drawn():
     assert drawn["count"].to_list() == [20, 20, 0]
     assert drawn["effect"].to_list() == pytest.approx(expected["effect"].to_list())
     assert {row["word"] for row in list_drawn(report.columns["orders.note"])} == {"fine", "late"}
+
+
+@pytest.mark.parametrize("by_term", [False, True])
+def test_mistakes_are_explained_as_the_page_is_laid_out(table, by_term):
+    page = bayesdsl.report(SPEC, table.head(300), by_term=by_term, quote_rows=True).html
+    assert (", given " in page.split("confident mistakes")[1]) == by_term

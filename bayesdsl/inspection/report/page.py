@@ -31,6 +31,7 @@ from bayesdsl.inspection.explanation import explain_row
 from bayesdsl.inspection.html import render_template
 from bayesdsl.inspection.importance import rank_columns, rank_features, rank_indicators
 from bayesdsl.inspection.plots.curves import find_focus_class
+from bayesdsl.inspection.plots.drawing import STRONGEST_COLOUR
 from bayesdsl.inspection.plots.plot import plot_importance
 from bayesdsl.inspection.report import charts
 from bayesdsl.inspection.report.columns import LEAST_ROWS, WIDTH, ColumnSection, build_column_section
@@ -38,6 +39,7 @@ from bayesdsl.inspection.report.sentences import describe_purpose, describe_qual
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table, TableLike, as_files
 from bayesdsl.io.table import Batch
+from bayesdsl.model.evidence import View
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.fitting import PublicModel, fit_model
 from bayesdsl.model.training import make_column_reader
@@ -192,7 +194,7 @@ def report(
         for row in feature_rows
         if isinstance(term := factors[row["feature"]].term, SumOfPieces)
     }
-    ranking = rank_columns(fitted)
+    ranking, reader = rank_columns(fitted), make_column_reader(fitted.spec, opened)
     section = ColumnSection()
     if not by_term:
         section = build_column_section(fitted, ranking, opened, seed=seed, quote_rows=quote_rows)
@@ -205,6 +207,7 @@ def report(
         "by_term": by_term,
         "section": section,
         "least_rows": LEAST_ROWS,
+        "strongest_colour": STRONGEST_COLOUR,
         "other_shares": ranking["share"][len(section.cards) :].to_list(),
         "unused": _list_unused_columns(fitted),
         "focus": fitted.classes.labels[find_focus_class(fitted)] if len(fitted.classes) == 2 else None,
@@ -225,7 +228,7 @@ def report(
         "by": by,
         "quote_rows": quote_rows,
         "tuning_figures": find_tuning_figures(fitted.spec),
-        "mistakes": mistakes.explain(make_column_reader(fitted.spec, opened)) if quote_rows else [],
+        "mistakes": mistakes.explain(reader, "term" if by_term else "column") if quote_rows else [],
     }
     overall_charts = {"importance": plot_importance(fitted, ranked if by_term else ranking, WIDTH)}
     if evaluation is not None:
@@ -315,14 +318,14 @@ class _WorstMistakes:
             self._worst.append((odds[index], single_row, model, str(labels[held_out.truth[row]])))
         self._worst = sorted(self._worst, key=lambda mistake: mistake[0])[:_MOST_MISTAKES]
 
-    def explain(self, reader: BatchReader) -> list[dict[str, Any]]:
+    def explain(self, reader: BatchReader, by: View) -> list[dict[str, Any]]:
         """Return each mistake's explanation, true label, text and bars of evidence, for the template.
 
         A bar is a phrase, its log-odds and its width as a percentage. The longest fills half of the track.
         """
         shown = []
         for _, batch, model, actual in self._worst:
-            explanation = explain_row(model, reader, batch, int(batch.rows[0]))
+            explanation = explain_row(model, reader, batch, int(batch.rows[0]), by=by)
             pieces = explanation.list_strongest(6)
             longest = max([abs(log_odds) for _, log_odds in pieces if math.isfinite(log_odds)] + [1e-9])
             texts = [
