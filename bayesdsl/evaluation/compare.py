@@ -39,7 +39,7 @@ from bayesdsl.evaluation.metrics import (
 )
 from bayesdsl.evaluation.splits import Splitter, choose_splitter
 from bayesdsl.io.output_types import stack_frames
-from bayesdsl.io.sources import Table, TableLike, as_files, open_table
+from bayesdsl.io.sources import Table, TableLike, as_files, open_table, spool_iterators
 from bayesdsl.io.table import Batch, ExtraColumns
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.fitting import PublicModel
@@ -211,6 +211,7 @@ def _open_for_both(table: TableLike, subjects: Sequence[Spec | FittedModel]) -> 
         subject.data if isinstance(subject, Spec) else subject.spec.data.for_new_files()
         for subject in subjects
     )
+    table = spool_iterators(table)
     opened = open_table(table, one)
     if one == other:
         return opened, opened

@@ -52,10 +52,13 @@ def open_frame(data: Any, locale: Locale) -> EagerPart | DictPart | LazyPart:
         )
     if isinstance(data, Mapping):
         # A table may be read twice, and an iterator only once.
-        return DictPart(
-            {key: list(value) if isinstance(value, Iterator) else value for key, value in data.items()},
-            locale,
-        )
+        drained = {key: list(value) for key, value in data.items() if isinstance(value, Iterator)}
+        if drained and not any(drained.values()):
+            raise DataError(
+                f"the iterator of the column {quoted(next(iter(drained)))} gave no values; it can be read "
+                "only once, so make a new one for each call, or pass a list"
+            )
+        return DictPart({**data, **drained}, locale)
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
         keys = list(dict.fromkeys(chain.from_iterable(data)))
         return EagerPart(
@@ -66,6 +69,14 @@ def open_frame(data: Any, locale: Locale) -> EagerPart | DictPart | LazyPart:
         )
     frame = data if isinstance(data, pl.DataFrame) else _convert_arrow_table(data)
     return EagerPart(frame.columns, lambda index: ConvertedColumn(frame.to_series(index)), len(frame), locale)
+
+
+def is_frame(data: Any) -> bool:
+    """Return whether an object is a Polars, pandas or Arrow table, or an Arrow record batch."""
+    pandas = sys.modules.get("pandas")
+    if isinstance(data, pl.DataFrame | pl.LazyFrame) or (pandas and isinstance(data, pandas.DataFrame)):
+        return True
+    return hasattr(data, "__arrow_c_stream__") and hasattr(data, "schema")
 
 
 @dataclass(frozen=True)
@@ -298,7 +309,7 @@ def _convert_arrow_table(data: Any) -> pl.DataFrame:
     if not (is_arrow or isinstance(data, pl.Series)):
         raise DataError(
             f"cannot read a table from a {type(data).__name__}; pass a Polars, pandas or Arrow table, "
-            "a dict of columns, a list of dicts, or a path"
+            "a dict of columns, a list of dicts, a list or an iterator of frames, or a path"
         )
     try:
         return pl.DataFrame(data)

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import polars as pl
 
@@ -32,7 +32,7 @@ from bayesdsl.io.folders import (
 )
 from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.formats import open_file
-from bayesdsl.io.frames import open_frame
+from bayesdsl.io.frame_streams import open_in_memory, spool_if_iterator
 from bayesdsl.io.related.join import join_related
 from bayesdsl.io.table import Batch, ColumnRequest, Part
 from bayesdsl.spec.definition import DataSettings
@@ -205,6 +205,12 @@ class _PandasFrame(Protocol):
     def iloc(self) -> object: ...
 
 
+class _ArrowDataset(Protocol):
+    """A dataset or a scanner of PyArrow's."""
+
+    def to_batches(self) -> object: ...
+
+
 @contextmanager
 def _translate_os_errors(part: Part) -> Iterator[None]:
     """Turn an OSError in the block into a DataError that names the part."""
@@ -215,12 +221,16 @@ def _translate_os_errors(part: Part) -> Iterator[None]:
 
 
 # Whatever can be passed as a table: a frame, a dict of columns or one record, a list of records,
+# an Arrow dataset, a list or an iterator of frames,
 # a path or glob, a list of those, Files or Related. A Table is one that has been opened already.
 TableLike = (
     pl.DataFrame
     | pl.LazyFrame
     | _PandasFrame
     | _ArrowTable
+    | _ArrowDataset
+    | Iterator[object]
+    | Sequence[pl.DataFrame | pl.LazyFrame | _PandasFrame | _ArrowTable]
     | Mapping[Any, object]
     | PathLike
     | Sequence[Mapping[Any, object] | PathLike]
@@ -241,11 +251,19 @@ def open_table(data: TableLike, settings: DataSettings) -> Table:
         return replace(main, related={name: open_table(table, shared) for name, table in data.tables.items()})
     files = as_files(data)
     if files is None:
-        return Table([open_frame(data, Locale(settings.decimal, settings.date_order))], settings)
+        return Table([open_in_memory(data, Locale(settings.decimal, settings.date_order))], settings)
     settings = override_settings(settings, files.settings)
     names = find_part_paths(files.paths, settings)
     parts, contents = zip(*(_open_part(name, settings) for name in names), strict=True)
     return Table(add_partition_columns(parts), settings, contents=contents, other_files=files._other_files)
+
+
+def spool_iterators(data: TableLike) -> TableLike:
+    """Return the same table in a form that can be opened several times, even if it has iterators."""
+    if isinstance(data, Related):
+        related = {name: spool_iterators(table) for name, table in data.tables.items()}
+        return Related(spool_iterators(data.main), **related)
+    return cast("TableLike", spool_if_iterator(data))
 
 
 def _open_part(name: str, settings: DataSettings) -> tuple[Part, FileContent]:
