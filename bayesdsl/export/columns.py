@@ -16,7 +16,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -24,6 +24,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.cell_formats import FormatField, ObservedFormat, find_formats, find_quantities
+from bayesdsl.columns.expressions import Node
 from bayesdsl.columns.levels import FALSE, MISSING_FLAG, TRUE
 from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.columns.numbers import END_OF_SECOND_FRACTION
@@ -36,13 +37,14 @@ from bayesdsl.columns.spelling import (
 )
 from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.distributions.synonyms import (
+    BOOLEAN_SYNONYMS,
     FRACTION_PATTERN,
     TIME_OF_DAY_PATTERN,
     Synonyms,
     canonicalize_timestamp,
 )
 from bayesdsl.export.derived import DerivedTranslator
-from bayesdsl.export.dialects.base import MAX_CASES, Dialect, quote_identifier
+from bayesdsl.export.dialects.base import MAX_CASES, Dialect
 from bayesdsl.export.query import Query
 from bayesdsl.spec.definition import Spec
 
@@ -80,10 +82,10 @@ class ColumnReader:
         on a missing one if the input refuses those.
         """
         sql = self._sql
-        if source.derivation is None:
+        if _has_cells(source):
             cell = self._read_numeric_text(source)
             typed, spelled = self._require_trained_quantity(
-                source, sql.read_typed_number(quote_column(source)), sql.parse_number(cell)
+                source, sql.read_typed_number(self._locate(source)), sql.parse_number(cell)
             )
             missing = [sql.is_marker(cell, [*DEFAULT_MISSING_MARKERS, "-nan"])]
             if declared := to_spelling_keys(self.get_markers(source), False):
@@ -130,7 +132,7 @@ class ColumnReader:
         allowed = find_quantities(self._formats).get(source.column)
         if not allowed or source.accepts.domain == "time":
             return typed, spelled
-        sql, column, cell = self._sql, quote_column(source), self._read_numeric_text(source)
+        sql, column, cell = self._sql, self._locate(source), self._read_numeric_text(source)
 
         def is_allowed(is_date: str, is_time: str) -> str:
             quantity = f"CASE WHEN {is_date} THEN 'dates' WHEN {is_time} THEN 'times' ELSE 'numbers' END"
@@ -153,12 +155,12 @@ class ColumnReader:
         rounded = [near for near in nearest.tolist() if math.isfinite(near) and near not in markers]
         if not rounded or source.derivation is not None:
             return marked
-        real = self._define(self._sql.is_real(quote_column(source)))
+        real = self._define(self._sql.is_real(self._locate(source)))
         return f"{marked} OR {real} AND {x} IN ({', '.join(map(self._sql.exact_number, rounded))})"
 
     def _may_group_thousands(self, source: ColumnInput) -> str:
         """Return whether a cell is text such as 2.500, whose meaning depends on the rest of its column."""
-        sql, column = self._sql, quote_column(source)
+        sql, column = self._sql, self._locate(source)
         typed = self._define(f"{sql.is_float(column)} OR {sql.is_decimal(column)}")
         digits = f"ltrim({self._read_numeric_text(source)}, '+-')"
         shaped = " OR ".join(f"{digits} LIKE '{'_' * size}.___'" for size in (1, 2, 3))
@@ -171,7 +173,7 @@ class ColumnReader:
         """
         sql, column, cell, x = (
             self._sql,
-            quote_column(source),
+            self._locate(source),
             self._read_numeric_text(source),
             self.read_number(source),
         )
@@ -195,9 +197,39 @@ class ColumnReader:
 
     def read_text(self, source: ColumnInput) -> str:
         """Return an expression, and not a name, for the characters that Python sees in a table's cell."""
-        sql, column = self._sql, quote_column(source)
+        sql, column = self._sql, self._locate(source)
         self.refuse(source, f"{sql.has_other_spelling(column)} OR {sql.is_cut_short(column)}")
         return sql.spell_as_python(column)
+
+    def read_spelling(self, source: ColumnInput, *, exact: bool) -> str:
+        """Return an expression for a cell's untrimmed text, which is NULL for a marker of a missing value.
+
+        Unless it must be `exact`, a float may be spelled otherwise than in Python, but keeps its value.
+        """
+        sql, column = self._sql, self._locate(source)
+        if exact:
+            text = self.read_text(source)
+        else:
+            self.refuse(source, f"{sql.is_interval(column)} AND {column} IS NOT NULL")
+            text = sql.spell_by_value(column)
+        text = f"CASE WHEN {sql.is_integer(column)} THEN {sql.cast_text(column)} ELSE {text} END"
+        if not self.get_markers(source):
+            return text
+        blanks = self.build_blank_lookup(source)
+        return f"CASE WHEN {blanks.cell_key} IN ({', '.join(blanks.rows)}) THEN NULL ELSE {text} END"
+
+    def read_membership(self, source: ColumnInput, keys: Sequence[str]) -> str:
+        """Return the name of 1 where a cell has one of these keys, 0 where it has another, or else NULL."""
+        sql, column, case_sensitive = self._sql, self._locate(source), self._spec.case_sensitive
+        rows = dict.fromkeys(keys, TRUE)
+        rows |= dict.fromkeys(to_spelling_keys(["", *self.get_markers(source)], case_sensitive), MISSING_FLAG)
+        digits = [BOOLEAN_SYNONYMS[word] for word in ("false", "true") if word in keys]
+        if not sql.has_types and (digits := [digit for digit in digits if digit not in rows]):
+            # The integer may stand for a boolean, which has that key, or for a number, which has not.
+            self.refuse(source, f"{sql.is_integer(column)} AND {column} IN ({', '.join(digits)})")
+        lookup = _build_key_lookup(sql, column, rows, Synonyms(), case_sensitive)
+        row = _write_case_lookup(self._define(lookup.cell_key), lookup.rows, FALSE)
+        return self._define(f"CAST(nullif({row}, {MISSING_FLAG}) AS DOUBLE PRECISION)")
 
     def read_flag(self, source: ColumnInput, values: tuple[str, str] | None) -> str:
         """Return the name of a flag's row: `FALSE`, `TRUE` or `MISSING_FLAG`. Any other stops the query.
@@ -209,12 +241,12 @@ class ColumnReader:
         if values is not None:
             rows = dict(zip(to_spelling_keys(values, case_sensitive), (FALSE, TRUE), strict=True))
         synonyms = Synonyms()
-        if values is not None and not self._sql.has_types and source.derivation is None:
+        if values is not None and not self._sql.has_types and _has_cells(source):
             # The values are in the order of their rows, FALSE and TRUE.
             synonyms = Synonyms.of(to_string_series(rows))
         rows |= dict.fromkeys(to_spelling_keys(self.get_markers(source), case_sensitive), MISSING_FLAG)
-        if source.derivation is None:
-            keys = _build_key_lookup(self._sql, quote_column(source), rows, synonyms, case_sensitive)
+        if _has_cells(source):
+            keys = _build_key_lookup(self._sql, self._locate(source), rows, synonyms, case_sensitive)
             cell = self._define(keys.cell_key)
             is_marker = self._is_among(self._sql.lower_ascii(cell), DEFAULT_MISSING_MARKERS)
             if_marker = f"CASE WHEN {is_marker} THEN {MISSING_FLAG} END"
@@ -235,14 +267,15 @@ class ColumnReader:
         """
         case_sensitive, missing, unseen = self._spec.case_sensitive, len(levels.keys), len(levels.keys) + 1
         rows = self._map_level_rows(source, levels)
-        if source.derivation is None:
-            keys = _build_key_lookup(self._sql, quote_column(source), rows, levels.synonyms, case_sensitive)
-            if len(rows) <= MAX_CASES:
+        if _has_cells(source):
+            keys = _build_key_lookup(self._sql, self._locate(source), rows, levels.synonyms, case_sensitive)
+            # A join cannot read derived text, which is computed after it.
+            if len(rows) <= MAX_CASES or source.derivation is not None:
                 cell = self._define(keys.cell_key)
                 row = self._define(_write_case_lookup(cell, keys.rows, unseen))
             else:
                 # The join finds the level, so the cell is needed only for a message.
-                cell = self._define(f"coalesce({self._sql.cast_text(quote_column(source))}, '')")
+                cell = self._define(f"coalesce({self._sql.cast_text(self._locate(source))}, '')")
                 row = self._define(f"coalesce({self._join_level_table(keys)}.n, {unseen})")
         else:
             row, cell = self._find_derived_row(
@@ -261,7 +294,7 @@ class ColumnReader:
     def build_blank_lookup(self, source: ColumnInput) -> KeyLookup:
         """Return a lookup whose keys are those that mean that a table's cell is missing."""
         rows = dict.fromkeys(to_spelling_keys(["", *self.get_markers(source)], self._spec.case_sensitive), 0)
-        return _build_key_lookup(self._sql, quote_column(source), rows, Synonyms(), self._spec.case_sensitive)
+        return _build_key_lookup(self._sql, self._locate(source), rows, Synonyms(), self._spec.case_sensitive)
 
     def refuse_blank(self, source: ColumnInput) -> None:
         """Stop the query on a row whose cell is empty or a marker of a missing value."""
@@ -271,12 +304,18 @@ class ColumnReader:
 
     def refuse(self, source: ColumnInput, condition: str) -> None:
         """Stop the query on a row of the table for which a condition holds."""
-        cell = self._define(f"coalesce({self._sql.cast_text(quote_column(source))}, '')")
+        cell = self._define(f"coalesce({self._sql.cast_text(self._locate(source))}, '')")
         self._check(source, [self._define(condition)], cell, "0")
 
     def get_markers(self, source: ColumnInput) -> tuple[str, ...]:
         """Return the markers of missing values for an input: the whole table's and its own."""
         return self._spec.data.missing + source.markers
+
+    def _locate(self, source: ColumnInput) -> str:
+        """Return the SQL for the cell that an input reads, which is a column's or else derived text."""
+        if source.derivation is None:
+            return self._query.quote_column(source.column)
+        return DerivedTranslator(self._query, self, source.column).translate_text(source.derivation)
 
     def _map_level_rows(self, source: ColumnInput, levels: KnownLevels) -> dict[str, int]:
         """Return the row of each level's key. Markers of missing values get the row after those."""
@@ -288,7 +327,7 @@ class ColumnReader:
 
     def _read_numeric_text(self, source: ColumnInput) -> str:
         """Return the name of a cell's text, trimmed and lower-cased to be parsed as a number."""
-        return self._define(self._sql.clean_numeric_text(quote_column(source)))
+        return self._define(self._sql.clean_numeric_text(self._locate(source)))
 
     def _check(self, source: ColumnInput, faults: Sequence[str], cell: str, value: str) -> str:
         """Return `value`, guarded so that the query stops and shows `cell` where any of `faults` holds."""
@@ -327,9 +366,9 @@ class ColumnReader:
         return f"{value} IN ({', '.join(spelled)})"
 
 
-def quote_column(source: ColumnInput) -> str:
-    """Return the SQL for the column of the table `t` that an input reads."""
-    return f"t.{quote_identifier(source.column)}"
+def _has_cells(source: ColumnInput) -> bool:
+    """Return whether an input is read from cells, the table's or derived text, and is no derived number."""
+    return source.derivation is None or cast("Node", source.derivation).is_text
 
 
 def _build_key_lookup(

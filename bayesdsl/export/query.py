@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from bayesdsl import limits
 from bayesdsl.errors import SpecError
-from bayesdsl.export.dialects.base import Dialect
+from bayesdsl.export.dialects.base import Dialect, quote_identifier
 from bayesdsl.export.steps import Steps
 
 
@@ -48,6 +48,7 @@ class Query:
         steps: The values that are computed for each row.
         tables: The common table expressions, which go in the WITH clause.
         joins: The JOIN clauses, which follow `FROM source_table AS t`.
+        cells: The SQL for each column that is not the table's own column of that name.
         checked: The names of numbers that are computed for every row even if nothing reads them,
             because computing them may stop the query.
     """
@@ -58,7 +59,12 @@ class Query:
     steps: Steps = field(default_factory=Steps)
     tables: list[str] = field(default_factory=list)
     joins: list[str] = field(default_factory=list)
+    cells: dict[str, str] = field(default_factory=dict)
     checked: list[str] = field(default_factory=list)
+
+    def quote_column(self, column: str) -> str:
+        """Return the SQL for a row's cell in a column."""
+        return self.cells.get(column) or f"t.{quote_identifier(column)}"
 
     def add_table(
         self, columns: Sequence[str], rows: Iterable[Iterable[str]], name: str | None = None
@@ -84,3 +90,14 @@ class Query:
         name = self.steps.define(f"CASE WHEN {' OR '.join(faults)} THEN {failure} ELSE {value} END")
         self.checked.append(name)
         return name
+
+    def run_checks(self, columns: Iterable[str]) -> str:
+        """Return the name of a 0 that needs every check so far, and that of the settings for these columns.
+
+        Adding it to a result keeps a planner from leaving out a check whose value nothing reads.
+        """
+        sql, define = self.sql, self.steps.define
+        settings = define(sql.check_settings(list(dict.fromkeys(map(self.quote_column, columns)))))
+        return define(
+            f"{sql.number(0)} * coalesce({sql.greatest([settings, *dict.fromkeys(self.checked)])}, 0)"
+        )

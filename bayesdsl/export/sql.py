@@ -19,7 +19,7 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.errors import SpecError, did_you_mean, listed, printable, quoted
-from bayesdsl.export.columns import ColumnReader, quote_column
+from bayesdsl.export.columns import ColumnReader
 from bayesdsl.export.dialects import DIALECTS
 from bayesdsl.export.dialects.base import Dialect, ascii_lower, quote_identifier, write_sum
 from bayesdsl.export.query import Query
@@ -99,11 +99,7 @@ def _write_joint_scores(query: Query, columns: ColumnReader, plan: Plan) -> list
     terms = [
         TermTranslator(query, columns, factor, index).translate() for index, factor in enumerate(plan.active)
     ]
-    settings = define(sql.check_settings(list(dict.fromkeys(map(quote_column, plan.sources)))))
-    # This is 0. Adding it keeps a planner from leaving out a check whose value no term reads.
-    checks = define(
-        f"{sql.number(0)} * coalesce({sql.greatest([settings, *dict.fromkeys(query.checked)])}, 0)"
-    )
+    checks = query.run_checks(source.column for source in plan.sources)
     priors = map(sql.number, np.maximum(plan.log_prior, IMPOSSIBLE))
     return [
         define(write_sum([prior, checks, *(scores[c] for scores in terms)])) for c, prior in enumerate(priors)

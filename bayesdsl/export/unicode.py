@@ -77,22 +77,44 @@ def _tabulate_foldings() -> pl.DataFrame:
 
 
 @cache
+def find_capitals() -> Mapping[str, str]:
+    """Return the lower case of each capital."""
+    capitals = _tabulate_foldings().filter(pl.col("character") != pl.col("lower"))
+    return dict(capitals.select("character", "lower").rows())
+
+
+@cache
 def find_recent_capitals() -> Mapping[str, str]:
     """Return the lower case of each capital that a database may be too old to know."""
-    capitals = _tabulate_foldings().filter(pl.col("character") != pl.col("lower"))
-    recent = (pl.col("character") + pl.col("lower")).str.contains(_NEW_FOR_CASE)
-    return dict(capitals.filter(recent).select("character", "lower").rows())
+    pairs = to_string_series(capital + small for capital, small in find_capitals().items())
+    return {pair[0]: pair[1:] for pair in pairs.filter(pairs.str.contains(_NEW_FOR_CASE))}
 
 
 @cache
 def find_recent_combining() -> frozenset[str]:
     """Return the characters that NFC reorders or composes, and that a database may be too old to know."""
-    marks = to_string_series(_list_marks())
-    # U+0345 has the highest combining class, so a mark of any other class is moved before it.
-    reordered = marks.filter(("\u0345" + marks).str.normalize("NFD").str.ends_with("\u0345"))
     composed = _tabulate_foldings().filter(pl.col("character") != pl.col("nfd"))
     parts = (composed["character"] + composed["nfd"]).str.join("").item()
-    return frozenset(filter_characters([*reordered, *parts], _NEW_FOR_NFC))
+    return frozenset(filter_characters(_find_reordered_marks() + parts, _NEW_FOR_NFC))
+
+
+@cache
+def find_unstable_characters() -> tuple[str, str]:
+    """Return the characters that NFC may replace or join to the one before, and the marks that it sorts.
+
+    A text is in NFC if it has none of the first, and no two of the second side by side.
+    """
+    table = _tabulate_foldings()
+    is_replaced = table["character"].str.normalize("NFC") != table["character"]
+    joining = table.filter(~is_replaced)["nfd"].str.slice(1)
+    return "".join([*table.filter(is_replaced)["character"], *joining]), _find_reordered_marks()
+
+
+def _find_reordered_marks() -> str:
+    """Return the marks that normalisation sorts by their combining classes."""
+    marks = to_string_series(_list_marks())
+    # U+0345 has the highest combining class, so a mark of any other class is moved before it.
+    return "".join(marks.filter(("\u0345" + marks).str.normalize("NFD").str.ends_with("\u0345")))
 
 
 def find_respellings(keys: Iterable[str], case_sensitive: bool) -> dict[str, str]:

@@ -8,16 +8,18 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from itertools import chain, count
+from typing import cast
 
 import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import ColumnInput
+from bayesdsl.columns.expressions import Node
 from bayesdsl.columns.text import TextReading
 from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.errors import SpecError, quoted, warn
-from bayesdsl.export.columns import ColumnReader, quote_column
+from bayesdsl.export.columns import ColumnReader
 from bayesdsl.export.dialects.base import write_sum
 from bayesdsl.export.query import Query
 from bayesdsl.export.tokens import (
@@ -223,10 +225,11 @@ class FeatureWriter:
         return self._query.read_joined(f"coalesce({self._prefix}.known, 0)")
 
     def _require_table_column(self, source: ColumnInput) -> str:
-        """Return the table's column that an input reads. A derived column is refused, as it has no text."""
+        """Return the table's column that an input reads. A derived column is refused."""
         if source.derivation is not None:
-            raise SpecError(f"{self._factor} cannot be exported: it reads a derived number as text")
-        return quote_column(source)
+            kind = "text to split it" if cast("Node", source.derivation).is_text else "number as text"
+            raise SpecError(f"{self._factor} cannot be exported: it reads a derived {kind}")
+        return self._query.quote_column(source.column)
 
     def _read_text(self, source: ColumnInput) -> str:
         """Return the text of an input's cell, which must be a column of the table."""

@@ -112,6 +112,10 @@ class Dialect(ABC):
         """Return whether a cell is a float of either width."""
 
     @abstractmethod
+    def is_integer(self, column: str) -> str:
+        """Return whether a cell has one of the usual types of integers."""
+
+    @abstractmethod
     def is_nan(self, column: str) -> str:
         """Return whether a cell is NaN."""
 
@@ -368,10 +372,15 @@ class Dialect(ABC):
             f"ELSE {self.is_interval(column)} AND {column} IS NOT NULL END"
         )
 
-    def make_key(self, text: str, case_sensitive: bool, keys: Collection[str]) -> str:
+    def spell_by_value(self, column: str) -> str:
+        """Return a cell as `spell_as_python` does, but any float in some form that keeps its value."""
+        return self.spell_as_python(column)
+
+    def make_key(self, text: str, case_sensitive: bool, keys: Collection[str] | None) -> str:
         """Return the key by which text is compared with the `keys` of levels, or '' if the text is NULL.
 
-        The text is trimmed, a decimal such as 2.0 becomes 2, and the result is normalised by `fold`.
+        The text is trimmed, a decimal such as 2.0 becomes 2, and the result is normalised by `fold`. If
+        `keys` is None, the result can be compared with any other key.
         """
         trimmed = self.trim(f"coalesce({text}, '')")
         return self.fold(self._replace(trimmed, WHOLE_DECIMAL, r"\1"), case_sensitive, keys)
@@ -429,13 +438,31 @@ class Dialect(ABC):
         """Return whether text starts like a time of day."""
         return self.matches(cell, _TIME)
 
+    def spells_decimal(self, text: str) -> str:
+        """Return whether lower-case text is a decimal number, with nothing around it."""
+        return self.matches(text, _NUMBER)
+
+    def parse_decimal(self, text: str) -> str:
+        """Return the decimal or infinite number that text spells in any letter case, or else NULL."""
+        return self.let(
+            "digits",
+            self.lower_ascii(text),
+            f"CASE WHEN {self.spells_decimal('digits')} THEN CAST(digits AS DOUBLE PRECISION) "
+            f"WHEN digits IN ('inf', '+inf', 'infinity', '+infinity') THEN {self.exact_number(math.inf)} "
+            f"WHEN digits IN ('-inf', '-infinity') THEN {self.exact_number(-math.inf)} END",
+        )
+
+    def spells_nan(self, text: str) -> str:
+        """Return whether Polars casts text to NaN, which it takes as equal to itself and above any number."""
+        return f"{self.lower_ascii(text)} IN ('nan', '+nan', '-nan')"
+
     def parse_number(self, cell: str) -> str:
         """Return the number that a result of `clean_numeric_text` spells, or NULL if it spells none.
 
         True is 1 and false is 0. A date is its seconds since 1970 UTC, and a time its seconds since midnight.
         """
         return (
-            f"CASE WHEN {self.matches(cell, _NUMBER)} THEN CAST({cell} AS DOUBLE PRECISION) "
+            f"CASE WHEN {self.spells_decimal(cell)} THEN CAST({cell} AS DOUBLE PRECISION) "
             f"WHEN {cell} = 'true' THEN 1 WHEN {cell} = 'false' THEN 0 "
             f"WHEN {cell} <> '' AND {self.matches(cell, _TIMESTAMP)} THEN {self._parse_seconds(cell)} END"
         )

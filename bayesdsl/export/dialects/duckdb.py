@@ -54,6 +54,9 @@ class DuckDB(Dialect):
     def is_float(self, column: str) -> str:
         return f"typeof({column}) IN ('DOUBLE', 'FLOAT')"
 
+    def is_integer(self, column: str) -> str:
+        return f"typeof({column}) IN ('SMALLINT', 'INTEGER', 'BIGINT')"
+
     def is_nan(self, column: str) -> str:
         return f"{self.is_float(column)} AND isnan({self._cast_double(column)})"
 

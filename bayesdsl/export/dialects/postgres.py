@@ -64,6 +64,9 @@ class Postgres(SubqueryDialect):
     def is_float(self, column: str) -> str:
         return _has_type(column, "float8", "float4")
 
+    def is_integer(self, column: str) -> str:
+        return _has_type(column, "int2", "int4", "int8")
+
     def is_nan(self, column: str) -> str:
         return f"{self.cast_text(column)} = 'NaN' AND {_has_type(column, 'float8', 'float4', 'numeric')}"
 

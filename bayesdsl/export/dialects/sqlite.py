@@ -73,6 +73,9 @@ class Sqlite(SubqueryDialect):
     def is_float(self, column: str) -> str:
         return f"typeof({column}) = 'real'"
 
+    def is_integer(self, column: str) -> str:
+        return f"typeof({column}) = 'integer'"
+
     def is_nan(self, column: str) -> str:
         return self.never
 
@@ -94,6 +97,12 @@ class Sqlite(SubqueryDialect):
         rounded = f"({text} GLOB '*[eI]*' OR CAST({text} AS REAL) <> {column})"
         return f"{self.is_float(column)} AND {column} <> CAST({column} AS INTEGER) AND {rounded}"
 
+    def spell_by_value(self, column: str) -> str:
+        return self.collate_binary(
+            f"CASE WHEN {self.has_other_spelling(column)} THEN printf('%!.18e', {column}) "
+            f"ELSE {self.spell_as_python(column)} END"
+        )
+
     def format_temporal(self, column: str) -> str:
         return self.cast_text(column)
 
@@ -103,7 +112,7 @@ class Sqlite(SubqueryDialect):
     def trim(self, text: str) -> str:
         return f"trim({text}, char({', '.join(map(str, SPACES))}))"
 
-    def make_key(self, text: str, case_sensitive: bool, keys: Collection[str]) -> str:
+    def make_key(self, text: str, case_sensitive: bool, keys: Collection[str] | None) -> str:
         trimmed = self.trim(f"coalesce({text}, '')")
         # A decimal such as 2.00 is whole if only its point is left after its zeros, and then becomes 2.
         unpadded = "rtrim(c, '0')"
@@ -111,8 +120,38 @@ class Sqlite(SubqueryDialect):
         starts_well = "(c GLOB '0.*' OR c GLOB '[1-9]*' OR c GLOB '-[1-9]*') AND c NOT GLOB '0?*.*'"
         only_digits = f"substr({integer}, 2) NOT GLOB '*[^0-9]*'"
         is_whole = f"c GLOB '*.*0' AND {unpadded} GLOB '*.' AND {starts_well} AND {only_digits}"
-        folded = self._write_folding_cases(keys, case_sensitive)
+        folded = (
+            self._write_cases_for_any_key(case_sensitive)
+            if keys is None
+            else self._write_folding_cases(keys, case_sensitive)
+        )
         return self.let("c", trimmed, f"CASE WHEN {is_whole} THEN {integer} {folded} END")
+
+    def _write_cases_for_any_key(self, case_sensitive: bool) -> str:
+        """Return the end of a CASE that gives the key of any text `c`.
+
+        The query stops on text that may not be in NFC, and on a capital sigma that may end a word.
+        """
+        unstable, marks = map(_write_glob_class, unicode.find_unstable_characters())
+        stop = self.fail("bayesdsl: SQLite cannot normalise the characters of ", "c")
+        plain = "c" if case_sensitive else "lower(c)"
+        cases = (
+            f"WHEN instr(c, char(0)) THEN {stop} WHEN c NOT GLOB '*[^ -~]*' THEN {plain} "
+            f"WHEN c GLOB '*{unstable}*' OR c GLOB '*{marks}{marks}*' THEN {stop}"
+        )
+        if case_sensitive:
+            return f"{cases} ELSE c"
+        lower = {capital: small for capital, small in unicode.find_capitals().items() if len(small) == 1}
+        position = "instr(capitals, substr(rest, 1, 1))"
+        letter = f"CASE WHEN {position} THEN substr(smalls, {position}, 1) ELSE substr(rest, 1, 1) END"
+        # The dotted capital I is the one letter that becomes two characters.
+        lowered = (
+            f"(WITH RECURSIVE known(capitals, smalls) AS (SELECT '{''.join(lower)}', "
+            f"'{''.join(lower.values())}'), pass(done, rest) AS (SELECT '', replace(c, 'İ', 'i\u0307') "
+            f"UNION ALL SELECT done || {letter}, substr(rest, 2) FROM pass, known WHERE rest <> '') "
+            "SELECT done FROM pass WHERE rest = '')"
+        )
+        return f"{cases} WHEN c GLOB '*[^ ]Σ*' THEN {stop} ELSE {lowered}"
 
     def _write_folding_cases(self, keys: Collection[str], case_sensitive: bool) -> str:
         """Return the end of a CASE that gives the key of the text `c`, if that is one of `keys`.
@@ -240,6 +279,9 @@ class Sqlite(SubqueryDialect):
     def spells_time(self, cell: str) -> str:
         return f"({cell} GLOB '[0-9][0-9]:*' OR {cell} GLOB '[0-9]:*')"
 
+    def spells_decimal(self, text: str) -> str:
+        return f"CAST({text} AS REAL) = {text} AND {text} NOT GLOB '*[^0-9.e+-]*'"
+
     def lower_ascii(self, text: str) -> str:
         return f"lower({text})"
 
@@ -335,6 +377,12 @@ class Sqlite(SubqueryDialect):
             values,
             f"{rows}CROSS JOIN json_each(({self._write_row_subquery(steps, packed)})) AS nb",
         )
+
+
+def _write_glob_class(characters: str) -> str:
+    """Return a GLOB pattern for any one of some characters, none of which is ASCII."""
+    ranges = unicode.group_into_ranges(characters)
+    return f"[{''.join(f'{chr(low)}-{chr(high)}' if high > low else chr(low) for low, high in ranges)}]"
 
 
 def _has_fraction(timestamp: str) -> str:
