@@ -37,6 +37,23 @@ def init(
     no_header: Annotated[
         bool, typer.Option("--no-header", help="Name the columns column_1, column_2, ...")
     ] = False,
+    key: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[TABLE=]COLUMN",
+            help="The column that joins related tables, or TABLE=MAIN_COLUMN:ITS_COLUMN. May be repeated.",
+        ),
+    ] = None,
+    time: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[TABLE=]COLUMN",
+            help="When a related row became known, or TABLE=none if it always was. May be repeated.",
+        ),
+    ] = None,
+    as_of: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="A row sees only related rows from before this.")
+    ] = None,
 ) -> None:
     """Write a first spec for a table, with a reason for each choice.
 
@@ -45,13 +62,17 @@ def init(
       bayesdsl init customers.csv --target churned -o churn.yaml
     """
     from bayesdsl.cli.outputs import SPECS, refuse_destroying
+    from bayesdsl.tuning.inference.infer_spec import open_for_inference
+    from bayesdsl.tuning.inference.links import parse_link_flags
 
     if output is not None:
         refuse_destroying(output, data, suffixes=SPECS)
         if would_replace(output) and not force:
             raise SpecError(f"{output} already exists; choose another name, or pass --force to overwrite it")
     with show_progress():
-        spec = bayesdsl.infer_spec(tables.make_table(data), target, header=not no_header)
+        table = open_for_inference(tables.make_table(data), header=not no_header)
+        related = parse_link_flags(table, key or (), time or ())
+        spec = bayesdsl.infer_spec(table, target, related=related, as_of=as_of)
     _write_spec(spec.to_yaml(), output)
     if output is not None:
         print_message(f"wrote {output}: {counted(len(spec.features), 'feature')}")

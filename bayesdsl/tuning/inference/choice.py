@@ -44,6 +44,9 @@ class Guess:
             markers of its own.
         prunable: What a model would store of the rows' own text, which could be private: "words" of a
             text, or "items" such as levels. None if it stores neither.
+        kind: What the values are if they are "amounts", "dates" or "birth dates", and otherwise None.
+        has_strays: Whether some cells cannot be read as the others are, so that training would refuse them.
+        is_related: Whether the feature reads a related table.
     """
 
     options: dict[str, Any] | None
@@ -54,6 +57,14 @@ class Guess:
     expression: str | None = None
     table_markers: tuple[str, ...] = ()
     prunable: Literal["items", "words"] | None = None
+    kind: Literal["amounts", "dates", "birth dates"] | None = None
+    has_strays: bool = False
+    is_related: bool = False
+
+    @property
+    def distribution(self) -> str | None:
+        """The feature's distribution, or None if there is no feature."""
+        return None if self.options is None else str(self.options["distribution"])
 
 
 def guess_from_shape(values: Measured, kind: str) -> Guess:
@@ -79,6 +90,13 @@ def guess_from_shape(values: Measured, kind: str) -> Guess:
     if len(x) >= _MIN_ROWS_TO_BIN and abs(compute_skewness(x)) > _LONG_TAIL_SKEWNESS:
         return Guess({"distribution": "binned"}, f"{kind}, with a long tail", values)
     return Guess({"distribution": "gaussian"}, kind, values)
+
+
+def choose_aggregate_options(values: Measured) -> dict[str, Any] | None:
+    """Choose bins if there are rows enough, since counts and totals outgrow the range that training saw."""
+    if len(values.drop_missing()) >= _MIN_ROWS_TO_BIN:
+        return {"distribution": "binned"}
+    return guess_from_shape(values, "").options
 
 
 def _guess_binned(values: Measured, special: float, reason: str) -> Guess:

@@ -50,6 +50,7 @@ from bayesdsl.tuning.inference.structured_columns import (
     guess_separated_lists,
     guess_sequence,
     guess_temporal,
+    name_dates,
 )
 
 # A column with a value in less than this share of the rows is left out.
@@ -176,7 +177,7 @@ def _guess_numeric(
             unreadable, invalid = error.unreadable, profile.make_error(name, error.unreadable)
         if unreadable.cause is UnreadableCause.DATE_ORDER:
             reason = f"dates {unreadable.fault}; set data.date_order to use them"
-            return Guess(None, reason, warning=f"left out {quoted(name)}: {invalid}")
+            return Guess(None, reason, warning=f"left out {quoted(name)}: {invalid}", kind=name_dates(name))
         if unreadable.cause is not UnreadableCause.STRAY:
             raise invalid
         strays, warning = strays | unreadable.at_fault, warning or str(invalid)
@@ -193,7 +194,7 @@ def _guess_numeric(
     guess = guess_temporal(name, profile.dtypes[name], values, readable) or _guess_plain_numbers(
         name, values, len(real), LevelValues(profile.sample.columns[name]), readable
     )
-    return _add_missing_words(name, replace(guess, warning=warning), sorted(words))
+    return _add_missing_words(name, replace(guess, warning=warning, has_strays=bool(warning)), sorted(words))
 
 
 def _add_missing_words(name: str, guess: Guess, words: list[str]) -> Guess:
@@ -224,8 +225,8 @@ def _guess_plain_numbers(
         span = f"{repeated_numbers[0]:g} to {repeated_numbers[-1]:g}"
         mostly = "" if (counts[[0, -1]] > 1).all() else "mostly "
         reason = f"only {levels} whole numbers, {mostly}{span}"
-        return Guess({"distribution": "categorical"}, reason, text, prunable="items")
-    return guess_from_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}")
+        return Guess({"distribution": "categorical"}, reason, text, prunable="items", kind="amounts")
+    return replace(guess_from_shape(values, f"numbers from {x.min():.6g} to {x.max():.6g}"), kind="amounts")
 
 
 def _guess_code(name: str, x: Floats, text: LevelValues, cells: pl.Series) -> Guess | None:

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -23,12 +23,14 @@ import polars as pl
 from bayesdsl._utils.arrays import Floats, Ints, factorize
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.lists import holds_single_values
+from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import DEFAULT_MISSING_MARKERS, FLAG_WORDS, normalize_spelling
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Prunable
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, counted, listed, quoted, warn
 from bayesdsl.evaluation.cross_fit import CrossFit
+from bayesdsl.evaluation.sampling import Sample, sample_table
 from bayesdsl.evaluation.splits import StratifiedSplit
 from bayesdsl.inspection.diagnosis import measure_leak_accuracy
 from bayesdsl.io.column_reader import BatchReader
@@ -37,12 +39,22 @@ from bayesdsl.io.sources import Table, TableLike, open_table
 from bayesdsl.io.table import InvalidValuesError, normalize_column_name
 from bayesdsl.model.labels import refuse_too_many_classes
 from bayesdsl.model.plan import compute_posterior
-from bayesdsl.spec.definition import DataSettings, Spec, attach_comments, link_features
+from bayesdsl.spec.definition import (
+    DataSettings,
+    RelatedTable,
+    Spec,
+    attach_comments,
+    link_features,
+    parse_derived_columns,
+)
 from bayesdsl.spec.parse import as_spec
 from bayesdsl.spec.writing import Comments, format_inline
-from bayesdsl.tuning.inference.choice import ENOUGH_ROWS, Guess
+from bayesdsl.tuning.inference.aggregates import FIRST_GUESS, explain_why_unused, list_related_features
+from bayesdsl.tuning.inference.choice import ENOUGH_ROWS, Guess, choose_aggregate_options
 from bayesdsl.tuning.inference.guessing import guess_column
+from bayesdsl.tuning.inference.links import check_links, refuse_forgotten_times
 from bayesdsl.tuning.inference.profiles import LabelledRows, Profile, profile_table
+from bayesdsl.tuning.inference.survey import read_main_rows, survey_tables
 
 # A column of only a few rows is not pruned if that would take over this share of its values.
 _MAX_PRUNED_SHARE = 1 / 3
@@ -62,26 +74,43 @@ _MIN_LOSS_SAVED = 2.0
 _UNAMBIGUOUS_MARKERS = ("?", "n/a", "#n/a", "<na>", "nan", "null", "\\n", "na")
 # Only some of the sample's rows are tokenised if they have more text than this.
 _TOKENISED_BYTES, _MIN_TOKENISED_ROWS = 20_000_000, 200
+# A related table gets at most so many aggregates, whose values are looked at in so many main rows.
+_MOST_AGGREGATES, _JOINED_ROWS = 12, 50_000
 
 
-def infer_spec(table: TableLike, target: str | int, *, header: bool = True) -> Spec:
+def infer_spec(
+    table: TableLike,
+    target: str | int,
+    *,
+    header: bool = True,
+    related: Mapping[str, Mapping[str, Any]] | None = None,
+    as_of: str | None = None,
+) -> Spec:
     """Infer a spec from a table by choosing a distribution for each column.
 
     Columns that cannot help, such as ids and constants, are left out. The spec has a `temperature` if
     held-out rows show that it would be overconfident, and `min_count: 2` wherever a model would otherwise
     store a word or level that only one row held. A column that gives the label away gets a warning.
 
+    Each related table gives a few plain aggregates, or its columns if it has one row for a key. Keys and
+    `as_of` never become features.
+
     Args:
         table: The training data: a data frame, columns or records in Python, or one or more files.
         target: The name of the column that holds the labels.
         header: Whether a file's first row names its columns. If not, they are named column_1, column_2
             and so on.
+        related: How each related table is joined, as in a spec: `{name: {"key": ..., "time": ...}}`. The
+            tables come in a `Related`, from the table's database, or nested in its rows. A `time` of None
+            says that all of a table's rows may always be seen, although it has dates.
+        as_of: The column of the moment at which each row is judged.
 
     Returns:
         The spec. Its `to_yaml()` gives the reason for each choice as a comment.
 
     Raises:
         DataError: If the table cannot be read, lacks the target, or has no rows or no usable column.
+        SpecError: If `related` or `as_of` is invalid or lacking, or would let a row see its own future.
 
     Example:
         >>> import bayesdsl
@@ -94,12 +123,24 @@ def infer_spec(table: TableLike, target: str | int, *, header: bool = True) -> S
         >>> {name: feature.distribution for name, feature in spec.features.items()}
         {'weight': 'gaussian', 'colour': 'categorical'}
     """
-    opened = open_table(table, DataSettings() if header else DataSettings(columns=NUMBERED_COLUMNS))
-    return infer_spec_from_table(opened, str(target))
+    return infer_spec_from_table(
+        open_for_inference(table, header=header), str(target), related=related, as_of=as_of
+    )
+
+
+def open_for_inference(table: TableLike, *, header: bool) -> Table:
+    """Open a table that has no spec yet. Without a `header`, the columns of a file are numbered."""
+    return open_table(table, DataSettings() if header else DataSettings(columns=NUMBERED_COLUMNS))
 
 
 def infer_spec_from_table(
-    opened: Table, target: str, other_columns: Collection[str] = (), *, textbook: bool = False
+    opened: Table,
+    target: str,
+    other_columns: Collection[str] = (),
+    *,
+    textbook: bool = False,
+    related: Mapping[str, Mapping[str, Any]] | None = None,
+    as_of: str | None = None,
 ) -> Spec:
     """Infer a spec from a table that is already open.
 
@@ -107,7 +148,8 @@ def infer_spec_from_table(
     `other_columns` that the table is read with. A `textbook` spec has neither `min_count` nor `temperature`,
     so none of its options depends on how rows are counted.
     """
-    profile, settings = profile_table(opened, target), opened.settings
+    tables = check_links(opened, target, related, as_of)
+    profile, settings = profile_table(opened, target, tuple(tables)), opened.settings
     if not holds_single_values(profile.dtypes[target]):
         raise DataError(
             f"the target {quoted(target)} has the type {profile.dtypes[target]}; labels are single values"
@@ -119,12 +161,19 @@ def infer_spec_from_table(
     labelled = _find_labelled_rows(profile, target, markers)
     guesses: dict[str, Guess] = {}
     taken = {normalize_column_name(name) for name in (*profile.dtypes, *other_columns)}
+    roles = _describe_roles(opened, tables, as_of)
     for name, column_markers in markers_by_column.items():
-        if name != target:
-            guess = _drop_if_markers_hide_labels(
-                guess_column(name, profile, [*markers, *column_markers], labelled), labelled
-            )
-            guesses |= _name_features(name, _add_markers(guess, column_markers), taken)
+        if name == target:
+            continue
+        if role := roles.get(normalize_column_name(name)):
+            guesses[name] = Guess(None, role)
+            continue
+        guess = _drop_if_markers_hide_labels(
+            guess_column(name, profile, [*markers, *column_markers], labelled), labelled
+        )
+        guesses |= _name_features(name, _add_markers(guess, column_markers), taken)
+    if tables:
+        guesses |= _guess_related(_add_table_markers(opened, markers), target, tables, as_of, labelled, taken)
 
     data = settings.model_dump(exclude_defaults=True)
     data["missing"] = [
@@ -133,18 +182,27 @@ def infer_spec_from_table(
     ]
     if settings.columns == NUMBERED_COLUMNS:
         data["columns"] = list(profile.dtypes)
-    spec = _build_spec(opened, target, data, guesses)
+    links = {name: table.model_dump(exclude_none=True) for name, table in tables.items()}
+    outline = {"target": target, "data": data, "as_of": as_of, "related": links}
+    spec = _build_spec(opened, outline, guesses)
     guesses, calibration = _flag_leaks(spec, labelled, guesses), None
 
+    if tables and len(labelled.rows):
+        sample = sample_table(spec, _add_table_markers(opened, data["missing"]), _JOINED_ROWS, 0)
+        guesses = _review_related(sample, guesses)
+        spec = _build_spec(opened, outline, guesses)
     if not textbook and len(labelled.rows):
-        values, truth = _read_features(spec, profile, labelled, guesses)
+        if tables:
+            values, truth = {name: sample.values[name] for name in spec.features}, sample.truth
+        else:
+            values, truth = _read_features(spec, profile, labelled, guesses)
         for name, column in values.items():
             if guesses[name].prunable:
                 feature = spec.features[name]
                 complete = len(truth) == len(labelled.rows) and profile.is_complete(feature.column)
                 values[name] = column.prepare_for_subsets([feature.reading()])
                 guesses[name] = _add_min_count(guesses[name], feature, values[name], complete=complete)
-        spec = _build_spec(opened, target, data, guesses)
+        spec = _build_spec(opened, outline, guesses)
         values = {
             name: column.prepare_for_subsets([spec.features[name].reading()])
             for name, column in values.items()
@@ -162,28 +220,96 @@ def infer_spec_from_table(
     return attach_comments(spec, comments)
 
 
-def _build_spec(opened: Table, target: str, data: Mapping[str, Any], guesses: Mapping[str, Guess]) -> Spec:
-    """Return the spec with a feature for each guess that has options, and `data` as its data settings."""
+def _build_spec(opened: Table, outline: Mapping[str, Any], guesses: Mapping[str, Guess]) -> Spec:
+    """Return the spec with the keys of `outline`, and a feature for each guess that has options."""
     features = {name: guess.options for name, guess in guesses.items() if guess.options is not None}
     if not features:
         reasons = "; ".join(f"{quoted(name)} is {guess.reason}" for name, guess in list(guesses.items())[:10])
         raise DataError(
             f"{opened.name} has no column to learn from: {reasons or 'the target is the only one'}"
         )
-    derived = {name: guess.expression for name, guess in guesses.items() if guess.expression}
-    return as_spec({"target": target, "data": data, "derived": derived, "features": features})
+    derived = {name: guesses[name].expression for name in features if guesses[name].expression}
+    return as_spec({**outline, "derived": derived, "features": features})
 
 
 def _name_features(column: str, guess: Guess, taken: set[str]) -> dict[str, Guess]:
     """Return a column's guess and its parts by feature name, and add the parts' new names to `taken`."""
-    named = {column: guess}
-    for suffix, part in guess.parts.items():
-        name = f"{column}_{suffix}"
-        while normalize_column_name(name) in taken:
-            name += "_"
-        taken.add(normalize_column_name(name))
-        named[name] = part
-    return named
+    parts = {_take_name(f"{column}_{suffix}", taken): part for suffix, part in guess.parts.items()}
+    return {column: guess} | parts
+
+
+def _take_name(name: str, taken: set[str]) -> str:
+    """Return the name, with underscores after it until it is free, and add it to `taken`."""
+    while normalize_column_name(name) in taken:
+        name += "_"
+    taken.add(normalize_column_name(name))
+    return name
+
+
+def _describe_roles(opened: Table, tables: Mapping[str, RelatedTable], as_of: str | None) -> dict[str, str]:
+    """Return why each main column that serves a join is no feature, by its normalised name."""
+    roles = {column: "a key" for table in tables.values() for column in table.to_link().keys}
+    roles |= {name: "the rows of a related table" for name in tables if opened.find_related(name) is None}
+    if as_of is not None:
+        # Its parts would learn the label's rate at each of a few snapshots, which says little of the next.
+        roles[str(as_of)] = "the moment at which a row is judged"
+    return {normalize_column_name(column): role for column, role in roles.items()}
+
+
+def _add_table_markers(table: Table, markers: Sequence[str]) -> Table:
+    """Return a table that reads these markers as missing, as do its related tables."""
+    return replace(
+        table,
+        settings=table.settings.model_copy(
+            update={"missing": tuple(dict.fromkeys([*table.settings.missing, *markers]))}
+        ),
+        related={name: _add_table_markers(other, markers) for name, other in table.related.items()},
+    )
+
+
+def _guess_related(
+    opened: Table,
+    target: str,
+    tables: Mapping[str, RelatedTable],
+    as_of: str | None,
+    labelled: LabelledRows,
+    taken: set[str],
+) -> dict[str, Guess]:
+    """Return the plain features of the related tables, and why some of their columns give none."""
+    links = {name: table.to_link() for name, table in tables.items()}
+    surveys = survey_tables(opened, read_main_rows(opened, target, links, as_of), target, links)
+    refuse_forgotten_times(surveys, tables, as_of)
+    guesses = {}
+    for survey in surveys:
+        plain = [feature for feature in list_related_features(survey) if feature.is_plain]
+        aggregates = [feature for feature in plain if feature.guess.expression]
+        for feature in plain:
+            if feature not in aggregates[_MOST_AGGREGATES:]:
+                guess = _drop_if_markers_hide_labels(feature.guess, labelled)
+                guesses[_take_name(feature.name, taken)] = replace(guess, is_related=True)
+        for name, column in survey.columns.items():
+            if reason := explain_why_unused(survey, column):
+                guesses[_take_name(f"{survey.name}.{name}", taken)] = Guess(None, reason)
+    return guesses
+
+
+def _review_related(sample: Sample, guesses: Mapping[str, Guess]) -> dict[str, Guess]:
+    """Give each aggregate its words and the distribution that suits its values, and look for leaks."""
+    reviewed, expressions = dict(guesses), parse_derived_columns(sample.spec)
+    for name, values in sample.values.items():
+        if not (guess := guesses[name]).is_related:
+            continue
+        if guess.expression:
+            (aggregate,) = expressions[name].list_aggregates()
+            numbers = cast("Measured", values)
+            if len(np.unique(numbers.drop_missing())) < 2:
+                reviewed[name] = Guess(None, "the same in every row")
+                continue
+            guess = replace(guess, options=choose_aggregate_options(numbers), reason=aggregate.describe())
+        if guess.distribution not in ("multinomial", "multinomial-text"):
+            guess = _flag_leak(name, guess, values, sample.truth)
+        reviewed[name] = replace(guess, reason=guess.reason + FIRST_GUESS)
+    return reviewed
 
 
 def _write_comments(spec: Spec, guesses: Mapping[str, Guess], rows: int, declared: Sequence[str]) -> Comments:
@@ -275,15 +401,18 @@ def _flag_leaks(spec: Spec, labelled: LabelledRows, guesses: Mapping[str, Guess]
             f"the target {quoted(spec.target)} has {len(classes):,} "
             f"classes in {len(rows):,} rows; is it the right column?"
         )
-    flagged = dict(guesses)
-    for name, guess in guesses.items():
-        if guess.values is not None and (accuracy := measure_leak_accuracy(guess.values.take(rows), truth)):
-            leak = (
-                f"gives the label away ({accuracy:.1%} right alone); "
-                "remove it unless it is known when predicting"
-            )
-            flagged[name] = replace(guess, reason=f"WARNING: {leak}", warning=f"{quoted(name)} {leak}")
-    return flagged
+    return {
+        name: guess if guess.values is None else _flag_leak(name, guess, guess.values.take(rows), truth)
+        for name, guess in guesses.items()
+    }
+
+
+def _flag_leak(name: str, guess: Guess, values: Values, truth: Ints) -> Guess:
+    """Return the guess with a warning if its values in the labelled rows give the label away."""
+    if not (accuracy := measure_leak_accuracy(values, truth)):
+        return guess
+    leak = f"gives the label away ({accuracy:.1%} right alone); remove it unless it is known when predicting"
+    return replace(guess, reason=f"WARNING: {leak}", warning=f"{quoted(name)} {leak}")
 
 
 def _read_features(

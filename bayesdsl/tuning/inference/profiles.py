@@ -6,6 +6,7 @@ in the table. Those reveal what a sample would miss, such as a rare word among n
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple, cast
@@ -76,8 +77,12 @@ class Profile:
 
     def is_complete(self, name: str) -> bool:
         """Return whether the sample has every row of a column, and the whole of every cell."""
-        cells = self.sample.columns[name]
-        if len(cells) < self.rows or (cells.str.len_chars() >= self.max_characters - 1).any():
+        if len(self.sample) < self.rows:
+            return False
+        # A joined column is read from the table itself, and so is never shortened.
+        if (cells := self.sample.columns.get(name)) is None:
+            return True
+        if (cells.str.len_chars() >= self.max_characters - 1).any():
             return False
         return not (cells.str.count_matches(ELEMENT_SEPARATOR, literal=True) >= _MAX_ELEMENTS - 1).any()
 
@@ -137,8 +142,14 @@ class LabelledRows(NamedTuple):
     classes: list[str]
 
 
-def profile_table(table: Table, target: str) -> Profile:
-    """Read a table once and return its profile.
+def profile_table(table: Table, target: str, nested: tuple[str, ...] = ()) -> Profile:
+    """Read a table once and return its profile. The `nested` columns may hold lists of records."""
+    wanted = ColumnRequest((target,), target=target, all_columns=True, nested=nested)
+    return profile_rows(table, wanted, lambda batch: batch)
+
+
+def profile_rows(table: Table, wanted: ColumnRequest, select: Callable[[Batch], Batch]) -> Profile:
+    """Return the profile of the rows that `select` keeps of each batch.
 
     The sample has every `stride`-th row. Whenever it would grow too large, every other row is dropped and the
     stride doubles.
@@ -149,8 +160,7 @@ def profile_table(table: Table, target: str) -> Profile:
     widths: dict[str, set[int]] = {}
     names: list[str] = []
     rows, text_bytes, stride, max_characters = 0, 0, 1, _MAX_CELL_CHARACTERS
-    wanted = ColumnRequest((target,), target=target, all_columns=True)
-    for full_batch in table.batches(wanted, "Looking at"):
+    for full_batch in map(select, table.batches(wanted, "Looking at")):
         _refuse_too_wide(table, len(full_batch.columns) - 1)
         if not dtypes:
             dtypes = {name: column.dtype for name, column in full_batch.columns.items()}

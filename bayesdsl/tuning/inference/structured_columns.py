@@ -12,7 +12,8 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any, Literal, cast
 
 import numpy as np
 import polars as pl
@@ -247,9 +248,21 @@ def guess_temporal(name: str, dtype: pl.DataType, values: Measured, cells: pl.Se
     if values.written_as == "times":
         if dtype == pl.Time or _are_times_of_day(name, x, cells):
             return _guess_time_parts(name, dtype, values, "times of day", ["hour"])
-        return guess_from_shape(values, f"durations from {x.min():.6g} to {x.max():.6g} seconds")
+        reason = f"durations from {x.min():.6g} to {x.max():.6g} seconds"
+        return replace(guess_from_shape(values, reason), kind="amounts")
     if not values.dates:
         return _guess_numeric_dates(name, cells)
+    return replace(_guess_dates(name, dtype, values), kind=name_dates(name))
+
+
+def name_dates(column: str) -> Literal["dates", "birth dates"]:
+    """Return the `kind` of a guess for a column of dates."""
+    return "birth dates" if is_birth_date_name(column) else "dates"
+
+
+def _guess_dates(name: str, dtype: pl.DataType, values: Measured) -> Guess:
+    """Choose for dates or timestamps."""
+    x = values.drop_missing()
     if is_birth_date_name(name):
         return guess_from_shape(values, "dates of birth, going by the name")
     if _stand_for_months(x, _get_zone(dtype)):
@@ -295,7 +308,9 @@ def _guess_numeric_dates(name: str, cells: pl.Series) -> Guess | None:
     """Leave out dates that are written as plain numbers, whose parts no expression can take, else None."""
     since_1970 = _TIME_NAME.search(name) and cells.str.contains(_EPOCH).all()
     if (since_1970 or cells.str.contains(_DIGIT_DATE).all()) and not is_birth_date_name(name):
-        return Guess(None, "dates written as numbers; write them as 2024-12-31 18:30 to use them")
+        return Guess(
+            None, "dates written as numbers; write them as 2024-12-31 18:30 to use them", kind="dates"
+        )
     return None
 
 
