@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from bayesdsl.inspection.diagnosis import Finding, diagnose
     from bayesdsl.inspection.drift.result import Drift
     from bayesdsl.inspection.report.page import Report, report
-    from bayesdsl.io.sources import Files, Related, TableLike
+    from bayesdsl.io.sources import Database, Files, Related, TableLike
     from bayesdsl.model.records import Prediction
     from bayesdsl.spec.definition import Spec
     from bayesdsl.spec.parse import load_spec, parse_spec
@@ -37,6 +37,7 @@ __all__ = [
     "Classifier",
     "Comparison",
     "DataError",
+    "Database",
     "Drift",
     "Evaluation",
     "Files",
@@ -78,7 +79,7 @@ _NAMES_BY_MODULE = {
     "inspection.diagnosis": ("Finding", "diagnose"),
     "inspection.drift.result": ("Drift",),
     "inspection.report.page": ("Report", "report"),
-    "io.sources": ("Files", "Related", "TableLike"),
+    "io.sources": ("Database", "Files", "Related", "TableLike"),
     "model.records": ("Prediction",),
     "spec.definition": ("Spec",),
     "spec.parse": ("load_spec", "parse_spec"),

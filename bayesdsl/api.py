@@ -7,7 +7,7 @@ itself, learns from more rows, and is stored with `Model.save` and opened with `
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import IO, Any, overload
@@ -27,14 +27,8 @@ from bayesdsl.inspection.overview import describe_model
 from bayesdsl.inspection.parameters import tabulate_parameters, tabulate_priors
 from bayesdsl.inspection.plots.plot import plot_explanation, plot_model
 from bayesdsl.inspection.scorecard import PointScale, build_scorecard
-from bayesdsl.io.sources import TableLike, as_files, open_table
-from bayesdsl.io.writing import (
-    is_piped,
-    refuse_overwriting,
-    refuse_replacing_possible_input,
-    write_csv,
-    write_table,
-)
+from bayesdsl.io.sources import Database, Related, TableLike, open_table, split_related
+from bayesdsl.io.writing import refuse_replacing_sources, write_csv, write_table
 from bayesdsl.model import _unpickled, storage
 from bayesdsl.model.cluster import Cluster, summarise_on, write_on_cluster
 from bayesdsl.model.evidence import View, is_by_column
@@ -51,7 +45,7 @@ from bayesdsl.model.fitted import (
 from bayesdsl.model.fitting import fit_model
 from bayesdsl.model.lineage import Lineage, refuse_shared_roots
 from bayesdsl.model.plan import Label, Output
-from bayesdsl.model.predictions import PredictionColumns, rank_rows
+from bayesdsl.model.predictions import PredictionColumns, rank_rows, write_to_table
 from bayesdsl.model.reasons import ReasonFinder
 from bayesdsl.model.records import Prediction, RecordScorer
 from bayesdsl.model.scoring import open_for_scoring, predict_labels, score_table, tabulate_scores
@@ -401,6 +395,16 @@ class Model:
         by: View = ...,
     ) -> pl.LazyFrame: ...
     @overload
+    def annotate(  # type: ignore[overload-overlap]
+        self,
+        frame: Related,
+        *,
+        prefix: str = ...,
+        reasons: int = ...,
+        reasons_for: Label | None = ...,
+        by: View = ...,
+    ) -> pl.DataFrame | pl.LazyFrame: ...
+    @overload
     def annotate(
         self,
         frame: TableLike,
@@ -433,7 +437,8 @@ class Model:
         Returns:
             The table's own columns, then `prediction`, `p_<class>` for each class, and `reason_<n>` and
             `evidence_<n>` for each reason. Evidence is in log-odds, and both are null where a row has no more
-            reasons. The result is a LazyFrame if `frame` was one, and otherwise a DataFrame.
+            reasons. The result is a LazyFrame if `frame`, or the main table of a `Related`, was one, and
+            otherwise a DataFrame.
 
         Raises:
             DataError: If the table cannot be scored, or already has a column with one of the new names.
@@ -454,8 +459,9 @@ class Model:
         appended = PredictionColumns(
             self._fitted, prefix, ReasonFinder(self._fitted, reasons, reasons_for, by)
         )
-        if isinstance(frame, pl.LazyFrame):
-            return appended.append_to_lazy_frame(frame)
+        main, related = split_related(frame)
+        if isinstance(main, pl.LazyFrame):
+            return appended.append_to_lazy_frame(main, related)
         if isinstance(frame, pl.DataFrame):
             return appended.append_to_frame(frame)
         return pl.concat([*appended.iter_frames(frame, everything=True)], how="diagonal_relaxed")
@@ -463,8 +469,9 @@ class Model:
     def write_predictions(
         self,
         table: TableLike,
-        output: PathLike | IO[bytes],
+        output: PathLike | IO[bytes] | Database,
         *,
+        into: str | None = None,
         keep: Sequence[str] = (),
         prefix: str = "",
         reasons: int = 0,
@@ -483,7 +490,10 @@ class Model:
             table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
                 column that the model reads, and no target.
             output: A path, whose suffix chooses the format, or a binary stream, which gets CSV. On a cluster
-                it is a folder, which gets one file for each input file.
+                it is a folder, which gets one file for each input file. With `into` it is an SQLite or DuckDB
+                file, or a `postgresql://` address. A `Database` with a table stands for both.
+            into: The table of that database to write, in one transaction. It must be new, or hold earlier
+                predictions.
             keep: The columns of the table to copy to the output, such as an id.
             prefix: Text to put before the name of every new column.
             reasons: How many reasons to give for each row, from 0 to 100.
@@ -517,6 +527,15 @@ class Model:
         keep = [keep] if isinstance(keep, str) else keep
         if rank is None and top is not None:
             raise SpecError("say which class to take the top rows of, with rank or --rank")
+        if isinstance(output, Database):
+            if output.query is not None or (into is None) == (output.table is None):
+                raise SpecError(
+                    "name the table for the predictions once, with the Database's table or with into"
+                )
+            into = output.table if into is None else into
+            output = output._location
+        if into is not None and (cluster is not None or not isinstance(output, str | os.PathLike)):
+            raise SpecError("to write into a table, give a database as the output, and no cluster")
         if cluster is not None:
             if rank is not None:
                 raise SpecError("a ranked list is one file, so it is made without a cluster")
@@ -537,18 +556,22 @@ class Model:
         appended = PredictionColumns(
             self._fitted, prefix, ReasonFinder(self._fitted, reasons, reasons_for, by)
         )
-        frames = (
-            appended.iter_frames(table, keep) if rank is None else rank_rows(appended, table, keep, rank, top)
-        )
+
+        def score(data: TableLike) -> Iterator[pl.DataFrame]:
+            return (
+                appended.iter_frames(data, keep)
+                if rank is None
+                else rank_rows(appended, data, keep, rank, top)
+            )
+
         if not isinstance(output, str | os.PathLike):
-            write_csv(frames, output, escape_formulas=escape_formulas)
-            return
-        if files := as_files(table):
-            refuse_overwriting(output, files.paths)
-        if files is None or is_piped(files.paths):
-            needed = [source.column for source in self._fitted.plan.sources]
-            refuse_replacing_possible_input(output, piped=files is not None, needed=needed, keep=keep)
-        write_table(frames, output, escape_formulas=escape_formulas)
+            write_csv(score(table), output, escape_formulas=escape_formulas)
+        elif into is not None:
+            write_to_table(appended, score, table, keep, os.fspath(output), into)
+        else:
+            frames, columns = score(table), [source.column for source in self._fitted.plan.sources]
+            refuse_replacing_sources(output, table, columns, self._fitted.relations, keep)
+            write_table(frames, output, escape_formulas=escape_formulas)
 
     def explain(self, table: TableLike, *, by: View = "term", words: bool = False) -> pl.DataFrame:
         """Split each row's score for each class into the contributions of the prior and the features.

@@ -27,6 +27,8 @@ LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
 EXTRAS = [
     "pandas",
     "pyarrow",
+    "duckdb",
+    "adbc_driver_postgresql",
     "sklearn",
     "distributed",
     "altair",

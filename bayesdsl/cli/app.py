@@ -13,6 +13,7 @@ import typer
 from bayesdsl._utils.signals import unwind_on_signals
 from bayesdsl.cli import evaluation_commands, model_commands, prediction_commands, spec_commands
 from bayesdsl.cli.common import exit_on_error, wrap_command
+from bayesdsl.cli.passwords import MaskingGroup
 from bayesdsl.version import __version__
 
 # What the characters of our charts and figures become on a terminal that cannot show them.
@@ -24,6 +25,7 @@ _REUSED_BYTES = 24 << 20
 
 
 app = typer.Typer(
+    cls=MaskingGroup,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

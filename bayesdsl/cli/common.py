@@ -6,6 +6,7 @@ This module is imported for `--help`, so it must import neither Polars nor NumPy
 import functools
 import inspect
 import os
+import re
 import sys
 import time
 import warnings
@@ -19,7 +20,9 @@ import typer
 import bayesdsl
 from bayesdsl._utils.progress import listen_to_progress
 from bayesdsl._utils.signals import get_interrupt_exit_code, raise_if_stopped
+from bayesdsl.cli.passwords import reveal_password
 from bayesdsl.errors import BayesDSLError, BayesDSLWarning, printable, quoted
+from bayesdsl.io.database.locations import detect_engine, is_path
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -30,7 +33,7 @@ SpecPath = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML spec.")]
 ModelPath = Annotated[str, typer.Argument(metavar="MODEL", help="A model that `fit` stored.")]
 SpecOrModel = Annotated[str, typer.Argument(metavar="SPEC", help="A YAML spec, or a stored model.")]
 DataPaths = Annotated[
-    list[str], typer.Argument(metavar="DATA...", help="Files, globs or folders; - is stdin.")
+    list[str], typer.Argument(metavar="DATA...", help="Files, globs or folders, or a database; - is stdin.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Seed = Annotated[int, typer.Option(metavar="S", help="The seed of every random choice.")]
@@ -59,6 +62,8 @@ _FILE_FLAGS: dict[str, tuple[Any, str, str]] = {
 }
 # The flags that say which tables to read.
 _SOURCE_FLAGS: dict[str, tuple[Any, str, str]] = {
+    "table": (str, "NAME", "The table or view to read, if DATA is a database with several."),
+    "query": (str, "SQL", "A SELECT statement to read from that database instead."),
     "related": (list[str], "NAME=FILE", "A related table, under its name in the spec. May be repeated."),
 }
 # The progress bar appears only after this long.
@@ -89,20 +94,74 @@ class TableFlags:
         return files
 
     def make_table(self, paths: Sequence[str]) -> "TableLike":
-        """Return the table in these files, with any related tables."""
+        """Return the table in these files or in this database, with any related tables."""
+        if (database := _find_database(paths)) is None and (flags := sorted(self._selection)):
+            if all(path == "-" or is_path(path) for path in paths):
+                raise typer.BadParameter(
+                    "it is for a database, which DATA is not", param_hint=f"--{flags[0]}"
+                )
+            # Opening a mistyped database says what is wrong with it.
+            database = reveal_password(paths[0])
+        if len(self._selection) > 1:
+            raise typer.BadParameter("choose one of them", param_hint="--table, --query")
+        if database is None:
+            return self._add_related(bayesdsl.Files(*paths, **self._settings), paths)
+        return self._add_related(bayesdsl.Database(database, **self._selection, **self._settings), paths)
+
+    def make_test_table(self, test: str, data: Sequence[str]) -> "TableLike":
+        """Return the table of `--test`, which is a file, another database, or a table in that of `data`."""
+        if (database := _find_database([test])) is not None:
+            return self._add_related(bayesdsl.Database(database, **self._selection, **self._settings), data)
+        if (database := _find_home(test, data)) is not None:
+            return self._add_related(bayesdsl.Database(database, table=test, **self._settings), data)
+        return self._add_related(bayesdsl.Files(test, **self._settings), data)
+
+    @property
+    def _selection(self) -> dict[str, str]:
+        """The table or the query to read from a database."""
+        return {name: reveal_password(self.given[name]) for name in ("table", "query") if name in self.given}
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        """The flags for reading files, as the keys of a spec's `data` section."""
         settings = {name: value for name, value in self.given.items() if name in _FILE_FLAGS}
         if "columns" in settings:
             settings["columns"] = [name.strip() for name in settings["columns"].split(",")]
-        main = bayesdsl.Files(*paths, **settings)
-        if sum("-" in files for files in (paths, *self.related.values())) > 1:
+        return settings
+
+    def _add_related(self, main: "TableLike", data: Sequence[str]) -> "TableLike":
+        """Return a main table with the related ones, which may be tables in the database of `data`."""
+        if sum("-" in files for files in (data, *self.related.values())) > 1:
             raise typer.BadParameter("only one table can come from stdin", param_hint="--related")
-        return bayesdsl.Related(main, **self.related) if self.related else main
+        related: dict[str, TableLike] = {}
+        for name, paths in self.related.items():
+            if (database := _find_database(paths)) is not None:
+                related[name] = bayesdsl.Database(database)
+            elif len(paths) == 1 and (database := _find_home(paths[0], data)) is not None:
+                related[name] = bayesdsl.Database(database, table=paths[0])
+            else:
+                related[name] = paths
+        return bayesdsl.Related(main, **related) if related else main
 
     def refuse_overwriting_related(self, output: str) -> None:
         """Raise a DataError if `output` is a file of a related table."""
         from bayesdsl.io.writing import refuse_overwriting
 
         refuse_overwriting(output, [path for paths in self.related.values() for path in paths])
+
+
+def _find_database(paths: Sequence[str]) -> str | None:
+    """Return the location of the database that these arguments name, or None if they name files."""
+    if not any(detect_engine(reveal_password(path)) for path in paths):
+        return None
+    if len(paths) > 1:
+        raise typer.BadParameter("a database is read alone; to add to it, use --query or --related")
+    return reveal_password(paths[0])
+
+
+def _find_home(name: str, data: Sequence[str]) -> str | None:
+    """Return the database of `data` if `name` can only be a table there, since it names no files."""
+    return None if name == "-" or is_path(name) or re.search(r"[*?[/]", name) else _find_database(data)
 
 
 def wrap_command(function: Callable[..., None]) -> Callable[..., None]:
@@ -125,7 +184,12 @@ def wrap_command(function: Callable[..., None]) -> Callable[..., None]:
             if flags:
                 given = {name: value for name in flags if (value := arguments.pop(name)) is not None}
                 arguments["tables"] = tables = TableFlags(given)
-                if tables.related and arguments.get("output") not in (None, "-"):
+                # A table is added to a database without replacing its file.
+                if (
+                    tables.related
+                    and arguments.get("output") not in (None, "-")
+                    and not arguments.get("into")
+                ):
                     tables.refuse_overwriting_related(arguments["output"])
             function(**arguments)
 

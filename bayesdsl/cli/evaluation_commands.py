@@ -24,7 +24,10 @@ from bayesdsl.cli.common import (
 )
 from bayesdsl.errors import SpecError, counted, printable
 
-Test = Annotated[str | None, typer.Option(metavar="FILE", help="Train on DATA and measure on this.")]
+Test = Annotated[
+    str | None,
+    typer.Option(metavar="FILE", help="Train on DATA and measure on this file, or table of its database."),
+]
 TestSize = Annotated[float | None, typer.Option(metavar="N", help="Hold out this share, or this many rows.")]
 Folds = Annotated[int | None, typer.Option(min=2, metavar="K", help="How many folds. The default is 5.")]
 By = Annotated[str | None, typer.Option(metavar="COLUMN", help="Also measure each value of this column.")]
@@ -63,7 +66,7 @@ def evaluate(
     from bayesdsl.cli import measures, rendering
 
     lower, upper = _parse_bounds(least, "--min"), _parse_bounds(most, "--max")
-    split = _parse_split(test, test_size, folds, tables)
+    split = _parse_split(test, test_size, folds, tables, data)
     with show_progress():
         result = bayesdsl.evaluate(
             spec,
@@ -116,7 +119,7 @@ def compare(
         refuse_destroying(output, [a, b, *data, *filter(None, [test])], suffixes=TABLES)
     elif keep:
         raise typer.BadParameter("say where to write the changed rows, with -o FILE", param_hint="--keep")
-    split = _parse_split(test, test_size, folds, tables)
+    split = _parse_split(test, test_size, folds, tables, data)
     split |= {"group_by": group_by, "order_by": order_by}
     with show_progress():
         result = bayesdsl.compare(a, b, tables.make_table(data), seed=seed, keep=keep or (), **split)
@@ -179,7 +182,7 @@ def report(
     from bayesdsl.cli.outputs import PAGES, refuse_destroying
 
     refuse_destroying(output, [spec, *data, *filter(None, [test])], suffixes=PAGES)
-    split = _parse_split(test, test_size, folds, tables)
+    split = _parse_split(test, test_size, folds, tables, data)
     with show_progress():
         files = tables.make_table(data)
         split |= {"group_by": group_by, "order_by": order_by}
@@ -258,13 +261,13 @@ def check(
 
 
 def _parse_split(
-    test: str | None, test_size: float | None, folds: int | None, tables: TableFlags
+    test: str | None, test_size: float | None, folds: int | None, tables: TableFlags, data: list[str]
 ) -> dict[str, Any]:
     """Return the keyword arguments that say how to hold out rows. At most one way may be given."""
     if sum(way is not None for way in (test, test_size, folds)) > 1:
         raise typer.BadParameter("choose one of them", param_hint="--test, --test-size, --folds")
     return {
-        "test": None if test is None else tables.make_table([test]),
+        "test": None if test is None else tables.make_test_table(test, data),
         "test_size": test_size,
         "folds": folds,
     }

@@ -4,8 +4,15 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bayesdsl._utils.atomic import refuse_unwritable, would_replace
+from bayesdsl.cli.passwords import reveal_password
 from bayesdsl.errors import DataError, ModelFileError
-from bayesdsl.io.writing import OUTPUT_FORMATS, is_piped, refuse_overwriting, refuse_replacing_possible_input
+from bayesdsl.io.writing import (
+    OUTPUT_FORMATS,
+    is_piped,
+    refuse_database,
+    refuse_overwriting,
+    refuse_replacing_possible_input,
+)
 from bayesdsl.model import storage
 
 # The suffixes of each kind of file that a command writes.
@@ -20,6 +27,7 @@ def refuse_destroying(output: str, inputs: Collection[str], *, suffixes: Collect
 
     `suffixes` names the kind of file that the command writes, and is one of the sets above, such as `TABLES`.
     """
+    refuse_database(reveal_password(output))
     refuse_unwritable(output, DataError)
     refuse_overwriting(output, inputs)
     if not would_replace(output):

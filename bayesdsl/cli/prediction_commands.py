@@ -23,6 +23,7 @@ from bayesdsl.cli.common import (
     print_message,
     show_progress,
 )
+from bayesdsl.cli.passwords import reveal_password
 from bayesdsl.errors import DataError, counted, printable
 
 if TYPE_CHECKING:
@@ -64,8 +65,11 @@ def predict(
             "--output",
             "-o",
             metavar="OUT",
-            help="A .csv, .parquet, .ndjson or .xlsx file; with --cluster, a folder.",
+            help="A .csv, .parquet, .ndjson or .xlsx file. A database with --into, a folder with --cluster.",
         ),
+    ] = None,
+    into: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="Write this table of the database OUT.")
     ] = None,
     keep: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column. May be repeated.")
@@ -89,6 +93,7 @@ def predict(
     Example:
       bayesdsl predict churn.bayes new.csv --keep customer_id -o scored.csv
       bayesdsl predict churn.bayes new.csv --rank yes --top 100 --keep customer_id --reasons 3
+      bayesdsl predict churn.bayes shop.db --table customers --keep customer_id -o shop.db --into scores
     """
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
     from bayesdsl.cli.rendering import open_csv_stdout
@@ -96,12 +101,15 @@ def predict(
     output = None if output == "-" else output
     if output is None and cluster is not None:
         raise typer.BadParameter("with --cluster, name a folder for the results", param_hint="-o OUT")
-    if output is not None and cluster is None:
+    if output is None and into is not None:
+        raise typer.BadParameter("with --into, name the database", param_hint="-o OUT")
+    if output is not None and cluster is None and into is None:
         refuse_destroying(output, [model, *data], suffixes=TABLES)
     with open_csv_stdout() as stdout, show_progress():
         bayesdsl.load_model(model).write_predictions(
             tables.make_table(data),
-            stdout if output is None else output,
+            stdout if output is None else reveal_password(output) if into is not None else output,
+            into=into,
             keep=keep or (),
             prefix=prefix,
             reasons=reasons,
@@ -113,8 +121,10 @@ def predict(
             cluster=cluster,
         )
     if output is not None:
-        print_message(f"wrote {output}")
-    if rank is not None and not keep:
+        print_message(f"wrote {output}" if into is None else f"wrote the table {into} of {output}")
+    if into is not None and not keep:
+        print_message("a table's rows have no order; add --keep COLUMN to tell which is which")
+    elif rank is not None and not keep:
         print_message("the rows are no longer in their order; add --keep COLUMN to tell which is which")
 
 

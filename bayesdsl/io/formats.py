@@ -27,6 +27,7 @@ from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, counted, listed
 from bayesdsl.io.arff import ArffPart, is_arff
 from bayesdsl.io.csv.reader import DelimitedPart
+from bayesdsl.io.database.locations import DUCKDB_SIGNATURE, SQLITE_SIGNATURE
 from bayesdsl.io.excel.reader import WorkbookPart
 from bayesdsl.io.folders import is_documentation, is_hidden, is_system_file
 from bayesdsl.io.frames import LazyPart
@@ -38,6 +39,7 @@ from bayesdsl.spec.definition import DataSettings
 _UNPACK_ADVICE = "unpack it, or pack it with gzip"
 _EXTRACT_ADVICE = "extract it, and pass the table or the folder"
 _EXPORT_ADVICE = "export the table as CSV or Parquet"
+_DATABASE_ADVICE = "name the unpacked file itself in a command, or pass bayesdsl.Database(path, table=...)"
 _TABLE_ADVICE = "pass a table, such as CSV or Parquet"
 # For each format that is refused: the pattern of its first bytes, its description, and what to do.
 _UNSUPPORTED_FORMATS = (
@@ -49,8 +51,8 @@ _UNSUPPORTED_FORMATS = (
     (rb".{257}ustar(\0|  \0)", "a tar archive", _EXTRACT_ADVICE),
     (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", _EXTRACT_ADVICE),
     (rb"Rar!\x1a\x07", "a RAR archive", _EXTRACT_ADVICE),
-    (rb"SQLite format 3\0", "an SQLite database", _EXPORT_ADVICE),
-    (rb".{8}DUCK..\0{6}", "a DuckDB database", _EXPORT_ADVICE),
+    (SQLITE_SIGNATURE, "an SQLite database", _DATABASE_ADVICE),
+    (DUCKDB_SIGNATURE, "a DuckDB database", _DATABASE_ADVICE),
     (rb"\x89HDF\r\n", "an HDF5 file", _EXPORT_ADVICE),
     (rb"CDF[\x01\x02\x05]", "a NetCDF file", _EXPORT_ADVICE),
     (rb"\x93NUMPY", "a NumPy array", _EXPORT_ADVICE),

@@ -13,6 +13,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -154,13 +155,17 @@ class Spool:
 
     def scan(self) -> pl.LazyFrame:
         """Return a query that streams the frames, with each column converted to its common type."""
-        common = {name: self._find_common_type(name) for name, types in self.types.items() if len(types) > 1}
-        schema = next(self._read_frames_as(common)).schema
-        return register_io_source(lambda *_: self._read_frames_as(common), schema=schema)
+        schema = next(self.read_unified_frames()).schema
+        return register_io_source(lambda *_: self.read_unified_frames(), schema=schema)
 
-    def _read_frames_as(self, common: dict[str, pl.DataType]) -> Iterator[pl.DataFrame]:
+    @cached_property
+    def _common_types(self) -> dict[str, pl.DataType]:
+        return {name: self._find_common_type(name) for name, types in self.types.items() if len(types) > 1}
+
+    def read_unified_frames(self) -> Iterator[pl.DataFrame]:
+        """Read the frames back one at a time, with each column converted to its common type."""
         for frame in self.read_frames():
-            for name, dtype in common.items():
+            for name, dtype in self._common_types.items():
                 cells = frame.get_column(name)
                 frame.replace_column(frame.get_column_index(name), _convert_column(cells, dtype))
             yield frame

@@ -1,4 +1,4 @@
-"""Opening whatever the caller passes as a table: a frame, records, paths, globs or folders.
+"""Opening whatever the caller passes as a table: a frame, records, paths, globs, folders or a database.
 
 `open_table` returns a `Table`, which has one part for each file or frame and reads them in batches.
 """
@@ -20,7 +20,10 @@ from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.cell_formats import Locale, ObservedFormat, ObservedFormats
-from bayesdsl.errors import DataError, did_you_mean, listed
+from bayesdsl.errors import DataError, SpecError, did_you_mean, listed
+from bayesdsl.io.database.connection import Relation, find_relation
+from bayesdsl.io.database.locations import hide_password, is_address
+from bayesdsl.io.database.reader import Catalog, DatabasePart, open_store
 from bayesdsl.io.documents import DocumentFolderPart, holds_documents
 from bayesdsl.io.fingerprints import FileContent
 from bayesdsl.io.folders import (
@@ -76,7 +79,7 @@ class Files:
 
     def __repr__(self) -> str:
         settings = [f"{key}={value!r}" for key, value in self.settings.items()]
-        return f"Files({', '.join([*map(repr, self.paths), *settings])})"
+        return f"Files({', '.join([*map(repr, map(hide_password, self.paths)), *settings])})"
 
 
 class Shard(Files):
@@ -85,6 +88,65 @@ class Shard(Files):
     def __init__(self, file: Files, other_files: ObservedFormats | None) -> None:
         super().__init__(*file.paths, **file.settings)
         self._other_files = other_files
+
+
+class Database:
+    """A table, a view or a query in an SQLite, DuckDB or PostgreSQL database, which is only ever read.
+
+    It can be passed wherever a table is expected, and the database is not opened until then. Related tables
+    that are not given are found by name in the main table's database.
+
+    Args:
+        location: An SQLite or DuckDB file, or a `postgresql://` address. The PG* environment variables supply
+            whatever the address leaves out, such as the password.
+        table: The name of a table or view, with its schema before a dot if need be. It may be left out if
+            there is only one, or if this is a related table and has that name in the database.
+        query: A SELECT statement to read instead.
+        **settings: Any keys of a spec's `data` section, of which `missing`, `decimal` and `date_order` apply.
+
+    Attributes:
+        table: The name of the table, or None.
+        query: The query, or None.
+        settings: The settings that were given.
+
+    Raises:
+        SpecError: If both `table` and `query` are given, or a setting is unknown or has an invalid value.
+
+    Example:
+        >>> import sqlite3, bayesdsl
+        >>> shop = sqlite3.connect("shop.db")
+        >>> _ = shop.executescript(
+        ...     "CREATE TABLE customers (plan, churned);"
+        ...     "INSERT INTO customers VALUES ('free', 'yes'), ('paid', 'no')"
+        ... )
+        >>> shop.close()
+        >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+        >>> customers = bayesdsl.Database("shop.db", table="customers")
+        >>> bayesdsl.compile(spec).fit(customers).predict(customers).to_list()
+        ['yes', 'no']
+    """
+
+    def __init__(
+        self, location: PathLike, table: str | None = None, query: str | None = None, **settings: Any
+    ) -> None:
+        if table is not None and query is not None:
+            raise SpecError("give a database either a table or a query, and not both")
+        override_settings(DataSettings(), settings)
+        self._location = os.fspath(location)
+        self.table, self.query, self.settings = table, query, settings
+
+    def __repr__(self) -> str:
+        query = self.query and hide_password(self.query)
+        given = {"table": self.table, "query": query, **self.settings}
+        options = [f"{key}={value!r}" for key, value in given.items() if value is not None]
+        return f"Database({', '.join([repr(hide_password(self._location)), *options])})"
+
+    def _open(self, settings: DataSettings, related_name: str | None) -> Table:
+        """Open it as the main table, or as the related table of that name."""
+        catalog = Catalog(open_store(self._location))
+        source = catalog.choose(self.table, related_name) if self.query is None else self.query
+        settings = override_settings(settings, self.settings)
+        return _open_in_database(catalog, source, settings, is_main=related_name is None)
 
 
 class Related:
@@ -132,6 +194,10 @@ class Table:
     other_files: ObservedFormats | None = frozenset()
     # The related tables that came with it, by name.
     related: Mapping[str, Table] = field(default_factory=dict)
+    # Its only part, if it is in a database.
+    in_database: DatabasePart | None = None
+    # The other tables of that database that have been opened, so that a view among them runs only once.
+    _neighbours: dict[Relation, Table] = field(default_factory=dict, repr=False)
 
     @property
     def name(self) -> str:
@@ -147,13 +213,34 @@ class Table:
         return join_related(self, wanted, activity) if wanted.relations else self._read(wanted, activity)
 
     def find_related(self, name: str) -> Table | None:
-        """Return the related table of that name, in any letter case, or None if there is none."""
+        """Return the related table of that name, in any letter case, or None if there is none.
+
+        One that was not given is looked for in this table's database.
+        """
         alike = (table for given, table in self.related.items() if given.casefold() == name.casefold())
-        return self.related.get(name) or next(alike, None)
+        if (table := self.related.get(name) or next(alike, None)) or (part := self.in_database) is None:
+            return table
+        home = part.relation.schema if part.relation else None
+        if (relation := find_relation(part.catalog.relations, name, home)) is None:
+            return None
+        if relation not in self._neighbours:
+            settings = self.settings.for_related_tables()
+            self._neighbours[relation] = _open_in_database(part.catalog, relation, settings, is_main=False)
+        return self._neighbours[relation]
 
     def list_related_names(self) -> list[str]:
-        """Return the names under which `find_related` finds a table."""
-        return list(self.related)
+        """Return the names of the given related tables, and then of the other tables of its database.
+
+        Those are the tables and views of its own schema, or for a query those that need no schema. Earlier
+        predictions are left out.
+        """
+        names = {name.casefold(): name for name in self.related}
+        if (part := self.in_database) is not None:
+            for other in part.catalog.list_data():
+                is_near = other.schema == part.relation.schema if part.relation else other.is_visible
+                if is_near and other != part.relation:
+                    names.setdefault(other.name.casefold(), other.name)
+        return list(names.values())
 
     def open_nested(self, rows: pl.DataFrame) -> Table:
         """Return the records that this table's cells hold as a related table."""
@@ -221,8 +308,8 @@ def _translate_os_errors(part: Part) -> Iterator[None]:
 
 
 # Whatever can be passed as a table: a frame, a dict of columns or one record, a list of records,
-# an Arrow dataset, a list or an iterator of frames,
-# a path or glob, a list of those, Files or Related. A Table is one that has been opened already.
+# an Arrow dataset, a list or an iterator of frames, a path or glob, a list of those, Files,
+# a Database or Related. A Table is one that has been opened already.
 TableLike = (
     pl.DataFrame
     | pl.LazyFrame
@@ -235,20 +322,27 @@ TableLike = (
     | PathLike
     | Sequence[Mapping[Any, object] | PathLike]
     | Files
+    | Database
     | Related
     | Table
 )
 
 
-def open_table(data: TableLike, settings: DataSettings) -> Table:
-    """Open a table without reading its rows. Any settings of a `Files` override `settings`."""
+def open_table(data: TableLike, settings: DataSettings, *, related_name: str | None = None) -> Table:
+    """Open a table without reading its rows. Any settings of a `Files` or a `Database` override `settings`.
+
+    `related_name` is the name under which it was given, if it is a related table.
+    """
     refuse_broken_fork()
     if isinstance(data, Table):
         return data
     if isinstance(data, Related):
         main = open_table(data.main, settings)
         shared = main.settings.for_related_tables()
-        return replace(main, related={name: open_table(table, shared) for name, table in data.tables.items()})
+        related = {name: open_table(table, shared, related_name=name) for name, table in data.tables.items()}
+        return replace(main, related=related)
+    if isinstance(data, Database):
+        return data._open(settings, related_name)
     files = as_files(data)
     if files is None:
         return Table([open_in_memory(data, Locale(settings.decimal, settings.date_order))], settings)
@@ -264,6 +358,14 @@ def spool_iterators(data: TableLike) -> TableLike:
         related = {name: spool_iterators(table) for name, table in data.tables.items()}
         return Related(spool_iterators(data.main), **related)
     return cast("TableLike", spool_if_iterator(data))
+
+
+def _open_in_database(
+    catalog: Catalog, source: Relation | str, settings: DataSettings, *, is_main: bool
+) -> Table:
+    """Open a table, a view or a query. Only in a main table does the position of a row matter."""
+    part = DatabasePart(catalog, source, Locale(settings.decimal, settings.date_order), must_repeat=is_main)
+    return Table([part], settings, contents=[part.content], in_database=part)
 
 
 def _open_part(name: str, settings: DataSettings) -> tuple[Part, FileContent]:
@@ -283,6 +385,13 @@ def as_files(data: TableLike) -> Files | None:
     if isinstance(data, list | tuple) and data and all(isinstance(path, str | os.PathLike) for path in data):
         return Files(*data)
     return data if isinstance(data, Files) else None
+
+
+def list_locations(data: TableLike) -> Sequence[str]:
+    """Return the paths, globs and addresses that a table is read from, without those of related tables."""
+    if isinstance(data, Database):
+        return [data._location]
+    return files.paths if (files := as_files(data)) else ()
 
 
 def split_related(data: TableLike) -> tuple[TableLike, Mapping[str, TableLike]]:
@@ -328,9 +437,14 @@ def expand_paths(patterns: Sequence[str]) -> list[str]:
     names: list[str] = []
     for pattern in patterns:
         path = Path(pattern).expanduser()
+        shown = hide_password(pattern)
+        if is_address(pattern):
+            raise DataError(
+                f"{shown} is a database and not a file; pass bayesdsl.Database(address, table=...)"
+            )
         if "://" in pattern:
             raise DataError(
-                f"cannot read {pattern}: only local files are read; download it, or pass a LazyFrame"
+                f"cannot read {shown}: only local files are read; download it, or pass a LazyFrame"
             )
         try:
             if path.is_dir():
@@ -344,11 +458,11 @@ def expand_paths(patterns: Sequence[str]) -> list[str]:
                 [entry.name for entry in path.parent.iterdir()] if not found and path.parent.is_dir() else []
             )
         except (OSError, ValueError) as error:
-            raise DataError(f"cannot read {pattern[:200]}: {getattr(error, 'strerror', error)}") from None
+            raise DataError(f"cannot read {shown[:200]}: {getattr(error, 'strerror', error)}") from None
         if not found:
             reason = "no file matches" if path.is_dir() or re.search(r"[*?[]", pattern) else "no such file"
             raise DataError(
-                f"cannot read {pattern}: {reason}; {did_you_mean(path.name, siblings) or 'check the path'}"
+                f"cannot read {shown}: {reason}; {did_you_mean(path.name, siblings) or 'check the path'}"
             )
         names += found
     if not names:

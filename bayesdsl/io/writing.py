@@ -12,8 +12,8 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import IO
@@ -22,11 +22,13 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike, would_replace, write_atomically
+from bayesdsl.columns.related import Relations
 from bayesdsl.errors import DataError, collect_warnings
+from bayesdsl.io.database.locations import detect_engine, hide_password
 from bayesdsl.io.excel.writer import write_workbook
 from bayesdsl.io.formats import is_read_once, open_file
 from bayesdsl.io.output_types import fits_json, format_as_text, format_json_objects, spool_frames
-from bayesdsl.io.sources import expand_paths
+from bayesdsl.io.sources import TableLike, expand_paths, list_locations, split_related
 from bayesdsl.io.table import ColumnRequest, normalize_column_name
 from bayesdsl.spec.definition import DataSettings
 
@@ -50,11 +52,14 @@ def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formul
 
     With `escape_formulas`, CSV and TSV text that a spreadsheet would run gets a leading apostrophe.
     """
+    refuse_database(path)
     name = os.fspath(path).lower()
     file_format, gzipped = OUTPUT_FORMATS.get(Path(name.removesuffix(".gz")).suffix), name.endswith(".gz")
     if file_format is None or (gzipped and file_format in ("parquet", "ipc", "xlsx")):
         known = ", ".join(suffix for suffix in OUTPUT_FORMATS if suffix)
-        raise DataError(f"cannot tell what to write to {path}; end the name in one of {known}")
+        raise DataError(
+            f"cannot tell what to write to {hide_password(os.fspath(path))}; end the name in one of {known}"
+        )
     with write_atomically(path, DataError) as scratch, _translate_polars_errors(os.fspath(path)):
         if file_format == "xlsx":
             write_workbook(frames, scratch)
@@ -164,10 +169,21 @@ def _choose_group_rows(width: int) -> int:
     return min(_MAX_GROUP_ROWS, _MAX_GROUP_CELLS // width)
 
 
+def refuse_database(output: PathLike) -> None:
+    """Refuse to write a file in the place of a database, or at what seems to be an address."""
+    if detect_engine(location := os.fspath(output)) is not None:
+        raise DataError(
+            f"the output {hide_password(location)} is a database; choose another name, or for predictions "
+            "name a table there with --into (into= in Python)"
+        )
+    if (shown := hide_password(location)) != location and not Path(location).expanduser().parent.is_dir():
+        raise DataError(f"cannot write {shown}: it is neither in a folder nor a postgresql:// address")
+
+
 def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
     """Refuse an output that is one of the inputs, under whatever name."""
-    path, patterns = Path(output).expanduser(), [os.fspath(given) for given in inputs]
-    if path.is_file() and any(_input_includes(name, path) for name in expand_paths(patterns)):
+    path = Path(output).expanduser()
+    if path.is_file() and any(_input_includes(name, path) for name in _list_input_files(inputs)):
         raise DataError(
             f"the output {output} is also an input, and would be overwritten; choose another name"
         )
@@ -175,8 +191,38 @@ def refuse_overwriting(output: PathLike, inputs: Iterable[PathLike]) -> None:
 
 def is_piped(inputs: Iterable[PathLike]) -> bool:
     """Return whether any input comes through a pipe, which hides the file that it was read from."""
-    names = expand_paths([os.fspath(given) for given in inputs])
-    return any(is_read_once(name) and _stat_regular_file(name) is None for name in names)
+    return any(is_read_once(name) and _stat_regular_file(name) is None for name in _list_input_files(inputs))
+
+
+def _list_input_files(inputs: Iterable[PathLike]) -> Iterator[str]:
+    """Yield the files that the inputs name. An address names none, and a mistake is reported in reading."""
+    for given in inputs:
+        with suppress(DataError):
+            yield from expand_paths([os.fspath(given)])
+
+
+def refuse_replacing_sources(
+    output: PathLike,
+    table: TableLike,
+    columns: Sequence[str],
+    relations: Relations | None,
+    keep: Collection[str],
+) -> None:
+    """Refuse a file for predictions that is, or may be, where the main table or a related one came from.
+
+    `columns` are those that the model reads, among them any that are joined by the `relations`.
+    """
+    main, related = split_related(table)
+    links = relations.links if relations else {}
+    own = [name for name in columns if not relations or relations.find_table(name) is None]
+    sources = [(main, [*own, *(key for link in links.values() for key in link.keys)], keep)]
+    sources += [
+        (part, [*links[name].keys.values()] if name in links else [], ()) for name, part in related.items()
+    ]
+    for part, needed, kept in sources:
+        refuse_overwriting(output, locations := list_locations(part))
+        if not locations or is_piped(locations):
+            refuse_replacing_possible_input(output, piped=bool(locations), needed=needed, keep=kept)
 
 
 def refuse_replacing_possible_input(

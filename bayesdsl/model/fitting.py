@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol, runtime_checkable
 
-from bayesdsl.io.sources import Files, TableLike, split_related
+from bayesdsl.io.sources import Database, Files, TableLike, split_related
 from bayesdsl.model.cluster import Cluster, summarise_on
 from bayesdsl.model.fitted import FittedModel, build_fitted_model
 from bayesdsl.model.training_checks import review_training
@@ -32,6 +32,6 @@ def fit_model(spec: Spec, table: TableLike, cluster: Cluster = None) -> FittedMo
 def add_file_settings(spec: Spec, table: TableLike) -> Spec:
     """Add the settings that came with the training files to a spec, so that the model remembers them."""
     table, _ = split_related(table)
-    if not isinstance(table, Files) or not table.settings:
+    if not isinstance(table, Files | Database) or not table.settings:
         return spec
     return spec.model_copy(update={"data": override_settings(spec.data, table.settings)})

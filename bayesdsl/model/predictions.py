@@ -1,9 +1,10 @@
-"""The columns that prediction appends to a table, and lists of rows ranked by one class."""
+"""The columns that prediction appends to a table, writing them to a database, and ranking rows by a class."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.errors import DataError, SpecError, listed
 from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.database.writer import write_to_database
 from bayesdsl.io.output_types import stack_frames
-from bayesdsl.io.sources import TableLike
+from bayesdsl.io.sources import Related, Table, TableLike
 from bayesdsl.io.table import BATCH_ROWS
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Label
@@ -99,16 +101,62 @@ class PredictionColumns:
             ]
         )
 
-    def append_to_frame(self, frame: pl.DataFrame) -> pl.DataFrame:
+    def append_to_frame(
+        self, frame: pl.DataFrame, related: Mapping[str, TableLike] | None = None
+    ) -> pl.DataFrame:
         """Return the frame with the new columns appended."""
         self.refuse_clash(frame.columns)
-        return pl.DataFrame([*frame, *pl.concat([*self.iter_frames(frame)])])
+        table = Related(frame, **related) if related else frame
+        return pl.DataFrame([*frame, *pl.concat([*self.iter_frames(table)])])
 
-    def append_to_lazy_frame(self, frame: pl.LazyFrame) -> pl.LazyFrame:
-        """Return a lazy query that appends the new columns, batch by batch, when it runs."""
-        # Scoring no rows gives the schema, and finds a missing column before the query runs.
-        schema = self.append_to_frame(pl.DataFrame(schema=frame.collect_schema())).schema
-        return frame.map_batches(self.append_to_frame, schema=schema, streamable=True, slice_pushdown=True)
+    def append_to_lazy_frame(self, frame: pl.LazyFrame, related: Mapping[str, TableLike]) -> pl.LazyFrame:
+        """Return a lazy query that appends the new columns when it runs.
+
+        It scores batch by batch, unless there are related tables. Those would be read again for each of
+        Polars' small batches, so the query then takes all the main rows at once.
+        """
+        # Scoring no rows gives the schema, and finds a missing column before the query runs. Columns of
+        # nested records, which are as empty, keep the related tables from being read for it.
+        own = frame.collect_schema()
+        nested = {name: pl.List(pl.Null) for name in related if name not in own}
+        scored = self.append_to_frame(pl.DataFrame(schema={**own, **nested})).schema
+        schema = {name: dtype for name, dtype in scored.items() if name not in nested}
+        if not related:
+            return frame.map_batches(
+                self.append_to_frame, schema=schema, streamable=True, slice_pushdown=True
+            )
+        # Stdin and iterators are copied as they are opened, so the query can run more than once.
+        opened = open_for_scoring(self.fitted, Related(pl.DataFrame(), **related)).related
+        # Whether any key matches is judged on all the rows, so no filter or slice may come first.
+        return frame.map_batches(
+            partial(self.append_to_frame, related=opened),
+            schema=schema,
+            predicate_pushdown=False,
+            projection_pushdown=False,
+            slice_pushdown=False,
+            streamable=False,
+        )
+
+
+def write_to_table(
+    appended: PredictionColumns,
+    score: Callable[[Table], Iterator[pl.DataFrame]],
+    data: TableLike,
+    keep: Sequence[str],
+    location: str,
+    into: str,
+) -> None:
+    """Write what `score` makes of a table, which is its `keep` columns and the new ones, to a database."""
+    table = open_for_scoring(appended.fitted, data)
+    related = map(table.find_related, [*table.related, *appended.fitted.spec.related])
+    write_to_database(
+        score(table),
+        location,
+        into,
+        columns=[*dict.fromkeys(keep), *appended.names],
+        main=table.in_database,
+        related=[other.in_database for other in related if other and other.in_database],
+    )
 
 
 class _Shortlist(NamedTuple):
