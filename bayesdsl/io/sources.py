@@ -36,7 +36,7 @@ from bayesdsl.io.folders import (
 from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.formats import open_file
 from bayesdsl.io.frame_streams import open_in_memory, spool_if_iterator
-from bayesdsl.io.related.join import join_related
+from bayesdsl.io.related.join import KeyMatches, join_related, select_own_columns
 from bayesdsl.io.table import Batch, ColumnRequest, Part
 from bayesdsl.spec.definition import DataSettings
 from bayesdsl.spec.parse import override_settings
@@ -68,9 +68,6 @@ class Files:
         ['bar']
     """
 
-    # See `Table.other_files`. Only a Shard has any.
-    _other_files: ObservedFormats | None = frozenset()
-
     def __init__(self, *paths: PathLike, **settings: Any) -> None:
         # A bad setting is refused now, and not when the files are first read.
         override_settings(DataSettings(), settings)
@@ -82,12 +79,26 @@ class Files:
         return f"Files({', '.join([*map(repr, map(hide_password, self.paths)), *settings])})"
 
 
-class Shard(Files):
-    """One file of a table that is spread over a cluster, with the formats of the others if they are known."""
+@dataclass(frozen=True)
+class Shard:
+    """One file of a table that is spread over a cluster, with what is known of the other files.
 
-    def __init__(self, file: Files, other_files: ObservedFormats | None) -> None:
-        super().__init__(*file.paths, **file.settings)
-        self._other_files = other_files
+    Attributes:
+        file: The file.
+        related: The related tables, each with all its files.
+        other_files: The formats of the other files, or None if they are not yet known.
+        key_matches: The related tables whose keys are known to match in any file.
+    """
+
+    file: Files
+    related: Mapping[str, Files]
+    other_files: ObservedFormats | None = frozenset()
+    key_matches: KeyMatches = field(default_factory=KeyMatches)
+
+    @property
+    def path(self) -> str:
+        """The path of the file."""
+        return self.file.paths[0]
 
 
 class Database:
@@ -194,6 +205,7 @@ class Table:
     other_files: ObservedFormats | None = frozenset()
     # The related tables that came with it, by name.
     related: Mapping[str, Table] = field(default_factory=dict)
+    key_matches: KeyMatches = field(default_factory=KeyMatches)
     # Its only part, if it is in a database.
     in_database: DatabasePart | None = None
     # The other tables of that database that have been opened, so that a view among them runs only once.
@@ -261,7 +273,10 @@ class Table:
 
     def survey_formats(self, wanted: ColumnRequest) -> ObservedFormats:
         """Read every part to its end, and return the formats observed in the `wanted.numeric` columns."""
-        observed, detector = set[ObservedFormat](), self._make_format_detector(wanted)
+        observed, detector = (
+            set[ObservedFormat](),
+            self._make_format_detector(select_own_columns(self, wanted)),
+        )
         for index, part in enumerate(self.parts):
             with _translate_os_errors(part):
                 observed |= detector.survey(index).observed
@@ -309,7 +324,7 @@ def _translate_os_errors(part: Part) -> Iterator[None]:
 
 # Whatever can be passed as a table: a frame, a dict of columns or one record, a list of records,
 # an Arrow dataset, a list or an iterator of frames, a path or glob, a list of those, Files,
-# a Database or Related. A Table is one that has been opened already.
+# a Database or Related. A Shard is a worker's share, and a Table is one that has been opened already.
 TableLike = (
     pl.DataFrame
     | pl.LazyFrame
@@ -324,6 +339,7 @@ TableLike = (
     | Files
     | Database
     | Related
+    | Shard
     | Table
 )
 
@@ -341,6 +357,9 @@ def open_table(data: TableLike, settings: DataSettings, *, related_name: str | N
         shared = main.settings.for_related_tables()
         related = {name: open_table(table, shared, related_name=name) for name, table in data.tables.items()}
         return replace(main, related=related)
+    if isinstance(data, Shard):
+        table = open_table(Related(data.file, **data.related), settings)
+        return replace(table, other_files=data.other_files, key_matches=data.key_matches)
     if isinstance(data, Database):
         return data._open(settings, related_name)
     files = as_files(data)
@@ -349,7 +368,7 @@ def open_table(data: TableLike, settings: DataSettings, *, related_name: str | N
     settings = override_settings(settings, files.settings)
     names = find_part_paths(files.paths, settings)
     parts, contents = zip(*(_open_part(name, settings) for name in names), strict=True)
-    return Table(add_partition_columns(parts), settings, contents=contents, other_files=files._other_files)
+    return Table(add_partition_columns(parts), settings, contents=contents)
 
 
 def spool_iterators(data: TableLike) -> TableLike:
@@ -396,6 +415,8 @@ def list_locations(data: TableLike) -> Sequence[str]:
 
 def split_related(data: TableLike) -> tuple[TableLike, Mapping[str, TableLike]]:
     """Return the main table of any table, and the related ones that come with it."""
+    if isinstance(data, Shard):
+        return data.file, data.related
     return (data.main, data.tables) if isinstance(data, Related) else (data, {})
 
 

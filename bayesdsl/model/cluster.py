@@ -2,6 +2,9 @@
 
 A task whose file has ambiguous numbers or dates that only the other files can settle gives up, and is run
 again once their formats are known. So a cluster reads every cell as one process does.
+
+Each task reads the related tables whole. One whose keys match nothing there gives up too, and is run again
+once it is known whether the keys of any other file do.
 """
 
 from __future__ import annotations
@@ -15,7 +18,6 @@ from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from operator import attrgetter
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, cast
@@ -27,7 +29,8 @@ from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.cell_formats import ObservedFormats
 from bayesdsl.errors import BayesDSLError, DataError, collect_warnings, warn
 from bayesdsl.io.format_detection import OtherFilesNeededError
-from bayesdsl.io.sources import Files, Shard, TableLike, as_files, find_part_paths, open_table
+from bayesdsl.io.related.join import KeyMatches, OtherShardsNeededError
+from bayesdsl.io.sources import Files, Shard, TableLike, as_files, find_part_paths, open_table, split_related
 from bayesdsl.io.table import ColumnRequest
 from bayesdsl.io.writing import refuse_overwriting
 from bayesdsl.model.fitted import FittedModel
@@ -57,7 +60,11 @@ class _TaskResult(NamedTuple):
     # How the file is written, if the task found that out.
     formats: ObservedFormats | None = None
     # Whether the task gave up because it needs the formats of the other files.
-    gave_up: bool = False
+    needs_formats: bool = False
+    # The related table at which it gave up, because none of the file's keys is there.
+    unmatched: str | None = None
+    # The related tables in which some of the file's keys are known to be.
+    matched: frozenset[str] = frozenset()
 
 
 def summarise_on(
@@ -99,7 +106,7 @@ def summarise_on(
 def write_on_cluster(
     cluster: Cluster,
     fitted: FittedModel,
-    write: Callable[[Files, Path], None],
+    write: Callable[[Shard, Path], None],
     data: TableLike,
     folder: PathLike,
 ) -> None:
@@ -109,16 +116,17 @@ def write_on_cluster(
     """
     with _connect(cluster) as client:
         shards = _list_shards(client, data, DataSettings())
-        sources = [shard.paths[0] for shard in shards]
-        inputs = {Path(source).resolve(): source for source in sources}
-        outputs: dict[Path, Files] = {}
+        sources = [shard.path for shard in shards]
+        related = [path for files in shards[0].related.values() for path in files.paths]
+        inputs = {Path(source).resolve(): source for source in (*sources, *related)}
+        outputs: dict[Path, Shard] = {}
         for shard, name in zip(shards, _name_outputs(sources), strict=True):
             output = Path(folder).expanduser().absolute() / name
             if (other := outputs.setdefault(output, shard)) is not shard:
                 raise DataError(
-                    f"{other.paths[0]} and {shard.paths[0]} would both be written to {output}; rename one"
+                    f"{other.path} and {shard.path} would both be written to {output}; rename one"
                 )
-            refuse_overwriting(output, [inputs.get(output.resolve(), shard.paths[0])])
+            refuse_overwriting(output, [inputs.get(output.resolve(), shard.path)])
         shared_write, paths = client.submit(_broadcast, write, pure=False), list(outputs)
 
         def submit_write(index: int, shard: Shard) -> Any:
@@ -134,42 +142,60 @@ def write_on_cluster(
 def _run_on_each(
     client: Any,
     submit: Callable[[int, Shard], Any],
-    files: Sequence[Files],
+    shards: Sequence[Shard],
     settings: DataSettings,
     wanted: ColumnRequest,
     doing: str,
 ) -> list[Any]:
     """Run a task on each file, and return the finished tasks in the order of the files.
 
-    `submit(index, shard)` starts one, whose result is a `_TaskResult`. If any task gives up, the files whose
-    formats are not yet known are surveyed, as they are read under `settings` and `wanted`. Each task that
-    gave up then runs again with the formats of all the other files.
+    `submit(index, shard)` starts one, whose result is a `_TaskResult`. A task that gives up runs again when
+    more is known of the other files. For their formats they are surveyed, as they are read under `settings`
+    and `wanted`. If no file's keys match a related table, the task finishes as it would on its own, with an
+    error or a warning.
     """
 
     def wait_for(tasks: dict[int, Any], doing: str) -> dict[int, Any]:
-        _wait_for_tasks(client, list(tasks.values()), [files[index] for index in tasks], doing)
+        _wait_for_tasks(client, list(tasks.values()), [shards[index] for index in tasks], doing)
         return tasks
 
     # None says that the other files' formats are not known yet. A lone file has no others to wait for.
-    other_formats: ObservedFormats | None = None if len(files) > 1 else frozenset()
-    tasks = wait_for(
-        {index: submit(index, Shard(file, other_formats)) for index, file in enumerate(files)}, doing
+    has_others = len(shards) > 1
+    others: dict[int, ObservedFormats | None] = dict.fromkeys(
+        range(len(shards)), None if has_others else frozenset()
     )
-    reports = client.gather(client.map(attrgetter("gave_up", "formats"), list(tasks.values()), pure=False))
-    if unsettled := [index for index, (gave_up, _) in enumerate(reports) if gave_up]:
-        formats = {index: found for index, (_, found) in enumerate(reports) if found is not None}
-        surveys = {
-            index: client.submit(_survey_shard, settings, wanted, file, pure=False)
-            for index, file in enumerate(files)
-            if index not in formats
+    tasks, reports, matched = dict[int, Any](), dict[int, _TaskResult](), set[str]()
+    pending, defers = list(others), has_others
+    while pending:
+        started = {
+            index: submit(
+                index,
+                replace(
+                    shards[index], other_files=others[index], key_matches=KeyMatches(set(matched), defers)
+                ),
+            )
+            for index in pending
         }
-        formats |= client.gather(wait_for(surveys, "Surveying"))
-        files_with = Counter(observed for found in formats.values() for observed in found)
-        # A format is in the other files if any file has it after this file's own are taken away.
-        others = {index: frozenset(files_with - Counter(formats[index])) for index in unsettled}
-        tasks |= wait_for(
-            {index: submit(index, Shard(files[index], others[index])) for index in others}, doing
+        tasks |= wait_for(started, doing)
+        reports |= client.gather(
+            {index: client.submit(_drop_summary, tasks[index], pure=False) for index in started}
         )
+        matched.update(*(report.matched for report in reports.values()))
+        if pending := [index for index, report in reports.items() if report.needs_formats]:
+            formats = {
+                index: report.formats for index, report in reports.items() if report.formats is not None
+            }
+            surveys = {
+                index: client.submit(_survey_shard, settings, wanted, shard, pure=False)
+                for index, shard in enumerate(shards)
+                if index not in formats
+            }
+            formats |= client.gather(wait_for(surveys, "Surveying"))
+            files_with = Counter(observed for found in formats.values() for observed in found)
+            # A format is in the other files if any file has it after this file's own are taken away.
+            others = {index: frozenset(files_with - Counter(formats[index])) for index in others}
+        elif not (pending := [index for index, report in reports.items() if report.unmatched in matched]):
+            pending, defers = [index for index, report in reports.items() if report.unmatched], False
     return list(tasks.values())
 
 
@@ -244,15 +270,24 @@ def _connect(cluster: Cluster) -> Iterator[Any]:
             ) from None
 
 
-def _list_shards(client: Any, data: TableLike, settings: DataSettings) -> list[Files]:
-    """Return one Files for each file that the data names, with globs and folders expanded by a worker."""
+def _list_shards(client: Any, data: TableLike, settings: DataSettings) -> list[Shard]:
+    """Return a shard for each file of the main table."""
+    main, tables = split_related(data)
+    files = _find_files(client, main, settings)
+    shared = override_settings(settings, files.settings).for_related_tables()
+    related = {name: _find_files(client, table, shared) for name, table in tables.items()}
+    return [Shard(Files(name, **files.settings), related) for name in files.paths]
+
+
+def _find_files(client: Any, data: TableLike, settings: DataSettings) -> Files:
+    """Return the files of a table by their absolute paths, with globs and folders expanded by a worker."""
     files = as_files(data)
     if files is None or "-" in files.paths:
         raise DataError("a cluster reads files: pass paths or a glob that every worker can see")
     paths = [os.path.expanduser(path) for path in files.paths]  # noqa: PTH111
     settings = override_settings(settings, files.settings)
     names = client.submit(_expand_paths, Path.cwd(), paths, settings, pure=False).result()
-    return [Files(name, **files.settings) for name in names]
+    return Files(*names, **files.settings)
 
 
 def _expand_paths(folder: Path, paths: Sequence[str], settings: DataSettings) -> list[str]:
@@ -273,10 +308,10 @@ def _expand_paths(folder: Path, paths: Sequence[str], settings: DataSettings) ->
         raise DataError(str(error).replace(str(escaped), str(folder))) from None
 
 
-def _wait_for_tasks(client: Any, tasks: Sequence[Any], shards: Sequence[Files], doing: str) -> None:
+def _wait_for_tasks(client: Any, tasks: Sequence[Any], shards: Sequence[Shard], doing: str) -> None:
     """Wait for the task of each shard, showing progress. If one fails, cancel the rest and raise an error."""
     distributed = _import_distributed()
-    names: Mapping[str, str] = {task.key: shard.paths[0] for task, shard in zip(tasks, shards, strict=True)}
+    names: Mapping[str, str] = {task.key: shard.path for task, shard in zip(tasks, shards, strict=True)}
     for done, task in enumerate(distributed.as_completed(tasks, loop=client.loop), 1):
         if task.status == "cancelled":
             # Without a scheduler, there is nobody to ask and nothing left to stop.
@@ -300,25 +335,33 @@ def _broadcast(value: Any) -> Any:
 
 
 @contextmanager
-def _naming_file_in_errors(shard: Files) -> Iterator[None]:
+def _naming_file_in_errors(shard: Shard) -> Iterator[None]:
     """Put the file's path in front of any DataError of the block that does not already name it."""
     try:
         yield
     except DataError as error:
-        raise error if shard.paths[0] in str(error) else DataError(f"{shard.paths[0]}: {error}") from None
+        raise error if shard.path in str(error) else DataError(f"{shard.path}: {error}") from None
 
 
 def _attempt(work: Callable[[], Summary | None], shard: Shard) -> _TaskResult:
-    """Run `work` on one file, or give up if it needs the formats of the others and has not been told them."""
+    """Run `work` on one file, or give up if it needs to know something of the others."""
     try:
         with _naming_file_in_errors(shard), collect_warnings() as messages:
             summary = work()
+        result = _TaskResult(messages, summary, None if summary is None else summary.formats)
     except OtherFilesNeededError as error:
-        return _TaskResult([], formats=error.observed, gave_up=True)
-    return _TaskResult(messages, summary, None if summary is None else summary.formats)
+        result = _TaskResult([], formats=error.observed, needs_formats=True)
+    except OtherShardsNeededError as error:
+        result = _TaskResult([], unmatched=error.table)
+    return result._replace(matched=frozenset(shard.key_matches.tables))
 
 
-def _survey_shard(settings: DataSettings, wanted: ColumnRequest, shard: Files) -> ObservedFormats:
+def _drop_summary(result: _TaskResult) -> _TaskResult:
+    """Return a result without its counts, which stay with the workers."""
+    return result._replace(summary=None)
+
+
+def _survey_shard(settings: DataSettings, wanted: ColumnRequest, shard: Shard) -> ObservedFormats:
     """Return how one file writes its numbers and dates."""
     # The task that scores or counts the file gives its warnings.
     with _naming_file_in_errors(shard), collect_warnings():
@@ -339,7 +382,7 @@ def _merge_results(spec: Spec, parts: Sequence[_TaskResult]) -> _TaskResult:
     return _TaskResult([warning for part in parts for warning in part.warnings] + messages, total)
 
 
-def _write_shard(write: Callable[[Files, Path], None], shard: Shard, output: Path) -> _TaskResult:
+def _write_shard(write: Callable[[Shard, Path], None], shard: Shard, output: Path) -> _TaskResult:
     """Score one file on a worker and write the result, making the output's folder if need be."""
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

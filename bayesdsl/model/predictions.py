@@ -16,7 +16,7 @@ from bayesdsl.errors import DataError, SpecError, listed
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.database.writer import write_to_database
 from bayesdsl.io.output_types import stack_frames
-from bayesdsl.io.sources import Related, Table, TableLike
+from bayesdsl.io.sources import Related, Table, TableLike, spool_iterators
 from bayesdsl.io.table import BATCH_ROWS
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Label
@@ -125,11 +125,11 @@ class PredictionColumns:
             return frame.map_batches(
                 self.append_to_frame, schema=schema, streamable=True, slice_pushdown=True
             )
-        # Stdin and iterators are copied as they are opened, so the query can run more than once.
-        opened = open_for_scoring(self.fitted, Related(pl.DataFrame(), **related)).related
+        # The query may run more than once, and an iterator can be read only once.
+        repeatable = {name: spool_iterators(table) for name, table in related.items()}
         # Whether any key matches is judged on all the rows, so no filter or slice may come first.
         return frame.map_batches(
-            partial(self.append_to_frame, related=opened),
+            partial(self.append_to_frame, related=repeatable),
             schema=schema,
             predicate_pushdown=False,
             projection_pushdown=False,

@@ -269,3 +269,47 @@ def test_folders_of_documents_and_of_partitions_are_read_as_in_one_process(clien
     for folder in ("mail", "parts"):
         model = classifier.fit(folder, cluster=client)
         assert model.predict({"text": ["soon", "prize"]}).to_list() == ["ham", "spam"]
+
+
+RELATED = bayesdsl.compile(
+    {
+        "target": "y",
+        "related": {"orders": {"key": "id"}, "calls": {"key": "id"}},
+        "derived": {"n": "count(orders)", "m": "count(calls)"},
+        "features": {"n": "poisson", "m": "poisson", "x": "gaussian"},
+    }
+)
+
+
+@pytest.fixture
+def related_files(write):
+    """Only a.csv has orders and only b.csv has calls. The decimal mark of c.csv is that of the others."""
+    write("a.csv", "id;x;y\n1;0,5;u\n2;1,5;v\n")
+    write("b.csv", "id;x;y\n3;2,5;u\n4;0,25;v\n")
+    write("c.csv", "id;x;y\n5;1,200;u\n6;3,100;v\n")
+    orders, calls = write("orders.csv", "id,z\n1,0\n1,0\n2,0\n"), write("calls.csv", "id,z\n4,0\n")
+    return bayesdsl.Related("?.csv", orders=orders, calls=calls)
+
+
+def test_shards_are_joined_as_in_one_process_though_some_match_no_key(client, related_files):
+    whole, shared = RELATED.fit(related_files), RELATED.fit(related_files, cluster=client)
+    expected = whole.predict_proba(related_files)
+    np.testing.assert_allclose(shared.predict_proba(related_files), expected)
+    whole.write_predictions(related_files, "scored", cluster=client)
+    np.testing.assert_allclose(pl.read_csv("scored/*.csv")["p_u"], expected["u"])
+    assert whole.update(related_files, cluster=client, again=True).batches["rows"].sum() == 12
+
+
+def test_keys_that_match_in_no_shard_are_refused(client, related_files, write):
+    write("calls.csv", "id,z\n9,0\n")
+    with pytest.raises(bayesdsl.DataError, match="no key of the related table 'calls'"):
+        RELATED.fit(related_files, cluster=client)
+
+
+def test_no_output_of_a_cluster_replaces_a_related_file(client, related_files):
+    model = RELATED.fit(related_files)
+    Path("out").mkdir()
+    moved = bayesdsl.Related(related_files, calls=Path("calls.csv").rename("out/b.csv"))
+    with pytest.raises(bayesdsl.DataError, match="also an input"):
+        model.write_predictions(moved, "out", cluster=client)
+    assert list(Path("out").iterdir()) == [Path("out/b.csv")]

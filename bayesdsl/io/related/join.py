@@ -10,7 +10,7 @@ The rows of a related table come from the first of these that exists:
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain, pairwise
 from typing import Protocol
 
@@ -48,6 +48,27 @@ _BATCH_BYTES = 1 << 27
 _MANY_KEYS = 20
 
 
+@dataclass(frozen=True)
+class KeyMatches:
+    """The related tables that are known to share a key with a main table.
+
+    Attributes:
+        tables: Their names, which a join adds to.
+        has_other_shards: Whether the main table is one file of several, whose keys may match instead.
+    """
+
+    tables: set[str] = field(default_factory=set)
+    has_other_shards: bool = False
+
+
+class OtherShardsNeededError(Exception):
+    """No key of the related `table` is in this file, and the other files are with other workers."""
+
+    def __init__(self, table: str) -> None:
+        super().__init__(table)
+        self.table = table
+
+
 class OpenedTable(Protocol):
     """What a join needs of a `Table`."""
 
@@ -58,6 +79,10 @@ class OpenedTable(Protocol):
     @property
     def trained(self) -> ObservedFormats:
         """The formats of a model's training files."""
+
+    @property
+    def key_matches(self) -> KeyMatches:
+        """What is known of whether its keys match."""
 
     def batches(self, wanted: ColumnRequest, activity: str = ...) -> Iterator[Batch]:
         """Yield its rows."""
@@ -71,14 +96,28 @@ class OpenedTable(Protocol):
 
 def join_related(main: OpenedTable, wanted: ColumnRequest, activity: str) -> Iterator[Batch]:
     """Yield the batches of a main table, with those joined columns of `wanted.relations` that it names."""
-    relations, wanted = wanted.relations, replace(wanted, relations=None)
-    names_by_table: dict[str, list[str]] = {}
-    for name in wanted.names if relations else ():
-        if relations and (table := relations.find_table(name)):
-            names_by_table.setdefault(table, []).append(name)
-    if relations is None or not names_by_table:
-        yield from main.batches(wanted, activity)
+    joins, request = _plan_joins(main, wanted)
+    if not joins:
+        yield from main.batches(request, activity)
         return
+    for index, block in enumerate(_split_into_blocks(main.batches(request, activity))):
+        yield from _append_columns(block, [join.compute(block, is_first=not index) for join in joins])
+
+
+def select_own_columns(main: OpenedTable, wanted: ColumnRequest) -> ColumnRequest:
+    """Return what `join_related` asks of the main table itself, which is keys in place of joined columns."""
+    return _plan_joins(main, wanted)[1]
+
+
+def _plan_joins(main: OpenedTable, wanted: ColumnRequest) -> tuple[list[_Join], ColumnRequest]:
+    """Return a join for each related table that is wanted, and the request to make of the main table."""
+    relations, wanted = wanted.relations, replace(wanted, relations=None)
+    if relations is None:
+        return [], wanted
+    names_by_table: dict[str, list[str]] = {}
+    for name in wanted.names:
+        if table := relations.find_table(name):
+            names_by_table.setdefault(table, []).append(name)
     joins = [
         _Join(main, main.find_related(table), table, names, relations, wanted)
         for table, names in names_by_table.items()
@@ -86,8 +125,7 @@ def join_related(main: OpenedTable, wanted: ColumnRequest, activity: str) -> Ite
     request = wanted
     for join in joins:
         request = join.adapt(request)
-    for index, block in enumerate(_split_into_blocks(main.batches(request, activity))):
-        yield from _append_columns(block, [join.compute(block, is_first=not index) for join in joins])
+    return joins, request
 
 
 def _split_into_blocks(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
@@ -207,7 +245,12 @@ class _Join:
             return keys
 
         joined = self._scan(block, index, related, tuple(pairs.values()), find_keys)
-        if is_first and examples and (index.numbers >= 0).any() and not any(matches):
+        known = self.main.key_matches
+        if any(matches):
+            known.tables.add(self.table)
+        if is_first and examples and (index.numbers >= 0).any() and self.table not in known.tables:
+            if known.has_other_shards:
+                raise OtherShardsNeededError(self.table)
             main_examples = as_text(main_keys[0].drop_nulls().unique(maintain_order=True).head(3)).to_list()
             message = (
                 f"no key of the related table {quoted(self.table)} is in the main table: its "
