@@ -39,7 +39,7 @@ from bayesdsl.evaluation.metrics import (
 )
 from bayesdsl.evaluation.splits import Splitter, choose_splitter
 from bayesdsl.io.output_types import stack_frames
-from bayesdsl.io.sources import Table, TableLike, as_files, open_table, spool_iterators
+from bayesdsl.io.sources import Table, TableLike, list_locations, open_table, split_related, spool_iterators
 from bayesdsl.io.table import Batch, ExtraColumns
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.fitting import PublicModel
@@ -215,7 +215,8 @@ def _open_for_both(table: TableLike, subjects: Sequence[Spec | FittedModel]) -> 
     opened = open_table(table, one)
     if one == other:
         return opened, opened
-    if (files := as_files(table)) and "-" in files.paths:
+    main, related = split_related(table)
+    if any("-" in list_locations(part) for part in (main, *related.values())):
         raise DataError("the two have different 'data' settings, so they cannot share stdin; name a file")
     return opened, open_table(table, other)
 

@@ -37,7 +37,7 @@ from bayesdsl.inspection.report import charts
 from bayesdsl.inspection.report.columns import LEAST_ROWS, WIDTH, ColumnSection, build_column_section
 from bayesdsl.inspection.report.sentences import describe_purpose, describe_quality
 from bayesdsl.io.column_reader import BatchReader
-from bayesdsl.io.sources import Table, TableLike, as_files
+from bayesdsl.io.sources import Table, TableLike
 from bayesdsl.io.table import Batch
 from bayesdsl.model.evidence import View
 from bayesdsl.model.fitted import FittedModel
@@ -203,7 +203,7 @@ def report(
         "target": describe_column(fitted.spec, fitted.spec.target).label,
         "purpose": describe_purpose(fitted, ranking),
         "quality": [] if evaluation is None else describe_quality(evaluation),
-        "source": _describe_source(table, opened),
+        "source": _describe_source(opened),
         "by_term": by_term,
         "section": section,
         "least_rows": LEAST_ROWS,
@@ -276,11 +276,9 @@ def _tabulate_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def _describe_source(table: TableLike, opened: Table) -> str:
+def _describe_source(opened: Table) -> str:
     """Return the names of the table's files without their folders, or "" for a table in memory."""
-    if not as_files(table):
-        return ""
-    names = [re.split(r"[/\\]", part.name)[-1] for part in opened.parts]
+    names = [content.base_name for content in opened.contents if content.base_name]
     return ", ".join(names if len(names) <= 3 else [*names[:3], "..."])
 
 
