@@ -71,7 +71,7 @@ def init(
             raise SpecError(f"{output} already exists; choose another name, or pass --force to overwrite it")
     with show_progress():
         table = open_for_inference(tables.make_table(data), header=not no_header)
-        related = parse_link_flags(table, key or (), time or ())
+        related = parse_link_flags(table, target, key or (), time or ())
         spec = bayesdsl.infer_spec(table, target, related=related, as_of=as_of)
     _write_spec(spec.to_yaml(), output)
     if output is not None:

@@ -254,6 +254,11 @@ class Table:
                     names.setdefault(other.name.casefold(), other.name)
         return list(names.values())
 
+    def is_made_from(self, other: Table) -> bool:
+        """Return whether this is a query or a view that mentions another table of its database."""
+        part, source = self.in_database, other.in_database
+        return bool(part and source and source.relation and part.may_read(source.relation))
+
     def open_nested(self, rows: pl.DataFrame) -> Table:
         """Return the records that this table's cells hold as a related table."""
         return open_table(rows, self.settings.for_related_tables())

@@ -66,10 +66,14 @@ def refuse_forgotten_times(
         raise SpecError("\n".join(problems))
 
 
-def parse_link_flags(main: Table, keys: Sequence[str], times: Sequence[str]) -> dict[str, dict[str, Any]]:
+def parse_link_flags(
+    main: Table, target: str, keys: Sequence[str], times: Sequence[str]
+) -> dict[str, dict[str, Any]]:
     """Return the `related` section that the values of `--key` and `--time` describe.
 
     A value without a table's name serves each table that has such a column, and the first that fits wins.
+    It serves no table of a database that the labels may come from, which is one that has the target column,
+    or one without a time that the main table's query or view reads.
     """
     if not keys:
         if times:
@@ -85,6 +89,15 @@ def parse_link_flags(main: Table, keys: Sequence[str], times: Sequence[str]) -> 
         columns = nested[name] if table is None else list(_read_dtypes(table))
         if name in keys_by_table:
             related[name] = {"key": _parse_key(keys_by_table[name])}
+        elif (
+            table is not None
+            and name not in (*main.related, *times_by_table)
+            and (
+                _find_column([target], columns)
+                or (main.is_made_from(table) and not _find_column(shared_times, columns))
+            )
+        ):
+            continue
         elif key := shared_keys[0] if table is None else _find_column(shared_keys, columns):
             related[name] = {"key": key}
         elif name in main.related or name in times_by_table:

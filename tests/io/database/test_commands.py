@@ -42,3 +42,11 @@ def test_no_output_replaces_a_database(db, cli):
     for command in (("init", "-t", "churned", "--force"), ("fit", "s.yaml"), ("report", "s.yaml")):
         assert "is a database" in cli(*command, *source, code=1).stderr
     assert db.run("SELECT count(*) FROM customers") == [(4,)]
+
+
+def test_init_does_not_join_the_tables_that_the_labels_come_from(db, cli):
+    db.run("CREATE TABLE labels AS SELECT id, churned = 'yes' AS gone FROM customers")
+    query = "SELECT id, plan, seen, churned = 'yes' AS gone FROM customers"
+    links = ("--key", "id", "--time", "placed", "--as-of", "seen")
+    written = cli("init", db.location, "--query", query, "-t", "gone", *links).stdout
+    assert list(bayesdsl.parse_spec(written).related) == ["orders"]
