@@ -117,8 +117,14 @@ class DatasetPart:
             options["fragment_scan_options"] = given
         # A name would be taken for a path to a nested field if it had a dot.
         fields = {name: arrow.field(name) for name in columns}
+        # With threads, Arrow decodes further ahead the more files there are, whatever else it is told.
         scanner = self.dataset.scanner(
-            columns=fields, batch_size=batch_rows, batch_readahead=1, fragment_readahead=1, **options
+            columns=fields,
+            batch_size=batch_rows,
+            batch_readahead=1,
+            fragment_readahead=1,
+            use_threads=False,
+            **options,
         )
         return scanner.to_reader()
 
