@@ -47,6 +47,8 @@ from bayesdsl.errors import DataError, SpecError, counted, listed, quoted
 # No direction has less variance than this, where each column's overall variance is 1.
 _MIN_EIGENVALUE = 1e-12
 _COLUMNS_DESCRIBED = 3
+# Rows are whitened in blocks of about so many numbers, which stay in the cache, but of at least so many rows.
+_BLOCK_NUMBERS, _MIN_BLOCK_ROWS = 1 << 15, 1024
 # So many arrays are drawn for each class, as examples of its rows.
 _ARRAYS_DRAWN = 8
 # Training warns when it leaves out this share of the rows for lacking some of the cells.
@@ -300,7 +302,10 @@ class JointDensity(Term):
 
     def _log_density(self, x: Floats, columns: Ints, whitening: Whitening) -> Floats:
         """Return the log-density, as rows by classes, of rows that have exactly these columns."""
-        q = np.array([np.einsum("ij,ij->i", z, z) for z in self._iter_whitened(x, columns, whitening.matrix)])
+        q, step = np.empty((len(self.mean), len(x))), max(_MIN_BLOCK_ROWS, _BLOCK_NUMBERS // len(columns))
+        for block in (slice(start, start + step) for start in range(0, len(x), step)):
+            for label, z in enumerate(self._iter_whitened(x[block], columns, whitening.matrix)):
+                np.einsum("ij,ij->i", z, z, out=q[label, block])
         return self._convert_distances(q, len(columns), whitening.peak)
 
     def _iter_whitened(self, x: Floats, columns: Ints, matrices: Floats) -> Iterator[Floats]:
@@ -310,10 +315,9 @@ class JointDensity(Term):
         if len(matrices) == 1:
             shared = (x - mean[0]) / scale @ matrices[0].T
             yield from (shared - shift for shift in (mean - mean[0]) / scale @ matrices[0].T)
-        else:
-            yield from (
-                (x - centre) / scale @ matrix.T for centre, matrix in zip(mean, matrices, strict=True)
-            )
+            return
+        for centre, matrix in zip(mean, matrices, strict=True):
+            yield (x - centre) / scale @ matrix.T
 
     def _convert_distances(self, q: Floats, d: int, peak: Floats) -> Floats:
         """Return log-densities by row and class, from squared Mahalanobis distances q by class and row.
@@ -401,6 +405,30 @@ class MultivariateTerm(JointDensity, TightlyBounded, MultiColumn):
             if (values := changes.get(used[index])) is not None:
                 x[:, place] = values.as_numbers()
         return self._score_columns(x, np.array(known, np.intp))
+
+    def score_steps(self, encoded: Floats, column: int, steps: Values) -> Floats | None:
+        """Whiten each row only once, since a change t of one column moves its z along a fixed direction w.
+
+        With a the part of z along w, q = |z - a w / |w||² + (a + |w| t)².
+        """
+        if column not in self.used or np.isnan(encoded).any():
+            return None
+        index, matrix = self.used.tolist().index(column), self.full_whitening.matrix
+        x, centre, reach = encoded.copy(), self.mean[0, index], MAX_Z_SCORE * self.scale[index]
+        x[:, index] = centre
+        t = np.clip(cast("Measured", steps).numbers - centre, -reach, reach) / self.scale[index]
+        q = np.empty((len(self.mean), len(t), len(x)))
+        directions = self._repeat_by_class(matrix[:, :, index])
+        for label, z in enumerate(self._iter_whitened(x, np.arange(len(self.used)), matrix)):
+            length = np.linalg.norm(directions[label])
+            along = z @ directions[label] / length
+            across = z - np.outer(along, directions[label] / length)
+            q[label] = np.einsum("ij,ij->i", across, across) + (along + length * t[:, None]) ** 2
+        logs = self._convert_distances(q.reshape(len(q), -1), len(self.used), self.full_whitening.peak)
+        logs = logs.reshape(len(t), len(x), len(q))
+        if np.isnan(t).any():
+            logs[np.isnan(t)] = self.score_with(encoded, {column: None})
+        return logs
 
     def bounds(self, boxes: Range, against: int) -> Range:
         return self._bound_by_pattern(boxes, lambda quadrics, _, scaled: quadrics.bounds(scaled, against))

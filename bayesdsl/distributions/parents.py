@@ -197,6 +197,12 @@ class ConditionalTerm(Tabular, MultiColumn, Fusable):
             encoded = encoded + (row - encoded // stride % self.shape[column]) * stride
         return self.log_likelihoods(encoded)
 
+    def group_rows(self, encoded: Ints, ignored: Sequence[int]) -> Ints:
+        for column in ignored:
+            stride = math.prod(self.shape[column + 1 :])
+            encoded = encoded - encoded // stride % self.shape[column] * stride
+        return encoded
+
     @classmethod
     def build_scorer(cls, members: Sequence[ScorerEntry], classes: int) -> Scorer:
         return _ConditionalScorer(members, classes)

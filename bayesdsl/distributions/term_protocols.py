@@ -93,6 +93,17 @@ class MultiColumn(Term):
         None in the place of Values makes a column unknown, so that it adds nothing.
         """
 
+    def score_steps(self, encoded: Any, column: int, steps: Any) -> Floats | None:
+        """Return the log-likelihoods by step, row and class, with one column set to each of some Values.
+
+        Return None if there is no faster way than to repeat the rows and call `score_with`.
+        """
+        return None
+
+    def group_rows(self, encoded: Any, ignored: Sequence[int]) -> Ints:
+        """Return a key for each row. Rows that share one differ at most in the `ignored` columns."""
+        return np.arange(len(encoded))
+
 
 class ArrayValued(Term):
     """A term of one column whose cells are arrays of numbers."""

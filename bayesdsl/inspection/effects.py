@@ -39,9 +39,9 @@ def tabulate_effects(fitted: FittedModel, column: str, data: TableLike | None) -
     band = np.full((2, *effect.shape), np.nan)
     if data is None:
         for term in terms:
-            rows, share = _list_context(fitted, term, 1)
-            for block, gains in _compute_gains(term, rows, steps):
-                effect[block] += np.einsum("srk,r->sk", gains, share)
+            rows, share = _list_context(fitted, term, [column])
+            effect += _average_scores(rows, share, steps.read(term), {})
+            effect -= share @ _contrast(rows.score(term.hide(column)))
     else:
         by_term, (step_of_row,) = _read_rows(fitted, terms, [steps], data)
         counts = np.bincount(step_of_row[step_of_row >= 0], minlength=len(effect)).astype(np.float64)
@@ -77,7 +77,7 @@ def tabulate_pair_effects(
     effect = np.zeros((len(first.cells) * width, classes))
     counts = np.full(len(effect), np.nan)
     if data is None:
-        contexts = [_list_context(fitted, term, 2) for term in terms]
+        contexts = [_list_context(fitted, term, columns) for term in terms]
     else:
         by_term, (one, other) = _read_rows(fitted, terms, [first, second], data)
         contexts = [(rows, np.full(rows.size, 1 / rows.size)) for rows in by_term]
@@ -106,17 +106,19 @@ def tabulate_pair_effects(
     )
 
 
-def _list_context(fitted: FittedModel, term: ColumnTerm, varied: int) -> tuple[TermRows, Floats]:
+def _list_context(fitted: FittedModel, term: ColumnTerm, varied: Sequence[str]) -> tuple[TermRows, Floats]:
     """Return rows that stand for the term's other columns in training, and shares of them that sum to 1.
 
-    One row will do if all its columns are `varied`. A term that does not keep its columns apart also has
-    only one, in which the others are unknown.
+    Rows that differ only in the `varied` columns count as one. A term that does not keep its columns apart
+    has only one row, in which the others are unknown.
     """
     if isinstance(term.factor.term, MultiColumn):
         rows, share = list_training_rows(fitted, term.factor)
-        if len(term.inputs) == varied and rows.size:
+        if len(term.inputs) == len(varied) and rows.size:
             return rows.take(np.zeros(1, np.intp)), np.ones(1)
-        return rows, share / (share.sum() or 1.0)
+        keys = term.factor.term.group_rows(rows.encoded, [*term.hide(*varied)])
+        _, first, group = np.unique(keys, return_index=True, return_inverse=True)
+        return rows.take(first), np.bincount(group, share) / (share.sum() or 1.0)
     return TermRows(term.factor, np.zeros(1), None, 1, len(fitted.classes)), np.ones(1)
 
 
@@ -151,35 +153,38 @@ def _compute_gains(term: ColumnTerm, rows: TermRows, steps: Steps) -> Iterator[t
     """Yield blocks of steps, each with what the term gains from them, by step, row and class."""
     unknown = _contrast(rows.score(term.hide(steps.column)))
     for block, scores in _score_steps(rows, steps.read(term), {}):
-        yield block, scores - unknown
+        yield block, _contrast(scores) - unknown
 
 
 def _average_scores(rows: TermRows, share: Floats, values: dict[int, Values], hidden: InputChanges) -> Floats:
     """Return the mean over the rows of the term's contrasts, by step and class."""
     blocks = _score_steps(rows, values, hidden)
-    return np.concatenate([np.einsum("srk,r->sk", scores, share) for _, scores in blocks])
+    return _contrast(np.concatenate([share @ scores for _, scores in blocks]))
 
 
 def _score_steps(
     rows: TermRows, values: dict[int, Values], hidden: InputChanges
 ) -> Iterator[tuple[slice, Floats]]:
-    """Yield blocks of steps, each with the term's contrasts when every row is set to them."""
+    """Yield blocks of steps, each with the term's finite scores when every row is set to them."""
     count = len(next(iter(values.values())).missing())
     at_once = max(1, _SCORES_AT_ONCE // (max(1, rows.size) * rows.classes))
     for start in range(0, count, at_once):
         step = np.arange(start, min(start + at_once, count))
-        repeated = rows.take(np.tile(np.arange(rows.size), len(step)))
-        scores = repeated.score({**_take(values, step.repeat(rows.size)), **hidden})
-        yield slice(start, start + at_once), _contrast(scores).reshape(len(step), rows.size, rows.classes)
+        yield slice(start, start + at_once), _make_finite(rows.score_steps(_take(values, step), hidden))
 
 
 def _take(values: dict[int, Values], steps: Ints) -> dict[int, Values]:
     return {position: part.take(steps) for position, part in values.items()}
 
 
+def _make_finite(scores: Floats) -> Floats:
+    """Return the scores with a finite one for each class that is ruled out."""
+    return np.where(scores == -np.inf, _RULED_OUT, scores)
+
+
 def _contrast(scores: Floats) -> Floats:
     """Return each class's score less the mean of the other classes' scores."""
-    scores, classes = np.where(np.isneginf(scores), _RULED_OUT, scores), scores.shape[-1]
+    scores, classes = _make_finite(scores), scores.shape[-1]
     return np.asarray((scores - scores.mean(axis=-1, keepdims=True)) * (classes / max(1, classes - 1)))
 
 

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -24,7 +25,7 @@ from bayesdsl.columns.base import ColumnInput, Values, combine_column_values
 from bayesdsl.columns.cell_formats import find_quantities
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import normalize_spelling
-from bayesdsl.distributions.term_protocols import MultiColumn
+from bayesdsl.distributions.term_protocols import MultiColumn, SumOfPieces
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor
@@ -51,6 +52,14 @@ class ColumnTerm:
 
     factor: Factor
     inputs: Mapping[str, Sequence[int]]
+
+    @property
+    def owners(self) -> Ints:
+        """For each of the factor's inputs, the index in `inputs` of the column that owns it."""
+        owners = np.zeros(len(self.factor.inputs), np.intp)
+        for index, positions in enumerate(self.inputs.values()):
+            owners[list(positions)] = index
+        return owners
 
     def hide(self, *columns: str) -> dict[int, Values | None]:
         """Return the changes that make these columns unknown."""
@@ -95,9 +104,32 @@ class TermRows:
             logs = term.log_likelihoods(self.encoded)
         return self.factor.weight * logs
 
+    def score_steps(self, steps: Mapping[int, Values], hidden: InputChanges) -> Floats:
+        """Return the scores by step, row and class, with some inputs set to each of their steps in turn."""
+        term, (position, values) = self.factor.term, next(iter(steps.items()))
+        if isinstance(term, MultiColumn) and len(steps) == 1 and not hidden:
+            logs = term.score_steps(self.encoded, position, values)
+            if logs is not None:
+                return self.factor.weight * logs
+        count = len(values.missing())
+        step = np.arange(count).repeat(self.size)
+        changes = {position: part.take(step) for position, part in steps.items()}
+        scores = self.take(np.tile(np.arange(self.size), count)).score({**changes, **hidden})
+        return scores.reshape(count, self.size, self.classes)
 
-def list_column_terms(fitted: FittedModel) -> list[ColumnTerm]:
+
+# Describing a model asks for its terms several times for each column.
+_terms_by_model: WeakKeyDictionary[FittedModel, Sequence[ColumnTerm]] = WeakKeyDictionary()
+
+
+def list_column_terms(fitted: FittedModel) -> Sequence[ColumnTerm]:
     """Return a ColumnTerm for each factor that scores, in the order of `Plan.active`."""
+    if fitted not in _terms_by_model:
+        _terms_by_model[fitted] = _build_column_terms(fitted)
+    return _terms_by_model[fitted]
+
+
+def _build_column_terms(fitted: FittedModel) -> Sequence[ColumnTerm]:
     owners, terms = find_owners(fitted), []
     for factor in fitted.plan.active:
         inputs: dict[str, list[int]] = {}
@@ -143,6 +175,12 @@ def _compute_shapley_values(term: ColumnTerm, rows: TermRows) -> Floats:
     if len(columns) == 1:
         return rows.score({})[None]
     shares = np.zeros((len(columns), rows.size, rows.classes))
+    if isinstance(term.factor.term, SumOfPieces):
+        # The term is already a sum over its columns of counts, so those are its Shapley values.
+        pieces = term.factor.term.pieces(rows.values)
+        scores = term.factor.weight * pieces.log_likelihoods(np.arange(rows.classes))
+        np.add.at(shares, (term.owners[pieces.entry], pieces.row), scores)
+        return shares
     ruling_out, impossible = np.zeros(shares.shape, bool), dict[frozenset[int], Bools]()
     for known, weights in _weigh_coalitions(len(columns)).items():
         value = rows.score(term.hide(*(column for index, column in enumerate(columns) if index not in known)))

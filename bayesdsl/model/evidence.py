@@ -206,9 +206,7 @@ class _Splitter:
         margins = np.zeros((len(term.inputs), len(self.one)))
         if isinstance(factor.term, SumOfPieces):
             # The term is already a sum over its columns of counts, so those are its Shapley values.
-            pieces, place = factor.term.pieces(values), np.zeros(len(factor.inputs), np.intp)
-            for index, positions in enumerate(term.inputs.values()):
-                place[list(positions)] = index
+            pieces, place = factor.term.pieces(values), term.owners
             np.add.at(
                 margins, (place[pieces.entry], pieces.row), factor.piece_margins(pieces, self.one, self.other)
             )

@@ -10,6 +10,7 @@ from support import assert_law
 import bayesdsl
 from bayesdsl import DataError, SpecError, testing
 from bayesdsl.model.attribution import list_training_rows
+from bayesdsl.testing.case import ignore_data_warnings
 
 # The class is "b" where exactly one flag is set, so neither flag says anything alone.
 XOR = pl.DataFrame({"p": [0, 0, 1, 1] * 2, "q": [0, 1, 0, 1] * 2, "y": ["a", "b", "b", "a"] * 2})
@@ -200,3 +201,28 @@ def test_the_law_finds_a_planted_fault(monkeypatch, name, fault, words):
     monkeypatch.setattr(f"bayesdsl.{name}", fault)
     with pytest.raises(AssertionError, match=words):
         testing.columns_match_brute_force(case)
+
+
+@pytest.mark.parametrize("options", [{}, {"pooling": 1, "degrees_of_freedom": 3}, {"partial": "skip"}])
+def test_the_steps_of_a_multivariate_gaussian_score_as_changed_rows_do(options):
+    random, y = np.random.default_rng(0), np.arange(40) % 2
+    table = pl.DataFrame(random.normal(size=(40, 3)) @ random.normal(size=(3, 3)) + y[:, None], list("uvw"))
+    feature = {"distribution": "multivariate-gaussian", "columns": list("uvw"), **options}
+    model = fit({"all": feature}, table.with_columns(y=np.array(["a", "b"])[y]))
+
+    def log_odds(value):
+        return np.diff(model.predict_joint_log_proba(table.with_columns(v=value)).to_numpy()).mean()
+
+    with ignore_data_warnings():
+        for at, effect in for_class(model.effects("v", table)).select("at", "effect").rows():
+            assert effect == pytest.approx(log_odds(at) - log_odds(None), abs=1e-9)
+
+
+def test_a_column_of_counts_is_as_important_as_its_own_part_of_the_sum():
+    table = {"u": [4, 0], "v": [1, 2], "w": [0, 3], "y": ["a", "b"]}
+    model = fit({"all": {"distribution": "multinomial", "columns": list("uvw"), "weight": 2}}, table)
+    ratios = {"u": 5 / 1, "v": 3 / 2, "w": 4 / 1}
+    expected = {name: np.mean(table[name]) * math.log(ratio) for name, ratio in ratios.items()}
+    assert dict(model.importance(by="column").select("column", "importance").rows()) == pytest.approx(
+        expected
+    )
