@@ -45,7 +45,7 @@ _BLOCK_ROWS, _BLOCK_BYTES = 1 << 21, 1 << 28
 # Joined lists and texts are handed on in batches of about this many bytes.
 _BATCH_BYTES = 1 << 27
 # In scoring, fewer keys than this may well all be new, so it is only a warning if none of them matches.
-_MANY_KEYS = 20
+MANY_KEYS = 20
 
 
 @dataclass(frozen=True)
@@ -258,7 +258,7 @@ class _Join:
                 f"table's {listed(list(pairs))} has {listed(main_examples)}; keys match by their text, with "
                 "letter case"
             )
-            if self.wanted.target in self.wanted.names or index.size >= _MANY_KEYS:
+            if self.wanted.target in self.wanted.names or index.size >= MANY_KEYS:
                 raise DataError(f"{message}; if these rows truly have none, give a table without rows")
             warn(f"{message}, so these rows are scored as having none")
         return joined

@@ -150,7 +150,7 @@ class Snapshots:
         """Return the bucket of each related row, for snapshots that look back so many days or without end."""
         if days is None:
             return runs.first + runs.end
-        return runs.first + self._find_first_after(runs.times + _to_span(days), runs.first, runs.end)
+        return runs.first + self._find_first_after(runs.times + to_span(days), runs.first, runs.end)
 
     def find_window(self, days: float | None) -> Window:
         """Return the buckets that each snapshot sees, when it looks back so many days or without end."""
@@ -159,7 +159,7 @@ class Snapshots:
         last = self.find_buckets(Runs(np.arange(len(end)), end, np.nextafter(self.as_of, -np.inf)), days)
         if days is None:
             return Window(start + end, last + 1, self.buckets)
-        earliest = self._find_first_after(self.as_of - _to_span(days), start, end)
+        earliest = self._find_first_after(self.as_of - to_span(days), start, end)
         return Window(earliest + np.arange(1, len(end) + 1), last + 1, self.buckets)
 
     def _find_first_after(self, times: Floats, start: Ints, end: Ints) -> Ints:
@@ -181,7 +181,7 @@ class Snapshots:
         return found
 
 
-def _to_span(days: float) -> float:
+def to_span(days: float) -> float:
     """Return a number of days as a whole number of microseconds, of at least one."""
     return max(1.0, float(np.floor(days * MICROSECONDS_PER_DAY + 0.5)))
 
