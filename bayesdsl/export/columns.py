@@ -67,12 +67,15 @@ class ColumnReader:
     """Writes the SQL that reads and checks the cells of a row.
 
     Most methods return the name of a value, and features that read a column alike get the same name.
-    `formats` has the formats of numbers and dates that training saw.
+    `formats` has the formats of numbers and dates that training saw. `table` is the name of the related table
+    that has the cells, if it is not the main one.
     """
 
-    def __init__(self, query: Query, spec: Spec, formats: frozenset[ObservedFormat]) -> None:
+    def __init__(
+        self, query: Query, spec: Spec, formats: frozenset[ObservedFormat], table: str | None = None
+    ) -> None:
         self._query, self._spec, self._sql, self._define = query, spec, query.sql, query.steps.define
-        self._formats = formats
+        self._formats, self._qualifier = formats, f"{table}." if table else ""
         self._level_tables: dict[tuple[object, ...], str] = {}
 
     def read_number(self, source: ColumnInput) -> str:
@@ -141,7 +144,7 @@ class ColumnReader:
         # Text has the type of neither a date nor a time, and is judged by its spelling instead.
         present = f"{column if 'numbers' in allowed else typed} IS NOT NULL"
         is_refused = f"NOT {is_allowed(sql.is_dated(column), sql.is_interval(column))} AND {present}"
-        stop = sql.fail(f"bayesdsl: {source.column!r} cannot take the value ", sql.cast_text(column))
+        stop = sql.fail(f"bayesdsl: {self._word_refusal(source)}", sql.cast_text(column))
         return (
             f"CASE WHEN {is_refused} THEN {stop} ELSE {typed} END",
             f"CASE WHEN {is_allowed(sql.spells_date(cell), sql.spells_time(cell))} THEN {spelled} END",
@@ -171,6 +174,18 @@ class ColumnReader:
 
         Unless the cell must be `dated`, it may also be a time of day, which is counted from midnight.
         """
+        return self._define(f"floor({self._read_time(source, dated=dated)})")
+
+    def read_microseconds(self, source: ColumnInput) -> str:
+        """Return the name of the whole microseconds of a date or timestamp, counted from 1970."""
+        x = self._define(f"{self._read_time(source, dated=True)} * {self._sql.number(1e6)}")
+        truncated = self._define(self._sql.truncate_nanoseconds(self._locate(source)))
+        # Databases disagree on how to round a half, which Python rounds to even.
+        rounds_up = f"{x} - floor({x}) > 0.5 OR {x} - 2 * floor({x} / 2) = 1.5"
+        return self._define(f"coalesce({truncated}, floor({x}) + CASE WHEN {rounds_up} THEN 1 ELSE 0 END)")
+
+    def _read_time(self, source: ColumnInput, *, dated: bool) -> str:
+        """Return the name of a time's seconds, with their fraction. A plain number stops the query."""
         sql, column, cell, x = (
             self._sql,
             self._locate(source),
@@ -182,10 +197,8 @@ class ColumnReader:
             acceptable.append(f"{sql.spells_time(cell)} AND NOT {self._define(sql.is_interval(column))}")
         shown = f"coalesce(nullif({cell}, ''), CAST({x} AS TEXT))"
         rounded_up = f"{x} = floor({x}) AND {cell} <> replace({cell}, '{END_OF_SECOND_FRACTION}', '')"
-        whole_seconds = f"CASE WHEN {rounded_up} THEN {x} - 1 ELSE floor({x}) END"
-        return self._check(
-            source, [f"{x} IS NOT NULL AND NOT ({' OR '.join(acceptable)})"], shown, whole_seconds
-        )
+        seconds = f"CASE WHEN {rounded_up} THEN {x} - 1 ELSE {x} END"
+        return self._check(source, [f"{x} IS NOT NULL AND NOT ({' OR '.join(acceptable)})"], shown, seconds)
 
     def read_length(self, source: ColumnInput) -> str:
         """Return the name of the number of characters in a trimmed cell, which is NULL if it is missing."""
@@ -217,6 +230,14 @@ class ColumnReader:
             return text
         blanks = self.build_blank_lookup(source)
         return f"CASE WHEN {blanks.cell_key} IN ({', '.join(blanks.rows)}) THEN NULL ELSE {text} END"
+
+    def read_join_key(self, source: ColumnInput) -> str:
+        """Return an expression for the text by which a cell joins two tables, or '' if it is missing."""
+        sql, text = self._sql, self.read_spelling(source, exact=True)
+        return sql.collate_binary(
+            f"CASE WHEN {sql.is_integer(self._locate(source))} THEN coalesce({text}, '') "
+            f"ELSE {sql.make_key(text, True, None)} END"
+        )
 
     def read_membership(self, source: ColumnInput, keys: Sequence[str]) -> str:
         """Return the name of 1 where a cell has one of these keys, 0 where it has another, or else NULL."""
@@ -331,7 +352,11 @@ class ColumnReader:
 
     def _check(self, source: ColumnInput, faults: Sequence[str], cell: str, value: str) -> str:
         """Return `value`, guarded so that the query stops and shows `cell` where any of `faults` holds."""
-        return self._query.add_check(faults, f"{source.column!r} cannot take the value ", cell, value)
+        return self._query.add_check(faults, self._word_refusal(source), cell, value)
+
+    def _word_refusal(self, source: ColumnInput) -> str:
+        """Return the message that goes before a cell which stops the query."""
+        return f"{self._qualifier + source.column!r} cannot take the value "
 
     def _compute_derived(self, source: ColumnInput) -> str:
         """Return the name of a derived column's number, with NULL in place of NaN."""

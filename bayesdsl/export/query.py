@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from bayesdsl import limits
@@ -47,8 +47,11 @@ class Query:
         budget: The count of the constants so far.
         steps: The values that are computed for each row.
         tables: The common table expressions, which go in the WITH clause.
-        joins: The JOIN clauses, which follow `FROM source_table AS t`.
+        related_joins: The JOIN clauses that give each row its joined columns.
+        joins: The JOIN clauses of the features, which follow `rows`.
         cells: The SQL for each column that is not the table's own column of that name.
+        gathered: For each related column that is read as lists, a table of the `amount` of each text `k` in
+            each list. The column's cell is the `id` of a row's list.
         checked: The names of numbers that are computed for every row even if nothing reads them,
             because computing them may stop the query.
     """
@@ -58,9 +61,16 @@ class Query:
     budget: Budget = field(default_factory=Budget)
     steps: Steps = field(default_factory=Steps)
     tables: list[str] = field(default_factory=list)
+    related_joins: list[str] = field(default_factory=list)
     joins: list[str] = field(default_factory=list)
     cells: dict[str, str] = field(default_factory=dict)
+    gathered: dict[str, str] = field(default_factory=dict)
     checked: list[str] = field(default_factory=list)
+
+    @property
+    def rows(self) -> str:
+        """The FROM clause in which every cell of a row can be read."""
+        return "".join([f"{self.source_table} AS t\n", *self.related_joins])
 
     def quote_column(self, column: str) -> str:
         """Return the SQL for a row's cell in a column."""
@@ -101,3 +111,17 @@ class Query:
         return define(
             f"{sql.number(0)} * coalesce({sql.greatest([settings, *dict.fromkeys(self.checked)])}, 0)"
         )
+
+    def select_into(self, outer: Query, prefix: str, results: Mapping[str, str]) -> str:
+        """Return a SELECT of some expressions, by their names, for each row of this query's table.
+
+        The steps that it needs become tables of the `outer` query, whose names start with `prefix`.
+        """
+        names, rows = [self.steps.define(result) for result in results.values()], self.rows.rstrip()
+        for index, step in enumerate(self.steps.arrange(names)):
+            columns = ",\n  ".join([*step.kept, *step.computed])
+            select = f"SELECT\n  {columns}\nFROM {rows}{self.sql.fence}"
+            outer.tables.append(f"{prefix}_{index} AS NOT MATERIALIZED ({select})")
+            rows = f"{prefix}_{index}"
+        selected = (f"{name} AS {alias}" for name, alias in zip(names, results, strict=True))
+        return self.sql.hint_many_rows(f"SELECT {', '.join(selected)} FROM {rows}", len(names))

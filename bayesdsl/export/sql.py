@@ -23,17 +23,19 @@ from bayesdsl.export.columns import ColumnReader
 from bayesdsl.export.dialects import DIALECTS
 from bayesdsl.export.dialects.base import Dialect, ascii_lower, quote_identifier, write_sum
 from bayesdsl.export.query import Query
+from bayesdsl.export.related import list_related_tables
 from bayesdsl.export.terms import TermTranslator
 from bayesdsl.export.writer import IMPOSSIBLE, MIN_POSSIBLE_SCORE
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import TIE_TOLERANCE, Plan, compute_abstention_cutoff
 from bayesdsl.model.predictions import PredictionColumns
 from bayesdsl.spec.definition import Spec, collect_inputs
+from bayesdsl.spec.relations import find_relations
 
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
 _MIN_EXPONENT = -600
 # The names of the query's own tables and values start like this.
-_RESERVED_NAME = re.compile(r"bayesdsl_([tv]?|step_)[0-9]")
+_RESERVED_NAME = re.compile(r"bayesdsl_([rtv]?|step_)[0-9]")
 
 
 def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, prefix: str) -> str:
@@ -46,10 +48,19 @@ def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, pr
         hint = did_you_mean(str(dialect), DIALECTS) or f"choose from {', '.join(DIALECTS)}"
         raise SpecError(f"unknown dialect {quoted(dialect)}; {hint}")
     sql, plan, appended = DIALECTS[dialect], fitted.plan, PredictionColumns(fitted, prefix)
-    appended.refuse_clash(columns := [source.column for source in plan.sources])
+    relations = find_relations(fitted.spec)
+    related = list_related_tables(relations, fitted.spec, plan.sources)
+    columns = [source.column for source in plan.sources]
+    columns = [name for name in columns if not (relations and relations.find_table(name))]
+    columns += [name for other in related for name in other.main_columns]
+    appended.refuse_clash(columns)
     _check_names(sql, [table, *filter(None, [schema]), *columns], appended.names)
     _check_case(sql, fitted.spec, columns, appended.names)
-    query = Query(sql, ".".join(quote_identifier(name) for name in (schema, table) if name))
+    query = Query(sql, _quote_table(schema, table))
+    for other in related:
+        _check_names(sql, [other.name, *other.own_columns], [])
+        _refuse_twins(sql, other.own_columns, [], [])
+        other.join(query, _quote_table(schema, other.name))
     if plan.costs is not None:
         query.budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
 
@@ -67,13 +78,13 @@ def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, pr
         raise SpecError(
             f"{sql.name} allows {sql.max_columns:,} columns in a step, and this model needs {widest:,}"
         )
-    if len(query.joins) > sql.max_joins:
+    if (joins := len(query.related_joins) + len(query.joins)) > sql.max_joins:
+        kinds = "related tables and columns" if related else "columns"
         raise SpecError(
-            f"{sql.name} allows {sql.max_joins} joins, "
-            f"and this model has {len(query.joins)} columns with many levels"
+            f"{sql.name} allows {sql.max_joins} joins, and this model has {joins} {kinds} with many levels"
         )
 
-    chain = sql.chain_steps(steps, results, "".join([f"{query.source_table} AS t\n", *query.joins]))
+    chain = sql.chain_steps(steps, results, "".join([query.rows, *query.joins]))
     values = [f"CASE {chain.results[0]} {labels} END", *chain.results[1:]]
     selected = ",\n  ".join(
         f"{value} AS {quote_identifier(name)}" for value, name in zip(values, appended.names, strict=True)
@@ -91,6 +102,10 @@ def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, pr
     return "".join(
         [*parts, f"SELECT\n  {chain.table_columns},\n  {selected}\nFROM ", chain.from_clause, guard]
     )
+
+
+def _quote_table(schema: str | None, table: str) -> str:
+    return ".".join(quote_identifier(name) for name in (schema, table) if name)
 
 
 def _write_joint_scores(query: Query, columns: ColumnReader, plan: Plan) -> list[str]:
@@ -181,6 +196,15 @@ def _check_case(sql: Dialect, spec: Spec, read_columns: Sequence[str], new: Sequ
         )
     # The table may also have the target, and the columns of features that are switched off.
     unread = [spec.target, *(source.column for source in collect_inputs(spec) if source.derivation is None)]
+    _refuse_twins(sql, read_columns, unread, new)
+
+
+def _refuse_twins(
+    sql: Dialect, read_columns: Sequence[str], unread: Sequence[str], new: Sequence[str]
+) -> None:
+    """Refuse a column that is read, if the database would take another of the table's for it."""
+    if sql.case_sensitive_names:
+        return
     spellings = defaultdict(set)
     for name in (*read_columns, *unread, *new):
         spellings[ascii_lower(name)].add(name)

@@ -114,9 +114,28 @@ def write_list_tables(sql: Dialect, feature: str, prefix: str, column: str, sour
     ]
 
 
-def write_split_tables(sql: Dialect, prefix: str, texts: str, separator: str) -> list[str]:
-    """Return the tables `prefix_texts` and `prefix_elements`, by splitting each text `k` of a query."""
-    return [_write_texts_table(prefix, texts), sql.split(f"{prefix}_elements", f"{prefix}_texts", separator)]
+def write_split_tables(sql: Dialect, prefix: str, texts: str, separator: str | None) -> list[str]:
+    """Return the tables `prefix_texts` and `prefix_elements`, by splitting each text `k` of a query.
+
+    Without a separator, each text is one element.
+    """
+    elements = f"{prefix}_elements AS (SELECT id, k AS element FROM {prefix}_texts)"
+    if separator is not None:
+        elements = sql.split(f"{prefix}_elements", f"{prefix}_texts", separator)
+    return [_write_texts_table(prefix, texts), elements]
+
+
+def write_gathered_bags(prefix: str, gathered: str, cells: str) -> list[str]:
+    """Return the tables `prefix_texts` and `prefix_bags` for lists that are gathered from related rows.
+
+    `gathered` is one of `Query.gathered`, and `cells` is the prefix of the tables that count the elements of
+    each of its texts. A list's `id` serves as its text.
+    """
+    return [
+        f"{prefix}_texts AS MATERIALIZED (SELECT DISTINCT id, id AS k FROM {gathered})",
+        f"{prefix}_bags AS (SELECT g.id, b.w, sum(g.amount * b.amount) AS amount FROM {gathered} AS g "
+        f"JOIN {cells}_texts AS d ON d.k = g.k JOIN {cells}_bags AS b ON b.id = d.id GROUP BY g.id, b.w)",
+    ]
 
 
 def write_element_bags(prefix: str, key: str, blank_test: str) -> str:

@@ -26,6 +26,7 @@ from bayesdsl.export.tokens import (
     ELEMENT,
     write_bag_scores,
     write_element_bags,
+    write_gathered_bags,
     write_list_tables,
     write_split_tables,
     write_text_tables,
@@ -199,7 +200,15 @@ class FeatureWriter:
         """Return for each class the sum of the table's rows, one for each level, over a list's elements."""
         sql, column = self._sql, self._require_table_column(source)
         self._spend(len(levels.keys) + table.size)
-        if (separator := source.accepts.separator) is None:
+        separator, gathered = source.accepts.separator, self._query.gathered.get(source.column)
+        # The cells of related rows are bags of their own, which are then added up for each main row.
+        prefix = f"{self._prefix}_cell" if gathered else self._prefix
+        if gathered:
+            text, bags = (
+                column,
+                write_split_tables(sql, prefix, f"SELECT DISTINCT k FROM {gathered}", separator),
+            )
+        elif separator is None:
             text = sql.cast_text(column)
             bags = write_list_tables(sql, self._factor.name, self._prefix, column, self._query.source_table)
             if source.refuse_missing:
@@ -213,9 +222,10 @@ class FeatureWriter:
         keys = self._columns.build_element_lookup(source, levels, ELEMENT)
         blank_test = f"IN ({', '.join(key for key, row in keys.rows.items() if row == len(table))})"
         known = ((key, row) for key, row in keys.rows.items() if row < len(table))
-        return self._join_bag_scores(
-            text, [*bags, write_element_bags(self._prefix, keys.cell_key, blank_test)], known, table
-        )
+        bags.append(write_element_bags(prefix, keys.cell_key, blank_test))
+        if gathered:
+            bags += write_gathered_bags(self._prefix, gathered, prefix)
+        return self._join_bag_scores(text, bags, known, table)
 
     def read_known_share(self) -> str:
         """Return the share of a row's tokens or elements that the model knows, or 0 if it has none.
@@ -238,7 +248,7 @@ class FeatureWriter:
 
     def _select_distinct_texts(self, source: ColumnInput) -> str:
         """Return a query of the distinct texts `k` in a column, without its markers of missing values."""
-        texts = f"SELECT DISTINCT {self._read_text(source)} AS k FROM {self._query.source_table} AS t"
+        texts = f"SELECT DISTINCT {self._read_text(source)} AS k FROM {self._query.rows}"
         if source.refuse_missing:
             self._columns.refuse_blank(source)
         if not self._columns.get_markers(source):

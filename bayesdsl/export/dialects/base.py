@@ -90,6 +90,8 @@ class Dialect(ABC):
     has_zones = True
     # Whether every step can read the table's row and what is joined to it, or only the first.
     steps_see_the_row = False
+    # Ends a subquery, and keeps the planner from pasting its expressions into every use of them.
+    fence = ""
     # A condition that never holds.
     never = "FALSE"
     # What the database calls the collation by code point, and some functions.
@@ -329,6 +331,10 @@ class Dialect(ABC):
         elements = f"unnest(string_to_array(k, {self.string(separator)}))"
         return f"{name} AS (SELECT id, {elements} AS element FROM {table})"
 
+    def hint_many_rows(self, select: str, width: int) -> str:
+        """Return a query of `width` columns in a form that the planner will not join by nested scans."""
+        return select
+
     def exact_number(self, value: float) -> str:
         """Return a literal that the database reads to the last bit, for comparisons. It may be infinite."""
         return self.number(value) if math.isfinite(value) else f"CAST('{value}' AS DOUBLE PRECISION)"
@@ -494,6 +500,10 @@ class Dialect(ABC):
             f"ELSE extract(epoch FROM CAST(upper({text}) AS TIMESTAMP)) END"
         )
 
+    def truncate_nanoseconds(self, column: str) -> str:
+        """Return the whole microseconds since 1970 of a timestamp whose type is finer, and otherwise NULL."""
+        return "CAST(NULL AS DOUBLE PRECISION)"
+
     def extract_time_part(self, part: str, seconds: str, zone: str | None) -> str:
         """Return a part, such as the hour, of whole seconds since 1970, in a zone or else in UTC."""
         return f"extract({'isodow' if part == 'weekday' else part} FROM {self._to_timestamp(seconds, zone)})"
@@ -523,8 +533,6 @@ class SubqueryDialect(Dialect):
     """A database that scores a row in a correlated subquery, and not in a chain of whole tables."""
 
     steps_see_the_row = True
-    # Ends a subquery, and keeps the planner from pasting its expressions into every use of them.
-    fence: str
 
     def let(self, name: str, value: str, body: str) -> str:
         return f"(SELECT {body} FROM (SELECT {value} AS {name}{self.fence}) AS bound)"

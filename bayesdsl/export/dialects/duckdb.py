@@ -113,6 +113,10 @@ class DuckDB(Dialect):
         floats = f"nullif({self._cast_double(column)}, 'nan')"
         return f"CASE WHEN {self.is_float(column)} THEN {floats} ELSE CAST({ticks} AS DOUBLE) END"
 
+    def truncate_nanoseconds(self, column: str) -> str:
+        ticks = f"epoch_ns(TRY_CAST({column} AS TIMESTAMP_NS))"
+        return f"CASE WHEN typeof({column}) = 'TIMESTAMP_NS' THEN CAST({ticks} // 1000 AS DOUBLE) END"
+
     def is_marker(self, cell: str, markers: Sequence[str]) -> str:
         # DuckDB plans each constant of each column on its own, so these are given as one.
         return f"list_contains(string_split({self.string('|'.join(markers))}, '|'), {cell})"

@@ -70,6 +70,12 @@ class Sqlite(SubqueryDialect):
             f"UNION ALL SELECT id, {first}, {others} FROM {name} WHERE rest IS NOT NULL)"
         )
 
+    def hint_many_rows(self, select: str, width: int) -> str:
+        # SQLite may expect fewer rows of each subquery than of the one before, and then builds no index for a
+        # join. It expects billions of a recursive query, even of this one, which has none.
+        empty = "WITH RECURSIVE many(n) AS (SELECT 0 WHERE 0 UNION ALL SELECT n FROM many) SELECT n FROM many"
+        return f"{select} UNION ALL SELECT {', '.join(['NULL'] * width)} FROM ({empty})"
+
     def is_float(self, column: str) -> str:
         return f"typeof({column}) = 'real'"
 
