@@ -39,7 +39,7 @@ from bayesdsl.spec.definition import DataSettings
 _UNPACK_ADVICE = "unpack it, or pack it with gzip"
 _EXTRACT_ADVICE = "extract it, and pass the table or the folder"
 _EXPORT_ADVICE = "export the table as CSV or Parquet"
-_DATABASE_ADVICE = "name the unpacked file itself in a command, or pass bayesdsl.Database(path, table=...)"
+_DATABASE_ADVICE = "pass bayesdsl.Database(path, table=...), or give a command the file's own path"
 _TABLE_ADVICE = "pass a table, such as CSV or Parquet"
 # For each format that is refused: the pattern of its first bytes, its description, and what to do.
 _UNSUPPORTED_FORMATS = (
@@ -51,8 +51,6 @@ _UNSUPPORTED_FORMATS = (
     (rb".{257}ustar(\0|  \0)", "a tar archive", _EXTRACT_ADVICE),
     (rb"7z\xbc\xaf\x27\x1c", "a 7z archive", _EXTRACT_ADVICE),
     (rb"Rar!\x1a\x07", "a RAR archive", _EXTRACT_ADVICE),
-    (SQLITE_SIGNATURE, "an SQLite database", _DATABASE_ADVICE),
-    (DUCKDB_SIGNATURE, "a DuckDB database", _DATABASE_ADVICE),
     (rb"\x89HDF\r\n", "an HDF5 file", _EXPORT_ADVICE),
     (rb"CDF[\x01\x02\x05]", "a NetCDF file", _EXPORT_ADVICE),
     (rb"\x93NUMPY", "a NumPy array", _EXPORT_ADVICE),
@@ -236,6 +234,9 @@ def _check_unpacked_size(size: int, name: str) -> None:
 
 def _refuse_unsupported_format(start: bytes, name: str) -> None:
     """Raise DataError if a file's first bytes belong to a known format that is not supported."""
+    for signature, engine in ((SQLITE_SIGNATURE, "an SQLite"), (DUCKDB_SIGNATURE, "a DuckDB")):
+        if re.match(signature, start, re.DOTALL):
+            raise DataError(f"{name} is {engine} database, and not a file of rows; {_DATABASE_ADVICE}")
     for signature, kind, advice in _UNSUPPORTED_FORMATS:
         if re.match(signature, start, re.DOTALL):
             raise DataError(f"{name} is {kind}, which bayesdsl does not read; {advice}")

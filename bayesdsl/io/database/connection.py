@@ -20,6 +20,8 @@ LOCK_SECONDS = 5
 CELL_SEPARATOR, NULL_CELL = "\x1f", "\x1e"
 # The hexadecimal digits of each row's SHA-256 that are added up. They fit a signed 64-bit integer.
 HASH_DIGITS = 15
+# The `kind` of a column of moments, whose text depends on the session's time zone.
+ZONED = "timestamp with time zone"
 # The comment on each table of predictions starts like this.
 PREDICTIONS_MARK = "Predictions written by bayesdsl"
 
@@ -95,7 +97,7 @@ class Column(NamedTuple):
         declared: Its type, as the database spells it.
         sql: How a SELECT from `Connection.alias_columns` refers to it.
         selected: The expression that gives its values in a type that Polars has.
-        kind: What `Connection.read` must know to convert those values.
+        kind: Its base type in lower case, which says how to finish converting those values.
         dtype: Their Polars type, if it is known before they are read.
     """
 
@@ -177,9 +179,11 @@ def sort_by_name(columns: Sequence[Column]) -> list[Column]:
 
 def spell_row(columns: Sequence[Column]) -> str:
     """Return the SQL, for DuckDB and PostgreSQL, of the text that is hashed for a row."""
-    cells = (
-        f"coalesce(CAST({column.sql} AS text), chr({ord(NULL_CELL)}))" for column in sort_by_name(columns)
+    values = (
+        f"timezone('UTC', {column.sql})" if column.kind == ZONED else column.sql
+        for column in sort_by_name(columns)
     )
+    cells = (f"coalesce(CAST({value} AS text), chr({ord(NULL_CELL)}))" for value in values)
     return f"array_to_string(ARRAY[{', '.join(cells)}], chr({ord(CELL_SEPARATOR)}))"
 
 

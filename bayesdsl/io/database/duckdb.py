@@ -13,6 +13,7 @@ from bayesdsl._utils.extras import import_extra
 from bayesdsl.io.database.connection import (
     HASH_DIGITS,
     LOCKED,
+    ZONED,
     Column,
     Connection,
     FileStore,
@@ -25,7 +26,8 @@ from bayesdsl.io.objects import ConvertedColumn
 
 # How to select the types that Polars lacks, or would misread. {0} is the column.
 _CONVERSIONS = {
-    r"DATE|TIMESTAMP(_\w+| WITH TIME ZONE)?": "CASE WHEN isfinite({0}) THEN {0} END",
+    r"DATE|TIMESTAMP(_\w+)?": "CASE WHEN isfinite({0}) THEN {0} END",
+    r"TIMESTAMP WITH TIME ZONE": "CASE WHEN isfinite({0}) THEN timezone('UTC', {0}) END",
     r"INTERVAL": "CAST(epoch({0}) * 1000000 AS BIGINT)",
     r"ENUM\(.*\)|UNION\(.*\)|.*\bINTERVAL\b.*[\])]|UHUGEINT|BIT|BIGNUM|VARINT|VARIANT|GEOMETRY.*"
     r"|TIME WITH TIME ZONE": "CAST({0} AS VARCHAR)",
@@ -49,7 +51,7 @@ class DuckdbStore(FileStore):
         # DuckDB would create a file that has gone since it was named.
         self.path.stat()
         connection = _DuckdbConnection(_import("duckdb").connect(str(self.path), read_only=not writable))
-        for statement in ("SET TimeZone = 'UTC'", "SET enable_progress_bar = false", "BEGIN"):
+        for statement in ("SET enable_progress_bar = false", "BEGIN"):
             connection.fetch(statement)
         return connection
 
@@ -111,7 +113,8 @@ class _DuckdbConnection(Connection):
         columns = []
         for index, (name, declared, *_) in enumerate(self._execute(f"DESCRIBE FROM {source}").fetchall()):
             forms = (form for pattern, form in _CONVERSIONS.items() if re.fullmatch(pattern, declared, re.S))
-            columns.append(Column(name, declared, f"c{index}", next(forms, "{0}").format(f"c{index}")))
+            selected = next(forms, "{0}").format(f"c{index}")
+            columns.append(Column(name, declared, f"c{index}", selected, declared.lower()))
         empty = self._select(source, columns, range(len(columns))).limit(0).to_arrow_table()
         dtypes = pl.DataFrame(empty).dtypes
         return [column._replace(dtype=dtype) for column, dtype in zip(columns, dtypes, strict=True)]
@@ -120,12 +123,7 @@ class _DuckdbConnection(Connection):
         self, source: str, columns: Sequence[Column], chosen: Sequence[int], *, in_stored_order: bool
     ) -> Iterator[list[ConvertedColumn]]:
         def convert(frame: pl.DataFrame) -> list[ConvertedColumn]:
-            return [
-                ConvertedColumn(
-                    cells.cast(pl.Duration("us")) if columns[index].declared == "INTERVAL" else cells
-                )
-                for index, cells in zip(chosen, frame, strict=True)
-            ]
+            return [_convert(cells, columns[index].kind) for index, cells in zip(chosen, frame, strict=True)]
 
         size = choose_stream_rows(columns[index].dtype for index in chosen)
         reader = self._select(source, columns, chosen).to_arrow_reader(size)
@@ -151,3 +149,10 @@ class _DuckdbConnection(Connection):
         for frame in frames:
             self._database.register("bayesdsl_rows", frame.to_arrow())
             self.fetch(f"INSERT INTO {table.sql} FROM bayesdsl_rows")
+
+
+def _convert(cells: pl.Series, kind: str) -> ConvertedColumn:
+    """Finish the conversion of a column whose type is `kind`."""
+    if kind == ZONED:
+        return ConvertedColumn(cells.dt.replace_time_zone("UTC"))
+    return ConvertedColumn(cells.cast(pl.Duration("us")) if kind == "interval" else cells)

@@ -56,8 +56,8 @@ def detect_engine(location: str) -> str | None:
     try:
         with path.open("rb") as file:
             start = file.read(32)
-    except OSError as error:
-        raise DataError(f"cannot read {location}: {error.strerror}") from None
+    except OSError:
+        return None
     signatures = {"sqlite": SQLITE_SIGNATURE, "duckdb": DUCKDB_SIGNATURE}
     return next((engine for engine, pattern in signatures.items() if re.match(pattern, start, re.S)), None)
 

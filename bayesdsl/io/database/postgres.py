@@ -38,8 +38,9 @@ _NETWORK_DEFAULTS = {
     "fallback_application_name": "bayesdsl",
 }
 _CONNECT_SECONDS = 10
-# The text of a value, and so the fingerprint of a table, must not depend on who connects.
-_SETTINGS = {"TimeZone": "UTC", "DateStyle": "ISO", "IntervalStyle": "postgres", "extra_float_digits": "3"}
+# The text of a value, and so the fingerprint of a table, must not depend on who connects. The time zone is
+# left alone, since it decides what a query's dates mean.
+_SETTINGS = {"DateStyle": "ISO", "IntervalStyle": "postgres", "extra_float_digits": "3"}
 # A scan would otherwise start where another one is, interleave its workers' rows, or follow an index.
 _STORED_ORDER = {
     "synchronize_seqscans": "off",

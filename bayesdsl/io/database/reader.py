@@ -42,7 +42,7 @@ def open_store(location: str) -> Store:
     if engine == "postgres":
         return PostgresStore(location)
     if engine is None:
-        fault = "it is not an SQLite or DuckDB file" if is_path(location) else "no such file"
+        fault = "it is unreadable, or not an SQLite or DuckDB file" if is_path(location) else "no such file"
         raise DataError(
             f"cannot open the database {printable(hide_password(location))}: {fault}; "
             "give an SQLite or DuckDB file, or a postgresql:// address"

@@ -10,6 +10,7 @@ import hashlib
 import re
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from operator import itemgetter
 
 import polars as pl
@@ -116,10 +117,12 @@ class _SqliteConnection(Connection):
 
     def sum_row_hashes(self, source: str, columns: Sequence[Column]) -> int:
         selected = ", ".join(column.sql for column in sort_by_name(columns))
+        # A column that the model does not read need not be valid UTF-8.
+        self._database.text_factory = partial(str, encoding="latin-1")
         total = 0
         for row in self._database.execute(f"SELECT {selected} FROM {source} AS t"):
             text = CELL_SEPARATOR.join([NULL_CELL if cell is None else str(cell) for cell in row])
-            total += int(hashlib.sha256(text.encode()).hexdigest()[:HASH_DIGITS], 16)
+            total += int(hashlib.sha256(text.encode("latin-1")).hexdigest()[:HASH_DIGITS], 16)
         return total
 
     def name_type(self, dtype: pl.DataType, declared: str | None) -> str:

@@ -25,7 +25,7 @@ from bayesdsl.columns.cell_formats import ObservedFormats
 from bayesdsl.columns.levels import LevelReading
 from bayesdsl.columns.related import Aggregate, RelatedColumn, Relations
 from bayesdsl.columns.spelling import as_text, concat_strings
-from bayesdsl.errors import DataError, counted, listed, quoted, warn
+from bayesdsl.errors import DataError, counted, did_you_mean, listed, quoted, warn
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.related.reducers import Joined
 from bayesdsl.io.related.scan import Scan, SeveralRowsError, as_time_input, read_times, select_related_columns
@@ -89,6 +89,9 @@ class OpenedTable(Protocol):
 
     def find_related(self, name: str) -> OpenedTable | None:
         """Return the related table of that name, or None if there is none."""
+
+    def list_related_names(self) -> list[str]:
+        """Return the names of the related tables that there are."""
 
     def open_nested(self, rows: pl.DataFrame) -> OpenedTable:
         """Return the records that its cells hold as a related table."""
@@ -225,10 +228,11 @@ class _Join:
         needed = set(self.names).intersection(self.wanted.required)
         if all(needed <= batch.columns.keys() for batch in block):
             return _JoinedBlock({}, np.zeros(0, np.intp))
+        hint = did_you_mean(self.table, self.main.list_related_names())
         raise DataError(
             f"the spec reads the related table {quoted(self.table)}, which was not given; add --related "
             f"{self.table}=FILE, pass bayesdsl.Related(main, {self.table}=...), or give each row a list of "
-            f"records under {quoted(self.table)}"
+            f"records under {quoted(self.table)}{hint and '; '}{hint}"
         )
 
     def _join_by_key(self, block: Sequence[Batch], related: OpenedTable, *, is_first: bool) -> _JoinedBlock:

@@ -45,7 +45,7 @@ class Scratch:
         return bayesdsl.Database(self.location, table, query)
 
 
-@pytest.fixture(params=["sqlite", "duckdb", "postgres"])
+@pytest.fixture(params=["sqlite", "duckdb", pytest.param("postgres", marks=pytest.mark.slow)])
 def db(request, write):
     if request.param != "postgres":
         scratch = Scratch(request.param, f"shop.{request.param}")

@@ -135,8 +135,9 @@ def test_postgres_types_keep_their_values(db):
 def test_duckdb_types_keep_their_values(db):
     db.run(
         "CREATE TABLE t AS SELECT {'city': 'Oslo'} address, 'ok'::ENUM('ok') m, INTERVAL 90 MINUTE i,"
-        "'infinity'::date d, 5::hugeint h"
+        "'infinity'::date d, 5::hugeint h, '2024-01-01 01:00+02'::timestamptz z"
     )
+    assert read(db("t"), "z").item() == dt.datetime(2023, 12, 31, 23, tzinfo=dt.UTC)
     assert read(db("t"), "address.city", "m", "i", "d", "h").rows() == [
         ("Oslo", "ok", dt.timedelta(minutes=90), None, 5)
     ]
@@ -146,6 +147,7 @@ def test_duckdb_types_keep_their_values(db):
 def test_only_the_needed_columns_are_read_and_an_index_does_not_reorder_them(db):
     db.run("UPDATE customers SET seen = CAST(x'ff' AS text); CREATE INDEX by_plan ON customers (plan)")
     assert read(db("customers"), "plan")["plan"].to_list() == ["paid", "free", "paid", "free"]
+    assert bayesdsl.compile(PLAN).fit(db("customers")).classes == ["no", "yes"]
     with pytest.raises(DataError, match="UTF-8"):
         read(db("customers"), "seen")
 
@@ -209,3 +211,20 @@ def test_an_absent_driver_names_the_extra(db, monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     with pytest.raises(bayesdsl.MissingExtraError, match=r"bayesdsl\[database\]"):
         read(db("customers"))
+
+
+@only("postgres")
+def test_a_query_runs_in_the_users_time_zone_and_the_fingerprint_does_not_depend_on_it(db, monkeypatch):
+    db.run("CREATE TABLE t AS SELECT '2024-01-01 23:00+00'::timestamptz z")
+    fingerprints = set()
+    for zone, day in (("UTC", 1), ("Asia/Tokyo", 2)):
+        monkeypatch.setenv("PGTZ", zone)
+        assert read(db(query="SELECT z::date FROM t")).item() == dt.date(2024, 1, day)
+        fingerprints.add(opened(db("t")).contents[0].fingerprint)
+    assert len(fingerprints) == 1
+
+
+def test_a_related_table_that_the_database_lacks_is_named(db, spec):
+    db.run("ALTER TABLE orders RENAME TO order_s")
+    with pytest.raises(DataError, match="did you mean 'order_s'"):
+        bayesdsl.compile(spec).fit(db("customers"))
