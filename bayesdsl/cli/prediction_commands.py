@@ -164,13 +164,15 @@ def export(
     model: ModelPath,
     dialect: Annotated[str, typer.Option(metavar="NAME", help=f"{_list_dialects()}.")],
     table: Annotated[str, typer.Option(metavar="NAME", help="The table or view to score.")],
-    schema: Annotated[str | None, typer.Option(metavar="NAME", help="The schema that holds it.")] = None,
+    schema: Annotated[str | None, typer.Option(metavar="NAME", help="The schema of all the tables.")] = None,
     prefix: Prefix = "",
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")
     ] = None,
 ) -> None:
     """Print the model as one SQL query.
+
+    The query reads any related tables under their names in the spec, and aggregates them itself.
 
     \b
     Example:
