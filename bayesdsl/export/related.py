@@ -3,13 +3,13 @@
 A *snapshot* is a distinct pair of a key and an `as_of` in the main table. Each related table adds these
 tables, whose names start with a `prefix` of its own. Times are microseconds since 1970 UTC.
 
-    prefix_snapshots(id, k0, ..., stamp, moment)   each snapshot, with its `as_of` as text and as a time
-    prefix_keys(k0, ..., moment)                   each key of the main table, with its latest moment
-    prefix_rows(k0, ..., time, c0, ...)            each related row, with its key, its time and its cells
-    prefix_seen                                    those of them that some snapshot sees
-    prefix_values(k0, ..., time, v0, ...)          what the aggregates need of each of those
-    prefix_totals                                  one grouped join of the snapshots with the values
-    prefix(id, k0, ..., stamp, j0, ...)            the joined columns of each snapshot
+    prefix_snapshots(id, k, stamp, moment)   each snapshot, with its `as_of` as text and as a time
+    prefix_keys(k, moment)                   each key of the main table, with its latest moment
+    prefix_rows(k, time, c0, ...)            each related row, with its key, its time and its cells
+    prefix_seen                              those of them that some snapshot sees
+    prefix_values(k, time, v0, ...)          what the aggregates need of each of those
+    prefix_totals                            one grouped join of the snapshots with the values
+    prefix(id, k, stamp, j0, ...)            the joined columns of each snapshot
 
 A missing key or `as_of` is '' in a snapshot, which then sees nothing. So every main row finds exactly one
 snapshot, and features read a joined column as they would any other. Cells are read only in `prefix_seen`, so
@@ -30,11 +30,15 @@ from bayesdsl.columns.related import Aggregate, RelatedColumn, Relations
 from bayesdsl.errors import SpecError, quoted
 from bayesdsl.export.columns import ColumnReader
 from bayesdsl.export.derived import DerivedTranslator
+from bayesdsl.export.dialects.base import Dialect
 from bayesdsl.export.query import Query
 from bayesdsl.io.related.join import MANY_KEYS
 from bayesdsl.io.related.scan import as_time_input
 from bayesdsl.io.related.snapshots import MICROSECONDS_PER_DAY, to_span
 from bayesdsl.spec.definition import Spec
+
+# Whether the snapshot or key `s` sees the related row `r`.
+_SEES = "r.k = s.k AND r.time < s.moment"
 
 
 class RelatedTable:
@@ -53,7 +57,6 @@ class RelatedTable:
         self.name, self._sources, self._spec, self._prefix = name, sources, spec, f"bayesdsl_r{position}"
         self._link = link = relations.links[name]
         self._as_of = relations.as_of if link.time else None
-        self._keys = [f"k{index}" for index in range(len(link.keys))]
         wanted = dict.fromkeys(source.column for source in sources)
         self._aggregates = [relations.aggregates[name] for name in wanted if name in relations.aggregates]
         self._columns = {name: relations.columns[name] for name in wanted if name in relations.columns}
@@ -73,9 +76,8 @@ class RelatedTable:
         self._check_that_keys_match(query)
 
         cells = {column: f"t.c{index}" for index, column in enumerate(self._cells)}
-        grouping = _Grouping(
-            query, Query(query.sql, f"{prefix}_seen", cells=cells), self._spec, self.name, prefix, self._keys
-        )
+        seen = Query(query.sql, f"{prefix}_seen", cells=cells)
+        grouping = _Grouping(query, seen, self._spec, self.name, prefix)
         for aggregate in self._aggregates:
             query.cells[aggregate.name] = grouping.add_aggregate(aggregate)
         for name, column in self._columns.items():
@@ -90,20 +92,18 @@ class RelatedTable:
         """Add `prefix_snapshots` and `prefix_keys`, and return how a main row finds its snapshot."""
         sql, prefix, main = query.sql, self._prefix, Query(query.sql, query.source_table)
         reader = ColumnReader(main, self._spec, frozenset())
-        identity, stamp = self._read_keys(reader, self._link.keys), "''"
-        moment = sql.number(1)
+        stamp, moment = "''", sql.number(1)
         if self._as_of:
             stamp = f"coalesce({sql.format_temporal(main.quote_column(self._as_of))}, '')"
             moment = reader.read_microseconds(as_time_input(self._as_of, "'as_of'"))
-        identity["stamp"] = sql.collate_binary(stamp)
+        identity = {"k": _read_key(sql, reader, self._link.keys), "stamp": sql.collate_binary(stamp)}
         moment = f"{moment} + {main.run_checks(self.main_columns)}"
         rows = main.select_into(query, f"{prefix}_main", {**identity, "moment": moment})
-        keys = ", ".join(self._keys)
         query.tables += [
             f"{prefix}_snapshots AS MATERIALIZED (SELECT row_number() OVER () AS id, d.* "
             f"FROM (SELECT DISTINCT * FROM ({rows}) AS m) AS d)",
-            f"{prefix}_keys AS MATERIALIZED (SELECT {keys}, max(moment) AS moment FROM {prefix}_snapshots "
-            f"WHERE {_has_key(self._keys)} GROUP BY {keys})",
+            f"{prefix}_keys AS MATERIALIZED (SELECT k, max(moment) AS moment FROM {prefix}_snapshots "
+            "WHERE k <> '' GROUP BY k)",
         ]
         return identity
 
@@ -111,7 +111,7 @@ class RelatedTable:
         """Add `prefix_rows` and `prefix_seen`. Without times, every row is at 0 and every snapshot at 1."""
         prefix, link, related = self._prefix, self._link, Query(query.sql, related_table)
         reader = ColumnReader(related, self._spec, frozenset(), self.name)
-        results = self._read_keys(reader, link.keys.values())
+        results = {"k": _read_key(query.sql, reader, link.keys.values())}
         time = reader.read_microseconds(as_time_input(link.time, "'time'")) if link.time else "0"
         results["time"] = f"{time} + {related.run_checks(link.keys.values())}"
         results |= {f"c{index}": related.quote_column(column) for index, column in enumerate(self._cells)}
@@ -119,24 +119,20 @@ class RelatedTable:
         query.tables += [
             f"{prefix}_rows AS MATERIALIZED ({rows})",
             f"{prefix}_seen AS MATERIALIZED (SELECT r.* FROM {prefix}_rows AS r JOIN {prefix}_keys AS s "
-            f"ON {_sees(self._keys)})",
+            f"ON {_SEES})",
         ]
-
-    def _read_keys(self, reader: ColumnReader, columns: Iterable[str]) -> dict[str, str]:
-        """Return the expression for each part of a row's key, by its name in the query's tables."""
-        sources = (ColumnInput(column, LevelReading()) for column in columns)
-        return dict(zip(self._keys, map(reader.read_join_key, sources), strict=True))
 
     def _check_that_keys_match(self, query: Query) -> None:
         """Stop the query if the main table has many keys, and the related table has only others."""
         prefix = self._prefix
-        matched = f"SELECT 1 FROM {prefix}_rows AS r JOIN {prefix}_keys AS s ON {_has_same_key(self._keys)}"
+        # For EXISTS, PostgreSQL would count on an early match and compare every row with every key.
+        matches = f"SELECT count(*) FROM {prefix}_rows AS r JOIN {prefix}_keys AS s ON r.k = s.k"
         fault = (
-            f"count(*) >= {MANY_KEYS} AND NOT EXISTS ({matched}) "
-            f"AND EXISTS (SELECT 1 FROM {prefix}_rows WHERE {_has_key(self._keys)})"
+            f"count(*) >= {MANY_KEYS} AND NOT EXISTS (SELECT 1 FROM {prefix}_seen) AND ({matches}) = 0 "
+            f"AND EXISTS (SELECT 1 FROM {prefix}_rows WHERE k <> '')"
         )
         stop = query.sql.fail(
-            f"bayesdsl: no key of the related table {self.name!r} is in the main table, which has ", "min(k0)"
+            f"bayesdsl: no key of the related table {self.name!r} is in the main table, which has ", "min(k)"
         )
         query.tables.append(
             f"{prefix}_check AS MATERIALIZED (SELECT CASE WHEN {fault} THEN {stop} ELSE 0 END AS zero "
@@ -152,11 +148,9 @@ class _Grouping:
     takes the greatest number that it sees, and a join on that number fetches the cell.
     """
 
-    def __init__(
-        self, query: Query, seen: Query, spec: Spec, table: str, prefix: str, keys: Sequence[str]
-    ) -> None:
+    def __init__(self, query: Query, seen: Query, spec: Spec, table: str, prefix: str) -> None:
         self._query, self._seen, self._sql, self._spec = query, seen, query.sql, spec
-        self._table, self._prefix, self._keys = table, prefix, keys
+        self._table, self._prefix = table, prefix
         self._reader = ColumnReader(seen, spec, frozenset(), table)
         self._time = seen.steps.define("t.time")
         # The column that holds each value, each order's numbers, each total and each joined column.
@@ -248,7 +242,7 @@ class _Grouping:
         table = self._query.gathered[name] = f"{self._prefix}_list{len(self._lists)}"
         self._lists.append(
             f"{table} AS MATERIALIZED (SELECT s.id, r.{value} AS k, count(*) AS amount "
-            f"FROM {self._prefix}_snapshots AS s JOIN {self._prefix}_values AS r ON {_sees(self._keys)} "
+            f"FROM {self._prefix}_snapshots AS s JOIN {self._prefix}_values AS r ON {_SEES} "
             f"GROUP BY s.id, r.{value})"
         )
         return f"{self._prefix}.id"
@@ -257,7 +251,7 @@ class _Grouping:
         """Return the cell of the only row that a snapshot sees. Several rows stop the query."""
         rank = self._ranks.setdefault("time", f"n{len(self._ranks)}")
         message = f"bayesdsl: {name!r} needs at most one row of {self._table!r}, but there are several for "
-        stop = self._sql.fail(f"{message}the key ", " || ', ' || ".join(f"s.{key}" for key in self._keys))
+        stop = self._sql.fail(f"{message}the key ", "s.k")
         chosen = f"CASE WHEN count(r.time) > 1 THEN {stop} ELSE max(r.{rank}) END"
         return self._fetch(self._add_value(cell), rank, chosen)
 
@@ -289,12 +283,12 @@ class _Grouping:
 
     def write_tables(self, columns: Sequence[str]) -> None:
         """Add the tables from `prefix_values` on. `columns` has those whose cells were read."""
-        prefix, keys, seen = self._prefix, self._keys, self._seen
-        results = {key: f"t.{key}" for key in keys} | {"time": f"{self._time} + {seen.run_checks(columns)}"}
+        prefix, seen = self._prefix, self._seen
+        results = {"k": "t.k", "time": f"{self._time} + {seen.run_checks(columns)}"}
         results |= {column: expression for expression, column in self._values.items()}
         rows = seen.select_into(self._query, f"{prefix}_values", results)
         ranks = {f"row_number() OVER (ORDER BY {order})": column for order, column in self._ranks.items()}
-        identity = ["id", *keys, "stamp"]
+        identity = ["id", "k", "stamp"]
         groups = [f"s.{column}" for column in identity]
         fetches = (
             f"\nLEFT JOIN {prefix}_values AS f{index} ON f{index}.{match}"
@@ -303,7 +297,7 @@ class _Grouping:
         self._query.tables += [
             f"{prefix}_values AS MATERIALIZED ({_select(['v.*'], ranks)}\nFROM ({rows}) AS v)",
             f"{prefix}_totals AS MATERIALIZED ({_select(groups, self._totals)}\n"
-            f"FROM {prefix}_snapshots AS s LEFT JOIN {prefix}_values AS r ON {_sees(keys)}\n"
+            f"FROM {prefix}_snapshots AS s LEFT JOIN {prefix}_values AS r ON {_SEES}\n"
             f"GROUP BY {', '.join(groups)}, s.moment)",
             f"{prefix} AS MATERIALIZED ({_select([f'g.{column}' for column in identity], self._joined)}\n"
             f"FROM {prefix}_totals AS g{''.join(fetches)})",
@@ -334,16 +328,14 @@ def _select(kept: Sequence[str], named: Mapping[str, str]) -> str:
     )
 
 
-def _has_key(keys: Sequence[str]) -> str:
-    """Return whether no part of a row's key is missing."""
-    return " AND ".join(f"{key} <> ''" for key in keys)
+def _read_key(sql: Dialect, reader: ColumnReader, columns: Iterable[str]) -> str:
+    """Return an expression for a row's key as one text, which is '' if any part of it is missing.
 
-
-def _has_same_key(keys: Sequence[str]) -> str:
-    """Return whether the related row `r` has the key of `s`."""
-    return " AND ".join(f"r.{key} = s.{key}" for key in keys)
-
-
-def _sees(keys: Sequence[str]) -> str:
-    """Return whether `s` sees the related row `r`, which must have its key and be strictly earlier."""
-    return f"{_has_same_key(keys)} AND r.time < s.moment"
+    A planner takes a join on several columns for one of very few rows, and would then compare all pairs.
+    """
+    parts = [reader.read_join_key(ColumnInput(column, LevelReading())) for column in columns]
+    if len(parts) == 1:
+        return parts[0]
+    # A part's own commas are doubled, so that different keys get different texts.
+    whole = " || ', ' || ".join(f"replace(nullif({part}, ''), ',', ',,')" for part in parts)
+    return sql.collate_binary(f"coalesce({whole}, '')")

@@ -170,12 +170,13 @@ def test_lists_and_texts_of_related_rows_agree(database, feature):
 
 
 def test_keys_match_by_text_with_letter_case_and_may_have_several_columns(database):
-    main = pl.DataFrame({"a": ["x", "X", "x", "01", "é"], "b": [1, 1, 2, 1, 1], "y": list("abbbc")})
-    other = pl.DataFrame({"l": [" x", "x", "X", "1", "x", "é"], "r": ["1.0", "1", "2", "1", None, "1"]})
+    main = {"a": ["x", "X", "x", "01", "é, 1", "é", "x"], "b": [*"11211", "1, 1", None], "y": list("abbbcbb")}
+    other = {"l": [" x", "x", "X", "1", "x", "é, 1"], "r": [1.0, 1.0, 2.0, 1.0, None, 1.0]}
+    main, other = pl.DataFrame(main), pl.DataFrame(other)
     link = {"as_of": None, "related": {"other rows": {"key": {"a": "l", "b": "r"}}}}
     related = {"other rows": other}
     model = fit_expressions(["count(`other rows`)"], main, related, EXACT | {"smoothing": 0}, **link)
-    assert score(database, model, main, **related)[1] == list("abbbc")
+    assert score(database, model, main, **related)[1] == list("abbbcbb")
 
 
 def test_a_row_is_seen_only_strictly_before_the_moment_whatever_the_zone(database):
