@@ -15,6 +15,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from typing import NamedTuple, cast
 
@@ -28,6 +29,7 @@ from bayesdsl.columns.expressions import Node
 from bayesdsl.columns.levels import FALSE, MISSING_FLAG, TRUE
 from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.columns.numbers import END_OF_SECOND_FRACTION
+from bayesdsl.columns.related import Aggregate
 from bayesdsl.columns.spelling import (
     DEFAULT_MISSING_MARKERS,
     FLAG_WORDS,
@@ -288,6 +290,9 @@ class ColumnReader:
         """
         case_sensitive, missing, unseen = self._spec.case_sensitive, len(levels.keys), len(levels.keys) + 1
         rows = self._map_level_rows(source, levels)
+        if isinstance(source.derivation, Aggregate) and source.derivation.is_text:
+            # This text is a joined column as it stands, so a join can find its level among many.
+            source = replace(source, column=source.derivation.name, derivation=None)
         if _has_cells(source):
             keys = _build_key_lookup(self._sql, self._locate(source), rows, levels.synonyms, case_sensitive)
             # A join cannot read derived text, which is computed after it.

@@ -198,6 +198,43 @@ def test_a_row_is_seen_only_strictly_before_the_moment_whatever_the_zone(databas
         assert database.score(model, main)[1] == list("aabc")
 
 
+@pytest.mark.parametrize("engine", ["duckdb"], indirect=True)
+def test_nanoseconds_are_cut_to_microseconds(database):
+    main = pl.DataFrame({"id": [1, 2], "at": [dt.date(1970, 1, 1), day(1)], "y": ["a", "b"]})
+    placed = pl.Series([-1, 1_704_067_199_999_999_999]).cast(pl.Datetime("ns"))
+    orders = pl.DataFrame({"id": [1, 2], "placed": placed})
+    model = fit_expressions(["count(orders)", "days_since(orders)"], main, {"orders": orders})
+    database.connection.execute(
+        "CREATE TABLE orders AS SELECT * FROM (VALUES (1, TIMESTAMP_NS '1969-12-31 23:59:59.999999999'), "
+        "(2, TIMESTAMP_NS '2023-12-31 23:59:59.999999999')) AS v(id, placed)"
+    )
+    assert model.parameters("d0").filter(pl.col("count") > 0)["level"].to_list() == ["1", "1"]
+    np.testing.assert_allclose(database.score(model, main)[2], 0.5)
+
+
+def test_odd_names_stay_names_and_collations_change_no_key(database):
+    table = "t'\"; --"
+    main = pl.DataFrame({"k": ["x", "X", "z"], "time": day(9), "y": list("abc")})
+    other = pl.DataFrame({"c0": ["x", "x", "X"], "k": day(1), "time": ["u", "U", "v"]})
+    link = {"as_of": "time", "related": {table: {"key": {"k": "c0"}, "time": "k"}}, "case_sensitive": True}
+    expressions = [f"distinct(`{table}.time`)", f"last(`{table}.time`)"]
+    model = fit_expressions(expressions, main, {table: other}, EXACT | {"smoothing": 0}, **link)
+    database.load("source", other)
+    collation = '"und-x-icu"' if database.dialect == "postgres" else "NOCASE"
+    database.connection.execute(
+        f"""CREATE TEMPORARY VIEW "t'""; --" AS SELECT c0 COLLATE {collation} AS c0, k, """
+        f'"time" COLLATE {collation} AS "time" FROM source'
+    )
+    assert database.score(model, main)[1] == list("abc")
+
+
+def test_the_last_text_may_have_many_levels(database):
+    main = pl.DataFrame({"id": range(50), "at": day(9), "y": list("abcab") * 10})
+    orders = pl.DataFrame({"id": range(45), "placed": day(1), "product": [f"P{n}" for n in range(45)]})
+    model = fit_expressions(["last(orders.product)"], main, {"orders": orders})
+    assert assert_agrees(database, model, main, orders=orders) == 4
+
+
 def test_a_faulty_cell_stops_the_query_only_if_a_row_sees_it(database):
     model = fit_expressions(["sum(orders.amount)"], MAIN, {"orders": ORDERS})
     unseen = pl.DataFrame({"id": [1, 1, 9], "placed": [day(20), None, day(1)], "amount": "soon"})
@@ -220,6 +257,21 @@ def test_several_rows_stop_the_query_where_one_is_needed(database):
     assert assert_agrees(database, model, MAIN, orders=ORDERS[[0, 4, 6]]) > 1
     with pytest.raises(Exception, match="several for the key 1"):
         score(database, model, MAIN, orders=ORDERS)
+
+
+@pytest.mark.parametrize("engine", ["duckdb", "postgres"], indirect=True)
+def test_a_related_column_of_lists_stops_the_query(database):
+    orders = ORDERS.with_columns(pl.concat_list("product"))
+    model = fitted({"orders.product": "multinomial"}, Related(MAIN, orders=orders), **LINK)
+    with pytest.raises(Exception, match=r"orders\.product' cannot take the value"):
+        score(database, model, MAIN, orders=orders)
+
+
+def test_a_related_column_that_is_read_as_times_and_as_text_is_refused():
+    main, related = make_tables(0)
+    expressions = ["weekday(profiles.born)", 'profiles.born == "unknown"']
+    with pytest.raises(bayesdsl.SpecError, match="read both as times and as text"):
+        fit_expressions(expressions, main, related, **RANDOM).to_sql("duckdb", "rows")
 
 
 def test_many_keys_of_which_none_matches_stop_the_query(database):

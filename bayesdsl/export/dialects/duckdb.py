@@ -115,7 +115,9 @@ class DuckDB(Dialect):
 
     def truncate_nanoseconds(self, column: str) -> str:
         ticks = f"epoch_ns(TRY_CAST({column} AS TIMESTAMP_NS))"
-        return f"CASE WHEN typeof({column}) = 'TIMESTAMP_NS' THEN CAST({ticks} // 1000 AS DOUBLE) END"
+        # Division rounds towards 0, which before 1970 is up.
+        whole = f"{ticks} // 1000 - CAST({ticks} % 1000 < 0 AS INTEGER)"
+        return f"CASE WHEN typeof({column}) = 'TIMESTAMP_NS' THEN CAST({whole} AS DOUBLE) END"
 
     def is_marker(self, cell: str, markers: Sequence[str]) -> str:
         # DuckDB plans each constant of each column on its own, so these are given as one.
