@@ -14,6 +14,7 @@ TABLES = ("adult", "bank_marketing", "spambase", "dry_bean", "house_votes", "tit
 TEXTS = ("20newsgroups", "banking77", "sms_spam", "nsmc")
 BUSINESS = ("amazon_access", "attrition", "bank_churn", "hmeq", "hotel", "magic", "mlc_churn", "steel")
 OTHERS = ("iris", "penguins", "clothing_reviews", "algerian_fires", "korean_traffic", "air_quality")
+F1_TABLES = ("results", "standings", "qualifying")
 
 
 def folder() -> Path | None:
@@ -82,6 +83,13 @@ def load(name: str) -> tuple[pl.DataFrame, pl.DataFrame, str]:
             frame = pl.read_parquet(folder() / "nsmc/nsmc_raw_sample.parquet")
             return *_split(frame.select(text="review", label="label")), "label"
     raise ValueError(name)
+
+
+def load_f1() -> tuple[pl.DataFrame, pl.DataFrame, dict[str, pl.DataFrame]]:
+    """The drivers before 2005, those from then on, and their related tables."""
+    drivers, *tables = (pl.read_parquet(folder() / f"f1/{name}.parquet") for name in ("drivers", *F1_TABLES))
+    is_early = pl.col("date").dt.year() < 2005
+    return drivers.filter(is_early), drivers.filter(~is_early), dict(zip(F1_TABLES, tables, strict=True))
 
 
 def whole(name: str) -> tuple[pl.DataFrame, str]:

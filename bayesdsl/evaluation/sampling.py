@@ -122,6 +122,11 @@ def sample_table(
     )
 
 
+def count_rows_that_fit(max_rows: int, width: int) -> int:
+    """Return how many rows of `width` columns a sample of at most `max_rows` has room for."""
+    return min(max_rows, max(_MIN_ROWS, _MAX_CELLS // max(1, width)))
+
+
 @dataclass(frozen=True)
 class SampledRows:
     """Rows held in memory, in table order: the values of each feature by name, and any other `columns`."""
@@ -146,7 +151,7 @@ class Reservoir:
     """
 
     def __init__(self, max_rows: int, width: int, seed: int, text_bytes: int = TEXT_BYTES) -> None:
-        self._max_rows = min(max_rows, max(_MIN_ROWS, _MAX_CELLS // max(1, width)))
+        self._max_rows = count_rows_that_fit(max_rows, width)
         self._text_bytes, self._random = text_bytes, np.random.default_rng(seed % (1 << 64))
         self._held: SampledRows | None = None
         self._keys: Floats = np.empty(0)

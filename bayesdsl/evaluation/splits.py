@@ -37,14 +37,19 @@ _ORDER_VALUES = 1 << 20
 Keys = Callable[[], Iterable[pl.Series]]
 
 
-def choose_splitter(spec: Spec, group_by: str | None, order_by: str | None) -> Splitter:
-    """Return the way to split that these options choose, which is at random if both are None."""
+def choose_splitter(
+    spec: Spec, group_by: str | None, order_by: str | None, *, gaps: bool = False
+) -> Splitter:
+    """Return the way to split that these options choose, which is at random if both are None.
+
+    With `gaps`, the rows without a value are not refused. They make one group, or come first in the order.
+    """
     if group_by is not None and order_by is not None:
         raise SpecError("choose one of group_by (--group-by) and order_by (--order-by)")
     if group_by is not None:
-        return _ByGroup((make_column_input(spec, group_by, ClockLevelReading()),))
+        return _ByGroup((make_column_input(spec, group_by, ClockLevelReading()),), "" if gaps else None)
     if order_by is not None:
-        return _ByOrder((make_column_input(spec, order_by, Numbers()),))
+        return _ByOrder((make_column_input(spec, order_by, Numbers()),), -np.inf if gaps else None)
     return Splitter()
 
 
@@ -77,8 +82,11 @@ class Splitter:
         return True
 
 
+@dataclass(frozen=True)
 class _ByColumn(Splitter):
-    """Splits by a column, which must have a value in every labelled row."""
+    """Splits by a column, which must have a value in every labelled row unless there is a key for a `gap`."""
+
+    gap: str | float | None = None
 
     @property
     def column(self) -> str:
@@ -90,6 +98,8 @@ class _ByColumn(Splitter):
 
     def keys(self, reader: BatchReader, batch: Batch) -> pl.Series:
         keys = self._read_keys(reader, batch)
+        if self.gap is not None:
+            return keys.fill_null(self.gap)
         if keys.has_nulls():
             fault = UnreadableCells(
                 keys.is_null().to_numpy(), "but the rows are split by it", "fill it in, or drop those rows"
@@ -170,6 +180,10 @@ class Split(ABC):
 
     def list_withheld(self, block: int) -> Collection[int]:
         """Return the blocks that the model which scores this block may not learn from."""
+        return (block,)
+
+    def list_akin(self, block: int) -> Collection[int]:
+        """Return the blocks that share a group or a period with this one, which is among them."""
         return (block,)
 
     def choose_tested(self, count: int) -> range:

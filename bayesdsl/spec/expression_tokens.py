@@ -69,6 +69,11 @@ def _iter_tokens(text: str) -> Iterator[Token]:
         token = read_token(text, token.stop)
 
 
+def list_names(text: str) -> list[str]:
+    """Return the words of an expression that may name columns."""
+    return [token.name for token in _iter_tokens(text) if token.kind in ("name", "column")]
+
+
 def find_missing_column(text: str, missing_columns: Collection[str]) -> ExpressionError | None:
     """Return an error at the expression's first mention of a missing column, or None if it has none."""
     for token in _iter_tokens(text):

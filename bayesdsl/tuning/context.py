@@ -38,10 +38,11 @@ class SearchContext:
         self.sample, self.seed, self.known = sample, seed, known
         self.classes, self.encoder = len(sample.classes), VariableEncoder(sample)
         split, fold = sample.make_folds(seed, _FEW_FOLDS if len(sample) > _MANY_ROWS else _FOLDS)
-        self._scorer = ProposalScorer(sample, fold, {block: (block,) for block in range(split.blocks)})
+        withheld = {block: split.list_akin(block) for block in range(split.blocks)}
+        self._scorer = ProposalScorer(sample, fold, withheld)
         self.counter = LeaveOneOut(sample.truth, sample.weight, self.classes)
         if sample.splitter.inputs:
-            self.counter = LeaveFoldOut(sample.truth, sample.weight, self.classes, fold)
+            self.counter = LeaveFoldOut(sample.truth, sample.weight, self.classes, fold, withheld)
         weight = weigh_rows_by_prior(sample)
         self._row_weight = weight / weight.mean()
         self.fixed = prior_scores(sample, len(sample))

@@ -8,6 +8,7 @@ to those of `CrossFit`.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, cast
@@ -275,15 +276,26 @@ class LeaveOneOut:
 class LeaveFoldOut(LeaveOneOut):
     """Takes a row's whole fold out of the counts, where the rows of a group or a period vouch for each other.
 
-    Screening still leaves out single rows. It only proposes, and every proposal is then scored.
+    Screening still leaves out single rows. It only proposes, and every proposal is then scored. `fold` and
+    `withheld` are as for `CrossFit`.
     """
 
-    def __init__(self, truth: Ints, weight: Floats | None, classes: int, fold: Ints) -> None:
+    def __init__(
+        self,
+        truth: Ints,
+        weight: Floats | None,
+        classes: int,
+        fold: Ints,
+        withheld: Mapping[int, Collection[int]],
+    ) -> None:
         super().__init__(truth, weight, classes)
         kept = _KEPT_NUMBERS // len(numbers := np.unique(fold))
         self._folds = [
-            (np.flatnonzero(fold == n), LeaveOneOut(truth, self._weight * (fold != n), classes, kept))
-            for n in numbers
+            (
+                np.flatnonzero(fold == n),
+                LeaveOneOut(truth, self._weight * ~np.isin(fold, list(withheld[n])), classes, kept),
+            )
+            for n in numbers.tolist()
         ]
 
     def score(self, dependency: Dependency) -> TermScores:

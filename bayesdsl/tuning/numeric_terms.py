@@ -203,7 +203,8 @@ def add_pairs(context: SearchContext, fit: SearchFit, sources: Sequence[Proposal
         if is_new and (edges := context.choose_edges(name, pair.read(sample.values).numbers)):
             feature = Binned(column=name, edges=edges, span=USUAL_SPAN, weight=0)
             reason = f"the {pair.operation.noun} tells more than its parts"
-            proposal = Proposal(name, feature, feature, pair.read, reason, (), {name: expression})
+            needed = {**pair.left.derived, **pair.right.derived, name: expression}
+            proposal = Proposal(name, feature, feature, pair.read, reason, (), needed)
             candidates.append(context.build_term(proposal))
     if not candidates or not (
         admitted := fit.admit(candidates, _PAIR_ENTRY * math.log(len(pairs) + 8), _MOST_PAIRS)

@@ -46,7 +46,7 @@ def encode_variable(context: SearchContext, source: Proposal) -> Variable | None
     shared = source.feature.model_dump(include={"column", "missing", "missing_values"})
     bins = Binned(edges=edges, span=USUAL_SPAN, weight=0, **shared)
     return context.encoder.encode(
-        Proposal(join_name(column, "bins"), bins, bins, source.read, f"{column} in bins")
+        Proposal(join_name(column, "bins"), bins, bins, source.read, f"{column} in bins", (), source.derived)
     )
 
 

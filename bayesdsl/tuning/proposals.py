@@ -173,6 +173,11 @@ def name_derived_column(wish: str, expression: str, sample: Sample, added: Mappi
         *added,
         *(i.column for i in collect_inputs(spec)),
     }
+    return find_free_name(wish, taken)
+
+
+def find_free_name(wish: str, taken: Collection[str | None]) -> str:
+    """Return the name that is wished for, with a number after it if it is taken."""
     name, number = wish, 1
     while name in taken:
         number += 1

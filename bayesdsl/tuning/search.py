@@ -2,7 +2,7 @@
 
 1. One weight for all the declared features.
 2. A weight for each.
-3. With other views of each text, and multivariate gaussians.
+3. With aggregates of related tables, other views of each text, and multivariate gaussians.
 4. With sums, differences and ratios, and the features with parents that clearly pay.
 5. With every feature with parents that pays at all.
 """
@@ -10,7 +10,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,7 @@ from bayesdsl.tuning.numeric_terms import add_pairs, propose_groups
 from bayesdsl.tuning.options import SHAPES, OptionSearch, change_options, propose_views, reshape
 from bayesdsl.tuning.parents import add_parents, encode_variable
 from bayesdsl.tuning.proposals import Proposal, TermScores, WeightedProposal
+from bayesdsl.tuning.related_terms import add_aggregates
 from bayesdsl.tuning.weights import WeightedTerm
 
 MOST_ADDITIONS = 48
@@ -42,10 +43,17 @@ _PAIRED_ROWS = 2e9
 
 
 class Constraints(NamedTuple):
-    """What the user allows. If `naive`, nothing is added. `protected` columns get only weights."""
+    """What the search may do.
+
+    Attributes:
+        naive: Whether nothing is added.
+        protected: The columns that get only weights.
+        candidates: The features of related tables that may be added. The sample has their values.
+    """
 
     naive: bool
     protected: frozenset[str]
+    candidates: Sequence[Proposal] = ()
 
 
 class Progress(NamedTuple):
@@ -183,8 +191,9 @@ class Search:
         """Fit the last three stages."""
         ranked = sorted(fit.terms, key=self._context.rate_alone, reverse=True)
         sources = [proposal for term in ranked for proposal in term.key if _may_be_read_again(proposal)]
-        pinned = _find_pinned_columns(self._sample.spec)
+        pinned = find_pinned_columns(self._sample.spec)
         sources = [s for s in sources if not (self._is_protected(s) or s.feature.column in pinned)]
+        aggregates = yield from self._add_aggregates(fit)
         yield from self._add_views(fit, sources)
         yield Progress("groups of numbers", 0.45)
         groups = [self._context.build_term(group) for group in propose_groups(sources, self._sample)]
@@ -195,6 +204,11 @@ class Search:
         self.stages.append(fit.copy())
 
         earlier = {term.key for term in fit.terms}
+        if aggregates:
+            ranked = sorted(fit.terms, key=self._context.rate_alone, reverse=True)
+            sources = [
+                proposal for term in ranked for proposal in term.key if proposal in (*sources, *aggregates)
+            ]
         variables = self._encode_variables([*add_pairs(self._context, fit, sources), *sources])
         scale = math.log(max(len(variables), 2) ** 2)
         for done in add_parents(self._context, fit, variables, _PARENTS_ENTRY * scale, MOST_ADDITIONS):
@@ -204,10 +218,20 @@ class Search:
         _drop_weak_additions(strict, _STRICT * scale, earlier)
         self.stages += [strict, fit]
 
+    def _add_aggregates(self, fit: SearchFit) -> Generator[Progress, None, list[Proposal]]:
+        """Add the candidates from related tables that pay, and return them."""
+        if not self._constraints.candidates:
+            return []
+        size, known = len(fit.terms), {proposal.read: proposal for proposal in self._context.known}
+        candidates = [known.get(candidate.read, candidate) for candidate in self._constraints.candidates]
+        for _ in add_aggregates(self._context, fit, candidates):
+            yield Progress("aggregates", 0.4)
+        return [term.key[0] for term in fit.terms[size:]]
+
     def _add_views(self, fit: SearchFit, sources: Sequence[Proposal]) -> Iterator[Progress]:
-        known = self._context.known
+        known, related = self._context.known, {candidate.read for candidate in self._constraints.candidates}
         views: list[tuple[Proposal, Sequence[TuningRound]]] = [
-            (view, ()) for view in known if not view.declared
+            (view, ()) for view in known if not (view.declared or view.read in related)
         ]
         views += [view for text in sources if text not in known for view in propose_views(text, self._sample)]
         for view, rounds in views:
@@ -251,7 +275,7 @@ def _may_be_read_again(proposal: Proposal) -> bool:
     ]
 
 
-def _find_pinned_columns(spec: Spec) -> set[str]:
+def find_pinned_columns(spec: Spec) -> set[str]:
     """Return the columns of features whose pins an addition would get round."""
     pinned = (f for f in spec.features.values() if {"weight", "distribution", "parents", "edges"} & {*f.pin})
     return {column for feature in pinned for column in feature.column_names()}

@@ -27,10 +27,19 @@ from bayesdsl.evaluation.splits import choose_splitter
 from bayesdsl.io.sources import Table, TableLike, open_table
 from bayesdsl.model.fitting import add_file_settings, fit_model
 from bayesdsl.model.training_checks import refuse_ambiguities
-from bayesdsl.spec.definition import Spec, attach_comments, find_affected_columns, get_comments
+from bayesdsl.spec.definition import (
+    Spec,
+    attach_comments,
+    find_affected_columns,
+    get_comments,
+    parse_derived_columns,
+)
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.tuning.nested_search import NestedSearch, Rung
-from bayesdsl.tuning.search import MOST_ADDITIONS, Constraints
+from bayesdsl.tuning.proposals import Proposal
+from bayesdsl.tuning.related_sample import sample_related
+from bayesdsl.tuning.search import MOST_ADDITIONS, Constraints, find_pinned_columns
+from bayesdsl.tuning.writing import list_first_guesses
 from bayesdsl.verify.expectations import name_expectation, verify_expectation
 
 MAX_ROWS, TOLERANCE = 100_000, 0.01
@@ -97,6 +106,10 @@ def tune(
 ) -> Tuning:
     """Choose each feature's options and weight, and add features for what columns say together.
 
+    If the spec has related tables, their aggregates are searched too, and the result names only those that
+    pay. Rows are then held out by `as_of` if it varies, or else by key if keys repeat, unless `group_by` or
+    `order_by` says otherwise.
+
     Args:
         spec: The spec to improve, as a path, a mapping or a `Spec`.
         table: The labelled rows.
@@ -128,22 +141,30 @@ def tune(
     scoring = _check_options(given, max_terms, tolerance)
     opened = open_table(table, given.data)
     refuse_copies(opened)
-    sample = sample_table(given, opened, max_rows, seed, choose_splitter(given, group_by, order_by))
+    # Weights keep the direction of a feature, while other options or additions on its column may not.
+    varied = [given.features[name] for claim in given.expectations for name in claim.list_varied_features()]
+    protected = find_affected_columns(
+        given, [column for feature in varied for column in feature.column_names()]
+    )
+    splitter, candidates = choose_splitter(given, group_by, order_by), list[Proposal]()
+    if given.related:
+        closed = None if naive else _find_closed_columns(given, protected)
+        sample, candidates = sample_related(given, opened, max_rows, seed, splitter, closed)
+    else:
+        sample = sample_table(given, opened, max_rows, seed, splitter)
     refuse_ambiguities(sample.build_prior_model(given))
     sample = _fit_in_memory(sample, scoring, seed)
     if len(sample) < _LEAST_ROWS or len(np.unique(sample.truth)) < 2:
         rows, classes = len(sample), len(np.unique(sample.truth))
         found = f"{counted(rows, 'labelled row')} of {counted(classes, 'class', 'classes')}"
         raise DataError(f"tuning needs at least {_LEAST_ROWS} rows of two classes, and there are {found}")
-    if not sample.splitter.can_split(sample.keys):
+    if not splitter.can_split(sample.keys):
         raise DataError(f"{quoted(group_by or order_by)} has one value in all the rows; use another column")
-    # Weights keep the direction of a feature, while other options or additions on its column may not.
-    varied = [given.features[name] for claim in given.expectations for name in claim.list_varied_features()]
-    protected = find_affected_columns(
-        given, [column for feature in varied for column in feature.column_names()]
-    )
+    if not sample.splitter.can_split(sample.keys):
+        # The default split was chosen from all the rows, and the labelled ones have too few moments for it.
+        sample = replace(sample, splitter=splitter)
     with single_threaded_blas:
-        search = NestedSearch(sample, seed, Constraints(naive, protected))
+        search = NestedSearch(sample, seed, Constraints(naive, protected, candidates))
         tuning = _choose_result(
             search,
             given,
@@ -174,6 +195,19 @@ def _check_options(given: Spec, max_terms: int | None, tolerance: float) -> int:
             f"tolerance (--tolerance) is {tolerance}, but must be a share of 0 or more, such as 0.02"
         )
     return len(scoring)
+
+
+def _find_closed_columns(given: Spec, protected: frozenset[str]) -> frozenset[str]:
+    """Return the columns that no new aggregate may read, since it would get round what the spec says."""
+    closed = {*protected, *find_pinned_columns(given)}
+    closed.update(name for name, settings in given.columns.items() if settings.protected)
+    parents = {name for feature in given.features.values() for name in feature.parent_names()}
+    for name, feature in given.features.items():
+        is_switched_off = not (feature.weight or name in parents or feature.column in given.derived)
+        if is_switched_off or feature.monotone_option():
+            closed.update(feature.column_names())
+    expressions = parse_derived_columns(given)
+    return frozenset(closed).union(*(expressions[name].names() for name in closed & expressions.keys()))
 
 
 def _fit_in_memory(sample: Sample, features: int, seed: int) -> Sample:
@@ -211,7 +245,10 @@ def _choose_result(
     The given spec is no answer unless `may_keep`, since it then has more terms than are allowed.
     """
     failed = find_failures(given)
-    candidates = (_choose_size(search, rungs, tolerance) for rungs in search.list_ladders(max_terms))
+    may_cut = bool(list_first_guesses(given))
+    candidates = (
+        _choose_size(search, rungs, tolerance, may_cut=may_cut) for rungs in search.list_ladders(max_terms)
+    )
     best, objection = next(candidates)
     broken = find_failures(best.spec)
     if broken.keys() - failed.keys() and not (objection and may_keep):
@@ -229,8 +266,13 @@ def _choose_result(
     return replace(best, broken=broken)
 
 
-def _choose_size(search: NestedSearch, rungs: Sequence[Rung], tolerance: float) -> _Candidate:
-    """Take the smallest model whose log loss is within `tolerance` of the best."""
+def _choose_size(
+    search: NestedSearch, rungs: Sequence[Rung], tolerance: float, *, may_cut: bool
+) -> _Candidate:
+    """Take the smallest model whose log loss is within `tolerance` of the best.
+
+    If `may_cut`, the given spec has first guesses, and a model that is about as good will do in its place.
+    """
     before, least = search.before, min(rung.held_out.log_loss for rung in rungs)
     chosen = next(rung for rung in rungs if not rung.held_out.log_loss > least * (1 + tolerance))
     after = chosen.held_out
@@ -241,14 +283,15 @@ def _choose_size(search: NestedSearch, rungs: Sequence[Rung], tolerance: float) 
     )
     objection = None
     cost, tuned_cost = before.expected_cost, after.expected_cost
-    if not least < (1 - _MARGIN) * before.log_loss - 1e-6:
+    is_better = least < (1 - _MARGIN) * before.log_loss - 1e-6
+    if not (is_better or (may_cut and least <= (1 + _MARGIN) * before.log_loss)):
         objection = "tuning found nothing better"
     elif cost is not None and tuned_cost is not None and tuned_cost > cost + _MARGIN * abs(cost):
         objection = (
             f"tuning lowered the log loss, but under the spec's 'costs' it raised the expected cost "
             f"from {cost:.4g} to {tuned_cost:.4g}"
         )
-    improved = not objection and after.log_loss < before.log_loss
+    improved = is_better and not objection and after.log_loss < before.log_loss
     return _Candidate(Tuning(search.write(chosen), improved, before, after, ladder), objection)
 
 

@@ -23,9 +23,12 @@ from bayesdsl.spec.definition import (
     find_affected_features,
     get_comments,
 )
+from bayesdsl.spec.expression_tokens import list_names
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.spec.writing import BLANK_LINE, EntryPath
-from bayesdsl.tuning.proposals import Proposal, WeightedProposal, copy_for_addition
+from bayesdsl.spec.relations import find_relations
+from bayesdsl.spec.writing import BLANK_LINE, EntryPath, format_inline
+from bayesdsl.tuning.inference.aggregates import FIRST_GUESS
+from bayesdsl.tuning.proposals import Proposal, WeightedProposal, copy_for_addition, find_free_name
 
 # The first of the two lines above a tuned spec starts like this. Tuning again replaces both.
 _TUNED_ON = "Tuned on "
@@ -61,9 +64,11 @@ def write_spec(
 ) -> Spec:
     """Return the sample's spec with these parts as its features. They include every declared proposal."""
     given, comments = sample.spec, get_comments(sample.spec)
-    writer = _FeatureWriter(sample, comments.beside)
+    writer = _FeatureWriter(sample, comments.beside, list_first_guesses(given))
     writer.write(parts)
     spec = as_spec(given.to_dict() | {"derived": writer.derived, "features": writer.features})
+    spec, left_out = _drop_unread_tables(spec)
+    comments = replace(comments, below=[*comments.below, *left_out])
     spec, over = _group_features(spec, writer.notes, comments.over)
 
     measures = f"accuracy {before.accuracy:.3f} -> {after.accuracy:.3f}, log loss {before.log_loss:.3f} -> "
@@ -73,6 +78,39 @@ def write_spec(
     above.append(f"{_TUNED_ON}{counted(len(sample), 'row')}, seed {seed}.")
     above.append(f"{HELD_OUT_PREFIX}{measures}{after.log_loss:.3f}.")
     return attach_comments(spec, replace(comments, above=above, beside=writer.notes, over=over))
+
+
+def list_first_guesses(spec: Spec) -> list[str]:
+    """Return the features that `init` made of related tables, but for those that the user has made their own.
+
+    A user does so with a comment, a pin, a weight of 0, or an entry in `columns`.
+    """
+    comments = get_comments(spec)
+    remarks = {entry: [text] for entry, text in comments.after.items()} | dict(comments.over)
+    remarked = {entry for entry, texts in remarks.items() if set(texts) - {BLANK_LINE}}
+    return [
+        name
+        for name, feature in spec.features.items()
+        if comments.beside.get(name, "").endswith(FIRST_GUESS) and feature.weight and not feature.pin
+        if remarked.isdisjoint([("features", name), ("derived", feature.column)])
+        if feature.column not in spec.columns
+    ]
+
+
+def _drop_unread_tables(spec: Spec) -> tuple[Spec, list[str]]:
+    """Return the spec without the related tables that nothing reads, and a comment on each of them."""
+    if (relations := find_relations(spec)) is None:
+        return spec, []
+    read = {relations.find_table(name) for name in (*relations.aggregates, *relations.columns)}
+    read.update(column.partition(".")[0] for column in spec.columns)
+    related = {name: table for name, table in spec.related.items() if name in read}
+    as_of = spec.as_of if any(table.time for table in related.values()) else None
+    comments = [
+        f"{format_inline(name)}: left out, a related table of which nothing paid"
+        for name in spec.related
+        if name not in read
+    ]
+    return spec.model_copy(update={"related": related, "as_of": as_of}), comments
 
 
 def _group_features(
@@ -126,9 +164,12 @@ def _read_worth(note: str) -> float:
 
 
 class _FeatureWriter:
-    """Builds the `features` and `derived` sections of a tuned spec, and the `notes` beside the features."""
+    """Builds the `features` and `derived` sections of a tuned spec, and the `notes` beside the features.
 
-    def __init__(self, sample: Sample, notes: Mapping[str, str]) -> None:
+    The `first_guesses` of `init` count as additions of an earlier tuning, so they stay only if they pay.
+    """
+
+    def __init__(self, sample: Sample, notes: Mapping[str, str], first_guesses: Sequence[str]) -> None:
         self._given, self._labels = sample.spec, sample.classes.labels
         self.derived = dict(self._given.derived)
         self.features: dict[str, dict[str, Any]] = {
@@ -137,7 +178,8 @@ class _FeatureWriter:
         for name, feature in self._given.features.items():
             if feature.weight and "offsets" not in feature.pin:
                 self.features[name]["offsets"] = None
-        self.notes = dict(notes)
+        self._first_guesses = {name: notes[name].removesuffix(FIRST_GUESS) for name in first_guesses}
+        self.notes = {**notes, **{name: reason + _WORTH for name, reason in self._first_guesses.items()}}
         self._names: dict[Proposal, str] = {}
 
     def write(self, parts: Sequence[WeightedProposal]) -> None:
@@ -157,6 +199,9 @@ class _FeatureWriter:
                 self._names[bins], self.features[proposal.name] = proposal.name, bins.feature.model_dump()
         for part in sorted(additions, key=lambda part: -part.worth):
             self._add(part)
+        for name, reason in self._first_guesses.items():
+            if not self.features[name]["weight"]:
+                self.notes[name] = reason + _PARENT
         self._drop_spent_additions()
 
     def _change(self, part: WeightedProposal) -> None:
@@ -208,12 +253,14 @@ class _FeatureWriter:
                 self._drop_unread_derived(columns)
 
     def _drop_unread_derived(self, columns: Sequence[str]) -> None:
-        """Drop those of the columns that are derived, and that nothing else in the spec mentions."""
+        """Drop those of the columns that are derived, and that nothing mentions, and what only they read."""
         read = {column for options in self.features.values() for column in _list_columns(options)}
         read.update(self._given.columns)
         for column in columns:
-            if column not in read and not any(column in text for text in self.derived.values()):
-                self.derived.pop(column, None)
+            if column not in self.derived or column in read:
+                continue
+            if not any(column in list_names(text) for text in self.derived.values()):
+                self._drop_unread_derived(list_names(self.derived.pop(column)))
 
     def _find_parent(self, parent: Proposal) -> str:
         """Return the name of a feature that reads a column in this way, and add one if there is none."""
@@ -229,11 +276,7 @@ class _FeatureWriter:
 
     def _choose_name(self, proposal: Proposal) -> str:
         if proposal not in self._names:
-            name, number = proposal.name, 1
-            while name in self.features:
-                number += 1
-                name = f"{proposal.name}_{number}"
-            self._names[proposal] = name
+            self._names[proposal] = find_free_name(proposal.name, self.features)
         return self._names[proposal]
 
 

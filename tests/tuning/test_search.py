@@ -63,7 +63,9 @@ def test_the_quick_counters_score_held_out_rows_as_cross_fitting_does(parents, f
     plain, joined, fold = sampled(), sampled(parents=parents), np.arange(80) % folds
     variables = [VariableEncoder(plain).encode(part.proposal) for part in list_declared(plain)]
     rows = plain.truth, plain.weight, 3
-    counter = LeaveOneOut(*rows) if folds == 80 else LeaveFoldOut(*rows, fold)
+    counter = (
+        LeaveOneOut(*rows) if folds == 80 else LeaveFoldOut(*rows, fold, {n: (n,) for n in range(folds)})
+    )
     quick = counter.score(Dependency(tuple(variables[: 1 + len(parents)])))
 
     scorer = ProposalScorer(joined, fold, {number: [number] for number in range(folds)})

@@ -63,6 +63,10 @@ class MainRows(NamedTuple):
         """Return a key column, with null for a missing key."""
         return concatenate_keys(self.reader, column, self.batches)
 
+    def has_related(self, main: Table, name: str) -> bool:
+        """Tell whether a related table was given, beside the main one or nested in its rows."""
+        return main.find_related(name) is not None or all(name in batch.columns for batch in self.batches)
+
 
 class SurveyedColumn(NamedTuple):
     """A column of a related table.
@@ -148,7 +152,7 @@ def _open_related(main: Table, rows: MainRows, name: str, link: Link) -> tuple[T
     key_columns = list(link.keys.values())
     if (table := main.find_related(name)) is not None:
         return table, KeyIndex([rows.read_keys(column) for column in link.keys]), key_columns
-    if not all(name in batch.columns for batch in rows.batches):
+    if not rows.has_related(main, name):
         hint = did_you_mean(name, main.list_related_names()) or (
             f"add --related {name}=FILE, pass bayesdsl.Related(main, {name}=...), or give each row a list of "
             f"records under {quoted(name)}"
