@@ -34,6 +34,7 @@ from bayesdsl.testing.laws import (
     predicting_changes_nothing,
     wide_tables_do_not_underflow,
 )
+from bayesdsl.testing.related_laws import future_rows_change_nothing, nested_rows_match_keyed_tables
 from bayesdsl.testing.strategies import from_model, from_spec, queries_from_spec, specs
 
 __all__ = [
@@ -48,12 +49,14 @@ __all__ = [
     "contributions_add_up",
     "from_model",
     "from_spec",
+    "future_rows_change_nothing",
     "label_names_do_not_matter",
     "likelihoods_are_normalised",
     "log_space_matches_linear_space",
     "merged_shards_equal_one_fit",
     "missing_equals_left_out",
     "monotone_features_move_one_way",
+    "nested_rows_match_keyed_tables",
     "posteriors_are_normalised",
     "predict_is_the_best_class",
     "predicting_changes_nothing",

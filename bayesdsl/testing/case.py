@@ -15,7 +15,7 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from bayesdsl.api import Model, compile
-from bayesdsl.columns.base import ColumnInput, iter_source_inputs
+from bayesdsl.columns.base import iter_source_inputs
 from bayesdsl.errors import collect_warnings, quoted
 from bayesdsl.model.training_checks import allowing_ambiguities
 from bayesdsl.spec.definition import (
@@ -26,9 +26,11 @@ from bayesdsl.spec.definition import (
     skip_unseen_values,
 )
 from bayesdsl.spec.parse import SpecLike, as_spec
+from bayesdsl.spec.relations import find_relations
 from bayesdsl.testing.column_strategies import integers
 from bayesdsl.testing.reference.cells import ReferenceReader
 from bayesdsl.testing.reference.exact import ExactScores, NoFormulaError, ReferenceModel
+from bayesdsl.testing.reference.related import ReferenceJoin, RoundedSumError
 from bayesdsl.testing.strategies import Overrides, table_pairs
 from bayesdsl.verify.counterexamples import format_aligned_table
 
@@ -87,7 +89,12 @@ class Case:
         skip_unless_numbers_are_plain(self)
         try:
             return ReferenceModel(
-                spec_dict, features, rows, self.model.classes, serialise_derived_inputs(self.spec)
+                spec_dict,
+                features,
+                rows,
+                self.model.classes,
+                serialise_derived_inputs(self.spec),
+                _build_join(self.spec),
             )
         except NoFormulaError as error:
             raise LawSkipped(str(error)) from None
@@ -274,21 +281,11 @@ def _build_case(spec: Spec, train: pl.DataFrame, query: pl.DataFrame, seed: int)
     for column_input in collect_inputs(spec):
         if column_input.refuse_unseen and not column_input.accepts.declared:
             used_rows = [row for row in train.iter_rows(named=True) if _is_trained_on(spec, reader, row)]
-            for column in _find_columns_to_copy(spec, column_input):
+            # A new mixture of cells could derive an invalid value, so then the whole row is copied.
+            for column in query.columns if spec.derived or spec.related else [column_input.column]:
                 seen_cells = [used_rows[index % len(used_rows)][column] for index in range(len(query))]
                 query = replace_column(query, column, seen_cells, train[column].dtype)
     return Case(spec, train, query, seed)
-
-
-def _find_columns_to_copy(spec: Spec, column_input: ColumnInput) -> list[str]:
-    """Return the columns to copy from training so that an input has no unseen level.
-
-    With derived columns that means all of them, since a new mixture of cells could derive an invalid value.
-    """
-    return [
-        source.column
-        for source in iter_source_inputs(collect_inputs(spec) if spec.derived else [column_input])
-    ]
 
 
 def _is_trained_on(spec: Spec, reader: ReferenceReader, row: Mapping[str, Any]) -> bool:
@@ -338,7 +335,7 @@ def skip_unless_numbers_are_plain(case: Case) -> None:
     """Skip the law if a numeric column has cells that only the engine reads, such as "12:30" or "1,5"."""
     reader = ReferenceReader(case.spec.to_dict(defaults=True))
     for source in iter_source_inputs(collect_inputs(case.spec)):
-        if source.accepts.kind != "numbers":
+        if source.accepts.kind != "numbers" or source.column not in case.train.columns:
             continue
         read_number = reader.with_markers(source.markers).number
         for cell in (*case.train[source.column], *case.query[source.column]):
@@ -349,6 +346,36 @@ def skip_unless_numbers_are_plain(case: Case) -> None:
                     f"the reference reads only plain numbers and dates, but {quoted(source.column)} has "
                     f"{quoted(str(cell))}; give that column numbers with overrides"
                 )
+    if case.spec.related:
+        skip_unless_join_is_exact(case)
+
+
+def skip_unless_join_is_exact(case: Case) -> None:
+    """Skip the law if the reference cannot read the related rows, or their order may change a sum."""
+    join, reader = _build_join(case.spec), ReferenceReader(case.spec.to_dict(defaults=True))
+    sources = iter_source_inputs(collect_inputs(case.spec))
+    numeric = [each for each in sources if each.column in join.columns and each.accepts.kind == "numbers"]
+    try:
+        for row in (*case.train.to_dicts(), *case.query.to_dicts()):
+            joined = join.add_joined_cells(row, reader)
+            for source in numeric:
+                reader.with_markers(source.markers).number(joined[source.column])
+    except RoundedSumError as error:
+        case.skip(f"the last digit of {error} depends on the order of the related rows")
+    except (TypeError, ValueError) as error:
+        case.skip(f"the reference reads only plain numbers and ISO dates in related rows: {error}")
+
+
+def _build_join(spec: Spec) -> ReferenceJoin:
+    """Return the reference's join of those aggregates and related columns that the features read."""
+    relations = find_relations(spec)
+    aggregates, columns = (relations.aggregates, relations.columns) if relations else ({}, {})
+    read = {source.column for source in iter_source_inputs(collect_inputs(spec))}
+    return ReferenceJoin(
+        spec.to_dict(defaults=True),
+        [aggregate.to_tuples() for name, aggregate in aggregates.items() if name in read],
+        {name: column for name, column in columns.items() if name in read},
+    )
 
 
 def dump_without_expectations(spec: Spec) -> dict[str, Any]:

@@ -36,7 +36,9 @@ from bayesdsl.spec.definition import Spec, collect_inputs, select_with_ancestors
 from bayesdsl.spec.parse import SpecLike, as_spec
 from bayesdsl.testing.case import Case, LawSkipped, cases, cases_from_rows, ignore_data_warnings
 from bayesdsl.testing.laws import LAWS, Law, monotone_features_move_one_way
+from bayesdsl.testing.related_laws import future_rows_change_nothing, nested_rows_match_keyed_tables
 from bayesdsl.testing.strategies import Overrides, get_declared_labels
+from bayesdsl.verify.counterexamples import expand_counted_lists
 from bayesdsl.verify.expectations import ExpectationResult, name_expectation, verify_expectation
 
 Drawn = TypeVar("Drawn")
@@ -113,7 +115,8 @@ def check(
         data: A table to train on. The expectations are checked on the model fitted to it, and the laws are
             tried on samples of it as well as on generated tables.
         model: A trained model, or the path of a stored one, on which to check the expectations.
-        laws: The laws to try. Of the default ones, the monotone law is left out if no feature is monotone.
+        laws: The laws to try. Of the default ones, those of monotone features and of related tables
+            are left out if the spec has none.
         laws_only: Report the expectations as skipped.
         examples: How many generated tables to try for each law, and how many samples of `data`.
         seed: The seed of every search. The same seed gives the same run.
@@ -248,8 +251,13 @@ def _run_laws(
         pools.append(_CasePool(cases(_limit_lists(small_spec)), examples, seed))
         if table is not None:
             pools.append(_CasePool(_cases_from_table(small_spec, table, seed), examples, seed))
-    if laws is LAWS and not any(feature.monotone_option() for feature in spec.features.values()):
-        laws = [law for law in LAWS if law is not monotone_features_move_one_way]
+    if laws is LAWS:
+        applies: dict[Law, bool] = {
+            monotone_features_move_one_way: any(each.monotone_option() for each in spec.features.values()),
+            future_rows_change_nothing: any(related.time for related in spec.related.values()),
+            nested_rows_match_keyed_tables: bool(spec.related),
+        }
+        laws = [law for law in LAWS if applies.get(law, True)]
     for index, law in enumerate(laws):
         report_progress(f"Checking {law.__name__}", index / len(laws))
         yield _run_law(law, pools)
@@ -379,12 +387,13 @@ def _use_temporary_home() -> Iterator[None]:
 def _cases_from_table(spec: Spec, table: Table, seed: int) -> st.SearchStrategy[Case]:
     """Draw cases from a sample of a real table.
 
-    The engine parses the cells and computes the derived columns first, since the reference reads only plain
-    values. The spec is rewritten to read those results.
+    The engine parses the cells and computes the joined and derived columns first, since the reference reads
+    only plain values. The spec is rewritten to read those results.
     """
     sample = sample_table(spec, table, _SAMPLE_ROWS, seed)
     spec_dict: dict[str, Any] = spec.to_dict(defaults=True) | {"data": {}, "derived": {}, "expectations": []}
-    del spec_dict["columns"]
+    for key in ("columns", "related", "as_of"):
+        del spec_dict[key]
     # Each feature gets a column under its own name, because two may read one column in different ways.
     target = f"{spec.target} " if spec.target in spec.features else spec.target
     columns = [sample.classes.to_series()[sample.truth].alias(target)]
@@ -472,6 +481,7 @@ def _truncate_cells(spec: Spec, rows: pl.DataFrame) -> pl.DataFrame:
 
 def _truncate_column(column: pl.Series, elements: int) -> pl.Series:
     # The name is removed for the time being, as Polars could take it for a pattern.
+    column = expand_counted_lists(column, limits.LAW_LIST)
     if column.dtype == pl.List:
         return column.alias("").list.head(elements).alias(column.name)
     if column.dtype != pl.String:

@@ -23,7 +23,8 @@ from bayesdsl.distributions.term_protocols import Tabular
 from bayesdsl.inspection.steps import has_steps
 from bayesdsl.model.attribution import find_owners
 from bayesdsl.testing.case import Case
-from bayesdsl.testing.reference.exact import FittedFeature, Row
+from bayesdsl.testing.reference.exact import FittedFeature
+from bayesdsl.testing.reference.expressions import Row
 
 # Brute force is slow, so it takes only so many columns in a term, rows of a table and steps of a column.
 _MOST_COLUMNS, _MOST_QUERY_ROWS, _MOST_TRAINING_ROWS, _MOST_STEPS = 5, 3, 12, 3

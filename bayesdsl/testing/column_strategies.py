@@ -19,7 +19,10 @@ from hypothesis import strategies as st
 
 from bayesdsl import limits
 from bayesdsl.columns.base import ColumnInput
+from bayesdsl.columns.expressions import SECONDS_PER_DAY
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.testing.reference.cells import ReferenceReader
+from bayesdsl.verify.domains import parse_levels_as_numbers
 
 Element = TypeVar("Element")
 
@@ -214,6 +217,37 @@ def _list_text_strategies(stop_words: Sequence[str], training: bool) -> list[Col
         ColumnStrategy(pl.String, simple | awkward),
         ColumnStrategy(pl.String, simple | simple.map(lambda text: f"{text} " * 40)),
     ]
+
+
+# Giving values the type of a column
+
+
+def parse_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
+    """Return the levels as cells of this type, without those that it cannot hold."""
+    if dtype == pl.String or not levels:
+        return levels
+    if dtype.is_integer():
+        # A float would round a long identifier.
+        exact = to_string_series(levels).cast(dtype, strict=False)
+        if not exact.has_nulls():
+            return exact.to_list()
+    return cast_numbers([x for x in parse_levels_as_numbers(levels).tolist() if not math.isnan(x)], dtype)
+
+
+def cast_numbers(numbers: list[float], dtype: pl.DataType) -> list[Any]:
+    """Return numbers as cells of this type, without those that it cannot hold. Times count in seconds."""
+    values = pl.Series(numbers, dtype=pl.Float64)
+    if dtype == pl.Date:
+        values = (values // SECONDS_PER_DAY).cast(pl.Int32, strict=False)
+    elif dtype == pl.Time:
+        values = (values.filter((values >= 0) & (values < SECONDS_PER_DAY)) * 1e9).round().cast(pl.Int64)
+    elif dtype.is_temporal():
+        values = (values * 1e6).round().cast(pl.Int64, strict=False)
+    cells = values.cast(dtype, strict=False).drop_nulls()
+    if dtype in (pl.Date, pl.Datetime):
+        # Python has no other years, and 9999-12-31 is a common stand-in for "never".
+        cells = cells.filter(cells.dt.year().is_between(1, 9999))
+    return cells.to_list()
 
 
 # Strategies for single values, which are named for what they draw, as Hypothesis's are

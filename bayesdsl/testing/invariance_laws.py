@@ -21,6 +21,7 @@ from bayesdsl.errors import DataError
 from bayesdsl.model.scoring import predict_labels
 from bayesdsl.spec.definition import Spec, collect_inputs, link_features
 from bayesdsl.spec.parse import as_spec
+from bayesdsl.spec.relations import find_relations
 from bayesdsl.testing.case import (
     Case,
     assert_close,
@@ -155,7 +156,7 @@ def units_do_not_matter(case: Case) -> None:
     scored = {column for feature in features if feature.weight for column in feature.column_names()}
     with_units = [feature for feature in features if feature.missing_values or not feature.unit_free()]
     excluded = {column for feature in with_units for column in feature.column_names()}
-    excluded |= _find_derivation_columns(case.spec)
+    excluded |= _find_linked_columns(case.spec)
     if not (columns := sorted(scored - excluded - {case.spec.sample_weight})):
         case.skip("no column is read only by features that are free of units, such as gaussians")
     skip_unless_numbers_are_plain(case)
@@ -192,10 +193,12 @@ def _is_safe_conversion(converted: Mapping[float, float], reader: ReferenceReade
     )
 
 
-def _find_derivation_columns(spec: Spec) -> set[str]:
-    """Return the derived columns that features read, and the columns from which those are derived."""
+def _find_linked_columns(spec: Spec) -> set[str]:
+    """Return the columns that cannot be changed alone: derived and joined ones, and those they come from."""
     derived = [column_input for column_input in collect_inputs(spec) if column_input.derivation is not None]
-    return {column_input.column for column_input in (*derived, *iter_source_inputs(derived))}
+    linked = {column_input.column for column_input in (*derived, *iter_source_inputs(derived))}
+    relations = find_relations(spec)
+    return linked.union(relations.columns, filter(None, [spec.as_of])) if relations else linked
 
 
 def missing_equals_left_out(case: Case) -> None:
@@ -226,7 +229,7 @@ def missing_equals_left_out(case: Case) -> None:
     excluded = {
         column_input.column for name in features.keys() - eligible for column_input in features[name].inputs()
     }
-    if not (columns := sorted(scored - excluded - _find_derivation_columns(case.spec))):
+    if not (columns := sorted(scored - excluded - _find_linked_columns(case.spec))):
         case.skip("no column is scored only by features that skip a missing value")
     column, spec_dict = case.random().choice(columns), dump_without_expectations(case.spec)
     remaining = {

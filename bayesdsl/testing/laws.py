@@ -2,7 +2,8 @@
 
 A law takes a `Case`, returns nothing if it holds, and raises AssertionError if it is broken. The first line
 of its docstring is the claim that `check` shows to users. The laws here are about a model's own results.
-Those in `invariance_laws` compare them before and after a change, and `column_laws` reads them by column.
+Those in `invariance_laws` compare them before and after a change, `column_laws` reads them by column, and
+`related_laws` has those of related tables.
 """
 
 from __future__ import annotations
@@ -21,7 +22,7 @@ from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.term_protocols import Tabular
 from bayesdsl.model.plan import compute_posterior
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.testing import column_laws, invariance_laws
+from bayesdsl.testing import column_laws, invariance_laws, related_laws
 from bayesdsl.testing.case import Case, LawSkipped, assert_close, dump_without_expectations
 from bayesdsl.testing.reference.exact import ExactScores, build_cost_matrix
 
@@ -362,4 +363,6 @@ LAWS: tuple[Law, ...] = (
     column_laws.columns_match_brute_force,
     monotone_features_move_one_way,
     invariance_laws.records_match_batches,
+    related_laws.future_rows_change_nothing,
+    related_laws.nested_rows_match_keyed_tables,
 )

@@ -36,7 +36,17 @@ from bayesdsl.model.plan import Plan
 from bayesdsl.model.scoring import ScoringJob, open_for_scoring, score_one_job
 from bayesdsl.model.summary import ColumnProfile, Span
 from bayesdsl.model.training import make_column_reader
-from bayesdsl.testing.column_strategies import elements, integers
+from bayesdsl.spec.definition import parse_derived_columns, serialise_derived_inputs
+from bayesdsl.testing.column_strategies import cast_numbers, elements, integers, parse_levels
+from bayesdsl.testing.patches import Patch, list_condition_patches, solve
+from bayesdsl.testing.related_strategies import (
+    Cells,
+    RelatedRows,
+    build_frame,
+    find_related_rows,
+    group_main_inputs,
+    patched_rows,
+)
 from bayesdsl.verify.domains import UNSEEN_LEVEL, ColumnUse, list_known_levels, parse_levels_as_numbers
 
 Row = dict[str, Any]
@@ -50,6 +60,8 @@ _GRID_POINTS = 99
 _COMMON_WORDS = 40
 _MAX_WORDS_PER_CELL = 8
 _MAX_TEXT_LENGTH = 10_000
+# Records are made to order for at most so many values of a column that is derived from aggregates.
+_MAX_AGGREGATE_GOALS = 40
 _UNSEEN_WORD = "unseenword"
 # What stands in for a range that the model did not keep. The dates are those of 2000 to 2029.
 _FALLBACK_SPANS = {
@@ -67,8 +79,16 @@ class RowGenerator:
 
     def __init__(self, fitted: FittedModel, overrides: Mapping[str, st.SearchStrategy[Any]]) -> None:
         self._fitted = fitted
-        self._pools = _build_cell_pools(fitted)
+        inspectors = _build_inspectors(fitted)
+        self._pools = {name: inspectors[name].build_pool() for name in group_main_inputs(fitted.spec)}
+        self._related = [
+            replace(table, known=_list_known_cells(table, inspectors))
+            for table in find_related_rows(fitted.spec, overrides)
+        ]
+        self._patches = _list_patches(fitted)
         self._overrides = {name: cells for name, cells in overrides.items() if name in self._pools}
+        # The tables whose records have overridden cells. Like those cells, they are never repaired.
+        self._fixed_tables = {table.name for table in self._related if table.is_overridden}
         self._free_columns = [name for name in self._pools if name not in overrides]
         # A feature of weight 0 scores nothing, but training still reads its columns.
         factors = tuple(replace(factor, weight=1.0) for factor in fitted.plan.factors)
@@ -85,7 +105,10 @@ class RowGenerator:
             change = elements(self._free_columns).flatmap(lambda name: st.tuples(st.just(name), cells[name]))
             changes = st.lists(change, max_size=_MAX_DRAWN_CELLS // 3).map(dict)
             free_cells = st.builds(dict.__or__, integers(0, 9999).map(self._build_seeded_row), changes)
-        return st.builds(dict.__or__, free_cells, st.fixed_dictionaries(self._overrides))
+        others = self._overrides | {table.name: table.lists() for table in self._related}
+        rows = st.builds(dict.__or__, free_cells, st.fixed_dictionaries(others))
+        dtypes = {name: self._pools[name].dtype for name in self._free_columns}
+        return patched_rows(rows, self._patches, dtypes, self._related)
 
     def build_table(self, rows: Sequence[Row]) -> pl.DataFrame:
         """Return the rows as a table, with default cells in place of any that the model refuses.
@@ -122,20 +145,22 @@ class RowGenerator:
     def _find_default_row(self) -> Row:
         """Return the default cell of each column, or others where the model refuses those together."""
         row, random = {name: pool.usual[0] for name, pool in self._pools.items()}, Random(0)
+        choices = {name: pool.all_cells for name, pool in self._pools.items()}
+        for related in self._related:
+            row[related.name] = [related.default_record]
+            choices[related.name] = [[], *(related.apply_patch(patch, []) for patch in self._patches)]
         for _ in range(_DEFAULT_ROW_TRIES):
             table = self._build_frame([row], overridden=False)
             refusing = [] if self._accepts(self._plan, table) else self._find_refusing_plans(table)
             # Whether a feature accepts a row cannot be told before its overridden cells are drawn.
             refusing = [
-                plan
-                for plan in refusing
-                if not any(source.column in self._overrides for source in plan.sources)
+                plan for plan in refusing if self._list_columns([plan]) == self._list_free_columns([plan])
             ]
             if not refusing:
                 return row
             suspects = self._list_free_columns(refusing)
             name = random.choice(suspects)
-            row[name] = random.choice(self._pools[name].all_cells)
+            row[name] = random.choice(choices[name])
         raise SpecError(
             f"found no values of {listed(suspects)} that the model accepts; give some with overrides"
         )
@@ -151,14 +176,9 @@ class RowGenerator:
     def _build_frame(self, rows: Sequence[Row], *, overridden: bool = True) -> pl.DataFrame:
         """Return the rows as they are. If they have `overridden` cells, those columns' types are inferred."""
         inferred = self._overrides if overridden else ()
-        return pl.DataFrame(
-            [
-                pl.Series(
-                    name, [row[name] for row in rows], None if name in inferred else pool.dtype, strict=False
-                )
-                for name, pool in self._pools.items()
-            ]
-        )
+        dtypes = {name: None if name in inferred else pool.dtype for name, pool in self._pools.items()}
+        related = self._related if overridden else [replace(table, overrides={}) for table in self._related]
+        return build_frame(rows, dtypes, related)
 
     @cached_property
     def _single_feature_plans(self) -> list[Plan]:
@@ -168,16 +188,28 @@ class RowGenerator:
         """Return a plan of one feature for each feature that refuses the table."""
         return [plan for plan in self._single_feature_plans if not self._accepts(plan, table)]
 
+    def _list_columns(self, plans: Sequence[Plan]) -> list[str]:
+        """Return the drawn columns that the plans read. A joined column is read from its table's records."""
+        relations, names = self._fitted.relations, []
+        by_table = {table.name: table.main_columns for table in self._related}
+        for source in (source for plan in plans for source in plan.sources):
+            table = relations.find_table(source.column) if relations else None
+            names += by_table[table] if table else [source.column]
+        return list(dict.fromkeys(names))
+
     def _list_free_columns(self, plans: Sequence[Plan]) -> list[str]:
-        """Return the columns that the plans read, apart from the overridden ones."""
-        names = dict.fromkeys(source.column for plan in plans for source in plan.sources)
-        return [name for name in names if name not in self._overrides]
+        """Return the drawn columns that the plans read, apart from the overridden ones."""
+        fixed = {*self._overrides, *self._fixed_tables}
+        return [name for name in self._list_columns(plans) if name not in fixed]
 
     def _accepts(self, plan: Plan, frame: pl.DataFrame) -> bool:
         """Tell whether a plan scores the frame without a DataError."""
         columns = tuple(source.column for source in plan.sources)
         request = ColumnRequest(
-            columns, lists=find_list_columns(plan.sources), numeric=find_numeric_columns(plan.sources)
+            columns,
+            lists=find_list_columns(plan.sources),
+            numeric=find_numeric_columns(plan.sources),
+            relations=self._fitted.relations,
         )
         try:
             with collect_warnings(), listen_to_progress(None):
@@ -228,9 +260,12 @@ class _CellPool:
         return st.sampled_from(weighted).flatmap(lambda strategy: strategy)
 
 
-def _build_cell_pools(fitted: FittedModel) -> dict[str, _CellPool]:
-    """Return the cells for each column that the model's features read, directly or through derived ones."""
-    inspectors: dict[str, _ColumnInspector] = {}
+def _build_inspectors(fitted: FittedModel) -> dict[str, _ColumnInspector]:
+    """Return an inspector for each column that the model reads: directly, through derived ones or to join."""
+    inspectors = {
+        name: _ColumnInspector(fitted, name, inputs, [])
+        for name, inputs in group_main_inputs(fitted.spec).items()
+    }
     for factor in fitted.plan.factors:
         for index, column_input in enumerate(factor.inputs):
             for source in iter_source_inputs([column_input]):
@@ -240,7 +275,46 @@ def _build_cell_pools(fitted: FittedModel) -> dict[str, _CellPool]:
                 inspector.inputs.append(source)
                 if column_input.derivation is None:
                     inspector.uses.append(ColumnUse(factor, index))
-    return {name: inspector.build_pool() for name, inspector in inspectors.items()}
+    return inspectors
+
+
+def _list_known_cells(table: RelatedRows, inspectors: Mapping[str, _ColumnInspector]) -> dict[str, Cells]:
+    """Return what the model knows of each column of a related table that it reads without an aggregate."""
+    known = {}
+    for column in table.inputs:
+        if (inspector := inspectors.get(f"{table.name}.{column}")) is None:
+            continue
+        pool = inspector.build_pool()
+        if pool.dtype == pl.List:
+            # A list is gathered from records that each have one element.
+            known[column] = Cells(pl.String, [*pool.words, _UNSEEN_WORD, None])
+        else:
+            known[column] = Cells(pool.dtype, pool.all_cells)
+    return known
+
+
+def _list_patches(fitted: FittedModel) -> list[Patch]:
+    """Return patches for the model's conditions, and for the values that it knows of its aggregates.
+
+    Training keeps nothing of the columns inside an aggregate, so only such patches reach its range.
+    """
+    patches = list_condition_patches(serialise_derived_inputs(fitted.spec).values())
+    expressions = parse_derived_columns(fitted.spec)
+    for factor in fitted.plan.factors:
+        for index, column_input in enumerate(factor.inputs):
+            expression = expressions.get(column_input.column)
+            if expression is None or not any(expression.list_aggregates()):
+                continue
+            use = ColumnUse(factor, index)
+            goals: list[Any] = _keep_readable(list_known_levels(use)) if expression.is_text else []
+            if not expression.is_text:
+                edges = [x for edge in use.edges or () for x in (edge, math.floor(edge) + 1.0)]
+                levels = list_known_levels(use) if column_input.accepts.kind == "levels" else []
+                span = np.linspace(*use.observed.span, 5).tolist() if use.observed.span else []
+                goals = [*span, *edges, *parse_levels_as_numbers(levels).tolist()]
+            for goal in goals[:: 1 + len(goals) // _MAX_AGGREGATE_GOALS]:
+                patches += solve(expression.to_tuples(), goal)[:2]
+    return patches
 
 
 @dataclass(frozen=True)
@@ -290,7 +364,7 @@ class _ColumnInspector:
     def _build_level_pool(self, levels: list[str], *, numeric: bool) -> _CellPool:
         """Return the known levels and an unseen one. A `numeric` column gets the cells of its range too."""
         dtype = self.profile.dtype or _infer_level_type(levels)
-        if not (usual := _parse_levels(levels, dtype)):
+        if not (usual := parse_levels(levels, dtype)):
             dtype, usual = pl.String(), levels
         only_known = self._select_uses("flags") or any(
             column_input.refuse_unseen for column_input in self.inputs
@@ -360,7 +434,7 @@ class _ColumnInspector:
             if domains & {"positive", "count", "amount"}:
                 numbers = [x for x in numbers if x > 0 or (x == 0 and "positive" not in domains)]
             numbers = list(dict.fromkeys(step * round(x / step) if step else x for x in numbers))
-            return self._format_numbers(numbers) if dtype == pl.String else _cast_numbers(numbers, dtype)
+            return self._format_numbers(numbers) if dtype == pl.String else cast_numbers(numbers, dtype)
 
         usual = make_cells(inside) or make_cells([high + margin, 1.0])
         unusual = [*self._list_missing_cells(), *make_cells(outside)]
@@ -412,7 +486,7 @@ class _ColumnInspector:
     def _format_numbers(self, numbers: list[float]) -> list[str]:
         """Write numbers for a column that training had as text, so that no cell can be read in two ways."""
         if self._find_quantity() == "dates":
-            return [str(x).removesuffix(" 00:00:00") for x in _cast_numbers(numbers, pl.Datetime())]
+            return [str(x).removesuffix(" 00:00:00") for x in cast_numbers(numbers, pl.Datetime())]
         if self._find_quantity() == "times":
             parts = [("-" * (x < 0), *divmod(int(abs(x)), 3600)) for x in numbers]
             return [
@@ -452,39 +526,11 @@ def _infer_level_type(levels: list[str]) -> pl.DataType:
     return pl.Int64() if levels and respelled.to_list() == levels else pl.String()
 
 
-def _parse_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
-    """Return the levels as cells of this type, without those that it cannot hold."""
-    if dtype == pl.String or not levels:
-        return levels
-    if dtype.is_integer():
-        # A float would round a long identifier.
-        exact = to_string_series(levels).cast(dtype, strict=False)
-        if not exact.has_nulls():
-            return exact.to_list()
-    return _cast_numbers([x for x in parse_levels_as_numbers(levels).tolist() if not math.isnan(x)], dtype)
-
-
 def _invent_unseen_levels(levels: list[str], dtype: pl.DataType) -> list[Any]:
     """Return cells of this type that are none of the levels. There may be no such cell, as for a boolean."""
     if dtype == pl.String:
         return [UNSEEN_LEVEL]
     if dtype == pl.Boolean:
-        return [flag for flag in (False, True) if flag not in _parse_levels(levels, dtype)]
+        return [flag for flag in (False, True) if flag not in parse_levels(levels, dtype)]
     greatest = float(np.fmax.reduce(parse_levels_as_numbers(levels), initial=0))
-    return _cast_numbers([greatest + (SECONDS_PER_DAY if dtype == pl.Date else 1)], dtype)
-
-
-def _cast_numbers(numbers: list[float], dtype: pl.DataType) -> list[Any]:
-    """Return numbers as cells of this type, without those that it cannot hold. Times count in seconds."""
-    values = pl.Series(numbers, dtype=pl.Float64)
-    if dtype == pl.Date:
-        values = (values // SECONDS_PER_DAY).cast(pl.Int32, strict=False)
-    elif dtype == pl.Time:
-        values = (values.filter((values >= 0) & (values < SECONDS_PER_DAY)) * 1e9).round().cast(pl.Int64)
-    elif dtype.is_temporal():
-        values = (values * 1e6).round().cast(pl.Int64, strict=False)
-    cells = values.cast(dtype, strict=False).drop_nulls()
-    if dtype in (pl.Date, pl.Datetime):
-        # Python has no other years, and 9999-12-31 is a common stand-in for "never".
-        cells = cells.filter(cells.dt.year().is_between(1, 9999))
-    return cells.to_list()
+    return cast_numbers([greatest + (SECONDS_PER_DAY if dtype == pl.Date else 1)], dtype)

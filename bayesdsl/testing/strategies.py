@@ -16,16 +16,19 @@ from hypothesis import assume
 from hypothesis import strategies as st
 
 from bayesdsl import limits
+from bayesdsl._utils.progress import listen_to_progress
 from bayesdsl.api import Model, compile
-from bayesdsl.columns.base import ColumnInput, iter_source_inputs
+from bayesdsl.columns.base import iter_source_inputs
 from bayesdsl.distributions.registry import BUILT_IN_NAMES, find_distribution
 from bayesdsl.errors import DataError, SpecError, collect_warnings, did_you_mean, quoted
 from bayesdsl.io.column_reader import BatchReader
-from bayesdsl.io.table import Batch, InvalidValuesError
+from bayesdsl.io.sources import open_table
+from bayesdsl.io.table import ColumnRequest, find_list_columns, find_numeric_columns
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.training_checks import AmbiguityError, iter_mentioned_classes
-from bayesdsl.spec.definition import Spec, collect_inputs, link_features
+from bayesdsl.spec.definition import Spec, collect_inputs, link_features, serialise_derived_inputs
 from bayesdsl.spec.parse import SpecLike, as_spec
+from bayesdsl.spec.relations import find_relations
 from bayesdsl.testing.column_strategies import (
     ColumnStrategy,
     elements,
@@ -33,7 +36,14 @@ from bayesdsl.testing.column_strategies import (
     non_missing_elements,
 )
 from bayesdsl.testing.model_strategies import RowGenerator
+from bayesdsl.testing.patches import list_condition_patches
 from bayesdsl.testing.reference.cells import ReferenceReader
+from bayesdsl.testing.related_strategies import (
+    build_frame,
+    find_related_rows,
+    group_main_inputs,
+    patched_rows,
+)
 
 # A strategy for the cells of some columns, by the name of the column or of its feature.
 Overrides = Mapping[str, st.SearchStrategy[Any]]
@@ -44,6 +54,8 @@ Row = TypeVar("Row")
 _MAX_CELLS = 240
 _TRAINING_ROWS = 12
 _QUERY_ROWS = 4
+# The records that a row holds of one related table count as so many cells.
+_CELLS_PER_RELATED = 6
 # Hypothesis can seldom cut a long row out of the middle of a list, but it can shrink this to False.
 _KEEP_ROW = st.sampled_from([False, *[True] * 15])
 
@@ -81,7 +93,34 @@ _EXPRESSIONS = (
     "year(at) - month(at)",
     "-days(at - p)",
     "length(note)",
+    "p >= 2 and not `q r` < p or p == 7",
+    "if(p > 3 or `q r` != 1, p, 0 - `q r`) + (p <= 1)",
+    "(kind in ['a', 'it''s']) + 2 * (p not in [1, 2.5]) + 4 * (kind != 'B')",
+    "if(kind == note, 1, 0) + (at > '2020-02-29') * month(at)",
 )
+# These give text, so only a feature of levels can read them.
+_TEXT_EXPRESSIONS = ("if(p > 2, 'high', kind)", "if(kind in ['a', 'b'], 'A', if(p, note, 'b'))")
+_RELATED = {
+    "as_of": "as of",
+    "related": {
+        "orders": {"key": "id", "time": "placed"},
+        "notes": {"key": {"id": "owner", "region": "area"}},
+    },
+}
+# Between them these use every aggregate and both of its options.
+_AGGREGATES = (
+    "count(orders)",
+    "count(orders, days=30, where=orders.status == 'refunded') + count(notes.text)",
+    "sum(orders.amount, days=0.5) - sum(notes.size * 2)",
+    "mean(orders.amount, where=orders.status in ['a', 'b'] or orders.amount > 2)",
+    "mean(orders.status == 'a', days=30)",
+    "max(orders.amount, days=2) - min(orders.amount)",
+    "distinct(orders.status, days=30) + 10 * distinct(notes.size + 1)",
+    "last(orders.amount, days=400)",
+    "days_since(orders, where=orders.amount >= 1)",
+    "if(count(orders, days=2) > 1, hour(`as of`), max(hour(orders.placed)))",
+)
+_TEXT_AGGREGATES = ("last(orders.status)", "last(if(orders.amount > 1, 'big', orders.status), days=30)")
 
 
 # Tables
@@ -93,7 +132,8 @@ def from_model(
     """Draw tables to predict from what a trained model knows.
 
     Cells are its levels and words, and numbers in and just outside its ranges and on its bin edges, in the
-    columns' own types. Some are missing or unseen, where the model accepts that.
+    columns' own types. Some are missing or unseen, where the model accepts that. Rows meet and just miss the
+    spec's conditions, and hold their related rows as lists of records.
 
     Args:
         model: A trained model.
@@ -125,7 +165,7 @@ def from_model(
             "fit the spec, or open a stored model with load_model"
         )
     generator = RowGenerator(model._fitted, _resolve_overrides(model.spec, overrides or {}))
-    row_limit = _limit_rows(max_rows, len(_group_inputs_by_column(model.spec)), training=False)
+    row_limit = _limit_rows(max_rows, _count_cells(model.spec), training=False)
     return _row_lists(generator.rows(), row_limit).map(generator.build_table)
 
 
@@ -239,7 +279,7 @@ def _tables_from_spec(
         column: list_column_strategies(
             inputs, reader, training, dates=None if date_columns is None else column in date_columns
         )
-        for column, inputs in _group_inputs_by_column(spec).items()
+        for column, inputs in group_main_inputs(spec).items()
     }
     if spec.sample_weight is not None and (training or spec.sample_weight in choices):
         # Every feature accepts small whole numbers, should one read the weights too.
@@ -254,25 +294,35 @@ def _tables_from_spec(
     choices |= {
         column: [ColumnStrategy(None, cells)] for column, cells in overrides.items() if column in choices
     }
-    row_limit = _limit_rows(max_rows, len(choices), training=training)
+    related = find_related_rows(spec, overrides)
+    row_limit = _limit_rows(max_rows, len(choices) + _CELLS_PER_RELATED * len(related), training=training)
+    patches = list_condition_patches(serialise_derived_inputs(spec).values())
+    unpatched = {*overrides, spec.sample_weight}
     choosers = {column: st.sampled_from(options) for column, options in choices.items()}
 
     @st.composite
     def tables(draw: st.DrawFn) -> pl.DataFrame:
         chosen = {column: draw(chooser) for column, chooser in choosers.items()}
-        rows = draw(_row_lists(st.tuples(*(choice.cells for choice in chosen.values())), row_limit))
-        if spec.derived:
-            assume(rows := [row for row in rows if _has_valid_derived_cells(spec, chosen, row)])
+        dtypes = {column: choice.dtype for column, choice in chosen.items()}
+        cells = {column: choice.cells for column, choice in chosen.items()}
+        cells |= {table.name: table.lists() for table in related}
+        row = st.tuples(*cells.values()).map(lambda drawn: dict(zip(cells, drawn, strict=True)))
+        patchable = {column: dtype for column, dtype in dtypes.items() if column not in unpatched}
+        rows = draw(_row_lists(patched_rows(row, patches, patchable, related), row_limit))
+        if (spec.derived or related) and not _is_accepted(
+            spec, build_frame(rows, dtypes, related), overrides
+        ):
+            rows = [row for row in rows if _is_accepted(spec, build_frame([row], dtypes, related), overrides)]
+            assume(rows)
         if len(rows) < len(required):
             rows = (rows * len(required))[: len(required)]
-        columns = dict(zip(chosen, map(list, zip(*rows, strict=True)), strict=True))
+        columns = {column: [row[column] for row in rows] for column in cells}
         if required:
             _give_each_label_a_row(spec, columns, required)
         if training:
             _make_trainable(spec, columns, reader, prior_labels, overrides)
-        return pl.DataFrame(
-            [pl.Series(name, columns[name], choice.dtype, strict=False) for name, choice in chosen.items()]
-        )
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        return build_frame(rows, dtypes, related)
 
     return tables()
 
@@ -298,7 +348,7 @@ def _training_tables_from_model(
         weights = non_missing_elements([1.0, 2.0, 3.0], reader)
         training_columns[spec.sample_weight] = overrides.get(spec.sample_weight, weights)
     generator = RowGenerator(fitted, overrides | training_columns)
-    row_limit = _limit_rows(max_rows, len(_group_inputs_by_column(spec)) + 1, training=True)
+    row_limit = _limit_rows(max_rows, _count_cells(spec) + 1, training=True)
     row_lists = _row_lists(generator.rows(), row_limit)
 
     @st.composite
@@ -317,6 +367,11 @@ def _training_tables_from_model(
     return tables()
 
 
+def _count_cells(spec: Spec) -> int:
+    """Return about how many cells are drawn for a row to predict."""
+    return len(group_main_inputs(spec)) + _CELLS_PER_RELATED * len(find_related_rows(spec, {}))
+
+
 def _row_lists(row: st.SearchStrategy[Row], max_rows: int) -> st.SearchStrategy[list[Row]]:
     """Draw 1 to `max_rows` rows, of which shrinking can drop any."""
     drawn = st.lists(st.tuples(_KEEP_ROW, row), min_size=1, max_size=max_rows)
@@ -329,17 +384,11 @@ def _limit_rows(max_rows: int, columns: int, *, training: bool) -> int:
     return max(1, min(max_rows, affordable))
 
 
-def _group_inputs_by_column(spec: Spec) -> dict[str, list[ColumnInput]]:
-    """Return the ways in which features and derived columns read each column of the table."""
-    inputs: dict[str, list[ColumnInput]] = {}
-    for source in iter_source_inputs(collect_inputs(spec)):
-        inputs.setdefault(source.column, []).append(source)
-    return inputs
-
-
 def _resolve_overrides(spec: Spec, overrides: Overrides) -> dict[str, st.SearchStrategy[Any]]:
     """Return the strategy of each overridden column. The name of a feature stands for its columns."""
-    columns = {spec.target, spec.sample_weight or spec.target, *_group_inputs_by_column(spec)}
+    columns = {spec.target, spec.sample_weight or spec.target, *group_main_inputs(spec)}
+    for table in find_related_rows(spec, {}):
+        columns |= {table.name, *(f"{table.name}.{name}" for name in (*table.inputs, table.time) if name)}
     by_column = {}
     for name, strategy in overrides.items():
         if name in spec.derived:
@@ -349,9 +398,13 @@ def _resolve_overrides(spec: Spec, overrides: Overrides) -> dict[str, st.SearchS
         if name in columns:
             by_column[name] = strategy
         elif name in spec.features:
-            by_column |= {
-                source.column: strategy for source in iter_source_inputs(link_features(spec)[name].inputs)
-            }
+            sources = [source.column for source in iter_source_inputs(link_features(spec)[name].inputs)]
+            if not columns.issuperset(sources):
+                raise SpecError(
+                    f"cannot override {quoted(name)}, which reads an aggregate; "
+                    "override the related table, or its columns by their dotted names"
+                )
+            by_column |= dict.fromkeys(sources, strategy)
         else:
             hint = did_you_mean(name, columns | set(spec.features))
             raise SpecError(f"cannot override {quoted(name)}: the spec has no such column; {hint}")
@@ -369,18 +422,26 @@ def _is_ambiguous(spec: Spec, table: pl.DataFrame) -> bool:
     return False
 
 
-def _has_valid_derived_cells(spec: Spec, chosen: Mapping[str, ColumnStrategy], row: Sequence[Any]) -> bool:
-    """Tell whether the features accept what is derived from a row, as a lognormal does only above 0."""
-    columns = {
-        name: pl.Series([cell], dtype=choice.dtype, strict=False)
-        for (name, choice), cell in zip(chosen.items(), row, strict=True)
-    }
-    engine_reader, batch = BatchReader(spec.data.missing, spec.case_sensitive), Batch(columns, range(1))
+def _is_accepted(spec: Spec, rows: pl.DataFrame, overrides: Overrides) -> bool:
+    """Tell whether the features accept some rows, as a lognormal does only if they derive a number above 0.
+
+    Overridden cells are not judged unless something is derived from them, as they may be invalid on purpose.
+    """
+    inputs = [each for each in collect_inputs(spec) if each.column not in overrides]
+    sources = list(iter_source_inputs(inputs))
+    request = ColumnRequest(
+        tuple(source.column for source in sources),
+        lists=find_list_columns(sources),
+        numeric=find_numeric_columns(sources),
+        relations=find_relations(spec),
+    )
+    reader = BatchReader(spec.data.missing, spec.case_sensitive)
     try:
-        for column_input in collect_inputs(spec):
-            if column_input.derivation is not None:
-                engine_reader.read_for_training(column_input, batch)
-    except InvalidValuesError:
+        with collect_warnings(), listen_to_progress(None):
+            for batch in open_table(rows, spec.data).batches(request) if sources else ():
+                for column_input in inputs:
+                    reader.read_for_training(column_input, batch)
+    except DataError:
         return False
     return True
 
@@ -472,13 +533,16 @@ def _make_trainable(
 # Specs
 
 
-def specs(*, distributions: Sequence[str] = BUILT_IN_NAMES, max_features: int = 4) -> st.SearchStrategy[Spec]:
+def specs(
+    *, distributions: Sequence[str] = BUILT_IN_NAMES, max_features: int = 4, related: bool = False
+) -> st.SearchStrategy[Spec]:
     """Draw valid specs that between them use every option, under awkward column names.
 
     Args:
         distributions: The names of the distributions that features may have. By default they are the
             built-in ones. The values of a plug-in's options come from its `examples`.
         max_features: The most features in a spec.
+        related: Whether the features read related tables, through aggregates or directly.
 
     Returns:
         A Hypothesis strategy for a `Spec`, whose target is "y".
@@ -498,8 +562,8 @@ def specs(*, distributions: Sequence[str] = BUILT_IN_NAMES, max_features: int = 
     """
     names = elements([*_FEATURE_NAMES, *(f"x{number}" for number in range(max_features))])
     features = st.dictionaries(names, _feature_options(distributions), min_size=1, max_size=max_features)
-    expressions = st.none() | st.sampled_from(_EXPRESSIONS)
-    return st.builds(_build_spec, _option_subsets(_TOP_LEVEL_OPTIONS), features, expressions, st.booleans())
+    plain = st.builds(_build_spec, _option_subsets(_TOP_LEVEL_OPTIONS), features, st.booleans())
+    return plain.flatmap(lambda spec: _derived_specs(spec, related))
 
 
 def _option_subsets(options: Mapping[str, Sequence[Any]]) -> st.SearchStrategy[dict[str, Any]]:
@@ -523,14 +587,11 @@ def _feature_options(draw: st.DrawFn, distributions: Sequence[str]) -> dict[str,
     return options
 
 
-def _build_spec(
-    top_level: dict[str, Any], features: dict[str, Any], expression: str | None, add_parents: bool
-) -> Spec:
+def _build_spec(top_level: dict[str, Any], features: dict[str, Any], add_parents: bool) -> Spec:
     """Assemble a spec from drawn parts.
 
     With `add_parents`, each feature that may have parents gets the nearest such features before it, and
-    the span of any that has one. The
-    `expression` derives the first column, provided that its feature accepts any number.
+    the span of any that has one.
     """
     spec_dict = {"target": "y", **top_level, "features": features}
     if add_parents:
@@ -546,8 +607,32 @@ def _build_spec(
             spans = [features[parent]["span"] for parent in child["parents"] if "span" in features[parent]]
             child |= {"span": spans[0]} if spans else {}
         spec_dict["features"] = {name: options | parents.get(name, {}) for name, options in features.items()}
-    first = collect_inputs(as_spec(spec_dict))[0]
-    takes_any_number = first.accepts.kind in ("numbers", "levels") and first.accepts.domain == "any"
-    if expression and takes_any_number and not first.refuse_unseen:
-        spec_dict["derived"] = {first.column: expression}
+    return as_spec(spec_dict)
+
+
+@st.composite
+def _derived_specs(draw: st.DrawFn, spec: Spec, related: bool) -> Spec:
+    """Draw where the columns of a spec come from.
+
+    Without `related`, the first may be derived. With it, each is an aggregate or a column of a related table.
+    """
+    spec_dict: dict[str, Any] = spec.to_dict() | {"derived": {}} | (_RELATED if related else {})
+    for index, (name, feature) in enumerate(list(spec.features.items())[: None if related else 1]):
+        first, options = feature.inputs()[0], spec_dict["features"][name]
+        kind = first.accepts.kind
+        takes_any_number = kind in ("numbers", "levels") and first.accepts.domain == "any"
+        is_free = takes_any_number and not first.refuse_unseen and first.column not in spec_dict["derived"]
+        numeric, texts = (_AGGREGATES, _TEXT_AGGREGATES) if related else (_EXPRESSIONS, _TEXT_EXPRESSIONS)
+        expressions = [*numeric, *(texts * 2 if kind == "levels" else ())]
+        if is_free and draw(st.sampled_from([True, True, True, False] if related else [False, True])):
+            spec_dict["derived"][first.column] = draw(st.sampled_from(expressions))
+        elif related and [*feature.column_names()] == [feature.column]:
+            table = (
+                draw(st.sampled_from(["orders", "orders", "notes"]))
+                if kind in ("lists", "text")
+                else "profile"
+            )
+            spec_dict["related"] = {"profile": {"key": "id"}} | spec_dict["related"]
+            options = options if isinstance(options, dict) else {"distribution": options}
+            spec_dict["features"][name] = options | {"column": f"{table}.c{index}"}
     return as_spec(spec_dict)

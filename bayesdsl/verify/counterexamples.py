@@ -59,7 +59,10 @@ def present_example(claim: Claim, example: Example) -> Counterexample:
 def present_rows(claim: Claim, plan: Plan, reader: BatchReader, batch: Batch) -> Counterexample:
     """Describe the one or two rows of a batch, which break the claim under this plan."""
     logs, order = score_batch(plan, reader, batch), slice(None, None, claim.goal.direction() or 1)
-    columns = {name: _restore_numbers(cells, batch).to_list()[order] for name, cells in batch.columns.items()}
+    columns = {
+        name: _restore_numbers(expand_counted_lists(cells), batch).to_list()[order]
+        for name, cells in batch.columns.items()
+    }
     needed, blank_logs = _find_needed_columns(claim, plan, reader, batch)
 
     def format_probabilities(logs: Floats) -> str:
@@ -174,6 +177,20 @@ def _find_needed_columns(
 
 def _blank_out(cells: pl.Series, kept: Bools) -> pl.Series:
     return cells if kept.all() else cells.zip_with(pl.Series(kept), cells.clear(len(cells)))
+
+
+def expand_counted_lists(cells: pl.Series, most: float = math.inf) -> pl.Series:
+    """Return lists that were gathered from a related table as plain ones, and any other column as it is.
+
+    A gathered list holds each element once, with its count. It is repeated at most `most` times.
+    """
+    if cells.dtype != pl.List(pl.Struct):
+        return cells
+    lists = [
+        [element for element, times in map(dict.values, cell or ()) for _ in range(int(min(times, most)))]
+        for cell in cells.to_list()
+    ]
+    return pl.Series(cells.name, lists, pl.List(pl.String))
 
 
 def _restore_numbers(cells: pl.Series, batch: Batch) -> pl.Series:

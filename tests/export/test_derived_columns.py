@@ -14,7 +14,8 @@ from support import fitted
 import bayesdsl
 from bayesdsl.spec.definition import serialise_derived_inputs
 from bayesdsl.testing import Case, from_spec, log_space_matches_linear_space
-from bayesdsl.testing.reference.cells import ReferenceReader, add_derived_cells
+from bayesdsl.testing.reference.cells import ReferenceReader
+from bayesdsl.testing.reference.expressions import add_derived_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 

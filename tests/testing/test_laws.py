@@ -1,6 +1,8 @@
+import itertools
 import os
 import re
 import unittest
+from contextlib import suppress
 
 import polars as pl
 import pytest
@@ -13,6 +15,7 @@ from bayesdsl import testing
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.registry import BUILT_IN_NAMES, find_distribution
 from bayesdsl.testing import cases, from_spec, queries_from_spec, specs, verify
+from bayesdsl.testing.case import LawSkipped, ignore_data_warnings
 from bayesdsl.testing.checking import search_for_failure
 
 EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.get("BAYESDSL_SEED", 0))
@@ -29,7 +32,21 @@ def test_the_law_holds_for_generated_specs(law):
         drawn = specs(distributions=["binned"]).filter(
             lambda s: "raises" in s.to_yaml() or "lowers" in s.to_yaml()
         )
+    if law in (testing.future_rows_change_nothing, testing.nested_rows_match_keyed_tables):
+        drawn = specs(related=True)
     assert_law(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
+
+
+@pytest.mark.slow
+def test_every_law_holds_for_generated_specs_with_related_tables():
+    drawn = []
+    assert search_for_failure(drawn.append, cases(specs(related=True)), EXAMPLES // 2, SEED) is None
+    compared = set()
+    for law, case in itertools.product(testing.LAWS, drawn):
+        with suppress(LawSkipped), ignore_data_warnings():
+            law(case)
+            compared.add(law)
+    assert len(compared) >= len(testing.LAWS) - 3
 
 
 @pytest.mark.slow

@@ -1,7 +1,7 @@
 """How the exact reference reads a table, one cell at a time.
 
 `ReferenceReader` reads a cell as a level, a label, a number, a flag or tokens. The functions after it split
-text, match different spellings of one value, and compute derived columns.
+text, and match different spellings of one value.
 
 The *key* of a cell is the text by which it is compared: trimmed, in Unicode's NFC form, and in lower case
 unless the spec is case-sensitive. A *marker* is a value that stands for a missing one, such as "NA".
@@ -16,25 +16,21 @@ import re
 import struct
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import ROUND_HALF_EVEN, ROUND_UP, Context, Decimal
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import polars as pl
 
 from bayesdsl.distributions.formula import Training
 
-# An operation and its arguments, as in ("/", ("column", "paid"), ("number", 12.0)).
-Expression = tuple[Any, ...]
-
 # Unicode's White_Space. Python's own idea of a space also takes in four control characters.
-_SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
-_RUN_OF_SPACES = re.compile(f"[{_SPACES}]+")
+SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_RUN_OF_SPACES = re.compile(f"[{SPACES}]+")
 # A table for `str.translate` that deletes variation selectors and skin tones.
 _EMOJI_MODIFIERS = dict.fromkeys([0xFE0E, 0xFE0F, *range(0x1F3FB, 0x1F400)])
 _ZERO_WIDTH_JOINER, _KEYCAP = "\u200d", "\u20e3"
@@ -49,7 +45,6 @@ _TIMESTAMP = re.compile(
 )
 # A number with a fraction that is not zero, or with an exponent.
 _FLOAT_TEXT = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9]\d*|(\.\d+)?e[+-]\d+)", re.ASCII)
-_EPOCH = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
 
 class ReferenceReader:
@@ -170,7 +165,7 @@ def format_cell(cell: Any) -> str:
         return str(int(cell))
     if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
         return str(cell.astimezone(datetime.UTC))
-    text = unicodedata.normalize("NFC", str(cell).strip(_SPACES))
+    text = unicodedata.normalize("NFC", str(cell).strip(SPACES))
     whole_number = re.fullmatch(r"(0|-?[1-9][0-9]*)\.0+", text)
     return whole_number[1] if whole_number else text
 
@@ -235,7 +230,7 @@ def _tokenize_with_emoji(text: str, tokenizer: str) -> list[str]:
             or _is_regional_indicator(character)
         ):
             return False
-        return _is_word_character(character) if tokenizer == "word" else character not in _SPACES
+        return _is_word_character(character) if tokenizer == "word" else character not in SPACES
 
     tokens, start = [], 0
     while start < len(text):
@@ -367,67 +362,3 @@ def _parse_timestamp(text: str) -> tuple[datetime.datetime, Decimal] | None:
     except ValueError:
         return None
     return second, Decimal(fraction or 0)
-
-
-# Derived columns
-
-
-def add_derived_cells(
-    row: Mapping[str, Any], derived: Mapping[str, Expression], reader: ReferenceReader
-) -> dict[str, Any]:
-    """Return a copy of the row that also has the value of each derived column."""
-    return {**row, **{name: _evaluate(expression, row, reader) for name, expression in derived.items()}}
-
-
-def _evaluate(expression: Expression, row: Mapping[str, Any], reader: ReferenceReader) -> float | None:
-    """Return the value of an expression for one row, or None if it is missing or undefined."""
-    match expression:
-        case ("number", number):
-            return float(number)
-        case ("column", name):
-            return reader.number(row[name])
-        case ("length", name):
-            return None if reader.read_level(row[name]) is None else float(len(_trim(row[name])))
-        case ("hour" | "weekday" | "day" | "month" | "year" as part, name, zone):
-            return _extract_time_part(part, reader.number(_avoid_rounding_up(row[name])), zone)
-    operation, *operands = expression
-    return _apply_operation(operation, *(_evaluate(operand, row, reader) for operand in operands))
-
-
-def _trim(cell: Any) -> str:
-    """Return a cell as text without outer spaces. Text is not normalised, so that it keeps its length."""
-    return cell.strip(_SPACES) if isinstance(cell, str) else format_cell(cell)
-
-
-def _avoid_rounding_up(cell: Any) -> Any:
-    """Move a timestamp at the very end of a second to its middle, so that a float stays in that second."""
-    if isinstance(cell, datetime.datetime) and cell.microsecond > 999_000:
-        return cell.replace(microsecond=500_000)
-    return cell
-
-
-def _extract_time_part(part: str, seconds: float | None, zone: str | None) -> float | None:
-    """Return the hour, weekday, day, month or year of a time since 1970, in `zone` or else in UTC."""
-    if seconds is None:
-        return None
-    timestamp = _EPOCH + datetime.timedelta(seconds=math.floor(seconds))
-    local = timestamp.astimezone(ZoneInfo(zone)) if zone else timestamp
-    return float(local.isoweekday() if part == "weekday" else getattr(local, part))
-
-
-def _apply_operation(operation: str, x: float | None, y: float | None = None) -> float | None:
-    """Apply an operator or function to one or two numbers. None is a missing or undefined value."""
-    if x is None:
-        return None
-    match operation:
-        case "abs":
-            return abs(x)
-        case "ln":
-            return math.log(x) if x > 0 else None
-        case "null_if":
-            return None if x == y else x
-    if y is None:
-        return None
-    if operation == "/":
-        return x / y if y else None
-    return {"+": x + y, "-": x - y, "*": x * y}[operation]

@@ -14,14 +14,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from functools import partial
 from typing import Any, Protocol
 
 from bayesdsl.distributions.formula import ROUNDING_ERROR, Formula, Likelihood, Training, fraction_to_decimal
 from bayesdsl.testing.reference import densities, formulas
-from bayesdsl.testing.reference.cells import BuiltInTraining, Expression, ReferenceReader, add_derived_cells
-
-Row = Mapping[str, Any]
+from bayesdsl.testing.reference.cells import BuiltInTraining, ReferenceReader
+from bayesdsl.testing.reference.expressions import Expression, Row, add_derived_cells
+from bayesdsl.testing.reference.related import ReferenceJoin
 
 _DECIMAL_CONTEXT = decimals.Context(prec=60, Emin=decimals.MIN_EMIN, Emax=decimals.MAX_EMAX)
 # The engine treats very close scores as a tie, which may move a posterior by this much.
@@ -50,6 +49,7 @@ class ReferenceModel:
         rows: The training rows, as dicts.
         classes: The classes, in the order that results should have.
         derived: The expression of each derived column.
+        join: What the features read from related tables.
 
     Raises:
         NoFormulaError: If a feature of nonzero weight is a plug-in without a reference formula.
@@ -62,9 +62,10 @@ class ReferenceModel:
         rows: Sequence[Row],
         classes: Sequence[object],
         derived: Mapping[str, Expression],
+        join: ReferenceJoin,
     ) -> None:
         reader, boolean = ReferenceReader(spec), isinstance(classes[0], bool)
-        self.add_derived = partial(add_derived_cells, derived=derived, reader=reader)
+        self._reader, self._derived, self._join = reader, derived, join
         class_index = {reader.read_label(label, boolean): index for index, label in enumerate(classes)}
 
         def find_class(label: str) -> int | None:
@@ -119,6 +120,10 @@ class ReferenceModel:
                 tempered_weight = Decimal(options["weight"]) / Decimal(spec["temperature"])
                 unknown = formulas.UNKNOWN if options.get("parents") else None
                 self.features.append(FittedFeature(columns, tempered_weight, formula, offsets, unknown))
+
+    def add_derived(self, row: Row) -> dict[str, Any]:
+        """Return a copy of the row that also has the value of each joined and each derived column."""
+        return add_derived_cells(self._join.add_joined_cells(row, self._reader), self._derived, self._reader)
 
     def score_row(self, row: Row, repeats: int = 1) -> ExactScores:
         """Score one row, as if every feature were declared `repeats` times."""
