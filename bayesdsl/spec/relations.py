@@ -71,7 +71,11 @@ def check_related_columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
     """Check that a related column which is gathered into lists is not also read in another way."""
     for column, uses in _list_related_uses(spec).items() if spec.related else ():
         ways = {(use.accepts.kind == "lists", use.accepts.separator) for use, _ in uses}
-        if len(ways) > 1:
+        if any(use.accepts.kind == "arrays" for use, _ in uses):
+            name = next(name for name, feature in spec.features.items() if column in feature.column_names())
+            message = f"{quoted(column)} is in a related table, from which arrays are not read"
+            yield origin.problem(["features", name], message, "join that column to the main table first")
+        elif len(ways) > 1:
             name = next(name for name, feature in spec.features.items() if column in feature.column_names())
             message = f"a multinomial gathers {quoted(column)}, so nothing can read it in another way"
             yield origin.problem(["features", name], message, "keep one way; aggregates may still read it")

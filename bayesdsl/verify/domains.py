@@ -266,7 +266,7 @@ class DomainBuilder:
         refused = any(other.input.refuse_missing for other in self.uses if other.factor.weight)
         blank = [] if refused else [None]
         if not markers or dtype == pl.List:
-            return Domain("missing", dtype, blank)
+            return Domain("missing", dtype, blank, incomplete=use.input.accepts.kind == "arrays")
         if self._filter_uses("levels", "flags", "text", "lists"):
             return Domain("missing", pl.String, [*markers, *blank])
         return Domain("missing", dtype, [*sorted(map(float, find_numeric_markers(tuple(markers)))), *blank])
