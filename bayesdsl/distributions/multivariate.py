@@ -16,6 +16,7 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
@@ -32,6 +33,7 @@ from bayesdsl.columns.spelling import normalize_spelling, to_string_series
 from bayesdsl.columns.vectors import VectorReading, Vectors, abbreviate_arrays
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.feature import Conflict, Context, Feature
+from bayesdsl.distributions.feature_mixins import TuningRound
 from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.multivariate_bounds import Quadrics
 from bayesdsl.distributions.options import Smoothing, Word
@@ -46,6 +48,9 @@ from bayesdsl.errors import DataError, SpecError, counted, listed, quoted
 
 # No direction has less variance than this, where each column's overall variance is 1.
 _MIN_EIGENVALUE = 1e-12
+# What `tune` tries for arrays, in two rounds. Each factorises wide matrices in every fold, so they are few.
+_ARRAY_SHRINKAGES = [{"pooling": 1.0, "smoothing": smoothing} for smoothing in (0.01, 0.1, 1.0, 3.0)]
+_ARRAY_VARIANTS = [{"pooling": 0.5}, {"degrees_of_freedom": 10.0}]
 _COLUMNS_DESCRIBED = 3
 # Rows are whitened in blocks of about so many numbers, which stay in the cache, but of at least so many rows.
 _BLOCK_NUMBERS, _MIN_BLOCK_ROWS = 1 << 15, 1024
@@ -181,6 +186,11 @@ class MultivariateGaussian(Feature, Validated):
                 f"from {rows:,.0f} rows, too few; set 'pooling: 1' and 'smoothing: 1', or run `tune`"
             )
 
+    def tuning_rounds(self) -> Sequence[TuningRound]:
+        if self.columns:
+            return super().tuning_rounds()
+        return [lambda feature, values: _ARRAY_SHRINKAGES, lambda feature, values: _ARRAY_VARIANTS]
+
     @classmethod
     def minimal_options(cls) -> dict[str, Any]:
         # A generated spec may share a column among features, or export it, and arrays allow neither.
@@ -288,11 +298,16 @@ class JointDensity(Term):
 
     def _whiten(self, columns: Ints) -> Whitening:
         """Return the whitening of the marginal density over some of the used columns."""
-        eigenvalues, eigenvectors = np.linalg.eigh(self.shape[:, columns[:, None], columns])
+        matrix, log_determinant = self._factorise(self.shape[:, columns[:, None], columns])
+        peak = self._log_constant(len(columns)) - log_determinant / 2 - np.log(self.scale[columns]).sum()
+        return Whitening(matrix, peak)
+
+    def _factorise(self, shape: Floats) -> tuple[Floats, Floats]:
+        """Return for each matrix Σ a W with WᵀW = Σ⁻¹, and ln det Σ."""
+        eigenvalues, eigenvectors = np.linalg.eigh(shape)
         eigenvalues = np.maximum(eigenvalues, _MIN_EIGENVALUE / 2)
-        constant = self._log_constant(len(columns))
-        peak = constant - np.log(eigenvalues).sum(axis=1) / 2 - np.log(self.scale[columns]).sum()
-        return Whitening(eigenvectors.transpose(0, 2, 1) / np.sqrt(eigenvalues)[:, :, None], peak)
+        matrix = eigenvectors.transpose(0, 2, 1) / np.sqrt(eigenvalues)[:, :, None]
+        return matrix, np.log(eigenvalues).sum(axis=1)
 
     def _log_constant(self, d: int) -> float:
         """Return the log-density at the mean of d columns whose Σ is the identity."""
@@ -509,6 +524,18 @@ class ArrayTerm(JointDensity, ArrayValued):
         """Return the numbers as rows by used positions, with NaN for a missing one."""
         x = values.to_matrix(len(self.names))
         return x if len(self.used) == x.shape[1] else x[:, self.used]
+
+    def _factorise(self, shape: Floats) -> tuple[Floats, Floats]:
+        """Invert the Cholesky factor of a wide matrix, which is far quicker than finding its eigenvectors."""
+        from scipy.linalg.lapack import dtrtri
+
+        if shape.shape[1] > _MAX_REFACTORISED_COLUMNS:
+            # Rounding can leave an unsmoothed matrix just short of positive definite.
+            with suppress(np.linalg.LinAlgError):
+                lower = np.linalg.cholesky(shape)
+                inverse = np.array([dtrtri(factor.T)[0].T for factor in lower])
+                return inverse, 2 * np.log(np.einsum("kii->ki", lower)).sum(axis=1)
+        return super()._factorise(shape)
 
     def list_typical_arrays(self) -> Sequence[tuple[float, ...]]:
         if not self.names:

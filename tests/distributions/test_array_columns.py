@@ -224,7 +224,19 @@ def test_the_laws_hold_against_the_exact_reference():
 
 
 def test_a_claim_is_searched_and_not_proved():
-    claims = [{"class": 0, "ignores": "e"}, {"class": 0, "at_most": 1}]
+    claims = [{"class": 0, "ignores": "e"}, {"class": 0, "given": {"e": None}, "at_most": 0.9}]
     broken, unproved = bayesdsl.check(SPEC | {"expectations": claims}, data=TABLE, expectations_only=True)
     assert (broken.status, unproved.status) == ("failed", "unproved")
     assert "'e' holds arrays" in unproved.detail
+
+
+def test_arrays_in_a_related_table_are_refused_by_the_spec():
+    with pytest.raises(SpecError, match="from which arrays are not read"):
+        bayesdsl.compile({"target": "y", "related": {"p": {"key": "k"}}, "features": {"p.e": FEATURES["e"]}})
+
+
+def test_a_wide_array_without_smoothing_or_enough_rows_has_finite_scores():
+    x, y = make_embeddings(30, 80)
+    with pytest.warns(BayesDSLWarning, match="too few"):
+        model = with_options({"e": x, "y": y}, smoothing=0)
+    assert model.predict({"e": x}).to_list() == y.tolist()
