@@ -328,7 +328,8 @@ class DomainBuilder:
             if use.input.accepts.domain != "amount"
         ]
         if not counting_uses:
-            return bool(self.leaves) and (self.profile is None or self.profile.gaps)
+            # A missing count is 0. A count that is set can be 0 instead, but a computed one cannot.
+            return self.computed or (bool(self.leaves) and (self.profile is None or self.profile.gaps))
         least_count = min(use.observed.count.sum() for use in counting_uses)
         return bool(least_count < self.fitted.class_weight.sum() * (1 - 1e-9))
 

@@ -76,6 +76,8 @@ class Claims:
                 elif isinstance(condition, dict):
                     ends = pl.Series([condition.get("min"), condition.get("max")], strict=False)
                     low, high = numbers_of(ends.str.to_datetime() if ends.dtype == pl.String else ends)
+                    # A missing count is 0.
+                    cells = cells.fill_null(0) if feature["distribution"] == "multinomial" else cells
                     x = numbers_of(cells)
                     met &= self.present(name, cells) & ~(x < low) & ~(x > high)
                 elif reading_of(feature) == "flags":

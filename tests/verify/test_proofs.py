@@ -375,3 +375,12 @@ def test_a_claim_about_a_table_of_a_billion_combinations_is_settled():
     # The counts of one row outweigh all else, so the least likely row is one that training saw.
     chances = model.predict_proba(table)["1"].to_numpy()
     assert_settled(spec, model, [case for case in around(1, chances, 0.05) if "at_least" in case[0]])
+
+
+def test_a_computed_count_may_be_missing():
+    features = {"counts": {"distribution": "multinomial", "columns": ["n", "log"]}}
+    spec = {"target": "y", "derived": {"log": "ln(n)"}, "features": features}
+    model = bayesdsl.compile(spec).fit({"n": [0, 1, 1, 8, 8], "y": list("AAABB")})
+    chances = model.predict_proba({"n": [0]})["A"].to_numpy()
+    (outcome,) = outcomes(spec, model, [{"class": "A", "at_least": float(chances[0]) + 1e-3}])
+    assert outcome.status == "failed" and outcome.domain["log"].endswith("or missing")
