@@ -22,8 +22,8 @@ from bayesdsl.io.table import Batch
 from bayesdsl.spec.definition import Spec
 from bayesdsl.tuning.inference.survey import MainRows
 
-# A model is counted for each pair of a group and a period, so there are few of both.
-_GROUPS, _PERIODS = 3, 3
+# A model is counted for each pair of a group and a period, so there are few of both. Each needs some rows.
+_GROUPS, _PERIODS, _LEAST_BLOCK_ROWS = 3, 3, 10
 # The first and the last period each have at least this share of the rows, however few a moment has.
 _END_SHARE = 0.15
 # Rows are held out by key only if there are so many keys, and this share of the rows repeat an earlier one.
@@ -93,10 +93,14 @@ class _PanelSplitter(Splitter):
     def split_in_memory(self, keys: pl.Series, seed: int, max_folds: int) -> Split:
         group, order = keys.struct.unnest()
         groups = self.by_group.split_in_memory(group, seed, _GROUPS)
-        periods = self.by_order.split_in_memory(order, seed, _PERIODS - 1) if order.n_unique() > 1 else None
-        names = [quoted(source.column) for source in self.inputs]
-        description = f"the last period of {names[1]}, scored from earlier rows with another {names[0]}"
-        return groups if periods is None else _PanelSplit(groups, periods, description)
+        if self.by_order.can_split(order):
+            key, moment = (quoted(source.column) for source in self.inputs)
+            description = f"the last period of {moment}, scored from earlier rows with another {key}"
+            split = _PanelSplit(groups, self.by_order.split_in_memory(order, seed, _PERIODS - 1), description)
+            blocks = split.assign_blocks(np.zeros(len(keys), np.intp), keys)
+            if np.bincount(blocks, minlength=split.blocks).min() >= _LEAST_BLOCK_ROWS:
+                return split
+        return _PanelSplit(groups, None, groups.method)
 
     def can_split(self, keys: pl.Series) -> bool:
         return self.by_group.can_split(keys.struct.field("group"))
@@ -104,15 +108,18 @@ class _PanelSplitter(Splitter):
 
 @dataclass(frozen=True, eq=False)
 class _PanelSplit(Split):
-    """Block p × groups + g has the rows of period p and group g. The last period is tested."""
+    """Block p × groups + g has the rows of period p and group g. The last period is tested.
+
+    Where the rows are too few for `periods`, they are only split into `groups`.
+    """
 
     groups: Split
-    periods: Split
+    periods: Split | None
     description: str
 
     @property
     def blocks(self) -> int:
-        return self.groups.blocks * self.periods.blocks
+        return self.groups.blocks * (self.periods.blocks if self.periods else 1)
 
     @property
     def tested(self) -> range:
@@ -124,12 +131,14 @@ class _PanelSplit(Split):
 
     def assign_blocks(self, classes: Ints, keys: pl.Series, start: int = 0) -> Ints:
         group, order = keys.struct.unnest()
-        period = self.periods.assign_blocks(classes, order)
+        period = self.periods.assign_blocks(classes, order) if self.periods else 0
         return period * self.groups.blocks + self.groups.assign_blocks(classes, group)
 
     def list_withheld(self, block: int) -> Collection[int]:
         return self.list_akin(block)
 
     def list_akin(self, block: int) -> Collection[int]:
+        if self.periods is None:
+            return (block,)
         period, group = divmod(block, width := self.groups.blocks)
         return [other for other in range(self.blocks) if other // width == period or other % width == group]

@@ -199,10 +199,11 @@ class _FeatureWriter:
                 self._names[bins], self.features[proposal.name] = proposal.name, bins.feature.model_dump()
         for part in sorted(additions, key=lambda part: -part.worth):
             self._add(part)
-        for name, reason in self._first_guesses.items():
-            if not self.features[name]["weight"]:
-                self.notes[name] = reason + _PARENT
         self._drop_spent_additions()
+        parents = {name for options in self.features.values() for name in options.get("parents", ())}
+        for name, reason in self._first_guesses.items():
+            if name in self.features and not self.features[name]["weight"]:
+                self.notes[name] = reason + (_PARENT if name in parents else FIRST_GUESS)
 
     def _change(self, part: WeightedProposal) -> None:
         name = part.proposal.name
@@ -245,7 +246,8 @@ class _FeatureWriter:
             needed = named.union(*(options.get("parents", ()) for options in self.features.values()))
             added = [name for name, note in self.notes.items() if _WORTH in note or note.endswith(_PARENT)]
             spent = [name for name in added if name not in needed and not self.features[name]["weight"]]
-            if not spent:
+            # A spec needs some feature, even if none is of use.
+            if len(spent) in (0, len(self.features)):
                 return
             for name in spent:
                 columns = _list_columns(self.features.pop(name))

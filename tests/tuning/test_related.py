@@ -76,7 +76,7 @@ def test_what_the_user_wrote_or_touched_is_kept():
 
 @pytest.mark.slow
 def test_keys_are_not_learned_by_heart_and_the_figures_do_not_flatter():
-    table = make_shop(keys=120, moments=np.linspace(70, 99, 15), recent=0, habit=3)
+    table = make_shop(keys=120, moments=np.linspace(70, 99, 9), recent=0, habit=3)
     tuning = tune(infer(table), table)
     assert "with another 'id'" in tuning.after.method
     assert tuning.after.log_loss > 0.66
@@ -112,7 +112,7 @@ def test_nested_rows_conditions_and_derived_text_can_be_tuned():
     ],
 )
 def test_the_default_split_follows_the_keys_and_the_moments_despite_gaps(moments, unique, columns):
-    table = make_shop(60, moments)
+    table = make_shop(90, moments)
     main = table.main.with_columns(id=pl.int_range(pl.len())) if unique else table.main
     main[0, "id"], main[1, "snapshot"] = None, None
     main[2, "snapshot"] = datetime(2030, 1, 1)
@@ -127,6 +127,15 @@ def test_the_default_split_follows_the_keys_and_the_moments_despite_gaps(moments
         assert min(len(held), len(training)) > 10
         assert "id" not in columns or set(held["id"]).isdisjoint(training["id"])
         assert "snapshot" not in columns or held["snapshot"].min() > training["snapshot"].max()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("moments", [(80,), (70, 80)])
+def test_a_few_rows_without_any_signal_or_feature_of_their_own_still_give_a_spec(moments):
+    table = make_shop(200 if len(moments) == 1 else 40, moments, recent=0)
+    table = Related(table.main.drop("age"), **table.tables)
+    tuned = parse_spec(tune(infer(table), table).spec.to_yaml())
+    assert len(bayesdsl.compile(tuned).fit(table).predict(table)) == len(table.main)
 
 
 def list_windows(candidates):
