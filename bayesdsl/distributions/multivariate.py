@@ -124,12 +124,12 @@ class MultivariateGaussian(Feature, Validated):
         The pooled covariance is the weighted mean of the classes', and D is the diagonal matrix of overall
         variances. A class without rows takes the overall mean and the pooled covariance.
         """
-        centre, variance = np.array([column.pooled() for column in statistic.columns]).reshape(-1, 2).T
+        centre, variance = statistic.pooled()
         used, weight = np.flatnonzero(variance >= MIN_VARIANCE), statistic.weight
         scale, seen = np.sqrt(variance[used]), weight > 0
 
         def standardise(products: Floats) -> Floats:
-            return np.asarray(products[np.ix_(used, used)] / scale / scale[:, None])
+            return np.asarray(_select_square(products, used) / scale / scale[:, None])
 
         pooled = standardise(statistic.products.sum(axis=0)) / (weight.sum() or 1.0)
         # With full pooling, the classes share one matrix.
@@ -142,7 +142,7 @@ class MultivariateGaussian(Feature, Validated):
             shape[np.linalg.eigvalsh(shape)[:, 0] < _MIN_EIGENVALUE] += _MIN_EIGENVALUE * np.eye(len(used))
         return (MultivariateTerm if self.columns else ArrayTerm)(
             self.name_columns(statistic.width),
-            [column.observed() for column in statistic.columns] or [Observed(weight)],
+            statistic.observed() or [Observed(weight)],
             used,
             scale,
             np.where(seen[:, None], statistic.mean, centre)[:, used],
@@ -298,7 +298,7 @@ class JointDensity(Term):
 
     def _whiten(self, columns: Ints) -> Whitening:
         """Return the whitening of the marginal density over some of the used columns."""
-        matrix, log_determinant = self._factorise(self.shape[:, columns[:, None], columns])
+        matrix, log_determinant = self._factorise(_select_square(self.shape, columns))
         peak = self._log_constant(len(columns)) - log_determinant / 2 - np.log(self.scale[columns]).sum()
         return Whitening(matrix, peak)
 
@@ -566,6 +566,11 @@ class ArrayTerm(JointDensity, ArrayValued):
             )
 
         return tree.TermExpression(tree.PluginSql(refuse))
+
+
+def _select_square(matrices: Floats, columns: Ints) -> Floats:
+    """Return these rows and columns, in rising order, of some square matrices. Taking all copies nothing."""
+    return matrices if len(columns) == matrices.shape[-1] else matrices[..., columns[:, None], columns]
 
 
 class Whitening(NamedTuple):

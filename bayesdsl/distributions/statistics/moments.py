@@ -279,6 +279,22 @@ class Comoments(Statistic):
         by_column = zip(self.mean.T, m2.T, self.low.T, self.high.T, self.kinds, strict=True)
         return tuple(Moments(self.weight, *numbers) for numbers in by_column)
 
+    def pooled(self) -> tuple[Floats, Floats]:
+        """Return each column's mean and population variance over all labels, or zeros without any rows."""
+        if not (total := self.weight.sum()):
+            return np.zeros(self.width), np.zeros(self.width)
+        share, origin = self.weight / total, self.mean[self.weight.argmax()]
+        distance = self.mean - origin
+        offset = share @ distance
+        return origin + offset, np.einsum("kii->i", self.products) / total + share @ (distance - offset) ** 2
+
+    def observed(self) -> list[Observed]:
+        """Return what training saw of each column."""
+        spans = zip(self.low.min(axis=0).tolist(), self.high.max(axis=0).tolist(), self.kinds, strict=True)
+        return [
+            Observed(self.weight, (low, high) if low <= high else None, kind) for low, high, kind in spans
+        ]
+
     @property
     def size(self) -> int:
         return self.products.size
