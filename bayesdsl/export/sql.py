@@ -30,7 +30,6 @@ from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import TIE_TOLERANCE, Plan, compute_abstention_cutoff
 from bayesdsl.model.predictions import PredictionColumns
 from bayesdsl.spec.definition import Spec, collect_inputs
-from bayesdsl.spec.relations import find_relations
 
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
 _MIN_EXPONENT = -600
@@ -48,7 +47,7 @@ def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, pr
         hint = did_you_mean(str(dialect), DIALECTS) or f"choose from {', '.join(DIALECTS)}"
         raise SpecError(f"unknown dialect {quoted(dialect)}; {hint}")
     sql, plan, appended = DIALECTS[dialect], fitted.plan, PredictionColumns(fitted, prefix)
-    relations = find_relations(fitted.spec)
+    relations = fitted.relations
     related = list_related_tables(relations, fitted.spec, plan.sources)
     columns = [source.column for source in plan.sources]
     columns = [name for name in columns if not (relations and relations.find_table(name))]
