@@ -562,11 +562,16 @@ def select_with_ancestors(spec: Spec, names: Iterable[str]) -> dict[str, Feature
 
 
 def find_affected_columns(spec: Spec, changed: Collection[str]) -> frozenset[str]:
-    """Return the changed columns, and every derived column that reads one through any chain of others."""
-    expressions = parse_derived_columns(spec)
-    return frozenset(changed).union(
-        name for name, expression in expressions.items() if not set(expression.names()).isdisjoint(changed)
-    )
+    """Return the changed columns, and every joined or derived column that depends on one in any way."""
+    names = {name: set(expression.names()) for name, expression in parse_derived_columns(spec).items()}
+    affected = set(changed)
+    for table, related in spec.related.items():
+        if not {*related.to_link().keys, related.time and spec.as_of}.isdisjoint(changed):
+            read = set().union(
+                *names.values(), *(feature.column_names() for feature in spec.features.values())
+            )
+            affected.update(name for name in read - names.keys() if name.startswith(f"{table}."))
+    return frozenset(affected).union(name for name in names if not affected.isdisjoint(names[name]))
 
 
 def find_affected_features(spec: Spec, changed: Collection[str]) -> list[str]:
