@@ -25,6 +25,7 @@ from bayesdsl.columns.base import (
     sum_text_column_costs,
 )
 from bayesdsl.columns.number_parser import parse_numbers
+from bayesdsl.columns.spelling import find_blank_cells
 from bayesdsl.distributions.feature_protocols import Validated
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, SpecError
@@ -171,7 +172,8 @@ def _profile_column(batch: Batch, column: str, numbers: Floats | None, *, keep_s
 def _profile_operand(batch: Batch, source: ColumnInput, operand: pl.Series) -> ColumnProfile:
     """Profile a column from what a derived column read of it: numbers, typed dates, lengths or levels."""
     if source.accepts.kind == "levels":
-        return _profile_column(batch, source.column, None, keep_span=False)._replace(gaps=operand.has_nulls())
+        gaps = bool(find_blank_cells(operand.unique()).any())
+        return _profile_column(batch, source.column, None, keep_span=False)._replace(gaps=gaps)
     if operand.dtype.is_temporal():
         # Only the range is kept, so only the earliest and the latest value need converting.
         extremes = [operand.arg_min() or 0, operand.arg_max() or 0][: len(operand)]
