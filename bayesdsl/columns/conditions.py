@@ -15,7 +15,7 @@ from typing import Any
 import polars as pl
 
 from bayesdsl._utils.arrays import factorize
-from bayesdsl.columns.expressions import Column, Node, SourceColumns
+from bayesdsl.columns.expressions import Column, Constant, Node, NullIf, SourceColumns, TextMeasure
 from bayesdsl.columns.intervals import Interval
 from bayesdsl.columns.spelling import fold_case, normalize_spelling, to_spelling_keys, to_string_series
 
@@ -45,6 +45,10 @@ class TextConstant(Node):
     def to_tuples(self) -> tuple[Any, ...]:
         return ("text", self.value)
 
+    def measure_text(self, measure: TextMeasure) -> Node:
+        number = measure.compute(to_string_series([self.value])).item()
+        return NullIf(Constant(0.0), Constant(0.0)) if number is None else Constant(number)
+
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
         return Interval.unknown()
 
@@ -55,9 +59,6 @@ class Condition(Node):
     @property
     def integer_range(self) -> tuple[float, float]:
         return 0.0, 1.0
-
-    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
-        return Interval.unknown(0.0, 1.0, whole=True)
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,9 @@ class Comparison(Condition):
     def to_tuples(self) -> tuple[Any, ...]:
         return (self.symbol, self.left.to_tuples(), self.right.to_tuples())
 
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.left.interval(bound_leaf).compare(self.symbol, self.right.interval(bound_leaf))
+
 
 @dataclass(frozen=True)
 class AmongNumbers(Condition):
@@ -94,6 +98,9 @@ class AmongNumbers(Condition):
 
     def to_tuples(self) -> tuple[Any, ...]:
         return ("among numbers", self.operand.to_tuples(), self.numbers)
+
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.operand.interval(bound_leaf).find_among(self.numbers)
 
 
 @dataclass(frozen=True)
@@ -113,11 +120,17 @@ class AmongLevels(Condition):
         return to_spelling_keys(self.levels, self.case_sensitive)
 
     def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
-        codes, distinct = factorize(self.operand.compute(columns, rows))
+        return self._match(self.operand.compute(columns, rows))
+
+    def _match(self, cells: pl.Series) -> pl.Series:
+        codes, distinct = factorize(cells)
         return _to_keys(distinct, self.case_sensitive).is_in(self.keys).cast(pl.Float64).gather(codes)
 
     def to_tuples(self) -> tuple[Any, ...]:
         return ("among levels", self.operand.to_tuples(), self.levels)
+
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.operand.measure_text(TextMeasure(self._match, 1.0)).interval(bound_leaf)
 
 
 @dataclass(frozen=True)
@@ -139,6 +152,9 @@ class SameValue(Condition):
     def to_tuples(self) -> tuple[Any, ...]:
         return ("same", self.left.to_tuples(), self.right.to_tuples())
 
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.left.interval(bound_leaf).compare("==", self.right.interval(bound_leaf))
+
 
 @dataclass(frozen=True)
 class Not(Condition):
@@ -154,6 +170,9 @@ class Not(Condition):
 
     def to_tuples(self) -> tuple[Any, ...]:
         return ("not", self.operand.to_tuples())
+
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.operand.interval(bound_leaf).negate()
 
 
 @dataclass(frozen=True)
@@ -173,6 +192,9 @@ class Connective(Condition):
 
     def to_tuples(self) -> tuple[Any, ...]:
         return (self.word, self.left.to_tuples(), self.right.to_tuples())
+
+    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
+        return self.left.interval(bound_leaf).connect(self.word, self.right.interval(bound_leaf))
 
 
 @dataclass(frozen=True)
@@ -206,8 +228,14 @@ class Choice(Node):
     def to_tuples(self) -> tuple[Any, ...]:
         return ("if", *(operand.to_tuples() for operand in self.operands()))
 
+    def measure_text(self, measure: TextMeasure) -> Node:
+        return replace(
+            self, then=self.then.measure_text(measure), otherwise=self.otherwise.measure_text(measure)
+        )
+
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
-        return Interval.unknown()
+        condition, then, otherwise = (operand.interval(bound_leaf) for operand in self.operands())
+        return condition.choose(then, otherwise)
 
 
 def compute_truth(node: Node, columns: SourceColumns, rows: int) -> pl.Series:

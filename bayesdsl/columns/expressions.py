@@ -13,7 +13,7 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -52,6 +52,13 @@ _OPERATORS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
 
 # The numbers that were read for each input, null where one is missing. Dates and levels keep their type.
 SourceColumns = Mapping[ColumnInput, pl.Series]
+
+
+class TextMeasure(NamedTuple):
+    """A function from cells to whole numbers from 0 to `greatest`, such as 1 for the texts in some list."""
+
+    compute: Callable[[pl.Series], pl.Series]
+    greatest: float
 
 
 class Node(Derivation, ABC):
@@ -101,6 +108,10 @@ class Node(Derivation, ABC):
         """
         return self
 
+    def measure_text(self, measure: TextMeasure) -> Node:
+        """Return a node for the number that `measure` gives this node's text, which intervals can bound."""
+        raise NotImplementedError("only a node of text can be measured")
+
     def list_aggregates(self) -> Iterator[Any]:
         """Yield each `Aggregate` of a related table that the node reads."""
         for operand in self.operands():
@@ -113,7 +124,10 @@ class Node(Derivation, ABC):
 
     @abstractmethod
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
-        """Bound the node's value over some boxes of rows, given a function that bounds each leaf."""
+        """Bound the node's value over some boxes of rows, given a function that bounds each leaf.
+
+        For text, the bounds are those of the numbers that it spells, and are infinite if it may be a word.
+        """
 
 
 @dataclass(frozen=True)
@@ -161,7 +175,12 @@ class DerivedColumn(Node):
         return text and replace(self, expression=text)
 
     def replace_with_columns(self, labels: Collection[str]) -> Node:
-        return Column(self.name) if self.name in labels else super().replace_with_columns(labels)
+        if self.name not in labels:
+            return super().replace_with_columns(labels)
+        return Level(self.name) if self.is_text else Column(self.name)
+
+    def measure_text(self, measure: TextMeasure) -> Node:
+        return self.expression.measure_text(measure)
 
     def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
         return self.expression.compute(columns, rows)
@@ -206,7 +225,10 @@ class Column(Node):
         return Level(self.name) if self.integer_range is None else None
 
     def replace_with_columns(self, labels: Collection[str]) -> Node:
-        return Column(self.label) if self.label in labels else self
+        return Column(self.label) if self.label in labels and not self.is_text else self
+
+    def measure_text(self, measure: TextMeasure) -> Node:
+        return MeasuredText(self.name, measure)
 
     def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
         return bound_leaf(self)
@@ -241,8 +263,27 @@ class Level(Column):
     def to_tuples(self) -> tuple[Any, ...]:
         return ("level", self.name)
 
-    def interval(self, bound_leaf: Callable[[Column], Interval]) -> Interval:
-        return Interval.unknown()
+
+@dataclass(frozen=True)
+class MeasuredText(Column):
+    """A leaf that gives a number for each text in a column. It serves only to bound expressions of text."""
+
+    measure: TextMeasure
+
+    @property
+    def source(self) -> ColumnInput:
+        return ColumnInput(self.name, LevelReading())
+
+    def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
+        return self.measure.compute(columns[self.source])
+
+    @property
+    def integer_range(self) -> tuple[float, float]:
+        return 0.0, self.measure.greatest
+
+    @property
+    def monotone_span(self) -> float:
+        return 0.0
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,13 @@ A *box* is a set of rows in which each column is confined to a range. The prover
 every array here has one entry for each box.
 
 The ends are computed with the same floating-point operations as the values. Those never reverse an order, so
-an interval holds every value that the model would compute, and is exact for a single row.
+an interval holds every value that the model would compute, and is exact for a single row. A jump, such as
+that of a condition at its threshold, counts as an infinite derivative in its own direction.
 """
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,9 +19,15 @@ import polars as pl
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 
 _SMALLEST_POSITIVE = np.nextafter(0.0, 1.0)
+# Two changes that cancel may leave this share of themselves.
+_ROUNDING = 1e-15
 
 # The least and the greatest value, by box.
 Ends = tuple[Floats, Floats]
+# Whether a condition may hold, may fail and may be missing, by box.
+_Outcomes = tuple[Bools, Bools, Bools]
+# Whether along a step it may come to hold, may come to fail, and may go missing or stop being so.
+_Changes = tuple[Bools, Bools, Bools]
 
 
 @dataclass(frozen=True)
@@ -71,11 +79,10 @@ class Interval:
         )
 
     @classmethod
-    def unknown(cls, low: float = -np.inf, high: float = np.inf, *, whole: bool = False) -> Interval:
-        """Return the interval of a value that may be anything between two ends, or missing, in every box."""
-        may = np.ones(1, bool)
-        change = np.array([-np.inf]), np.array([np.inf])
-        return cls(np.array([low]), np.array([high]), may, ~may, change, may, whole)
+    def unknown(cls) -> Interval:
+        """Return the interval of a value that may be anything, or missing, in every box."""
+        may, everything = np.ones(1, bool), (np.array([-np.inf]), np.array([np.inf]))
+        return cls(*everything, may, ~may, everything, may)
 
     def take(self, boxes: Ints) -> Interval:
         """Return the bounds of the boxes with these indices."""
@@ -115,23 +122,27 @@ class Interval:
             return self._divide(other)
         if symbol == "*":
             # (uv)′ = u′v + uv′
-            change = _add(
+            change = _add_changes(
                 multiply_intervals(self.derivative, other.ends),
                 multiply_intervals(self.ends, other.derivative),
             )
             return self._build_result(other, multiply_intervals(self.ends, other.ends), change)
         if symbol == "-":
             return self._build_result(
-                other, _add(self.ends, _negate(other.ends)), _add(self.derivative, _negate(other.derivative))
+                other,
+                _add(self.ends, _negate(other.ends)),
+                _add_changes(self.derivative, _negate(other.derivative)),
             )
-        return self._build_result(other, _add(self.ends, other.ends), _add(self.derivative, other.derivative))
+        return self._build_result(
+            other, _add(self.ends, other.ends), _add_changes(self.derivative, other.derivative)
+        )
 
     def _divide(self, other: Interval) -> Interval:
         """Bound a quotient, whose derivative is (u / v)′ = (u′ − (u / v) v′) / v. u / 0 is missing."""
         other = other.null_if(Interval.from_endpoints(np.zeros(1), np.zeros(1)))
         quotient = _divide_ends(self.ends, other.ends)
         change = _divide_ends(
-            _add(self.derivative, _negate(multiply_intervals(quotient, other.derivative))), other.ends
+            _add_changes(self.derivative, _negate(multiply_intervals(quotient, other.derivative))), other.ends
         )
         return replace(self._build_result(other, quotient, change), whole=False)
 
@@ -157,6 +168,105 @@ class Interval:
             must_be_missing,
             self.may_change | marker.may_change | marker.missingness_may_change,
         )
+
+    def compare(self, symbol: str, other: Interval) -> Interval:
+        """Bound the condition `self symbol other`, where the symbol is ==, !=, <, <=, > or >=."""
+        if symbol in (">", ">="):
+            return other.compare(symbol.replace(">", "<"), self)
+        if symbol == "!=":
+            return self.compare("==", other).negate()
+        if symbol == "==":
+            may_hold = (self.low <= other.high) & (other.low <= self.high)
+            may_fail = (self.low != other.high) | (other.low != self.high)
+            rises = falls = self.may_change | other.may_change
+        else:
+            may_hold = self.low < other.high if symbol == "<" else self.low <= other.high
+            may_fail = self.high >= other.low if symbol == "<" else self.high > other.low
+            rises, falls = self._may_fall | other._may_rise, self._may_rise | other._may_fall
+        present = ~(self.always_missing | other.always_missing)
+        return _bound_condition(
+            (may_hold & present, may_fail & present, self.may_be_missing | other.may_be_missing),
+            (rises, falls, self.missingness_may_change | other.missingness_may_change),
+        )
+
+    def find_among(self, numbers: Sequence[float]) -> Interval:
+        """Bound the condition that the value is one of these numbers."""
+        ordered, present = np.unique(numbers), ~self.always_missing
+        may_hold = np.searchsorted(ordered, self.low) < np.searchsorted(ordered, self.high, "right")
+        may_fail = ~may_hold | (self.low < self.high)
+        return _bound_condition(
+            (may_hold & present, may_fail & present, self.may_be_missing),
+            (self.may_change, self.may_change, self.missingness_may_change),
+        )
+
+    def negate(self) -> Interval:
+        """Bound the condition that the value is 0."""
+        (may_hold, may_fail, may_be_missing), (rises, falls, flips) = self._read_as_condition()
+        return _bound_condition((may_fail, may_hold, may_be_missing), (falls, rises, flips))
+
+    def connect(self, word: str, other: Interval) -> Interval:
+        """Bound the condition `self and other` or `self or other`, whichever `word` says."""
+        if word == "or":
+            return self.negate().connect("and", other.negate()).negate()
+        (holds, fails, gap), (rises, falls, flips) = self._read_as_condition()
+        (other_holds, other_fails, other_gap), (other_rises, other_falls, other_flips) = (
+            other._read_as_condition()
+        )
+        flips = flips | other_flips | ((rises | falls) & other_gap) | ((other_rises | other_falls) & gap)
+        may_be_missing = (gap & (other_holds | other_gap)) | (holds & other_gap)
+        return _bound_condition(
+            (holds & other_holds, fails | other_fails, may_be_missing),
+            (rises | other_rises, falls | other_falls, flips),
+        )
+
+    def choose(self, then: Interval, otherwise: Interval) -> Interval:
+        """Bound `if(self, then, otherwise)`. Where the condition changes, the value jumps between the two."""
+        (takes_then, fails, gap), (rises, falls, flips) = self._read_as_condition()
+        takes_otherwise = fails | gap
+        has_then, has_otherwise = (
+            takes_then & ~then.always_missing,
+            takes_otherwise & ~otherwise.always_missing,
+        )
+        absent = ~(has_then | has_otherwise)
+
+        def join(one: Ends, other: Ends) -> Ends:
+            low = np.minimum(np.where(has_then, one[0], np.inf), np.where(has_otherwise, other[0], np.inf))
+            high = np.maximum(np.where(has_then, one[1], -np.inf), np.where(has_otherwise, other[1], -np.inf))
+            return np.where(absent, 0.0, low), np.where(absent, 0.0, high)
+
+        to_then, to_otherwise = (takes_then & takes_otherwise & (way | flips) for way in (rises, falls))
+        then_is_above, then_is_below = then.high > otherwise.low, then.low < otherwise.high
+        least, most = join(then.derivative, otherwise.derivative)
+        least = np.where((to_then & then_is_below) | (to_otherwise & then_is_above), -np.inf, least)
+        most = np.where((to_then & then_is_above) | (to_otherwise & then_is_below), np.inf, most)
+        may_be_missing = (takes_then & then.may_be_missing) | (takes_otherwise & otherwise.may_be_missing)
+        flips = (takes_then & then.missingness_may_change) | (
+            takes_otherwise & otherwise.missingness_may_change
+        )
+        return Interval(
+            *join(then.ends, otherwise.ends),
+            may_be_missing,
+            absent,
+            (least, most),
+            (flips | ((to_then | to_otherwise) & may_be_missing)) & ~absent,
+            then.whole and otherwise.whole,
+        )
+
+    def _read_as_condition(self) -> tuple[_Outcomes, _Changes]:
+        """Return what the value may be, and how it may change, as a condition that holds unless it is 0."""
+        present, above, below = ~self.always_missing, self.high > 0, self.low < 0
+        may_hold, may_fail = present & (above | below), present & (self.low <= 0) & (self.high >= 0)
+        rises = may_fail & ((above & self._may_rise) | (below & self._may_fall))
+        falls = may_fail & ((above & self._may_fall) | (below & self._may_rise))
+        return (may_hold, may_fail, self.may_be_missing), (rises, falls, self.missingness_may_change)
+
+    @property
+    def _may_rise(self) -> Bools:
+        return self.derivative[1] > 0
+
+    @property
+    def _may_fall(self) -> Bools:
+        return self.derivative[0] < 0
 
     @property
     def ends(self) -> Ends:
@@ -195,6 +305,21 @@ class Interval:
         return result._mark_missing(overflowed, absent, self.may_change | other.may_change)
 
 
+def _bound_condition(outcomes: _Outcomes, changes: _Changes) -> Interval:
+    """Return the interval of a condition. Having been missing, it may come back with either value."""
+    may_hold, may_fail, may_be_missing, rises, falls, flips = np.broadcast_arrays(*outcomes, *changes)
+    is_open, present = may_hold & may_fail, may_hold | may_fail
+    return Interval(
+        (may_hold & ~may_fail).astype(float),
+        may_hold.astype(float),
+        may_be_missing,
+        ~present,
+        (np.where(is_open & (falls | flips), -np.inf, 0.0), np.where(is_open & (rises | flips), np.inf, 0.0)),
+        flips & may_be_missing & present,
+        whole=True,
+    )
+
+
 def multiply_intervals(one: Ends, other: Ends) -> Ends:
     """Multiply two intervals, taking 0 × ∞ as 0."""
     products = np.array(np.broadcast_arrays(*(left * right for left in one for right in other)))
@@ -210,6 +335,12 @@ def _add(one: Ends, other: Ends) -> Ends:
     """Add two intervals. An end that is ∞ − ∞ becomes unbounded."""
     low, high = one[0] + other[0], one[1] + other[1]
     return np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+
+
+def _add_changes(one: Ends, other: Ends) -> Ends:
+    """Add two derivatives, and allow for rounding where they cancel: (x + 0.1) − x is not always 0.1."""
+    cancelled = np.maximum(np.minimum(one[1], -other[0]), np.minimum(-one[0], other[1])).clip(0)
+    return _add(_add(one, other), (-_ROUNDING * cancelled, _ROUNDING * cancelled))
 
 
 def _divide_ends(dividend: Ends, divisor: Ends) -> Ends:

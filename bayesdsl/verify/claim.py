@@ -18,13 +18,13 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Bools, Floats
-from bayesdsl.columns.base import ColumnInput
-from bayesdsl.columns.expressions import Column
+from bayesdsl._utils.arrays import Bools, Floats, factorize
+from bayesdsl.columns.base import ColumnInput, iter_source_inputs
+from bayesdsl.columns.expressions import Column, Node
 from bayesdsl.columns.number_parser import find_numeric_markers
-from bayesdsl.errors import SpecError, listed
+from bayesdsl.errors import SpecError, listed, quoted
 from bayesdsl.io.column_reader import BatchReader
-from bayesdsl.io.table import Batch
+from bayesdsl.io.table import Batch, InvalidValuesError
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Plan
 from bayesdsl.model.scoring import ScoringJob, score_one_job, split_for_scoring
@@ -35,6 +35,7 @@ from bayesdsl.spec.definition import (
     find_affected_features,
     parse_derived_columns,
 )
+from bayesdsl.verify.comparisons import find_comparisons, has_condition, list_passed_columns
 from bayesdsl.verify.conditions import Condition
 from bayesdsl.verify.domains import (
     UNSEEN_LEVEL,
@@ -44,6 +45,7 @@ from bayesdsl.verify.domains import (
     build_leaf_domain,
     list_known_levels,
     parse_levels_as_numbers,
+    read_column,
 )
 from bayesdsl.verify.goals import Goal
 
@@ -91,6 +93,7 @@ class Claim:
         ]
         self.given = [condition.use.input.column for condition in self.conditions]
         self.varied = [use.input.column for name in changed for use in self._list_direct_uses(factors[name])]
+        self._refuse_changes_of_related_rows()
         self.affected_columns = find_affected_columns(fitted.spec, self.varied)
         self.affected_terms = find_affected_features(fitted.spec, self.varied)
         uses = defaultdict(list)
@@ -121,9 +124,28 @@ class Claim:
         # A derived column may leave its training range if the claim gives or varies one of its sources.
         carried = find_affected_columns(fitted.spec, [*self.given, *self.varied]).difference(self.given)
         self.computed_domains = {
-            name: self._build_domain(name) for name in self.computed if name not in carried
+            name: self._build_domain(name)
+            for name, expression in self.computed.items()
+            if name not in carried and (name in self.given or not expression.is_text)
         }
         self.plan = self.build_plan({*free, *hidden})
+
+    def _refuse_changes_of_related_rows(self) -> None:
+        """Raise a SpecError if a joined column depends on a varied one, since examples set the two apart."""
+        if (relations := self.fitted.relations) is None:
+            return
+        factors = self.fitted.plan.factors
+        inputs = (
+            each for factor in factors for each in factor.inputs if factor.weight or each.column in self.given
+        )
+        moving = find_affected_columns(self.fitted.spec, self.varied).difference(self.varied)
+        for source in iter_source_inputs(each for each in inputs if each.column not in self.varied):
+            aggregate = relations.aggregates.get(source.column)
+            if source.column in moving or (aggregate and not set(aggregate.names()).isdisjoint(self.varied)):
+                raise SpecError(
+                    f"not tested: {quoted(source.column)} would change with {listed(self.varied)}, and a "
+                    "model keeps no related rows to say how; test this on tables from testing.from_model"
+                )
 
     def _list_direct_uses(self, factor: Factor) -> list[ColumnUse]:
         """Return a Use for each of a factor's columns, without those of its parents."""
@@ -144,21 +166,27 @@ class Claim:
 
         A derived column is free if the claim varies it. It is also free if the variation does not affect it
         and it has a source that nothing else reads, since any value of it can then go with any values of the
-        other columns.
+        other columns. That is not so of a condition, such as `a and b`, which needs all its sources unshared.
         """
         derived = [name for name in needed if name in self._expressions]
         free = set(self.varied).intersection(derived)
 
-        def find_leaves(name: str, set_directly: Collection[str]) -> set[Column]:
-            return set(self._expressions[name].replace_with_columns(set_directly).leaves())
+        def find_leaves(node: Node) -> dict[str, str]:
+            """Return the column of each leaf, by the leaf's label."""
+            return {leaf.label: leaf.name for leaf in node.leaves()}
 
         involved = {source for name in derived for source in (name, *self._expressions[name].names())}
-        for name in self._expressions:
+        for name, expression in self._expressions.items():
             if name in involved and name in self.uses and name not in self.affected_columns:
-                unshared = {leaf for leaf in find_leaves(name, free) if leaf.name not in self.uses}
+                leaves = find_leaves(node := expression.replace_with_columns(free))
+                unshared = {label for label, column in leaves.items() if column not in self.uses}
                 for other in set(derived) - free - {name} if unshared else ():
-                    unshared -= find_leaves(other, free | {name})
-                if unshared:
+                    unshared -= find_leaves(
+                        self._expressions[other].replace_with_columns(free | {name})
+                    ).keys()
+                # No domain can list the texts of a column that is only compared with another.
+                is_unlisted = any(find_comparisons([node], label).with_column for label in unshared)
+                if unshared and (unshared == leaves.keys() or is_unlisted or not has_condition(node)):
                     free.add(name)
         return free
 
@@ -182,7 +210,18 @@ class Claim:
         """Return the values that a column may take: what `given` allows, or else what training saw."""
         uses = self.uses.get(column, [])
         leaves = [leaf for node in self.computed.values() for leaf in node.leaves() if leaf.name == column]
-        builder = DomainBuilder(self.fitted, column, uses, leaves, column in self.computed)
+        comparisons = find_comparisons(self.computed.values(), column)
+        for name, node in self.computed.items():
+            if node.is_text and column in list_passed_columns(node.to_tuples()):
+                # The features of a computed text tell apart the levels that they know, and their markers.
+                for use in self.uses[name]:
+                    comparisons.texts += [*list_known_levels(use), *use.input.markers]
+        builder = DomainBuilder(self.fitted, column, uses, leaves, column in self.computed, comparisons)
+        return builder.add_conditions(self._choose_values(builder))
+
+    def _choose_values(self, builder: DomainBuilder) -> Domain:
+        """Return the domain of the builder's column, before anything is added for its conditions."""
+        column, uses = builder.name, builder.uses
         direction = column in self.varied and self.goal.direction()
         if conditions := [condition for condition in self.conditions if condition.use.input.column == column]:
             # One condition gives the domain, and the others filter its rows. A filter is exact on listed
@@ -293,7 +332,11 @@ class Claim:
         for factor in plan.factors:
             for wanted in factor.inputs:
                 if wanted.derivation is not None and (factor.weight or wanted.column in self.given):
-                    x = reader.derive(wanted.column, wanted.derivation, batch).to_numpy()
+                    cells = reader.derive(wanted.column, wanted.derivation, batch)
+                    if self._expressions[wanted.column].is_text:
+                        scorable &= _is_accepted_text(wanted, cells, reader.case_sensitive)
+                        continue
+                    x = cells.to_numpy()
                     scorable &= _is_accepted(wanted, x)
                     if wanted.column in within and wanted.column not in self.given:
                         scorable &= _is_within(within[wanted.column], x)
@@ -393,6 +436,21 @@ def _is_accepted(wanted: ColumnInput, x: Floats) -> Bools:
         refused |= (np.abs(x) > limits.NUMBER) | ((x <= 0) & (accepts.domain == "positive"))
         refused |= ((x < 0) & (accepts.domain != "any")) | ((np.floor(x) < x) & (accepts.domain == "count"))
     return np.asarray(~refused)
+
+
+def _is_accepted_text(wanted: ColumnInput, cells: pl.Series, case_sensitive: bool) -> Bools:
+    """Tell which derived texts a feature reads without an error. They are tried in halves to find those."""
+    codes, distinct = factorize(cells)
+
+    def try_reading(texts: pl.Series) -> Bools:
+        try:
+            return ~(read_column(wanted, texts, case_sensitive).missing() & wanted.refuse_missing)
+        except InvalidValuesError:
+            if (half := len(texts) // 2) == 0:
+                return np.zeros(len(texts), bool)
+            return np.append(try_reading(texts[:half]), try_reading(texts[half:]))
+
+    return np.asarray(try_reading(distinct)[codes])
 
 
 def _is_within(domain: Domain, x: Floats) -> Bools:

@@ -35,6 +35,7 @@ from bayesdsl.io.table import Batch, InvalidValuesError
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor
 from bayesdsl.model.summary import ColumnProfile
+from bayesdsl.verify.comparisons import Comparisons
 
 # A text or a list has at most so many words besides those that `given` requires.
 MAX_WORDS = 8
@@ -119,6 +120,7 @@ class Domain:
         outlying_markers: The markers past an open end of the span, where training may have seen them.
         usually_whole: Whether training saw only whole numbers, so that a counterexample should prefer one.
         incomplete: Whether it leaves out values that training saw, in which case nothing is proved.
+        cuts: The numbers of the span after which some condition changes, as a bin does after its edge.
     """
 
     description: str
@@ -134,6 +136,7 @@ class Domain:
     outlying_markers: Sequence[float] = ()
     usually_whole: bool = False
     incomplete: bool = False
+    cuts: Sequence[float] = ()
 
     @property
     def dates(self) -> bool:
@@ -202,6 +205,7 @@ class DomainBuilder:
         uses: The features that read the column.
         leaves: The places where the expressions of computed columns read it.
         computed: Whether the column is itself computed from sources that an example sets.
+        comparisons: What the conditions in those expressions compare it with.
     """
 
     fitted: FittedModel
@@ -209,6 +213,7 @@ class DomainBuilder:
     uses: Sequence[ColumnUse]
     leaves: Sequence[Column]
     computed: bool
+    comparisons: Comparisons
 
     @property
     def profile(self) -> ColumnProfile | None:
@@ -237,21 +242,63 @@ class DomainBuilder:
         discrete = self._filter_uses("levels", "flags")
         levels = list(dict.fromkeys(level for use in discrete for level in list_known_levels(use)))
         if discrete and not all(map(self._saw_unseen_levels, discrete)):
-            return self._build_categorical(levels)
+            return self._build_categorical(list(dict.fromkeys([*levels, *self._list_flag_spellings()])))
         scored = [use for use in discrete if use.factor.weight]
-        if self._filter_uses("numbers") or not self.uses:
+        only_as_text = bool(self.leaves) and all(leaf.is_text for leaf in self.leaves)
+        if self._filter_uses("numbers") or not (self.uses or only_as_text):
             return self.build_numeric(math.nan, math.nan, levels if scored else ())
         if self._filter_uses("text", "lists") and not scored:
             return build_word_domain(self.uses, (), label)
-        if self.leaves and all(leaf.label == self.name for leaf in self.leaves):
+        if self.leaves and not only_as_text and all(leaf.label == self.name for leaf in self.leaves):
             return self.build_numeric(math.nan, math.nan, levels)
         domain = self._build_categorical(levels)
-        if self.leaves or len(discrete) < len(self.uses):
+        # One unseen level stands for all, unless an expression measures it or compares it with a column.
+        if (
+            (self.leaves and not only_as_text)
+            or self.comparisons.with_column
+            or len(discrete) < len(self.uses)
+        ):
             return replace(domain, incomplete=True)
         if any(use.input.refuse_unseen for use in scored):
             return domain
-        description = f"{listed(levels, 6)}, or an unseen level" if levels else "an unseen level"
-        return Domain(description, pl.String, [*domain.choices, UNSEEN_LEVEL])
+        quoted = [text for text in dict.fromkeys(self.comparisons.texts) if text not in levels]
+        description = f"{listed([*levels, *quoted], 6)}, or " if levels or quoted else ""
+        known = domain.choices if levels or not self.leaves else []
+        return Domain(f"{description}an unseen level", pl.String, [*known, *quoted, UNSEEN_LEVEL])
+
+    def add_conditions(self, domain: Domain) -> Domain:
+        """Return a domain of this column with what the conditions on it need: cuts, or a mark of doubt."""
+        thresholds = [x for x in self.comparisons.thresholds if math.isfinite(x)] if domain.span else []
+        beside = [
+            float(x)
+            for threshold in thresholds
+            for x in (math.ceil(threshold) - 1, math.floor(threshold) + 1)
+        ]
+        return replace(
+            domain,
+            cuts=[x for threshold in thresholds for x in (math.nextafter(threshold, -math.inf), threshold)],
+            extra_candidates=[*domain.extra_candidates, *thresholds, *beside],
+            incomplete=domain.incomplete or (domain.dtype == pl.Float64 and not self._is_spelled_plainly()),
+        )
+
+    def _is_spelled_plainly(self) -> bool:
+        """Tell whether a number settles all that is read of the column as text. In a file, 7 may be "07"."""
+        if not any(leaf.is_text for leaf in self.leaves):
+            return True
+        dtype = self.profile.dtype if self.profile else None
+        if dtype is None or dtype == pl.String:
+            return self.quantity == "numbers" and not self.comparisons.texts
+        return dtype.is_integer() or dtype == pl.Float64
+
+    def _list_flag_spellings(self) -> list[str]:
+        """Return the spellings of a column of flags that its conditions tell apart, unlike its features."""
+        if not self._filter_uses("flags") or not any(leaf.is_text for leaf in self.leaves):
+            return []
+        dtype = self.profile.dtype if self.profile else None
+        spellings = [*self.comparisons.texts, "true", "false", "yes", "no", "1", "0"]
+        if dtype is not None and dtype != pl.String:
+            spellings = ["false", "true"] if dtype == pl.Boolean else ["0", "1"]
+        return [*filter(self._is_readable, dict.fromkeys(spellings))]
 
     def build_missing(self, use: ColumnUse) -> Domain:
         """Return the domain of the values that are missing to one feature.
@@ -278,7 +325,7 @@ class DomainBuilder:
         known = dict.fromkeys(
             level for other in self._filter_uses("levels") for level in list_known_levels(other)
         )
-        levels = [*filter(self._is_readable, known)]
+        levels = [*filter(self._is_readable, known | dict.fromkeys(self._list_flag_spellings()))]
         cells = [*domain.choices, *levels]
         values = use.read(to_string_series(cells), self.fitted.spec.case_sensitive).columns()[0].to_list()
         flags, choices = dict(zip(cells, values, strict=True)), []

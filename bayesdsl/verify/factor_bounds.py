@@ -160,7 +160,7 @@ class StepBounds(FactorBounds):
     def __init__(self, factor: Factor, grid: Grid, budget: Budget) -> None:
         super().__init__(factor, grid, budget)
         self._slots = {
-            use.position: _Slots(use, self._case_sensitive)
+            use.position: _Slots(use, self._case_sensitive, by_index=grid.is_computed_text(use))
             for use in self.uses
             if grid.is_read_by_interval(use)
         }
@@ -243,17 +243,17 @@ class StepBounds(FactorBounds):
 class _Slots:
     """The slots of one input: its bins or levels in rising order, then a missing value, then an unseen level.
 
-    `values` has one value from each slot.
+    `values` has one value from each slot. With `by_index`, a level is found by its index and not as a number.
     """
 
-    def __init__(self, use: ColumnUse, case_sensitive: bool) -> None:
+    def __init__(self, use: ColumnUse, case_sensitive: bool, *, by_index: bool) -> None:
         self._kind = use.input.accepts.kind
         if self._kind == "numbers":
             self._numbers = np.array(use.edges)
             cells = pl.Series([*self._numbers, math.nextafter(max(use.edges or [0.0]), math.inf), None])
         else:
             levels = list_known_levels(use)
-            numbers = parse_levels_as_numbers(levels)
+            numbers = np.arange(len(levels), dtype=float) if by_index else parse_levels_as_numbers(levels)
             if np.isnan(numbers).any() and use.input.derivation is not None:
                 raise UnprovedError(
                     f"{use.factor} has a level of {quoted(use.input.column)} that is no number"

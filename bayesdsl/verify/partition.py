@@ -20,12 +20,21 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints, find_roundest
 from bayesdsl.columns.base import Values
-from bayesdsl.columns.expressions import Column
+from bayesdsl.columns.expressions import Column, Constant, Node, NullIf, TextMeasure
 from bayesdsl.columns.intervals import Interval
 from bayesdsl.columns.number_parser import find_numeric_markers
+from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.errors import quoted
+from bayesdsl.io.table import InvalidValuesError
 from bayesdsl.verify.claim import Claim
-from bayesdsl.verify.domains import MAGNITUDES, ColumnUse, Domain, parse_levels_as_numbers, read_column
+from bayesdsl.verify.domains import (
+    MAGNITUDES,
+    ColumnUse,
+    Domain,
+    list_known_levels,
+    parse_levels_as_numbers,
+    read_column,
+)
 from bayesdsl.verify.elimination import UnprovedError
 
 # A span starts in about so many cells, and a suspect cell is cut into as many.
@@ -66,7 +75,7 @@ class Partition:
 
     @classmethod
     def from_domain(cls, domain: Domain, edges: Collection[float], parts: int, direction: int) -> Partition:
-        """Partition a domain, ending a cell at each of the bin `edges`.
+        """Partition a domain, ending a cell at each of the bin `edges` and of the domain's own cuts.
 
         `parts` is 0 if no score changes between two edges. One number then stands for all that lie there.
         """
@@ -75,7 +84,7 @@ class Partition:
             cells.append(Cell(domain.choices[-1], domain.choices[-1], wide=True, from_span=False))
         if domain.span is not None:
             vast = parts and domain.span[1] - domain.span[0] >= limits.NUMBER / 2
-            pieces = _split_span(domain, {*edges, *(MAGNITUDES if vast else ())})
+            pieces = _split_span(domain, {*edges, *domain.cuts, *(MAGNITUDES if vast else ())})
             if not parts:
                 pieces = [Cell(x, x) for piece in pieces for x in _pick_non_marker(piece, domain)]
             elif len(pieces) < parts == PARTS:
@@ -185,12 +194,18 @@ class Grid:
         self.claim, self.partitions = claim, partitions
         self._case_sensitive = claim.fitted.spec.case_sensitive
         self._intervals: dict[tuple[object, Phase], Interval] = {}
+        self._level_indices: dict[tuple[str, int], TextMeasure] = {}
 
     def is_read_by_interval(self, use: ColumnUse) -> bool:
         """Tell whether one cell may reach several of a lookup table's bins or levels in a column."""
         column = use.input.column
         has_own_bins = column in self.claim.computed and column in self.partitions
         return self.claim.is_read_by_interval(use) and not has_own_bins
+
+    def is_computed_text(self, use: ColumnUse) -> bool:
+        """Tell whether a feature reads the levels of a computed text, for which their indices then stand."""
+        node = self.claim.computed.get(use.input.column)
+        return node is not None and node.is_text and use.input.accepts.kind != "numbers"
 
     def read_ends(self, use: ColumnUse) -> list[Values]:
         """Return how a feature reads the first value of each cell of its column, and the last."""
@@ -212,6 +227,8 @@ class Grid:
     def bound_input(self, use: ColumnUse, boxes: Boxes, phase: Phase = "whole") -> Interval:
         """Return, for each box, the interval of the number that a feature reads in one of its columns."""
         column = use.input.column
+        if self.is_computed_text(use):
+            return self._bound_level_index(use, boxes, phase)
         if column in self.claim.computed:
             interval = self.bound_computed(column, boxes, phase)
         elif use.input.accepts.kind != "numbers":
@@ -227,22 +244,42 @@ class Grid:
 
     def bound_computed(self, column: str, boxes: Boxes, phase: Phase = "whole") -> Interval:
         """Return the interval of a computed column in each box, without values that are outside the claim."""
-        interval = self.claim.computed[column].interval(
-            lambda leaf: self._bound_leaf(leaf, phase).take(boxes[leaf.name])
-        )
-        interval = interval.broadcast(count_boxes(boxes))
+        node, domain = self.claim.computed[column], self._find_clipping_domain(column)
+        interval = self._bound_node(node, boxes, phase)
+        return interval if domain is None or node.is_text else _clip_to_domain(interval, domain)
+
+    def _bound_level_index(self, use: ColumnUse, boxes: Boxes, phase: Phase) -> Interval:
+        """Bound the index of a computed text among a feature's levels. One past the last is an unseen one."""
+        if (key := (use.factor.name, use.position)) not in self._level_indices:
+            self._level_indices[key] = _measure_by_level(use, self._case_sensitive)
+        column, measure = use.input.column, self._level_indices[key]
+        node = NullIf(self.claim.computed[column].measure_text(measure), Constant(measure.greatest))
+        interval = self._bound_node(node, boxes, phase)
+        if (domain := self._find_clipping_domain(column)) is None:
+            return interval
+        indices = measure.compute(domain.to_series(domain.choices)).replace(measure.greatest, None)
+        interval = _clip_to_domain(interval, Domain(domain.description, pl.Float64, indices.to_list()))
+        is_outside = interval.find_among(indices.drop_nulls().to_list()).high == 0
+        return replace(interval, always_missing=is_outside)
+
+    def _find_clipping_domain(self, column: str) -> Domain | None:
+        """Return the domain outside which the values of a computed column need no bounds, if there is one."""
         domain = self.claim.computed_domains.get(column)
         # A run of steps may leave the domain and come back, so every step counts.
-        if (
-            domain is None
-            or domain.markers
-            or (column in self.claim.affected_columns and self.claim.goal.direction())
-        ):
-            return interval
-        return _clip_to_domain(interval, domain)
+        is_stepping = column in self.claim.affected_columns and self.claim.goal.direction()
+        return None if domain is None or domain.markers or is_stepping else domain
+
+    def _bound_node(self, node: Node, boxes: Boxes, phase: Phase) -> Interval:
+        interval = node.interval(lambda leaf: self._bound_leaf(leaf, phase).take(boxes[leaf.name]))
+        return interval.broadcast(count_boxes(boxes))
 
     def _bound_leaf(self, leaf: Column, phase: Phase) -> Interval:
         """Return a leaf's interval in each cell, and last in the whole domain (cell -1)."""
+        if leaf.is_text:
+            partition = self.partitions[leaf.name]
+            if partition.domain.dtype == pl.Float64:
+                return self._bound_leaf(Column(leaf.name), phase)
+            return Interval.unknown().broadcast(len(partition.cells) + 1)
         if (leaf, phase) not in self._intervals:
             partition = self.partitions[leaf.name]
             if partition.domain.words is not None and leaf.source.accepts.kind != "text":
@@ -257,8 +294,28 @@ class Grid:
         return self._intervals[leaf, phase]
 
     def _evaluate_leaf(self, leaf: Column, cells: pl.Series) -> Floats:
-        numbers = read_column(leaf.source, cells, self._case_sensitive).as_numbers()
-        return leaf.compute({leaf.source: pl.Series(numbers, nan_to_null=True)}, len(cells)).to_numpy()
+        values = read_column(leaf.source, cells, self._case_sensitive)
+        numbers = values.as_numbers()
+        operand = values.columns()[0] if numbers is None else pl.Series(numbers, nan_to_null=True)
+        return leaf.compute({leaf.source: operand}, len(cells)).to_numpy()
+
+
+def _measure_by_level(use: ColumnUse, case_sensitive: bool) -> TextMeasure:
+    """Return a measure that numbers a feature's known levels, and then an unseen and a missing one."""
+    levels = to_string_series(list_known_levels(use))
+    if (slots := use.slots(use.read(levels, case_sensitive, markers=False))) is None:
+        raise UnprovedError(f"{use.factor} cannot bound its term")
+    index_of_slot = {slot: index for index, slot in enumerate(slots.tolist())}
+
+    def find_indices(cells: pl.Series) -> pl.Series:
+        try:
+            values = use.read(cells, case_sensitive)
+        except InvalidValuesError:
+            raise UnprovedError(f"{use.factor} refuses some values of {quoted(use.input.column)}") from None
+        indices = [index_of_slot.get(slot, len(levels)) for slot in np.asarray(use.slots(values)).tolist()]
+        return pl.Series(np.where(values.missing(), len(levels) + 1.0, indices))
+
+    return TextMeasure(find_indices, len(levels) + 1.0)
 
 
 def count_boxes(boxes: Boxes) -> int:

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from bayesdsl.columns.conditions import COMPARISONS, AmongNumbers, Choice, Comparison, Connective, Not
 from bayesdsl.columns.expressions import Arithmetic, Column, Constant, NullIf, UnaryFunction
 from bayesdsl.columns.intervals import Interval
 
@@ -29,6 +30,20 @@ def draw_expression(random, depth):
     return NullIf(left, right) if operation == "null_if" else Arithmetic(operation, left, right)
 
 
+def draw_conditional(random, depth):
+    """Draw an expression in which conditions, `if` and arithmetic are nested in each other."""
+    if depth <= 1:
+        return draw_expression(random, random.integers(2))
+    operation = str(random.choice([*COMPARISONS, "in", "not", "and", "or", "if", "if", "if", *"+*/"]))
+    first, second, third = (draw_conditional(random, depth - random.integers(1, 3)) for _ in range(3))
+    if operation in COMPARISONS:
+        return Comparison(operation, first, second)
+    if operation in ("and", "or"):
+        return Connective(operation, first, second)
+    others = {"in": AmongNumbers(first, (2.0, -1.0)), "not": Not(first), "if": Choice(first, second, third)}
+    return others.get(operation) or Arithmetic(operation, first, second)
+
+
 def draw_cases(numbers):
     """Give expressions, each with the first and the last value of every column in some boxes."""
     random = np.random.default_rng(0)
@@ -36,6 +51,7 @@ def draw_cases(numbers):
         first, last = random.choice(numbers, (2, len(NAMES), BOXES))
         last = np.where(random.random(first.shape) < 0.3, first, last)
         yield random, draw_expression(random, random.integers(1, 5)), first, last
+        yield random, draw_conditional(random, random.integers(2, 5)), first, last
 
 
 def bound(expression, first, last, **options):
@@ -72,7 +88,7 @@ def test_every_value_of_an_expression_lies_in_its_interval(numbers, whole):
             assert ((interval.low <= x) & (x <= interval.high))[present].all(), expression
             assert not interval.whole or (np.floor(x) == x)[present].all(), expression
             bounded += np.count_nonzero(present & np.isfinite(interval.high - interval.low))
-    assert bounded > 0.4 * 8 * BOXES * EXPRESSIONS
+    assert bounded > 0.4 * 8 * BOXES * 2 * EXPRESSIONS
 
 
 def test_the_interval_of_a_single_row_is_its_value():
@@ -97,3 +113,11 @@ def test_any_piece_of_a_step_changes_a_value_by_its_share_of_the_bound():
             assert ((least - rounding <= slope) & (slope <= most + rounding))[smooth].all(), expression
             compared += np.count_nonzero(smooth & (slope != 0) & np.isfinite(most - least))
     assert compared > 0.2 * 8 * BOXES * EXPRESSIONS
+
+
+def test_a_step_across_a_threshold_jumps_only_in_the_direction_of_the_comparison():
+    first, last = (np.tile(np.resize(ends, BOXES), (3, 1)) for ends in ([0.0, 0.0, 5.0], [1.0, 5.0, 0.0]))
+    above = Comparison(">", Column("x"), Constant(2.0))
+    for expression, sign in ((above, 1), (Choice(above, Constant(-1.0), Constant(4.0)), -1)):
+        least, most = bound(expression, first, last, moving=True).derivative
+        assert (sign * (least + most))[:3].tolist() == [0, np.inf, -np.inf]

@@ -2,6 +2,7 @@
 
 import datetime
 import operator
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,14 @@ import bayesdsl
 
 WORDS = ["red", "sky", "fox", "a", "harbour"]
 OPERATORS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
+COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
 NUMBER_READERS = ["gaussian", "gaussian", "kernel-density", "bins", "edges", "edges", "threshold"]
 
 
@@ -66,7 +75,9 @@ def draw_column(random, kind, y):
 
 def draw_leaf(random, kinds):
     """Return the text of an operand that reads a column, and a function that computes it from a table."""
-    name = pick(random, [name for name, kind in kinds.items() if kind not in ("list", "flag")])
+    name = pick(
+        random, [name for name, kind in kinds.items() if kind not in ("list", "flag", "chosen level")]
+    )
     if kinds[name] in ("text", "level"):
         return f"length({name})", lambda table: numbers_of(table[name].str.len_chars().replace(0, None))
     if kinds[name] == "date" and random.random() < 0.75:
@@ -115,6 +126,87 @@ def draw_expression(random, kinds, depth):
     return f"({text} {operation} {other})", arithmetic
 
 
+def as_condition(holds, *operands):
+    """Return 1 or 0, and NaN wherever one of the operands is missing."""
+    return np.where(np.isnan(sum(operands)), np.nan, holds)
+
+
+def draw_condition(random, kinds, table, depth):
+    """Return the text of a condition, and a function that computes it. Its constants are in the table."""
+    if depth:
+        (text, left), word = (
+            draw_condition(random, kinds, table, depth - 1),
+            pick(random, ["and", "or", "not"]),
+        )
+        if word == "not":
+            return f"(not {text})", lambda table: 1 - left(table)
+        other, right = draw_condition(random, kinds, table, random.integers(depth))
+        decisive = float(word == "or")
+        return f"({text} {word} {other})", lambda table: np.where(
+            (left(table) == decisive) | (right(table) == decisive),
+            decisive,
+            as_condition(1 - decisive, left(table), right(table)),
+        )
+    spelled = [name for name, kind in kinds.items() if kind in ("level", "flag", "count")]
+    if spelled and random.random() < 0.4:
+        name = pick(random, spelled)
+        levels = sorted({pick(random, table[name].cast(pl.String).drop_nulls().to_list()) for _ in range(2)})
+        return f"({name} in {levels})", lambda table: numbers_of(texts_of(table[name]).is_in(levels))
+    text, left = draw_expression(random, kinds, pick(random, [0, 0, 0, 1]))
+    values = left(table)
+    constant = float(pick(random, [*values[np.isfinite(values)], 1]))
+    if random.random() < 0.1:
+        listed = [constant, 2.0]
+        return f"({text} in {listed})", lambda table: as_condition(np.isin(left(table), listed), left(table))
+    symbol, other, right = pick(random, list(COMPARISONS)), repr(constant), lambda table: constant
+    if random.random() < 0.25:
+        other, right = draw_leaf(random, kinds)
+    return f"({text} {symbol} {other})", lambda table: as_condition(
+        COMPARISONS[symbol](left(table), right(table)), left(table), right(table)
+    )
+
+
+def texts_of(cells):
+    """Return cells as text. A counterexample has a column of counts as floats."""
+    return (cells.cast(pl.Int64) if cells.dtype == pl.Float64 else cells).cast(pl.String)
+
+
+def draw_conditional(random, kinds, table):
+    """Return the text of an expression with a condition, a function that computes it, and its kind."""
+    text, condition = draw_condition(random, kinds, table, pick(random, [0, 0, 1, 1, 2]))
+    form = pick(random, ["flag", "flag", "number", "number", "text"])
+    if form == "flag":
+        return text, condition, "real"
+    if form == "number":
+        (one, then), (other, otherwise) = (draw_expression(random, kinds, random.integers(2)) for _ in "ab")
+        if random.random() < 0.4:
+            other, otherwise = "1", lambda table: 1.0
+        # A bare `if` of two columns would pass their cells to a categorical feature as text.
+        return (
+            f"(if({text}, {one}, {other}) + 0)",
+            lambda table: np.where(condition(table) == 1, then(table), otherwise(table)),
+            "real",
+        )
+    name = pick(random, [None, *[name for name, kind in kinds.items() if kind == "level"] * 3])
+
+    def choose(table):
+        cells = table[name] if name else pl.Series(["qq"] * len(table))
+        return cells.clone().set(pl.Series(condition(table) == 1), "p")
+
+    return f"if({text}, 'p', {name or repr('qq')})", choose, "chosen level"
+
+
+def draw_orders(random, y):
+    """Return a column of related records, and the values of some aggregates of them by their text."""
+    amounts = [random.integers(1, 4 + 2 * label, random.poisson(1 + label)).tolist() for label in y]
+    aggregates = {
+        "count(orders)": [len(cell) for cell in amounts],
+        "sum(orders.amount, where=orders.amount > 1)": [sum(x for x in cell if x > 1) for cell in amounts],
+        "mean(orders.amount)": [sum(cell) / len(cell) if cell else None for cell in amounts],
+    }
+    return pl.Series("orders", [[{"amount": x} for x in cell] for cell in amounts]), aggregates
+
+
 def draw_reader(random, cells, kind):
     """Return the options of a feature that can read these cells."""
     values = cells.drop_nulls().unique().sort()
@@ -126,7 +218,7 @@ def draw_reader(random, cells, kind):
         return {"distribution": "multinomial-text"} | pick(
             random, [{}, {}, {"distribution": "categorical"}, *more]
         )
-    if kind in ("flag", "level"):
+    if kind in ("flag", "level", "chosen level"):
         ways = ["categorical", *["bernoulli"] * 2 * (kind == "flag")]
     elif kind in ("date", "duration"):
         ways = ["gaussian", "bins", "bins", "kernel-density"]
@@ -201,6 +293,7 @@ class Generated:
     table: pl.DataFrame
     formulas: dict
     classes: list
+    orders: pl.Series | None = None
 
     def derive(self, table, *, keep=None):
         """Compute the derived columns of a table anew, except for the one to `keep`."""
@@ -212,13 +305,17 @@ class Generated:
     def fit(self, *, reading=None):
         """Fit the spec. With `reading`, fit an equal model that takes that derived column from the table."""
         derived = {name: text for name, text in self.spec["derived"].items() if name != reading}
-        return bayesdsl.compile(self.spec | {"derived": derived}).fit(self.table.drop(derived))
+        table = self.table.drop(derived).with_columns([] if self.orders is None else [self.orders])
+        return bayesdsl.compile(self.spec | {"derived": derived}).fit(table)
 
     def is_accepted(self, table):
         """Tell in which rows every feature accepts its values."""
         accepted = np.ones(len(table), bool)
         for name, feature in self.spec["features"].items():
             for column in set(columns_of(name, feature)).intersection(self.formulas):
+                if table[column].dtype == pl.String:
+                    accepted &= table[column].is_not_null().to_numpy() | (feature.get("missing") != "error")
+                    continue
                 x, way = numbers_of(table[column]), feature["distribution"]
                 x = np.where(np.isin(x, feature.get("missing_values", [])), np.nan, x)
                 refused = np.isnan(x) & (feature.get("missing") == "error")
@@ -274,8 +371,12 @@ def generate_network(random):
     return Generated(spec, table.with_columns(y=pl.Series(classes).gather(y)), formulas, classes)
 
 
-def generate(random):
-    """Draw a spec and its table. Training may refuse the pair."""
+def generate(random, *, conditions=False):
+    """Draw a spec and its table. Training may refuse the pair.
+
+    With `conditions`, most derived columns have some, and some read aggregates. The table then has the values
+    of those under their text, so only training joins the records.
+    """
     classes = list("ABCD"[: pick(random, [2, 2, 2, 3, 3, 4])])
     y = np.arange(pick(random, [24, 60])) % len(classes)
     numeric, has_group = ["real", "positive", "count", "whole"], random.random() < 0.25
@@ -290,23 +391,32 @@ def generate(random):
                 pl.when(pl.Series(random.random(len(y)) > 0.12)).then(name).alias(name)
             )
 
+    orders, aggregates = draw_orders(random, y) if conditions and random.random() < 0.4 else (None, {})
+    table = table.with_columns(pl.Series(text, cells, strict=False) for text, cells in aggregates.items())
+    if conditions and random.random() < 0.6:
+        kinds["level"], table = "level", table.with_columns(level=draw_column(random, "level", y))
+
     derived, formulas = {}, {}
-    for name in [f"d{at}" for at in range(pick(random, [0, 1, 1, 2, 2, 3]))]:
-        text, formula = draw_expression(random, kinds, pick(random, [0, 1, 1, 2, 2, 3]))
+    for name in [f"d{at}" for at in range(pick(random, [0, 1, 1, 2, 2, 3]) + conditions)]:
+        operands, kind = kinds | dict.fromkeys(aggregates, "real"), "real"
+        if conditions and random.random() < 0.8:
+            text, formula, kind = draw_conditional(random, operands, table)
+        else:
+            text, formula = draw_expression(random, operands, pick(random, [0, 1, 1, 2, 2, 3]))
         # Adding 0 turns -0.0 into 0.0, which is how its level is spelled.
-        cells = pl.Series(name, formula(table) + 0.0, nan_to_null=True)
+        cells = pl.Series(name, formula(table) + 0.0 if kind == "real" else formula(table), nan_to_null=True)
         # In a column that differs only by rounding, the scores are rounding too.
-        if cells.drop_nulls().round_sig_figs(6).round(9).n_unique() > 1:
-            derived[name], formulas[name], kinds[name], table = (
-                text,
-                formula,
-                "real",
-                table.with_columns(cells),
-            )
+        if (cells.round_sig_figs(6).round(9) if kind == "real" else cells).drop_nulls().n_unique() > 1:
+            derived[name], formulas[name], kinds[name] = text, formula, kind
+            table = table.with_columns(cells)
 
     read = [name for name in derived if random.random() < 0.8]
     read += [pick(random, list(kinds)) for _ in range(random.integers(1, 4))]
     read += [pick(random, read) for _ in range(random.integers(2))]
+    if conditions:
+        # A condition is bounded through its sources only if something else reads one of them.
+        sources = [name for name in kinds if re.search(rf"\b{name}\b", " ".join(derived.values()))]
+        read += [name for name in sources if name not in read and random.random() < 0.6]
     options = [draw_reader(random, table[name], kinds[name]) | {"column": name} for name in read]
     if has_group:
         options.insert(0, draw_group(random, table, [name for name in kinds if kinds[name] in numeric]))
@@ -317,4 +427,5 @@ def generate(random):
         spec["costs"] = {"A": {"B": 4}, "B": {classes[-1] if len(classes) > 2 else "A": 0.5}}
     if random.random() < 0.2:
         spec["abstain_below"] = pick(random, [0.45, 0.6, 0.8])
-    return Generated(spec, table.with_columns(y=pl.Series(classes).gather(y)), formulas, classes)
+    spec |= {"related": {"orders": {"key": "id"}}} if aggregates else {}
+    return Generated(spec, table.with_columns(y=pl.Series(classes).gather(y)), formulas, classes, orders)

@@ -75,10 +75,11 @@ def judge(claims, claim, outcome):
     return "broken", None if broken else f"{outcome.counterexample} is no counterexample"
 
 
-def try_model(seed, number, *, spelling="", wanted=lambda claim: True):
+def try_model(seed, number, *, spelling="", wanted=lambda claim: True, conditions=False):
     """Return the trials of claims about one model, if its spec has the `spelling` and can be fitted."""
     random = np.random.default_rng([seed, number])
-    generated = (generate_network if number % 3 == 2 else generate)(random)
+    is_network = number % 3 == 2 and not conditions
+    generated = generate_network(random) if is_network else generate(random, conditions=conditions)
     if spelling in str(generated.spec):
         with pytest.MonkeyPatch.context() as patch:
             if number % 6 in (1, 2):
@@ -112,10 +113,11 @@ def try_claims(generated, random, wanted, title, *, searching):
 
 
 @pytest.mark.slow
-def test_law_that_no_false_claim_is_proved():
+@pytest.mark.parametrize("conditions", [False, True], ids=["arithmetic", "conditions and aggregates"])
+def test_law_that_no_false_claim_is_proved(conditions):
     counts = Counter()
     for number in range(EXAMPLES):
-        for truth, kind, verdict, fault, report in try_model(SEED, number):
+        for truth, kind, verdict, fault, report in try_model(SEED, number, conditions=conditions):
             counts.update([truth, f"{truth}, {kind}", f"{truth}, {verdict}"])
             if fault:
                 counts["faults"] += 1
@@ -125,7 +127,9 @@ def test_law_that_no_false_claim_is_proved():
     assert counts["false"] >= 6 * EXAMPLES
     assert all(counts[f"false, {kind}"] >= 0.3 * EXAMPLES for kind in KINDS)
     assert counts["false, broken"] >= 0.4 * counts["false"]
-    assert counts["true of real rows, proved"] >= 0.3 * counts["true of real rows"] >= 0.5 * EXAMPLES
+    # Models with conditions have more derived columns, and so fewer proofs within the cut-down budget.
+    share = 0.2 if conditions else 0.3
+    assert counts["true of real rows, proved"] >= share * counts["true of real rows"] >= 0.5 * EXAMPLES
 
 
 def forget_chains(patch):
@@ -221,4 +225,38 @@ def test_a_fault_planted_in_the_prover_gives_a_false_proof(plant, spelling, kind
 
     plant(monkeypatch)
     models = (try_model(0, number, spelling=spelling, wanted=wanted) for number in range(100))
+    assert any(trial.fault == FALSE_PROOF for trials in models for trial in trials)
+
+
+def ignore_jumps_of_conditions(patch):
+    bound = intervals._bound_condition
+    patch.setattr(
+        intervals, "_bound_condition", lambda outcomes, changes: bound(outcomes, (False, False, False))
+    )
+
+
+def take_only_the_first_branch(patch):
+    patch.setattr(intervals.Interval, "choose", lambda self, then, otherwise: then)
+
+
+PLANTED_IN_CONDITIONS = [
+    (ignore_jumps_of_conditions, "", KINDS[3:5]),
+    (take_only_the_first_branch, "if(", KINDS),
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("plant", "spelling", "kinds"),
+    PLANTED_IN_CONDITIONS,
+    ids=[case[0].__name__ for case in PLANTED_IN_CONDITIONS],
+)
+def test_a_fault_planted_in_the_bounds_of_conditions_gives_a_false_proof(plant, spelling, kinds, monkeypatch):
+    def wanted(claim):
+        return claim.witness and claim.kind in kinds
+
+    plant(monkeypatch)
+    models = (
+        try_model(0, number, spelling=spelling, wanted=wanted, conditions=True) for number in range(100)
+    )
     assert any(trial.fault == FALSE_PROOF for trials in models for trial in trials)
