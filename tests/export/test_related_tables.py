@@ -1,14 +1,18 @@
 """The query computes aggregates and related columns as Python does."""
 
 import datetime as dt
+import os
+import re
 
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import HealthCheck, given, settings
 from support import fitted
 
 import bayesdsl
 from bayesdsl import Related
+from bayesdsl.testing import cases, specs
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
 
@@ -310,3 +314,39 @@ def test_the_work_of_sqlite_grows_with_the_rows_and_not_with_their_square(databa
     features = dict.fromkeys(derived, "gaussian") | {"orders.product": "multinomial"}
     model = fitted(features, Related(main, orders=orders), derived=derived, **LINK)
     assert count_steps(1000) < 4.4 * count_steps(250)
+
+
+def unnest_records(spec, rows):
+    """Return a main table and related tables for rows that hold their records, with row numbers as keys."""
+    main, related = rows.drop(spec.related, strict=False), {}
+    for name in set(spec.related) & set(rows.columns):
+        link, numbers = spec.related[name].to_link(), pl.int_range(len(rows), eager=True)
+        records = pl.DataFrame({"row number": numbers, "record": rows[name]})
+        records = records.explode("record", empty_as_null=False, keep_nulls=False).unnest("record")
+        related[name] = records.with_columns(pl.col("row number").alias(key) for key in link.keys.values())
+        main = main.with_columns(numbers.alias(key) for key in link.keys)
+    return main, related
+
+
+@pytest.mark.slow
+def test_generated_models_of_related_tables_agree(database):
+    examples, compared = int(os.environ.get("BAYESDSL_EXAMPLES", 20)), []
+
+    @settings(max_examples=examples, suppress_health_check=list(HealthCheck))
+    @given(case=cases(specs(related=True)))
+    def compare(case):
+        try:
+            case.model.to_sql(database.dialect, "t")
+        except bayesdsl.SpecError as refusal:
+            if not re.search("'pattern'|'case_sensitive'|no (time zones|regular exp|lists)", str(refusal)):
+                raise
+            return
+        main, related = unnest_records(case.model.spec, case.query)
+        if len(main) and all(map(len, related.values())):
+            posteriors = score(database, case.model, main, **related)[2]
+            schema = dict.fromkeys(map(str, case.model.classes), pl.Float64)
+            case.assert_same(pl.DataFrame(posteriors, schema, orient="row"), "SQL")
+            compared.append(len(main))
+
+    compare()
+    assert len(compared) >= examples / 4
