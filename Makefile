@@ -46,6 +46,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/proofs.py
 	$(BIN)/python benchmarks/drift.py
 	$(BIN)/python benchmarks/accuracy.py
+	$(BIN)/python benchmarks/related_accuracy.py
 
 clean:
 	rm -rf $(VENV) build
