@@ -91,12 +91,13 @@ class Batch:
         batch.parsed.update(parsed)
         return batch
 
-    def with_joined(self, columns: Mapping[str, pl.Series]) -> Batch:
-        """Return the same rows with columns that were computed from related tables."""
+    def with_joined(self, columns: Mapping[str, pl.Series], quantities: Mapping[str, str]) -> Batch:
+        """Return the same rows with columns from related tables, and the quantities of their sources."""
         batch = replace(
             self,
             columns={**self.columns, **columns},
             joined=frozenset(columns),
+            formats=replace(self.formats, quantities={**self.formats.quantities, **quantities}),
             stored_as_number={
                 name: mask for name, mask in self.stored_as_number.items() if name not in columns
             },

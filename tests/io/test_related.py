@@ -245,3 +245,11 @@ def test_a_faulty_aggregate_is_refused_in_the_spec(expression, keys, words):
 )
 def test_an_aggregate_is_described_in_words(expression, words):
     assert describe_column(make_spec(expression), "d").label == words
+
+
+def test_a_related_column_that_held_dates_is_refused_where_it_holds_numbers():
+    dated = Related(MAIN, orders=ORDERS.with_columns(amount="placed"))
+    model = bayesdsl.compile(make_spec("max(orders.amount)")).fit(dated)
+    assert len(model.predict(dated)) == len(MAIN)
+    with pytest.raises(DataError, match=r"'orders': column 'amount' has .* training had dates"):
+        model.predict(SHOP)

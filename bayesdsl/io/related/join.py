@@ -147,15 +147,20 @@ def _split_into_blocks(batches: Iterable[Batch]) -> Iterator[list[Batch]]:
 
 @dataclass(frozen=True)
 class _JoinedBlock:
-    """The joined columns of one table for a block, and the snapshot of each of the block's rows."""
+    """The joined columns of one table for a block, and the snapshot of each of the block's rows.
+
+    `quantities` has those of the table's numeric columns by their dotted names, for a model to remember.
+    """
 
     columns: Mapping[str, Joined]
     snapshots: Ints
+    quantities: Mapping[str, str] = field(default_factory=dict)
 
 
 def _append_columns(block: Sequence[Batch], joined: Sequence[_JoinedBlock]) -> Iterator[Batch]:
     """Yield the batches with their joined columns, in slices if those are large."""
     columns = {name: (cells, table.snapshots) for table in joined for name, cells in table.columns.items()}
+    quantities = {name: kind for table in joined for name, kind in table.quantities.items()}
     offset = 0
     for batch in block:
         sizes = np.zeros(len(batch))
@@ -168,7 +173,7 @@ def _append_columns(block: Sequence[Batch], joined: Sequence[_JoinedBlock]) -> I
             taken = {
                 name: cells.take(snapshots[rows]).alias("") for name, (cells, snapshots) in columns.items()
             }
-            yield batch.slice(start, stop).with_joined(taken)
+            yield batch.slice(start, stop).with_joined(taken, quantities)
         offset += len(batch)
 
 
@@ -287,7 +292,13 @@ class _Join:
         find_keys: Callable[[Batch], Ints],
     ) -> _JoinedBlock:
         """Stream the related table past the block, and return the joined columns."""
-        snapshots, reader = Snapshots(index, self._read_as_of(block)), self._make_reader(related)
+        snapshots, prefix = Snapshots(index, self._read_as_of(block)), f"{self.table}."
+        trained = frozenset(
+            fact._replace(column=fact.column.removeprefix(prefix))
+            for fact in self.main.trained
+            if fact.column.startswith(prefix)
+        )
+        reader = replace(self._make_reader(related), trained=trained)
         scan = Scan(snapshots, *self._split_names(), self.wanted.numeric, reader)
         time = self.relations.links[self.table].time
 
@@ -317,7 +328,8 @@ class _Join:
                     f"add up to {size:,.0f} bytes, over the limit of {limits.JOINED_BYTES:,}; "
                     "leave out the busiest keys, or use an aggregate"
                 )
-        return _JoinedBlock(columns, snapshots.of_row)
+        quantities = {prefix + name: kind for name, kind in scan.quantities.items()}
+        return _JoinedBlock(columns, snapshots.of_row, quantities)
 
     def _split_names(self) -> tuple[dict[str, Aggregate], dict[str, RelatedColumn]]:
         """Return the wanted aggregates and the other wanted columns."""

@@ -112,7 +112,8 @@ _Feed = Callable[[_SeenRows], tuple[Any, ...]]
 class Scan:
     """The reducers of one related table for one block of main rows.
 
-    `numeric` has those of the `columns` that are read as numbers.
+    `numeric` has those of the `columns` that are read as numbers. `quantities` says whether each numeric
+    column that an aggregate read held "numbers", "dates" or "times".
     """
 
     def __init__(
@@ -125,6 +126,7 @@ class Scan:
     ) -> None:
         self._snapshots, self._reader = snapshots, reader
         self._reducers: dict[object, tuple[Any, _Feed]] = {}
+        self.quantities: dict[str, str] = {}
         self._windows: dict[float | None, Window] = {}
         self._results = {name: self._plan_aggregate(aggregate) for name, aggregate in aggregates.items()}
         self._results |= {
@@ -142,7 +144,11 @@ class Scan:
         seen = _SeenRows(batch.take(rows), runs, self._snapshots, self._reader)
         fed = [(reducer, feed(seen)) for reducer, feed in self._reducers.values()]
 
+        read = [source.column for source, cells in seen.batch.operands.items() if cells.count()]
+        quantities = {name: kind for name, kind in batch.formats.quantities.items() if name in read}
+
         def add() -> None:
+            self.quantities |= quantities
             for reducer, arguments in fed:
                 reducer.add(*arguments)
 
