@@ -26,7 +26,6 @@ from bayesdsl.inspection.notebook import render_notebook_html
 from bayesdsl.inspection.overview import describe_model
 from bayesdsl.inspection.parameters import tabulate_parameters, tabulate_priors
 from bayesdsl.inspection.plots.plot import plot_explanation, plot_model
-from bayesdsl.inspection.scorecard import PointScale, build_scorecard
 from bayesdsl.io.sources import Database, Related, TableLike, open_table, split_related
 from bayesdsl.io.writing import refuse_replacing_sources, write_csv, write_table
 from bayesdsl.model import _unpickled, storage
@@ -48,6 +47,7 @@ from bayesdsl.model.plan import Label, Output
 from bayesdsl.model.predictions import PredictionColumns, rank_rows, write_to_table
 from bayesdsl.model.reasons import ReasonFinder
 from bayesdsl.model.records import Prediction, RecordScorer
+from bayesdsl.model.scorecard import PointScale, build_scorecard
 from bayesdsl.model.scoring import open_for_scoring, predict_labels, score_table, tabulate_scores
 from bayesdsl.model.training import validate_table
 from bayesdsl.model.training_checks import review_training

@@ -144,8 +144,8 @@ def show(
     from bayesdsl.cli import rendering
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
     from bayesdsl.inspection.parameters import stream_parameters
-    from bayesdsl.inspection.scorecard import PointScale
     from bayesdsl.io.writing import write_table
+    from bayesdsl.model.scorecard import PointScale
 
     if scorecard is None and output is not None:
         raise typer.BadParameter(

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from bayesdsl.inspection.diagnosis import Finding
     from bayesdsl.inspection.explanation import RowExplanation
-    from bayesdsl.inspection.scorecard import PointScale
+    from bayesdsl.model.scorecard import PointScale
     from bayesdsl.testing.checking import Outcome
 
 # The longest bar of evidence has this many characters.

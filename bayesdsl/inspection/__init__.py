@@ -1,1 +1,1 @@
-"""Reading a model: explanations, importance, scorecards, diagnosis, drift and the report."""
+"""Reading a model: explanations, importance, diagnosis, drift and the report."""
