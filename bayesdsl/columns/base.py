@@ -48,9 +48,19 @@ class ColumnInput:
     markers: tuple[str, ...] = ()
     # How the column is computed, or None if it is read from the table.
     derivation: Derivation | None = None
+    # Whether the column is an aggregate of a related table.
+    is_aggregate: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "reading", self.reading.for_column(self.column))
+
+    def list_markers(self, of_table: tuple[str, ...]) -> tuple[str, ...]:
+        """Return the input's markers of missing values, given those of the whole table.
+
+        Those say how the table's cells are written, so a computed value that equals one is not missing.
+        """
+        is_computed = self.derivation is not None or self.is_aggregate
+        return self.markers if is_computed else of_table + self.markers
 
     @cached_property
     def accepts(self) -> AcceptedCells:

@@ -27,6 +27,8 @@ COMPARISONS: dict[str, Callable[[pl.Series, pl.Series], pl.Series]] = {
     ">": operator.gt,
     ">=": operator.ge,
 }
+# Longer numbers, such as ids, may differ and yet round to one float, so they are compared only as text.
+EXACT_BELOW = 1e15
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,8 @@ class SameValue(Condition):
 
     def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
         left, right = (_to_keys(side.compute(columns, rows), self.case_sensitive) for side in self.operands())
-        same_number = left.cast(pl.Float64, strict=False) == right.cast(pl.Float64, strict=False)
+        number = left.cast(pl.Float64, strict=False)
+        same_number = (number == right.cast(pl.Float64, strict=False)) & (number.abs() < EXACT_BELOW)
         return ((left == right) | same_number.fill_null(False)).cast(pl.Float64)
 
     def to_tuples(self) -> tuple[Any, ...]:

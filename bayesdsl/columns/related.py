@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.expressions import Column, Node
 from bayesdsl.columns.levels import LevelReading
+from bayesdsl.columns.numbers import Numbers
 
 AGGREGATES = ("count", "sum", "mean", "min", "max", "distinct", "last", "days_since")
 
@@ -80,7 +81,7 @@ class Aggregate(Column):
 
     @property
     def source(self) -> ColumnInput:
-        return ColumnInput(self.name, LevelReading()) if self.is_text else super().source
+        return ColumnInput(self.name, LevelReading() if self.is_text else Numbers(), is_aggregate=True)
 
     def names(self) -> Iterator[str]:
         yield self.name

@@ -334,8 +334,8 @@ class ColumnReader:
         self._check(source, [self._define(condition)], cell, "0")
 
     def get_markers(self, source: ColumnInput) -> tuple[str, ...]:
-        """Return the markers of missing values for an input: the whole table's and its own."""
-        return self._spec.data.missing + source.markers
+        """Return the markers of missing values for an input."""
+        return source.list_markers(self._spec.data.missing)
 
     def _locate(self, source: ColumnInput) -> str:
         """Return the SQL for the cell that an input reads, which is a column's or else derived text."""

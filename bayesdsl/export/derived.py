@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from bayesdsl.columns.base import Derivation
 from bayesdsl.columns.conditions import (
+    EXACT_BELOW,
     AmongLevels,
     AmongNumbers,
     Choice,
@@ -156,10 +157,10 @@ class DerivedTranslator:
             define(f"CASE WHEN {one} <> {other} THEN {sql.make_key(text, node.case_sensitive, None)} END")
             for text in (one, other)
         )
+        number = define(sql.parse_decimal(left))
         return (
             f"CASE WHEN {one} = {other} THEN 1 WHEN {left} = {right} THEN 1 "
-            f"WHEN {sql.parse_decimal(left)} = {sql.parse_decimal(right)} THEN 1 "
-            f"WHEN {sql.spells_nan(left)} AND {sql.spells_nan(right)} THEN 1 "
+            f"WHEN {number} = {sql.parse_decimal(right)} AND abs({number}) < {EXACT_BELOW:g} THEN 1 "
             f"WHEN {one} <> {other} THEN 0 END = 1"
         )
 

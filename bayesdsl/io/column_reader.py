@@ -68,7 +68,7 @@ class BatchReader:
         if base_type in _NOT_SCALAR_OR_NULL and column_input.accepts.kind not in ("lists", "arrays"):
             cells = get_scalar_column(batch, column_input.column)
             base_type = cells.dtype.base_type()
-        markers, parsed = self.markers + column_input.markers, None
+        markers, parsed = column_input.list_markers(self.markers), None
         if column_input.accepts.kind == "numbers" and base_type in TEXT_TYPES:
             cells, column_format = (
                 prepare_numeric_text(batch, column_input.column, cells),

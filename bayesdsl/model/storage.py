@@ -22,6 +22,7 @@ from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl.columns.base import iter_source_inputs
 from bayesdsl.columns.cell_formats import FIXED_CENTURY, ColumnFormat, FormatField, Locale, ObservedFormat
+from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.distributions.registry import find_distribution
 from bayesdsl.distributions.statistics.base import Shelf, Statistic, check_stored_floats, require_consistent
 from bayesdsl.errors import BayesDSLError, ModelFileError, SpecError, quoted
@@ -161,7 +162,7 @@ def _require_distributions(spec: Mapping[str, Any], name: str) -> None:
 
 def _restore_model(manifest: Mapping[str, Any], members: dict[str, bytes]) -> FittedModel:
     """Rebuild a model from its manifest and the zip's other files, checking that they are consistent."""
-    spec, labels = as_spec(dict(manifest["spec"])), tuple(manifest["labels"])
+    spec, labels = _restore_spec(manifest), tuple(manifest["labels"])
     require_consistent(manifest["format_version"] in range(1, FORMAT_VERSION + 1))
     require_consistent(all(isinstance(label, str) for label in labels))
     statistics = {}
@@ -186,6 +187,23 @@ def _restore_model(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fi
     estimated_as = manifest.get("estimated_as", manifest["format_version"])
     require_consistent(estimated_as in range(1, FORMAT_VERSION + 1))
     return replace(fitted, format_version=estimated_as)
+
+
+def _restore_spec(manifest: Mapping[str, Any]) -> Spec:
+    """Return the model's spec.
+
+    In versions 1 and 2 the table's markers also made a derived number missing. They now become markers of the
+    features that read such a number, so that the model counts and predicts as it did.
+    """
+    spec = as_spec(dict(manifest["spec"]))
+    markers = [marker for marker in spec.data.missing if find_numeric_markers((marker,))]
+    if manifest["format_version"] >= 3 or not markers:
+        return spec
+    plain = spec.to_dict()
+    for name, feature in spec.features.items():
+        if not spec.derived.keys().isdisjoint(feature.column_names()):
+            plain["features"][name]["missing_values"] = [*dict.fromkeys([*feature.missing_values, *markers])]
+    return as_spec(plain)
 
 
 def _restore_counted_tables(manifest: Mapping[str, Any]) -> tuple[CountedTable, ...]:

@@ -23,6 +23,7 @@ from bayesdsl.distributions.term_protocols import Tabular
 from bayesdsl.inspection.steps import has_steps
 from bayesdsl.model.attribution import find_owners
 from bayesdsl.testing.case import Case
+from bayesdsl.testing.reference.cells import mark_as_computed
 from bayesdsl.testing.reference.exact import FittedFeature
 from bayesdsl.testing.reference.expressions import Row
 
@@ -118,6 +119,9 @@ class _BruteForce:
 
     def set_cells(self, row: Row, cells: Mapping[str, Any]) -> dict[str, Any]:
         """Return a row with new cells. The derived columns that they own follow, and the others stay."""
+        cells = {
+            name: mark_as_computed(cell) if name in self.owners else cell for name, cell in cells.items()
+        }
         moved = self.case.reference.add_derived({**row, **cells})
         following = {name: moved[name] for name in moved if self.get_owner(name) in cells}
         return {**self.case.reference.add_derived(row), **following, **cells}

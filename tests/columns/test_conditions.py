@@ -85,3 +85,18 @@ def test_letter_case_counts_where_the_spec_says_so():
 def test_a_faulty_condition_is_refused_with_a_remedy(expression, words):
     with pytest.raises(SpecError, match=words):
         compute(expression, "gaussian")
+
+
+def test_a_computed_value_that_equals_a_marker_is_not_missing():
+    spec = {"target": "y", "data": {"missing": [0]}, "features": {"d": "categorical"}}
+    for expression in ("x - 1", "x > 1"):
+        model = bayesdsl.compile(spec | {"derived": {"d": expression}}).fit(TABLE)
+        assert model.explain(TABLE).filter(feature="d")["status"][::2].to_list() == [
+            *["seen", "seen", "missing", "missing"]
+        ]
+
+
+def test_long_ids_that_round_to_one_float_are_not_equal():
+    table = {"a": [2**60, 2**60], "b": [2**60, 2**60 + 1], "y": ["same", "other"]}
+    spec = {"target": "y", "derived": {"d": "a == b"}, "features": {"d": "bernoulli"}}
+    assert bayesdsl.compile(spec).fit(table).predict(table).to_list() == table["y"]

@@ -253,3 +253,8 @@ def test_a_related_column_that_held_dates_is_refused_where_it_holds_numbers():
     assert len(model.predict(dated)) == len(MAIN)
     with pytest.raises(DataError, match=r"'orders': column 'amount' has .* training had dates"):
         model.predict(SHOP)
+
+
+def test_an_aggregate_that_equals_a_marker_is_not_missing():
+    model = bayesdsl.compile(make_spec("count(orders) + 1", data={"missing": [0, 3]})).fit(SHOP)
+    assert set(model.explain(SHOP)["status"]) == {"seen"}

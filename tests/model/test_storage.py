@@ -140,3 +140,11 @@ def test_a_fit_stopped_while_saving_leaves_the_earlier_model_whole(tmp_path, num
     assert (result.returncode, result.stderr) == (code, "")
     assert path.read_bytes() == STORED.read_bytes()
     assert number == signal.SIGKILL or list(tmp_path.iterdir()) == [path]
+
+
+def test_a_model_of_version_2_still_takes_a_derived_marker_for_missing(tmp_path):
+    # It has `data: {missing: [0]}`, and reads the derived column x - 8.
+    model = bayesdsl.load_model(ROOT / "tests/stored/version-2-marked.bayes")
+    model.save(tmp_path / "again.bayes")
+    for opened in (model, bayesdsl.load_model(tmp_path / "again.bayes")):
+        assert opened.predict_proba({"x": [7, 8]})["b"].to_list() == pytest.approx([125 / 143, 5 / 8])

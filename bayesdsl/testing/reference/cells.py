@@ -47,6 +47,21 @@ _TIMESTAMP = re.compile(
 _FLOAT_TEXT = re.compile(r"-?(0|[1-9]\d*)(\.\d*[1-9]\d*|(\.\d+)?e[+-]\d+)", re.ASCII)
 
 
+class _ComputedNumber(float):
+    """A number that an expression gave."""
+
+
+class _ComputedText(str):
+    """A text that an expression gave."""
+
+
+def mark_as_computed(value: float | str | None) -> Any:
+    """Return the same value, in a type by which a reader knows that it is no cell of the table."""
+    if value is None:
+        return None
+    return _ComputedText(value) if isinstance(value, str) else _ComputedNumber(value)
+
+
 class ReferenceReader:
     """Reads single cells under one spec, which is plain data with every default written out.
 
@@ -55,12 +70,17 @@ class ReferenceReader:
 
     def __init__(self, spec: dict[str, Any], markers: Iterable[str] = ()) -> None:
         self._spec = spec
-        self._markers = {self.make_key(marker) for marker in (*spec["data"]["missing"], *markers)}
+        self._own_markers = set(map(self.make_key, markers))
+        self._markers = self._own_markers | set(map(self.make_key, spec["data"]["missing"]))
         self._aliases = {self.make_key(alias): label for alias, label in spec["aliases"].items()}
 
     def with_markers(self, markers: Iterable[str]) -> ReferenceReader:
         """Return a reader for one feature, which knows that feature's markers and the table's."""
         return ReferenceReader(self._spec, markers)
+
+    def _get_markers(self, cell: Any) -> set[str]:
+        """Return the keys that make a cell missing. Those of the whole table spare a computed one."""
+        return self._own_markers if isinstance(cell, _ComputedNumber | _ComputedText) else self._markers
 
     def make_key(self, cell: Any) -> str:
         """Return the text by which a cell is compared, which is '' for a null or NaN."""
@@ -69,7 +89,11 @@ class ReferenceReader:
     def read_level(self, cell: Any) -> str | None:
         """Return the key of a cell, or None if the cell is empty or a marker."""
         key = self.make_key(cell)
-        return key if key and self._markers.isdisjoint({key, self.make_key(drop_time_zone(cell))}) else None
+        return (
+            key
+            if key and self._get_markers(cell).isdisjoint({key, self.make_key(drop_time_zone(cell))})
+            else None
+        )
 
     def read_label(self, cell: Any, boolean: bool) -> str:
         """Return the key of the class in a target cell, after aliases. The cell must not be missing.
@@ -105,7 +129,7 @@ class ReferenceReader:
             )
             cell = timestamp.replace(tzinfo=timestamp.tzinfo or datetime.UTC).timestamp()
         number = float(cell)
-        markers = [marker for marker in map(_parse_number, self._markers) if marker is not None]
+        markers = [marker for marker in map(_parse_number, self._get_markers(cell)) if marker is not None]
         is_missing = math.isnan(number) or number in (*markers, *map(_round_to_float32, markers))
         return None if is_missing else number
 
@@ -128,7 +152,7 @@ class ReferenceReader:
             text = text.lower() if options["lowercase"] else text
             return text.translate(_EMOJI_MODIFIERS) if options["emoji"] else text
 
-        if cell is None or self.make_key(cell) in self._markers:
+        if cell is None or self.make_key(cell) in self._get_markers(cell):
             return Counter()
         stop_words = set(map(clean, options["stop_words"]))
         words = [word for word in _tokenize(clean(str(cell)), options) if word and word not in stop_words]

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from bayesdsl.testing.reference.cells import SPACES, ReferenceReader, format_cell
+from bayesdsl.testing.reference.cells import SPACES, ReferenceReader, format_cell, mark_as_computed
 
 # An operation and its arguments, as in ("/", ("column", "paid"), ("number", 12.0)).
 Expression = tuple[Any, ...]
@@ -33,7 +33,8 @@ _DECIMAL = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.A
 
 def add_derived_cells(row: Row, derived: Mapping[str, Expression], reader: ReferenceReader) -> dict[str, Any]:
     """Return a copy of the row that also has the value of each derived column."""
-    return {**row, **{name: evaluate(expression, row, reader) for name, expression in derived.items()}}
+    values = {name: evaluate(expression, row, reader) for name, expression in derived.items()}
+    return {**row, **{name: mark_as_computed(value) for name, value in values.items()}}
 
 
 def evaluate(expression: Expression, row: Row, reader: ReferenceReader) -> Any:
@@ -48,8 +49,8 @@ def evaluate(expression: Expression, row: Row, reader: ReferenceReader) -> Any:
         case ("level", name):
             return None if reader.read_level(row[name]) is None else format_cell(row[name])
         case ("aggregate", name, *_):
-            # Like any column, and any derived one, an aggregate is missing where it equals a marker.
-            return evaluate(("level" if isinstance(row[name], str) else "column", name), row, reader)
+            kind = "level" if isinstance(row[name], str) else "column"
+            return evaluate((kind, name), {name: mark_as_computed(row[name])}, reader)
         case ("length", name):
             return None if reader.read_level(row[name]) is None else float(len(_trim(row[name])))
         case ("hour" | "weekday" | "day" | "month" | "year" as part, name, zone):
@@ -83,7 +84,9 @@ def _compare_keys(left: str, right: str) -> float | None:
     if not left or not right:
         return None
     number = parse_decimal(left)
-    return float(left == right or (number is not None and number == parse_decimal(right)))
+    return float(
+        left == right or (number is not None and abs(number) < 1e15 and number == parse_decimal(right))
+    )
 
 
 def _connect(conditions: list[float | None], *, decisive: bool) -> float | None:
