@@ -149,7 +149,8 @@ class SameValue(Condition):
     def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
         left, right = (_to_keys(side.compute(columns, rows), self.case_sensitive) for side in self.operands())
         number = left.cast(pl.Float64, strict=False)
-        same_number = (number == right.cast(pl.Float64, strict=False)) & (number.abs() < EXACT_BELOW)
+        is_exact = (number.abs() < EXACT_BELOW) | number.is_infinite()
+        same_number = is_exact & (number == right.cast(pl.Float64, strict=False))
         return ((left == right) | same_number.fill_null(False)).cast(pl.Float64)
 
     def to_tuples(self) -> tuple[Any, ...]:

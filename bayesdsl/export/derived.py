@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 from bayesdsl.columns.base import Derivation
@@ -158,9 +159,10 @@ class DerivedTranslator:
             for text in (one, other)
         )
         number = define(sql.parse_decimal(left))
+        is_exact = f"abs({number}) < {EXACT_BELOW:g} OR abs({number}) = {sql.exact_number(math.inf)}"
         return (
             f"CASE WHEN {one} = {other} THEN 1 WHEN {left} = {right} THEN 1 "
-            f"WHEN {number} = {sql.parse_decimal(right)} AND abs({number}) < {EXACT_BELOW:g} THEN 1 "
+            f"WHEN {number} = {sql.parse_decimal(right)} AND ({is_exact}) THEN 1 "
             f"WHEN {one} <> {other} THEN 0 END = 1"
         )
 

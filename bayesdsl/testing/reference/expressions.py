@@ -84,9 +84,8 @@ def _compare_keys(left: str, right: str) -> float | None:
     if not left or not right:
         return None
     number = parse_decimal(left)
-    return float(
-        left == right or (number is not None and abs(number) < 1e15 and number == parse_decimal(right))
-    )
+    is_exact = number is not None and not 1e15 <= abs(number) < math.inf
+    return float(left == right or (is_exact and number == parse_decimal(right)))
 
 
 def _connect(conditions: list[float | None], *, decisive: bool) -> float | None:
