@@ -45,7 +45,8 @@ def evaluate(
     order_by: OrderBy = None,
     by: By = None,
     rank: Annotated[
-        str | None, typer.Option(metavar="CLASS", help="Show this class's lift. Default: the rarer of two.")
+        str | None,
+        typer.Option(metavar="CLASS", help="The class of lift and group rates. Default: the rarer of two."),
     ] = None,
     least: Annotated[
         list[str] | None, typer.Option("--min", metavar="MEASURE=N", help="Exit 3 below this.")
@@ -62,6 +63,7 @@ def evaluate(
       bayesdsl evaluate churn.yaml customers.csv --folds 10
       bayesdsl evaluate churn.bayes december.csv --min accuracy=0.9 --max log_loss=0.3
       bayesdsl evaluate churn.yaml customers.csv --order-by month --by plan --min recall:yes=0.6
+      bayesdsl evaluate loans.bayes june.csv --by sex --rank repaid --min selection_ratio=0.8
     """
     from bayesdsl.cli import measures, rendering
 
@@ -75,12 +77,13 @@ def evaluate(
             group_by=group_by,
             order_by=order_by,
             by=by,
+            rank=rank,
             **split,
         )
     if as_json:
         rendering.print_json(result.to_dict())
     else:
-        measures.print_evaluation(result, rank)
+        measures.print_evaluation(result, rank is not None)
     if failures := result.failures(min=lower, max=upper):
         print_message("\n".join(f"failed: {failure}" for failure in failures))
         raise typer.Exit(FAILED_VERDICT)

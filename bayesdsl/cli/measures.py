@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -9,12 +10,11 @@ import polars as pl
 from bayesdsl.cli.terminal import MOST_CLASSES, format_count, make_table, make_text, print_lines
 from bayesdsl.errors import counted, quoted
 from bayesdsl.evaluation.compare import Comparison, has_unequal_coverage
+from bayesdsl.evaluation.groups import GROUP_METRICS, GROUP_RATES, MISSING_SEGMENT, explain_undefined
 from bayesdsl.evaluation.metrics import (
     ANSWERED_ROW_METRICS,
     NO_PREDICTION,
     Evaluation,
-    find_evaluated_class,
-    find_rarer_class,
     select_abstention_rows,
 )
 from bayesdsl.inspection.formatting import format_figure
@@ -29,36 +29,33 @@ _SEGMENT_MEASURES = ("accuracy", "baseline", "log_loss", "roc_auc", "expected_co
 _LADDER_ROWS = 5
 
 
-def print_evaluation(result: Evaluation, rank: str | None) -> None:
+def print_evaluation(result: Evaluation, rank_was_named: bool) -> None:
     """Print the measures, the classes, the confusion matrix and whichever other tables apply.
 
-    `rank` is the class whose lift is shown. None means the rarer class if there are two, and else no lift.
+    If the user named the ranked class and it has no lift, that is said.
     """
-    ranked = find_rarer_class(result) if rank is None else find_evaluated_class(result, rank)
     print_lines(make_text(f"{counted(result.rows, 'row')}, {result.method}", "bold"), "")
     _print_measures(result)
     _print_classes(result)
     _print_confusion(result)
-    if ranked is not None:
-        _print_lift(result, ranked)
-    if len(thresholds := select_abstention_rows(result)) > 1:
-        rows = [
-            (f"{threshold:g}", f"{coverage:.1%}", f"{accuracy:.1%}")
-            for threshold, coverage, accuracy in thresholds.rows()
-        ]
-        print_lines("", make_table(["abstain_below", "coverage", "accuracy"], rows, "lr"))
+    if result.ranked_class is not None and (
+        rank_was_named or result.ranked_class in result.average_precision
+    ):
+        _print_lift(result, result.ranked_class)
+    _print_abstention(result)
     if result.segments is not None:
-        _print_segments(result.segments)
+        _print_segments(result, result.segments)
 
 
 def _print_measures(result: Evaluation) -> None:
     notes = {name: f"± {format_figure(spread)} across folds" for name, spread in result.spread.items()}
     notes["baseline"] = "always guessing the commonest class"
     notes["roc_auc"] = "" if result.roc_auc_exact else "from a histogram of the scores"
-    notes["coverage"] = "the share answered; accuracy, recall and the like are of those rows"
+    notes["coverage"] = "share answered; accuracy and the like are of those"
     rows = [
         (name, format_figure(value), make_text(notes.get(name, ""), "dim"))
         for name, value in result.measures().items()
+        if name not in GROUP_METRICS
     ]
     if result.roc_auc is None and len(result.folds) > 1:
         rows.append(("roc_auc", "-", make_text("no fold has two classes to rank; use larger folds", "dim")))
@@ -118,26 +115,71 @@ def _print_lift(result: Evaluation, label: str) -> None:
         )
         return
     rows = [
-        (f"{share:.0%}", f"{precision:.3f}", f"{recall:.3f}", f"{lift:.2f}", f"{threshold:.3f}")
-        for _, share, precision, recall, lift, threshold in result.lift.filter(
+        (
+            f"{share:.0%}",
+            f"{precision:.3f}",
+            f"{recall:.3f}",
+            f"{lift:.2f}",
+            f"{threshold:.3f}",
+            *(_format_profit(value, result.lift["profit"]) for value in profit),
+        )
+        for _, share, precision, recall, lift, threshold, *profit in result.lift.filter(
             pl.col("class") == label
         ).rows()
     ]
+    header = ["top", "precision", "recall (gain)", "lift", "threshold", "profit"]
     print_lines("", f"Ranked by P({label}): average precision {result.average_precision[label]:.3f}")
-    print_lines(make_table(["top", "precision", "recall (gain)", "lift", "threshold"], rows, "r"))
+    print_lines(make_table(header[: len(rows[0])], rows, "r"))
+    if result.best_lists is None:
+        return
+    _, share, count, _, profit = result.best_lists.row(by_predicate=pl.col("class") == label)
+    best = f"the top {share:.1%} ({count:,.0f} of these rows)"
+    print_lines(
+        f"The best list is {best}, for a profit of {_format_profit(profit, result.lift['profit'])}."
+        if count
+        else "The best list is empty: no cut makes a profit.",
+        make_text("Profit is the cost saved on these rows, against an empty list.", "dim"),
+    )
 
 
-def _print_segments(segments: pl.DataFrame) -> None:
+def _format_profit(profit: float, column: pl.Series) -> str:
+    """Format a profit with as many decimals as give the largest in its column three digits."""
+    largest = max(map(abs, column)) or 100
+    return f"{profit:z,.{max(0, 2 - math.floor(math.log10(largest)))}f}"
+
+
+def _print_abstention(result: Evaluation) -> None:
+    """Print what each threshold for abstaining would give. With costs, also print what it would give up."""
+    if len(thresholds := select_abstention_rows(result)) < 2:
+        return
+    columns = {
+        "abstain_below": [f"{threshold:g}" for threshold in thresholds["threshold"]],
+        **{name: [f"{share:.1%}" for share in thresholds[name]] for name in ("coverage", "accuracy")},
+    }
+    notes = []
+    if result.fallback_class is not None:
+        if not thresholds["true_positive_rate"].has_nulls():
+            columns["selected"] = [f"{share:.1%}" for share in thresholds["selection_rate"]]
+            columns["found"] = [f"{share:.1%}" for share in thresholds["true_positive_rate"]]
+            ranked = quoted(str(result.ranked_class))
+            notes.append(f"Selected: rows predicted {ranked}. Found: the same, of the rows that are so.")
+        columns["profit"] = [_format_profit(profit, thresholds["profit"]) for profit in thresholds["profit"]]
+        notes.append(
+            f"Profit is the cost that answers save, against {quoted(result.fallback_class)} for all."
+        )
+    notes.append("To choose a threshold that holds on new rows, use `bayesdsl threshold`.")
+    print_lines("", make_table(list(columns), zip(*columns.values(), strict=True), "lr"))
+    print_lines(*(make_text(note, "dim") for note in notes))
+
+
+def _print_segments(result: Evaluation, segments: pl.DataFrame) -> None:
     """Print the measures for each value of the `--by` column or, of many values, for the commonest."""
     shown, names = segments, [name for name in _SEGMENT_MEASURES if name in segments.columns]
     if len(segments) > _MOST_SEGMENTS:
         shown = segments.sort("rows", descending=True, maintain_order=True).head(_MOST_SEGMENTS)
+    shown = shown.with_columns(pl.col("segment").fill_null(MISSING_SEGMENT))
     rows = [
-        (
-            row["segment"] or "(missing)",
-            format_count(row["rows"]),
-            *(format_figure(row[name]) for name in names),
-        )
+        (row["segment"], format_count(row["rows"]), *(format_figure(row[name]) for name in names))
         for row in shown.to_dicts()
     ]
     print_lines("", make_table(["segment", "rows", *names], rows, "lr"))
@@ -145,6 +187,33 @@ def _print_segments(segments: pl.DataFrame) -> None:
         print_lines(
             make_text(f"These are the {len(shown)} largest of {len(segments):,}; --json has them all.", "dim")
         )
+    if result.ranked_class is None:
+        print_lines(make_text("To see how often each segment is given a class, add --rank CLASS.", "dim"))
+    else:
+        _print_group_rates(result, shown)
+
+
+def _print_group_rates(result: Evaluation, shown: pl.DataFrame) -> None:
+    """Print how often the segments are given the ranked class, and how far apart they all are."""
+
+    def format_rate(row: dict[str, float | None], rate: str) -> str:
+        if row[rate] is None:
+            return "-"
+        return f"{row[rate]:.3f} ({row[f'{rate}_low']:.3f}-{row[f'{rate}_high']:.3f})"
+
+    rates = [(row["segment"], *(format_rate(row, rate) for rate in GROUP_RATES)) for row in shown.to_dicts()]
+    print_lines("", f"How often {quoted(str(result.ranked_class))} is predicted, with 95% intervals")
+    print_lines(make_table(["segment", *GROUP_RATES], rates, "lr"), "")
+    notes = ("the least selection rate over the greatest", "the widest gap in either positive rate")
+    gaps = [
+        (
+            name,
+            format_figure(getattr(result, name)),
+            make_text(explain_undefined(name, result.segments) or note, "dim"),
+        )
+        for name, note in zip(GROUP_METRICS, notes, strict=True)
+    ]
+    print_lines(make_table(["", "", ""], gaps, "lrl"))
 
 
 def print_comparison(result: Comparison, first: str, second: str) -> None:

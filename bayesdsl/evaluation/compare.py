@@ -60,6 +60,8 @@ _BLOCKS, _BLOCKS_OF_MANY_CLASSES = 101, 23
 # Blocks give only the spread of an AUC, for which a histogram this much coarser will do.
 _COARSER = 32
 _LOWER_IS_BETTER = ("log_loss", "brier", "calibration_error", "expected_cost")
+# The baseline is not the model's, and Gini repeats the AUC. KS is a maximum, for which a jackknife fails.
+_NOT_COMPARED = ("baseline", "gini", "ks")
 # A difference this small is rounding.
 _NEGLIGIBLE = 1e-9
 # A row's place is its part of the table times this, plus its number within that part.
@@ -406,7 +408,7 @@ def _tabulate_differences(
     if a.abstain_below or b.abstain_below:
         measures_a["coverage"], measures_b["coverage"] = a.coverage, b.coverage
     rows = []
-    for name in (name for name in measures_a if name in measures_b and name != "baseline"):
+    for name in (name for name in measures_a if name in measures_b and name not in _NOT_COMPARED):
         left_out = [np.array([measures[name] for measures in side], float) for side in (a_without, b_without)]
         difference, margin = (
             measures_b[name] - measures_a[name],

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,22 +16,27 @@ from bayesdsl._utils.arrays import Ints, factorize
 from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.levels import ClockLevelReading
 from bayesdsl.columns.spelling import fold_case
-from bayesdsl.errors import DataError, quoted
+from bayesdsl.errors import DataError, collect_warnings, quoted
 from bayesdsl.evaluation.cross_validation import HoldOutOptions, refuse_overlap, score_held_out_rows
+from bayesdsl.evaluation.groups import RATE_COLUMNS, compare_groups
 from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, MetricAccumulator
 from bayesdsl.evaluation.splits import argsort_naturally, make_column_input, read_spellings
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table, TableLike, open_table
-from bayesdsl.io.table import Batch, ExtraColumns
+from bayesdsl.io.table import AbsentColumnsError, Batch, ExtraColumns
 from bayesdsl.model import storage
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.fitting import PublicModel
+from bayesdsl.model.plan import Label
 from bayesdsl.model.scoring import open_for_scoring
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
 
 # A callback that is given each batch, the scores of its held-out rows, and the model of each fold.
 Observer = Callable[[Batch, HeldOutRows, Sequence[FittedModel]], None]
+
+# A protected column with more numbers than the first of these is measured in up to the second's many bands.
+_MOST_NUMBERS, _BANDS = 10, 5
 
 
 def evaluate(
@@ -44,6 +50,7 @@ def evaluate(
     group_by: str | None = None,
     order_by: str | None = None,
     by: str | None = None,
+    rank: Label | None = None,
 ) -> Evaluation:
     """Measure a spec or a trained model on held-out rows.
 
@@ -60,12 +67,13 @@ def evaluate(
         group_by: A column whose rows with the same value stay in the same fold.
         order_by: A column of numbers or dates. Each fold is then scored by a model of earlier rows.
         by: A column for each value of which the result's `segments` has the measures.
+        rank: The class whose rates are compared between segments. The default is the rarer of two.
 
     Returns:
         The measures, pooled over all the held-out rows.
 
     Raises:
-        SpecError: If the spec is invalid, or the options contradict each other.
+        SpecError: If the spec is invalid, the options contradict each other, or `rank` is no class.
         DataError: If the table cannot be read or split, or the rows to measure on include a file that the
             model was trained on or the spec was tuned on.
 
@@ -82,7 +90,7 @@ def evaluate(
     protocol = HoldOutOptions(test, test_size, folds, seed, group_by, order_by)
     opened, tested = open_train_and_test(subject, table, test)
     refuse_overlap(subject, opened, tested)
-    return run_evaluation(subject, opened, replace(protocol, test=tested), by)[0]
+    return run_evaluation(subject, opened, replace(protocol, test=tested), by, rank=rank)[0]
 
 
 def run_evaluation(
@@ -91,15 +99,22 @@ def run_evaluation(
     protocol: HoldOutOptions,
     by: str | None = None,
     observe: Observer = lambda *_: None,
+    *,
+    rank: Label | None = None,
+    in_bands: bool = False,
 ) -> tuple[Evaluation, FittedModel]:
     """Return the evaluation, and the model that was fitted on all the training rows.
 
-    `by` names a column to measure segments by, and `observe` is called with each scored batch. Unlike
-    `evaluate`, this does not check that the rows are really held out.
+    `by` names a column to measure segments by, and `in_bands` joins its values if they are many numbers.
+    `observe` is called with each scored batch. Unlike `evaluate`, this does not check that the rows are
+    really held out.
     """
     columns = () if by is None else (make_column_input(get_spec(subject), by, ClockLevelReading()),)
     scores = score_held_out_rows(subject, data, protocol, ExtraColumns(columns))
-    accumulator = MetricAccumulator(scores.make_metric_config())
+    config = replace(scores.make_metric_config(), rank=None if rank is None else str(rank))
+    # A class that does not exist is refused before any row is scored.
+    config.find_named_class()
+    accumulator = MetricAccumulator(config)
     segments = None if not columns else _SegmentMetrics(columns[0], scores.reader, accumulator)
     for batch, held_out in scores.batches:
         accumulator.add(held_out)
@@ -108,8 +123,45 @@ def run_evaluation(
         observe(batch, held_out, scores.models)
     evaluation = accumulator.to_evaluation(scores.method)
     if segments is not None:
-        evaluation = replace(evaluation, segments=segments.to_frame(list(evaluation.measures())))
+        if in_bands:
+            segments.join_into_bands()
+        frame = segments.to_frame(list(evaluation.measures()))
+        evaluation = replace(evaluation, segments=frame, **compare_groups(frame)._asdict())
     return evaluation, scores.full_model
+
+
+class ProtectedGroups(NamedTuple):
+    """The evaluation by each protected column that could be measured, and why each other could not."""
+
+    evaluations: dict[str, Evaluation]
+    skipped: dict[str, str]
+
+
+def evaluate_protected_groups(
+    subject: Spec | FittedModel, data: TableLike, protocol: HoldOutOptions, rank: Label | None = None
+) -> ProtectedGroups:
+    """Evaluate by each column that the spec calls `protected`, with many numbers joined into a few bands.
+
+    This is meant to follow `run_evaluation` with the same arguments, and does not repeat its warnings. Nobody
+    asked for these columns by name, so one that the rows lack, or that has too many values, is no error.
+    """
+    groups = ProtectedGroups({}, {})
+    for column in list_protected_columns(get_spec(subject)):
+        try:
+            with collect_warnings():
+                evaluation, _ = run_evaluation(subject, data, protocol, column, rank=rank, in_bands=True)
+        except AbsentColumnsError:
+            groups.skipped[column] = "the rows that were measured do not have this column"
+        except _TooManySegmentsError:
+            groups.skipped[column] = "it has too many values; derive a column of groups, and protect that"
+        else:
+            groups.evaluations[column] = evaluation
+    return groups
+
+
+def list_protected_columns(spec: Spec) -> list[str]:
+    """Return the columns that the spec calls `protected`, in its order."""
+    return [name for name, settings in spec.columns.items() if settings.protected]
 
 
 def load_spec_or_model(subject: SpecLike | PublicModel) -> Spec | FittedModel:
@@ -140,6 +192,10 @@ def get_spec(subject: Spec | FittedModel) -> Spec:
     return subject.spec if isinstance(subject, FittedModel) else subject
 
 
+class _TooManySegmentsError(DataError):
+    """A column has more values than can be measured separately."""
+
+
 class _SegmentMetrics:
     """Accumulates the measures separately for each value of a column.
 
@@ -151,6 +207,8 @@ class _SegmentMetrics:
         rankings = len(overall.config.classes) * math.ceil(overall.config.folds / limits.FEW_FOLDS)
         self._max_segments = max(1, min(limits.SEGMENTS, limits.SEGMENT_CLASSES // rankings))
         self._spellings: dict[str, str] = {}
+        # What follows the first value in the name of a band.
+        self._band_ends: dict[str, str] = {}
         self._accumulators: dict[str, MetricAccumulator] = {}
 
     def add(self, batch: Batch, held_out: HeldOutRows) -> None:
@@ -158,7 +216,7 @@ class _SegmentMetrics:
         spellings = read_spellings(self._column, self._reader, batch).gather(held_out.position)
         code, keys = factorize(fold_case(spellings, self._reader.case_sensitive))
         if len({*self._accumulators, *keys.head(self._max_segments + 1)}) > self._max_segments:
-            raise DataError(
+            raise _TooManySegmentsError(
                 f"{quoted(self._column.column)} is over the limit of {self._max_segments:,} segments; "
                 "measure by a column with fewer values"
                 + (", or use fewer folds" if self._overall.config.folds > limits.FEW_FOLDS else "")
@@ -172,15 +230,42 @@ class _SegmentMetrics:
             for accumulator in self._accumulators.values():
                 accumulator.ranking.coarsen()
 
+    def join_into_bands(self) -> None:
+        """If the values are many numbers, join neighbours into a few bands of about equally many rows."""
+        keys = self._sort_keys()
+        numeric = [key for key in keys if self._spellings[key]]
+        names = pl.Series([self._spellings[key] for key in numeric], dtype=pl.String)
+        if len(numeric) <= _MOST_NUMBERS or names.cast(pl.Float64, strict=False).has_nulls():
+            return
+        sizes = np.array([self._accumulators[key].rows for key in numeric])
+        bands = ((sizes.cumsum() - sizes / 2) * _BANDS / sizes.sum()).astype(np.intp)
+        for _, members in group_rows_by_code(bands):
+            first, *others = (numeric[index] for index in members)
+            if others:
+                parts = [self._accumulators[first], *map(self._accumulators.pop, others)]
+                self._accumulators[first] = MetricAccumulator.total(parts)
+                self._band_ends[first] = f" to {self._spellings[others[-1]]}"
+
+    def _sort_keys(self) -> list[str]:
+        """Return the keys of the segments in the order of their values, with missing values last."""
+        keys = list(self._accumulators)
+        names = pl.Series([self._spellings[key] or None for key in keys], dtype=pl.String)
+        return [keys[index] for index in argsort_naturally(names)]
+
     def to_frame(self, measures: Sequence[str]) -> pl.DataFrame:
-        """Return a row of these measures for each segment. Missing values form the null segment."""
-        rows = [
-            {"segment": self._spellings[key] or None, "rows": accumulator.rows, **accumulator.measures()}
-            for key, accumulator in self._accumulators.items()
-        ]
-        schema = {"segment": pl.String, "rows": pl.Int64} | dict.fromkeys(measures, pl.Float64)
-        frame = pl.DataFrame(rows, schema).fill_nan(None)
-        return frame[argsort_naturally(frame["segment"])]
+        """Return these measures, and the ranked class's rates, for each segment.
+
+        Missing values form the null segment.
+        """
+        ranked, rows = self._overall.choose_ranked_class(), []
+        for key in self._sort_keys():
+            name, accumulator = self._spellings[key] + self._band_ends.get(key, ""), self._accumulators[key]
+            rates = {} if ranked is None else accumulator.measure_selection(ranked)
+            rows.append(
+                {"segment": name or None, "rows": accumulator.rows, **accumulator.measures(), **rates}
+            )
+        figures = dict.fromkeys((*measures, *RATE_COLUMNS), pl.Float64)
+        return pl.DataFrame(rows, {"segment": pl.String, "rows": pl.Int64} | figures).fill_nan(None)
 
 
 def group_rows_by_code(code: Ints) -> Iterator[tuple[int, Ints]]:

@@ -2,7 +2,7 @@
 
 `HeldOutRows` is a batch of scored rows. A `MetricAccumulator` adds such batches into sums whose size does not
 grow with the table, and turns those into the public `Evaluation`. Measures that depend on the order of the
-scores, such as ROC AUC, are left to `ranking`.
+scores, such as ROC AUC, are left to `ranking`, and those that compare groups of rows to `groups`.
 """
 
 from __future__ import annotations
@@ -20,13 +20,21 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints, sum_by_key
 from bayesdsl._utils.display import render_display, render_frame, render_sentence, render_table
 from bayesdsl.columns.spelling import to_spelling_keys
 from bayesdsl.errors import SpecError, counted, did_you_mean, listed, quoted
-from bayesdsl.evaluation.ranking import Ranking, compute_roc_aucs, tabulate_curves
+from bayesdsl.evaluation.groups import (
+    GROUP_METRICS,
+    GROUP_RATES,
+    MISSING_SEGMENT,
+    Selection,
+    estimate_rates,
+    explain_undefined,
+)
+from bayesdsl.evaluation.ranking import Ranking, Separation, measure_separation, tabulate_curves
 from bayesdsl.model.labels import Classes
 from bayesdsl.model.plan import apply_abstention, compute_abstention_cutoff, decide, get_chosen_probability
 
 METRICS = (
     *("accuracy", "baseline", "balanced_accuracy", "macro_f1", "log_loss", "brier"),
-    *("roc_auc", "calibration_error", "expected_cost", "coverage"),
+    *("roc_auc", "gini", "ks", "calibration_error", "expected_cost", "coverage"),
 )
 # Each of these is bounded as "measure:class".
 CLASS_METRICS = ("precision", "recall", "f1", "roc_auc", "average_precision")
@@ -66,6 +74,8 @@ class Evaluation:
         brier: The mean squared error of the probabilities, halved for two classes.
         roc_auc: The mean over classes of the one-vs-rest AUC, or None if no fold has two classes.
         roc_auc_exact: False if there were so many scores that the AUC comes from a histogram.
+        gini: The Gini coefficient, 2 × `roc_auc` − 1, or None if that is None.
+        ks: The mean over classes of the greatest gap between the true and the false positive rate, or None.
         calibration_error: The mean gap between confidence and accuracy, over ten bands of confidence.
         expected_cost: The mean cost of the predictions, or None if the spec has no `costs`.
         per_class: The `rows`, `precision`, `recall`, `f1` and `roc_auc` of each `class`.
@@ -75,11 +85,23 @@ class Evaluation:
         roc: Points on the ROC curve of each class. Of two classes, only the second is listed.
         coverage: The share of rows that get a prediction.
         abstain_below: The spec's threshold for abstaining, or None.
-        abstention: The `coverage` and `accuracy` that each `threshold` for abstaining would give.
-        lift: The `precision`, `recall`, `lift` and `threshold` in each top `share` of rows, by class.
+        abstention: The `coverage` and `accuracy` that each `threshold` for abstaining would give. With
+            `costs`, also the `profit`, and the `selection_rate` and `true_positive_rate` of the ranked class.
+        lift: The `precision`, `recall`, `lift` and `threshold` in each top `share` of rows, by class. With
+            `costs` and two classes, also the `profit`, which is the cost saved against an empty list.
         precision_recall: Points on the precision-recall curve of each class.
         average_precision: The average precision of each class, by name.
-        segments: The measures for each value of the column `by`, or None if none was named.
+        best_lists: The `share`, `rows`, `threshold` and `profit` of the most profitable list of each `class`,
+            or None unless there are `costs` and two classes.
+        ranked_class: The class that `rank` named, or else the rarer of two, or else None.
+        fallback_class: The class that the profit in `abstention` gives to a row without an answer, or None
+            if there are no `costs`. It is the cheapest one to give every row, other than the ranked class.
+        segments: The measures for each value of the column `by`, or None if none was named. It also has the
+            ranked class's `selection_rate`, `true_positive_rate` and `false_positive_rate`, each with the
+            ends of a 95% interval, as in `selection_rate_low` and `selection_rate_high`.
+        selection_ratio: The least selection rate of a segment over the greatest, or None if not defined.
+        equalized_odds_difference: The widest gap between two segments in the true or the false positive
+            rate, or None if not defined.
     """
 
     method: str
@@ -92,6 +114,8 @@ class Evaluation:
     brier: float
     roc_auc: float | None
     roc_auc_exact: bool
+    gini: float | None
+    ks: float | None
     calibration_error: float
     expected_cost: float | None
     per_class: pl.DataFrame = field(repr=False)
@@ -105,7 +129,12 @@ class Evaluation:
     lift: pl.DataFrame = field(repr=False)
     precision_recall: pl.DataFrame = field(repr=False)
     average_precision: Mapping[str, float] = field(repr=False)
+    best_lists: pl.DataFrame | None = field(repr=False)
+    ranked_class: str | None = field(repr=False)
+    fallback_class: str | None = field(repr=False)
     segments: pl.DataFrame | None = field(default=None, repr=False)
+    selection_ratio: float | None = field(default=None, repr=False)
+    equalized_odds_difference: float | None = field(default=None, repr=False)
 
     @property
     def spread(self) -> dict[str, float]:
@@ -130,7 +159,7 @@ class Evaluation:
             >>> bayesdsl.evaluate(spec, table, folds=2).measures()
             {'accuracy': 1.0, 'baseline': 0.5, ...}
         """
-        names = [name for name in METRICS if name != "coverage" or self.abstain_below]
+        names = [name for name in (*METRICS, *GROUP_METRICS) if name != "coverage" or self.abstain_below]
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def failures(
@@ -139,7 +168,8 @@ class Evaluation:
         """Check the measures against bounds.
 
         A measure that is not defined misses its bound. If the model abstained on any row, a bound on a
-        measure of the answered rows is met only together with a minimum for coverage.
+        measure of the answered rows is met only together with a minimum for coverage. A bound on a rate of
+        the segments, such as `selection_rate`, must be met by every segment.
 
         Args:
             min: The least value allowed for each measure. One class's measure is named as in "recall:yes".
@@ -165,11 +195,22 @@ class Evaluation:
         lines = []
         for bounds, sign, side in ((min or {}, 1, "below the minimum"), (max or {}, -1, "above the maximum")):
             for name, bound in bounds.items():
-                if (value := self._get_measure(name)) is None or math.isnan(value):
+                measure = parse_metric_name(name)[0]
+                if measure in (*GROUP_RATES, *GROUP_METRICS) and (
+                    reason := explain_undefined(measure, self.segments)
+                ):
+                    lines.append(f"{name} is not defined: {reason}")
+                elif measure in GROUP_RATES and self.segments is not None:
+                    lines += [
+                        f"{name} is {rate:.6g} for {quoted(segment or MISSING_SEGMENT)}, {side} of {bound:g}"
+                        for segment, rate in self.segments.select("segment", measure).rows()
+                        if not sign * rate >= sign * bound
+                    ]
+                elif (value := self._get_measure(name)) is None or math.isnan(value):
                     lines.append(f"{name} is not defined for this spec and data")
                 elif not sign * value >= sign * bound:
                     lines.append(f"{name} is {value:.6g}, {side} of {bound:g}")
-                elif hides_rows and parse_metric_name(name)[0] in ANSWERED_ROW_METRICS:
+                elif hides_rows and measure in ANSWERED_ROW_METRICS:
                     lines.append(
                         f"{name} is {value:.6g}, but only of the rows answered, and coverage is "
                         f"{self.coverage:.6g}; say how much is enough with --min coverage=SHARE "
@@ -200,7 +241,7 @@ class Evaluation:
         measure, label = parse_metric_name(name)
         if label is None:
             return cast("float | None", getattr(self, measure))
-        label = find_evaluated_class(self, label)
+        label = find_class(self.per_class["class"].to_list(), label)
         if measure == "average_precision":
             return self.average_precision.get(label)
         return cast(
@@ -227,11 +268,13 @@ class Evaluation:
             confusion.setdefault(actual, {})[predicted] = int(rows) if rows.is_integer() else rows
         return {
             **{name: getattr(self, name) for name in ("method", "rows", *METRICS, "roc_auc_exact", "spread")},
+            **{name: getattr(self, name) for name in (*GROUP_METRICS, "ranked_class", "fallback_class")},
             "per_class": self.per_class.to_dicts(),
             "confusion": confusion,
             "folds": self.folds.to_dicts(),
             "average_precision": dict(self.average_precision),
             "lift": self.lift.to_dicts(),
+            "best_lists": None if self.best_lists is None else self.best_lists.to_dicts(),
             "abstention": self.abstention.to_dicts(),
             "segments": None if self.segments is None else self.segments.to_dicts(),
         }
@@ -240,7 +283,8 @@ class Evaluation:
 def parse_metric_name(name: str) -> tuple[str, str | None]:
     """Parse a name such as "recall:yes" into its measure and its class, which is None for an overall one."""
     measure, colon, label = name.partition(":")
-    measure, known = measure.strip().lower().replace("-", "_"), CLASS_METRICS if colon else METRICS
+    measure = measure.strip().lower().replace("-", "_")
+    known = CLASS_METRICS if colon else (*METRICS, *GROUP_METRICS, *GROUP_RATES)
     if measure in known:
         return measure, label.strip() if colon else None
     if measure in CLASS_METRICS:
@@ -249,9 +293,8 @@ def parse_metric_name(name: str) -> tuple[str, str | None]:
     raise SpecError(f"unknown measure {quoted(name)}; {hint}")
 
 
-def find_evaluated_class(evaluation: Evaluation, label: str) -> str:
-    """Return a class as the evaluation spells it, ignoring case if nothing matches exactly."""
-    labels: list[str] = evaluation.per_class["class"].to_list()
+def find_class(labels: Sequence[str], label: str) -> str:
+    """Return a class as `labels` spells it, ignoring case if nothing matches exactly."""
     for exactly in (True, False):
         keys, (key,) = to_spelling_keys(labels, exactly), to_spelling_keys([label], exactly)
         if key in keys:
@@ -270,7 +313,7 @@ def select_abstention_rows(evaluation: Evaluation) -> pl.DataFrame:
     """Return the rows of `abstention` worth showing: round thresholds and the spec's, if coverage differs."""
     shown = [0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999, 0.9999, evaluation.abstain_below or 0]
     rows = evaluation.abstention.filter(pl.col("threshold").is_in([float(threshold) for threshold in shown]))
-    return rows.drop_nulls().unique("coverage", keep="first", maintain_order=True)
+    return rows.drop_nulls("accuracy").unique("coverage", keep="first", maintain_order=True)
 
 
 @dataclass(frozen=True)
@@ -316,6 +359,7 @@ class MetricConfig:
         charged_costs: What mistakes are charged, or None to charge `costs`.
         unseen_labels: The index of each label that training never saw. They follow the classes, and are
             added as they turn up.
+        rank: The class to rank and to select, as the user spells it, or None for the rarer of two.
     """
 
     classes: Classes
@@ -324,6 +368,17 @@ class MetricConfig:
     folds: int = 1
     charged_costs: Floats | None = None
     unseen_labels: dict[str, int] = field(default_factory=dict)
+    rank: str | None = None
+
+    @property
+    def charges(self) -> Floats | None:
+        """What each outcome is charged, indexed like `costs`, or None if nothing is."""
+        return self.costs if self.charged_costs is None else self.charged_costs
+
+    def find_named_class(self) -> int | None:
+        """Return the index of the class that `rank` names, or None if it names none."""
+        labels = self.list_labels()[: len(self.classes)]
+        return None if self.rank is None else labels.index(find_class(labels, self.rank))
 
     @cached_property
     def thresholds(self) -> Floats:
@@ -377,6 +432,12 @@ class MetricAccumulator:
         self._by_fold = np.zeros((len(_SUMS), config.folds))
         self._by_confidence = np.zeros((3, _CONFIDENCE_BINS))
         self._by_threshold = np.zeros((2, len(config.thresholds)))
+        # These have a place for each class, and a last one for all the unseen labels.
+        places = len(config.classes) + 1
+        self._squared_weights = np.zeros(places)
+        # For each band of thresholds and each class: the weight that has the class, that is predicted it,
+        # and both, and the cost of those predictions. It is kept only if there are costs.
+        self._outcomes = np.zeros((4, 0 if config.charges is None else len(config.thresholds), places))
 
     @property
     def rows(self) -> int:
@@ -392,6 +453,8 @@ class MetricAccumulator:
             total._by_fold += part._by_fold
             total._by_confidence += part._by_confidence
             total._by_threshold += part._by_threshold
+            total._squared_weights += part._squared_weights
+            total._outcomes += part._outcomes
         return total
 
     def add(self, held_out: HeldOutRows) -> None:
@@ -417,9 +480,9 @@ class MetricAccumulator:
         self._by_fold += [np.bincount(held_out.fold, amount, config.folds) for amount in per_row]
         likeliest = choice if config.costs is None else decide(held_out.posterior, None)
         self._count_confidence(posterior.max(axis=0), likeliest == truth, weight)
-        self._count_answers(
-            get_chosen_probability(posterior, choice), choice == truth, weight * (choice >= 0)
-        )
+        place = np.minimum(truth, width)
+        self._count_answers(get_chosen_probability(posterior, choice), place, choice, weight * (choice >= 0))
+        self._squared_weights += np.bincount(place, weight**2, width + 1)
         self.ranking.add(posterior, truth, weight, held_out.fold)
 
     def _count_pairs(self, pairs: Sequence[Ints], weights: Sequence[Floats]) -> None:
@@ -435,11 +498,18 @@ class MetricAccumulator:
         amounts = (weight, weight * confidence, weight * right)
         self._by_confidence += [np.bincount(band, amount, _CONFIDENCE_BINS) for amount in amounts]
 
-    def _count_answers(self, confidence: Floats, right: Bools, weight: Floats) -> None:
-        """Add the rows' weight and correctness under the highest threshold that still answers each."""
-        least = self.config.thresholds * compute_abstention_cutoff(1)
+    def _count_answers(self, confidence: Floats, actual: Ints, choice: Ints, weight: Floats) -> None:
+        """Add the rows' weight and outcome under the highest threshold that still answers each."""
+        least, right = self.config.thresholds * compute_abstention_cutoff(1), weight * (choice == actual)
         band = np.searchsorted(least, confidence, side="right") - 1
-        self._by_threshold += [np.bincount(band, amount, len(least)) for amount in (weight, weight * right)]
+        self._by_threshold += [np.bincount(band, amount, len(least)) for amount in (weight, right)]
+        if (costs := self.config.charges) is not None:
+            # An impossible row has no choice, and no weight here.
+            choice, places = np.maximum(choice, 0), len(costs) + 1
+            cost = weight * _look_up_costs(costs, actual, choice)
+            amounts = ((actual, weight), (choice, weight), (choice, right), (choice, cost))
+            for sums, (label, amount) in zip(self._outcomes, amounts, strict=True):
+                sums += np.bincount(band * places + label, amount, sums.size).reshape(sums.shape)
 
     def _list_confusion(self, *, answered_only: bool) -> tuple[Ints, Ints, Floats]:
         """Return the confusion matrix as arrays of actual class, predicted class and weight.
@@ -462,15 +532,17 @@ class MetricAccumulator:
         right = (row == column) & (row < width)
         return _LabelTotals(add_up(row, rows > 0), add_up(column, column < width), add_up(row, right))
 
-    def measures(self, areas: Mapping[int, float] | None = None) -> dict[str, Any]:
+    def measures(self, separation: Mapping[int, Separation] | None = None) -> dict[str, Any]:
         """Return every overall measure by name, with None or NaN for one that is not defined.
 
-        `areas` has the ROC AUC of each class, if those are already computed.
+        `separation` has the ROC AUC and KS of each class, if those are already computed.
         """
         labels, sums, width = self._total_by_label(), self._by_fold.sum(axis=1), len(self.config.classes)
-        areas = compute_roc_aucs(self.ranking.compute_curves(), width) if areas is None else areas
+        if separation is None:
+            separation = measure_separation(self.ranking.compute_curves(), width)
+        roc_auc, ks = np.mean(list(separation.values()), axis=0).tolist() if separation else (None, None)
         measured, (_, confident, correct) = float(labels.actual.sum()) or math.nan, self._by_confidence
-        costs = self.config.costs if self.config.charged_costs is None else self.config.charged_costs
+        costs = self.config.charges
         unanswered = self._weights[self._pairs % (width + 1) == width].sum()
         return {
             "accuracy": float(labels.right.sum() / measured),
@@ -479,7 +551,9 @@ class MetricAccumulator:
             "macro_f1": _mean(labels.f1[labels.actual + labels.predicted > 0]),
             "log_loss": float(sums[_LOSS] / sums[_WEIGHT]),
             "brier": float(sums[_SQUARES] / sums[_WEIGHT]),
-            "roc_auc": float(np.mean(list(areas.values()))) if areas else None,
+            "roc_auc": roc_auc,
+            "gini": None if roc_auc is None else 2 * roc_auc - 1,
+            "ks": ks,
             "calibration_error": float(np.abs(confident - correct).sum() / sums[_WEIGHT]),
             "expected_cost": None if costs is None else self._sum_costs(costs) / measured,
             "coverage": float(1 - unanswered / self._weights.sum()),
@@ -487,16 +561,32 @@ class MetricAccumulator:
 
     def _sum_costs(self, costs: Floats) -> float:
         actual, predicted, rows = self._list_confusion(answered_only=True)
-        # A label that training never saw, or an impossible row, costs as much as the worst mistake.
-        each = np.full(len(rows), costs.max())
-        known = np.maximum(actual, predicted) < len(costs)
-        each[known] = costs[actual[known], predicted[known]]
-        return float(rows @ each)
+        return float(rows @ _look_up_costs(costs, actual, predicted))
+
+    def choose_ranked_class(self) -> int | None:
+        """Return the index of the class that was named, or else of the rarer of two, or else None."""
+        if self.config.rank is not None or len(self.config.classes) != 2:
+            return self.config.find_named_class()
+        actual, _, rows = self._list_confusion(answered_only=False)
+        return int(np.bincount(actual, rows, 2)[:2].argmin())
+
+    def measure_selection(self, label: int) -> dict[str, float | None]:
+        """Return the rates at which the class of this index is predicted, with their intervals, by name."""
+        actual, predicted, rows = self._list_confusion(answered_only=False)
+        squares = (self._squared_weights[label], np.delete(self._squared_weights, label).sum())
+        positives, negatives = (
+            Selection(float(rows[side] @ (predicted[side] == label)), float(rows[side].sum()), float(square))
+            for side, square in zip((actual == label, actual != label), squares, strict=True)
+        )
+        return estimate_rates(positives, negatives)
 
     def to_evaluation(self, method: str) -> Evaluation:
         """Return the Evaluation of the rows so far. `method` says how they were held out."""
         labels, width = self.config.list_labels(), len(self.config.classes)
-        curves = tabulate_curves(list(self.ranking.compute_curves()), labels[:width])
+        by_class, ranked = list(self.ranking.compute_curves()), self.choose_ranked_class()
+        curves = tabulate_curves(by_class, labels[:width], self.config.charges)
+        separation = measure_separation(by_class, width)
+        areas = {label: found.roc_auc for label, found in separation.items()}
         (row, column, rows), by_label = self._list_confusion(answered_only=False), self._total_by_label()
         weight, confident, correct = self._by_confidence[:, self._by_confidence[0] > 0]
         per_class = {
@@ -505,7 +595,7 @@ class MetricAccumulator:
             "precision": _divide(by_label.right, by_label.predicted),
             "recall": by_label.recall,
             "f1": by_label.f1,
-            "roc_auc": pl.Series([curves.areas.get(index) for index in range(len(labels))], dtype=pl.Float64),
+            "roc_auc": pl.Series([areas.get(index) for index in range(len(labels))], dtype=pl.Float64),
         }
         confusion = {
             "actual": pl.Series(labels).gather(row),
@@ -513,10 +603,14 @@ class MetricAccumulator:
             "rows": rows,
         }
         calibration = {"confidence": confident / weight, "accuracy": correct / weight, "rows": weight}
+        abstention, fallback = self._tabulate_abstention(), None
+        if (costs := self.config.charges) is not None:
+            fallback = self._choose_fallback_class(costs, ranked)
+            abstention = abstention.hstack(self._tabulate_profit(costs, ranked, fallback))
         return Evaluation(
             method=method,
             rows=self.rows,
-            **self.measures(curves.areas),
+            **self.measures(separation),
             roc_auc_exact=self.ranking.exact,
             per_class=pl.DataFrame(per_class),
             confusion=pl.DataFrame(confusion),
@@ -524,10 +618,13 @@ class MetricAccumulator:
             calibration=pl.DataFrame(calibration),
             roc=curves.roc,
             abstain_below=self.config.abstain_below,
-            abstention=self._tabulate_abstention(),
+            abstention=abstention,
             lift=curves.lift,
             precision_recall=curves.precision_recall,
             average_precision=curves.average_precision,
+            best_lists=curves.best_lists,
+            ranked_class=None if ranked is None else labels[ranked],
+            fallback_class=None if fallback is None else labels[fallback],
         )
 
     def _tabulate_folds(self) -> pl.DataFrame:
@@ -553,6 +650,43 @@ class MetricAccumulator:
                 "accuracy": pl.Series(_divide(right, answered, math.nan), nan_to_null=True),
             }
         )
+
+    def _choose_fallback_class(self, costs: Floats, ranked: int | None) -> int:
+        """Return the class that costs least if every row is given it, other than the ranked one."""
+        totals = self._outcomes[0].sum(axis=0)[:-1] @ costs
+        if ranked is not None:
+            totals[ranked] = np.inf
+        return int(totals.argmin())
+
+    def _tabulate_profit(self, costs: Floats, ranked: int | None, fallback: int) -> pl.DataFrame:
+        """Return what the answers at each threshold save, and how much of the ranked class they keep.
+
+        The profit is Σ weight × (costs[actual, fallback] − costs[actual, predicted]) over the answered rows.
+        A row without an answer saves nothing, so abstaining cannot flatter it, as it does a mean.
+        """
+        actual, selected, found, cost = np.cumsum(self._outcomes[:, ::-1], axis=1)[:, ::-1]
+        places = np.arange(len(costs) + 1)
+        profit = actual @ _look_up_costs(costs, places, np.full_like(places, fallback)) - cost.sum(axis=1)
+        # The two sums are made in different orders, which must not leave a profit where there is none.
+        profit[np.abs(profit) <= 1e-12 * np.abs(costs).max() * actual.sum(axis=1)] = 0.0
+        rates = np.full((2, len(profit)), math.nan)
+        if ranked is not None:
+            label, _, rows = self._list_confusion(answered_only=False)
+            positives = rows[label == ranked].sum() or math.nan
+            rates = np.minimum([selected[:, ranked] / rows.sum(), found[:, ranked] / positives], 1)
+        columns = {"selection_rate": rates[0], "true_positive_rate": rates[1], "profit": profit}
+        return pl.DataFrame(columns).fill_nan(None)
+
+
+def _look_up_costs(costs: Floats, actual: Ints, predicted: Ints) -> Floats:
+    """Return the cost of each pair of an actual and a predicted class.
+
+    A label that training never saw, or an impossible row, costs as much as the worst mistake.
+    """
+    each = np.full(len(actual), costs.max())
+    known = np.maximum(actual, predicted) < len(costs)
+    each[known] = costs[actual[known], predicted[known]]
+    return each
 
 
 def _divide(part: Floats, whole: Floats, otherwise: float = 0.0) -> Floats:

@@ -1,4 +1,4 @@
-"""Ranking rows by each class's probability, for AUC, ROC and precision-recall curves, and lift.
+"""Ranking rows by each class's probability, for AUC, KS, ROC and precision-recall curves, lift and profit.
 
 Each class is ranked against the rest: its rows are the positives, and all others the negatives. Scores are
 held exactly up to a limit, and in a histogram beyond it.
@@ -70,6 +70,11 @@ class Curve(NamedTuple):
     @property
     def roc_auc(self) -> float:
         return round(float(np.trapezoid(self.recall, self.false_positive_rate)), _DIGITS)
+
+    @property
+    def ks(self) -> float:
+        """The Kolmogorov-Smirnov distance between the scores of the positives and those of the negatives."""
+        return round(float(np.abs(self.recall - self.false_positive_rate).max()), _DIGITS)
 
     @property
     def average_precision(self) -> float:
@@ -236,41 +241,83 @@ def _average_folds(steps: _Steps, negatives: Floats, positives: Floats) -> _Step
 
 
 class CurveTables(NamedTuple):
-    """The parts of an Evaluation that come from ranking. `areas` has the ROC AUC of each class, by index.
+    """The tables of an Evaluation that come from ranking.
 
     With two classes, each ROC curve mirrors the other, so `roc` has only the second class's.
     """
 
-    areas: Mapping[int, float]
     average_precision: Mapping[str, float]
     roc: pl.DataFrame
     precision_recall: pl.DataFrame
     lift: pl.DataFrame
+    best_lists: pl.DataFrame | None
 
 
-def compute_roc_aucs(curves: Iterable[tuple[int, Curve]], classes: int) -> dict[int, float]:
-    """Return the ROC AUC of each class that has a curve. Two classes both get that of the second."""
-    areas = {label: curve.roc_auc for label, curve in curves if classes != 2 or label == 1}
-    return dict.fromkeys(range(2), areas[1]) if classes == 2 and areas else areas
+class Separation(NamedTuple):
+    """How well a class's probability tells its rows from the rest."""
+
+    roc_auc: float
+    ks: float
 
 
-def tabulate_curves(curves: Sequence[tuple[int, Curve]], names: Sequence[str]) -> CurveTables:
-    """Turn the classes' curves into areas, and into tables with few enough points to draw."""
+def measure_separation(curves: Iterable[tuple[int, Curve]], classes: int) -> dict[int, Separation]:
+    """Return the ROC AUC and KS of each class that has a curve. Two classes both get those of the second."""
+    found = {
+        label: Separation(curve.roc_auc, curve.ks) for label, curve in curves if classes != 2 or label == 1
+    }
+    return dict.fromkeys(range(2), found[1]) if classes == 2 and 1 in found else found
+
+
+def tabulate_curves(
+    curves: Sequence[tuple[int, Curve]], names: Sequence[str], costs: Floats | None
+) -> CurveTables:
+    """Turn the classes' curves into tables with few enough points to draw.
+
+    With two classes and `costs`, lists also get their profit. With more, nothing says which class a row that
+    is left off the list is given, and so what it costs.
+    """
     named = {names[label]: curve for label, curve in curves}
     roc = {names[label]: _sample_roc(curve) for label, curve in curves if len(names) != 2 or label == 1}
+    lift = {name: _compute_lift(curve) for name, curve in named.items()}
+    lift_columns, best_lists = ["share", "precision", "recall", "lift", "threshold"], None
+    if costs is not None and len(names) == 2:
+        lift_columns.append("profit")
+        best = {}
+        for label, curve in curves:
+            profit = _compute_profit(curve, costs, label)
+            lift[names[label]].append(np.interp(_LIFT_SHARES * curve.selected[-1], curve.selected, profit))
+            best[names[label]] = _find_best_list(curve, profit)
+        best_lists = _stack_classes(best, ["share", "rows", "threshold", "profit"]).fill_nan(None)
     return CurveTables(
-        compute_roc_aucs(curves, len(names)),
         {name: curve.average_precision for name, curve in named.items()},
         _stack_classes(roc, ["false_positive_rate", "true_positive_rate"]),
         _stack_classes(
             {name: _sample_precision_recall(curve) for name, curve in named.items()},
             ["recall", "precision", "threshold"],
         ),
-        _stack_classes(
-            {name: _compute_lift(curve) for name, curve in named.items()},
-            ["share", "precision", "recall", "lift", "threshold"],
-        ),
+        _stack_classes(lift, lift_columns),
+        best_lists,
     )
+
+
+def _compute_profit(curve: Curve, costs: Floats, label: int) -> Floats:
+    """Return what the list down to each threshold saves, against an empty list.
+
+    A row on the list is given the class `label`, and a row off it the other class. So listing a row of
+    actual class c saves costs[c, other] − costs[c, label].
+    """
+    saving = costs[:, 1 - label] - costs[:, label]
+    return np.asarray(saving[label] * curve.positives + saving[1 - label] * curve.negatives + 0.0)
+
+
+def _find_best_list(curve: Curve, profit: Floats) -> list[Floats]:
+    """Return the share, rows, threshold and profit of the shortest list with the greatest profit.
+
+    That list may be empty, and its threshold is then NaN.
+    """
+    best = int(np.argmax(profit >= profit.max() - 10.0**-_DIGITS * np.abs(profit).max()))
+    rows, threshold = curve.selected[best], curve.threshold[best] if best else np.nan
+    return [np.array([figure]) for figure in (rows / curve.selected[-1], rows, threshold, profit[best])]
 
 
 def _thin_out(progress: Floats) -> Ints:

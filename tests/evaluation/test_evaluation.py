@@ -28,7 +28,8 @@ def test_the_measures_equal_scikit_learns(classes, weighted):
     weight = {"sample_weight": test["w"].to_numpy() if weighted else np.ones(500)}
     result = bayesdsl.evaluate(spec, table(300, classes), test=test)
     band, w = np.minimum(p.max(axis=1) * 10, 9).astype(int), weight["sample_weight"]
-    assert result.measures() == approx(
+    measures = {name: value for name, value in result.measures().items() if name not in ("gini", "ks")}
+    assert measures == approx(
         {
             "accuracy": metrics.accuracy_score(y, chosen, **weight),
             "baseline": np.bincount(y, w).max() / w.sum(),

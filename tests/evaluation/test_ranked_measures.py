@@ -83,9 +83,9 @@ def test_accuracy_covers_the_answered_rows_and_log_loss_all(costs):
     assert (result.log_loss, result.roc_auc, result.rows) == (plain.log_loss, plain.roc_auc, 500)
     assert result.confusion.filter(predicted="(none)")["rows"].sum() == 500 - len(answered)
     assert plain.coverage == 1 and "coverage" not in plain.measures()
-    assert result.abstention.filter(threshold=0.555).row(0)[1:] == approx((result.coverage, result.accuracy))
+    assert result.abstention.filter(threshold=0.555).row(0)[1:3] == approx((result.coverage, result.accuracy))
     at_seventy = bayesdsl.evaluate(fitted(SPEC["features"], train, abstain_below=0.7, costs=costs), test)
-    assert plain.abstention.filter(threshold=0.7).row(0) == approx(
+    assert plain.abstention.filter(threshold=0.7).row(0)[:3] == approx(
         (0.7, at_seventy.coverage, at_seventy.accuracy)
     )
 
@@ -105,7 +105,8 @@ def test_each_segment_has_the_measures_of_its_own_rows():
     assert segments["segment", "rows"].rows() == [("9", 200), ("10", 100), (None, 100)]
     for name, _, *figures in segments.rows():
         own = test.filter(pl.col("shop").str.strip_chars().eq_missing(name))
-        assert figures == approx(list(bayesdsl.evaluate(model, own).measures().values()))
+        expected = list(bayesdsl.evaluate(model, own).measures().values())
+        assert figures[: len(expected)] == approx(expected)
 
 
 def test_segments_of_folds_add_up_and_may_be_derived():

@@ -271,7 +271,7 @@ def _tabulate_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     confused = evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
     return {
         "lift_class": find_rarer_class(evaluation),
-        "thresholds": select_abstention_rows(evaluation).rows(),
+        "thresholds": select_abstention_rows(evaluation)["threshold", "coverage", "accuracy"].rows(),
         "confused": confused.sort("rows", descending=True, maintain_order=True).head(10).to_dicts(),
     }
 
