@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from bayesdsl.inspection.report.page import Report, report
     from bayesdsl.io.sources import Database, Files, Related, TableLike
     from bayesdsl.model.records import Prediction
+    from bayesdsl.model.scorecard import Points
     from bayesdsl.spec.definition import Spec
     from bayesdsl.spec.parse import load_spec, parse_spec
     from bayesdsl.spec.schema import schema
@@ -46,6 +47,7 @@ __all__ = [
     "Model",
     "ModelFileError",
     "Outcome",
+    "Points",
     "Prediction",
     "Problem",
     "Related",
@@ -81,6 +83,7 @@ _NAMES_BY_MODULE = {
     "inspection.report.page": ("Report", "report"),
     "io.sources": ("Database", "Files", "Related", "TableLike"),
     "model.records": ("Prediction",),
+    "model.scorecard": ("Points",),
     "spec.definition": ("Spec",),
     "spec.parse": ("load_spec", "parse_spec"),
     "spec.schema": ("schema",),

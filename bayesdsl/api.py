@@ -47,7 +47,7 @@ from bayesdsl.model.plan import Label, Output
 from bayesdsl.model.predictions import PredictionColumns, rank_rows, write_to_table
 from bayesdsl.model.reasons import ReasonFinder
 from bayesdsl.model.records import Prediction, RecordScorer
-from bayesdsl.model.scorecard import PointScale, build_scorecard
+from bayesdsl.model.scorecard import Points, as_points, build_scorecard, build_scorecard_if_asked
 from bayesdsl.model.scoring import open_for_scoring, predict_labels, score_table, tabulate_scores
 from bayesdsl.model.training import validate_table
 from bayesdsl.model.training_checks import review_training
@@ -335,6 +335,7 @@ class Model:
         reasons: int = 0,
         reasons_for: Label | None = None,
         by: View = "column",
+        points: Label | Points | None = None,
     ) -> Prediction:
         """Predict the class of one record, which is far quicker than scoring a table of one row.
 
@@ -346,15 +347,17 @@ class Model:
             reasons_for: The class that the reasons should favour, instead of the chosen class.
             by: "column" makes each reason one column, with its share of every feature that reads it. "term"
                 makes it one feature.
+            points: A class, or `Points` with a scale, whose scorecard to add up. This too takes as long as
+                for a table of one row.
 
         Returns:
-            A `Prediction`, with the `prediction`, the `probabilities` by class and the `reasons`, each of
-            which is a pair of its words and its evidence in log-odds.
+            A `Prediction`, with the `prediction`, the `probabilities` by class, any `points`, and the
+            `reasons`, each of which is a pair of its words and its evidence in log-odds.
 
         Raises:
             DataError: If the record is not a mapping, lacks a key, or has an invalid value.
             SpecError: If `reasons` is out of range, `reasons_for` is not a class, or it or `by` is given
-                without `reasons`.
+                without `reasons`, or if `points` is given and the model has no scorecard.
 
         Example:
             >>> import bayesdsl
@@ -368,9 +371,9 @@ class Model:
             (('plan = free', 1.09...),)
         """
         refuse_broken_fork()
-        if not reasons and reasons_for is None and by == "column":
-            return self._record_scorer.predict(record)
-        return self._record_scorer.predict(record, ReasonFinder(self._fitted, reasons, reasons_for, by))
+        is_plain = not reasons and reasons_for is None and by == "column"
+        finder = None if is_plain else ReasonFinder(self._fitted, reasons, reasons_for, by)
+        return self._record_scorer.predict(record, finder, None if points is None else as_points(points))
 
     @cached_property
     def _record_scorer(self) -> RecordScorer:
@@ -393,6 +396,7 @@ class Model:
         reasons: int = ...,
         reasons_for: Label | None = ...,
         by: View = ...,
+        points: Label | Points | None = ...,
     ) -> pl.LazyFrame: ...
     @overload
     def annotate(  # type: ignore[overload-overlap]
@@ -403,6 +407,7 @@ class Model:
         reasons: int = ...,
         reasons_for: Label | None = ...,
         by: View = ...,
+        points: Label | Points | None = ...,
     ) -> pl.DataFrame | pl.LazyFrame: ...
     @overload
     def annotate(
@@ -413,6 +418,7 @@ class Model:
         reasons: int = ...,
         reasons_for: Label | None = ...,
         by: View = ...,
+        points: Label | Points | None = ...,
     ) -> pl.DataFrame: ...
     def annotate(
         self,
@@ -422,8 +428,9 @@ class Model:
         reasons: int = 0,
         reasons_for: Label | None = None,
         by: View = "column",
+        points: Label | Points | None = None,
     ) -> pl.DataFrame | pl.LazyFrame:
-        """Append the prediction, the class probabilities and, if asked, the reasons to a table.
+        """Append the prediction, the class probabilities and, if asked, points and reasons to a table.
 
         Args:
             frame: The rows, as a Polars DataFrame or LazyFrame, or any other table.
@@ -433,17 +440,18 @@ class Model:
             reasons_for: The class that the reasons should favour, instead of each row's chosen class.
             by: "column" makes each reason one column, with its share of every feature that reads it. "term"
                 makes it one feature.
+            points: A class, or `Points` with a scale, whose scorecard to add up in a column `points`.
 
         Returns:
-            The table's own columns, then `prediction`, `p_<class>` for each class, and `reason_<n>` and
-            `evidence_<n>` for each reason. Evidence is in log-odds, and both are null where a row has no more
-            reasons. The result is a LazyFrame if `frame`, or the main table of a `Related`, was one, and
-            otherwise a DataFrame.
+            The table's own columns, then `prediction`, `p_<class>` for each class, any `points`, and
+            `reason_<n>` and `evidence_<n>` for each reason. Evidence is in log-odds, and both are null where
+            a row has no more reasons. The result is a LazyFrame if `frame`, or the main table of a `Related`,
+            was one, and otherwise a DataFrame.
 
         Raises:
             DataError: If the table cannot be scored, or already has a column with one of the new names.
             SpecError: If `reasons` is out of range, `reasons_for` is not a class, or it or `by` is given
-                without `reasons`.
+                without `reasons`, or if `points` is given and the model has no scorecard.
 
         Example:
             >>> import bayesdsl
@@ -457,7 +465,10 @@ class Model:
             (7, 'yes')
         """
         appended = PredictionColumns(
-            self._fitted, prefix, ReasonFinder(self._fitted, reasons, reasons_for, by)
+            self._fitted,
+            prefix,
+            ReasonFinder(self._fitted, reasons, reasons_for, by),
+            build_scorecard_if_asked(self._fitted, points),
         )
         main, related = split_related(frame)
         if isinstance(main, pl.LazyFrame):
@@ -477,6 +488,7 @@ class Model:
         reasons: int = 0,
         reasons_for: Label | None = None,
         by: View = "column",
+        points: Label | Points | None = None,
         rank: Label | None = None,
         top: int | None = None,
         escape_formulas: bool = True,
@@ -501,6 +513,7 @@ class Model:
                 is given, and otherwise each row's chosen class.
             by: "column" makes each reason one column, with its share of every feature that reads it. "term"
                 makes it one feature.
+            points: A class, or `Points` with a scale, whose scorecard to add up in a column `points`.
             rank: A class by which to sort the rows, with the likeliest to be that class first.
             top: With `rank`, how many rows to write. By default all are written.
             escape_formulas: Whether, in CSV and TSV, to put ' before text that a spreadsheet would run as a
@@ -510,7 +523,8 @@ class Model:
         Raises:
             DataError: If the table cannot be scored, or the output cannot be written or would replace the
                 input.
-            SpecError: If an option is invalid, such as `top` without `rank`, or `rank` on a cluster.
+            SpecError: If an option is invalid, such as `top` without `rank`, or `rank` on a cluster, or if
+                `points` is given and the model has no scorecard.
 
         Example:
             >>> import bayesdsl
@@ -547,14 +561,20 @@ class Model:
                 "reasons": reasons,
                 "reasons_for": reasons_for,
                 "by": by,
+                "points": points,
                 "escape_formulas": escape_formulas,
             }
+            # A model without a card is refused here, and not by every worker.
+            build_scorecard_if_asked(self._fitted, points)
             write_on_cluster(cluster, self._fitted, partial(self.write_predictions, **options), table, output)
             return
         if reasons and reasons_for is None:
             reasons_for = rank
         appended = PredictionColumns(
-            self._fitted, prefix, ReasonFinder(self._fitted, reasons, reasons_for, by)
+            self._fitted,
+            prefix,
+            ReasonFinder(self._fitted, reasons, reasons_for, by),
+            build_scorecard_if_asked(self._fitted, points),
         )
 
         def score(data: TableLike) -> Iterator[pl.DataFrame]:
@@ -778,7 +798,13 @@ class Model:
         return rank_features(self._fitted) if feature is None else rank_indicators(self._fitted, feature, top)
 
     def scorecard(
-        self, cls: Label, base_points: float = 600, base_odds: float = 50, points_to_double: float = 20
+        self,
+        cls: Label,
+        base_points: float = 600,
+        base_odds: float = 50,
+        points_to_double: float = 20,
+        *,
+        whole: bool = False,
     ) -> pl.DataFrame:
         """Express the model as a table of points that add up to a score for one class.
 
@@ -790,6 +816,7 @@ class Model:
             base_points: The score at which the odds are `base_odds` to 1.
             base_odds: The odds of `cls` at a score of `base_points`.
             points_to_double: The number of points that doubles the odds.
+            whole: Whether to round each line to a whole number. The score is then the sum of those.
 
         Returns:
             A frame with a line for the base points, and then the `points` of each `level` or bin of each
@@ -808,7 +835,8 @@ class Model:
             >>> [(level, round(points)) for level, points in card.select("level", "points").rows()[1:3]]
             [('free', 32), ('paid', -32)]
         """
-        return build_scorecard(self._fitted, cls, PointScale(base_points, base_odds, points_to_double))
+        points = Points(cls, base_points, base_odds, points_to_double, whole)
+        return build_scorecard(self._fitted, points).to_frame()
 
     def drift(self, table: TableLike) -> Drift:
         """Test whether new rows still look like the training rows, feature by feature.
@@ -953,6 +981,7 @@ class Model:
         *,
         schema: str | None = None,
         prefix: str = "",
+        points: Label | Points | None = None,
     ) -> str:
         """Write the model as a SQL query, so that a database can score its own rows.
 
@@ -961,14 +990,15 @@ class Model:
             table: The name of the database table or view to score.
             schema: The database schema that holds the table, if it must be named.
             prefix: Text to put before the name of every new column.
+            points: A class, or `Points` with a scale, whose scorecard to add up in a column `points`.
 
         Returns:
-            One SELECT statement. It gives the table's columns, then `prediction` and `p_<class>` for each
-            class.
+            One SELECT statement. It gives the table's columns, then `prediction`, `p_<class>` for each class
+            and any `points`.
 
         Raises:
             SpecError: If the dialect is unknown, the database cannot reproduce one of the features, or the
-                query would be too large for it.
+                query would be too large for it, or if `points` is given and the model has no scorecard.
             DataError: If a new column would have the name of one that the model reads.
 
         Example:
@@ -985,7 +1015,8 @@ class Model:
             >>> database.close()
         """
         refuse_scored_hashes(self._fitted)
-        return to_sql(self._fitted, dialect, table, schema, prefix)
+        card = build_scorecard_if_asked(self._fitted, points)
+        return to_sql(self._fitted, dialect, table, schema, prefix, card)
 
     def __repr__(self) -> str:
         return f"<Model for {describe_model(self._fitted)}>"

@@ -6,6 +6,8 @@ import sys
 import unittest
 from pathlib import Path
 
+import numpy as np
+import polars as pl
 import pytest
 
 import bayesdsl
@@ -48,3 +50,41 @@ def python(*arguments, **options):
     return subprocess.run(
         [sys.executable, *map(str, arguments)], capture_output=True, text=True, check=False, **options
     )
+
+
+def make_card_model():
+    """A model with a scorecard, and new rows that have gaps, unseen levels and numbers on the bin edges."""
+    random = np.random.default_rng(1)
+
+    def draw(rows, levels):
+        y = random.integers(0, 2, rows)
+        table = pl.DataFrame(
+            {
+                "x": (random.integers(0, 6, rows) + y) / 2,
+                "c": random.choice(list(levels), rows),
+                "d": np.where(random.random(rows) < 0.3 * y, "q", random.choice(list(levels), rows)),
+                "f": y + random.random(rows) > 0.8,
+            }
+        )
+        gaps = (pl.when(pl.Series(random.random(rows) > 0.15)).then(name).alias(name) for name in "xcdf")
+        return table.with_columns(*gaps, y=y)
+
+    features = {
+        "x": {"distribution": "binned", "edges": [1, 2], "missing": "level", "weight": 0.5},
+        "c": {"distribution": "categorical", "offsets": {1: 0.7}},
+        "d": {"distribution": "categorical", "parents": ["c", "x"], "offsets": {0: 0.2}},
+        "f": "bernoulli",
+    }
+    # A row of nothing but gaps would be a blank line in a file.
+    new_rows = draw(200, "pqrz").drop("y").filter(pl.any_horizontal(pl.all().is_not_null()))
+    assert len(new_rows) > 190
+    return fitted(features, draw(300, "rqp")), new_rows
+
+
+def name_card_lines(x, c, d, f):
+    """The lines that a person would pick from the card of `make_card_model` for one row."""
+    size = "(missing)" if x is None else "≤ 1" if x <= 1 else "(1, 2]" if x <= 2 else "> 2"
+    c_level, d_level = ({None: "(missing)", "z": "(unseen)"}.get(level, level) for level in (c, d))
+    given = f"c {'is missing' if c is None else f'= {c_level}'} and x {'is missing' if x is None else size}"
+    flag = "(missing)" if f is None else str(f).lower()
+    return [("x", size), ("c", c_level), ("d", f"{d_level} given {given}"), ("f", flag)]

@@ -11,6 +11,7 @@ import typer
 import bayesdsl
 from bayesdsl._utils.atomic import lock_file
 from bayesdsl.cli.common import AsJson, ClusterAddress, ModelPath, TableFlags, print_message, show_progress
+from bayesdsl.cli.points import BaseOdds, BasePoints, PointsToDouble, WholePoints, read_points
 from bayesdsl.errors import ModelFileError
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ Compact = Annotated[bool, typer.Option("--compact", help="Drop pruned words. The
 Again = Annotated[bool, typer.Option("--again", help="Count rows twice that were already counted.")]
 # The defaults of `show --top`.
 _VALUES_IN_OVERVIEW, _WORDS_OF_A_COLUMN = 5, 20
-_DEFAULT_SCALE = {"base_points": 600.0, "base_odds": 50.0, "points_to_double": 20.0}
 
 
 def fit(
@@ -119,15 +119,10 @@ def show(
     scorecard: Annotated[
         str | None, typer.Option(metavar="CLASS", help="Print a scorecard whose points favour this class.")
     ] = None,
-    base_points: Annotated[
-        float | None, typer.Option(metavar="N", help="The score at the base odds. Default: 600.")
-    ] = None,
-    base_odds: Annotated[
-        float | None, typer.Option(metavar="N", help="The class's odds there, N to 1. Default: 50.")
-    ] = None,
-    points_to_double: Annotated[
-        float | None, typer.Option(metavar="N", help="Points that double the odds. Default: 20.")
-    ] = None,
+    base_points: BasePoints = None,
+    base_odds: BaseOdds = None,
+    points_to_double: PointsToDouble = None,
+    whole_points: WholePoints = False,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Write the scorecard as a table.")
     ] = None,
@@ -145,17 +140,15 @@ def show(
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
     from bayesdsl.inspection.parameters import stream_parameters
     from bayesdsl.io.writing import write_table
-    from bayesdsl.model.scorecard import PointScale
+    from bayesdsl.model.scorecard import build_scorecard
 
     if scorecard is None and output is not None:
         raise typer.BadParameter(
             "only a scorecard is written to a file; add --scorecard CLASS", param_hint="-o"
         )
-    scale = {"base_points": base_points, "base_odds": base_odds, "points_to_double": points_to_double}
-    given = {name: value for name, value in scale.items() if value is not None}
-    if scorecard is None and given:
-        flag = "--" + next(iter(given)).replace("_", "-")
-        raise typer.BadParameter("it sets the scale of a scorecard; add --scorecard CLASS", param_hint=flag)
+    scale = read_points(
+        scorecard, base_points, base_odds, points_to_double, whole=whole_points, flag="--scorecard"
+    )
     views = {
         "--scorecard": scorecard is not None,
         "--feature": feature is not None,
@@ -166,8 +159,8 @@ def show(
     if len(chosen := [flag for flag, is_given in views.items() if is_given]) > 1:
         raise typer.BadParameter("choose one of them", param_hint=", ".join(chosen))
     loaded = bayesdsl.load_model(model)
-    if scorecard is not None:
-        card = loaded.scorecard(scorecard, **given)
+    if scale is not None:
+        card = build_scorecard(loaded._fitted, scale).to_frame()
         if output is not None:
             refuse_destroying(output, [model], suffixes=TABLES)
             write_table([card], output, escape_formulas=True)
@@ -175,7 +168,7 @@ def show(
         if as_json:
             rendering.print_json_rows([card])
         elif output is None:
-            rendering.print_scorecard(card, scorecard, PointScale(**_DEFAULT_SCALE | given))
+            rendering.print_scorecard(card, scale)
     elif spec:
         print(loaded.spec.to_yaml(), end="")
     elif feature is not None and as_json:

@@ -24,6 +24,7 @@ from bayesdsl.cli.common import (
     show_progress,
 )
 from bayesdsl.cli.passwords import reveal_password
+from bayesdsl.cli.points import BaseOdds, BasePoints, PointsClass, PointsToDouble, WholePoints, read_points
 from bayesdsl.errors import DataError, counted, printable
 
 if TYPE_CHECKING:
@@ -83,6 +84,11 @@ def predict(
     top: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="With --rank, keep so many rows.")
     ] = None,
+    points: PointsClass = None,
+    base_points: BasePoints = None,
+    base_odds: BaseOdds = None,
+    points_to_double: PointsToDouble = None,
+    whole_points: WholePoints = False,
     prefix: Prefix = "",
     no_escape_formulas: NoEscapeFormulas = False,
     cluster: ClusterAddress = None,
@@ -93,11 +99,13 @@ def predict(
     Example:
       bayesdsl predict churn.bayes new.csv --keep customer_id -o scored.csv
       bayesdsl predict churn.bayes new.csv --rank yes --top 100 --keep customer_id --reasons 3
+      bayesdsl predict loans.bayes new.csv --points repaid --whole-points
       bayesdsl predict churn.bayes shop.db --table customers --keep customer_id -o shop.db --into scores
     """
     from bayesdsl.cli.outputs import TABLES, refuse_destroying
     from bayesdsl.cli.rendering import open_csv_stdout
 
+    scale = read_points(points, base_points, base_odds, points_to_double, whole=whole_points)
     output = None if output == "-" else output
     if output is None and cluster is not None:
         raise typer.BadParameter("with --cluster, name a folder for the results", param_hint="-o OUT")
@@ -115,6 +123,7 @@ def predict(
             reasons=reasons,
             reasons_for=reasons_for,
             by="term" if by_term else "column",
+            points=scale,
             rank=rank,
             top=top,
             escape_formulas=not no_escape_formulas,
@@ -165,6 +174,11 @@ def export(
     dialect: Annotated[str, typer.Option(metavar="NAME", help=f"{_list_dialects()}.")],
     table: Annotated[str, typer.Option(metavar="NAME", help="The table or view to score.")],
     schema: Annotated[str | None, typer.Option(metavar="NAME", help="The schema of all the tables.")] = None,
+    points: PointsClass = None,
+    base_points: BasePoints = None,
+    base_odds: BaseOdds = None,
+    points_to_double: PointsToDouble = None,
+    whole_points: WholePoints = False,
     prefix: Prefix = "",
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: stdout.")
@@ -183,7 +197,8 @@ def export(
 
     if (dialect := dialect.lower().replace("postgresql", "postgres")) not in DIALECTS:
         raise typer.BadParameter(f"choose {_list_dialects()}", param_hint="--dialect")
-    sql = bayesdsl.load_model(model).to_sql(dialect=dialect, table=table, schema=schema, prefix=prefix)
+    scale = read_points(points, base_points, base_odds, points_to_double, whole=whole_points)
+    sql = bayesdsl.load_model(model).to_sql(dialect, table, schema=schema, prefix=prefix, points=scale)
     if output is None:
         print("\n".join(map(printable, sql.split("\n"))) if sys.stdout.isatty() else sql)
         return

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from bayesdsl.inspection.diagnosis import Finding
     from bayesdsl.inspection.explanation import RowExplanation
-    from bayesdsl.model.scorecard import PointScale
+    from bayesdsl.model.scorecard import Points
     from bayesdsl.testing.checking import Outcome
 
 # The longest bar of evidence has this many characters.
@@ -161,13 +161,15 @@ def _format_feature_title(feature: Mapping[str, Any]) -> Text:
     return Text.assemble(name, f"  importance {format_probability(feature['share'])}  ", (notes, "dim"))
 
 
-def print_scorecard(card: pl.DataFrame, label: str, scale: PointScale) -> None:
-    """Print a scorecard for the class `label`, with a table for each feature."""
+def print_scorecard(card: pl.DataFrame, scale: Points) -> None:
+    """Print a scorecard, with a table for each feature."""
+    label = str(scale.cls)
     print_lines(
         make_text(
-            f"Scorecard for {label}: start from {scale.base_points:g}, and add a line of each feature", "bold"
+            f"Scorecard for {label}: start from {scale.base_points:.15g}, and add a line of each feature",
+            "bold",
         ),
-        f"The odds of {label} are {scale.base_odds:g} to 1 at {scale.base_points:g}, "
+        f"The odds of {label} are {scale.base_odds:g} to 1 at {scale.base_points:.15g}, "
         f"and double with every {scale.points_to_double:g} points.",
     )
     for lines in card[1:].partition_by("feature", maintain_order=True):
@@ -179,7 +181,7 @@ def print_scorecard(card: pl.DataFrame, label: str, scale: PointScale) -> None:
                 format_count(count),
                 f"{in_class / count:.1%}" if count else "-",
                 f"{woe:+z.3f}",
-                f"{points:+z.1f}",
+                f"{points:+d}" if scale.whole else f"{points:+z.1f}",
             )
             for level, count, in_class, woe, points in lines[
                 "level", "count", "in_class", "woe", "points"

@@ -141,7 +141,8 @@ class LookupTerm(Tabular, Fusable):
         logs, evidence = self.table.take(rows, axis=0), self.evidence(rows)
         count, entries = np.zeros(logs.shape), find_nonzero_entries(self.counts, len(self.counts))
         count[entries.row, entries.label] = entries.value
-        return CaseTable(names, count[rows], np.exp(logs) * evidence[:, None], logs, evidence)
+        share = np.exp(logs) * evidence[:, None]
+        return CaseTable(names, rows, (len(self.table),), count[rows], share, logs, evidence)
 
     def typical(self, share: Floats, draws: int) -> Typical:
         """Return every scored level with its probability over all classes, so that nothing is sampled."""

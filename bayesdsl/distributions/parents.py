@@ -310,9 +310,8 @@ class ConditionalTerm(Tabular, MultiColumn, Fusable):
         parent_share /= np.maximum(parent_share.sum(axis=0), np.finfo(float).tiny)
         logs, evidence = self.log_likelihoods(rows), self.evidence(rows)
         share = np.exp(logs) * evidence[:, None] * parent_share[rows % self._combinations]
-        return CaseTable(
-            names.fill_null(MISSING) + " given " + conditions, self.counts.take(rows), share, logs, evidence
-        )
+        names = names.fill_null(MISSING) + " given " + conditions
+        return CaseTable(names, rows, self.shape, self.counts.take(rows), share, logs, evidence)
 
     def typical(self, share: Floats, draws: int) -> Typical:
         """Return the combinations that training saw, each with its probability over all classes."""

@@ -142,7 +142,11 @@ class Discrete(Term):
 
 
 class Tabular(Discrete):
-    """A term that is a lookup table, with a row for each level or bin, or for each combination of them."""
+    """A term that is a lookup table, with a row for each level or bin, or for each combination of them.
+
+    It encodes a value as the number of its row. Each column takes its levels, then a missing value and then
+    an unseen one, and the last column changes fastest.
+    """
 
     @abstractmethod
     def edges(self, column: int) -> Sequence[float]:
@@ -298,6 +302,8 @@ class CaseTable:
 
     Attributes:
         names: For each case, its name.
+        rows: For each case, its row in the term's table.
+        shape: For each column, the number of rows that it takes. Their product is the height of the table.
         count: The training counts, of shape (cases, classes).
         share: Each case's fraction of a class's rows, of shape (cases, classes).
         log_likelihoods: The log-likelihoods, of shape (cases, classes).
@@ -305,6 +311,8 @@ class CaseTable:
     """
 
     names: pl.Series
+    rows: Ints
+    shape: tuple[int, ...]
     count: Floats
     share: Floats
     log_likelihoods: Floats

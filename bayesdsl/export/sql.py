@@ -29,6 +29,7 @@ from bayesdsl.export.writer import IMPOSSIBLE, MIN_POSSIBLE_SCORE
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import TIE_TOLERANCE, Plan, compute_abstention_cutoff
 from bayesdsl.model.predictions import PredictionColumns
+from bayesdsl.model.scorecard import Scorecard
 from bayesdsl.spec.definition import Spec, collect_inputs
 
 # exp() of less than this is taken as 0, because PostgreSQL raises an error on underflow.
@@ -37,8 +38,15 @@ _MIN_EXPONENT = -600
 _RESERVED_NAME = re.compile(r"bayesdsl_([rtv]?|step_)[0-9]")
 
 
-def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, prefix: str) -> str:
-    """Return a SELECT of the table's columns, followed by the prediction and each class's posterior.
+def to_sql(
+    fitted: FittedModel,
+    dialect: str,
+    table: str,
+    schema: str | None,
+    prefix: str,
+    card: Scorecard | None = None,
+) -> str:
+    """Return a SELECT of the table's columns, the prediction, each class's posterior and any card's points.
 
     `dialect` is a key of `DIALECTS`, and `prefix` goes before the name of each new column. A SpecError is
     raised if the database cannot reproduce the model, or if the query would be too large for it.
@@ -46,7 +54,7 @@ def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, pr
     if dialect not in DIALECTS:
         hint = did_you_mean(str(dialect), DIALECTS) or f"choose from {', '.join(DIALECTS)}"
         raise SpecError(f"unknown dialect {quoted(dialect)}; {hint}")
-    sql, plan, appended = DIALECTS[dialect], fitted.plan, PredictionColumns(fitted, prefix)
+    sql, plan, appended = DIALECTS[dialect], fitted.plan, PredictionColumns(fitted, prefix, card=card)
     relations = fitted.relations
     related = list_related_tables(relations, fitted.spec, plan.sources)
     columns = [source.column for source in plan.sources]
@@ -64,12 +72,17 @@ def to_sql(fitted: FittedModel, dialect: str, table: str, schema: str | None, pr
         query.budget.spend(int(np.count_nonzero(plan.costs)), "the table of costs")
 
     reader = ColumnReader(query, fitted.spec, fitted.summary.formats)
-    odds, odds_sum = _write_odds(query, _write_joint_scores(query, reader, plan))
+    translators = [TermTranslator(query, reader, factor, index) for index, factor in enumerate(plan.active)]
+    terms = [translator.translate() for translator in translators]
+    checks = query.run_checks(source.column for source in plan.sources)
+    odds, odds_sum = _write_odds(query, _write_joint_scores(query, plan, terms, checks))
     labels = " ".join(f"WHEN {index} THEN {sql.label(label)}" for index, label in enumerate(plan.classes))
     choice = _write_prediction(query, odds, odds_sum, plan.costs)
     if plan.abstain_below:
         choice = _abstain_if_unsure(query, choice, odds, odds_sum, plan.abstain_below)
     results = [choice, *(f"{class_odds} / {odds_sum}" for class_odds in odds)]
+    if card is not None:
+        results.append(_write_points(query, card, translators, checks))
     results = [query.steps.define(result) for result in results]
 
     steps = query.steps.arrange(results)
@@ -107,17 +120,27 @@ def _quote_table(schema: str | None, table: str) -> str:
     return ".".join(quote_identifier(name) for name in (schema, table) if name)
 
 
-def _write_joint_scores(query: Query, columns: ColumnReader, plan: Plan) -> list[str]:
-    """Return the name of each class's joint score: its log-prior plus every feature's weighted term."""
+def _write_joint_scores(query: Query, plan: Plan, terms: Sequence[Sequence[str]], checks: str) -> list[str]:
+    """Return the name of each class's joint score: its log-prior plus every feature's weighted term.
+
+    `checks` is 0, unless it stops the query at an invalid cell.
+    """
     sql, define = query.sql, query.steps.define
-    terms = [
-        TermTranslator(query, columns, factor, index).translate() for index, factor in enumerate(plan.active)
-    ]
-    checks = query.run_checks(source.column for source in plan.sources)
     priors = map(sql.number, np.maximum(plan.log_prior, IMPOSSIBLE))
     return [
         define(write_sum([prior, checks, *(scores[c] for scores in terms)])) for c, prior in enumerate(priors)
     ]
+
+
+def _write_points(query: Query, card: Scorecard, translators: Sequence[TermTranslator], checks: str) -> str:
+    """Return a row's score: the base points plus the points of its line of each feature."""
+    lines = [
+        translator.look_up_points(feature.points_by_row)
+        for translator, feature in zip(translators, card.features, strict=True)
+    ]
+    # The checks count here too, because a database skips them if only this column is selected.
+    total = write_sum([query.sql.number(card.scale.base_points), checks, *lines])
+    return f"CAST(round({total}) AS BIGINT)" if card.scale.whole else total
 
 
 def _write_odds(query: Query, joints: Sequence[str]) -> tuple[list[str], str]:

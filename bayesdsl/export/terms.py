@@ -55,6 +55,13 @@ class TermTranslator:
         offsets = map(writer.number, factor.offsets.tolist())
         return [f"({score} + {offset} * {share})" for score, offset in zip(scores, offsets, strict=True)]
 
+    def look_up_points(self, points: Floats) -> str:
+        """Return a row's points, given those of every row of the factor's lookup table."""
+        node = self._factor.expression.scores
+        assert isinstance(node, tree.TableLookup), "only lookup tables are put on a scorecard"
+        indices = [self._translate_index(index) for index in node.indices]
+        return self._read_table(indices, node.sizes, points[:, None])[0]
+
     def _translate_number(self, node: tree.Number) -> str:
         """Return the value of a node that is a number, which is NULL where it is missing."""
         writer = self._writer
@@ -144,14 +151,21 @@ class TermTranslator:
 
     def _translate_lookup(self, node: tree.TableLookup) -> list[str]:
         """Return each class's entry in the table's row for the feature's index and those of its parents."""
-        row, *parents = map(self._translate_index, node.indices)
-        if not parents:
-            return self._writer.by_row(row, _fill_within_limit(node.table))
+        indices = [self._translate_index(index) for index in node.indices]
+        if len(indices) == 1:
+            return self._read_table(indices, node.sizes, _fill_within_limit(node.table))
         if node.list_steps is not None and node.table.shape[0] > _MAX_FILLED_ROWS:
-            return self._translate_backoff(node.list_steps(), [row, *parents], node.sizes)
-        for parent, size in zip(parents, node.sizes[1:], strict=True):
+            return self._translate_backoff(node.list_steps(), indices, node.sizes)
+        return self._read_table(indices, node.sizes, densify(node.table))
+
+    def _read_table(self, indices: Sequence[str], sizes: Sequence[int], table: Floats) -> list[str]:
+        """Return the entries of the row that some indices select, where index i takes `sizes[i]` values."""
+        row, *parents = indices
+        if not parents:
+            return self._writer.by_row(row, table)
+        for parent, size in zip(parents, sizes[1:], strict=True):
             row = f"({row}) * {size} + {parent}"
-        return self._writer.look_up_deduplicated(self._writer.step([row])[0], densify(node.table))
+        return self._writer.look_up_deduplicated(self._writer.step([row])[0], table)
 
     def _translate_backoff(
         self, chain: tree.BackoffChain, indices: Sequence[str], sizes: Sequence[int]

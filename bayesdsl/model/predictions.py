@@ -21,6 +21,7 @@ from bayesdsl.io.table import BATCH_ROWS
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Label
 from bayesdsl.model.reasons import ReasonFinder
+from bayesdsl.model.scorecard import Scorecard
 from bayesdsl.model.scoring import (
     ScoredBatch,
     ScoringJob,
@@ -36,17 +37,19 @@ from bayesdsl.model.training import make_column_reader
 
 @dataclass(frozen=True)
 class PredictionColumns:
-    """The columns that prediction appends: `prediction`, `p_<class>` for each class, and any reasons.
+    """The columns that prediction appends: `prediction`, `p_<class>` for each class, any points and reasons.
 
     Attributes:
         fitted: The model.
         prefix: What goes before the name of every new column.
         reasons: The reasons to give for each row, if any.
+        card: The scorecard whose points to add up for each row, if any.
     """
 
     fitted: FittedModel
     prefix: str = ""
     reasons: ReasonFinder | None = None
+    card: Scorecard | None = None
 
     @property
     def names(self) -> list[str]:
@@ -54,6 +57,7 @@ class PredictionColumns:
         names = [
             "prediction",
             *(f"p_{label}" for label in self.fitted.classes.labels),
+            *(["points"] if self.card else ()),
             *(self.reasons.names if self.reasons else ()),
         ]
         return [self.prefix + name for name in names]
@@ -88,16 +92,16 @@ class PredictionColumns:
         """Return the `kept` columns of a batch followed by the new ones. Its scores must be posteriors."""
         self.refuse_clash(kept)
         names, classes = self.names, len(self.fitted.classes)
-        reason_columns = self.reasons.build_columns(scored, reader) if self.reasons else []
+        extras = [
+            *([self.card.add_up(scored.encoded)] if self.card else ()),
+            *(self.reasons.build_columns(scored, reader) if self.reasons else ()),
+        ]
         return pl.DataFrame(
             [
                 *(scored.batch.columns[name].alias(name) for name in kept),
                 predict_labels(self.fitted, scored.scores, names[0]),
                 *tabulate_scores(scored.scores, names[1 : classes + 1]),
-                *(
-                    column.alias(name)
-                    for column, name in zip(reason_columns, names[classes + 1 :], strict=True)
-                ),
+                *(column.alias(name) for column, name in zip(extras, names[classes + 1 :], strict=True)),
             ]
         )
 

@@ -2,8 +2,8 @@
 
 An `_Interpreter` scores the terms whose expression trees it knows, which are table lookups and parabolas,
 straight from the record's Python values. Other features are scored as a table of one row. So is the whole
-record if one of its cells needs parsing or may be invalid, or if reasons are wanted. To interpret another
-node, write a subclass and list it in `_INTERPRETERS`.
+record if one of its cells needs parsing or may be invalid, or if reasons or points are wanted. To interpret
+another node, write a subclass and list it in `_INTERPRETERS`.
 
 The law `records_match_batches` checks that the two ways agree.
 """
@@ -16,7 +16,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ from bayesdsl.io.table import AbsentColumnsError, Batch
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Label, Output, Plan, compute_posterior
 from bayesdsl.model.reasons import ReasonFinder
+from bayesdsl.model.scorecard import Points, build_scorecard
 from bayesdsl.model.scoring import (
     ScoredBatch,
     ScoringJob,
@@ -57,6 +58,8 @@ _MAX_CACHED_LENGTH = 200
 
 # For each feature, the weighted rows of its table are cached up to this many numbers.
 _CACHED_SCORES = 1 << 14
+# This many of a model's scorecards are kept.
+_CACHED_CARDS = 4
 
 Record = Mapping[str, Any]
 
@@ -69,11 +72,13 @@ class Prediction(NamedTuple):
         probabilities: P(class | record), by label. Every value is None if no class can produce the record.
         reasons: The reasons that were asked for, the strongest first. Each is a pair of its words and its
             evidence in log-odds. There may be fewer than were asked for.
+        points: The record's score on the scorecard, or None if none was asked for.
     """
 
     prediction: Label | None
     probabilities: dict[Label, float | None]
     reasons: tuple[tuple[str, float], ...] = ()
+    points: float | None = None
 
 
 class RecordScorer:
@@ -92,27 +97,33 @@ class RecordScorer:
             remaining = declined
         self._uninterpreted = replace(self._plan, factors=tuple(remaining)) if remaining else None
         self._keys = frozenset(source.column for source in self._plan.sources)
+        self._get_card = lru_cache(_CACHED_CARDS)(partial(build_scorecard, fitted))
 
-    def predict(self, record: Record, finder: ReasonFinder | None = None) -> Prediction:
-        """Return the prediction and the class probabilities of one record, and any reasons of `finder`."""
+    def predict(
+        self, record: Record, finder: ReasonFinder | None = None, points: Points | None = None
+    ) -> Prediction:
+        """Return one record's prediction and class probabilities, any reasons of `finder`, and any points."""
         if not isinstance(record, Mapping):
             raise DataError(
                 f"a record is a mapping from column names to values, not a {type(record).__name__}; "
                 "pass a dict, or give a table to predict"
             )
-        if finder is not None:
-            return self._predict_with_reasons(record, finder)
+        if finder is not None or points is not None:
+            return self._predict_in_full(record, finder, points)
         joint = self._interpret(record)
         if joint is None:
             joint = self._score_as_table(self._plan, record)[0].scores[:, 0]
         return self._build_prediction(compute_posterior(joint[:, None]))
 
-    def _predict_with_reasons(self, record: Record, finder: ReasonFinder) -> Prediction:
-        """Score the record as a table of one row, so that its reasons are those that it has in a batch."""
+    def _predict_in_full(
+        self, record: Record, finder: ReasonFinder | None, points: Points | None
+    ) -> Prediction:
+        """Score the record as a table of one row, so that it gets the reasons and points of a batch."""
         scored, reader = self._score_as_table(self._plan, record, "posterior")
-        cells = [column[0] for column in finder.build_columns(scored, reader)]
+        cells = [column[0] for column in finder.build_columns(scored, reader)] if finder else []
         reasons = tuple(pair for pair in zip(cells[::2], cells[1::2], strict=True) if pair[0] is not None)
-        return self._build_prediction(scored.scores)._replace(reasons=reasons)
+        score = None if points is None else self._get_card(points).add_up(scored.encoded).item()
+        return self._build_prediction(scored.scores)._replace(reasons=reasons, points=score)
 
     def _build_prediction(self, posterior: Floats) -> Prediction:
         classes = self._plan.classes

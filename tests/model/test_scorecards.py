@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 from pytest import approx
-from support import PENGUINS, ROOT, fitted
+from support import PENGUINS, ROOT, fitted, make_card_model, name_card_lines
 
 import bayesdsl
 from bayesdsl import SpecError
@@ -39,7 +39,9 @@ def test_a_rows_points_give_its_odds_exactly(label):
         {name: (random.integers(0, 3, 200) + y).tolist() for name in "xcd"}
         | {"f": y + random.random(200) > 0.8}
     ).with_columns(y=y)
-    table = table.with_columns(pl.when(random.random(200) > 0.1).then(name).alias(name) for name in "xcdf")
+    table = table.with_columns(
+        pl.when(pl.Series(random.random(200) > 0.1)).then(name).alias(name) for name in "xcdf"
+    )
     features = {
         "x": {"distribution": "binned", "edges": [1], "raises": 1, "missing": "level", "weight": 0.5},
         "c": {"distribution": "categorical", "offsets": {1: 0.7}},
@@ -112,3 +114,71 @@ def test_a_written_scorecard_keeps_levels_as_text(cli):
     assert pl.read_csv(Path("card.csv"))["level", "points"].row(0) == (None, 300)
     assert "c,'=1+1," in Path("card.csv").read_text()
     assert "is also an input" in cli("show", "m.bayes", "--scorecard", 1, "-o", "m.bayes", code=1).stderr
+
+
+def read_printed_card(text):
+    """The base points, and the points at the end of each line by its feature and level."""
+    heading, *blocks = text.strip().split("\n\n")
+    lines = {}
+    for block in blocks:
+        title, _, *rows = block.splitlines()
+        for row in rows:
+            level, *_, points = row.rsplit(None, 4)
+            lines[title.split()[0], level] = int(points)
+    return int(heading.split("start from ")[1].split(",")[0]), lines
+
+
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_whole_points_are_the_printed_card_added_up_by_hand(cli):
+    model, rows = make_card_model()
+    model.save("m.bayes")
+    rows.write_csv("rows.csv")
+    scale = ["--base-points", 500, "--base-odds", 3, "--points-to-double", 15, "--whole-points"]
+    base, lines = read_printed_card(cli("show", "m.bayes", "--scorecard", 0, *scale).stdout)
+    by_hand = [base + sum(lines[line] for line in name_card_lines(*row)) for row in rows.rows()]
+    cli("predict", "m.bayes", "rows.csv", "--points", 0, *scale, "--reasons", 1, "-o", "out.csv")
+    written = pl.read_csv("out.csv")
+    assert written.columns == ["prediction", "p_0", "p_1", "points", "reason_1", "evidence_1"]
+    assert written["points"].dtype == pl.Int64
+    assert written["points"].to_list() == by_hand
+
+    points = bayesdsl.Points(0, 500, 3, 15, whole=True)
+    assert model.annotate(rows.lazy(), points=points).collect()["points"].to_list() == by_hand
+    assert [model.predict_record(row, points=points).points for row in rows[:20].to_dicts()] == by_hand[:20]
+    unrounded = model.annotate(rows, points=bayesdsl.Points(0, 500, 3, 15))["points"]
+    assert 0.5 < (unrounded - pl.Series(by_hand)).abs().max() <= 4 / 2
+
+
+@pytest.mark.filterwarnings("ignore::bayesdsl.BayesDSLWarning")
+def test_unrounded_points_are_the_card_added_up_and_give_the_odds(tmp_path):
+    model, rows = make_card_model()
+    lines = {(feature, level): points for feature, level, _, points, *_ in model.scorecard(0).rows()}
+    scored = model.annotate(rows, points=0, prefix="nb_")
+    by_hand = [600 + sum(lines[line] for line in name_card_lines(*row)) for row in rows.rows()]
+    assert scored["nb_points"].to_list() == approx(by_hand, abs=1e-9)
+    assert (50 * 2 ** ((scored["nb_points"] - 600) / 20)).to_list() == approx(
+        (scored["nb_p_0"] / scored["nb_p_1"]).to_list()
+    )
+    model.write_predictions(rows, tmp_path / "top.csv", points=0, rank=0, top=5)
+    assert pl.read_csv(tmp_path / "top.csv")["points"].to_list() == approx(sorted(by_hand)[:-6:-1])
+    assert model.predict_record(rows.row(0, named=True)).points is None
+
+
+def test_points_that_cannot_be_given_are_refused(cli):
+    table = {"x": [1.0, 2.0, 4.0, 7.0], "y": [0, 0, 1, 1]}
+    smooth, binned = fitted({"x": "gaussian"}, table), fitted({"x": "binned"}, table)
+    for ask in (
+        lambda: smooth.annotate(table, points=1),
+        lambda: smooth.predict_record({"x": 1.0}, points=1),
+        lambda: smooth.to_sql("sqlite", "t", points=1),
+    ):
+        with pytest.raises(SpecError, match="has no bins or levels to put on a scorecard"):
+            ask()
+    with pytest.raises(bayesdsl.DataError, match="already has 'points'"):
+        binned.annotate({"x": [1.0], "points": [3]}, points=1)
+    with pytest.raises(SpecError, match="whole base points"):
+        binned.scorecard(1, 600.5, whole=True)
+    with pytest.raises(SpecError, match="whole points must stay below"):
+        binned.scorecard(1, points_to_double=1e30, whole=True)
+    binned.save("m.bayes")
+    assert "add --points CLASS" in cli("predict", "m.bayes", "rows.csv", "--whole-points", code=2).stderr
