@@ -838,15 +838,18 @@ class Model:
         points = Points(cls, base_points, base_odds, points_to_double, whole)
         return build_scorecard(self._fitted, points).to_frame()
 
-    def drift(self, table: TableLike) -> Drift:
+    def drift(self, table: TableLike, *, baseline: TableLike | None = None) -> Drift:
         """Test whether new rows still look like the training rows, feature by feature.
 
         Args:
             table: The rows, as a frame, a mapping of columns, a list of records, or files. It needs every
                 column that the model reads, and no target.
+            baseline: Earlier rows, such as the training rows, to measure the population stability index
+                against. Without them, the score and any number that the model does not bin have none.
 
         Returns:
-            A `Drift`, which says whether anything `drifted`, and how each of the `features` changed.
+            A `Drift`, which says whether anything `drifted`, how each of the `features` changed, and the
+            `psi` of each column.
 
         Raises:
             DataError: If the table cannot be read, lacks a column that the model reads, or has an invalid
@@ -859,7 +862,7 @@ class Model:
             >>> model.drift({"fee": [30, 32, 34, 36] * 25}).drifted
             True
         """
-        return detect_drift(self._fitted, table)
+        return detect_drift(self._fitted, table, baseline)
 
     def update(
         self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None, again: bool = False

@@ -212,6 +212,9 @@ def drift(
     model: ModelPath,
     data: DataPaths,
     tables: TableFlags,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Earlier rows to measure PSI against, the score's too.")
+    ] = None,
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Also write an HTML page.")
     ] = None,
@@ -222,20 +225,23 @@ def drift(
     \b
     Example:
       bayesdsl drift churn.bayes december.csv -o drift.html
+      bayesdsl drift churn.bayes december.csv --baseline customers.csv
     """
     from bayesdsl.cli import rendering
     from bayesdsl.cli.outputs import PAGES, refuse_destroying
 
     if output is not None:
-        refuse_destroying(output, [model, *data], suffixes=PAGES)
+        refuse_destroying(output, [model, *data, *filter(None, [baseline])], suffixes=PAGES)
     with show_progress():
-        result = bayesdsl.load_model(model).drift(tables.make_table(data))
+        earlier = None if baseline is None else tables.make_test_table(baseline, data)
+        result = bayesdsl.load_model(model).drift(tables.make_table(data), baseline=earlier)
     if output is not None:
         result.save(output)
     if as_json:
         rendering.print_json(result.to_dict())
     else:
         _print_drift(result)
+        _print_psi(result)
     if output is not None:
         print_message(f"wrote {output}")
     if result.drifted:
@@ -265,3 +271,19 @@ def _print_drift(result: "Drift") -> None:
             shares = shares.sort("estimated", descending=True, maintain_order=True).head(MOST_CLASSES)
         lines = [(label, f"{before:.1%}", f"{after:.1%}") for label, before, after in shares.rows()]
         print_lines("", make_table(["class", "in training", "estimated now"], lines, "lr"))
+
+
+def _print_psi(result: "Drift") -> None:
+    """Print the population stability index of the columns that moved most, and that of the score."""
+    from bayesdsl.cli.terminal import make_table, make_text, print_lines
+    from bayesdsl.inspection.drift.result import describe_psi
+
+    if len(measured := result.psi.drop_nulls()):
+        rows = [
+            (column, f"{psi:.3f}", f"{by_chance:.3f}", str(bins))
+            for column, psi, by_chance, bins in measured.head(_MOST_STEADY).rows()
+        ]
+        print_lines("", make_table(["column", "PSI", "by chance", "bins"], rows, "lr"))
+        if hidden := len(measured) - len(rows):
+            print_lines(make_text(f"... and {hidden:,} more with less; --json has them all", "dim"))
+    print_lines("", *map(make_text, describe_psi(result)))

@@ -256,6 +256,16 @@ def compute_posterior(joint: Floats) -> Floats:
     return posterior
 
 
+def compute_log_odds(log_posterior: Floats, class_index: int) -> Floats:
+    """Return each row's log-odds of one class against all the others, or NaN if the row is impossible.
+
+    Unlike probabilities, log-odds still differ among rows that are all but certain.
+    """
+    with np.errstate(invalid="ignore"):
+        others = np.logaddexp.reduce(np.delete(log_posterior, class_index, axis=0), axis=0, initial=-np.inf)
+    return np.asarray(log_posterior[class_index] - others)
+
+
 def split_row_blocks(scores: Floats) -> list[slice]:
     """Split the rows of (classes, rows) scores into cache-sized slices.
 

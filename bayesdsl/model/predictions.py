@@ -19,7 +19,7 @@ from bayesdsl.io.output_types import stack_frames
 from bayesdsl.io.sources import Related, Table, TableLike, spool_iterators
 from bayesdsl.io.table import BATCH_ROWS
 from bayesdsl.model.fitted import FittedModel
-from bayesdsl.model.plan import Label
+from bayesdsl.model.plan import Label, compute_log_odds
 from bayesdsl.model.reasons import ReasonFinder
 from bayesdsl.model.scorecard import Scorecard
 from bayesdsl.model.scoring import (
@@ -188,7 +188,7 @@ def rank_rows(
 
     def finish(scored: ScoredBatch) -> _Shortlist:
         # Reasons cost far more than scores, so they are found only for rows that may make the list.
-        log_odds = _compute_log_odds(scored.scores, class_index)
+        log_odds = compute_log_odds(scored.scores, class_index)
         rows = _find_top_rows(log_odds, top)
         (rescored,) = score_one_job([fitted.plan], reader, ScoringJob(scored.batch.take(rows)), "posterior")
         return _Shortlist(log_odds[rows], columns.build_frame(rescored, reader, keep))
@@ -211,16 +211,6 @@ def rank_rows(
 def _compute_row_limit(columns: int) -> int:
     """Return the most rows that a ranked list with this many columns may have."""
     return limits.RANKED_CELLS // columns
-
-
-def _compute_log_odds(log_posterior: Floats, class_index: int) -> Floats:
-    """Return each row's log-odds of one class against all the others, or NaN if the row is impossible.
-
-    Unlike probabilities, log-odds still differ among rows that are all but certain.
-    """
-    with np.errstate(invalid="ignore"):
-        others = np.logaddexp.reduce(np.delete(log_posterior, class_index, axis=0), axis=0, initial=-np.inf)
-    return np.asarray(log_posterior[class_index] - others)
 
 
 def _find_top_rows(log_odds: Floats, top: int | None) -> Ints:

@@ -1,8 +1,8 @@
 """Run the drift tests on a sample of new rows, and estimate the class shares of those rows.
 
-`prepare_tests` samples the rows and builds each feature's tests. `DriftResults` runs them against training
-under one mix of the classes. `retest_with_estimated_shares` then asks whether other class shares (label
-shift) would account for the changes.
+`sample_features` samples the rows, and `prepare_tests` builds each feature's tests. `DriftResults` runs them
+against training under one mix of the classes. `retest_with_estimated_shares` then asks whether other class
+shares (label shift) would account for the changes.
 
 The shares are estimated by matching moments. Whatever the shares, the mean of any statistic of a row is the
 mean of the classes' own means, weighted by those shares. That holds for each column alone, so unlike a mean
@@ -23,7 +23,7 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl._utils.progress import report_progress
-from bayesdsl.columns.base import ColumnInput, sum_text_column_costs
+from bayesdsl.columns.base import ColumnInput, Values, sum_text_column_costs
 from bayesdsl.errors import DataError
 from bayesdsl.evaluation.sampling import TEXT_BYTES, Reservoir, SampledRows
 from bayesdsl.inspection.drift.base import Change, ClassMix, DriftContext, DriftTest
@@ -56,6 +56,22 @@ _LEAST_SHARE_SHIFT = 0.03
 _UNEXPLAINED_SHARE = 0.25
 
 
+class WeightedSample(NamedTuple):
+    """A sample of a table.
+
+    Attributes:
+        table_rows: The number of rows in the whole table.
+        values: The sampled values of each feature that is examined, by its name.
+        weight: The weight of each sampled row, scaled so that the sum is the effective number of rows.
+        has_weights: Whether the table gave every sampled row a weight.
+    """
+
+    table_rows: int
+    values: Mapping[str, Values]
+    weight: Floats
+    has_weights: bool
+
+
 class DriftSuite(NamedTuple):
     """The drift tests of all the features, ready to be run.
 
@@ -75,8 +91,8 @@ class DriftSuite(NamedTuple):
     mixes: Sequence[ClassMix]
 
 
-def prepare_tests(fitted: FittedModel, data: TableLike) -> DriftSuite:
-    """Sample the new rows, and build the tests of the features that have a weight and of their parents."""
+def sample_features(fitted: FittedModel, data: TableLike) -> WeightedSample:
+    """Sample a table, reading the features that have a weight and their parents."""
     spec, links = fitted.spec, link_features(fitted.spec)
     read = {(wanted.column, wanted.reading) for wanted in fitted.plan.inputs}
     inputs = {
@@ -85,26 +101,33 @@ def prepare_tests(fitted: FittedModel, data: TableLike) -> DriftSuite:
         if all((wanted.column, wanted.reading) in read for wanted in links[name].inputs)
     }
     rows, held = _sample_rows(fitted, data, inputs)
-    weighted, given_weight = spec.sample_weight is not None, held.columns["weight"]
-    weight = given_weight.fill_null(1.0).to_numpy()
+    weight = held.columns["weight"].fill_null(1.0).to_numpy()
+    scaled = _scale_to_effective_rows(weight / weight.max())
+    return WeightedSample(rows, held.values, scaled, not held.columns["weight"].has_nulls())
+
+
+def prepare_tests(fitted: FittedModel, sample: WeightedSample) -> DriftSuite:
+    """Build the tests of each feature of a sample of the new rows."""
+    spec, links = fitted.spec, link_features(fitted.spec)
+    weighted = spec.sample_weight is not None
     context = DriftContext(
-        _scale_to_effective_rows(weight / weight.max()),
+        sample.weight,
         fitted.class_weight,
         spec.case_sensitive,
         weighted,
         fitted.compact,
     )
     factors, tests = {factor.name: factor for factor in fitted.plan.factors}, {}
-    for index, (name, values) in enumerate(held.values.items()):
-        report_progress("Comparing", index / len(held.values))
+    for index, (name, values) in enumerate(sample.values.items()):
+        report_progress("Comparing", index / len(sample.values))
         statistic = fitted.class_summary.statistics[name]
         tests[name] = build_tests(links[name].feature, statistic, factors[name].term, values, context)
     class_rows = fitted.class_summary.rows * (_WEIGHTED_ROW_WORTH if weighted else 1)
     class_totals = (
-        [fitted.class_weight, class_rows] if weighted and given_weight.has_nulls() else [fitted.class_weight]
+        [fitted.class_weight, class_rows] if weighted and not sample.has_weights else [fitted.class_weight]
     )
     mixes = [ClassMix(totals / totals.sum(), fitted.class_weight, class_rows) for totals in class_totals]
-    return DriftSuite(rows, len(weight), context, tests, mixes)
+    return DriftSuite(sample.table_rows, len(sample.weight), context, tests, mixes)
 
 
 def _sample_rows(

@@ -28,6 +28,7 @@ from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.distributions.statistics.histogram import Histogram, round_up_to_cell
 from bayesdsl.distributions.statistics.moments import Comoments, Moments
+from bayesdsl.distributions.term import Term
 from bayesdsl.distributions.text import MultinomialText
 from bayesdsl.distributions.tokens import BagTerm, TextTerm
 from bayesdsl.errors import quoted
@@ -35,6 +36,12 @@ from bayesdsl.inspection.drift.base import DriftContext, DriftTest, MissingRateT
 from bayesdsl.inspection.drift.levels import build_level_tests
 from bayesdsl.inspection.drift.numbers import NumberTest, TrainingValues
 from bayesdsl.inspection.drift.tokens import TokenTest
+
+
+def find_own_lookup(term: Term) -> LookupTerm | None:
+    """Return the table of a feature's own column, without any parents, or None if it has no such table."""
+    lookup = term.lookups[0] if isinstance(term, ConditionalTerm) else term
+    return lookup if isinstance(lookup, LookupTerm) else None
 
 
 @singledispatch

@@ -21,7 +21,9 @@ from bayesdsl.inspection.drift.detection import (
     find_explained_features,
     prepare_tests,
     retest_with_estimated_shares,
+    sample_features,
 )
+from bayesdsl.inspection.drift.stability import measure_score_psi, tabulate_column_psi
 from bayesdsl.inspection.html import render_template
 from bayesdsl.io.sources import TableLike
 from bayesdsl.model.fitted import FittedModel
@@ -46,6 +48,9 @@ class Drift:
             come first, the largest change at the top. Drift starts at a size of 1.
         class_shares: A frame with each `class`, its share in `training` and its `estimated` share in the new
             rows, which is null if no estimate could be made.
+        psi: A frame with the population stability index `psi` of each `column`, the largest first, about
+            what it would be `by_chance`, and the number of its `bins`. They are null where there are no bins.
+        score_psi: The population stability index of the model's score, or None without a baseline table.
         html: A page that sets training beside the new rows.
     """
 
@@ -55,6 +60,9 @@ class Drift:
     explained: Sequence[str]
     features: pl.DataFrame = field(repr=False)
     class_shares: pl.DataFrame = field(repr=False)
+    psi: pl.DataFrame = field(repr=False)
+    score_psi: float | None = field(repr=False)
+    _has_baseline: bool = field(repr=False)
     _target: str = field(repr=False)
     _sampled: int = field(repr=False)
     _charts: Mapping[str, Sequence[ChartLine]] = field(repr=False)
@@ -79,6 +87,8 @@ class Drift:
             "explained": list(self.explained),
             "features": self.features.to_dicts(),
             "class_shares": self.class_shares.to_dicts(),
+            "psi": self.psi.to_dicts(),
+            "score_psi": self.score_psi,
         }
 
     @cached_property
@@ -93,6 +103,8 @@ class Drift:
             target=self._target,
             drift=self,
             sampled=self._sampled,
+            psi=self.psi.drop_nulls().head(_DRAWN_FEATURES).rows(),
+            psi_notes=describe_psi(self),
             charts=self._charts,
             shares=draw_shares([str(name) for name in names], before.to_numpy(), after.to_numpy()),
         )
@@ -126,9 +138,14 @@ class Drift:
         )
 
 
-def detect_drift(fitted: FittedModel, data: TableLike) -> Drift:
-    """Test whether the rows of `data` are distributed like the rows that the model was trained on."""
-    suite = prepare_tests(fitted, data)
+def detect_drift(fitted: FittedModel, data: TableLike, baseline_table: TableLike | None = None) -> Drift:
+    """Test whether the rows of `data` are distributed like the rows that the model was trained on.
+
+    A `baseline_table` takes the place of training for the PSI, and for nothing else.
+    """
+    sample = sample_features(fitted, data)
+    reference = None if baseline_table is None else sample_features(fitted, baseline_table)
+    suite = prepare_tests(fitted, sample)
     # If training can be read with or without its weights, the reading that fits better counts.
     baseline = min(
         (DriftResults.from_suite(mix, suite) for mix in suite.mixes), key=lambda results: len(results.drifted)
@@ -161,10 +178,27 @@ def detect_drift(fitted: FittedModel, data: TableLike) -> Drift:
         explained,
         pl.DataFrame(features, _SCHEMA, orient="row"),
         shares,
+        tabulate_column_psi(fitted, sample, baseline.mix, reference),
+        None if reference is None else measure_score_psi(fitted, sample, reference),
+        reference is not None,
         fitted.spec.target,
         suite.sampled,
         charts,
     )
+
+
+def describe_psi(drift: Drift) -> list[str]:
+    """Say what a result's PSI is measured against, what that of the score is, and which columns have none."""
+    sentences = [
+        f"PSI is against {'the baseline' if drift._has_baseline else 'training'}, and decides no verdict."
+    ]
+    if drift.score_psi is not None:
+        sentences.append(f"The PSI of the score is {drift.score_psi:.3f}.")
+    if without := drift.psi.filter(pl.col("psi").is_null())["column"].to_list():
+        sentences.append(f"There are no bins to compare for {listed(without)}.")
+    if not drift._has_baseline:
+        sentences.append("For that of the score and of any number, give earlier rows with --baseline.")
+    return sentences
 
 
 def _describe_feature(
