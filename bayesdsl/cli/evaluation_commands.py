@@ -22,6 +22,15 @@ from bayesdsl.cli.common import (
     print_message,
     show_progress,
 )
+from bayesdsl.cli.points import (
+    BaseOdds,
+    BasePoints,
+    PointsClass,
+    PointsToDouble,
+    WholePoints,
+    print_score_bands,
+    read_points,
+)
 from bayesdsl.errors import SpecError, counted, printable
 
 Test = Annotated[
@@ -31,6 +40,10 @@ Test = Annotated[
 TestSize = Annotated[float | None, typer.Option(metavar="N", help="Hold out this share, or this many rows.")]
 Folds = Annotated[int | None, typer.Option(min=2, metavar="K", help="How many folds. The default is 5.")]
 By = Annotated[str | None, typer.Option(metavar="COLUMN", help="Also measure each value of this column.")]
+Rank = Annotated[
+    str | None,
+    typer.Option(metavar="CLASS", help="The class of lift and group rates. Default: the rarer of two."),
+]
 
 
 def evaluate(
@@ -44,10 +57,13 @@ def evaluate(
     group_by: GroupBy = None,
     order_by: OrderBy = None,
     by: By = None,
-    rank: Annotated[
-        str | None,
-        typer.Option(metavar="CLASS", help="The class of lift and group rates. Default: the rarer of two."),
+    rank: Rank = None,
+    points: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Give the bad rate by score band; this class is good.")
     ] = None,
+    base_points: BasePoints = None,
+    base_odds: BaseOdds = None,
+    points_to_double: PointsToDouble = None,
     least: Annotated[
         list[str] | None, typer.Option("--min", metavar="MEASURE=N", help="Exit 3 below this.")
     ] = None,
@@ -67,6 +83,7 @@ def evaluate(
     """
     from bayesdsl.cli import measures, rendering
 
+    scale = read_points(points, base_points, base_odds, points_to_double)
     lower, upper = _parse_bounds(least, "--min"), _parse_bounds(most, "--max")
     split = _parse_split(test, test_size, folds, tables, data)
     with show_progress():
@@ -80,10 +97,13 @@ def evaluate(
             rank=rank,
             **split,
         )
+    bands = None if scale is None else result.score_bands(scale)
     if as_json:
-        rendering.print_json(result.to_dict())
+        rendering.print_json(result.to_dict() | ({} if bands is None else {"score_bands": bands.to_dicts()}))
     else:
         measures.print_evaluation(result, rank is not None)
+        if scale is not None and bands is not None:
+            print_score_bands(bands, scale)
     if failures := result.failures(min=lower, max=upper):
         print_message("\n".join(f"failed: {failure}" for failure in failures))
         raise typer.Exit(FAILED_VERDICT)
@@ -169,6 +189,12 @@ def report(
     group_by: GroupBy = None,
     order_by: OrderBy = None,
     by: By = None,
+    rank: Rank = None,
+    points: PointsClass = None,
+    base_points: BasePoints = None,
+    base_odds: BaseOdds = None,
+    points_to_double: PointsToDouble = None,
+    whole_points: WholePoints = False,
     by_term: Annotated[
         bool, typer.Option("--by-term", help="Draw each feature's distribution, not each column's effect.")
     ] = False,
@@ -186,10 +212,21 @@ def report(
 
     refuse_destroying(output, [spec, *data, *filter(None, [test])], suffixes=PAGES)
     split = _parse_split(test, test_size, folds, tables, data)
+    scale = read_points(points, base_points, base_odds, points_to_double, whole=whole_points)
     with show_progress():
         files = tables.make_table(data)
         split |= {"group_by": group_by, "order_by": order_by}
-        page = bayesdsl.report(spec, files, seed=seed, by=by, by_term=by_term, quote_rows=quote_rows, **split)
+        page = bayesdsl.report(
+            spec,
+            files,
+            seed=seed,
+            by=by,
+            rank=rank,
+            points=scale,
+            by_term=by_term,
+            quote_rows=quote_rows,
+            **split,
+        )
         page.save(output)
     print_message(f"wrote {output}")
 

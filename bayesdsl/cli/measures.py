@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -17,7 +16,7 @@ from bayesdsl.evaluation.metrics import (
     Evaluation,
     select_abstention_rows,
 )
-from bayesdsl.inspection.formatting import format_figure
+from bayesdsl.inspection.formatting import format_figure, format_profit
 
 if TYPE_CHECKING:
     from bayesdsl.tuning.tune import Tuning
@@ -121,7 +120,7 @@ def _print_lift(result: Evaluation, label: str) -> None:
             f"{recall:.3f}",
             f"{lift:.2f}",
             f"{threshold:.3f}",
-            *(_format_profit(value, result.lift["profit"]) for value in profit),
+            *(format_profit(value, result.lift["profit"]) for value in profit),
         )
         for _, share, precision, recall, lift, threshold, *profit in result.lift.filter(
             pl.col("class") == label
@@ -135,17 +134,11 @@ def _print_lift(result: Evaluation, label: str) -> None:
     _, share, count, _, profit = result.best_lists.row(by_predicate=pl.col("class") == label)
     best = f"the top {share:.1%} ({count:,.0f} of these rows)"
     print_lines(
-        f"The best list is {best}, for a profit of {_format_profit(profit, result.lift['profit'])}."
+        f"The best list is {best}, for a profit of {format_profit(profit, result.lift['profit'])}."
         if count
         else "The best list is empty: no cut makes a profit.",
         make_text("Profit is the cost saved on these rows, against an empty list.", "dim"),
     )
-
-
-def _format_profit(profit: float, column: pl.Series) -> str:
-    """Format a profit with as many decimals as give the largest in its column three digits."""
-    largest = max(map(abs, column)) or 100
-    return f"{profit:z,.{max(0, 2 - math.floor(math.log10(largest)))}f}"
 
 
 def _print_abstention(result: Evaluation) -> None:
@@ -163,7 +156,7 @@ def _print_abstention(result: Evaluation) -> None:
             columns["found"] = [f"{share:.1%}" for share in thresholds["true_positive_rate"]]
             ranked = quoted(str(result.ranked_class))
             notes.append(f"Selected: rows predicted {ranked}. Found: the same, of the rows that are so.")
-        columns["profit"] = [_format_profit(profit, thresholds["profit"]) for profit in thresholds["profit"]]
+        columns["profit"] = [format_profit(profit, thresholds["profit"]) for profit in thresholds["profit"]]
         notes.append(
             f"Profit is the cost that answers save, against {quoted(result.fallback_class)} for all."
         )

@@ -1,12 +1,15 @@
-"""The flags that set the scale of a scorecard, which several commands share."""
+"""The flags that set the scale of a scorecard, which several commands share, and the score bands."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import bayesdsl
+from bayesdsl.errors import quoted
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from bayesdsl.model.scorecard import Points
 
 PointsClass = Annotated[
@@ -44,3 +47,22 @@ def read_points(
         stray = "--" + next(iter(given), "whole_points").replace("_", "-")
         raise typer.BadParameter(f"it sets the scale of a scorecard; add {flag} CLASS", param_hint=stray)
     return None
+
+
+def print_score_bands(bands: "pl.DataFrame", points: "Points") -> None:
+    """Print the bad rate in each band of the score, given the frame of `Evaluation.score_bands`."""
+    from bayesdsl.cli.terminal import format_count, make_table, make_text, print_lines
+
+    good = quoted(points.cls)
+    if bands.is_empty():
+        print_lines("", make_text(f"There are no score bands: no fold has rows in {good} and outside it."))
+        return
+    rows = [
+        (f"{low:z.1f} to {high:z.1f}", format_count(round(count)), *(f"{share:.1%}" for share in shares))
+        for low, high, count, *shares in bands.rows()
+    ]
+    print_lines(
+        "",
+        make_text(f"Bad rate by score band, where a row is bad unless it is {good}"),
+        make_table(["points", "rows", "bad rate", "expected", "bad so far"], rows, "lr"),
+    )

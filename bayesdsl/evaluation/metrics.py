@@ -30,7 +30,14 @@ from bayesdsl.evaluation.groups import (
 )
 from bayesdsl.evaluation.ranking import Ranking, Separation, measure_separation, tabulate_curves
 from bayesdsl.model.labels import Classes
-from bayesdsl.model.plan import apply_abstention, compute_abstention_cutoff, decide, get_chosen_probability
+from bayesdsl.model.plan import (
+    Label,
+    apply_abstention,
+    compute_abstention_cutoff,
+    decide,
+    get_chosen_probability,
+)
+from bayesdsl.model.scorecard import Points, as_points, convert_to_points
 
 METRICS = (
     *("accuracy", "baseline", "balanced_accuracy", "macro_f1", "log_loss", "brier"),
@@ -93,6 +100,8 @@ class Evaluation:
         average_precision: The average precision of each class, by name.
         best_lists: The `share`, `rows`, `threshold` and `profit` of the most profitable list of each `class`,
             or None unless there are `costs` and two classes.
+        bands: The rows in up to ten bands of each `class`'s probability, from `low` to `high`, with the
+            class's actual `rate` and its `expected` one.
         ranked_class: The class that `rank` named, or else the rarer of two, or else None.
         fallback_class: The class that the profit in `abstention` gives to a row without an answer, or None
             if there are no `costs`. It is the cheapest one to give every row, other than the ranked class.
@@ -130,6 +139,7 @@ class Evaluation:
     precision_recall: pl.DataFrame = field(repr=False)
     average_precision: Mapping[str, float] = field(repr=False)
     best_lists: pl.DataFrame | None = field(repr=False)
+    bands: pl.DataFrame = field(repr=False)
     ranked_class: str | None = field(repr=False)
     fallback_class: str | None = field(repr=False)
     segments: pl.DataFrame | None = field(default=None, repr=False)
@@ -218,6 +228,50 @@ class Evaluation:
                     )
         return lines
 
+    def score_bands(self, points: Label | Points) -> pl.DataFrame:
+        """Return the bad rate in each band of the score, from the lowest scores to the highest.
+
+        A row is bad if it is not in the class that the points favour. Scores are unrounded, so the model
+        needs no scorecard.
+
+        Args:
+            points: The good class, or `Points` with a scale.
+
+        Returns:
+            For each band, its `low` and `high` score, its `rows`, their `bad_rate` and the model's
+            `expected_bad_rate`, and the `share_of_bad` rows that are in this band or a lower one. It is empty
+            if no fold has both good and bad rows.
+
+        Raises:
+            SpecError: If there is no such class.
+
+        Example:
+            >>> import bayesdsl
+            >>> table = {"job": ["none", "steady"] * 6, "loan": ["lost", "repaid"] * 6}
+            >>> spec = {"target": "loan", "features": {"job": "categorical"}}
+            >>> bands = bayesdsl.evaluate(spec, table, folds=2).score_bands("repaid")
+            >>> [(round(low), rate) for low, rate in bands.select("low", "bad_rate").rows()]
+            [(447, 1.0), (527, 0.0)]
+        """
+        scale = as_points(points)
+        label = find_class(self.per_class["class"].to_list(), str(scale.cls))
+        bands = self.bands.filter(pl.col("class") == label)
+        ends = {name: bands[name].to_numpy() for name in ("low", "high")}
+        with np.errstate(divide="ignore"):
+            scores = {
+                name: scale.base_points + convert_to_points(np.log(p) - np.log1p(-p), scale)
+                for name, p in ends.items()
+            }
+        bad = pl.col("rows") * (1 - pl.col("rate"))
+        return bands.with_columns(**scores).select(
+            "low",
+            "high",
+            "rows",
+            bad_rate=1 - pl.col("rate"),
+            expected_bad_rate=1 - pl.col("expected"),
+            share_of_bad=bad.cum_sum() / bad.sum(),
+        )
+
     def _repr_html_(self) -> str:
         spread, whole_rows = self.spread, pl.col("rows").round().cast(pl.Int64, strict=False)
         measures = [(name, value, spread.get(name)) for name, value in self.measures().items()]
@@ -274,6 +328,7 @@ class Evaluation:
             "folds": self.folds.to_dicts(),
             "average_precision": dict(self.average_precision),
             "lift": self.lift.to_dicts(),
+            "bands": self.bands.to_dicts(),
             "best_lists": None if self.best_lists is None else self.best_lists.to_dicts(),
             "abstention": self.abstention.to_dicts(),
             "segments": None if self.segments is None else self.segments.to_dicts(),
@@ -623,6 +678,7 @@ class MetricAccumulator:
             precision_recall=curves.precision_recall,
             average_precision=curves.average_precision,
             best_lists=curves.best_lists,
+            bands=curves.bands,
             ranked_class=None if ranked is None else labels[ranked],
             fallback_class=None if fallback is None else labels[fallback],
         )

@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
+from bayesdsl._utils.binning import find_quantile_cuts
 
 # Past so many scores, a histogram takes their place.
 _EXACT_SCORES = 1_000_000
@@ -34,6 +35,8 @@ _DIGITS = 12
 _MIN_BASE_RATE = 1e-6
 # The top shares of rows for which lift is reported.
 _LIFT_SHARES = np.array([0.01, 0.05, *(np.arange(1, 11) / 10)])
+# Rows are divided by their score into at most so many bands.
+_SCORE_BANDS = 10
 # A curve is thinned to the points beside so many even steps.
 _CURVE_POINTS = 120
 
@@ -251,6 +254,7 @@ class CurveTables(NamedTuple):
     precision_recall: pl.DataFrame
     lift: pl.DataFrame
     best_lists: pl.DataFrame | None
+    bands: pl.DataFrame
 
 
 class Separation(NamedTuple):
@@ -297,6 +301,10 @@ def tabulate_curves(
         ),
         _stack_classes(lift, lift_columns),
         best_lists,
+        _stack_classes(
+            {name: _divide_into_bands(curve) for name, curve in named.items()},
+            ["low", "high", "rows", "rate", "expected"],
+        ),
     )
 
 
@@ -347,6 +355,24 @@ def _compute_lift(curve: Curve) -> list[Floats]:
     found = np.interp(taken, selected, curve.positives)
     recall, last = found / curve.positives[-1], np.searchsorted(selected, taken * (1 - 1e-12))
     return [_LIFT_SHARES, found / taken, recall, recall / _LIFT_SHARES, curve.threshold[last]]
+
+
+def _divide_into_bands(curve: Curve) -> list[Floats]:
+    """Divide the rows into about equal bands of probability, the lowest first. Rows that tie stay together.
+
+    Return each band's least and greatest probability, its rows, their share of positives, and the mean
+    probability.
+    """
+    probability, weight, positives = (
+        steps[::-1] for steps in (curve.threshold[1:], np.diff(curve.selected), np.diff(curve.positives))
+    )
+    probability, weight, positives = (steps[weight > 0] for steps in (probability, weight, positives))
+    starts = [0, *find_quantile_cuts(weight, _SCORE_BANDS, isolate_ties=False)]
+    rows, found, expected = (
+        np.add.reduceat(amounts, starts) for amounts in (weight, positives, weight * probability)
+    )
+    low, high = np.minimum.reduceat(probability, starts), np.maximum.reduceat(probability, starts)
+    return [low, high, rows, np.minimum(found / rows, 1), np.minimum(expected / rows, 1)]
 
 
 def _stack_classes(by_class: Mapping[str, Sequence[Floats]], columns: Sequence[str]) -> pl.DataFrame:

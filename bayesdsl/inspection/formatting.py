@@ -1,6 +1,7 @@
 """Format names and numbers for a reader, in the same way on a terminal and on a page."""
 
 import math
+from collections.abc import Iterable
 
 # A reader is shown at most this many characters of a name or a value.
 _LONGEST_SHOWN = 200
@@ -39,3 +40,9 @@ def format_effect(effect: float) -> str:
     if abs(effect) <= _LARGEST_EFFECT:
         return format_log_odds(effect, 1)
     return f"over +{_LARGEST_EFFECT}" if effect > 0 else f"under −{_LARGEST_EFFECT}"
+
+
+def format_profit(profit: float, column: Iterable[float]) -> str:
+    """Format a profit with as many decimals as give the largest in its column three digits."""
+    largest = max(map(abs, column)) or 100
+    return f"{profit:z,.{max(0, 2 - math.floor(math.log10(largest)))}f}"

@@ -25,11 +25,10 @@ def describe_model(fitted: FittedModel) -> str:
     )
 
 
-def build_overview(fitted: FittedModel, top: int, most_features: int | None = None) -> dict[str, Any]:
+def build_overview(fitted: FittedModel, top: int) -> dict[str, Any]:
     """Return the classes of a model, and its features in order of importance, as plain data.
 
     Each feature's `by_class` maps a class to a description of it, which names at most `top` levels or words.
-    With `most_features`, only that many features are included.
     """
     factors = {factor.name: factor for factor in fitted.plan.factors}
     class_index = {str(label): index for index, label in enumerate(fitted.classes.labels)}
@@ -39,7 +38,7 @@ def build_overview(fitted: FittedModel, top: int, most_features: int | None = No
             "size": factors[row["feature"]].term.size(),
             "by_class": _ClassDescriptions(fitted, factors[row["feature"]], class_index, top),
         }
-        for row in rank_features(fitted)[:most_features].to_dicts()
+        for row in rank_features(fitted).to_dicts()
     ]
     return describe_classes(fitted) | {"features": features}
 

@@ -222,7 +222,7 @@ def test_many_classes_each_get_their_own_effect(classes, drawn):
         assert [(row["level"], int(row["class"])) for row in rows] == expected.select("level", "class").rows()
         assert [row["effect"] for row in rows] == pytest.approx(expected["effect"].to_list())
     assert ("The twelve largest classes are drawn" in report.html) == (drawn < classes)
-    assert "It speaks most for" in read_card(report, "kind")
+    assert "It most favours" in read_card(report, "kind")
 
 
 def test_a_long_table_is_sampled_across_its_files_and_the_page_says_so(monkeypatch, table, tmp_path):
@@ -366,3 +366,29 @@ def test_columns_of_related_tables_are_drawn():
 def test_mistakes_are_explained_as_the_page_is_laid_out(table, by_term):
     page = bayesdsl.report(SPEC, table.head(300), by_term=by_term, quote_rows=True).html
     assert (", given " in page.split("confident mistakes")[1]) == by_term
+
+
+def test_a_rare_level_is_drawn_faint_and_left_out_of_the_sentence():
+    table = {
+        "job": ["a"] * 2000 + ["b"] * 2000 + ["rare"] * 6,
+        "y": [0] * 1200 + [1] * 800 + [0] * 1400 + [1] * 600 + [1] * 6,
+    }
+    report = bayesdsl.report({"target": "y", "features": {"job": "categorical"}}, table)
+    faint = {row["level"] for row in list_drawn(report.columns["job"]) if row["is_rare"]}
+    assert faint == {"rare", "(missing)"}
+    assert 'opacity="0.3"' in report.html
+    assert "Apart from the faint, rare values" in read_card(report, "job")
+    assert "“rare”" not in read_card(report, "job")
+    assert "missing" not in read_card(report, "job")
+    assert "under 0.2% of the rows is rare" in read_text(report.html)
+
+
+def test_the_page_says_only_what_is_so_of_terms_pairs_and_lists(report):
+    text = read_text(report.html)
+    assert "2 terms read two or more columns together" in text
+    assert "These are all the pairs" in text
+    assert "olours stop" not in text
+    table = {"t": [["x"], ["z"]] * 10, "y": ["a", "b"] * 10}
+    lists = bayesdsl.report({"target": "y", "features": {"t": "multinomial"}}, table)
+    assert "holds only that element" in read_card(lists, "t")
+    assert "columns together" not in lists.html

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.distributions.lookup import MISSING
 from bayesdsl.distributions.term_protocols import Tabular
 from bayesdsl.errors import DataError, collect_warnings, listed
@@ -35,6 +35,8 @@ _SCORES_PER_COLUMN, _SCORES_PER_PAIR, _LEAST_AVERAGED_ROWS = 10_000_000, 2_000_0
 _MOST_LEVELS, _MOST_CLASSES, _MOST_CELLS = 30, 12, 50_000
 # A chart of a text has at most so many words, of so many classes.
 MOST_WORDS, _MOST_WORD_CLASSES = 24, 6
+# A level or a cell with less than this share of the rows is rare. It is faint, and no sentence names it.
+RARE_SHARE = 0.002
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,13 @@ class ColumnAxis:
             float(self.rows.sum()) or 1.0 if self.step_of_row is None else len(self.step_of_row)
         )
 
+    @property
+    def is_rare(self) -> Bools:
+        """Whether each step is rare, judged against the commonest value that is shown."""
+        if (shares := self.shares) is None:
+            return np.zeros(self.missing + 1, bool)
+        return _find_rare(shares, shares[self.shown[self.shown != self.missing]].max(initial=0))
+
 
 @dataclass(frozen=True)
 class Curve:
@@ -142,6 +151,19 @@ class PairGrid:
     rows: Floats | None
     cells: Ints
     strength: float
+
+    @property
+    def is_rare(self) -> Bools:
+        """Whether each of the `cells` is rare."""
+        if self.rows is None:
+            return np.zeros(len(self.cells), bool)
+        shares = self.rows[self.cells[:, 0], self.cells[:, 1]] / max(1.0, self.rows.sum())
+        return _find_rare(shares, shares.max(initial=0))
+
+
+def _find_rare(shares: Floats, commonest: float) -> Bools:
+    """Tell which shares are below both `RARE_SHARE` and a tenth of the commonest."""
+    return shares < min(RARE_SHARE, commonest / 10)
 
 
 class CurveSource:

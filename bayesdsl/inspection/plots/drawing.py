@@ -45,6 +45,7 @@ STRONGEST_COLOUR = 5.0
 # A number's effects on up to so many classes are lines, and on more a heat map.
 _MOST_LINES = 4
 MOST_BARS = 24
+_RARE_OPACITY = 0.3
 _SIGNED_LABEL = "(datum.value > 0 ? '+' : '') + format(datum.value, '.3~r')"
 # In pixels: the height of one level or class, and about the room that names take beside a chart.
 _LINE_HEIGHT, _NAME_ROOM = 17, 120
@@ -154,7 +155,7 @@ def draw_curve(curve: Curve, width: int) -> Chart:
 
 def _list_records(curve: Curve, steps: Sequence[int]) -> list[dict[str, Any]]:
     """Return a record for each of these steps and each class, with the fields of `Model.effects`."""
-    axis, shares = curve.axis, curve.axis.shares
+    axis, shares, is_rare = curve.axis, curve.axis.shares, curve.axis.is_rare
     return [
         {
             "step": step,
@@ -168,6 +169,7 @@ def _list_records(curve: Curve, steps: Sequence[int]) -> list[dict[str, Any]]:
             "percent": None if shares is None else format_row_share(shares[step]),
             "is_first_class": index == 0,
             "is_missing": step == axis.missing,
+            "is_rare": bool(is_rare[step]),
         }
         for step in steps
         for index, name in enumerate(curve.classes)
@@ -360,7 +362,9 @@ def _draw_levels(curve: Curve, names: Sequence[str], width: int) -> list[Chart]:
     """Return a panel with a line for each level's effect, and one with its share of the rows."""
     alt, height = import_altair(), _LINE_HEIGHT * max(1, len(names))
     base = alt.Chart().encode(
-        _encode_names(alt.Y, "level", names, 22), tooltip=_list_tooltips("level:N", "class:N")
+        _encode_names(alt.Y, "level", names, 22),
+        opacity=_fade_rare(),
+        tooltip=_list_tooltips("level:N", "class:N"),
     )
     if is_heat_map(curve):
         effects = base.mark_rect(aria=False, stroke="white").encode(
@@ -403,8 +407,12 @@ def draw_pair(grid: PairGrid, width: int) -> Chart:
     )
     sides = [(grid.first, cells[:, 0], ""), (grid.second, cells[:, 1], "other_")]
     records: list[dict[str, Any]] = [
-        {"effect": float(grid.effect[a, b]), "count": None if grid.rows is None else float(grid.rows[a, b])}
-        for a, b in cells.tolist()
+        {
+            "effect": float(grid.effect[a, b]),
+            "count": None if grid.rows is None else float(grid.rows[a, b]),
+            "is_rare": is_rare,
+        }
+        for (a, b), is_rare in zip(cells.tolist(), grid.is_rare.tolist(), strict=True)
     ]
     encodings, sizes = [], {}
     for (axis, steps, prefix), channel in zip(
@@ -444,6 +452,7 @@ def draw_pair(grid: PairGrid, width: int) -> Chart:
         .encode(
             *encodings,
             _colour_by_effect(grid.effect[cells[:, 0], cells[:, 1]], unit),
+            opacity=_fade_rare(),
             tooltip=_list_tooltips("level:N", "other_level:N"),
         )
     )
@@ -487,6 +496,12 @@ def _colour_by_effect(effects: Floats, title: str) -> Any:
         offset=8,
     )
     return alt.Color("effect:Q", scale=scale, legend=legend)
+
+
+def _fade_rare() -> Any:
+    """Return the encoding of opacity that makes rare levels and cells faint."""
+    alt = import_altair()
+    return alt.condition("datum.is_rare", alt.value(_RARE_OPACITY), alt.value(1))
 
 
 def _colour_by_sign(field: str) -> Any:

@@ -8,10 +8,11 @@ from itertools import combinations
 
 import polars as pl
 
+from bayesdsl.distributions.term_protocols import SumOfPieces
 from bayesdsl.errors import DataError, SpecError, quoted, warn
 from bayesdsl.inspection.formatting import format_effect, shorten
 from bayesdsl.inspection.plots.curves import MOST_WORDS, CurveSource, PairGrid, choose_words
-from bayesdsl.inspection.plots.drawing import draw_curve, draw_pair, draw_words
+from bayesdsl.inspection.plots.drawing import STRONGEST_COLOUR, draw_curve, draw_pair, draw_words
 from bayesdsl.inspection.plots.style import Chart
 from bayesdsl.inspection.report.common_words import find_common_words
 from bayesdsl.inspection.report.sentences import (
@@ -20,7 +21,7 @@ from bayesdsl.inspection.report.sentences import (
     describe_words,
     list_curve_notes,
 )
-from bayesdsl.inspection.steps import has_steps, holds_arrays
+from bayesdsl.inspection.steps import find_terms, has_steps, holds_arrays
 from bayesdsl.inspection.word_effects import rank_words
 from bayesdsl.io.sources import Table
 from bayesdsl.model.attribution import list_column_terms
@@ -51,6 +52,7 @@ class ColumnCard:
         sentence: What it does, in words.
         notes: What else a reader of the chart must know.
         words: For a text of more than two classes, each class's label with its words and their effects.
+        noun: What one of those is called, such as "word" or "element".
     """
 
     column: str
@@ -60,6 +62,7 @@ class ColumnCard:
     sentence: str = ""
     notes: Sequence[str] = ()
     words: Sequence[tuple[str, Sequence[tuple[str, str]]]] = ()
+    noun: str = "word"
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,12 @@ class PairCard:
     chart: Chart
     sentence: str
 
+    @property
+    def note(self) -> str:
+        """Where the colours stop, if some cell's effect goes further."""
+        effects = self.grid.effect[self.grid.cells[:, 0], self.grid.cells[:, 1]]
+        return f"The colours stop at ±{STRONGEST_COLOUR:g}." if abs(effects).max() > STRONGEST_COLOUR else ""
+
 
 @dataclass(frozen=True)
 class ColumnSection:
@@ -79,13 +88,15 @@ class ColumnSection:
     Attributes:
         cards: The most important columns, in order.
         pairs: The strongest pairs of them, in order.
-        unmeasured_pairs: How many more pairs of those columns share a term.
+        shared_pairs: How many pairs of those columns share a term.
+        unmeasured_pairs: How many of these were not measured.
         sampled_rows: The number of rows behind the histograms and bands.
         table_rows: The number of rows that those were drawn from.
     """
 
     cards: Sequence[ColumnCard] = ()
     pairs: Sequence[PairCard] = ()
+    shared_pairs: int = 0
     unmeasured_pairs: int = 0
     sampled_rows: int = 0
     table_rows: int = 0
@@ -132,20 +143,24 @@ def build_column_section(
         for pair, grid in strongest
         if grid.strength >= _WEAKEST_PAIR and len(grid.cells)
     ][:_MOST_PAIRS]
-    return ColumnSection(cards, pairs, len(candidates) - len(grids), sampled, population)
+    return ColumnSection(cards, pairs, len(candidates), len(candidates) - len(grids), sampled, population)
 
 
 def _add_words(card: ColumnCard, fitted: FittedModel, table: Table, least_rows: int) -> ColumnCard:
     """Return the card of a column of text or lists with its telling words, if it has any."""
+    terms = (term.factor.term for term in find_terms(fitted, card.column))
+    nouns = {term.piece_noun() for term in terms if isinstance(term, SumOfPieces)}
+    # Character n-grams are pieced together into words.
+    noun = "element" if nouns == {"element"} else "word"
     few_classes = len(fitted.classes) <= 2
     top = MOST_WORDS // 2 if few_classes else _LISTED_WORDS
     ranked = rank_words(fitted, card.column, 2 * top)
     ranked = ranked.filter(find_common_words(fitted, table, card.column, ranked["word"], least_rows))
     ranked = ranked.group_by("class", maintain_order=True).head(top)
     if (drawn := choose_words(fitted, ranked)).is_empty():
-        return replace(card, sentence="No word that tells the classes apart is common enough to be named.")
+        return replace(card, sentence=f"No {noun} that tells the classes apart is common enough to be named.")
     note = (
-        "A bar is the effect of a cell that holds only that word. "
+        f"A bar is the effect of a cell that holds only that {noun}. "
         "These are the most telling, by their effect and how common they are."
     )
     if len(fitted.classes) > drawn["class"].n_unique() > 1:
@@ -156,7 +171,12 @@ def _add_words(card: ColumnCard, fitted: FittedModel, table: Table, least_rows: 
         for group in groups
     ]
     return replace(
-        card, chart=draw_words(drawn, WIDTH), sentence=describe_words(drawn), notes=[note], words=words
+        card,
+        chart=draw_words(drawn, WIDTH),
+        sentence=describe_words(drawn),
+        notes=[note],
+        words=words,
+        noun=noun,
     )
 
 

@@ -1,7 +1,8 @@
 """Build the report: what a model is, how good it is and what it does with each column, on one HTML page.
 
 `report` gathers the content. `columns` makes the cards of the columns, `sentences` puts numbers into words,
-`charts` draws the measures and the terms, and `templates/report.html` lays it all out.
+and `charts` draws the measures and the terms. `points`, `groups` and `provenance` each gather a section, and
+`templates/report.html` lays it all out.
 """
 
 from __future__ import annotations
@@ -24,17 +25,26 @@ from bayesdsl.columns.base import iter_source_inputs, sum_text_column_costs
 from bayesdsl.distributions.term_protocols import SumOfPieces
 from bayesdsl.errors import DataError, warn
 from bayesdsl.evaluation.cross_validation import HoldOutOptions, describe_overlap, refuse_overlap
-from bayesdsl.evaluation.evaluate import load_spec_or_model, open_train_and_test, run_evaluation
-from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, find_rarer_class, select_abstention_rows
+from bayesdsl.evaluation.evaluate import (
+    ProtectedGroups,
+    evaluate_protected_groups,
+    load_spec_or_model,
+    open_train_and_test,
+    run_evaluation,
+)
+from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, select_abstention_rows
 from bayesdsl.inspection.diagnosis import Finding, collect_findings, draw_sample
 from bayesdsl.inspection.explanation import explain_row
+from bayesdsl.inspection.formatting import format_profit
 from bayesdsl.inspection.html import render_template
 from bayesdsl.inspection.importance import rank_columns, rank_features, rank_indicators
-from bayesdsl.inspection.plots.curves import find_focus_class
-from bayesdsl.inspection.plots.drawing import STRONGEST_COLOUR
+from bayesdsl.inspection.plots.curves import RARE_SHARE, find_focus_class
 from bayesdsl.inspection.plots.plot import plot_importance
 from bayesdsl.inspection.report import charts
 from bayesdsl.inspection.report.columns import LEAST_ROWS, WIDTH, ColumnSection, build_column_section
+from bayesdsl.inspection.report.groups import build_group_cards
+from bayesdsl.inspection.report.points import build_points_section, choose_scorecard
+from bayesdsl.inspection.report.provenance import describe_provenance
 from bayesdsl.inspection.report.sentences import describe_purpose, describe_quality
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table, TableLike
@@ -42,6 +52,8 @@ from bayesdsl.io.table import Batch
 from bayesdsl.model.evidence import View
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.fitting import PublicModel, fit_model
+from bayesdsl.model.plan import Label
+from bayesdsl.model.scorecard import Points
 from bayesdsl.model.training import make_column_reader
 from bayesdsl.spec.definition import collect_inputs, find_tuning_figures
 from bayesdsl.spec.descriptions import describe_column
@@ -84,7 +96,7 @@ class Report:
         """The whole page. It loads nothing from anywhere."""
         return render_template(
             "report.html",
-            {"svg": _render_svg},
+            {"svg": _render_svg, "profit": format_profit},
             title=f"{self._content['target']}: Naive Bayes report",
             evaluation=self.evaluation,
             findings=self.findings,
@@ -126,6 +138,8 @@ def report(
     group_by: str | None = None,
     order_by: str | None = None,
     by: str | None = None,
+    rank: Label | None = None,
+    points: Label | Points | None = None,
     by_term: bool = False,
     quote_rows: bool = False,
 ) -> Report:
@@ -143,6 +157,9 @@ def report(
         group_by: A column whose rows with one value are held out together.
         order_by: A column by which each row is scored only from earlier rows.
         by: A column for each of whose values the measures are also given.
+        rank: The class of the lift table and of the groups' rates. The default is the rarer of two.
+        points: The class that the scorecard's points favour, or `Points` with a scale. By default a model
+            of two classes that has a scorecard shows it for the commoner one.
         by_term: Whether the page shows each feature's fitted distribution, instead of each column's effect.
         quote_rows: Whether the page may show single rows of the table: the worst mistakes, rows that break
             an expectation, and levels that fewer than five rows have.
@@ -152,7 +169,8 @@ def report(
 
     Raises:
         MissingExtraError: If the `report` extra is not installed.
-        SpecError: If the spec is invalid.
+        SpecError: If the spec is invalid, a class does not exist, or `points` is given and the model has no
+            scorecard.
         DataError: If a table cannot be read or does not fit the spec.
 
     Example:
@@ -169,14 +187,17 @@ def report(
     protocol = HoldOutOptions(test, test_size, folds, seed, group_by, order_by)
     opened, test_table = open_train_and_test(subject, table, test)
     evaluation: Evaluation | None = None
+    protected = ProtectedGroups({}, {})
     if test_table is None and (reason := describe_overlap(subject, opened)):
         warn(f"the report has no measures of its own: {reason}")
         fitted = subject if isinstance(subject, FittedModel) else fit_model(subject, opened)
     else:
         refuse_overlap(subject, opened, test_table)
-        evaluation, fitted = run_evaluation(
-            subject, opened, replace(protocol, test=test_table), by, mistakes.observe
-        )
+        protocol = replace(protocol, test=test_table)
+        evaluation, fitted = run_evaluation(subject, opened, protocol, by, mistakes.observe, rank=rank)
+        protected = evaluate_protected_groups(subject, opened, protocol, rank)
+    card = choose_scorecard(fitted, points)
+    least_rows = 0 if quote_rows else LEAST_ROWS
     sample, ranked = draw_sample(fitted, opened, seed), rank_features(fitted)
     factors = {factor.name: factor for factor in fitted.plan.active}
     report_progress("Drawing")
@@ -207,7 +228,7 @@ def report(
         "by_term": by_term,
         "section": section,
         "least_rows": LEAST_ROWS,
-        "strongest_colour": STRONGEST_COLOUR,
+        "rare_share": RARE_SHARE,
         "other_shares": ranking["share"][len(section.cards) :].to_list(),
         "unused": _list_unused_columns(fitted),
         "focus": fitted.classes.labels[find_focus_class(fitted)] if len(fitted.classes) == 2 else None,
@@ -225,7 +246,12 @@ def report(
             )
             for number, expectation in enumerate(fitted.spec.expectations, 1)
         ],
-        "by": by,
+        "groups": build_group_cards(fitted.spec, evaluation, by, protected, least_rows),
+        "points": build_points_section(fitted, card, evaluation, sample, least_rows),
+        "provenance": describe_provenance(spec, fitted, opened, test_table),
+        "has_idle_parents": any(
+            factor.weight == 0 and factor.name in sample.values for factor in fitted.plan.factors
+        ),
         "quote_rows": quote_rows,
         "tuning_figures": find_tuning_figures(fitted.spec),
         "mistakes": mistakes.explain(reader, "term" if by_term else "column") if quote_rows else [],
@@ -269,9 +295,13 @@ def _draw_evaluation(evaluation: Evaluation) -> dict[str, Any]:
 def _tabulate_evaluation(evaluation: Evaluation) -> dict[str, Any]:
     """Return what the template needs for its tables of lift, abstention and the most confused classes."""
     confused = evaluation.confusion.filter(pl.col("actual") != pl.col("predicted"))
+    lift_class = evaluation.ranked_class if evaluation.ranked_class in evaluation.average_precision else None
+    lists = [] if evaluation.best_lists is None else evaluation.best_lists.to_dicts()
+    best_lists = [row for row in lists if row["class"] == lift_class]
     return {
-        "lift_class": find_rarer_class(evaluation),
-        "thresholds": select_abstention_rows(evaluation)["threshold", "coverage", "accuracy"].rows(),
+        "lift_class": lift_class,
+        "best_list": best_lists[0] if best_lists else None,
+        "thresholds": select_abstention_rows(evaluation).to_dicts(),
         "confused": confused.sort("rows", descending=True, maintain_order=True).head(10).to_dicts(),
     }
 

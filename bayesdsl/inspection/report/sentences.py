@@ -23,11 +23,10 @@ from bayesdsl.inspection.plots.drawing import (
     format_edge,
     is_heat_map,
 )
+from bayesdsl.model.attribution import list_column_terms
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.spec.descriptions import describe_column
 
-# A level or a cell is named only if it has this share of the rows, so that no sentence rests on a few.
-_LEAST_SHARE = 0.002
 # Log-odds below this round to nothing.
 _NEGLIGIBLE = 0.05
 # A curve is said to turn only where it goes back by a share of its whole range: the first of these that
@@ -52,6 +51,11 @@ def describe_purpose(fitted: FittedModel, ranking: pl.DataFrame) -> list[str]:
         f"{', by weight,' if spec.sample_weight else ''} are {_quote(labels[index])}"
         f"{', the commonest class' if len(labels) > 2 else ''}.",
     ]
+    if shared := sum(len(term.inputs) > 1 for term in list_column_terms(fitted)):
+        sentences.append(
+            f"{'One term reads' if shared == 1 else f'{shared:,} terms read'} two or more columns together, "
+            "so what one column does can depend on another."
+        )
     leaders = [
         f"{shorten(describe_column(spec, column).label, _LONGEST_NAME)} ({share:.0%})"
         for column, share in ranking.head(3).select("column", "share").rows()
@@ -109,15 +113,13 @@ def describe_curve(curve: Curve) -> str:
         sentence = _describe_number(curve, steps)
     else:
         describe = _describe_classes if len(curve.classes) > 1 else _describe_levels
-        sentence = _set_rare_aside(
-            describe(curve, _select_common(steps, axis.shares)), describe(curve, steps)
-        )
+        sentence = _set_rare_aside(describe(curve, steps[~axis.is_rare[steps]]), describe(curve, steps))
     return sentence if len(steps) == axis.missing else _qualify("Of the levels drawn", sentence)
 
 
 def _set_rare_aside(of_common: str, of_all: str) -> str:
     """Return the sentence about the common values, which says so if the rare ones would change it."""
-    return of_all if of_common == of_all else _qualify("Rare values aside", of_common)
+    return of_all if of_common == of_all else _qualify("Apart from the faint, rare values", of_common)
 
 
 def _qualify(opening: str, sentence: str) -> str:
@@ -145,7 +147,11 @@ def _describe_number(curve: Curve, steps: Ints) -> str:
         shape = f"go up and down, between {locate(int(effect.argmin()))} and {locate(int(effect.argmax()))}"
     bulk = ""
     if axis.shares is not None and (share := axis.shares[steps].max()) > 0.5:
-        bulk = f" {share:.0%} of the rows get {locate(int(axis.shares[steps].argmax()))}."
+        fullest = int(axis.shares[steps].argmax())
+        bulk = (
+            f" Most rows ({share:.0%}) have {_name_step(axis, steps[fullest])}, "
+            f"where the effect is {format_effect(effect[fullest])}."
+        )
     return f"As it grows, {subject} {shape}.{bulk or _describe_spread(effect)}"
 
 
@@ -196,7 +202,7 @@ def _describe_classes(curve: Curve, steps: Ints) -> str:
         for index in np.argsort(-peaks, kind="stable")[:3]
         if peaks[index] >= _NEGLIGIBLE
     ]
-    return f"It speaks most for {_join(clauses)}." if clauses else "It speaks for none of these classes."
+    return f"It most favours {_join(clauses)}." if clauses else "It favours none of these classes."
 
 
 def _describe_spread(effect: Floats) -> str:
@@ -209,7 +215,7 @@ def _describe_spread(effect: Floats) -> str:
 
 def list_curve_notes(curve: Curve, sampled_rows: int) -> list[str]:
     """Say what a missing value does, what a curve's chart leaves out, and where its band comes from."""
-    axis, notes = curve.axis, [_describe_missing(curve)]
+    axis, notes = curve.axis, _describe_missing(curve)
     hidden = np.setdiff1d(np.arange(axis.missing), axis.shown)
     if len(hidden):
         share = (
@@ -244,22 +250,24 @@ def _is_band_wider(curve: Curve) -> bool:
     return bool(widths.sum() > 2 * np.ptp(curve.effect, axis=0).sum())
 
 
-def _describe_missing(curve: Curve) -> str:
+def _describe_missing(curve: Curve) -> list[str]:
+    """Say what a missing value does, unless there is none and it would add nothing."""
     axis = curve.axis
     if axis.refuses_missing:
-        return "A missing value is refused."
+        return ["A missing value is refused."]
     effect = curve.effect[axis.missing]
     index = int(np.abs(effect).argmax())
     gives = "nothing" if abs(effect[index]) < _NEGLIGIBLE else format_effect(effect[index])
     if gives != "nothing" and len(curve.classes) > 1:
         gives += f" to {_quote(curve.classes[index])}"
     if axis.shares is None or not axis.shares[axis.missing]:
-        return f"It is never missing here; a missing value would add {gives}."
-    return f"It is missing in {format_row_share(axis.shares[axis.missing])} of the rows, which adds {gives}."
+        return [] if gives == "nothing" else [f"It is never missing here; a missing value would add {gives}."]
+    share = format_row_share(axis.shares[axis.missing])
+    return [f"It is missing in {share} of the rows, which adds {gives}."]
 
 
 def describe_words(words: pl.DataFrame) -> str:
-    """Name the drawn words that speak most for a class and against it or, of several classes, for each."""
+    """Name the drawn words that count most for a class and against it or, of several classes, for each."""
     clauses, by_class = [], words.partition_by("class")
     for group in sorted(by_class, key=lambda group: -group["effect"].to_numpy().max())[:3]:
         for side, sign in (("for", 1), ("against", -1)):
@@ -277,9 +285,7 @@ def describe_words(words: pl.DataFrame) -> str:
 
 def describe_pair(grid: PairGrid) -> str:
     """Name the cells in which two columns add most and take away most, beyond their separate effects."""
-    first, second = grid.cells.T
-    shares = None if grid.rows is None else grid.rows[first, second] / grid.rows.sum()
-    common = grid.cells[_select_common(np.arange(len(first)), shares)]
+    common = grid.cells[~grid.is_rare]
     return _set_rare_aside(_describe_cells(grid, common), _describe_cells(grid, grid.cells))
 
 
@@ -297,13 +303,6 @@ def _describe_cells(grid: PairGrid, cells: Ints) -> str:
     if not clauses:
         return "The pair adds almost nothing to the separate effects."
     return f"On top of their separate effects, the two {', and '.join(clauses)}."
-
-
-def _select_common(indices: Ints, shares: Floats | None) -> Ints:
-    """Return those of the indices that have `_LEAST_SHARE` of the rows, or a tenth of the commonest's."""
-    if shares is None:
-        return indices
-    return indices[shares[indices] >= min(_LEAST_SHARE, shares[indices].max() / 10)]
 
 
 def _name_step(axis: ColumnAxis, step: int) -> str:
