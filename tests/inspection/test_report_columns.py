@@ -385,10 +385,10 @@ def test_a_rare_level_is_drawn_faint_and_left_out_of_the_sentence():
 
 def test_the_page_says_only_what_is_so_of_terms_pairs_and_lists(report):
     text = read_text(report.html)
-    assert "2 terms read two or more columns together" in text
+    assert "columns are read together in 2 terms" in text
     assert "These are all the pairs" in text
     assert "olours stop" not in text
     table = {"t": [["x"], ["z"]] * 10, "y": ["a", "b"] * 10}
     lists = bayesdsl.report({"target": "y", "features": {"t": "multinomial"}}, table)
     assert "holds only that element" in read_card(lists, "t")
-    assert "columns together" not in lists.html
+    assert "read together" not in lists.html

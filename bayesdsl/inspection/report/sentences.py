@@ -53,7 +53,7 @@ def describe_purpose(fitted: FittedModel, ranking: pl.DataFrame) -> list[str]:
     ]
     if shared := sum(len(term.inputs) > 1 for term in list_column_terms(fitted)):
         sentences.append(
-            f"{'One term reads' if shared == 1 else f'{shared:,} terms read'} two or more columns together, "
+            f"Two or more columns are read together in {counted(shared, 'term')}, "
             "so what one column does can depend on another."
         )
     leaders = [
@@ -302,7 +302,7 @@ def _describe_cells(grid: PairGrid, cells: Ints) -> str:
             clauses.append(f"{verb} {odds} most where {_join(names)} ({format_effect(effect[index])})")
     if not clauses:
         return "The pair adds almost nothing to the separate effects."
-    return f"On top of their separate effects, the two {', and '.join(clauses)}."
+    return f"The two together {', and '.join(clauses)}."
 
 
 def _name_step(axis: ColumnAxis, step: int) -> str:
