@@ -8,3 +8,6 @@ features:
   years_with_us: {distribution: binned, edges: [1, 2, 4], lowers: yes}
   score: {distribution: binned, edges: [620, 660, 700], lowers: yes, missing_values: [-1], missing: level}
   channel: {distribution: categorical, missing: level}
+columns:
+  debt: {changeable: true}
+  age_group: {protected: true}  # no feature reads it, and only new_loans.csv has it

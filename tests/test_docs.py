@@ -47,10 +47,11 @@ def load_yaml_block(block):
 
 
 def run_command(command, shown, cli):
-    """Return what a command prints. It must exit with 3 if the page shows a failed check, and else with 0."""
+    """Return what a command prints. It must exit with 3 if the page shows a failed check or says so."""
+    command, says_it_fails, _ = command.partition("  # exits with 3")
     program, *arguments = shlex.split(command)
     if program == "bayesdsl":
-        return cli(*arguments, code=3 if "  FAIL  " in shown else 0).stdout
+        return cli(*arguments, code=3 if says_it_fails or "  FAIL  " in shown else 0).stdout
     return subprocess.run(command, shell=True, check=True, capture_output=True, encoding="utf-8").stdout
 
 
