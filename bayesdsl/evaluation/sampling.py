@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Floats, Ints, factorize
-from bayesdsl.columns.base import Values
+from bayesdsl.columns.base import ColumnInput, Values
 from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.errors import SpecError
 from bayesdsl.evaluation.splits import Split, Splitter
@@ -45,6 +45,7 @@ class Sample:
         population: The label counts of the whole table, without the statistics of any feature.
         splitter: How rows are held out.
         keys: The key by which each row is split, such as its group.
+        extras: The values of any further columns that were asked for, by name.
     """
 
     spec: Spec
@@ -55,6 +56,7 @@ class Sample:
     population: Summary
     splitter: Splitter
     keys: pl.Series
+    extras: dict[str, Values] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.truth)
@@ -71,6 +73,7 @@ class Sample:
             values=values,
             truth=self.truth[rows],
             keys=self.keys[rows],
+            extras={name: column.take(rows) for name, column in self.extras.items()},
             weight=None if self.weight is None else self.weight[rows],
         )
 
@@ -89,17 +92,27 @@ class Sample:
 
 
 def sample_table(
-    spec: Spec, table: Table, max_rows: int, seed: int, splitting: Splitter = _AT_RANDOM
+    spec: Spec,
+    table: Table,
+    max_rows: int,
+    seed: int,
+    splitting: Splitter = _AT_RANDOM,
+    extras: Sequence[ColumnInput] = (),
 ) -> Sample:
-    """Read the table once, and return a uniform sample of at most `max_rows` of its labelled rows."""
+    """Read the table once, and return a uniform sample of at most `max_rows` of its labelled rows.
+
+    `extras` are columns to read besides those of the features.
+    """
     if max_rows < 1:
         raise SpecError(f"the sample needs at least one row, not {max_rows}")
     reader = make_column_reader(spec, table)
     reservoir = Reservoir(max_rows, len(collect_inputs(spec)), seed)
     labels_alone = spec.model_copy(update={"features": {}})
     summaries: list[Summary] = []
+    # A feature may have the name of an extra column, so these are held under keys that no name equals.
+    extra_by_key = {f"\0{wanted.column}": wanted for wanted in extras}
     with reporting_invalid_values(spec, table):
-        for batch in iter_training_batches(spec, table, "Sampling", splitting.inputs):
+        for batch in iter_training_batches(spec, table, "Sampling", (*splitting.inputs, *extras)):
             rows = read_labelled_rows(spec, reader, batch)
             summaries = [merge_summaries([*summaries, summarise_batch(labels_alone, reader, rows)])]
             refuse_too_many_classes(spec, summaries[0].labels)
@@ -112,14 +125,16 @@ def sample_table(
                 name: reader.read_inputs(link.inputs, rows.batch)
                 for name, link in link_features(spec).items()
             }
+            values |= {key: reader.read(wanted, rows.batch) for key, wanted in extra_by_key.items()}
             reservoir.add(SampledRows(values, pl.DataFrame(columns)))
     held, classes = reservoir.sampled_rows, build_fitted_model(spec, summaries[0]).classes
     code, spellings = factorize(held.columns["label"])
     weight = None if spec.sample_weight is None else held.columns["weight"].to_numpy(writable=True)
     truth = classes.find(spec, spellings.to_list())[code]
-    return Sample(
-        spec, dict(held.values), classes, truth, weight, summaries[0], splitting, held.columns["key"]
-    )
+    values = dict(held.values)
+    extra_values = {wanted.column: values.pop(key) for key, wanted in extra_by_key.items()}
+    keys = held.columns["key"]
+    return Sample(spec, values, classes, truth, weight, summaries[0], splitting, keys, extra_values)
 
 
 def count_rows_that_fit(max_rows: int, width: int) -> int:

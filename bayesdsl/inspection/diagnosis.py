@@ -1,7 +1,8 @@
 """Diagnose where a model's assumptions fail on some data, and advise on changes to the spec.
 
-There are four checks, each of which yields `Finding`s: for features that leak the label, for overconfidence,
-for features that depend on each other within a class, and for numbers that fit their distribution badly.
+There are five checks, each of which yields `Finding`s: for features that leak the label, for columns that
+stand in for a protected one, for overconfidence, for features that depend on each other within a class, and
+for numbers that fit their distribution badly.
 Overconfidence is read from an evaluation, and the rest from a sample of the rows. Throughout, `truth` holds
 the class index of each row.
 """
@@ -9,6 +10,7 @@ the class index of each row.
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations, islice
@@ -20,17 +22,24 @@ from bayesdsl._utils.arrays import Bools, Floats, Ints, sum_by_key
 from bayesdsl._utils.binning import assign_quantile_bins
 from bayesdsl.columns.base import Values
 from bayesdsl.distributions.feature_protocols import Replaceable
-from bayesdsl.errors import listed, quoted
+from bayesdsl.errors import listed, quoted, warn
 from bayesdsl.evaluation.cross_validation import HoldOutOptions
-from bayesdsl.evaluation.evaluate import load_spec_or_model, open_table_for, run_evaluation
+from bayesdsl.evaluation.evaluate import (
+    list_protected_columns,
+    load_spec_or_model,
+    open_table_for,
+    run_evaluation,
+)
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.sampling import Sample, sample_table
 from bayesdsl.inspection.importance import rank_features
+from bayesdsl.inspection.proxies import find_proxies, select_group_inputs
 from bayesdsl.io.sources import Table, TableLike
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.fitting import PublicModel
 from bayesdsl.spec.definition import (
     Spec,
+    find_affected_columns,
     find_tuning_figures,
     link_features,
     select_with_ancestors,
@@ -67,26 +76,29 @@ _REDUNDANT_CORRELATION, _REDUNDANT_ENTROPY_SHARE = 0.8, 0.6
 _DEPENDENT_NATS_PER_ROW, _DEPENDENT_NATS_IN_ALL = 0.1, 20.0
 _MOST_PAIRS = 5
 
+# Only these kinds of column divide rows into groups. A warning names at most so many of their stand-ins.
+_GROUP_KINDS, _MOST_NAMED = ("levels", "flags", "numbers"), 5
+
 
 @dataclass(frozen=True)
 class Finding:
     """One problem that `diagnose` found, with advice on what to do about it.
 
     Attributes:
-        kind: "leak", "redundant", "dependent", "bad_fit" or "overconfident".
+        kind: "leak", "proxy", "redundant", "dependent", "bad_fit" or "overconfident".
         features: The names of the features concerned. It is empty for overconfidence.
         message: What was found, in a sentence.
         advice: The change to the spec that would help.
     """
 
-    kind: Literal["leak", "redundant", "dependent", "bad_fit", "overconfident"]
+    kind: Literal["leak", "proxy", "redundant", "dependent", "bad_fit", "overconfident"]
     features: tuple[str, ...]
     message: str
     advice: str
 
 
 def diagnose(spec: SpecLike | PublicModel, table: TableLike, *, seed: int = 0) -> list[Finding]:
-    """Look for leaks, features that depend on each other, badly fitting gaussians and overconfidence.
+    """Look for leaks, stand-ins for protected columns, dependent features, bad fits and overconfidence.
 
     Overconfidence is measured by cross-validation for a spec, and on `table` itself for a trained model. The
     other checks use a sample of up to 20,000 rows.
@@ -118,14 +130,17 @@ def diagnose(spec: SpecLike | PublicModel, table: TableLike, *, seed: int = 0) -
     return collect_findings(fitted, draw_sample(fitted, opened, seed), evaluation)
 
 
-def draw_sample(fitted: FittedModel, table: Table, seed: int) -> Sample:
+def draw_sample(fitted: FittedModel, table: Table, seed: int, groups: Sequence[str] | None = None) -> Sample:
     """Sample the rows of a table, reading the features that have a weight and their parents.
 
-    The spec's classes, prior and sample weights are set aside, so that a row may have any label.
+    The spec's classes, prior and sample weights are set aside, so that a row may have any label. The
+    sample's extra columns are the `groups`, by default the protected columns, as far as the table has them.
     """
     features = select_with_ancestors(fitted.spec, (factor.name for factor in fitted.plan.active))
     relaxed = {"features": features, "classes": None, "prior": "empirical", "sample_weight": None}
-    return sample_table(fitted.spec.model_copy(update=relaxed), table, _SAMPLE_ROWS, seed)
+    spec = fitted.spec.model_copy(update=relaxed)
+    extras = select_group_inputs(spec, table, list_protected_columns(spec) if groups is None else groups)
+    return sample_table(spec, table, _SAMPLE_ROWS, seed, extras=extras)
 
 
 def collect_findings(fitted: FittedModel, sample: Sample, evaluation: Evaluation | None) -> list[Finding]:
@@ -134,6 +149,7 @@ def collect_findings(fitted: FittedModel, sample: Sample, evaluation: Evaluation
     naive = [*_find_dependence(sample, names), *_find_bad_fits(sample, names)]
     return [
         *_find_leaks(sample, names),
+        *_find_stand_ins(sample),
         *(() if evaluation is None else _find_overconfidence(evaluation)),
         *(finding for finding in naive if not _was_weighed_by_tuning(fitted.spec, finding.features)),
     ]
@@ -222,6 +238,41 @@ def measure_leak_accuracy(values: Values, truth: Ints) -> float | None:
         np.maximum.at(majority, pairs // classes, counts)
         wrong = rows - int(majority[majority > 1].sum())
     return 1 - wrong / rows if wrong <= (1 - _LEAK_MISTAKES_REMOVED) * mistakes else None
+
+
+def _find_stand_ins(sample: Sample) -> Iterator[Finding]:
+    """Yield a finding for each column that the model reads and that stands in for a protected one."""
+    for protected in sample.extras:
+        for proxy in find_proxies(sample, protected):
+            message = (
+                f"{quoted(proxy.column)} stands in for the protected column {quoted(protected)}, which it "
+                f"predicts with an AUC of {proxy.auc:.2f}" + (": " if proxy.clues else "")
+            )
+            advice = (
+                f"See what that does with `bayesdsl evaluate --by {shlex.quote(protected)}`, "
+                "and remove it unless you can justify it."
+            )
+            yield Finding("proxy", proxy.features, f"{message}{', and '.join(proxy.clues)}.", advice)
+
+
+def warn_of_stand_ins(fitted: FittedModel, table: Table, feature: str, seed: int) -> None:
+    """Warn if the model reads columns that stand in for those of a feature that it was proved to ignore.
+
+    Columns that are derived from them are left out, since the proof lets those change too.
+    """
+    columns = fitted.spec.features[feature].column_names()
+    if len(columns) > 1 or fitted.spec.features[feature].reading().accepts.kind not in _GROUP_KINDS:
+        return
+    sample = draw_sample(fitted, table, seed, columns)
+    for column in sample.extras:
+        if proxies := find_proxies(sample, column, find_affected_columns(fitted.spec, columns)):
+            named = ", ".join(
+                f"{quoted(proxy.column)} (AUC {proxy.auc:.2f})" for proxy in proxies[:_MOST_NAMED]
+            )
+            warn(
+                f"the model ignores {quoted(column)}, but reads columns that stand in for it: {named}. Its "
+                f"groups may still be treated differently; see `bayesdsl evaluate --by {shlex.quote(column)}`"
+            )
 
 
 def _find_overconfidence(evaluation: Evaluation) -> Iterator[Finding]:

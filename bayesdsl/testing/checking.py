@@ -29,6 +29,7 @@ from bayesdsl._utils.progress import listen_to_progress, report_progress
 from bayesdsl.api import Model, compile, load_model
 from bayesdsl.errors import SpecError, counted, listed, warn
 from bayesdsl.evaluation.sampling import sample_table
+from bayesdsl.inspection.diagnosis import warn_of_stand_ins
 from bayesdsl.io.sources import Table, TableLike, open_table
 from bayesdsl.model.fitted import refuse_incompatible_specs
 from bayesdsl.model.fitting import add_file_settings
@@ -168,6 +169,8 @@ def check(
             status = "failed"
         elif not ruling.proved and not expectation.search_is_enough:
             status = "unproved"
+        if ruling.proved and expectation.ignores is not None and fitted is not None and table is not None:
+            warn_of_stand_ins(fitted, table, expectation.ignores, seed)
         outcomes.append(
             Outcome(
                 "expectation", title, claim, status, ruling.detail, ruling.proved, ruling.domain, ruling.rows
