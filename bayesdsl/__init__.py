@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bayesdsl.evaluation.compare import Comparison, compare
     from bayesdsl.evaluation.evaluate import evaluate
     from bayesdsl.evaluation.metrics import Evaluation
+    from bayesdsl.evaluation.thresholds import Threshold, threshold
     from bayesdsl.inspection.diagnosis import Finding, diagnose
     from bayesdsl.inspection.drift.result import Drift
     from bayesdsl.inspection.report.page import Report, report
@@ -55,6 +56,7 @@ __all__ = [
     "Spec",
     "SpecError",
     "TableLike",
+    "Threshold",
     "Tuning",
     "__version__",
     "check",
@@ -68,6 +70,7 @@ __all__ = [
     "parse_spec",
     "report",
     "schema",
+    "threshold",
     "tune",
     "validate",
 ]
@@ -78,6 +81,7 @@ _NAMES_BY_MODULE = {
     "evaluation.compare": ("Comparison", "compare"),
     "evaluation.evaluate": ("evaluate",),
     "evaluation.metrics": ("Evaluation",),
+    "evaluation.thresholds": ("Threshold", "threshold"),
     "inspection.diagnosis": ("Finding", "diagnose"),
     "inspection.drift.result": ("Drift",),
     "inspection.report.page": ("Report", "report"),

@@ -1,6 +1,5 @@
 # Which team a ticket is for. Data: examples/tickets.csv, which is synthetic.
 target: team
-abstain_below: 0.8
 features:
   channel: categorical
   message:

@@ -11,7 +11,13 @@ from typing import Annotated
 import typer
 
 from bayesdsl._utils.signals import unwind_on_signals
-from bayesdsl.cli import evaluation_commands, model_commands, prediction_commands, spec_commands
+from bayesdsl.cli import (
+    evaluation_commands,
+    model_commands,
+    prediction_commands,
+    spec_commands,
+    threshold_command,
+)
 from bayesdsl.cli.common import exit_on_error, wrap_command
 from bayesdsl.cli.passwords import MaskingGroup
 from bayesdsl.version import __version__
@@ -47,6 +53,7 @@ for _command in (
     prediction_commands.drift,
     evaluation_commands.evaluate,
     evaluation_commands.compare,
+    threshold_command.threshold,
     evaluation_commands.diagnose,
     evaluation_commands.report,
     evaluation_commands.check,

@@ -155,7 +155,7 @@ def _print_abstention(result: Evaluation) -> None:
             columns["selected"] = [f"{share:.1%}" for share in thresholds["selection_rate"]]
             columns["found"] = [f"{share:.1%}" for share in thresholds["true_positive_rate"]]
             ranked = quoted(str(result.ranked_class))
-            notes.append(f"Selected: rows predicted {ranked}. Found: the same, of the rows that are so.")
+            notes.append(f"Selected and found: the share predicted {ranked}, of all rows and of its own.")
         columns["profit"] = [format_profit(profit, thresholds["profit"]) for profit in thresholds["profit"]]
         notes.append(
             f"Profit is the cost that answers save, against {quoted(result.fallback_class)} for all."

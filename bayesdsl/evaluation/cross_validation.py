@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -285,29 +286,49 @@ def refuse_overlap(subject: Spec | FittedModel, table: Table, test: Table | None
             )
 
 
-def describe_overlap(subject: Spec | FittedModel, table: Table) -> str | None:
-    """Return a message if the spec was tuned, or the model trained, on a file of this table, or else None."""
+class LearnedFile(NamedTuple):
+    """A file that a spec was tuned on, or else that a model was trained on."""
+
+    name: str | None
+    was_tuned_on: bool
+
+    def describe(self) -> str:
+        """Say that the file's rows are not held out, and why."""
+        if self.was_tuned_on:
+            return f"the spec was tuned on {self.name}, so those rows are not held out"
+        return f"the model was trained on {self.name}, so those rows are not held out"
+
+
+def find_learned_file(subject: Spec | FittedModel, table: Table) -> LearnedFile | None:
+    """Return a file of this table that the spec was tuned, or the model trained, on, or else None."""
     spec = subject.spec if isinstance(subject, FittedModel) else subject
     if (tuned := FingerprintSet(spec.tuned_on).find_in(table.contents)) is not None:
-        figures = find_tuning_figures(spec)
-        return (
-            f"the spec was tuned on {tuned.name}, so those rows are not held out; measure it on other rows"
-            + (", with --test FILE" if subject is spec else "")
-            + (f". On rows that it held out, `tune` found {figures}" if figures else "")
-        )
+        return LearnedFile(tuned.name, was_tuned_on=True)
     batches = subject.summary.counted_tables if isinstance(subject, FittedModel) else ()
-    trained_on = FingerprintSet(batch.fingerprint for batch in batches if batch.rows)
-    if (trained := trained_on.find_in(table.contents)) is not None:
+    trained = FingerprintSet(batch.fingerprint for batch in batches if batch.rows).find_in(table.contents)
+    return None if trained is None else LearnedFile(trained.name, was_tuned_on=False)
+
+
+def describe_overlap(subject: Spec | FittedModel, table: Table) -> str | None:
+    """Say which file of this table was learned from and how to measure instead, or else return None."""
+    if (learned := find_learned_file(subject, table)) is None:
+        return None
+    if not learned.was_tuned_on:
         return (
-            f"the model was trained on {trained.name}, so those rows are not held out; measure it on other "
-            f"rows, or cross-validate its spec with `bayesdsl evaluate SPEC {trained.name}` "
-            "(`bayesdsl show MODEL --spec` prints the spec)"
+            f"{learned.describe()}; measure it on other rows, or cross-validate its spec with "
+            f"`bayesdsl evaluate SPEC {learned.name}` (`bayesdsl show MODEL --spec` prints the spec)"
         )
-    return None
+    spec = subject.spec if isinstance(subject, FittedModel) else subject
+    figures = find_tuning_figures(spec)
+    return (
+        f"{learned.describe()}; measure it on other rows"
+        + (", with --test FILE" if subject is spec else "")
+        + (f". On rows that it held out, `tune` found {figures}" if figures else "")
+    )
 
 
-def refuse_copies(table: Table) -> None:
-    """Refuse to split a table that has the same file twice. Only files of the same size are compared."""
+def refuse_copies(table: Table, harm: str = "so held-out rows would be trained on too") -> None:
+    """Refuse a table with the same file twice, and name the `harm`. Only files of one size are compared."""
     sizes = [content.path and content.path.stat().st_size for content in table.contents]
     files_of_size, first = Counter(sizes), dict[str | None, FileContent]()
     for content, size, part in zip(table.contents, sizes, table.parts, strict=True):
@@ -317,7 +338,4 @@ def refuse_copies(table: Table) -> None:
         if earlier is not content and any(
             len(batch) for batch, _ in part.batches(ColumnRequest((), all_columns=True))
         ):
-            raise DataError(
-                f"{content.name} is a copy of {earlier.name}, so held-out rows would be trained on too; "
-                "leave one of them out"
-            )
+            raise DataError(f"{content.name} is a copy of {earlier.name}, {harm}; leave one of them out")
