@@ -130,5 +130,8 @@ def test_the_fingerprints_are_those_of_the_files(cli, write):
         assert f"Model: {model} Trained on old.csv: {old} {role} new.csv: {new}" in read_section(
             page, "provenance"
         )
+    cli("report", "s.yaml", "old.csv", "-o", "folds.html")
+    of_folds = read_section(Path("folds.html").read_text(encoding="utf-8"), "provenance")
+    assert f"Model: {model} Trained on old.csv: {old} The spec" in of_folds
     days.append(datetime.datetime.now(datetime.UTC).date())
     assert any(f"on {day} by bayesdsl {bayesdsl.__version__}" in page for day in days)

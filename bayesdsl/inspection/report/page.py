@@ -23,7 +23,7 @@ from bayesdsl._utils.extras import import_extra
 from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.base import iter_source_inputs, sum_text_column_costs
 from bayesdsl.distributions.term_protocols import SumOfPieces
-from bayesdsl.errors import DataError, warn
+from bayesdsl.errors import DataError, collect_warnings, warn
 from bayesdsl.evaluation.cross_validation import HoldOutOptions, describe_overlap, refuse_overlap
 from bayesdsl.evaluation.evaluate import (
     ProtectedGroups,
@@ -196,6 +196,11 @@ def report(
         protocol = replace(protocol, test=test_table)
         evaluation, fitted = run_evaluation(subject, opened, protocol, by, mistakes.observe, rank=rank)
         protected = evaluate_protected_groups(subject, opened, protocol, rank)
+    stored = fitted
+    if fitted is not subject and not fitted.summary.counted_tables:
+        # The sum of the folds records no files, so its fingerprint would not be that of what `fit` stores.
+        with collect_warnings():
+            stored = fit_model(fitted.spec, opened)
     card = choose_scorecard(fitted, points)
     least_rows = 0 if quote_rows else LEAST_ROWS
     sample, ranked = draw_sample(fitted, opened, seed), rank_features(fitted)
@@ -248,7 +253,7 @@ def report(
         ],
         "groups": build_group_cards(fitted.spec, evaluation, by, protected, least_rows),
         "points": build_points_section(fitted, card, evaluation, sample, least_rows),
-        "provenance": describe_provenance(spec, fitted, opened, test_table),
+        "provenance": describe_provenance(spec, stored, opened, test_table),
         "has_idle_parents": any(
             factor.weight == 0 and factor.name in sample.values for factor in fitted.plan.factors
         ),
