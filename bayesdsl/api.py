@@ -53,6 +53,7 @@ from bayesdsl.model.training import validate_table
 from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
+from bayesdsl.verify.counterfactuals import CounterfactualFinder
 
 
 def compile(spec: SpecLike) -> Classifier:
@@ -632,6 +633,55 @@ class Model:
         if not is_by_column(by):
             return tabulate_contributions(self._fitted, table, words)
         return tabulate_column_contributions(self._fitted, table, words)
+
+    def counterfactual(
+        self,
+        record: Mapping[str, Any],
+        to: Label,
+        *,
+        change: str | Sequence[str] | None = None,
+        max_changes: int = 3,
+    ) -> dict[str, Any] | None:
+        """Find the smallest change of a record with which the model predicts a class.
+
+        The change has the fewest columns and, among those, the smallest sum of moves in shares of the
+        training rows. Columns take only known levels and numbers in their training range, and derived columns
+        follow them. The changed record is predicted as `predict` does it, with any costs and abstention.
+
+        Args:
+            record: A mapping from column names to values, as for `predict_record`.
+            to: The class that should be predicted.
+            change: The columns that may change. By default they are those that the spec's `columns` call
+                `changeable`, except any with `reason: false`.
+            max_changes: How many of them may change together.
+
+        Returns:
+            The new value of each column that changes, in the record's own types. The result is `{}` if the
+            class is predicted already, and None if it is certain that no such change exists.
+
+        Raises:
+            DataError: If the record is not a mapping, lacks a key, or has an invalid value.
+            SpecError: If `to` is not a class, no column may change, one of them cannot (text, lists, arrays,
+                derived and related columns), or the search cannot reach a certain answer.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical", "calls": "gaussian"}}
+            >>> rows = {
+            ...     "plan": ["free", "free", "paid", "paid", "paid", "free"],
+            ...     "calls": [9, 7, 6, 1, 2, 4],
+            ...     "churned": ["yes", "yes", "yes", "no", "no", "no"],
+            ... }
+            >>> model = bayesdsl.compile(spec).fit(rows)
+            >>> model.counterfactual({"plan": "free", "calls": 8}, "no", change=["plan", "calls"])
+            {'calls': 4}
+            >>> model.counterfactual({"plan": "free", "calls": 8}, "no", change=["plan"]) is None
+            True
+        """
+        finder = CounterfactualFinder(self._fitted, to, change, max_changes)
+        self._record_scorer.predict(record)
+        changes = finder.find_for_record(record).changes
+        return None if changes is None else {each.column: each.new for each in changes}
 
     def effects(self, column: str | tuple[str, str], table: TableLike | None = None) -> pl.DataFrame:
         """Say what the whole model does with each step or level of a column, or what two add together.

@@ -148,18 +148,44 @@ def explain(
     top: Annotated[int, typer.Option(min=1, metavar="N", help="How many pieces of evidence to draw.")] = 20,
     reasons_for: ReasonsFor = None,
     by_term: ByTerm = False,
+    to: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="Instead, find the smallest change to this class.")
+    ] = None,
+    change: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="COLUMN", help="With --to, a column that may change. Default: the changeable ones."
+        ),
+    ] = None,
+    max_changes: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="With --to, change at most so many. Default: 3.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Draw each column's evidence for a row's predicted class against the runner-up.
 
+    With --to, say what would have to change for the model to predict another class.
+
     \b
     Example:
       bayesdsl explain churn.bayes new.csv --row 3
+      bayesdsl explain churn.bayes new.csv --row 3 --to no --change plan --change autopay
     """
     from bayesdsl.cli import rendering
+    from bayesdsl.cli.counterfactuals import print_counterfactuals
     from bayesdsl.inspection.explanation import explain_rows
 
+    if to is None and (change or max_changes):
+        raise typer.BadParameter("with --change or --max-changes, name the class", param_hint="--to CLASS")
+    if to is not None and (reasons_for is not None or by_term):
+        raise typer.BadParameter("it gives changes, so omit --reasons-for and --by-term", param_hint="--to")
     fitted = bayesdsl.load_model(model)._fitted
+    if to is not None:
+        table = tables.make_table(data)
+        print_counterfactuals(
+            fitted, table, row or [0], to, change or None, max_changes or 3, as_json=as_json
+        )
+        return
     explanations = explain_rows(
         fitted, tables.make_table(data), row or [0], reasons_for, "term" if by_term else "column"
     )

@@ -328,15 +328,21 @@ def explain_rows(
     `label` is the class to give the evidence for. None means the class that the model chooses for each row.
     """
     favoured = None if label is None else fitted.get_class_index(label)
-    table, explained, start = open_for_scoring(fitted, data), {}, 0
+    reader, batches = read_numbered_rows(fitted, data, rows)
+    explained = {row: explain_row(fitted, reader, batch, row, favoured, by) for row, batch in batches.items()}
+    return [explained[row] for row in rows]
+
+
+def read_numbered_rows(
+    fitted: FittedModel, data: TableLike, rows: Sequence[int]
+) -> tuple[BatchReader, dict[int, Batch]]:
+    """Return a table's reader and a batch for each of these rows, reading only as far as the last of them."""
+    table, found, start = open_for_scoring(fitted, data), {}, 0
     for batch in table.batches(select_scoring_columns(fitted)):
         for row in {row for row in rows if start <= row < start + len(batch)}:
-            single_row = batch.slice(row - start, row - start + 1)
-            explained[row] = explain_row(
-                fitted, make_column_reader(fitted.spec, table), single_row, row, favoured, by
-            )
+            found[row] = batch.slice(row - start, row - start + 1)
         if (start := start + len(batch)) > max(rows):
-            return [explained[row] for row in rows]
+            return make_column_reader(fitted.spec, table), found
     raise DataError(f"there is no row {max(rows)}: {table.name} has {counted(start, 'row')}, counted from 0")
 
 
