@@ -50,7 +50,9 @@ def _estimate_rate(rows: Selection) -> tuple[float, float, float] | tuple[None, 
     """
     if not rows.weight:
         return None, None, None
-    rate, size = min(rows.selected / rows.weight, 1.0), rows.weight**2 / rows.squared_weight
+    rate = min(rows.selected / rows.weight, 1.0)
+    # Weights so small that their squares vanish get the widest interval, that of a single row.
+    size = rows.weight**2 / rows.squared_weight if rows.squared_weight else 1.0
     centre = rate + _Z**2 / (2 * size)
     margin = _Z * math.sqrt(rate * (1 - rate) / size + (_Z / (2 * size)) ** 2)
     low, high = ((centre + side * margin) / (1 + _Z**2 / size) for side in (-1, 1))

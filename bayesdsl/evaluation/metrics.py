@@ -358,12 +358,6 @@ def find_class(labels: Sequence[str], label: str) -> str:
     raise SpecError(f"there is no class {quoted(label)}; {hint}")
 
 
-def find_rarer_class(evaluation: Evaluation) -> str | None:
-    """Return the rarer of two classes, which a ranked list would look for, or None unless two are ranked."""
-    ranked = evaluation.per_class.filter(pl.col("class").is_in(list(evaluation.average_precision)))
-    return str(ranked.sort("rows", maintain_order=True)["class"][0]) if len(ranked) == 2 else None
-
-
 def select_abstention_rows(evaluation: Evaluation) -> pl.DataFrame:
     """Return the rows of `abstention` worth showing: round thresholds and the spec's, if coverage differs."""
     shown = [0, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99, 0.999, 0.9999, evaluation.abstain_below or 0]

@@ -68,6 +68,13 @@ def test_intervals_are_wilsons_whatever_the_unit_of_weight(weight):
         assert (row[f"{rate}_low"], row[f"{rate}_high"]) == approx(tuple(interval))
 
 
+def test_weights_whose_squares_vanish_still_give_the_rates():
+    model, test = fitted(FEATURES, table(300), sample_weight="w"), table(200, seed=1)
+    tiny, plain = (bayesdsl.evaluate(model, test.with_columns(w=w), by="g") for w in (1e-200, 1))
+    assert tiny.selection_ratio == approx(plain.selection_ratio)
+    assert (tiny.segments["selection_rate_low"] <= plain.segments["selection_rate_low"]).all()
+
+
 def test_a_bound_on_a_rate_holds_for_every_group(cli):
     fitted(FEATURES, table(300)).save("m.bayes")
     table(600, seed=1).write_csv("t.csv")

@@ -14,7 +14,7 @@ import polars as pl
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.distributions.term_mixins import format_figure
 from bayesdsl.errors import counted
-from bayesdsl.evaluation.metrics import Evaluation, find_rarer_class
+from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.inspection.formatting import format_effect, format_row_share, shorten
 from bayesdsl.inspection.plots.curves import ColumnAxis, Curve, PairGrid, find_focus_class
 from bayesdsl.inspection.plots.drawing import (
@@ -84,12 +84,10 @@ def describe_quality(evaluation: Evaluation) -> list[str]:
     sentences = [measured, f"{verdict}, {link} {baseline} for always guessing the commonest class."]
     classes = evaluation.per_class.filter(pl.col("rows") > 0)
     if len(classes) > 1:
-        rarer = find_rarer_class(evaluation)
-        row = (
-            classes.sort("f1", "class") if rarer is None else classes.filter(pl.col("class") == rarer)
-        ).row(0, named=True)
+        ranked = classes.filter(pl.col("class").eq_missing(evaluation.ranked_class))
+        row = (ranked if len(ranked) else classes.sort("f1", "class")).row(0, named=True)
         name, answered = _quote(row["class"]), "answered " if evaluation.abstain_below else ""
-        opening = f"It is weakest on {name}: it" if rarer is None else "It"
+        opening = "It" if len(ranked) else f"It is weakest on {name}: it"
         recall, precision = (format_row_share(row[measure]) for measure in ("recall", "precision"))
         found = f"{opening} finds {recall} of the {answered}rows that are {name}"
         sentences.append(
