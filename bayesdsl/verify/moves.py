@@ -370,15 +370,24 @@ def _choose_step(
     builder: DomainBuilder, own: Domain, dtype: pl.DataType, trained: tuple[float, float] | None
 ) -> float:
     """Return the distance between two values that the column can hold: a day, 1, or 0 for fractions."""
-    profile = builder.profile
+    profile, uses = builder.profile, [use for use in builder.uses if use.input.accepts.kind == "numbers"]
     if own.dates:
         seen = [x for x in (*own.choices, *(trained or ())) if x is not None]
         types = [dtype, *([profile.dtype] if profile and profile.dtype else [])]
         at_midnight = not any(round(x) % SECONDS_PER_DAY for x in seen)
         is_day = pl.Date in types or (at_midnight and pl.Datetime not in types)
         return SECONDS_PER_DAY if is_day else 1.0
-    is_count = any(use.input.accepts.domain == "count" for use in builder.uses)
-    return float(is_count or (profile is not None and not profile.fractional))
+    if any(use.input.accepts.domain == "count" for use in builder.uses):
+        return 1.0
+    if profile is None or profile.fractional:
+        return 0.0
+    if trained or any(use.read(pl.Series([1.0]), True).as_numbers() is not None for use in uses):
+        return 1.0
+    # A flag with a threshold keeps nothing of its numbers, so only their type and the record can tell.
+    if profile.dtype is not None:
+        return float(profile.dtype.is_integer())
+    known = [*own.choices, *(edge for use in uses for edge in use.edges or ())]
+    return float(all(x is None or float(x).is_integer() for x in known))
 
 
 def _make_unknown_values_error(column: str, what: str, distribution: str) -> SpecError:

@@ -83,4 +83,4 @@ def _write_time(seconds: float, like: Any) -> Any:
     if isinstance(like, datetime.time | str) and 0 <= seconds < SECONDS_PER_DAY:
         clock = (_EPOCH + length).time()
         return str(clock) if isinstance(like, str) else clock
-    return length
+    return as_text(pl.Series([length]))[0] if isinstance(like, str) else length

@@ -32,6 +32,8 @@ from bayesdsl.verify.sparse_bounds import SparseBounds, SparseTable, find_sparse
 _MAX_TABLE_SIZE = 300_000
 # A smooth term of more columns than this never gets a table.
 _MAX_TABLE_COLUMNS = 3
+# Nor does any term of more columns than this, even fixed ones, since NumPy limits the number of axes.
+_MAX_TABLE_AXES = 30
 # Of the columns of a term with a costly bound, so many are cut at once.
 _MAX_SHARED_CUTS = 4
 
@@ -294,6 +296,7 @@ class Relaxation:
                 return self._bound_sparse_factor(
                     SparseBounds(factor, grid, self._budget, table), row, variables
                 )
+        small &= len(shape) <= _MAX_TABLE_AXES
         if small and (is_stepwise(factor) or sum(size > 1 for size in shape) <= _MAX_TABLE_COLUMNS):
             return _tabulate(variables, axes, partial(self._bound_coordinates, bounds, row, ()))
         sides: list[Sequence[int]] = [()]

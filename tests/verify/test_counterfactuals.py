@@ -85,6 +85,20 @@ def test_two_smooth_moves_are_as_small_as_on_a_fine_grid(features):
     assert model.counterfactual(RECORD, "good", change=["x", "z"], max_changes=1) is None
 
 
+def test_a_term_may_have_more_columns_than_an_array_has_axes():
+    noise = {f"n{index}": np.random.default_rng(index).normal(size=len(TABLE)) for index in range(70)}
+    feature = {"distribution": "multivariate-gaussian", "columns": ["x", *noise], "pooling": 1}
+    model, record = fit({"all": feature}, TABLE.with_columns(**noise)), RECORD | dict.fromkeys(noise, 0.0)
+    new = model.counterfactual(record, "good", change=["x", "n0"])["x"]
+    assert [predict(model, record | {"x": x}) for x in (new - 0.2, new)] == ["bad", "good"]
+
+
+def test_a_number_as_text_keeps_its_decimal_comma():
+    rows = {"x": ["1,25"] * 20 + ["1,75"] * 19, "y": ["bad"] * 20 + ["good"] * 19}
+    model = fit({"x": "binned"}, rows, data={"decimal": ","})
+    assert model.counterfactual({"x": "1,75"}, "bad", change=["x"]) == {"x": "1,5"}
+
+
 def test_a_number_does_not_leave_the_training_range():
     model = fit({"x": "gaussian"})
     at_the_top = model.predict_record({"x": TABLE["x"].max()}).probabilities["good"]
@@ -100,6 +114,15 @@ def test_declared_edges_allow_only_bins_that_had_rows():
     assert predict(model, {"x": 15}) == predict(model, {"x": -1}) == "good"
     assert model.counterfactual({"x": 1.5}, "good", change=["x"]) == {"x": 20.1}
     assert model.counterfactual({"x": 99.0}, "bad", change=["x"]) == {"x": 10.0}
+
+
+def test_thresholds_on_fractions_leave_the_numbers_between_them_open():
+    rows = {"x": [0.1] * 5 + [0.5] * 9 + [0.9] * 5, "y": ["bad"] * 5 + ["good"] * 9 + ["bad"] * 5}
+    features = {
+        name: {"distribution": "bernoulli", "column": "x", "threshold": threshold}
+        for name, threshold in (("low", 0.2), ("high", 0.7))
+    }
+    assert fit(features, rows).counterfactual({"x": 0.9}, "good", change=["x"]) == {"x": 0.7}
 
 
 def test_a_number_never_becomes_a_marker_of_a_missing_value():
@@ -163,6 +186,7 @@ PARIS = ZoneInfo("Europe/Paris")
         ("binned", datetime.datetime(2020, 1, 1, 8, 0, 1), datetime.datetime(2020, 1, 1, 8, 0, 2)),
         ("binned", *(datetime.datetime(2020, 1, 1, 8, 0, second, tzinfo=PARIS) for second in (1, 2))),
         ("binned", datetime.timedelta(seconds=4), datetime.timedelta(seconds=5)),
+        ("binned", "PT86401S", "P1DT2S"),
         ("binned", datetime.time(8, 0, 1), datetime.time(8, 0, 2)),
     ],
 )
