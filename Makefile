@@ -42,6 +42,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/derived.py
 	$(BIN)/python benchmarks/sql.py
 	$(BIN)/python benchmarks/explain.py
+	$(BIN)/python benchmarks/counterfactuals.py
 	$(BIN)/python benchmarks/related.py
 	$(BIN)/python benchmarks/proofs.py
 	$(BIN)/python benchmarks/drift.py
