@@ -90,6 +90,12 @@ def test_protected_columns_are_measured_unasked_and_small_groups_are_not_named(r
     assert "Not measured: the rows that were measured do not have this column" in text
 
 
+def test_the_stand_ins_that_diagnose_names_are_shown(report):
+    (proxy,) = (finding for finding in bayesdsl.diagnose(SPEC, make_loans()) if finding.features == ("town",))
+    assert f"stand-in {proxy.message}" in read_section(report.html, "findings")
+    assert "stand in for a protected one" in read_section(report.html, "groups")
+
+
 @pytest.mark.slow
 def test_a_long_card_is_cut_and_names_no_rare_parent():
     random = np.random.default_rng(0)
