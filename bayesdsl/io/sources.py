@@ -337,10 +337,9 @@ TableLike = (
     | _ArrowTable
     | _ArrowDataset
     | Iterator[object]
-    | Sequence[pl.DataFrame | pl.LazyFrame | _PandasFrame | _ArrowTable]
     | Mapping[Any, object]
     | PathLike
-    | Sequence[Mapping[Any, object] | PathLike]
+    | Sequence[Mapping[Any, object] | PathLike | pl.DataFrame | pl.LazyFrame | _PandasFrame | _ArrowTable]
     | Files
     | Database
     | Related
