@@ -94,7 +94,9 @@ def list_column_strategies(
         # Thresholds for plain numbers would put all dates, which are about 1e9 seconds, on one side.
         suits_dates = domains <= {"any", "positive"} and all(1e8 < x < 1e10 for x in thresholds)
         if suits_dates and len(as_numbers) == len(inputs) and dates is not False:
-            choices = [*([] if dates else choices), ColumnStrategy(pl.Date, _dates(2000, 2030))]
+            of_dates = [ColumnStrategy(pl.Date, _dates(2000, 2030))]
+            # Dates get a quarter of the draws, however many ways there are to draw plain numbers.
+            choices = of_dates if dates else choices + of_dates * max(1, len(choices) // 3)
     elif as_levels:
         declared = as_levels[0].declared
         unseen = [] if training or any(column_input.refuse_unseen for column_input in inputs) else _UNSEEN
