@@ -9,6 +9,7 @@ from support import fitted
 
 import bayesdsl
 from bayesdsl.testing.reference.exact import ReferenceModel
+from bayesdsl.testing.reference.related import ReferenceJoin
 
 SEOUL = ZoneInfo("Asia/Seoul")
 NEW_YEAR = datetime.datetime(2024, 1, 1)
@@ -16,14 +17,17 @@ NEW_YEAR = datetime.datetime(2024, 1, 1)
 MATCHED, UNSEEN = (2 / 5 * 3 / 4) / (2 / 5 * 3 / 4 + 3 / 5 * 1 / 5), 2 / 5
 
 
+def fit_reference(model, train):
+    spec = model.spec.to_dict(defaults=True)
+    no_join = ReferenceJoin(spec, [], {})
+    return ReferenceModel(spec, model.spec.features, train.to_dicts(), model.classes, {}, no_join)
+
+
 def posterior(train, cell, feature="categorical", **top):
     """P(B) for a cell, on which the engine and the exact reference must agree."""
     model = fitted({"x": feature}, train, **top)
     found = model.predict_proba({"x": [cell]})["B"][0]
-    rows = pl.DataFrame(train).to_dicts()
-    reference = ReferenceModel(
-        model.spec.to_dict(defaults=True), model.spec.features, rows, model.classes, {}
-    )
+    reference = fit_reference(model, pl.DataFrame(train))
     assert found == pytest.approx(reference.score_row({"x": cell}).posterior[1])
     return found
 
@@ -158,9 +162,7 @@ CLOCKS = ["2024-01-01", "2024-01-01 09:00:00"]
 def test_a_spec_may_name_zoned_timestamps_by_their_clock_or_their_instant(feature):
     model = fitted({"x": feature}, SHIFTS)
     assert model.predict_proba(in_seoul(9))["B"][0] == pytest.approx(MATCHED)
-    exact = ReferenceModel(
-        model.spec.to_dict(defaults=True), model.spec.features, SHIFTS.to_dicts(), ["A", "B"], {}
-    )
+    exact = fit_reference(model, SHIFTS)
     assert exact.score_row(in_seoul(9).row(0, named=True)).posterior[1] == pytest.approx(MATCHED)
 
 
