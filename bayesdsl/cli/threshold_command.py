@@ -96,7 +96,7 @@ def _print_threshold(result: "Threshold") -> None:
     ]
     promise = (
         f"With {_format_share(result.confidence)} confidence, {_describe_goal(result)} holds on new rows "
-        "like these."
+        "like these. That assumes that the model learned from none of these rows."
     )
     table = make_table(["", "", ""], [(*row[:2], make_text(row[2], "dim")) for row in rows], "lrl")
     print_lines(table, "", *_wrap(promise).split("\n"))
@@ -121,7 +121,7 @@ def _describe_shortfall(result: "Threshold") -> str:
     )
     if result.more_rows is None:
         return (
-            f"{verdict} Even the surest rows are not right often enough, so more rows are unlikely to help. "
+            f"{verdict} Nor could a thousand times as many, if they do no better than these. "
             "Lower the goal, or improve the model."
         )
     return f"{verdict} It needs about {counted(result.more_rows, 'more row')}, if they do as well as these."

@@ -7,7 +7,7 @@ guarantee would not hold, and finds the keys of a spec that make `predict` apply
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from numbers import Real
@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bayesdsl._utils.arrays import Bools, Floats
+from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl.errors import DataError, SpecError, collect_warnings, listed, quoted
 from bayesdsl.evaluation.cross_validation import (
@@ -30,14 +30,23 @@ from bayesdsl.io.sources import Table, TableLike
 from bayesdsl.io.table import ExtraColumns
 from bayesdsl.model.fitted import FittedModel, build_fitted_model
 from bayesdsl.model.fitting import PublicModel
-from bayesdsl.model.plan import Label, compute_abstention_cutoff, decide, get_chosen_probability
+from bayesdsl.model.labels import read_labelled_rows
+from bayesdsl.model.plan import compute_abstention_cutoff, decide, get_chosen_probability
 from bayesdsl.model.scoring import open_for_scoring
-from bayesdsl.model.training import summarise
+from bayesdsl.model.summary import Summary
+from bayesdsl.model.training import (
+    iter_training_batches,
+    make_column_reader,
+    merge_within_limits,
+    summarise_batch,
+)
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.editing import set_keys
 
 # A spec may differ from the model's in these keys, and still give every row the same class and probabilities.
 _KEYS_WITHOUT_EFFECT = ("description", "columns", "expectations", "tuned_on")
+# New rows with fewer distinct scores than this could give the same model as the training rows by chance.
+_FEWEST_TELLING_SCORES = 30
 _USE_OTHER_ROWS = "a threshold needs labelled rows that the model has never seen, so set some aside first"
 
 
@@ -192,7 +201,7 @@ def threshold(
     )
 
 
-def _parse_goal(accuracy: float | None, precision: Mapping[Any, float] | None) -> tuple[Label | None, float]:
+def _parse_goal(accuracy: float | None, precision: Mapping[Any, float] | None) -> tuple[str | None, float]:
     """Return the class of the goal, which is None for accuracy, and the share that should be right."""
     if (accuracy is None) == (precision is None):
         raise SpecError("give one goal: either accuracy=0.95, or precision={'yes': 0.9}")
@@ -201,7 +210,7 @@ def _parse_goal(accuracy: float | None, precision: Mapping[Any, float] | None) -
     if not isinstance(precision, Mapping) or len(precision) != 1:
         raise SpecError("a precision goal is for one class, as in precision={'yes': 0.9}")
     ((label, goal),) = precision.items()
-    return label, _parse_share(goal, "precision")
+    return str(label), _parse_share(goal, "precision")
 
 
 def _parse_share(share: object, name: str) -> float:
@@ -224,7 +233,7 @@ def _score_new_rows(fitted: FittedModel, table: Table, label: int | None) -> _Ou
     if (learned := find_learned_file(fitted, table)) is not None:
         raise DataError(f"{learned.describe()}; {_USE_OTHER_ROWS}")
     refuse_copies(table, "so its rows would count twice")
-    scores, right, weights, by_class = [], [], set[float](), np.zeros(width := len(fitted.classes))
+    scores, right, truth, weights = [], [], [], set[float]()
     for _, held_out in score_held_out_rows(fitted, table, HoldOutOptions(), ExtraColumns()).batches:
         weights.update(np.unique(held_out.weight)[:2].tolist())
         if len(weights) > 1:
@@ -236,22 +245,53 @@ def _score_new_rows(fitted: FittedModel, table: Table, label: int | None) -> _Ou
         choice = decide(posterior, fitted.costs) if label is None else np.full(posterior.shape[1], label)
         scores.append(get_chosen_probability(posterior, choice))
         right.append(choice == held_out.truth)
-        by_class += np.bincount(held_out.truth, held_out.weight, width)[:width]
-    if np.allclose(by_class, fitted.class_weight, rtol=1e-9) and _gives_the_same_model(fitted, table):
-        raise DataError(f"these are the rows that the model was trained on; {_USE_OTHER_ROWS}")
+        truth.append(held_out.truth)
     score = np.concatenate(scores)
+    _refuse_training_rows(fitted, table, score, np.concatenate(truth), weights.pop())
     possible = ~np.isnan(score)
     return _Outcomes(score[possible], np.concatenate(right)[possible], len(score))
 
 
-def _gives_the_same_model(fitted: FittedModel, table: Table) -> bool:
-    """Tell whether a model of this table is the trained one, by the squared probabilities of its rows.
+def _refuse_training_rows(
+    fitted: FittedModel, table: Table, score: Floats, truth: Ints, weight: float
+) -> None:
+    """Refuse a table that is, starts with or ends with the training rows. Its rows all have one `weight`.
 
-    This recognises the training rows where no fingerprint can: in a frame, reordered, or in another format.
+    This recognises them where no fingerprint can: in a frame, reordered, in another format, or in a file that
+    has grown since.
     """
+    size, width = round(min(float(fitted.class_weight.sum()) / weight, len(truth))), len(fitted.classes)
+    is_whole = size == len(truth)
+    for start in sorted({0, len(truth) - size}):
+        stop = start + size
+        by_class = weight * np.bincount(truth[start:stop], minlength=width)[:width]
+        if (
+            np.allclose(by_class, fitted.class_weight, rtol=1e-9)
+            and (is_whole or len(np.unique(score[start:stop])) >= _FEWEST_TELLING_SCORES)
+            and _gives_the_same_model(fitted, table, range(start, stop))
+        ):
+            part = f"the {'last' if start else 'first'} {size:,} labelled rows are those"
+            which = "these are the rows" if is_whole else part
+            raise DataError(f"{which} that the model was trained on; {_USE_OTHER_ROWS}")
+
+
+def _summarise_rows(spec: Spec, table: Table, rows: range) -> Iterator[Summary]:
+    """Yield the summaries of a range of a table's labelled rows."""
+    reader, seen = make_column_reader(spec, table), 0
+    for batch in iter_training_batches(spec, table):
+        labelled = read_labelled_rows(spec, reader, batch, declared_only=False).batch
+        start, stop = max(rows.start - seen, 0), min(rows.stop - seen, len(labelled))
+        if start < stop:
+            yield summarise_batch(spec, reader, read_labelled_rows(spec, reader, labelled.slice(start, stop)))
+        seen += len(labelled)
+
+
+def _gives_the_same_model(fitted: FittedModel, table: Table, rows: range) -> bool:
+    """Tell whether these labelled rows give the trained model, by the table's squared probabilities."""
     with collect_warnings():
         try:
-            refitted = build_fitted_model(fitted.spec, summarise(fitted.spec, table))
+            summary = merge_within_limits(fitted.spec, _summarise_rows(fitted.spec, table, rows))
+            refitted = build_fitted_model(fitted.spec, summary)
         except (DataError, SpecError):
             # Rows that cannot be trained on were not.
             return False

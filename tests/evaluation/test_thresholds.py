@@ -13,6 +13,7 @@ from support import fitted
 
 import bayesdsl
 from bayesdsl import BayesDSLWarning, DataError, SpecError
+from bayesdsl.errors import collect_warnings
 from bayesdsl.evaluation.guarantee import choose_cut, list_cuts
 
 SPEC = "target: y\nfeatures: {x: gaussian}\n"
@@ -177,6 +178,20 @@ def test_rows_that_the_model_learned_from_are_refused(write):
     assert bayesdsl.threshold(model, same_labels, accuracy=0.9).threshold
 
 
+@pytest.mark.parametrize("end", ["first", "last"])
+def test_a_table_that_has_grown_since_training_is_refused(end):
+    unlabelled = table(7, seed=2).with_columns(y=pl.lit(None, pl.Int64))
+    model, parts = fitted({"x": "gaussian"}, table(500)), [unlabelled, table(500), table(900, seed=1)]
+    grown = pl.concat(parts if end == "first" else parts[::-1])
+    with collect_warnings(), pytest.raises(DataError, match=f"the {end} 500 labelled rows are those that"):
+        bayesdsl.threshold(model, list(grown.iter_slices(300)), accuracy=0.9)
+
+
+def test_new_rows_that_start_like_a_few_plain_training_rows_are_accepted():
+    model = fitted({"c": "categorical"}, {"c": ["a", "b"], "y": ["a", "b"]})
+    assert bayesdsl.threshold(model, {"c": ["a", "b"] * 50, "y": ["a", "b"] * 50}, accuracy=0.9).coverage == 1
+
+
 def test_rows_must_count_alike():
     model, new = fitted({"x": "gaussian"}, table(500), sample_weight="w"), table(900, seed=1)
     with pytest.raises(DataError, match="the rows differ in 'w'"):
@@ -222,6 +237,7 @@ def test_the_rows_that_are_said_to_be_missing_would_be_enough(mistakes):
         ({"accuracy": 0.9, "confidence": 1}, "the confidence must be"),
         ({"precision": 0.9}, "for one class"),
         ({"precision": {7: 0.9}}, "no class"),
+        ({"precision": {None: 0.9}}, "no class"),
     ],
 )
 def test_a_bad_goal_is_refused(goal, message):
@@ -242,6 +258,7 @@ def test_the_command_writes_a_threshold_or_gives_a_verdict(cli, write):
     )
     printed = cli("threshold", "m.bayes", "new.csv", "--precision", "1=0.9", "--write", "s.yaml").stdout
     assert f"abstain_below: {bayesdsl.load_spec('s.yaml').abstain_below}\n" in printed
+    assert "learned from none of these rows" in " ".join(printed.split())
     assert "this is a spec" in cli("threshold", "s.yaml", "new.csv", "--accuracy", "0.9", code=1).stderr
     assert "CLASS=SHARE" in cli("threshold", "m.bayes", "new.csv", "--precision", "0.9", code=2).stderr
     assert "exactly one goal" in cli("threshold", "m.bayes", "new.csv", code=2).stderr
