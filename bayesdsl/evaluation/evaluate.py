@@ -18,7 +18,7 @@ from bayesdsl.columns.levels import ClockLevelReading
 from bayesdsl.columns.spelling import fold_case
 from bayesdsl.errors import DataError, collect_warnings, quoted
 from bayesdsl.evaluation.cross_validation import HoldOutOptions, refuse_overlap, score_held_out_rows
-from bayesdsl.evaluation.groups import RATE_COLUMNS, compare_groups
+from bayesdsl.evaluation.groups import RATE_COLUMNS, compare_groups, parse_amounts
 from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, MetricAccumulator
 from bayesdsl.evaluation.splits import argsort_naturally, make_column_input, read_spellings
 from bayesdsl.io.column_reader import BatchReader
@@ -30,13 +30,14 @@ from bayesdsl.model.fitting import PublicModel
 from bayesdsl.model.plan import Label
 from bayesdsl.model.scoring import open_for_scoring
 from bayesdsl.spec.definition import Spec
+from bayesdsl.spec.descriptions import ColumnDescription, describe_column
 from bayesdsl.spec.parse import SpecLike, as_spec
 
 # A callback that is given each batch, the scores of its held-out rows, and the model of each fold.
 Observer = Callable[[Batch, HeldOutRows, Sequence[FittedModel]], None]
 
-# A protected column with more numbers than the first of these is measured in up to the second's many bands.
-_MOST_NUMBERS, _BANDS = 10, 5
+# A protected column of amounts is measured in up to so many bands.
+_BANDS = 5
 
 
 def evaluate(
@@ -123,8 +124,8 @@ def run_evaluation(
         observe(batch, held_out, scores.models)
     evaluation = accumulator.to_evaluation(scores.method)
     if segments is not None:
-        if in_bands:
-            segments.join_into_bands()
+        if in_bands and by is not None:
+            segments.join_into_bands(describe_column(get_spec(subject), by))
         frame = segments.to_frame(list(evaluation.measures()))
         evaluation = replace(evaluation, segments=frame, **compare_groups(frame)._asdict())
     return evaluation, scores.full_model
@@ -230,12 +231,12 @@ class _SegmentMetrics:
             for accumulator in self._accumulators.values():
                 accumulator.ranking.coarsen()
 
-    def join_into_bands(self) -> None:
-        """If the values are many numbers, join neighbours into a few bands of about equally many rows."""
+    def join_into_bands(self, column: ColumnDescription) -> None:
+        """If the values are amounts, join neighbours into a few bands of about equally many rows."""
         keys = self._sort_keys()
         numeric = [key for key in keys if self._spellings[key]]
         names = pl.Series([self._spellings[key] for key in numeric], dtype=pl.String)
-        if len(numeric) <= _MOST_NUMBERS or names.cast(pl.Float64, strict=False).has_nulls():
+        if parse_amounts(column, names) is None:
             return
         sizes = np.array([self._accumulators[key].rows for key in numeric])
         bands = ((sizes.cumsum() - sizes / 2) * _BANDS / sizes.sum()).astype(np.intp)

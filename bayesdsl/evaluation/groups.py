@@ -14,6 +14,7 @@ from typing import NamedTuple
 import polars as pl
 
 from bayesdsl.errors import listed
+from bayesdsl.spec.descriptions import ColumnDescription
 
 # The rates of each segment. A frame of segments also has `NAME_low` and `NAME_high` for each.
 GROUP_RATES = ("selection_rate", "true_positive_rate", "false_positive_rate")
@@ -25,6 +26,16 @@ MISSING_SEGMENT = "(missing)"
 
 # The normal quantile of a two-sided 95% interval.
 _Z = NormalDist().inv_cdf(0.975)
+# A column with more distinct numbers than this holds amounts, unless the spec names its levels.
+_MOST_CODES = 10
+
+
+def parse_amounts(column: ColumnDescription, values: pl.Series) -> pl.Series | None:
+    """Return a column's distinct values as numbers if they are amounts, or None if each is a group."""
+    if len(values) <= _MOST_CODES or column.level_names:
+        return None
+    numbers = values.cast(pl.Float64, strict=False)
+    return None if numbers.has_nulls() else numbers
 
 
 class Selection(NamedTuple):

@@ -339,11 +339,15 @@ def parse_metric_name(name: str) -> tuple[str, str | None]:
     """Parse a name such as "recall:yes" into its measure and its class, which is None for an overall one."""
     measure, colon, label = name.partition(":")
     measure = measure.strip().lower().replace("-", "_")
-    known = CLASS_METRICS if colon else (*METRICS, *GROUP_METRICS, *GROUP_RATES)
+    overall = (*METRICS, *GROUP_METRICS, *GROUP_RATES)
+    known = CLASS_METRICS if colon else overall
     if measure in known:
         return measure, label.strip() if colon else None
     if measure in CLASS_METRICS:
         raise SpecError(f"{measure} belongs to a class; write {measure}:CLASS")
+    if measure in overall:
+        of_groups = ", and name the class with --rank CLASS (rank= in Python)" * (measure not in METRICS)
+        raise SpecError(f"{measure} takes no class; write {measure} alone{of_groups}")
     hint = did_you_mean(measure, known) or f"choose from {', '.join(known)}, or write recall:CLASS"
     raise SpecError(f"unknown measure {quoted(name)}; {hint}")
 

@@ -33,7 +33,7 @@ from bayesdsl.evaluation.evaluate import (
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.sampling import Sample, sample_table
 from bayesdsl.inspection.importance import rank_features
-from bayesdsl.inspection.proxies import find_proxies, select_group_inputs
+from bayesdsl.inspection.proxies import find_proxies, list_groups, select_group_inputs
 from bayesdsl.io.sources import Table, TableLike
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.fitting import PublicModel
@@ -243,15 +243,20 @@ def measure_leak_accuracy(values: Values, truth: Ints) -> float | None:
 def _find_stand_ins(sample: Sample) -> Iterator[Finding]:
     """Yield a finding for each column that the model reads and that stands in for a protected one."""
     for protected in sample.extras:
-        for proxy in find_proxies(sample, protected):
+        groups = list_groups(sample, protected)
+        if not groups.members:
+            warn(
+                f"no column was tested as a stand-in for {quoted(protected)}, since its groups are too "
+                "small; give more rows, or derive a column of larger groups and protect that"
+            )
+        for proxy in find_proxies(sample, groups):
             message = (
                 f"{quoted(proxy.column)} stands in for the protected column {quoted(protected)}, which it "
                 f"predicts with an AUC of {proxy.auc:.2f}" + (": " if proxy.clues else "")
             )
-            advice = (
-                f"See what that does with `bayesdsl evaluate --by {shlex.quote(protected)}`, "
-                "and remove it unless you can justify it."
-            )
+            # `--by` would give every distinct amount a group of its own, where the report has bands.
+            command = "report" if groups.are_halves else f"evaluate --by {shlex.quote(protected)}"
+            advice = f"See what that does with `bayesdsl {command}`, and remove it unless you can justify it."
             yield Finding("proxy", proxy.features, f"{message}{', and '.join(proxy.clues)}.", advice)
 
 
@@ -265,7 +270,8 @@ def warn_of_stand_ins(fitted: FittedModel, table: Table, feature: str, seed: int
         return
     sample = draw_sample(fitted, table, seed, columns)
     for column in sample.extras:
-        if proxies := find_proxies(sample, column, find_affected_columns(fitted.spec, columns)):
+        groups = list_groups(sample, column)
+        if proxies := find_proxies(sample, groups, find_affected_columns(fitted.spec, columns)):
             named = ", ".join(
                 f"{quoted(proxy.column)} (AUC {proxy.auc:.2f})" for proxy in proxies[:_MOST_NAMED]
             )

@@ -21,6 +21,7 @@ from bayesdsl.columns.base import ColumnInput, Values
 from bayesdsl.columns.levels import ClockLevelReading
 from bayesdsl.columns.spelling import fold_case, normalize_spelling
 from bayesdsl.errors import quoted, warn
+from bayesdsl.evaluation.groups import parse_amounts
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.evaluation.splits import make_column_input
 from bayesdsl.io.sources import Table
@@ -33,7 +34,7 @@ from bayesdsl.spec.descriptions import describe_column
 _LEAST_AUC, _STANDARD_ERRORS = 0.65, 4
 # A group is tried, and an item is quoted, only if it has so many rows. Only the largest groups are tried.
 _LEAST_ROWS, _MOST_GROUPS = 20, 12
-# Numbers with more distinct values than this are cut into bins: finely as items, and into halves as groups.
+# Numbers with more distinct values than this are cut into bins.
 _MOST_NUMBERS, _BINS = 10, 10
 # An item is quoted if it at least halves the share of rows that are outside a group.
 _TELLING = 0.5
@@ -54,6 +55,22 @@ class Proxy(NamedTuple):
     features: tuple[str, ...]
     auc: float
     clues: tuple[str, ...]
+
+
+class Groups(NamedTuple):
+    """The groups into which a column divides the rows of a sample.
+
+    Attributes:
+        column: The column's name.
+        present: The rows that have a value in it.
+        members: Which of those rows are in each group that is large enough to try, by its description.
+        are_halves: Whether the column holds amounts, which were split at their median.
+    """
+
+    column: str
+    present: Ints
+    members: dict[str, Bools]
+    are_halves: bool
 
 
 class _Items(NamedTuple):
@@ -78,9 +95,9 @@ def select_group_inputs(spec: Spec, table: Table, columns: Iterable[str]) -> tup
     return tuple(inputs)
 
 
-def find_proxies(sample: Sample, column: str, skipped: Collection[str] = ()) -> list[Proxy]:
-    """Return the columns of the sample's features that stand in for one of its extra columns, best first."""
-    present, groups = _list_groups(sample.spec, column, sample.extras[column])
+def find_proxies(sample: Sample, groups: Groups, skipped: Collection[str] = ()) -> list[Proxy]:
+    """Return the columns of the sample's features that stand in for the column of some groups, best first."""
+    column, present, members, _ = groups
     readers: dict[str, list[str]] = {}
     items: dict[str, _Items | None] = {}
     for name, link in link_features(sample.spec).items():
@@ -92,27 +109,29 @@ def find_proxies(sample: Sample, column: str, skipped: Collection[str] = ()) -> 
     proxies = []
     for name, found in items.items():
         if found is not None and (
-            auc := max((_measure_auc(found, own) for own in groups.values()), default=0)
+            auc := max((_measure_auc(found, own) for own in members.values()), default=0)
         ):
-            clues = tuple(_list_clues(sample.spec, name, found, groups))[:_MOST_QUOTED]
+            clues = tuple(_list_clues(sample.spec, name, found, members))[:_MOST_QUOTED]
             proxies.append(Proxy(name, tuple(readers[name]), auc, clues))
     return sorted(proxies, key=lambda proxy: -proxy.auc)
 
 
-def _list_groups(spec: Spec, column: str, values: Values) -> tuple[Ints, dict[str, Bools]]:
-    """Return the rows that have a value, and which of those are in each group, by the group's description."""
-    spellings = normalize_spelling(values.columns()[0])
+def list_groups(sample: Sample, column: str) -> Groups:
+    """Divide a sample into groups by one of its extra columns."""
+    description = describe_column(sample.spec, column)
+    spellings = normalize_spelling(sample.extras[column].columns()[0])
     (present,) = (spellings != "").to_numpy().nonzero()
-    code, names = _encode_levels(spec, spellings.gather(present))
-    if len(names) > _MOST_NUMBERS and not (numbers := names.cast(pl.Float64, strict=False)).has_nulls():
+    code, names = _encode_levels(sample.spec, spellings.gather(present))
+    if (numbers := parse_amounts(description, names)) is not None:
         each = numbers.to_numpy()[code]
         median = float(np.median(each))
         groups = {f"below {median:g}": each < median, f"above {median:g}": each > median}
     else:
         largest = np.argsort(-np.bincount(code), kind="stable")[:_MOST_GROUPS].tolist()
-        names = describe_column(spec, column).name_levels(names)
+        names = description.name_levels(names)
         groups = {quoted(names[index]): code == index for index in largest}
-    return present, {name: own for name, own in groups.items() if min(own.sum(), (~own).sum()) >= _LEAST_ROWS}
+    members = {name: own for name, own in groups.items() if min(own.sum(), (~own).sum()) >= _LEAST_ROWS}
+    return Groups(column, present, members, numbers is not None)
 
 
 def _encode_levels(spec: Spec, spellings: pl.Series) -> tuple[Ints, pl.Series]:

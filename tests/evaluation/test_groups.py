@@ -132,3 +132,18 @@ def test_each_protected_column_is_measured_or_skipped_with_a_reason(monkeypatch)
     assert len(bands) == 5 and bands["rows"].sum() == 600
     for name, count in bands["segment", "rows"].rows():
         assert rows["age"].is_between(*map(int, name.split(" to "))).sum() == count
+
+
+def test_protected_codes_whose_levels_are_named_are_not_joined_into_bands():
+    columns = {"age": {"protected": True, "levels": {18: "Eighteen"}}}
+    spec, rows = as_spec({"target": "y", "features": FEATURES, "columns": columns}), table(200)
+    rows = rows.with_columns(age=18 + pl.col("age") % 12)
+    evaluations, _ = evaluate_protected_groups(spec, rows, HoldOutOptions(folds=2))
+    assert len(evaluations["age"].segments) == 12
+
+
+@pytest.mark.parametrize("measure", ["ks", "selection_rate"])
+def test_a_bound_that_takes_no_class_says_so(measure):
+    result = bayesdsl.evaluate(fitted(FEATURES, table(50)), table(50, seed=1))
+    with pytest.raises(SpecError, match=f"{measure} takes no class"):
+        result.failures(min={f"{measure}:1": 0.5})

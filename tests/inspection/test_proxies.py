@@ -58,7 +58,25 @@ def test_a_protected_column_may_be_a_number_derived_or_partly_missing(people):
     assert list(find_proxies(people, FEATURES, "old", derived={"old": "age > 40"})) == [("role",)]
     gaps = people.with_columns(sex=pl.when(pl.col("noise") > 0).then("sex"))
     assert list(find_proxies(gaps, FEATURES, "sex")) == [("role",), ("height",)]
-    assert not find_proxies(people.with_columns(sex=None), FEATURES, "sex")
+
+
+def test_numbers_whose_levels_are_named_are_groups_and_not_amounts(people):
+    coded = people.with_columns(tribe=pl.when(role="wife").then(6).otherwise(pl.int_range(pl.len()) % 12))
+    columns = {"tribe": {"protected": True, "levels": {6: "Sixth"}}}
+    assert "with 'wife' are 'Sixth'" in find_proxies(coded, FEATURES, "tribe", columns=columns)["role",]
+
+
+@pytest.mark.parametrize(("column", "command"), [("sex", "evaluate --by sex"), ("age", "report")])
+def test_the_advice_names_a_command_that_can_compare_the_groups(people, column, command):
+    spec = {"target": "y", "features": {"role": "categorical"}, "columns": {column: {"protected": True}}}
+    (finding,) = bayesdsl.diagnose(spec, people)
+    assert f"`bayesdsl {command}`" in finding.advice
+
+
+@pytest.mark.parametrize("born", [None, pl.int_range(pl.len()).cast(pl.Date)], ids=["empty", "dates"])
+def test_a_protected_column_without_a_group_to_test_gets_a_warning(people, born):
+    with pytest.warns(BayesDSLWarning, match="no column was tested as a stand-in for 'born'"):
+        assert not find_proxies(people.with_columns(born=born), FEATURES, "born")
 
 
 def test_a_table_without_the_protected_column_gets_a_warning(people):
