@@ -15,6 +15,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from numbers import Real
 
 import numpy as np
 import polars as pl
@@ -66,6 +67,9 @@ class Points:
     whole: bool = False
 
     def __post_init__(self) -> None:
+        for name in ("base_points", "base_odds", "points_to_double"):
+            if not isinstance(number := getattr(self, name), Real):
+                raise SpecError(f"{name} must be a number, not {number!r}")
         if not abs(self.base_points) < limits.NUMBER:
             raise SpecError(f"the base points must be a finite number, not {self.base_points:g}")
         for name, value in (("base odds", self.base_odds), ("points to double", self.points_to_double)):

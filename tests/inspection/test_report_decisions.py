@@ -75,6 +75,7 @@ def test_gini_ks_and_profit_are_those_of_the_evaluation(report):
         assert f"{row['lift']:.2f} {row['threshold']:.3f} {row['profit']:z,.0f}" in text
     first = result.abstention.row(0, named=True)
     assert f"{first['accuracy']:.1%} {first['true_positive_rate']:.1%} {first['profit']:,.0f}" in text
+    assert f"its answers make a profit of {first['profit']:,.0f}, against “good” for all" in text
 
 
 def test_protected_columns_are_measured_unasked_and_small_groups_are_not_named(report):

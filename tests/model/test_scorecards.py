@@ -176,6 +176,8 @@ def test_points_that_cannot_be_given_are_refused(cli):
             ask()
     with pytest.raises(bayesdsl.DataError, match="already has 'points'"):
         binned.annotate({"x": [1.0], "points": [3]}, points=1)
+    with pytest.raises(SpecError, match="base_points must be a number, not '600'"):
+        bayesdsl.Points("good", "600")
     with pytest.raises(SpecError, match="whole base points"):
         binned.scorecard(1, 600.5, whole=True)
     with pytest.raises(SpecError, match="whole points must stay below"):

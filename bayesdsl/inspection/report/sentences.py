@@ -15,7 +15,7 @@ from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.distributions.term_mixins import format_figure
 from bayesdsl.errors import counted
 from bayesdsl.evaluation.metrics import Evaluation
-from bayesdsl.inspection.formatting import format_effect, format_row_share, shorten
+from bayesdsl.inspection.formatting import format_effect, format_profit, format_row_share, shorten
 from bayesdsl.inspection.plots.curves import ColumnAxis, Curve, PairGrid, find_focus_class
 from bayesdsl.inspection.plots.drawing import (
     LONGEST_REACH,
@@ -82,6 +82,13 @@ def describe_quality(evaluation: Evaluation) -> list[str]:
         )
     link = "against" if evaluation.accuracy > evaluation.baseline else "which is no better than the"
     sentences = [measured, f"{verdict}, {link} {baseline} for always guessing the commonest class."]
+    if evaluation.fallback_class is not None:
+        profits = evaluation.abstention["profit"]
+        profit = profits.filter(evaluation.abstention["threshold"] == (evaluation.abstain_below or 0))[0]
+        sentences.append(
+            "It aims at the least cost, not at accuracy: on these rows its answers make a profit of "
+            f"{format_profit(profit, profits)}, against {_quote(evaluation.fallback_class)} for all."
+        )
     classes = evaluation.per_class.filter(pl.col("rows") > 0)
     if len(classes) > 1:
         ranked = classes.filter(pl.col("class").eq_missing(evaluation.ranked_class))
