@@ -102,7 +102,12 @@ def list_moves(spec, table, record, name):
         is_operand = any(
             name in text.replace("abs", "").replace("level", "") for text in spec["derived"].values()
         )
-        if not is_operand:
+        is_linked = any(
+            name in (other["column"], *other["parents"])
+            for other in spec["features"].values()
+            if "parents" in other
+        )
+        if not (has_range := is_operand or is_linked):
             ends = [np.append(edges, np.inf)[bins.min()], np.append(-np.inf, edges)[bins.max()] + 1]
             ends = [int(np.floor(end)) for end in ends if np.isfinite(end)]
             values = np.arange(min(ends), max(ends) + 1)
@@ -113,7 +118,7 @@ def list_moves(spec, table, record, name):
         def percentile(x):
             return np.interp(x, xs, shares)
 
-        allowed = values if is_operand else values[np.isin(np.searchsorted(edges, values), bins)]
+        allowed = values if has_range else values[np.isin(np.searchsorted(edges, values), bins)]
     else:
         is_counted, allowed = feature["distribution"] in ("binned", "kernel-density"), values
 
@@ -174,8 +179,10 @@ def compare_with_enumeration(seed):
 def test_counterfactuals_equal_enumeration():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", bayesdsl.BayesDSLWarning)
-        counts = Counter(size for seed in range(60) for size in compare_with_enumeration(seed))
-    assert counts.total() == 240
+        # In the last two, the answer depends on the range that is kept of a binned parent.
+        seeds = (*range(60), 5030, 5084)
+        counts = Counter(size for seed in seeds for size in compare_with_enumeration(seed))
+    assert counts.total() == 4 * len(seeds)
     assert min(counts[size] for size in (None, 0, 1, 2, 3)) >= 5
 
 
