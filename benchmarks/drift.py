@@ -1,8 +1,8 @@
-"""False alarms and detection by `drift`: python benchmarks/drift.py [SEEDS] [NAME...]."""
+"""False alarms, detection and class shares of `drift`: python benchmarks/drift.py [SEEDS] [NAME...]."""
 
 import sys
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,10 @@ SIZES = (30, 100, 300, None)
 ENOUGH = 1000
 # Of each table, so many columns of a kind are spoilt under each seed.
 SPOILT = 3
+# The shares that the second commonest class is given.
+SHARES = (0.05, 0.5, 0.8, 1.0)
+# A column is shuffled only if its rank correlation with the other is at least this.
+RELATED = 0.4
 
 
 def halves(frame, seed):
@@ -74,13 +78,91 @@ def blamed(model, new):
     return model.drift(new).features.filter("drifted")["feature"].to_list()
 
 
-def estimate_of_half(model, train, new, target):
-    """The estimated share of the second commonest class, in a batch of which it makes up half."""
+def rate_estimate(model, batch, target, label):
+    """The error of a class's estimated share, whether its interval is right, and the width; or None."""
+    shares, truth = model.drift(batch).class_shares, (batch[target] == label).mean()
+    named = pl.col("class").cast(pl.String).str.to_lowercase() == str(label).strip().lower()
+    estimated, low, high = shares.filter(named)["estimated", "low", "high"].row(0)
+    return None if estimated is None else (estimated - truth, low <= truth <= high, high - low)
+
+
+def shifted_shares(model, train, new, target):
+    """Each of `SHARES`, and how well it is estimated in a batch that is as large as the rows allow."""
     label = train[target].value_counts().sort("count", target, descending=True)[target][1]
     own, others = new.filter(pl.col(target) == label), new.filter(pl.col(target) != label)
-    each = min(ENOUGH // 2, len(own), len(others))
-    shares = model.drift(pl.concat([own[:each], others[:each]])).class_shares
-    return shares.filter(pl.col("class").cast(pl.String) == str(label))["estimated"].max()
+    for share in SHARES:
+        rows = int(min(ENOUGH, len(own) / share, len(others) / (1 - share) if share < 1 else ENOUGH))
+        batch = pl.concat([own[: round(rows * share)], others[: rows - round(rows * share)]])
+        yield share, rate_estimate(model, batch, target, label)
+
+
+def later_months():
+    """How well shares are estimated where the features drift too: air_quality, in time order.
+
+    A model of four columns is trained on 90 days, and given each later 30 days.
+    """
+    frame, _ = public_data.whole("air_quality")
+    frame = frame.with_columns(polluted=pl.col("CO(GT)") > 2)
+    columns, days = frame.drop("CO(GT)", "NMHC(GT)", "afternoon", "polluted").columns, 30 * 24
+    random = np.random.default_rng(0)
+    for target in ("afternoon", "polluted"):
+        for start in range(0, len(frame) - 4 * days, days):
+            features = dict.fromkeys(random.choice(columns, 4, replace=False).tolist(), "gaussian")
+            train = frame[start : start + 3 * days].drop_nulls(target)
+            model = bayesdsl.compile({"target": target, "features": features}).fit(train)
+            for month in range(start + 3 * days, len(frame) - days, days):
+                yield rate_estimate(model, frame[month : month + days].drop_nulls(target), target, True)
+
+
+def discrete(column):
+    """A feature that can be or have a parent: levels, or numbers cut at their deciles."""
+    if not column.dtype.is_numeric():
+        return {"distribution": "categorical"}
+    return {
+        "distribution": "binned",
+        "edges": sorted({column.quantile(tenth / 10) for tenth in range(1, 10)}),
+    }
+
+
+def joint_models(train, target, random):
+    """Models that hold the joint statistics of some columns, each with the column to shuffle, if any.
+
+    The columns are drawn at random, and nothing is shuffled unless the first two are related.
+    """
+    columns = [name for name in train.columns if name != target and train[name].n_unique() > 1]
+    numbers = [name for name in columns if train[name].dtype.is_numeric()]
+    for kind, pool in (("parents", columns), ("multivariate gaussian", numbers)):
+        for width in (2, 3, 4) if len(pool) >= 4 else ():
+            chosen = random.choice(pool, width, replace=False).tolist()
+            if kind == "parents":
+                features = {name: discrete(train[name]) for name in chosen}
+                features[chosen[0]]["parents"] = chosen[1:]
+            else:
+                features = {"all": {"distribution": "multivariate-gaussian", "columns": chosen}}
+            related = (
+                abs(train.select(pl.corr(*(pl.col(name).rank() for name in chosen[:2]))).item() or 0)
+                >= RELATED
+            )
+            try:
+                model = bayesdsl.compile({"target": target, "features": features}).fit(train)
+            except bayesdsl.DataError:
+                continue  # The columns have too many combinations of levels.
+            yield kind, model, chosen[0] if related else None
+
+
+def print_estimates(estimates):
+    print(
+        "\n| Batches | Tried | Estimated | Mean error | Mean absolute error | Worst | Covered | Mean width |"
+    )
+    print("|---" * 8 + "|")
+    for key, rated in estimates.items():
+        made = np.array([rating for rating in rated if rating is not None]).reshape(-1, 3)
+        cells = ["", "", "", "", ""]
+        if len(made):
+            error, covered, width = 100 * made.T
+            points = (f"{error.mean():+.1f}", f"{abs(error).mean():.1f}", f"{abs(error).max():.1f}")
+            cells = [*points, f"{covered.mean():.0f}%", f"{width.mean():.0f}"]
+        print(f"| {key} | {len(rated)} | {len(made)} | {' | '.join(cells)} |")
 
 
 def run(name, frame, target, seeds, texts, counts, estimates):
@@ -100,9 +182,25 @@ def run(name, frame, target, seeds, texts, counts, estimates):
             if size is None or size < len(new):
                 drifted = model.drift(new[:size]).features.filter("drifted")
                 record(f"honest, {size or 'all'} rows", drifted.is_empty(), drifted.rows())
+        group = (
+            f"{'text' if name in texts else 'table'}, {'two' if len(model.classes) == 2 else 'more'} classes"
+        )
+        for share, rating in shifted_shares(model, train, new, target):
+            for key in (
+                group,
+                f"all sets, {share:.0%}",
+                *([f"{name}, {share:.0%}"] if name == "sms_spam" else []),
+            ):
+                estimates[key].append(rating)
+        for kind, joint, column in joint_models(train, target, np.random.default_rng(seed)):
+            for size in (100, None):
+                drifted = joint.drift(new[:size]).features.filter("drifted")
+                record(f"honest, with {kind}", drifted.is_empty(), drifted.rows())
+            if column is not None and len(new) >= ENOUGH:
+                found = blamed(joint, new[:ENOUGH].with_columns(pl.col(column).shuffle(seed)))
+                record(f"one column shuffled, with {kind}", bool(found), f"{column}: not found")
         if len(new) < ENOUGH:
             continue
-        estimates.append(estimate_of_half(model, train, new, target))
         new = new[:ENOUGH]
         for kind, column, cells in faults(model, train, new, np.random.default_rng(seed)):
             found = blamed(model, new.with_columns(cells.alias(column)))
@@ -119,14 +217,12 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", bayesdsl.BayesDSLWarning)
     seeds, chosen, counts = int(sys.argv[1]) if sys.argv[1:] else 10, sys.argv[2:], Counter()
     texts = {name: public_data.whole(name)[0]["text"] for name in public_data.TEXTS}
-    estimates = []
+    estimates = defaultdict(list)
     for name in chosen or (*public_data.TABLES, *public_data.OTHERS, *public_data.TEXTS):
         run(name, *public_data.whole(name), seeds, texts, counts, estimates)
     print("| Batch | Tried | Right | Share |\n|---|---|---|---|")
     for key in sorted({key for key, _ in counts}):
         tried, right = counts[key, "tried"], counts[key, "right"]
         print(f"| {key} | {tried} | {right} | {right / tried:.1%} |")
-    made = [share for share in estimates if share is not None]
-    low, middle, high = np.quantile(made, [0.05, 0.5, 0.95])
-    print(f"\nA share of 50% was estimated in {len(made)} of {len(estimates)} batches.")
-    print(f"The median is {middle:.0%}, and nine in ten are from {low:.0%} to {high:.0%}.")
+    estimates["air_quality, later months"] = list(later_months())
+    print_estimates(dict(sorted(estimates.items())))

@@ -287,7 +287,7 @@ def _print_drift(result: "Drift") -> None:
             f"{size:.1f}" if size else "",
             make_text(message),
         )
-        for name, drifted, size, message in shown.rows()
+        for name, drifted, size, message, _ in shown.rows()
     ]
     print_lines(make_table(["", "feature", "size", ""], rows, "llrl"))
     if hidden := len(result.features) - len(shown):
@@ -295,8 +295,12 @@ def _print_drift(result: "Drift") -> None:
     if len(shares := result.class_shares.drop_nulls()):
         if len(shares) > MOST_CLASSES:
             shares = shares.sort("estimated", descending=True, maintain_order=True).head(MOST_CLASSES)
-        lines = [(label, f"{before:.1%}", f"{after:.1%}") for label, before, after in shares.rows()]
-        print_lines("", make_table(["class", "in training", "estimated now"], lines, "lr"))
+        lines = [
+            (label, f"{before:.1%}", f"{after:.1%}", f"{low:.1%} to {high:.1%}")
+            for label, before, after, low, high in shares.rows()
+        ]
+        print_lines("", make_table(["class", "in training", "estimated now", "95% interval"], lines, "lr"))
+    print_lines("", make_text(result.class_shares_note))
 
 
 def _print_psi(result: "Drift") -> None:

@@ -12,7 +12,16 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import astuple, dataclass, field, replace
 from typing import Annotated, Any, Literal, NamedTuple, cast
 
-from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, PrivateAttr, SerializeAsAny, Tag
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Discriminator,
+    Field,
+    PrivateAttr,
+    SerializeAsAny,
+    Tag,
+    model_serializer,
+)
 
 from bayesdsl._utils.display import render_display, render_listing
 from bayesdsl.columns.base import ColumnInput
@@ -96,6 +105,13 @@ def _validate_encoding(value: str) -> str:
     return value
 
 
+def _refuse_flag_as_size(value: object) -> object:
+    """Raise ValueError for true or false, which would otherwise be read as a size of 1 or 0."""
+    if isinstance(value, bool):
+        raise ValueError("'expected_drift' must say by how much, as a size that `drift` prints, such as 3")
+    return value
+
+
 class DataSettings(Options):
     """How files are read. Whatever is left out is worked out from the file."""
 
@@ -165,6 +181,17 @@ class ColumnSettings(Options):
     """A person can change the column's value."""
     protected: bool = False
     """The column is a protected attribute, such as sex or race."""
+    expected_drift: Annotated[float, Field(ge=1, le=1e12), BeforeValidator(_refuse_flag_as_size)] | None = (
+        None
+    )
+    """The `size` of change, as `drift` prints it, from which the column has drifted. The default is 1."""
+
+    @model_serializer(mode="wrap")
+    def _omit_unset_drift(self, serialise: Callable[[ColumnSettings], dict[str, Any]]) -> dict[str, Any]:
+        """Leave out an `expected_drift` that is not set, so that a model file gains no key without one."""
+        return {
+            key: value for key, value in serialise(self).items() if (key, value) != ("expected_drift", None)
+        }
 
 
 class Within(Options):

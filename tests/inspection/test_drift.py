@@ -127,7 +127,7 @@ def test_every_distribution_over_numbers_takes_part(feature):
 
 def test_a_change_that_is_real_but_slight_is_no_drift():
     model = fitted({"x": "gaussian"}, {"x": [-1, 1, 0, 0] * 20_000, "y": [0, 1] * 40_000})
-    _, moved, size, words = model.drift({"x": [-1, 1, 0, 0.06] * 10_000}).features.row(0)
+    _, moved, size, words, _ = model.drift({"x": [-1, 1, 0, 0.06] * 10_000}).features.row(0)
     assert not moved and 0 < size < 1 and words.startswith("too slight to matter: mean")
 
 
@@ -187,8 +187,12 @@ def test_few_rows_get_no_plain_all_clear():
 def test_the_gaps_of_text_survive_saving_and_merging(tmp_path):
     gappy, text = TRAIN.with_columns(pl.when(~FIFTH).then("note")), {"note": "multinomial-text"}
     fitted(text, gappy[:700]).merge(fitted(text, gappy[700:])).save(tmp_path / "m.bayes")
-    found = drifted(bayesdsl.load_model(tmp_path / "m.bayes"), NEW)
-    assert found == {"note": "missing in 0% of rows; 20% in training"}
+    result = bayesdsl.load_model(tmp_path / "m.bayes").drift(NEW)
+    assert not result.drifted
+    assert (
+        result.features["message"][0]
+        == "fewer gaps, which is no drift: missing in 0% of rows; 20% in training"
+    )
 
 
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
@@ -275,3 +279,47 @@ def test_storing_the_same_rows_in_other_floats_is_no_drift(distribution, values)
         model = fitted({"x": distribution}, trained)
         assert not model.drift(new).drifted
         assert model.drift(new.with_columns(pl.col("x") * 3)).drifted
+
+
+def test_a_column_drifts_only_beyond_the_size_that_the_spec_expects(tmp_path):
+    fitted(FEATURES, TRAIN, columns={"age": {"expected_drift": 5}}).save(tmp_path / "m.bayes")
+    model = bayesdsl.load_model(tmp_path / "m.bayes")
+    summer, heatwave = (NEW.with_columns(pl.col("age") + shift) for shift in (8, 14))
+    assert model.predict_proba(summer).equals(MODEL.predict_proba(summer))
+    result = model.drift(summer)
+    name, moved, size, message, allowed = result.features.row(0)
+    assert (name, moved, size, allowed) == ("age", False, MODEL.drift(summer).features["size"][0], 5)
+    assert message.startswith("within the expected 5: mean 42")
+    assert not result.drifted and result.summary.endswith("'age' moved, by less than the spec expects.")
+    assert drifted(model, heatwave)["age"].startswith("beyond the expected 5: mean 42")
+    assert list(drifted(model, summer.with_columns(pl.col("price") * 1.4))) == ["price"]
+
+
+def test_no_allowance_hides_a_column_without_values():
+    model = fitted({"age": "gaussian"}, TRAIN, columns={"age": {"expected_drift": 100}})
+    assert not drifted(model, NEW.with_columns(pl.when(FIFTH).then("age")))
+    assert drifted(model, NEW.with_columns(age=None)) == {"age": "missing in every row; 0% in training"}
+
+
+def test_an_allowance_reaches_derived_columns_and_only_its_own_column_of_a_feature():
+    model = fitted(
+        {"months": "gaussian", "days": "gaussian"}
+        | {"both": {"distribution": "multivariate-gaussian", "columns": ["age", "calls"]}},
+        TRAIN,
+        derived={"months": "age * 12", "days": "age * 365"},
+        columns={"age": {"expected_drift": 20}, "days": {"expected_drift": 1}},
+    )
+    assert list(drifted(model, NEW.with_columns(pl.col("age") + 8))) == ["days"]
+    found = drifted(model, NEW.with_columns(pl.col("age") - 8, pl.col("calls") + 1))
+    assert re.fullmatch(r"'calls' mean [\d.]+ → [\d.]+", found["both"])
+
+
+@pytest.mark.parametrize("size", [0.5, "a lot", float("nan"), True])
+def test_an_allowance_is_a_size_of_at_least_one(size):
+    with pytest.raises(bayesdsl.SpecError, match="expected_drift"):
+        bayesdsl.validate({"target": "y", "features": FEATURES, "columns": {"age": {"expected_drift": size}}})
+
+
+def test_a_spec_without_an_allowance_is_stored_without_the_key():
+    spec = bayesdsl.validate({"target": "y", "features": FEATURES, "columns": {"age": {"label": "Age"}}})
+    assert "expected_drift" not in spec.to_dict(defaults=True)["columns"]["age"]

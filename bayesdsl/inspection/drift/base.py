@@ -16,7 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesdsl._utils.arrays import Bools, Floats
+from bayesdsl.inspection.drift.moments import MomentConditions, RowWeights
 
+# The topics of a change in how columns go together, of fewer missing values, and of a column without values.
+ASSOCIATION, FEWER_GAPS, BLANK = "(association)", "(fewer gaps)", "(blank)"
 # A change in a share matters if Cohen's h reaches a small effect, and the share also moves by this much.
 _SMALL_EFFECT, _LEAST_DIFFERENCE = 0.2, 0.03
 # Longer rows are scaled down to the length at this quantile, so that one long text does not dominate.
@@ -37,17 +40,12 @@ class DriftTest(ABC):
         """Return every change that is tested for, significant or not, against training under `mix`."""
 
     @abstractmethod
-    def compute_residuals(self) -> Floats:
-        """Return each class's training mean less the mean of the new rows, for some statistics of a row.
-
-        The shape is (statistics, classes), and the unit is a standard deviation. Weighted by the true class
-        shares of the new rows, each statistic's residuals add up to about 0, which is how those shares are
-        estimated.
-        """
-
-    @abstractmethod
     def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
         """Return the lines of a chart that sets training under `mix` beside the new rows."""
+
+    def match_moments(self) -> MomentConditions | None:
+        """Return statistics of a row from which to estimate the class shares, or None if it has none."""
+        return None
 
     def list_skipped(self) -> Sequence[str]:
         """Return a note on each thing that could not be tested, with the reason."""
@@ -61,13 +59,15 @@ class DriftContext:
     Attributes:
         weight: The weight of each new row, scaled so that the sum is the effective number of rows.
         class_weight: The total training weight of each class.
+        row_weight: What a typical training row of each class weighs.
         case_sensitive: Whether levels that differ only in case are different.
-        weighted: Whether the training rows had weights.
+        weighted: Whether the training rows had a `sample_weight`. If not, none weighs more than 1.
         compact: Whether the model was stored without the items that pruning dropped.
     """
 
     weight: Floats
     class_weight: Floats
+    row_weight: Floats
     case_sensitive: bool
     weighted: bool
     compact: bool
@@ -76,6 +76,12 @@ class DriftContext:
     def effective_rows(self) -> float:
         """The effective number of new rows."""
         return float(self.weight.sum())
+
+    @property
+    def row_weights(self) -> RowWeights:
+        """The weights of both sides, as the moment conditions take them."""
+        faded = not np.array_equal(self.class_weight, self.class_weight.round())
+        return RowWeights(self.weight, self.class_weight, self.row_weight, self.weighted or faded)
 
 
 @dataclass(frozen=True)
@@ -115,12 +121,14 @@ class Change(NamedTuple):
             exp(-neg_log_p).
         size: The effect size, divided by the least that matters, so that drift starts at 1.
         message: The change in words.
+        columns: The columns that it is about, if those are not just the feature's own.
     """
 
     topic: str
     neg_log_p: float
     size: float
     message: str
+    columns: tuple[str, ...] = ()
 
 
 class ChartLine(NamedTuple):
@@ -139,6 +147,8 @@ class ChartLine(NamedTuple):
 @dataclass(frozen=True)
 class MissingRateTest(DriftTest):
     """A test of the share of rows in which a column is missing.
+
+    It offers nothing to estimate the class shares from, since gaps come and go with how data is collected.
 
     Attributes:
         absent: The training weight of the rows without a value, by class.
@@ -170,17 +180,12 @@ class MissingRateTest(DriftTest):
         message = f"{self.subject}missing in {rows}; {format_share(p)} in training"
         return [
             Change(
-                "gaps",
+                FEWER_GAPS if q < p else BLANK if self.missing.all() else "gaps",
                 run_g_test(p, mix.effective_rows, q, self.context.effective_rows),
                 measure_share_change(p, q),
                 message,
             )
         ]
-
-    def compute_residuals(self) -> Floats:
-        pooled = (self.absent.sum() / self.context.class_weight.sum() + self._new_share) / 2
-        spread = math.sqrt(max(pooled * (1 - pooled), 0.01))
-        return (average_by_class(self.absent, self.context.class_weight) - self._new_share)[None] / spread
 
     def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
         p = float(self.absent @ mix.row_share)

@@ -1,18 +1,14 @@
-"""Run the drift tests on a sample of new rows, and estimate the class shares of those rows.
+"""Run the drift tests on a sample of new rows.
 
 `sample_features` samples the rows, and `prepare_tests` builds each feature's tests. `DriftResults` runs them
-against training under one mix of the classes. `retest_with_estimated_shares` then asks whether other class
-shares (label shift) would account for the changes.
-
-The shares are estimated by matching moments. Whatever the shares, the mean of any statistic of a row is the
-mean of the classes' own means, weighted by those shares. That holds for each column alone, so unlike a mean
-of posteriors it does not rely on the features being independent.
+against training under one mix of the classes, and holds each change against its `Allowances`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -20,40 +16,34 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.base import ColumnInput, Values, sum_text_column_costs
 from bayesdsl.errors import DataError
 from bayesdsl.evaluation.sampling import TEXT_BYTES, Reservoir, SampledRows
-from bayesdsl.inspection.drift.base import Change, ClassMix, DriftContext, DriftTest
+from bayesdsl.inspection.drift.base import (
+    ASSOCIATION,
+    BLANK,
+    FEWER_GAPS,
+    Change,
+    ClassMix,
+    DriftContext,
+    DriftTest,
+)
 from bayesdsl.inspection.drift.features import build_tests
 from bayesdsl.io.sources import TableLike
 from bayesdsl.io.table import BATCH_ROWS, Batch
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.scoring import open_for_scoring, select_scoring_columns
 from bayesdsl.model.training import counting_invalid_values, make_column_reader
-from bayesdsl.spec.definition import link_features, select_with_ancestors
+from bayesdsl.spec.definition import Spec, find_affected_columns, link_features, select_with_ancestors
 
 _SAMPLE_ROWS = 50_000
 # Unequal weights lower the effective number of rows. Training did not record by how much, so a weighted row
-# is taken to be worth this share of a row.
+# is taken to be worth this share of a row, or what a new row is worth if that is less.
 _WEIGHTED_ROW_WORTH = 0.5
 # The chance of any false alarm, over all the tests of all the features.
 _FALSE_ALARM_RATE = 0.01
-
-# Where the columns say little, a class's share is taken to stay within about this much of what it was.
-_SHARE_PRIOR_SPREAD = 0.25
-# In least squares, the constraint that the shares sum to 1 weighs this many times the largest residual.
-_CONSTRAINT_WEIGHT = 1e4
-# The shares are estimated at most this many more times, each time without one more drifted feature.
-_MOST_REFITS = 3
-# Shares are rejected if they add this much to the steady features' `neg_log_p`: a likelihood ratio of 20.
-_CONTRADICTION = 3.0
-# New class shares explain nothing unless this share of the rows has changed class.
-_LEAST_SHARE_SHIFT = 0.03
-# They explain a change if they leave at most this share of its `neg_log_p`, which is half of its size.
-_UNEXPLAINED_SHARE = 0.25
 
 
 class WeightedSample(NamedTuple):
@@ -72,6 +62,42 @@ class WeightedSample(NamedTuple):
     has_weights: bool
 
 
+class Allowances(NamedTuple):
+    """The sizes of change that the spec expects.
+
+    Attributes:
+        by_column: The `expected_drift` of each column that has one, or that derives from one that has.
+        own_columns: The columns of each feature, without those of its parents.
+    """
+
+    by_column: Mapping[str, float]
+    own_columns: Mapping[str, Sequence[str]]
+
+    @classmethod
+    def from_spec(cls, spec: Spec) -> Allowances:
+        """Read the allowances. A derived column without its own has the largest of those that it reads."""
+        declared = {
+            name: size for name, column in spec.columns.items() if (size := column.expected_drift) is not None
+        }
+        inherited: dict[str, float] = {}
+        for size in sorted(set(declared.values())):
+            columns = [name for name in declared if declared[name] == size]
+            inherited |= dict.fromkeys(find_affected_columns(spec, columns), size)
+        own_columns = {name: feature.column_names() for name, feature in spec.features.items()}
+        return cls(inherited | declared, own_columns)
+
+    def get_allowed_size(self, name: str, change: Change | None = None) -> float:
+        """Return the size at which a change in a feature is drift: the largest that its columns allow."""
+        if change is not None and change.topic == BLANK:
+            return 1.0
+        columns = change.columns if change is not None and change.columns else self.own_columns[name]
+        return max((self.by_column.get(column, 1.0) for column in columns), default=1.0)
+
+    def expects_drift(self, name: str) -> bool:
+        """Return whether the spec expects any of a feature's own columns to move."""
+        return self.get_allowed_size(name) > 1
+
+
 class DriftSuite(NamedTuple):
     """The drift tests of all the features, ready to be run.
 
@@ -82,6 +108,7 @@ class DriftSuite(NamedTuple):
         tests: The tests of each feature, by its name.
         mixes: The class mixes of training to compare with. If training had weights and the new rows have
             none, there is one with the weights and one without.
+        allowances: The sizes of change that the spec expects.
     """
 
     rows: int
@@ -89,6 +116,7 @@ class DriftSuite(NamedTuple):
     context: DriftContext
     tests: Mapping[str, Sequence[DriftTest]]
     mixes: Sequence[ClassMix]
+    allowances: Allowances
 
 
 def sample_features(fitted: FittedModel, data: TableLike) -> WeightedSample:
@@ -110,9 +138,11 @@ def prepare_tests(fitted: FittedModel, sample: WeightedSample) -> DriftSuite:
     """Build the tests of each feature of a sample of the new rows."""
     spec, links = fitted.spec, link_features(fitted.spec)
     weighted = spec.sample_weight is not None
+    class_rows, row_weight = _estimate_training_rows(fitted, sample)
     context = DriftContext(
         sample.weight,
         fitted.class_weight,
+        row_weight,
         spec.case_sensitive,
         weighted,
         fitted.compact,
@@ -122,12 +152,23 @@ def prepare_tests(fitted: FittedModel, sample: WeightedSample) -> DriftSuite:
         report_progress("Comparing", index / len(sample.values))
         statistic = fitted.class_summary.statistics[name]
         tests[name] = build_tests(links[name].feature, statistic, factors[name].term, values, context)
-    class_rows = fitted.class_summary.rows * (_WEIGHTED_ROW_WORTH if weighted else 1)
     class_totals = (
         [fitted.class_weight, class_rows] if weighted and not sample.has_weights else [fitted.class_weight]
     )
     mixes = [ClassMix(totals / totals.sum(), fitted.class_weight, class_rows) for totals in class_totals]
-    return DriftSuite(sample.table_rows, len(sample.weight), context, tests, mixes)
+    return DriftSuite(
+        sample.table_rows, len(sample.weight), context, tests, mixes, Allowances.from_spec(spec)
+    )
+
+
+def _estimate_training_rows(fitted: FittedModel, sample: WeightedSample) -> tuple[Floats, Floats]:
+    """Return the effective number of training rows of each class, and what a typical one of them weighs."""
+    rows, weight = fitted.class_summary.rows, fitted.class_weight
+    if fitted.spec.sample_weight is None:
+        # A faded row weighs less than 1, so the effective number, (Σ w)² / Σ w², is at least Σ w.
+        return weight, np.ones(len(weight))
+    worth = min(_WEIGHTED_ROW_WORTH, sample.weight.sum() / len(sample.weight))
+    return rows * worth, np.divide(weight, rows, out=np.ones(len(weight)), where=weight > 0)
 
 
 def _sample_rows(
@@ -181,6 +222,7 @@ class DriftResults:
 
     mix: ClassMix
     changes: Mapping[str, Sequence[Change]]
+    allowances: Allowances
 
     @classmethod
     def from_suite(cls, mix: ClassMix, suite: DriftSuite) -> DriftResults:
@@ -189,105 +231,69 @@ class DriftResults:
             name: [change for test in tests for change in test.find_changes(mix)]
             for name, tests in suite.tests.items()
         }
-        return cls(mix, changes)
+        return cls(mix, changes, suite.allowances)
 
     @cached_property
     def _threshold(self) -> float:
         """The least `neg_log_p` that is significant, by Bonferroni's correction over all the changes."""
         return math.log(max(1, sum(map(len, self.changes.values()))) / _FALSE_ALARM_RATE)
 
+    @cached_property
+    def _drifted_columns(self) -> set[str]:
+        """The columns whose own values have drifted."""
+        return {
+            column
+            for name, changes in self.changes.items()
+            for change in changes
+            if change.topic not in (ASSOCIATION, FEWER_GAPS)
+            and change.neg_log_p >= self._threshold
+            and change.size >= self.allowances.get_allowed_size(name, change)
+            for column in change.columns or self.allowances.own_columns[name]
+        }
+
     def list_significant(self, name: str) -> list[Change]:
-        """Return the changes in a feature that chance does not explain, however small they are."""
-        return [change for change in self.changes[name] if change.neg_log_p >= self._threshold]
+        """Return the changes in a feature that chance does not explain and that can be drift, of any size.
 
-    def sum_neg_log_p(self, names: Collection[str]) -> float:
-        """Return the sum, over these features, of the `neg_log_p` of each one's most significant change."""
-        return sum(max((change.neg_log_p for change in self.changes[name]), default=0.0) for name in names)
+        A fault in one column also changes how it goes with others, and is blamed on that column alone.
+        """
+        return [
+            change
+            for change in self.changes[name]
+            if change.neg_log_p >= self._threshold
+            and change.topic != FEWER_GAPS
+            and (change.topic != ASSOCIATION or self._drifted_columns.isdisjoint(change.columns))
+        ]
 
-    def measure_size(self, name: str) -> float:
-        """Return the size of a feature's largest significant change, or 0 if it has none."""
-        return max((float(change.size) for change in self.list_significant(name)), default=0.0)
+    def list_fewer_gaps(self, name: str) -> list[Change]:
+        """Return the significant falls in a feature's share of missing values, which are never drift."""
+        fewer = (change for change in self.changes[name] if change.topic == FEWER_GAPS)
+        return [change for change in fewer if change.neg_log_p >= self._threshold]
+
+    def find_strongest(self, name: str) -> float:
+        """Return the `neg_log_p` of a feature's most significant change."""
+        return max(
+            (change.neg_log_p for change in self.changes[name] if change.topic != FEWER_GAPS), default=0.0
+        )
+
+    def measure_size(self, name: str) -> tuple[float, float]:
+        """Return the size of a feature's significant change, or 0 if it has none, and the size allowed.
+
+        Of several changes, it is the largest that is drift or, if none is, the largest of all.
+        """
+        sizes = [
+            (float(change.size), self.allowances.get_allowed_size(name, change))
+            for change in self.list_significant(name)
+        ]
+        drifts = [(size, allowed) for size, allowed in sizes if size >= allowed]
+        return max(drifts or sizes, default=(0.0, self.allowances.get_allowed_size(name)))
+
+    @cached_property
+    def moved(self) -> list[str]:
+        """The features with a significant change that is large enough to matter, the largest first."""
+        sizes = {name: self.measure_size(name)[0] for name in self.changes}
+        return sorted((name for name in sizes if sizes[name] >= 1), key=sizes.__getitem__, reverse=True)
 
     @cached_property
     def drifted(self) -> list[str]:
-        """The features with a change that is significant and large enough to matter, the largest first."""
-        return sorted(
-            (name for name in self.changes if self.measure_size(name) >= 1),
-            key=self.measure_size,
-            reverse=True,
-        )
-
-
-def retest_with_estimated_shares(suite: DriftSuite, baseline: DriftResults) -> DriftResults | None:
-    """Return the results under the estimated class shares that leave the fewest features drifted.
-
-    `baseline` has the results under the training shares. A feature that drifted for another reason would bias
-    the estimate, so the first estimate uses only the steady features. It is then compared with estimates from
-    all features, and from all but the most drifted ones. The result is None if there are too many classes.
-    """
-    if len(baseline.mix.share) > limits.ESTIMATED_CLASSES:
-        return None
-    residuals: dict[str, list[Floats]] = {
-        name: [test.compute_residuals() for test in tests] for name, tests in suite.tests.items()
-    }
-    noise = 1 / suite.context.effective_rows + 1 / baseline.mix.effective_rows
-
-    def retest_without(names: Collection[str]) -> DriftResults:
-        kept = [array for name, arrays in residuals.items() if name not in names for array in arrays]
-        shares = _estimate_class_shares(kept, baseline.mix.share, noise)
-        return DriftResults.from_suite(replace(baseline.mix, share=shares), suite)
-
-    steady = [name for name in baseline.changes if name not in baseline.drifted]
-    best, excluded = retest_without(baseline.drifted), list[str]()
-    for _ in range(min(_MOST_REFITS, len(baseline.drifted))):
-        candidate = retest_without(excluded)
-        # Shares that account for one feature are wrong if the steady ones speak against them.
-        contradicted = candidate.sum_neg_log_p(steady) > best.sum_neg_log_p(steady) + _CONTRADICTION
-        as_good = len(candidate.drifted) == len(best.drifted) and (len(excluded) > 0 or not best.drifted)
-        if (as_good or len(candidate.drifted) < len(best.drifted)) and not contradicted:
-            best = candidate
-        if not (others := [name for name in candidate.drifted if name not in excluded]):
-            break
-        excluded.append(others[0])
-    return best
-
-
-def _estimate_class_shares(residuals: Sequence[Floats], before: Floats, noise: float) -> Floats:
-    """Return the class shares that best match the new rows, by non-negative least squares.
-
-        minimise |residuals @ shares|² + noise × |shares - before|² / _SHARE_PRIOR_SPREAD²,  with Σ shares = 1
-
-    Each array of `residuals` has the shape (statistics, classes), and `noise` is the sampling variance of a
-    residual. `before` has the training shares. A class without training rows keeps a share of 0.
-    """
-    from scipy.optimize import nnls
-
-    (trained,) = before.nonzero()
-    ridge, classes = math.sqrt(noise) / _SHARE_PRIOR_SPREAD, len(trained)
-    stacked = np.concatenate([np.zeros((1, len(before))), *residuals])[:, trained]
-    # The triangular factor has the same squares, in no more rows than there are classes.
-    stacked = np.asarray(
-        np.linalg.qr(np.clip(np.nan_to_num(stacked), -_CONSTRAINT_WEIGHT, _CONSTRAINT_WEIGHT), mode="r")
-    )
-    constraint = _CONSTRAINT_WEIGHT * max(1.0, float(np.abs(stacked).max()))
-    matrix = np.vstack([stacked, ridge * np.eye(classes), np.full(classes, constraint)])
-    target = np.concatenate([np.zeros(len(stacked)), ridge * before[trained], [constraint]])
-    shares = np.zeros(len(before))
-    shares[trained] = nnls(matrix, target, maxiter=100 * classes)[0]
-    return np.asarray(shares / shares.sum())
-
-
-def find_explained_features(shifted: DriftResults, baseline: DriftResults) -> list[str]:
-    """Return the features that drifted only because the class shares changed.
-
-    `baseline` has the results under the training shares, and `shifted` those under the estimated shares.
-    """
-    moved = abs(shifted.mix.share - baseline.mix.share).sum() / 2
-    if moved < _LEAST_SHARE_SHIFT or len(shifted.drifted) >= len(baseline.drifted):
-        return []
-    return [
-        name
-        for name in baseline.drifted
-        if name not in shifted.drifted
-        and shifted.sum_neg_log_p([name]) <= _UNEXPLAINED_SHARE * baseline.sum_neg_log_p([name])
-    ]
+        """The features that have moved by more than the spec expects, the largest change first."""
+        return [name for name in self.moved if operator.ge(*self.measure_size(name))]

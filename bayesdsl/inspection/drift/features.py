@@ -32,6 +32,7 @@ from bayesdsl.distributions.term import Term
 from bayesdsl.distributions.text import MultinomialText
 from bayesdsl.distributions.tokens import BagTerm, TextTerm
 from bayesdsl.errors import quoted
+from bayesdsl.inspection.drift.associations import CombinationTest, CorrelationTest
 from bayesdsl.inspection.drift.base import DriftContext, DriftTest, MissingRateTest
 from bayesdsl.inspection.drift.levels import build_level_tests
 from bayesdsl.inspection.drift.numbers import NumberTest, TrainingValues
@@ -72,8 +73,9 @@ def _build_level_tests(
 def _build_conditional_tests(
     feature: ConditionalFeature, statistic: Any, term: ConditionalTerm, values: Several, context: DriftContext
 ) -> Sequence[DriftTest]:
-    """Test the feature's own column alone, since each parent has its own tests."""
-    return build_level_tests(term.lookups[0], values.by_column[0], context)
+    """Test the feature's own column, and how it goes with its parents. Each parent has its own tests."""
+    own_tests = build_level_tests(term.lookups[0], values.by_column[0], context)
+    return [*own_tests, CombinationTest(term, term.encode(values), context)]
 
 
 @build_tests.register
@@ -127,7 +129,7 @@ def _build_kernel_density_tests(
 def _build_multivariate_tests(
     feature: MultivariateGaussian, statistic: Comoments, term: Any, values: Values, context: DriftContext
 ) -> Sequence[DriftTest]:
-    """Test each column on the complete rows, which alone were counted, and the share of incomplete rows."""
+    """Test the share of incomplete rows, and the columns and their correlations on the complete ones."""
     if not statistic.width:
         return [MissingRateTest.from_present(statistic.weight, values.missing(), context)]
     x, names = feature.build_matrix(values).T.copy(), feature.name_columns(statistic.width)
@@ -141,10 +143,16 @@ def _build_multivariate_tests(
         subject = f"{quoted(names[missing_by_column.argmax()])} "
     x[:, incomplete] = np.nan
     number_tests = [
-        NumberTest(moments, numbers, context, subject=f"{quoted(name)} ")
+        NumberTest(
+            moments, numbers, context, subject=f"{quoted(name)} ", columns=(name,) if feature.columns else ()
+        )
         for name, moments, numbers in zip(names, statistic.columns, x, strict=True)
     ]
-    return [MissingRateTest.from_present(statistic.weight, incomplete, context, subject), *number_tests]
+    return [
+        MissingRateTest.from_present(statistic.weight, incomplete, context, subject),
+        CorrelationTest(statistic, x, names, bool(feature.columns), context),
+        *number_tests,
+    ]
 
 
 @build_tests.register

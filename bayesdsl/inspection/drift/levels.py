@@ -28,13 +28,13 @@ from bayesdsl.inspection.drift.base import (
     DriftTest,
     MissingRateTest,
     apply_bonferroni,
-    average_by_class,
     draw_shares,
     estimate_total_variation,
     format_share,
     measure_share_change,
     run_g_test,
 )
+from bayesdsl.inspection.drift.moments import MomentConditions, match_items
 
 # This many of the commonest levels are tested one by one, and this many are drawn.
 _MOST_TESTED, _MOST_DRAWN = 200, 8
@@ -111,7 +111,9 @@ class LevelTest(DriftTest):
     @cached_property
     def _tested_levels(self) -> Ints:
         """The commonest levels in training and the new rows together, a choice that favours neither side."""
-        return np.argsort(-(self._training_weight + self._new_weight[:-1]), kind="stable")[:_MOST_TESTED]
+        return np.argsort(
+            -(self.counts @ (1 / self.context.row_weight) + self._new_weight[:-1]), kind="stable"
+        )[:_MOST_TESTED]
 
     def _compute_shares(self, mix: ClassMix) -> tuple[Floats, float, Floats, float] | None:
         """Return (p, its effective rows, q, its effective rows), or None if a side has no values."""
@@ -153,10 +155,10 @@ class LevelTest(DriftTest):
             neg_log_p = apply_bonferroni(len(p) + 1, run_g_test(outside, rows, share, new_rows))
             yield Change("levels", neg_log_p, measure_share_change(outside, share), message)
         # The Good-Turing estimate: a training row, left out, would be unseen if its level was pruned or
-        # only just kept. Weights hide which levels those are, so with weights every level is taken for one.
-        least = self.lookup.encoder.get_min_count()
-        barely_kept = least * np.count_nonzero(
-            self._training_weight if self.context.weighted else self._training_weight == least
+        # only just kept. Sample weights hide which levels those are, so then every level is taken for one.
+        least, weight = self.lookup.encoder.get_min_count(), self._training_weight
+        barely_kept = (
+            least * np.count_nonzero(weight) if self.context.weighted else weight[weight < least + 1].sum()
         )
         if all_unseen > (expected := min(1.0, outside + barely_kept / rows)):
             of_rows = format_share(self._new_weight[-1] / self.context.effective_rows)
@@ -197,18 +199,18 @@ class LevelTest(DriftTest):
         message = f"at least {format_share(moved.share)} of values have moved between levels"
         yield Change("levels", moved.neg_log_p, moved.share / _LEAST_MOVED, message)
 
-    def compute_residuals(self) -> Floats:
-        rows, weight = float(self._new_weight.sum()), self.context.class_weight
-        if not rows or not self.present.any():
-            return np.empty((0, len(weight)))
-        tested = self._tested_levels[self._training_weight[self._tested_levels] >= _COMMON_ROWS]
-        q = self._new_weight[tested] / rows
-        excess = average_by_class(self.counts[tested].toarray() - q[:, None] * self.present, weight)
-        variance = np.maximum(
-            self._training_weight[tested] / weight.sum(),
-            self._new_weight[tested] / self.context.effective_rows,
-        )
-        return np.asarray(excess / np.sqrt(variance)[:, None])
+    def match_moments(self) -> MomentConditions | None:
+        from scipy.sparse import csr_array, vstack
+
+        levels = self.counts.shape[0]
+        (present,) = (self.codes != levels).nonzero()
+        cells = (present, np.minimum(self.codes[present], levels))
+        # A last item has the unseen levels, and those that training pruned.
+        pruned = self.present - self.counts.sum(axis=0)
+        trained = vstack([self.counts, csr_array(np.where(pruned > 1e-9 * self.present, pruned, 0)[None])])
+        new = csr_array((np.ones(len(present)), cells), (len(self.codes), levels + 1))
+        least = self.lookup.encoder.get_min_count()
+        return match_items(csr_array(trained), new, self.context.row_weights, least - 1)
 
     def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
         if (sides := self._compute_shares(mix)) is None:

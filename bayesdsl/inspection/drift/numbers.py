@@ -28,6 +28,7 @@ from bayesdsl.inspection.drift.base import (
     run_g_test,
     run_z_test,
 )
+from bayesdsl.inspection.drift.moments import MomentConditions, match_items, match_mean
 
 # A change in the mean matters from this many standard deviations.
 _MEAN_SHIFT = 0.2
@@ -44,7 +45,10 @@ _LEAST_KS_DISTANCE = 0.08
 _DOMINANT_SHARE, _LEAST_OTHERS = 0.3, 0.005
 # Differences below this share of the values' size are rounding error, in 64 bits and in 32.
 _ROUNDING, _SINGLE_ROUNDING = 1e-12, 2.0**-23
-_DRAWN_BINS = 8
+# A new value counts as at most this many standard deviations away, so that its square cannot overflow.
+_FARTHEST = 1e50
+# A chart has this many bins, and the class shares are estimated from this many.
+_DRAWN_BINS, _MATCHED_BINS = 8, 6
 
 
 class TrainingValues(NamedTuple):
@@ -76,6 +80,7 @@ class NumberTest(DriftTest):
         training_values: The values that training kept. If there are none, the shape is not tested.
         logarithmic: Whether `moments` and `x` are of logarithms.
         subject: Text to put before each message, such as the name of one of a feature's columns.
+        columns: That column, if the feature reads several.
     """
 
     moments: Moments
@@ -84,6 +89,7 @@ class NumberTest(DriftTest):
     training_values: TrainingValues | None = None
     logarithmic: bool = False
     subject: str = ""
+    columns: tuple[str, ...] = ()
 
     @cached_property
     def _present(self) -> tuple[Floats, Floats]:
@@ -163,7 +169,8 @@ class NumberTest(DriftTest):
         # The first change is the one reported. For a column stuck at one value, the mean says too little.
         found = [*others, shift] if new.low == new.high else [shift, *others]
         return [
-            change._replace(topic=self.subject, message=self.subject + change.message) for change in found
+            change._replace(topic=self.subject, message=self.subject + change.message, columns=self.columns)
+            for change in found
         ]
 
     def _test_mean(self, old: _SideStatistics, new: _SideStatistics) -> Change:
@@ -221,13 +228,14 @@ class NumberTest(DriftTest):
         neg_log_p = run_g_test(0, old.rows, share, new.rows) - math.log1p(share * new.rows)
         return Change("", neg_log_p, measure_share_change(0, share), message)
 
+    def _rank_values(self, training: TrainingValues) -> tuple[Floats, Ints]:
+        """Return the distinct values of both sides in order, and the index of each old and each new one."""
+        both = np.concatenate([training.value, self._present[0]])
+        return np.unique(_round_to_float32(both) if self._single_precision else both, return_inverse=True)
+
     def _align_distributions(self, training: TrainingValues, mix: ClassMix) -> tuple[Floats, Floats, Floats]:
         """Return the distinct values of both sides in order, then their old and their new shares."""
-        x, weight = self._present
-        both = np.concatenate([training.value, x])
-        values, code = np.unique(
-            _round_to_float32(both) if self._single_precision else both, return_inverse=True
-        )
+        (values, code), (_, weight) = self._rank_values(training), self._present
         before = np.bincount(
             code[: len(training.value)], training.weight * mix.row_share[training.label], len(values)
         )
@@ -269,14 +277,38 @@ class NumberTest(DriftTest):
         )
         return Change("", neg_log_p, distance / _LEAST_KS_DISTANCE, message)
 
-    def compute_residuals(self) -> Floats:
-        moments, new, (mean, variance) = self.moments, self._new_statistics, self.moments.pooled()
-        if new is None or math.sqrt(variance) <= _ROUNDING * abs(mean):
-            return np.empty((0, len(moments.weight)))
-        present = average_by_class(moments.weight, self.context.class_weight)
-        present_overall = moments.weight.sum() / self.context.class_weight.sum()
-        spread = math.sqrt(present_overall * max(variance, new.variance))
-        return np.asarray(present * (moments.mean - new.mean) / spread)[None]
+    def match_moments(self) -> MomentConditions | None:
+        """Match the shares of some quantile bins if training kept its values, and otherwise the mean."""
+        moments, (mean, variance) = self.moments, self.moments.pooled()
+        if self._new_statistics is None or math.sqrt(variance) <= _ROUNDING * abs(mean):
+            return None
+        if self.training_values is not None:
+            return self._match_bins(self.training_values)
+        present, spread = average_by_class(moments.weight, self.context.class_weight), math.sqrt(variance)
+        return match_mean(
+            np.clip((self.x - mean) / spread, -_FARTHEST, _FARTHEST),
+            present,
+            (moments.mean - mean) / spread,
+            average_by_class(moments.m2, moments.weight) / variance,
+            self.context.row_weights,
+        )
+
+    def _match_bins(self, training: TrainingValues) -> MomentConditions | None:
+        from scipy.sparse import csr_array
+
+        (present,) = (~np.isnan(self.x)).nonzero()
+        _, code = self._rank_values(training)
+        old, new = np.split(code, [len(training.value)])
+        classes = self.context.class_weight
+        # Every class has the same say in the bins, so that a small one is not lost in one of them.
+        weight = np.bincount(old, training.weight / classes[training.label], code.max() + 1)
+        cuts = find_quantile_cuts(weight.astype(np.float64), _MATCHED_BINS)
+        old, new = (np.searchsorted(cuts, side, side="right") for side in (old, new))
+        return match_items(
+            csr_array((training.weight, (old, training.label)), (len(cuts) + 2, len(classes))),
+            csr_array((np.ones(len(present)), (present, new)), (len(self.x), len(cuts) + 2)),
+            self.context.row_weights,
+        )
 
     def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
         old, new = self._pool_training(mix), self._new_statistics

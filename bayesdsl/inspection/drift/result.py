@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike, write_atomically
 from bayesdsl._utils.display import render_display, render_frame, render_sentence
 from bayesdsl.errors import DataError, counted, listed, quoted
@@ -18,17 +17,22 @@ from bayesdsl.inspection.drift.base import ChartLine, draw_shares, format_share
 from bayesdsl.inspection.drift.detection import (
     DriftResults,
     DriftSuite,
-    find_explained_features,
     prepare_tests,
-    retest_with_estimated_shares,
     sample_features,
 )
+from bayesdsl.inspection.drift.shares import ShareEstimate, estimate_shares
 from bayesdsl.inspection.drift.stability import measure_score_psi, tabulate_column_psi
 from bayesdsl.inspection.html import render_template
 from bayesdsl.io.sources import TableLike
 from bayesdsl.model.fitted import FittedModel
 
-_SCHEMA = {"feature": pl.String, "drifted": pl.Boolean, "size": pl.Float64, "message": pl.String}
+_SCHEMA = {
+    "feature": pl.String,
+    "drifted": pl.Boolean,
+    "size": pl.Float64,
+    "message": pl.String,
+    "allowed": pl.Float64,
+}
 # The page draws at most this many features, this many classes, and this many lines for one feature.
 _DRAWN_FEATURES, _DRAWN_CLASSES, _DRAWN_LINES = 200, 20, 24
 # With fewer new rows than this, a summary of no drift comes with a caution.
@@ -44,10 +48,12 @@ class Drift:
         summary: The verdict in words.
         rows: The number of new rows.
         explained: The features that moved only because the class shares did. They still count as drift.
-        features: A frame with the columns `feature`, `drifted`, `size` and `message`. The drifted features
-            come first, the largest change at the top. Drift starts at a size of 1.
-        class_shares: A frame with each `class`, its share in `training` and its `estimated` share in the new
-            rows, which is null if no estimate could be made.
+        features: A frame with the columns `feature`, `drifted`, `size`, `message` and `allowed`. The drifted
+            features come first, the largest change at the top. Drift starts at the size that is `allowed`,
+            which is 1 unless the spec gives the column an `expected_drift`.
+        class_shares: A frame with each `class`, its share in `training`, its `estimated` share in the new
+            rows, and the `low` and `high` ends of a 95% interval. Those three are null without an estimate.
+        class_shares_note: What the estimate rests on, or why there is none.
         psi: A frame with the population stability index `psi` of each `column`, the largest first, about
             what it would be `by_chance`, and the number of its `bins`. They are null where there are no bins.
         score_psi: The population stability index of the model's score, or None without a baseline table.
@@ -60,6 +66,7 @@ class Drift:
     explained: Sequence[str]
     features: pl.DataFrame = field(repr=False)
     class_shares: pl.DataFrame = field(repr=False)
+    class_shares_note: str = field(repr=False)
     psi: pl.DataFrame = field(repr=False)
     score_psi: float | None = field(repr=False)
     _has_baseline: bool = field(repr=False)
@@ -78,7 +85,7 @@ class Drift:
             >>> spec = {"target": "churned", "features": {"fee": "gaussian"}}
             >>> model = bayesdsl.compile(spec).fit({"fee": [10, 12, 14, 16] * 25, "churned": [0, 1] * 50})
             >>> model.drift({"fee": [30, 32, 34, 36] * 25}).to_dict()["features"]
-            [{'feature': 'fee', 'drifted': True, 'size': ..., 'message': 'mean 13 → 33'}]
+            [{'feature': 'fee', 'drifted': True, 'size': ..., 'message': 'mean 13 → 33', 'allowed': 1.0}]
         """
         return {
             "drifted": self.drifted,
@@ -87,6 +94,7 @@ class Drift:
             "explained": list(self.explained),
             "features": self.features.to_dicts(),
             "class_shares": self.class_shares.to_dicts(),
+            "class_shares_note": self.class_shares_note,
             "psi": self.psi.to_dicts(),
             "score_psi": self.score_psi,
         }
@@ -95,7 +103,8 @@ class Drift:
     def html(self) -> str:
         """A page of training against the new rows. It loads nothing from anywhere."""
         shares = self.class_shares.drop_nulls().sort("training", descending=True, maintain_order=True)
-        names, before, after = shares.head(_DRAWN_CLASSES)
+        names, before, after, lows, highs = shares.head(_DRAWN_CLASSES)
+        lines = draw_shares([str(name) for name in names], before.to_numpy(), after.to_numpy())
         return render_template(
             "drift.html",
             {},
@@ -106,7 +115,10 @@ class Drift:
             psi=self.psi.drop_nulls().head(_DRAWN_FEATURES).rows(),
             psi_notes=describe_psi(self),
             charts=self._charts,
-            shares=draw_shares([str(name) for name in names], before.to_numpy(), after.to_numpy()),
+            shares=[
+                line._replace(after=f"{line.after} ({format_share(low)} to {format_share(high)})")
+                for line, low, high in zip(lines, lows, highs, strict=True)
+            ],
         )
 
     def save(self, path: PathLike) -> None:
@@ -134,7 +146,8 @@ class Drift:
             f"{'Drift' if self.drifted else 'No drift'} in {counted(self.rows, 'new row')}",
             render_sentence(self.summary),
             render_frame(self.features),
-            render_frame(shares.with_columns(pl.col("class").cast(pl.String))),
+            *([render_frame(shares.with_columns(pl.col("class").cast(pl.String)))] if len(shares) else []),
+            render_sentence(self.class_shares_note),
         )
 
 
@@ -150,19 +163,14 @@ def detect_drift(fitted: FittedModel, data: TableLike, baseline_table: TableLike
     baseline = min(
         (DriftResults.from_suite(mix, suite) for mix in suite.mixes), key=lambda results: len(results.drifted)
     )
-    shifted = retest_with_estimated_shares(suite, baseline)
-    explained = [] if shifted is None else find_explained_features(shifted, baseline)
-    names = [*baseline.drifted, *(name for name in fitted.spec.features if name not in baseline.drifted)]
+    estimate = estimate_shares(suite, baseline)
+    explained = list(estimate.explained)
+    names = list(dict.fromkeys([*baseline.drifted, *baseline.moved, *fitted.spec.features]))
     features = [_describe_feature(name, suite, baseline, explained=name in explained) for name in names]
-    # The shares are read from the features that did not drift for another reason.
-    has_usable_feature = len(baseline.drifted) - len(explained) < len(baseline.changes)
-    estimated = shifted.mix.share if shifted and has_usable_feature else [None] * len(fitted.classes)
-    shares = pl.DataFrame(
-        {
-            "class": fitted.classes.to_series(),
-            "training": baseline.mix.share,
-            "estimated": pl.Series(estimated, dtype=pl.Float64),
-        }
+    bounds = np.full((3, len(fitted.classes)), np.nan) if estimate.bounds is None else estimate.bounds
+    shares = pl.DataFrame({"class": fitted.classes.to_series(), "training": baseline.mix.share}).with_columns(
+        pl.Series(name, values, nan_to_null=True)
+        for name, values in zip(("estimated", "low", "high"), bounds, strict=True)
     )
     charts = {
         name: [line for test in suite.tests[name] for line in test.draw(baseline.mix)][:_DRAWN_LINES]
@@ -171,13 +179,14 @@ def detect_drift(fitted: FittedModel, data: TableLike, baseline_table: TableLike
     }
     return Drift(
         bool(baseline.drifted),
-        _summarise_drift(baseline, shifted, explained, fitted)
+        _summarise_drift(baseline, estimate, fitted)
         if baseline.drifted
         else _summarise_no_drift(baseline, suite.rows),
         suite.rows,
         explained,
         pl.DataFrame(features, _SCHEMA, orient="row"),
         shares,
+        estimate.note,
         tabulate_column_psi(fitted, sample, baseline.mix, reference),
         None if reference is None else measure_score_psi(fitted, sample, reference),
         reference is not None,
@@ -203,53 +212,56 @@ def describe_psi(drift: Drift) -> list[str]:
 
 def _describe_feature(
     name: str, suite: DriftSuite, results: DriftResults, *, explained: bool
-) -> tuple[str, bool, float, str]:
-    """Return a feature's row of `Drift.features`: its name, whether it drifted, the size and a message.
+) -> tuple[str, bool, float, str, float]:
+    """Return a feature's row of `Drift.features`.
 
     `explained` says that the change in the class shares accounts for its drift.
     """
     if name not in suite.tests:
-        return name, False, 0.0, "not examined, since its weight is 0"
-    significant, size = results.list_significant(name), results.measure_size(name)
+        return (
+            name,
+            False,
+            0.0,
+            "not examined, since its weight is 0",
+            suite.allowances.get_allowed_size(name),
+        )
+    significant, (size, allowed) = results.list_significant(name), results.measure_size(name)
+    drifted = size >= allowed
     message_by_topic: dict[str, str] = {}
     for change in significant:
-        if change.size >= 1:
+        if change.size >= (suite.allowances.get_allowed_size(name, change) if drifted else 1):
             message_by_topic.setdefault(change.topic, change.message)
     parts = list(message_by_topic.values())
     if len(parts) > 4:
         parts[3:] = [f"and {len(parts) - 3:,} more changes"]
-    if not parts:
-        slight = max(significant, key=lambda change: change.size, default=None)
-        parts = ["no change beyond chance" if slight is None else f"too slight to matter: {slight.message}"]
+    if parts and allowed > 1:
+        parts[0] = f"{'beyond' if drifted else 'within'} the expected {allowed:g}: {parts[0]}"
+    if not parts and significant:
+        parts = [f"too slight to matter: {max(significant, key=lambda change: change.size).message}"]
+    parts += [f"fewer gaps, which is no drift: {change.message}" for change in results.list_fewer_gaps(name)]
+    parts = parts or ["no change beyond chance"]
     if explained:
         parts.append("the change in class shares accounts for this")
     parts += [note for test in suite.tests[name] for note in test.list_skipped()]
-    return name, size >= 1, size, "; ".join(parts)
+    return name, drifted, size, "; ".join(parts), allowed
 
 
 def _summarise_no_drift(baseline: DriftResults, rows: int) -> str:
     caution = ", but so few rows show only a gross change" if rows < _FEW_ROWS else ""
-    return f"No drift in {counted(len(baseline.changes), 'feature')}{caution}."
+    expected = f" {listed(baseline.moved)} moved, by less than the spec expects." if baseline.moved else ""
+    return f"No drift in {counted(len(baseline.changes), 'feature')}{caution}.{expected}"
 
 
-def _summarise_drift(
-    baseline: DriftResults, shifted: DriftResults | None, explained: Sequence[str], fitted: FittedModel
-) -> str:
-    """Say which features drifted, and which of them a change in the class shares would explain.
-
-    `shifted` has the results under the estimated shares, or is None if there are too many classes to
-    estimate.
-    """
-    features = counted(len(baseline.changes), "feature")
+def _summarise_drift(baseline: DriftResults, estimate: ShareEstimate, fitted: FittedModel) -> str:
+    """Say which features drifted, and which of them a change in the class shares would explain."""
+    features, explained = counted(len(baseline.changes), "feature"), estimate.explained
     summary = f"{len(baseline.drifted):,} of {features} drifted: {listed(baseline.drifted)}."
-    if shifted is None:
-        return f"{summary} Class shares are not estimated for over {limits.ESTIMATED_CLASSES} classes."
-    if not explained:
+    if estimate.bounds is None or not explained:
         return summary
-    grown = int(np.argmax(shifted.mix.share - baseline.mix.share))
+    grown = int(np.nanargmax(estimate.bounds[0] - baseline.mix.share))
     moved = (
         f"{quoted(fitted.classes.labels[grown])} from {format_share(baseline.mix.share[grown])} "
-        f"to about {format_share(shifted.mix.share[grown])}"
+        f"to about {format_share(estimate.bounds[0, grown])}"
     )
     if len(explained) == 1:
         caveat = f"{quoted(explained[0])}, but so would a fault in that feature"

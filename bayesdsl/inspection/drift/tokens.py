@@ -26,13 +26,13 @@ from bayesdsl.inspection.drift.base import (
     DriftContext,
     DriftTest,
     MissingRateTest,
-    average_by_class,
     draw_shares,
     estimate_total_variation,
     format_share,
     run_z_test,
     scale_down_long_rows,
 )
+from bayesdsl.inspection.drift.moments import MomentConditions, match_items
 
 # An item is common if training counted it this often. The topic is judged on at most this many common items.
 _COMMON_COUNT, _MOST_COMMON_ITEMS = 10, 3_000
@@ -91,9 +91,12 @@ class TokenTest(DriftTest):
     @cached_property
     def _common_items(self) -> Ints:
         """The indices of the common items, the commonest first. Ties are in the order of their names."""
-        (common,) = (self._frequency >= _COMMON_COUNT).nonzero()
+        # With sample weights, a count of 10 may be one row or thousands.
+        unit = self.context.row_weight[self.counts.label] if self.context.weighted else 1.0
+        times = self.counts.sum_by_item(self.counts.occurrences / unit)
+        (common,) = (times >= _COMMON_COUNT).nonzero()
         names = self.counts.items.gather(common).rank("ordinal").to_numpy()
-        return common[np.lexsort((names, -self._frequency[common]))[:_MOST_COMMON_ITEMS]]
+        return common[np.lexsort((names, -times[common]))[:_MOST_COMMON_ITEMS]]
 
     @cached_property
     def _position_of_item(self) -> Ints:
@@ -229,9 +232,13 @@ class TokenTest(DriftTest):
         return np.bincount(pairs[times == 1] // width, minlength=self.bag.size).astype(np.float64)
 
     def _estimate_unseen_share(self, mix: ClassMix) -> float:
-        """Return the Good-Turing estimate: unseen items are as common as those that training saw once."""
+        """Return the Good-Turing estimate: unseen items are as common as those that training saw once.
+
+        A faded row weighs less than 1, so an item of several such rows may be taken for one. That can only
+        raise the estimate, and so causes no alarm.
+        """
         weight = self.counts.occurrences * mix.row_share[self.counts.label]
-        return float(weight @ (self._frequency[self.counts.item] == 1) / weight.sum())
+        return float(weight @ (self._frequency[self.counts.item] <= 1 + 1e-9) / weight.sum())
 
     def _test_unseen(self, mix: ClassMix) -> Iterator[Change]:
         """Test whether the share of unseen items is above the Good-Turing estimate."""
@@ -259,15 +266,25 @@ class TokenTest(DriftTest):
         cause = "this compact model was pruned" if self.pruned else "the training rows had weights"
         return [f"unseen {self.noun}s were not tested, since {cause}"]
 
-    def compute_residuals(self) -> Floats:
-        weight, trained = self.context.class_weight, self._training_counts.toarray()
-        if not self._lengths.any() or not trained.any():
-            return np.empty((0, len(weight)))
-        excess = average_by_class(trained - self._new_shares[:, None] * trained.sum(axis=0), weight)
-        scale = self.context.weight * scale_down_long_rows(self._lengths) ** 2
-        squares = scale @ self._new_counts.power(2) / self.context.effective_rows
-        variance = np.maximum(squares, trained.sum(axis=1) / weight.sum())
-        return np.asarray(excess / np.sqrt(np.maximum(variance, 1e-12))[:, None])
+    def match_moments(self) -> MomentConditions | None:
+        from scipy.sparse import csr_array
+
+        counts, (item, amount), unseen = self.counts, self._entries, len(self.counts.items)
+        occurrences, least, kept = counts.occurrences, 0.0, np.ones(len(item), bool)
+        if self.pruned and len(occurrences):
+            # Unseen items are left out, and one that was only just kept would be unseen in a left-out row.
+            least = self._frequency.min()
+            occurrences = occurrences * (self._frequency[counts.item] > least)
+            kept = item >= 0
+        cells = (self.bag.document[kept], np.where(item < 0, unseen, item)[kept])
+        return match_items(
+            csr_array(
+                (occurrences, (counts.item, counts.label)), (unseen + 1, len(self.context.class_weight))
+            ),
+            csr_array((amount[kept], cells), (self.bag.size, unseen + 1)),
+            self.context.row_weights,
+            least,
+        )
 
     def draw(self, mix: ClassMix) -> Sequence[ChartLine]:
         mean_counts = self._training_counts @ mix.row_share
