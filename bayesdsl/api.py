@@ -1,7 +1,7 @@
 """The public `Model` and `Classifier`, which join the packages below them into one interface.
 
 `compile` checks a spec and gives a `Classifier`, whose `fit` gives a `Model`. A model predicts, explains
-itself, learns from more rows, and is stored with `Model.save` and opened with `load_model`.
+itself, learns and forgets rows, and is stored with `Model.save` and opened with `load_model`.
 """
 
 from __future__ import annotations
@@ -31,17 +31,19 @@ from bayesdsl.io.writing import refuse_replacing_sources, write_csv, write_table
 from bayesdsl.model import _unpickled, storage
 from bayesdsl.model.cluster import Cluster, summarise_on, write_on_cluster
 from bayesdsl.model.evidence import View, is_by_column
+from bayesdsl.model.fading import check_decay, update_with_decay
 from bayesdsl.model.fitted import (
     FittedModel,
+    change_spec,
     merge_models,
     prepare_update_spec,
     refuse_compact,
     refuse_incompatible_specs,
     refuse_recounting,
     refuse_scored_hashes,
-    update_model,
 )
 from bayesdsl.model.fitting import fit_model
+from bayesdsl.model.forgetting import forget_rows
 from bayesdsl.model.lineage import Lineage, refuse_shared_roots
 from bayesdsl.model.plan import Label, Output
 from bayesdsl.model.predictions import PredictionColumns, rank_rows, write_to_table
@@ -173,7 +175,8 @@ class Model:
     """A trained Naive Bayes model.
 
     Get one from `compile(spec).fit(table)` or `load_model(path)`. A model never changes, so threads may share
-    it: `update` and `merge` return new ones. Predictions come in input order, one row for each input row.
+    it: `update`, `forget`, `with_spec` and `merge` return new ones. Predictions come in input order, one row
+    for each input row.
 
     Attributes:
         spec: The spec that the model was trained under.
@@ -915,12 +918,20 @@ class Model:
         return detect_drift(self._fitted, table, baseline)
 
     def update(
-        self, table: TableLike, *, spec: SpecLike | None = None, cluster: Cluster = None, again: bool = False
+        self,
+        table: TableLike,
+        *,
+        decay: float = 1.0,
+        spec: SpecLike | None = None,
+        cluster: Cluster = None,
+        again: bool = False,
     ) -> Model:
         """Learn from more rows, without reading the earlier ones again.
 
         Args:
             table: The new rows, with their labels.
+            decay: What the weight of every earlier row is first multiplied by, above 0 and at most 1. Words
+                and levels that have faded to a hundred-thousandth of a row are dropped.
             spec: A spec to use from now on. It must count rows as the model's own does, with the same target,
                 features and distributions. Its other options, such as smoothing, and its `data` settings take
                 over.
@@ -929,11 +940,13 @@ class Model:
             again: Whether to accept a file that was already counted, and count its rows twice.
 
         Returns:
-            A new model, which is the one that a single fit on the earlier rows and these would give.
+            A new model, which is the one that a single fit on the earlier rows and these would give, with
+            each row weighted as `batches` shows.
 
         Raises:
             DataError: If the table cannot be read, does not fit the spec, or was already counted.
-            SpecError: If `spec` is invalid, or counts rows differently from the model's own.
+            SpecError: If `spec` is invalid or counts rows differently from the model's own, if `decay` is out
+                of range, or if a plug-in's statistic cannot decay.
             ModelFileError: If the model was saved compact.
 
         Example:
@@ -944,8 +957,11 @@ class Model:
             >>> newer = model.update({"plan": ["paid"], "churned": ["no"]})
             >>> newer.parameters().select("class", "count").rows()
             [('no', 3.0), ('yes', 2.0)]
+            >>> model.update({"plan": ["paid"], "churned": ["no"]}, decay=0.5).batches["weight"].to_list()
+            [0.5, 1.0]
         """
         refuse_compact(self._fitted, "be updated")
+        decay = check_decay(decay)
         if spec is None:
             new_spec, settings = self.spec, self.spec.data.for_new_files()
         else:
@@ -961,8 +977,66 @@ class Model:
         )
         if not again:
             refuse_recounting([self._fitted.summary, new_summary])
-        fitted = update_model(self._fitted, new_spec, new_summary)
+        fitted = update_with_decay(self._fitted, new_spec, new_summary, decay)
         review_training(fitted, new_summary.unlabelled)
+        return Model(fitted, self._lineage)
+
+    def forget(self, table: TableLike, weight: float | None = None) -> Model:
+        """Take rows out of the model, without reading the others again.
+
+        A level, word or class that only these rows had leaves the model, and a file that was counted leaves
+        `batches`. Two things cannot be undone. The range of a column of numbers stays as wide as it was, and
+        a histogram that had to be coarsened stays coarse.
+
+        Args:
+            table: The rows with their labels, as they were counted.
+            weight: What the rows now weigh, as `batches` shows it. It is needed only if the model has faded
+                and the table is not one of its files.
+
+        Returns:
+            A new model, which is the one that a fit without these rows would give.
+
+        Raises:
+            DataError: If the table cannot be read, if its rows cannot have been counted or are all that the
+                model has, or if their weight is not known.
+            SpecError: If `weight` is not above 0, or a plug-in's statistic cannot subtract.
+            ModelFileError: If the model was saved compact.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "gold", "paid", "paid"], "churned": ["yes", "yes", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows).forget({"plan": ["gold"], "churned": ["yes"]})
+            >>> sorted(set(model.parameters("plan")["level"]))
+            ['free', 'paid']
+        """
+        return Model(forget_rows(self._fitted, table, weight), self._lineage)
+
+    def with_spec(self, spec: SpecLike) -> Model:
+        """Estimate the model again from its counts, under another prior, costs, weights or smoothing.
+
+        Args:
+            spec: The spec to use from now on. It must count rows as the model's own does, with the same
+                target, features and distributions.
+
+        Returns:
+            A new model, which is the one that this spec would give on the same rows.
+
+        Raises:
+            SpecError: If the spec is invalid, or counts rows differently.
+            DataError: If the spec names a class that the model lacks, or leaves one out of `prior`.
+            ModelFileError: If the model was saved compact, and the spec prunes differently.
+
+        Example:
+            >>> import bayesdsl
+            >>> spec = {"target": "churned", "features": {"plan": "categorical"}}
+            >>> rows = {"plan": ["free", "paid", "paid", "paid"], "churned": ["yes", "no", "no", "no"]}
+            >>> model = bayesdsl.compile(spec).fit(rows).with_spec(spec | {"prior": "uniform"})
+            >>> model.parameters()["prior"].to_list()
+            [0.5, 0.5]
+        """
+        fitted = change_spec(self._fitted, as_spec(spec))
+        review_training(fitted, 0)
         return Model(fitted, self._lineage)
 
     def merge(self, other: Model, *others: Model, again: bool = False) -> Model:

@@ -153,6 +153,37 @@ def test_what_a_distribution_lacks_is_refused_by_name(register):
     assert outcomes["merged_shards_equal_one_fit"].status == "passed"
 
 
+def test_sums_fade_and_forget_even_a_wild_value(register, tmp_path):
+    register(Laplace)
+    rows, wild = {"x": [0.1, -0.2, 4.0, -6.0], "y": list("aabb")}, {"x": [1e11, 0.3], "y": list("ab")}
+    fitted({"x": "laplace"}, rows).update(wild, decay=0.5).save(tmp_path / "m.bayes")
+    left = bayesdsl.load_model(tmp_path / "m.bayes").forget(wild, weight=1)
+    assert left.parameters("x")["mean"].to_list() == pytest.approx([(0.15 + 1) / 2, (5 + 1) / 2], rel=1e-14)
+
+
+class OwnSums(extend.Sums):
+    @classmethod
+    def total(cls, parts, groups):
+        return super().total(parts, groups)
+
+
+class AddsOnly(Laplace):
+    statistic = OwnSums
+
+    def summarise(self, values, rows):
+        return OwnSums.of(values, rows, size=np.abs(values.numbers))
+
+
+def test_a_statistic_that_only_adds_is_refused_by_name(register):
+    register(AddsOnly)
+    model = fitted({"x": "laplace"}, TABLE).update(TABLE)
+    with pytest.raises(bayesdsl.SpecError, match=r"'x' cannot forget, .* distribution 'laplace'"):
+        model.forget(TABLE)
+    with pytest.raises(bayesdsl.SpecError, match=r"'x' cannot decay, .* distribution 'laplace'"):
+        model.update(TABLE, decay=0.5)
+    assert {outcome.status for outcome in bayesdsl.check(model.spec, examples=4)} == {"passed", "skipped"}
+
+
 def decay_sql(self, writer, x):
     return [f"-abs({x}) / {writer.number(mean)} - {writer.number(np.log(2 * mean))}" for mean in self.mean]
 

@@ -45,6 +45,7 @@ for _command in (
     spec_commands.validate,
     spec_commands.tune,
     model_commands.fit,
+    model_commands.forget,
     model_commands.merge,
     model_commands.show,
     prediction_commands.predict,

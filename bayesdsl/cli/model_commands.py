@@ -1,4 +1,4 @@
-"""The commands that make and show models: fit, merge and show.
+"""The commands that make, change and show models: fit, forget, merge and show.
 
 A command's docstring is its `--help`.
 """
@@ -34,8 +34,13 @@ def fit(
     update: Annotated[
         str | None,
         typer.Option(
-            metavar="MODEL", help="Add the rows to this model, in place unless -o is given. SPEC is optional."
+            metavar="MODEL",
+            help="Add the rows to this model, or give it the spec, or both. It changes in place without -o.",
         ),
+    ] = None,
+    decay: Annotated[
+        float | None,
+        typer.Option(metavar="FACTOR", help="With --update, first multiply earlier counts by this, up to 1."),
     ] = None,
     again: Again = False,
     compact: Compact = False,
@@ -47,28 +52,74 @@ def fit(
     Example:
       bayesdsl fit churn.yaml customers.csv -o churn.bayes
       bayesdsl fit churn.yaml 'parts/*.parquet' --cluster local -o churn.bayes
-      bayesdsl fit december.csv --update churn.bayes
+      bayesdsl fit december.csv --update churn.bayes --decay 0.9
+      bayesdsl fit new_costs.yaml --update churn.bayes
     """
     from bayesdsl.cli.outputs import MODELS, refuse_destroying
     from bayesdsl.inspection.overview import describe_model
 
     has_spec = update is None or paths[0].lower().endswith((".yaml", ".yml"))
-    if not (data := paths[has_spec:]):
+    if not (data := paths[has_spec:]) and update is None:
         raise typer.BadParameter("give a spec and at least one data file", param_hint="SPEC DATA...")
     if (destination := output or update) is None:
         raise typer.BadParameter("say where to store the model", param_hint="-o MODEL")
     if again and update is None:
         raise typer.BadParameter("only an update can count a file again; add --update", param_hint="--again")
+    if decay is not None and not (update and data):
+        raise typer.BadParameter(
+            "earlier rows fade when new ones are added; give DATA and --update", param_hint="--decay"
+        )
     refuse_destroying(destination, paths, suffixes=MODELS)
-    files = tables.make_table(data)
+    files = tables.make_table(data) if data else None
     with _lock_model(destination), show_progress():
-        if update is None:
+        if files is None:
+            model = bayesdsl.load_model(update or destination).with_spec(paths[0])
+        elif update is None:
             model = bayesdsl.compile(paths[0]).fit(files, cluster=cluster)
         else:
-            spec = paths[0] if has_spec else None
-            model = bayesdsl.load_model(update).update(files, spec=spec, cluster=cluster, again=again)
+            model = bayesdsl.load_model(update).update(
+                files,
+                decay=1.0 if decay is None else decay,
+                spec=paths[0] if has_spec else None,
+                cluster=cluster,
+                again=again,
+            )
         model.save(destination, compact=compact)
     print_message(f"wrote {destination}: {describe_model(model._fitted)}")
+
+
+def forget(
+    model: ModelPath,
+    data: Annotated[list[str], typer.Argument(metavar="DATA...", help="The rows, with their labels.")],
+    tables: TableFlags,
+    weight: Annotated[
+        float | None,
+        typer.Option(metavar="NUMBER", help="What the rows now weigh in a faded model: see show --batches."),
+    ] = None,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", metavar="MODEL", help="Store it here, and not in place.")
+    ] = None,
+) -> None:
+    """Take rows out of a model, as if it had never counted them.
+
+    \b
+    Example:
+      bayesdsl forget spam.bayes mislabelled.csv
+      bayesdsl forget churn.bayes erased.csv --weight 0.729
+    """
+    from bayesdsl.cli.outputs import MODELS, refuse_destroying
+    from bayesdsl.columns.cell_formats import find_quantities
+    from bayesdsl.inspection.overview import describe_model
+
+    destination = output or model
+    refuse_destroying(destination, data, suffixes=MODELS)
+    files = tables.make_table(data)
+    with _lock_model(destination), show_progress():
+        changed = bayesdsl.load_model(model).forget(files, weight)
+        changed.save(destination)
+    print_message(f"wrote {destination}: {describe_model(changed._fitted)}")
+    if find_quantities(changed._fitted.summary.formats):
+        print_message("the stored range of a column of numbers may still reach a forgotten value")
 
 
 def merge(
@@ -110,6 +161,9 @@ def show(
         str | None, typer.Option(metavar="NAME", help="Print this feature's parameters as CSV.")
     ] = None,
     spec: Annotated[bool, typer.Option("--spec", help="Print the model's spec.")] = False,
+    batches: Annotated[
+        bool, typer.Option("--batches", help="List the tables that were counted, and what each now weighs.")
+    ] = False,
     top: Annotated[
         int | None,
         typer.Option(
@@ -153,6 +207,7 @@ def show(
         "--scorecard": scorecard is not None,
         "--feature": feature is not None,
         "--spec": spec,
+        "--batches": batches,
         "--column": column,
         "--by-term": by_term,
     }
@@ -171,6 +226,10 @@ def show(
             rendering.print_scorecard(card, scale)
     elif spec:
         print(loaded.spec.to_yaml(), end="")
+    elif batches and as_json:
+        rendering.print_json_rows([loaded.batches])
+    elif batches:
+        rendering.print_batches(loaded.batches)
     elif feature is not None and as_json:
         rendering.print_json_rows(stream_parameters(loaded._fitted, feature))
     elif feature is not None:

@@ -38,6 +38,8 @@ _HEADING_WIDTH = 20
 _EVIDENCE_WIDTH = 54
 # Features past this many are listed without their classes.
 _DETAILED_FEATURES = 200
+# This much of a fingerprint tells files apart at a glance.
+_FINGERPRINT_DIGITS = 12
 # CSV that waits for a terminal moves from memory to disk at this size.
 _SPOOL_BYTES = 1 << 20
 # The mark and style of each status of a check.
@@ -159,6 +161,15 @@ def _format_feature_title(feature: Mapping[str, Any]) -> Text:
     notes = ", ".join(filter(None, [feature["distribution"], feature["size"], weight]))
     name = make_text(shorten(feature["feature"]), "bold")
     return Text.assemble(name, f"  importance {format_probability(feature['share'])}  ", (notes, "dim"))
+
+
+def print_batches(batches: pl.DataFrame) -> None:
+    """Print the tables that a model has counted, the earliest first."""
+    rows = [
+        (name or "(a frame)", f"{rows:,}", f"{weight:.6g}", (fingerprint or "")[:_FINGERPRINT_DIGITS])
+        for name, rows, weight, fingerprint in batches.rows()
+    ]
+    print_lines(make_table(["batch", "rows", "weight", "fingerprint"], rows, "lrrl"))
 
 
 def print_scorecard(card: pl.DataFrame, scale: Points) -> None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -18,7 +18,7 @@ import numpy as np
 from pydantic import Field
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import WrittenAs
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions import expression_tree as tree
@@ -28,12 +28,19 @@ from bayesdsl.distributions.options import Smoothing
 from bayesdsl.distributions.statistics.base import (
     Rows,
     Shelf,
-    Statistic,
     check_stored_codes,
     require_consistent,
 )
 from bayesdsl.distributions.statistics.histogram import coarsen_to_limit, drop_low_bits, floats_to_cells
 from bayesdsl.distributions.statistics.moments import Moments
+from bayesdsl.distributions.statistics.subtraction import (
+    LostDigitsError,
+    NotCountedError,
+    Remaining,
+    Subtractable,
+    find_cells,
+    subtract_cells,
+)
 from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE
 from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
 
@@ -50,7 +57,7 @@ _ROWS_AT_ONCE = 128
 
 
 @dataclass(frozen=True)
-class PointMoments(Statistic):
+class PointMoments(Subtractable):
     """The sufficient statistic of a kernel density: the training values, in a bounded number of cells.
 
     A point is a pair of cell and label that occurs. Cells are numbered as in `statistics.histogram`.
@@ -100,6 +107,49 @@ class PointMoments(Statistic):
         code, label = np.divmod(distinct, groups)
         pairs = Moments.total([(self.pairs, pair)], len(distinct))
         return PointMoments(self.labels, cells.distinct[code], label, pairs, self.dropped_bits + cells.bits)
+
+    def subtract(self, other: PointMoments, remaining: Remaining) -> PointMoments:
+        """Take out the values of another statistic, point by point. Bits that were dropped stay dropped."""
+        bits = max(self.dropped_bits, other.dropped_bits)
+        own, removed = self._coarsen(bits), other._coarsen(bits)
+        position = find_cells([own.cell, own.label], [removed.cell, removed.label])
+        weight = subtract_cells(
+            own.pairs.weight,
+            position,
+            removed.pairs.weight,
+            removed.label,
+            remaining,
+            lambda _: "one of their values",
+        )
+        # Each point is a label of `pairs`. It is not known how many rows one has.
+        of_points = Remaining(np.full(len(weight), np.inf), weight, remaining.faded)
+        try:
+            pairs = own.pairs.subtract(Moments.total([(removed.pairs, position)], len(weight)), of_points)
+        except (NotCountedError, LostDigitsError) as error:
+            error.label = int(own.label[error.label])
+            raise
+        left = replace(own, pairs=pairs)._select_points(pairs.weight > 0)
+        remaining.refuse_excess(left.labels.weight)
+        return left
+
+    def scale(self, factor: float) -> PointMoments:
+        pairs = replace(self.pairs, weight=self.pairs.weight * factor, m2=self.pairs.m2 * factor)
+        return replace(self, labels=self.labels.scale(factor), pairs=pairs)
+
+    def drop_faded(self, floor: float) -> PointMoments:
+        return self._select_points(self.pairs.weight >= floor)
+
+    def _coarsen(self, bits: int) -> PointMoments:
+        """Return the same values with this many bits dropped in all."""
+        cell = drop_low_bits(self.cell, bits - self.dropped_bits)
+        return replace(self, cell=cell, dropped_bits=bits)._merge_cells()
+
+    def _select_points(self, kept: Bools) -> PointMoments:
+        """Return the statistic of only those points for which `kept` is true."""
+        pairs = Moments.total([(self.pairs, np.where(kept, np.cumsum(kept) - 1, -1))], int(kept.sum()))
+        labels = Moments.total([(pairs, self.label[kept])], self.labels.size)
+        labels = replace(labels, written_as=self.written_as if kept.any() else None)
+        return PointMoments(labels, self.cell[kept], self.label[kept], pairs, self.dropped_bits)
 
     def select_label(self, label: int) -> Moments:
         """Return a label's points in ascending order. A label without values takes those of all labels."""

@@ -40,6 +40,9 @@ from bayesdsl.spec.definition import (
 from bayesdsl.spec.relations import find_relations
 from bayesdsl.version import FORMAT_VERSION
 
+# The options that decide which words and levels a compact model has lost.
+_PRUNING = {"min_count", "max_vocabulary"}
+
 
 @dataclass(frozen=True, eq=False)
 class FittedModel:
@@ -239,8 +242,22 @@ def update_model(fitted: FittedModel, spec: Spec, new_summary: Summary) -> Fitte
     """
     _refuse_mixed_decimal_marks([fitted.summary, new_summary])
     refuse_unlisted_classes(spec, fitted.classes)
-    total = replace(merge_summaries([fitted.summary, new_summary]), text_labels=fitted.classes.kind == "text")
+    total = merge_summaries([fitted.summary, new_summary], reversibly=True)
+    total = replace(total, text_labels=fitted.classes.kind == "text")
     return build_fitted_model(spec, _resolve_hashes(spec, total), fitted.classes.labels)
+
+
+def change_spec(fitted: FittedModel, spec: Spec) -> FittedModel:
+    """Return the model of the same counts under another spec, which must count rows as its own does."""
+    refuse_incompatible_specs(
+        fitted.spec, spec, "the spec counts differently from the model, and needs a new fit"
+    )
+    refuse_unlisted_classes(spec, fitted.classes)
+    for name, feature in spec.features.items():
+        if feature.model_dump(include=_PRUNING) != fitted.spec.features[name].model_dump(include=_PRUNING):
+            refuse_compact(fitted, f"prune {quoted(name)} differently")
+    changed = build_fitted_model(spec, fitted.summary, fitted.classes.labels, compact=fitted.compact)
+    return replace(changed, format_version=fitted.format_version)
 
 
 def merge_models(models: Sequence[FittedModel]) -> FittedModel:
@@ -255,10 +272,13 @@ def merge_models(models: Sequence[FittedModel]) -> FittedModel:
     )
 
 
-def refuse_incompatible_specs(first: Spec, second: Spec) -> None:
+def refuse_incompatible_specs(
+    first: Spec, second: Spec, fault: str = "cannot merge models that count differently"
+) -> None:
     """Raise a SpecError with each difference that keeps the summaries of two specs from being added.
 
-    Options that only affect estimation, such as smoothing and weights, may differ.
+    Options that only affect estimation, such as smoothing and weights, may differ. Each message begins with
+    `fault`.
     """
     settings: dict[str, tuple[object, object]] = {
         repr(key): (getattr(first, key), getattr(second, key))
@@ -289,7 +309,7 @@ def refuse_incompatible_specs(first: Spec, second: Spec) -> None:
         if one != two
     ]
     if differences:
-        raise SpecError(*(f"cannot merge models that count differently: {text}" for text in differences))
+        raise SpecError(*(f"{fault}: {text}" for text in differences))
 
 
 def refuse_oversized(spec: Spec, summary: Summary, classes: int = 1) -> None:
@@ -398,13 +418,15 @@ def _iter_prunings(spec: Spec, name: str, statistic: Statistic) -> Iterator[tupl
     The feature's own column comes first, and then those of its parents. The Pruning is None for a column
     whose distribution never prunes.
     """
-    feature = spec.features[name]
-    members = [feature, *(spec.features[parent] for parent in feature.parent_names())]
-    for member, (items, totals) in zip(members, statistic.item_totals(), strict=False):
-        yield (
-            items,
-            member.prune(items, totals, spec.case_sensitive) if isinstance(member, Prunable) else None,
-        )
+    for column, (items, totals) in enumerate(statistic.item_totals()):
+        yield items, prune_column(spec, name, column, items, totals)
+
+
+def prune_column(spec: Spec, name: str, column: int, items: pl.Series, totals: Floats) -> Pruning | None:
+    """Prune the items of a feature's own column, which is 0, or of a parent's. None if it never prunes."""
+    members = [name, *spec.features[name].parent_names()]
+    member = spec.features[members[column]] if column < len(members) else None
+    return member.prune(items, totals, spec.case_sensitive) if isinstance(member, Prunable) else None
 
 
 def _rename_items(spec: Spec, summary: Summary, rename: Callable[[pl.Series, Pruning], pl.Series]) -> Summary:

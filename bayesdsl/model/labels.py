@@ -97,6 +97,9 @@ def settle_classes(spec: Spec, summary: Summary, earlier_labels: Sequence[Label]
     # Weights are rounded so that the order in which they were added cannot break a tie.
     ranked = sorted(totals, key=lambda spelling: (-float(f"{totals[spelling]:.12g}"), spelling))
     ranked = [*(label for label in earlier_labels if isinstance(label, str)), *declared, *ranked]
+    if kind != "text":
+        # An earlier class stays, even if all its rows have faded away.
+        ranked += [str(label).lower() for label in earlier_labels if not isinstance(label, str)]
     labels: dict[str, Label] = {}
     for spelling, key in zip(ranked, compute_label_keys(ranked, kind, spec.case_sensitive), strict=True):
         if key is None:

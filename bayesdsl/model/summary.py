@@ -10,14 +10,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
-from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.cell_formats import ObservedFormat, find_quantities, find_widths, name_quantity
 from bayesdsl.distributions.statistics.base import Statistic
+from bayesdsl.distributions.statistics.subtraction import can_subtract
 from bayesdsl.errors import DataError, quoted
 
 # The least and the greatest of some numbers.
@@ -46,7 +47,7 @@ class Summary:
 
     Attributes:
         labels: The labels as the data spelled them. A label's code is its index here.
-        rows: The number of rows with each label.
+        rows: The number of rows with each label, however far they have faded.
         weight: The total weight of the rows with each label.
         statistics: Each feature's statistic, by feature name. They are indexed by label code.
         text_labels: Whether some labels came from a column whose type is text, so that "1" is not a number.
@@ -80,6 +81,11 @@ class Summary:
             return self
         return _add_summaries([(self, codes)], tuple(labels))
 
+    def select_labels(self, kept: Bools) -> Summary:
+        """Return the summary of only those labels for which `kept` is true."""
+        labels = [label for label, is_kept in zip(self.labels, kept, strict=True) if is_kept]
+        return self.relabel(np.where(kept, np.cumsum(kept) - 1, -1), labels)
+
 
 class CountedTable(NamedTuple):
     """A file or frame whose rows were counted.
@@ -97,8 +103,11 @@ class CountedTable(NamedTuple):
     fingerprint: str | None = None
 
 
-def merge_summaries(summaries: Sequence[Summary]) -> Summary:
-    """Return the summary of all the rows behind these summaries, whose labels may differ."""
+def merge_summaries(summaries: Sequence[Summary], *, reversibly: bool = False) -> Summary:
+    """Return the summary of all the rows behind these summaries, whose labels may differ.
+
+    Adding `reversibly` is slower, and keeps the digits that are needed to take the rows of one out again.
+    """
     if len(summaries) == 1:
         return summaries[0]
     _refuse_mixed_quantities(summaries)
@@ -106,7 +115,7 @@ def merge_summaries(summaries: Sequence[Summary]) -> Summary:
     labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
     code = {label: index for index, label in enumerate(labels)}
     parts = [(summary, np.array([code[label] for label in summary.labels], np.intp)) for summary in summaries]
-    return _add_summaries(parts, labels)
+    return _add_summaries(parts, labels, reversibly=reversibly)
 
 
 def accumulate_summaries(summaries: Iterable[Summary], check: Callable[[Summary], None]) -> Summary:
@@ -129,23 +138,36 @@ def accumulate_summaries(summaries: Iterable[Summary], check: Callable[[Summary]
     return total
 
 
-def _add_summaries(parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...]) -> Summary:
+def _add_summaries(
+    parts: Sequence[tuple[Summary, Ints]], labels: tuple[str, ...], *, reversibly: bool = False
+) -> Summary:
     """Add up summaries. Each comes with the index in `labels` of each of its own labels, or -1 to drop it."""
     rows, weight = np.zeros(len(labels)), np.zeros(len(labels))
     for summary, codes in parts:
         kept = codes >= 0
         np.add.at(rows, codes[kept], summary.rows[kept])
         np.add.at(weight, codes[kept], summary.weight[kept])
-    statistics = {
-        name: first.total([(summary.statistics[name], codes) for summary, codes in parts], len(labels))
-        for name, first in parts[0][0].statistics.items()
-    }
+    statistics = {}
+    for name, first in parts[0][0].statistics.items():
+        add = _add_reversibly if reversibly and can_subtract(first) else first.total
+        statistics[name] = add([(summary.statistics[name], codes) for summary, codes in parts], len(labels))
     text_labels = any(summary.text_labels for summary, _ in parts)
     unlabelled = sum(summary.unlabelled for summary, _ in parts)
     formats = frozenset(observed for summary, _ in parts for observed in summary.formats)
     batches = tuple(batch for summary, _ in parts for batch in summary.counted_tables)
     profiles = _add_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
     return Summary(labels, rows, weight, statistics, text_labels, unlabelled, formats, batches, profiles)
+
+
+def _add_reversibly(parts: Sequence[tuple[Any, Ints]], groups: int) -> Statistic:
+    """Do what `Statistic.total` does, but by `Subtractable.add`."""
+    total, *others = (
+        part if np.array_equal(codes, np.arange(groups)) else part.total([(part, codes)], groups)
+        for part, codes in parts
+    )
+    for other in others:
+        total = total.add(other, groups)
+    return cast("Statistic", total)
 
 
 def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:

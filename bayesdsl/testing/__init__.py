@@ -9,6 +9,11 @@ A law is a function that asserts something about a `Case`: a spec, a table to tr
 """
 
 from bayesdsl.testing.case import Case, cases
+from bayesdsl.testing.change_laws import (
+    decay_equals_row_weights,
+    forgetting_equals_leaving_out,
+    new_spec_equals_new_fit,
+)
 from bayesdsl.testing.checking import Outcome, check, verify
 from bayesdsl.testing.column_laws import columns_match_brute_force
 from bayesdsl.testing.invariance_laws import (
@@ -47,6 +52,8 @@ __all__ = [
     "column_order_does_not_matter",
     "columns_match_brute_force",
     "contributions_add_up",
+    "decay_equals_row_weights",
+    "forgetting_equals_leaving_out",
     "from_model",
     "from_spec",
     "future_rows_change_nothing",
@@ -57,6 +64,7 @@ __all__ = [
     "missing_equals_left_out",
     "monotone_features_move_one_way",
     "nested_rows_match_keyed_tables",
+    "new_spec_equals_new_fit",
     "posteriors_are_normalised",
     "predict_is_the_best_class",
     "predicting_changes_nothing",

@@ -6,7 +6,7 @@ Each makes its change to a `Case` and compares the two results. `laws` has the o
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -265,24 +265,28 @@ def weights_equal_copies(case: Case) -> None:
         >>> bayesdsl.testing.weights_equal_copies(case) is None
         True
     """
-    random, old_column = case.random(), case.spec.sample_weight
+    random = case.random()
     copies = [random.randint(1, 3) for _ in range(len(case.train))]
     if set(copies) == {1}:
         copies[0] = 2
     repeated_indices = [index for index, count in enumerate(copies) for _ in range(count)]
     copied = replace(case, train=case.train[repeated_indices])
-    weights = copies
-    if old_column is not None:
-        weights = [count * weight for count, weight in zip(copies, case.train[old_column], strict=True)]
-    # A name that is longer than every other cannot clash with one.
-    new_column = "weight " + max(case.train.columns, key=len)
-    weighted = pl.DataFrame([*case.train, pl.Series(new_column, weights, pl.Float64)])
-    spec_dict = case.spec.to_dict() | {"sample_weight": new_column}
+    found = add_row_weights(case, copies).posteriors
+    copied.assert_same(found, f"weighting rows by {copies} instead of copying")
+
+
+def add_row_weights(case: Case, factors: Sequence[float]) -> Case:
+    """Return the case with the weight of each training row multiplied, in a new column of weights."""
+    weights = factors
+    if (old_column := case.spec.sample_weight) is not None:
+        weights = [factor * weight for factor, weight in zip(factors, case.train[old_column], strict=True)]
     reader = ReferenceReader(case.spec.to_dict(defaults=True))
     if any(reader.number(weight) is None for weight in weights):
         case.skip("the weights to try are declared as markers of missing values")
-    found = case.fit(weighted, spec_dict).predict_proba(case.query)
-    copied.assert_same(found, f"weighting rows by {copies} instead of copying")
+    # A name that is longer than every other cannot clash with one.
+    new_column = "weight " + max(case.train.columns, key=len)
+    train = pl.DataFrame([*case.train, pl.Series(new_column, weights, pl.Float64)])
+    return replace(case, spec=as_spec(case.spec.to_dict() | {"sample_weight": new_column}), train=train)
 
 
 def merged_shards_equal_one_fit(case: Case) -> None:
@@ -324,11 +328,11 @@ def merged_shards_equal_one_fit(case: Case) -> None:
     for model, change in ((merged, "merging"), (updated, "updating with")):
         found = model.predict_proba(case.query)
         if leftovers or model is updated:
-            found = _respell_classes(found, case)
+            found = respell_classes(found, case)
         case.assert_same(found, f"{change} the shards {shard_of_row}")
 
 
-def _respell_classes(posteriors: pl.DataFrame, case: Case) -> pl.DataFrame:
+def respell_classes(posteriors: pl.DataFrame, case: Case) -> pl.DataFrame:
     """Spell and order the columns as the case's model does, if they are the same classes.
 
     `update` keeps the first spelling of a class, where one fit takes the commonest.

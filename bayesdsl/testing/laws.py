@@ -2,8 +2,8 @@
 
 A law takes a `Case`, returns nothing if it holds, and raises AssertionError if it is broken. The first line
 of its docstring is the claim that `check` shows to users. The laws here are about a model's own results.
-Those in `invariance_laws` compare them before and after a change, `column_laws` reads them by column, and
-`related_laws` has those of related tables.
+Those in `invariance_laws` compare them before and after a change, `change_laws` has those of forgetting
+and fading, `column_laws` reads a model by column, and `related_laws` has those of related tables.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.term_protocols import Tabular
 from bayesdsl.model.plan import compute_posterior
 from bayesdsl.spec.parse import as_spec
-from bayesdsl.testing import column_laws, invariance_laws, related_laws
+from bayesdsl.testing import change_laws, column_laws, invariance_laws, related_laws
 from bayesdsl.testing.case import Case, LawSkipped, assert_close, dump_without_expectations
 from bayesdsl.testing.reference.exact import ExactScores, build_cost_matrix
 
@@ -356,6 +356,9 @@ LAWS: tuple[Law, ...] = (
     invariance_laws.missing_equals_left_out,
     invariance_laws.weights_equal_copies,
     invariance_laws.merged_shards_equal_one_fit,
+    change_laws.forgetting_equals_leaving_out,
+    change_laws.decay_equals_row_weights,
+    change_laws.new_spec_equals_new_fit,
     invariance_laws.batches_do_not_matter,
     invariance_laws.saving_changes_nothing,
     predicting_changes_nothing,

@@ -94,6 +94,23 @@ class MergeForgetsTheGap(Gaussian):
         return NoGapBetweenMeans.of(values, rows)
 
 
+class ForgetsKeepTheMean(Moments):
+    total = classmethod(Moments.total.__func__)
+
+    def subtract(self, other, remaining):
+        return replace(super().subtract(other, remaining), mean=self.mean)
+
+    def scale(self, factor):
+        return replace(super().scale(factor), m2=self.m2, residuals=None)
+
+
+class ChangesByHalves(Gaussian):
+    statistic = ForgetsKeepTheMean
+
+    def summarise(self, values, rows):
+        return ForgetsKeepTheMean.of(values, rows)
+
+
 class Rounded(Moments):
     def stored(self, shelf):
         return super().stored(shelf) | {"mean": self.mean.round(1).tolist()}
@@ -172,6 +189,8 @@ FAULTS = {
     "a null scored as a level": (NullAsLevel, testing.missing_equals_left_out),
     "a merge that drops words": (MergeDropsWords, testing.merged_shards_equal_one_fit),
     "a merge that forgets the gap between means": (MergeForgetsTheGap, testing.merged_shards_equal_one_fit),
+    "a mean that is not forgotten": (ChangesByHalves, testing.forgetting_equals_leaving_out),
+    "a spread that does not decay": (ChangesByHalves, testing.decay_equals_row_weights),
     "moments rounded on saving": (SavingRounds, testing.saving_changes_nothing),
     "row weights ignored": (RowWeightsIgnored, testing.weights_equal_copies),
     "later rows count more": (LaterRowsCountMore, testing.row_order_does_not_matter),
@@ -214,3 +233,8 @@ def test_a_law_finds_posteriors_left_unnormalised(monkeypatch):
 def test_a_law_finds_a_tie_given_to_the_last_class(monkeypatch):
     monkeypatch.setattr("bayesdsl.model.plan.decide", lambda p, costs: len(p) - 1 - p[::-1].argmax(axis=0))
     assert_found(testing.predict_is_the_best_class, "bernoulli")
+
+
+def test_a_law_finds_a_new_spec_that_is_not_used(monkeypatch):
+    monkeypatch.setattr("bayesdsl.api.change_spec", lambda fitted, spec: fitted)
+    assert_found(testing.new_spec_equals_new_fit, "bernoulli")

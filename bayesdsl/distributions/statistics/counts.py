@@ -7,6 +7,7 @@ so its counts add up as usual.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -22,12 +23,20 @@ from bayesdsl.columns.spelling import concat_strings, to_string_series
 from bayesdsl.distributions.statistics.base import (
     Rows,
     Shelf,
-    Statistic,
     check_stored_codes,
     check_stored_floats,
     require_consistent,
     restore_written_as,
 )
+from bayesdsl.distributions.statistics.subtraction import (
+    Remaining,
+    Subtractable,
+    find_cells,
+    refuse_where,
+    subtract_cells,
+    subtract_counts,
+)
+from bayesdsl.errors import quoted
 
 # The one item under which a compact model keeps the counts of all the levels that a feature pruned.
 POOLED_ITEM = "(pruned by min_count)"
@@ -37,7 +46,7 @@ _MAX_KEY = 1 << 62
 
 
 @dataclass(frozen=True)
-class Counts(Statistic):
+class Counts(Subtractable):
     """The weighted count of each pair of item and label that occurs, in coordinate form.
 
     Attributes:
@@ -112,6 +121,46 @@ class Counts(Statistic):
         )
         return total.select_items(total.sum_by_item(total.count) > 0)
 
+    def subtract(self, other: Counts, remaining: Remaining) -> Counts:
+        item = StringIndex(self.items).find(other.items)[other.item]
+        position = find_cells([self.item, self.label], [item, other.label])
+
+        def take_out(counted: Floats, removed: Floats) -> Floats:
+            return subtract_cells(
+                counted,
+                position,
+                removed,
+                other.label,
+                remaining,
+                lambda at: _name(other.items, other.item[at]),
+            )
+
+        unscaled = None if self.unscaled is None else take_out(self.unscaled, other.occurrences)
+        left = replace(self, count=take_out(self.count, other.count), unscaled=unscaled)
+        left = left._select_cells((left.count > 0) & (left.occurrences > 0))
+        has_rows = remaining.weight > 0
+        if self.present is not None and other.present is not None:
+            present = subtract_counts(self.present, other.present)
+            refuse_where(present < -remaining.faded, "they have more values than were counted")
+            remaining.refuse_excess(present)
+            left, has_rows = replace(left, present=np.maximum(present, 0.0)), present > 0
+        is_stranded = np.bincount(left.label, left.count > remaining.faded, len(has_rows)) * ~has_rows > 0
+        refuse_where(is_stranded, "they are its last rows, and lack something that was counted")
+        return left._select_cells(has_rows[left.label])
+
+    def scale(self, factor: float) -> Counts:
+        unscaled, present = (None if x is None else x * factor for x in (self.unscaled, self.present))
+        return replace(self, count=self.count * factor, unscaled=unscaled, present=present)
+
+    def drop_faded(self, floor: float) -> Counts:
+        return self._select_cells(self.occurrences >= floor)
+
+    def _select_cells(self, kept: Bools) -> Counts:
+        """Return the counts of only those cells for which `kept` is true, and of the items that they have."""
+        unscaled = None if self.unscaled is None else self.unscaled[kept]
+        left = Counts(self.items, self.item[kept], self.label[kept], self.count[kept], unscaled, self.present)
+        return left.select_items(np.bincount(left.item, minlength=len(left.items)) > 0)
+
     @property
     def size(self) -> int:
         return len(self.count)
@@ -173,6 +222,12 @@ class Counts(Statistic):
         return flat.astype(np.float64, copy=False).reshape(height, groups)
 
 
+def _name(items: pl.Series, index: int) -> str:
+    """Name an item for a message."""
+    item = items[int(index)]
+    return "a rare value" if re.match(_HASH_PATTERN, item) else quoted(item) if item else "missing values"
+
+
 def _total_present_weight(parts: Sequence[tuple[Counts, Ints]], groups: int) -> Floats | None:
     """Add up `present` under the new label codes, or return None if any part did not keep it."""
     total = np.zeros(groups)
@@ -195,7 +250,7 @@ class ItemColumn(NamedTuple):
 
 
 @dataclass(frozen=True)
-class JointCounts(Statistic):
+class JointCounts(Subtractable):
     """The weighted count of each combination of items and label that occurs, for a feature with parents.
 
     Attributes:
@@ -249,6 +304,29 @@ class JointCounts(Statistic):
             )
         count = np.concatenate([joint.count for joint, _ in parts])
         return cls.from_entries(columns, label[kept], groups, count[kept])
+
+    def subtract(self, other: JointCounts, remaining: Remaining) -> JointCounts:
+        wanted = [
+            StringIndex(own.items).find(theirs.items)[theirs.code]
+            for own, theirs in zip(self.columns, other.columns, strict=True)
+        ]
+        position = find_cells([*(column.code for column in self.columns), self.label], [*wanted, other.label])
+        count = subtract_cells(
+            self.count, position, other.count, other.label, remaining, lambda _: "one combination of values"
+        )
+        return replace(self, count=count)._select_cells(count > 0)
+
+    def scale(self, factor: float) -> JointCounts:
+        return replace(self, count=self.count * factor)
+
+    def drop_faded(self, floor: float) -> JointCounts:
+        return self._select_cells(self.count >= floor)
+
+    def _select_cells(self, kept: Bools) -> JointCounts:
+        """Return the counts of only those cells for which `kept` is true, and of the items that they have."""
+        cells = np.flatnonzero(kept)
+        columns = tuple(_take_entries(column, cells) for column in self.columns)
+        return JointCounts(columns, self.label[cells], self.count[cells])
 
     @property
     def size(self) -> int:

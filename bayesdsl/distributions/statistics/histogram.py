@@ -9,31 +9,31 @@ changes the result. A feature's bins are made from these cells when its term is 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats, Ints, sum_by_key
+from bayesdsl._utils.arrays import Bools, Floats, Ints, sum_by_key
 from bayesdsl.columns.base import WrittenAs, combine_written_as
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.statistics.base import (
     Rows,
     Shelf,
-    Statistic,
     check_stored_codes,
     check_stored_floats,
     require_consistent,
     restore_written_as,
 )
+from bayesdsl.distributions.statistics.subtraction import Remaining, Subtractable, find_cells, subtract_cells
 
 # The cell of a missing value. It sorts after the cell of every number.
 _MISSING_CELL = np.iinfo(np.int64).max
 
 
 @dataclass(frozen=True)
-class Histogram(Statistic):
+class Histogram(Subtractable):
     """The weighted count of each pair of cell and label that occurs, with one entry for each pair.
 
     Attributes:
@@ -84,6 +84,34 @@ class Histogram(Statistic):
         pairs, (sums,) = sum_by_key(code * groups + label, len(distinct) * groups, count)
         code, label = np.divmod(pairs, max(groups, 1))
         return cls(distinct[code], label, sums, bits + more_bits, written_as)
+
+    def subtract(self, other: Histogram, remaining: Remaining) -> Histogram:
+        """Take out the rows of another histogram. Bits that were dropped stay dropped."""
+        groups, bits = len(remaining.weight), max(self.dropped_bits, other.dropped_bits)
+        own, removed = self._coarsen(bits, groups), other._coarsen(bits, groups)
+        position = find_cells([own.cell, own.label], [removed.cell, removed.label])
+
+        def name_cell(at: int) -> str:
+            return "missing values" if removed.cell[at] == _MISSING_CELL else "one of their values"
+
+        count = subtract_cells(own.count, position, removed.count, removed.label, remaining, name_cell)
+        return replace(own, count=count)._select_entries(count > 0)
+
+    def scale(self, factor: float) -> Histogram:
+        return replace(self, count=self.count * factor)
+
+    def drop_faded(self, floor: float) -> Histogram:
+        return self._select_entries(self.count >= floor)
+
+    def _coarsen(self, bits: int, groups: int) -> Histogram:
+        """Return the histogram with this many bits dropped in all."""
+        cell = drop_low_bits(self.cell, bits - self.dropped_bits)
+        return self._from_entries(cell, self.label, self.count, groups, bits, self.written_as)
+
+    def _select_entries(self, kept: Bools) -> Histogram:
+        """Return the histogram of only those entries for which `kept` is true."""
+        written_as = self.written_as if (self.cell[kept] != _MISSING_CELL).any() else None
+        return Histogram(self.cell[kept], self.label[kept], self.count[kept], self.dropped_bits, written_as)
 
     @property
     def size(self) -> int:

@@ -6,29 +6,61 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl._utils.double_double import DoubleDouble
 from bayesdsl.columns.base import WrittenAs, combine_written_as
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.statistics.base import (
     Observed,
     Rows,
     Shelf,
-    Statistic,
     check_stored_floats,
     restore_written_as,
 )
+from bayesdsl.distributions.statistics.precise_moments import PreciseMoments, count_residuals
+from bayesdsl.distributions.statistics.subtraction import (
+    NotCountedError,
+    Remaining,
+    Subtractable,
+    refuse_where,
+    subtract_counts,
+)
+
+# The share of a sum that its last few digits make up.
+_LAST_DIGITS = 1e-15
+
+
+class _PreciselyChanged(Subtractable):
+    """Moments that are added, subtracted and scaled as `PreciseMoments`."""
+
+    weight: Floats
+
+    @abstractmethod
+    def _to_precise(self) -> PreciseMoments:
+        """Return these moments together with their residuals."""
+
+    @abstractmethod
+    def _with_numbers(self, precise: PreciseMoments) -> Self:
+        """Return this statistic with other moments."""
+
+    def scale(self, factor: float) -> Self:
+        return self._with_numbers(self._to_precise().scale(factor))
+
+    def drop_faded(self, floor: float) -> Self:
+        return self._with_numbers(self._to_precise().clear(self.weight < floor))
 
 
 @dataclass(frozen=True)
-class Moments(Statistic):
+class Moments(_PreciselyChanged):
     """The weight, mean, squared deviations and range of one numeric column. Each array is by label.
 
     A label without values has a weight, mean and m2 of 0, and the range (inf, -inf).
@@ -40,6 +72,7 @@ class Moments(Statistic):
         low: The least value.
         high: The greatest value.
         written_as: Whether the column held "numbers", "dates" or "times", or None if that is not known.
+        residuals: The digits that these floats lost in updates, which `forget` needs. None before any update.
 
     Example:
         >>> import bayesdsl.extend as extend
@@ -58,6 +91,7 @@ class Moments(Statistic):
     low: Floats
     high: Floats
     written_as: WrittenAs | None = None
+    residuals: Floats | None = None
 
     @classmethod
     def of(cls, values: Measured, rows: Rows) -> Moments:
@@ -120,6 +154,29 @@ class Moments(Statistic):
             weight, origin + offset, m2, low, high, combine_written_as(part.written_as for part, _ in parts)
         )
 
+    def add(self, other: Moments, groups: int) -> Moments:
+        total = self._with_numbers(self._to_precise().add(other._to_precise()))
+        return replace(total, written_as=combine_written_as([self.written_as, other.written_as]))
+
+    def subtract(self, other: Moments, remaining: Remaining) -> Moments:
+        return self._with_numbers(self._to_precise().subtract(other._to_precise(), remaining))
+
+    def _to_precise(self) -> PreciseMoments:
+        mean, low, high = self.mean[:, None], self.low[:, None], self.high[:, None]
+        return PreciseMoments.of(self.weight, mean, self.m2[:, None, None], low, high, self.residuals)
+
+    def _with_numbers(self, precise: PreciseMoments) -> Moments:
+        numbers = (
+            precise.weight.value,
+            precise.mean.value,
+            precise.products.value,
+            precise.low,
+            precise.high,
+        )
+        weight, mean, m2, low, high = (array.ravel() for array in numbers)
+        written_as = self.written_as if weight.any() else None
+        return type(self)(weight, mean, m2, low, high, written_as, precise.pack_residuals())
+
     @property
     def size(self) -> int:
         return len(self.weight)
@@ -134,6 +191,8 @@ class Moments(Statistic):
         }
         # JSON has no infinity, so a label without values is stored with zeros for its range.
         lists = {key: np.where(self.weight > 0, values, 0.0).tolist() for key, values in numbers.items()}
+        if self.residuals is not None:
+            lists["residuals"] = self.residuals.ravel().tolist()
         return {**lists, "written_as": self.written_as}
 
     @classmethod
@@ -143,8 +202,9 @@ class Moments(Statistic):
             check_stored_floats(stored[key], labels, -np.inf) for key in ("mean", "low", "high")
         )
         low, high = np.where(weight > 0, low, np.inf), np.where(weight > 0, high, -np.inf)
+        written_as = restore_written_as(stored.get("written_as", stored.get("dates")))
         return cls(
-            weight, mean, m2, low, high, restore_written_as(stored.get("written_as", stored.get("dates")))
+            weight, mean, m2, low, high, written_as, _restore_residuals(stored.get("residuals"), labels, 1)
         )
 
     def get_moments(self) -> Moments:
@@ -183,7 +243,7 @@ class Moments(Statistic):
 
 
 @dataclass(frozen=True)
-class Comoments(Statistic):
+class Comoments(_PreciselyChanged):
     """The means and covariances of several numeric columns, over the rows that have all of them.
 
     Attributes:
@@ -193,6 +253,7 @@ class Comoments(Statistic):
         incomplete_weight: For each label, the weight of the rows that were left out for having only some of
             the values.
         kinds: For each column, whether it held "numbers", "dates" or "times", or None if that is not known.
+        residuals: The digits that these floats lost in updates, which `forget` needs. None before any update.
 
     The statistic of arrays that were all missing has no columns, and adds to one of any width.
     """
@@ -206,6 +267,7 @@ class Comoments(Statistic):
     products: Floats
     incomplete_weight: Floats
     kinds: tuple[WrittenAs | None, ...]
+    residuals: Floats | None = None
 
     @classmethod
     def of(cls, x: Floats, kinds: Sequence[WrittenAs | None], rows: Rows) -> Comoments:
@@ -267,6 +329,42 @@ class Comoments(Statistic):
                 result.products[code] += part.products[label]
         return result
 
+    def add(self, other: Comoments, groups: int) -> Comoments:
+        if self.width != other.width:
+            return super().add(other, groups)
+        return replace(
+            self._with_numbers(self._to_precise().add(other._to_precise())),
+            incomplete_weight=self.incomplete_weight + other.incomplete_weight,
+            kinds=tuple(map(combine_written_as, zip(self.kinds, other.kinds, strict=True))),
+        )
+
+    def subtract(self, other: Comoments, remaining: Remaining) -> Comoments:
+        if not other.width:
+            other = self._create_empty(len(self.weight), self.kinds)
+        if self.width != other.width:
+            raise NotCountedError(int(other.weight.argmax()), "their arrays have another length")
+        incomplete = subtract_counts(self.incomplete_weight, other.incomplete_weight)
+        refuse_where(incomplete < -remaining.faded, "they have more missing values than were counted")
+        left = self._with_numbers(self._to_precise().subtract(other._to_precise(), remaining))
+        return replace(left, incomplete_weight=np.maximum(incomplete, 0.0))
+
+    def scale(self, factor: float) -> Comoments:
+        return replace(super().scale(factor), incomplete_weight=self.incomplete_weight * factor)
+
+    def _to_precise(self) -> PreciseMoments:
+        return PreciseMoments.of(self.weight, self.mean, self.products, self.low, self.high, self.residuals)
+
+    def _with_numbers(self, precise: PreciseMoments) -> Comoments:
+        return replace(
+            self,
+            weight=precise.weight.value,
+            mean=precise.mean.value,
+            low=precise.low,
+            high=precise.high,
+            products=precise.products.value,
+            residuals=precise.pack_residuals(),
+        )
+
     @property
     def width(self) -> int:
         """The number of columns."""
@@ -300,11 +398,14 @@ class Comoments(Statistic):
         return self.products.size
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:
-        return {
+        stored = {
             "columns": [column.stored(shelf) for column in self.columns],
             "products": shelf.put("products", product=self.products.ravel()),
             "partial": self.incomplete_weight.tolist(),
         }
+        if self.residuals is not None:
+            stored["residuals"] = shelf.put("residuals", residual=self.residuals.ravel())
+        return stored
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Comoments:
@@ -317,16 +418,30 @@ class Comoments(Statistic):
         for index, column in enumerate(columns):
             result.weight[:], result.mean[:, index] = column.weight, column.mean
             result.low[:, index], result.high[:, index] = column.low, column.high
-        return replace(result, products=products.reshape(result.products.shape))
+        residuals = shelf.get(stored["residuals"])["residual"] if "residuals" in stored else None
+        return replace(
+            result,
+            products=products.reshape(result.products.shape),
+            residuals=_restore_residuals(residuals, labels, len(columns)),
+        )
+
+
+def _restore_residuals(stored: Any, labels: int, columns: int) -> Floats | None:
+    """Return stored residuals with a row for each label, or None if none were stored."""
+    if stored is None:
+        return None
+    width = count_residuals(columns)
+    return check_stored_floats(stored, labels * width, -np.inf).reshape(labels, width)
 
 
 @dataclass(frozen=True)
-class Sums(Statistic):
+class Sums(Subtractable):
     """Weighted sums of functions of one numeric column, by label. `statistic["name"]` gives one sum.
 
     Attributes:
         moments: The weight, mean, squared deviations and range of the column itself.
         sums: For each function's name, an array with its weighted sum for each label.
+        residuals: The digits that those sums lost in updates, which `forget` needs.
 
     Example:
         >>> import bayesdsl.extend as extend
@@ -342,6 +457,7 @@ class Sums(Statistic):
 
     moments: Moments
     sums: Mapping[str, Floats]
+    residuals: Mapping[str, Floats] = field(default_factory=dict)
 
     @classmethod
     def of(cls, values: Measured, rows: Rows, **functions: Floats) -> Sums:
@@ -374,6 +490,41 @@ class Sums(Statistic):
             sums[name] = np.bincount(label[kept], amounts[kept], groups).astype(np.float64)
         return cls(Moments.total([(part.moments, codes) for part, codes in parts], groups), sums)
 
+    def add(self, other: Sums, groups: int) -> Sums:
+        sums = {name: self._get_precise(name) + other._get_precise(name) for name in self.sums}
+        return self._with_numbers(self.moments.add(other.moments, groups), sums)
+
+    def subtract(self, other: Sums, remaining: Remaining) -> Sums:
+        sums = {}
+        for name, before in self.sums.items():
+            left = self._get_precise(name) - other._get_precise(name)
+            # Rounding alone must not turn a sum of squares or sizes negative.
+            sums[name] = left.replace_where((left.value < 0) & (left.value > -_LAST_DIGITS * before), 0.0)
+        return self._with_numbers(self.moments.subtract(other.moments, remaining), sums)
+
+    def scale(self, factor: float) -> Sums:
+        multiplier = DoubleDouble.of(np.array([factor], np.float64))
+        sums = {name: self._get_precise(name) * multiplier for name in self.sums}
+        return self._with_numbers(self.moments.scale(factor), sums)
+
+    def drop_faded(self, floor: float) -> Sums:
+        sums = {name: self._get_precise(name) for name in self.sums}
+        return self._with_numbers(self.moments.drop_faded(floor), sums)
+
+    def _get_precise(self, name: str) -> DoubleDouble:
+        """Return one of the sums together with its residuals."""
+        return DoubleDouble(self.sums[name], self.residuals.get(name, np.zeros(self.moments.size)))
+
+    def _with_numbers(self, moments: Moments, sums: Mapping[str, DoubleDouble]) -> Sums:
+        """Return this statistic with other numbers, and with sums of 0 for a label without values."""
+        cleared = {name: amounts.replace_where(moments.weight == 0, 0.0) for name, amounts in sums.items()}
+        return replace(
+            self,
+            moments=moments,
+            sums={name: amounts.value for name, amounts in cleared.items()},
+            residuals={name: amounts.residual for name, amounts in cleared.items()},
+        )
+
     def __getitem__(self, name: str) -> Floats:
         return self.sums[name]
 
@@ -403,11 +554,13 @@ class Sums(Statistic):
 
     def stored(self, shelf: Shelf) -> dict[str, Any]:
         sums = {name: amounts.tolist() for name, amounts in self.sums.items()}
-        return {"moments": self.moments.stored(shelf), "sums": sums}
+        residuals = {name: amounts.tolist() for name, amounts in self.residuals.items()}
+        return {"moments": self.moments.stored(shelf), "sums": sums, "residuals": residuals}
 
     @classmethod
     def restored(cls, stored: Mapping[str, Any], labels: int, shelf: Shelf) -> Sums:
-        sums = {
-            name: check_stored_floats(amounts, labels, -np.inf) for name, amounts in stored["sums"].items()
-        }
-        return cls(Moments.restored(stored["moments"], labels, shelf), sums)
+        sums, residuals = (
+            {name: check_stored_floats(amounts, labels, -np.inf) for name, amounts in by_name.items()}
+            for by_name in (stored["sums"], stored.get("residuals", {}))
+        )
+        return cls(Moments.restored(stored["moments"], labels, shelf), sums, residuals)
