@@ -287,7 +287,8 @@ def test_a_model_that_keeps_fading_stays_bounded(tmp_path):
     assert sizes[-1] == sizes[-10]
     model.save(tmp_path / "m.bayes")
     text = read_text(tmp_path / "m.bayes")
-    assert [day for day in range(41) if f"word{day}\n" in text] == list(range(33, 41))
+    # A class counts a day's word about 11 times, and 11 × 0.2⁹ is below a hundred-thousandth.
+    assert [day for day in range(41) if f"word{day}\n" in text] == list(range(32, 41))
 
 
 def test_a_batch_that_has_faded_away_can_still_be_forgotten(months):
