@@ -67,8 +67,8 @@ def threshold(
         raise typer.Exit(FAILED_VERDICT)
     if write is not None:
         result.write(write)
-        command = shlex.join(["bayesdsl", "fit", write, "TRAINING_DATA", "-o", model])
-        print_message(f"wrote {write}; to apply it, fit again on the same rows as before:\n  {command}")
+        command = shlex.join(["bayesdsl", "fit", write, "--update", model])
+        print_message(f"wrote {write}; to give it to the model, run:\n  {command}")
 
 
 def _parse_precision(text: str) -> dict[str, float]:

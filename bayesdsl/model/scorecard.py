@@ -12,7 +12,7 @@ read those numbers, so they agree whether or not the lines are rounded.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
@@ -67,6 +67,8 @@ class Points:
     whole: bool = False
 
     def __post_init__(self) -> None:
+        if not isinstance(self.cls, Hashable):
+            raise SpecError(f"points are for one class, not {self.cls!r}")
         for name in ("base_points", "base_odds", "points_to_double"):
             if not isinstance(number := getattr(self, name), Real):
                 raise SpecError(f"{name} must be a number, not {number!r}")

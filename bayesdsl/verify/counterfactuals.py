@@ -7,7 +7,7 @@ values that a column may take, `neighbourhood` the rows that they make, and `sma
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -171,6 +171,8 @@ def _replace_cells(batch: Batch, values: Mapping[str, Any]) -> Batch:
 
 def _choose_columns(fitted: FittedModel, change: str | Sequence[str] | None) -> list[str]:
     """Return the columns that may change and that a score depends on, after refusing any that cannot."""
+    if not isinstance(change, Iterable | None):
+        raise SpecError(f"change must be a column's name or a list of names, not {change!r}")
     named = _list_changeable(fitted) if change is None else [change] if isinstance(change, str) else [*change]
     if not named:
         raise SpecError("no column is named to change; name at least one, or leave the choice to the spec")

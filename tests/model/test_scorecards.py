@@ -184,3 +184,8 @@ def test_points_that_cannot_be_given_are_refused(cli):
         binned.scorecard(1, points_to_double=1e30, whole=True)
     binned.save("m.bayes")
     assert "add --points CLASS" in cli("predict", "m.bayes", "rows.csv", "--whole-points", code=2).stderr
+
+
+def test_points_for_a_list_of_classes_are_refused():
+    with pytest.raises(bayesdsl.SpecError, match="points are for one class"):
+        bayesdsl.Points([0])

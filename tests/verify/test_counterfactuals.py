@@ -268,3 +268,8 @@ def test_related_rows_count_but_do_not_change():
         model.counterfactual(few, "good", change=["n"])
     with pytest.raises(bayesdsl.SpecError, match="'id': what the model reads of related tables would change"):
         model.counterfactual(few, "good", change=["id"])
+
+
+def test_columns_to_change_must_be_names():
+    with pytest.raises(bayesdsl.SpecError, match="a list of names, not 3"):
+        fit({"x": "gaussian"}).counterfactual(RECORD, "good", change=3)
