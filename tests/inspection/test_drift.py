@@ -312,6 +312,14 @@ def test_an_allowance_reaches_derived_columns_and_only_its_own_column_of_a_featu
     assert list(drifted(model, NEW.with_columns(pl.col("age") + 8))) == ["days"]
     found = drifted(model, NEW.with_columns(pl.col("age") - 8, pl.col("calls") + 1))
     assert re.fullmatch(r"'calls' mean [\d.]+ → [\d.]+", found["both"])
+    features = model.drift(NEW.with_columns(pl.col("age") - 8, pl.col("calls") + 30)).features
+    assert features.filter(feature="both")["allowed"][0] == 1
+
+
+def test_each_column_of_a_feature_that_moved_says_its_size():
+    model = fitted({"both": {"distribution": "multivariate-gaussian", "columns": ["age", "calls"]}}, TRAIN)
+    found = drifted(model, NEW.with_columns(pl.col("age") - 8, pl.col("calls") + 3))
+    assert re.fullmatch(r"'calls' mean .* \(size [89]\.\d\); 'age' mean .* \(size 3\.\d\)", found["both"])
 
 
 @pytest.mark.parametrize("size", [0.5, "a lot", float("nan"), True])

@@ -96,9 +96,9 @@ def test_there_is_no_estimate_if_many_features_moved_for_another_reason():
     new = numbers(0.45, 1000, 1).with_columns(pl.col("x0") - 1, pl.col("x1") * 2, pl.col("x2") + 2)
     result = gaussians(numbers(0.3, 2000, 0)).drift(new)
     assert result.class_shares["estimated", "low", "high"].rows() == [(None, None, None)] * 2
-    assert "not estimated, since a change in them does not explain how 'x0'" in result.class_shares_note
-    assert not result.explained and "does not explain how" in result.html
-    assert "does not explain how" in result._repr_html_()
+    assert "not estimated, since new shares alone do not explain how 'x0'" in result.class_shares_note
+    assert not result.explained and "do not explain how" in result.html
+    assert "do not explain how" in result._repr_html_()
 
 
 def test_one_faulty_feature_of_many_is_left_out_though_it_mimics_new_shares():

@@ -227,11 +227,15 @@ def _describe_feature(
         )
     significant, (size, allowed) = results.list_significant(name), results.measure_size(name)
     drifted = size >= allowed
-    message_by_topic: dict[str, str] = {}
+    by_topic: dict[str, list[Change]] = {}
     for change in significant:
         if change.size >= (suite.allowances.get_allowed_size(name, change) if drifted else 1):
-            message_by_topic.setdefault(change.topic, change.message)
-    parts = list(message_by_topic.values())
+            by_topic.setdefault(change.topic, []).append(change)
+    parts = [changes[0].message for changes in by_topic.values()]
+    if len(parts) > 1 and len(suite.allowances.own_columns[name]) > 1:
+        # Each column may get an allowance of its own, so each part says its size.
+        sizes = [max(change.size for change in changes) for changes in by_topic.values()]
+        parts = [f"{parts[index]} (size {sizes[index]:.1f})" for index in np.argsort(sizes)[::-1]]
     if len(parts) > 4:
         parts[3:] = [f"and {len(parts) - 3:,} more changes"]
     if parts and allowed > 1:

@@ -38,7 +38,7 @@ _MOST_STATISTICS = 400
 _LEAST_SHRINKAGE, _ROWS_PER_STATISTIC = 0.02, 3
 # In least squares, the constraint that the shares sum to 1 weighs this many times the largest coefficient.
 _CONSTRAINT_WEIGHT = 1e4
-# The shares are fitted at most this many more times, each time without more features that have moved.
+# Features in conflict with the others are left out one by one at most this many times.
 _MOST_REFITS = 6
 # The chance of wrongly finding a feature in conflict with the others, and the most that are tried at a time.
 _FALSE_CONFLICT_RATE, _MOST_SUSPECTS = 0.01, 8
@@ -104,7 +104,7 @@ def estimate_shares(suite: DriftSuite, baseline: DriftResults) -> ShareEstimate:
     left_out, fit, shifted = _choose_fit(suite, baseline, expected)
     unexplained = [name for name in suite.tests if name in shifted.moved or name in left_out - {*expected}]
     if unexplained and len(unexplained) >= _MOST_UNEXPLAINED * len(suite.tests):
-        return _decline(f"a change in them does not explain how {listed(unexplained)} moved")
+        return _decline(f"new shares alone do not explain how {listed(unexplained)} moved")
     margin = _INTERVAL_ERRORS * fit.error
     if margin.max() > _WIDEST_MARGIN:
         return _decline(
@@ -177,10 +177,8 @@ def _choose_fit(suite: DriftSuite, baseline: DriftResults, expected: Collection[
             moved = [min(conflicts, key=conflicts.__getitem__)]
         if not moved:
             break
-        if refits == _MOST_REFITS:
-            # Nothing settled, so every feature in doubt counts as unexplained.
-            return _Candidate(left_out.union(suspects, conditions), fit, results)
-        left_out = left_out.union(moved)
+        # If it takes too long to find the faulty features one by one, all that are in doubt go.
+        left_out = left_out.union(moved if refits < _MOST_REFITS else suspects)
     return _Candidate(left_out, fit, results)
 
 
