@@ -114,6 +114,15 @@ def test_there_is_no_estimate_from_features_that_say_little():
     assert "do not fix them to within 25 points" in result.class_shares_note
 
 
+def test_there_is_no_estimate_from_absurd_values_or_without_features():
+    train = numbers(0.3, 500, 0, width=1)
+    for shift in (-1e12, 1e12):
+        result = gaussians(train).drift(train.with_columns(pl.col("x0") + shift))
+        assert "do not explain how 'x0' moved" in result.class_shares_note
+    unweighted = fitted({"x0": {"distribution": "gaussian", "weight": 0}}, train)
+    assert "no feature has a weight" in unweighted.drift(train).class_shares_note
+
+
 def test_there_is_no_estimate_of_too_many_classes(monkeypatch):
     monkeypatch.setattr(limits, "ESTIMATED_CLASSES", 1)
     assert (

@@ -36,7 +36,7 @@ _MOST_STATISTICS = 400
 # Their covariance is shrunk toward its diagonal by at least this share, and by half if there are only this
 # many rows for each statistic.
 _LEAST_SHRINKAGE, _ROWS_PER_STATISTIC = 0.02, 3
-# In least squares, the constraint that the shares sum to 1 weighs this many times the largest coefficient.
+# In least squares, the constraint that the shares sum to 1 weighs this many times the largest term.
 _CONSTRAINT_WEIGHT = 1e4
 # Features in conflict with the others are left out one by one at most this many times.
 _MOST_REFITS = 6
@@ -99,8 +99,8 @@ def estimate_shares(suite: DriftSuite, baseline: DriftResults) -> ShareEstimate:
     if (fitted := _select_classes(baseline.mix)).sum() < 2:
         return _decline("only one class has enough training rows")
     expected = [name for name in suite.tests if suite.allowances.expects_drift(name)]
-    if expected and len(expected) == len(suite.tests):
-        return _decline("the spec expects every feature to drift")
+    if len(expected) == len(suite.tests):
+        return _decline("the spec expects every feature to drift" if expected else "no feature has a weight")
     left_out, fit, shifted = _choose_fit(suite, baseline, expected)
     unexplained = [name for name in suite.tests if name in shifted.moved or name in left_out - {*expected}]
     if unexplained and len(unexplained) >= _MOST_UNEXPLAINED * len(suite.tests):
@@ -269,7 +269,7 @@ def _solve(conditions: MomentConditions, start: Floats, class_rows: Floats, new_
     # The nearest shares that are not negative, by the same measure of distance.
     scales, axes = np.linalg.eigh(curvature + noise * np.eye(classes))
     root = np.sqrt(np.maximum(scales, 0))[:, None] * axes.T
-    constraint = _CONSTRAINT_WEIGHT * float(np.abs(root).max())
+    constraint = _CONSTRAINT_WEIGHT * float(np.abs(root).max() * np.abs(unconstrained).max() * classes)
     matrix, target = np.vstack([root, np.full(classes, constraint)]), [*root @ unconstrained, constraint]
     share = nnls(matrix, np.array(target), maxiter=100 * classes)[0]
     return _ShareFit(share / share.sum(), unconstrained, np.sqrt(variance), misfit, freedom)
