@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
@@ -11,6 +13,11 @@ settings.load_profile("seeded")
 # Hypothesis also draws the literals of imported modules, so any edit would change the examples of the tests
 # that use its own strategies. Tests of what a seed decides in the product run in a process of their own.
 providers._get_local_constants = lambda: providers._local_constants
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from visiting every module and test again and again."""
+    gc.freeze()
 
 
 @pytest.fixture

@@ -16,33 +16,38 @@ from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.registry import BUILT_IN_NAMES, find_distribution
 from bayesdsl.testing import cases, from_spec, queries_from_spec, specs, verify
 from bayesdsl.testing.case import LawSkipped, ignore_data_warnings
-from bayesdsl.testing.checking import search_for_failure
+from bayesdsl.testing.checking import _CasePool, _run_law, search_for_failure
 
 EXAMPLES, SEED = int(os.environ.get("BAYESDSL_EXAMPLES", 40)), int(os.environ.get("BAYESDSL_SEED", 0))
 CHURN = ROOT / "specs/churn.yaml"
 
 
+# Drawing a case and its exact reference costs more than most laws do, so the laws share their cases.
+ANY_CASES = _CasePool(cases(specs()), EXAMPLES, SEED)
+RELATED_CASES = _CasePool(cases(specs(related=True)), EXAMPLES, SEED)
+MONOTONE = specs(distributions=["binned"]).filter(
+    lambda s: "raises" in s.to_yaml() or "lowers" in s.to_yaml()
+)
+UNIT_FREE = specs(distributions=["gaussian", "kernel-density", "categorical"])
+OWN_CASES = {
+    testing.units_do_not_matter: _CasePool(cases(UNIT_FREE), EXAMPLES, SEED),
+    testing.monotone_features_move_one_way: _CasePool(cases(MONOTONE), EXAMPLES, SEED),
+    testing.future_rows_change_nothing: RELATED_CASES,
+    testing.nested_rows_match_keyed_tables: RELATED_CASES,
+}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("law", testing.LAWS)
 def test_the_law_holds_for_generated_specs(law):
-    drawn = specs()
-    if law is testing.units_do_not_matter:
-        drawn = specs(distributions=["gaussian", "kernel-density", "categorical"])
-    if law is testing.monotone_features_move_one_way:
-        drawn = specs(distributions=["binned"]).filter(
-            lambda s: "raises" in s.to_yaml() or "lowers" in s.to_yaml()
-        )
-    if law in (testing.future_rows_change_nothing, testing.nested_rows_match_keyed_tables):
-        drawn = specs(related=True)
-    assert_law(law, drawn, examples=EXAMPLES, seed=SEED + testing.LAWS.index(law))
+    outcome = _run_law(law, [OWN_CASES.get(law, ANY_CASES)])
+    assert outcome.status == "passed", outcome.detail
 
 
 @pytest.mark.slow
 def test_every_law_holds_for_generated_specs_with_related_tables():
-    drawn = []
-    assert search_for_failure(drawn.append, cases(specs(related=True)), EXAMPLES // 2, SEED) is None
     compared = set()
-    for law, case in itertools.product(testing.LAWS, drawn):
+    for law, case in itertools.product(testing.LAWS, RELATED_CASES.drawn[: EXAMPLES // 2]):
         with suppress(LawSkipped), ignore_data_warnings():
             law(case)
             compared.add(law)
@@ -158,16 +163,17 @@ def test_tables_of_fifty_features_are_valid_and_pass_the_health_checks(train, qu
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "corner",
+    ("distribution", "corner"),
     [
-        lambda t: t["monthly_fee"].dtype == pl.Float64 and t["monthly_fee"].is_nan().any(),
-        lambda t: t["monthly_fee"].dtype == pl.Float64 and (t["monthly_fee"].fill_nan(0).abs() > 1e50).any(),
-        lambda t: t["last_ticket"].str.contains(r"\p{Hangul}").any(),
-        lambda t: t["plan"].has_nulls(),
+        ("gaussian", lambda x: x.dtype == pl.Float64 and x.is_nan().any()),
+        ("gaussian", lambda x: x.dtype == pl.Float64 and (x.fill_nan(0).abs() > 1e50).any()),
+        ("multinomial-text", lambda x: x.str.contains(r"\p{Hangul}").any()),
+        ("categorical", lambda x: x.has_nulls()),
     ],
 )
-def test_strategies_reach_a_corner_and_shrink_to_one_row(corner):
-    assert len(find(from_spec(CHURN), corner, settings=settings(max_examples=2000))) == 1
+def test_strategies_reach_a_corner_and_shrink_to_one_row(distribution, corner):
+    tables = from_spec(only(distribution))
+    assert len(find(tables, lambda table: corner(table["x"]), settings=settings(max_examples=2000))) == 1
 
 
 @settings(max_examples=10)

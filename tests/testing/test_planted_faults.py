@@ -2,13 +2,13 @@
 
 import re
 from dataclasses import dataclass, replace
-from typing import Literal
 
 import numpy as np
 import pytest
-from pydantic import create_model
+from support import assert_law
 
 from bayesdsl import testing
+from bayesdsl.distributions import registry
 from bayesdsl.distributions.categorical import Bernoulli, Categorical
 from bayesdsl.distributions.expression_tree import TermExpression
 from bayesdsl.distributions.gaussian import Gaussian
@@ -210,7 +210,9 @@ FAULTS = {
 
 def assert_found(law, distribution):
     with pytest.raises(AssertionError, match=law.__name__) as caught:
-        testing.verify(law, {"target": "y", "features": {"x": distribution}}, examples=200)
+        # Drawing the examples takes longest, and most faults show in a few.
+        for examples in (20, 200):
+            assert_law(law, {"target": "y", "features": {"x": distribution}}, examples=examples)
     message = str(caught.value)
     assert not re.search(r"\w+Error: ", message), "the fault should be a wrong answer, not a crash"
     assert len(message.partition("training rows:")[2].splitlines()) <= 12
@@ -218,9 +220,11 @@ def assert_found(law, distribution):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("family", "law"), FAULTS.values(), ids=FAULTS)
-def test_a_law_finds_a_faulty_distribution_with_a_small_counterexample(register, family, law):
-    register(create_model("Faulty", __base__=family, distribution=(Literal["faulty"], "faulty")))
-    assert_found(law, "faulty")
+def test_a_law_finds_a_faulty_distribution_with_a_small_counterexample(monkeypatch, family, law):
+    # It takes the place of the built-in distribution, and so is held to that one's reference formula.
+    name = family.model_fields["distribution"].default
+    monkeypatch.setitem(registry._known, name, family)
+    assert_found(law, name)
 
 
 # No distribution can reach the last two steps, so these faults take their place.
