@@ -74,6 +74,15 @@ def textbook(spec, train):
     return bayesdsl.validate(plain)
 
 
+def faded(spec, train):
+    """A model that was given the rows in six updates, each with a decay of 0.7."""
+    first, *later = train.iter_slices(-(-len(train) // 6))
+    model = bayesdsl.compile(spec).fit(first)
+    for batch in later:
+        model = model.update(batch, decay=0.7)
+    return model
+
+
 def blamed(model, new):
     return model.drift(new).features.filter("drifted")["feature"].to_list()
 
@@ -192,6 +201,13 @@ def run(name, frame, target, seeds, texts, counts, estimates):
                 *([f"{name}, {share:.0%}"] if name == "sms_spam" else []),
             ):
                 estimates[key].append(rating)
+        old = faded(spec, train)
+        estimates["all sets, faded model"] += [
+            rating for _, rating in shifted_shares(old, train, new, target)
+        ]
+        for size in (100, None):
+            drifted = old.drift(new[:size]).features.filter("drifted")
+            record("honest, faded model", drifted.is_empty(), drifted.rows())
         for kind, joint, column in joint_models(train, target, np.random.default_rng(seed)):
             for size in (100, None):
                 drifted = joint.drift(new[:size]).features.filter("drifted")
@@ -215,7 +231,7 @@ if __name__ == "__main__":
     if public_data.folder() is None:
         sys.exit("skipped: BAYESDSL_DATA is not set")
     warnings.simplefilter("ignore", bayesdsl.BayesDSLWarning)
-    seeds, chosen, counts = int(sys.argv[1]) if sys.argv[1:] else 10, sys.argv[2:], Counter()
+    seeds, chosen, counts = int(sys.argv[1]) if sys.argv[1:] else 6, sys.argv[2:], Counter()
     texts = {name: public_data.whole(name)[0]["text"] for name in public_data.TEXTS}
     estimates = defaultdict(list)
     for name in chosen or (*public_data.TABLES, *public_data.OTHERS, *public_data.TEXTS):

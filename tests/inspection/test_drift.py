@@ -331,3 +331,24 @@ def test_an_allowance_is_a_size_of_at_least_one(size):
 def test_a_spec_without_an_allowance_is_stored_without_the_key():
     spec = bayesdsl.validate({"target": "y", "features": FEATURES, "columns": {"age": {"label": "Age"}}})
     assert "expected_drift" not in spec.to_dict(defaults=True)["columns"]["age"]
+
+
+@pytest.mark.parametrize("weights", [{}, {"sample_weight": "w"}])
+def test_rows_that_have_faded_lend_no_certainty(weights):
+    features = {"age": "gaussian", "plan": "categorical"}
+    model = fitted(features, table(5000, 0).with_columns(w=2.0), **weights)
+    for seed in range(2, 8):
+        assert not drifted(model.update(table(40, seed).with_columns(w=2.0), decay=0.0001), NEW)
+
+
+def test_a_faded_model_expects_its_unseen_words_and_levels_and_finds_more():
+    def rare(rows, seed):
+        drawn = np.random.default_rng(seed).zipf(1.2, (rows, 6))
+        notes = [" ".join(f"w{word}" for word in words) for words in drawn]
+        return pl.DataFrame({"note": notes, "town": drawn[:, 0].astype(str), "y": np.arange(rows) % 2})
+
+    model = fitted({"note": "multinomial-text", "town": "categorical"}, rare(1500, 0))
+    model, new = model.update(rare(500, 1), decay=0.8).update(rare(100, 2), decay=0.9), rare(1000, 3)
+    assert not drifted(model, new)
+    found = drifted(model, new.with_columns(pl.col("note", "town").str.replace_all("1", "x")))
+    assert "words are unseen" in found["note"] and "unseen level" in found["town"]

@@ -123,6 +123,12 @@ def test_there_is_no_estimate_from_absurd_values_or_without_features():
     assert "no feature has a weight" in unweighted.drift(train).class_shares_note
 
 
+def test_there_is_no_estimate_from_one_mean_that_moved():
+    result = gaussians(numbers(0.3, 2000, 0, width=1)).drift(numbers(0.7, 1000, 1, width=1))
+    assert result.class_shares["estimated"].is_null().all() and not result.explained
+    assert "nothing tells new shares from another cause of the change in 'x0'" in result.class_shares_note
+
+
 def test_there_is_no_estimate_of_too_many_classes(monkeypatch):
     monkeypatch.setattr(limits, "ESTIMATED_CLASSES", 1)
     assert (

@@ -80,8 +80,7 @@ class DriftContext:
     @property
     def row_weights(self) -> RowWeights:
         """The weights of both sides, as the moment conditions take them."""
-        faded = not np.array_equal(self.class_weight, self.class_weight.round())
-        return RowWeights(self.weight, self.class_weight, self.row_weight, self.weighted or faded)
+        return RowWeights(self.weight, self.class_weight, self.row_weight, self.weighted)
 
 
 @dataclass(frozen=True)

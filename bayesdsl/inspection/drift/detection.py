@@ -167,6 +167,10 @@ def _estimate_training_rows(fitted: FittedModel, sample: WeightedSample) -> tupl
     if fitted.spec.sample_weight is None:
         # A faded row weighs less than 1, so the effective number, (Σ w)² / Σ w², is at least Σ w.
         return weight, np.ones(len(weight))
+    tables = fitted.summary.counted_tables
+    if any(table.weight != 1 for table in tables):
+        # `rows` includes those that have faded. Every class is taken to have faded alike.
+        rows = rows * min(1.0, sum(table.rows * table.weight for table in tables) / rows.sum())
     worth = min(_WEIGHTED_ROW_WORTH, sample.weight.sum() / len(sample.weight))
     return rows * worth, np.divide(weight, rows, out=np.ones(len(weight)), where=weight > 0)
 

@@ -26,8 +26,10 @@ _MOST_SCORED_ITEMS = 20_000
 # An item has half of its full score once this many training rows had it.
 _HALF_SCORE_ROWS = 3.0
 # With weights, what one row added to a count is only roughly known. That matters less for commoner items, so
-# those of up to this many rows have no score.
-_UNSCORED_WEIGHTED_ROWS = 4.0
+# those of up to this many rows have no score, and of up to this many more if the weights are very uneven.
+_UNSCORED_WEIGHTED_ROWS, _UNSCORED_UNEVEN_ROWS = 4.0, 12.0
+# The count at this quantile is taken for the weight of a light row.
+_LIGHT_ROW_QUANTILE = 0.1
 # A direction with less than this share of the largest variance is rounding error.
 _NO_VARIANCE = 1e-9
 
@@ -41,11 +43,13 @@ class MomentConditions(NamedTuple):
         variances: The training variance within each class, in the same shape.
         deviations: The distance from the new mean in some of the new rows, with the shape (rows,
             statistics). It is scaled so that `deviations.T @ deviations` is the covariance.
+        are_scores: Whether they sum up many items, which the drift tests can still compare one by one.
     """
 
     residuals: Floats
     variances: Floats
     deviations: Floats
+    are_scores: bool = False
 
 
 class RowWeights(NamedTuple):
@@ -55,13 +59,13 @@ class RowWeights(NamedTuple):
         new: The weight of each new row, scaled so that the sum is the effective number of rows.
         by_class: The total training weight of each class.
         unit: What a typical training row of each class weighs.
-        unequal: Whether the training rows may have had unequal weights.
+        weighted: Whether the training rows had a `sample_weight`.
     """
 
     new: Floats
     by_class: Floats
     unit: Floats
-    unequal: bool
+    weighted: bool
 
     def pick_rows(self) -> tuple[slice, Floats]:
         """Return the new rows that the covariance is measured on, and a factor for each one's deviation."""
@@ -106,16 +110,20 @@ def match_items(
         return None
     shares = (trained @ diags_array(1 / np.where(has_items, amounts, 1))).tocsr()
     repeats = _estimate_repeats(new)
+    unevenness = _estimate_unevenness(trained, repeats, weights.unit) if weights.weighted else 0.0
+    # The row behind a typical count is heavier than a typical row, by the factor 1 + variance / mean².
+    weights = weights._replace(unit=weights.unit * (1 + unevenness))
     row_counts = trained @ (1 / weights.unit) / repeats
+    whole_rows = not weights.weighted and np.array_equal(weights.by_class, weights.by_class.round())
     unscored = np.maximum(
         pruned_up_to / weights.unit[has_items].min() / repeats,
-        _UNSCORED_WEIGHTED_ROWS if weights.unequal else 0,
+        0 if whole_rows else _UNSCORED_WEIGHTED_ROWS + _UNSCORED_UNEVEN_ROWS * unevenness,
     )
     if len(row_counts) > _MOST_SCORED_ITEMS:
         unscored = np.maximum(unscored, np.sort(row_counts)[-_MOST_SCORED_ITEMS - 1])
     unscored[-1] = np.inf
     (scored,) = (row_counts > unscored).nonzero()
-    if len(scored) > max(_FEW_ITEMS, 2 * has_items.sum()):
+    if are_scores := len(scored) > max(_FEW_ITEMS, 2 * int(has_items.sum())):
         scores, means = _score_by_class(shares, amounts, row_counts - unscored, repeats, weights)
         unseen_variance = np.zeros(len(amounts))
     else:
@@ -146,7 +154,10 @@ def match_items(
     usual = np.clip(new_totals.sum() / weights.new.sum(), lengths[has_items].min(), lengths.max())
     scale = usual * weights.new.sum() / new_totals.sum()
     return MomentConditions(
-        lengths * (means - mean[:, None]), lengths * variances, deviations * factor[:, None] * scale
+        lengths * (means - mean[:, None]),
+        lengths * variances,
+        deviations * factor[:, None] * scale,
+        are_scores,
     )
 
 
@@ -181,6 +192,18 @@ def _score_by_class(
     means = (shares.T @ coo_array((ratio, (item, label)), cells.shape)).toarray()
     means -= np.diag(np.bincount(label, ratio * lost, len(even)))
     return scores, means - np.outer(even, np.bincount(label, trusted, len(even)))
+
+
+def _estimate_unevenness(trained: Any, repeats: Floats, unit: Floats) -> float:
+    """Return roughly the variance of the training weights within a class, over the square of their mean.
+
+    Training did not record it. But the smallest counts are the weights of single rows, so they show how far
+    below the mean `unit` a light row is. The result is from 0 to 1.
+    """
+    cells = trained.tocoo()
+    (item, label), counted = cells.coords, cells.data > 0
+    rows = (cells.data / unit[label] / np.minimum(repeats[item], 1))[counted]
+    return float(max(0.0, 1 - np.quantile(rows, _LIGHT_ROW_QUANTILE))) ** 2
 
 
 def _estimate_repeats(new: Any) -> Floats:

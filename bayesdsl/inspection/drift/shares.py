@@ -75,6 +75,7 @@ class _ShareFit(NamedTuple):
         error: The standard errors of those.
         misfit: Hansen's J, which is about χ² if only the shares have changed.
         freedom: Its degrees of freedom.
+        testable: Whether the features could have contradicted the shares.
     """
 
     share: Floats
@@ -82,6 +83,7 @@ class _ShareFit(NamedTuple):
     error: Floats
     misfit: float = 0.0
     freedom: int = 0
+    testable: bool = False
 
 
 class _Candidate(NamedTuple):
@@ -110,6 +112,8 @@ def estimate_shares(suite: DriftSuite, baseline: DriftResults) -> ShareEstimate:
         return _decline(
             f"these rows and features do not fix them to within {100 * _WIDEST_MARGIN:.0f} points"
         )
+    if not fit.testable and (moved := [name for name in baseline.moved if name not in left_out]):
+        return _decline(f"nothing tells new shares from another cause of the change in {listed(moved)}")
     # Where the best fit is out of bounds, the interval is as wide as it would be on the bound.
     centre, share = np.clip(fit.unconstrained, 0, 1), np.zeros(len(margin))
     share[fitted] = _remove_negative_shares(fit.unconstrained[fitted], margin[fitted])
@@ -201,7 +205,8 @@ def _fit_shares(conditions: Sequence[MomentConditions], before: ClassMix, new_ro
     in_all_classes = np.zeros((3, len(before.share)))
     in_all_classes[:, trained] = fit.share, fit.unconstrained, fit.error
     share, unconstrained, error = in_all_classes
-    return fit._replace(share=share, unconstrained=unconstrained, error=error)
+    testable = fit.freedom > 0 or any(part.are_scores for part in conditions)
+    return fit._replace(share=share, unconstrained=unconstrained, error=error, testable=testable)
 
 
 def _join_conditions(conditions: Sequence[MomentConditions], classes: Ints) -> MomentConditions | None:
@@ -237,7 +242,7 @@ def _solve(conditions: MomentConditions, start: Floats, class_rows: Floats, new_
     from scipy.linalg import eigh, null_space
     from scipy.optimize import nnls
 
-    (residuals, variances, deviations), classes = conditions, len(start)
+    (residuals, variances, deviations, _), classes = conditions, len(start)
     covariance = deviations.T @ deviations
     # The new rows may by chance lack the rare values that training had.
     diagonal = np.maximum(np.maximum(covariance.diagonal(), variances @ start), 1 / new_rows)

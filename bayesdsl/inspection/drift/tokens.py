@@ -110,6 +110,14 @@ class TokenTest(DriftTest):
         position[self._common_items] = np.arange(len(self._common_items))
         return position
 
+    def _drop_barely_kept(self, least: float) -> Floats:
+        """Return the training occurrences without the items that are within one row of the `least` count.
+
+        As in Good-Turing, an item that pruning only just kept would be unseen in a left-out row.
+        """
+        one_row = self.context.row_weight[self.counts.label] * (1 - 1e-9)
+        return self.counts.occurrences * (self._frequency[self.counts.item] >= least + one_row)
+
     @cached_property
     def _training_counts(self) -> Any:
         """A SciPy matrix of the training occurrences, with the shape (common items + 1, classes)."""
@@ -117,8 +125,7 @@ class TokenTest(DriftTest):
 
         occurrences = self.counts.occurrences
         if self.pruned and (least := self._frequency.min(initial=_COMMON_COUNT)) < _COMMON_COUNT:
-            # As in Good-Turing, an item that was only just kept would be unseen in a left-out row.
-            occurrences = occurrences * (self._frequency[self.counts.item] > least)
+            occurrences = self._drop_barely_kept(least)
         cells = (self._position_of_item[self.counts.item], self.counts.label)
         return csr_array((occurrences, cells), (len(self._common_items) + 1, len(self.context.class_weight)))
 
@@ -272,9 +279,9 @@ class TokenTest(DriftTest):
         counts, (item, amount), unseen = self.counts, self._entries, len(self.counts.items)
         occurrences, least, kept = counts.occurrences, 0.0, np.ones(len(item), bool)
         if self.pruned and len(occurrences):
-            # Unseen items are left out, and one that was only just kept would be unseen in a left-out row.
+            # Unseen items are left out, as training's pruned ones were.
             least = self._frequency.min()
-            occurrences = occurrences * (self._frequency[counts.item] > least)
+            occurrences = self._drop_barely_kept(least)
             kept = item >= 0
         cells = (self.bag.document[kept], np.where(item < 0, unseen, item)[kept])
         return match_items(
