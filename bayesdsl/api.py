@@ -2,6 +2,9 @@
 
 `compile` checks a spec and gives a `Classifier`, whose `fit` gives a `Model`. A model predicts, explains
 itself, learns and forgets rows, and is stored with `Model.save` and opened with `load_model`.
+
+Only what predicting a table needs is imported at the top. Each other method imports its own package, so that
+a short run does not wait for code that it never calls.
 """
 
 from __future__ import annotations
@@ -10,28 +13,16 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import IO, Any, overload
+from typing import IO, TYPE_CHECKING, Any, overload
 
 import polars as pl
 
 from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl.errors import SpecError
-from bayesdsl.export.sql import to_sql
-from bayesdsl.inspection.drift.result import Drift, detect_drift
-from bayesdsl.inspection.effects import tabulate_effects, tabulate_pair_effects
-from bayesdsl.inspection.explanation import tabulate_column_contributions, tabulate_contributions
-from bayesdsl.inspection.importance import rank_columns, rank_features, rank_indicators
-from bayesdsl.inspection.notebook import render_notebook_html
-from bayesdsl.inspection.overview import describe_model
-from bayesdsl.inspection.parameters import tabulate_parameters, tabulate_priors
-from bayesdsl.inspection.plots.plot import plot_explanation, plot_model
 from bayesdsl.io.sources import Database, Related, TableLike, open_table, split_related
 from bayesdsl.io.writing import refuse_replacing_sources, write_csv, write_table
 from bayesdsl.model import _unpickled, storage
-from bayesdsl.model.cluster import Cluster, summarise_on, write_on_cluster
-from bayesdsl.model.evidence import View, is_by_column
-from bayesdsl.model.fading import check_decay, update_with_decay
 from bayesdsl.model.fitted import (
     FittedModel,
     change_spec,
@@ -42,20 +33,20 @@ from bayesdsl.model.fitted import (
     refuse_recounting,
     refuse_scored_hashes,
 )
-from bayesdsl.model.fitting import fit_model
-from bayesdsl.model.forgetting import forget_rows
 from bayesdsl.model.lineage import Lineage, refuse_shared_roots
 from bayesdsl.model.plan import Label, Output
 from bayesdsl.model.predictions import PredictionColumns, rank_rows, write_to_table
-from bayesdsl.model.reasons import ReasonFinder
-from bayesdsl.model.records import Prediction, RecordScorer
-from bayesdsl.model.scorecard import Points, as_points, build_scorecard, build_scorecard_if_asked
 from bayesdsl.model.scoring import open_for_scoring, predict_labels, score_table, tabulate_scores
 from bayesdsl.model.training import validate_table
-from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import SpecLike, as_spec
-from bayesdsl.verify.counterfactuals import CounterfactualFinder
+
+if TYPE_CHECKING:
+    from bayesdsl.inspection.drift.result import Drift
+    from bayesdsl.model.cluster import Cluster
+    from bayesdsl.model.evidence import View
+    from bayesdsl.model.records import Prediction, RecordScorer
+    from bayesdsl.model.scorecard import Points
 
 
 def compile(spec: SpecLike) -> Classifier:
@@ -168,6 +159,8 @@ class Classifier:
             >>> model.predict({"fee": [11, 31]}).to_list()
             ['no', 'yes']
         """
+        from bayesdsl.model.fitting import fit_model
+
         return Model(fit_model(self.spec, table, cluster))
 
 
@@ -376,11 +369,18 @@ class Model:
         """
         refuse_broken_fork()
         is_plain = not reasons and reasons_for is None and by == "column"
+        if is_plain and points is None:
+            return self._record_scorer.predict(record)
+        from bayesdsl.model.reasons import ReasonFinder
+        from bayesdsl.model.scorecard import as_points
+
         finder = None if is_plain else ReasonFinder(self._fitted, reasons, reasons_for, by)
         return self._record_scorer.predict(record, finder, None if points is None else as_points(points))
 
     @cached_property
     def _record_scorer(self) -> RecordScorer:
+        from bayesdsl.model.records import RecordScorer
+
         return RecordScorer(self._fitted)
 
     def _tabulate_scores(self, table: TableLike, output: Output) -> pl.DataFrame:
@@ -468,12 +468,7 @@ class Model:
             >>> scored.select("id", "prediction").row(0)
             (7, 'yes')
         """
-        appended = PredictionColumns(
-            self._fitted,
-            prefix,
-            ReasonFinder(self._fitted, reasons, reasons_for, by),
-            build_scorecard_if_asked(self._fitted, points),
-        )
+        appended = PredictionColumns.from_options(self._fitted, prefix, reasons, reasons_for, by, points)
         main, related = split_related(frame)
         if isinstance(main, pl.LazyFrame):
             return appended.append_to_lazy_frame(main, related)
@@ -555,6 +550,9 @@ class Model:
         if into is not None and (cluster is not None or not isinstance(output, str | os.PathLike)):
             raise SpecError("to write into a table, give a database as the output, and no cluster")
         if cluster is not None:
+            from bayesdsl.model.cluster import write_on_cluster
+            from bayesdsl.model.scorecard import build_scorecard_if_asked
+
             if rank is not None:
                 raise SpecError("a ranked list is one file, so it is made without a cluster")
             if not isinstance(output, str | os.PathLike):
@@ -574,12 +572,7 @@ class Model:
             return
         if reasons and reasons_for is None:
             reasons_for = rank
-        appended = PredictionColumns(
-            self._fitted,
-            prefix,
-            ReasonFinder(self._fitted, reasons, reasons_for, by),
-            build_scorecard_if_asked(self._fitted, points),
-        )
+        appended = PredictionColumns.from_options(self._fitted, prefix, reasons, reasons_for, by, points)
 
         def score(data: TableLike) -> Iterator[pl.DataFrame]:
             return (
@@ -633,6 +626,9 @@ class Model:
             plan no -1.39
             plan yes -0.29
         """
+        from bayesdsl.inspection.explanation import tabulate_column_contributions, tabulate_contributions
+        from bayesdsl.model.evidence import is_by_column
+
         if not is_by_column(by):
             return tabulate_contributions(self._fitted, table, words)
         return tabulate_column_contributions(self._fitted, table, words)
@@ -681,6 +677,8 @@ class Model:
             >>> model.counterfactual({"plan": "free", "calls": 8}, "no", change=["plan"]) is None
             True
         """
+        from bayesdsl.verify.counterfactuals import CounterfactualFinder
+
         finder = CounterfactualFinder(self._fitted, to, change, max_changes)
         self._record_scorer.predict(record)
         changes = finder.find_for_record(record).changes
@@ -715,6 +713,8 @@ class Model:
             >>> [(e["level"], round(e["effect"], 2)) for e in effects.to_dicts() if e["class"] == "yes"]
             [('free', 1.1), ('paid', -1.1), ('(missing)', 0.0)]
         """
+        from bayesdsl.inspection.effects import tabulate_effects, tabulate_pair_effects
+
         if isinstance(column, tuple | list):
             return tabulate_pair_effects(self._fitted, column, table)
         return tabulate_effects(self._fitted, column, table)
@@ -754,6 +754,8 @@ class Model:
             >>> [(bar["level"], round(bar["effect"], 2)) for bar in chart.data["values"]]
             [('free', 1.1), ('paid', -1.1), ('(missing)', 0.0)]
         """
+        from bayesdsl.inspection.plots.plot import plot_model
+
         return plot_model(self._fitted, column, table, cls)
 
     def plot_explanation(
@@ -785,6 +787,8 @@ class Model:
             >>> [(bar["evidence"], round(bar["log_odds"], 2)) for bar in chart.data["values"]]
             [('plan = free', 1.1), ('base rate (the prior)', 0.0)]
         """
+        from bayesdsl.inspection.plots.plot import plot_explanation
+
         return plot_explanation(self._fitted, record, cls, by, top)
 
     def parameters(self, feature: str | None = None) -> pl.DataFrame:
@@ -811,6 +815,8 @@ class Model:
             >>> model.parameters("plan").columns
             ['class', 'level', 'count', 'probability']
         """
+        from bayesdsl.inspection.parameters import tabulate_parameters, tabulate_priors
+
         return (
             tabulate_priors(self._fitted) if feature is None else tabulate_parameters(self._fitted, feature)
         )
@@ -844,6 +850,9 @@ class Model:
             >>> model.importance("plan", top=1).select("class", "value").rows()
             [('no', 'paid'), ('yes', 'free')]
         """
+        from bayesdsl.inspection.importance import rank_columns, rank_features, rank_indicators
+        from bayesdsl.model.evidence import is_by_column
+
         if is_by_column(by):
             if feature is not None:
                 raise SpecError(f"by='column' ranks all the columns; for one, call effects({feature!r})")
@@ -888,6 +897,8 @@ class Model:
             >>> [(level, round(points)) for level, points in card.select("level", "points").rows()[1:3]]
             [('free', 32), ('paid', -32)]
         """
+        from bayesdsl.model.scorecard import Points, build_scorecard
+
         points = Points(cls, base_points, base_odds, points_to_double, whole)
         return build_scorecard(self._fitted, points).to_frame()
 
@@ -915,6 +926,8 @@ class Model:
             >>> model.drift({"fee": [30, 32, 34, 36] * 25}).drifted
             True
         """
+        from bayesdsl.inspection.drift.result import detect_drift
+
         return detect_drift(self._fitted, table, baseline)
 
     def update(
@@ -960,6 +973,10 @@ class Model:
             >>> model.update({"plan": ["paid"], "churned": ["no"]}, decay=0.5).batches["weight"].to_list()
             [0.5, 1.0]
         """
+        from bayesdsl.model.cluster import summarise_on
+        from bayesdsl.model.fading import check_decay, update_with_decay
+        from bayesdsl.model.training_checks import review_training
+
         refuse_compact(self._fitted, "be updated")
         decay = check_decay(decay)
         if spec is None:
@@ -1010,6 +1027,8 @@ class Model:
             >>> sorted(set(model.parameters("plan")["level"]))
             ['free', 'paid']
         """
+        from bayesdsl.model.forgetting import forget_rows
+
         return Model(forget_rows(self._fitted, table, weight), self._lineage)
 
     def with_spec(self, spec: SpecLike) -> Model:
@@ -1035,6 +1054,8 @@ class Model:
             >>> model.parameters()["prior"].to_list()
             [0.5, 0.5]
         """
+        from bayesdsl.model.training_checks import review_training
+
         fitted = change_spec(self._fitted, as_spec(spec))
         review_training(fitted, 0)
         return Model(fitted, self._lineage)
@@ -1065,6 +1086,8 @@ class Model:
             >>> march.merge(april).parameters().select("class", "count").rows()
             [('no', 3.0), ('yes', 2.0)]
         """
+        from bayesdsl.model.training_checks import review_training
+
         models = (self, other, *others)
         if not all(isinstance(model, Model) for model in models):
             raise SpecError("merge takes Models; open a stored one with load_model first")
@@ -1141,14 +1164,21 @@ class Model:
             ('free', 'yes')
             >>> database.close()
         """
+        from bayesdsl.export.sql import to_sql
+        from bayesdsl.model.scorecard import build_scorecard_if_asked
+
         refuse_scored_hashes(self._fitted)
         card = build_scorecard_if_asked(self._fitted, points)
         return to_sql(self._fitted, dialect, table, schema, prefix, card)
 
     def __repr__(self) -> str:
+        from bayesdsl.inspection.overview import describe_model
+
         return f"<Model for {describe_model(self._fitted)}>"
 
     def _repr_html_(self) -> str:
+        from bayesdsl.inspection.notebook import render_notebook_html
+
         return render_notebook_html(self._fitted)
 
     def __reduce__(self) -> tuple[Callable[[bytes], object], tuple[Any, ...]]:

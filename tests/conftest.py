@@ -5,7 +5,7 @@ from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 from typer.testing import CliRunner
 
-from bayesdsl.cli import app
+from bayesdsl.cli.app import build_app
 from bayesdsl.distributions import registry
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -37,9 +37,8 @@ def cli(write):
     """Run a command in that folder, and check its exit code."""
 
     def run(*arguments, code=0, stdin=None):
-        result = CliRunner().invoke(
-            app, [str(part) for part in arguments], input=stdin, catch_exceptions=False
-        )
+        words = [str(part) for part in arguments]
+        result = CliRunner().invoke(build_app(words), words, input=stdin, catch_exceptions=False)
         assert result.exit_code == code, result.output
         return result
 

@@ -8,7 +8,6 @@ caller's `error_type`, with a message that names the path.
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 import stat
 import sys
@@ -123,7 +122,7 @@ def _replace_file(path: Path) -> Iterator[Path]:
         # Reports a loop of links, on which `resolve` differs between versions of Python.
         path.stat()
     target = path.resolve()
-    scratch = _name_hidden_sibling(target, f"{secrets.token_hex(8)}.partial")
+    scratch = _name_hidden_sibling(target, f"{os.urandom(8).hex()}.partial")
     try:
         scratch.touch(_OWNER_ONLY if target.exists() else _AS_THE_UMASK_ALLOWS, exist_ok=False)
         yield scratch

@@ -6,18 +6,13 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
 from bayesdsl._utils.signals import unwind_on_signals
-from bayesdsl.cli import (
-    evaluation_commands,
-    model_commands,
-    prediction_commands,
-    spec_commands,
-    threshold_command,
-)
 from bayesdsl.cli.common import exit_on_error, wrap_command
 from bayesdsl.cli.passwords import MaskingGroup
 from bayesdsl.version import __version__
@@ -28,39 +23,35 @@ _ASCII_FALLBACKS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."
 _OBJECTS_PER_COLLECTION = 50_000
 # Freed blocks up to this size are kept for reuse. glibc would ignore a size over 32 MB.
 _REUSED_BYTES = 24 << 20
+# The module of each command, in the order in which --help lists them.
+COMMANDS = {
+    **dict.fromkeys(("init", "validate", "tune"), "spec_commands"),
+    **dict.fromkeys(("fit", "forget", "merge", "show"), "model_commands"),
+    **dict.fromkeys(("predict", "explain", "export", "drift"), "prediction_commands"),
+    **dict.fromkeys(("evaluate", "compare"), "evaluation_commands"),
+    "threshold": "threshold_command",
+    **dict.fromkeys(("diagnose", "report", "check"), "evaluation_commands"),
+    "schema": "spec_commands",
+}
 
 
-app = typer.Typer(
-    cls=MaskingGroup,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+def build_app(arguments: Sequence[str]) -> typer.Typer:
+    """Build the program that is to be run with these arguments.
 
-# The commands, in the order in which --help lists them.
-for _command in (
-    spec_commands.init,
-    spec_commands.validate,
-    spec_commands.tune,
-    model_commands.fit,
-    model_commands.forget,
-    model_commands.merge,
-    model_commands.show,
-    prediction_commands.predict,
-    prediction_commands.explain,
-    prediction_commands.export,
-    prediction_commands.drift,
-    evaluation_commands.evaluate,
-    evaluation_commands.compare,
-    threshold_command.threshold,
-    evaluation_commands.diagnose,
-    evaluation_commands.report,
-    evaluation_commands.check,
-    spec_commands.schema,
-):
-    app.command()(wrap_command(_command))
+    Typer takes time for each flag of each command. So if the first argument is a command, it gets no other.
+    """
+    app = typer.Typer(
+        cls=MaskingGroup,
+        callback=_declare_global_options,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
+        app.command()(wrap_command(getattr(import_module(f"bayesdsl.cli.{COMMANDS[name]}"), name)))
+    return app
 
 
 def _print_version(requested: bool) -> None:
@@ -69,7 +60,6 @@ def _print_version(requested: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _declare_global_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -94,7 +84,7 @@ def main() -> None:
     with exit_on_error():
         unwind_on_signals()
         # Typer would expand globs on Windows, and so read d1.csv for a file that is named d[1].csv.
-        app(prog_name="bayesdsl", windows_expand_args=False)
+        build_app(sys.argv[1:])(prog_name="bayesdsl", windows_expand_args=False)
 
 
 def _reduce_garbage_collection() -> None:

@@ -1,11 +1,16 @@
-"""Check, before a command starts work, that writing its output file would destroy nothing of value."""
+"""Where a command's output goes: stdout, or a file whose writing must destroy nothing of value."""
 
-from collections.abc import Collection
+import io
+import sys
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from bayesdsl._utils.atomic import refuse_unwritable, would_replace
 from bayesdsl.cli.passwords import reveal_password
-from bayesdsl.errors import DataError, ModelFileError
+from bayesdsl.errors import DataError, ModelFileError, printable
 from bayesdsl.io.writing import (
     OUTPUT_FORMATS,
     is_piped,
@@ -20,6 +25,26 @@ MODELS, SPECS, PAGES, QUERIES = {".bayes"}, {".yaml", ".yml"}, {".html", ".htm"}
 TABLES = {*OUTPUT_FORMATS, ".gz"} - {""}
 _TABLES_ONLY_READ = {".json", ".xls", ".xlsm", ".xlsb", ".ods", ".arff", ".tab", ".dat", ".data", ".zip"}
 _KNOWN_SUFFIXES = MODELS | SPECS | PAGES | QUERIES | TABLES | _TABLES_ONLY_READ
+# CSV that waits for a terminal moves from memory to disk at this size.
+_SPOOL_BYTES = 1 << 20
+
+
+@contextmanager
+def open_csv_stdout() -> Iterator[IO[bytes]]:
+    """Yield a binary stream for CSV that goes to stdout.
+
+    A file or a pipe gets the bytes unchanged. A terminal gets them with control codes spelled out.
+    """
+    if not sys.stdout.isatty():
+        yield sys.stdout.buffer
+        return
+    # It waits on disk until the block ends, because a progress bar may be drawing on the same terminal.
+    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
+        yield spool
+        spool.seek(0)
+        with io.TextIOWrapper(spool, encoding="utf-8", newline="\n") as lines:
+            for line in lines:
+                print(printable(line.removesuffix("\n")))
 
 
 def refuse_destroying(output: str, inputs: Collection[str], *, suffixes: Collection[str]) -> None:

@@ -102,8 +102,7 @@ def predict(
       bayesdsl predict loans.bayes new.csv --points repaid --whole-points
       bayesdsl predict churn.bayes shop.db --table customers --keep customer_id -o shop.db --into scores
     """
-    from bayesdsl.cli.outputs import TABLES, refuse_destroying
-    from bayesdsl.cli.rendering import open_csv_stdout
+    from bayesdsl.cli.outputs import TABLES, open_csv_stdout, refuse_destroying
 
     scale = read_points(points, base_points, base_odds, points_to_double, whole=whole_points)
     output = None if output == "-" else output

@@ -5,16 +5,13 @@ Evaluations and comparisons are printed by `measures`, and the effects of column
 
 from __future__ import annotations
 
-import io
 import json
 import math
 import shutil
 import sys
-import tempfile
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
@@ -40,8 +37,6 @@ _EVIDENCE_WIDTH = 54
 _DETAILED_FEATURES = 200
 # This much of a fingerprint tells files apart at a glance.
 _FINGERPRINT_DIGITS = 12
-# CSV that waits for a terminal moves from memory to disk at this size.
-_SPOOL_BYTES = 1 << 20
 # The mark and style of each status of a check.
 _STATUS_MARKS = {
     "passed": ("ok  ", "green"),
@@ -83,26 +78,9 @@ def print_json_rows(frames: Iterable[pl.DataFrame]) -> None:
     print("[]" if separator == "[" else "\n]")
 
 
-@contextmanager
-def open_csv_stdout() -> Iterator[IO[bytes]]:
-    """Yield a binary stream for CSV that goes to stdout.
-
-    A file or a pipe gets the bytes unchanged. A terminal gets them with control codes spelled out.
-    """
-    if not sys.stdout.isatty():
-        yield sys.stdout.buffer
-        return
-    # It waits on disk until the block ends, because a progress bar may be drawing on the same terminal.
-    with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as spool:
-        yield spool
-        spool.seek(0)
-        with io.TextIOWrapper(spool, encoding="utf-8", newline="\n") as lines:
-            for line in lines:
-                print(printable(line.removesuffix("\n")))
-
-
 def print_csv(frames: Iterable[pl.DataFrame]) -> None:
     """Print the rows of all the frames as one CSV table."""
+    from bayesdsl.cli.outputs import open_csv_stdout
     from bayesdsl.io.writing import write_csv
 
     with open_csv_stdout() as stream:

@@ -56,9 +56,7 @@ MinCount = Annotated[int, Field(ge=1, le=10**15), ALLOW_EXPONENT]
 class Options(BaseModel):
     """A frozen part of a spec. Attribute docstrings are the hover help in editors."""
 
-    model_config = ConfigDict(
-        defer_build=True, frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(defer_build=True, frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class SharedOptions(Options):

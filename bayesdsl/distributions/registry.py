@@ -1,7 +1,7 @@
 """The registry that finds a distribution's `Feature` class by the name that a spec gives it.
 
 It knows the built-in distributions, those that a program passes to `register`, and those that installed
-packages declare as entry points. An installed one is imported only when it is first needed.
+packages declare as entry points. A built-in or installed one is imported only when it is first needed.
 """
 
 from __future__ import annotations
@@ -9,18 +9,11 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Mapping
-from importlib import metadata
-from typing import TypeVar
+from functools import cache
+from importlib import import_module, metadata
+from typing import TypeVar, cast
 
-from bayesdsl.distributions.binned import Binned
-from bayesdsl.distributions.categorical import Bernoulli, Categorical
 from bayesdsl.distributions.feature import Feature
-from bayesdsl.distributions.gaussian import Gaussian, Lognormal
-from bayesdsl.distributions.kernel_density import KernelDensity
-from bayesdsl.distributions.multinomial import Multinomial
-from bayesdsl.distributions.multivariate import MultivariateGaussian
-from bayesdsl.distributions.poisson import Poisson
-from bayesdsl.distributions.text import MultinomialText
 from bayesdsl.errors import SpecError, quoted
 
 _ENTRY_POINT_GROUP = "bayesdsl.distributions"
@@ -33,22 +26,23 @@ def get_distribution_name(feature_class: type[Feature]) -> str:
     return str(feature_class.model_fields["distribution"].default)
 
 
-_BUILT_IN_CLASSES: tuple[type[Feature], ...] = (
-    Bernoulli,
-    Categorical,
-    Gaussian,
-    MultinomialText,
-    Multinomial,
-    Binned,
-    Poisson,
-    Lognormal,
-    KernelDensity,
-    MultivariateGaussian,
-)
-BUILT_IN_NAMES = tuple(map(get_distribution_name, _BUILT_IN_CLASSES))
+# The module in this package and the class of each built-in distribution.
+_BUILT_IN_CLASSES = {
+    "bernoulli": ("categorical", "Bernoulli"),
+    "categorical": ("categorical", "Categorical"),
+    "gaussian": ("gaussian", "Gaussian"),
+    "multinomial-text": ("text", "MultinomialText"),
+    "multinomial": ("multinomial", "Multinomial"),
+    "binned": ("binned", "Binned"),
+    "poisson": ("poisson", "Poisson"),
+    "lognormal": ("gaussian", "Lognormal"),
+    "kernel-density": ("kernel_density", "KernelDensity"),
+    "multivariate-gaussian": ("multivariate", "MultivariateGaussian"),
+}
+BUILT_IN_NAMES = tuple(_BUILT_IN_CLASSES)
 
-# The built-in and registered distributions, by name. An installed one is added when it is first used.
-_known = {get_distribution_name(feature_class): feature_class for feature_class in _BUILT_IN_CLASSES}
+# The registered distributions, by name. An installed one is added when it is first used.
+_known: dict[str, type[Feature]] = {}
 _loading_lock = threading.RLock()
 
 
@@ -110,6 +104,8 @@ def find_distribution(name: str) -> type[Feature] | None:
     An installed one is imported now if it has not been yet. Raise SpecError if that fails, or if two
     packages declare the name.
     """
+    if name in _BUILT_IN_CLASSES:
+        return _load_built_in(name)
     if name in _known:
         return _known[name]
     with _loading_lock:
@@ -124,6 +120,13 @@ def find_distribution(name: str) -> type[Feature] | None:
         for entry_point in entry_points.values():
             register(_load_entry_point(entry_point))
     return _known.get(name)
+
+
+@cache
+def _load_built_in(name: str) -> type[Feature]:
+    """Import the class of a built-in distribution."""
+    module, class_name = _BUILT_IN_CLASSES[name]
+    return cast("type[Feature]", getattr(import_module(f"bayesdsl.distributions.{module}"), class_name))
 
 
 def _load_entry_point(entry_point: metadata.EntryPoint) -> type[Feature]:
@@ -146,9 +149,10 @@ def _load_entry_point(entry_point: metadata.EntryPoint) -> type[Feature]:
 
 def distribution_names() -> list[str]:
     """List every name of a distribution that a spec may use, without importing any plug-in."""
-    return list(dict.fromkeys([*_known, *sorted(metadata.entry_points(group=_ENTRY_POINT_GROUP).names)]))
+    installed = sorted(metadata.entry_points(group=_ENTRY_POINT_GROUP).names)
+    return list(dict.fromkeys([*BUILT_IN_NAMES, *_known, *installed]))
 
 
 def get_loaded_distributions() -> Mapping[str, type[Feature]]:
     """Return the `Feature` classes by name, leaving out installed ones that have not been imported yet."""
-    return dict(_known)
+    return {name: _load_built_in(name) for name in BUILT_IN_NAMES} | _known

@@ -44,11 +44,6 @@ _DATE_FIELDS = {
 _DATE_DEFAULTS = {("%Y", "%y"): 1970, ("%m", "%b", "%B"): 1, ("%d",): 1, ("%H", "%I"): 0, ("%M",): 0}
 
 
-def is_arff(head: str) -> bool:
-    """Return whether text starts with @relation, after any comments and blank lines."""
-    return re.match(r"(?i)(?:\s++|%.*+)*+@relation\b", head) is not None
-
-
 @dataclass(frozen=True)
 class ArffPart:
     """An ARFF file."""

@@ -13,11 +13,10 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, listed, warn
-from bayesdsl.io.arff import is_arff
 from bayesdsl.io.csv.dialects import SEPARATORS, has_numeric_column, make_aligned_dialects, read_first_records
 from bayesdsl.io.csv.records import Dialect
 from bayesdsl.io.folders import is_documentation, is_partitioned, list_files
-from bayesdsl.io.json import is_json
+from bayesdsl.io.formats import is_arff, is_json
 from bayesdsl.io.table import STREAM_ROWS, Batch, ColumnRequest, normalize_column_name
 from bayesdsl.io.text_file import ENCODING_ADVICE, TextFile, normalize_line_endings
 from bayesdsl.spec.definition import DataSettings

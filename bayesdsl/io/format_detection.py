@@ -36,7 +36,6 @@ from bayesdsl.columns.cell_formats import (
     find_widths,
 )
 from bayesdsl.columns.number_parser import detect_format, parse_numbers
-from bayesdsl.columns.vectors import find_width
 from bayesdsl.io.column_reader import TEXT_TYPES, prepare_numeric_text
 from bayesdsl.io.table import Batch, ColumnRequest, NumericColumn, Part
 
@@ -101,6 +100,10 @@ class FormatDetector:
     def _settle_widths(self, batch: Batch, columns: Mapping[str, NumericColumn]) -> dict[str, int]:
         """Return the width of each column of arrays, which training or else its first arrays have fixed."""
         arrays = [name for name, column in columns.items() if column.holds_arrays and name in batch.columns]
+        if not arrays:
+            return {}
+        from bayesdsl.columns.vectors import find_width
+
         for name in arrays:
             if name not in self._widths and (width := find_width(batch.columns[name])):
                 self._widths[name] = width

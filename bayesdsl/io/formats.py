@@ -2,7 +2,8 @@
 
 The extension is ignored. Pipes and archives are first copied or unpacked to a temporary file, because a table
 may be read more than once. Throughout, `name` is what messages call the file, and `layers` is the number of
-archives that it has already been unpacked from.
+archives that it has already been unpacked from. Each reader but that of delimited text is imported only for a
+file of its format.
 """
 
 from __future__ import annotations
@@ -25,13 +26,9 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl.columns.cell_formats import Locale
 from bayesdsl.errors import DataError, counted, listed
-from bayesdsl.io.arff import ArffPart, is_arff
 from bayesdsl.io.csv.reader import DelimitedPart
 from bayesdsl.io.database.locations import DUCKDB_SIGNATURE, SQLITE_SIGNATURE
-from bayesdsl.io.excel.reader import WorkbookPart
 from bayesdsl.io.folders import is_documentation, is_hidden, is_system_file
-from bayesdsl.io.frames import LazyPart
-from bayesdsl.io.json import JsonPart, is_json
 from bayesdsl.io.table import Part
 from bayesdsl.io.text_file import TextFile
 from bayesdsl.spec.definition import DataSettings
@@ -139,21 +136,47 @@ def _open_by_content(path: Path, name: str, settings: DataSettings, layers: int)
 def _open_by_signature(path: Path, name: str, settings: DataSettings, start: bytes) -> Part | None:
     """Open a Parquet, Arrow, xls or JSON file that begins with `start`. Return None for anything else."""
     locale = Locale(settings.decimal, settings.date_order)
-    if start.startswith(b"PAR1") and re.search(rb"[\0-\x08\x15]", start[:64]):
-        return LazyPart(partial(pl.scan_parquet, path, glob=False), locale, name, seekable=True)
-    if start.startswith(b"ARROW1\0"):
-        return LazyPart(partial(pl.scan_ipc, path, glob=False), locale, name, seekable=True)
-    if start.startswith(b"\xff\xff\xff\xff"):
-        return LazyPart(lambda: pl.read_ipc_stream(path.read_bytes()).lazy(), locale, name)
     if start.startswith(b"\xd0\xcf\x11\xe0"):
+        from bayesdsl.io.excel.reader import WorkbookPart
+
         return WorkbookPart(path, name, settings)
-    return JsonPart(path, name, locale, start) if is_json(start) else None
+    if is_json(start):
+        from bayesdsl.io.json import JsonPart
+
+        return JsonPart(path, name, locale, start)
+    if start.startswith(b"PAR1") and re.search(rb"[\0-\x08\x15]", start[:64]):
+        scan, seekable = partial(pl.scan_parquet, path, glob=False), True
+    elif start.startswith(b"ARROW1\0"):
+        scan, seekable = partial(pl.scan_ipc, path, glob=False), True
+    elif start.startswith(b"\xff\xff\xff\xff"):
+        scan, seekable = partial(_read_arrow_stream, path), False
+    else:
+        return None
+    from bayesdsl.io.frames import LazyPart
+
+    return LazyPart(scan, locale, name, seekable=seekable)
+
+
+def _read_arrow_stream(path: Path) -> pl.LazyFrame:
+    return pl.read_ipc_stream(path.read_bytes()).lazy()
+
+
+def is_json(start: bytes) -> bool:
+    """Return whether a file's first bytes open a JSON object or an array of objects."""
+    return re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]', start) is not None
+
+
+def is_arff(head: str) -> bool:
+    """Return whether text starts with @relation, after any comments and blank lines."""
+    return re.match(r"(?i)(?:\s++|%.*+)*+@relation\b", head) is not None
 
 
 def _open_text(file: TextFile, settings: DataSettings) -> Part:
     """Open a text file as ARFF if it starts like one, and otherwise as delimited text."""
     head = file.read_head(_HEAD_CHARACTERS)
     if is_arff(head):
+        from bayesdsl.io.arff import ArffPart
+
         return ArffPart(file, settings)
     if settings.separator is None:
         _refuse_libsvm(head, file.name)
@@ -165,6 +188,8 @@ def _open_zip(path: Path, name: str, settings: DataSettings, layers: int) -> Par
 
     A truncated zip file is taken for a workbook, whose reader reports the damage.
     """
+    from bayesdsl.io.excel.reader import WorkbookPart
+
     if not zipfile.is_zipfile(path):
         return WorkbookPart(path, name, settings)
     with zipfile.ZipFile(path) as archive:

@@ -19,7 +19,6 @@ from bayesdsl.errors import DataError, quoted, warn
 from bayesdsl.io.frames import LazyPart
 from bayesdsl.io.table import Batch, ColumnRequest, normalize_column_name
 
-_JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*["}]')
 _MULTILINE_OBJECT = re.compile(rb"(\xef\xbb\xbf)?\s*\{[ \t\r]*\n")
 
 
@@ -101,11 +100,6 @@ class JsonPart:
     def _read_records(self) -> Iterator[object]:
         with self.path.open("rb") as file:
             yield from json.load(file) if self._is_array else map(json.loads, filter(bytes.strip, file))
-
-
-def is_json(start: bytes) -> bool:
-    """Return whether a file's first bytes open a JSON object or an array of objects."""
-    return _JSON_START.match(start) is not None
 
 
 def _iter_fields(record: object, prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -1,6 +1,7 @@
 """Opening whatever the caller passes as a table: a frame, records, paths, globs, folders or a database.
 
-`open_table` returns a `Table`, which has one part for each file or frame and reads them in batches.
+`open_table` returns a `Table`, which has one part for each file or frame and reads them in batches. The
+readers of databases, documents, frames and related tables are imported only for a table that needs them.
 """
 
 from __future__ import annotations
@@ -12,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 import polars as pl
 
@@ -21,10 +22,7 @@ from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.cell_formats import Locale, ObservedFormat, ObservedFormats
 from bayesdsl.errors import DataError, SpecError, did_you_mean, listed
-from bayesdsl.io.database.connection import Relation, find_relation
 from bayesdsl.io.database.locations import hide_password, is_address
-from bayesdsl.io.database.reader import Catalog, DatabasePart, open_store
-from bayesdsl.io.documents import DocumentFolderPart, holds_documents
 from bayesdsl.io.fingerprints import FileContent
 from bayesdsl.io.folders import (
     add_partition_columns,
@@ -35,11 +33,13 @@ from bayesdsl.io.folders import (
 )
 from bayesdsl.io.format_detection import FormatDetector
 from bayesdsl.io.formats import open_file
-from bayesdsl.io.frame_streams import open_in_memory, spool_if_iterator
-from bayesdsl.io.related.join import KeyMatches, join_related, select_own_columns
-from bayesdsl.io.table import Batch, ColumnRequest, Part
+from bayesdsl.io.table import Batch, ColumnRequest, KeyMatches, Part
 from bayesdsl.spec.definition import DataSettings
 from bayesdsl.spec.parse import override_settings
+
+if TYPE_CHECKING:
+    from bayesdsl.io.database.connection import Relation
+    from bayesdsl.io.database.reader import Catalog, DatabasePart
 
 
 class Files:
@@ -154,6 +154,8 @@ class Database:
 
     def _open(self, settings: DataSettings, related_name: str | None) -> Table:
         """Open it as the main table, or as the related table of that name."""
+        from bayesdsl.io.database.reader import Catalog, open_store
+
         catalog = Catalog(open_store(self._location))
         source = catalog.choose(self.table, related_name) if self.query is None else self.query
         settings = override_settings(settings, self.settings)
@@ -222,13 +224,19 @@ class Table:
         Any joined columns that are wanted are appended. `activity` is the verb of the progress message, as in
         "Reading 1,000 rows".
         """
-        return join_related(self, wanted, activity) if wanted.relations else self._read(wanted, activity)
+        if not wanted.relations:
+            return self._read(wanted, activity)
+        from bayesdsl.io.related.join import join_related
+
+        return join_related(self, wanted, activity)
 
     def find_related(self, name: str) -> Table | None:
         """Return the related table of that name, in any letter case, or None if there is none.
 
         One that was not given is looked for in this table's database.
         """
+        from bayesdsl.io.database.connection import find_relation
+
         alike = (table for given, table in self.related.items() if given.casefold() == name.casefold())
         if (table := self.related.get(name) or next(alike, None)) or (part := self.in_database) is None:
             return table
@@ -278,6 +286,8 @@ class Table:
 
     def survey_formats(self, wanted: ColumnRequest) -> ObservedFormats:
         """Read every part to its end, and return the formats observed in the `wanted.numeric` columns."""
+        from bayesdsl.io.related.join import select_own_columns
+
         observed, detector = (
             set[ObservedFormat](),
             self._make_format_detector(select_own_columns(self, wanted)),
@@ -368,6 +378,8 @@ def open_table(data: TableLike, settings: DataSettings, *, related_name: str | N
         return data._open(settings, related_name)
     files = as_files(data)
     if files is None:
+        from bayesdsl.io.frame_streams import open_in_memory
+
         return Table([open_in_memory(data, Locale(settings.decimal, settings.date_order))], settings)
     settings = override_settings(settings, files.settings)
     names = find_part_paths(files.paths, settings)
@@ -377,6 +389,8 @@ def open_table(data: TableLike, settings: DataSettings, *, related_name: str | N
 
 def spool_iterators(data: TableLike) -> TableLike:
     """Return the same table in a form that can be opened several times, even if it has iterators."""
+    from bayesdsl.io.frame_streams import spool_if_iterator
+
     if isinstance(data, Related):
         related = {name: spool_iterators(table) for name, table in data.tables.items()}
         return Related(spool_iterators(data.main), **related)
@@ -387,14 +401,21 @@ def _open_in_database(
     catalog: Catalog, source: Relation | str, settings: DataSettings, *, is_main: bool
 ) -> Table:
     """Open a table, a view or a query. Only in a main table does the position of a row matter."""
+    from bayesdsl.io.database.reader import DatabasePart
+
     part = DatabasePart(catalog, source, Locale(settings.decimal, settings.date_order), must_repeat=is_main)
     return Table([part], settings, contents=[part.content], in_database=part)
 
 
 def _open_part(name: str, settings: DataSettings) -> tuple[Part, FileContent]:
     """Open a file or a folder of documents, and return it with the content to fingerprint."""
-    is_folder = name != "-" and Path(name).is_dir()
-    part, path = (DocumentFolderPart(name, settings), Path(name)) if is_folder else open_file(name, settings)
+    part: Part
+    if name != "-" and Path(name).is_dir():
+        from bayesdsl.io.documents import DocumentFolderPart
+
+        part, path = DocumentFolderPart(name, settings), Path(name)
+    else:
+        part, path = open_file(name, settings)
     selection = sorted(f"{key}={value}" for key, value in parse_partition_keys(name).items())
     if settings.sheet is not None:
         selection.append(str(settings.sheet).casefold())
@@ -431,10 +452,10 @@ def find_part_paths(patterns: Sequence[str], settings: DataSettings) -> list[str
         found, path = expand_paths([pattern]), Path(pattern).expanduser()
         if pattern == "-" or not path.is_dir():
             names += found
-        elif holds_documents(path, found, settings):
-            names.append(str(path))
-        else:
-            names += select_table_files(path, found)
+            continue
+        from bayesdsl.io.documents import holds_documents
+
+        names += [str(path)] if holds_documents(path, found, settings) else select_table_files(path, found)
     # A glob such as *.xlsx also finds the file that Excel keeps beside an open workbook.
     names = [name for name in names if not is_system_file(Path(name).name)] or names
     if not names:

@@ -284,6 +284,19 @@ class ExtraColumns(NamedTuple):
         return replace(wanted, required=(*wanted.required, *columns), copied=self.copied, numeric=numeric)
 
 
+@dataclass(frozen=True)
+class KeyMatches:
+    """The related tables that are known to share a key with a main table.
+
+    Attributes:
+        tables: Their names, which a join adds to.
+        has_other_shards: Whether the main table is one file of several, whose keys may match instead.
+    """
+
+    tables: set[str] = field(default_factory=set)
+    has_other_shards: bool = False
+
+
 class AbsentColumnsError(DataError):
     """The table lacks some required columns, whose names are in `columns`."""
 

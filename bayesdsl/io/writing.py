@@ -25,7 +25,6 @@ from bayesdsl._utils.atomic import PathLike, would_replace, write_atomically
 from bayesdsl.columns.related import Relations
 from bayesdsl.errors import DataError, collect_warnings
 from bayesdsl.io.database.locations import detect_engine, hide_password
-from bayesdsl.io.excel.writer import write_workbook
 from bayesdsl.io.formats import is_read_once, open_file
 from bayesdsl.io.output_types import fits_json, format_as_text, format_json_objects, spool_frames
 from bayesdsl.io.sources import TableLike, expand_paths, list_locations, split_related
@@ -62,6 +61,8 @@ def write_table(frames: Iterable[pl.DataFrame], path: PathLike, *, escape_formul
         )
     with write_atomically(path, DataError) as scratch, _translate_polars_errors(os.fspath(path)):
         if file_format == "xlsx":
+            from bayesdsl.io.excel.writer import write_workbook
+
             write_workbook(frames, scratch)
         elif file_format == "parquet":
             _write_parquet(frames, scratch)

@@ -29,9 +29,9 @@ from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.cell_formats import ObservedFormats
 from bayesdsl.errors import BayesDSLError, DataError, collect_warnings, warn
 from bayesdsl.io.format_detection import OtherFilesNeededError
-from bayesdsl.io.related.join import KeyMatches, OtherShardsNeededError
+from bayesdsl.io.related.join import OtherShardsNeededError
 from bayesdsl.io.sources import Files, Shard, TableLike, as_files, find_part_paths, open_table, split_related
-from bayesdsl.io.table import ColumnRequest
+from bayesdsl.io.table import ColumnRequest, KeyMatches
 from bayesdsl.io.writing import refuse_overwriting
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.scoring import select_scoring_columns

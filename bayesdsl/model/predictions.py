@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,14 +14,11 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.errors import DataError, SpecError, listed
 from bayesdsl.io.column_reader import BatchReader
-from bayesdsl.io.database.writer import write_to_database
 from bayesdsl.io.output_types import stack_frames
 from bayesdsl.io.sources import Related, Table, TableLike, spool_iterators
 from bayesdsl.io.table import BATCH_ROWS
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Label, compute_log_odds
-from bayesdsl.model.reasons import ReasonFinder
-from bayesdsl.model.scorecard import Scorecard
 from bayesdsl.model.scoring import (
     ScoredBatch,
     ScoringJob,
@@ -33,6 +30,11 @@ from bayesdsl.model.scoring import (
     tabulate_scores,
 )
 from bayesdsl.model.training import make_column_reader
+
+if TYPE_CHECKING:
+    from bayesdsl.model.evidence import View
+    from bayesdsl.model.reasons import ReasonFinder
+    from bayesdsl.model.scorecard import Points, Scorecard
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,28 @@ class PredictionColumns:
     prefix: str = ""
     reasons: ReasonFinder | None = None
     card: Scorecard | None = None
+
+    @classmethod
+    def from_options(
+        cls,
+        fitted: FittedModel,
+        prefix: str,
+        reasons: int,
+        reasons_for: Label | None,
+        by: View,
+        points: Label | Points | None,
+    ) -> PredictionColumns:
+        """Return the columns that the options of `Model.annotate` ask for."""
+        finder = card = None
+        if (reasons, reasons_for, by) != (0, None, "column"):
+            from bayesdsl.model.reasons import ReasonFinder
+
+            finder = ReasonFinder(fitted, reasons, reasons_for, by)
+        if points is not None:
+            from bayesdsl.model.scorecard import build_scorecard
+
+            card = build_scorecard(fitted, points)
+        return cls(fitted, prefix, finder, card)
 
     @property
     def names(self) -> list[str]:
@@ -151,6 +175,8 @@ def write_to_table(
     into: str,
 ) -> None:
     """Write what `score` makes of a table, which is its `keep` columns and the new ones, to a database."""
+    from bayesdsl.io.database.writer import write_to_database
+
     table = open_for_scoring(appended.fitted, data)
     related = map(table.find_related, [*table.related, *appended.fitted.spec.related])
     write_to_database(

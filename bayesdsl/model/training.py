@@ -56,7 +56,6 @@ from bayesdsl.model.summary import (
     has_fraction,
     name_type,
 )
-from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec, collect_inputs, link_features, locate_missing_columns
 from bayesdsl.spec.relations import find_relations
 
@@ -242,6 +241,8 @@ def validate_table(spec: Spec, table: Table) -> int:
 
     Rows with a weight of 0 are not counted. One DataError reports every fault that is found.
     """
+    from bayesdsl.model.training_checks import review_training
+
     try:
         summary = summarise(spec, table)
     except DataError as error:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import io
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
-from typing import Annotated, Any, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, cast
 
 from pydantic import (
     AfterValidator,
@@ -23,7 +23,6 @@ from pydantic import (
     model_serializer,
 )
 
-from bayesdsl._utils.display import render_display, render_listing
 from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.expressions import Node
 from bayesdsl.columns.related import Link
@@ -38,7 +37,9 @@ from bayesdsl.spec.expression_parser import ParsedExpression, Scope, parse_expre
 from bayesdsl.spec.expression_tokens import ExpressionError, find_missing_column
 from bayesdsl.spec.long_lists import move_out_of_features
 from bayesdsl.spec.writing import Comments, format_yaml, strip_defaults
-from bayesdsl.spec.yaml_tree import YamlNode, read_comments, read_tree
+
+if TYPE_CHECKING:
+    from bayesdsl.spec.yaml_tree import YamlNode
 
 # The latest version of the spec language.
 VERSION = 1
@@ -472,6 +473,8 @@ class Spec(Options):
         return f"<Spec: {self.target!r} from {len(self.features)} features>"
 
     def _repr_html_(self) -> str:
+        from bayesdsl._utils.display import render_display, render_listing
+
         title = f"Spec for {self.target!r} from {counted(len(self.features), 'feature')}"
         return render_display(title, render_listing(self.to_yaml()))
 
@@ -506,6 +509,8 @@ class Spec(Options):
         Those checks use Polars, which a forked worker may be unable to run, and a pool waits for ever for a
         task that fails while being unpickled.
         """
+        from bayesdsl.spec.yaml_tree import read_tree
+
         features, distributions = {}, get_loaded_distributions()
         for name, options in stored["spec"]["features"].items():
             feature_class = stored["feature_classes"].get(name) or distributions[options["distribution"]]
@@ -650,6 +655,8 @@ def get_source_text(spec: Spec) -> str:
 
 def get_comments(spec: Spec) -> Comments:
     """Return the comments in the spec's text, or else those that `attach_comments` attached to it."""
+    from bayesdsl.spec.yaml_tree import read_comments
+
     return read_comments(spec._origin.text) if spec._origin.text else spec._origin.comments
 
 

@@ -26,7 +26,6 @@ from bayesdsl.spec.definition import DataSettings, KeyPath, Origin, Spec
 from bayesdsl.spec.messages import translate_errors
 from bayesdsl.spec.validation import find_inconsistencies
 from bayesdsl.spec.writing import PER_FEATURE_OPTIONS, apply_defaults
-from bayesdsl.spec.yaml_tree import read_tree
 
 SpecLike = Spec | PathLike | Mapping[str, Any]
 _Part = TypeVar("_Part", bound=BaseModel)
@@ -97,6 +96,8 @@ def parse_spec(text: str, *, name: str = "<spec>") -> Spec:
         >>> bayesdsl.parse_spec("{target: churned, features: {age: gaussian, plan: categorical}}")
         <Spec: 'churned' from 2 features>
     """
+    from bayesdsl.spec.yaml_tree import read_tree
+
     if len(text.encode(errors="replace")) > limits.SPEC_BYTES:
         raise SpecError(
             f"{name}: over the limit of {limits.SPEC_BYTES:,} bytes for a spec; is it a data file?"

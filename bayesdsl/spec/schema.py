@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
+import textwrap
+from itertools import pairwise
 from typing import Any
 
+from pydantic.json_schema import GenerateJsonSchema
+
+from bayesdsl.distributions.options import Options
 from bayesdsl.distributions.registry import distribution_names, find_distribution
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.writing import PER_FEATURE_OPTIONS
@@ -28,14 +35,14 @@ def schema() -> dict[str, Any]:
         >>> bayesdsl.schema()["required"]
         ['target', 'features']
     """
-    document = Spec.model_json_schema()
+    document = Spec.model_json_schema(schema_generator=_DescribingGenerator)
     definitions = document["$defs"]
     del definitions["Feature"]
     distributions = {
         name: feature_class for name in distribution_names() if (feature_class := find_distribution(name))
     }
     for name, feature_class in distributions.items():
-        feature_schema = feature_class.model_json_schema()
+        feature_schema = feature_class.model_json_schema(schema_generator=_DescribingGenerator)
         definitions |= feature_schema.pop("$defs", {})
         definitions[name] = feature_schema | {
             "required": ["distribution", *feature_schema.get("required", ())]
@@ -63,6 +70,41 @@ def schema() -> dict[str, Any]:
         }
     document["description"] = "A Naive Bayes model, declared for bayesdsl."
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **_allow_text_forms(document)}
+
+
+class _DescribingGenerator(GenerateJsonSchema):
+    """Generates schemas in which each option's description is the docstring under its field.
+
+    Pydantic's `use_attribute_docstrings` would do this too, but by parsing the source on every import.
+    """
+
+    def model_schema(self, schema: Any) -> dict[str, Any]:
+        described, model = super().model_schema(schema), schema["cls"]
+        docstrings: dict[str, str] = {}
+        for base in reversed(model.__mro__):
+            if issubclass(base, Options):
+                docstrings |= _read_field_docstrings(base)
+        for name, field in model.model_fields.items():
+            option = described.get("properties", {}).get(field.alias or name)
+            if option is not None and docstrings.get(name):
+                option.setdefault("description", docstrings[name])
+        return described
+
+
+def _read_field_docstrings(model: type[Options]) -> dict[str, str]:
+    """Return the docstring, or "", of each field that a class itself declares, if its source can be read."""
+    try:
+        (definition,) = ast.parse(textwrap.dedent(inspect.getsource(model))).body
+    except (OSError, TypeError, SyntaxError):
+        return {}
+    docstrings = {}
+    for statement, following in pairwise([*ast.iter_child_nodes(definition), None]):
+        match statement, following:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+            case ast.AnnAssign(target=ast.Name(name)), _:
+                docstrings[name] = ""
+    return docstrings
 
 
 def _build_defaults_schema(feature_schema: dict[str, Any]) -> dict[str, Any]:

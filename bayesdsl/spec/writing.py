@@ -12,8 +12,6 @@ from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-import yaml
-
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.errors import printable
 
@@ -106,6 +104,9 @@ def format_inline(value: Any) -> str:
         return repr(value).removesuffix(".0")
     if isinstance(value, str) and _PLAIN_NUMBER.fullmatch(value):
         return value
+    # Opening a stored model needs this module, but no YAML.
+    import yaml
+
     style = '"' if isinstance(value, str) and not value.isprintable() else None
     if style:
         return yaml.safe_dump(value, default_style=style, allow_unicode=True, width=1 << 30).strip()

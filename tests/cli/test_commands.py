@@ -12,11 +12,10 @@ import pytest
 from support import PENGUINS, ROOT, python
 
 import bayesdsl
-from bayesdsl.cli import app
+from bayesdsl.cli.app import COMMANDS
 from bayesdsl.export.dialects import DIALECTS
 
 SPEC = ROOT / "specs/penguins.yaml"
-COMMANDS = [command.callback.__name__ for command in app.registered_commands]
 
 
 @pytest.fixture

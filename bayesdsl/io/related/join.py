@@ -36,6 +36,7 @@ from bayesdsl.io.table import (
     Batch,
     ColumnRequest,
     InvalidValuesError,
+    KeyMatches,
     find_numeric_columns,
 )
 from bayesdsl.spec.definition import DataSettings
@@ -46,19 +47,6 @@ _BLOCK_ROWS, _BLOCK_BYTES = 1 << 21, 1 << 28
 _BATCH_BYTES = 1 << 27
 # In scoring, fewer keys than this may well all be new, so it is only a warning if none of them matches.
 MANY_KEYS = 20
-
-
-@dataclass(frozen=True)
-class KeyMatches:
-    """The related tables that are known to share a key with a main table.
-
-    Attributes:
-        tables: Their names, which a join adds to.
-        has_other_shards: Whether the main table is one file of several, whose keys may match instead.
-    """
-
-    tables: set[str] = field(default_factory=set)
-    has_other_shards: bool = False
 
 
 class OtherShardsNeededError(Exception):
