@@ -1,9 +1,11 @@
 """What several test files share."""
 
+import io
 import os
 import subprocess
 import sys
 import unittest
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +37,14 @@ def data_file(name):
 
 def fitted(features, table, target="y", **top):
     return bayesdsl.compile({"target": target, "features": features, **top}).fit(table)
+
+
+def read_model_text(path):
+    """All that a model file holds, with its tables as text."""
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    tables = [pl.read_parquet(io.BytesIO(data)) for name, data in members.items() if name != "model.json"]
+    return members["model.json"].decode() + "".join(table.write_csv() for table in tables)
 
 
 def assert_law(law, spec, **options):

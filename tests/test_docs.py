@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT
+from support import ROOT, read_model_text
 
 import bayesdsl
 
@@ -48,6 +48,10 @@ def load_yaml_block(block):
 
 def run_command(command, shown, cli):
     """Return what a command prints. It must exit with 3 if the page shows a failed check or says so."""
+    if loop := re.fullmatch(r"for (\w+) in (.*); do (.*); done", command):
+        name, values, body = loop.groups()
+        steps = [step.replace(f"${name}", value) for value in values.split() for step in body.split(" && ")]
+        return "".join(run_command(step, shown, cli) for step in steps)
     command, says_it_fails, _ = command.partition("  # exits with 3")
     program, *arguments = shlex.split(command)
     if program == "bayesdsl":
@@ -70,6 +74,15 @@ def test_the_page_runs_and_its_links_lead_somewhere(page, cli, register):
                 # A line of three dots stands for any lines.
                 parts = map(re.escape, re.split(r"(?m)^\.\.\.\n", shown))
                 assert re.match(r"(?:.*\n)*?".join(parts), printed), printed
+    if page.name == "monthly.md":
+        assert b"parrot" in Path("months/03.csv").read_bytes()
+        stored = read_model_text("energy.bayes")
+        assert [word in stored for word in ("Northgate", "meter", "Farhaven", "parrot")] == [
+            True,
+            True,
+            False,
+            False,
+        ]
     for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text):
         assert (path := page.parent / (target or page.name)).exists(), target
         assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '[ -]')}$", path.read_text()), anchor

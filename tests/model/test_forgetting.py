@@ -1,12 +1,10 @@
 import datetime
-import io
-import zipfile
 
 import numpy as np
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
-from support import fitted
+from support import fitted, read_model_text
 
 import bayesdsl
 from bayesdsl.distributions.statistics.counts import hash_keys
@@ -55,14 +53,6 @@ def assert_same(model, expected, query=QUERY, tolerance=1e-11):
     )
 
 
-def read_text(path):
-    """All that a model file holds, with its tables as text."""
-    with zipfile.ZipFile(path) as archive:
-        members = {name: archive.read(name) for name in archive.namelist()}
-    tables = [pl.read_parquet(io.BytesIO(data)) for name, data in members.items() if name != "model.json"]
-    return members["model.json"].decode() + "".join(table.write_csv() for table in tables)
-
-
 # Forgetting
 
 
@@ -95,9 +85,9 @@ def test_an_erased_row_leaves_neither_its_words_nor_their_hashes(tmp_path, min_c
     traces = (
         ["Platinum", "zebra"] if min_count == 1 else hash_keys(pl.Series(["platinum", "zebra"])).to_list()
     )
-    assert all(trace in read_text(path) for trace in traces)
+    assert all(trace in read_model_text(path) for trace in traces)
     bayesdsl.load_model(path).forget(own, weight=0.63).save(path)
-    assert not any(trace in read_text(path) for trace in traces)
+    assert not any(trace in read_model_text(path) for trace in traces)
     expected = fitted(features, FIRST, sample_weight="w").update(SECOND, decay=0.9).update(THIRD, decay=0.7)
     assert_same(bayesdsl.load_model(path), expected)
 
@@ -286,7 +276,7 @@ def test_a_model_that_keeps_fading_stays_bounded(tmp_path):
         sizes.append((len(model.parameters("note")), len(model.batches)))
     assert sizes[-1] == sizes[-10]
     model.save(tmp_path / "m.bayes")
-    text = read_text(tmp_path / "m.bayes")
+    text = read_model_text(tmp_path / "m.bayes")
     # A class counts a day's word about 11 times, and 11 × 0.2⁹ is below a hundred-thousandth.
     assert [day for day in range(41) if f"word{day}\n" in text] == list(range(32, 41))
 
