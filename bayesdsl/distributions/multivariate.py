@@ -39,6 +39,7 @@ from bayesdsl.distributions.multivariate_bounds import Quadrics
 from bayesdsl.distributions.options import Smoothing, Word
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
 from bayesdsl.distributions.ranges import Range
+from bayesdsl.distributions.scorers import limit_blas_threads
 from bayesdsl.distributions.statistics.base import Observed, Rows
 from bayesdsl.distributions.statistics.moments import Comoments
 from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE, Term, Typical
@@ -62,6 +63,14 @@ _MAX_PARTIAL_SHARE = 0.1
 _MIN_SHRINKAGE = 0.01
 # With more columns than this, factorising a matrix for each pattern of gaps would take too long.
 _MAX_REFACTORISED_COLUMNS = 64
+# Finding a matrix's eigenvectors is about as much work as multiplying it so many times.
+_EIGENVECTOR_PRODUCTS = 10
+# A pattern of gaps repays a factorisation of its own once its rows have so many gaps in all, or each so many.
+_MIN_GAPS_IN_PATTERN, _MIN_GAPS_IN_ROW = 2048, 64
+# Rows with scattered gaps are scored in blocks whose largest array has about so many numbers.
+_GAP_BLOCK_NUMBERS = 1 << 19
+# A pivot below this share of its diagonal entry has lost too many of its digits.
+_MIN_PIVOT_SHARE = 1e-6
 
 
 class MultivariateGaussian(Feature, Validated):
@@ -114,7 +123,8 @@ class MultivariateGaussian(Feature, Validated):
         x = self.build_matrix(values)
         self._refuse_too_many(rows.groups, x.shape[1])
         kinds = [part.written_as for part in values.parts()]
-        return Comoments.of(x, kinds if self.columns else ["numbers"] * x.shape[1], rows)
+        with limit_blas_threads(x.size * x.shape[1] // max(1, rows.groups)):
+            return Comoments.of(x, kinds if self.columns else ["numbers"] * x.shape[1], rows)
 
     def estimate(self, statistic: Comoments, context: Context) -> JointDensity:
         """Estimate each class's mean and regularised covariance matrix, over the columns that vary.
@@ -245,21 +255,71 @@ class JointDensity(Term):
         """Return the log-likelihoods of rows that have at most the `known` ones among the used columns."""
         present, logs = ~np.isnan(x), np.zeros((len(x), len(self.mean)))
         complete, is_whole = present.all(axis=1), len(known) == len(self.used)
-        if len(known) and (is_whole or self.marginalize):
-            logs[complete] = self._log_marginal(x if complete.all() else x[complete], known)
-        if not self.marginalize or complete.all():
-            return logs
-        # The marginal over some columns is a density of the same kind, with those rows and columns of Σ.
-        # So rows that have the same columns present are scored together.
-        partial = np.flatnonzero(~complete & present.any(axis=1))
-        packed = np.ascontiguousarray(np.packbits(present[partial], axis=1))
+        with limit_blas_threads(min(len(x), _MIN_BLOCK_ROWS) * len(self.used) ** 2):
+            if len(known) and (is_whole or self.marginalize) and complete.any():
+                logs[complete] = self._log_marginal(x if complete.all() else x[complete], known)
+            if self.marginalize and len(partial := np.flatnonzero(~complete & present.any(axis=1))):
+                logs[partial] = self._score_partial(x[partial], known)
+        return logs
+
+    def _score_partial(self, x: Floats, known: Ints) -> Floats:
+        """Return the log-likelihoods of rows that each have some, but not all, of the `known` columns.
+
+        The marginal over some columns is a density of the same kind, with those rows and columns of Σ. Rows
+        with a common pattern of gaps share its factorisation. The others are batched by their number of gaps.
+        """
+        present, logs = ~np.isnan(x), np.full((len(x), len(self.mean)), np.nan)
+        packed = np.ascontiguousarray(np.packbits(present, axis=1))
         _, pattern, sizes = np.unique(
             packed.view(f"V{packed.shape[1]}").ravel(), return_inverse=True, return_counts=True
         )
-        for rows in np.split(partial[np.argsort(pattern, kind="stable")], np.cumsum(sizes))[:-1]:
+        gaps = len(self.used) - present.sum(axis=1)
+        scattered = np.flatnonzero((gaps < _MIN_GAPS_IN_ROW) & (sizes[pattern] * gaps < _MIN_GAPS_IN_PATTERN))
+        for rows in _group_rows(scattered, gaps):
+            step = max(1, _GAP_BLOCK_NUMBERS // (self.mean.size * gaps[rows[0]]))
+            for block in np.split(rows, range(step, len(rows), step)):
+                whole = np.full((len(block), len(self.used)), np.nan)
+                whole[:, known] = x[block]
+                logs[block] = self._solve_gaps(whole)
+        for rows in _group_rows(np.flatnonzero(np.isnan(logs).any(axis=1)), pattern):
             columns = np.flatnonzero(present[rows[0]])
             logs[rows] = self._log_marginal(x[rows][:, columns], known[columns])
         return logs
+
+    def _solve_gaps(self, x: Floats) -> Floats:
+        """Return the marginal log-density of rows that each have g gaps, or NaN where it would be inexact.
+
+        Let z be the whitened row with any numbers in its gaps, D the g columns of the whitening W there, and
+        P = DᵀD, which is that part of the precision matrix Σ⁻¹. The marginal's distance is the least that any
+        filling of the gaps gives:
+
+            q = |z - D t|², where P t = Dᵀz,    and    det of the marginal's Σ = det Σ × det P
+
+        The equal |z|² - tᵀDᵀz would be quicker, but cancels when Σ is ill-conditioned.
+        """
+        absent, (matrix, peak) = np.isnan(x), self.full_whitening
+        gaps = absent.nonzero()[1].reshape(len(x), -1)
+        filled = np.where(absent, self.mean[0], x)
+        z = np.array(list(self._iter_whitened(filled, np.arange(len(self.used)), matrix)))
+        directions = self._whitening_columns.take(gaps, axis=1)
+        t, log_determinant = _solve_positive_definite(
+            self._precision[gaps.T[:, None], gaps.T], np.einsum("krgc,krc->grk", directions, z)
+        )
+        z -= np.einsum("krgc,grk->krc", directions, t)
+        d = len(self.used) - gaps.shape[1]
+        peak = peak - log_determinant / 2 + np.log(self.scale[gaps]).sum(axis=1, keepdims=True)
+        peak += self._log_constant(d) - self._log_constant(len(self.used))
+        return self._convert_distances(np.einsum("krc,krc->kr", z, z), d, peak)
+
+    @cached_property
+    def _whitening_columns(self) -> Floats:
+        """The transpose of each W, in which a column of W is contiguous."""
+        return np.ascontiguousarray(self.full_whitening.matrix.transpose(0, 2, 1))
+
+    @cached_property
+    def _precision(self) -> Floats:
+        """Σ⁻¹ = WᵀW, by row, column and then matrix."""
+        return np.ascontiguousarray((self._whitening_columns @ self.full_whitening.matrix).transpose(1, 2, 0))
 
     def _log_marginal(self, x: Floats, columns: Ints) -> Floats:
         """Return the log-density of rows that have exactly these of the used columns.
@@ -298,7 +358,8 @@ class JointDensity(Term):
 
     def _whiten(self, columns: Ints) -> Whitening:
         """Return the whitening of the marginal density over some of the used columns."""
-        matrix, log_determinant = self._factorise(_select_square(self.shape, columns))
+        with limit_blas_threads(_EIGENVECTOR_PRODUCTS * len(columns) ** 3):
+            matrix, log_determinant = self._factorise(_select_square(self.shape, columns))
         peak = self._log_constant(len(columns)) - log_determinant / 2 - np.log(self.scale[columns]).sum()
         return Whitening(matrix, peak)
 
@@ -566,6 +627,33 @@ class ArrayTerm(JointDensity, ArrayValued):
             )
 
         return tree.TermExpression(tree.PluginSql(refuse))
+
+
+def _group_rows(rows: Ints, keys: Ints) -> list[Ints]:
+    """Split these row numbers into groups that have the same key. `keys` covers all the rows."""
+    ordered = rows[np.argsort(keys[rows], kind="stable")]
+    return np.split(ordered, np.flatnonzero(np.diff(keys[ordered])) + 1) if len(rows) else []
+
+
+def _solve_positive_definite(matrix: Floats, right: Floats) -> tuple[Floats, Floats]:
+    """Solve many small systems A t = b by Gaussian elimination, and return each t and ln det A.
+
+    The systems lie along the last axes, so each step is one array operation, where LAPACK would be called
+    for every system. One that is nearly singular gives NaN. Both arguments are overwritten.
+    """
+    size, log_determinant = len(matrix), np.zeros(matrix.shape[2:])
+    least_pivots = _MIN_PIVOT_SHARE * np.einsum("ii...->i...", matrix)
+    for step in range(size):
+        pivot, later = matrix[step, step], slice(step + 1, size)
+        pivot[pivot < least_pivots[step]] = np.nan
+        log_determinant += np.log(pivot)
+        matrix[step, later] /= pivot
+        right[step] /= pivot
+        matrix[later, later] -= matrix[later, step, None] * matrix[step, later]
+        right[later] -= matrix[later, step] * right[step]
+    for step in range(size - 1, 0, -1):
+        right[:step] -= matrix[:step, step] * right[step]
+    return right, log_determinant
 
 
 def _select_square(matrices: Floats, columns: Ints) -> Floats:

@@ -9,16 +9,29 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
+from bayesdsl._utils.parallel import single_threaded_blas
 from bayesdsl.errors import BayesDSLError
 
 # How many scores are computed at once. A block of this size and its temporaries stay in the CPU's cache.
 SCORES_PER_BLOCK = 1 << 17
+# OpenBLAS uses threads from the first number of multiplications, and they pay only from the second.
+_THREADED_PRODUCT, _LARGE_PRODUCT = 1 << 18, 1 << 28
+
+
+def limit_blas_threads(multiplications: int) -> AbstractContextManager[None]:
+    """Return a context for matrix operations of about this size, in which only large ones use BLAS's threads.
+
+    Those threads spin while they wait for each other. If two share a core, every operation takes a time slice
+    of the scheduler, which is many times the work of a small one.
+    """
+    return single_threaded_blas if _THREADED_PRODUCT <= multiplications < _LARGE_PRODUCT else nullcontext()
 
 
 @dataclass(frozen=True)
