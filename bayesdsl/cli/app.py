@@ -19,8 +19,8 @@ from bayesdsl.version import __version__
 
 # What the characters of our charts and figures become on a terminal that cannot show them.
 _ASCII_FALLBACKS = {"█": "#", "▏": "|", "±": "+/-", "×": "x", "…": "..."}
-# New objects between two garbage collections. Python's default of 700 triggers many during imports.
-_OBJECTS_PER_COLLECTION = 50_000
+# New objects between two garbage collections. A command's imports make about 100,000, and no garbage.
+_OBJECTS_PER_COLLECTION = 200_000
 # Freed blocks up to this size are kept for reuse. glibc would ignore a size over 32 MB.
 _REUSED_BYTES = 24 << 20
 # The module of each command, in the order in which --help lists them.

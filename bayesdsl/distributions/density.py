@@ -9,18 +9,21 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
 from bayesdsl.distributions.ranges import Range, bound_between, compute_margins
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Typical
 from bayesdsl.distributions.term_protocols import Bounded
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 # A density without a formula for its quantiles is evaluated at this many points to find them.
 _QUANTILE_GRID_POINTS = 512
@@ -141,11 +144,15 @@ class Density(Bounded):
             canvas.curve(values, self.log_likelihoods)
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        from bayesdsl.distributions import expression_tree as tree
+
         x = tree.InputColumn.of(inputs[0])
         return tree.TermExpression(self._scores_expression(x), tree.Present([x] if self.informative else []))
 
     def _scores_expression(self, x: tree.InputColumn) -> tree.Scores:
         """Return the node for the scores, which for a plug-in calls its `sql`."""
+        from bayesdsl.distributions import expression_tree as tree
+
         return tree.PluginSql(self.sql)
 
     def sql(self, writer: SqlWriter) -> Sequence[str] | None:
@@ -177,6 +184,8 @@ class BuiltInDensity(Density):
         """Describe `log_density` as a tree, for a number that is present. The term is `informative`."""
 
     def _scores_expression(self, x: tree.InputColumn) -> tree.Scores:
+        from bayesdsl.distributions import expression_tree as tree
+
         if not self.informative:
             return tree.Zeros([x], len(self.training.count))
         return tree.IfPresent(x, self.log_density_expression(x))

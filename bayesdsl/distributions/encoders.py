@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -29,11 +29,13 @@ from bayesdsl.columns.spelling import (
     to_local_clock,
     to_string_series,
 )
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.statistics.counts import HashingLexicon
 from bayesdsl.errors import counted
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 
 class Encoder(ABC):
@@ -144,6 +146,8 @@ class CategoryEncoder(Encoder):
         return found
 
     def index_expression(self, source: ColumnInput, frequency: Floats) -> tree.Index:
+        from bayesdsl.distributions import expression_tree as tree
+
         return tree.LevelIndex(source, self.known, self.find_rows, frequency)
 
     def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:
@@ -160,6 +164,8 @@ class BooleanEncoder(Encoder):
         return values.codes
 
     def index_expression(self, source: ColumnInput, frequency: Floats) -> tree.Index:
+        from bayesdsl.distributions import expression_tree as tree
+
         if self.reading.threshold is None:
             return tree.FlagIndex(source, self.reading.values)
         return tree.BinIndex(tree.InputColumn.of(source), self.cut_points())
@@ -200,6 +206,8 @@ class BinEncoder(Encoder):
         return np.searchsorted(np.append(self.edges, np.inf), values.numbers)
 
     def index_expression(self, source: ColumnInput, frequency: Floats) -> tree.Index:
+        from bayesdsl.distributions import expression_tree as tree
+
         return tree.BinIndex(tree.InputColumn.of(source), self.cut_points())
 
     def pick_probe_values(self, levels: pl.Series, rows: Ints, most: int) -> Sequence[Any]:

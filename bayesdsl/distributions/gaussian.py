@@ -10,14 +10,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
-from bayesdsl.columns.expressions import UnaryFunction
 from bayesdsl.columns.numbers import Measured, Numbers
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import PoorFit, Replaceable
@@ -29,6 +27,9 @@ from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.moments import Moments
 from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE
 from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 # Expanding the square loses digits in proportion to (mean - centre)² / variance. This is the most allowed.
 _MAX_EXPANDED_DISTANCE = 1e3
@@ -211,6 +212,9 @@ class NormalTerm(BuiltInDensity, Fusable):
             super().draw(canvas, values)
 
     def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
+        from bayesdsl.columns.expressions import UnaryFunction
+        from bayesdsl.distributions import expression_tree as tree
+
         number = tree.Clip(UnaryFunction("ln", x) if self.logarithmic else x, *self.clip_range)
         peak = np.array([-0.5 * math.log(2 * math.pi * variance) for variance in self.variance.tolist()])
         return tree.Parabola(number, peak, self.mean, 1 / np.sqrt(2 * self.variance))

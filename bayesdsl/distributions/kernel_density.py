@@ -12,7 +12,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -21,7 +21,6 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import WrittenAs
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.options import Smoothing
@@ -43,6 +42,9 @@ from bayesdsl.distributions.statistics.subtraction import (
 )
 from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE
 from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 # Values are kept exactly until more than this many are distinct.
 _MAX_CELLS = 16_384
@@ -315,6 +317,8 @@ class KernelDensityTerm(BuiltInDensity):
         return f"median {middle}, half in {low} to {high}"
 
     def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
+        from bayesdsl.distributions import expression_tree as tree
+
         components = [
             tree.Components(
                 np.append(kernels.centre, self.broad.centre),

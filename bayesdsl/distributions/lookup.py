@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -15,7 +15,6 @@ import polars as pl
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import ColumnInput, Values
 from bayesdsl.columns.spelling import to_string_series
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.encoders import Encoder
 from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.scorers import Fusable, Scorer, ScorerEntry
@@ -29,6 +28,9 @@ from bayesdsl.distributions.term_protocols import (
     build_item_parameters,
     split_classes_into_blocks,
 )
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 # Small tables are added up in advance, while the result has at most this many cells.
 _MAX_COMBINED_CELLS = 1 << 15
@@ -179,6 +181,8 @@ class LookupTerm(Tabular, Fusable):
         canvas.bars(names, np.arange(len(shown)), bar_of_row[rows], self.table.take(shown, axis=0))
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        from bayesdsl.distributions import expression_tree as tree
+
         index = self.index_expression(inputs[0])
         scores = tree.TableLookup([index], [len(self.table)], self.table)
         return tree.TermExpression(scores, tree.IndexBelow(index, len(self.scored_levels)))

@@ -31,7 +31,6 @@ from bayesdsl.columns.spelling import (
     to_string_series,
 )
 from bayesdsl.columns.text import TokenBag
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.encoders import CategoryEncoder
 from bayesdsl.distributions.feature import Conflict, Context, Feature
 from bayesdsl.distributions.feature_protocols import (
@@ -60,6 +59,8 @@ from bayesdsl.errors import DataError, quoted
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+    from bayesdsl.distributions import expression_tree as tree
 
 # How an explanation shows an empty list, or a row of zeros.
 _EMPTY_ROW = "nothing"
@@ -231,6 +232,8 @@ class ListTerm(BagTerm):
         return text.set(pl.Series(find_blank_cells(text)), _EMPTY_ROW)
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        from bayesdsl.distributions import expression_tree as tree
+
         return tree.TermExpression(
             tree.ElementSum(inputs[0], self.encoder.known, self.table), tree.KnownShare()
         )
@@ -286,6 +289,8 @@ class CountColumnsTerm(BagTerm, Bounded):
         return [0.0, 1.0]
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        from bayesdsl.distributions import expression_tree as tree
+
         counts = [tree.ZeroIfMissing(tree.InputColumn.of(source)) for source in inputs]
         scores = tree.LinearForm(counts, self.table, np.zeros(self.table.shape[1]))
         return tree.TermExpression(scores, tree.AnyPositive(counts))

@@ -19,7 +19,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, cast
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -31,7 +31,6 @@ from bayesdsl.columns.base import ColumnInput, Reading, Values
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.columns.spelling import normalize_spelling, to_string_series
 from bayesdsl.columns.vectors import VectorReading, Vectors, abbreviate_arrays
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.feature import Conflict, Context, Feature
 from bayesdsl.distributions.feature_mixins import TuningRound
 from bayesdsl.distributions.feature_protocols import Validated
@@ -46,6 +45,9 @@ from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE, Term, Typical
 from bayesdsl.distributions.term_mixins import format_figure
 from bayesdsl.distributions.term_protocols import ArrayValued, MultiColumn, TightlyBounded
 from bayesdsl.errors import DataError, SpecError, counted, listed, quoted
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 # No direction has less variance than this, where each column's overall variance is 1.
 _MIN_EIGENVALUE = 1e-12
@@ -561,6 +563,8 @@ class MultivariateTerm(JointDensity, TightlyBounded, MultiColumn):
         return cast("Measured", values.parts()[column])
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        from bayesdsl.distributions import expression_tree as tree
+
         numbers = [tree.InputColumn.of(source) for source in inputs]
         if not len(self.used):
             return tree.TermExpression(tree.Zeros(numbers, len(self.mean)), tree.Present([]))
@@ -620,6 +624,8 @@ class ArrayTerm(JointDensity, ArrayValued):
         return Measured(cast("Vectors", values).to_matrix(len(self.names))[:, column])
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        from bayesdsl.distributions import expression_tree as tree
+
         def refuse(writer: SqlWriter) -> None:
             raise SpecError(
                 f"the column of arrays {quoted(inputs[0].column)} cannot be exported as SQL; give its "

@@ -19,7 +19,7 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -28,7 +28,6 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Bools, Floats, Ints, factorize_keys
 from bayesdsl.columns.base import ColumnInput, Several, Values
 from bayesdsl.columns.spelling import normalize_spelling, to_string_series
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Resumable, Validated
@@ -56,6 +55,9 @@ from bayesdsl.distributions.term_protocols import (
     build_item_parameters,
 )
 from bayesdsl.errors import DataError, quoted
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 # A dense array scores faster. A table is made dense if it has at most this many cells,
 _MAX_SMALL_CELLS = 1 << 12
@@ -335,6 +337,8 @@ class ConditionalTerm(Tabular, MultiColumn, Fusable):
         self.lookups[0].draw(canvas, values.by_column[0])
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        from bayesdsl.distributions import expression_tree as tree
+
         indices = [
             lookup.index_expression(source) for lookup, source in zip(self.lookups, inputs, strict=True)
         ]
@@ -425,6 +429,8 @@ class BackoffTable:
 
     def list_steps(self) -> tree.BackoffChain:
         """Return the table as the few rows at which each step of the chain differs from the one before."""
+        from bayesdsl.distributions import expression_tree as tree
+
         steps = []
         for depth, (stride, counts, totals) in enumerate(self.steps, 1):
             rows = np.unique(find_nonzero_entries(counts, len(counts)).row)

@@ -10,13 +10,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.numbers import Measured, Numbers
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
 from bayesdsl.distributions.feature_protocols import Replaceable
@@ -25,6 +24,9 @@ from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.ranges import Range, compute_margins
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.distributions.statistics.moments import Moments
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 # From this rate on, a normal curve gives the quantiles well enough.
 _NEARLY_NORMAL = 1e4
@@ -94,5 +96,7 @@ class PoissonTerm(BuiltInDensity):
 
     def log_density_expression(self, x: tree.InputColumn) -> tree.Scores:
         """Describe x ln(rate) - rate, without the ln(x!) that every class shares."""
+        from bayesdsl.distributions import expression_tree as tree
+
         log_rates = [math.log(rate) if rate else -math.inf for rate in self.rate.tolist()]
         return tree.LinearForm([x], np.array([log_rates]), self.rate)

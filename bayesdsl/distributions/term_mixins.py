@@ -9,14 +9,16 @@ import datetime
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import polars as pl
 
 from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.spelling import normalize_spelling
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.outputs import Canvas, SqlWriter
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions import expression_tree as tree
 
 # Within this many seconds of 1970, in either direction, the year has at most four digits and is positive.
 _MAX_DATE_SECONDS = 6e10
@@ -99,6 +101,8 @@ class Exportable:
             The tree. The default is one node that calls `sql`, and a single record is then scored as a table
             of one row.
         """
+        from bayesdsl.distributions import expression_tree as tree
+
         return tree.TermExpression(tree.PluginSql(self.sql))
 
     def sql(self, writer: SqlWriter) -> Sequence[str] | None:

@@ -29,7 +29,6 @@ from bayesdsl.columns.text import (
     share_ngrams_among_words,
     tokenise_documents,
 )
-from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.ranges import Range, compute_margins
 from bayesdsl.distributions.scorers import Fusable, Scorer, ScorerEntry
 from bayesdsl.distributions.sparse import (
@@ -55,6 +54,8 @@ from bayesdsl.errors import counted
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+    from bayesdsl.distributions import expression_tree as tree
 
 # Replaces a smoothing of 0 in a simulation, where a held-out token would otherwise rule a class out.
 MIN_SIMULATION_SMOOTHING = 1e-3
@@ -308,6 +309,8 @@ class TextTerm(BagTerm):
         return as_text(cells[0])
 
     def expression(self, inputs: Sequence[ColumnInput]) -> tree.TermExpression:
+        from bayesdsl.distributions import expression_tree as tree
+
         scores = tree.TokenSum(inputs[0], self.reading, self.vocabulary, self.table)
         return tree.TermExpression(scores, tree.KnownShare())
 

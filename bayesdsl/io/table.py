@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import polars as pl
@@ -20,9 +20,11 @@ import polars as pl
 from bayesdsl._utils.arrays import Bools, Ints
 from bayesdsl.columns.base import ColumnInput, ParsedNumbers, iter_source_inputs
 from bayesdsl.columns.cell_formats import BatchFormats, ColumnFormat, Locale
-from bayesdsl.columns.related import Relations
 from bayesdsl.columns.unreadable import UnreadableCause, UnreadableCells
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
+
+if TYPE_CHECKING:
+    from bayesdsl.columns.related import Relations
 
 # The most rows that are counted or scored at once.
 BATCH_ROWS = 1 << 18

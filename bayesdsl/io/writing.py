@@ -16,13 +16,12 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
 import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike, would_replace, write_atomically
-from bayesdsl.columns.related import Relations
 from bayesdsl.errors import DataError, collect_warnings
 from bayesdsl.io.database.locations import detect_engine, hide_password
 from bayesdsl.io.formats import is_read_once, open_file
@@ -30,6 +29,9 @@ from bayesdsl.io.output_types import fits_json, format_as_text, format_json_obje
 from bayesdsl.io.sources import TableLike, expand_paths, list_locations, split_related
 from bayesdsl.io.table import ColumnRequest, normalize_column_name
 from bayesdsl.spec.definition import DataSettings
+
+if TYPE_CHECKING:
+    from bayesdsl.columns.related import Relations
 
 # The output format for each file extension.
 OUTPUT_FORMATS = {

@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import permutations
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -21,7 +22,6 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, StringIndex
 from bayesdsl.columns.cell_formats import ASSUMED_POINT, find_formats
-from bayesdsl.columns.related import Relations
 from bayesdsl.distributions.feature_protocols import Prunable, Pruning, Resumable, Validated
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.distributions.statistics.counts import POOLED_ITEM, hash_keys, is_hash
@@ -39,6 +39,9 @@ from bayesdsl.spec.definition import (
 )
 from bayesdsl.spec.relations import find_relations
 from bayesdsl.version import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from bayesdsl.columns.related import Relations
 
 # The options that decide which words and levels a compact model has lost.
 _PRUNING = {"min_count", "max_vocabulary"}

@@ -18,18 +18,20 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import ColumnInput, iter_source_inputs
-from bayesdsl.distributions.expression_tree import TermExpression
 from bayesdsl.distributions.scorers import SCORES_PER_BLOCK, Fusable, OffsetScorer, ScorerEntry, UnfusedScorer
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Term
 from bayesdsl.distributions.term_protocols import Pieces
 from bayesdsl.errors import quoted
+
+if TYPE_CHECKING:
+    from bayesdsl.distributions.expression_tree import TermExpression
 
 # A class's label, in the target's own type.
 Label = str | int | bool

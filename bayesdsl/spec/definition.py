@@ -24,8 +24,6 @@ from pydantic import (
 )
 
 from bayesdsl.columns.base import ColumnInput
-from bayesdsl.columns.expressions import Node
-from bayesdsl.columns.related import Link
 from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.distributions.feature import Feature
 from bayesdsl.distributions.options import Number, Options, Word, Words
@@ -33,12 +31,14 @@ from bayesdsl.distributions.parents import ConditionalFeature
 from bayesdsl.distributions.registry import BUILT_IN_NAMES, get_loaded_distributions
 from bayesdsl.errors import Problem, collect_warnings, counted, quoted
 from bayesdsl.spec import _unpickled
-from bayesdsl.spec.expression_parser import ParsedExpression, Scope, parse_expression
-from bayesdsl.spec.expression_tokens import ExpressionError, find_missing_column
 from bayesdsl.spec.long_lists import move_out_of_features
 from bayesdsl.spec.writing import Comments, format_yaml, strip_defaults
 
 if TYPE_CHECKING:
+    from bayesdsl.columns.expressions import Node
+    from bayesdsl.columns.related import Link
+    from bayesdsl.spec.expression_parser import Scope
+    from bayesdsl.spec.expression_tokens import ExpressionError
     from bayesdsl.spec.yaml_tree import YamlNode
 
 # The latest version of the spec language.
@@ -166,6 +166,8 @@ class RelatedTable(Options):
 
     def to_link(self) -> Link:
         """Return the same settings, with the key always as pairs of columns."""
+        from bayesdsl.columns.related import Link
+
         return Link(self.key if isinstance(self.key, dict) else {self.key: self.key}, self.time)
 
 
@@ -525,17 +527,23 @@ class Spec(Options):
 
 def build_scope(spec: Spec) -> Scope:
     """Return what the parser needs to know of a spec."""
+    from bayesdsl.spec.expression_parser import Scope
+
     links = {name: table.to_link() for name, table in spec.related.items()}
     return Scope(spec.target, spec.derived, links, spec.as_of, spec.case_sensitive)
 
 
 def parse_derived_columns(spec: Spec) -> dict[str, Node]:
     """Return the expression tree of each derived column of a valid spec."""
+    if not spec.derived:
+        return {}
+    from bayesdsl.spec.expression_parser import ParsedExpression, parse_expression
+
     scope, parsed = build_scope(spec), dict[str, ParsedExpression]()
     for name, text in spec.derived.items():
         parsed[name] = parse_expression(name, text, parsed, scope)
     reads_numbers: dict[str, bool] = {}
-    for feature in spec.features.values() if parsed else ():
+    for feature in spec.features.values():
         for column in parsed.keys() & feature.column_names():
             reads_numbers[column] = reads_numbers.get(column) or feature.reading().accepts.kind == "numbers"
     return {
@@ -643,6 +651,8 @@ def locate_problem(spec: Spec, path: KeyPath, message: str, hint: str = "", *, k
 
 def locate_missing_columns(spec: Spec, missing_columns: Collection[str]) -> Iterator[Problem]:
     """Yield a problem for each derived column that reads one of the columns that a table lacks."""
+    from bayesdsl.spec.expression_tokens import find_missing_column
+
     for name, text in spec.derived.items():
         if error := find_missing_column(text, missing_columns):
             yield spec._origin.problem_in_expression(["derived", name], text, error)

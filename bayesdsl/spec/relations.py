@@ -4,17 +4,22 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from bayesdsl.columns.base import ColumnInput
-from bayesdsl.columns.related import RelatedColumn, Relations
 from bayesdsl.errors import Problem, quoted
 from bayesdsl.spec.definition import Origin, Spec, build_scope, parse_derived_columns
+
+if TYPE_CHECKING:
+    from bayesdsl.columns.related import Relations
 
 
 def find_relations(spec: Spec) -> Relations | None:
     """Return the related tables of a valid spec with its joined columns, or None if it has no such table."""
     if not spec.related:
         return None
+    from bayesdsl.columns.related import RelatedColumn, Relations
+
     expressions = parse_derived_columns(spec).values()
     aggregates = {leaf.name: leaf for node in expressions for leaf in node.list_aggregates()}
     columns = {}

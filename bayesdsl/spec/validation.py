@@ -13,7 +13,6 @@ from collections.abc import Collection, Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 from bayesdsl import limits
-from bayesdsl.columns.expressions import Constant
 from bayesdsl.columns.spelling import FLAG_WORDS, find_repeated_spellings, to_spelling_keys
 from bayesdsl.errors import Problem, did_you_mean, listed, quoted
 from bayesdsl.spec.definition import (
@@ -27,8 +26,6 @@ from bayesdsl.spec.definition import (
     find_affected_features,
     parse_derived_columns,
 )
-from bayesdsl.spec.expression_parser import ParsedExpression, parse_expression
-from bayesdsl.spec.expression_tokens import ExpressionError
 from bayesdsl.spec.relations import check_related_columns, check_related_tables
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
@@ -95,6 +92,12 @@ def _check_dependencies(spec: Spec, origin: Origin, feature_names: Collection[st
 
 def _check_derived_columns(spec: Spec, origin: Origin) -> Iterator[Problem]:
     """Check the name and the expression of each derived column."""
+    if not spec.derived:
+        return
+    from bayesdsl.columns.expressions import Constant
+    from bayesdsl.spec.expression_parser import ParsedExpression, parse_expression
+    from bayesdsl.spec.expression_tokens import ExpressionError
+
     scope, expressions = build_scope(spec), dict[str, ParsedExpression]()
     for name, text in spec.derived.items():
         if name in (spec.target, spec.sample_weight):
