@@ -13,7 +13,7 @@ import polars as pl
 from bayesdsl._utils.atomic import PathLike, write_atomically
 from bayesdsl._utils.display import render_display, render_frame, render_sentence
 from bayesdsl.errors import DataError, counted, listed, quoted
-from bayesdsl.inspection.drift.base import ChartLine, draw_shares, format_share
+from bayesdsl.inspection.drift.base import Change, ChartLine, draw_shares, format_share
 from bayesdsl.inspection.drift.detection import (
     DriftResults,
     DriftSuite,
