@@ -109,6 +109,12 @@ def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Sum
                     keep_span=len(feature.column_names()) > 1,
                 )
                 profiles[feature_input.column] = profile.plus(profiles.get(feature_input.column, profile))
+            elif len(feature.column_names()) > 1 and (numbers := values.as_numbers()) is not None:
+                profile = ColumnProfile(None, has_fraction(numbers), find_span(numbers))
+                profiles[feature_input.column] = profile.plus(profiles.get(feature_input.column, profile))
+    if spec.sample_weight is not None and spec.sample_weight in rows.batch.columns:
+        profile = _profile_column(rows.batch, spec.sample_weight, rows.weight, keep_span=True)
+        profiles[spec.sample_weight] = profile.plus(profiles.get(spec.sample_weight, profile))
     for source, operand in rows.batch.operands.items():
         profile = _profile_operand(rows.batch, source, operand)
         profiles[source.column] = profile.plus(profiles.get(source.column, profile))

@@ -384,3 +384,17 @@ def test_a_computed_count_may_be_missing():
     chances = model.predict_proba({"n": [0]})["A"].to_numpy()
     (outcome,) = outcomes(spec, model, [{"class": "A", "at_least": float(chances[0]) + 1e-3}])
     assert outcome.status == "failed" and outcome.domain["log"].endswith("or missing")
+
+
+def test_the_range_of_a_derived_column_includes_the_rows_that_a_joint_term_left_out():
+    x = [*np.linspace(0, 1, 40), 9.0]
+    z = [*np.random.default_rng(0).normal(size=40), None]
+    table = pl.DataFrame({"x": x, "z": z, "y": ["a"] * 20 + ["b"] * 21})
+    joint = {"distribution": "multivariate-gaussian", "columns": ["twice", "z"], "pooling": 1}
+    spec = {"target": "y", "derived": {"twice": "2 * x"}, "features": {"joint": joint}}
+    spec["features"]["bins"] = {"distribution": "binned", "column": "twice", "weight": 0}
+    model = bayesdsl.compile(spec).fit(table)
+    least = model.predict_proba(table)["a"].sort().to_list()
+    claim = {"class": "a", "given": {"bins": {"min": 1}}, "at_least": 1e-30}
+    assert least[0] < 1e-30 < least[1]
+    assert outcomes(spec, model, [claim])[0].status == "failed"
