@@ -165,3 +165,9 @@ def test_the_command_gives_the_interval_or_the_reason(cli):
         f"{share['low']:.1%} to {share['high']:.1%}" in cli("drift", "m.bayes", "shifted.csv", code=3).stdout
     )
     assert "Class shares are not estimated" in cli("drift", "m.bayes", "broken.csv", code=3).stdout
+
+
+def test_words_give_no_estimate_if_a_few_rows_held_much_of_the_weight():
+    train = texts((0.7, 0.3), 3000, 1)
+    model = fitted(TEXT, train.with_columns(w=np.resize([10] + [1] * 9, len(train))), sample_weight="w")
+    assert last_class(model, texts((0.2, 0.8), 1000, 2)) == (None, None, None)

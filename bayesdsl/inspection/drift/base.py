@@ -63,6 +63,7 @@ class DriftContext:
         case_sensitive: Whether levels that differ only in case are different.
         weighted: Whether the training rows had a `sample_weight`. If not, none weighs more than 1.
         compact: Whether the model was stored without the items that pruning dropped.
+        heaviest: The greatest `sample_weight` of a training row, or infinity if that was not recorded.
     """
 
     weight: Floats
@@ -71,6 +72,7 @@ class DriftContext:
     case_sensitive: bool
     weighted: bool
     compact: bool
+    heaviest: float
 
     @cached_property
     def effective_rows(self) -> float:
@@ -80,7 +82,7 @@ class DriftContext:
     @property
     def row_weights(self) -> RowWeights:
         """The weights of both sides, as the moment conditions take them."""
-        return RowWeights(self.weight, self.class_weight, self.row_weight, self.weighted)
+        return RowWeights(self.weight, self.class_weight, self.row_weight, self.weighted, self.heaviest)
 
 
 @dataclass(frozen=True)

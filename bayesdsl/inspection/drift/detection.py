@@ -139,6 +139,7 @@ def prepare_tests(fitted: FittedModel, sample: WeightedSample) -> DriftSuite:
     spec, links = fitted.spec, link_features(fitted.spec)
     weighted = spec.sample_weight is not None
     class_rows, row_weight = _estimate_training_rows(fitted, sample)
+    weights = fitted.summary.profiles.get(spec.sample_weight or "")
     context = DriftContext(
         sample.weight,
         fitted.class_weight,
@@ -146,6 +147,7 @@ def prepare_tests(fitted: FittedModel, sample: WeightedSample) -> DriftSuite:
         spec.case_sensitive,
         weighted,
         fitted.compact,
+        weights.span[1] if weights and weights.span else np.inf,
     )
     factors, tests = {factor.name: factor for factor in fitted.plan.factors}, {}
     for index, (name, values) in enumerate(sample.values.items()):

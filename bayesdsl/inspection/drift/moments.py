@@ -28,6 +28,8 @@ _HALF_SCORE_ROWS = 3.0
 # With weights, what one row added to a count is only roughly known. That matters less for commoner items, so
 # those of up to this many rows have no score, and of up to this many more if the weights are very uneven.
 _UNSCORED_WEIGHTED_ROWS, _UNSCORED_UNEVEN_ROWS = 4.0, 12.0
+# If a row may weigh this many times as much as a typical one, it cannot be left out of the counts at all.
+_HEAVY_ROW = 3.0
 # The count at this quantile is taken for the weight of a light row.
 _LIGHT_ROW_QUANTILE = 0.1
 # A direction with less than this share of the largest variance is rounding error.
@@ -60,12 +62,14 @@ class RowWeights(NamedTuple):
         by_class: The total training weight of each class.
         unit: What a typical training row of each class weighs.
         weighted: Whether the training rows had a `sample_weight`.
+        heaviest: The greatest of those weights, or infinity if it is not known.
     """
 
     new: Floats
     by_class: Floats
     unit: Floats
     weighted: bool
+    heaviest: float
 
     def pick_rows(self) -> tuple[slice, Floats]:
         """Return the new rows that the covariance is measured on, and a factor for each one's deviation."""
@@ -94,7 +98,7 @@ def match_mean(
 def match_items(
     trained: Any, new: Any, weights: RowWeights, pruned_up_to: float = 0
 ) -> MomentConditions | None:
-    """Return the conditions on the mix of some items, or None if it says nothing of the classes.
+    """Return the conditions on the mix of some items, or None if they cannot tell the classes' shares.
 
     `trained` and `new` are SciPy matrices of counts, with the shapes (items, classes) and (new rows, items).
     The last item has no score. It stands for all that training never saw or pruned, which it may have done to
@@ -111,6 +115,7 @@ def match_items(
     shares = (trained @ diags_array(1 / np.where(has_items, amounts, 1))).tocsr()
     repeats = _estimate_repeats(new)
     unevenness = _estimate_unevenness(trained, repeats, weights.unit) if weights.weighted else 0.0
+    has_heavy_rows = weights.weighted and weights.heaviest > _HEAVY_ROW * weights.unit[has_items].max()
     # The row behind a typical count is heavier than a typical row, by the factor 1 + variance / mean².
     weights = weights._replace(unit=weights.unit * (1 + unevenness))
     row_counts = trained @ (1 / weights.unit) / repeats
@@ -124,6 +129,8 @@ def match_items(
     unscored[-1] = np.inf
     (scored,) = (row_counts > unscored).nonzero()
     if are_scores := len(scored) > max(_FEW_ITEMS, 2 * int(has_items.sum())):
+        if has_heavy_rows:
+            return None
         scores, means = _score_by_class(shares, amounts, row_counts - unscored, repeats, weights)
         unseen_variance = np.zeros(len(amounts))
     else:
