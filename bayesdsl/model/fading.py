@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from numbers import Real
+from typing import cast
 
 import numpy as np
 
@@ -26,7 +27,7 @@ _LEAST_LISTED_WEIGHT = 1e-20
 
 def check_decay(decay: object) -> float:
     """Return a decay as a float, or raise a SpecError unless it is a number above 0 and at most 1."""
-    if isinstance(decay, bool) or not isinstance(decay, Real) or not 0 < float(decay) <= 1:
+    if isinstance(decay, bool) or not isinstance(decay, Real) or not 0 < cast(float, decay) <= 1:
         raise SpecError(
             f"the decay must be a number above 0 and at most 1, but is {quoted(decay)}; "
             "with 0.9, earlier rows keep nine tenths of their weight"

@@ -270,9 +270,15 @@ def merge_models(models: Sequence[FittedModel]) -> FittedModel:
         refuse_incompatible_specs(models[0].spec, model.spec)
     spec = models[0].spec
     _refuse_mixed_decimal_marks([model.summary for model in models])
-    return build_fitted_model(
-        spec, _resolve_hashes(spec, merge_summaries([model.summary for model in models]))
-    )
+    # A class whose rows have all faded away is in no summary, but stays a class.
+    faded = [
+        model.classes.labels[index]
+        for model in models
+        if not model.spec.classes
+        for index in np.flatnonzero(model.class_weight == 0)
+    ]
+    total = merge_summaries([model.summary for model in models])
+    return build_fitted_model(spec, _resolve_hashes(spec, total), faded)
 
 
 def refuse_incompatible_specs(

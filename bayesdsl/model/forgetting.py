@@ -10,7 +10,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from numbers import Real
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -42,6 +44,10 @@ from bayesdsl.spec.definition import Spec
 
 # A weight that is given within this share of a batch's is taken to be that one, rounded.
 _ROUNDED_WEIGHT = 0.01
+# `show --batches` prints six digits of a weight, and so is right to within this share.
+_PRINTED_WEIGHT = 1e-5
+# Weights within this share of each other differ only in how their sums and products were rounded.
+_SAME_WEIGHT = 1e-12
 _SEE_BATCHES = "`bayesdsl show MODEL --batches` (model.batches in Python) lists the weights"
 _NOT_COUNTED = "cannot forget rows that the model has not counted"
 _CHECK_ROWS = "give the rows and their labels as they were in training, and forget them only once"
@@ -59,19 +65,33 @@ def forget_rows(fitted: FittedModel, table: TableLike, weight: float | None) -> 
     opened = replace(open_table(table, spec.data.for_new_files()), trained=summary.formats)
     removed = _count_at_present_weights(fitted, opened, _check_weight(weight))
     if not removed.labels:
-        reason = f"{quoted(spec.target)} is missing in every row" if removed.unlabelled else "it has no rows"
+        reason = "it has no rows" if spec.sample_weight is None else "no row has a weight above 0"
+        if removed.unlabelled:
+            reason = f"{quoted(spec.target)} is missing in every row"
         raise DataError(f"there is nothing to forget in {opened.name}: {reason}")
     tables = _remove_tables(summary.counted_tables, removed.counted_tables)
-    left = replace(
-        _subtract(fitted, removed), counted_tables=tables, text_labels=fitted.classes.kind == "text"
-    )
+    # A row with a `sample_weight` may stand for many, which can be forgotten one by one.
+    if spec.sample_weight is None:
+        _refuse_excess_rows(summary.counted_tables, removed.counted_tables)
+    left = replace(_subtract(fitted, removed), counted_tables=tables)
     if not left.labels:
         raise DataError("cannot forget all the rows that the model has; delete it, or update it first")
-    # A class that only these rows had leaves with them.
-    classes = sorted(set(fitted.classes.find(spec, left.labels).tolist()))
-    changed = build_fitted_model(spec, left, [fitted.classes.labels[index] for index in classes])
+    changed = _build_model_of_rest(fitted, left)
     review_training(changed, removed.unlabelled)
     return changed
+
+
+def _build_model_of_rest(fitted: FittedModel, left: Summary) -> FittedModel:
+    """Build the model of the rows that are left, without the classes that only the forgotten ones had.
+
+    Labels such as 0 and 1 that were text only because of such a class get their own type back. A class that
+    had no rows before, because they have faded away, stays.
+    """
+    is_kept = fitted.class_weight == 0
+    stays_text = fitted.classes.kind == "text" and (left.text_labels or bool(is_kept.any()))
+    is_kept[fitted.classes.find(fitted.spec, left.labels)] = True
+    classes = list(compress(fitted.classes.labels, is_kept))
+    return build_fitted_model(fitted.spec, replace(left, text_labels=stays_text), classes)
 
 
 # The weights of the rows, and their batches
@@ -81,7 +101,11 @@ def _check_weight(weight: object) -> float | None:
     """Return a weight as a float, or raise a SpecError unless it is None or a number above 0."""
     if weight is None:
         return None
-    if isinstance(weight, bool) or not isinstance(weight, Real) or not 0 < float(weight) < limits.NUMBER:
+    if (
+        isinstance(weight, bool)
+        or not isinstance(weight, Real)
+        or not 0 < cast(float, weight) < limits.NUMBER
+    ):
         raise SpecError(f"the weight must be a number above 0, but is {quoted(weight)}; {_SEE_BATCHES}")
     return float(weight)
 
@@ -108,22 +132,38 @@ def _find_weight(
     own = [batch for batch in batches if fingerprint and batch.fingerprint == fingerprint]
     weights = sorted({batch.weight for batch in own or batches if batch.rows}) or [1.0]
     if given is None:
-        if len(weights) > 1:
+        if not _weigh_the_same(weights[0], weights[-1]):
             reason = "was counted more than once" if own else "is not one of its batches"
             raise DataError(
                 f"the model has faded and {name} {reason}, so say what its rows now weigh, with --weight "
                 f"(weight= in Python); {_SEE_BATCHES}"
             )
         return weights[0]
-    nearest = min(weights, key=lambda weight: abs(math.log(weight / given)))
-    if abs(nearest - given) <= _ROUNDED_WEIGHT * nearest:
+    nearest = min(weights, key=lambda weight: abs(math.log(weight) - math.log(given)))
+    if math.isclose(nearest, given, rel_tol=_PRINTED_WEIGHT):
         return nearest
+    if close := [weight for weight in weights if abs(weight - given) <= _ROUNDED_WEIGHT * weight]:
+        if _weigh_the_same(close[0], close[-1]):
+            return close[0]
+        # At a neighbour's weight, a little of each word would stay in the model.
+        raise DataError(
+            f"several batches weigh about {given:.6g}, such as {close[0]:.6g} and {close[-1]:.6g}, so give "
+            f"six digits of the weight; {_SEE_BATCHES}"
+        )
     if own:
         raise DataError(
             f"{name} now weighs {nearest:.6g} in the model, not {given:.6g}; leave the weight out"
         )
-    warn(f"no batch weighs {given:.6g}, so part of these rows may stay in the model; {_SEE_BATCHES}")
+    warn(
+        f"no batch weighs {given:.6g}, so this may take out only part of these rows, or part of others; "
+        f"{_SEE_BATCHES}"
+    )
     return given
+
+
+def _weigh_the_same(one: float, other: float) -> bool:
+    """Tell whether two weights are equal but for rounding, as 0.72 and 0.9 × 0.8 are."""
+    return math.isclose(one, other, rel_tol=_SAME_WEIGHT)
 
 
 def _remove_tables(
@@ -132,35 +172,51 @@ def _remove_tables(
     """Return the batches without the forgotten tables. Rows of an unknown batch change none of them."""
     left = list(batches)
     for table in forgotten:
-        if (index := _find_batch(left, table)) is None:
-            continue
-        if rows := left[index].rows - table.rows:
-            left[index] = left[index]._replace(rows=rows)
-        else:
-            del left[index]
+        for index in reversed(_find_batches(left, table)):
+            if (rows := left[index].rows - table.rows) > 0:
+                left[index] = left[index]._replace(rows=rows)
+            else:
+                del left[index]
     return tuple(left)
 
 
-def _find_batch(batches: Sequence[CountedTable], table: CountedTable) -> int | None:
-    """Return the index of the batch that some rows came from, or None if several may be.
+def _find_batches(batches: Sequence[CountedTable], table: CountedTable) -> list[int]:
+    """Return the indices of the batches that some rows came from, or none if that cannot be told.
 
     Among those of their weight, it is the same file, or else the latest frame of as many rows, or else the
-    only one that has enough rows.
+    only one. Several are returned only if the rows are all that they have.
     """
-    candidates = [(index, batch) for index, batch in enumerate(batches) if batch.weight == table.weight]
+    alike = {
+        index: batch for index, batch in enumerate(batches) if _weigh_the_same(batch.weight, table.weight)
+    }
     same_file = [
-        pair for pair in candidates if table.fingerprint and pair[1].fingerprint == table.fingerprint
+        index for index in alike if table.fingerprint and alike[index].fingerprint == table.fingerprint
     ]
-    whole = same_file or [pair for pair in candidates if pair[1].fingerprint is None]
-    if same_size := [index for index, batch in whole if batch.rows == table.rows]:
-        return same_size[-1]
+    frames = [index for index in alike if alike[index].fingerprint is None]
+    if same_size := [index for index in same_file or frames if alike[index].rows == table.rows]:
+        return same_size[-1:]
     if same_file:
         raise DataError(
-            f"{table.name} has {counted(table.rows, 'row')}, and the model has {same_file[-1][1].rows:,} of "
-            "them left; to forget those, put only them in a file"
+            f"{table.name} has {counted(table.rows, 'row')}, and the model has {alike[same_file[-1]].rows:,} "
+            "of them left; to forget those, put only them in a file"
         )
-    large_enough = [index for index, batch in candidates if batch.rows >= table.rows]
-    return large_enough[0] if len(large_enough) == 1 else None
+    with_rows = [index for index in alike if alike[index].rows]
+    total = sum(batch.rows for batch in alike.values())
+    return with_rows if total == table.rows or (total > table.rows and len(with_rows) == 1) else []
+
+
+def _refuse_excess_rows(batches: Sequence[CountedTable], forgotten: Sequence[CountedTable]) -> None:
+    """Raise a DataError if more rows are to be forgotten at some weight than its batches have."""
+    for weight in dict.fromkeys(table.weight for table in forgotten):
+        listed, wanted = (
+            sum(table.rows for table in tables if _weigh_the_same(table.weight, weight))
+            for tables in (batches, forgotten)
+        )
+        if 0 < listed < wanted:
+            raise DataError(
+                f"{_NOT_COUNTED}: they are {wanted:,} rows, and its batches of weight {weight:.6g} have "
+                f"{listed:,}; {_CHECK_ROWS}"
+            )
 
 
 # Subtracting
@@ -176,6 +232,14 @@ def _subtract(fitted: FittedModel, removed: Summary) -> Summary:
         raise DataError(
             f"{_NOT_COUNTED}: they weigh {removed.weight[label]:.6g} in the class "
             f"{quoted(own.labels[label])}, and the model has {own.weight[label]:.6g}; {_CHECK_ROWS}"
+        )
+    # What looks like a crumb of a class's weight is none if it still has rows that have not faded away.
+    rounding = np.maximum(faded, _SAME_WEIGHT * own.weight)
+    if (is_lost := (weight == 0) & (rows > 0) & (own.weight - removed.weight > rounding)).any():
+        raise PrecisionError(
+            "cannot forget these rows: they outweigh the others of the class "
+            f"{quoted(own.labels[is_lost.argmax()])} so far that those were lost in rounding; "
+            "fit the model again without them"
         )
     # Rows that are forgotten at less than their weight are still there.
     remaining = Remaining(np.where(rows > 0, rows, own.rows), np.maximum(weight, 0.0), faded)
@@ -199,11 +263,15 @@ def _subtract(fitted: FittedModel, removed: Summary) -> Summary:
 def _match_labels(fitted: FittedModel, removed: Summary, faded: float) -> tuple[Summary, Summary]:
     """Return the model's summary and the removed one with the same labels, which are one for each class.
 
-    A label may then be spelled in another way than in training.
+    The removed rows may thus spell a label in another way than training did. A class keeps its commonest
+    spelling, except that true and false go before 1 and 0, which alone would be integers.
     """
     spec, own = fitted.spec, fitted.summary
     class_of_label = fitted.classes.find(spec, own.labels).tolist()
-    spelling = {class_of_label[index]: own.labels[index] for index in np.argsort(own.weight).tolist()}
+    is_truth_word = [fitted.classes.kind == "boolean" and label.isalpha() for label in own.labels]
+    # The last spelling that is assigned to a class stays.
+    ranked = np.lexsort((own.weight, np.array(is_truth_word))).tolist()
+    spelling = {class_of_label[index]: own.labels[index] for index in ranked}
     labels = sorted(spelling.values())
     position = {label: index for index, label in enumerate(labels)}
     code = {class_index: position[label] for class_index, label in spelling.items()}

@@ -92,6 +92,24 @@ def test_an_erased_row_leaves_neither_its_words_nor_their_hashes(tmp_path, min_c
     assert_same(bayesdsl.load_model(path), expected)
 
 
+@pytest.mark.parametrize(
+    ("labels", "classes"),
+    [
+        ("0 1 0 1 oops", [0, 1]),
+        ("true false true false oops", [False, True]),
+        ("1 0 1 0 true false 1", [False, True]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:joined the labels")
+def test_the_classes_have_the_type_that_a_fit_without_the_row_gives(tmp_path, labels, classes):
+    *kept, last = labels.split()
+    for name, column in [("kept", kept), ("last", [last])]:
+        pl.DataFrame({"x": "u", "y": column}).write_csv(tmp_path / f"{name}.csv")
+    model = fitted({"x": "categorical"}, tmp_path / "kept.csv")
+    left = model.update(tmp_path / "last.csv").forget(tmp_path / "last.csv")
+    assert repr(left.classes) == repr(model.classes) == repr(classes)
+
+
 def test_rows_may_be_spelled_otherwise_than_in_training():
     features = {name: FEATURES[name] for name in ("plan", "flag", "given", "calls")}
     respelled = SECOND.with_columns(pl.col("plan", "y").str.to_uppercase(), pl.col("calls").cast(pl.Float64))
@@ -153,6 +171,25 @@ def test_a_spread_that_rounding_has_lost_is_refused():
     wild = FIRST[:1].with_columns(x=1e12)
     with pytest.raises(bayesdsl.DataError, match=r"'x' lie so far from the others .* lost in rounding"):
         fitted({"x": "gaussian"}, pl.concat([FIRST, wild])).forget(wild)
+
+
+def test_a_class_is_not_lost_beside_a_far_heavier_row():
+    rows = pl.DataFrame({"x": [2, 1, 3, 5, 6], "y": list("aaabb"), "w": [1e9, 1.5, 2, 1, 1]})
+    with pytest.raises(bayesdsl.DataError, match="outweigh the others of the class 'a'"):
+        fitted({"x": "gaussian"}, rows, sample_weight="w").forget(rows[0])
+
+
+def test_part_of_a_row_that_stands_for_many_is_forgotten():
+    rows = pl.DataFrame({"x": ["u", "v"], "y": ["a", "b"], "w": [9, 9]})
+    left = fitted({"x": "categorical"}, rows, sample_weight="w").forget(rows[[0, 0, 0]].with_columns(w=1))
+    assert_same(
+        left, fitted({"x": "categorical"}, rows.with_columns(w=pl.Series([6, 9])), sample_weight="w"), rows
+    )
+
+
+def test_rows_without_weight_are_nothing_to_forget():
+    with pytest.raises(bayesdsl.DataError, match=r"nothing to forget .* no row has a weight above 0"):
+        fitted({"x": "gaussian"}, FIRST, sample_weight="w").forget(FIRST[0].with_columns(w=0))
 
 
 @pytest.mark.parametrize("distribution", ["gaussian", "kernel-density"])
@@ -260,7 +297,36 @@ def test_a_wrong_weight_is_refused_or_named(faded, months):
     assert_same(lighter, fit_weighted((FIRST, 0.185), (SECOND, 0.77), (THIRD, 1)))
 
 
-@pytest.mark.parametrize("value", [0, -1, float("nan"), float("inf"), True, "0.5"])
+def test_a_rounded_weight_that_fits_several_batches_is_refused():
+    model = fitted({"plan": "categorical"}, FIRST).update(SECOND, decay=0.995).update(THIRD, decay=0.605)
+    # The nearest batch is the first, and at its weight a little of the second's level would stay.
+    with pytest.raises(bayesdsl.DataError, match=r"several batches weigh about 0\.6\b.*0\.601975 and 0\.605"):
+        model.forget(SECOND, weight=0.6)
+    assert "offer1" not in model.forget(SECOND, weight=0.605).parameters("plan")["level"]
+
+
+def test_more_rows_than_have_that_weight_are_refused():
+    model = fitted({"flag": "bernoulli"}, FIRST[:5]).update(SECOND, decay=0.5)
+    with pytest.raises(bayesdsl.DataError, match=r"they are 30 rows, and its batches of weight 0\.5 have 5"):
+        model.forget(SECOND, weight=0.5)
+
+
+def test_rows_of_several_batches_are_not_taken_off_a_larger_one(months):
+    model = fitted({"plan": "categorical"}, months[0]).update(SECOND[:10]).update(SECOND[10:20])
+    left = model.update(THIRD[:5]).forget(SECOND[:20]).forget(months[0])
+    assert_same(left, fitted({"plan": "categorical"}, THIRD[:5]))
+
+
+def test_all_the_rows_of_one_weight_take_their_batches_along():
+    # The two earlier batches weigh 0.72, but for the last digit.
+    one = fitted({"plan": "categorical"}, FIRST[:10]).update(THIRD[:10], decay=0.72)
+    other = fitted({"plan": "categorical"}, FIRST[10:]).update(THIRD[10:], decay=0.9 * 0.8)
+    assert one.merge(other).forget(FIRST, weight=0.72).batches["weight"].to_list() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "value", [0, -1, float("nan"), float("inf"), pytest.param(10**400, id="huge"), True, "0.5"]
+)
 def test_a_decay_or_weight_out_of_range_is_refused(value):
     model = fitted({"x": "gaussian"}, FIRST)
     with pytest.raises(bayesdsl.SpecError, match="decay must be a number above 0 and at most 1"):
@@ -298,6 +364,15 @@ def test_a_class_that_fades_away_keeps_its_place(tmp_path, labels):
     assert bayesdsl.load_model(tmp_path / "m.bayes").parameters()["class", "prior"].rows() == list(
         zip(labels, [0.5, 0.5, 0], strict=True)
     )
+
+
+@pytest.mark.parametrize("labels", [["a", "b", "c"], [1, 2, 3]])
+def test_a_class_that_has_faded_away_outlasts_forgetting_and_merging(labels):
+    rows = pl.DataFrame({"x": [1, 2, 4, 5], "y": labels[:2] * 2})
+    first, costs = {"x": [1, 2, 3, 4, 5, 6], "y": labels * 2}, {labels[2]: {labels[0]: 5}}
+    model = fitted({"x": "gaussian"}, first, costs=costs).update(rows, decay=1e-9)
+    assert model.forget(rows[0], weight=1).classes == labels
+    assert model.merge(fitted({"x": "gaussian"}, rows)).classes == labels
 
 
 # Another spec
