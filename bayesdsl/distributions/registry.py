@@ -104,10 +104,10 @@ def find_distribution(name: str) -> type[Feature] | None:
     An installed one is imported now if it has not been yet. Raise SpecError if that fails, or if two
     packages declare the name.
     """
-    if name in _BUILT_IN_CLASSES:
-        return _load_built_in(name)
     if name in _known:
         return _known[name]
+    if name in _BUILT_IN_CLASSES:
+        return _load_built_in(name)
     with _loading_lock:
         entry_points = {
             entry_point.value: entry_point
