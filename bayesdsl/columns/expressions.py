@@ -332,7 +332,7 @@ class TimePart(Column):
             # Polars would consult the calendar, which takes several times as long.
             return (ticks // (3600 * TICKS_PER_SECOND[unit]) % 24).cast(pl.Float64)
         local = (
-            _to_zone_clock(ticks // TICKS_PER_SECOND[unit], self.zone)
+            to_zone_clock(ticks // TICKS_PER_SECOND[unit], self.zone)
             if self.zone
             else ticks.cast(pl.Datetime(unit))
         ).dt
@@ -434,7 +434,7 @@ def _to_epoch_ticks(times: pl.Series) -> tuple[pl.Series, Literal["ns", "us", "m
     return times.floor().cast(pl.Int64) * 1000, "ms"
 
 
-def _to_zone_clock(seconds: pl.Series, zone: str) -> pl.Series:
+def to_zone_clock(seconds: pl.Series, zone: str) -> pl.Series:
     """Return what the clocks of a zone show at these whole seconds since 1970 UTC."""
     shift = pl.Series(_find_shift_into_zone_tables(seconds.fill_null(0).to_numpy()))
     instant = ((seconds - shift) * 1000).cast(pl.Datetime("ms", "UTC"))

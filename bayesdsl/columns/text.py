@@ -36,6 +36,8 @@ EMOJI = (
     rf"{_FLAG_LETTER}{{1,2}}|[0-9#*]{_KEYCAP}"
     rf"|{_PICTURE}(?:\x{{200D}}{_PICTURE})*[\x{{E0020}}-\x{{E007F}}]*"
 )
+# Every emoji has one of these characters.
+EMOJI_CHARACTERS = rf"[{_PICTURE}{_FLAG_LETTER}{_KEYCAP}]"
 # Variation selectors and skin tones, which change only how an emoji is drawn.
 EMOJI_STYLES = r"[\x{FE0E}\x{FE0F}\x{1F3FB}-\x{1F3FF}]"
 # The first alternative that matches is also the longest, so every regex engine cuts alike.
@@ -203,7 +205,7 @@ class TextValues(Values):
 @cache_short_columns
 def tokenise_documents(text: pl.Series, options: TokenizerOptions) -> TokenBag:
     """Tokenise each text, drop stop words and form n-grams. The bag has an entry for each occurrence."""
-    document, words = _split_tokens(
+    document, words = split_tokens(
         preprocess_text(text.fill_null("") if text.has_nulls() else text, options), options
     )
     token, tokens = factorize(words)
@@ -225,7 +227,7 @@ def preprocess_text(text: pl.Series, options: TokenizerOptions) -> pl.Series:
     return text.str.replace_all(EMOJI_STYLES, "") if options.emoji else text
 
 
-def _split_tokens(text: pl.Series, options: TokenizerOptions) -> tuple[Ints, pl.Series]:
+def split_tokens(text: pl.Series, options: TokenizerOptions) -> tuple[Ints, pl.Series]:
     """Split prepared text into tokens, and return the document and the text of each."""
     if options.tokenizer == "char":
         text = text.str.replace_all(r"\s+", " ").str.strip_chars()

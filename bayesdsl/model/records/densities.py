@@ -1,0 +1,155 @@
+"""The scores of one record under the trees of numbers: parabolas, mixtures, and linear and quadratic forms.
+
+Each scorer gives the factor's weighted scores plus its offsets, up to an amount that all classes share, or
+None where the record adds nothing.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from bayesdsl._utils.arrays import Floats
+from bayesdsl.distributions import expression_tree as tree
+from bayesdsl.distributions.term import MAX_Z_SCORE
+from bayesdsl.model.plan import Factor
+from bayesdsl.model.records.program import Program, Scorer, Slots, make_getter
+
+# The exponential of anything lower is lost in a sum with 1, and is slow to compute once it underflows.
+_NEGLIGIBLE_LOG = -50.0
+# Adding a score of this size rounds the others by about 1e-13.
+_HUGE_SCORE = 1e3
+
+
+class Parabolas:
+    """Adds up  weight × (peak - ((x - centre) × scale)²) + offsets  over the numbers that are present.
+
+    Attributes:
+        terms: The slot of each term's number, and its peak, centre and scale with the weight worked in.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self.terms: list[tuple[int, Floats, Floats, Floats]] = []
+
+    def add(self, factor: Factor, node: tree.Parabola) -> None:
+        """Add a factor's normal curves."""
+        scale = math.sqrt(factor.weight) * node.scale
+        self.terms.append((self._program.add_value(node.x), _weigh(factor, node.peak), node.centre, scale))
+
+    def build_scorer(self) -> Scorer:
+        """Return one scorer for all the terms, of which there must be at least one."""
+        slots, *by_term = zip(*self.terms, strict=True)
+        get_numbers, (peak, centre, scale) = make_getter(slots), map(np.column_stack, by_term)
+        total_peak, ones = peak.sum(axis=1), np.ones(len(slots))
+
+        def score(values: Slots) -> Floats:
+            numbers = get_numbers(values)
+            z = np.array(numbers) - centre
+            z *= scale
+            z *= z
+            if math.isnan(sum(numbers)):
+                return np.asarray(np.add.reduce(peak - z, axis=1, where=~np.isnan(numbers)))
+            return np.asarray(total_peak - z.dot(ones))
+
+        return score
+
+
+def make_mixture_scorer(program: Program, factor: Factor, node: tree.GaussianMixture) -> Scorer:
+    """Return the scorer of  ln Σᵢ exp(peakᵢ - ((x - centreᵢ) × scaleᵢ)²),  over each class's components."""
+    slot = program.add_value(node.x)
+    centre, peak, scale = map(np.concatenate, zip(*node.components, strict=True))
+    sizes = np.array([len(components.centre) for components in node.components])
+    starts = np.cumsum(sizes) - sizes
+
+    def score(values: Slots) -> Floats | None:
+        if math.isnan(x := values[slot]):
+            return None
+        z = (x - centre) * scale
+        logs = peak - z * z
+        greatest = np.maximum.reduceat(logs, starts)
+        logs -= greatest.repeat(sizes)
+        shares = np.exp(np.maximum(logs, _NEGLIGIBLE_LOG, out=logs), out=logs)
+        return _weigh_relative(factor, greatest + np.log(np.add.reduceat(shares, starts)))
+
+    return score
+
+
+def make_linear_scorer(
+    program: Program, factor: Factor, node: tree.LinearForm, *, zero_is_evidence: bool
+) -> Scorer:
+    """Return the scorer of  Σᵢ countᵢ × tableᵢ - constant,  to which a count of 0 adds nothing.
+
+    Missing counts are no evidence. Nor are counts that are all 0, unless `zero_is_evidence`.
+    """
+    get_counts = make_getter([program.add_value(count) for count in node.counts])
+    all_zero = _weigh_relative(factor, -node.constant) if zero_is_evidence else None
+
+    def score(values: Slots) -> Floats | None:
+        counts = np.array(get_counts(values))
+        (rows,) = counts.nonzero()
+        if not len(rows):
+            return all_zero
+        if math.isnan(counts[0]):
+            return None
+        sums = np.add.reduce(counts.take(rows)[:, None] * node.table.take(rows, axis=0))
+        return _weigh_relative(factor, sums - node.constant)
+
+    return score
+
+
+def make_quadratic_scorer(program: Program, factor: Factor, node: tree.QuadraticForm) -> Scorer:
+    """Return the scorer of a multivariate normal or t density, whose formulas are in `QuadraticForm`.
+
+    With W a class's whitening in the columns' own units and o the first class's mean, the whitened record is
+    z = W (x - o) - W (mean - o), which is one product for all classes.
+
+    With gaps, let QR be the factorisation of their columns of W. The marginal's distance q is the least that
+    any filling of the gaps gives, |z - QQᵀz|², and its peak is the whole density's less ln |det R|.
+    """
+    for number in node.numbers:
+        program.add_value(number)
+    origin, reach, width = node.mean[0], MAX_Z_SCORE * node.scale, len(node.used)
+    ranges = zip(node.used, (origin - reach).tolist(), (origin + reach).tolist(), strict=True)
+    get_numbers = make_getter(
+        [program.add_value(tree.Clip(node.numbers[index], low, high)) for index, low, high in ranges]
+    )
+    # Classes that share a matrix have views of one array, which must not be copied for each of them.
+    whitening = (node.whitening if node.whitening.strides[0] else node.whitening[:1]) / node.scale
+    stacked, shift = whitening.reshape(-1, width), (whitening @ (node.mean - origin)[:, :, None])[:, :, 0]
+    freedom, ones = node.degrees_of_freedom, np.ones(width)
+
+    def score(values: Slots) -> Floats | None:
+        numbers = get_numbers(values)
+        x = np.array(numbers) - origin
+        if not math.isnan(sum(numbers)):
+            return convert_distances(stacked.dot(x).reshape(-1, width) - shift, width, node.peak)
+        (gaps,) = np.isnan(x).nonzero()
+        if len(gaps) == width or not node.marginalize:
+            return None
+        x[gaps] = 0.0
+        z = stacked.dot(x).reshape(-1, width) - shift
+        basis, triangle = np.linalg.qr(whitening[:, :, gaps])
+        z -= (basis @ (z[:, None] @ basis).transpose(0, 2, 1))[:, :, 0]
+        log_determinant = np.log(np.abs(triangle.diagonal(0, 1, 2))).sum(axis=1)
+        return convert_distances(z, width - len(gaps), node.peak - log_determinant)
+
+    def convert_distances(z: Floats, present: int, peak: Floats) -> Floats:
+        z *= z
+        q = z.dot(ones)
+        fall = q / 2 if freedom is None else (freedom + present) / 2 * np.log1p(q / freedom)
+        return _weigh_relative(factor, peak - fall)
+
+    return score
+
+
+def _weigh(factor: Factor, scores: Floats) -> Floats:
+    """Return scores that are evidence, times the factor's weight and plus its offsets."""
+    return factor.weight * scores if factor.offsets is None else factor.weight * scores + factor.offsets
+
+
+def _weigh_relative(factor: Factor, scores: Floats) -> Floats:
+    """Weigh scores, less the best of them if it is huge, since adding that would round other terms away."""
+    best = scores[scores.argmax()]
+    return _weigh(factor, scores - best if _HUGE_SCORE < abs(factor.weight * best) < math.inf else scores)
