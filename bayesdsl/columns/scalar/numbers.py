@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import datetime as dt
 import math
+import operator
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
@@ -89,6 +90,20 @@ def make_number_reader(
         return _parse_iso_text(text)
 
     return read
+
+
+def read_plain_numbers(cells: Sequence[Any], readers: Sequence[Callable[[Any], float]]) -> Iterable[float]:
+    """Return what each reader makes of its cell, given readers that keep any number within the limits.
+
+    The cells are checked all at once, which saves a call for each unless one is missing or not a number.
+    """
+    if _NUMBER_TYPES.issuperset(map(type, cells)):
+        try:
+            if math.hypot(*cells) < limits.NUMBER:
+                return map(float, cells)
+        except OverflowError:
+            raise UnusualCellError from None
+    return map(operator.call, readers, cells)
 
 
 def _convert_typed_cell(cell: Any) -> tuple[float, WrittenAs]:

@@ -19,6 +19,7 @@ from bayesdsl._utils.arrays import Ints
 from bayesdsl.columns.base import CellConventions, ColumnInput
 from bayesdsl.columns.cell_formats import QUANTITY_NOUNS, FormatField, find_quantities
 from bayesdsl.columns.levels import ClockLevelReading, FlagReading, LevelReading
+from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.columns.numbers import Numbers, TimeReading
 from bayesdsl.columns.scalar.numbers import make_number_reader
 from bayesdsl.columns.scalar.spelling import (
@@ -76,6 +77,15 @@ class CellReaders:
         if source.accepts.kind == "levels":
             return lambda cell: cell if read_text(cell) else None
         return lambda cell: float(len(read_text(cell).strip(WHITE_SPACE))) or math.nan
+
+    def takes_any_number(self, source: ColumnInput) -> bool:
+        """Tell whether a column of the table reads each float or integer within the limits as itself."""
+        return (
+            type(source.reading) is Numbers
+            and source.accepts.domain == "any"
+            and "numbers" in self._quantities.get(source.column, QUANTITY_NOUNS)
+            and not find_numeric_markers(source.list_markers(self._markers))
+        )
 
     def make_number_reader(self, source: ColumnInput) -> Callable[[Any], float]:
         """Return a function from a cell to its number, or to NaN if it is missing."""

@@ -115,16 +115,19 @@ def make_quadratic_scorer(program: Program, factor: Factor, node: tree.Quadratic
     get_numbers = make_getter(
         [program.add_value(tree.Clip(node.numbers[index], low, high)) for index, low, high in ranges]
     )
-    # Classes that share a matrix have views of one array, which must not be copied for each of them.
-    whitening = (node.whitening if node.whitening.strides[0] else node.whitening[:1]) / node.scale
-    stacked, shift = whitening.reshape(-1, width), (whitening @ (node.mean - origin)[:, :, None])[:, :, 0]
     freedom, ones = node.degrees_of_freedom, np.ones(width)
+    # Classes that share a matrix have views of one array, which must not be copied for each of them.
+    matrices = node.whitening if node.whitening.strides[0] else node.whitening[:1]
+    # W is scaled so that |z|² is q / 2 for a normal density, and q / v for a t.
+    whitening = matrices / (node.scale * math.sqrt(freedom or 2))
+    stacked, shift = whitening.reshape(-1, width), (whitening @ (node.mean - origin)[:, :, None])[:, :, 0]
+    peak = _weigh(factor, node.peak)
 
     def score(values: Slots) -> Floats | None:
         numbers = get_numbers(values)
         x = np.array(numbers) - origin
         if not math.isnan(sum(numbers)):
-            return convert_distances(stacked.dot(x).reshape(-1, width) - shift, width, node.peak)
+            return convert_distances(stacked.dot(x).reshape(-1, width) - shift, width, peak)
         (gaps,) = np.isnan(x).nonzero()
         if len(gaps) == width or not node.marginalize:
             return None
@@ -133,13 +136,15 @@ def make_quadratic_scorer(program: Program, factor: Factor, node: tree.Quadratic
         basis, triangle = np.linalg.qr(whitening[:, :, gaps])
         z -= (basis @ (z[:, None] @ basis).transpose(0, 2, 1))[:, :, 0]
         log_determinant = np.log(np.abs(triangle.diagonal(0, 1, 2))).sum(axis=1)
-        return convert_distances(z, width - len(gaps), node.peak - log_determinant)
+        return convert_distances(z, width - len(gaps), peak - factor.weight * log_determinant)
 
-    def convert_distances(z: Floats, present: int, peak: Floats) -> Floats:
+    def convert_distances(z: Floats, present: int, weighted_peak: Floats) -> Floats:
         z *= z
-        q = z.dot(ones)
-        fall = q / 2 if freedom is None else (freedom + present) / 2 * np.log1p(q / freedom)
-        return _weigh_relative(factor, peak - fall)
+        fall: Floats = z.dot(ones) if freedom is None else np.log1p(z.dot(ones))
+        rate = factor.weight if freedom is None else factor.weight * (freedom + present) / 2
+        if rate * fall.item(0) > _HUGE_SCORE:
+            fall -= fall.min()
+        return weighted_peak - rate * fall
 
     return score
 

@@ -13,12 +13,16 @@ from functools import partial
 from operator import itemgetter
 from typing import Any, cast
 
+import numpy as np
+
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.base import ColumnInput
-from bayesdsl.columns.expressions import Column, DerivedColumn, Node
+from bayesdsl.columns.expressions import Column, DerivedColumn, Node, UnaryFunction
 from bayesdsl.columns.scalar.expressions import find_scalar_function
+from bayesdsl.columns.scalar.numbers import read_plain_numbers
 from bayesdsl.distributions import expression_tree as tree
+from bayesdsl.distributions.levels import KnownLevels
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.records.cells import CellReaders, UninterpretableError
 
@@ -37,13 +41,22 @@ class Program:
         self.readers = CellReaders(fitted)
         columns = list(dict.fromkeys(source.column for source in fitted.plan.sources))
         self._get_cells = make_getter(columns)
-        self._slots: dict[Hashable, int] = {column: slot for slot, column in enumerate(columns)}
+        # Most columns are numbers without markers. They follow the cells, and are read all at once.
+        plain = [
+            source for source in dict.fromkeys(fitted.plan.sources) if self.readers.takes_any_number(source)
+        ]
+        self._get_plain_cells = make_getter([source.column for source in plain])
+        self._plain_readers = [self.readers.make_number_reader(source) for source in plain]
+        self._slots: dict[Hashable, int] = {key: slot for slot, key in enumerate([*columns, *plain])}
+        self._level_indices: dict[ColumnInput, list[tree.LevelIndex]] = {}
         # Each function with the slot of its only operand, or else with a getter of all its operands.
         self._steps: list[tuple[Callable[..., Any], int, Callable[[Slots], Sequence[Any]] | None]] = []
 
     def run(self, record: Mapping[str, Any]) -> Slots:
         """Return the value of every slot. Raise KeyError or UnusualCellError if the record needs a table."""
         values = [*self._get_cells(record)]
+        if self._plain_readers:
+            values += read_plain_numbers(self._get_plain_cells(record), self._plain_readers)
         for function, slot, get_operands in self._steps:
             values.append(function(values[slot]) if get_operands is None else function(*get_operands(values)))
         return values
@@ -69,6 +82,8 @@ class Program:
                 return self._add_once(node, lambda: _replace_missing_with_zero, [self.add_value(operand)])
             case DerivedColumn(_, expression):
                 return self.add_value(expression)
+            case tree.InputColumn(_, source) if _needs_no_check(source):
+                return self.add_cell(source)
             case Column(source=source):
                 make_reader = partial(self.readers.make_operand_reader, source)
                 operands = [self._add_once(source, make_reader, [self.add_cell(source)])]
@@ -90,6 +105,10 @@ class Program:
                 make_finder = partial(self.readers.make_flag_finder, node)
                 return self._add_once(node, make_finder, [self.add_cell(source)])
             case tree.LevelIndex(source):
+                # A parent has a node of its own in each of its children's trees.
+                earlier = self._level_indices.setdefault(source, [])
+                earlier.append(node)
+                node = next(other for other in earlier if _are_same_levels(other.levels, node.levels))
                 make_finder = partial(self.readers.make_level_finder, node)
                 return self._add_once(node, make_finder, [self.add_cell(source)])
 
@@ -111,6 +130,20 @@ def make_getter(keys: Sequence[Any]) -> Callable[[Any], Sequence[Any]]:
     if len(keys) > 1:
         return itemgetter(*keys)
     return lambda items: [items[key] for key in keys]
+
+
+def _needs_no_check(source: ColumnInput) -> bool:
+    """Tell whether an input is derived, and accepts every number that its expression can give."""
+    match source:
+        case ColumnInput(derivation=UnaryFunction(_, Column()), markers=(), refuse_missing=False):
+            return source.accepts.domain == "any"
+    return False
+
+
+def _are_same_levels(one: KnownLevels, other: KnownLevels) -> bool:
+    """Tell whether the same levels and spellings have the same indices in both."""
+    same_text = one.keys.equals(other.keys) and one.spellings.equals(other.spellings)
+    return same_text and np.array_equal(one.level, other.level)
 
 
 def _make_bin_finder(edges: Sequence[float]) -> Callable[[float], int]:
