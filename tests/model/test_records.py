@@ -1,5 +1,6 @@
 import datetime as dt
 import pickle
+import warnings
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
@@ -39,22 +40,121 @@ def test_a_record_gets_the_known_answer_by_class_in_the_targets_type():
     assert model.predict_record({"auto": None}).probabilities == {0: 0.5, 1: 0.5}
 
 
+@pytest.fixture
+def no_table(monkeypatch):
+    monkeypatch.delattr("bayesdsl.model.records.RecordScorer._score_as_table")
+
+
+def assert_all_as_in_a_batch(model, records):
+    """Compare records whose cells have one type in each column with a single batch of them."""
+    found = [list(model.predict_record(record).probabilities.values()) for record in records]
+    with warnings.catch_warnings(action="ignore", category=BayesDSLWarning):
+        expected = model.predict_proba(records).to_numpy()
+    assert np.ptp(expected[:, 0]) > 1e-3
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-10)
+
+
+def draw_customers(rows, seed):
+    """Rows of every kind of column, of which a tenth of the cells are None."""
+    random = np.random.default_rng(seed)
+    y = random.integers(0, 3, rows)
+    words = np.array(["Late", "fee", "the", "café", "CAFE\u0301", "बिल", "👍🏽", "it's", f"w{seed}"])
+    columns = {
+        "fee": np.exp(random.normal(y / 2)).tolist(),
+        "age": random.normal(40 + 5 * y, 8).round().tolist(),
+        "calls": random.poisson(1 + y).tolist(),
+        "plan": [f"{'pP'[seed % 2]}{n}" for n in random.integers(0, 40 + seed, rows) // (1 + y)],
+        "town": (random.integers(0, 30 + seed, rows) + y).tolist(),
+        "auto": (random.random(rows) < 0.2 + y / 4).tolist(),
+        "seen": [dt.datetime(2024, 3, 29) + dt.timedelta(hours=h) for h in random.uniform(0, 50 + 30 * y)],
+        "tags": [random.choice(words[c:], random.integers(5)).tolist() for c in y],
+        "vector": (random.normal(size=(rows, 3)) + y[:, None]).tolist(),
+    }
+    columns["note"] = [" ".join(tags) for tags in columns["tags"]]
+    columns["iso"] = [moment.isoformat(timespec="seconds") for moment in columns["seen"]]
+    columns["price"] = [f"{fee:.3f}" for fee in columns["fee"]]
+    return [
+        {name: None if random.random() < 0.1 else cells[row] for name, cells in columns.items()}
+        | {"y": label}
+        for row, label in enumerate(y.tolist())
+    ]
+
+
+CUSTOMERS, NEW_CUSTOMERS = draw_customers(300, 0), draw_customers(120, 5)
+TEXT = {"distribution": "multinomial-text", "column": "note"}
+JOINT = {"distribution": "multivariate-gaussian", "columns": ["fee", "age", "calls"]}
+WITH_PARENTS = {"distribution": "categorical", "column": "plan", "parents": ["town", "auto"]}
+TERMS = [
+    *({"distribution": name, "column": "fee"} for name in ("gaussian", "lognormal", "kernel-density")),
+    *({"distribution": "binned", "column": name} for name in ("price", "seen", "iso")),
+    {"distribution": "bernoulli", "column": "age", "threshold": 45, "missing": "level"},
+    {"distribution": "bernoulli", "column": "age", "threshold": 45, "parents": ["auto"]},
+    {"distribution": "poisson", "column": "calls"},
+    {"distribution": "categorical", "column": "fee_band", "missing": "level"},
+    WITH_PARENTS,
+    {"distribution": "multinomial", "column": "tags"},
+    {"distribution": "multinomial", "column": "note", "separator": " ", "missing_values": ["the"]},
+    {"distribution": "multinomial", "columns": ["calls", "fee"]},
+    TEXT | {"ngrams": [1, 2], "stop_words": ["The"], "normalize": "l2"},
+    TEXT | {"tokenizer": "char", "ngrams": [2, 3], "binary": True, "normalize": "l2", "complement": True},
+    TEXT | {"tokenizer": "whitespace", "emoji": True, "normalize": "l1"},
+    TEXT | {"pattern": r"\p{L}+", "binary": True, "missing_values": ["fee"]},
+    JOINT,
+    JOINT | {"pooling": 1, "degrees_of_freedom": 4},
+    JOINT | {"partial": "skip"},
+    {"distribution": "multivariate-gaussian", "column": "vector"},
+]
+
+
+def fit_customers(options, **derived):
+    features = {"x": options | {"weight": 0.7, "offsets": {1: 0.4}}}
+    features |= {name: {"distribution": "categorical", "weight": 0} for name in options.get("parents", ())}
+    with warnings.catch_warnings(action="ignore", category=BayesDSLWarning):
+        return fitted(features, CUSTOMERS, derived=derived)
+
+
+@pytest.mark.parametrize("options", TERMS, ids=lambda options: options["distribution"])
+def test_every_built_in_feature_is_scored_without_making_a_table(no_table, options):
+    derived = {"fee_band": "if(fee > 2, 'High', plan)"} if options.get("column") == "fee_band" else {}
+    assert_all_as_in_a_batch(fit_customers(options, **derived), NEW_CUSTOMERS)
+
+
 @pytest.mark.parametrize(
-    "features",
+    "expression",
     [
-        {"fee": "gaussian"},
-        {"fee": "lognormal"},
-        {"fee": {"distribution": "binned", "edges": [5]}},
-        {"fee": {"distribution": "bernoulli", "threshold": 5}},
-        {
-            "plan": {"distribution": "categorical", "parents": ["auto"], "offsets": {0: 1}},
-            "auto": "bernoulli",
-        },
+        "ln(age - 45) * abs(fee - 1) / calls + length(note)",
+        "hour(seen, 'Europe/Paris') + weekday(iso) + day(seen, 'Asia/Tokyo') + month(iso) - year(seen)",
+        "if(fee > 1 and age <= 45, 1, if(not (calls in [1, 2] or plan in ['p1', 'p2']), 2, 3))",
+        "(fee > 1 and calls) + 2 * (age > 45 or calls)",
+        "if(town == calls or auto == 'true', null_if(calls, 2), days(seen - iso))",
     ],
 )
-def test_lookups_and_parabolas_are_scored_without_making_a_table(monkeypatch, features):
-    monkeypatch.delattr("bayesdsl.model.records.RecordScorer._score_as_table")
-    assert_as_in_a_batch(fitted(features, TABLE), RECORD)
+def test_a_derived_column_is_computed_without_making_a_table(no_table, expression):
+    model = fit_customers({"distribution": "gaussian", "column": "d"}, d=expression)
+    assert_all_as_in_a_batch(model, NEW_CUSTOMERS)
+
+
+@pytest.mark.parametrize(
+    "options", [WITH_PARENTS, TEXT, TERMS[11]], ids=lambda options: options["distribution"]
+)
+def test_tables_and_vocabularies_too_large_to_copy_are_read_in_place(no_table, monkeypatch, options):
+    for limit in ("lookups._MAX_STACKED_CELLS", "cells.MAX_DICT_ENTRIES", "bags.MAX_DICT_ENTRIES"):
+        monkeypatch.setattr(f"bayesdsl.model.records.{limit}", 0)
+    assert_all_as_in_a_batch(fit_customers(options), NEW_CUSTOMERS[:40])
+
+
+def test_a_point_is_read_as_a_thousands_separator_after_training_with_decimal_commas():
+    model = fitted({"fee": "gaussian"}, TABLE | {"fee": ["1,5", "2,5", "4,5", "900,5", "1.300,5", "2.000,5"]})
+    assert model.predict_record({"fee": "1.250"}) == model.predict_record({"fee": 1250})
+    assert model.predict_record({"fee": "1.25"}).prediction == 0
+
+
+def test_related_rows_take_priority_over_a_joined_column():
+    spec = {"target": "y", "related": {"orders": {"key": "id"}}, "derived": {"n": "count(orders)"}}
+    rows = {"orders": [[{"a": 1}] * size for size in (0, 1, 5, 6)], "y": [0, 0, 1, 1]}
+    model = bayesdsl.compile(spec | {"features": {"n": "poisson"}}).fit(rows)
+    assert model.predict_record({"count(orders)": 0}).prediction == 0
+    assert model.predict_record({"count(orders)": 0, "Orders": [{"a": 1}] * 6}).prediction == 1
 
 
 NUMBERS = [None, float("nan"), 4, 4.0, -1, -1.0, 10**30, 1e100, True, "4.5", "NA", Decimal("4.5")]
@@ -129,6 +229,10 @@ def test_a_bad_record_is_refused_with_the_cause(record, words):
         ("fee", {"distribution": "lognormal"}, 0, "above 0"),
         ("plan", {"distribution": "categorical", "missing": "error"}, None, "missing: error"),
         ("plan", {"distribution": "categorical", "unseen": "error"}, "new", "unseen level"),
+        ("fee", {"distribution": "gaussian"}, 10**400, "beyond"),
+        ("fee", {"distribution": "gaussian"}, "2024-01-01", "training had plain numbers"),
+        ("plan", {"distribution": "multinomial-text", "missing": "error"}, " ", "missing: error"),
+        ("plan", {"distribution": "multinomial", "separator": ";"}, [["pro"]], "not single values"),
     ],
 )
 def test_what_the_spec_refuses_is_refused_each_time(column, options, cell, words):

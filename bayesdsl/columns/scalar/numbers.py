@@ -18,6 +18,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
+from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.base import Domain, WrittenAs
 from bayesdsl.columns.expressions import to_zone_clock
 from bayesdsl.columns.number_parser import find_numeric_markers
@@ -25,6 +26,7 @@ from bayesdsl.columns.scalar.spelling import WHITE_SPACE, UnusualCellError, to_l
 from bayesdsl.columns.spelling import DEFAULT_MISSING_MARKERS, to_spelling_keys
 
 _NUMBER_TYPES = frozenset({float, int, bool, np.float64, np.int64})
+_ELEMENT_TYPES = frozenset({float, int, type(None)})
 _DECIMAL = re.compile(r"-?[0-9]{1,18}(?:\.[0-9]+)?")
 _MAY_GROUP_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 # A fraction from .9999 may round up to the next second, which only a table undoes.
@@ -104,6 +106,23 @@ def read_plain_numbers(cells: Sequence[Any], readers: Sequence[Callable[[Any], f
         except OverflowError:
             raise UnusualCellError from None
     return map(operator.call, readers, cells)
+
+
+def read_array(cell: Any, width: int, *, refuse_missing: bool) -> Floats:
+    """Return a cell's array of `width` numbers, with NaN for a gap and throughout a missing array."""
+    is_list = type(cell) in (list, tuple) and _ELEMENT_TYPES.issuperset(map(type, cell))
+    is_array = type(cell) is np.ndarray and cell.dtype in (np.float32, np.float64)
+    if not (is_list or is_array or cell is None):
+        raise UnusualCellError
+    try:
+        numbers = np.full(width, np.nan) if cell is None else np.array(cell, np.float64)
+    except OverflowError:
+        raise UnusualCellError from None
+    if numbers.shape != (width,) or (np.abs(numbers) > limits.NUMBER).any():
+        raise UnusualCellError
+    if refuse_missing and np.isnan(numbers).all():
+        raise UnusualCellError
+    return numbers
 
 
 def _convert_typed_cell(cell: Any) -> tuple[float, WrittenAs]:

@@ -17,11 +17,11 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Ints
 from bayesdsl.columns.base import CellConventions, ColumnInput
-from bayesdsl.columns.cell_formats import QUANTITY_NOUNS, FormatField, find_quantities
+from bayesdsl.columns.cell_formats import QUANTITY_NOUNS, FormatField, find_quantities, find_widths
 from bayesdsl.columns.levels import ClockLevelReading, FlagReading, LevelReading
 from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.columns.numbers import Numbers, TimeReading
-from bayesdsl.columns.scalar.numbers import make_number_reader
+from bayesdsl.columns.scalar.numbers import make_number_reader, read_array
 from bayesdsl.columns.scalar.spelling import (
     WHITE_SPACE,
     UnusualCellError,
@@ -31,6 +31,7 @@ from bayesdsl.columns.scalar.spelling import (
 )
 from bayesdsl.columns.spelling import to_spelling_keys, to_string_series
 from bayesdsl.columns.text import LengthReading
+from bayesdsl.columns.vectors import VectorReading, Vectors
 from bayesdsl.distributions import expression_tree as tree
 from bayesdsl.distributions.encoders import CategoryEncoder
 from bayesdsl.distributions.levels import DeclaredLevels, KnownLevels
@@ -66,7 +67,7 @@ class CellReaders:
     def __init__(self, fitted: FittedModel) -> None:
         formats = fitted.summary.formats
         self._markers, self._case_sensitive = fitted.spec.data.missing, fitted.spec.case_sensitive
-        self._quantities = find_quantities(formats)
+        self._quantities, self._widths = find_quantities(formats), find_widths(formats)
         self._saw_decimal_comma = any(fact[1:] == (FormatField.DECIMAL, ",") for fact in formats)
 
     def make_operand_reader(self, source: ColumnInput) -> Callable[[Any], Any]:
@@ -106,6 +107,16 @@ class CellReaders:
             refuse_missing=source.refuse_missing,
             may_group_thousands=self._saw_decimal_comma,
         )
+
+    def make_array_reader(self, source: ColumnInput) -> Callable[[Any], Vectors]:
+        """Return a function from a cell to the values of a column that holds only that array."""
+        width, markers = self._widths.get(source.column), source.list_markers(self._markers)
+        if type(source.reading) is not VectorReading or source.derivation or width is None:
+            raise UninterpretableError
+        # Which numbers a marker stands for depends on the type of the array.
+        if find_numeric_markers(markers):
+            raise UninterpretableError
+        return lambda cell: Vectors(read_array(cell, width, refuse_missing=source.refuse_missing)[None])
 
     def make_text_reader(self, source: ColumnInput) -> Callable[[Any], str]:
         """Return a function from a cell to its text, or to '' for None, NaN and a marker."""

@@ -149,6 +149,20 @@ def make_quadratic_scorer(program: Program, factor: Factor, node: tree.Quadratic
     return score
 
 
+def make_array_scorer(program: Program, factor: Factor) -> Scorer:
+    """Return the scorer of a column of arrays, which has no tree. Its term scores a matrix of one row."""
+    (source,), term = factor.inputs, factor.term
+    read, slot = program.readers.make_array_reader(source), program.add_cell(source)
+
+    def score(values: Slots) -> Floats | None:
+        encoded = term.encode(read(values[slot]))
+        return (
+            _weigh_relative(factor, term.log_likelihoods(encoded)[0]) if term.evidence(encoded)[0] else None
+        )
+
+    return score
+
+
 def _weigh(factor: Factor, scores: Floats) -> Floats:
     """Return scores that are evidence, times the factor's weight and plus its offsets."""
     return factor.weight * scores if factor.offsets is None else factor.weight * scores + factor.offsets

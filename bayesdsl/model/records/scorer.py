@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.scalar.spelling import UnusualCellError
 from bayesdsl.distributions import expression_tree as tree
+from bayesdsl.distributions.term_protocols import ArrayValued
 from bayesdsl.errors import DataError, did_you_mean, listed
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.table import AbsentColumnsError, find_numeric_columns, normalize_column_name
@@ -229,6 +230,8 @@ class _Interpreter:
             case tree.Zeros(checked), tree.Present([]):
                 for number in checked:
                     program.add_value(number)
+            case _ if isinstance(factor.term, ArrayValued):
+                scorers.append(densities.make_array_scorer(program, factor))
             case _:
                 raise UninterpretableError
 
