@@ -143,6 +143,27 @@ def test_tables_and_vocabularies_too_large_to_copy_are_read_in_place(no_table, m
     assert_all_as_in_a_batch(fit_customers(options), NEW_CUSTOMERS[:40])
 
 
+def test_the_sparse_tables_of_many_classes_are_read_without_making_a_table(no_table):
+    rows = [{"plan": f"p{n}", "town": n % 7, "note": f"w{n} w{n // 2}", "y": n // 3} for n in range(360)]
+    features = {
+        "plan": {"distribution": "categorical", "parents": ["town"]},
+        "town": "categorical",
+        "x": TEXT,
+    }
+    with warnings.catch_warnings(action="ignore", category=BayesDSLWarning):
+        model = fitted(features, rows)
+    assert_all_as_in_a_batch(model, [*rows[:20], {"plan": "p1", "town": 3, "note": "new w1"}])
+
+
+@pytest.mark.parametrize("distribution", ["categorical", "multinomial-text"])
+def test_a_value_that_the_model_knows_only_by_its_hash_is_found(no_table, tmp_path, distribution):
+    features = {"x": {"distribution": distribution, "min_count": 3}}
+    rows = {"x": ["rare", "rare", "usual", "usual", "usual", "usual"], "y": [1, 1, 0, 0, 0, 1]}
+    fitted(features, rows).save(tmp_path / "m.bayes")
+    model = bayesdsl.load_model(tmp_path / "m.bayes")
+    assert_all_as_in_a_batch(model.merge(model, again=True), [{"x": x} for x in ("Rare", "usual", "new")])
+
+
 def test_a_point_is_read_as_a_thousands_separator_after_training_with_decimal_commas():
     model = fitted({"fee": "gaussian"}, TABLE | {"fee": ["1,5", "2,5", "4,5", "900,5", "1.300,5", "2.000,5"]})
     assert model.predict_record({"fee": "1.250"}) == model.predict_record({"fee": 1250})
