@@ -36,8 +36,6 @@ EMOJI = (
     rf"{_FLAG_LETTER}{{1,2}}|[0-9#*]{_KEYCAP}"
     rf"|{_PICTURE}(?:\x{{200D}}{_PICTURE})*[\x{{E0020}}-\x{{E007F}}]*"
 )
-# Every emoji has one of these characters.
-EMOJI_CHARACTERS = rf"[{_PICTURE}{_FLAG_LETTER}{_KEYCAP}]"
 # Variation selectors and skin tones, which change only how an emoji is drawn.
 EMOJI_STYLES = r"[\x{FE0E}\x{FE0F}\x{1F3FB}-\x{1F3FF}]"
 # The first alternative that matches is also the longest, so every regex engine cuts alike.

@@ -10,7 +10,7 @@ from __future__ import annotations
 import datetime as dt
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,32 +35,31 @@ class UnusualCellError(Exception):
     """Only reading the record as a table can tell what a cell means, or what is wrong with it."""
 
 
-class CharacterClass(dict[int, int]):
-    """The characters that a Rust regular expression matches, as a table for `str.translate`.
+class CharacterMap(dict[int, int]):
+    """A table for `str.translate` that replaces characters by their classes in Rust's regular expressions.
 
-    The table keeps those characters and turns all others into spaces. It is filled in as it is used.
+    `rules` has the replacement for each class, and the first class that fits is used. A character that is in
+    none stays as it is. The table is filled in as it is used.
     """
 
-    def __init__(self, pattern: str) -> None:
-        self._pattern = pattern
+    def __init__(self, rules: Mapping[str, str]) -> None:
+        self._rules = rules
 
     def __missing__(self, code: int) -> int:
         first = code - code % _BLOCK
-        codes = range(first, first + _BLOCK) if code < _END_OF_KEPT_CHARACTERS else [code]
-        matches = to_string_series(map(chr, codes)).str.contains(self._pattern)
-        found = {code: code if is_match else ord(" ") for code, is_match in zip(codes, matches, strict=True)}
+        codes = np.arange(first, first + _BLOCK) if code < _END_OF_KEPT_CHARACTERS else np.array([code])
+        characters, replaced = to_string_series(map(chr, codes.tolist())), codes.copy()
+        for pattern, replacement in reversed(list(self._rules.items())):
+            replaced[characters.str.contains(pattern).to_numpy()] = ord(replacement)
+        found: dict[int, int] = dict(zip(codes.tolist(), replaced.tolist(), strict=True))
         if code < _END_OF_KEPT_CHARACTERS:
             self.update(found)
         return found[code]
 
-    def covers(self, text: str) -> bool:
-        """Tell whether all the characters of a text, other than spaces, are in the class."""
-        return text.translate(self) == text
-
 
 # Python 3.11 has Unicode 14, and later versions never change how its characters are normalised or paired by
 # case. The lower case of Σ depends on properties of its neighbours, which do change.
-_STABLE_CHARACTERS = CharacterClass(r"[\p{Age=14.0}--Σ]")
+_BLANK_UNSTABLE = CharacterMap({r"[\P{Age=14.0}Σ]": " "})
 
 
 def write_cell(cell: Any) -> str:
@@ -100,14 +99,14 @@ def to_nfc(text: str) -> str:
     """Return a text in Unicode's NFC form."""
     if text.isascii():
         return text
-    if _STABLE_CHARACTERS.covers(text):
+    if text.translate(_BLANK_UNSTABLE) == text:
         return unicodedata.normalize("NFC", text)
     return str(normalize_nfc(to_string_series([text])).item())
 
 
 def to_lowercase(text: str) -> str:
     """Return a text in lower case."""
-    if text.isascii() or _STABLE_CHARACTERS.covers(text):
+    if text.isascii() or text.translate(_BLANK_UNSTABLE) == text:
         return text.lower()
     return str(to_string_series([text]).str.to_lowercase().item())
 
