@@ -1,8 +1,12 @@
-"""Test accuracy and log loss of `init` and `tune` beside scikit-learn: python benchmarks/accuracy.py."""
+"""Test accuracy and log loss of `init` and `tune` beside scikit-learn: python benchmarks/accuracy.py.
+
+To run only some parts, name them as arguments: business, tables, texts, smoothness or time.
+"""
 
 import sys
 import time
 import warnings
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -33,12 +37,24 @@ CATBOOST = {
     "mlc_churn": 0.1567,
     "steel": 0.5539,
 }
+# The time of `tune` is set against that of boosting on the tables with so many training rows.
+TIMED_ROWS = range(1_000, 10_001)
 
 
 class Result(NamedTuple):
     accuracy: float
     log_loss: float
     training_seconds: float = np.nan
+
+
+@cache
+def tune(name):
+    """Return a data set's first spec, its tuned spec, and the seconds that tuning took."""
+    train, _, target = public_data.load(name)
+    spec = bayesdsl.infer_spec(train, target)
+    start = time.perf_counter()
+    tuned = bayesdsl.tune(spec, train).spec
+    return spec, tuned, time.perf_counter() - start
 
 
 def ours(spec, train, test):
@@ -58,27 +74,33 @@ def theirs(model, train, test, target, column=None):
     return Result(accuracy, log_loss(test[target], model.predict_proba(new), labels=model.classes_), seconds)
 
 
-def table_peers(train, test, target, spec):
+def split_columns(train, target):
     numbers = [name for name, dtype in train.schema.items() if dtype.is_numeric() and name != target]
-    others = [name for name in train.columns if name not in (*numbers, target)]
+    return numbers, [name for name in train.columns if name not in (*numbers, target)]
+
+
+def boost(train, test, target):
+    numbers, others = split_columns(train, target)
+    levels = (OneHotEncoder(handle_unknown="ignore", sparse_output=False), others)
+    raw = make_column_transformer(("passthrough", numbers), levels)
+    model = make_pipeline(raw, HistGradientBoostingClassifier(early_stopping=True, random_state=0))
+    return theirs(model, train, test, target)
+
+
+def table_peers(train, test, target, spec):
+    numbers, others = split_columns(train, target)
     textbook = {
         "target": target,
         "features": dict.fromkeys(numbers, "gaussian") | dict.fromkeys(others, "categorical"),
     }
     levels = (OneHotEncoder(handle_unknown="ignore", sparse_output=False), others)
     scaled = make_column_transformer((make_pipeline(SimpleImputer(), StandardScaler()), numbers), levels)
-    raw = make_column_transformer(("passthrough", numbers), levels)
     return {
         "textbook": ours(textbook, train, test),
         "logistic regression": theirs(
             make_pipeline(scaled, LogisticRegression(max_iter=2000)), train, test, target
         ),
-        "gradient boosting": theirs(
-            make_pipeline(raw, HistGradientBoostingClassifier(early_stopping=True, random_state=0)),
-            train,
-            test,
-            target,
-        ),
+        "gradient boosting": boost(train, test, target),
     }
 
 
@@ -116,11 +138,9 @@ def compare_with_catboost():
     print("\n| | init, tune | CatBoost | ratio | terms | tuning time |\n|" + "---|" * 6)
     ratios, terms, times = [], [], []
     for name in public_data.BUSINESS:
-        train, test, target = public_data.load(name)
-        spec = bayesdsl.infer_spec(train, target)
-        start = time.perf_counter()
-        tuned = bayesdsl.tune(spec, train).spec
-        times.append(time.perf_counter() - start)
+        train, test, _ = public_data.load(name)
+        _, tuned, seconds = tune(name)
+        times.append(seconds)
         loss = ours(tuned, train, test).log_loss
         ratios.append(loss / CATBOOST[name])
         terms.append(count_terms(tuned))
@@ -138,10 +158,7 @@ def compare(names, peers):
     results, times = [], []
     for name in names:
         train, test, target = public_data.load(name)
-        spec = bayesdsl.infer_spec(train, target)
-        start = time.perf_counter()
-        tuned = bayesdsl.tune(spec, train).spec
-        seconds = time.perf_counter() - start
+        spec, tuned, seconds = tune(name)
         row = {
             "init": ours(spec, train, test),
             "init, tune": ours(tuned, train, test),
@@ -158,11 +175,40 @@ def compare(names, peers):
     print(line("mean", np.mean(results, axis=0), *np.mean(times, axis=0)))
 
 
+def compare_times():
+    """Set the time of `tune` against the best of three trainings of boosting, on tables of middling size."""
+    rows = {}
+    for name in (*public_data.TABLES, *public_data.BUSINESS):
+        train, test, target = public_data.load(name)
+        if len(train) in TIMED_ROWS:
+            _, tuned, seconds = tune(name)
+            peers = [boost(train, test, target) for _ in range(3)]
+            boosting = min(peer.training_seconds for peer in peers)
+            rows[name] = len(train), seconds, boosting, ours(tuned, train, test).log_loss / peers[0].log_loss
+    _, tuning, boosting, losses = np.array(list(rows.values())).T
+    # The two models differ, so the times are comparable only while `tune` predicts as well.
+    assert np.median(losses) <= 1, "on most tables, the tuned model has a higher log loss than boosting"
+    print("\n| | rows | tune | gradient boosting | ratio |\n|" + "---|" * 5)
+    for name, (size, ours_seconds, peer_seconds, _) in rows.items():
+        ratio = ours_seconds / peer_seconds
+        print(f"| {name} | {size:,} | {ours_seconds:.2f} s | {peer_seconds:.2f} s | {ratio:.1f}× |")
+    print(f"| sum | | {tuning.sum():.2f} s | {boosting.sum():.2f} s | {tuning.sum() / boosting.sum():.1f}× |")
+    print(f"| median | | | | {np.median(tuning / boosting):.1f}× |")
+
+
+PARTS = {
+    "business": compare_with_catboost,
+    "tables": partial(compare, public_data.TABLES, table_peers),
+    "texts": partial(compare, public_data.TEXTS, text_peers),
+    "smoothness": smoothness.print_table,
+    "time": compare_times,
+}
+
 if __name__ == "__main__":
+    if unknown := [part for part in sys.argv[1:] if part not in PARTS]:
+        sys.exit(f"unknown part {unknown[0]!r}: choose from {', '.join(PARTS)}")
     if public_data.folder() is None:
         sys.exit("skipped: set BAYESDSL_DATA to the folder of public data sets")
     warnings.simplefilter("ignore")
-    compare_with_catboost()
-    compare(public_data.TABLES, table_peers)
-    compare(public_data.TEXTS, text_peers)
-    smoothness.print_table()
+    for part in sys.argv[1:] or PARTS:
+        PARTS[part]()

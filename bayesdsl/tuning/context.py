@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
 from bayesdsl._utils.binning import choose_round_edges
-from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.evaluation.sampling import Sample
-from bayesdsl.tuning.leave_one_out import Dependency, LeaveFoldOut, LeaveOneOut, VariableEncoder
+from bayesdsl.tuning.derivatives import Scores, WeightedTerm
+from bayesdsl.tuning.leave_one_out import (
+    LeaveFoldOut,
+    LeaveOneOut,
+    VariableEncoder,
+    find_dependency,
+)
 from bayesdsl.tuning.proposals import Proposal, ProposalScorer, TermScores
-from bayesdsl.tuning.weights import Scores, WeightedTerm, WeightFit
+from bayesdsl.tuning.weights import WeightFit
 
 # The proposals in one term share a weight. Nearly always there is only one.
 SearchTerm = WeightedTerm[tuple[Proposal, ...]]
@@ -62,9 +66,8 @@ class SearchContext:
         """Score each row without itself, or without its fold if the feature does not simply count levels."""
         if proposal in self.known:
             return self.known[proposal]
-        if proposal.linked_feature.explain_why_no_parents() is None:
-            span = cast("DiscreteFeature", proposal.feature).span
-            return self.counter.score(Dependency((self.encoder.encode(proposal),), span=span))
+        if dependency := find_dependency(proposal, self.encoder.encode):
+            return self.counter.score(dependency)
         return self._scorer.score(proposal)
 
     def build_term(self, proposal: Proposal) -> SearchTerm:

@@ -19,8 +19,8 @@ from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.export.quadratic_form import MAX_MARGINAL_COLUMNS
 from bayesdsl.spec.expression_tokens import quote_column_name
 from bayesdsl.tuning.context import USUAL_SPAN, SearchContext, SearchFit
+from bayesdsl.tuning.derivatives import sample_by_mass
 from bayesdsl.tuning.proposals import Proposal, join_name, name_derived_column
-from bayesdsl.tuning.weights import sample_by_mass
 
 # A multivariate gaussian has at most so many columns, which this share of the rows must all have.
 _MOST_COLUMNS, _COMPLETE = 100, 0.95
@@ -183,15 +183,18 @@ def add_pairs(context: SearchContext, fit: SearchFit, sources: Sequence[Proposal
     sample, numbers = context.sample, _choose_paired_columns(sources, context.sample)
     if not (pairs := list(_list_pairs(numbers))):
         return []
-    residuals = fit.residuals().astype(np.float64)
+    residuals = fit.prediction.residuals.astype(np.float64)
     rows, times = sample_by_mass(np.abs(residuals).sum(axis=0) + 1e-9, _SCREENING_ROWS)
-    gradient, posterior = (residuals[:, rows] * times).T, fit.posterior[:, rows]
+    # The second of two classes mirrors the first.
+    classes = slice(1 if len(residuals) == 2 else None)
+    gradient, posterior = residuals[classes, rows] * times, fit.prediction.posterior[classes, rows]
     # The squared gradient keeps a bin of a few sampled rows from looking certain.
-    hessian = (posterior * (1 - posterior) * times * fit.row_weight[rows]).T + gradient**2
+    hessian = posterior * (1 - posterior) * times * fit.row_weight[rows] + gradient**2
+    derivatives = np.ascontiguousarray(np.concatenate([gradient, hessian]))
     sampled = {source: x[rows] for source, x in numbers.items()}
 
     def rate(pair: _Pair) -> float:
-        return _rate_bins(pair.operation.apply(sampled[pair.left], sampled[pair.right]), gradient, hessian)
+        return _rate_bins(pair.operation.apply(sampled[pair.left], sampled[pair.right]), derivatives)
 
     candidates, derived = [], dict[str, str]()
     for pair in sorted(pairs, key=rate, reverse=True)[:_SHORTLIST]:
@@ -242,12 +245,17 @@ def _list_pairs(numbers: Mapping[Proposal, Floats]) -> Iterator[_Pair]:
             yield _Pair(right, _RATIO, left)
 
 
-def _rate_bins(x: Floats, gradient: Floats, hessian: Floats) -> float:
-    """Return Σ G² / (H + 1) over equal bins of x: about twice the nats that a step per bin would save."""
-    order = np.argsort(x)[: np.count_nonzero(~np.isnan(x))]
-    if not len(order):
+def _rate_bins(x: Floats, derivatives: Floats) -> float:
+    """Return Σ G² / (H + 1) over equal bins of x: about twice the nats that a step per bin would save.
+
+    `derivatives` has the gradient by class and row, and below it the curvature.
+    """
+    ordered = np.sort(x)
+    if not (present := int(ordered.searchsorted(np.nan))):
         return 0.0
-    quantiles = x[order[np.arange(_SCREENING_BINS) * len(order) // _SCREENING_BINS]]
-    starts = np.unique(np.searchsorted(x[order], quantiles))
-    by_bin = [np.add.reduceat(part.take(order, axis=0), starts) for part in (gradient, hessian)]
-    return float((by_bin[0] ** 2 / (by_bin[1] + 1)).sum())
+    quantiles = ordered[np.arange(_SCREENING_BINS) * present // _SCREENING_BINS]
+    # A bin's sums are those from its quantile up, less those from the next quantile up.
+    sums = (x >= quantiles[:, None]).astype(np.float64) @ derivatives.T
+    sums[:-1] = sums[:-1] - sums[1:]
+    gradient, curvature = sums[:, : len(derivatives) // 2], sums[:, len(derivatives) // 2 :]
+    return float((gradient**2 / (curvature + 1)).sum())

@@ -16,7 +16,6 @@ from bayesdsl.distributions.registry import get_loaded_distributions
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.tuning.context import SPANS, USUAL_SPAN, SearchContext, SearchFit, SearchTerm
 from bayesdsl.tuning.proposals import Proposal, copy_for_addition, join_name
-from bayesdsl.tuning.weights import WeightedTerm
 
 # A change must save this many nats, so that chance alone rarely makes one.
 _WORTHWHILE = 2.0
@@ -40,8 +39,7 @@ class OptionSearch:
 
     def __init__(self, context: SearchContext, fit: SearchFit, term: SearchTerm) -> None:
         self._context, self._fit, self.term = context, fit, term
-        self._rest = fit.total_scores()
-        term.add_to(self._rest, -1)
+        self._rest = fit.score_without(term)
         self._tried = [self.feature]
         self._loss_to_beat = self._fit_alone(term)[1] - _WORTHWHILE
 
@@ -56,20 +54,15 @@ class OptionSearch:
         """
         before = self.term
         for feature in features:
-            if feature is None or feature in self._tried:
-                continue
-            self._tried.append(feature)
-            other, loss = self._fit_alone(self._context.build_term(self.term.key[0].with_feature(feature)))
-            if loss < self._loss_to_beat - extra:
-                other.declared = self.term.declared
-                self._fit.terms[self._fit.terms.index(self.term)] = other
-                self.term, self._loss_to_beat = other, loss
+            if feature is not None and feature not in self._tried:
+                self._try(self._context.build_term(self.term.key[0].with_feature(feature)), extra)
         return self.term is not before
 
-    def consider_shapes(self, declared: Proposal) -> None:
-        """Try the other shapes of a number, then other spans, then finer bins."""
-        shapes = (reshape(declared, span, self._context) for span in SHAPES)
-        self.consider(shape.feature for shape in shapes if shape is not declared)
+    def consider_shapes(self, declared: Proposal, shapes: Iterable[SearchTerm]) -> None:
+        """Try the other `shapes` of a number, which are scored already, then other spans, then finer bins."""
+        for shape in shapes:
+            if shape.key[0].feature not in self._tried:
+                self._try(shape)
         if self.feature.distribution != "binned":
             return
         self.consider(change_options(self.feature, {"span": span}) for span in SPANS[::-1])
@@ -85,8 +78,17 @@ class OptionSearch:
             changes = propose(self.feature, self.term.key[0].read(self._context.sample.values))
             self.consider([change_options(self.feature, change) for change in changes])
 
+    def _try(self, candidate: SearchTerm, extra: float = 0.0) -> None:
+        self._tried.append(candidate.key[0].feature)
+        other, loss = self._fit_alone(candidate)
+        if loss < self._loss_to_beat - extra:
+            other.declared = self.term.declared
+            self._fit.replace(self.term, other)
+            self.term, self._loss_to_beat = other, loss
+
     def _fit_alone(self, other: SearchTerm) -> tuple[SearchTerm, float]:
-        fresh = WeightedTerm(other.key, other.scores, other.evidence, declared=True)
+        fresh = other.copy()
+        fresh.declared = True
         return fresh, self._fit.fit_replacement(self.term, self._rest, fresh)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache, partial
 from typing import cast
 
 from bayesdsl.columns.base import Several, Values
@@ -15,13 +16,15 @@ from bayesdsl.distributions.binned import Binned
 from bayesdsl.distributions.categorical import DiscreteFeature
 from bayesdsl.distributions.parents import ConditionalFeature
 from bayesdsl.tuning.context import SPANS, USUAL_SPAN, SearchContext, SearchFit, SearchTerm
+from bayesdsl.tuning.derivatives import WeightedTerm
 from bayesdsl.tuning.leave_one_out import Dependency, Variable
 from bayesdsl.tuning.proposals import Proposal, copy_for_addition, join_name
 from bayesdsl.tuning.screening import Frontier
-from bayesdsl.tuning.weights import WeightedTerm
 
 # Each round screens so many earlier dependencies again, and adds at most so many terms.
 _RESCREENED, _BATCH = 12, 6
+# A dependency that is not admitted is often on the next shortlists too, so this many keep their scores.
+_KEPT_TERMS = 64
 # The search ends after so many rounds, or so many in a row that add nothing.
 _MOST_ROUNDS, _PATIENCE = 60, 2
 # At most so many numbers get bins beside another shape, and so many are scored at a time.
@@ -62,13 +65,14 @@ def add_parents(
             fit.fit()
 
     frontier, idle_rounds = Frontier(context, variables), 0
+    score = lru_cache(_KEPT_TERMS)(partial(_score, context))
     added: dict[SearchTerm, tuple[Variable, ...]] = {}
     for _ in range(_MOST_ROUNDS):
         if idle_rounds == _PATIENCE or (room := most + size - len(fit.terms)) <= 0:
             break
         yield 1 - room / most
         shortlist = frontier.shortlist(fit, None if idle_rounds else _RESCREENED)
-        candidates = {_score(context, dependency): dependency for dependency in shortlist}
+        candidates = {score(dependency): dependency for dependency in shortlist}
         if not (admitted := fit.admit(list(candidates), least, min(_BATCH, room))):
             frontier.pass_over(shortlist)
             idle_rounds += 1
@@ -164,5 +168,6 @@ def _propose(dependency: Dependency) -> Proposal:
         read=read,
         reason=f"within a class, {feature.column} depends on {', '.join(columns)}",
         parents=tuple(parents),
+        child=child,
         derived={column: text for member in members for column, text in member.derived.items()},
     )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from operator import itemgetter
 from typing import NamedTuple, cast
 
@@ -18,7 +19,8 @@ from bayesdsl.distributions.feature import Feature
 from bayesdsl.evaluation.cross_fit import CountedFold, CrossFit
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.spec.definition import collect_inputs, link_features
-from bayesdsl.tuning.weights import Scores, WeightedTerm, to_scores
+from bayesdsl.tuning.derivatives import Scores
+from bayesdsl.tuning.weights import to_scores
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +35,7 @@ class Proposal:
         reason: Why it is added. A declared feature has none.
         parents: The proposals on which it depends.
         derived: The derived columns that it needs, as {name: expression}.
+        child: For an addition with parents, the same feature without them.
     """
 
     name: str
@@ -42,6 +45,7 @@ class Proposal:
     reason: str = ""
     parents: tuple[Proposal, ...] = ()
     derived: Mapping[str, str] = field(default_factory=dict)
+    child: Proposal | None = None
 
     @property
     def declared(self) -> bool:
@@ -55,7 +59,7 @@ class Proposal:
     def offsets_are_pinned(self) -> bool:
         return "offsets" in self.feature.pin
 
-    @property
+    @cached_property
     def reads_text(self) -> bool:
         return bool(sum_text_column_costs(self.linked_feature.inputs()))
 
@@ -114,16 +118,6 @@ class ProposalScorer:
             self._counted[key] = self._cross_fit.count(feature, self._read(proposal))
         log_likelihoods, evidence = self._cross_fit.score(feature, self._counted[key])
         return TermScores(to_scores(log_likelihoods), evidence)
-
-    def score_model(self, model: Sequence[WeightedProposal], known: dict[Proposal, TermScores]) -> Scores:
-        """Return a model's scores for `rows`, without the prior. `known` keeps the terms scored so far."""
-        total = np.zeros((len(self._sample.classes), len(self.rows)), np.float32)
-        for proposal, weight, offsets, _ in model:
-            if weight or offsets is not None:
-                if proposal not in known:
-                    known[proposal] = self.score(proposal)
-                WeightedTerm(None, *known[proposal], weight, offsets).add_to(total)
-        return total
 
     def _read(self, proposal: Proposal) -> Values:
         """Return the proposal's values in every row, prepared once for all the folds."""

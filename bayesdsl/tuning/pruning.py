@@ -37,7 +37,9 @@ def list_sizes(largest: int, most: int | None) -> list[int]:
 
 def prune(whole: SearchFit, sizes: Iterable[int]) -> dict[int, SearchFit]:
     """Return for each size a model of at most so many terms, or of only those that must stay."""
-    fit = WeightFit(whole.truth, whole.row_weight, whole.fixed, whole.copy().terms, teacher=whole.posterior)
+    fit = WeightFit(
+        whole.truth, whole.row_weight, whole.fixed, whole.copy().terms, teacher=whole.prediction.posterior
+    )
     idle = [term for term in fit.terms if not _must_stay(term) and _is_idle(term)]
     if idle:
         _drop(fit, idle)
@@ -92,12 +94,7 @@ def list_parts(fit: SearchFit) -> list[WeightedProposal]:
 def measure_worth(fit: SearchFit) -> list[WeightedProposal]:
     """Return the parts of a fit, each with how far the out-of-fold log loss rises if it is simply deleted."""
     labelled = WeightFit(fit.truth, fit.row_weight, fit.fixed, fit.terms)
-    total = labelled.total_scores()
-    loss, worth = labelled.measure(total.copy())[1], {}
-    for term in fit.terms:
-        without = total.copy()
-        term.add_to(without, -1)
-        worth[term.key[0]] = max(0.0, labelled.measure(without)[1] - loss) / len(fit.truth)
+    worth = {term.key[0]: max(0.0, labelled.measure_without(term)) / len(fit.truth) for term in fit.terms}
     return [part._replace(worth=worth.get(part.proposal, 0.0)) for part in list_parts(fit)]
 
 

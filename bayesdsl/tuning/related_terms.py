@@ -63,8 +63,8 @@ def _shortlist(fit: SearchFit, bins: dict[Proposal, NDArray[Any]]) -> list[Propo
 
     G and H are the gradient and the curvature of the loss in a bin. By chance alone, G² is about H.
     """
-    gradient = fit.residuals().astype(np.float64)
-    curvature = fit.posterior * (1 - fit.posterior) * fit.row_weight
+    gradient = fit.prediction.residuals.astype(np.float64)
+    curvature = fit.prediction.posterior * (1 - fit.prediction.posterior) * fit.row_weight
     # The second of two classes mirrors the first.
     classes = range(1 if len(gradient) == 2 else len(gradient))
 

@@ -19,8 +19,8 @@ from numpy.typing import NDArray
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.tuning.context import USUAL_SPAN, SearchContext, SearchFit
+from bayesdsl.tuning.derivatives import sample_by_mass
 from bayesdsl.tuning.leave_one_out import Dependency, LeaveOneOut, Variable
-from bayesdsl.tuning.weights import sample_by_mass
 
 # Each candidate is rated on this many of the rows that are least well predicted.
 _RATED_ROWS = 2_000
@@ -37,6 +37,8 @@ _CELLS, _NUMBERS = 5_000, 80_000
 _AT_ONCE = 150_000
 # Each round screens many dependencies again on other rows, so up to this many counts are kept.
 _KEPT_COUNTS = 12_000_000
+# A parent is rated cell by cell if it has at most so many cells for each rated row, and else row by row.
+_TABLE_PER_ROW = 1.5
 
 
 class ParentBlock:
@@ -46,6 +48,9 @@ class ParentBlock:
         self.variables = variables
         self.width = max(variable.levels for variable in variables) + 1
         self.place = np.array([variable.code + n * self.width for n, variable in enumerate(variables)])
+        self.has_gaps = any(variable.has_gaps for variable in variables)
+        # For each place, 1 if it is a level and 0 if it stands for a missing value.
+        self.is_level = np.ravel([np.arange(self.width) < one.levels for one in variables]).astype(np.float32)
 
 
 class Residuals:
@@ -53,38 +58,51 @@ class Residuals:
 
     def __init__(self, rows: Ints, rival: Ints, error: NDArray[np.float32]) -> None:
         self.rows, self.rival, self.error = rows, rival, error
-        self._blocks: dict[ParentBlock, tuple[Ints, NDArray[np.float32] | None]] = {}
+        self._places: dict[ParentBlock, Ints] = {}
+        self._present: dict[ParentBlock, NDArray[np.float32]] = {}
 
     @classmethod
     def sample(cls, fit: SearchFit, random: np.random.Generator) -> Residuals:
         """Sample rows in proportion to their errors, and draw each one's rival from its posterior."""
-        true_posterior = fit.posterior[fit.truth, np.arange(len(fit.truth))]
+        true_posterior = fit.prediction.posterior[fit.truth, np.arange(len(fit.truth))]
         error = np.maximum(1.0 - true_posterior, 1e-7) * fit.row_weight
         rows, times = sample_by_mass(error + 1e-300, _RATED_ROWS)
-        others = fit.posterior.take(rows, axis=1).astype(np.float64)
+        others = fit.prediction.posterior.take(rows, axis=1).astype(np.float64)
         others[fit.truth[rows], np.arange(len(rows))] = 0
         reached = np.cumsum(others, axis=0)
         rival = (reached < random.random(len(rows)) * reached[-1]).sum(axis=0)
         return cls(rows, rival, (error[rows] * times).astype(np.float32))
 
-    def read(self, block: ParentBlock) -> tuple[Ints, NDArray[np.float32] | None]:
-        """Return a block's places in these rows, and where its variables are present (None if always)."""
-        if block not in self._blocks:
-            present = None
-            if any(variable.has_gaps for variable in block.variables):
-                present = np.array(
-                    [variable.is_present(self.rows) for variable in block.variables], np.float32
-                )
-            self._blocks[block] = block.place.take(self.rows, axis=1), present
-        return self._blocks[block]
+    def read_places(self, block: ParentBlock) -> Ints:
+        """Return a block's places in these rows."""
+        if block not in self._places:
+            self._places[block] = block.place.take(self.rows, axis=1)
+        return self._places[block]
+
+    def read_presence(self, block: ParentBlock) -> NDArray[np.float32]:
+        """Return 1 where a block's variables are present in these rows, and 0 where they are not."""
+        if block not in self._present:
+            self._present[block] = block.is_level.take(self.read_places(block))
+        return self._present[block]
 
 
 class _BlockCounts(NamedTuple):
-    """For a run of a block's parents: counts by cell, class and place, and their totals over the child."""
+    """For a run of a block's parents: counts by cell, class and place."""
 
     parents: slice
     counts: NDArray[Any]
-    totals: NDArray[Any]
+
+
+class _BlockGains(NamedTuple):
+    """What a block's parents add to a row's score, by cell, class and place.
+
+    Attributes:
+        own: For a row of that class, which is left out of the counts.
+        rival: For a row of another class. With two classes it is None, and already subtracted from `own`.
+    """
+
+    own: NDArray[Any]
+    rival: NDArray[Any] | None
 
 
 class Screener:
@@ -93,6 +111,7 @@ class Screener:
     def __init__(self, counter: LeaveOneOut) -> None:
         self._counter, self._room = counter, _KEPT_COUNTS
         self._kept: dict[tuple[tuple[Variable, ...], ParentBlock], list[_BlockCounts]] = {}
+        self._gains: dict[tuple[Dependency, ParentBlock], _BlockGains] = {}
 
     def rate_one(self, dependency: Dependency, parent: Variable, residuals: Residuals) -> float:
         """Return what one more parent would save. This also serves tables that are too sparse to fill in."""
@@ -111,6 +130,56 @@ class Screener:
         For a class, a parent multiplies the likelihood by (count / before + m) / (total + m). The change of
         a row's margin is the logarithm of that for its own class, without the row, less that for its rival.
         """
+        size = dependency.cells * self._counter.classes * block.width
+        if self._counter.is_weighted or size > _TABLE_PER_ROW * len(residuals.rows):
+            return self._rate_by_row(dependency, block, residuals)
+        return self._rate_by_cell(dependency, block, residuals)
+
+    def _rate_by_cell(self, dependency: Dependency, block: ParentBlock, residuals: Residuals) -> Floats:
+        """Look each row's change up in a small table, which serves later rounds too."""
+        counter = self._counter
+        if (gains := self._gains.get((dependency, block))) is None:
+            gains = self._tabulate_gains(dependency, block)
+            if (room := self._room - 2 * gains.own.size) > 0:
+                self._gains[dependency, block], self._room = gains, room
+        rows, place, places = residuals.rows, residuals.read_places(block), len(block.is_level)
+        first = _number_cells(dependency, rows) * counter.classes
+        own, rival = (first + counter.truth[rows]) * places, (first + residuals.rival) * places
+        savings, step = [], max(1, _AT_ONCE // 4 // len(rows))
+        for start in range(0, len(place), step):
+            change = gains.own.take(place[start : start + step] + own, mode="wrap")
+            if gains.rival is not None:
+                change -= gains.rival.take(place[start : start + step] + rival, mode="wrap")
+            savings.append(_estimate_saving(change, residuals.error))
+        return np.concatenate(savings)
+
+    def _tabulate_gains(self, dependency: Dependency, block: ParentBlock) -> _BlockGains:
+        """Rate each cell once, since without weights all its rows of one class are alike."""
+        counter, child, backoff = self._counter, dependency.variables[0], dependency.backoff
+        estimate, cell = counter.estimate(dependency), _number_cells(dependency, slice(None))
+        # Cells that no row has are never looked up, so any positive numbers will do for them.
+        examples = np.zeros(dependency.cells, np.intp)
+        examples[cell] = np.arange(len(cell))
+        own_before = np.ones(dependency.cells * counter.classes, np.float32)
+        own_before[cell * counter.classes + counter.truth] = estimate.left_out
+        shape = (child.levels + 1, dependency.cells // (child.levels + 1), counter.classes, -1)
+        rival_before = estimate.probability.T[estimate.cell[examples]].reshape(shape)
+        left_out = estimate.counted[examples].astype(np.float32).reshape(*shape[:2], 1, 1)
+        runs = self._count_block(dependency, block)
+        counts = np.concatenate([run.counts.reshape(shape) for run in runs], axis=-1)
+        totals = counts.sum(axis=0)
+        rival = np.log((counts / rival_before + backoff) / (totals + backoff))
+        own = (counts - left_out).clip(0, np.inf) / own_before.reshape(shape) + backoff
+        own = np.log(own / ((totals - left_out).clip(0, np.inf) + backoff))
+        for gains in (own, rival):
+            # The term says nothing about a row that lacks its child or the new parent.
+            gains[child.levels] = 0
+            if block.has_gaps:
+                gains *= block.is_level
+        return _BlockGains(own - rival[:, :, ::-1], None) if counter.classes == 2 else _BlockGains(own, rival)
+
+    def _rate_by_row(self, dependency: Dependency, block: ParentBlock, residuals: Residuals) -> Floats:
+        """Compute each row's change from the counts of its own cell."""
         counter, rows, child = self._counter, residuals.rows, dependency.variables[0]
         estimate, cell = counter.estimate(dependency), _number_cells(dependency, rows)
         # Along the first axis: the row's own class, and its rival.
@@ -119,30 +188,34 @@ class Screener:
         parents_key = cell % (dependency.cells // (child.levels + 1)) * counter.classes + label
         rival = estimate.probability[residuals.rival, estimate.cell[rows]]
         before = np.array([estimate.left_out[rows], rival], counter.precision)[:, None]
-        left_out = np.zeros_like(before)
-        left_out[0, 0] = estimate.counted[rows]
+        left_out = estimate.counted[rows].astype(counter.precision)
         # The term says nothing about a row that lacks its child.
         error = residuals.error * child.is_present(rows) if child.has_gaps else residuals.error
-        (place, present), savings = residuals.read(block), []
-        for run, counts, totals in self._count_block(dependency, block):
+        place, savings = residuals.read_places(block), []
+        if (runs := self._kept.get((dependency.variables, block))) is None:
+            runs = self._count_block(dependency, block)
+            size = sum(run.counts.size for run in runs)
+            # A table with more cells than rows is mostly empty, and not worth its room.
+            if size < min(self._room, block.place.size):
+                self._kept[dependency.variables, block], self._room = runs, self._room - size
+        for run, counts in runs:
             first, width = run.start * block.width, len(place[run]) * block.width
-            ratio = counts.take(place[run] + (key * width - first))
-            ratio -= left_out
+            ratio = counts.take(place[run] + (key * width - first), mode="wrap")
+            ratio[0] -= left_out
             ratio /= before
             ratio += dependency.backoff
-            total = totals.take(place[run] + (parents_key * width - first))
-            total -= left_out
+            totals = counts.reshape(child.levels + 1, -1).sum(axis=0)
+            total = totals.take(place[run] + (parents_key * width - first), mode="wrap")
+            total[0] -= left_out
             total += dependency.backoff
             ratio /= total
             change = np.log(ratio[0] / ratio[1])
-            if present is not None:
-                change *= present[run]
+            if block.has_gaps:
+                change *= residuals.read_presence(block)[run]
             savings.append(_estimate_saving(change, error))
         return np.concatenate(savings)
 
     def _count_block(self, dependency: Dependency, block: ParentBlock) -> list[_BlockCounts]:
-        if (kept := self._kept.get((dependency.variables, block))) is not None:
-            return kept
         counter, found = self._counter, []
         key = _number_cells(dependency, slice(None)) * counter.classes + counter.truth
         counted, keys = counter.estimate(dependency).counted, dependency.cells * counter.classes
@@ -151,12 +224,7 @@ class Screener:
             place = block.place[run := slice(start, start + step)]
             width = len(place) * block.width
             counts = counter.count(place + (key * width - start * block.width), keys * width, counted)
-            totals = counts.reshape(dependency.variables[0].levels + 1, -1).sum(axis=0)
-            found.append(_BlockCounts(run, counts, totals))
-        size = keys * len(block.place) * block.width
-        # A table with more cells than rows is mostly empty, and not worth its room.
-        if size < min(self._room, len(key) * len(block.place)):
-            self._kept[dependency.variables, block], self._room = found, self._room - size
+            found.append(_BlockCounts(run, counts))
         return found
 
 
@@ -232,8 +300,9 @@ class Frontier:
 
         Without bins, a table holds only the combinations that occur, so any number of levels will do.
         """
-        longer = dependency._replace(variables=(*dependency.variables, parent))
-        if longer.variables in self._offered or any(parent.column == v.column for v in dependency.variables):
+        variables, backoff, span = dependency
+        longer = Dependency((*variables, parent), backoff, span)
+        if parent.column in [variable.column for variable in variables] or longer.variables in self._offered:
             return None
         most = self._most_cells if longer.has_bins else self._most_combinations
         return longer if longer.cells <= most else None

@@ -10,6 +10,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,13 +20,13 @@ from bayesdsl.distributions.feature_mixins import TuningRound
 from bayesdsl.distributions.feature_protocols import MultiView
 from bayesdsl.spec.definition import Spec
 from bayesdsl.tuning.context import SearchContext, SearchFit, SearchTerm
+from bayesdsl.tuning.derivatives import WeightedTerm
 from bayesdsl.tuning.leave_one_out import Variable
 from bayesdsl.tuning.numeric_terms import add_pairs, propose_groups
 from bayesdsl.tuning.options import SHAPES, OptionSearch, change_options, propose_views, reshape
 from bayesdsl.tuning.parents import add_parents, encode_variable
 from bayesdsl.tuning.proposals import Proposal, TermScores, WeightedProposal
 from bayesdsl.tuning.related_terms import add_aggregates
-from bayesdsl.tuning.weights import WeightedTerm
 
 MOST_ADDITIONS = 48
 # Beyond so many declared features, the weakest share so many weights.
@@ -89,6 +90,8 @@ class Search:
         for proposal, _, offsets, _ in declared:
             if offsets is not None and proposal.offsets_are_pinned:
                 WeightedTerm((), *context.score(proposal), offsets=offsets).add_to(context.fixed)
+        # The terms of each number in other shapes than the declared one, until its options are chosen.
+        self._shapes: dict[str, list[SearchTerm]] = defaultdict(list)
         self.stages: list[SearchFit] = []
         self.texts: dict[Proposal, TermScores] = {}
 
@@ -99,6 +102,7 @@ class Search:
         for done, term in enumerate(list(fit.terms)):
             yield Progress(f"options for {term.key[0].name}", 0.1 + 0.3 * done / len(fit.terms))
             self._choose_options(fit, term)
+        self._shapes.clear()
         fit.refresh()
         fit.fit()
         self.stages += [self._fit_equal_weights(fit), fit.copy()]
@@ -131,6 +135,8 @@ class Search:
                     shaped is not declared and shaped.feature != terms[name].key[0].feature
                 ):
                     terms[name] = self._context.build_term(shaped)
+                    if shaped is not declared:
+                        self._shapes[name].append(terms[name])
             if terms != before:
                 yield list(terms.values())
 
@@ -169,7 +175,7 @@ class Search:
         if len(term.key) > 1 or not self._may_change(declared := self._declared[term.key[0].name]):
             return
         options = OptionSearch(self._context, fit, term)
-        options.consider_shapes(declared)
+        options.consider_shapes(declared, self._shapes.pop(declared.name, ()))
         options.consider_rounds(options.feature.tuning_rounds())
         if self._constraints.naive and isinstance(best := options.feature, MultiView):
             for view in best.views(declared.read(self._sample.values)):

@@ -14,8 +14,9 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.tuning.context import SearchFit
+from bayesdsl.tuning.derivatives import Scores, WeightedTerm
 from bayesdsl.tuning.proposals import Proposal
-from bayesdsl.tuning.weights import Scores, WeightedTerm, WeightFit
+from bayesdsl.tuning.weights import WeightFit
 
 # A stage must save this many nats over the simpler ones together, and so many for each term that it adds.
 _WORTHWHILE, _PER_TERM = 0.5, 0.1

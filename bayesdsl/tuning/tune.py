@@ -273,11 +273,11 @@ def _choose_size(
 
     If `may_cut`, the given spec has first guesses, and a model that is about as good will do in its place.
     """
-    before, least = search.before, min(rung.held_out.log_loss for rung in rungs)
-    chosen = next(rung for rung in rungs if not rung.held_out.log_loss > least * (1 + tolerance))
-    after = chosen.held_out
+    before, least = search.before, min(rung.log_loss for rung in rungs)
+    chosen = next(rung for rung in rungs if not rung.log_loss > least * (1 + tolerance))
+    after = search.evaluate(chosen.held_out)
     ladder = pl.DataFrame(
-        [(rung.terms, rung.held_out.log_loss, rung.held_out.accuracy) for rung in rungs],
+        [(rung.terms, rung.log_loss, rung.accuracy) for rung in rungs],
         {"terms": pl.Int64, "log_loss": pl.Float64, "accuracy": pl.Float64},
         orient="row",
     )
@@ -292,7 +292,7 @@ def _choose_size(
             f"from {cost:.4g} to {tuned_cost:.4g}"
         )
     improved = is_better and not objection and after.log_loss < before.log_loss
-    return _Candidate(Tuning(search.write(chosen), improved, before, after, ladder), objection)
+    return _Candidate(Tuning(search.write(chosen, after), improved, before, after, ladder), objection)
 
 
 def _find_failures(spec: Spec, table: Table, seed: int) -> dict[str, str]:

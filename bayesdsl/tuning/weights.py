@@ -1,27 +1,29 @@
 """Fitting the weights of terms, and offsets for the classes, to the log loss of out-of-fold scores.
 
-A row's scores are  fixed + Σ (weight × term + evidence × offsets).  The loss is convex in the weights and
-offsets, so Newton's method fits them. Its curvature also says what adding, dropping or replacing a term
-would save, without a new fit. Losses are totals over the rows, in nats.
+The loss is convex in the weights and offsets, so Newton's method fits them. Its curvature also says what
+adding, dropping or replacing a term would save, without a new fit. Losses are totals over the rows, in nats.
 """
 
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
-
-# Scores by class and row. Single precision halves the memory that every step of the search passes over.
-Scores = NDArray[np.float32]
-Key = TypeVar("Key")
+from bayesdsl.tuning.derivatives import (
+    Derivatives,
+    Design,
+    Key,
+    Labels,
+    Prediction,
+    Scores,
+    WeightedTerm,
+    build_design,
+)
 
 # L2 penalties, in nats for a weight of 1. The weights of declared features are pulled toward each other, so
 # that a few rows do not set them far apart. The weight of an addition and an offset are pulled toward 0.
@@ -32,56 +34,75 @@ _LEAST_PENALTY = 5e-4
 _PENALTY_FOR_TEACHER = 0.05
 # No single term is believed beyond these log-odds.
 _STRONGEST = 1e4
-# The curvature is taken from about this many scores, of at least so many of the least certain rows.
-_CURVATURE_SCORES, _CURVATURE_ROWS = 40_000, 1_500
 _MOST_STEPS = 30
-_ROWS_FOR_SPREAD = 1_000
+# A Newton step is tried at these lengths, until one lowers the loss.
+_STEP_LENGTHS = [0.4**power for power in range(8)]
 
 
-@dataclass(eq=False)
-class WeightedTerm(Generic[Key]):
-    """One term's unweighted scores, with its present weight.
+class _Objective:
+    """The penalised loss as a function of some terms' weights, followed by the `carriers`' offsets.
+
+    The scores of many terms are costly to line up, so one objective serves all the steps of a fit.
 
     Attributes:
-        key: What the term stands for, which only the caller reads.
-        scores: The log-likelihoods by class and row.
-        evidence: Each row's share of the offsets.
-        weight: What multiplies the scores.
-        offsets: One for each class, or None if the term carries none.
-        pinned: Whether the weight must stay as it is.
-        declared: Whether the user declared the term, which decides how its weight is penalised.
+        start: The parameters that the terms have now.
     """
 
-    key: Key
-    scores: Scores
-    evidence: NDArray[np.float32]
-    weight: float = 0.0
-    offsets: Floats | None = None
-    pinned: bool = False
-    declared: bool = False
+    def __init__(
+        self,
+        terms: Sequence[WeightedTerm[Key]],
+        carriers: Sequence[WeightedTerm[Key]],
+        classes: int,
+        penalty_scale: float,
+    ) -> None:
+        self._terms, self._carriers, self._classes = terms, carriers, classes
+        offsets = [carrier.offsets for carrier in carriers if carrier.offsets is not None]
+        self.start: Floats = np.concatenate([np.array([term.weight for term in terms], float), *offsets])
+        self._penalty = _build_penalty(terms, len(self.start), penalty_scale)
 
     @cached_property
-    def spread(self) -> float:
-        """The typical standard deviation of a row's scores over the classes."""
-        classes, rows = self.scores.shape
-        centred = self.scores[:, :: 1 + rows // _ROWS_FOR_SPREAD].copy()
-        centred -= centred.sum(axis=0) / classes
-        variance = np.sort(np.einsum("kn,kn->n", centred, centred)) / classes
-        return max(0.05, math.sqrt(variance[len(variance) // 2] + 0.1 * variance.sum() / len(variance)))
+    def design(self) -> Design:
+        return build_design(self._classes, self._terms, self._carriers)
 
-    def add_to(self, total: Scores, times: float = 1) -> None:
-        """Add the weighted scores and the offsets to `total`, in place."""
-        if self.weight:
-            total += np.float32(times * self.weight) * self.scores
-        if self.offsets is not None:
-            total += (times * self.offsets[:, None]).astype(np.float32) * self.evidence
+    def penalise(self, parameters: Floats) -> float:
+        """Return the penalty on these parameters."""
+        return float(parameters @ self._penalty @ parameters) / 2
 
+    def differentiate(self, prediction: Prediction, parameters: Floats) -> Derivatives:
+        """Differentiate the penalised loss at these parameters, which give this prediction."""
+        gradient, hessian = self.design.differentiate(prediction)
+        gradient += self._penalty @ parameters
+        hessian += self._penalty
+        # Single precision leaves this much noise, which must not make twin terms look singular.
+        hessian.flat[:: len(hessian) + 1] *= 1 + 1e-5
+        return Derivatives(gradient, hessian)
 
-class Derivatives(NamedTuple):
-    """The gradient and the Hessian of the penalised loss, by the weights and then by the offsets."""
+    def find_newton_step(self, parameters: Floats, local: Derivatives) -> Floats:
+        """Return the Newton step, with each weight that it would take below 0 stopped there."""
+        (gradient, hessian), weights = local, len(self._terms)
+        pinned = [index for index, term in enumerate(self._terms) if term.pinned]
+        if len(parameters) == 1:
+            return np.zeros(1) if pinned else np.maximum(-gradient / hessian[0], -parameters)
+        free = (parameters > 0) | (gradient < 0)
+        free[weights:], free[pinned] = True, False
+        step = np.zeros(len(parameters))
+        while True:
+            step[free] = 0
+            lines = hessian[free]
+            step[free] = -np.linalg.solve(lines[:, free], gradient[free] + lines @ step)
+            negative = free & (parameters + step < 0)
+            negative[weights:] = False
+            if not negative.any():
+                return step
+            step[negative], free[negative] = -parameters[negative], False
 
-    gradient: Floats
-    hessian: Floats
+    def assign(self, parameters: Floats) -> None:
+        """Give the terms these weights and offsets."""
+        for term, weight in zip(self._terms, parameters.tolist(), strict=False):
+            term.weight = weight
+        by_carrier = parameters[len(self._terms) :].reshape(-1, self._classes)
+        for carrier, offsets in zip(self._carriers, by_carrier, strict=True):
+            carrier.offsets = offsets
 
 
 class WeightFit(Generic[Key]):
@@ -91,7 +112,7 @@ class WeightFit(Generic[Key]):
     With a `teacher`, which has probabilities by class and row, the loss is the cross-entropy against those.
 
     Attributes:
-        posterior: The probabilities by class and row.
+        prediction: The scores and posteriors, by class and row.
         loss: The total log loss, with the penalties.
     """
 
@@ -105,74 +126,36 @@ class WeightFit(Generic[Key]):
     ) -> None:
         self.truth, self.row_weight, self.fixed = truth, row_weight, fixed
         self.terms = list(terms)
-        self._teacher = teacher
+        self._labels = Labels(truth, row_weight, teacher)
         self._penalty_scale = 1.0 if teacher is None else _PENALTY_FOR_TEACHER
-        self._true_cells = truth * len(truth) + np.arange(len(truth))
         self.refresh()
 
     def copy(self) -> WeightFit[Key]:
         """Return a fit whose weights move apart from this one's. The two share their arrays of scores."""
         other = copy.copy(self)
-        other.terms = [copy.copy(term) for term in self.terms]
+        other.terms = [term.copy() for term in self.terms]
         return other
 
-    def total_scores(self) -> Scores:
-        """Return the fixed scores plus every weighted term."""
-        total = self.fixed.copy()
-        for term in self.terms:
-            term.add_to(total)
-        return total
+    def score_without(self, term: WeightedTerm[Key]) -> Scores:
+        """Return the fixed scores plus every other weighted term."""
+        rest = self.prediction.scores.copy()
+        term.add_to(rest, -1)
+        return rest
 
-    def measure(self, scores: Scores) -> tuple[Scores, float]:
-        """Return the posteriors, which overwrite the scores, and their log loss without penalties."""
-        scores -= scores.max(axis=0)
-        if self._teacher is None:
-            true_scores = scores.take(self._true_cells)
-        else:
-            true_scores = np.einsum("kn,kn->n", scores, self._teacher)
-        # Far smaller numbers would be subnormal, which is slow.
-        np.exp(np.maximum(scores, -30, out=scores), out=scores)
-        sums = scores.sum(axis=0)
-        scores /= sums
-        return scores, float((np.log(sums) - true_scores) @ self.row_weight)
+    def measure_without(self, term: WeightedTerm[Key]) -> float:
+        """Return how far the log loss rises if a term is deleted, and the other weights stay."""
+        return Prediction(self._labels, self.score_without(term)).log_loss - self.prediction.log_loss
 
     def refresh(self) -> None:
         """Bring the posteriors and the loss up to date with the terms and their weights."""
-        self._total = self.total_scores()
-        self._measure_total()
-
-    def _measure_total(self) -> None:
-        self.posterior, log_loss = self.measure(self._total.copy())
-        weights, offsets = np.split(self._parameters(), [len(self.terms)])
-        penalty = weights @ _penalty_matrix(self.terms) @ weights + _PENALTY_OF_OFFSET * offsets @ offsets
-        self.loss = log_loss + self._penalty_scale * float(penalty)
-
-    def residuals(self) -> Scores:
-        """Return the gradient of the log loss by each score: row weight × (posterior − truth)."""
-        residuals = self.posterior.copy()
-        if self._teacher is None:
-            residuals.ravel()[self._true_cells] -= 1
-        else:
-            residuals -= self._teacher
-        residuals *= self.row_weight.astype(np.float32)
-        return residuals
+        objective = self._build_objective(self.terms)
+        self.prediction, self.loss = self._evaluate(objective, self.fixed, objective.start)
 
     def fit(self, tolerance: float = 0.05) -> None:
         """Take Newton steps until one promises to save less than `tolerance` nats."""
-        for _ in range(_MOST_STEPS if self.terms else 0):
-            start, loss, local = self._parameters(), self.loss, self._differentiate(self.terms)
-            step = self._newton_step(start, local)
-            if (promised := -local.gradient @ step / 2) < tolerance:
-                return
-            for length in 0.4 ** np.arange(8):
-                self._move_to(start + length * step)
-                if self.loss < loss:
-                    break
-            else:
-                self._move_to(start)
-                return
-            if length == 1 and promised < 10 * tolerance:
-                return
+        if self.terms:
+            objective, start = self._build_objective(self.terms), (self.prediction, self.loss)
+            self.prediction, self.loss = self._descend(objective, self.fixed, start, tolerance)
 
     def admit(
         self, candidates: Sequence[WeightedTerm[Key]], least: float, most: int
@@ -183,11 +166,11 @@ class WeightFit(Generic[Key]):
         other terms could do by changing their weights. The new terms have weight 0 until the next `fit`.
         """
         gradient, hessian = self._differentiate([*candidates, *self.terms])
-        new = np.arange(len(candidates))
+        new = slice(len(candidates))
         old = len(candidates) + np.flatnonzero(self._free_parameters())
-        explained = np.linalg.solve(hessian[np.ix_(old, old)], hessian[np.ix_(old, new)])
+        explained = np.linalg.solve(hessian[old][:, old], hessian[old, new])
         slope = gradient[new] - explained.T @ gradient[old]
-        curvature = hessian[np.ix_(new, new)] - hessian[np.ix_(new, old)] @ explained
+        curvature = hessian[new, new] - hessian[new, old] @ explained
         admitted: list[WeightedTerm[Key]] = []
         while len(admitted) < min(most, len(candidates)):
             saving = np.minimum(slope, 0) ** 2 / (2 * np.maximum(curvature.diagonal(), 1e-9))
@@ -205,8 +188,9 @@ class WeightFit(Generic[Key]):
         """Estimate the nats that each term saves, given that the others would be fitted again without it."""
         free = self._free_parameters()
         worth = np.zeros(len(free))
-        inverse = np.linalg.inv(self._differentiate(self.terms).hessian[np.ix_(free, free)])
-        worth[free] = self._parameters()[free] ** 2 / (2 * inverse.diagonal())
+        objective = self._build_objective(self.terms)
+        hessian = objective.differentiate(self.prediction, objective.start).hessian
+        worth[free] = objective.start[free] ** 2 / (2 * np.linalg.inv(hessian[free][:, free]).diagonal())
         return np.where([term.pinned for term in self.terms], np.inf, worth[: len(self.terms)])
 
     def estimate_replacements(
@@ -226,99 +210,70 @@ class WeightFit(Generic[Key]):
         """Fit a candidate alone in a term's place, and return the loss. `rest` has all the other scores."""
         candidate.pinned, candidate.offsets = term.pinned, term.offsets
         candidate.weight = term.weight if term.pinned else term.weight * term.spread / candidate.spread
-        alone = WeightFit(self.truth, self.row_weight, rest, [candidate])
-        alone.fit(0.3)
-        return alone.loss
+        objective = self._build_objective([candidate])
+        start = self._evaluate(objective, rest, objective.start)
+        return self._descend(objective, rest, start, 0.3)[1]
 
     def replace(self, term: WeightedTerm[Key], other: WeightedTerm[Key]) -> None:
         """Put another term in one's place, and leave the other weights as they are."""
+        total = self.score_without(term)
+        other.add_to(total)
         self.terms[self.terms.index(term)] = other
-        # A copy of this fit may share the array.
-        self._total = self._total.copy()
-        other.add_to(self._total)
-        term.add_to(self._total, -1)
-        self._measure_total()
+        self.prediction, objective = Prediction(self._labels, total), self._build_objective(self.terms)
+        self.loss = self.prediction.log_loss + objective.penalise(objective.start)
 
     def drop(self, terms: Sequence[WeightedTerm[Key]]) -> None:
         """Remove some terms, and leave the other weights as they are."""
         self.terms = [term for term in self.terms if term not in terms]
         self.refresh()
 
-    def _carriers(self) -> list[WeightedTerm[Key]]:
-        return [term for term in self.terms if term.offsets is not None]
-
-    def _offsets(self) -> Floats:
-        return np.ravel([term.offsets for term in self.terms if term.offsets is not None])
-
-    def _parameters(self) -> Floats:
-        return np.concatenate([[term.weight for term in self.terms], self._offsets()])
-
     def _free_parameters(self) -> Bools:
         """Tell which weights and offsets may move either way."""
         weights = [term.weight > 0 and not term.pinned for term in self.terms]
-        return np.array([*weights, *[True] * len(self._offsets())], bool)
+        return np.array(weights + [True] * len(self.fixed) * len(_list_carriers(self.terms)), bool)
 
-    def _move_to(self, parameters: Floats) -> None:
-        for term, weight in zip(self.terms, parameters.tolist(), strict=False):
-            term.weight = weight
-        by_carrier = parameters[len(self.terms) :].reshape(-1, len(self.fixed))
-        for carrier, offsets in zip(self._carriers(), by_carrier, strict=True):
-            carrier.offsets = offsets
-        self.refresh()
+    def _build_objective(self, terms: Sequence[WeightedTerm[Key]], *, offsets: bool = True) -> _Objective:
+        carriers = _list_carriers(terms) if offsets else []
+        return _Objective(terms, carriers, len(self.fixed), self._penalty_scale)
+
+    def _evaluate(self, objective: _Objective, fixed: Scores, parameters: Floats) -> tuple[Prediction, float]:
+        prediction = Prediction(self._labels, objective.design.predict(fixed, parameters))
+        return prediction, prediction.log_loss + objective.penalise(parameters)
 
     def _differentiate(self, terms: Sequence[WeightedTerm[Key]], *, offsets: bool = True) -> Derivatives:
-        """Differentiate the loss at the present scores, by these terms' weights and by the fit's offsets.
+        """Differentiate the loss at the present scores, by these terms' weights and offsets.
 
-        A term that is not part of the fit must have weight 0. For one row, the Hessian is the covariance of
-        the terms under its posterior. It is summed over a sample that favours the uncertain rows.
+        A term that is not part of the fit must have weight 0 and no offsets.
         """
-        residuals, width, carriers = self.residuals(), len(terms), self._carriers() if offsets else []
-        slopes = np.array([term.scores.ravel() @ residuals.ravel() for term in terms], float)
-        gradient = np.concatenate([slopes, *(residuals @ carrier.evidence for carrier in carriers)])
+        objective = self._build_objective(terms, offsets=offsets)
+        return objective.differentiate(self.prediction, objective.start)
 
-        impurity = self.row_weight * (1 - np.einsum("kn,kn->n", self.posterior, self.posterior))
-        draws = max(_CURVATURE_ROWS, _CURVATURE_SCORES // len(residuals))
-        rows, times = sample_by_mass(np.maximum(impurity, 1e-7), draws)
-        posterior = self.posterior.take(rows, axis=1)
-        weight = (times * self.row_weight[rows]).astype(np.float32)
-        root = np.sqrt(posterior * weight)
-        centred = np.empty((width, *posterior.shape), np.float32)
-        for term, sampled in zip(terms, centred, strict=True):
-            term.scores.take(rows, axis=1, out=sampled, mode="clip")
-        centred -= np.einsum("fkn,kn->fn", centred, posterior)[:, None]
-        centred *= root
-        flat, evidence = centred.reshape(width, posterior.size), [term.evidence[rows] for term in carriers]
-        cross = [np.einsum("fkn,kn->fk", centred, root * share) for share in evidence]
-        blocks = [[(flat @ flat.T).astype(np.float64), *cross]]
-        for share, with_weights in zip(evidence, cross, strict=True):
-            masses = [(posterior * (weight * share * other)).astype(np.float64) for other in evidence]
-            blocks.append([with_weights.T, *(np.diag(m.sum(axis=1)) - m @ posterior.T for m in masses)])
-        hessian = np.block(blocks) if carriers else blocks[0][0]
+    def _descend(
+        self, objective: _Objective, fixed: Scores, start: tuple[Prediction, float], tolerance: float
+    ) -> tuple[Prediction, float]:
+        """Give the terms the parameters that Newton's method finds, and return their prediction and loss."""
+        (prediction, loss), parameters = start, objective.start
+        for _ in range(_MOST_STEPS):
+            local = objective.differentiate(prediction, parameters)
+            step = objective.find_newton_step(parameters, local)
+            if (promised := -float(local.gradient @ step) / 2) < tolerance:
+                break
+            for length in _STEP_LENGTHS:
+                moved = parameters + length * step
+                if (trial := self._evaluate(objective, fixed, moved))[1] < loss:
+                    break
+            else:
+                break
+            (prediction, loss), parameters = trial, moved
+            if length == 1 and promised < 10 * tolerance:
+                break
+        if parameters is not objective.start:
+            objective.assign(parameters)
+        return prediction, loss
 
-        penalty = 2 * self._penalty_scale * _penalty_matrix(terms)
-        gradient[:width] += penalty @ [term.weight for term in terms]
-        hessian[:width, :width] += penalty
-        if carriers:
-            gradient[width:] += 2 * self._penalty_scale * _PENALTY_OF_OFFSET * self._offsets()
-            hessian[width:, width:] += (
-                2 * self._penalty_scale * _PENALTY_OF_OFFSET * np.eye(len(gradient) - width)
-            )
-        # Single precision leaves this much noise, which must not make twin terms look singular.
-        hessian.flat[:: len(hessian) + 1] *= 1 + 1e-5
-        return Derivatives(gradient, hessian)
 
-    def _newton_step(self, parameters: Floats, local: Derivatives) -> Floats:
-        """Return the Newton step, with each weight that it would take below 0 stopped there."""
-        is_weight = np.arange(len(parameters)) < len(self.terms)
-        free = ~is_weight | (parameters > 0) | (local.gradient < 0)
-        free[: len(self.terms)] &= np.array([not term.pinned for term in self.terms], bool)
-        step = np.zeros(len(parameters))
-        while True:
-            slope = local.gradient[free] + local.hessian[free][:, ~free] @ step[~free]
-            step[free] = -np.linalg.solve(local.hessian[free][:, free], slope)
-            if not (negative := free & is_weight & (parameters + step < 0)).any():
-                return step
-            step[negative], free[negative] = -parameters[negative], False
+def _list_carriers(terms: Sequence[WeightedTerm[Key]]) -> list[WeightedTerm[Key]]:
+    return [term for term in terms if term.offsets is not None]
 
 
 def to_scores(log_likelihoods: Floats) -> Scores:
@@ -327,22 +282,18 @@ def to_scores(log_likelihoods: Floats) -> Scores:
     return np.ascontiguousarray(np.maximum(finite - finite.max(axis=0), -_STRONGEST), np.float32)
 
 
-def sample_by_mass(mass: Floats, draws: int) -> tuple[Ints, Floats]:
-    """Return about `draws` rows, taken at even steps along their mass, and how many rows each stands for."""
-    if len(mass) <= draws:
-        return np.arange(len(mass)), np.ones(len(mass))
-    reached = np.cumsum(mass)
-    step = reached[-1] / draws
-    passed = (reached / step + 0.5).astype(np.intp)
-    rows = np.flatnonzero(np.concatenate([passed[:1] > 0, passed[1:] > passed[:-1]]))
-    return rows, np.maximum(step / mass[rows], 1.0)
-
-
-def _penalty_matrix(terms: Sequence[WeightedTerm[Key]]) -> Floats:
-    """Return the matrix P of the penalty wᵀPw on the weights w."""
-    spread = np.array([term.spread for term in terms])
-    free = np.array([not term.pinned for term in terms], bool)
-    declared = np.array([term.declared for term in terms], bool)
-    apart = _PENALTY_APART * np.minimum(spread, 1) ** 2 * (free & declared)
-    alone = _PENALTY_OF_ADDITION * np.minimum(spread, 1) ** 2 * ~declared + _LEAST_PENALTY * spread**2
-    return np.asarray(np.diag(apart + alone) - np.outer(apart, apart) / max(apart.sum(), 1e-300))
+def _build_penalty(terms: Sequence[WeightedTerm[Key]], size: int, scale: float) -> Floats:
+    """Return the matrix P of the penalty ½ xᵀPx on `size` parameters x: the weights, and then offsets."""
+    apart, diagonal = [0.0] * size, [_PENALTY_OF_OFFSET] * size
+    for index, term in enumerate(terms):
+        variance = term.spread**2
+        diagonal[index] = _LEAST_PENALTY * variance
+        if not term.declared:
+            diagonal[index] += _PENALTY_OF_ADDITION * min(variance, 1)
+        elif not term.pinned:
+            apart[index] = _PENALTY_APART * min(variance, 1)
+            diagonal[index] += apart[index]
+    pull = np.array(apart)
+    penalty = pull[:, None] * (pull * (-2 * scale / max(sum(apart), 1e-300)))
+    penalty.ravel()[:: size + 1] += [2 * scale * entry for entry in diagonal]
+    return np.asarray(penalty)
