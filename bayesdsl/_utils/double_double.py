@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesdsl._utils.arrays import Bools, Floats
+from bayesdsl._utils.arrays import Bools, Floats, Ints
 
 # Clears the 27 lowest bits of a float, which leaves 26 digits whose products are exact.
 _UPPER_HALF = np.int64(-(1 << 27))
@@ -52,9 +52,20 @@ class DoubleDouble:
         remainder = self - other * DoubleDouble.of(estimate)
         return _add_exactly(estimate, remainder.value / other.value)
 
+    def move_rows(self, places: Ints, height: int) -> DoubleDouble:
+        """Return the array with its rows moved, as `move_rows` does for floats."""
+        return DoubleDouble(move_rows(self.value, places, height), move_rows(self.residual, places, height))
+
     def replace_where(self, condition: Bools, value: Floats | float) -> DoubleDouble:
         """Return the array with plain floats in the places where the condition holds."""
         return DoubleDouble(np.where(condition, value, self.value), np.where(condition, 0.0, self.residual))
+
+
+def move_rows(array: Floats, places: Ints, height: int, fill: float = 0.0) -> Floats:
+    """Return `height` rows of `fill`, with row i of the array at `places[i]` unless that is -1."""
+    moved = np.full((height, *array.shape[1:]), fill)
+    moved[places[places >= 0]] = array[places >= 0]
+    return moved
 
 
 def _add_exactly(a: Floats, b: Floats) -> DoubleDouble:

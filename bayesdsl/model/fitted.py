@@ -277,7 +277,7 @@ def merge_models(models: Sequence[FittedModel]) -> FittedModel:
         if not model.spec.classes
         for index in np.flatnonzero(model.class_weight == 0)
     ]
-    total = merge_summaries([model.summary for model in models])
+    total = merge_summaries([model.summary for model in models], reversibly=True)
     return build_fitted_model(spec, _resolve_hashes(spec, total), faded)
 
 

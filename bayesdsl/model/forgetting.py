@@ -154,10 +154,9 @@ def _find_weight(
         raise DataError(
             f"{name} now weighs {nearest:.6g} in the model, not {given:.6g}; leave the weight out"
         )
-    warn(
-        f"no batch weighs {given:.6g}, so this may take out only part of these rows, or part of others; "
-        f"{_SEE_BATCHES}"
-    )
+    if weights != [1.0]:
+        raise DataError(f"no batch weighs {given:.6g}, and the nearest weighs {nearest:.6g}; {_SEE_BATCHES}")
+    warn(f"every row weighs 1 in this model, so these rows are taken out {given:.6g} times, and not once")
     return given
 
 

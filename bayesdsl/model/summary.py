@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -84,7 +84,9 @@ class Summary:
     def select_labels(self, kept: Bools) -> Summary:
         """Return the summary of only those labels for which `kept` is true."""
         labels = [label for label, is_kept in zip(self.labels, kept, strict=True) if is_kept]
-        return self.relabel(np.where(kept, np.cumsum(kept) - 1, -1), labels)
+        return _add_summaries(
+            [(self, np.where(kept, np.cumsum(kept) - 1, -1))], tuple(labels), reversibly=True
+        )
 
 
 class CountedTable(NamedTuple):
@@ -149,7 +151,7 @@ def _add_summaries(
         np.add.at(weight, codes[kept], summary.weight[kept])
     statistics = {}
     for name, first in parts[0][0].statistics.items():
-        add = _add_reversibly if reversibly and can_subtract(first) else first.total
+        add = first.total_reversibly if reversibly and can_subtract(first) else first.total
         statistics[name] = add([(summary.statistics[name], codes) for summary, codes in parts], len(labels))
     text_labels = any(summary.text_labels for summary, _ in parts)
     unlabelled = sum(summary.unlabelled for summary, _ in parts)
@@ -157,17 +159,6 @@ def _add_summaries(
     batches = tuple(batch for summary, _ in parts for batch in summary.counted_tables)
     profiles = _add_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
     return Summary(labels, rows, weight, statistics, text_labels, unlabelled, formats, batches, profiles)
-
-
-def _add_reversibly(parts: Sequence[tuple[Any, Ints]], groups: int) -> Statistic:
-    """Do what `Statistic.total` does, but by `Subtractable.add`."""
-    total, *others = (
-        part if np.array_equal(codes, np.arange(groups)) else part.total([(part, codes)], groups)
-        for part, codes in parts
-    )
-    for other in others:
-        total = total.add(other, groups)
-    return cast("Statistic", total)
 
 
 def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:

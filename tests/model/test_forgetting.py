@@ -292,9 +292,11 @@ def test_a_wrong_weight_is_refused_or_named(faded, months):
         faded.forget(months[0], weight=1)
     with pytest.raises(bayesdsl.DataError, match="has not counted"):
         faded.forget(FIRST, weight=1)
-    with pytest.warns(bayesdsl.BayesDSLWarning, match=r"no batch weighs 0\.2"):
-        lighter = faded.forget(FIRST, weight=0.2)
-    assert_same(lighter, fit_weighted((FIRST, 0.185), (SECOND, 0.77), (THIRD, 1)))
+    with pytest.raises(bayesdsl.DataError, match=r"no batch weighs 0\.2, and the nearest weighs 0\.385"):
+        faded.forget(FIRST, weight=0.2)
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="every row weighs 1"):
+        lighter = fitted(FEATURES, FIRST).update(SECOND).forget(FIRST, weight=0.2)
+    assert_same(lighter, fit_weighted((FIRST, 0.8), (SECOND, 1)))
 
 
 def test_a_rounded_weight_that_fits_several_batches_is_refused():
@@ -430,3 +432,10 @@ def test_commands_fade_forget_and_change_the_spec_in_place(cli, months, tmp_path
         "--update"
         in cli("fit", tmp_path / "uniform.yaml", months[0], "-o", model, "--decay", "0.5", code=2).stderr
     )
+
+
+@pytest.mark.parametrize("name", ["x", "joint"])
+def test_a_wild_update_is_undone_after_a_merge_and_a_class_that_came_and_went(name):
+    model, other = (fitted({name: FEATURES[name]}, rows) for rows in (FIRST, THIRD))
+    wild, stray = SECOND.with_columns(pl.col("x", "amount") * 1e9), FIRST[:1].with_columns(y=pl.lit("maybe"))
+    assert_same(model.update(wild).merge(other).update(stray).forget(stray).forget(wild), model.merge(other))

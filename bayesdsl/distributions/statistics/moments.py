@@ -10,7 +10,8 @@ from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, reduce
+from operator import add
 from typing import Any, Self
 
 import numpy as np
@@ -51,6 +52,13 @@ class _PreciselyChanged(Subtractable):
     @abstractmethod
     def _with_numbers(self, precise: PreciseMoments) -> Self:
         """Return this statistic with other moments."""
+
+    @classmethod
+    def total_reversibly(cls, parts: Sequence[tuple[Self, Ints]], groups: int) -> Self:
+        # The plain total has all but the last digits, such as what the columns hold and how many there are.
+        plain = cls.total(parts, groups)
+        precise = [part._to_precise().renumber(codes, groups) for part, codes in parts if part.weight.any()]
+        return plain._with_numbers(reduce(PreciseMoments.add, precise)) if precise else plain
 
     def scale(self, factor: float) -> Self:
         return self._with_numbers(self._to_precise().scale(factor))
@@ -153,10 +161,6 @@ class Moments(_PreciselyChanged):
         return cls(
             weight, origin + offset, m2, low, high, combine_written_as(part.written_as for part, _ in parts)
         )
-
-    def add(self, other: Moments, groups: int) -> Moments:
-        total = self._with_numbers(self._to_precise().add(other._to_precise()))
-        return replace(total, written_as=combine_written_as([self.written_as, other.written_as]))
 
     def subtract(self, other: Moments, remaining: Remaining) -> Moments:
         return self._with_numbers(self._to_precise().subtract(other._to_precise(), remaining))
@@ -329,15 +333,6 @@ class Comoments(_PreciselyChanged):
                 result.products[code] += part.products[label]
         return result
 
-    def add(self, other: Comoments, groups: int) -> Comoments:
-        if self.width != other.width:
-            return super().add(other, groups)
-        return replace(
-            self._with_numbers(self._to_precise().add(other._to_precise())),
-            incomplete_weight=self.incomplete_weight + other.incomplete_weight,
-            kinds=tuple(map(combine_written_as, zip(self.kinds, other.kinds, strict=True))),
-        )
-
     def subtract(self, other: Comoments, remaining: Remaining) -> Comoments:
         if not other.width:
             other = self._create_empty(len(self.weight), self.kinds)
@@ -490,9 +485,14 @@ class Sums(Subtractable):
             sums[name] = np.bincount(label[kept], amounts[kept], groups).astype(np.float64)
         return cls(Moments.total([(part.moments, codes) for part, codes in parts], groups), sums)
 
-    def add(self, other: Sums, groups: int) -> Sums:
-        sums = {name: self._get_precise(name) + other._get_precise(name) for name in self.sums}
-        return self._with_numbers(self.moments.add(other.moments, groups), sums)
+    @classmethod
+    def total_reversibly(cls, parts: Sequence[tuple[Sums, Ints]], groups: int) -> Sums:
+        sums = {
+            name: reduce(add, (part._get_precise(name).move_rows(codes, groups) for part, codes in parts))
+            for name in parts[0][0].sums
+        }
+        moments = Moments.total_reversibly([(part.moments, codes) for part, codes in parts], groups)
+        return parts[0][0]._with_numbers(moments, sums)
 
     def subtract(self, other: Sums, remaining: Remaining) -> Sums:
         sums = {}

@@ -16,8 +16,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesdsl._utils.arrays import Bools, Floats
-from bayesdsl._utils.double_double import DoubleDouble
+from bayesdsl._utils.arrays import Bools, Floats, Ints
+from bayesdsl._utils.double_double import DoubleDouble, move_rows
 from bayesdsl.distributions.statistics.subtraction import (
     LostDigitsError,
     Remaining,
@@ -117,18 +117,23 @@ class PreciseMoments:
             other_error=self.other_error * factor,
         )
 
+    def renumber(self, codes: Ints, groups: int) -> PreciseMoments:
+        """Return the moments under a new code for each label. A label of the code -1 is dropped."""
+        if np.array_equal(codes, np.arange(groups)):
+            return self
+        return PreciseMoments(
+            self.weight.move_rows(codes, groups),
+            self.mean.move_rows(codes, groups),
+            self.products.move_rows(codes, groups),
+            move_rows(self.low, codes, groups, np.inf),
+            move_rows(self.high, codes, groups, -np.inf),
+            move_rows(self.error, codes, groups),
+            move_rows(self.other_error, codes, groups),
+        )
+
     def clear(self, is_cleared: Bools) -> PreciseMoments:
         """Return the moments without any values for the labels that are marked."""
-        by_column = is_cleared[:, None]
-        return PreciseMoments(
-            self.weight.replace_where(is_cleared, 0.0),
-            self.mean.replace_where(by_column, 0.0),
-            self.products.replace_where(by_column[:, None], 0.0),
-            np.where(by_column, np.inf, self.low),
-            np.where(by_column, -np.inf, self.high),
-            np.where(by_column, 0.0, self.error),
-            np.where(by_column, 0.0, self.other_error),
-        )
+        return self.renumber(np.where(is_cleared, -1, np.arange(len(is_cleared))), len(is_cleared))
 
     def subtract(self, other: PreciseMoments, remaining: Remaining) -> PreciseMoments:
         """Return the moments without the rows of `other`. The ranges stay, since the next values are unknown.

@@ -27,18 +27,19 @@ class Subtractable(Statistic, ABC):
     Where a method takes two statistics, their labels have the same codes.
     """
 
-    def add(self, other: Self, groups: int) -> Self:
-        """Add another statistic, keeping enough digits for `subtract` to undo that.
+    @classmethod
+    def total_reversibly(cls, parts: Sequence[tuple[Self, Ints]], groups: int) -> Self:
+        """Add statistics up as `total` does, but keep enough digits for `subtract` to undo that.
 
         Args:
-            other: The statistic of more rows.
-            groups: The number of labels.
+            parts: Pairs of a statistic and the new code of each of its labels, or -1 to drop that label. No
+                two labels of one part may get the same code.
+            groups: The number of labels in the result.
 
         Returns:
-            The statistic of the rows of both.
+            The statistic of all the rows whose labels were kept.
         """
-        codes = np.arange(groups)
-        return self.total([(self, codes), (other, codes)], groups)
+        return cls.total(parts, groups)
 
     @abstractmethod
     def subtract(self, other: Self, remaining: Remaining) -> Self:
