@@ -243,7 +243,10 @@ class Model:
         """
         opened = open_for_scoring(self._fitted, table)
         batches = score_table(
-            self._fitted, opened, lambda scored: predict_labels(self._fitted, scored.scores)
+            self._fitted,
+            opened,
+            lambda scored: predict_labels(self._fitted, scored.scores),
+            shows_cells=False,
         )
         return pl.concat([*batches])
 
@@ -387,7 +390,11 @@ class Model:
         """Return one kind of score for every row of a table, with a column for each class."""
         names, opened = list(map(str, self._fitted.classes.labels)), open_for_scoring(self._fitted, table)
         batches = score_table(
-            self._fitted, opened, lambda scored: tabulate_scores(scored.scores, names), output
+            self._fitted,
+            opened,
+            lambda scored: tabulate_scores(scored.scores, names),
+            output,
+            shows_cells=False,
         )
         return pl.concat([*batches])
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 from bayesdsl import limits
@@ -34,7 +35,7 @@ class Record:
     cells: Sequence[str]
     starts_quoted: bool = False
 
-    @property
+    @cached_property
     def filled(self) -> int:
         """The number of cells that are not blank."""
         return sum(1 for cell in self.cells if cell.strip())

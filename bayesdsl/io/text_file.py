@@ -8,9 +8,10 @@ import io
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import polars as pl
 
@@ -46,6 +47,19 @@ class TextFile:
             raise DataError(
                 f"{self.name} is a damaged or unfinished gzip file ({error}); get it again"
             ) from None
+
+    @contextmanager
+    def open_chunks(self, skipped_lines: int) -> Iterator[ChunkStream]:
+        """Open the file as `open_stream` does, to be read in chunks that follow its first `skipped_lines`."""
+        with self.open_stream() as text:
+            skipped = skipped_bytes = 0
+            for line in islice(iter(text.read_line, ""), skipped_lines):
+                skipped, skipped_bytes = skipped + 1, skipped_bytes + len(line.encode())
+            if self.gzipped or codecs.lookup(self.encoding).name != "utf-8":
+                yield ChunkStream(text.transcode_lines, skipped, text.progress)
+            else:
+                text.stream.buffer.seek(skipped_bytes)
+                yield ChunkStream(text.copy_lines, skipped, text.progress)
 
     def read_head(self, size: int) -> str:
         """Return the first `size` characters, with plain newlines, for detecting the file's format.
@@ -104,13 +118,50 @@ class TextStream:
             )
         return line
 
-    def read_chunk(self, size: int) -> str:
-        """Return `size` characters and the rest of their last line, or "" at the end of the file.
+    def transcode_lines(self, size: int) -> bytes:
+        """Return `size` characters and the rest of their last line, in UTF-8."""
+        return (self.stream.read(size) + self.read_line()).encode()
 
-        A newline is added if the file's last line lacks one.
+    def copy_lines(self, size: int) -> bytes:
+        """Return `size` bytes and the rest of their last line, from a plain file that is in UTF-8 already.
+
+        The end of the line is found first, so that the bytes are read once and never copied. They are read
+        from below the decoder, so no other method may be used afterwards.
         """
-        text = self.stream.read(size) + self.read_line()
-        return text if not text or text.endswith(("\n", "\r")) else text + "\n"
+        file = self.stream.buffer
+        start = file.tell()
+        file.seek(start + size)
+        # This may start within a character, whose bytes are then escaped and still counted.
+        tail = io.TextIOWrapper(file, encoding="utf-8", errors="surrogateescape", newline="")
+        try:
+            size += len(replace(self, stream=tail).read_line().encode(errors="surrogateescape"))
+        finally:
+            tail.detach()
+        file.seek(start)
+        data = file.read(size)
+        if not data.isascii():
+            # This raises an error if the text is not valid.
+            data.decode()
+        return data
+
+
+class ChunkStream(NamedTuple):
+    """An open text file that is read in chunks of whole lines, as UTF-8 with the original line endings.
+
+    Attributes:
+        read_lines: Given a size, it returns about so many bytes.
+        skipped: The number of lines before the first chunk.
+        progress: It returns the fraction of the file that has been read.
+    """
+
+    read_lines: Callable[[int], bytes]
+    skipped: int
+    progress: Callable[[], float]
+
+    def read_chunk(self, size: int) -> bytes:
+        """Return the next chunk, which is empty at the end. A newline is added if the last line lacks one."""
+        data = self.read_lines(size)
+        return data if not data or data.endswith((b"\n", b"\r")) else data + b"\n"
 
 
 def normalize_line_endings(cells: pl.Series) -> pl.Series:

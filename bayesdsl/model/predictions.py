@@ -110,7 +110,7 @@ class PredictionColumns:
             return self.build_frame(scored, reader, own if everything else keep)
 
         wanted = replace(select_scoring_columns(self.fitted), all_columns=everything, copied=tuple(keep))
-        return score_table(self.fitted, table, finish, wanted=wanted)
+        return score_table(self.fitted, table, finish, wanted=wanted, shows_cells=self.reasons is not None)
 
     def build_frame(self, scored: ScoredBatch, reader: BatchReader, kept: Sequence[str]) -> pl.DataFrame:
         """Return the `kept` columns of a batch followed by the new ones. Its scores must be posteriors."""
@@ -221,7 +221,9 @@ def rank_rows(
 
     pending: list[_Shortlist] = []
     wanted = replace(select_scoring_columns(fitted), copied=tuple(keep))
-    for shortlist in score_table(fitted, table, finish, "log_posterior", wanted):
+    for shortlist in score_table(
+        fitted, table, finish, "log_posterior", wanted, shows_cells=columns.reasons is not None
+    ):
         pending.append(shortlist)
         rows = sum(len(part.frame) for part in pending)
         if min(rows, top or rows) > max_rows:

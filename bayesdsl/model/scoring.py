@@ -26,7 +26,14 @@ from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces
 from bayesdsl.errors import counted, listed, quoted, warn
 from bayesdsl.io.column_reader import UNSEEN_ADVICE, BatchReader
 from bayesdsl.io.sources import Table, TableLike, open_table
-from bayesdsl.io.table import BATCH_ROWS, Batch, ColumnRequest, find_list_columns, make_invalid_values_error
+from bayesdsl.io.table import (
+    BATCH_ROWS,
+    Batch,
+    ColumnRequest,
+    find_list_columns,
+    find_number_only_columns,
+    make_invalid_values_error,
+)
 from bayesdsl.model.fitted import FittedModel
 from bayesdsl.model.plan import Factor, Output, Plan
 from bayesdsl.model.training import counting_invalid_values, find_numeric_columns_of_spec, make_column_reader
@@ -105,17 +112,21 @@ def score_table(
     finish: Callable[[ScoredBatch], Result],
     output: Output = "posterior",
     wanted: ColumnRequest | None = None,
+    *,
+    shows_cells: bool = True,
 ) -> Iterator[Result]:
     """Score every row of a table with one model, and yield `finish(scored)` for each batch in order.
 
-    `wanted` is the columns to read, which by default are only those that the model needs.
+    `wanted` is the columns to read, which by default are only those that the model needs. `shows_cells` says
+    that `finish` shows the model's cells as they are spelled. If not, a reader may parse numbers as it goes.
     """
+    as_spelled = wanted or select_scoring_columns(fitted)
+    numbers = frozenset() if shows_cells else find_number_only_columns(fitted.plan.inputs)
+    # The table is read a second time only to quote its invalid values.
+    requests = iter([replace(as_spelled, numbers=numbers), as_spelled])
 
     def iter_jobs(doing: str) -> Iterator[ScoringJob]:
-        return map(
-            ScoringJob,
-            split_for_scoring(fitted.plan, table.batches(wanted or select_scoring_columns(fitted), doing)),
-        )
+        return map(ScoringJob, split_for_scoring(fitted.plan, table.batches(next(requests), doing)))
 
     reader = make_column_reader(fitted.spec, table)
     return score_jobs([fitted.plan], reader, iter_jobs, lambda _, results: finish(results[0]), output)
@@ -248,7 +259,7 @@ def predict_labels(fitted: FittedModel, posterior: Floats, name: str = "predicti
 def _gather_labels(fitted: FittedModel, choice: Ints, name: str) -> pl.Series:
     """Return the label of each chosen class index, or null for -1."""
     labels_then_null = fitted.classes.to_series().extend_constant(None, 1)
-    return labels_then_null.gather(choice % (len(fitted.classes) + 1)).alias(name)
+    return labels_then_null.gather(choice).alias(name)
 
 
 def tabulate_scores(scores: Floats, names: Sequence[str]) -> pl.DataFrame:

@@ -19,7 +19,7 @@ DAY = 86_400
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(reader, "_CHUNK_CHARACTERS", 200)
+    monkeypatch.setattr(reader, "_CHUNK_BYTES", 200)
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ UNTIDY = {
 @pytest.mark.parametrize("chunk", [None, 70])
 def test_an_untidy_file_reads_as_the_clean_one(write, monkeypatch, text, chunk):
     if chunk:
-        monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_CHARACTERS", chunk)
+        monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_BYTES", chunk)
     assert_clean(write("export.dat", text))
 
 
@@ -236,7 +236,7 @@ def test_a_file_of_one_column_keeps_its_commas_and_its_quoted_empty_rows(write):
     ],
 )
 def test_an_empty_line_of_one_column_is_a_row(write, monkeypatch, text, cells, chunk):
-    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_BYTES", chunk)
     assert (
         fitted({"note": "multinomial-text"}, FRAME).annotate(write("t.csv", text))["note"].to_list() == cells
     )

@@ -9,6 +9,9 @@ from support import fitted
 
 import bayesdsl
 from bayesdsl import BayesDSLWarning, DataError, Files
+from bayesdsl.io.sources import open_table
+from bayesdsl.io.table import ColumnRequest
+from bayesdsl.spec.definition import DataSettings
 
 FEATURES = {"x": "gaussian", "kind": "categorical"}
 FRAME = pl.DataFrame({"x": [1.5, 30.25, 8.0], "kind": ["oak", "red elm", "oak"], "y": ["a", "a", "b"]})
@@ -111,7 +114,7 @@ def test_real_cells_of_several_lines_are_read(write):
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.text('a,;" \t\r\n', max_size=8), min_size=1, max_size=6), st.sampled_from([9, 30, 999]))
 def test_any_valid_cell_is_kept_as_it_is(write, monkeypatch, notes, chunk):
-    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_BYTES", chunk)
     csv.writer(text := io.StringIO()).writerows([("x", "note"), *enumerate(notes)])
     table = fitted({"x": "gaussian"}, FRAME).annotate(Files(write("t.csv", text.getvalue()), quote='"'))
     assert table["note"].fill_null("").to_list() == notes
@@ -138,3 +141,22 @@ def test_init_leaves_out_a_repeated_heading_unless_it_is_the_target(write):
         assert list(bayesdsl.infer_spec(path, "y").features) == ["x"]
     with pytest.raises(DataError, match="both named 'note'; rename"):
         bayesdsl.infer_spec(path, "note")
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("first_cell", ["x^", "\ufeffa", "한글", "7"])
+def test_a_chunk_may_start_with_any_cell_and_end_within_any_character(write, monkeypatch, ending, first_cell):
+    lines = ["tïtle", "a,b", *[f'{first_cell},"é{ending}한"'] * 3, "", f"{first_cell},"]
+    path = write("t.csv", ending.join(lines).encode())
+    for size in range(24, 32):
+        monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_BYTES", size)
+        batches = list(open_table(path, DataSettings(skip_rows=1)).batches(ColumnRequest(("a", "b"))))
+        rows = [row for batch in batches for row in zip(batch.lines, *batch.columns.values(), strict=True)]
+        assert rows == [*((line, first_cell, "é\n한") for line in (3, 5, 7)), (10, first_cell, None)]
+
+
+def test_invalid_utf8_is_refused_in_a_late_chunk_and_an_unread_column(write, monkeypatch):
+    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_BYTES", 30)
+    table = open_table(write("t.csv", b"a,b\n" + b"1,x\n" * 50 + b"1,\xff\n"), DataSettings())
+    with pytest.raises(DataError, match=r"t\.csv:52: the text is not valid UTF-8"):
+        list(table.batches(ColumnRequest(("a",))))

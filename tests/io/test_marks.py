@@ -10,7 +10,7 @@ TEXT = st.lists(st.sampled_from([b'"', b",", b"x" * 61, b"x"]), max_size=30).map
 
 @given(TEXT)
 def test_bits_agree_with_a_flag_for_each_byte(data):
-    quotes, commas = BitMask.from_bytes(data, b'",')
+    quotes, commas = BitMask.from_bytes(data, '",')
     is_quote, is_comma = (np.array([byte == ord(mark) for byte in data], bool) for mark in '",')
     every = np.arange(len(data))
     assert quotes.positions().tolist() == np.flatnonzero(is_quote).tolist()
@@ -23,4 +23,4 @@ def test_bits_agree_with_a_flag_for_each_byte(data):
 
 def test_a_long_chunk_is_marked_in_pieces(monkeypatch):
     monkeypatch.setattr(records, "_BLOCK_BYTES", 64)
-    assert BitMask.from_bytes(b"abc," * 50, b",")[0].positions().tolist() == list(range(3, 200, 4))
+    assert BitMask.from_bytes(b"abc," * 50, ",")[0].positions().tolist() == list(range(3, 200, 4))

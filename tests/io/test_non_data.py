@@ -105,7 +105,7 @@ def test_data_that_resembles_them_is_kept(save, text):
 
 
 def test_totals_are_found_across_chunks_and_with_decimal_commas(write, monkeypatch):
-    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_CHARACTERS", 500)
+    monkeypatch.setattr("bayesdsl.io.csv.reader._CHUNK_BYTES", 500)
     text = "x;y\n" + "1,5;a\n2,25;b\n" * 400 + "1.500,00;Gesamt\n\nQuelle: Kasse;\n"
     with pytest.warns(BayesDSLWarning, match="from line 80[24]"):
         counts = fitted({"x": "gaussian"}, write("t.csv", text)).parameters()["count"]

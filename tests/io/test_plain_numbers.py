@@ -1,5 +1,7 @@
 """After a first chunk of plain numbers, Polars parses them. That must never change what a file means."""
 
+import io
+
 import polars as pl
 import pytest
 from support import fitted
@@ -9,7 +11,7 @@ from bayesdsl.errors import collect_warnings
 from bayesdsl.io.csv import reader
 from bayesdsl.io.sources import open_table
 from bayesdsl.io.table import ColumnRequest
-from bayesdsl.model import training
+from bayesdsl.model import scoring, training
 from bayesdsl.spec.definition import DataSettings
 
 LATE_CELLS = [
@@ -21,7 +23,7 @@ LATE_CELLS = [
 
 @pytest.fixture(autouse=True)
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(reader, "_CHUNK_CHARACTERS", 100)
+    monkeypatch.setattr(reader, "_CHUNK_BYTES", 100)
 
 
 def rows(start, form):
@@ -57,6 +59,75 @@ def test_a_late_cell_means_what_it_does_as_text(write, monkeypatch, form):
             assert found == outcome({"x": "lognormal"}, path, data={"missing": [-999]}), cell
         models += not isinstance(found, str)
     assert len(LATE_CELLS) / 3 < models < len(LATE_CELLS)
+
+
+@pytest.fixture
+def model(write):
+    path = write("train.csv", "\n".join(["x;y", *rows(10, "{}.25")]))
+    return fitted({"x": "lognormal"}, path, data={"missing": [-999]})
+
+
+def predictions(model, path, **options):
+    with collect_warnings() as warned:
+        try:
+            model.write_predictions(path, output := io.BytesIO(), **options)
+        except DataError as error:
+            return str(error)
+    return output.getvalue().decode(), warned
+
+
+def test_prediction_takes_later_chunks_as_numbers(write, monkeypatch, model):
+    path, score, types = write("t.csv", "\n".join(["x;y", *rows(10, "{}.50")])), scoring.score_one_job, set()
+
+    def record_type(plans, reader, job, output):
+        types.add(job.batch.columns["x"].dtype)
+        return score(plans, reader, job, output)
+
+    monkeypatch.setattr(scoring, "score_one_job", record_type)
+    for predict in (model.predict, model.predict_proba, lambda path: predictions(model, path)):
+        types.clear()
+        predict(path)
+        assert types == {pl.String, pl.Float64}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["{}.25", "{}"])
+def test_a_late_cell_is_predicted_or_refused_as_it_is_as_text(write, monkeypatch, model, form):
+    refused = 0
+    for cell in LATE_CELLS:
+        path = write("t.csv", "\n".join(["x;y", *rows(10, form)[:30], f"{cell};A", *rows(100, form)[:30]]))
+        found = predictions(model, path)
+        with monkeypatch.context() as as_text:
+            as_text.setattr(scoring, "find_number_only_columns", lambda *_: frozenset())
+            assert found == predictions(model, path), cell
+        refused += isinstance(found, str)
+    assert 0 < refused < len(LATE_CELLS) * 2 / 3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"keep": ["x"]},
+        {"keep": ["X"]},
+        {"keep": ["x"], "rank": "A"},
+        {"reasons": 1},
+        {"reasons": 1, "rank": "B"},
+    ],
+)
+def test_kept_columns_and_reasons_keep_the_spelling_of_numbers(write, model, options):
+    written, _ = predictions(model, write("t.csv", "\n".join(["x;y", *rows(10, "{}.50")])), **options)
+    assert ".50," in written
+    assert ".5," not in written
+
+
+def test_annotating_a_file_keeps_the_spelling_of_numbers(write, model):
+    path = write("t.csv", "\n".join(["x;y", *rows(10, "{}.50")]))
+    assert model.annotate(path)["x"].to_list() == [f"{whole}.50" for whole in range(10, 100)]
+
+
+def test_prediction_quotes_an_invalid_number_as_the_file_spells_it(write, model):
+    path = write("t.csv", "\n".join(["x;y", *rows(10, "{}.25"), "-1.50;A"]))
+    assert "has '-1.50' on line 92" in predictions(model, path)
 
 
 def test_a_column_that_is_also_read_as_levels_keeps_its_spelling(write):

@@ -7,6 +7,7 @@ the file shows signs of totals or footnotes, or to infer a spec from an Orange f
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -37,10 +38,10 @@ from bayesdsl.io.csv.records import (
 from bayesdsl.io.header import SINGLE_QUOTE_ADVICE, Layout, find_layout, skip_second_header
 from bayesdsl.io.non_data_rows import TextBlock, find_non_data_lines, may_be_footer, mentions_total
 from bayesdsl.io.table import STREAM_ROWS, Batch, ColumnRequest
-from bayesdsl.io.text_file import ENCODING_ADVICE, TextFile, TextStream
+from bayesdsl.io.text_file import ENCODING_ADVICE, ChunkStream, TextFile
 from bayesdsl.spec.definition import DataSettings
 
-_CHUNK_CHARACTERS = 1 << 23
+_CHUNK_BYTES = 1 << 23
 # A chunk is small enough to stay in the cache. Each batch has a fixed cost, so several chunks make one.
 _CHUNKS_PER_BATCH = 4
 _MAX_ERRORS = 10
@@ -65,7 +66,7 @@ class DelimitedPart:
         return self.file.name
 
     def batches(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
-        with self.file.open_stream() as stream:
+        with self.file.open_chunks(self.settings.skip_rows) as stream:
             start = self._read_start(stream, wanted)
             batches = _join_into_batches(self._read_chunks(stream, start, wanted))
             if start.orange:
@@ -75,13 +76,13 @@ class DelimitedPart:
 
     def _read_again(self, wanted: ColumnRequest) -> Iterator[Batch]:
         """Read the file from its start on a separate stream, without applying any Orange header."""
-        with self.file.open_stream() as stream:
+        with self.file.open_chunks(self.settings.skip_rows) as stream:
             yield from _join_into_batches(self._read_chunks(stream, self._read_start(stream, wanted), wanted))
 
-    def _read_start(self, stream: TextStream, wanted: ColumnRequest) -> _FileStart:
+    def _read_start(self, stream: ChunkStream, wanted: ColumnRequest) -> _FileStart:
         """Read the first chunk, and detect the dialect, the header and the decimal mark from it."""
-        skipped = sum(1 for _ in islice(iter(stream.read_line, ""), self.settings.skip_rows))
-        text = stream.read_chunk(_CHUNK_CHARACTERS).removeprefix("\ufeff")
+        data, skipped = stream.read_chunk(_CHUNK_BYTES).removeprefix(codecs.BOM_UTF8), stream.skipped
+        text = data.decode()
         if "\0" in text[:200].partition("\n")[0]:
             raise DataError(
                 f"{self.name} is not {self.settings.encoding.upper()} text; if it is text, {ENCODING_ADVICE}"
@@ -97,10 +98,10 @@ class DelimitedPart:
         rows = [record.cells for record in candidates[dialect] if record.line >= layout.first_line]
         locale = Locale(self.settings.decimal, self.settings.date_order, sniff_decimal_mark(rows))
         double_spaced = len(rows) > 3 and not any(rows[::2]) and all(rows[1:-2:2])
-        text = skip_lines(text, layout.first_line - 1 - skipped)
-        return _FileStart(dialect, layout, locale, orange, text, len(layout.names) == 1 and not double_spaced)
+        data = skip_lines(data, layout.first_line - 1 - skipped)
+        return _FileStart(dialect, layout, locale, orange, data, len(layout.names) == 1 and not double_spaced)
 
-    def _read_chunks(self, stream: TextStream, start: _FileStart, wanted: ColumnRequest) -> Iterator[Batch]:
+    def _read_chunks(self, stream: ChunkStream, start: _FileStart, wanted: ColumnRequest) -> Iterator[Batch]:
         """Yield a batch for each chunk, without blank rows, totals and notes. Each numbers its rows from 0.
 
         After the first malformed row nothing more is yielded. Reading goes on only to collect more errors,
@@ -141,7 +142,7 @@ class DelimitedPart:
 
     def _read_text_blocks(self, wanted: ColumnRequest) -> Iterator[TextBlock]:
         """Read the file again, with all of its columns as text."""
-        with self.file.open_stream() as stream:
+        with self.file.open_chunks(self.settings.skip_rows) as stream:
             with collect_warnings():
                 start = self._read_start(stream, wanted)
             all_positions = {str(index): index for index in range(len(start.layout.names))}
@@ -204,13 +205,13 @@ class DelimitedPart:
 
 @dataclass(frozen=True)
 class _FileStart:
-    """What was detected at the top of a file. `text` is the first chunk, from its first row of data on."""
+    """What was detected at the top of a file. `data` is the first chunk, from its first row of data on."""
 
     dialect: Dialect
     layout: Layout
     locale: Locale
     orange: OrangeHeader | None
-    text: str
+    data: bytes
     # Whether an empty line is a row, as it is in a file of one column unless that is double-spaced.
     keeps_empty_lines: bool
 
@@ -223,24 +224,24 @@ class _Chunk(NamedTuple):
     is_last: bool = True
 
 
-def _scan_chunks(stream: TextStream, start: _FileStart) -> Iterator[_Chunk]:
+def _scan_chunks(stream: ChunkStream, start: _FileStart) -> Iterator[_Chunk]:
     """Yield the scanned chunks of a file. A record that a chunk leaves unfinished moves to the next one."""
-    text, line = start.text, start.layout.first_line
+    data, line = start.data, start.layout.first_line
     while True:
         try:
-            records = scan_records(text, start.dialect)
+            records = scan_records(data, start.dialect)
         except StrayQuoteError as stray:
             yield _Chunk(line + stray.line, None)
             return
-        next_text = stream.read_chunk(_CHUNK_CHARACTERS)
-        yield _Chunk(line, records, is_last=not next_text or next_text.isspace())
+        next_data = stream.read_chunk(_CHUNK_BYTES)
+        yield _Chunk(line, records, is_last=not next_data or next_data.isspace())
         line += int(records.lines[-1])
-        if records.rest and (not next_text or len(records.rest) > limits.RECORD_CHARACTERS):
+        if records.rest and (not next_data or len(records.rest.decode()) > limits.RECORD_CHARACTERS):
             yield _Chunk(line, None)
             return
-        if not next_text:
+        if not next_data:
             return
-        text = records.rest + next_text
+        data = records.rest + next_data
 
 
 def _parse_chunks(chunks: Iterator[_Chunk], parser: ChunkParser) -> Iterator[tuple[_Chunk, ColumnsByName]]:
@@ -265,7 +266,7 @@ def _find_blank_rows(records: ScannedChunk, start: _FileStart, *, is_last: bool)
     """
     if len(start.layout.names) > 1:
         return records.blank
-    empty: Bools = np.diff(records.starts) == 1
+    empty = np.isin(records.first_bytes, list(b"\r\n"))
     if not start.keeps_empty_lines:
         return empty
     return np.asarray(np.logical_and.accumulate(empty[::-1])[::-1] & is_last)
@@ -283,7 +284,7 @@ def _may_hold_non_data(chunk: _Chunk, start: _FileStart) -> bool:
         return True
     head = records.data[:_EDGE_BYTES] if is_first else b""
     tail = records.data[max(len(head), len(records.data) - _EDGE_BYTES) :] if chunk.is_last else b""
-    return mentions_total(head + tail, dialect.separator)
+    return mentions_total((head + tail).replace(b"\r", b""), dialect.separator)
 
 
 def _join_into_batches(chunks: Iterator[Batch]) -> Iterator[Batch]:
@@ -322,7 +323,7 @@ def _find_possible_headers(
     """
     if not layout.has_header:
         return ()
-    initial, first_bytes = layout.names[0][:1], np.frombuffer(records.data, np.uint8)[records.starts[:-1]]
+    initial, first_bytes = layout.names[0][:1], records.first_bytes
     header_bytes = f"{initial.lower()}{initial.upper()}{dialect.separator}{dialect.quote or ''}".encode()
     if not (
         np.isin(first_bytes, list(header_bytes)) | (first_bytes <= ord(" ")) | (first_bytes > ord("~"))

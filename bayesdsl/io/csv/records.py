@@ -14,6 +14,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +34,8 @@ _WORD_BITS, _ONE = 64, np.uint64(1)
 _BLOCK_BYTES = 1 << 19
 
 _NEWLINE, _RETURN = 10, 13
+# Printable ASCII, but for the two characters with which zlib and zstd data can start.
+_PLAIN_START = re.compile(rb"(?![x(])[!-~]")
 
 ColumnsByName = dict[str, pl.Series]
 
@@ -111,7 +115,7 @@ class Row(NamedTuple):
 class ScannedChunk:
     """The complete records of a chunk of text, with regular quoting, and the position of each."""
 
-    # The records in UTF-8, with every line ending in LF.
+    # The records in UTF-8, with every line ending in LF or CRLF.
     data: bytes
     # The same, but with the file's original line endings inside quoted fields.
     verbatim: bytes
@@ -123,13 +127,23 @@ class ScannedChunk:
     fields: Ints
     blank: Bools
     # The text of an unfinished record at the end of the chunk, which belongs with the next chunk.
-    rest: str
+    rest: bytes
     # Whether the quoting was regular in the file, and needed no repair.
     was_regular: bool
 
+    @cached_property
+    def first_bytes(self) -> NDArray[np.uint8]:
+        """The first byte of each record."""
+        return np.frombuffer(self.data, np.uint8)[self.starts[:-1]]
+
+    @property
+    def has_quoted_returns(self) -> bool:
+        """Whether a field may have a line break other than LF."""
+        return bool(self.lines[-1] > len(self.fields)) and b"\r" in self.verbatim
+
     def get_record(self, index: int) -> str:
-        """Return the text of one record, without its final newline."""
-        return self.data[self.starts[index] : self.starts[index + 1] - 1].decode()
+        """Return the text of one record, with LF for each line break and none at the end."""
+        return normalize_newlines(self.data[self.starts[index] : self.starts[index + 1]].decode())[:-1]
 
 
 class StrayQuoteError(Exception):
@@ -139,26 +153,29 @@ class StrayQuoteError(Exception):
         self.line = line
 
 
-def scan_records(raw: str, dialect: Dialect) -> ScannedChunk:
-    """Find the records in text that stops at the end of a line, and count their fields.
+def scan_records(raw: bytes, dialect: Dialect) -> ScannedChunk:
+    """Find the records in UTF-8 text that stops at the end of a line, and count their fields.
 
-    Irregular quoting is repaired where its meaning is clear. Otherwise StrayQuoteError is raised.
+    Irregular quoting is repaired where its meaning is clear. Otherwise StrayQuoteError is raised. Text that
+    Polars can read as it stands is not copied.
     """
-    data = _normalize_newline_bytes(raw.encode())
-    if dialect.gap is not None:
-        data = dialect.collapse_gaps(data.decode()).encode()
-    newlines, record_ends, separators, was_regular = _find_delimiters(data, dialect)
-    if not was_regular:
+    data, found = raw, _find_delimiters(raw, dialect)
+    is_rewritten = dialect.gap is not None or found.has_bare_returns or not found.regular
+    if is_rewritten:
+        data = dialect.collapse_gaps(normalize_newlines(raw.decode())).encode()
+        found = _find_delimiters(data, dialect)
+    if not (was_regular := found.regular):
         data = _repair_quoting(data.decode(), dialect).encode()
-        newlines, record_ends, separators, _ = _find_delimiters(data, dialect)
+        found = _find_delimiters(data, dialect)
+    newlines, record_ends, separators = found.newlines, found.record_ends, found.separators
     starts, lines = np.concatenate([[0], newlines[record_ends] + 1]), np.concatenate([[0], record_ends + 1])
     data = verbatim = data[: starts[-1]]
-    if lines[-1] > len(record_ends) and "\r" in raw:
+    if is_rewritten and lines[-1] > len(record_ends) and b"\r" in raw:
         quoted_newlines = np.setdiff1d(np.arange(lines[-1]), record_ends, assume_unique=True)
         verbatim = _restore_line_ends(data, newlines[quoted_newlines], quoted_newlines, raw)
     fields = np.diff(separators.count_before(starts)) + 1
     blank = _find_blank_records(np.frombuffer(data, np.uint8), starts, dialect)
-    rest = skip_lines(raw, int(lines[-1])) if lines[-1] < len(newlines) or not was_regular else ""
+    rest = skip_lines(raw, int(lines[-1])) if lines[-1] < len(newlines) or not was_regular else b""
     return ScannedChunk(data, verbatim, starts, lines, fields, blank, rest, was_regular)
 
 
@@ -184,19 +201,31 @@ class ChunkParser:
             with suppress(pl.exceptions.ComputeError):
                 return self._parse_with_types(records, types)
         columns = self._parse_with_types(records, {})
-        numbers = {self.layout.positions[name]: columns[name] for name in self.wanted.numbers & {*columns}}
+        numbers = {self.layout.positions[name]: columns[name] for name in self._find_number_columns()}
         detected = {index: infer_plain_dtype(cells, self.locale) for index, cells in numbers.items()}
         self._types = {index: dtype for index, dtype in detected.items() if dtype is not None}
         return columns
+
+    def _find_number_columns(self) -> list[str]:
+        """Return the columns of `wanted.numbers` that are not also needed as text, under any spelling."""
+        positions, wanted = self.layout.positions, self.wanted
+        as_text = {
+            index
+            for name, index in positions.items()
+            if name not in wanted.numbers or wanted.copies_to_output(name)
+        }
+        return [name for name, index in positions.items() if index not in as_text]
 
     def _parse_with_types(self, records: ScannedChunk, types: Mapping[int, pl.DataType]) -> ColumnsByName:
         """Parse a chunk with Polars. `types` maps a column's index to its type, and the others are text."""
         positions = self.layout.positions
         if not positions:
             return {}
-        # A leading line keeps Polars from taking the first bytes for a compression mark or a BOM.
+        # A leading line keeps Polars from taking the first bytes for a compression mark or a BOM, and from
+        # skipping blank lines there. It costs a copy, so it is added only where it may be needed.
+        leading_lines = 0 if _PLAIN_START.match(records.verbatim) else 1
         frame = pl.read_csv(
-            b"0\n" + records.verbatim,
+            b"0\n" * leading_lines + records.verbatim,
             has_header=False,
             schema={str(index): types.get(index, pl.String) for index in range(len(self.layout.names))},
             columns=sorted(set(positions.values())),
@@ -205,9 +234,9 @@ class ChunkParser:
             truncate_ragged_lines=True,
             missing_columns="insert",
             extra_columns="ignore",
-        ).slice(1)
+        ).slice(leading_lines)
         columns = {name: frame[str(index)] for name, index in positions.items()}
-        if records.verbatim is not records.data:
+        if records.has_quoted_returns:
             feature_columns = [
                 name
                 for name, index in positions.items()
@@ -235,12 +264,12 @@ class BitMask:
     words: NDArray[Any]
 
     @classmethod
-    def from_bytes(cls, data: bytes, targets: bytes) -> list[BitMask]:
-        """Return, for each byte in `targets`, the mask of the positions at which `data` has it."""
+    def from_bytes(cls, data: bytes, characters: str) -> list[BitMask]:
+        """Return, for each of these ASCII characters, the mask of the positions at which `data` has it."""
         codes = np.frombuffer(data, np.uint8)
-        words = np.zeros((len(targets), len(data) // _WORD_BITS + 1), "<u8")
+        words = np.zeros((len(characters), len(data) // _WORD_BITS + 1), "<u8")
         for start in range(0, len(data), _BLOCK_BYTES):
-            for code, mask_bytes in zip(targets, words.view(np.uint8), strict=True):
+            for code, mask_bytes in zip(characters.encode(), words.view(np.uint8), strict=True):
                 packed = np.packbits(codes[start : start + _BLOCK_BYTES] == code, bitorder="little")
                 mask_bytes[start // 8 : start // 8 + len(packed)] = packed
         return list(map(cls, words))
@@ -286,10 +315,13 @@ class BitMask:
     def positions(self) -> Ints:
         """Return the positions in the mask, in increasing order."""
         occupied = np.flatnonzero(self.words != 0)
-        bits = np.flatnonzero(
-            np.unpackbits(self.words[occupied].view(np.uint8), bitorder="little").view(bool)
-        )
-        return np.asarray(occupied[bits // _WORD_BITS] * _WORD_BITS + bits % _WORD_BITS)
+        words = self.words[occupied]
+        if (np.bitwise_count(words) == 1).all():
+            # So it is for the ends of long lines. A single bit's index is the number of bits below it.
+            return np.asarray(occupied * _WORD_BITS + np.bitwise_count(words - _ONE))
+        bits = np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(bool))
+        word, bit = _split_positions(bits)
+        return np.asarray(occupied[word] * _WORD_BITS + bit)
 
     def contains(self, positions: Ints) -> Bools:
         """Return whether each of these positions is in the mask."""
@@ -303,9 +335,15 @@ class BitMask:
         return np.asarray(cumulative[word] - np.bitwise_count(self.words[word] & ~(bit - _ONE)))
 
 
+def _split_positions(positions: Ints) -> tuple[Ints, Ints]:
+    """Return each position div 64 and mod 64, which are the index of its word and of its bit there."""
+    return positions >> 6, positions & (_WORD_BITS - 1)
+
+
 def _locate_bits(positions: Ints) -> tuple[Ints, NDArray[np.uint64]]:
     """Return the index of each position's word, and a word in which only that position's bit is set."""
-    return positions // _WORD_BITS, _ONE << (positions % _WORD_BITS).astype(np.uint64)
+    word, bit = _split_positions(positions)
+    return word, _ONE << bit.astype(np.uint64)
 
 
 def normalize_newlines(text: str) -> str:
@@ -313,13 +351,12 @@ def normalize_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def skip_lines(text: str, count: int) -> str:
+def skip_lines(data: bytes, count: int) -> bytes:
     """Return the text that follows the first `count` lines."""
     if not count:
-        return text
-    data = text.encode()
+        return data
     ends = _find_line_ends(data)
-    return data[ends[count - 1] + 1 :].decode() if count < len(ends) else ""
+    return data[ends[count - 1] + 1 :] if count < len(ends) else b""
 
 
 def _find_line_ends(data: bytes) -> Ints:
@@ -331,27 +368,17 @@ def _find_line_ends(data: bytes) -> Ints:
     return np.flatnonzero(ends)
 
 
-def _restore_line_ends(data: bytes, newlines: Ints, lines: Ints, raw: str) -> bytes:
+def _restore_line_ends(data: bytes, newlines: Ints, lines: Ints, raw: bytes) -> bytes:
     """Return `data` with some of its newlines replaced by the original line endings of `raw`.
 
     `newlines` has their offsets in `data`, and `lines` the index of the line that each one ends.
     """
-    original = np.frombuffer(b" " + raw.encode(), np.uint8)
+    original = np.frombuffer(b" " + raw, np.uint8)
     ends = _find_line_ends(original.tobytes())[lines]
     restored = np.frombuffer(data, np.uint8).copy()
     restored[newlines] = original[ends]
     is_crlf = (original[ends] == _NEWLINE) & (original[ends - 1] == _RETURN)
     return np.insert(restored, newlines[is_crlf], _RETURN).tobytes()
-
-
-def _normalize_newline_bytes(data: bytes) -> bytes:
-    """Do what `normalize_newlines` does to bytes, but several times as fast if every CR is part of a CRLF."""
-    if b"\r" not in data:
-        return data
-    returns, newlines = BitMask.from_bytes(data, b"\r\n")
-    if returns - newlines.shift_back():
-        return normalize_newlines(data.decode()).encode()
-    return data.replace(b"\r", b"")
 
 
 class _Delimiters(NamedTuple):
@@ -365,27 +392,27 @@ class _Delimiters(NamedTuple):
     separators: BitMask
     # Whether quotes only enclose whole fields, or are doubled within them.
     regular: bool
+    # Whether some CR is not part of a CRLF, in which case lines were missed.
+    has_bare_returns: bool
 
 
 def _find_delimiters(data: bytes, dialect: Dialect) -> _Delimiters:
-    """Locate the newlines and separators of text whose lines end in LF, taking quotes into account."""
-    if dialect.quote is None or dialect.quote.encode() not in data:
-        separators, newline_mask = BitMask.from_bytes(data, f"{dialect.separator}\n".encode())
-        newlines = newline_mask.positions()
-        return _Delimiters(newlines, np.arange(len(newlines)), separators, True)
-    separators, newline_mask, quotes = BitMask.from_bytes(
-        data, f"{dialect.separator}\n{dialect.quote}".encode()
-    )
-    newlines, quoted, bounds = (
-        newline_mask.positions(),
-        quotes.prefix_xor(),
-        quotes | separators | newline_mask,
-    )
-    # An opening quote must follow a separator, a newline or a quote, and a closing one must precede one.
+    """Locate the newlines and separators of text whose lines end in LF or CRLF, allowing for quotes."""
+    # Finding that a character is absent is several times as fast as marking it.
+    present = "".join(mark for mark in f"\r{dialect.quote or ''}" if ord(mark) in data)
+    separators, newline_mask, *others = BitMask.from_bytes(data, f"{dialect.separator}\n{present}")
+    masks, newlines = dict(zip(present, others, strict=True)), newline_mask.positions()
+    has_bare_returns = "\r" in masks and bool(masks["\r"] - newline_mask.shift_back())
+    if dialect.quote not in masks:
+        return _Delimiters(newlines, np.arange(len(newlines)), separators, True, has_bare_returns)
+    quotes = masks[dialect.quote]
+    quoted, bounds = quotes.prefix_xor(), reduce(or_, others, separators | newline_mask)
+    # An opening quote must follow a separator, a line ending or a quote, and a closing one must precede one.
     opens_within = (quotes & quoted) - bounds.shift_forward()
     closes_within = quotes - quoted - bounds.shift_back()
     record_ends = np.flatnonzero(~quoted.contains(newlines))
-    return _Delimiters(newlines, record_ends, separators - quoted, not (opens_within or closes_within))
+    regular = not (opens_within or closes_within)
+    return _Delimiters(newlines, record_ends, separators - quoted, regular, has_bare_returns)
 
 
 def _repair_quoting(text: str, dialect: Dialect) -> str:
@@ -419,7 +446,7 @@ def _repair_quoting(text: str, dialect: Dialect) -> str:
 def _find_blank_records(data: NDArray[np.uint8], starts: Ints, dialect: Dialect) -> Bools:
     """Return whether each record has nothing but whitespace, separators, quotes and Ctrl-Z."""
     is_content = np.ones(256, bool)
-    is_content[list(f" \t\n\x1a{dialect.separator}{dialect.quote or ''}".encode())] = False
+    is_content[list(f" \t\r\n\x1a{dialect.separator}{dialect.quote or ''}".encode())] = False
     first, last = starts[:-1], starts[1:] - 1
     # A few bytes of each record are probed first, which usually shows that none of them is blank.
     suspects = np.flatnonzero(~is_content[data[first]])
