@@ -28,6 +28,7 @@ Result = TypeVar("Result")
 
 # Each thread holds a batch, and past this many the interpreter lock is the limit anyway.
 _MAX_THREADS = 8
+_THREAD_NAME = "bayesdsl-worker"
 # Polars answers a trivial query in milliseconds, or never.
 _PROBE_SECONDS = 4
 _IMPORTING_PID = os.getpid()
@@ -51,7 +52,7 @@ def map_in_threads(
     ahead = threads + 1 if ahead is None else ahead
     pending: deque[Future[Result]] = deque()
     with single_threaded_blas:
-        pool = ThreadPoolExecutor(threads)
+        pool = ThreadPoolExecutor(threads, _THREAD_NAME)
         try:
             for item in chain((first.popleft() for _ in range(2)), rest):
                 # The caller's context says where warnings go.
@@ -62,6 +63,12 @@ def map_in_threads(
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def map_on_idle_cores(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Do as `map_in_threads`, but start no thread from one of its own, whose pool already fills the cores."""
+    is_worker = threading.current_thread().name.startswith(_THREAD_NAME)
+    return map(function, items) if is_worker else map_in_threads(function, items)
 
 
 def on_foreign_thread() -> bool:

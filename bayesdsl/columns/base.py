@@ -67,6 +67,11 @@ class ColumnInput:
         """A description of the cells that the input's reading accepts."""
         return self.reading.accepts
 
+    @cached_property
+    def takes_any_number(self) -> bool:
+        """Whether a column of the table that has a numeric type is taken as it is, gaps included."""
+        return self.derivation is None and not self.refuse_missing and self.reading._takes_any_number()
+
 
 class Reading(ABC):
     """A way to parse and check a column, such as reading it as numbers, as levels or as text."""
@@ -103,6 +108,10 @@ class Reading(ABC):
             The reading to use for that column.
         """
         return self
+
+    def _takes_any_number(self) -> bool:
+        """Tell whether `read` only makes `Measured` values of numbers, and checks `limits.NUMBER`."""
+        return False
 
 
 @dataclass(frozen=True)

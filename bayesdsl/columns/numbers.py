@@ -129,6 +129,10 @@ class Numbers(_NumericReading):
     def accepts(self) -> AcceptedCells:
         return AcceptedCells("numbers", self.domain, thresholds=self.thresholds)
 
+    def _takes_any_number(self) -> bool:
+        # A subclass may read in a way of its own.
+        return type(self) is Numbers and self.domain == "any"
+
     def read(self, column: pl.Series, conventions: CellConventions) -> Measured:
         values = self._parse(column, conventions)
         numbers = values.numbers

@@ -5,6 +5,7 @@ A caller asks with `isinstance(feature, Prunable)`, and never names a distributi
 | Protocol | The feature | Used by |
 |---|---|---|
 | `Validated` | checks what it counted | limits and warnings in training |
+| `Blockwise` | is counted and estimated with the others of its class | training, the Plan |
 | `Prunable` | drops rare levels or words | saving |
 | `Resumable` | reads later rows as it read earlier ones | `update` |
 | `Simulated` | simulates held-out rows | importance |
@@ -15,7 +16,8 @@ A caller asks with `isinstance(feature, Prunable)`, and never names a distributi
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,6 +55,26 @@ class Validated:
         `class_of_label` has the class index of each of the statistic's labels.
         """
         return ()
+
+
+class Blockwise(ABC):
+    """A feature whose statistic is the `Moments` of its one column, which are counted as a `MomentBlock`."""
+
+    @classmethod
+    @abstractmethod
+    def estimate_block(cls, features: Sequence[Any], statistics: Sequence[Any]) -> Sequence[Term]:
+        """Return what `estimate` would for each of these features of this class, from its statistic."""
+
+
+def group_blockwise(features: Mapping[str, Feature]) -> dict[type[Blockwise], list[str]]:
+    """Return the names of the features of each class that lists `Blockwise` among its own bases.
+
+    A subclass is left out, since it may count or estimate in a way of its own.
+    """
+    by_class: dict[Any, list[str]] = defaultdict(list)
+    for name, feature in features.items():
+        by_class[type(feature)].append(name)
+    return {kind: names for kind, names in by_class.items() if Blockwise in kind.__bases__}
 
 
 class Prunable(ABC):

@@ -9,22 +9,32 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from functools import cached_property, partial, reduce
+from operator import iadd
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, Ints
+from bayesdsl._utils.parallel import map_on_idle_cores
 from bayesdsl.columns.numbers import Measured, Numbers
 from bayesdsl.distributions.density import BuiltInDensity
 from bayesdsl.distributions.feature import Context, Feature
-from bayesdsl.distributions.feature_protocols import PoorFit, Replaceable
+from bayesdsl.distributions.feature_protocols import Blockwise, PoorFit, Replaceable
 from bayesdsl.distributions.options import Smoothing
 from bayesdsl.distributions.outputs import Canvas
 from bayesdsl.distributions.ranges import Range, compute_margins
-from bayesdsl.distributions.scorers import SCORES_PER_BLOCK, Fusable, Scorer, ScorerEntry
-from bayesdsl.distributions.statistics.base import Rows
-from bayesdsl.distributions.statistics.moments import Moments
+from bayesdsl.distributions.scorers import (
+    EXTREME_SCORE,
+    SCORES_PER_BLOCK,
+    Fusable,
+    Scorer,
+    ScorerEntry,
+    limit_blas_threads,
+)
+from bayesdsl.distributions.statistics.base import Observed, Rows
+from bayesdsl.distributions.statistics.moments import MomentBlock, Moments
 from bayesdsl.distributions.term import MAX_Z_SCORE, MIN_VARIANCE
 from bayesdsl.distributions.term_mixins import format_epoch_date, format_figure
 
@@ -37,6 +47,8 @@ _MAX_EXPANDED_DISTANCE = 1e3
 _FAR_SCORE = 1e100
 # With fewer features in each matrix product, adding up the products would take longer than making them.
 _MIN_FEATURES_PER_PRODUCT = 16
+# A thread takes about so many of a block's numbers at a time.
+_THREAD_NUMBERS = 1 << 21
 # A class's variance is at least this share of the feature's.
 _VARIANCE_FLOOR = 1e-12
 # A value this many standard deviations from the mean marks a long tail.
@@ -58,28 +70,32 @@ class _NormalFeature(Feature, Replaceable):
     """The share of the feature's overall variance that is added to each class's variance."""
 
     def estimate(self, statistic: Moments, context: Context) -> NormalTerm:
+        return self.estimate_block([self], [statistic])[0]
+
+    @classmethod
+    def estimate_block(cls, features: Sequence[Self], statistics: Sequence[Moments]) -> list[NormalTerm]:
         """Estimate each class's mean and variance by maximum likelihood, and smooth the variance.
 
             variance = the class's variance + smoothing × the variance over all classes
 
         A class without values takes the overall mean and variance. A constant feature gets variances of 0.
         """
-        overall_mean, overall_variance = statistic.pooled()
-        present = statistic.weight > 0
-        variance = np.divide(
-            statistic.m2, statistic.weight, out=np.full(len(present), overall_variance), where=present
-        )
+        block, smoothing = MomentBlock.stack(statistics), np.array([each.smoothing for each in features])
+        overall_mean, overall_variance = (by_feature[:, None] for by_feature in block.pooled())
+        present = block.weight > 0
+        variance = np.where(present, block.m2 / np.where(present, block.weight, 1.0), overall_variance)
         variance = np.maximum(
-            variance + self.smoothing * overall_variance, _VARIANCE_FLOOR * overall_variance
+            variance + smoothing[:, None] * overall_variance, _VARIANCE_FLOOR * overall_variance
         )
-        return NormalTerm(
-            statistic.observed(),
-            np.where(present, statistic.mean, overall_mean),
-            variance if overall_variance >= MIN_VARIANCE else np.zeros_like(variance),
+        observed = (
+            Observed(statistic.weight, span, statistic.written_as)
+            for statistic, span in zip(statistics, block.spans(), strict=True)
         )
+        mean = np.where(present, block.mean, overall_mean)
+        return list(map(NormalTerm, observed, mean, np.where(overall_variance >= MIN_VARIANCE, variance, 0)))
 
 
-class Gaussian(_NormalFeature):
+class Gaussian(_NormalFeature, Blockwise):
     """A number or a date, normally distributed within each class."""
 
     distribution: Literal["gaussian"] = "gaussian"
@@ -142,7 +158,7 @@ class NormalTerm(BuiltInDensity, Fusable):
     variance: Floats
     logarithmic: bool = False
 
-    @cached_property
+    @property
     def informative(self) -> bool:
         return bool(self.variance[0] > 0)
 
@@ -242,9 +258,15 @@ class _NormalScorer(Scorer):
         self._direct = [members[index] for index in np.flatnonzero(~expandable).tolist()]
         self._positions = [members[index].index for index in np.flatnonzero(expandable).tolist()]
 
-        weight = np.array([member.weight for member in members])[expandable, None]
+        weight = np.array([member.weight for member in members])[:, None]
+        # This is the least z-score of a number beyond the limit, even once it is clipped.
+        reach = MAX_Z_SCORE * np.sqrt(variance.min(axis=1, keepdims=True))
+        least_z = np.minimum(reach, limits.NUMBER - np.abs(mean)) / np.sqrt(variance)
+        reveals = (np.sqrt(weight) * least_z > EXTREME_SCORE).all(axis=1)
+        self.revealing = [members[index].index for index in np.flatnonzero(reveals).tolist()]
+
+        weight, self._clip_distance = weight[expandable], reach[expandable]
         mean, variance, self._centre = mean[expandable], variance[expandable], centre[expandable]
-        self._clip_distance = MAX_Z_SCORE * np.sqrt(variance.min(axis=1, keepdims=True))
         p = -0.5 * weight * np.log(2 * math.pi * variance)
         q = -0.5 * weight / variance
         m = mean - self._centre
@@ -254,12 +276,12 @@ class _NormalScorer(Scorer):
         columns, complete = [encoded[position] for position in self._positions], True
         for block in blocks:
             # Missing and far numbers show in the result, which is cheaper than looking for them first.
-            if complete:
-                with np.errstate(over="ignore", invalid="ignore"):
+            with np.errstate(over="ignore", invalid="ignore"):
+                if complete:
                     total = self._score_expanded(columns, block, complete=True)
-                complete = bool(total.min() > -_FAR_SCORE and total.max() < _FAR_SCORE)
-            if not complete:
-                total = self._score_expanded(columns, block, complete=False)
+                    complete = bool(total.min() > -_FAR_SCORE)
+                if not complete:
+                    total = self._score_expanded(columns, block, complete=False)
             for member in self._direct:
                 logs = member.term.log_likelihoods(encoded[member.index][block])
                 total += logs if member.weight == 1 else member.weight * logs
@@ -268,15 +290,26 @@ class _NormalScorer(Scorer):
     def _score_expanded(self, columns: Sequence[Floats], block: slice, *, complete: bool) -> Floats:
         """Return the sum of the expanded terms for a block of rows, as rows by classes.
 
-        Each product covers as many features as stay in the CPU's cache. `complete` assumes that no value is
-        missing or needs clipping, which is faster.
+        `complete` assumes that no value is missing or needs clipping, which is faster. The features of a wide
+        table are split among threads.
         """
-        rows, total = block.stop - block.start, None
-        step = max(_MIN_FEATURES_PER_PRODUCT, SCORES_PER_BLOCK // (2 * rows))
-        for start in range(0, len(columns), step):
-            chunk, features = slice(start, start + step), min(step, len(columns) - start)
-            powers = np.empty((2 * features + (1 if complete else features), rows))
-            square, u, ones = powers[:features], powers[features : 2 * features], powers[2 * features :]
+        rows, classes = block.stop - block.start, self._constants.shape[1]
+        if not columns:
+            return np.zeros((rows, classes))
+        features, share = range(len(columns)), _THREAD_NUMBERS // rows
+        shares = (features[start : start + share] for start in features[::share])
+        return reduce(iadd, map_on_idle_cores(partial(self._multiply, columns, block, complete), shares))
+
+    def _multiply(self, columns: Sequence[Floats], block: slice, complete: bool, features: range) -> Floats:
+        """Return the sum of these features' expanded terms, by products that each stay in the CPU's cache."""
+        rows = block.stop - block.start
+        step = min(len(features), max(_MIN_FEATURES_PER_PRODUCT, SCORES_PER_BLOCK // (2 * rows)))
+        buffer = np.empty((2 * step + (1 if complete else step), rows))
+
+        def multiply_from(start: int) -> Floats:
+            width = min(step, features.stop - start)
+            chunk, powers = slice(start, start + width), buffer[: 2 * width + (1 if complete else width)]
+            square, u, ones = powers[:width], powers[width : 2 * width], powers[2 * width :]
             np.concatenate([column[block] for column in columns[chunk]], out=u.reshape(-1))
             u -= self._centre[chunk]
             constants = self._constants[chunk]
@@ -289,11 +322,14 @@ class _NormalScorer(Scorer):
                 u[absent] = 0.0
                 np.clip(u, -self._clip_distance[chunk], self._clip_distance[chunk], out=u)
             np.square(u, out=square)
-            part = powers.T @ np.concatenate(
+            factors: Floats = np.concatenate(
                 [self._square_coefficients[chunk], self._linear_coefficients[chunk], constants]
             )
-            total = part if total is None else np.add(total, part, out=total)
-        return np.zeros((rows, self._constants.shape[1])) if total is None else total
+            # The first order is quicker, but its result takes longer to add to that of another scorer.
+            return (factors.T @ powers).T if len(columns) > step else powers.T @ factors
+
+        with limit_blas_threads(buffer.size * self._constants.shape[1]):
+            return reduce(iadd, map(multiply_from, features[::step]))
 
 
 def _measure_ks_distance(x: Floats, truth: Ints) -> float:

@@ -21,6 +21,8 @@ from bayesdsl.errors import BayesDSLError
 
 # How many scores are computed at once. A block of this size and its temporaries stay in the CPU's cache.
 SCORES_PER_BLOCK = 1 << 17
+# A score below the negative of this is taken as a sign that some number may be beyond `limits.NUMBER`.
+EXTREME_SCORE = 1e50
 # OpenBLAS uses threads from the first number of multiplications, and they pay only from the second.
 _THREADED_PRODUCT, _LARGE_PRODUCT = 1 << 18, 1 << 28
 
@@ -58,6 +60,8 @@ class Scorer(ABC):
 
     # The largest number of rows that the scorer should be given in one block.
     max_rows = SCORES_PER_BLOCK
+    # The indices of the terms for which any number beyond `limits.NUMBER` makes every class's score extreme.
+    revealing: Sequence[int] = ()
 
     @abstractmethod
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:

@@ -27,6 +27,9 @@ from bayesdsl.errors import DataError, quoted
 from bayesdsl.io.table import Batch, make_invalid_values_error
 
 TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
+PLAIN_NUMBER_TYPES = frozenset(
+    {pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.UInt64, pl.UInt32, pl.UInt16, pl.UInt8}
+)
 
 UNSEEN_ADVICE = "correct it, list it in 'levels', or set 'unseen: skip'"
 _NOT_SCALAR = frozenset({pl.List, pl.Array, pl.Struct, pl.Object, pl.Binary})
@@ -99,6 +102,23 @@ class BatchReader:
             )
             raise make_invalid_values_error(batch, column_input.column, fault)
         return values
+
+    def read_plain_numbers(self, column_input: ColumnInput, batch: Batch) -> Measured | None:
+        """Return a column that has a numeric type and needs no conversion, or None for any other.
+
+        This is `read` without its fixed cost, or its pass over the numbers. So the caller must still `read` a
+        column that may have a number beyond `limits.NUMBER`.
+        """
+        name = column_input.column
+        if not column_input.takes_any_number or find_numeric_markers(column_input.list_markers(self.markers)):
+            return None
+        if "numbers" not in self._trained_quantities.get(name, ("numbers",)):
+            return None
+        cells = batch.columns[name]
+        base_type = type(cells.dtype)
+        if base_type not in PLAIN_NUMBER_TYPES or batch.formats.quantities.get(name, "numbers") != "numbers":
+            return None
+        return Measured((cells if base_type is pl.Float64 else cells.cast(pl.Float64)).to_numpy())
 
     def read_for_training(self, column_input: ColumnInput, batch: Batch) -> Values:
         """Read an input and, under `unseen: error`, refuse any level that the spec's `levels` lack.

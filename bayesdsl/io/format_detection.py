@@ -14,6 +14,7 @@ their length.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -35,8 +36,8 @@ from bayesdsl.columns.cell_formats import (
     find_quantities,
     find_widths,
 )
-from bayesdsl.columns.number_parser import detect_format, parse_numbers
-from bayesdsl.io.column_reader import TEXT_TYPES, prepare_numeric_text
+from bayesdsl.columns.number_parser import detect_format, find_numeric_markers, parse_numbers
+from bayesdsl.io.column_reader import PLAIN_NUMBER_TYPES, TEXT_TYPES, prepare_numeric_text
 from bayesdsl.io.table import Batch, ColumnRequest, NumericColumn, Part
 
 # A column without a type is read as text that is all missing.
@@ -206,6 +207,13 @@ def _select_text_columns(batch: Batch, columns: Mapping[str, NumericColumn]) -> 
     }
 
 
+def _starts_with_number(cells: pl.Series, markers: tuple[str, ...]) -> bool:
+    """Tell, without parsing, whether a column has a numeric type and a first cell that cannot be missing."""
+    if type(cells.dtype) not in PLAIN_NUMBER_TYPES or not len(cells) or find_numeric_markers(markers):
+        return False
+    return (first := cells.item(0)) is not None and not math.isnan(first)
+
+
 def _find_quantity(
     cells: pl.Series,
     column_format: ColumnFormat | None,
@@ -217,6 +225,8 @@ def _find_quantity(
     `column_format` is None for a column that is not text. `parsed` has its values if they were parsed.
     """
     if column_format is None:
+        if _starts_with_number(cells, markers):
+            return "numbers"
         if not (cells.dtype.is_numeric() or cells.dtype.is_temporal() or cells.dtype == pl.Boolean):
             return None
     elif column_format.kind is None:

@@ -22,9 +22,10 @@ import polars as pl
 from bayesdsl import limits
 from bayesdsl._utils.arrays import Floats, StringIndex
 from bayesdsl.columns.cell_formats import ASSUMED_POINT, find_formats
-from bayesdsl.distributions.feature_protocols import Prunable, Pruning, Resumable, Validated
+from bayesdsl.distributions.feature_protocols import Prunable, Pruning, Resumable, Validated, group_blockwise
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.distributions.statistics.counts import POOLED_ITEM, hash_keys, is_hash
+from bayesdsl.distributions.term import Term
 from bayesdsl.errors import DataError, ModelFileError, SpecError, counted, did_you_mean, listed, quoted
 from bayesdsl.io.fingerprints import FingerprintSet
 from bayesdsl.model.labels import Classes, refuse_unlisted_classes, settle_classes
@@ -126,14 +127,19 @@ class FittedModel:
     def plan(self) -> Plan:
         """The estimated parameters, ready for scoring."""
         context = replace(self.classes.make_context(self.spec), format_version=self.format_version)
-        statistics = self.class_summary.statistics
+        statistics, terms = self.class_summary.statistics, dict[str, Term]()
+        for kind, names in group_blockwise(self.spec.features).items():
+            features = [self.spec.features[name] for name in names]
+            terms.update(
+                zip(names, kind.estimate_block(features, [statistics[name] for name in names]), strict=True)
+            )
         factors = tuple(
             Factor(
                 name,
                 feature.distribution,
                 inputs,
                 feature.weight / self.spec.temperature,
-                feature.estimate(statistics[name], context),
+                terms[name] if name in terms else feature.estimate(statistics[name], context),
                 self._build_offsets(feature.offsets),
             )
             for name, (feature, inputs) in link_features(self.spec).items()

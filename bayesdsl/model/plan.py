@@ -15,7 +15,7 @@ a copy.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -24,7 +24,14 @@ import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.columns.base import ColumnInput, iter_source_inputs
-from bayesdsl.distributions.scorers import SCORES_PER_BLOCK, Fusable, OffsetScorer, ScorerEntry, UnfusedScorer
+from bayesdsl.distributions.scorers import (
+    EXTREME_SCORE,
+    SCORES_PER_BLOCK,
+    Fusable,
+    OffsetScorer,
+    ScorerEntry,
+    UnfusedScorer,
+)
 from bayesdsl.distributions.statistics.base import Observed
 from bayesdsl.distributions.term import Term
 from bayesdsl.distributions.term_protocols import Pieces
@@ -169,6 +176,9 @@ class Kernel:
 
     The offset is usually the log prior. Terms of one type are scored together where that type allows it. In
     every method, `encoded` has what each term's `encode` returned for the rows.
+
+    `revealing` has the indices of the terms whose numbers need no check against `limits.NUMBER` before
+    `score`, because one beyond it would show in the scores. A wide table is then read from memory only once.
     """
 
     def __init__(self, offset: Floats, terms: Sequence[ScorerEntry]) -> None:
@@ -184,14 +194,31 @@ class Kernel:
         ]
         if with_offsets := [weighted for weighted in terms if weighted.offsets is not None]:
             self._scorers.append(OffsetScorer(with_offsets))
+        self.revealing = frozenset(index for scorer in self._scorers for index in scorer.revealing)
         row_limits = [SCORES_PER_BLOCK // max(8, len(offset)), *(scorer.max_rows for scorer in self._scorers)]
         self._block_rows = max(64, min(row_limits))
 
-    def score(self, encoded: Sequence[Any], rows: int, output: Output = "joint") -> Floats:
-        """Return scores of shape (classes, rows). An impossible row has posteriors of NaN."""
+    def score(
+        self,
+        encoded: Sequence[Any],
+        rows: int,
+        output: Output = "joint",
+        check_range: Callable[[], object] | None = None,
+    ) -> Floats:
+        """Return scores of shape (classes, rows). An impossible row has posteriors of NaN.
+
+        `check_range` is called, at most once, if a `revealing` term may have a number beyond the limit.
+        """
         result = np.empty((len(self._offset), rows))
+        buffer = np.empty(len(self._offset) * min(rows, self._block_rows))
         for block, total in self._sum_terms(encoded, rows, relative=output != "joint"):
-            joint = np.add(total.T, self._offset[:, None], order="C")
+            # NumPy transposes faster in a copy than in a sum.
+            joint = buffer[: total.size].reshape(total.T.shape)
+            joint[:] = total.T
+            if check_range and self.revealing and not joint[0].min() > -EXTREME_SCORE:
+                check_range()
+                check_range = None
+            joint += self._offset[:, None]
             if output == "joint":
                 result[:, block] = joint
             else:

@@ -170,6 +170,8 @@ def score_one_job(
     plans: Sequence[Plan], reader: BatchReader, job: ScoringJob, output: Output
 ) -> list[ScoredBatch]:
     """Read a batch once, then encode and score it with each of the plans, which are all of one spec."""
+    if job.rows_by_plan is None:
+        return [_score_whole_batch(plans[0], reader, job, output)]
     by_factor = [
         _encode_feature(factors, reader, job)
         for factors in zip(*(plan.active for plan in plans), strict=True)
@@ -178,9 +180,29 @@ def score_one_job(
     for plan_index, plan in enumerate(plans):
         values = [by_plan[plan_index].values for by_plan in by_factor]
         encoded = [by_plan[plan_index].encoded for by_plan in by_factor]
-        rows = len(job.batch) if job.rows_by_plan is None else len(job.rows_by_plan[plan_index])
+        rows = len(job.rows_by_plan[plan_index])
         results.append(ScoredBatch(job.batch, values, encoded, plan.kernel.score(encoded, rows, output)))
     return results
+
+
+def _score_whole_batch(plan: Plan, reader: BatchReader, job: ScoringJob, output: Output) -> ScoredBatch:
+    """Score every row with one plan. The range of plain numbers is checked only if the scores call for it."""
+    values, encoded, unchecked = list[Values](), [], list[ColumnInput]()
+    for index, factor in enumerate(plan.active):
+        if index in plan.kernel.revealing and (
+            plain := reader.read_plain_numbers(factor.inputs[0], job.batch)
+        ):
+            unchecked += factor.inputs
+            values.append(plain)
+            encoded.append(factor.term.encode(plain))
+        else:
+            (result,) = _encode_feature([factor], reader, job)
+            values.append(result.values)
+            encoded.append(result.encoded)
+    check_range = partial(reader.read_inputs, unchecked, job.batch)
+    return ScoredBatch(
+        job.batch, values, encoded, plan.kernel.score(encoded, len(job.batch), output, check_range)
+    )
 
 
 class _Encoded(NamedTuple):

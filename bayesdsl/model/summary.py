@@ -10,14 +10,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Floats, Ints
+from bayesdsl.columns.base import combine_written_as
 from bayesdsl.columns.cell_formats import ObservedFormat, find_quantities, find_widths, name_quantity
 from bayesdsl.distributions.statistics.base import Statistic
+from bayesdsl.distributions.statistics.moments import MomentBlock, Moments
 from bayesdsl.distributions.statistics.subtraction import can_subtract
 from bayesdsl.errors import DataError, quoted
 
@@ -149,8 +151,11 @@ def _add_summaries(
         kept = codes >= 0
         np.add.at(rows, codes[kept], summary.rows[kept])
         np.add.at(weight, codes[kept], summary.weight[kept])
-    statistics = {}
+    statistics, in_block = {}, {} if reversibly else _add_moments(parts, len(labels))
     for name, first in parts[0][0].statistics.items():
+        if name in in_block:
+            statistics[name] = in_block[name]
+            continue
         add = first.total_reversibly if reversibly and can_subtract(first) else first.total
         statistics[name] = add([(summary.statistics[name], codes) for summary, codes in parts], len(labels))
     text_labels = any(summary.text_labels for summary, _ in parts)
@@ -159,6 +164,17 @@ def _add_summaries(
     batches = tuple(batch for summary, _ in parts for batch in summary.counted_tables)
     profiles = _add_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
     return Summary(labels, rows, weight, statistics, text_labels, unlabelled, formats, batches, profiles)
+
+
+def _add_moments(parts: Sequence[tuple[Summary, Ints]], groups: int) -> dict[str, Statistic]:
+    """Add up, as one block, the statistics that are plain `Moments`. A subclass may have its own `total`."""
+    names = [name for name, statistic in parts[0][0].statistics.items() if type(statistic) is Moments]
+    if len(names) < 2:
+        return {}
+    by_part = [[cast("Moments", summary.statistics[name]) for name in names] for summary, _ in parts]
+    blocks = [(MomentBlock.stack(columns), codes) for columns, (_, codes) in zip(by_part, parts, strict=True)]
+    kinds = (combine_written_as(each.written_as for each in column) for column in zip(*by_part, strict=True))
+    return dict(zip(names, MomentBlock.total(blocks, groups).split(kinds), strict=True))
 
 
 def _refuse_mixed_quantities(summaries: Sequence[Summary]) -> None:
@@ -238,7 +254,7 @@ def name_type(dtype: pl.DataType) -> str | None:
 
 def has_fraction(numbers: Floats) -> bool:
     """Tell whether any number is not whole. The first one usually settles that."""
-    return bool(len(numbers) and (numbers[0] % 1 > 0 or (np.floor(numbers) < numbers).any()))
+    return bool(len(numbers) and (numbers.item(0) % 1 > 0 or (np.floor(numbers) < numbers).any()))
 
 
 def find_span(numbers: Floats) -> Span | None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -20,14 +20,17 @@ from bayesdsl._utils.arrays import Floats
 from bayesdsl._utils.parallel import map_in_threads
 from bayesdsl.columns.base import (
     ColumnInput,
+    Values,
     combine_column_values,
     iter_source_inputs,
     sum_text_column_costs,
 )
 from bayesdsl.columns.number_parser import parse_numbers
+from bayesdsl.columns.numbers import Measured
 from bayesdsl.columns.spelling import find_blank_cells
-from bayesdsl.distributions.feature_protocols import Validated
-from bayesdsl.distributions.statistics.base import Rows
+from bayesdsl.distributions.feature_protocols import Validated, group_blockwise
+from bayesdsl.distributions.statistics.base import Rows, Statistic
+from bayesdsl.distributions.statistics.moments import MomentBlock
 from bayesdsl.errors import DataError, SpecError
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.fingerprints import fingerprint_in_background
@@ -95,10 +98,14 @@ def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Sum
     """Count the labelled rows of one batch: each feature's statistic, and a profile of each column."""
     _refuse_many_statistics(spec, len(rows.spellings))
     label_codes = Rows(rows.label, len(rows.spellings), rows.weight)
-    statistics, profiles = {}, dict[str, ColumnProfile]()
+    in_block = _count_moments(spec, reader, rows.batch, label_codes)
+    statistics, profiles = dict[str, Statistic](), dict[str, ColumnProfile]()
     for name, (feature, inputs) in link_features(spec).items():
-        parts = [reader.read_for_training(feature_input, rows.batch) for feature_input in inputs]
-        statistics[name] = feature.summarise(combine_column_values(parts), label_codes)
+        if name in in_block:
+            parts, statistics[name] = in_block[name]
+        else:
+            parts = [reader.read_for_training(feature_input, rows.batch) for feature_input in inputs]
+            statistics[name] = feature.summarise(combine_column_values(parts), label_codes)
         for feature_input, values in zip(inputs, parts, strict=True):
             if feature_input.derivation is None:
                 # A statistic of several numeric columns keeps only some of their range.
@@ -108,7 +115,8 @@ def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Sum
                     values.as_numbers(),
                     keep_span=len(feature.column_names()) > 1,
                 )
-                profiles[feature_input.column] = profile.plus(profiles.get(feature_input.column, profile))
+                earlier = profiles.get(feature_input.column)
+                profiles[feature_input.column] = profile if earlier is None else profile.plus(earlier)
             elif len(feature.column_names()) > 1 and (numbers := values.as_numbers()) is not None:
                 profile = ColumnProfile(None, has_fraction(numbers), find_span(numbers))
                 profiles[feature_input.column] = profile.plus(profiles.get(feature_input.column, profile))
@@ -130,6 +138,29 @@ def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Sum
         formats=rows.batch.formats.observed,
         profiles=profiles,
     )
+
+
+def _count_moments(
+    spec: Spec, reader: BatchReader, batch: Batch, rows: Rows
+) -> dict[str, tuple[Sequence[Values], Statistic]]:
+    """Read and count all the `Blockwise` features as one block. Return the values and moments of each."""
+    names = [name for group in group_blockwise(spec.features).values() for name in group]
+    if not names:
+        return {}
+    links = link_features(spec)
+    inputs = [links[name].inputs[0] for name in names]
+    columns = [
+        reader.read_plain_numbers(each, batch) or cast("Measured", reader.read_for_training(each, batch))
+        for each in inputs
+    ]
+    with np.errstate(over="ignore", invalid="ignore"):
+        block = MomentBlock.of([column.numbers for column in columns], rows)
+    # The block's ranges show which of the plain columns must be refused, which saves a pass over each.
+    for index in np.flatnonzero(((block.low < -limits.NUMBER) | (block.high > limits.NUMBER)).any(axis=1)):
+        reader.read_for_training(inputs[index], batch)
+    has_values = block.weight.any(axis=1).flat
+    kinds = (column.written_as if seen else None for column, seen in zip(columns, has_values, strict=True))
+    return dict(zip(names, zip(zip(columns), block.split(kinds), strict=True), strict=True))
 
 
 def merge_within_limits(spec: Spec, summaries: Iterable[Summary]) -> Summary:

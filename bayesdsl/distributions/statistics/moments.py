@@ -1,23 +1,25 @@
 """Sufficient statistics of numeric columns, by label.
 
 `Moments` has the mean, variance and range of one column. `Comoments` adds the covariances of several, and
-`Sums` adds the sums of any functions of one.
+`Sums` adds the sums of any functions of one. A `MomentBlock` has the `Moments` of many columns in one set of
+arrays, so that a wide table does not pay Python's fixed cost for each column.
 """
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl._utils.double_double import DoubleDouble
+from bayesdsl._utils.parallel import map_on_idle_cores
 from bayesdsl.columns.base import WrittenAs, combine_written_as
 from bayesdsl.columns.numbers import Measured
 from bayesdsl.distributions.statistics.base import (
@@ -38,6 +40,10 @@ from bayesdsl.distributions.statistics.subtraction import (
 
 # The share of a sum that its last few digits make up.
 _LAST_DIGITS = 1e-15
+# Columns are counted in blocks of about so many numbers, which stay in the cache, and a thread takes so many.
+_BLOCK_NUMBERS, _THREAD_NUMBERS = 1 << 19, 1 << 22
+# With so many numbers for each label, a loop over the labels is quicker than repeating a value for each row.
+_MIN_NUMBERS_PER_LABEL = 1 << 13
 
 
 class _PreciselyChanged(Subtractable):
@@ -112,29 +118,8 @@ class Moments(_PreciselyChanged):
         Returns:
             The moments of each label.
         """
-        # The first pass finds the mean and the second the squared deviations. The first measures from each
-        # label's least value, so that large numbers such as timestamps keep their digits.
-        x, starts, sizes = values.numbers.take(rows.order), rows.starts, rows.sizes
-        row_weight = None if rows.weight is None else rows.weight.take(rows.order)
-        low, high = np.minimum.reduceat(x, starts), np.maximum.reduceat(x, starts)
-        origin = low
-        if np.isnan(low).any():
-            low, high = np.fmin.reduceat(x, starts), np.fmax.reduceat(x, starts)
-            origin, missing = np.nan_to_num(low), np.isnan(x)
-            low, high = np.nan_to_num(low, nan=np.inf), np.nan_to_num(high, nan=-np.inf)
-            row_weight = np.where(missing, 0.0, 1.0 if row_weight is None else row_weight)
-            x[missing] = 0.0
-        x -= origin.repeat(sizes)
-        if row_weight is None:
-            weight = sizes.astype(np.float64)
-            offset = np.add.reduceat(x, starts) / weight
-        else:
-            weight = np.add.reduceat(row_weight, starts)
-            offset = np.add.reduceat(x * row_weight, starts) / np.where(weight > 0, weight, 1)
-        x -= offset.repeat(sizes)
-        x *= x
-        m2 = np.add.reduceat(x if row_weight is None else x * row_weight, starts)
-        return cls(weight, origin + offset, m2, low, high, values.written_as if weight.any() else None)
+        weight, mean, m2, low, high = _count_sorted(values.numbers.take(rows.order), rows)
+        return cls(weight, mean, m2, low, high, values.written_as if weight.any() else None)
 
     @classmethod
     def total(cls, parts: Sequence[tuple[Moments, Ints]], groups: int) -> Moments:
@@ -228,13 +213,8 @@ class Moments(_PreciselyChanged):
         Returns:
             The weighted mean and the population variance, which are both 0 if there were no values.
         """
-        total = self.weight.sum()
-        if not total:
-            return 0.0, 0.0
-        share, origin = self.weight / total, self.mean[self.weight.argmax()]
-        distance = self.mean - origin
-        offset = share @ distance
-        return float(origin + offset), float(self.m2.sum() / total + share @ (distance - offset) ** 2)
+        mean, variance = _pool(self.weight[None], self.mean[None], self.m2[None])
+        return mean.item(), variance.item()
 
     def span(self) -> tuple[float, float] | None:
         """Find the range of the values over all labels.
@@ -244,6 +224,125 @@ class Moments(_PreciselyChanged):
         """
         low, high = float(self.low.min()), float(self.high.max())
         return (low, high) if low <= high else None
+
+
+class MomentBlock(NamedTuple):
+    """The arrays of several columns' `Moments`, each by column and label."""
+
+    weight: Floats
+    mean: Floats
+    m2: Floats
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, columns: Sequence[Floats], rows: Rows) -> MomentBlock:
+        """Compute the moments of a batch's columns, skipping missing values. Many are shared by threads."""
+        height = max(1, len(rows.label))
+        width, share = max(1, _BLOCK_NUMBERS // height), max(1, _THREAD_NUMBERS // height)
+
+        def count_share(start: int) -> list[tuple[Floats, ...]]:
+            part, blocks = columns[start : start + share], []
+            buffer = np.empty((min(width, len(part)), len(rows.order)))
+            for first in range(0, len(part), width):
+                x = buffer[: len(part) - first]
+                for column, by_label in zip(part[first : first + width], x, strict=True):
+                    # In its default mode, NumPy would fill a copy of `out`.
+                    column.take(rows.order, out=by_label, mode="wrap")
+                blocks.append(_count_sorted(x, rows))
+            return blocks
+
+        shares = map_on_idle_cores(count_share, range(0, len(columns), share))
+        return cls(*np.concatenate([block for blocks in shares for block in blocks], axis=1))
+
+    @classmethod
+    def stack(cls, columns: Sequence[Moments]) -> MomentBlock:
+        """Gather the moments of columns that have the same labels, without their residuals."""
+        arrays = np.array([(each.weight, each.mean, each.m2, each.low, each.high) for each in columns])
+        return cls(*arrays.transpose(1, 0, 2))
+
+    @classmethod
+    def total(cls, parts: Sequence[tuple[MomentBlock, Ints]], groups: int) -> MomentBlock:
+        """Do `Moments.total` for every column at once, by giving each pair of a column and a label a code."""
+        width = len(parts[0][0].weight)
+        first_code = groups * np.arange(width)[:, None]
+        flattened = []
+        for (weight, mean, m2, low, high), codes in parts:
+            moments = Moments(weight.ravel(), mean.ravel(), m2.ravel(), low.ravel(), high.ravel())
+            flattened.append((moments, np.where(codes < 0, -1, first_code + codes).ravel()))
+        total = cls.stack([Moments.total(flattened, width * groups)])
+        return cls(*(array.reshape(width, groups) for array in total))
+
+    def split(self, kinds: Iterable[WrittenAs | None]) -> list[Moments]:
+        """Return the `Moments` of each column, given what its numbers stand for."""
+        return list(map(Moments, *self, kinds))
+
+    def pooled(self) -> tuple[Floats, Floats]:
+        """Return each column's mean and population variance over all labels, or zeros if it had no values."""
+        return _pool(self.weight, self.mean, self.m2)
+
+    def spans(self) -> list[tuple[float, float] | None]:
+        """Return each column's least and greatest value over all labels, or None if it had no values."""
+        ends = zip(self.low.min(axis=1).tolist(), self.high.max(axis=1).tolist(), strict=True)
+        return [(low, high) if low <= high else None for low, high in ends]
+
+
+def _count_sorted(x: Floats, rows: Rows) -> tuple[Floats, ...]:
+    """Return the weight, mean, m2, low and high of each label, for one column or for each of a few.
+
+    The last axis of `x` has the rows in their `order`, and `x` is overwritten.
+    """
+    starts, shape = rows.starts, (*x.shape[:-1], rows.groups)
+    if x.ndim > 1:
+        starts = (starts + x.shape[1] * np.arange(len(x))[:, None]).ravel()
+
+    def reduce_by_label(function: np.ufunc, numbers: Floats) -> Floats:
+        # NumPy would keep the interpreter lock while it reduced the rows of a matrix.
+        reduced: Floats = function.reduceat(numbers.ravel(), starts)
+        return reduced.reshape(shape)
+
+    # The first pass finds the mean and the second the squared deviations. The first measures from each
+    # label's least value, so that large numbers such as timestamps keep their digits.
+    row_weight = None if rows.weight is None else np.broadcast_to(rows.weight.take(rows.order), x.shape)
+    low, high = reduce_by_label(np.minimum, x), reduce_by_label(np.maximum, x)
+    origin = low
+    if np.isnan(low).any():
+        low, high = reduce_by_label(np.fmin, x), reduce_by_label(np.fmax, x)
+        is_empty, missing = np.isnan(low), np.isnan(x)
+        origin = np.where(is_empty, 0.0, low)
+        low[is_empty], high[is_empty] = np.inf, -np.inf
+        row_weight = np.where(missing, 0.0, 1.0 if row_weight is None else row_weight)
+        x[missing] = 0.0
+    _subtract_by_label(x, origin, rows)
+    if row_weight is None:
+        weight = np.zeros(shape) + rows.sizes
+        offset = reduce_by_label(np.add, x) / weight
+    else:
+        weight = reduce_by_label(np.add, row_weight)
+        offset = reduce_by_label(np.add, x * row_weight) / np.where(weight > 0, weight, 1)
+    _subtract_by_label(x, offset, rows)
+    x *= x
+    m2 = reduce_by_label(np.add, x if row_weight is None else x * row_weight)
+    return weight, origin + offset, m2, low, high
+
+
+def _subtract_by_label(x: Floats, amounts: Floats, rows: Rows) -> None:
+    """Subtract each label's amount from its rows, which lie in their `order` along the last axis of `x`."""
+    if x.size <= _MIN_NUMBERS_PER_LABEL * rows.groups:
+        x -= amounts.repeat(rows.sizes, axis=-1)
+        return
+    for label, (start, size) in enumerate(zip(rows.starts.tolist(), rows.sizes.tolist(), strict=True)):
+        x[..., start : start + size] -= amounts[..., label, None]
+
+
+def _pool(weight: Floats, mean: Floats, m2: Floats) -> tuple[Floats, Floats]:
+    """Return each column's mean and population variance, from moments by column and label."""
+    # Means are measured from that of the heaviest label, so that large numbers keep their digits.
+    total, origin = weight.sum(axis=1), mean[np.arange(len(mean)), weight.argmax(axis=1)]
+    total[total == 0] = 1.0
+    share, distance = weight / total[:, None], mean - origin[:, None]
+    offset = np.vecdot(share, distance)
+    return origin + offset, m2.sum(axis=1) / total + np.vecdot(share, (distance - offset[:, None]) ** 2)
 
 
 @dataclass(frozen=True)
