@@ -35,7 +35,8 @@ lint: $(VENV)/.test $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/csv_fit.py
+	$(BIN)/python benchmarks/csv_files.py
+	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/record.py
 	$(BIN)/python benchmarks/check.py
 	$(BIN)/python benchmarks/memory.py

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, cast
 
 import polars as pl
 
@@ -128,7 +128,7 @@ class TextStream:
         The end of the line is found first, so that the bytes are read once and never copied. They are read
         from below the decoder, so no other method may be used afterwards.
         """
-        file = self.stream.buffer
+        file = cast("IO[bytes]", self.stream.buffer)
         start = file.tell()
         file.seek(start + size)
         # This may start within a character, whose bytes are then escaped and still counted.
