@@ -58,7 +58,7 @@ class TextFile:
             if self.gzipped or codecs.lookup(self.encoding).name != "utf-8":
                 yield ChunkStream(text.transcode_lines, skipped, text.progress)
             else:
-                text.stream.buffer.seek(skipped_bytes)
+                text.file.seek(skipped_bytes)
                 yield ChunkStream(text.copy_lines, skipped, text.progress)
 
     def read_head(self, size: int) -> str:
@@ -109,6 +109,11 @@ class TextStream:
     name: str
     progress: Callable[[], float]
 
+    @property
+    def file(self) -> IO[bytes]:
+        """The bytes below the decoder."""
+        return cast("IO[bytes]", self.stream.buffer)
+
     def read_line(self) -> str:
         """Return the next line, or "" at the end of the file. Refuse a line that is over the limit."""
         line = self.stream.readline(limits.RECORD_CHARACTERS)
@@ -128,8 +133,7 @@ class TextStream:
         The end of the line is found first, so that the bytes are read once and never copied. They are read
         from below the decoder, so no other method may be used afterwards.
         """
-        file = cast("IO[bytes]", self.stream.buffer)
-        start = file.tell()
+        file, start = self.file, self.file.tell()
         file.seek(start + size)
         # This may start within a character, whose bytes are then escaped and still counted.
         tail = io.TextIOWrapper(file, encoding="utf-8", errors="surrogateescape", newline="")
