@@ -7,6 +7,7 @@ None where the record adds nothing.
 from __future__ import annotations
 
 import math
+import struct
 
 import numpy as np
 
@@ -121,32 +122,43 @@ def make_quadratic_scorer(program: Program, factor: Factor, node: tree.Quadratic
     # W is scaled so that |z|² is q / 2 for a normal density, and q / v for a t.
     whitening = matrices / (node.scale * math.sqrt(freedom or 2))
     stacked, shift = whitening.reshape(-1, width), (whitening @ (node.mean - origin)[:, :, None])[:, :, 0]
-    peak = _weigh(factor, node.peak)
+    # NumPy takes packed bytes in half the time that it takes to convert a tuple.
+    pack = struct.Struct(f"{width}d").pack
+
+    def compute_rate(present: int) -> float:
+        """Return the weighted factor on |z|², or for a t on ln(1 + |z|²), with so many numbers present."""
+        return factor.weight if freedom is None else factor.weight * (freedom + present) / 2
+
+    whole_peak, whole_rate = _weigh(factor, node.peak), compute_rate(width)
 
     def score(values: Slots) -> Floats | None:
         numbers = get_numbers(values)
-        x = np.array(numbers) - origin
-        if not math.isnan(sum(numbers)):
-            return convert_distances(stacked.dot(x).reshape(-1, width) - shift, width, peak)
-        (gaps,) = np.isnan(x).nonzero()
-        if len(gaps) == width or not node.marginalize:
-            return None
-        x[gaps] = 0.0
-        z = stacked.dot(x).reshape(-1, width) - shift
-        basis, triangle = np.linalg.qr(whitening[:, :, gaps])
-        z -= (basis @ (z[:, None] @ basis).transpose(0, 2, 1))[:, :, 0]
-        log_determinant = np.log(np.abs(triangle.diagonal(0, 1, 2))).sum(axis=1)
-        return convert_distances(z, width - len(gaps), peak - factor.weight * log_determinant)
-
-    def convert_distances(z: Floats, present: int, weighted_peak: Floats) -> Floats:
+        x, peak, rate = np.frombuffer(pack(*numbers)) - origin, whole_peak, whole_rate
+        if math.isnan(sum(numbers)):
+            (gaps,) = np.isnan(x).nonzero()
+            if len(gaps) == width or not node.marginalize:
+                return None
+            x[gaps] = 0.0
+            z, log_determinant = _project_out(
+                stacked.dot(x).reshape(-1, width) - shift, whitening[:, :, gaps]
+            )
+            peak, rate = peak - factor.weight * log_determinant, compute_rate(width - len(gaps))
+        else:
+            z = stacked.dot(x).reshape(-1, width) - shift
         z *= z
         fall: Floats = z.dot(ones) if freedom is None else np.log1p(z.dot(ones))
-        rate = factor.weight if freedom is None else factor.weight * (freedom + present) / 2
         if rate * fall.item(0) > _HUGE_SCORE:
             fall -= fall.min()
-        return weighted_peak - rate * fall
+        return peak - rate * fall
 
     return score
+
+
+def _project_out(z: Floats, directions: Floats) -> tuple[Floats, Floats]:
+    """Return z - QQᵀz and ln |det R| for each class, where QR is the factorisation of its `directions`."""
+    basis, triangle = np.linalg.qr(directions)
+    projection = (basis @ (z[:, None] @ basis).transpose(0, 2, 1))[:, :, 0]
+    return z - projection, np.log(np.abs(triangle.diagonal(0, 1, 2))).sum(axis=1)
 
 
 def make_array_scorer(program: Program, factor: Factor) -> Scorer:
