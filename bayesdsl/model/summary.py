@@ -156,7 +156,9 @@ def _add_summaries(
         if name in in_block:
             statistics[name] = in_block[name]
             continue
-        add = first.total_reversibly if reversibly and can_subtract(first) else first.total
+        add: Callable[..., Statistic] = (
+            first.total_reversibly if reversibly and can_subtract(first) else first.total
+        )
         statistics[name] = add([(summary.statistics[name], codes) for summary, codes in parts], len(labels))
     text_labels = any(summary.text_labels for summary, _ in parts)
     unlabelled = sum(summary.unlabelled for summary, _ in parts)
