@@ -8,7 +8,7 @@ came from, so that an error about an invalid value can name the file and the lin
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl._utils.arrays import Bools, Ints
-from bayesdsl.columns.base import ColumnInput, ParsedNumbers, iter_source_inputs
+from bayesdsl.columns.base import AcceptedCells, ColumnInput, ParsedNumbers, iter_source_inputs
 from bayesdsl.columns.cell_formats import BatchFormats, ColumnFormat, Locale
 from bayesdsl.columns.unreadable import UnreadableCause, UnreadableCells
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted, warn
@@ -194,8 +194,9 @@ class ColumnRequest:
     copied: tuple[str, ...] = ()
     # The columns that are read as lists, each with any separator that splits a cell of text.
     lists: Mapping[str, str | None] = field(default_factory=dict)
-    # Columns that are used only as numbers, which the CSV reader may therefore parse directly.
+    # Columns that are used only as numbers, or only as flags, which the CSV reader may thus parse directly.
     numbers: frozenset[str] = frozenset()
+    flags: frozenset[str] = frozenset()
     # The columns whose number or date format is detected and attached to each batch.
     numeric: Mapping[str, NumericColumn] = field(default_factory=dict)
     # The related tables, from which some of the named columns may have to be joined.
@@ -216,6 +217,10 @@ class ColumnRequest:
         faulty one with a warning.
         """
         return self.all_columns and self.target in self.names
+
+    def as_text(self, names: Collection[str]) -> ColumnRequest:
+        """Return the same request, but with these columns as the file spells them."""
+        return replace(self, numbers=self.numbers.difference(names), flags=self.flags.difference(names))
 
     def copies_to_output(self, name: str) -> bool:
         """Return whether a column is copied to the output, in which case its cells must stay unchanged."""
@@ -339,13 +344,26 @@ def find_list_columns(inputs: Iterable[ColumnInput]) -> dict[str, str | None]:
 
 def find_number_only_columns(inputs: Iterable[ColumnInput], excluded: Iterable[str] = ()) -> frozenset[str]:
     """Return the columns that these inputs read only as numbers, apart from the `excluded` ones."""
-    numbers, others = set(), set(excluded)
+    return _find_columns_read_only_as(
+        lambda accepts: accepts.kind == "numbers" and accepts.domain != "time", inputs, excluded
+    )
+
+
+def find_flag_only_columns(inputs: Iterable[ColumnInput], excluded: Iterable[str] = ()) -> frozenset[str]:
+    """Return the columns that these inputs read only as flags in the usual words, but for the `excluded`."""
+    return _find_columns_read_only_as(
+        lambda accepts: accepts.kind == "flags" and not accepts.declared, inputs, excluded
+    )
+
+
+def _find_columns_read_only_as(
+    matches: Callable[[AcceptedCells], bool], inputs: Iterable[ColumnInput], excluded: Iterable[str]
+) -> frozenset[str]:
+    """Return the columns for which every input that reads them accepts cells of a matching kind."""
+    found, others = set[str](), set(excluded)
     for source in iter_source_inputs(inputs):
-        if source.accepts.kind == "numbers" and source.accepts.domain != "time":
-            numbers.add(source.column)
-        else:
-            others.add(source.column)
-    return frozenset(numbers - others)
+        (found if matches(source.accepts) else others).add(source.column)
+    return frozenset(found - others)
 
 
 def normalize_column_name(name: str) -> str:

@@ -30,6 +30,7 @@ from bayesdsl.io.table import (
     BATCH_ROWS,
     Batch,
     ColumnRequest,
+    find_flag_only_columns,
     find_list_columns,
     find_number_only_columns,
     make_invalid_values_error,
@@ -118,12 +119,15 @@ def score_table(
     """Score every row of a table with one model, and yield `finish(scored)` for each batch in order.
 
     `wanted` is the columns to read, which by default are only those that the model needs. `shows_cells` says
-    that `finish` shows the model's cells as they are spelled. If not, a reader may parse numbers as it goes.
+    that `finish` shows the model's cells as they are spelled. If not, a reader may parse them as it goes.
     """
     as_spelled = wanted or select_scoring_columns(fitted)
-    numbers = frozenset() if shows_cells else find_number_only_columns(fitted.plan.inputs)
+    inputs = () if shows_cells else fitted.plan.inputs
+    typed = replace(
+        as_spelled, numbers=find_number_only_columns(inputs), flags=find_flag_only_columns(inputs)
+    )
     # The table is read a second time only to quote its invalid values.
-    requests = iter([replace(as_spelled, numbers=numbers), as_spelled])
+    requests = iter([typed, as_spelled])
 
     def iter_jobs(doing: str) -> Iterator[ScoringJob]:
         return map(ScoringJob, split_for_scoring(fitted.plan, table.batches(next(requests), doing)))

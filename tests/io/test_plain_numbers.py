@@ -130,6 +130,32 @@ def test_prediction_quotes_an_invalid_number_as_the_file_spells_it(write, model)
     assert "has '-1.50' on line 92" in predictions(model, path)
 
 
+def write_flags(write, late_cell):
+    lines = [f"{('True', 'false')[at % 2]};{'AB'[at % 3 > 0]}" for at in range(30)]
+    return write("t.csv", "\n".join(["x;y", *lines, f"{late_cell};A", *lines]))
+
+
+def test_later_chunks_of_true_and_false_come_as_booleans(write):
+    table = open_table(write_flags(write, "true"), DataSettings())
+    asked = table.batches(ColumnRequest(("x", "y"), flags=frozenset("xy")))
+    assert [[cells.dtype for cells in batch.columns.values()] for batch in asked][1] == [
+        pl.Boolean,
+        pl.String,
+    ]
+
+
+@pytest.mark.parametrize("options", [{}, {"missing_values": "FALSE"}, {"values": ["false", "True"]}])
+def test_a_late_flag_is_predicted_or_refused_as_it_is_as_text(write, monkeypatch, options):
+    features = {"x": {"distribution": "bernoulli", **options}}
+    model = fitted(features, write_flags(write, "True"), case_sensitive=True)
+    for cell in ("tRUE", '"false"', "", '""', " true", "0", "NA", "maybe"):
+        found = predictions(model, path := write_flags(write, cell))
+        with monkeypatch.context() as as_text:
+            as_text.setattr(scoring, "find_flag_only_columns", lambda *_: frozenset())
+            assert found == predictions(model, path), cell
+    assert "True," in predictions(model, write_flags(write, "True"), keep="x")[0].splitlines()[-2]
+
+
 def test_a_column_that_is_also_read_as_levels_keeps_its_spelling(write):
     path = write("t.csv", "\n".join(["x;y", *rows(10, "{}.50")]))
     model = fitted({"x": "gaussian", "code": {"distribution": "categorical", "column": "x"}}, path)

@@ -108,7 +108,7 @@ class DelimitedPart:
         which are raised together.
         """
         dialect, layout = start.dialect, start.layout
-        wanted = replace(wanted, numbers=frozenset()) if start.orange else wanted
+        wanted = wanted.as_text(wanted.names) if start.orange else wanted
         parser, errors = ChunkParser(dialect, layout, wanted, start.locale), list[str]()
         for chunk, columns in _parse_chunks(_scan_chunks(stream, start), parser):
             if (records := chunk.records) is None:

@@ -130,6 +130,8 @@ class ScannedChunk:
     rest: bytes
     # Whether the quoting was regular in the file, and needed no repair.
     was_regular: bool
+    # Whether there is any quote. Polars is faster if it need not look for one.
+    has_quotes: bool
 
     @cached_property
     def first_bytes(self) -> NDArray[np.uint8]:
@@ -176,7 +178,7 @@ def scan_records(raw: bytes, dialect: Dialect) -> ScannedChunk:
     fields = np.diff(separators.count_before(starts)) + 1
     blank = _find_blank_records(np.frombuffer(data, np.uint8), starts, dialect)
     rest = skip_lines(raw, int(lines[-1])) if lines[-1] < len(newlines) or not was_regular else b""
-    return ScannedChunk(data, verbatim, starts, lines, fields, blank, rest, was_regular)
+    return ScannedChunk(data, verbatim, starts, lines, fields, blank, rest, was_regular, found.has_quotes)
 
 
 @dataclass
@@ -184,9 +186,9 @@ class ChunkParser:
     """Parses the scanned chunks of one file into columns.
 
     Columns are parsed as text by default. Once a chunk shows that a column of `wanted.numbers` holds only
-    plain numbers, later chunks parse it directly as numbers, which is faster. A chunk for which that fails is
-    parsed as text again, and gets all the usual checks. The numbers are the same either way, so it does not
-    matter which thread finishes first.
+    plain numbers, or one of `wanted.flags` only true and false, later chunks parse it directly, which is
+    faster. A chunk for which that fails is parsed as text again, and gets all the usual checks. The values
+    are the same either way, so it does not matter which thread finishes first.
     """
 
     dialect: Dialect
@@ -201,18 +203,21 @@ class ChunkParser:
             with suppress(pl.exceptions.ComputeError):
                 return self._parse_with_types(records, types)
         columns = self._parse_with_types(records, {})
-        numbers = {self.layout.positions[name]: columns[name] for name in self._find_number_columns()}
-        detected = {index: infer_plain_dtype(cells, self.locale) for index, cells in numbers.items()}
-        self._types = {index: dtype for index, dtype in detected.items() if dtype is not None}
+        detected = {
+            name: infer_plain_dtype(columns[name], self.locale) for name in self._select(self.wanted.numbers)
+        } | {name: _infer_flag_dtype(columns[name]) for name in self._select(self.wanted.flags)}
+        self._types = {
+            self.layout.positions[name]: dtype for name, dtype in detected.items() if dtype is not None
+        }
         return columns
 
-    def _find_number_columns(self) -> list[str]:
-        """Return the columns of `wanted.numbers` that are not also needed as text, under any spelling."""
-        positions, wanted = self.layout.positions, self.wanted
+    def _select(self, typed: frozenset[str]) -> list[str]:
+        """Return those of the `typed` columns that are not also needed as text, under any of their names."""
+        positions = self.layout.positions
         as_text = {
             index
             for name, index in positions.items()
-            if name not in wanted.numbers or wanted.copies_to_output(name)
+            if name not in typed or self.wanted.copies_to_output(name)
         }
         return [name for name, index in positions.items() if index not in as_text]
 
@@ -230,7 +235,7 @@ class ChunkParser:
             schema={str(index): types.get(index, pl.String) for index in range(len(self.layout.names))},
             columns=sorted(set(positions.values())),
             separator=self.dialect.separator,
-            quote_char=self.dialect.quote,
+            quote_char=self.dialect.quote if records.has_quotes else None,
             truncate_ragged_lines=True,
             missing_columns="insert",
             extra_columns="ignore",
@@ -244,6 +249,12 @@ class ChunkParser:
             ]
             columns |= {name: normalize_line_endings(columns[name]) for name in feature_columns}
         return columns
+
+
+def _infer_flag_dtype(cells: pl.Series) -> pl.DataType | None:
+    """Return the Boolean type if all cells are true, false or empty, which is what Polars can parse."""
+    words = set(cells.drop_nulls().unique().str.to_lowercase())
+    return pl.Boolean() if words and words <= {"true", "false"} else None
 
 
 def concat_chunks(chunks: Sequence[pl.Series]) -> pl.Series:
@@ -394,6 +405,7 @@ class _Delimiters(NamedTuple):
     regular: bool
     # Whether some CR is not part of a CRLF, in which case lines were missed.
     has_bare_returns: bool
+    has_quotes: bool = False
 
 
 def _find_delimiters(data: bytes, dialect: Dialect) -> _Delimiters:
@@ -412,7 +424,7 @@ def _find_delimiters(data: bytes, dialect: Dialect) -> _Delimiters:
     closes_within = quotes - quoted - bounds.shift_back()
     record_ends = np.flatnonzero(~quoted.contains(newlines))
     regular = not (opens_within or closes_within)
-    return _Delimiters(newlines, record_ends, separators - quoted, regular, has_bare_returns)
+    return _Delimiters(newlines, record_ends, separators - quoted, regular, has_bare_returns, has_quotes=True)
 
 
 def _repair_quoting(text: str, dialect: Dialect) -> str:

@@ -205,10 +205,9 @@ class _Join:
         else:
             required += (needed := (*needed, *self.relations.links[self.table].keys))
         return replace(
-            wanted,
+            wanted.as_text(needed),
             required=required,
             optional=optional,
-            numbers=wanted.numbers.difference(needed),
             numeric=find_numeric_columns(as_of, wanted.numeric),
         )
 
@@ -331,9 +330,7 @@ class _Join:
         """Return the request to make of the related table."""
         link = self.relations.links[self.table]
         wanted = select_related_columns(link, *self._split_names(), self.wanted.numeric)
-        return replace(
-            wanted, required=(*key_columns, *wanted.required), numbers=wanted.numbers.difference(key_columns)
-        )
+        return replace(wanted.as_text(key_columns), required=(*key_columns, *wanted.required))
 
     def _make_reader(self, table: OpenedTable) -> BatchReader:
         return BatchReader(table.settings.missing, self.relations.case_sensitive, table.trained)
