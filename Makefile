@@ -35,6 +35,7 @@ lint: $(VENV)/.test $(VENV)/.lint
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/gaps.py
 	$(BIN)/python benchmarks/csv_files.py
 	$(BIN)/python benchmarks/start_up.py
 	$(BIN)/python benchmarks/record.py

@@ -1,6 +1,7 @@
-"""Time bayesdsl beside scikit-learn: python benchmarks/speed.py [WORD], to run only the jobs with WORD."""
+"""Time bayesdsl beside scikit-learn. `--help` shows how to run only some jobs and steps."""
 
-import sys
+import argparse
+from functools import partial
 from timeit import timeit
 
 import numpy as np
@@ -28,17 +29,23 @@ JOBS = {
 }
 
 
-def best_of_three(rivals, repeats):
+def best_of_three(ours, peers, repeats, peer_runs):
     """The rivals take turns, so that a slow spell of the machine does not fall on one of them alone."""
-    return np.min([[timeit(work, number=repeats) / repeats for work in rivals] for _ in range(3)], axis=0)
+    times = {work: [] for work in (ours, *peers)}
+    for turn in range(3):
+        for work in times if turn < peer_runs else [ours]:
+            times[work].append(timeit(work, number=repeats) / repeats)
+    return [min(each) for each in times.values()]
 
 
 def shown(seconds):
     return f"{seconds * 1000:.2f} ms" if seconds < 0.02 else f"{seconds:.2f} s"
 
 
-def compare(job, step, ours, raw, encoded, repeats=1):
-    ours, raw, encoded = best_of_three((ours, raw, encoded), repeats)
+def compare_step(options, job, step, ours, raw, encoded, repeats=1):
+    if options.step not in (None, step):
+        return
+    ours, raw, encoded = best_of_three(ours, (raw, encoded), repeats, options.peer_runs)
     cells = [
         job,
         step,
@@ -51,7 +58,8 @@ def compare(job, step, ours, raw, encoded, repeats=1):
     print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def run(job, frame):
+def run(options, job, frame):
+    compare = partial(compare_step, options)
     pandas, classifier = frame.to_pandas(), bayesdsl.compile(spec_of(frame))
     model, peer = classifier.fit(frame), Peer().fit(pandas)
     np.testing.assert_allclose(
@@ -73,6 +81,14 @@ def run(job, frame):
         lambda: peer.predict_proba(pandas),
         lambda: peer.predict_arrays(arrays),
     )
+    if "gaussians" in job:
+        compare(
+            job,
+            "both",
+            lambda: classifier.fit(frame).predict_proba(frame),
+            lambda: Peer().fit(pandas).predict_proba(pandas),
+            lambda: Peer().fit_arrays(arrays, y).predict_arrays(arrays),
+        )
     if job.startswith("2M rows"):
         one = peer.encode(pandas_row)
         compare(
@@ -86,9 +102,14 @@ def run(job, frame):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("words", nargs="*", help="run only the jobs with these words")
+    parser.add_argument("--step", choices=["fit", "predict_proba", "both", "one row"])
+    parser.add_argument("--peer-runs", type=int, choices=[1, 2, 3], default=3, help="runs of scikit-learn")
+    options = parser.parse_args()
     print("| Job | Step | bayesdsl | scikit-learn | Gain | On encoded arrays | Gain |\n|" + "---|" * 7)
     for job, make in JOBS.items():
         if make is newsgroups and public_data.folder() is None:
             print(f"| {job} | skipped: BAYESDSL_DATA is not set |")
-        elif " ".join(sys.argv[1:]) in job:
-            run(job, make())
+        elif " ".join(options.words) in job:
+            run(options, job, make())

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 # Small tables are added up in advance, while the result has at most this many cells.
 _MAX_COMBINED_CELLS = 1 << 15
+# A table may join one of the last so many groups, so that packing thousands of tables stays quick.
+_GROUPS_TRIED = 16
 _MAX_DRAWN_LEVELS = 10
 # How the two rows after the levels are named for a reader.
 MISSING, UNSEEN = "(missing)", "(unseen)"
@@ -202,23 +204,25 @@ class _LookupScorer(Scorer):
 
     def __init__(self, members: Sequence[ScorerEntry]) -> None:
         self._groups: list[_CombinedTable] = []
-        for member in sorted(members, key=lambda member: len(member.term.table)):
+        # Each read of a table costs the same, so they are packed into few groups: first fit, largest first.
+        for member in sorted(members, key=lambda member: -len(member.term.table)):
             table = member.term.table if member.weight == 1 else member.term.table * member.weight
-            if self._groups and self._groups[-1].table.size * len(table) <= _MAX_COMBINED_CELLS:
-                self._groups[-1] = self._groups[-1].combine(member.index, table)
+            for index in range(len(self._groups))[-_GROUPS_TRIED:]:
+                if self._groups[index].table.size * len(table) <= _MAX_COMBINED_CELLS:
+                    self._groups[index] = self._groups[index].combine(member.index, table)
+                    break
             else:
                 self._groups.append(_CombinedTable((member.index,), (len(table),), table))
 
     def scores(self, encoded: Sequence[Any], blocks: Sequence[slice], relative: bool) -> Iterator[Floats]:
         first, *others = self._groups
-        first_rows, *other_rows = [group.find_rows(encoded) for group in self._groups]
         # Every block is written into the same two arrays, which saves asking the system for memory.
         totals, parts = np.empty((2, blocks[0].stop, first.table.shape[1]))
         for block in blocks:
             total, part = totals[: block.stop - block.start], parts[: block.stop - block.start]
-            first.table.take(first_rows[block], axis=0, out=total, mode="clip")
-            for group, rows in zip(others, other_rows, strict=True):
-                total += group.table.take(rows[block], axis=0, out=part, mode="clip")
+            first.table.take(first.find_rows(encoded, block), axis=0, out=total, mode="clip")
+            for group in others:
+                total += group.table.take(group.find_rows(encoded, block), axis=0, out=part, mode="clip")
             yield total
 
 
@@ -240,10 +244,10 @@ class _CombinedTable:
         sums = (current[:, None] + added).reshape(-1, table.shape[1])
         return _CombinedTable((*self.positions, position), (*self.heights, len(table)), sums)
 
-    def find_rows(self, encoded: Sequence[Ints]) -> Ints:
-        """Return each data row's row in the combined table, given the encoded values of all features."""
-        row = encoded[self.positions[0]]
+    def find_rows(self, encoded: Sequence[Ints], block: slice) -> Ints:
+        """Return the combined table's row for each of a block's rows, given all features' encoded values."""
+        row = encoded[self.positions[0]][block]
         for position, height in zip(self.positions[1:], self.heights[1:], strict=True):
             row = row * height
-            row += encoded[position]
+            row += encoded[position][block]
         return row

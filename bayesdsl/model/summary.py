@@ -35,6 +35,7 @@ _PLAIN_TYPES = {
     )
 }
 _TYPE_NAMES: dict[type[pl.DataType], str] = {dtype.base_type(): name for name, dtype in _PLAIN_TYPES.items()}
+_TYPE_NAMES |= {pl.Categorical: "String", pl.Enum: "String", pl.Duration: "Duration"}
 
 # What one statistic costs to hold however small it is, in the units of `Summary.size`.
 _STATISTIC_OVERHEAD = 100
@@ -248,10 +249,7 @@ def name_type(dtype: pl.DataType) -> str | None:
     """Return the `ColumnProfile.type_name` of a column of this type, or None for a type that is not kept."""
     if isinstance(dtype, pl.Datetime):
         return f"Datetime {dtype.time_zone or ''}".strip()
-    kind = dtype.base_type()
-    if kind in (pl.Categorical, pl.Enum):
-        return "String"
-    return "Duration" if kind is pl.Duration else _TYPE_NAMES.get(kind)
+    return _TYPE_NAMES.get(dtype.base_type())
 
 
 def has_fraction(numbers: Floats) -> bool:

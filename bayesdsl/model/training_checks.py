@@ -138,9 +138,9 @@ def find_lost_case_distinctions(fitted: FittedModel) -> Iterator[str]:
                 f"the labels {listed(spellings)} differ only in letter case, so {quoted(spec.target)} "
                 f"has one class; {CASE_SENSITIVE_ADVICE}, or list every class in 'classes'"
             )
-    class_of_label = fitted.classes.find(spec, fitted.summary.labels)
+    class_of_label, links = fitted.classes.find(spec, fitted.summary.labels), link_features(spec)
     for name, statistic in fitted.summary.statistics.items():
-        feature = link_features(spec)[name].feature
+        feature = links[name].feature
         if not isinstance(feature, Validated):
             continue
         if feature.weight and (values := feature.find_predictive_spellings(statistic, class_of_label)):
