@@ -63,6 +63,8 @@ from bayesdsl.spec.definition import Spec, collect_inputs, link_features, locate
 from bayesdsl.spec.relations import find_relations
 
 _MAX_FAULTS_SHOWN = 50
+# Reading may copy a column, so at most so many of a batch's numbers are read at once.
+_MAX_NUMBERS_HELD = 1 << 24
 
 AnyBatch = TypeVar("AnyBatch")
 # Gives the checks of one batch. Each is a function that may raise InvalidValuesError.
@@ -98,11 +100,13 @@ def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Sum
     """Count the labelled rows of one batch: each feature's statistic, and a profile of each column."""
     _refuse_many_statistics(spec, len(rows.spellings))
     label_codes = Rows(rows.label, len(rows.spellings), rows.weight)
-    in_block = _count_moments(spec, reader, rows.batch, label_codes)
+    links, blockwise = link_features(spec), set[str]().union(*group_blockwise(spec.features).values())
+    block_inputs = [link.inputs[0] for name, link in links.items() if name in blockwise]
+    counted = _count_moments(block_inputs, reader, rows.batch, label_codes)
     statistics, profiles = dict[str, Statistic](), dict[str, ColumnProfile]()
-    for name, (feature, inputs) in link_features(spec).items():
-        if name in in_block:
-            parts, statistics[name] = in_block[name]
+    for name, (feature, inputs) in links.items():
+        if name in blockwise:
+            *parts, statistics[name] = next(counted)
         else:
             parts = [reader.read_for_training(feature_input, rows.batch) for feature_input in inputs]
             statistics[name] = feature.summarise(combine_column_values(parts), label_codes)
@@ -141,26 +145,25 @@ def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Sum
 
 
 def _count_moments(
-    spec: Spec, reader: BatchReader, batch: Batch, rows: Rows
-) -> dict[str, tuple[Sequence[Values], Statistic]]:
-    """Read and count all the `Blockwise` features as one block. Return the values and moments of each."""
-    names = [name for group in group_blockwise(spec.features).values() for name in group]
-    if not names:
-        return {}
-    links = link_features(spec)
-    inputs = [links[name].inputs[0] for name in names]
-    columns = [
-        reader.read_plain_numbers(each, batch) or cast("Measured", reader.read_for_training(each, batch))
-        for each in inputs
-    ]
-    with np.errstate(over="ignore", invalid="ignore"):
-        block = MomentBlock.of([column.numbers for column in columns], rows)
-    # The block's ranges show which of the plain columns must be refused, which saves a pass over each.
-    for index in np.flatnonzero(((block.low < -limits.NUMBER) | (block.high > limits.NUMBER)).any(axis=1)):
-        reader.read_for_training(inputs[index], batch)
-    has_values = block.weight.any(axis=1).flat
-    kinds = (column.written_as if seen else None for column, seen in zip(columns, has_values, strict=True))
-    return dict(zip(names, zip(zip(columns), block.split(kinds), strict=True), strict=True))
+    inputs: Sequence[ColumnInput], reader: BatchReader, batch: Batch, rows: Rows
+) -> Iterator[tuple[Values, Statistic]]:
+    """Yield the values and the `Moments` of each input in order, reading and counting many at a time."""
+    width = max(1, _MAX_NUMBERS_HELD // max(1, len(batch)))
+    for start in range(0, len(inputs), width):
+        part = inputs[start : start + width]
+        columns = [
+            reader.read_plain_numbers(each, batch) or cast("Measured", reader.read_for_training(each, batch))
+            for each in part
+        ]
+        with np.errstate(over="ignore", invalid="ignore"):
+            block = MomentBlock.of([column.numbers for column in columns], rows)
+        # The block's ranges show which of the plain columns must be refused, which saves a pass over each.
+        is_beyond = (block.low < -limits.NUMBER) | (block.high > limits.NUMBER)
+        for index in np.flatnonzero(is_beyond.any(axis=1)).tolist():
+            reader.read_for_training(part[index], batch)
+        has_values = zip(columns, block.weight.any(axis=1).flat, strict=True)
+        kinds = (column.written_as if seen else None for column, seen in has_values)
+        yield from zip(columns, block.split(kinds), strict=True)
 
 
 def merge_within_limits(spec: Spec, summaries: Iterable[Summary]) -> Summary:

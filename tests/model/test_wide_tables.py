@@ -50,6 +50,7 @@ def small_blocks(monkeypatch):
         "distributions.statistics.moments._BLOCK_NUMBERS": 100,
         "distributions.statistics.moments._THREAD_NUMBERS": 270,
         "distributions.statistics.moments._MIN_NUMBERS_PER_LABEL": 20,
+        "model.training._MAX_NUMBERS_HELD": 700,
         "distributions.gaussian._THREAD_NUMBERS": 270,
         "distributions.gaussian._MIN_FEATURES_PER_PRODUCT": 2,
         "distributions.gaussian.SCORES_PER_BLOCK": 1,

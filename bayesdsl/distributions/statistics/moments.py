@@ -41,7 +41,7 @@ from bayesdsl.distributions.statistics.subtraction import (
 # The share of a sum that its last few digits make up.
 _LAST_DIGITS = 1e-15
 # Columns are counted in blocks of about so many numbers, which stay in the cache, and a thread takes so many.
-_BLOCK_NUMBERS, _THREAD_NUMBERS = 1 << 19, 1 << 22
+_BLOCK_NUMBERS, _THREAD_NUMBERS = 1 << 19, 1 << 21
 # With so many numbers for each label, a loop over the labels is quicker than repeating a value for each row.
 _MIN_NUMBERS_PER_LABEL = 1 << 13
 
