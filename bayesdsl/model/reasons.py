@@ -25,6 +25,9 @@ from bayesdsl.model.scoring import ScoredBatch
 
 _MAX_REASONS = 100
 
+# Evidence up to this is what rounding leaves of none, and is no reason.
+_ROUNDING = 1e-10
+
 
 @dataclass(frozen=True)
 class ReasonFinder:
@@ -72,7 +75,7 @@ class ReasonFinder:
         candidates = [found for part in parts for found in _iter_candidates(part, len(rows), self.count)]
         # The first margin stands for "no reason", which wins unless another is above 0.
         margins = np.stack([np.zeros(len(rows)), *(candidate.margin for candidate in candidates)], axis=1)
-        margins[~(margins > 0) | (winner < 0)[:, None]] = 0
+        margins[~(margins > _ROUNDING) | (winner < 0)[:, None]] = 0
         columns = []
         for _ in range(self.count):
             best = margins.argmax(axis=1)
