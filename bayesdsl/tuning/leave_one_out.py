@@ -239,6 +239,7 @@ class LeaveOneOut:
         room = max(4, kept // (len(truth) * (classes + 4)))
         self._kept_estimate = lru_cache(room)(self._estimate)
         self._kept_tally = lru_cache(min(room // 2, _KEPT_TALLIES))(self._tally)
+        self._kept_totals = lru_cache(min(room // 2, _KEPT_TALLIES))(self._count_totals)
         self._kept_groups = lru_cache(room)(self._group_rows)
         self._kept_evidence = lru_cache(room)(self._find_evidence)
         self._kept_matrix = lru_cache(_KEPT_MATRICES)(self._build_matrix)
@@ -304,12 +305,9 @@ class LeaveOneOut:
 
     def _tally(self, variables: tuple[Variable, ...], span: float) -> _Tally:
         """Count the rows in which a child and all its parents are present."""
-        child, counted = variables[0], self._weight
-        for variable in variables:
-            if variable.has_gaps:
-                counted = counted * variable.is_present()
+        child = variables[0]
+        totals, counted = self._kept_totals(variables[1:], span, child if child.has_gaps else None)
         counts = self._count_cells(variables, span, counted, child)
-        totals = self._count_cells(variables[1:], span, counted, child)
         if counts.table.shape[1] < len(self._rows):
             table, cell, examples = counts.table, counts.cell, np.zeros(counts.table.shape[1], np.intp)
             examples[cell] = self._rows
@@ -320,16 +318,28 @@ class LeaveOneOut:
             total = total.take(self._look_up(totals.cell, examples), axis=1)
 
         # Spreading leaves only part of a row's weight in its own bin.
-        in_own_cell = own_weight = counted.astype(self.precision, copy=False)
+        in_own_cell = counted.astype(self.precision, copy=False)
         if span and child.is_binned:
-            in_own_cell = own_weight * self._kept_matrix(child, span, True).diagonal().take(child.code)
-        left_out = (counts.of_row - in_own_cell, totals.of_row - own_weight)
-        for rest in left_out:
-            rest[rest < 0] = 0
-        return _Tally(table, total, cell, examples, *left_out, counted)
+            in_own_cell = in_own_cell * self._kept_matrix(child, span, True).diagonal().take(child.code)
+        left_out = np.maximum(counts.of_row - in_own_cell, 0)
+        return _Tally(table, total, cell, examples, left_out, totals.of_row, counted)
+
+    def _count_totals(
+        self, parents: tuple[Variable, ...], span: float, child: Variable | None
+    ) -> tuple[_Counts, Floats]:
+        """Return the counts of some parents, each row's without itself, and what each row adds to them.
+
+        A `child` matters only by its gaps, so all children without any are None and share their totals.
+        """
+        counted = self._weight
+        for variable in (child, *parents):
+            if variable and variable.has_gaps:
+                counted = counted * variable.is_present()
+        table, cell, of_row = self._count_cells(parents, span, counted, None)
+        return _Counts(table, cell, np.maximum(of_row - counted.astype(self.precision), 0)), counted
 
     def _count_cells(
-        self, variables: tuple[Variable, ...], span: float, counted: Floats, child: Variable
+        self, variables: tuple[Variable, ...], span: float, counted: Floats, child: Variable | None
     ) -> _Counts:
         """Count every combination of the bins, but only the combinations of other levels that occur."""
         binned = [variable for variable in variables if variable.is_binned]

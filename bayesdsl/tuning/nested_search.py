@@ -25,7 +25,9 @@ from bayesdsl.tuning.stacking import Stacker, mix_stages
 from bayesdsl.tuning.writing import fold_temperature, was_tuned, write_spec
 
 # The search is run again without each of so many folds, until this many rows have been held out.
-_FOLDS, _HELD_OUT_ROWS = 4, 3_000
+_FOLDS, _HELD_OUT_ROWS = 4, 1_500
+# One fold alone both chooses the shares of the stages and measures them, so it must have this many rows.
+_ROWS_OF_LONE_FOLD = 3_000
 
 
 class Rung(NamedTuple):
@@ -62,7 +64,7 @@ class NestedSearch:
         self._sample, self._seed, self._constraints = sample, seed, constraints
         self._declared = list_declared(sample)
         self._split, self._fold = sample.make_folds(seed + 1, _FOLDS)
-        self._tested = self._split.choose_tested(math.ceil(_HELD_OUT_ROWS * _FOLDS / len(sample)))
+        self._tested = self._split.choose_tested(_count_tested_folds(len(sample)))
         self._whole = self._search(SearchContext(sample, seed, {}), 0)
         self._folds = [self._search_without(number) for number in self._tested]
         self._rows = np.concatenate([fold.scorer.rows for fold in self._folds])
@@ -149,3 +151,9 @@ class NestedSearch:
         posterior, fold = compute_posterior(scores.astype(np.float64)), self._fold[rows] - self._tested.start
         tally.add(HeldOutRows(posterior, sample.truth[rows], self._row_weight, fold, rows))
         return tally
+
+
+def _count_tested_folds(rows: int) -> int:
+    """Return how many folds to hold out in turn. A small sample may have fewer."""
+    fold_rows = rows / _FOLDS
+    return 1 if fold_rows >= _ROWS_OF_LONE_FOLD else max(2, math.ceil(_HELD_OUT_ROWS / fold_rows))

@@ -30,6 +30,13 @@ def with_options(**features):
     return SPEC | {"features": SPEC["features"] | features}
 
 
+@pytest.mark.parametrize(("rows", "quarters"), [(1600, 4), (2400, 3), (8000, 2), (12_000, 1)])
+def test_enough_rows_are_held_out_and_only_a_large_quarter_stands_alone(rows, quarters):
+    after = bayesdsl.tune({"target": "y", "features": {"x": "gaussian"}}, table(rows), naive=True).after
+    assert len(after.folds) == quarters
+    assert after.rows == pytest.approx(quarters * rows / 4, abs=quarters)
+
+
 def test_tuning_discounts_repeats_drops_noise_and_bins_odd_shapes():
     tuning = bayesdsl.tune(SPEC, table(4000), naive=True)
     features = tuning.spec.features
@@ -38,7 +45,7 @@ def test_tuning_discounts_repeats_drops_noise_and_bins_odd_shapes():
     assert features["noise"].weight < 0.3 or features["noise"].smoothing > 1
     assert features["band"].distribution == "binned"
     assert tuning.improved
-    assert tuning.after.rows == 3000
+    assert tuning.after.rows == 2000
     before, after = (
         bayesdsl.evaluate(spec, table(4000), test=table(5000, 1)) for spec in (SPEC, tuning.spec)
     )
