@@ -167,6 +167,10 @@ class Domain:
             return (self.to_series(values) * 1e6).round().cast(pl.Int64).cast(pl.Duration("us"))
         return pl.Series([None if x is None else _to_datetime(x) for x in values], dtype=pl.Datetime)
 
+    def rounds(self, value: Any) -> bool:
+        """Tell whether `to_column` changes this value, as it does a time between two microseconds."""
+        return self.quantity == "times" and isinstance(value, float) and round(value * 1e6) / 1e6 != value
+
     def with_markers(self, uses: Sequence[ColumnUse]) -> Domain:
         """Add to the choices the markers that are in the span or outlying, except those of `uses`."""
         low, high = self.span or (math.inf, -math.inf)
@@ -334,8 +338,8 @@ class DomainBuilder:
         return replace(domain, choices=choices)
 
     def _build_categorical(self, levels: list[str]) -> Domain:
-        """Return the domain of these levels, with any markers that may be values to another reader."""
-        if len(self.uses) + len(self.leaves) > 1 and self._saw_missing():
+        """Return the domain of these levels, with any markers that are computed or that another use reads."""
+        if (len(self.uses) + len(self.leaves) > 1 or self.computed) and self._saw_missing():
             markers = (marker for use in self._filter_uses("levels", "flags") for marker in use.input.markers)
             levels = list(dict.fromkeys([*levels, *filter(self._is_readable, markers)]))
         return (

@@ -205,6 +205,10 @@ class Proof:
             examples += [self._make_example(region, cells, corner=True) for cells in boxes.tolist()]
         self._budget.spend((100 * len(examples) + 10 * CALL_COST) * (boxes.shape[1] + len(region.summands)))
         yield examples
+        # A rounded value may have crossed an edge, so the row that was scored settles nothing about its box.
+        cells = (cell for example in examples for part in example for cell in part.items())
+        if settles and any(self._claim.domains[name].rounds(value) for name, value in cells):
+            raise UnprovedError("the claim is too close to call")
         neighbours_only = self._goal.direction() and not self._has_every_step
         if settles and neighbours_only and self._claim.leaves_domain(examples):
             raise _GapInStepsError

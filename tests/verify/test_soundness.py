@@ -132,6 +132,15 @@ def test_law_that_no_false_claim_is_proved(conditions):
     assert counts["true of real rows, proved"] >= share * counts["true of real rows"] >= 0.5 * EXAMPLES
 
 
+# A jump at an edge between two durations, and a computed level that is a marker of missing values.
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [406, 432])
+def test_no_false_claim_is_proved_of_models_that_are_rarely_drawn(number):
+    trials = try_model(78, number)
+    assert any(trial.truth == "false" for trial in trials)
+    assert [trial.report for trial in trials if trial.fault] == []
+
+
 def forget_chains(patch):
     def reached_directly(spec, changed):
         return [name for name, feature in spec.features.items() if {*feature.column_names()} & {*changed}]
