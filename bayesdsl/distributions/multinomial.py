@@ -253,7 +253,7 @@ class CountColumnsTerm(BagTerm, Bounded):
 
     def encode(self, values: Values) -> DocumentMatrix:
         matrix = self.build_matrix(values)
-        return DocumentMatrix(matrix, np.sign(np.diff(matrix.indptr), dtype=np.float64))
+        return DocumentMatrix.of(matrix, np.sign(np.diff(matrix.indptr), dtype=np.float64))
 
     def to_bag(self, values: Values) -> TokenBag:
         entries = self.build_matrix(values).tocoo()

@@ -55,6 +55,8 @@ from bayesdsl.errors import counted
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
+# Up to this many entries times classes, NumPy adds up a product in about a millisecond.
+_MAX_SMALL_PRODUCT = 100_000
     from bayesdsl.distributions import expression_tree as tree
 
 # Replaces a smoothing of 0 in a simulation, where a held-out token would otherwise rule a class out.
@@ -98,22 +100,19 @@ class BagTerm(SumOfPieces, Fusable):
         return self.counts.sum_by_item(self.counts.occurrences)
 
     def encode(self, values: Any) -> DocumentMatrix:
-        from scipy.sparse import csr_array
-
         bag = self.to_bag(values)
         word = self.lexicon.find(bag.tokens).take(bag.token)
         known = word >= 0
-        starts = np.searchsorted(bag.document[known], np.arange(bag.size + 1))
+        document = bag.document[known]
+        starts = np.searchsorted(document, np.arange(bag.size + 1))
         amount = np.ones(starts[-1]) if bag.amount is None else bag.amount[known]
-        matrix: Any = csr_array((amount, word[known], starts), shape=(bag.size, len(self.vocabulary)))
         unknown = np.flatnonzero(~known)
         unknown_amount = np.bincount(
             bag.document[unknown], None if bag.amount is None else bag.amount[unknown], bag.size
         )
-        known_amount = np.diff(starts) if bag.amount is None else matrix.sum(axis=1)
-        return DocumentMatrix(
-            matrix, known_amount / np.where(known_amount > 0, known_amount + unknown_amount, 1)
-        )
+        known_amount = np.diff(starts) if bag.amount is None else np.bincount(document, amount, bag.size)
+        share = known_amount / np.where(known_amount > 0, known_amount + unknown_amount, 1)
+        return DocumentMatrix(amount, word[known], starts, len(self.vocabulary), share)
 
     def missing_from_encoded(self, values: Any, encoded: DocumentMatrix) -> Bools:
         """Tell which rows are missing. Only a row without known tokens can be, so only those are examined."""
@@ -126,7 +125,7 @@ class BagTerm(SumOfPieces, Fusable):
         return encoded.known
 
     def log_likelihoods(self, encoded: DocumentMatrix) -> Floats:
-        return multiply_by_table(encoded.matrix, self.table)
+        return encoded.multiply(self.table)
 
     @classmethod
     def build_scorer(cls, members: Sequence[ScorerEntry], classes: int) -> Scorer:
@@ -317,23 +316,53 @@ class TextTerm(BagTerm):
 
 @dataclass(frozen=True)
 class DocumentMatrix:
-    """Encoded documents.
+    """Encoded documents, as a matrix of documents by vocabulary in compressed sparse rows.
 
     Attributes:
-        matrix: The amount of each token in each document, as documents by vocabulary.
+        amount: For each entry, the amount of its token in its document.
+        token: For each entry, the index of its token in the vocabulary.
+        starts: Where each document's entries start, and then the number of entries.
+        vocabulary_size: The number of columns.
         known: The share of each document's total amount that is in the vocabulary, or 0 if it is empty.
     """
 
-    matrix: csr_array[np.float64]
+    amount: Floats
+    token: Ints
+    starts: Ints
+    vocabulary_size: int
     known: Floats
+
+    @classmethod
+    def of(cls, matrix: Any, known: Floats) -> DocumentMatrix:
+        """Wrap a SciPy CSR matrix."""
+        return cls(matrix.data, matrix.indices, matrix.indptr, matrix.shape[1], known)
 
     @classmethod
     def all_known(cls, matrix: csr_array[np.float64]) -> DocumentMatrix:
         """Wrap a matrix of documents that have no tokens outside the vocabulary."""
-        return cls(matrix, np.ones(matrix.shape[0]))
+        return cls.of(matrix, np.ones(matrix.shape[0]))
+
+    @cached_property
+    def matrix(self) -> csr_array[np.float64]:
+        """The same entries as a SciPy matrix."""
+        from scipy.sparse import csr_array
+
+        return csr_array(
+            (self.amount, self.token, self.starts), shape=(len(self.known), self.vocabulary_size)
+        )
+
+    def multiply(self, table: ClassTable) -> Floats:
+        """Return matrix @ table. A small product is added up by NumPy, which saves importing SciPy."""
+        documents, classes = len(self.known), table.shape[1]
+        if len(self.token) * classes > _MAX_SMALL_PRODUCT:
+            return multiply_by_table(self.matrix, table)
+        parts = self.amount[:, None] * table.take(self.token.astype(np.intp), axis=0)
+        cells = np.arange(documents).repeat(np.diff(self.starts))[:, None] * classes + np.arange(classes)
+        sums = np.bincount(cells.ravel(), parts.ravel(), documents * classes)
+        return sums.astype(np.float64, copy=False).reshape(documents, classes)
 
     def __getitem__(self, rows: Ints) -> DocumentMatrix:
-        return DocumentMatrix(self.matrix[rows], self.known[rows])
+        return self.of(self.matrix[rows], self.known[rows])
 
 
 class _BagScorer(Scorer):

@@ -44,6 +44,7 @@ from bayesdsl.io.table import (
     InvalidValues,
     InvalidValuesError,
     NumericColumn,
+    find_flag_only_columns,
     find_list_columns,
     find_number_only_columns,
     find_numeric_columns,
@@ -80,9 +81,7 @@ def summarise(spec: Spec, table: Table) -> Summary:
         return batch.part, summarise_batch(spec, reader, read_labelled_rows(spec, reader, batch))
 
     def iter_summaries() -> Iterator[Summary]:
-        batches = iter_training_batches(
-            spec, table, numbers=find_number_only_columns(collect_inputs(spec), [spec.target])
-        )
+        batches = iter_training_batches(spec, table, typed=True)
         for part, summary in map_in_threads(summarise_part, batches):
             rows_in_part[part] += int(summary.rows.sum())
             yield summary
@@ -230,15 +229,23 @@ def iter_training_batches(
     table: Table,
     doing: str = "Counting",
     extra_inputs: Sequence[ColumnInput] = (),
-    numbers: frozenset[str] = frozenset(),
+    *,
+    typed: bool = False,
 ) -> Iterator[Batch]:
     """Yield a table's rows in batches that are small enough to count.
 
-    `doing` labels the progress display. `extra_inputs` are read besides the spec's own columns, and the
-    columns in `numbers` are needed only as numbers, so a reader may parse them as it goes.
+    `doing` labels the progress display. `extra_inputs` are read besides the spec's own columns. With
+    `typed`, a reader may parse as it goes the columns that are needed only as numbers or as flags.
     """
     texts = sum_text_column_costs(collect_inputs(spec))
-    wanted = replace(ExtraColumns(tuple(extra_inputs)).add_to(select_training_columns(spec)), numbers=numbers)
+    wanted = ExtraColumns(tuple(extra_inputs)).add_to(select_training_columns(spec))
+    if typed:
+        inputs = collect_inputs(spec)
+        wanted = replace(
+            wanted,
+            numbers=find_number_only_columns(inputs, [spec.target]),
+            flags=find_flag_only_columns(inputs, filter(None, [spec.target, spec.sample_weight])),
+        )
     try:
         for batch in table.batches(wanted, doing):
             yield from batch.split_evenly(BATCH_ROWS, texts)

@@ -20,15 +20,14 @@ OTHER_WORK = {
     "bayesdsl.io": "arff database.connection documents excel frames json related",
     "bayesdsl.model": "cluster evidence forgetting records scorecard training_checks",
     "bayesdsl.spec": "expression_parser schema yaml_tree",
-    "scipy": "linalg special stats",
 }
-OTHER_LIBRARIES = ["filelock", "hypothesis", "rich", "sqlite3", "yaml"]
+OTHER_LIBRARIES = ["filelock", "hypothesis", "rich", "scipy", "sqlite3", "yaml"]
 
 
 @pytest.mark.parametrize(
     ("spec", "table", "also_unused"),
     [
-        ("penguins", PENGUINS, ["bayesdsl.distributions.text", "scipy"]),
+        ("penguins", PENGUINS, ["bayesdsl.distributions.text"]),
         ("churn", ROOT / "examples/customers.csv", []),
     ],
     ids=["plain", "text"],

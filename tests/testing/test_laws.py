@@ -75,6 +75,7 @@ def test_the_laws_hold_when_rows_span_batches_blocks_and_threads(monkeypatch):
     monkeypatch.setattr("bayesdsl._utils.cache._MAX_CELLS", 0)
     monkeypatch.setattr("bayesdsl.model.summary._PENDING_SIZE_TO_MERGE", 0)
     monkeypatch.setattr("bayesdsl._utils.arrays._FEW_VALUES", 0)
+    monkeypatch.setattr("bayesdsl.distributions.tokens._MAX_SMALL_PRODUCT", 0)
     for law in (testing.log_space_matches_linear_space, testing.contributions_add_up):
         assert_law(law, specs(), examples=EXAMPLES, seed=SEED)
 
