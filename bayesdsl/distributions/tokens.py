@@ -55,10 +55,10 @@ from bayesdsl.errors import counted
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# Up to this many entries times classes, NumPy adds up a product in about a millisecond.
-_MAX_SMALL_PRODUCT = 100_000
     from bayesdsl.distributions import expression_tree as tree
 
+# Up to this many entries times classes, NumPy adds up a product in about a millisecond.
+_MAX_SMALL_PRODUCT = 100_000
 # Replaces a smoothing of 0 in a simulation, where a held-out token would otherwise rule a class out.
 MIN_SIMULATION_SMOOTHING = 1e-3
 # The chance that a simulation holds out each occurrence of a token.
