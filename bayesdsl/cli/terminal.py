@@ -32,6 +32,8 @@ def _make_cell(value: object) -> Text:
 
 def print_lines(*parts: RenderableType) -> None:
     """Print each part on stdout, starting a new line for each. Lines are wrapped only on a terminal."""
+    # Rich would flush earlier output itself, and take a closed pipe for a failure.
+    sys.stdout.flush()
     console = Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
     with console.capture() as captured:
         for part in parts:

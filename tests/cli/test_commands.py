@@ -200,7 +200,11 @@ def test_a_closed_pipe_ends_quietly(model):
     os.close(reader)
     for command in (["predict", "m.bayes", PENGUINS], ["show", "m.bayes"]):
         result = subprocess.run(
-            [sys.executable, "-m", "bayesdsl", *command], stdout=writer, stderr=subprocess.PIPE, check=False
+            [sys.executable, "-m", "bayesdsl", *command],
+            stdout=writer,
+            stderr=subprocess.PIPE,
+            env=os.environ | {"PYTHONUNBUFFERED": ""},
+            check=False,
         )
         assert (result.returncode, result.stderr) == (141, b"")
     os.close(writer)
