@@ -103,7 +103,8 @@ def test_a_full_disk_gives_one_line_and_leaves_nothing(write, name, room):
     result = run(
         *WRITERS["predict"],
         *("-o", name),
-        env=os.environ | {"TMPDIR": str(Path.cwd())},
+        # Under the limit, Python would cache a module's bytecode cut short, and later imports would fail.
+        env=os.environ | {"TMPDIR": str(Path.cwd()), "PYTHONDONTWRITEBYTECODE": "1"},
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
     )
     assert (result.returncode, result.stderr.count("\n")) == (1, 1), result.stderr
