@@ -7,10 +7,13 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import replace
+from typing import cast
 
+import numpy as np
 import polars as pl
 
 from bayesdsl.api import Model
+from bayesdsl.distributions.statistics.counts import Counts
 from bayesdsl.errors import DataError, SpecError
 from bayesdsl.model.fading import require_subtractable
 from bayesdsl.model.forgetting import PrecisionError
@@ -19,6 +22,8 @@ from bayesdsl.testing.invariance_laws import add_row_weights, respell_classes
 
 # Subtracting costs digits, so the law of forgetting leaves out numbers this many times as far as the others.
 _WILD = 1e6
+# The same for fractional counts, which are kept with half as many digits.
+_WILD_COUNT = 1e4
 # Part of a batch's moments is taken out to the last digits only for whole numbers up to this size.
 _SMALL = 100
 
@@ -51,7 +56,7 @@ def forgetting_equals_leaving_out(case: Case) -> None:
     updated = earlier.update(later)
     if updated.batches["rows"][-1] == 0:
         case.skip("none of the rows to forget has a label and a weight")
-    if _widens_wildly(earlier, updated):
+    if _widens_wildly(earlier, updated) or _counts_wildly(earlier, updated):
         case.skip("a number to forget is so far from the others that it costs digits")
     models = {"an update": updated} | ({"one fit": case.model} if _subtracts_exactly(case) else {})
     for origin, model in models.items():
@@ -155,6 +160,18 @@ def _widens_wildly(earlier: Model, updated: Model) -> bool:
         max(map(abs, after)) > _WILD * (high - low or abs(high) or 1.0) and after != (low, high)
         for (low, high), after in zip(_list_ranges(earlier), _list_ranges(updated), strict=False)
     )
+
+
+def _counts_wildly(earlier: Model, updated: Model) -> bool:
+    """Tell whether an update brought counts so far above the earlier ones that adding them was not exact."""
+    for name, statistic in updated._fitted.summary.statistics.items():
+        if isinstance(statistic, Counts):
+            before = cast("Counts", earlier._fitted.summary.statistics[name]).count
+            counts = np.concatenate([before, statistic.count])
+            is_exact = not (counts % 1).any() and counts.sum() < 2**53
+            if not is_exact and statistic.count.max() > _WILD_COUNT * before.min(initial=np.inf):
+                return True
+    return False
 
 
 def _subtracts_exactly(case: Case) -> bool:
