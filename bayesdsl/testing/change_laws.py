@@ -40,7 +40,7 @@ def forgetting_equals_leaving_out(case: Case) -> None:
     Raises:
         AssertionError: If the model that is left has other classes or posteriors than a fit on its rows.
         LawSkipped: If the rows cannot be split into two parts that both count, if those to forget have a
-            wild number, or if a plug-in's statistic cannot subtract.
+            wild number or a level that the query needs, or if a plug-in's statistic cannot subtract.
 
     Example:
         >>> import bayesdsl
@@ -53,6 +53,10 @@ def forgetting_equals_leaving_out(case: Case) -> None:
     """
     is_later, earlier = _fit_some_rows(case)
     without, later = replace(case, train=case.train.filter(~is_later)), case.train.filter(is_later)
+    try:
+        _ = without.posteriors
+    except DataError:
+        case.skip("a row to predict has a level that only the rows to forget had, and is refused")
     updated = earlier.update(later)
     if updated.batches["rows"][-1] == 0:
         case.skip("none of the rows to forget has a label and a weight")

@@ -186,3 +186,10 @@ def test_an_override_replaces_one_column(table):
 def test_an_override_of_no_column_is_refused():
     with pytest.raises(bayesdsl.SpecError, match="did you mean 'plan'"):
         from_spec(CHURN, overrides={"plna": st.none()})
+
+
+def test_the_law_of_forgetting_skips_a_query_that_needs_a_forgotten_level():
+    spec = bayesdsl.validate(only({"distribution": "categorical", "unseen": "error"}))
+    train = pl.DataFrame({"x": ["p", "q", "r"], "y": ["a", "b", "a"]})
+    with pytest.raises(LawSkipped, match="only the rows to forget had"):
+        testing.forgetting_equals_leaving_out(testing.Case(spec, train, train))
