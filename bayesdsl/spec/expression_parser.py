@@ -51,6 +51,7 @@ from bayesdsl.columns.expressions import (
     TimePart,
     UnaryFunction,
 )
+from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.columns.related import AGGREGATES, Aggregate, Link
 from bayesdsl.errors import did_you_mean, listed, quoted
 from bayesdsl.spec.expression_tokens import ExpressionError, Token, read_token
@@ -386,7 +387,9 @@ class _Parser:
         if function == "null_if":
             self._expect(",")
             marker = self._parse_expression()
-            return self._combine(token, NullIf(number, _require_number(token, marker)), argument, marker)
+            return self._combine(
+                token, _mask_marker(number, _require_number(token, marker)), argument, marker
+            )
         node = (
             Arithmetic("/", number, Constant(SECONDS_PER_DAY))
             if function == "days"
@@ -506,6 +509,19 @@ def _require_number(token: Token, operand: ParsedExpression) -> Node:
         message = f"{quoted(token.text)} needs numbers, but is given text"
         raise (operand.quote or token).build_error(message, hint)
     return operand.node
+
+
+def _mask_marker(operand: Node, marker: Node) -> Node:
+    """Return `null_if(operand, marker)`. A literal marker also matches what a 32-bit float makes of it."""
+    masked = NullIf(operand, marker)
+    match marker:
+        case Constant(number):
+            _, *rounded = find_numeric_markers((repr(number),))
+        case Arithmetic("-", Constant(0.0), Constant(number)):
+            _, *rounded = find_numeric_markers((repr(-number),))
+        case _:
+            return masked
+    return NullIf(masked, Constant(rounded[0])) if rounded else masked
 
 
 def _require_text(token: Token, operand: ParsedExpression) -> Node:

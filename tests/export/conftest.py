@@ -24,6 +24,7 @@ def engine(request):
 
 
 TYPES = {
+    pl.Float32: "REAL",
     pl.Float64: "DOUBLE PRECISION",
     pl.Int64: "BIGINT",
     pl.Boolean: "BOOLEAN",

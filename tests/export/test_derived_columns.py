@@ -89,6 +89,17 @@ def test_a_zone_is_followed_or_refused_by_name(database, expression, expected):
         assert_computes(database, expression, {"at": MOMENTS}, expected)
 
 
+@pytest.mark.parametrize("marker", [-999.9, 0.1, 1e30])
+@pytest.mark.parametrize("dtype", [pl.Float32, pl.Float64])
+def test_null_if_finds_its_marker_as_a_32_bit_float_holds_it(database, marker, dtype):
+    column = pl.Series([marker, 2.5], dtype=pl.Float32).cast(dtype)
+    assert_computes(database, f"null_if(a, {marker})", {"a": column}, [None, 2.5])
+
+
+def test_null_if_keeps_a_whole_number_to_which_32_bits_round_its_marker(database):
+    assert_computes(database, "null_if(a, 99999999)", {"a": [99_999_999, 100_000_000]}, [None, 100_000_000])
+
+
 @pytest.mark.parametrize("as_text", [False, True])
 def test_the_last_instant_of_a_day_is_not_rounded_into_the_next(database, as_text):
     at = pl.Series([datetime.datetime.max, datetime.datetime(2024, 1, 1, 0, 0, 0, 999_900)])
