@@ -37,6 +37,7 @@ from bayesdsl.evaluation.metrics import (
     MetricAccumulator,
     MetricConfig,
 )
+from bayesdsl.evaluation.repeated_keys import choose_key_splitter
 from bayesdsl.evaluation.splits import Splitter, choose_splitter
 from bayesdsl.io.output_types import stack_frames
 from bayesdsl.io.sources import Table, TableLike, list_locations, open_table, split_related, spool_iterators
@@ -191,19 +192,25 @@ def compare(
     )
     for subject, opened, tested in zip(subjects, tables, tests, strict=True):
         refuse_overlap(subject, opened, tested)
-    any_spec = any(isinstance(subject, Spec) for subject in subjects)
+    specs = [(spec, opened) for spec, opened in zip(subjects, tables, strict=True) if isinstance(spec, Spec)]
+    by_key = None
+    if test is None and group_by is None and order_by is None:
+        # Both get the same folds, so a key that either must keep whole is kept whole for the two.
+        splitters = (choose_key_splitter(spec, opened) for spec, opened in specs)
+        groups = by_key = next((splitter for splitter in splitters if splitter.inputs), Splitter())
     # Only a's batches are looked at, so only a reads the groups and the columns to keep.
     extra_columns = ExtraColumns(groups.inputs, changes.keep), ExtraColumns()
     scores = []
     for subject, opened, tested, beside in zip(subjects, tables, tests, extra_columns, strict=True):
-        if isinstance(subject, FittedModel) and any_spec:
+        if isinstance(subject, FittedModel) and specs:
             # It scores every row that the spec may be tested on.
             scores.append(score_held_out_rows(subject, tested or opened, HoldOutOptions(), beside))
         elif isinstance(subject, FittedModel):
             # Nothing is split, but the groups still count in the intervals.
             scores.append(score_held_out_rows(subject, opened, replace(protocol, group_by=None), beside))
         else:
-            scores.append(score_held_out_rows(subject, opened, replace(protocol, test=tested), beside))
+            options = replace(protocol, test=tested)
+            scores.append(score_held_out_rows(subject, opened, options, beside, by_key))
     return _compare_scores(scores[0], scores[1], groups, changes)
 
 

@@ -26,7 +26,8 @@ from bayesdsl.evaluation.folds import (
     summarise_by_fold,
 )
 from bayesdsl.evaluation.metrics import HeldOutRows, MetricConfig
-from bayesdsl.evaluation.splits import choose_splitter
+from bayesdsl.evaluation.repeated_keys import choose_key_splitter
+from bayesdsl.evaluation.splits import Splitter, choose_splitter
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.fingerprints import FileContent, FingerprintSet
 from bayesdsl.io.sources import Table, TableLike, open_table
@@ -80,6 +81,11 @@ class HoldOutOptions:
             option is not None for option in (self.test_size, self.folds, self.group_by, self.order_by)
         )
 
+    def choose_splitter(self, spec: Spec, table: Table) -> Splitter:
+        """Split by the column that is named or, failing that, by a related table's key that rows share."""
+        named = choose_splitter(spec, self.group_by, self.order_by)
+        return named if named.inputs else choose_key_splitter(spec, table)
+
 
 @dataclass(frozen=True)
 class HeldOutScores:
@@ -110,11 +116,16 @@ class HeldOutScores:
 
 
 def score_held_out_rows(
-    subject: Spec | FittedModel, data: TableLike, protocol: HoldOutOptions, beside: ExtraColumns
+    subject: Spec | FittedModel,
+    data: TableLike,
+    protocol: HoldOutOptions,
+    beside: ExtraColumns,
+    splitter: Splitter | None = None,
 ) -> HeldOutScores:
     """Train whatever models the protocol needs, and return them with a lazy stream of held-out scores.
 
-    `beside` names further columns to read with the held-out rows.
+    `beside` names further columns to read with the held-out rows. A `splitter` replaces the protocol's own
+    choice, so that two specs can share their folds.
     """
     if isinstance(subject, FittedModel):
         if protocol.asks_for_split or protocol.test is not None:
@@ -125,8 +136,8 @@ def score_held_out_rows(
         return _score_test_table(subject, open_for_scoring(subject, data), beside)
     table = open_table(data, subject.data)
     if protocol.test is None:
-        splitting = choose_splitter(subject, protocol.group_by, protocol.order_by)
-        return _score_folds(FoldAssigner(subject, table, splitting, beside), protocol)
+        splitter = splitter or protocol.choose_splitter(subject, table)
+        return _score_folds(FoldAssigner(subject, table, splitter, beside), protocol)
     tested, summary = open_table(protocol.test, subject.data), summarise(subject, table)
     fitted = build_fitted_model(subject, summary)
     review_training(fitted, summary.unlabelled)

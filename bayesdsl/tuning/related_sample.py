@@ -40,7 +40,7 @@ def sample_related(
     links = build_scope(spec).links
     rows = read_main_rows(table, spec.target, links, spec.as_of)
     if not splitter.inputs:
-        splitter = choose_default_splitter(spec, rows)
+        splitter = choose_default_splitter(spec, table, rows)
     candidates = []
     if closed is not None:
         given = {name: link for name, link in links.items() if rows.has_related(table, name)}

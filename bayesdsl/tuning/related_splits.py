@@ -16,8 +16,10 @@ import polars as pl
 
 from bayesdsl._utils.arrays import Ints
 from bayesdsl.errors import quoted
+from bayesdsl.evaluation.repeated_keys import choose_key_splitter
 from bayesdsl.evaluation.splits import Split, Splitter, choose_splitter
 from bayesdsl.io.column_reader import BatchReader
+from bayesdsl.io.sources import Table
 from bayesdsl.io.table import Batch
 from bayesdsl.spec.definition import Spec
 from bayesdsl.tuning.inference.survey import MainRows
@@ -26,13 +28,11 @@ from bayesdsl.tuning.inference.survey import MainRows
 _GROUPS, _PERIODS, _LEAST_BLOCK_ROWS = 3, 3, 10
 # The first and the last period each have at least this share of the rows, however few a moment has.
 _END_SHARE = 0.15
-# Rows are held out by key only if there are so many keys, and this share of the rows repeat an earlier one.
-_LEAST_KEYS, _REPEATS = 20, 0.05
 
 
-def choose_default_splitter(spec: Spec, rows: MainRows) -> Splitter:
+def choose_default_splitter(spec: Spec, table: Table, rows: MainRows) -> Splitter:
     """Hold out whole keys if keys repeat, later rows if there are several moments, or both."""
-    by_group = choose_splitter(spec, _find_repeated_key(spec, rows), None, gaps=True)
+    by_group = choose_key_splitter(spec, table)
     seconds = np.zeros(0) if rows.as_of is None else rows.as_of[~np.isnan(rows.as_of)] / 1e6
     if not len(seconds):
         return by_group
@@ -44,21 +44,6 @@ def choose_default_splitter(spec: Spec, rows: MainRows) -> Splitter:
     if not by_group.inputs:
         return by_order
     return _PanelSplitter(by_group.inputs + by_order.inputs, by_group=by_group, by_order=by_order)
-
-
-def _find_repeated_key(spec: Spec, rows: MainRows) -> str | None:
-    """Return the key column with the most values, if enough rows share theirs."""
-    columns = [column for table in spec.related.values() for column in table.to_link().keys]
-    keys = {
-        column: rows.read_keys(column).drop_nulls()
-        for column in columns
-        if all(column in batch.columns for batch in rows.batches)
-    }
-    # The rows of a customer resemble each other more than those of a branch.
-    finest = max(keys, key=lambda column: keys[column].n_unique(), default=None)
-    if finest is None:
-        return None
-    return finest if _LEAST_KEYS <= keys[finest].n_unique() <= (1 - _REPEATS) * len(keys[finest]) else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -138,3 +138,57 @@ def test_periods_are_put_in_order_of_time(form):
 def test_months_that_look_like_decimals_are_refused(months):
     with pytest.raises(DataError, match=r"may be a month or a decimal .* write months as 2024-01"):
         bayesdsl.evaluate(SPEC, table().with_columns(time=pl.Series(months * 100)), order_by="time")
+
+
+ORDERS_SPEC = {
+    "target": "y",
+    "related": {"orders": {"key": "id"}},
+    "derived": {"spent": "sum(orders.amount)"},
+    "features": {"spent": {"distribution": "binned", "edges": list(range(10, 210))}},
+}
+
+
+def snapshots(customers=200, months=5):
+    """Each customer has one label throughout, and a total that tells nothing but who the customer is."""
+    ids = np.tile(np.arange(customers), months)
+    main = pl.DataFrame({"id": ids, "y": np.random.default_rng(0).integers(0, 2, customers)[ids], "x": 1})
+    return main, pl.DataFrame({"id": np.arange(customers), "amount": np.arange(customers) + 10})
+
+
+@pytest.mark.parametrize("options", [{}, {"folds": 3}, {"test_size": 0.3}])
+def test_rows_that_share_the_key_of_a_related_table_are_held_out_together(options):
+    main, orders = snapshots()
+    related = bayesdsl.Related(main, orders=orders)
+    result = bayesdsl.evaluate(ORDERS_SPEC, related, **options)
+    assert result.method == bayesdsl.evaluate(ORDERS_SPEC, related, group_by="id", **options).method
+    assert result.accuracy < 0.6
+
+
+def test_keys_that_repeat_only_in_a_later_file_or_are_missing_are_held_out_together(tmp_path):
+    main, orders = snapshots()
+    main = main.with_columns(pl.col("id").replace(7, None))
+    for month, rows in enumerate(main.iter_slices(200)):
+        rows.with_columns(month=month).write_csv(tmp_path / f"{month}.csv")
+    result = bayesdsl.evaluate(ORDERS_SPEC, bayesdsl.Related(str(tmp_path / "*.csv"), orders=orders))
+    assert (result.method, result.rows) == ("5 folds that keep each 'id' whole", 1000)
+
+
+@pytest.mark.parametrize(("customers", "months"), [(200, 1), (10, 20)], ids=["unique", "few"])
+def test_keys_that_are_unique_or_few_leave_the_folds_stratified(customers, months):
+    main, orders = snapshots(customers, months)
+    result = bayesdsl.evaluate(ORDERS_SPEC, bayesdsl.Related(main, orders=orders))
+    assert result.method == "5 stratified folds, seed 0"
+
+
+def test_a_column_to_split_by_overrides_a_repeated_key():
+    main, orders = snapshots()
+    related = bayesdsl.Related(main.with_columns(month=pl.int_range(pl.len()) // 200), orders=orders)
+    assert bayesdsl.evaluate(ORDERS_SPEC, related, group_by="month").accuracy > 0.95
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["second", "first"])
+def test_two_specs_share_the_folds_of_the_one_with_a_repeated_key(step):
+    main, orders = snapshots()
+    specs = [{"target": "y", "features": {"x": "categorical"}}, ORDERS_SPEC][::step]
+    comparison = bayesdsl.compare(*specs, bayesdsl.Related(main, orders=orders))
+    assert comparison.a.method == comparison.b.method == "5 folds that keep each 'id' whole"
