@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from bayesdsl import limits
+from bayesdsl.columns.spelling import spell_float
 
 
 def _convert_to_text(value: object) -> object:
@@ -19,7 +20,9 @@ def _convert_to_text(value: object) -> object:
         value = value.item()
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value) if isinstance(value, int | float | datetime.date) else value
+    if isinstance(value, float):
+        return spell_float(value)
+    return str(value) if isinstance(value, int | datetime.date) else value
 
 
 def _parse_exponent_notation(value: object) -> object:
