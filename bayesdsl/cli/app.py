@@ -15,6 +15,7 @@ import typer
 from bayesdsl._utils.signals import unwind_on_signals
 from bayesdsl.cli.common import exit_on_error, wrap_command
 from bayesdsl.cli.passwords import MaskingGroup
+from bayesdsl.cli.repeated_flags import StrictCommand
 from bayesdsl.version import __version__
 
 # What the characters of our charts and figures become on a terminal that cannot show them.
@@ -50,7 +51,8 @@ def build_app(arguments: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for name in arguments[:1] if arguments and arguments[0] in COMMANDS else COMMANDS:
-        app.command()(wrap_command(getattr(import_module(f"bayesdsl.cli.{COMMANDS[name]}"), name)))
+        function = getattr(import_module(f"bayesdsl.cli.{COMMANDS[name]}"), name)
+        app.command(cls=StrictCommand)(wrap_command(function))
     return app
 
 
