@@ -155,6 +155,8 @@ class ColumnFormat(NamedTuple):
             yield ObservedFormat(column, FormatField.DECIMAL, self.number.decimal)
         if self.number.assumes_point:
             yield ObservedFormat(column, FormatField.DECIMAL, ASSUMED_POINT)
+        if self.number.currency:
+            yield ObservedFormat(column, FormatField.UNIT, self.number.currency)
         if self.date.order:
             yield ObservedFormat(column, FormatField.DATE_ORDER, self.date.order)
         if self.locale.sniffed_decimal and not self.locale.decimal:
@@ -183,6 +185,8 @@ class BatchFormats:
     quantities: Mapping[str, str] = field(default_factory=dict)
     # The length of the arrays in each column of arrays, as training or else the first of them had it.
     widths: Mapping[str, int] = field(default_factory=dict)
+    # What `find_scale` made of the file's first numbers in each column of text.
+    scales: Mapping[str, str | None] = field(default_factory=dict)
 
     @cached_property
     def observed(self) -> ObservedFormats:
@@ -192,7 +196,8 @@ class BatchFormats:
             ObservedFormat(name, FormatField.QUANTITY, value) for name, value in self.quantities.items()
         )
         widths = (ObservedFormat(name, FormatField.WIDTH, str(width)) for name, width in self.widths.items())
-        return frozenset([*formats, *quantities, *widths])
+        scales = (ObservedFormat(name, FormatField.UNIT, unit) for name, unit in self.scales.items() if unit)
+        return frozenset([*formats, *quantities, *widths, *scales])
 
 
 class FormatField(StrEnum):
@@ -205,6 +210,8 @@ class FormatField(StrEnum):
     CENTURY = "century"
     # The length of its arrays, on which all files must agree too.
     WIDTH = "width"
+    # Its currency, or whether it has percentages. `units.py` says which of these contradict each other.
+    UNIT = "unit"
 
 
 class ObservedFormat(NamedTuple):

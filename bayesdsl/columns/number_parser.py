@@ -263,6 +263,11 @@ def _parse_cells(
     if wrong_as_time < wrong_as_number:
         advice = "write it as 18:30:00, or list it in --missing"
         raise UnreadableError(not_time, "which is not a time or a duration", advice, UnreadableCause.STRAY)
+    if (currencies := find_currencies(cells)).drop_nulls().n_unique() > 1:
+        commonest = currencies[int(np.argmax(frequency * currencies.is_not_null().to_numpy()))]
+        other = (currencies != commonest).fill_null(False).to_numpy()
+        advice = "write them all in one currency"
+        raise UnreadableError(other, f"but other rows have {commonest}", advice, UnreadableCause.STRAY)
     raise UnreadableError(not_number, "which is not a number", _NOT_A_NUMBER_ADVICE, UnreadableCause.STRAY)
 
 

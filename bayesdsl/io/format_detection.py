@@ -37,6 +37,8 @@ from bayesdsl.columns.cell_formats import (
     find_widths,
 )
 from bayesdsl.columns.number_parser import detect_format, find_numeric_markers, parse_numbers
+from bayesdsl.columns.units import find_scale, refuse_other_units
+from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.io.column_reader import PLAIN_NUMBER_TYPES, TEXT_TYPES, prepare_numeric_text
 from bayesdsl.io.table import Batch, ColumnRequest, NumericColumn, Part
 
@@ -75,6 +77,7 @@ class FormatDetector:
         self._surveys: dict[int, BatchFormats] = {}
         self._quantities: dict[str, str] = {}
         self._widths = dict(find_widths(trained))
+        self._scales: dict[int, dict[str, str | None]] = defaultdict(dict)
 
     def attach_formats(self, batch: Batch, part: int, columns: Mapping[str, NumericColumn]) -> Batch:
         """Return a batch of `parts[part]` with the formats of these columns attached.
@@ -95,8 +98,34 @@ class FormatDetector:
         resolved = {name: formats[name] for name in text_columns}
         self._record_quantities(batch, columns, resolved, parsed)
         reusable = {(name, self._markers + columns[name].markers): values for name, values in parsed.items()}
-        widths = self._settle_widths(batch, columns)
-        return batch.with_formats(part, BatchFormats(resolved, dict(self._quantities), widths), reusable)
+        widths, scales = self._settle_widths(batch, columns), self._scales[part]
+        for name, column in text_columns.items():
+            if name not in scales and resolved[name].kind in ("plain numbers", "percentages"):
+                scales[name] = self._find_scale(batch, name, resolved[name], column, parsed.get(name))
+        attached = BatchFormats(resolved, dict(self._quantities), widths, dict(scales))
+        if self._trained and text_columns:
+            refuse_other_units(self._trained, attached.observed, ("training", batch.source or "the table"))
+        return batch.with_formats(part, attached, reusable)
+
+    def _find_scale(
+        self,
+        batch: Batch,
+        name: str,
+        column_format: ColumnFormat,
+        column: NumericColumn,
+        parsed: ParsedNumbers | None,
+    ) -> str | None:
+        """Return the unit that the first numbers of a column of text show, or None if they show none."""
+        cells = batch.columns[name]
+        if parsed is None:
+            cells = prepare_numeric_text(batch, name, cells).drop_nulls().head(_FIRST_CELLS)
+        try:
+            numbers, _ = parse_numbers(cells, column_format, self._markers + column.markers, parsed=parsed)
+        except UnreadableError:
+            return None
+        return find_scale(
+            numbers[~np.isnan(numbers)][:_FIRST_CELLS], percentages=column_format.kind == "percentages"
+        )
 
     def _settle_widths(self, batch: Batch, columns: Mapping[str, NumericColumn]) -> dict[str, int]:
         """Return the width of each column of arrays, which training or else its first arrays have fixed."""

@@ -18,6 +18,7 @@ import polars as pl
 from bayesdsl._utils.arrays import Bools, Floats, Ints
 from bayesdsl.columns.base import combine_written_as
 from bayesdsl.columns.cell_formats import ObservedFormat, find_quantities, find_widths, name_quantity
+from bayesdsl.columns.units import refuse_other_units
 from bayesdsl.distributions.statistics.base import Statistic
 from bayesdsl.distributions.statistics.moments import MomentBlock, Moments
 from bayesdsl.distributions.statistics.subtraction import can_subtract
@@ -117,6 +118,9 @@ def merge_summaries(summaries: Sequence[Summary], *, reversibly: bool = False) -
         return summaries[0]
     _refuse_mixed_quantities(summaries)
     _refuse_mixed_widths(summaries)
+    if len(formats := {summary.formats for summary in summaries}) > 1:
+        every = sorted(frozenset[ObservedFormat]().union(*formats))
+        refuse_other_units(every, every, ("some tables", "others"))
     labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
     code = {label: index for index, label in enumerate(labels)}
     parts = [(summary, np.array([code[label] for label in summary.labels], np.intp)) for summary in summaries]
