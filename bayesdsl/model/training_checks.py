@@ -37,7 +37,7 @@ _POSSIBLE_TOTAL_LABEL = re.compile(
     rf"(.*\W)?({_TOTAL_WORDS})(\W.*)?|\W*(overall|average|avg|mean)\W*", re.IGNORECASE
 )
 # What programs write for a missing value. Words such as "none" and "unknown" are often real classes.
-_MISSING_MARKERS = frozenset({"na", "n/a", "n.a.", "<na>", "nan", "null", "?", "\\n"})
+_MISSING_MARKERS = frozenset({"na", "n/a", "n.a.", "<na>", "nan", "null", "?", "\\n", "-", "--", "–", "—"})
 # A class is rare with at most this share of the rows, or with a few rows beside a far commoner class.
 _RARE_SHARE, _FEW_ROWS, _FAR_COMMONER = 0.05, 3, 5
 
@@ -166,11 +166,27 @@ def find_suspect_classes(fitted: FittedModel) -> Iterator[str]:
                 f"{counted(int(rows[index]), 'row')} and looks like {what}; if it is, delete such rows or "
                 "list the label in 'data.missing', and if it is a real class, list every class in 'classes'"
             )
-    if spec.target_type is None and (pair := find_boolean_synonyms(fitted.classes.keys)):
+    if spec.target_type is None and (pair := _find_flag_synonyms(fitted)):
         yield (
             f"the labels {listed(pair)} mean the same, but would be two classes; join them with "
             f"'aliases: {{{pair[1]!r}: {pair[0]!r}}}', or keep both with 'target_type: text'"
         )
+
+
+def _find_flag_synonyms(fitted: FittedModel) -> tuple[str, str] | None:
+    """Return two labels that are one truth value, such as yes and Y, or None.
+
+    Words and letters count only if every label is one and both values have two spellings, or one is a whole
+    word, since F, N and T may well be three codes.
+    """
+    keys = [key.lower() for key in fitted.classes.keys]
+    if not FLAG_WORDS.keys() >= set(keys) or len(set(keys)) < len(keys):
+        return find_boolean_synonyms(keys)
+    labels = sorted(map(str, fitted.classes.labels), key=len, reverse=True)
+    by_value = [[label for label in labels if FLAG_WORDS[label.lower()] == value] for value in (True, False)]
+    if len(labels[0]) == 1 and min(map(len, by_value)) < 2:
+        return None
+    return next(((same[0], same[1]) for same in by_value if len(same) > 1), None)
 
 
 def _sum_by_class(fitted: FittedModel, by_label: Floats) -> Floats:

@@ -111,6 +111,22 @@ def test_true_and_1_are_one_class_across_files_updates_and_merges(write, tmp_pat
     assert bayesdsl.evaluate(second, words).accuracy == 1
 
 
+@pytest.mark.parametrize("others", [["Y", "N"], ["TRUE", "FALSE"], ["1", "0"], ["y"]])
+def test_two_spellings_of_yes_are_refused(others):
+    with pytest.raises(DataError, match=r"mean the same.*'aliases"):
+        labelled(["yes", "no", *others])
+
+
+def test_letters_that_may_be_codes_are_classes():
+    assert labelled(["F", "N", "T"]).classes == ["F", "N", "T"]
+    assert labelled(["+", "-"] * 20).classes == ["+", "-"]
+
+
+def test_a_dash_among_flags_is_no_class():
+    with pytest.raises(DataError, match=r"'-' .* looks like a missing label"):
+        labelled(["yes", "no"] * 20 + ["-"] * 4)
+
+
 def test_true_beside_1_among_other_labels_is_refused():
     with pytest.raises(DataError, match=r"'true', '1' mean the same.*'aliases"):
         labelled(["true", "1", "maybe"])
