@@ -63,6 +63,9 @@ _MAX_STRAY_SHARE = 0.02
 _VARIED_SHARE, _VARIED_LEVELS = 0.3, 1000
 # A longer list of levels would bury the rest of a spec.
 _MAX_LISTED_LEVELS = 50
+# A number, perhaps after a sign for a bound or as minutes and seconds. The group is its unit, if it has one.
+_MEASUREMENT = r"^[<>≤≥~]?=? ?[-+]?[0-9]+(?:[.,][0-9]+|:[0-5][0-9])? ?([\p{L}°/²³]{0,8})$"
+_MAX_UNITS = 3
 _NUMBER_NAME = re.compile(r"(?i)(^|[^a-z])(no|nr|num|number|ref|#)\.?$")
 _CODE_WORD = re.compile(r"(?i)(^|[^a-z])(zip|zipcode|postcode|postal|code)($|[^a-z])")
 # A name that ends like this, once it is split into lower-case words, is that of a code.
@@ -117,6 +120,8 @@ def guess_column(name: str, profile: Profile, markers: Sequence[str], labelled: 
     if separated := guess_separated_lists(spelled.filter(~keys.is_in(blanks)), blanks):
         return separated
     levels = present.n_unique()
+    if levels > _VARIED_SHARE * len(present) and (unread := _guess_unread_numbers(name, present)):
+        return unread
     if levels <= min(_VARIED_SHARE * len(present), _VARIED_LEVELS):
         return _guess_categorical(spelled, keys, present)
     return (
@@ -124,6 +129,20 @@ def guess_column(name: str, profile: Profile, markers: Sequence[str], labelled: 
         or guess_sequence(name, keys, present, labelled, profile.rows)
         or _guess_categorical(spelled, keys, present)
     )
+
+
+def _guess_unread_numbers(name: str, present: pl.Series) -> Guess | None:
+    """Leave out, with a warning, measurements that have a unit or a bound, or else return None."""
+    if len(present) < ENOUGH_ROWS or not present.str.contains(_MEASUREMENT).all():
+        return None
+    # Codes such as 12b and 7c end in many different letters.
+    if (
+        present.str.extract(_MEASUREMENT).n_unique() > _MAX_UNITS
+        or not present.str.contains("[ <>≤≥.,:]").any()
+    ):
+        return None
+    reason = "numbers with a unit or a bound, as in 72 kg, <5 or 41:30; write plain numbers to use them"
+    return Guess(None, reason, warning=f"left out {quoted(name)}: it has {reason}")
 
 
 def _guess_flag(words: pl.Series, keys: pl.Series) -> Guess:
@@ -139,7 +158,13 @@ def _guess_enum(declared: Sequence[str], blanks: Sequence[str], keys: pl.Series)
     """Choose a categorical feature for a column whose type declares its levels."""
     levels = [level for level in declared if level.strip().lower() not in blanks]
     options: dict[str, Any] = {"distribution": "categorical"}
-    if len(levels) <= _MAX_LISTED_LEVELS and not find_repeated_spellings(levels, False):
+    # A type is often made from the values themselves, so a level that one row has may be that row's own.
+    has_private_level = len(keys) >= ENOUGH_ROWS and (keys.is_unique() & ~keys.is_in(blanks)).any()
+    if (
+        len(levels) <= _MAX_LISTED_LEVELS
+        and not find_repeated_spellings(levels, False)
+        and not has_private_level
+    ):
         options["levels"] = levels
     reason = f"{counted(len(levels), 'level')}, declared by the table"
     return Guess(options, reason, LevelValues(keys), prunable=None if "levels" in options else "items")

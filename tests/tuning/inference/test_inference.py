@@ -151,3 +151,16 @@ def test_north_america_is_a_region_and_a_customer_number_is_an_id():
     }
     spec = bayesdsl.infer_spec(table, "y")
     assert (list(spec.features), spec.data.missing) == (["region"], ())
+
+
+@pytest.mark.parametrize("form", ["{:.1f} kg", "<{:.1f}", "{:.0f}:30"])
+def test_measurements_with_a_unit_or_a_bound_are_not_called_ids(form):
+    cells = [form.format(number) for number in np.linspace(100, 900, len(Y))]
+    with pytest.warns(BayesDSLWarning, match="left out 'x': it has numbers with a unit or a bound"):
+        bayesdsl.infer_spec({"x": cells, "z": np.arange(len(Y)) % 3, "y": Y}, "y")
+
+
+def test_a_level_that_one_row_has_is_not_copied_from_an_enum():
+    cells = pl.Series(["a private name", *["north", "south", "west"] * 100][: len(Y)])
+    spec = bayesdsl.infer_spec({"x": cells.cast(pl.Enum(cells.unique().sort())), "y": Y}, "y")
+    assert "private" not in spec.to_yaml() and spec.features["x"].min_count == 2
