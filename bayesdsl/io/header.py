@@ -100,7 +100,11 @@ def find_layout(
         for index in range(min(len(filled[candidate]), limits.TITLE_LINES + 1))
     ]
     candidate, index = max(choices, key=score_header)
-    matches = score_header((candidate, index))[0]
+    matches, records = score_header((candidate, index))[0], filled[candidate]
+    # A title may mention the target, as a pivot table's filter does, and so tie with the header below it.
+    for later in range(index + 1, min(len(records), limits.TITLE_LINES + 1) if matches else 0):
+        if score_header((candidate, later))[0] == matches and _is_title(records[index : later + 1]):
+            index = later
     if columns is not None and (columns == NUMBERED_COLUMNS or 2 * matches <= len(set(wanted.required))):
         return _find_headerless_layout(
             {candidate: filled[candidate] for candidate in usual_widths},
@@ -128,6 +132,18 @@ def find_layout(
     return candidate, Layout(
         names, positions, last_line + 1, _find_allowed_widths(names, below), has_header=True
     )
+
+
+def _is_title(records: Sequence[Record]) -> bool:
+    """Return whether the first of these rows is a title above the last, if both have the requested names.
+
+    It is if the last has no figures, and has twice as many cells, or more cells and a blank row above it.
+    """
+    first, above, last = records[0], records[-2], records[-1]
+    is_fuller = last.filled >= 2 * first.filled or (
+        last.filled > first.filled and last.line > above.last_line + 1
+    )
+    return is_fuller and not any(map(is_figure, last.cells))
 
 
 def _find_headerless_layout(
@@ -207,16 +223,21 @@ def _check_rows_above(header: Record, above: Sequence[Record], below: Sequence[R
     rows = [record.cells for record in below]
     columns = [ColumnSample(rows, index) for index in range(len(header.cells))] if full else []
     for record in full:
-        cells = [(cell, column) for cell, column in zip(record.cells, columns, strict=True) if cell.strip()]
-        figures = [is_figure(cell) for cell, column in cells if column.holds_figures]
-        has_level = any(cell in column for cell, column in cells if not column.holds_figures)
-        if all(figures) and 2 * len(cells) > header.filled and (has_level or len(figures) > 1):
+        if 2 * record.filled > header.filled and looks_like_data(record, columns):
             raise DataError(
                 f"{source}:{record.line}: this looks like a row of data, but the header is below it, on line "
                 f"{header.line}; move the header to the top, or pass --skip-rows {header.line - 1}"
             )
     if any(record.filled >= max(3, header.filled) for record in above):
         warn(f"{source}: the header is on line {header.line}, and the rows above it were skipped")
+
+
+def looks_like_data(record: Record, columns: Sequence[ColumnSample]) -> bool:
+    """Return whether a row has figures where these columns do, and one of their levels or several figures."""
+    cells = [(cell, column) for cell, column in zip(record.cells, columns, strict=True) if cell.strip()]
+    figures = [is_figure(cell) for cell, column in cells if column.holds_figures]
+    has_level = any(cell in column for cell, column in cells if not column.holds_figures)
+    return all(figures) and (has_level or len(figures) > 1)
 
 
 def _is_underline(record: Record) -> bool:

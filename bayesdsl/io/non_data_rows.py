@@ -46,10 +46,15 @@ Row = Sequence[str]
 _NOTE_START = re.compile(
     r"(?i)(?:(?:data )?sources?|(?:foot)?notes?|n\.?b\.?|legend"
     r"|quelle|fuente|fonte|bron|출처|자료|資料|出典|注)(?:\(s\))? ?[:：]"
-    r"|(?:generated|exported|downloaded|printed|retrieved|last updated)(?::| (?:on|by|at|from) )"
+    r"|(?:generated|exported|downloaded|printed|retrieved|last updated)(?::| (?:on|by|at|from)[ :])"
+    r"|(?:prepared|compiled|reviewed|approved) by:|page \d+ of \d+$"
     r"|(?:copyright |\(c\) )\d|[©†‡※]|\*+ ?\w+ \w|\(\d+ rows?(?: affected)?\)$|\d+ rows selected|```$"
 )
-_AVERAGE = re.compile(r"(?i)(?:average|avg\.?|mean|median):?")
+_AVERAGE = re.compile(
+    r"(?i)(?:average|avg\.?|mean|median|mittelwert|durchschnitt|moyenne|promedio|평균|平均):?"
+)
+# These may also be names or levels.
+_STATISTIC = re.compile(r"(?i)(?:min(?:imum)?|max(?:imum)?|count|anzahl|std?\.? ?dev\.?|std|sd):?")
 # A number, an amount, a date or a time.
 _FIGURE = re.compile(r"[-+($€£ ]*[.,]?\d[\d.,:/ T+-]*(?:[eE][-+]?\d+)?[)%€Z ]*")
 _LETTER = re.compile(r"[^\W\d_]")
@@ -96,7 +101,7 @@ def find_non_data_lines(blocks: Iterable[TextBlock], source: str) -> Ints:
         )
     note_count = _count_notes(held.slice(-_TAIL_ROWS), source)
     table = held.slice(0, len(held.lines) - note_count)
-    _refuse_average(table.slice(-_TAIL_ROWS), source)
+    _refuse_summary_row(table.slice(-_TAIL_ROWS), source)
     totals.add(table.rows, table.lines)
     total_lines, note_lines = totals.find_lines(), held.lines[len(table.lines) :].tolist()
     if total_lines:
@@ -109,13 +114,13 @@ def find_non_data_lines(blocks: Iterable[TextBlock], source: str) -> Ints:
 def may_be_footer(last: Row, first: Row) -> bool:
     """Return whether a last row is unlike the first in a way that makes `find_non_data` worth its cost."""
     if _NOTE_START.match(_find_first_filled_cell(last)[1]) or any(
-        _AVERAGE.fullmatch(cell.strip()) for cell in last
+        _AVERAGE.fullmatch(cell.strip()) or _STATISTIC.fullmatch(cell.strip()) for cell in last
     ):
         return True
     if _is_remark(last) and (len(first) > 1 or last == first):
         return True
     lacks_text = any(_LETTER.search(usual) and not cell for usual, cell in zip(first, last, strict=False))
-    return lacks_text and not any(map(_LETTER.search, last))
+    return lacks_text and sum(1 for cell in last if _LETTER.search(cell)) <= 1
 
 
 def count_header_rows(
@@ -299,10 +304,11 @@ class _TotalFinder:
         return bool(exceeds.all(axis=0).any())
 
     def _ends_in_unlabelled_total(self) -> bool:
-        """Return whether the last row has no words, unlike the others, and holds their sums."""
+        """Return whether the last row holds the others' sums, and lacks their words but for any one label."""
         if (
-            self._last_has_words.any()
-            or not self._find_text_columns().any()
+            not self._last_is_data
+            or self._last_has_words.sum() > 1
+            or not (self._find_text_columns() & ~self._last_has_words).any()
             or self._rows <= _UNLABELLED_MIN_ROWS
         ):
             return False
@@ -470,15 +476,20 @@ def _count_notes(tail: TextBlock, source: str) -> int:
     return 0
 
 
-def _refuse_average(tail: TextBlock, source: str) -> None:
-    """Refuse a last row of averages. Its numbers prove nothing, since data may be as near the mean."""
+def _refuse_summary_row(tail: TextBlock, source: str) -> None:
+    """Refuse a last row of averages or the like. Its numbers prove nothing, since data may have the same."""
     *above, last = _strip_rows(tail) or [[]]
     word_cells = [(index, cell) for index, cell in enumerate(last) if _LETTER.search(cell)]
-    if len(word_cells) != 1 or not _AVERAGE.fullmatch(word_cells[0][1]) or not any(map(is_figure, last)):
+    if len(word_cells) != 1 or not any(map(is_figure, last)):
         return
     index, label = word_cells[0]
     lacks_cells = any(not cell and all(row[column] for row in above) for column, cell in enumerate(last))
-    if above and label not in ColumnSample(above, index) and (lacks_cells or len(above) >= _MIN_LEVEL_ROWS):
+    column = ColumnSample(above, index)
+    if _AVERAGE.fullmatch(label):
+        is_summary = lacks_cells or len(above) >= _MIN_LEVEL_ROWS
+    else:
+        is_summary = bool(_STATISTIC.fullmatch(label)) and (lacks_cells or column.holds_levels)
+    if above and is_summary and label not in column:
         raise DataError(
             f"{source}:{tail.lines[-1]}: {quoted(label)} looks like a summary of the other rows; "
             "delete the row or, if it is data, move it further up"

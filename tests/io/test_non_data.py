@@ -38,6 +38,9 @@ SKIPPED = {
     "a total with a mean": BODY + "\nSumme,300,2,\n",
     "a total in money": BODY + 'Total,"$300.00",,\n',
     "a total without a name": BODY + ",300,48,\n",
+    "a total under an unknown name": BODY + "All,300,48,\n",
+    "a signature": BODY + "\nPrepared by:,the finance team,,\n",
+    "a page number": BODY + "Page 1 of 1,,,\n",
     "subtotals": NORTH + "North Total,78,24,\n" + SOUTH + "South Total,222,24,\nGrand Total,300,48,\n",
     "subtotals as labels": NORTH + "North,78,24,Subtotal\n" + SOUTH + "South,222,24,Subtotal\n",
     "rows after a total": NORTH + "Total,78,24,\n" + SOUTH,
@@ -126,3 +129,22 @@ def test_a_declared_marker_is_not_a_second_header(save):
 def test_a_first_row_with_one_cell_is_no_title_if_others_have_its_value(write):
     table = Files(write("t.csv", "North,,,\n" + BODY), columns=HEADER.strip().split(","))
     assert MODEL.annotate(table).filter(pl.col("shop") == "North").height == 13
+
+
+@pytest.mark.parametrize("row", ["Max,24,3,", "Count,24,24,24", "Mittelwert,12.5,2,"])
+def test_a_last_row_of_other_statistics_is_refused(save, row):
+    with pytest.raises(DataError, match=r":26: .* looks like a summary"):
+        MODEL.predict(save(f"{HEADER}{BODY}{row}\n"))
+
+
+def test_a_last_row_of_someone_called_max_is_data(save):
+    rows = "".join(f"name{index},{index},1\n" for index in range(30))
+    assert len(MODEL.predict(save(f"name,x,y\n{rows}Max,24,0\n"))) == 31
+
+
+@pytest.mark.parametrize(
+    "title", ["Y,(All),,\n", "Outcome,y,,\nExported,2024-01-05,,\n\n", "Label,y,v2,\n\n"]
+)
+def test_a_title_that_names_the_target_is_not_the_header(save, title):
+    clean = bayesdsl.infer_spec(save(HEADER + BODY), "y")
+    assert bayesdsl.infer_spec(save(title + HEADER + BODY), "y").to_dict() == clean.to_dict()

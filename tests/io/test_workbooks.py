@@ -272,3 +272,33 @@ def test_an_xlsb_sheet_with_one_far_cell_is_refused_before_it_is_loaded():
         archive.writestr("xl/worksheets/sheet1.bin", b"\x81\x01\x00" + row + number)
     with pytest.raises(DataError, match="reaches row 1,000,000 and column ALL"):
         means("t.xlsb")
+
+
+def test_a_code_keeps_the_leading_zeros_that_its_format_shows():
+    formats = {"B2": "00000", "B3": "00000", "B4": "00000", "B6": "00"}
+    model = fitted({"x": "categorical"}, column([2134, 10001, 2.5, 2134, -3], formats=formats))
+    assert set(model.parameters("x")["level"]) == {"02134", "10001", "2.5", "2134", "-3"}
+    assert fitted({"x": "poisson"}, column([7], formats={"B2": "000"})).parameters("x")["count"][0] == 1
+
+
+@pytest.mark.parametrize(
+    ("second", "fault"),
+    [
+        ([["shop", "x (EUR)", "y"], ["north", 5, "a"]], "more than one sheet"),
+        ([["north", 5, "a"], ["south", 6, "b"]], "'Feb' seems to continue 'Jan'"),
+    ],
+)
+def test_a_sheet_that_continues_the_table_is_not_dropped(second, fault):
+    def save_with(rows):
+        with xlsxwriter.Workbook("two.xlsx") as book:
+            first = [["shop", "x", "y"], ["north", 1, "a"], ["south", 2, "b"], ["south", 3, "b"]]
+            for name, table in {"Jan": first, "Feb": rows}.items():
+                sheet = book.add_worksheet(name)
+                for index, row in enumerate(table):
+                    sheet.write_row(index, 0, row)
+        return "two.xlsx"
+
+    with pytest.raises(DataError, match=fault):
+        fitted({"x": "gaussian"}, save_with(second))
+    summary = [["Shop", "Rows", "Mean"], ["north", 1, 1], ["south", 2, 2.5]]
+    assert fitted({"x": "gaussian"}, save_with(summary)).batches["rows"].to_list() == [3]

@@ -1,8 +1,9 @@
 """Scanning a workbook's raw contents for what fastexcel does not report.
 
 fastexcel allocates memory for the whole rectangle around a sheet's cells, so a sheet's size must be checked
-before it is loaded. It also says nothing of merged cells or of formulas without a saved result, and it gives
-a duration as a date. An xlsx file is scanned for all of these, and an ods or xlsb file for its size only.
+before it is loaded. It also says nothing of merged cells, leading zeros or formulas without a saved result,
+and it gives a duration as a date. An xlsx file is scanned for all of these, and an ods or xlsb file for its
+size only.
 """
 
 from __future__ import annotations
@@ -62,6 +63,8 @@ class SheetOutline:
     clock: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
     # Formulas that were saved without a result, as programs other than spreadsheets write them.
     uncalculated: dict[int, list[int]] = field(default_factory=lambda: defaultdict(list))
+    # Cells in a format such as 00000, which shows a code's leading zeros, by column and number of digits.
+    padded: dict[tuple[int, int], list[int]] = field(default_factory=lambda: defaultdict(list))
 
 
 class WorkbookArchive:
@@ -114,16 +117,22 @@ class WorkbookArchive:
                 elif xlsb_sheet := _XLSB_SHEET.fullmatch(name):
                     _measure_xlsb(xlsb_sheet[1], archive.read(member), on_cell)
 
+    def list_sheets(self) -> list[str]:
+        """Return the names of the sheets of an xlsx file, and none for another workbook."""
+        return list(self._sheet_members)
+
     def read_outline(self, sheet: str) -> SheetOutline:
         """Scan one sheet and return its outline.
 
         Raise DataError if this sheet, together with those scanned before, passes a limit on cells or text.
         """
-        outline, lengths, formats = SheetOutline(), self._shared_string_lengths, self._time_formats
+        outline, lengths, formats = SheetOutline(), self._shared_string_lengths, self._number_formats
         rows_by_style = {
             style: outline.elapsed if _ELAPSED_FORMAT.search(code) else outline.clock
             for style, code in formats.items()
+            if _shows_only_time(code)
         }
+        digits_by_style = {style: len(code) for style, code in formats.items() if re.fullmatch("00+", code)}
         row = column = -1
         height = width = 0
         cell: _Attributes = {}
@@ -157,6 +166,8 @@ class WorkbookArchive:
                 has_formula = False
                 if cell.get("s") in rows_by_style:
                     rows_by_style[cell["s"]][column].append(row)
+                elif cell.get("s") in digits_by_style:
+                    outline.padded[column, digits_by_style[cell["s"]]].append(row)
                 if row >= height or column >= width:
                     height, width = max(height, row + 1), max(width, column + 1)
                     if self._cell_count + height * width > limits.WORKBOOK_CELLS:
@@ -250,8 +261,8 @@ class WorkbookArchive:
         return members
 
     @cached_property
-    def _time_formats(self) -> dict[str, str]:
-        """The number format of each cell style that shows a time and no year, by style index."""
+    def _number_formats(self) -> dict[str, str]:
+        """The number format of each cell style, by style index. Built-in ones are empty, but for times."""
         codes, section = dict(_TIME_FORMATS), ""
         styles: list[str] = []
 
@@ -266,7 +277,7 @@ class WorkbookArchive:
                 styles.append(codes.get(attributes.get("numFmtId", ""), ""))
 
         self._parse_xml("xl/styles.xml", on_element)
-        return {str(style): code for style, code in enumerate(styles) if _shows_only_time(code)}
+        return {str(style): code for style, code in enumerate(styles)}
 
     def _parse_xml(
         self,

@@ -29,8 +29,8 @@ from bayesdsl.io.excel.outline import (
     make_cell_limit_error,
     make_unreadable_error,
 )
-from bayesdsl.io.header import Layout, Record, find_layout, skip_second_header
-from bayesdsl.io.non_data_rows import TextBlock, find_non_data_lines
+from bayesdsl.io.header import Layout, Record, find_layout, looks_like_data, skip_second_header
+from bayesdsl.io.non_data_rows import ColumnSample, TextBlock, find_non_data_lines
 from bayesdsl.io.table import Batch, ColumnRequest, normalize_column_name
 from bayesdsl.spec.definition import DataSettings
 
@@ -43,6 +43,8 @@ _DAY_ZERO = "1899-12-31 "
 _DATETIME_OR_DURATION = r"^[+-]?\d{4,}-\d\d-\d\d \d\d:|^PT"
 
 _BLOCK_CELLS = 1 << 20
+# A sheet continues another if this many of its first rows are like the other's.
+_CONTINUED_ROWS = 5
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ class WorkbookPart:
                 typed[name] = cells["number"].to_numpy()
         locale = Locale(self.settings.decimal, self.settings.date_order)
         yield Batch(columns, range(len(rows)), self.name, rows + 1, locale, typed), 1.0
+
+    def name_chosen_sheet(self) -> str:
+        """Return the name of the sheet that the settings choose, perhaps by number, or "" without one."""
+        return "" if self.settings.sheet is None else next(iter(self._sheets))
 
     def _refuse_uncalculated(self, sheet: _Sheet, layout: Layout, non_data: Ints) -> None:
         """Refuse a requested column whose rows of data have formulas without a saved result."""
@@ -94,6 +100,12 @@ class WorkbookPart:
                 f"{self.name}: more than one sheet has these columns: {listed(matching)}; "
                 "choose one with --sheet (data.sheet in a spec), or put all the rows on one sheet"
             )
+        for other in candidates:
+            if other != name and _continues_table(candidates[other], candidates[name], layout):
+                raise DataError(
+                    f"{self.name}: the sheet {quoted(other)} seems to continue {quoted(name)}, without a "
+                    "header; put all the rows on one sheet, or choose one with --sheet (data.sheet in a spec)"
+                )
         return self._sheets[name], skip_second_header(layout, candidates[name], self.settings, self.name)
 
     def _find_data_rows(self, sheet: _Sheet, layout: Layout) -> Ints:
@@ -185,9 +197,22 @@ def _holds_same_table(records: list[Record], layout: Layout, wanted: ColumnReque
     for row in rows[:-1]:
         cells = {normalize_column_name(cell) for cell in row.cells} - {""}
         compared = max(len(cells), len(names) if wanted.inferring else 0)
-        if required <= cells and 2 * len(cells & names) > compared:
+        # With as many headings, one that is missing has more likely been reworded.
+        if (required <= cells or len(cells) == len(names)) and 2 * len(cells & names) > compared:
             return True
     return False
+
+
+def _continues_table(records: list[Record], table: list[Record], layout: Layout) -> bool:
+    """Return whether another sheet starts, without a header, with rows that are like those of the table."""
+    rows = [record for record in records if record.filled][:_CONTINUED_ROWS]
+    if not layout.has_header or not rows or len(rows[0].cells) != len(layout.names):
+        return False
+    data = [record.cells for record in table if record.line >= layout.first_line]
+    columns = [ColumnSample(data, index) for index in range(len(layout.names))]
+    return len(columns) > 1 and all(
+        2 * row.filled > len(columns) and looks_like_data(row, columns) for row in rows
+    )
 
 
 def _split_into_blocks(text: pl.DataFrame, filled: Bools) -> Iterator[TextBlock]:
@@ -266,6 +291,10 @@ def _build_sheet(
             exact = load("float").to_series(index)
             # fastexcel rounds a number to nine places when it makes text of it.
             text = as_text(exact).zip_with(is_number & (rounded != exact), text)
+            for (column, digits), rows in outline.padded.items():
+                if column == first_column + index:
+                    is_padded = pl.Series(_make_row_mask(rows, len(text))) & is_number & (exact % 1 == 0)
+                    text = text.str.zfill(digits).zip_with(is_padded.fill_null(False), text)
             cells = cells.with_columns(text=text, number=is_number)
         if text.str.contains(_DATETIME_OR_DURATION).any():
             elapsed, clock = (
