@@ -21,7 +21,7 @@ from bayesdsl._utils.atomic import PathLike
 from bayesdsl._utils.parallel import refuse_broken_fork
 from bayesdsl.errors import SpecError
 from bayesdsl.io.sources import Database, Related, TableLike, open_table, split_related
-from bayesdsl.io.writing import refuse_replacing_sources, write_csv, write_table
+from bayesdsl.io.writing import refuse_replacing_other_data, refuse_replacing_sources, write_csv, write_table
 from bayesdsl.model import _unpickled, storage
 from bayesdsl.model.fitted import (
     FittedModel,
@@ -29,6 +29,7 @@ from bayesdsl.model.fitted import (
     merge_models,
     prepare_update_spec,
     refuse_compact,
+    refuse_counted_copies,
     refuse_incompatible_specs,
     refuse_recounting,
     refuse_scored_hashes,
@@ -595,6 +596,8 @@ class Model:
         else:
             frames, columns = score(table), [source.column for source in self._fitted.plan.sources]
             refuse_replacing_sources(output, table, columns, self._fitted.relations, keep)
+            counted = self._fitted.summary.counted_tables
+            refuse_replacing_other_data(output, {t.fingerprint: t.name for t in counted if t.fingerprint})
             write_table(frames, output, escape_formulas=escape_formulas)
 
     def explain(self, table: TableLike, *, by: View = "term", words: bool = False) -> pl.DataFrame:
@@ -1001,6 +1004,7 @@ class Model:
         )
         if not again:
             refuse_recounting([self._fitted.summary, new_summary])
+            refuse_counted_copies(new_summary)
         fitted = update_with_decay(self._fitted, new_spec, new_summary, decay)
         review_training(fitted, new_summary.unlabelled)
         return Model(fitted, self._lineage)

@@ -1,8 +1,8 @@
 """Fingerprints, which identify a file by its content so that it is recognised under any name.
 
-A fingerprint is the SHA-256 of the file's bytes, after any gzip is undone. Where the rows also depend on a
-chosen sheet or on partition folders, `#` and a short hash of that selection follow. A table in a database
-is identified by its rows instead, in `database/reader.py`.
+A fingerprint is the SHA-256 of the file's bytes, after any gzip or zip is undone. Where the rows also depend
+on a chosen sheet or on partition folders, `#` and a short hash of that selection follow. A table in a
+database is identified by its rows instead, in `database/reader.py`.
 """
 
 from __future__ import annotations

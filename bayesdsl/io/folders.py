@@ -22,6 +22,7 @@ from bayesdsl.io.table import Batch, ColumnRequest, Part, normalize_column_name
 _DOCUMENTATION_FILE = re.compile(
     r"(?i)(readme|licen[cs]e|copying|citation|changelog)(\.(txt|md|rst|cff))?|.*\.(names|md|pdf)"
 )
+_BACKUP_FILE = re.compile(r"(?i).*(~|\.bak)")
 _SYSTEM_FILE = re.compile(r"(?i)(\._|~\$|\.~lock\.).*|\.DS_Store|Thumbs\.db|desktop\.ini|Icon\r")
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -74,7 +75,7 @@ def list_files(folder: Path) -> list[str]:
 
 
 def select_table_files(folder: Path, files: Sequence[str]) -> list[str]:
-    """Return a folder's files without its documentation, which is skipped with a warning.
+    """Return a folder's files without its documentation and backups, which are skipped with a warning.
 
     A Delta Lake table is refused, since reading its files directly would include deleted rows.
     """
@@ -83,12 +84,12 @@ def select_table_files(folder: Path, files: Sequence[str]) -> list[str]:
             f"{folder} is a Delta Lake table, whose files include deleted rows; "
             "pass polars.scan_delta of it, or export it as Parquet"
         )
-    documentation = [name for name in files if is_documentation(Path(name).name)]
-    if not documentation or len(documentation) == len(files):
+    skipped = {name for name in files if is_documentation(Path(name).name) or _BACKUP_FILE.fullmatch(name)}
+    if not skipped or len(skipped) == len(files):
         return list(files)
-    skipped = [str(Path(name).relative_to(folder)) for name in documentation]
-    warn(f"{folder}: skipped {listed(skipped)} as not data")
-    return [name for name in files if not is_documentation(Path(name).name)]
+    names = [str(Path(name).relative_to(folder)) for name in files if name in skipped]
+    warn(f"{folder}: skipped {listed(names)} as not data")
+    return [name for name in files if name not in skipped]
 
 
 @dataclass(frozen=True)

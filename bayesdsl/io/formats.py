@@ -19,7 +19,7 @@ import zipfile
 import zlib
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import IO
+from typing import IO, NamedTuple
 
 import polars as pl
 
@@ -62,6 +62,7 @@ _UNSUPPORTED_FORMATS = (
     (rb"FEA1\0", "a Feather file of version 1", _EXPORT_ADVICE),
     (rb"%%MatrixMarket", "a Matrix Market file", _EXPORT_ADVICE),
     (rb"(?i:(\xef\xbb\xbf)?\s*<(!doctype html|html[\s>]))", "an HTML page", "download the table itself"),
+    (rb"(?i:(\xef\xbb\xbf)?\s*<table[\s>])", "an HTML table", "open it in a spreadsheet, and save it as CSV"),
     (rb"(\xef\xbb\xbf)?<\?xml\s", "an XML file", _EXPORT_ADVICE),
     (rb"%PDF-", "a PDF document", _TABLE_ADVICE),
     (rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a", "an image", _TABLE_ADVICE),
@@ -82,11 +83,22 @@ _COPY_BYTES = 1 << 20
 _WORKBOOK_MEMBERS = frozenset({"[Content_Types].xml", "xl/workbook.xml", "mimetype"})
 
 
-def open_file(name: str, settings: DataSettings) -> tuple[Part, Path]:
-    """Open the table in a file, a pipe, or standard input for "-".
+class OpenedFile(NamedTuple):
+    """A file's table, and what identifies its rows.
 
-    Return the part and the path of its bytes, which for a pipe is a temporary copy.
+    Attributes:
+        part: The table.
+        path: The path of its bytes, which for a pipe or an archive is a temporary copy.
+        sheet: The name of the sheet that was chosen, or "" if none was.
     """
+
+    part: Part
+    path: Path
+    sheet: str = ""
+
+
+def open_file(name: str, settings: DataSettings) -> OpenedFile:
+    """Open the table in a file, a pipe, or standard input for "-"."""
     path, name = Path(name).expanduser(), "<stdin>" if name == "-" else name
     try:
         if name == "<stdin>":
@@ -98,7 +110,7 @@ def open_file(name: str, settings: DataSettings) -> tuple[Part, Path]:
         if is_read_once(name):
             with path.open("rb") as pipe:
                 return _open_temporary_copy(pipe, name, settings, layers=0)
-        return _open_by_content(path, name, settings, layers=0), path
+        return _open_by_content(path, name, settings, layers=0)
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise DataError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from None
 
@@ -113,7 +125,7 @@ def is_read_once(name: str) -> bool:
     return is_descriptor or not (path.is_file() or path.is_dir())
 
 
-def _open_by_content(path: Path, name: str, settings: DataSettings, layers: int) -> Part:
+def _open_by_content(path: Path, name: str, settings: DataSettings, layers: int) -> OpenedFile:
     """Open a regular file with the reader that its first bytes call for, unpacking it if necessary."""
     with path.open("rb") as file:
         start = file.read(_START_BYTES)
@@ -124,22 +136,27 @@ def _open_by_content(path: Path, name: str, settings: DataSettings, layers: int)
     if is_system_file(Path(name).name) and b"\0" in start:
         raise DataError(f"{name} is a hidden file of Excel or of the system, and not a table; leave it out")
     part = _open_by_signature(path, name, settings, start)
-    zipped = start.startswith((b"PK\x03\x04", b"PK\x05\x06"))
-    if gzipped and (part or zipped or start.startswith(b"\x1f\x8b")):
+    zipped, is_xls = start.startswith((b"PK\x03\x04", b"PK\x05\x06")), start.startswith(b"\xd0\xcf\x11\xe0")
+    if gzipped and (part or zipped or is_xls or start.startswith(b"\x1f\x8b")):
         with gzip.open(path) as file:
-            return _open_temporary_copy(file, name, settings, layers + 1)[0]
+            return _open_temporary_copy(file, name, settings, layers + 1)
     if zipped:
         return _open_zip(path, name, settings, layers)
-    return part or _open_text(TextFile(path, name, settings.encoding, gzipped), settings)
+    if is_xls:
+        return _open_workbook(path, name, settings)
+    return OpenedFile(part or _open_text(TextFile(path, name, settings.encoding, gzipped), settings), path)
+
+
+def _open_workbook(path: Path, name: str, settings: DataSettings) -> OpenedFile:
+    from bayesdsl.io.excel.reader import WorkbookPart
+
+    part = WorkbookPart(path, name, settings)
+    return OpenedFile(part, path, part.name_chosen_sheet())
 
 
 def _open_by_signature(path: Path, name: str, settings: DataSettings, start: bytes) -> Part | None:
-    """Open a Parquet, Arrow, xls or JSON file that begins with `start`. Return None for anything else."""
+    """Open a Parquet, Arrow or JSON file that begins with `start`. Return None for anything else."""
     locale = Locale(settings.decimal, settings.date_order)
-    if start.startswith(b"\xd0\xcf\x11\xe0"):
-        from bayesdsl.io.excel.reader import WorkbookPart
-
-        return WorkbookPart(path, name, settings)
     if is_json(start):
         from bayesdsl.io.json import JsonPart
 
@@ -183,18 +200,16 @@ def _open_text(file: TextFile, settings: DataSettings) -> Part:
     return DelimitedPart(file, settings)
 
 
-def _open_zip(path: Path, name: str, settings: DataSettings, layers: int) -> Part:
+def _open_zip(path: Path, name: str, settings: DataSettings, layers: int) -> OpenedFile:
     """Open a zip file as a workbook, or else open the single table in it.
 
     A truncated zip file is taken for a workbook, whose reader reports the damage.
     """
-    from bayesdsl.io.excel.reader import WorkbookPart
-
     if not zipfile.is_zipfile(path):
-        return WorkbookPart(path, name, settings)
+        return _open_workbook(path, name, settings)
     with zipfile.ZipFile(path) as archive:
         if _WORKBOOK_MEMBERS.intersection(archive.namelist()):
-            return WorkbookPart(path, name, settings)
+            return _open_workbook(path, name, settings)
         member = _find_only_table(archive, name)
         _check_unpacked_size(member.file_size, name)
         try:
@@ -202,7 +217,7 @@ def _open_zip(path: Path, name: str, settings: DataSettings, layers: int) -> Par
         except RuntimeError as error:
             raise DataError(f"cannot unpack {name} ({error}); unzip it, and pass the table") from None
         with stream:
-            return _open_temporary_copy(stream, name, settings, layers + 1)[0]
+            return _open_temporary_copy(stream, name, settings, layers + 1)
 
 
 def _find_only_table(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
@@ -227,8 +242,8 @@ def _find_only_table(archive: zipfile.ZipFile, name: str) -> zipfile.ZipInfo:
 
 def _open_temporary_copy(
     stream: IO[bytes] | gzip.GzipFile, name: str, settings: DataSettings, layers: int
-) -> tuple[Part, Path]:
-    """Copy a stream to a temporary file and open that. Return the part and the path of the copy.
+) -> OpenedFile:
+    """Copy a stream to a temporary file and open that.
 
     The copy is deleted when the part is garbage-collected.
     """
@@ -241,12 +256,12 @@ def _open_temporary_copy(
                 file.write(block)
                 if layers:
                     _check_unpacked_size(file.tell(), name)
-        part = _open_by_content(Path(copy), name, settings, layers)
+        opened = _open_by_content(Path(copy), name, settings, layers)
     except BaseException:
         Path(copy).unlink()
         raise
-    weakref.finalize(part, Path(copy).unlink, missing_ok=True)
-    return part, Path(copy)
+    weakref.finalize(opened.part, Path(copy).unlink, missing_ok=True)
+    return opened
 
 
 def _check_unpacked_size(size: int, name: str) -> None:

@@ -10,7 +10,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +23,9 @@ from bayesdsl.errors import DataError, counted, quoted
 from bayesdsl.io.objects import (
     CONVERSION_ERRORS,
     ConvertedColumn,
+    collect_values,
     convert_to_column,
+    group_keys,
     is_nested,
     is_single_cell,
     unwrap_extension,
@@ -60,10 +61,10 @@ def open_frame(data: Any, locale: Locale) -> EagerPart | DictPart | LazyPart:
             )
         return DictPart({**data, **drained}, locale)
     if isinstance(data, list | tuple) and all(isinstance(row, Mapping) for row in data):
-        keys = list(dict.fromkeys(chain.from_iterable(data)))
+        columns = group_keys(data)
         return EagerPart(
-            list(map(str, keys)),
-            lambda index: convert_to_column([row.get(keys[index]) for row in data]),
+            [str(keys[0]) for keys in columns],
+            lambda index: convert_to_column(collect_values(data, columns[index])),
             len(data),
             locale,
         )

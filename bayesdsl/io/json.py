@@ -6,10 +6,10 @@ import codecs
 import glob
 import json
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import polars as pl
@@ -65,9 +65,32 @@ class JsonPart:
         except DataError as error:
             if error.__cause__ is not None and self._mixed_field_errors:
                 raise DataError(f"{self.name}: {next(iter(self._mixed_field_errors.values()))}") from error
+            if error.__cause__ is not None:
+                self._refuse_non_finite_numbers()
             raise
 
+    def _refuse_non_finite_numbers(self) -> None:
+        """Refuse NaN and Infinity, which Python writes although JSON has no such numbers."""
+
+        def refuse(constant: str) -> None:
+            raise DataError(f"{self.name} has {constant}, which is not JSON; write null for a missing value")
+
+        for _ in self._read_records(refuse):
+            pass
+
     def _scan(self) -> pl.LazyFrame:
+        """Return the table, in which keys that differ only in case, and never share a row, are one column."""
+        table, by_name = self._scan_keys(), defaultdict[str, list[str]](list)
+        for key in table.collect_schema():
+            by_name[normalize_column_name(key)].append(key)
+        for first, *others in by_name.values():
+            if others:
+                spellings = pl.selectors.by_name(first, *others)
+                if table.select(pl.sum_horizontal(spellings.is_not_null()).max()).collect().item() <= 1:
+                    table = table.with_columns(pl.coalesce(spellings).alias(first)).drop(others)
+        return table
+
+    def _scan_keys(self) -> pl.LazyFrame:
         if self._is_array:
             return pl.read_json(self.path.read_bytes(), infer_schema_length=None).lazy()
         if self.start.startswith(codecs.BOM_UTF8):
@@ -80,15 +103,13 @@ class JsonPart:
         """A message for each field that mixes single values with lists or objects, by normalised name."""
         scalar_fields: set[str] = set()
         nested_fields: dict[str, str] = {}
-        # Polars reports text that is not JSON.
-        with suppress(ValueError, RecursionError):
-            for row, record in enumerate(self._read_records()):
-                for name, value in _iter_fields(record):
-                    if isinstance(value, list | dict):
-                        kind = "a list" if isinstance(value, list) else "an object"
-                        nested_fields.setdefault(name, f"{kind} in row {row} (counting from 0)")
-                    elif value is not None:
-                        scalar_fields.add(name)
+        for row, record in enumerate(self._read_records()):
+            for name, value in _iter_fields(record):
+                if isinstance(value, list | dict):
+                    kind = "a list" if isinstance(value, list) else "an object"
+                    nested_fields.setdefault(name, f"{kind} in row {row} (counting from 0)")
+                elif value is not None:
+                    scalar_fields.add(name)
         return {
             normalize_column_name(
                 name
@@ -97,9 +118,16 @@ class JsonPart:
             if name in scalar_fields
         }
 
-    def _read_records(self) -> Iterator[object]:
+    def _read_records(self, parse_constant: Callable[[str], object] = float) -> Iterator[object]:
+        """Yield the records up to any text that is not JSON, which Polars reports."""
+        parse = partial(json.loads, parse_constant=parse_constant)
         with self.path.open("rb") as file:
-            yield from json.load(file) if self._is_array else map(json.loads, filter(bytes.strip, file))
+            try:
+                yield from parse(file.read()) if self._is_array else map(parse, filter(bytes.strip, file))
+            except DataError:
+                raise
+            except (ValueError, RecursionError):
+                return
 
 
 def _iter_fields(record: object, prefix: str = "") -> Iterator[tuple[str, object]]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import datetime as dt
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain
@@ -23,6 +24,7 @@ from bayesdsl._utils.arrays import Bools
 from bayesdsl._utils.extras import import_extra
 from bayesdsl.columns.lists import split_into_lists
 from bayesdsl.columns.spelling import as_text, to_string_series
+from bayesdsl.io.table import normalize_column_name
 
 _LIST_TYPES = (list, tuple, set, frozenset, np.ndarray, pl.Series)
 CONVERSION_ERRORS = (pl.exceptions.PolarsError, TypeError, ValueError, OverflowError, RuntimeError)
@@ -54,6 +56,31 @@ def convert_to_column(values: Any) -> ConvertedColumn:
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         return ConvertedColumn(pl.Series(values))
     return _convert_objects(values if isinstance(values, list) else list(values))
+
+
+def group_keys(records: Sequence[Mapping[Any, Any] | None]) -> list[list[Any]]:
+    """Return the keys of some records, with a list for each column.
+
+    Keys that differ only in letter case or spacing are one column, unless some record has two of them.
+    """
+    filled, by_name = list(filter(None, records)), defaultdict[str, list[Any]](list)
+    for key in dict.fromkeys(chain.from_iterable(filled)):
+        by_name[normalize_column_name(str(key))].append(key)
+    columns = []
+    for keys in by_name.values():
+        are_apart = len(keys) > 1 and any(sum(key in record for key in keys) > 1 for record in filled)
+        columns += [[key] for key in keys] if are_apart else [keys]
+    return columns
+
+
+def collect_values(records: Sequence[Mapping[Any, Any] | None], keys: Sequence[Any]) -> list[Any]:
+    """Return each record's value under whichever of these keys it has, or None."""
+    values = [record.get(keys[0]) if record else None for record in records]
+    for key in keys[1:]:
+        values = [
+            record.get(key, value) if record else None for record, value in zip(records, values, strict=True)
+        ]
+    return values
 
 
 def is_single_cell(value: Any) -> bool:
@@ -203,10 +230,9 @@ def _convert_nested(values: list[Any], types: set[type], depth: int) -> pl.Serie
 
 def _convert_dicts(records: list[Any], depth: int) -> pl.Series:
     """Return a Struct column with a field for every key that any record has."""
-    fields = {}
-    for key in dict.fromkeys(key for record in records if record for key in record):
-        values = [record.get(key) if record else None for record in records]
-        fields[str(key)] = _convert_inner(values, depth)
+    fields = {
+        str(keys[0]): _convert_inner(collect_values(records, keys), depth) for keys in group_keys(records)
+    }
     if not fields:
         return pl.Series(records, dtype=pl.Object)
     return _restore_nulls(pl.DataFrame(fields).to_struct(), records)

@@ -413,12 +413,12 @@ def _open_part(name: str, settings: DataSettings) -> tuple[Part, FileContent]:
     if name != "-" and Path(name).is_dir():
         from bayesdsl.io.documents import DocumentFolderPart
 
-        part, path = DocumentFolderPart(name, settings), Path(name)
+        part, path, sheet = DocumentFolderPart(name, settings), Path(name), ""
     else:
-        part, path = open_file(name, settings)
+        part, path, sheet = open_file(name, settings)
     selection = sorted(f"{key}={value}" for key, value in parse_partition_keys(name).items())
-    if settings.sheet is not None:
-        selection.append(str(settings.sheet).casefold())
+    if sheet:
+        selection.append(sheet.casefold())
     return part, FileContent(part.name, path, "/".join(selection))
 
 

@@ -12,7 +12,8 @@ import shutil
 import stat
 import sys
 import tempfile
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
@@ -22,8 +23,9 @@ import polars as pl
 
 from bayesdsl import limits
 from bayesdsl._utils.atomic import PathLike, would_replace, write_atomically
-from bayesdsl.errors import DataError, collect_warnings
+from bayesdsl.errors import DataError, collect_warnings, listed
 from bayesdsl.io.database.locations import detect_engine, hide_password
+from bayesdsl.io.fingerprints import FileContent, FingerprintSet
 from bayesdsl.io.formats import is_read_once, open_file
 from bayesdsl.io.output_types import fits_json, format_as_text, format_json_objects, spool_frames
 from bayesdsl.io.sources import TableLike, expand_paths, list_locations, split_related
@@ -228,6 +230,26 @@ def refuse_replacing_sources(
             refuse_replacing_possible_input(output, piped=bool(locations), needed=needed, keep=kept)
 
 
+def refuse_replacing_other_data(output: PathLike, learned: Mapping[str, str | None]) -> None:
+    """Refuse to replace a workbook of several sheets, or a file that a model learned from.
+
+    `learned` has the name of each such file by its fingerprint. Only a file of such a name is read.
+    """
+    if not would_replace(output):
+        return
+    path = Path(output).expanduser()
+    content, advice = FileContent(os.fspath(output), path), "choose another name, or delete the file first"
+    if content.base_name in learned.values() and content.fingerprint in FingerprintSet(learned):
+        raise DataError(f"the output {output} holds the rows that the model was trained on; {advice}")
+    if zipfile.is_zipfile(path):
+        from bayesdsl.io.excel.outline import WorkbookArchive
+
+        if len(sheets := WorkbookArchive(path, os.fspath(output)).list_sheets()) > 1:
+            raise DataError(
+                f"the output {output} has the sheets {listed(sheets)}, which would be lost; {advice}"
+            )
+
+
 def refuse_replacing_possible_input(
     output: PathLike, *, piped: bool, needed: Collection[str] = (), keep: Collection[str] = ()
 ) -> None:
@@ -261,7 +283,7 @@ def _read_column_names(path: PathLike) -> list[str]:
     """Return the names of a file's columns, or an empty list if it cannot be read as a table."""
     try:
         with collect_warnings():
-            part, _ = open_file(os.fspath(path), DataSettings(quote='"'))
+            part = open_file(os.fspath(path), DataSettings(quote='"')).part
             batch, _ = next(part.batches(ColumnRequest((), all_columns=True)))
     except DataError:
         return []

@@ -46,6 +46,8 @@ if TYPE_CHECKING:
 
 # The options that decide which words and levels a compact model has lost.
 _PRUNING = {"min_count", "max_vocabulary"}
+# Two files with fewer rows than this, such as the events of two quiet days, may be equal by chance.
+_LEAST_COPIED_ROWS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -362,6 +364,20 @@ def refuse_recounting(summaries: Sequence[Summary]) -> None:
                 )
         for table in summary.counted_tables:
             earlier.add(table.fingerprint)
+
+
+def refuse_counted_copies(summary: Summary) -> None:
+    """Refuse the summary of one table if two of its files have the same content."""
+    first_names: dict[str, str | None] = {}
+    for table in summary.counted_tables:
+        if table.fingerprint is None or table.rows < _LEAST_COPIED_ROWS:
+            continue
+        if table.fingerprint in first_names:
+            raise DataError(
+                f"{table.name} is a copy of {first_names[table.fingerprint]}, so its rows would count twice; "
+                "leave one of them out"
+            )
+        first_names[table.fingerprint] = table.name
 
 
 def _refuse_mixed_decimal_marks(summaries: Sequence[Summary]) -> None:

@@ -6,7 +6,7 @@ from typing import Protocol, runtime_checkable
 
 from bayesdsl.io.sources import Database, Files, TableLike, split_related
 from bayesdsl.model.cluster import Cluster, summarise_on
-from bayesdsl.model.fitted import FittedModel, build_fitted_model
+from bayesdsl.model.fitted import FittedModel, build_fitted_model, refuse_counted_copies
 from bayesdsl.model.training_checks import review_training
 from bayesdsl.spec.definition import Spec
 from bayesdsl.spec.parse import override_settings
@@ -24,6 +24,7 @@ def fit_model(spec: Spec, table: TableLike, cluster: Cluster = None) -> FittedMo
     """Count a table's rows under a spec, and refuse or warn of anything wrong with the result."""
     spec = add_file_settings(spec, table)
     summary = summarise_on(cluster, spec, table, spec.data)
+    refuse_counted_copies(summary)
     fitted = build_fitted_model(spec, summary)
     review_training(fitted, summary.unlabelled)
     return fitted

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import xlsxwriter
 from support import fitted
 
 import bayesdsl
@@ -186,3 +187,21 @@ def test_csv_on_a_terminal_has_its_control_codes_spelled_out(write):
     shown = os.read(screen, 1 << 16).decode().splitlines()
     os.close(screen)
     assert [line.split(",")[0] for line in shown] == ["note", "é\\x1b[2J"]
+
+
+def test_predictions_replace_neither_the_training_file_nor_a_workbook_of_several_sheets(cli, write):
+    with xlsxwriter.Workbook("budget.xlsx") as book:
+        book.add_worksheet("Q1"), book.add_worksheet("Q2")
+    write("new.csv", "x\n1\n")
+    before = contents()
+    for output, fault in {"t.csv": "was trained on", "budget.xlsx": "sheets 'Q1', 'Q2'"}.items():
+        assert fault in cli("predict", "m.bayes", "new.csv", "-o", output, code=1).stderr
+    assert contents() == before
+    for _ in range(2):
+        cli("predict", "m.bayes", "new.csv", "-o", "results.xlsx")
+
+
+@pytest.mark.parametrize("flag", ["--by", "--sheet", "--test"])
+def test_a_flag_that_takes_one_value_is_not_given_two(cli, flag):
+    result = cli("evaluate", "s.yaml", "t.csv", flag, "a", f"{flag}=b", code=2)
+    assert f"{flag} was given 2 times" in result.stderr

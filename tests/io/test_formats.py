@@ -252,3 +252,26 @@ def test_the_program_leaves_globs_to_the_reader_on_windows(write):
     program = f"{windows}; from bayesdsl.cli import main; main()"
     subprocess.run([sys.executable, "-c", program, "fit", "s.yaml", "d[1].csv", "-o", "m.bayes"], check=True)
     assert bayesdsl.load_model("m.bayes").classes == ["a", "b"]
+
+
+@pytest.mark.parametrize("form", ["records", "lines", "array"])
+def test_keys_that_change_their_case_are_one_column(write, form):
+    model = bayesdsl.compile({"target": "y", "features": {"x": "gaussian"}}).fit(
+        {"x": [1, 2, 5, 6], "y": list("aabb")}
+    )
+
+    def predict(records):
+        text = json.dumps(records) if form == "array" else "\n".join(map(json.dumps, records))
+        return model.predict_proba(records if form == "records" else write("t.json", text))
+
+    assert predict([{"X": 1}, {"x": 5.5}, {"X ": 6}]).equals(model.predict_proba({"x": [1, 5.5, 6]}))
+    assert predict([{"x": 1, "X": 6}, {"X": 6}]).equals(model.predict_proba({"x": [1, None]}))
+
+
+@pytest.mark.parametrize(
+    ("text", "fault"),
+    [('{"x": 1, "y": 0, "z": NaN}', "has NaN, which is not JSON"), ("<table><tr><td>", "an HTML table")],
+)
+def test_a_near_miss_of_a_format_is_named(write, text, fault):
+    with pytest.raises(bayesdsl.DataError, match=fault):
+        bayesdsl.compile({"target": "y", "features": {"x": "gaussian"}}).fit(write("t.xls", text))

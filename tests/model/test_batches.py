@@ -52,16 +52,35 @@ def test_the_rows_of_an_older_model_are_one_batch():
     assert model.batches.rows() == [(None, model._fitted.summary.rows.sum(), 1.0, None)]
 
 
-@pytest.mark.parametrize("name", ["may.csv", "copy.csv", "packed.csv.gz"])
+@pytest.mark.parametrize("name", ["may.csv", "copy.csv", "packed.csv.gz", "packed.zip"])
 def test_a_file_is_counted_again_only_on_request(name):
     shutil.copy("may.csv", "copy.csv")
     Path("packed.csv.gz").write_bytes(gzip.compress(Path("may.csv").read_bytes()))
+    shutil.make_archive("packed", "zip", base_dir="may.csv")
     model = fitted(FEATURES, "may.csv")
     with pytest.raises(DataError, match=f"{name} were already counted.*--again"):
         model.update(["june.csv", name])
     with pytest.raises(DataError, match="already counted"):
         model.merge(fitted(FEATURES, "july.csv"), fitted(FEATURES, ["june.csv", name]))
     assert rows_of(model.update(name, again=True)) == 400
+
+
+def test_a_copy_among_the_files_of_one_table_is_refused(write):
+    files = ["may.csv", shutil.copy("may.csv", "may (1).csv")]
+    model = fitted(FEATURES, "june.csv")
+    for count in (lambda: fitted(FEATURES, files), lambda: model.update(files)):
+        with pytest.raises(DataError, match=r"may \(1\)\.csv is a copy of may\.csv"):
+            count()
+    assert rows_of(model.update(files, again=True)) == 600
+    assert rows_of(model.update([write(name, "x,y\n1,0\n") for name in ("mon.csv", "tue.csv")])) == 202
+
+
+def test_backups_in_a_folder_are_not_counted():
+    Path("months").mkdir()
+    for source, name in {"may.csv": "may.csv", "june.csv": "may.csv.bak", "july.csv": "may.csv~"}.items():
+        shutil.copy(source, Path("months", name))
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="skipped 'may.csv.bak', 'may.csv~'"):
+        assert rows_of(fitted(FEATURES, "months")) == 200
 
 
 def test_a_file_without_rows_may_come_again(write):
@@ -76,8 +95,9 @@ def test_another_sheet_or_partition_of_the_same_bytes_is_another_table():
             sheet.append(row)
     book.save("b.xlsx")
     model = fitted(FEATURES, Files("b.xlsx", sheet="Jan")).update(Files("b.xlsx", sheet="Feb"))
-    with pytest.raises(DataError, match="already counted"):
-        model.update(Files("b.xlsx", sheet="Feb"))
+    for sheet in ("Feb", " feb", 3):
+        with pytest.raises(DataError, match="already counted"):
+            model.update(Files("b.xlsx", sheet=sheet))
     for label in "ab":
         Path(f"y={label}").mkdir()
         Path(f"y={label}/part.csv").write_text("x\n1\n2\n")
