@@ -353,9 +353,15 @@ class Claim:
 
     @cached_property
     def _conditions_to_check(self) -> list[Condition]:
-        """The conditions that a row may still miss: those on a computed column, or two on one column."""
+        """The conditions that a row may still miss.
+
+        They are those on a computed column, two on one column, and a range, which leaves out its markers.
+        """
         repeated = {name for name in self.given if self.given.count(name) > 1}
-        return self.bind_conditions(self.plan, {*self.computed, *repeated})
+        marked = {
+            each.use.input.column for each in self.conditions if each.is_range and each.use.input.markers
+        }
+        return self.bind_conditions(self.plan, {*self.computed, *repeated, *marked})
 
     def score_examples(self, examples: Sequence[Example]) -> tuple[Floats, Floats]:
         """Return the log-posteriors of the examples' first rows and of their second rows.

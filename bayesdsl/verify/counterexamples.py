@@ -153,7 +153,11 @@ def _find_needed_columns(
         for name, cells in tiled.columns.items():
             kept = np.array([name not in blanked for blanked in choices]).repeat(len(batch))
             tiled.columns[name] = _blank_out(cells, kept)
-        return score_batch(lenient, reader, tiled)
+        # A blank can send `if` to a value that its feature refuses.
+        logs = np.full((len(tiled), len(plan.classes)), np.nan)
+        if len(scorable := np.flatnonzero(claim.is_scorable(lenient, reader, tiled, {}))):
+            logs[scorable] = score_batch(lenient, reader, tiled.take(scorable))
+        return logs
 
     def measure_without(choices: Sequence[Collection[str]]) -> Floats:
         logs = score_without(choices)

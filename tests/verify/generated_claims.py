@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 from verify.generated_models import columns_of, numbers_of, pick
 
+from bayesdsl.verify.domains import UNSEEN_LEVEL
+
 # A claim is false by at least this much probability, and by this share of it.
 LEAST_BREACH, MARGIN = 1e-7, 1e-4
 SIGNS = {"increases_with": 1, "decreases_with": -1}
@@ -240,7 +242,7 @@ class Claims:
             if cells.dtype == dtype == pl.String:
                 rows = rows.with_columns(cells.replace({"false": "no", "true": "yes"}))
             elif cells.dtype == pl.String:
-                numbers = cells.replace({"false": "0", "true": "1"})
+                numbers = cells.replace({"false": "0", "true": "1", UNSEEN_LEVEL: "987654"})
                 rows = rows.with_columns(numbers.cast(pl.Float64, strict=False))
             elif cells.dtype == pl.Null:
                 rows = rows.with_columns(cells.cast(dtype))

@@ -158,3 +158,15 @@ def test_raises_is_refused_where_a_condition_or_a_join_also_moves_with_the_colum
     derived = {} if other is PRODUCTS else {"d": expression}
     with pytest.raises(bayesdsl.SpecError, match="'d' also moves with this column"):
         bayesdsl.validate({"target": "y", "derived": derived, "features": features, **RELATED})
+
+
+def test_a_marker_that_a_condition_quotes_stays_outside_a_given_range():
+    table = pl.DataFrame({"n": [0, 1, 2, 3] * 20, "y": ["stayed", "left", "stayed", "stayed"] * 20})
+    features = {"n": {"distribution": "binned", "edges": [1], "missing_values": [1]}, "d": "bernoulli"}
+    claim = {"given": {"n": {"min": 0, "max": 3}}, "at_most": 0.5}
+    assert check({"d": "n != 1"}, features, claim, table).proved
+
+
+def test_a_counterexample_is_shown_although_a_blank_would_make_its_row_unreadable():
+    outcome = check({"d": "if(age > 0, age, 0)"}, {"d": "lognormal", "age": IGNORED}, {"at_most": 0.01})
+    assert outcome.counterexample and "age" in outcome.detail
