@@ -7,6 +7,7 @@ fails, and the source may be in the same file, which DuckDB does not open for re
 from __future__ import annotations
 
 import hashlib
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from bayesdsl._utils.signals import raise_if_stopped
 from bayesdsl.errors import DataError, printable, quoted
 from bayesdsl.io.database.connection import (
     PREDICTIONS_MARK,
+    Column,
     Connection,
     FileStore,
     Relation,
@@ -38,6 +40,7 @@ _NEW_FILES: dict[str, type[FileStore]] = {
     **dict.fromkeys((".db", ".sqlite", ".sqlite3"), SqliteStore),
     **dict.fromkeys((".duckdb", ".ddb"), DuckdbStore),
 }
+_INTEGER_TYPE = re.compile(r"(?i)u?(tiny|small|big|huge)?int(eger)?|(numeric|decimal)\(\d+(, ?0)?\)")
 
 
 def write_to_database(
@@ -144,6 +147,7 @@ def _store_rows(store: Store, name: str, spool: Spool, main: DatabasePart | None
         is_ours = target.comment.startswith(PREDICTIONS_MARK)
         if is_alike and (not is_ours or [column.declared for column in present] == types):
             # The table keeps its grants and indexes, and the views that read it.
+            _refuse_rounding(present, schema, target)
             connection.delete_rows(target)
             types = [column.declared for column in present] if not is_ours else types
         else:
@@ -154,6 +158,16 @@ def _store_rows(store: Store, name: str, spool: Spool, main: DatabasePart | None
         connection.insert(target, types, spool.read_unified_frames())
         raise_if_stopped()
         connection.commit()
+
+
+def _refuse_rounding(present: Sequence[Column], schema: pl.Schema, target: Relation) -> None:
+    """Refuse to put floats in a column of integers, to which the database would round them."""
+    for column in present:
+        if schema[column.name].is_float() and _INTEGER_TYPE.fullmatch(column.declared):
+            raise DataError(
+                f"the column {quoted(column.name)} of the table {quoted(target.label)} holds whole numbers, "
+                "so its values would be rounded; make it DOUBLE PRECISION, or drop the table first"
+            )
 
 
 def _find_declared_types(main: DatabasePart | None, store: Store) -> Mapping[str, str]:

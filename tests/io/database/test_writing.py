@@ -138,3 +138,10 @@ def test_a_file_of_predictions_replaces_no_database_and_no_related_file(db, spec
         with pytest.raises(DataError, match=message):
             fitted.write_predictions(table, output)
     assert Path("orders.csv").read_text() == orders
+
+
+@only("duckdb", "postgres")
+def test_a_table_of_the_user_does_not_round_probabilities_to_whole_numbers(db, model):
+    db.run("CREATE TABLE mine (id bigint, prediction text, p_no integer, p_yes double precision)")
+    with pytest.raises(DataError, match=r"'p_no' of the table .* holds whole numbers"):
+        model.write_predictions(db("customers"), db("mine"), keep=["id"])
