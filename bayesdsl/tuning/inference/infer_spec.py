@@ -30,8 +30,9 @@ from bayesdsl.distributions.feature_protocols import Prunable
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, counted, listed, quoted, warn
 from bayesdsl.evaluation.cross_fit import CrossFit
+from bayesdsl.evaluation.repeated_keys import choose_key_splitter
 from bayesdsl.evaluation.sampling import Sample, sample_table
-from bayesdsl.evaluation.splits import StratifiedSplit
+from bayesdsl.evaluation.splits import Split, Splitter, StratifiedSplit
 from bayesdsl.inspection.diagnosis import measure_leak_accuracy
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.header import NUMBERED_COLUMNS
@@ -188,12 +189,15 @@ def infer_spec_from_table(
     guesses, calibration = _flag_leaks(spec, labelled, guesses), None
 
     if tables and len(labelled.rows):
-        sample = sample_table(spec, _add_table_markers(opened, data["missing"]), _JOINED_ROWS, 0)
+        marked = _add_table_markers(opened, data["missing"])
+        sample = sample_table(spec, marked, _JOINED_ROWS, 0, choose_key_splitter(spec, marked))
         guesses = _review_related(sample, guesses)
         spec = _build_spec(opened, outline, guesses)
     if not textbook and len(labelled.rows):
+        splitter, keys = Splitter(), pl.Series()
         if tables:
             values, truth = {name: sample.values[name] for name in spec.features}, sample.truth
+            splitter, keys = sample.splitter, sample.keys
         else:
             values, truth = _read_features(spec, profile, labelled, guesses)
         for name, column in values.items():
@@ -208,7 +212,10 @@ def infer_spec_from_table(
             for name, column in values.items()
             if name in spec.features
         }
-        calibration = _fit_temperature(spec, values, truth)
+        split: Split = StratifiedSplit(seed=0, folds=_FOLDS)
+        if splitter.inputs and splitter.can_split(keys):
+            split = splitter.split_in_memory(keys, 0, _FOLDS)
+        calibration = _fit_temperature(spec, values, truth, split, keys)
 
     for guess in guesses.values():
         if guess.warning:
@@ -489,16 +496,19 @@ class _Calibration(NamedTuple):
         return f"without it, held-out rows were {self.confidence:.0%} sure and {self.accuracy:.0%} right"
 
 
-def _fit_temperature(spec: Spec, values: Mapping[str, Values], truth: Ints) -> _Calibration | None:
+def _fit_temperature(
+    spec: Spec, values: Mapping[str, Values], truth: Ints, split: Split, keys: pl.Series
+) -> _Calibration | None:
     """Return the temperature with the least held-out log loss, or None if the rows do not call for one.
 
-    `values` has what each feature reads of the labelled rows, and `truth` has their classes. At temperature
-    T, the posterior is proportional to exp(ln prior + log-likelihood / T).
+    `values` has what each feature reads of the labelled rows, and `truth` has their classes. The `split`
+    holds them out by their `keys`. At temperature T, the posterior is proportional to
+    exp(ln prior + log-likelihood / T).
     """
     _, truth, class_sizes = np.unique(truth, return_inverse=True, return_counts=True)
     if len(truth) < ENOUGH_ROWS or not 1 < len(class_sizes) <= len(truth) / 2:
         return None
-    log_likelihoods, actual = _score_held_out(spec, values, truth, len(class_sizes))
+    log_likelihoods, actual = _score_held_out(spec, values, truth, split, keys)
     log_prior = np.log(class_sizes / len(truth))[:, None]
     # No probability counts as less than the rows can measure. Otherwise one outlier of a gaussian,
     # which can be wrong by millions of nats, would flatten every other prediction.
@@ -518,14 +528,13 @@ def _fit_temperature(spec: Spec, values: Mapping[str, Values], truth: Ints) -> _
 
 
 def _score_held_out(
-    spec: Spec, values: Mapping[str, Values], truth: Ints, classes: int
+    spec: Spec, values: Mapping[str, Values], truth: Ints, split: Split, keys: pl.Series
 ) -> tuple[Floats, Ints]:
     """Return the summed log-likelihoods of some held-out rows, of shape (classes, rows), and their classes.
 
     Each row is scored by a model that was fitted without its fold.
     """
-    split = StratifiedSplit(seed=0, folds=_FOLDS)
-    fold = split.assign_blocks(truth, keys=pl.Series())
+    fold, classes = split.assign_blocks(truth, keys), int(truth.max()) + 1
     max_rows = min(_HELD_OUT_ROWS, _HELD_OUT_SCORES // classes)
     withheld = {
         n: split.list_withheld(n) for n in split.choose_tested(math.ceil(_FOLDS * max_rows / len(truth)))

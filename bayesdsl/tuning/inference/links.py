@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from bayesdsl.io.sources import Table
 from bayesdsl.io.table import ColumnRequest, normalize_column_name
 from bayesdsl.spec.definition import RelatedTable, Spec
 from bayesdsl.spec.parse import as_spec
+from bayesdsl.tuning.inference.structured_columns import REWRITE_DATES
 from bayesdsl.tuning.inference.survey import Survey
 
 # With this in place of a column, `--time` says that a table has no times.
@@ -56,10 +58,13 @@ def refuse_forgotten_times(
         name, dates = survey.name, [name for name, c in survey.columns.items() if c.guess.kind == "dates"]
         if dates and "time" not in related[name].model_fields_set and (as_of or not survey.has_single_rows):
             moment = "" if as_of else ", and the main table's moment with --as-of COLUMN"
+            if survey.columns[dates[0]].guess.reason.endswith(REWRITE_DATES):
+                moment += f" ({REWRITE_DATES}, as a view or a query can)"
+            timed, untimed = (shlex.quote(f"{name}={time}") for time in (dates[0], _NO_TIME))
             problems.append(
                 f"the related table {quoted(name)} has dates in {listed(dates)} but no time, so a row would "
-                f"see its own future; say when its rows became known with --time {name}={dates[0]}{moment}, "
-                f"or that all of them always were with --time {name}={_NO_TIME} (in Python, give it "
+                f"see its own future; say when its rows became known with --time {timed}{moment}, "
+                f"or that all of them always were with --time {untimed} (in Python, give it "
                 f"'time': {dates[0]!r} or 'time': None)"
             )
     if problems:

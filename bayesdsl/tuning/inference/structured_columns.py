@@ -69,7 +69,18 @@ _DIGIT_DATE = (
 )
 # Seconds or milliseconds since 1970, from 2001 to 2033.
 _EPOCH = r"^1[0-9]{9}([0-9]{3})?(\.[0-9]+)?$"
+REWRITE_DATES = "write them as 2024-12-31 18:30 to use them"
 _CLOCK = r"^[0-9]{1,2}:"
+# Such as 2024-03, 2024-Q1, 20240315T1655 and a timestamp in any form that starts with its year.
+_STARTS_WITH_MONTH = (
+    r"(?i)^(19|20)[0-9]{2}([-/](0[1-9]|1[0-2])($|[-/][0-3][0-9])|-?[qw][0-9]{1,2}$|[0-9]{4}t[0-9]{4})"
+)
+_PERIOD_NAME = re.compile(r"(?i)month|period|(^|[^a-z])(day|on)($|[^a-z])")
+# About the years 1990 to 2100, as a spreadsheet's days, year and month, Julian days, and ticks since 1970.
+_DATE_NUMBERS = (
+    *((32_874, 73_051), (199_001, 210_012), (2_447_892, 2_488_070)),
+    *((6.3e8 * ticks, 4.1e9 * ticks) for ticks in (1, 1e3, 1e6, 1e9)),
+)
 # A weekend or a holiday moves the first or last working day of a month by up to so many days.
 _DAYS_OFF = 3
 
@@ -308,10 +319,20 @@ def _guess_numeric_dates(name: str, cells: pl.Series) -> Guess | None:
     """Leave out dates that are written as plain numbers, whose parts no expression can take, else None."""
     since_1970 = _TIME_NAME.search(name) and cells.str.contains(_EPOCH).all()
     if (since_1970 or cells.str.contains(_DIGIT_DATE).all()) and not is_birth_date_name(name):
-        return Guess(
-            None, "dates written as numbers; write them as 2024-12-31 18:30 to use them", kind="dates"
-        )
+        return Guess(None, f"dates written as numbers; {REWRITE_DATES}", kind="dates")
     return None
+
+
+def holds_unreadable_dates(name: str, cells: pl.Series) -> bool:
+    """Tell whether these spellings, which are not read as dates, are likely to be dates all the same."""
+    if not len(cells) or is_birth_date_name(name):
+        return False
+    if cells.str.contains(_STARTS_WITH_MONTH).all():
+        return True
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.has_nulls() or not (_TIME_NAME.search(name) or _PERIOD_NAME.search(name)):
+        return False
+    return any(numbers.is_between(first, last).all() for first, last in _DATE_NUMBERS)
 
 
 def _guess_time_parts(name: str, dtype: pl.DataType, values: Measured, kind: str, parts: list[str]) -> Guess:

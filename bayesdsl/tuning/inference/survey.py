@@ -37,7 +37,7 @@ from bayesdsl.io.table import (
 from bayesdsl.tuning.inference.choice import ID_NAME, Guess
 from bayesdsl.tuning.inference.guessing import guess_column
 from bayesdsl.tuning.inference.profiles import LabelledRows, Profile, profile_rows
-from bayesdsl.tuning.inference.structured_columns import name_dates
+from bayesdsl.tuning.inference.structured_columns import REWRITE_DATES, holds_unreadable_dates, name_dates
 
 # The keys of so many main rows are surveyed, or of fewer if those rows hold records.
 _MAIN_ROWS, _NESTING_ROWS = 1 << 21, 50_000
@@ -238,6 +238,8 @@ def _survey_columns(
         guess = guess_column(name, profile, seen.markers, _NO_LABELS)
         if guess.kind is None and _holds_dates(profile, name, seen.markers):
             guess = Guess(None, "dates", kind=name_dates(name))
+        elif guess.kind in (None, "amounts") and _holds_unreadable_dates(profile, name, seen.markers):
+            guess = Guess(None, f"dates in an unknown form; {REWRITE_DATES}", kind="dates")
         is_id = bool(
             ID_NAME.search(name) or _REFERENCE_NAME.search(name) or normalize_column_name(name) in id_names
         )
@@ -265,6 +267,15 @@ def _holds_dates(profile: Profile, name: str, markers: tuple[str, ...]) -> bool:
         return bool(profile.read_numbers(name, markers).dates)
     except UnreadableError:
         return False
+
+
+def _holds_unreadable_dates(profile: Profile, name: str, markers: tuple[str, ...]) -> bool:
+    """Tell whether a column seems to have dates in a form that cannot be the table's `time`."""
+    if not holds_single_values(profile.dtypes[name]):
+        return False
+    cells = normalize_spelling(profile.sample.columns[name].unique())
+    missing = [*DEFAULT_MISSING_MARKERS, *(marker.lower() for marker in markers)]
+    return holds_unreadable_dates(name, cells.filter(~cells.str.to_lowercase().is_in(missing)))
 
 
 def _replace_words_with_markers(column: SurveyedColumn) -> SurveyedColumn:

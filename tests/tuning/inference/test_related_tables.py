@@ -1,3 +1,4 @@
+import re
 from datetime import date, timedelta
 
 import numpy as np
@@ -166,3 +167,38 @@ def test_flags_serve_every_table_that_fits_or_only_the_one_named(init):
 )
 def test_a_flag_that_does_not_fit_is_refused(init, flags, message):
     assert message in init(flags, code=1).stderr
+
+
+MOMENT = pl.col("placed").cast(pl.Datetime)
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        MOMENT.dt.epoch("us"),
+        MOMENT.dt.epoch("ns"),
+        MOMENT.dt.epoch("s") / 86_400 + 2_440_587.5,
+        MOMENT.dt.epoch("d") + 25_569,
+        MOMENT.dt.strftime("%Y%m").cast(int),
+        *map(MOMENT.dt.strftime, ["%Y-%m", "%F %T +0000 UTC", "%Y%m%dT%H%M%SZ"]),
+    ],
+)
+def test_a_table_whose_times_cannot_be_read_does_not_show_its_future(written):
+    tables = Related(MAIN, orders=EVENTS, visits=EVENTS.select("id", "amount", created_at=written))
+    with pytest.raises(SpecError, match=r"'visits' has dates in 'created_at' but no time.*write them as"):
+        infer_spec(tables, "y", related=ORDERS | {"visits": {"key": "id"}}, as_of="snapshot")
+
+
+def test_amounts_in_the_range_of_dates_are_no_times():
+    visits = EVENTS.select("id", salary=MOMENT.dt.epoch("d") + 25_569, wait_time=pl.col("amount"))
+    related = ORDERS | {"visits": {"key": "id"}}
+    spec = infer_spec(Related(MAIN, orders=EVENTS, visits=visits), "y", related=related, as_of="snapshot")
+    assert "mean(visits.salary)" in spec.derived.values()
+
+
+def test_the_temperature_is_not_fitted_on_keys_that_were_learned_by_heart():
+    noise = np.random.default_rng(1)
+    people = pl.DataFrame({"id": np.arange(100), **{name: noise.integers(0, 9, 100) for name in "abcdefgh"}})
+    main = pl.concat([pl.DataFrame({"id": np.arange(100), "y": noise.choice(["a", "b"], 100)})] * 8)
+    spec = infer_spec(Related(main, people=people), "y", related={"people": {"key": "id"}})
+    assert int(re.search(r"(\d+)% right", spec.to_yaml())[1]) < 65
