@@ -215,7 +215,8 @@ class Model:
         A table that was given in memory has no name and no fingerprint.
         """
         schema = {"name": pl.String, "rows": pl.Int64, "weight": pl.Float64, "fingerprint": pl.String}
-        return pl.DataFrame([*map(tuple, self._fitted.summary.counted_tables)], schema, orient="row")
+        tables = self._fitted.summary.counted_tables
+        return pl.DataFrame({name: [getattr(table, name) for table in tables] for name in schema}, schema)
 
     def predict(self, table: TableLike) -> pl.Series:
         """Predict the class of each row.
@@ -1006,7 +1007,7 @@ class Model:
             refuse_recounting([self._fitted.summary, new_summary])
             refuse_counted_copies(new_summary)
         fitted = update_with_decay(self._fitted, new_spec, new_summary, decay)
-        review_training(fitted, new_summary.unlabelled)
+        review_training(fitted, new_summary.unlabelled, self._fitted.classes.keys)
         return Model(fitted, self._lineage)
 
     def forget(self, table: TableLike, weight: float | None = None) -> Model:
@@ -1068,7 +1069,7 @@ class Model:
         from bayesdsl.model.training_checks import review_training
 
         fitted = change_spec(self._fitted, as_spec(spec))
-        review_training(fitted, 0)
+        review_training(fitted, 0, self._fitted.classes.keys)
         return Model(fitted, self._lineage)
 
     def merge(self, other: Model, *others: Model, again: bool = False) -> Model:

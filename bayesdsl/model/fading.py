@@ -14,7 +14,7 @@ from typing import cast
 import numpy as np
 
 from bayesdsl.distributions.statistics.subtraction import Subtractable, can_subtract
-from bayesdsl.errors import SpecError, quoted
+from bayesdsl.errors import SpecError, quoted, warn
 from bayesdsl.model.fitted import FittedModel, build_fitted_model, update_model
 from bayesdsl.model.summary import Summary
 from bayesdsl.spec.definition import Spec
@@ -39,6 +39,8 @@ def update_with_decay(fitted: FittedModel, spec: Spec, new_summary: Summary, dec
     """Return the model with its counts multiplied by `decay`, and those of more rows added, under `spec`."""
     if decay == 1:
         return update_model(fitted, spec, new_summary)
+    if not new_summary.labels:
+        warn(f"there are no new rows, so the model has only faded, to {decay:g} of its weight")
     # Any smaller factor leaves as little, and could round a weight to 0.
     earlier = scale_summary(fitted.spec, fitted.summary, max(decay, _LEAST_LISTED_WEIGHT**2))
     updated = update_model(replace(fitted, summary=earlier), spec, new_summary)

@@ -48,6 +48,10 @@ _ROUNDED_WEIGHT = 0.01
 _PRINTED_WEIGHT = 1e-5
 # Weights within this share of each other differ only in how their sums and products were rounded.
 _SAME_WEIGHT = 1e-12
+# The latest forgotten files are remembered, but for small ones, whose fingerprint could confirm a guess.
+_REMEMBERED_FILES, _LEAST_REMEMBERED_ROWS = 1000, 10
+# Checksums within this share of each other differ only in rounding.
+_SAME_CHECKSUM = 1e-10
 _SEE_BATCHES = "`bayesdsl show MODEL --batches` (model.batches in Python) lists the weights"
 _NOT_COUNTED = "cannot forget rows that the model has not counted"
 _CHECK_ROWS = "give the rows and their labels as they were in training, and forget them only once"
@@ -63,6 +67,8 @@ def forget_rows(fitted: FittedModel, table: TableLike, weight: float | None) -> 
     spec, summary = fitted.spec, fitted.summary
     require_subtractable(spec, summary, "forget")
     opened = replace(open_table(table, spec.data.for_new_files()), trained=summary.formats)
+    if weight is None:
+        _refuse_forgetting_again(summary, opened)
     removed = _count_at_present_weights(fitted, opened, _check_weight(weight))
     if not removed.labels:
         reason = "it has no rows" if spec.sample_weight is None else "no row has a weight above 0"
@@ -73,25 +79,53 @@ def forget_rows(fitted: FittedModel, table: TableLike, weight: float | None) -> 
     # A row with a `sample_weight` may stand for many, which can be forgotten one by one.
     if spec.sample_weight is None:
         _refuse_excess_rows(summary.counted_tables, removed.counted_tables)
-    left = replace(_subtract(fitted, removed), counted_tables=tables)
+    forgotten = [
+        table.fingerprint
+        for table in removed.counted_tables
+        if table.fingerprint and table.rows >= _LEAST_REMEMBERED_ROWS
+    ]
+    left = replace(
+        _subtract(fitted, removed),
+        counted_tables=tables,
+        forgotten=(*summary.forgotten, *forgotten)[-_REMEMBERED_FILES:],
+    )
     if not left.labels:
         raise DataError("cannot forget all the rows that the model has; delete it, or update it first")
     changed = _build_model_of_rest(fitted, left)
-    review_training(changed, removed.unlabelled)
+    review_training(changed, removed.unlabelled, fitted.classes.keys)
     return changed
+
+
+def _refuse_forgetting_again(summary: Summary, table: Table) -> None:
+    """Refuse a file that was forgotten and not counted since, as when a job is run a second time."""
+    gone = set(summary.forgotten).difference(batch.fingerprint for batch in summary.counted_tables)
+    if repeated := next((content for content in table.contents if content.fingerprint in gone), None):
+        raise DataError(
+            f"{repeated.name} was already forgotten; if the model still has such rows, say what they weigh "
+            "with --weight (weight= in Python)"
+        )
 
 
 def _build_model_of_rest(fitted: FittedModel, left: Summary) -> FittedModel:
     """Build the model of the rows that are left, without the classes that only the forgotten ones had.
 
     Labels such as 0 and 1 that were text only because of such a class get their own type back. A class that
-    had no rows before, because they have faded away, stays.
+    had no rows before, because they have faded away, stays. One that leaves takes its `offsets` along.
     """
     is_kept = fitted.class_weight == 0
     stays_text = fitted.classes.kind == "text" and (left.text_labels or bool(is_kept.any()))
     is_kept[fitted.classes.find(fitted.spec, left.labels)] = True
     classes = list(compress(fitted.classes.labels, is_kept))
-    return build_fitted_model(fitted.spec, replace(left, text_labels=stays_text), classes)
+    features = dict(fitted.spec.features)
+    for name, feature in features.items():
+        offsets = feature.offsets or {}
+        stay = np.append(is_kept, True)[fitted.classes.find(fitted.spec, list(offsets))]
+        if not stay.all():
+            features[name] = feature.model_copy(
+                update={"offsets": dict(compress(offsets.items(), stay)) or None}
+            )
+    spec = fitted.spec if fitted.spec.classes else fitted.spec.model_copy(update={"features": features})
+    return build_fitted_model(spec, replace(left, text_labels=stays_text), classes)
 
 
 # The weights of the rows, and their batches
@@ -193,6 +227,17 @@ def _find_batches(batches: Sequence[CountedTable], table: CountedTable) -> list[
     ]
     frames = [index for index in alike if alike[index].fingerprint is None]
     if same_size := [index for index in same_file or frames if alike[index].rows == table.rows]:
+        sums = alike[same_size[-1]].joined_sum, table.joined_sum
+        if (
+            same_file
+            and sums[0]
+            and sums[1] is not None
+            and not math.isclose(sums[0], sums[1], rel_tol=_SAME_CHECKSUM)
+        ):
+            raise DataError(
+                f"the related rows of {table.name} have changed since it was counted, so other counts "
+                "would be taken out; give the related tables as they were then, or fit the model again"
+            )
         return same_size[-1:]
     if same_file:
         raise DataError(

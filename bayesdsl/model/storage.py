@@ -91,6 +91,7 @@ def to_bytes(fitted: FittedModel) -> bytes:
         "text_labels": summary.text_labels,
         "habits": sorted(summary.formats),
         "batches": [batch._asdict() for batch in summary.counted_tables],
+        "forgotten": summary.forgotten,
         "columns": {name: profile._asdict() for name, profile in sorted(summary.profiles.items())},
         "statistics": [
             _store_statistic(summary.statistics[name], index, members)
@@ -181,6 +182,7 @@ def _restore_model(manifest: Mapping[str, Any], members: dict[str, bytes]) -> Fi
         formats=_restore_formats(manifest, spec) | _infer_legacy_formats(manifest, spec, statistics),
         counted_tables=_restore_counted_tables(manifest),
         profiles=TypeAdapter(dict[str, ColumnProfile]).validate_python(manifest.get("columns", {})),
+        forgotten=tuple(map(str, manifest.get("forgotten", ()))),
     )
     fitted = build_fitted_model(spec, summary, manifest["classes"], compact=bool(manifest["compact"]))
     require_consistent(list(fitted.classes.labels) == manifest["classes"])

@@ -59,6 +59,7 @@ class Summary:
         formats: How the files wrote their numbers and dates.
         counted_tables: The files and frames that were counted.
         profiles: The profile of each column, by name. A model of an earlier file format has none.
+        forgotten: The fingerprints of the latest files whose rows were taken out.
     """
 
     labels: tuple[str, ...]
@@ -70,6 +71,7 @@ class Summary:
     formats: frozenset[ObservedFormat] = frozenset()
     counted_tables: tuple[CountedTable, ...] = ()
     profiles: Mapping[str, ColumnProfile] = field(default_factory=dict)
+    forgotten: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -101,12 +103,14 @@ class CountedTable(NamedTuple):
         rows: The number of its rows that were counted.
         weight: What its counts have been multiplied by since.
         fingerprint: What identifies the file's content, or None for a frame.
+        joined_sum: A checksum of what its rows saw of related tables, or None if it has none.
     """
 
     name: str | None
     rows: int
     weight: float = 1.0
     fingerprint: str | None = None
+    joined_sum: float | None = None
 
 
 def merge_summaries(summaries: Sequence[Summary], *, reversibly: bool = False) -> Summary:
@@ -170,7 +174,10 @@ def _add_summaries(
     formats = frozenset(observed for summary, _ in parts for observed in summary.formats)
     batches = tuple(batch for summary, _ in parts for batch in summary.counted_tables)
     profiles = _add_profiles([summary.profiles for summary, _ in parts if summary.labels] or [{}])
-    return Summary(labels, rows, weight, statistics, text_labels, unlabelled, formats, batches, profiles)
+    forgotten = tuple(fingerprint for summary, _ in parts for fingerprint in summary.forgotten)
+    return Summary(
+        labels, rows, weight, statistics, text_labels, unlabelled, formats, batches, profiles, forgotten
+    )
 
 
 def _add_moments(parts: Sequence[tuple[Summary, Ints]], groups: int) -> dict[str, Statistic]:

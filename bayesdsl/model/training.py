@@ -27,7 +27,7 @@ from bayesdsl.columns.base import (
 )
 from bayesdsl.columns.number_parser import parse_numbers
 from bayesdsl.columns.numbers import Measured
-from bayesdsl.columns.spelling import find_blank_cells
+from bayesdsl.columns.spelling import as_text, find_blank_cells
 from bayesdsl.distributions.feature_protocols import Validated, group_blockwise
 from bayesdsl.distributions.statistics.base import Rows, Statistic
 from bayesdsl.distributions.statistics.moments import MomentBlock
@@ -75,24 +75,42 @@ Checks = Callable[[AnyBatch], Iterable[Callable[[], object]]]
 def summarise(spec: Spec, table: Table) -> Summary:
     """Count all of a table's rows in one pass, and record the files that they came from."""
     reader = make_column_reader(spec, table)
-    rows_in_part = [0] * len(table.parts)
+    rows_in_part, joined_sums = [0] * len(table.parts), [0.0] * len(table.parts)
 
-    def summarise_part(batch: Batch) -> tuple[int, Summary]:
-        return batch.part, summarise_batch(spec, reader, read_labelled_rows(spec, reader, batch))
+    def summarise_part(batch: Batch) -> tuple[int, Summary, float]:
+        rows = read_labelled_rows(spec, reader, batch)
+        return batch.part, summarise_batch(spec, reader, rows), _sum_joined_columns(rows.batch)
 
     def iter_summaries() -> Iterator[Summary]:
         batches = iter_training_batches(spec, table, typed=True)
-        for part, summary in map_in_threads(summarise_part, batches):
+        for part, summary, joined_sum in map_in_threads(summarise_part, batches):
+            joined_sums[part] += joined_sum
             rows_in_part[part] += int(summary.rows.sum())
             yield summary
 
     with reporting_invalid_values(spec, table), fingerprint_in_background(table.contents):
         total = merge_within_limits(spec, _limit_classes(spec, iter_summaries()))
     counted_tables = tuple(
-        CountedTable(content.base_name, rows, fingerprint=content.fingerprint)
-        for content, rows in zip(table.contents, rows_in_part, strict=True)
+        CountedTable(content.base_name, rows, 1.0, content.fingerprint, joined_sum if spec.related else None)
+        for content, rows, joined_sum in zip(table.contents, rows_in_part, joined_sums, strict=True)
     )
     return replace(total, counted_tables=counted_tables)
+
+
+def _sum_joined_columns(batch: Batch) -> float:
+    """Return a checksum of the joined columns: the sum of 2 + sin(asinh(x)) over numbers and lengths.
+
+    Unlike a hash, it hardly moves with the last digit of a sum, which depends on the order of the rows.
+    """
+    total = 0.0
+    for name in sorted(batch.joined):
+        cells = batch.columns[name]
+        if cells.dtype == pl.List:
+            cells = cells.list.len()
+        elif not cells.dtype.is_numeric():
+            cells = as_text(cells).str.len_chars()
+        total += float((cells.cast(pl.Float64).arcsinh().sin() + 2).fill_nan(None).sum())
+    return total
 
 
 def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Summary:

@@ -48,12 +48,13 @@ _refusing_ambiguities: ContextVar[bool] = ContextVar("checking", default=True)
 _DELIBERATE_MARKS = re.compile(r"\d+|[+<>=≤≥#*]|[-−](?!\w)|^[-−]")
 
 
-def review_training(fitted: FittedModel, unlabelled: int) -> None:
+def review_training(fitted: FittedModel, unlabelled: int, accepted: Collection[str] = ()) -> None:
     """Refuse a trained model that is ambiguous, or else issue its warnings.
 
-    `unlabelled` is the number of rows that this run left out because they had no label.
+    `unlabelled` is the number of rows that this run left out because they had no label. `accepted` has the
+    keys of the classes that the model had before a change, which are real however rare they have become.
     """
-    refuse_ambiguities(fitted)
+    refuse_ambiguities(fitted, accepted)
     if unlabelled:
         warn(f"left out {counted(unlabelled, 'row')} without a label in {quoted(fitted.spec.target)}")
     for find in (
@@ -66,7 +67,7 @@ def review_training(fitted: FittedModel, unlabelled: int) -> None:
             warn(warning)
 
 
-def refuse_ambiguities(fitted: FittedModel) -> None:
+def refuse_ambiguities(fitted: FittedModel, accepted: Collection[str] = ()) -> None:
     """Raise an AmbiguityError for the likely mistakes in a model of a whole table.
 
     These are classes that are probably not real, distinctions that ignoring letter case loses, and classes
@@ -74,7 +75,9 @@ def refuse_ambiguities(fitted: FittedModel) -> None:
     """
     if _refusing_ambiguities.get():
         raise_ambiguities(
-            *find_suspect_classes(fitted), *find_lost_case_distinctions(fitted), *find_absent_classes(fitted)
+            *find_suspect_classes(fitted, accepted),
+            *find_lost_case_distinctions(fitted),
+            *find_absent_classes(fitted),
         )
 
 
@@ -150,7 +153,7 @@ def find_lost_case_distinctions(fitted: FittedModel) -> Iterator[str]:
             )
 
 
-def find_suspect_classes(fitted: FittedModel) -> Iterator[str]:
+def find_suspect_classes(fitted: FittedModel, accepted: Collection[str] = ()) -> Iterator[str]:
     """Yield a message for each class that looks like a total, a missing value or another class."""
     spec, labels = fitted.spec, fitted.classes.labels
     if spec.classes:
@@ -160,7 +163,7 @@ def find_suspect_classes(fitted: FittedModel) -> Iterator[str]:
         ("a total", _find_total_classes(fitted, rows)),
         ("a missing label", _find_marker_classes(fitted, rows)),
     ):
-        for index in indexes[:5]:
+        for index in [index for index in indexes if fitted.classes.keys[index] not in accepted][:5]:
             yield (
                 f"the label {quoted(labels[index])} in {quoted(spec.target)} has "
                 f"{counted(int(rows[index]), 'row')} and looks like {what}; if it is, delete such rows or "

@@ -258,3 +258,35 @@ def test_a_related_column_that_held_dates_is_refused_where_it_holds_numbers():
 def test_an_aggregate_that_equals_a_marker_is_not_missing():
     model = bayesdsl.compile(make_spec("count(orders) + 1", data={"missing": [0, 3]})).fit(SHOP)
     assert set(model.explain(SHOP)["status"]) == {"seen"}
+
+
+def test_training_warns_that_a_date_shows_the_rest_of_its_day():
+    classifier = bayesdsl.compile(make_spec("count(orders)"))
+    mornings = MAIN.with_columns(pl.col("at").cast(pl.Datetime) + pl.duration(hours=9))
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="'placed' .* has only dates"):
+        model = classifier.fit(Related(mornings, orders=ORDERS))
+    model.predict(Related(mornings, orders=ORDERS))
+    classifier.fit(Related(mornings, orders=ORDERS.filter(pl.col("placed") < day(10))))
+    classifier.fit(SHOP)
+
+
+def test_nested_records_may_change_the_case_of_their_keys():
+    model = bayesdsl.compile(make_spec("count(orders)", "poisson")).fit(SHOP)
+    clean, mixed = (
+        model.predict_record({"at": day(10), "orders": [{"placed": day(1)}, {key: day(2)}]}).probabilities
+        for key in ("placed", "Placed")
+    )
+    assert mixed == clean
+
+
+def test_a_file_is_not_forgotten_once_its_related_rows_have_changed(write):
+    MAIN.write_csv("first.csv")
+    MAIN.head(2).write_csv("second.csv")
+    model = bayesdsl.compile(make_spec("count(orders)", "poisson")).fit(Related("first.csv", orders=ORDERS))
+    model.update(Related("second.csv", orders=ORDERS)).save("m.bayes")
+    updated = bayesdsl.load_model("m.bayes")
+    with pytest.raises(DataError, match=r"related rows of second\.csv have changed"):
+        updated.forget(Related("second.csv", orders=ORDERS[1:]))
+    # Neither their order matters, nor a row that came later.
+    grown = pl.concat([ORDERS.reverse(), ORDERS.head(1).with_columns(placed=day(25))])
+    assert updated.forget(Related("second.csv", orders=grown)).batches.equals(model.batches)

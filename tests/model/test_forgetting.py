@@ -439,3 +439,42 @@ def test_a_wild_update_is_undone_after_a_merge_and_a_class_that_came_and_went(na
     model, other = (fitted({name: FEATURES[name]}, rows) for rows in (FIRST, THIRD))
     wild, stray = SECOND.with_columns(pl.col("x", "amount") * 1e9), FIRST[:1].with_columns(y=pl.lit("maybe"))
     assert_same(model.update(wild).merge(other).update(stray).forget(stray).forget(wild), model.merge(other))
+
+
+def test_a_file_is_not_forgotten_twice(write):
+    model = fitted({"x": "categorical"}, write("all.csv", "x,y\n" + "p,a\nq,b\n" * 50))
+    write("new.csv", "x,y\n" + "p,a\nq,b\n" * 5)
+    for counted in (model, model.update("new.csv")):
+        counted.forget("new.csv").update({"x": ["p"], "y": ["a"]}).save("m.bayes")
+        once = bayesdsl.load_model("m.bayes")
+        with pytest.raises(bayesdsl.DataError, match=r"new\.csv was already forgotten.*--weight"):
+            once.forget("new.csv")
+        rows = once.parameters()["count"].sum()
+        assert once.forget("new.csv", weight=1).parameters()["count"].sum() == rows - 10
+        assert once.update("new.csv").forget("new.csv").parameters()["count"].sum() == rows
+
+
+def test_a_class_leaves_with_its_offsets():
+    rows = pl.DataFrame({"x": list("pqrp") * 5, "y": list("abca") * 5})
+
+    def fit(offsets, table):
+        return fitted({"x": {"distribution": "categorical", "offsets": offsets}}, table)
+
+    left = fit({"b": 0.5, "C": 1}, rows).forget(rows.filter(y="c"))
+    assert_frame_equal(
+        left.predict_proba(rows), fit({"b": 0.5}, rows.filter(pl.col("y") != "c")).predict_proba(rows)
+    )
+
+
+@pytest.mark.parametrize("labels", [[0, 1], [1, 2, 30]])
+def test_a_class_that_fades_does_not_become_a_suspect(labels):
+    model = fitted({"x": "categorical"}, {"x": "p", "y": labels * 50})
+    for _ in range(25):
+        model = model.update({"x": "p", "y": labels[:-1] * 50}, decay=0.5)
+    assert model.classes == labels
+
+
+def test_a_decay_without_new_rows_is_pointed_out(write):
+    model = fitted({"x": "categorical"}, {"x": list("pq"), "y": list("ab")})
+    with pytest.warns(bayesdsl.BayesDSLWarning, match="no new rows, so the model has only faded"):
+        assert model.update(write("none.csv", "x,y\n"), decay=0.5).batches["weight"][0] == 0.5

@@ -287,11 +287,14 @@ class _Join:
         )
         reader = replace(self._make_reader(related), trained=trained)
         scan = Scan(snapshots, *self._split_names(), self.wanted.numeric, reader)
-        time = self.relations.links[self.table].time
+        time, same_day = self.relations.links[self.table].time, list[bool]()
 
         def prepare(batch: Batch) -> Callable[[], None]:
             times = None if time is None else read_times(reader, as_time_input(time, "'time'"), batch)
-            return scan.prepare(batch, find_keys(batch), times)
+            keys = find_keys(batch)
+            if times is not None and self.wanted.target in self.wanted.names and not any(same_day):
+                same_day.append(snapshots.sees_rest_of_day(keys, times))
+            return scan.prepare(batch, keys, times)
 
         batches = related.batches(self._select(key_columns), f"Joining {self.table}:")
         try:
@@ -305,6 +308,12 @@ class _Join:
             raise DataError(f"in the related table {quoted(self.table)}: {message}") from None
         except SeveralRowsError as error:
             raise self._build_several_rows_error(error, block, snapshots) from None
+        if any(same_day):
+            warn(
+                f"{quoted(time)} of the related table {quoted(self.table)} has only dates, and 'as_of' "
+                "has times of day, so a row sees all of its own day, even what came later; to see only "
+                "earlier days, give 'as_of' as a date"
+            )
         for name, cells in columns.items():
             if (
                 cells.sizes is not None

@@ -146,6 +146,17 @@ class Snapshots:
         seen = np.flatnonzero(first < end)
         return rows[seen], Runs(first[seen], end[seen], times[seen])
 
+    def sees_rest_of_day(self, keys: Ints, times: Floats) -> bool:
+        """Tell whether these related rows have only dates, and a snapshot sees one later on its own day."""
+        if not self._has_times_of_day or np.nan_to_num(times % MICROSECONDS_PER_DAY).any():
+            return False
+        _, runs = self.find_runs(keys, times)
+        return bool((self.as_of[runs.first] - runs.times < MICROSECONDS_PER_DAY).any())
+
+    @cached_property
+    def _has_times_of_day(self) -> bool:
+        return bool((self.as_of % MICROSECONDS_PER_DAY).any())
+
     def find_buckets(self, runs: Runs, days: float | None) -> Ints:
         """Return the bucket of each related row, for snapshots that look back so many days or without end."""
         if days is None:
