@@ -52,12 +52,6 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
-def spell_float(number: float) -> str:
-    """Return a float as a cell that holds it is spelled. Python writes exponents in another way."""
-    text = repr(number)
-    return as_text(pl.Series([number])).item() if "e" in text else text
-
-
 def normalize_spelling(values: pl.Series) -> pl.Series:
     """Return the spelling that is shown: trimmed, in NFC, with 1.0 as 1, and '' for a missing value."""
     return _tidy_text(as_text(values))

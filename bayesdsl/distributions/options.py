@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from bayesdsl import limits
-from bayesdsl.columns.spelling import spell_float
 
 
 def _convert_to_text(value: object) -> object:
@@ -20,9 +19,7 @@ def _convert_to_text(value: object) -> object:
         value = value.item()
     if isinstance(value, bool):
         return str(value).lower()
-    if isinstance(value, float):
-        return spell_float(value)
-    return str(value) if isinstance(value, int | datetime.date) else value
+    return str(value) if isinstance(value, int | float | datetime.date) else value
 
 
 def _parse_exponent_notation(value: object) -> object:

@@ -53,7 +53,6 @@ from bayesdsl.columns.expressions import (
 )
 from bayesdsl.columns.number_parser import find_numeric_markers
 from bayesdsl.columns.related import AGGREGATES, Aggregate, Link
-from bayesdsl.columns.spelling import spell_float
 from bayesdsl.errors import did_you_mean, listed, quoted
 from bayesdsl.spec.expression_tokens import ExpressionError, Token, read_token
 
@@ -268,7 +267,7 @@ class _Parser:
         numbers = [_parse_date(item) if isinstance(item, str) else item for item in constants]
         if None not in numbers and not operand.node.is_text:
             return AmongNumbers(operand.node, tuple(number for number in numbers if number is not None))
-        levels = tuple(item if isinstance(item, str) else spell_float(item) for item in constants)
+        levels = tuple(item if isinstance(item, str) else repr(item) for item in constants)
         if not all(level.strip() for level in levels):
             message = "an empty text is a missing value, which equals nothing"
             raise token.build_error(message, "write if(x == x, 0, 1) to find missing values")

@@ -14,7 +14,7 @@ from bayesdsl._utils.arrays import Bools
 from bayesdsl.columns.base import Values
 from bayesdsl.columns.number_parser import parse_numbers
 from bayesdsl.columns.numbers import Numbers
-from bayesdsl.columns.spelling import to_string_series
+from bayesdsl.columns.spelling import as_text, to_string_series
 from bayesdsl.columns.unreadable import UnreadableError
 from bayesdsl.distributions.term_protocols import Discrete, SumOfPieces, Tabular
 from bayesdsl.errors import DataError, did_you_mean, listed, quoted
@@ -148,7 +148,8 @@ class Condition:
             )
             cells = written if separator else [[element] for element in written]
         elif accepts.kind == "levels":
-            self._refuse_unseen(written)
+            cells = self._respell_exponents(written)
+            self._refuse_unseen(cells)
         else:
             self._read(to_string_series(written))
         if accepts.kind != "numbers":
@@ -156,12 +157,23 @@ class Condition:
         numbers = parse_numbers(to_string_series(written), None, ())
         return Domain(description, pl.Float64, sorted(numbers.numbers.tolist()), quantity=numbers.written_as)
 
+    def _respell_exponents(self, written: Sequence[str]) -> list[str]:
+        """Spell an unseen level such as 1.5e-05 as a column of floats does, which is 0.000015."""
+        text = to_string_series(written)
+        floats = as_text(text.cast(pl.Float64, strict=False))
+        is_respelled = self._find_unseen(written) & text.str.contains("e[+-]").to_numpy()
+        return floats.fill_null(text).zip_with(pl.Series(is_respelled), text).to_list()
+
+    def _find_unseen(self, written: Sequence[str]) -> Bools:
+        """Tell which values training is known never to have seen."""
+        term, values, unseen = self.use.factor.term, self._read_words(written), None
+        if len(self.use.factor.inputs) == 1 and isinstance(term, Discrete):
+            unseen = term.unseen(values, term.encode(values))
+        return np.zeros(len(written), bool) if unseen is None else unseen
+
     def _refuse_unseen(self, written: Sequence[str]) -> None:
         """Raise a DataError for a value that training never saw, since it is surely a typing mistake."""
-        term, values = self.use.factor.term, self._read_words(written)
-        if len(self.use.factor.inputs) > 1 or not isinstance(term, Discrete):
-            return
-        if (unseen := term.unseen(values, term.encode(values))) is not None and unseen.any():
+        if (unseen := self._find_unseen(written)).any():
             raise self._make_unseen_error(written[int(unseen.argmax())])
 
     def _refuse_unknown_words(self, phrases: Sequence[str]) -> None:

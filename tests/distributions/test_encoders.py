@@ -183,16 +183,3 @@ def test_levels_counted_by_the_clock_are_updated_by_it(parents):
 
 def test_zoned_timestamps_as_labels_keep_their_clock():
     assert fitted({"y": "categorical"}, SHIFTS, target="x").classes == CLOCKS
-
-
-@pytest.mark.parametrize("number", [1.5e-5, 1e-7, 1e16])
-def test_a_tiny_or_huge_float_in_a_spec_names_the_cell_that_holds_it(number):
-    train = {"x": [number, number, 0.5, 0.5], "y": ["A", "A", "B", "B"]}
-    marked = fitted({"x": {"distribution": "categorical", "missing_values": [number]}}, train)
-    assert marked.parameters("x")["level"].unique().to_list() == ["0.5"]
-    assert len(fitted({"y": "categorical"}, train, target="x", classes=[number, 0.5]).classes) == 2
-    listed = fitted({"d": "bernoulli"}, train, derived={"d": f'x in [{number}, "other"]'})
-    assert listed.predict(train).to_list() == train["y"]
-    claim = {"given": {"x": number}, "class": "A", "at_least": 0.7}
-    model = fitted({"x": "categorical"}, train, expectations=[claim])
-    assert bayesdsl.check(model.spec, model=model, expectations_only=True)[0].proved

@@ -170,3 +170,10 @@ def test_a_marker_that_a_condition_quotes_stays_outside_a_given_range():
 def test_a_counterexample_is_shown_although_a_blank_would_make_its_row_unreadable():
     outcome = check({"d": "if(age > 0, age, 0)"}, {"d": "lognormal", "age": IGNORED}, {"at_most": 0.01})
     assert outcome.counterexample and "age" in outcome.detail
+
+
+@pytest.mark.parametrize("number", [1.5e-5, 1e-7, 1e16])
+@pytest.mark.parametrize("cell", [float, str])
+def test_a_given_level_may_have_an_exponent(number, cell):
+    table = pl.DataFrame({"x": [cell(number), cell(0.5)] * 3, "y": ["left", "stayed"] * 3})
+    assert check({}, {"x": "categorical"}, {"given": {"x": number}, "at_least": 0.7}, table).proved
