@@ -37,7 +37,7 @@ from bayesdsl.evaluation.metrics import (
     MetricAccumulator,
     MetricConfig,
 )
-from bayesdsl.evaluation.repeated_keys import choose_key_splitter
+from bayesdsl.evaluation.repeated_keys import choose_snapshot_splitter
 from bayesdsl.evaluation.splits import Splitter, choose_splitter
 from bayesdsl.io.output_types import stack_frames
 from bayesdsl.io.sources import Table, TableLike, list_locations, open_table, split_related, spool_iterators
@@ -196,7 +196,7 @@ def compare(
     by_key = None
     if test is None and group_by is None and order_by is None:
         # Both get the same folds, so a key that either must keep whole is kept whole for the two.
-        splitters = (choose_key_splitter(spec, opened) for spec, opened in specs)
+        splitters = (choose_snapshot_splitter(spec, opened) for spec, opened in specs)
         groups = by_key = next((splitter for splitter in splitters if splitter.inputs), Splitter())
     # Only a's batches are looked at, so only a reads the groups and the columns to keep.
     extra_columns = ExtraColumns(groups.inputs, changes.keep), ExtraColumns()

@@ -26,7 +26,7 @@ from bayesdsl.evaluation.folds import (
     summarise_by_fold,
 )
 from bayesdsl.evaluation.metrics import HeldOutRows, MetricConfig
-from bayesdsl.evaluation.repeated_keys import choose_key_splitter
+from bayesdsl.evaluation.repeated_keys import choose_snapshot_splitter
 from bayesdsl.evaluation.splits import Splitter, choose_splitter
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.fingerprints import FileContent, FingerprintSet
@@ -82,9 +82,9 @@ class HoldOutOptions:
         )
 
     def choose_splitter(self, spec: Spec, table: Table) -> Splitter:
-        """Split by the column that is named or, failing that, by a related table's key that rows share."""
+        """Split by the column that is named or, failing that, by a key of which rows are snapshots."""
         named = choose_splitter(spec, self.group_by, self.order_by)
-        return named if named.inputs else choose_key_splitter(spec, table)
+        return named if named.inputs else choose_snapshot_splitter(spec, table)
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def evaluate(
         test: A table to measure on, after training on all of `table`.
         test_size: How much of `table` to hold out: a share below 1, or a number of rows.
         folds: The number of folds, 5 by default. They are stratified, unless a column is named below or rows
-            share the key of a related table, which then stays whole.
+            are snapshots of one key, which then stays whole.
         seed: The seed of a random split.
         group_by: A column whose rows with the same value stay in the same fold.
         order_by: A column of numbers or dates. Each fold is then scored by a model of earlier rows.

@@ -1,4 +1,4 @@
-"""Keeping the main rows of one key together, which is the default where a spec has related tables.
+"""Keeping the main rows of one key together, which is the default where they are snapshots of that key.
 
 The rows of a key see the same related rows, so their aggregates are nearly the same. A random split would
 then reward a model for learning the keys by heart.
@@ -20,11 +20,20 @@ from bayesdsl.spec.definition import Spec
 _LEAST_KEYS, _REPEATS = 20, 0.05
 
 
+def choose_snapshot_splitter(spec: Spec, table: Table) -> Splitter:
+    """Do as `choose_key_splitter` if the spec has an `as_of`, and otherwise split at random.
+
+    Without times, joined columns are like those of a flat table, and new rows may well have the same keys.
+    """
+    return choose_key_splitter(spec, table) if spec.as_of else Splitter()
+
+
 def choose_key_splitter(spec: Spec, table: Table) -> Splitter:
     """Return a splitter that keeps each key whole if enough rows share theirs, or else a random one.
 
     Of several key columns, the one with the most values decides, since the rows of a customer resemble each
-    other more than those of a branch. The rows without a key make one group.
+    other more than those of a branch. A key that a feature reads is meant to be learned, and does not
+    count.
     """
     hashes = _hash_keys(spec, table)
     distinct = {column: keys.n_unique() for column, keys in hashes.items()}
@@ -39,7 +48,11 @@ def _hash_keys(spec: Spec, table: Table) -> dict[str, pl.Series]:
 
     A table whose related rows are nested in it needs no key column.
     """
-    columns = tuple(dict.fromkeys(key for related in spec.related.values() for key in related.to_link().keys))
+    keys = dict.fromkeys(key for related in spec.related.values() for key in related.to_link().keys)
+    learned = {
+        name for feature in spec.features.values() if feature.weight for name in feature.column_names()
+    }
+    columns = tuple(key for key in keys if key not in learned)
     if not columns:
         return {}
     reader, pieces = make_column_reader(spec, table), {column: list[pl.Series]() for column in columns}

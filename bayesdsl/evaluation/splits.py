@@ -42,7 +42,7 @@ def choose_splitter(
 ) -> Splitter:
     """Return the way to split that these options choose, which is at random if both are None.
 
-    With `gaps`, the rows without a value are not refused. They make one group, or come first in the order.
+    With `gaps`, the rows without a value are not refused. Each is a group, or they come first in the order.
     """
     if group_by is not None and order_by is not None:
         raise SpecError("choose one of group_by (--group-by) and order_by (--order-by)")
@@ -115,9 +115,14 @@ class _ByGroup(_ByColumn):
     """Keeps together the rows with the same value. Values match as levels do."""
 
     def _read_keys(self, reader: BatchReader, batch: Batch) -> pl.Series:
-        return fold_case(read_spellings(self.inputs[0], reader, batch), reader.case_sensitive).replace(
+        keys = fold_case(read_spellings(self.inputs[0], reader, batch), reader.case_sensitive).replace(
             "", None
         )
+        if self.gap is None or not keys.has_nulls():
+            return keys
+        # No value starts with a space.
+        positions = f" {batch.part} " + pl.Series(np.asarray(batch.rows)).cast(pl.String)
+        return keys.fill_null(positions)
 
     def split(self, keys: Keys, seed: int, folds: int | None, size: float | None = None) -> Split:
         return _split_by_group(self.column, keys, seed, folds, size)

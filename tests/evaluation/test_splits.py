@@ -142,7 +142,8 @@ def test_months_that_look_like_decimals_are_refused(months):
 
 ORDERS_SPEC = {
     "target": "y",
-    "related": {"orders": {"key": "id"}},
+    "as_of": "at",
+    "related": {"orders": {"key": "id", "time": "at"}},
     "derived": {"spent": "sum(orders.amount)"},
     "features": {"spent": {"distribution": "binned", "edges": list(range(10, 210))}},
 }
@@ -152,7 +153,8 @@ def snapshots(customers=200, months=5):
     """Each customer has one label throughout, and a total that tells nothing but who the customer is."""
     ids = np.tile(np.arange(customers), months)
     main = pl.DataFrame({"id": ids, "y": np.random.default_rng(0).integers(0, 2, customers)[ids], "x": 1})
-    return main, pl.DataFrame({"id": np.arange(customers), "amount": np.arange(customers) + 10})
+    orders = pl.DataFrame({"id": np.arange(customers), "amount": np.arange(customers) + 10})
+    return main.with_columns(at=datetime.date(2024, 6, 1)), orders.with_columns(at=datetime.date(2024, 1, 1))
 
 
 @pytest.mark.parametrize("options", [{}, {"folds": 3}, {"test_size": 0.3}])
@@ -178,6 +180,27 @@ def test_keys_that_are_unique_or_few_leave_the_folds_stratified(customers, month
     main, orders = snapshots(customers, months)
     result = bayesdsl.evaluate(ORDERS_SPEC, bayesdsl.Related(main, orders=orders))
     assert result.method == "5 stratified folds, seed 0"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"as_of": None, "related": {"orders": {"key": "id"}}},
+        {"features": {"spent": "gaussian", "id": "categorical"}},
+    ],
+    ids=["no times", "the key is a feature"],
+)
+def test_keys_that_new_rows_will_share_leave_the_folds_stratified(change):
+    main, orders = snapshots(25, 40)
+    result = bayesdsl.evaluate(ORDERS_SPEC | change, bayesdsl.Related(main, orders=orders))
+    assert result.method == "5 stratified folds, seed 0"
+
+
+def test_rows_without_a_key_are_held_out_one_by_one():
+    main, orders = snapshots()
+    guests = main.with_columns(id=pl.when(pl.col("id") < 40).then("id"))
+    result = bayesdsl.evaluate(ORDERS_SPEC, bayesdsl.Related(guests, orders=orders), test_size=0.2)
+    assert "'id' whole" in result.method and result.rows == approx(200, abs=5)
 
 
 def test_a_column_to_split_by_overrides_a_repeated_key():

@@ -30,7 +30,7 @@ from bayesdsl.distributions.feature_protocols import Prunable
 from bayesdsl.distributions.statistics.base import Rows
 from bayesdsl.errors import DataError, counted, listed, quoted, warn
 from bayesdsl.evaluation.cross_fit import CrossFit
-from bayesdsl.evaluation.repeated_keys import choose_key_splitter
+from bayesdsl.evaluation.repeated_keys import choose_snapshot_splitter
 from bayesdsl.evaluation.sampling import Sample, sample_table
 from bayesdsl.evaluation.splits import Split, Splitter, StratifiedSplit
 from bayesdsl.inspection.diagnosis import measure_leak_accuracy
@@ -190,7 +190,7 @@ def infer_spec_from_table(
 
     if tables and len(labelled.rows):
         marked = _add_table_markers(opened, data["missing"])
-        sample = sample_table(spec, marked, _JOINED_ROWS, 0, choose_key_splitter(spec, marked))
+        sample = sample_table(spec, marked, _JOINED_ROWS, 0, choose_snapshot_splitter(spec, marked))
         guesses = _review_related(sample, guesses)
         spec = _build_spec(opened, outline, guesses)
     if not textbook and len(labelled.rows):

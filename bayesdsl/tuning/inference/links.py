@@ -56,9 +56,10 @@ def refuse_forgotten_times(
     problems = []
     for survey in surveys:
         name, dates = survey.name, [name for name, c in survey.columns.items() if c.guess.kind == "dates"]
+        dates += [name for name, column in survey.columns.items() if column.may_be_dates]
         if dates and "time" not in related[name].model_fields_set and (as_of or not survey.has_single_rows):
             moment = "" if as_of else ", and the main table's moment with --as-of COLUMN"
-            if survey.columns[dates[0]].guess.reason.endswith(REWRITE_DATES):
+            if (first := survey.columns[dates[0]]).may_be_dates or first.guess.reason.endswith(REWRITE_DATES):
                 moment += f" ({REWRITE_DATES}, as a view or a query can)"
             timed, untimed = (shlex.quote(f"{name}={time}") for time in (dates[0], _NO_TIME))
             problems.append(

@@ -75,7 +75,9 @@ _CLOCK = r"^[0-9]{1,2}:"
 _STARTS_WITH_MONTH = (
     r"(?i)^(19|20)[0-9]{2}([-/](0[1-9]|1[0-2])($|[-/][0-3][0-9])|-?[qw][0-9]{1,2}$|[0-9]{4}t[0-9]{4})"
 )
-_PERIOD_NAME = re.compile(r"(?i)month|period|(^|[^a-z])(day|on)($|[^a-z])")
+_ENDS_AS_MOMENT = re.compile(
+    r"(^|[^a-zA-Z]|(?=[A-Z][a-z]))(?i:(date)?time(stamp)?|date|epoch|ts|at|on|created|updated|day|month|period)$"
+)
 # About the years 1990 to 2100, as a spreadsheet's days, year and month, Julian days, and ticks since 1970.
 _DATE_NUMBERS = (
     *((32_874, 73_051), (199_001, 210_012), (2_447_892, 2_488_070)),
@@ -330,7 +332,7 @@ def holds_unreadable_dates(name: str, cells: pl.Series) -> bool:
     if cells.str.contains(_STARTS_WITH_MONTH).all():
         return True
     numbers = cells.cast(pl.Float64, strict=False)
-    if numbers.has_nulls() or not (_TIME_NAME.search(name) or _PERIOD_NAME.search(name)):
+    if numbers.has_nulls() or not _ENDS_AS_MOMENT.search(name):
         return False
     return any(numbers.is_between(first, last).all() for first, last in _DATE_NUMBERS)
 

@@ -37,7 +37,7 @@ from bayesdsl.io.table import (
 from bayesdsl.tuning.inference.choice import ID_NAME, Guess
 from bayesdsl.tuning.inference.guessing import guess_column
 from bayesdsl.tuning.inference.profiles import LabelledRows, Profile, profile_rows
-from bayesdsl.tuning.inference.structured_columns import REWRITE_DATES, holds_unreadable_dates, name_dates
+from bayesdsl.tuning.inference.structured_columns import holds_unreadable_dates, name_dates
 
 # The keys of so many main rows are surveyed, or of fewer if those rows hold records.
 _MAIN_ROWS, _NESTING_ROWS = 1 << 21, 50_000
@@ -76,12 +76,14 @@ class SurveyedColumn(NamedTuple):
         is_id: Whether it names things, such as the table's own rows or those of a third table.
         common_levels: The levels that many keys share, the commonest first.
         private_count: The greatest count that a level or a word of one key alone could reach in a model.
+        may_be_dates: Whether it seems to hold dates, in a form that is not read as such.
     """
 
     guess: Guess
     is_id: bool
     common_levels: Sequence[str] = ()
     private_count: int = 0
+    may_be_dates: bool = False
 
 
 @dataclass(frozen=True)
@@ -238,13 +240,13 @@ def _survey_columns(
         guess = guess_column(name, profile, seen.markers, _NO_LABELS)
         if guess.kind is None and _holds_dates(profile, name, seen.markers):
             guess = Guess(None, "dates", kind=name_dates(name))
-        elif guess.kind in (None, "amounts") and _holds_unreadable_dates(profile, name, seen.markers):
-            guess = Guess(None, f"dates in an unknown form; {REWRITE_DATES}", kind="dates")
         is_id = bool(
             ID_NAME.search(name) or _REFERENCE_NAME.search(name) or normalize_column_name(name) in id_names
         )
         # A word counts once in a main row, so one key can bring it no more often than the key has rows.
         column = SurveyedColumn(guess, is_id, private_count=int(main_rows.max()))
+        if guess.kind in (None, "amounts"):
+            column = column._replace(may_be_dates=_holds_unreadable_dates(profile, name, seen.markers))
         if guess.distribution in ("categorical", "bernoulli"):
             levels = _count_levels(profile.sample.columns[name], keys, main_rows, seen.markers)
             common = levels.filter(

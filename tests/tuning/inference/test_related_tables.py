@@ -190,15 +190,22 @@ def test_a_table_whose_times_cannot_be_read_does_not_show_its_future(written):
 
 
 def test_amounts_in_the_range_of_dates_are_no_times():
-    visits = EVENTS.select("id", salary=MOMENT.dt.epoch("d") + 25_569, wait_time=pl.col("amount"))
+    visits = EVENTS.select("id", monthly_salary=MOMENT.dt.epoch("d") + 25_569, wait_time=pl.col("amount"))
     related = ORDERS | {"visits": {"key": "id"}}
     spec = infer_spec(Related(MAIN, orders=EVENTS, visits=visits), "y", related=related, as_of="snapshot")
-    assert "mean(visits.salary)" in spec.derived.values()
+    assert "mean(visits.monthly_salary)" in spec.derived.values()
+
+
+def test_a_column_that_may_be_dates_is_used_once_its_table_is_said_to_have_no_time():
+    people = PEOPLE.select("id", cohort=np.resize(["2023-Q1", "2023-Q2"], len(PEOPLE)))
+    spec = infer_spec(Related(MAIN, people=people), "y", related={"people": {"key": "id", "time": None}})
+    assert "people.cohort" in [feature.column for feature in spec.features.values()]
 
 
 def test_the_temperature_is_not_fitted_on_keys_that_were_learned_by_heart():
     noise = np.random.default_rng(1)
     people = pl.DataFrame({"id": np.arange(100), **{name: noise.integers(0, 9, 100) for name in "abcdefgh"}})
     main = pl.concat([pl.DataFrame({"id": np.arange(100), "y": noise.choice(["a", "b"], 100)})] * 8)
-    spec = infer_spec(Related(main, people=people), "y", related={"people": {"key": "id"}})
+    tables = Related(main.with_columns(snapshot=SNAPSHOT), people=people, orders=EVENTS)
+    spec = infer_spec(tables, "y", related=ORDERS | {"people": {"key": "id"}}, as_of="snapshot")
     assert int(re.search(r"(\d+)% right", spec.to_yaml())[1]) < 65
