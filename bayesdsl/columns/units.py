@@ -15,9 +15,9 @@ from bayesdsl._utils.arrays import Floats
 from bayesdsl.columns.cell_formats import FormatField, ObservedFormat
 from bayesdsl.errors import DataError, quoted
 
-# Percentages that are mostly up to 100%, and plain numbers that are mostly too large to be such shares.
+# Percentages that are all up to 100%, and plain numbers that are mostly too large to be such shares.
 _PERCENTAGES, _NO_SHARES = "percentages", "plain numbers"
-# The gap between these two medians lets shares near 100% be written either way.
+# The gap between these two lets shares near 100% be written either way.
 _LARGEST_SHARE, _SMALLEST_NON_SHARE = 1, 2
 # The ISO 4217 codes that each sign or word may stand for. Any other code stands for itself.
 _CURRENCIES = {
@@ -37,7 +37,7 @@ def find_scale(numbers: Floats, *, percentages: bool) -> str | None:
     if not len(sizes := np.abs(numbers[np.abs(numbers) > 0])):
         return None
     if percentages:
-        return _PERCENTAGES if np.median(sizes) <= _LARGEST_SHARE else None
+        return _PERCENTAGES if sizes.max() <= _LARGEST_SHARE else None
     return _NO_SHARES if np.median(sizes) > _SMALLEST_NON_SHARE else None
 
 

@@ -116,6 +116,9 @@ class FormatDetector:
         parsed: ParsedNumbers | None,
     ) -> str | None:
         """Return the unit that the first numbers of a column of text show, or None if they show none."""
+        # A workbook stores 250% as 2.5.
+        if name in batch.stored_as_number:
+            return None
         cells = batch.columns[name]
         if parsed is None:
             cells = prepare_numeric_text(batch, name, cells).drop_nulls().head(_FIRST_CELLS)

@@ -81,8 +81,9 @@ class JsonPart:
     def _scan(self) -> pl.LazyFrame:
         """Return the table, in which keys that differ only in case, and never share a row, are one column."""
         table, by_name = self._scan_keys(), defaultdict[str, list[str]](list)
-        for key in table.collect_schema():
-            by_name[normalize_column_name(key)].append(key)
+        for key, dtype in table.collect_schema().items():
+            if not dtype.is_nested():
+                by_name[normalize_column_name(key)].append(key)
         for first, *others in by_name.values():
             if others:
                 spellings = pl.selectors.by_name(first, *others)

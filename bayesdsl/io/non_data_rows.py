@@ -53,8 +53,8 @@ _NOTE_START = re.compile(
 _AVERAGE = re.compile(
     r"(?i)(?:average|avg\.?|mean|median|mittelwert|durchschnitt|moyenne|promedio|평균|平均):?"
 )
-# These may also be names or levels.
-_STATISTIC = re.compile(r"(?i)(?:min(?:imum)?|max(?:imum)?|count|anzahl|std?\.? ?dev\.?|std|sd):?")
+# These may also be names or levels, so the numbers beside them must agree.
+_STATISTIC = re.compile(r"(?i)(?:min(?:imum)?|max(?:imum)?|count):?")
 # A number, an amount, a date or a time.
 _FIGURE = re.compile(r"[-+($€£ ]*[.,]?\d[\d.,:/ T+-]*(?:[eE][-+]?\d+)?[)%€Z ]*")
 _LETTER = re.compile(r"[^\W\d_]")
@@ -477,7 +477,7 @@ def _count_notes(tail: TextBlock, source: str) -> int:
 
 
 def _refuse_summary_row(tail: TextBlock, source: str) -> None:
-    """Refuse a last row of averages or the like. Its numbers prove nothing, since data may have the same."""
+    """Refuse a last row of averages or the like. Numbers near the mean prove nothing, as data may be too."""
     *above, last = _strip_rows(tail) or [[]]
     word_cells = [(index, cell) for index, cell in enumerate(last) if _LETTER.search(cell)]
     if len(word_cells) != 1 or not any(map(is_figure, last)):
@@ -488,9 +488,25 @@ def _refuse_summary_row(tail: TextBlock, source: str) -> None:
     if _AVERAGE.fullmatch(label):
         is_summary = lacks_cells or len(above) >= _MIN_LEVEL_ROWS
     else:
-        is_summary = bool(_STATISTIC.fullmatch(label)) and (lacks_cells or column.holds_levels)
+        is_summary = bool(_STATISTIC.fullmatch(label)) and _is_statistic(label.lower(), last, above)
     if above and is_summary and label not in column:
         raise DataError(
             f"{source}:{tail.lines[-1]}: {quoted(label)} looks like a summary of the other rows; "
             "delete the row or, if it is data, move it further up"
         )
+
+
+def _is_statistic(label: str, last: Row, above: Sequence[Row]) -> bool:
+    """Return whether each figure of a last row can be the least, the greatest or the count of its column.
+
+    `above` may be only the end of the table, so its own statistics are mere bounds.
+    """
+    cells = pl.DataFrame([*above, last], orient="row").select(
+        pl.all().str.replace(",", ".").cast(pl.Float64, strict=False)
+    )
+    numbers, stated = cells[:-1].to_numpy(), cells[-1].to_numpy()[0]
+    if label.startswith("min"):
+        disagrees = stated > numbers
+    else:
+        disagrees = stated < (numbers if label.startswith("max") else np.isfinite(numbers).sum(axis=0))
+    return len(above) >= _MIN_LEVEL_ROWS and bool(np.isfinite(stated).any() and not disagrees.any())

@@ -373,9 +373,10 @@ def refuse_counted_copies(summary: Summary) -> None:
         if table.fingerprint is None or table.rows < _LEAST_COPIED_ROWS:
             continue
         if table.fingerprint in first_names:
+            first = first_names[table.fingerprint]
             raise DataError(
-                f"{table.name} is a copy of {first_names[table.fingerprint]}, so its rows would count twice; "
-                "leave one of them out"
+                f"{table.name} is a copy of {'another file of that name' if first == table.name else first}, "
+                "so its rows would count twice; leave one of them out"
             )
         first_names[table.fingerprint] = table.name
 

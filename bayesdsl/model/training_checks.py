@@ -274,10 +274,13 @@ def _find_marker_classes(fitted: FittedModel, rows: Floats) -> list[int]:
     has_short_codes = not all_typed and any(
         len(key) == 2 and key.isalpha() and key not in FLAG_WORDS for key in others
     )
+    # Beside a plus, a dash is a minus.
+    has_signs = any("+" in key for key in others)
     return [
         index
         for index, key in enumerate(keys)
         if key in _MISSING_MARKERS
+        and not (has_signs and not key.strip("-–—"))
         and not (has_short_codes and key == "na")
         and (all_typed or _is_rare(rows, index))
     ]

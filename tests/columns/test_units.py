@@ -54,3 +54,8 @@ def test_two_spellings_of_one_unit_give_the_same_result(save, forms):
 def test_two_currencies_in_one_file_are_named(write):
     with pytest.raises(DataError, match=r"'€7'.* other rows have \$.*one currency"):
         fitted(FEATURES, write("t.csv", "x,y\n$5,a\n$5,a\n€7,b\n"))
+
+
+def test_shares_over_100_percent_may_be_written_either_way(write):
+    model = fitted(FEATURES, write("t.csv", "x,y\n10%,a\n20%,a\n40%,b\n300%,b\n"))
+    assert model.predict_proba(write("new.csv", "x\n2.5\n")).equals(model.predict_proba({"x": [2.5]}))

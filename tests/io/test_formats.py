@@ -264,7 +264,9 @@ def test_keys_that_change_their_case_are_one_column(write, form):
         text = json.dumps(records) if form == "array" else "\n".join(map(json.dumps, records))
         return model.predict_proba(records if form == "records" else write("t.json", text))
 
-    assert predict([{"X": 1}, {"x": 5.5}, {"X ": 6}]).equals(model.predict_proba({"x": [1, 5.5, 6]}))
+    assert predict([{"X": 1, "m": {"a": 1}}, {"x": 5.5, "M": {"b": "c"}}, {"X ": 6}]).equals(
+        model.predict_proba({"x": [1, 5.5, 6]})
+    )
     assert predict([{"x": 1, "X": 6}, {"X": 6}]).equals(model.predict_proba({"x": [1, None]}))
 
 

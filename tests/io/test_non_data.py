@@ -131,7 +131,7 @@ def test_a_first_row_with_one_cell_is_no_title_if_others_have_its_value(write):
     assert MODEL.annotate(table).filter(pl.col("shop") == "North").height == 13
 
 
-@pytest.mark.parametrize("row", ["Max,24,3,", "Count,24,24,24", "Mittelwert,12.5,2,"])
+@pytest.mark.parametrize("row", ["Max,24,3,", "Min,1,1,", "Count,24,24,24", "Mittelwert,12.5,2,"])
 def test_a_last_row_of_other_statistics_is_refused(save, row):
     with pytest.raises(DataError, match=r":26: .* looks like a summary"):
         MODEL.predict(save(f"{HEADER}{BODY}{row}\n"))
@@ -139,7 +139,8 @@ def test_a_last_row_of_other_statistics_is_refused(save, row):
 
 def test_a_last_row_of_someone_called_max_is_data(save):
     rows = "".join(f"name{index},{index},1\n" for index in range(30))
-    assert len(MODEL.predict(save(f"name,x,y\n{rows}Max,24,0\n"))) == 31
+    assert len(MODEL.predict(save(f"name,x,y\n{rows}Max,24,\n"))) == 31
+    assert len(MODEL.predict(save("name,x,y\nAnn,3,1\nMax,24,\n"))) == 2
 
 
 @pytest.mark.parametrize(

@@ -276,8 +276,8 @@ def test_an_xlsb_sheet_with_one_far_cell_is_refused_before_it_is_loaded():
 
 def test_a_code_keeps_the_leading_zeros_that_its_format_shows():
     formats = {"B2": "00000", "B3": "00000", "B4": "00000", "B6": "00"}
-    model = fitted({"x": "categorical"}, column([2134, 10001, 2.5, 2134, -3], formats=formats))
-    assert set(model.parameters("x")["level"]) == {"02134", "10001", "2.5", "2134", "-3"}
+    model = fitted({"x": "categorical"}, column([2134, 10001, 2.5, 2134, 3], formats=formats))
+    assert set(model.parameters("x")["level"]) == {"02134", "10001", "2.5", "2134", "3"}
     assert fitted({"x": "poisson"}, column([7], formats={"B2": "000"})).parameters("x")["count"][0] == 1
 
 
@@ -285,7 +285,7 @@ def test_a_code_keeps_the_leading_zeros_that_its_format_shows():
     ("second", "fault"),
     [
         ([["shop", "x (EUR)", "y"], ["north", 5, "a"]], "more than one sheet"),
-        ([["north", 5, "a"], ["south", 6, "b"]], "'Feb' seems to continue 'Jan'"),
+        ([["north", 5, "a"], ["south", 6, "b"]] * 3, "'Feb' seems to continue 'Jan'"),
     ],
 )
 def test_a_sheet_that_continues_the_table_is_not_dropped(second, fault):
@@ -301,4 +301,5 @@ def test_a_sheet_that_continues_the_table_is_not_dropped(second, fault):
     with pytest.raises(DataError, match=fault):
         fitted({"x": "gaussian"}, save_with(second))
     summary = [["Shop", "Rows", "Mean"], ["north", 1, 1], ["south", 2, 2.5]]
-    assert fitted({"x": "gaussian"}, save_with(summary)).batches["rows"].to_list() == [3]
+    for other in (summary, [["id", "shop", "x"], [7, "north", 5]], [["shop", "x", "rows"], ["north", 1, 1]]):
+        assert fitted({"x": "gaussian"}, save_with(other)).batches["rows"].to_list() == [3]

@@ -119,7 +119,7 @@ def test_two_spellings_of_yes_are_refused(others):
 
 def test_letters_that_may_be_codes_are_classes():
     assert labelled(["F", "N", "T"]).classes == ["F", "N", "T"]
-    assert labelled(["+", "-"] * 20).classes == ["+", "-"]
+    assert labelled(["+", "0"] * 40 + ["-"] * 2).classes == ["+", "-", "0"]
 
 
 def test_a_dash_among_flags_is_no_class():

@@ -132,7 +132,7 @@ class WorkbookArchive:
             for style, code in formats.items()
             if _shows_only_time(code)
         }
-        digits_by_style = {style: len(code) for style, code in formats.items() if re.fullmatch("00+", code)}
+        digits_by_style = {style: len(code) for style, code in formats.items() if re.fullmatch("000+", code)}
         row = column = -1
         height = width = 0
         cell: _Attributes = {}

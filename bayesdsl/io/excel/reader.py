@@ -197,20 +197,28 @@ def _holds_same_table(records: list[Record], layout: Layout, wanted: ColumnReque
     for row in rows[:-1]:
         cells = {normalize_column_name(cell) for cell in row.cells} - {""}
         compared = max(len(cells), len(names) if wanted.inferring else 0)
-        # With as many headings, one that is missing has more likely been reworded.
-        if (required <= cells or len(cells) == len(names)) and 2 * len(cells & names) > compared:
+        if (required <= cells and 2 * len(cells & names) > compared) or _rewords_header(row, layout, wanted):
             return True
     return False
+
+
+def _rewords_header(row: Record, layout: Layout, wanted: ColumnRequest) -> bool:
+    """Return whether a row has most of the header's names in their places, and any target among them."""
+    if len(row.cells) != len(layout.names) or row.filled != sum(map(bool, layout.names)):
+        return False
+    pairs = zip(map(normalize_column_name, row.cells), map(normalize_column_name, layout.names), strict=True)
+    reworded = [name for cell, name in pairs if cell != name]
+    return 2 * len(reworded) < row.filled and normalize_column_name(wanted.target or "") not in reworded
 
 
 def _continues_table(records: list[Record], table: list[Record], layout: Layout) -> bool:
     """Return whether another sheet starts, without a header, with rows that are like those of the table."""
     rows = [record for record in records if record.filled][:_CONTINUED_ROWS]
-    if not layout.has_header or not rows or len(rows[0].cells) != len(layout.names):
+    if not layout.has_header or len(rows) < _CONTINUED_ROWS or len(rows[0].cells) != len(layout.names):
         return False
     data = [record.cells for record in table if record.line >= layout.first_line]
     columns = [ColumnSample(data, index) for index in range(len(layout.names))]
-    return len(columns) > 1 and all(
+    return len(columns) > 2 and all(
         2 * row.filled > len(columns) and looks_like_data(row, columns) for row in rows
     )
 

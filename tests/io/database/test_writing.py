@@ -145,3 +145,6 @@ def test_a_table_of_the_user_does_not_round_probabilities_to_whole_numbers(db, m
     db.run("CREATE TABLE mine (id bigint, prediction text, p_no integer, p_yes double precision)")
     with pytest.raises(DataError, match=r"'p_no' of the table .* holds whole numbers"):
         model.write_predictions(db("customers"), db("mine"), keep=["id"])
+    db.run("CREATE TABLE fine (id bigint, prediction text, p_no double precision, p_yes double precision)")
+    model.write_predictions(pl.DataFrame({"id": [1.0, None], "plan": "paid"}), db("fine"), keep=["id"])
+    assert db.run("SELECT id FROM fine ORDER BY id NULLS LAST") == [(1,), (None,)]
