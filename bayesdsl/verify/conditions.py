@@ -75,7 +75,9 @@ class Condition:
                 f"'given' puts {self._name} beyond what training saw, {trained.description}; "
                 "give both 'min' and 'max'"
             )
-        if domain.span and domain.span[0] > domain.span[1]:
+        domain = builder.keep_flags(domain)
+        is_empty = domain.span[0] > domain.span[1] if domain.span else not domain.choices
+        if is_empty:
             raise DataError(f"'given' leaves {self._name} no value that it can take")
         return domain
 

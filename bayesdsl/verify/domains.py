@@ -337,6 +337,19 @@ class DomainBuilder:
             choices += [level for level in levels if flags[level] == flags[choice]] or [choice]
         return replace(domain, choices=choices)
 
+    def keep_flags(self, domain: Domain) -> Domain:
+        """Narrow a range to the numbers that are flags or markers, if a feature refuses any others."""
+        flags = [use for use in self._filter_uses("flags") if use.factor.weight]
+        if not flags or domain.span is None or self.computed:
+            return domain
+        wanted = flags[0].input
+        numbers = {
+            *parse_levels_as_numbers(wanted.accepts.declared or ("0", "1")).tolist(),
+            *find_numeric_markers(wanted.markers),
+        }
+        choices = sorted(x for x in numbers if domain.span[0] <= x <= domain.span[1])
+        return replace(domain, span=None, choices=choices, extra_candidates=())
+
     def _build_categorical(self, levels: list[str]) -> Domain:
         """Return the domain of these levels, with any markers that are computed or that another use reads."""
         if (len(self.uses) + len(self.leaves) > 1 or self.computed) and self._saw_missing():
@@ -399,7 +412,11 @@ class DomainBuilder:
         # A term of several columns keeps only the range of its complete rows, or none.
         if self.profile is not None and self.profile.span is not None:
             spans.append(self.profile.span)
-        return spans or [(-limits.NUMBER, limits.NUMBER) if self.quantity == "numbers" else _ALL_DATES]
+        return spans or [self._widest_span]
+
+    @property
+    def _widest_span(self) -> tuple[float, float]:
+        return (-limits.NUMBER, limits.NUMBER) if self.quantity == "numbers" else _ALL_DATES
 
     def build_numeric(self, least: float, most: float, levels: Sequence[str] = ()) -> Domain:
         """Return the numbers from `least` to `most`, taking what training saw for either that is NaN.
@@ -408,12 +425,16 @@ class DomainBuilder:
         """
         uses, parsed = self._filter_uses("numbers"), parse_levels_as_numbers(levels)
         level_numbers = parsed[~np.isnan(parsed)].tolist()
-        bins_suffice = (
-            not (self.leaves or levels) and bool(uses) and all(use.edges is not None for use in uses)
+        is_read_otherwise = (
+            self.leaves
+            or levels
+            or any(use.factor.weight for use in self._filter_uses("levels", "flags", "text", "lists"))
         )
-        # One number can stand for its bin only if it is set. An expression may go on past an open end.
-        bins_suffice &= not self.computed or math.isnan(least) == math.isnan(most)
+        bins_suffice = not is_read_otherwise and bool(uses) and all(use.edges is not None for use in uses)
         ends = [*np.ravel(self._find_trained_spans(bins_suffice=bins_suffice)), *level_numbers]
+        if self.computed and math.isnan(least) != math.isnan(most):
+            # Its sources may be combined as they never were in training, which takes it past an open end.
+            ends = [*self._widest_span]
         low = float(np.fmin(min(ends), most)) if math.isnan(least) else least
         high = float(np.fmax(max(ends), least)) if math.isnan(most) else most
         kinds, dates = {use.input.accepts.domain for use in uses} - {"any"}, self.quantity == "dates"
@@ -432,8 +453,12 @@ class DomainBuilder:
         ]
         description = f"{'whole numbers from ' if is_count else ''}{shown[0]} to {shown[1]}"
         unbounded = bins_suffice and math.isnan(least) and math.isnan(most)
-        if unbounded or high - low > limits.NUMBER:
+        is_open = low <= self._widest_span[0], high >= self._widest_span[1]
+        if unbounded or all(is_open):
             description = "any date" if dates else "any number"
+        elif any(is_open):
+            limit = f"up to {shown[1]}" if is_open[0] else f"from {shown[0]}"
+            description = f"whole numbers {limit}" if is_count else limit
         edges = [edge for use in uses for edge in use.edges or ()]
         around_edges = [float(x) for edge in edges for x in (math.floor(edge), math.floor(edge) + 1)]
         markers = sorted({float(x) for use in self.uses for x in find_numeric_markers(use.input.markers)})

@@ -243,7 +243,8 @@ class Claims:
                 rows = rows.with_columns(cells.replace({"false": "no", "true": "yes"}))
             elif cells.dtype == pl.String:
                 numbers = cells.replace({"false": "0", "true": "1", UNSEEN_LEVEL: "987654"})
-                rows = rows.with_columns(numbers.cast(pl.Float64, strict=False))
+                numbers = numbers.cast(pl.Float64, strict=False)
+                rows = rows.with_columns(numbers.cast(dtype) if dtype == pl.Boolean else numbers)
             elif cells.dtype == pl.Null:
                 rows = rows.with_columns(cells.cast(dtype))
         return rows

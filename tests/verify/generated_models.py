@@ -168,7 +168,8 @@ def draw_condition(random, kinds, table, depth):
 
 def texts_of(cells):
     """Return cells as text. A counterexample has a column of counts as floats."""
-    return (cells.cast(pl.Int64) if cells.dtype == pl.Float64 else cells).cast(pl.String)
+    whole = cells.cast(pl.Int64, strict=False) if cells.dtype == pl.Float64 else cells
+    return whole.cast(pl.String).fill_null(cells.cast(pl.String))
 
 
 def draw_conditional(random, kinds, table):

@@ -177,3 +177,23 @@ def test_a_counterexample_is_shown_although_a_blank_would_make_its_row_unreadabl
 def test_a_given_level_may_have_an_exponent(number, cell):
     table = pl.DataFrame({"x": [cell(number), cell(0.5)] * 3, "y": ["left", "stayed"] * 3})
     assert check({}, {"x": "categorical"}, {"given": {"x": number}, "at_least": 0.7}, table).proved
+
+
+def test_an_open_end_reaches_the_levels_that_another_feature_tells_apart():
+    table = pl.DataFrame({"x": [-9, -1, 1, 1] * 20, "y": ["left", "stayed", "stayed", "stayed"] * 20})
+    features = {"low": {"distribution": "bernoulli", "column": "x", "threshold": 0}, "x": "categorical"}
+    outcome = check({}, features, {"given": {"low": {"max": 0}}, "at_most": 0.5}, table)
+    assert outcome.counterexample == [{"x": -9}]
+
+
+def test_an_open_end_of_a_computed_column_is_not_closed_by_its_training_range():
+    table = pl.DataFrame({"a": [0, 1, 9, 10] * 20, "b": [1, 0, 10, 9] * 20, "y": ["left", "stayed"] * 40})
+    features = {"gap": "gaussian", "a": IGNORED, "b": IGNORED}
+    outcome = check({"gap": "a - b"}, features, {"given": {"gap": {"max": 0}}, "at_least": 0.001}, table)
+    assert outcome.domain["gap"] == "up to 0"
+
+
+def test_a_range_of_a_column_that_is_also_a_flag_has_only_its_two_values():
+    table = pl.DataFrame({"x": [0, 1] * 20, "y": ["stayed", "left"] * 20})
+    features = {"n": {"distribution": "gaussian", "column": "x", "smoothing": 1}, "x": "bernoulli"}
+    assert check({}, features, {"given": {"n": {"min": 0.5}}, "at_least": 0.9}, table).proved
