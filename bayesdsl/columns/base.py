@@ -362,6 +362,10 @@ class Derivation(ABC):
         """
 
     @abstractmethod
+    def list_masks(self) -> Iterator[tuple[str, frozenset[float]]]:
+        """Yield each column wherever it is read, with the numbers that `null_if` makes missing there."""
+
+    @abstractmethod
     def to_tuples(self) -> tuple[Any, ...]:
         """Return the expression as nested tuples, which the exact reference evaluates independently."""
 

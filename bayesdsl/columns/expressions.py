@@ -112,6 +112,18 @@ class Node(Derivation, ABC):
         """Return a node for the number that `measure` gives this node's text, which intervals can bound."""
         raise NotImplementedError("only a node of text can be measured")
 
+    def list_masks(self, markers: frozenset[float] = frozenset()) -> Iterator[tuple[str, frozenset[float]]]:
+        """Yield the column of each leaf, with the constants that `null_if` makes missing as it is read.
+
+        `markers` are those of the calls of `null_if` whose first argument this node is.
+        """
+        for operand in self.operands():
+            yield from operand.list_masks()
+        if not self.operands():
+            yield from (
+                (leaf.name, markers if leaf.label == leaf.name else frozenset()) for leaf in self.leaves()
+            )
+
     def list_aggregates(self) -> Iterator[Any]:
         """Yield each `Aggregate` of a related table that the node reads."""
         for operand in self.operands():
@@ -408,6 +420,11 @@ class NullIf(Node):
 
     def operands(self) -> tuple[Node, ...]:
         return self.operand, self.marker
+
+    def list_masks(self, markers: frozenset[float] = frozenset()) -> Iterator[tuple[str, frozenset[float]]]:
+        own = {self.marker.value} if isinstance(self.marker, Constant) else set()
+        yield from self.operand.list_masks(markers | own)
+        yield from self.marker.list_masks()
 
     def compute(self, columns: SourceColumns, rows: int) -> pl.Series:
         x = self.operand.compute(columns, rows)

@@ -6,7 +6,7 @@ a second time, so that a single error can report all of its invalid values.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -144,8 +144,9 @@ def summarise_batch(spec: Spec, reader: BatchReader, rows: LabelledBatch) -> Sum
     if spec.sample_weight is not None and spec.sample_weight in rows.batch.columns:
         profile = _profile_column(rows.batch, spec.sample_weight, rows.weight, keep_span=True)
         profiles[spec.sample_weight] = profile.plus(profiles.get(spec.sample_weight, profile))
+    masked = _find_masked_markers(spec) if rows.batch.operands else {}
     for source, operand in rows.batch.operands.items():
-        profile = _profile_operand(rows.batch, source, operand)
+        profile = _profile_operand(rows.batch, source, operand, masked.get(source.column, ()))
         profiles[source.column] = profile.plus(profiles.get(source.column, profile))
     row_counts = label_codes.sizes.astype(np.float64)
     weight = row_counts if rows.weight is None else np.bincount(rows.label, rows.weight).astype(np.float64)
@@ -225,8 +226,25 @@ def _profile_column(batch: Batch, column: str, numbers: Floats | None, *, keep_s
     return profile._replace(span=find_span(numbers)) if keep_span and numbers is not None else profile
 
 
-def _profile_operand(batch: Batch, source: ColumnInput, operand: pl.Series) -> ColumnProfile:
-    """Profile a column from what a derived column read of it: numbers, typed dates, lengths or levels."""
+def _find_masked_markers(spec: Spec) -> dict[str, frozenset[float]]:
+    """Return, for each column, the numbers that `null_if` makes missing wherever the spec reads it."""
+    masked: dict[str, frozenset[float]] = {}
+    for wanted in collect_inputs(spec):
+        masks = wanted.derivation.list_masks() if wanted.derivation else [(wanted.column, frozenset[float]())]
+        for column, markers in masks:
+            masked[column] = masked.get(column, markers) & markers
+    return masked
+
+
+def _profile_operand(
+    batch: Batch, source: ColumnInput, operand: pl.Series, markers: Collection[float]
+) -> ColumnProfile:
+    """Profile a column from what a derived column read of it: numbers, typed dates, lengths or levels.
+
+    The `markers` count as missing values, so that they do not stretch its range.
+    """
+    if markers and operand.dtype == pl.Float64:
+        operand = operand.replace(list(markers), None)
     if source.accepts.kind == "levels":
         gaps = bool(find_blank_cells(operand.unique()).any())
         return _profile_column(batch, source.column, None, keep_span=False)._replace(gaps=gaps)

@@ -21,6 +21,7 @@ import datetime as dt
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import polars as pl
@@ -513,15 +514,14 @@ def _require_number(token: Token, operand: ParsedExpression) -> Node:
 
 def _mask_marker(operand: Node, marker: Node) -> Node:
     """Return `null_if(operand, marker)`. A literal marker also matches what a 32-bit float makes of it."""
-    masked = NullIf(operand, marker)
     match marker:
         case Constant(number):
-            _, *rounded = find_numeric_markers((repr(number),))
+            numbers = find_numeric_markers((repr(number),))
         case Arithmetic("-", Constant(0.0), Constant(number)):
-            _, *rounded = find_numeric_markers((repr(-number),))
+            numbers = find_numeric_markers((repr(-number),))
         case _:
-            return masked
-    return NullIf(masked, Constant(rounded[0])) if rounded else masked
+            return NullIf(operand, marker)
+    return reduce(NullIf, map(Constant, numbers), operand)
 
 
 def _require_text(token: Token, operand: ParsedExpression) -> Node:

@@ -194,6 +194,6 @@ def test_an_open_end_of_a_computed_column_is_not_closed_by_its_training_range():
 
 
 def test_a_range_of_a_column_that_is_also_a_flag_has_only_its_two_values():
-    table = pl.DataFrame({"x": [0, 1] * 20, "y": ["stayed", "left"] * 20})
-    features = {"n": {"distribution": "gaussian", "column": "x", "smoothing": 1}, "x": "bernoulli"}
-    assert check({}, features, {"given": {"n": {"min": 0.5}}, "at_least": 0.9}, table).proved
+    features = {"n": {"distribution": "binned", "column": "d", "bins": 2, "weight": 0}, "d": "bernoulli"}
+    outcome = check({"d": "age < 25"}, features, {"given": {"n": {"min": 0, "max": 1}}, "at_most": 0.01})
+    assert outcome.counterexample[0]["d"] in (0, 1)

@@ -273,3 +273,15 @@ def test_related_rows_count_but_do_not_change():
 def test_columns_to_change_must_be_names():
     with pytest.raises(bayesdsl.SpecError, match="a list of names, not 3"):
         fit({"x": "gaussian"}).counterfactual(RECORD, "good", change=3)
+
+
+@pytest.mark.parametrize("others", [{}, {"raw": "age"}], ids=["only masked", "also read as it is"])
+def test_a_marker_of_null_if_is_outside_the_range_of_its_column(others):
+    table = {"age": [20, 30, 40, 50, 60, 70, -999] * 5, "y": list("aaabbba") * 5}
+    derived = {"known": "null_if(age, -999)"} | others
+    spec = {"target": "y", "derived": derived, "features": dict.fromkeys(derived, "gaussian")}
+    model = bayesdsl.compile(spec).fit(table)
+    profile = model._fitted.summary.profiles["age"]
+    assert (profile.span, profile.gaps) == (((-999, 70), False) if others else ((20, 70), True))
+    if not others:
+        assert 20 <= model.counterfactual({"age": 65}, "a", change=["age"])["age"] < 50
