@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -214,6 +215,8 @@ def rank_indicators(fitted: FittedModel, name: str, top: int) -> pl.DataFrame:
     They are ranked by ln(ratio) × √count, so a rare one needs a far larger ratio. A value is left out if the
     model's own score for it does not favour the class.
     """
+    if not isinstance(top, Integral) or top < 1:
+        raise SpecError(f"top is a whole number of at least 1, not {top!r}")
     factor = fitted.get_factor(name)
     if not isinstance(factor.term, Discrete):
         raise SpecError(

@@ -30,6 +30,8 @@ from bayesdsl.spec.relations import check_related_columns, check_related_tables
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 
+_DECLARE_ADVICE = "to name a column here, declare it as a feature with 'weight: 0'"
+
 
 def find_inconsistencies(spec: Spec, origin: Origin, feature_names: Collection[str]) -> Iterator[Problem]:
     """Yield a problem for each disagreement between the parts of a spec."""
@@ -305,7 +307,7 @@ def _check_expectation(
     for name, condition in expectation.given.items():
         condition_path = [*path, "given", name]
         if name not in feature_names:
-            hint = did_you_mean(name, feature_names)
+            hint = did_you_mean(name, feature_names) or _DECLARE_ADVICE
             yield origin.problem(condition_path, f"{quoted(name)} is not a feature", hint, key=True)
         elif name in spec.features and isinstance(condition, Within):
             yield from _check_condition(spec, name, condition, origin, condition_path)
@@ -315,7 +317,7 @@ def _check_expectation(
         if (name := getattr(expectation, claim)) is None:
             continue
         if name not in feature_names:
-            hint = did_you_mean(name, feature_names)
+            hint = did_you_mean(name, feature_names) or _DECLARE_ADVICE
             yield origin.problem([*path, claim], f"{quoted(name)} is not a feature", hint)
         elif name in spec.features:
             yield from _check_varied_feature(spec, expectation, claim, origin, [*path, claim])

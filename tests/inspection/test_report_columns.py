@@ -392,3 +392,11 @@ def test_the_page_says_only_what_is_so_of_terms_pairs_and_lists(report):
     lists = bayesdsl.report({"target": "y", "features": {"t": "multinomial"}}, table)
     assert "holds only that element" in read_card(lists, "t")
     assert "read together" not in lists.html
+
+
+def test_a_protected_column_is_named_if_a_condition_reads_it_and_hides_its_tiny_groups():
+    rows = {"sex": ["F", "M"] * 30 + ["Quux"], "y": [*"abba" * 15, "a"]}
+    spec = {"target": "y", "derived": {"g": 'sex == "F"'}, "features": {"g": "bernoulli"}}
+    page = bayesdsl.report(spec | {"columns": {"sex": {"protected": True}}}, rows, by="sex").html
+    assert "It reads sex, which the spec marks as protected" in read_text(page)
+    assert "Quux" not in page

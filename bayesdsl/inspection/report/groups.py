@@ -46,11 +46,13 @@ def build_group_cards(
 ) -> list[GroupCard]:
     """Return a card for the column `by`, and one for each other protected column.
 
-    The latter name no group with fewer than `least_rows` rows.
+    That of a protected column names no group with fewer than `least_rows` rows.
     """
     cards = []
     if evaluation is not None and by is not None:
-        cards.append(_build_card(spec, by, evaluation, 0, None))
+        cards.append(
+            _build_card(spec, by, evaluation, least_rows * describe_column(spec, by).protected, None)
+        )
     for column in list_protected_columns(spec):
         if cards and column == by:
             continue

@@ -25,6 +25,7 @@ from bayesdsl.inspection.plots.drawing import (
 )
 from bayesdsl.model.attribution import list_column_terms
 from bayesdsl.model.fitted import FittedModel
+from bayesdsl.spec.definition import find_affected_features
 from bayesdsl.spec.descriptions import describe_column
 
 # Log-odds below this round to nothing.
@@ -63,7 +64,9 @@ def describe_purpose(fitted: FittedModel, ranking: pl.DataFrame) -> list[str]:
     ]
     if leaders and len(ranking) > 1:
         sentences.append(f"By share of the importance, it relies most on {_join(leaders)}.")
-    declared = (describe_column(spec, column) for column in ranking["column"] if column in spec.columns)
+    declared = (
+        describe_column(spec, column) for column in spec.columns if find_affected_features(spec, [column])
+    )
     if protected := [description.label for description in declared if description.protected]:
         sentences.append(f"It reads {_join_first(protected, 8)}, which the spec marks as protected.")
     return sentences
