@@ -315,7 +315,7 @@ def _parse_split(
 
 def _parse_bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
     """Parse the MEASURE=NUMBER values of `--min` or `--max`, whichever `flag` is, into a bound by measure."""
-    from bayesdsl.evaluation.metrics import parse_metric_name
+    from bayesdsl.evaluation.metrics import check_bound, parse_metric_name
 
     bounds: dict[str, float] = {}
     for text in texts or ():
@@ -323,7 +323,7 @@ def _parse_bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
         name, _, number = text.rpartition("=") if "=" in text else (text, "", "")
         try:
             parse_metric_name(name := name.strip())
-            bound = float(number)
+            check_bound(name, bound := float(number))
         except SpecError as error:
             raise typer.BadParameter(str(error), param_hint=flag) from None
         except ValueError:

@@ -112,6 +112,7 @@ class HeldOutScores:
             self.full_model.costs,
             self.full_model.spec.abstain_below,
             len(self.models),
+            rarest=int(self.full_model.class_weight.argmin()),
         )
 
 

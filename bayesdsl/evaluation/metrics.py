@@ -11,6 +11,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -43,6 +44,8 @@ METRICS = (
     *("accuracy", "baseline", "balanced_accuracy", "macro_f1", "log_loss", "brier"),
     *("roc_auc", "gini", "ks", "calibration_error", "expected_cost", "coverage"),
 )
+# Only these can be over 1.
+_UNSCALED_METRICS = ("log_loss", "brier", "expected_cost")
 # Each of these is bounded as "measure:class".
 CLASS_METRICS = ("precision", "recall", "f1", "roc_auc", "average_precision")
 # A model that abstains has these measured on the rows that it answers.
@@ -189,7 +192,7 @@ class Evaluation:
             A line of text for each bound that is missed.
 
         Raises:
-            SpecError: If a bound names an unknown measure or class.
+            SpecError: If a bound names an unknown measure or class, or is over 1 for a share.
 
         Example:
             >>> import bayesdsl
@@ -206,6 +209,7 @@ class Evaluation:
         for bounds, sign, side in ((min or {}, 1, "below the minimum"), (max or {}, -1, "above the maximum")):
             for name, bound in bounds.items():
                 measure = parse_metric_name(name)[0]
+                check_bound(name, bound)
                 if measure in (*GROUP_RATES, *GROUP_METRICS) and (
                     reason := explain_undefined(measure, self.segments)
                 ):
@@ -352,6 +356,14 @@ def parse_metric_name(name: str) -> tuple[str, str | None]:
     raise SpecError(f"unknown measure {quoted(name)}; {hint}")
 
 
+def check_bound(name: str, bound: object) -> None:
+    """Raise a SpecError unless a bound is a number that the measure of this name can be near."""
+    if not isinstance(bound, Real):
+        raise SpecError(f"the bound on {name} must be a number, not {bound!r}")
+    if float(bound) > 1 and parse_metric_name(name)[0] not in _UNSCALED_METRICS:
+        raise SpecError(f"the bound on {name} is {float(bound):g}, but it is at most 1; write 5% as 0.05")
+
+
 def find_class(labels: Sequence[str], label: str) -> str:
     """Return a class as `labels` spells it, ignoring case if nothing matches exactly."""
     for exactly in (True, False):
@@ -413,6 +425,7 @@ class MetricConfig:
         unseen_labels: The index of each label that training never saw. They follow the classes, and are
             added as they turn up.
         rank: The class to rank and to select, as the user spells it, or None for the rarer of two.
+        rarest: The index of the class with the least weight in training.
     """
 
     classes: Classes
@@ -422,6 +435,7 @@ class MetricConfig:
     charged_costs: Floats | None = None
     unseen_labels: dict[str, int] = field(default_factory=dict)
     rank: str | None = None
+    rarest: int = 0
 
     @property
     def charges(self) -> Floats | None:
@@ -620,8 +634,7 @@ class MetricAccumulator:
         """Return the index of the class that was named, or else of the rarer of two, or else None."""
         if self.config.rank is not None or len(self.config.classes) != 2:
             return self.config.find_named_class()
-        actual, _, rows = self._list_confusion(answered_only=False)
-        return int(np.bincount(actual, rows, 2)[:2].argmin())
+        return self.config.rarest
 
     def measure_selection(self, label: int) -> dict[str, float | None]:
         """Return the rates at which the class of this index is predicted, with their intervals, by name."""

@@ -145,8 +145,10 @@ class NestedSearch:
 
     def _tally(self, scores: Scores) -> MetricAccumulator:
         sample, rows = self._sample, self._rows
+        prior = sample.build_prior_model(sample.spec)
+        rarest = int(prior.class_weight.argmin())
         tally = MetricAccumulator(
-            MetricConfig(sample.classes, sample.build_prior_model(sample.spec).costs, folds=len(self._tested))
+            MetricConfig(sample.classes, prior.costs, folds=len(self._tested), rarest=rarest)
         )
         posterior, fold = compute_posterior(scores.astype(np.float64)), self._fold[rows] - self._tested.start
         tally.add(HeldOutRows(posterior, sample.truth[rows], self._row_weight, fold, rows))

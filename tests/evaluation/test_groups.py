@@ -106,7 +106,7 @@ def test_a_measure_that_cannot_be_computed_passes_no_gate(change, options, names
     test = table(200, seed=1).with_columns(**change)
     result = bayesdsl.evaluate(fitted(FEATURES, table(300)), test, **options)
     for name in names:
-        lines = result.failures(min={name: -1}, max={name: 2})
+        lines = result.failures(min={name: -1}, max={name: 1})
         assert len(lines) == 2 and all(reason in line for line in lines)
         assert getattr(result, name, None) is None
 
@@ -147,3 +147,18 @@ def test_a_bound_that_takes_no_class_says_so(measure):
     result = bayesdsl.evaluate(fitted(FEATURES, table(50)), table(50, seed=1))
     with pytest.raises(SpecError, match=f"{measure} takes no class"):
         result.failures(min={f"{measure}:1": 0.5})
+
+
+def test_the_ranked_class_is_the_rarer_in_training_whatever_the_test_rows():
+    rows = table(600)
+    model = fitted(FEATURES, rows)
+    mostly_ones = pl.concat([rows.filter(y=1), rows.filter(y=0).head(20)])
+    assert bayesdsl.evaluate(model, mostly_ones, by="g").ranked_class == "1"
+
+
+@pytest.mark.parametrize("bound", [{"false_positive_rate": 5}, {"recall:1": 90}, {"accuracy": "0.8"}])
+def test_a_bound_that_is_no_share_is_refused(bound):
+    result = bayesdsl.evaluate(fitted(FEATURES, table(300)), table(300, seed=1), by="g")
+    with pytest.raises(SpecError, match="the bound on"):
+        result.failures(max=bound)
+    assert result.failures(max={"log_loss": 5}) == []
