@@ -323,7 +323,7 @@ def _parse_bounds(texts: list[str] | None, flag: str) -> dict[str, float]:
         name, _, number = text.rpartition("=") if "=" in text else (text, "", "")
         try:
             parse_metric_name(name := name.strip())
-            check_bound(name, bound := float(number))
+            check_bound(name, bound := float(number), is_maximum=flag == "--max")
         except SpecError as error:
             raise typer.BadParameter(str(error), param_hint=flag) from None
         except ValueError:

@@ -192,7 +192,7 @@ class Evaluation:
             A line of text for each bound that is missed.
 
         Raises:
-            SpecError: If a bound names an unknown measure or class, or is over 1 for a share.
+            SpecError: If a bound names an unknown measure or class, or is a maximum over 1 for a share.
 
         Example:
             >>> import bayesdsl
@@ -209,7 +209,7 @@ class Evaluation:
         for bounds, sign, side in ((min or {}, 1, "below the minimum"), (max or {}, -1, "above the maximum")):
             for name, bound in bounds.items():
                 measure = parse_metric_name(name)[0]
-                check_bound(name, bound)
+                check_bound(name, bound, is_maximum=sign < 0)
                 if measure in (*GROUP_RATES, *GROUP_METRICS) and (
                     reason := explain_undefined(measure, self.segments)
                 ):
@@ -356,11 +356,11 @@ def parse_metric_name(name: str) -> tuple[str, str | None]:
     raise SpecError(f"unknown measure {quoted(name)}; {hint}")
 
 
-def check_bound(name: str, bound: object) -> None:
-    """Raise a SpecError unless a bound is a number that the measure of this name can be near."""
+def check_bound(name: str, bound: object, *, is_maximum: bool) -> None:
+    """Raise a SpecError if a bound is no number, or is a maximum that the measure could never miss."""
     if not isinstance(bound, Real):
         raise SpecError(f"the bound on {name} must be a number, not {bound!r}")
-    if float(bound) > 1 and parse_metric_name(name)[0] not in _UNSCALED_METRICS:
+    if is_maximum and float(bound) > 1 and parse_metric_name(name)[0] not in _UNSCALED_METRICS:
         raise SpecError(f"the bound on {name} is {float(bound):g}, but it is at most 1; write 5% as 0.05")
 
 

@@ -168,8 +168,9 @@ def draw_condition(random, kinds, table, depth):
 
 def texts_of(cells):
     """Return cells as text. A counterexample has a column of counts as floats."""
-    whole = cells.cast(pl.Int64, strict=False) if cells.dtype == pl.Float64 else cells
-    return whole.cast(pl.String).fill_null(cells.cast(pl.String))
+    return (
+        cells.cast(pl.String).str.strip_suffix(".0") if cells.dtype == pl.Float64 else cells.cast(pl.String)
+    )
 
 
 def draw_conditional(random, kinds, table):
