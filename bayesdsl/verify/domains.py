@@ -246,7 +246,16 @@ class DomainBuilder:
         discrete = self._filter_uses("levels", "flags")
         levels = list(dict.fromkeys(level for use in discrete for level in list_known_levels(use)))
         if discrete and not all(map(self._saw_unseen_levels, discrete)):
-            return self._build_categorical(list(dict.fromkeys([*levels, *self._list_flag_spellings()])))
+            spellings = self._list_flag_spellings()
+            if len(spellings) > 1:
+                # A flag knows its values as true and false, which is not how every column spells them.
+                named = (
+                    use
+                    for use in discrete
+                    if use.input.accepts.kind == "levels" or use.input.accepts.declared
+                )
+                levels = [level for use in named for level in list_known_levels(use)]
+            return self._build_categorical(list(dict.fromkeys([*levels, *spellings])))
         scored = [use for use in discrete if use.factor.weight]
         only_as_text = bool(self.leaves) and all(leaf.is_text for leaf in self.leaves)
         if self._filter_uses("numbers") or not (self.uses or only_as_text):

@@ -197,3 +197,9 @@ def test_a_range_of_a_column_that_is_also_a_flag_has_only_its_two_values():
     features = {"n": {"distribution": "binned", "column": "d", "bins": 2, "weight": 0}, "d": "bernoulli"}
     outcome = check({"d": "age < 25"}, features, {"given": {"n": {"min": 0, "max": 1}}, "at_most": 0.01})
     assert outcome.counterexample[0]["d"] in (0, 1)
+
+
+def test_a_flag_of_whole_numbers_is_not_also_spelled_in_words():
+    table = pl.DataFrame({"x": [0, 1] * 20, "y": ["stayed", "left"] * 20})
+    outcome = check({"d": 'x in ["0"]'}, {"x": "bernoulli", "d": "bernoulli"}, {"at_least": 0.001}, table)
+    assert outcome.domain["x"] == "'0', '1'"
