@@ -146,8 +146,8 @@ def _store_rows(store: Store, name: str, spool: Spool, main: DatabasePart | None
         is_alike = [column.name for column in present] == schema.names()
         is_ours = target.comment.startswith(PREDICTIONS_MARK)
         if is_alike and (not is_ours or [column.declared for column in present] == types):
+            _refuse_rounding([column for column in present if schema[column.name].is_float()], spool, target)
             # The table keeps its grants and indexes, and the views that read it.
-            _refuse_rounding(present, spool, target)
             connection.delete_rows(target)
             types = [column.declared for column in present] if not is_ours else types
         else:
@@ -160,12 +160,12 @@ def _store_rows(store: Store, name: str, spool: Spool, main: DatabasePart | None
         connection.commit()
 
 
-def _refuse_rounding(present: Sequence[Column], spool: Spool, target: Relation) -> None:
-    """Refuse to put fractions in a column of integers, to which the database would round them."""
-    whole = [column.name for column in present if _INTEGER_TYPE.fullmatch(column.declared)]
+def _refuse_rounding(given_floats: Sequence[Column], spool: Spool, target: Relation) -> None:
+    """Refuse to put fractions in any of these columns that holds integers, since they would be rounded."""
+    whole = [column.name for column in given_floats if _INTEGER_TYPE.fullmatch(column.declared)]
     for frame in spool.read_unified_frames() if whole else ():
         for cells in map(frame.get_column, whole):
-            if cells.dtype.is_float() and (cells.fill_nan(None) % 1 != 0).any():
+            if (cells.fill_nan(None) % 1 != 0).any():
                 raise DataError(
                     f"the column {quoted(cells.name)} of the table {quoted(target.label)} holds whole "
                     "numbers, so its values would be rounded; make it DOUBLE PRECISION, or drop the table"

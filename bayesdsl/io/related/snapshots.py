@@ -148,14 +148,14 @@ class Snapshots:
 
     def sees_rest_of_day(self, keys: Ints, times: Floats) -> bool:
         """Tell whether these related rows have only dates, and a snapshot sees one later on its own day."""
-        if not self._has_times_of_day or np.nan_to_num(times % MICROSECONDS_PER_DAY).any():
+        if not self._has_times_of_day or _has_time_of_day(times):
             return False
         _, runs = self.find_runs(keys, times)
         return bool((self.as_of[runs.first] - runs.times < MICROSECONDS_PER_DAY).any())
 
     @cached_property
     def _has_times_of_day(self) -> bool:
-        return bool((self.as_of % MICROSECONDS_PER_DAY).any())
+        return _has_time_of_day(self.as_of)
 
     def find_buckets(self, runs: Runs, days: float | None) -> Ints:
         """Return the bucket of each related row, for snapshots that look back so many days or without end."""
@@ -229,3 +229,8 @@ class Window:
         """Return the run of snapshots that see each bucket: its first, and one past its last."""
         buckets = np.arange(self.buckets)
         return np.searchsorted(self.high, buckets, "right"), np.searchsorted(self.low, buckets, "right")
+
+
+def _has_time_of_day(times: Floats) -> bool:
+    """Tell whether any time is not a midnight. The first few usually settle that, and remainders are slow."""
+    return any((part % MICROSECONDS_PER_DAY > 0).any() for part in (times[:64], times))
