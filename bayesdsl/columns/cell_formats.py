@@ -9,7 +9,7 @@ Every value here is immutable. A format starts from what the settings declare, a
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property, lru_cache
@@ -252,6 +252,15 @@ def find_widths(formats: ObservedFormats) -> Mapping[str, int]:
     return {
         column: int(value) for column, format_field, value in formats if format_field == FormatField.WIDTH
     }
+
+
+@lru_cache(maxsize=16)
+def find_units(formats: ObservedFormats) -> Mapping[str, Sequence[str]]:
+    """Return the units that each column was seen to have, in order."""
+    units: dict[str, list[str]] = {}
+    for column, _, unit in sorted(observed for observed in formats if observed.field == FormatField.UNIT):
+        units.setdefault(column, []).append(unit)
+    return units
 
 
 def name_quantity(quantities: Collection[str]) -> str:

@@ -6,13 +6,12 @@ file that has 0.18, as a workbook does, and contradicts one that has 18.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from itertools import product
 
 import numpy as np
 
 from bayesdsl._utils.arrays import Floats
-from bayesdsl.columns.cell_formats import FormatField, ObservedFormat
+from bayesdsl.columns.cell_formats import ObservedFormats, find_units
 from bayesdsl.errors import DataError, quoted
 
 # Percentages that are all up to 100%, and plain numbers that are mostly too large to be such shares.
@@ -41,16 +40,11 @@ def find_scale(numbers: Floats, *, percentages: bool) -> str | None:
     return _NO_SHARES if np.median(sizes) > _SMALLEST_NON_SHARE else None
 
 
-def refuse_other_units(
-    earlier: Iterable[ObservedFormat], later: Iterable[ObservedFormat], places: tuple[str, str]
-) -> None:
+def refuse_other_units(earlier: ObservedFormats, later: ObservedFormats, places: tuple[str, str]) -> None:
     """Raise a DataError if the two write a column in units that contradict. `places` names the two."""
-    units: dict[str, list[str]] = {}
-    for column, format_field, unit in later:
-        if format_field == FormatField.UNIT:
-            units.setdefault(column, []).append(unit)
-    for column, format_field, first in earlier if units else ():
-        for second in units.get(column, ()) if format_field == FormatField.UNIT else ():
+    earlier_units = find_units(earlier)
+    for column, units in find_units(later).items():
+        for first, second in product(earlier_units.get(column, ()), units):
             if {first, second} == {_PERCENTAGES, _NO_SHARES}:
                 advice = "18% is read as 0.18, so write the column one way"
             elif _are_different_currencies(first, second):

@@ -122,9 +122,7 @@ def merge_summaries(summaries: Sequence[Summary], *, reversibly: bool = False) -
         return summaries[0]
     _refuse_mixed_quantities(summaries)
     _refuse_mixed_widths(summaries)
-    if len(formats := {summary.formats for summary in summaries}) > 1:
-        every = sorted(frozenset[ObservedFormat]().union(*formats))
-        refuse_other_units(every, every, ("some tables", "others"))
+    _refuse_mixed_units(summaries)
     labels = tuple(sorted({label for summary in summaries for label in summary.labels}))
     code = {label: index for index, label in enumerate(labels)}
     parts = [(summary, np.array([code[label] for label in summary.labels], np.intp)) for summary in summaries]
@@ -214,6 +212,13 @@ def _refuse_mixed_widths(summaries: Sequence[Summary]) -> None:
                     f"column {quoted(column)} has arrays of {shared[column]:,} numbers in some tables and of "
                     f"{width:,} in others; only arrays of one length can be counted together"
                 )
+
+
+def _refuse_mixed_units(summaries: Sequence[Summary]) -> None:
+    """Raise a DataError if a column has, for example, dollars in one summary and yen in another."""
+    if len(formats := {summary.formats for summary in summaries}) > 1:
+        every = frozenset[ObservedFormat]().union(*formats)
+        refuse_other_units(every, every, ("some tables", "others"))
 
 
 class ColumnProfile(NamedTuple):
