@@ -18,7 +18,7 @@ import numpy as np
 import polars as pl
 
 from bayesdsl import limits
-from bayesdsl._utils.arrays import Floats, StringIndex, factorize
+from bayesdsl._utils.arrays import Bools, Floats, StringIndex, factorize
 from bayesdsl.distributions.statistics.counts import hash_keys, is_hash
 from bayesdsl.distributions.statistics.subtraction import (
     LostDigitsError,
@@ -116,16 +116,20 @@ def _build_model_of_rest(fitted: FittedModel, left: Summary) -> FittedModel:
     stays_text = fitted.classes.kind == "text" and (left.text_labels or bool(is_kept.any()))
     is_kept[fitted.classes.find(fitted.spec, left.labels)] = True
     classes = list(compress(fitted.classes.labels, is_kept))
+    spec = fitted.spec if fitted.spec.classes or is_kept.all() else _drop_offsets(fitted, is_kept)
+    return build_fitted_model(spec, replace(left, text_labels=stays_text), classes)
+
+
+def _drop_offsets(fitted: FittedModel, is_kept: Bools) -> Spec:
+    """Return the model's spec without the `offsets` of the classes that are not kept."""
     features = dict(fitted.spec.features)
     for name, feature in features.items():
-        offsets = feature.offsets or {}
-        stay = np.append(is_kept, True)[fitted.classes.find(fitted.spec, list(offsets))]
-        if not stay.all():
-            features[name] = feature.model_copy(
-                update={"offsets": dict(compress(offsets.items(), stay)) or None}
-            )
-    spec = fitted.spec if fitted.spec.classes else fitted.spec.model_copy(update={"features": features})
-    return build_fitted_model(spec, replace(left, text_labels=stays_text), classes)
+        if feature.offsets:
+            # The last entry serves a label that is no class, whose index is -1.
+            stays = np.append(is_kept, True)[fitted.classes.find(fitted.spec, list(feature.offsets))]
+            offsets = dict(compress(feature.offsets.items(), stays))
+            features[name] = feature.model_copy(update={"offsets": offsets or None})
+    return fitted.spec.model_copy(update={"features": features})
 
 
 # The weights of the rows, and their batches
@@ -227,17 +231,8 @@ def _find_batches(batches: Sequence[CountedTable], table: CountedTable) -> list[
     ]
     frames = [index for index in alike if alike[index].fingerprint is None]
     if same_size := [index for index in same_file or frames if alike[index].rows == table.rows]:
-        sums = alike[same_size[-1]].joined_sum, table.joined_sum
-        if (
-            same_file
-            and sums[0]
-            and sums[1] is not None
-            and not math.isclose(sums[0], sums[1], rel_tol=_SAME_CHECKSUM)
-        ):
-            raise DataError(
-                f"the related rows of {table.name} have changed since it was counted, so other counts "
-                "would be taken out; give the related tables as they were then, or fit the model again"
-            )
+        if same_file:
+            _refuse_changed_related_rows(alike[same_size[-1]], table)
         return same_size[-1:]
     if same_file:
         raise DataError(
@@ -247,6 +242,16 @@ def _find_batches(batches: Sequence[CountedTable], table: CountedTable) -> list[
     with_rows = [index for index in alike if alike[index].rows]
     total = sum(batch.rows for batch in alike.values())
     return with_rows if total == table.rows or (total > table.rows and len(with_rows) == 1) else []
+
+
+def _refuse_changed_related_rows(batch: CountedTable, table: CountedTable) -> None:
+    """Refuse a file whose rows no longer see the related rows that they saw when they became this batch."""
+    then, now = batch.joined_sum, table.joined_sum
+    if then and now is not None and not math.isclose(then, now, rel_tol=_SAME_CHECKSUM):
+        raise DataError(
+            f"the related rows of {table.name} have changed since it was counted, so other counts "
+            "would be taken out; give the related tables as they were then, or fit the model again"
+        )
 
 
 def _refuse_excess_rows(batches: Sequence[CountedTable], forgotten: Sequence[CountedTable]) -> None:
