@@ -59,14 +59,15 @@ class JsonPart:
         return self.start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"[")
 
     def _read_with_polars(self, wanted: ColumnRequest) -> Iterator[tuple[Batch, float | None]]:
-        """Yield the batches that Polars parses. If it fails, report any field of mixed nesting."""
+        """Yield the batches that Polars parses. If it fails, report any field of mixed nesting, or a NaN."""
         try:
             yield from LazyPart(self._scan, self.locale, self.name).batches(wanted)
         except DataError as error:
-            if error.__cause__ is not None and self._mixed_field_errors:
+            if error.__cause__ is None:
+                raise
+            if self._mixed_field_errors:
                 raise DataError(f"{self.name}: {next(iter(self._mixed_field_errors.values()))}") from error
-            if error.__cause__ is not None:
-                self._refuse_non_finite_numbers()
+            self._refuse_non_finite_numbers()
             raise
 
     def _refuse_non_finite_numbers(self) -> None:

@@ -50,9 +50,8 @@ def build_group_cards(
     """
     cards = []
     if evaluation is not None and by is not None:
-        cards.append(
-            _build_card(spec, by, evaluation, least_rows * describe_column(spec, by).protected, None)
-        )
+        is_protected = describe_column(spec, by).protected
+        cards.append(_build_card(spec, by, evaluation, least_rows if is_protected else 0, None))
     for column in list_protected_columns(spec):
         if cards and column == by:
             continue

@@ -14,6 +14,7 @@ import polars as pl
 from bayesdsl._utils.arrays import Floats, Ints
 from bayesdsl.distributions.term_mixins import format_figure
 from bayesdsl.errors import counted
+from bayesdsl.evaluation.evaluate import list_protected_columns
 from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.inspection.formatting import format_effect, format_profit, format_row_share, shorten
 from bayesdsl.inspection.plots.curves import ColumnAxis, Curve, PairGrid, find_focus_class
@@ -64,10 +65,8 @@ def describe_purpose(fitted: FittedModel, ranking: pl.DataFrame) -> list[str]:
     ]
     if leaders and len(ranking) > 1:
         sentences.append(f"By share of the importance, it relies most on {_join(leaders)}.")
-    declared = (
-        describe_column(spec, column) for column in spec.columns if find_affected_features(spec, [column])
-    )
-    if protected := [description.label for description in declared if description.protected]:
+    read = (column for column in list_protected_columns(spec) if find_affected_features(spec, [column]))
+    if protected := [describe_column(spec, column).label for column in read]:
         sentences.append(f"It reads {_join_first(protected, 8)}, which the spec marks as protected.")
     return sentences
 
