@@ -23,6 +23,7 @@ from bayesdsl._utils.arrays import Floats, Ints, factorize
 from bayesdsl._utils.display import render_display, render_frame, render_sentence
 from bayesdsl.columns.spelling import to_string_series
 from bayesdsl.errors import DataError, SpecError, counted, listed, quoted
+from bayesdsl.evaluation.accumulator import HeldOutRows, MetricAccumulator, MetricConfig
 from bayesdsl.evaluation.cross_validation import (
     HeldOutScores,
     HoldOutOptions,
@@ -30,13 +31,7 @@ from bayesdsl.evaluation.cross_validation import (
     score_held_out_rows,
 )
 from bayesdsl.evaluation.evaluate import get_spec, group_rows_by_code, load_spec_or_model
-from bayesdsl.evaluation.metrics import (
-    ANSWERED_ROW_METRICS,
-    Evaluation,
-    HeldOutRows,
-    MetricAccumulator,
-    MetricConfig,
-)
+from bayesdsl.evaluation.metrics import ANSWERED_ROW_METRICS, Evaluation
 from bayesdsl.evaluation.repeated_keys import choose_snapshot_splitter
 from bayesdsl.evaluation.splits import Splitter, choose_splitter
 from bayesdsl.io.output_types import stack_frames

@@ -18,6 +18,7 @@ from bayesdsl import limits
 from bayesdsl._utils.arrays import Ints
 from bayesdsl.columns.spelling import simplify_label, to_spelling_keys
 from bayesdsl.errors import DataError, SpecError, counted, did_you_mean, listed, quoted, warn
+from bayesdsl.evaluation.accumulator import HeldOutRows, MetricConfig
 from bayesdsl.evaluation.folds import (
     FoldAssigner,
     FoldLabels,
@@ -25,7 +26,6 @@ from bayesdsl.evaluation.folds import (
     refuse_many_folds,
     summarise_by_fold,
 )
-from bayesdsl.evaluation.metrics import HeldOutRows, MetricConfig
 from bayesdsl.evaluation.repeated_keys import choose_snapshot_splitter
 from bayesdsl.evaluation.splits import Splitter, choose_splitter
 from bayesdsl.io.column_reader import BatchReader

@@ -17,9 +17,10 @@ from bayesdsl.columns.base import ColumnInput
 from bayesdsl.columns.levels import ClockLevelReading
 from bayesdsl.columns.spelling import fold_case
 from bayesdsl.errors import DataError, collect_warnings, quoted
+from bayesdsl.evaluation.accumulator import HeldOutRows, MetricAccumulator
 from bayesdsl.evaluation.cross_validation import HoldOutOptions, refuse_overlap, score_held_out_rows
 from bayesdsl.evaluation.groups import RATE_COLUMNS, compare_groups, parse_amounts
-from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, MetricAccumulator
+from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.splits import argsort_naturally, make_column_input, read_spellings
 from bayesdsl.io.column_reader import BatchReader
 from bayesdsl.io.sources import Table, TableLike, open_table

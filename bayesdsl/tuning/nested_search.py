@@ -11,7 +11,8 @@ import numpy as np
 
 from bayesdsl._utils.progress import report_progress
 from bayesdsl.errors import counted
-from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, MetricAccumulator, MetricConfig
+from bayesdsl.evaluation.accumulator import HeldOutRows, MetricAccumulator, MetricConfig
+from bayesdsl.evaluation.metrics import Evaluation
 from bayesdsl.evaluation.sampling import Sample
 from bayesdsl.model.plan import compute_posterior
 from bayesdsl.spec.definition import Spec

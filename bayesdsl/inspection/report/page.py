@@ -24,6 +24,7 @@ from bayesdsl._utils.progress import report_progress
 from bayesdsl.columns.base import iter_source_inputs, sum_text_column_costs
 from bayesdsl.distributions.term_protocols import SumOfPieces
 from bayesdsl.errors import DataError, collect_warnings, warn
+from bayesdsl.evaluation.accumulator import HeldOutRows
 from bayesdsl.evaluation.cross_validation import HoldOutOptions, describe_overlap, refuse_overlap
 from bayesdsl.evaluation.evaluate import (
     ProtectedGroups,
@@ -32,7 +33,7 @@ from bayesdsl.evaluation.evaluate import (
     open_train_and_test,
     run_evaluation,
 )
-from bayesdsl.evaluation.metrics import Evaluation, HeldOutRows, select_abstention_rows
+from bayesdsl.evaluation.metrics import Evaluation, select_abstention_rows
 from bayesdsl.inspection.diagnosis import Finding, collect_findings, draw_sample
 from bayesdsl.inspection.explanation import explain_row
 from bayesdsl.inspection.formatting import format_profit
